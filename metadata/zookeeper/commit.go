@@ -1,0 +1,134 @@
+package zookeeper
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/daybook-storage/daybook/metadata"
+	"github.com/daybook-storage/daybook/metadata/internal/validate"
+)
+
+var openACL = zk.WorldACL(zk.PermAll)
+
+func (s *store) Commit(ctx context.Context, ops ...metadata.Op) ([]metadata.Result, error) {
+	if err := validate.Ops(ops); err != nil || len(ops) == 0 {
+		return nil, err
+	}
+	results, err := s.commit(ctx, ops)
+	if failed, ok := errors.AsType[*metadata.OpError](err); ok && errors.Is(err, metadata.ErrNotFound) &&
+		ops[failed.Index].Kind == metadata.OpCreate && path.Dir(failed.Path) == "/" {
+		if err := s.createRoot(ctx); err != nil {
+			return nil, err
+		}
+		return s.commit(ctx, ops)
+	}
+	return results, err
+}
+
+func (s *store) commit(ctx context.Context, ops []metadata.Op) ([]metadata.Result, error) {
+	current, err := s.connected(ctx)
+	if err != nil {
+		return nil, err
+	}
+	requests := make([]any, len(ops))
+	for i, op := range ops {
+		if op.Owner != 0 && op.Owner != current.conn.SessionID() {
+			return nil, metadata.ErrSessionExpired
+		}
+		requests[i] = s.request(op)
+	}
+	responses, err := call(ctx, s, func() ([]zk.MultiResponse, error) { return current.conn.Multi(requests...) })
+	if refused := refusal(err); refused != nil {
+		// Operations before the failed one show no error, despite the rollback.
+		i := max(0, slices.IndexFunc(responses, func(r zk.MultiResponse) bool { return r.Error != nil }))
+		return nil, &metadata.OpError{Index: i, Path: ops[i].Path, Err: refused}
+	}
+	if errors.Is(err, errNotSent) || errors.Is(err, zk.ErrNoServer) {
+		return nil, s.unavailable(err)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: ZooKeeper: %w", metadata.ErrOutcomeUnknown, err)
+	}
+	results := make([]metadata.Result, len(ops))
+	for i, response := range responses {
+		results[i].Path = ops[i].Path
+		if ops[i].Sequential {
+			results[i].Path = strings.TrimPrefix(response.String, s.root)
+		}
+		if response.Stat != nil {
+			results[i].Version = int64(response.Stat.Version)
+		}
+	}
+	return results, nil
+}
+
+func (s *store) request(op metadata.Op) any {
+	full, version := s.fullPath(op.Path), int32(op.Version)
+	switch op.Kind {
+	case metadata.OpCreate:
+		var flags int32
+		if op.Owner != 0 {
+			flags |= zk.FlagEphemeral
+		}
+		if op.Sequential {
+			flags |= zk.FlagSequence
+		}
+		return &zk.CreateRequest{Path: full, Data: op.Data, Acl: openACL, Flags: flags}
+	case metadata.OpSet:
+		return &zk.SetDataRequest{Path: full, Data: op.Data, Version: version}
+	case metadata.OpDelete:
+		return &zk.DeleteRequest{Path: full, Version: version}
+	default:
+		return &zk.CheckVersionRequest{Path: full, Version: version}
+	}
+}
+
+func (s *store) createRoot(ctx context.Context) error {
+	_, err := read(ctx, s, "/", func(current *session) (struct{}, error) {
+		prefix := ""
+		for name := range strings.SplitSeq(s.root[1:], "/") {
+			prefix += "/" + name
+			if _, err := current.conn.Create(prefix, nil, 0, openACL); err != nil && !errors.Is(err, zk.ErrNodeExists) {
+				return struct{}{}, err
+			}
+		}
+		return struct{}{}, nil
+	})
+	return err
+}
+
+// syncRounds lets concurrent Sync calls share a round trip. A caller is served
+// by any round that started after it arrived.
+type syncRounds struct {
+	turn      chan struct{}
+	started   atomic.Int64
+	succeeded int64 // guarded by turn
+}
+
+func (s *store) Sync(ctx context.Context) error {
+	arrived := s.syncs.started.Load()
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	select {
+	case s.syncs.turn <- struct{}{}:
+		defer func() { <-s.syncs.turn }()
+	case <-ctx.Done():
+		return s.unavailable(ctx.Err())
+	}
+	if s.syncs.succeeded > arrived {
+		return nil
+	}
+	round := s.syncs.started.Add(1)
+	_, err := read(ctx, s, "/", func(current *session) (struct{}, error) { return struct{}{}, current.barrier(s.root) })
+	if err == nil {
+		s.syncs.succeeded = round
+	}
+	return err
+}
