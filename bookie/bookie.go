@@ -1,0 +1,131 @@
+// Package bookie is one storage node: it keeps entries and fences on a local
+// disk, serves them over gRPC, and registers itself in the metadata store.
+package bookie
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"google.golang.org/grpc"
+
+	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/engine"
+	"github.com/daybook-storage/daybook/internal/pebbledir"
+	"github.com/daybook-storage/daybook/metadata"
+)
+
+// DefaultDiskReserve leaves room for two memtable flushes, a new log and a compaction.
+const DefaultDiskReserve = 512 << 20
+
+// Reasons for Open to refuse.
+var (
+	ErrDirectoryInUse = pebbledir.ErrInUse
+	ErrWrongCluster   = errors.New("directory belongs to another cluster")
+	ErrIdentity       = errors.New("unusable bookie id")
+)
+
+// Config describes a bookie. Dir, Address and Metadata are required.
+type Config struct {
+	Dir string
+	// Address is where clients reach the server that the bookie is registered on.
+	Address  string
+	Metadata metadata.Store
+	// ID names the bookie in ledgers. It is fixed when Dir is first used, and
+	// defaults to Address.
+	ID string
+	// DiskReserve is the free space below which the bookie is read-only.
+	// Zero means DefaultDiskReserve.
+	DiskReserve uint64
+	// Logger defaults to slog.Default.
+	Logger *slog.Logger
+	// FS defaults to the operating system's.
+	FS vfs.FS
+}
+
+// Bookie is a running storage node.
+type Bookie struct {
+	config   Config
+	log      *slog.Logger
+	engine   *engine.Engine
+	identity *recordsv1.DirectoryIdentity
+
+	disk diskWatch
+	// publishedMark is the commit mark last copied to the metadata store.
+	publishedMark atomic.Uint64
+
+	stop       context.CancelFunc
+	background sync.WaitGroup
+}
+
+// Open opens the directory and joins the cluster. An empty directory on an
+// empty metadata store initialises a new cluster.
+func Open(ctx context.Context, config Config) (*Bookie, error) {
+	if config.Dir == "" || config.Address == "" || config.Metadata == nil {
+		return nil, errors.New("a bookie needs a directory, an address and a metadata store")
+	}
+	config.DiskReserve = cmp.Or(config.DiskReserve, DefaultDiskReserve)
+	if config.FS == nil {
+		config.FS = vfs.Default
+	}
+	b := &Bookie{config: config, log: cmp.Or(config.Logger, slog.Default())}
+	b.disk.changed = make(chan struct{}, 1)
+	var err error
+	if b.engine, err = engine.Open(config.Dir, config.FS, b.log); err != nil {
+		return nil, err
+	}
+	var registered registration
+	if err = b.join(ctx); err == nil {
+		b.checkDisk()
+		registered, err = b.register(ctx)
+	}
+	if err != nil {
+		return nil, errors.Join(err, b.engine.Close())
+	}
+	ctx, b.stop = context.WithCancel(context.WithoutCancel(ctx))
+	b.background.Go(func() { b.stayRegistered(ctx, registered) })
+	b.background.Go(func() { every(ctx, time.Second, b.checkDisk) })
+	b.background.Go(func() { every(ctx, time.Second, b.syncMark) })
+	b.background.Go(func() { every(ctx, markCopyInterval, func() { b.copyMark(ctx) }) })
+	return b, nil
+}
+
+func every(ctx context.Context, interval time.Duration, do func()) {
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			do()
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// ClusterID is the identity of the cluster that the bookie belongs to.
+func (b *Bookie) ClusterID() string { return b.identity.ClusterId }
+
+// Register adds the bookie's service to a gRPC server, which must accept
+// messages of 6 MiB.
+func (b *Bookie) Register(server grpc.ServiceRegistrar) {
+	bookiev1.RegisterBookieServiceServer(server, newService(b))
+}
+
+// Close leaves the cluster and releases the directory. Stop the gRPC server
+// first, and wait for its handlers.
+func (b *Bookie) Close() error {
+	b.stop()
+	b.background.Wait()
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	b.copyMark(ctx)
+	b.deregister(ctx)
+	return b.engine.Close()
+}

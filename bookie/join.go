@@ -1,0 +1,153 @@
+package bookie
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"regexp"
+	"time"
+
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/metadata"
+)
+
+const markCopyInterval = 5 * time.Second
+
+var validID = regexp.MustCompile(`^[[:alnum:]\[][[:graph:]]{0,254}$`)
+
+// join settles who this bookie is, and starts its store under that identity.
+func (b *Bookie) join(ctx context.Context) error {
+	stored := b.engine.Identity()
+	id := cmp.Or(stored.GetBookieId(), b.config.ID, b.config.Address)
+	if !validID.MatchString(id) {
+		return fmt.Errorf("%w: %q must be up to 255 visible ASCII characters, starting with a letter or digit", ErrIdentity, id)
+	}
+	clusterID, err := b.joinCluster(ctx, stored)
+	if err != nil {
+		return err
+	}
+	if b.config.ID != "" && b.config.ID != id {
+		return fmt.Errorf("%w: %s holds bookie %s, not %s", ErrIdentity, b.config.Dir, id, b.config.ID)
+	}
+	if err := b.awaitVacancy(ctx, id); err != nil {
+		return err
+	}
+	record := &recordsv1.Bookie{}
+	version, err := cluster.GetLatest(ctx, b.config.Metadata, cluster.BookiePath(id), record)
+	if errors.Is(err, metadata.ErrNotFound) {
+		record, err = nil, nil
+	}
+	if err != nil {
+		return err
+	}
+	commit, err := b.engine.SyncMark()
+	if err != nil {
+		return err
+	}
+	b.identity = &recordsv1.DirectoryIdentity{
+		FormatVersion: cluster.FormatVersion, ClusterId: clusterID, BookieId: id, Incarnation: stored.GetIncarnation(),
+	}
+	loss := cmp.Or(b.engine.Loss(), lossByRecord(stored, commit, record))
+	if loss != "" {
+		b.log.Warn("this bookie has lost state and joins as a new incarnation", "bookie", id, "dir", b.config.Dir, "cause", loss)
+	}
+	if loss != "" || stored == nil {
+		// Random, so that not even a restored metadata store can repeat one.
+		b.identity.Incarnation = rand.Uint64() | 1
+	}
+	if err := b.engine.Start(b.identity); err != nil {
+		return err
+	}
+	return b.publishIdentity(ctx, record, version)
+}
+
+// lossByRecord catches what the directory cannot know about itself.
+func lossByRecord(stored *recordsv1.DirectoryIdentity, commit uint64, record *recordsv1.Bookie) string {
+	switch {
+	case record == nil:
+		return ""
+	case stored == nil:
+		return "the directory is empty"
+	case stored.Incarnation != record.Incarnation:
+		return "the directory is of another incarnation"
+	case commit < record.CommitMark:
+		return fmt.Sprintf("the directory was rolled back (commit %d of %d)", commit, record.CommitMark)
+	}
+	return ""
+}
+
+func (b *Bookie) joinCluster(ctx context.Context, stored *recordsv1.DirectoryIdentity) (string, error) {
+	if stored == nil {
+		return cluster.Initialize(ctx, b.config.Metadata)
+	}
+	clusterID, err := cluster.ID(ctx, b.config.Metadata)
+	switch {
+	case errors.Is(err, cluster.ErrNoCluster):
+		clusterID = "none"
+	case err != nil || clusterID == stored.ClusterId:
+		return clusterID, err
+	}
+	return "", fmt.Errorf("%w: %s is of cluster %s, and the metadata store holds %s; check the directory and the metadata path",
+		ErrWrongCluster, b.config.Dir, stored.ClusterId, clusterID)
+}
+
+// publishIdentity replaces the record that join judged by, and no other.
+func (b *Bookie) publishIdentity(ctx context.Context, judged *recordsv1.Bookie, version int64) error {
+	path := cluster.BookiePath(b.identity.BookieId)
+	commit, err := b.engine.SyncMark()
+	if err != nil {
+		return err
+	}
+	record := &recordsv1.Bookie{
+		FormatVersion: cluster.FormatVersion, Id: b.identity.BookieId, Incarnation: b.identity.Incarnation,
+		Address: b.config.Address, CommitMark: commit,
+	}
+	op := metadata.Create(path, cluster.Encode(record))
+	if judged != nil {
+		op = metadata.Set(path, op.Data, version)
+	}
+	_, err = cluster.Retry(ctx, func() (struct{}, error) {
+		_, err := b.config.Metadata.Commit(ctx, op)
+		if !errors.Is(err, metadata.ErrConflict) && !errors.Is(err, metadata.ErrExists) {
+			return struct{}{}, err
+		}
+		found := &recordsv1.Bookie{}
+		if _, err = cluster.GetLatest(ctx, b.config.Metadata, path, found); err != nil {
+			return struct{}{}, err
+		}
+		if found.Incarnation != record.Incarnation || found.Address != record.Address || found.CommitMark != commit {
+			err = fmt.Errorf("%w: another process is joining as %s, at %s", ErrIdentity, found.Id, found.Address)
+		}
+		return struct{}{}, err
+	})
+	b.publishedMark.Store(commit)
+	return err
+}
+
+func (b *Bookie) syncMark() {
+	if _, err := b.engine.SyncMark(); err != nil {
+		b.log.Error("cannot sync the commit mark", "error", err)
+	}
+}
+
+// copyMark keeps the commit mark where restoring the directory cannot roll it back.
+func (b *Bookie) copyMark(ctx context.Context) {
+	commit, err := b.engine.SyncMark()
+	if err != nil || commit == b.publishedMark.Load() {
+		return
+	}
+	path, record := cluster.BookiePath(b.identity.BookieId), &recordsv1.Bookie{}
+	version, err := cluster.Get(ctx, b.config.Metadata, path, record)
+	if err == nil && record.Incarnation == b.identity.Incarnation {
+		record.CommitMark = commit
+		_, err = b.config.Metadata.Commit(ctx, metadata.Set(path, cluster.Encode(record), version))
+	}
+	if err != nil {
+		b.log.Debug("cannot copy the commit mark", "error", err)
+		return
+	}
+	b.publishedMark.Store(commit)
+}

@@ -1,0 +1,121 @@
+package bookie
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	"github.com/daybook-storage/daybook/internal/engine"
+	"github.com/daybook-storage/daybook/internal/rpc"
+)
+
+const (
+	concurrentReads = 16
+	maxLongPolls    = 1 << 16
+	maxLongPollWait = time.Minute
+)
+
+// errLostState answers for an incarnation whose fences and entries are forgotten.
+var errLostState = status.Error(codes.FailedPrecondition, "this bookie is another incarnation, and cannot answer for the one asked for")
+
+type service struct {
+	bookiev1.UnimplementedBookieServiceServer
+	bookie    *Bookie
+	reads     *semaphore.Weighted
+	longPolls *semaphore.Weighted
+}
+
+func newService(b *Bookie) *service {
+	return &service{bookie: b, reads: semaphore.NewWeighted(concurrentReads), longPolls: semaphore.NewWeighted(maxLongPolls)}
+}
+
+func (s *service) isCurrent(incarnation uint64) bool {
+	return incarnation == s.bookie.identity.Incarnation
+}
+
+func statusOf(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, engine.ErrDeleted):
+		return status.Error(codes.NotFound, err.Error())
+	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
+		return status.FromContextError(err).Err()
+	}
+	return status.Error(codes.DataLoss, err.Error())
+}
+
+func (s *service) Read(ctx context.Context, request *bookiev1.ReadRequest) (*bookiev1.ReadResponse, error) {
+	query := engine.Query{
+		Ledger: request.LedgerId, First: request.FirstEntry, Last: request.LastEntry,
+		Start: request.Bytes.GetStart(), End: request.Bytes.GetEnd(), MaxBytes: int(min(request.MaxBytes, rpc.FrameBytes)),
+	}
+	if query.First < 0 || query.Last < query.First || request.Bytes != nil && (query.Start < 0 || query.End <= query.Start) {
+		return nil, status.Error(codes.InvalidArgument, "a range is empty or negative")
+	}
+	if request.Fence {
+		if _, err := s.bookie.engine.Do(ctx, engine.Op{Kind: engine.Fence, Ledger: request.LedgerId}); err != nil {
+			return nil, statusOf(err)
+		}
+	}
+	if err := s.reads.Acquire(ctx, 1); err != nil {
+		return nil, statusOf(err)
+	}
+	defer s.reads.Release(1)
+	result, err := s.bookie.engine.Read(query)
+	if err != nil {
+		return nil, statusOf(err)
+	}
+	response := &bookiev1.ReadResponse{Entries: result.Entries}
+	if s.isCurrent(request.Incarnation) {
+		response.AbsentBefore = result.Next
+	}
+	return response, nil
+}
+
+func (s *service) Fence(ctx context.Context, request *bookiev1.FenceRequest) (*bookiev1.FenceResponse, error) {
+	state, err := s.bookie.engine.Do(ctx, engine.Op{Kind: engine.Fence, Ledger: request.LedgerId})
+	if err != nil {
+		return nil, statusOf(err)
+	}
+	if !s.isCurrent(request.Incarnation) {
+		return nil, errLostState
+	}
+	return &bookiev1.FenceResponse{Lac: state.LAC, LastEntry: state.LastEntry}, nil
+}
+
+func (s *service) ReadLac(ctx context.Context, request *bookiev1.ReadLacRequest) (*bookiev1.ReadLacResponse, error) {
+	if !s.longPolls.TryAcquire(1) {
+		return nil, status.Errorf(codes.ResourceExhausted, "%d long polls are waiting already; try again", maxLongPolls)
+	}
+	defer s.longPolls.Release(1)
+	ctx, cancel := context.WithTimeout(ctx, min(time.Duration(request.WaitMs)*time.Millisecond, maxLongPollWait))
+	defer cancel()
+	lac, err := s.bookie.engine.WaitLAC(ctx, request.LedgerId, request.KnownLac)
+	if err != nil {
+		return nil, statusOf(err)
+	}
+	// A LAC that it has is true; having none proves nothing.
+	if !s.isCurrent(request.Incarnation) && lac <= request.KnownLac {
+		return nil, errLostState
+	}
+	return &bookiev1.ReadLacResponse{Lac: lac}, nil
+}
+
+func (s *service) Delete(ctx context.Context, request *bookiev1.DeleteRequest) (*bookiev1.DeleteResponse, error) {
+	_, err := s.bookie.engine.Do(ctx, engine.Op{Kind: engine.Delete, Ledger: request.LedgerId})
+	return &bookiev1.DeleteResponse{}, statusOf(err)
+}
+
+func (s *service) Probe(context.Context, *bookiev1.ProbeRequest) (*bookiev1.ProbeResponse, error) {
+	b := s.bookie
+	return &bookiev1.ProbeResponse{
+		BookieId: b.identity.BookieId, Incarnation: b.identity.Incarnation,
+		ReadOnly: b.disk.readOnly.Load() || b.engine.Failed(), FreeBytes: b.disk.free.Load(),
+	}, nil
+}

@@ -1,0 +1,117 @@
+// Package cluster lays out a cluster in the metadata store: its identity, its
+// ids, its bookies, and the encoding of every record.
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"google.golang.org/protobuf/proto"
+
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/fencing"
+	"github.com/daybook-storage/daybook/metadata"
+)
+
+// FormatVersion is the version of every record that this program writes.
+const FormatVersion = 1
+
+// ErrBadRecord means that a stored record cannot be understood.
+var ErrBadRecord = errors.New("unreadable record")
+
+// Record is a stored message.
+type Record interface {
+	proto.Message
+	GetFormatVersion() uint32
+}
+
+// Encode panics on a record without a version or with invalid UTF-8: input is
+// validated before it gets into one.
+func Encode(record Record) []byte {
+	data, err := proto.Marshal(record)
+	if err != nil || record.GetFormatVersion() == 0 {
+		panic(fmt.Sprintf("cannot encode %T at format version %d: %v", record, record.GetFormatVersion(), err))
+	}
+	return data
+}
+
+// Decode refuses a format version that this program does not know.
+func Decode(data []byte, record Record) error {
+	if err := proto.Unmarshal(data, record); err != nil {
+		return fmt.Errorf("%w: %w", ErrBadRecord, err)
+	}
+	if version := record.GetFormatVersion(); version != FormatVersion {
+		return fmt.Errorf("%w: it has format version %d and this program reads %d", ErrBadRecord, version, FormatVersion)
+	}
+	return nil
+}
+
+// Get reads the record at p and returns the node's version.
+func Get(ctx context.Context, store metadata.Store, p string, record Record) (int64, error) {
+	node, err := store.Get(ctx, p)
+	if err != nil {
+		return 0, err
+	}
+	if err := Decode(node.Data, record); err != nil {
+		return 0, fmt.Errorf("%s: %w", p, err)
+	}
+	return node.Version, nil
+}
+
+// GetLatest is Get that sees every commit made before the call.
+func GetLatest(ctx context.Context, store metadata.Store, p string, record Record) (int64, error) {
+	if err := store.Sync(ctx); err != nil {
+		return 0, err
+	}
+	return Get(ctx, store, p, record)
+}
+
+// Commit is store.Commit that makes the missing parents of created nodes.
+func Commit(ctx context.Context, store metadata.Store, ops ...metadata.Op) error {
+	for range ops {
+		_, err := store.Commit(ctx, ops...)
+		failed, ok := errors.AsType[*metadata.OpError](err)
+		if !ok || !errors.Is(err, metadata.ErrNotFound) || ops[failed.Index].Kind != metadata.OpCreate {
+			return err
+		}
+		err = Commit(ctx, store, metadata.Create(path.Dir(failed.Path), nil))
+		if err != nil && !errors.Is(err, metadata.ErrExists) {
+			return err
+		}
+	}
+	_, err := store.Commit(ctx, ops...)
+	return err
+}
+
+// retryPatience bounds Retry.
+const retryPatience = 10 * time.Second
+
+// Retry repeats attempt while it ends in a conflict or a lost reply. Each
+// attempt must read again and judge by what it finds: an earlier one may have
+// landed, or may land yet.
+func Retry[T any](ctx context.Context, attempt func() (T, error)) (T, error) {
+	pauses := &backoff.ExponentialBackOff{
+		InitialInterval: time.Millisecond, RandomizationFactor: 1, Multiplier: 2, MaxInterval: 100 * time.Millisecond,
+	}
+	return backoff.Retry(ctx, func() (T, error) {
+		value, err := attempt()
+		if err == nil || errors.Is(err, metadata.ErrConflict) || errors.Is(err, metadata.ErrOutcomeUnknown) {
+			return value, err
+		}
+		return value, backoff.Permanent(err)
+	}, backoff.WithBackOff(pauses), backoff.WithMaxElapsedTime(retryPatience))
+}
+
+// QuorumRecord is the stored form of q.
+func QuorumRecord(q fencing.Quorum) *recordsv1.Quorum {
+	return &recordsv1.Quorum{Ensemble: uint32(q.Ensemble), Write: uint32(q.Write), Ack: uint32(q.Ack)}
+}
+
+// QuorumOf undoes QuorumRecord. A nil record gives the zero Quorum.
+func QuorumOf(record *recordsv1.Quorum) fencing.Quorum {
+	return fencing.Quorum{Ensemble: int(record.GetEnsemble()), Write: int(record.GetWrite()), Ack: int(record.GetAck())}
+}

@@ -1,0 +1,193 @@
+// Package engine is a bookie's store: entries, fences and tombstones in Pebble.
+//
+// One goroutine makes every change. It takes all waiting requests, applies
+// them in order, syncs once, and only then answers. That order is the
+// serialisation of adds, fences and deletes that the protocol depends on.
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/sstable"
+	"github.com/cockroachdb/pebble/v2/vfs"
+	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sync/semaphore"
+
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/pebbledir"
+)
+
+const (
+	memTableBytes = 64 << 20
+	// Pebble charges memtables to the cache: two, and 32 MiB of blocks.
+	cacheBytes = 2*memTableBytes + 32<<20
+	// admittedBytes bounds the entries waiting for a commit. Pebble's write
+	// stalls cannot be cancelled, so callers wait here instead.
+	admittedBytes  = 32 << 20
+	queuedRequests = 4096
+	cachedStates   = 1 << 16
+)
+
+// Engine is safe for concurrent use, except where noted.
+type Engine struct {
+	files   vfs.FS
+	path    string
+	log     *slog.Logger
+	dir     *pebbledir.Dir
+	options *pebble.Options
+
+	identity *recordsv1.DirectoryIdentity
+	loss     string
+
+	admitted *semaphore.Weighted
+	queue    chan *Request
+	stop     chan struct{}
+	stopped  chan struct{}
+	// states holds only what is committed. Only the committer adds to it.
+	states  *lru.Cache[uint64, State]
+	waiters lacWaiters
+	committer
+}
+
+func pebbleOptions(files vfs.FS) *pebble.Options {
+	options := &pebble.Options{
+		FS:                    files,
+		CacheSize:             cacheBytes,
+		MemTableSize:          memTableBytes,
+		L0StopWritesThreshold: 64,
+		FlushDelayDeleteRange: 10 * time.Second,
+	}
+	options.Levels[0].BlockSize = 32 << 10
+	options.Levels[0].Compression = func() *sstable.CompressionProfile { return sstable.NoCompression }
+	options.Experimental.ValueSeparationPolicy = func() pebble.ValueSeparationPolicy {
+		return pebble.ValueSeparationPolicy{
+			Enabled: true, MinimumSize: 512, MaxBlobReferenceDepth: 10,
+			RewriteMinimumAge: 10 * time.Second, TargetGarbageRatio: 0.1,
+		}
+	}
+	// Tables end where the runs begin, or each flush would overlap them all.
+	options.Experimental.SpanPolicyFunc = pebble.MakeStaticSpanPolicyFunc(pebble.DefaultComparer.Compare,
+		pebble.KeyRange{Start: []byte(commitKey), End: []byte{runPrefix}},
+		pebble.SpanPolicy{ValueStoragePolicy: pebble.ValueStorageLowReadLatency})
+	options.Experimental.IngestSplit = func() bool { return true }
+	options.Experimental.EnableDeleteOnlyCompactionExcises = func() bool { return true }
+	// Reads are sequential; compacting because of them would only rewrite runs.
+	options.Experimental.ReadSamplingMultiplier = -1
+	return options
+}
+
+// Open opens or creates the store in path. Call Start before submitting requests.
+func Open(path string, files vfs.FS, log *slog.Logger) (*Engine, error) {
+	states, err := lru.New[uint64, State](cachedStates)
+	if err != nil {
+		return nil, err
+	}
+	options := pebbleOptions(files)
+	dir, err := pebbledir.Open(path, options, log)
+	if err != nil {
+		return nil, err
+	}
+	options.EnsureDefaults()
+	e := &Engine{
+		files: files, path: path, log: log, dir: dir, options: options, states: states,
+		admitted: semaphore.NewWeighted(admittedBytes), queue: make(chan *Request, queuedRequests),
+		stop: make(chan struct{}),
+	}
+	if err := errors.Join(e.inspect(), e.resetStaging()); err != nil {
+		return nil, errors.Join(fmt.Errorf("open store in %s: %w", path, err), dir.Close())
+	}
+	return e, nil
+}
+
+// inspect reads the identity and compares the store with the evidence of what it once held.
+func (e *Engine) inspect() error {
+	e.progress.ingestedEntry = -1
+	if err := get(e.dir.DB, []byte(commitKey), e.progress.decode); err != nil {
+		return err
+	}
+	e.synced.Store(e.progress.commit)
+	err := get(e.dir.DB, []byte(identityKey), func(value []byte) error {
+		e.identity = &recordsv1.DirectoryIdentity{}
+		return cluster.Decode(value, e.identity)
+	})
+	if err != nil {
+		return err
+	}
+	switch mark := e.dir.Mark.Found; {
+	case mark == nil && e.identity != nil:
+		e.log.Warn("the commit mark is missing or damaged; only its copy in the metadata store can show lost writes")
+	case mark != nil && (mark.Incarnation != e.identity.GetIncarnation() || mark.Commit > e.progress.commit):
+		e.loss = fmt.Sprintf("the store is behind its commit mark (commit %d of %d)", e.progress.commit, mark.Commit)
+	}
+	if e.progress.ingestedEntry < 0 {
+		return nil
+	}
+	state, err := loadState(e.dir.DB, e.progress.ingestedLedger)
+	if err == nil && !state.Deleted && state.LastEntry < e.progress.ingestedEntry {
+		e.loss = "the store has lost ingested tables"
+	}
+	return err
+}
+
+// Identity is nil for a store that was never started.
+func (e *Engine) Identity() *recordsv1.DirectoryIdentity { return e.identity }
+
+// Loss says how Open found that synced writes are gone, or is empty.
+func (e *Engine) Loss() string { return e.loss }
+
+// Start stores identity, then resets the commit mark, then takes requests. In
+// that order, a crash cannot leave a store that lost state looking whole.
+func (e *Engine) Start(identity *recordsv1.DirectoryIdentity) error {
+	if identity.Incarnation != e.identity.GetIncarnation() {
+		e.progress.ingestedEntry = -1
+	}
+	e.identity = identity
+	batch := e.dir.DB.NewBatch()
+	defer func() { _ = batch.Close() }()
+	if err := batch.Set([]byte(identityKey), cluster.Encode(identity), nil); err != nil {
+		return err
+	}
+	if err := e.commitSynced(batch, true); err != nil {
+		return err
+	}
+	e.stopped = make(chan struct{})
+	go e.commitLoop()
+	return nil
+}
+
+// SyncMark makes the commit mark durable and returns a commit number that the
+// store has synced. Call it about once a second.
+func (e *Engine) SyncMark() (uint64, error) { return e.synced.Load(), e.dir.Mark.Sync() }
+
+// FreeBytes is the space left on the store's disk.
+func (e *Engine) FreeBytes() (uint64, error) {
+	usage, err := e.files.GetDiskUsage(e.path)
+	return usage.AvailBytes, err
+}
+
+// Close must not overlap other calls. Requests still queued are never answered.
+func (e *Engine) Close() error {
+	close(e.stop)
+	if e.stopped != nil {
+		<-e.stopped
+	}
+	return e.dir.Close()
+}
+
+// Do submits one operation and waits for its outcome.
+func (e *Engine) Do(ctx context.Context, op Op) (State, error) {
+	request, err := e.Submit(ctx, []Op{op})
+	if err == nil {
+		err = request.Wait(ctx)
+	}
+	if err != nil {
+		return State{}, err
+	}
+	return request.Ops[0].State, request.Ops[0].Err
+}

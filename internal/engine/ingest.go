@@ -1,0 +1,55 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/cockroachdb/pebble/v2/objstorage/objstorageprovider"
+	"github.com/cockroachdb/pebble/v2/sstable"
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/daybook-storage/daybook/internal/entry"
+)
+
+const (
+	// ingestBytes is how much of one ledger a group must hold to bypass the
+	// write-ahead log as a table of its own, which writes each byte once.
+	ingestBytes = 1 << 20
+	stagingName = "staging"
+)
+
+// resetStaging drops tables that a crash left half written.
+func (e *Engine) resetStaging() error {
+	staging := e.files.PathJoin(e.path, stagingName)
+	if err := e.files.RemoveAll(staging); err != nil {
+		return err
+	}
+	return e.files.MkdirAll(staging, 0o750)
+}
+
+// stageTable writes and syncs a table of entries that lie past all stored ones.
+func (e *Engine) stageTable(ledger uint64, entries []entry.Entry) (string, error) {
+	e.staged++
+	path := e.files.PathJoin(e.path, stagingName, fmt.Sprintf("%d.sst", e.staged))
+	file, err := e.files.Create(path, vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return "", err
+	}
+	table := sstable.NewWriter(objstorageprovider.NewFileWritable(file), e.options.MakeWriterOptions(0, e.dir.DB.TableFormat()))
+	for run := range cutRuns(entries) {
+		e.scratch = appendRun(e.scratch[:0], run)
+		if err = table.Set(boundsOfRun(run).key(ledger), e.scratch); err != nil {
+			break
+		}
+	}
+	return path, errors.Join(err, table.Close())
+}
+
+// ingest moves staged tables into the store, durably.
+func (e *Engine) ingest(tables []string) error {
+	if len(tables) == 0 {
+		return nil
+	}
+	return e.dir.DB.Ingest(context.Background(), tables)
+}

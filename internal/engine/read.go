@@ -1,0 +1,128 @@
+package engine
+
+import (
+	"errors"
+	"math"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/daybook-storage/daybook/internal/entry"
+)
+
+// Query selects the entries within both ranges.
+type Query struct {
+	Ledger      uint64
+	First, Last int64
+	// Start and End select by payload bytes, unless End is zero.
+	Start, End int64
+	// MaxBytes is where the result stops growing.
+	MaxBytes int
+}
+
+// Result is the entries held, in order.
+type Result struct {
+	Entries []byte
+	// Next is where the search by id stopped: whatever it left out from First
+	// up to here is not in the store. It is zero for a search by bytes.
+	Next int64
+}
+
+// Read returns what precedes any damage, and fails if that is nothing.
+//
+// It can see an add that is still syncing. That is harmless: an entry's bytes
+// never change, and a copy is never taken as proof that it is durable.
+func (e *Engine) Read(q Query) (Result, error) {
+	runs, err := e.dir.DB.NewIter(runRange(q.Ledger))
+	if err != nil {
+		return Result{}, err
+	}
+	result, err := scan(runs, q)
+	if err = errors.Join(err, runs.Close()); err != nil {
+		e.log.Error("cannot read entries", "ledger", q.Ledger, "error", err)
+		if len(result.Entries) == 0 {
+			return Result{}, err
+		}
+	}
+	if q.End != 0 {
+		result.Next = 0
+	}
+	// Looked up after the scan, so that a deletion meanwhile is not taken for absence.
+	state, err := storedState(e.dir.DB, q.Ledger)
+	if err == nil && state.Deleted {
+		err = ErrDeleted
+	}
+	if err != nil {
+		return Result{}, err
+	}
+	return result, nil
+}
+
+func scan(runs *pebble.Iterator, q Query) (Result, error) {
+	result := Result{Next: q.First}
+	var entries []entry.Entry
+	for ok := seek(runs, q); ok; ok = runs.Next() {
+		bounds := boundsOf(runs.Key())
+		if bounds.first > q.Last {
+			break
+		}
+		value, err := runs.ValueAndErr()
+		if err != nil {
+			return result, err
+		}
+		entries, err = decodeRun(entries, value, q.Ledger, bounds)
+		for i := range entries {
+			found := &entries[i]
+			if found.ID < q.First || q.End != 0 && found.End <= q.Start {
+				continue
+			}
+			if found.ID > q.Last {
+				break
+			}
+			result.add(found, q)
+			if len(result.Entries) >= q.MaxBytes || found.ID == q.Last || q.End != 0 && found.End >= q.End {
+				return result, nil
+			}
+		}
+		if err != nil {
+			return result, err
+		}
+	}
+	if err := runs.Error(); err != nil {
+		return result, err
+	}
+	result.Next = min(q.Last, math.MaxInt64-1) + 1
+	return result, nil
+}
+
+func (r *Result) add(found *entry.Entry, q Query) {
+	if r.Entries == nil {
+		// Sized as if the other entries were like this one.
+		size := int64(len(found.Raw))
+		count := min(q.Last-found.ID, int64(q.MaxBytes)/size) + 1
+		if q.End != 0 {
+			count = min(count, max(0, q.End-found.End)/int64(len(found.Payload)+1)+2)
+		}
+		r.Entries = make([]byte, 0, count*(size+4))
+	}
+	r.Entries, r.Next = append(r.Entries, found.Raw...), found.ID+1
+}
+
+// seek moves to the first run that can match. For a byte offset it bisects the
+// entry ids, looking at keys only.
+func seek(runs *pebble.Iterator, q Query) bool {
+	low := q.First
+	if q.End != 0 && runs.Last() {
+		for high := boundsOf(runs.Key()).last; low < high; {
+			middle := low + (high-low)/2
+			if !runs.SeekGE(seekKey(q.Ledger, middle)) {
+				return false
+			}
+			if bounds := boundsOf(runs.Key()); bounds.end <= q.Start {
+				low = bounds.last + 1
+			} else {
+				high = min(middle, bounds.first)
+			}
+		}
+	}
+	return runs.Error() == nil && runs.SeekGE(seekKey(q.Ledger, low))
+}

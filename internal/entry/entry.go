@@ -1,0 +1,125 @@
+// Package entry encodes ledger entries. The writer encodes an entry once, and
+// the same checksummed bytes are sent, stored and read back.
+package entry
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"math"
+)
+
+const (
+	// MaxPayload is the largest payload of an entry.
+	MaxPayload = 4 << 20
+	// MaxHeader is the largest header of an entry.
+	MaxHeader = 64 << 10
+
+	formatVersion = 1
+	checksumSize  = 4
+	fields        = 6
+	maxOverhead   = checksumSize + 1 + fields*binary.MaxVarintLen64
+)
+
+// ErrCorrupt means that bytes are not the entry they should be.
+var ErrCorrupt = errors.New("corrupt entry")
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// Entry is one record of a ledger.
+type Entry struct {
+	Ledger uint64
+	ID     int64
+	// LAC is the writer's last-add-confirmed when it made the entry, below ID.
+	LAC int64
+	// End is the ledger's length with this entry: the sum of payloads so far.
+	End int64
+	// Header belongs to the layer above, and does not count towards End.
+	Header  []byte
+	Payload []byte
+	// Raw is the encoding. Decode sets it.
+	Raw []byte
+}
+
+// Start is the ledger offset of the payload's first byte.
+func (e *Entry) Start() int64 { return e.End - int64(len(e.Payload)) }
+
+// MaxSize is an upper bound on the length of the encoding.
+func (e *Entry) MaxSize() int { return maxOverhead + len(e.Header) + len(e.Payload) }
+
+// AppendTo appends the encoding to buf.
+func (e *Entry) AppendTo(buf []byte) []byte {
+	start := len(buf)
+	buf = append(buf, 0, 0, 0, 0, formatVersion)
+	for _, field := range [fields]uint64{
+		e.Ledger, uint64(e.ID), uint64(e.ID - e.LAC), uint64(e.End), uint64(len(e.Header)), uint64(len(e.Payload)),
+	} {
+		buf = binary.AppendUvarint(buf, field)
+	}
+	buf = append(append(buf, e.Header...), e.Payload...)
+	binary.BigEndian.PutUint32(buf[start:], crc32.Checksum(buf[start+checksumSize:], castagnoli))
+	return buf
+}
+
+// Decode verifies the entry at the start of buf, which must belong to ledger.
+// The result points into buf.
+func Decode(buf []byte, ledger uint64) (Entry, error) {
+	if len(buf) <= checksumSize || buf[checksumSize] != formatVersion {
+		return Entry{}, fmt.Errorf("%w: no known format version", ErrCorrupt)
+	}
+	var field [fields]uint64
+	at := checksumSize + 1
+	for i := range field {
+		value, n := binary.Uvarint(buf[at:])
+		if n <= 0 {
+			return Entry{}, fmt.Errorf("%w: cut short", ErrCorrupt)
+		}
+		field[i], at = value, at+n
+	}
+	owner, id, sinceLAC, end, headerLen, payloadLen := field[0], field[1], field[2], field[3], field[4], field[5]
+	if headerLen > MaxHeader || payloadLen > MaxPayload || headerLen+payloadLen > uint64(len(buf)-at) {
+		return Entry{}, fmt.Errorf("%w: impossible size", ErrCorrupt)
+	}
+	payloadAt := at + int(headerLen)
+	size := payloadAt + int(payloadLen)
+	if crc32.Checksum(buf[checksumSize:size], castagnoli) != binary.BigEndian.Uint32(buf) {
+		return Entry{}, fmt.Errorf("%w: checksum mismatch", ErrCorrupt)
+	}
+	if owner != ledger {
+		return Entry{}, fmt.Errorf("%w: belongs to ledger %d, not %d", ErrCorrupt, owner, ledger)
+	}
+	if id >= math.MaxInt64 || sinceLAC == 0 || sinceLAC > id+1 || end > math.MaxInt64 || end < payloadLen {
+		return Entry{}, fmt.Errorf("%w: impossible position", ErrCorrupt)
+	}
+	return Entry{
+		Ledger: owner, ID: int64(id), LAC: int64(id) - int64(sinceLAC), End: int64(end),
+		Header: buf[at:payloadAt:payloadAt], Payload: buf[payloadAt:size:size], Raw: buf[:size],
+	}, nil
+}
+
+// DecodeAll appends the entries in buf to entries. On an error it returns
+// those before the damage.
+func DecodeAll(entries []Entry, buf []byte, ledger uint64) ([]Entry, error) {
+	for len(buf) > 0 {
+		e, err := Decode(buf, ledger)
+		if err != nil {
+			return entries, err
+		}
+		entries, buf = append(entries, e), buf[len(e.Raw):]
+	}
+	return entries, nil
+}
+
+// AppendPiece appends raw to pieces. Where raw directly follows the last piece
+// in memory it extends that one, which saves a copy or a field for each entry.
+func AppendPiece(pieces [][]byte, raw []byte) [][]byte {
+	if n := len(pieces); n > 0 && len(raw) > 0 {
+		last := pieces[n-1]
+		if spare := last[len(last):cap(last)]; len(spare) >= len(raw) && &spare[0] == &raw[0] {
+			pieces[n-1] = last[:len(last)+len(raw)]
+			return pieces
+		}
+	}
+	return append(pieces, raw)
+}

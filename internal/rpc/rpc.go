@@ -1,0 +1,79 @@
+// Package rpc holds the gRPC settings that Daybook's clients and servers share.
+package rpc
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/experimental"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/mem"
+	grpcmetadata "google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+)
+
+const (
+	// FrameBytes is where senders stop filling a message.
+	FrameBytes = 1 << 20
+	// maxMessageBytes fits a nearly full frame and one more entry of the largest size.
+	maxMessageBytes  = 6 << 20
+	streamWindow     = 2 << 20
+	connectionWindow = 16 << 20
+	socketBuffer     = 256 << 10
+	maxStreams       = 4096
+	// A frozen peer is noticed within keepaliveTime + keepaliveTimeout.
+	keepaliveTime    = 10 * time.Second
+	keepaliveTimeout = 5 * time.Second
+
+	clusterHeader = "daybook-cluster"
+)
+
+// UseFineBufferPool gives gRPC a buffer tier for each power of two; by default
+// a 40 KiB message clears a 1 MiB buffer. It is process-wide, so only a main
+// package calls it, from init.
+func UseFineBufferPool() {
+	var sizes []int
+	for size := 256; size <= 8<<20; size *= 2 {
+		// The slack lets a full frame and its envelope stay in the frame's tier.
+		sizes = append(sizes, size, size+size/8)
+	}
+	experimental.SetDefaultBufferPool(mem.NewTieredBufferPool(sizes...))
+}
+
+// NewServer returns a server that refuses calls meant for another cluster:
+// addresses get reused, and another cluster's ledger 7 has valid checksums too.
+func NewServer(clusterID string, options ...grpc.ServerOption) *grpc.Server {
+	check := func(ctx context.Context) error {
+		for _, wanted := range grpcmetadata.ValueFromIncomingContext(ctx, clusterHeader) {
+			if wanted != clusterID {
+				return status.Errorf(codes.Unavailable, "this server belongs to cluster %s, not %q", clusterID, wanted)
+			}
+		}
+		return nil
+	}
+	return grpc.NewServer(append([]grpc.ServerOption{
+		grpc.ChainUnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+			if err := check(ctx); err != nil {
+				return nil, err
+			}
+			return handle(ctx, request)
+		}),
+		grpc.ChainStreamInterceptor(func(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+			if err := check(stream.Context()); err != nil {
+				return err
+			}
+			return handle(service, stream)
+		}),
+		grpc.MaxRecvMsgSize(maxMessageBytes),
+		grpc.MaxConcurrentStreams(maxStreams),
+		grpc.StaticStreamWindowSize(streamWindow),
+		grpc.StaticConnWindowSize(connectionWindow),
+		grpc.WriteBufferSize(socketBuffer),
+		grpc.ReadBufferSize(socketBuffer),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: keepaliveTime / 2, PermitWithoutStream: true}),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 3 * keepaliveTime, Timeout: 3 * keepaliveTimeout}),
+		grpc.WaitForHandlers(true),
+	}, options...)...)
+}
