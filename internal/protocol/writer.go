@@ -1,0 +1,229 @@
+package protocol
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/entry"
+)
+
+const (
+	// closeGraceTicks is how long a close waits for the copies past the ack quorum.
+	closeGraceTicks = int(2 * time.Second / TickInterval)
+	// entryCost stands for the bookkeeping of one pending entry.
+	entryCost  = 128
+	arenaBytes = 256 << 10
+)
+
+// Cost is what an entry counts against a client's budget.
+func Cost(header, payload []byte) int64 { return int64(len(header)+len(payload)) + entryCost }
+
+// Writer is the one writer that a ledger ever has.
+type Writer struct {
+	replicator replicator
+	cell       recordCell
+	length     int64
+	// arena lays consecutive entries side by side, so that they are sent as one piece.
+	arena  []byte
+	pushed int64
+
+	// announced is the highest LAC sent, on an entry or by itself.
+	announced int64
+	idleTicks int
+
+	closing      bool
+	closingTicks int
+	done         bool
+	err          error
+}
+
+// NewWriter starts on the record of a ledger just created.
+func NewWriter(record *recordsv1.Ledger, version int64) *Writer {
+	return &Writer{
+		replicator: newReplicator(cluster.QuorumOf(record.Quorum), Ensemble(LastFragment(record)), 0, 0),
+		cell:       recordCell{record: record, version: version},
+		announced:  -1,
+	}
+}
+
+// Append copies an entry in and returns its id. It must not follow Close or the
+// writer's end.
+func (w *Writer) Append(header, payload []byte) int64 {
+	r := &w.replicator
+	w.length += int64(len(payload))
+	e := entry.Entry{Ledger: w.cell.record.Id, ID: r.next(), LAC: r.confirmed, End: w.length, Header: header, Payload: payload}
+	if size := e.MaxSize(); cap(w.arena)-len(w.arena) < size {
+		// Sized by the backlog, so that a lone append allocates only itself.
+		w.arena = make([]byte, 0, size*max(1, int(min(w.pushed-r.released, arenaBytes))/size))
+	}
+	start := len(w.arena)
+	w.arena = e.AppendTo(w.arena)
+	cost := Cost(header, payload)
+	r.push(w.arena[start:], e.End, cost)
+	w.pushed += cost
+	w.announced, w.idleTicks = e.LAC, 0
+	return e.ID
+}
+
+// Close closes the ledger once every entry is confirmed.
+func (w *Writer) Close() { w.closing = true }
+
+// Confirmed is the last-add-confirmed and the ledger's length at that entry.
+func (w *Writer) Confirmed() (lastEntry, length int64) {
+	return w.replicator.confirmed, w.replicator.confirmedLength
+}
+
+// Released totals the Cost of the entries that the writer no longer holds.
+func (w *Writer) Released() int64 {
+	if w.done {
+		return w.pushed
+	}
+	return w.replicator.released
+}
+
+// Done reports whether the writer has ended, and with nil whether the ledger is
+// closed at the last entry appended.
+func (w *Writer) Done() (bool, error) { return w.done, w.err }
+
+// Abort ends the writer and leaves the ledger to recovery.
+func (w *Writer) Abort(cause error) { w.end(cause) }
+
+func (w *Writer) end(err error) {
+	if !w.done {
+		w.done, w.err = true, err
+		w.replicator.pending, w.arena = nil, nil
+	}
+}
+
+// Drain implements Machine.
+func (w *Writer) Drain() Actions {
+	if w.done {
+		return Actions{}
+	}
+	r := &w.replicator
+	r.advance()
+	if len(r.pending) == 0 {
+		w.arena = nil
+	}
+	actions := Actions{Adds: r.drainAdds(), LACs: w.drainLACs(), Metadata: w.drainMetadata()}
+	if !w.finishing() {
+		actions.Pick = r.drainPick()
+	}
+	return actions
+}
+
+// finishing means that no entry needs a bookie any more.
+func (w *Writer) finishing() bool { return w.closing && w.replicator.allConfirmed() }
+
+func (w *Writer) mayClose() bool {
+	return w.finishing() && len(w.replicator.pending) == 0 && w.replicator.proposal == nil
+}
+
+func (w *Writer) drainLACs() []LACUpdate {
+	r := &w.replicator
+	// The first tick can come at once, so idle means two.
+	if w.announced == r.confirmed || w.idleTicks < 2 {
+		return nil
+	}
+	w.announced = r.confirmed
+	var updates []LACUpdate
+	for position, s := range r.slots {
+		if !r.down.Has(position) {
+			updates = append(updates, LACUpdate{To: s.member, LAC: r.confirmed})
+		}
+	}
+	return updates
+}
+
+func (w *Writer) hasUnrecordedGap() bool {
+	return slices.ContainsFunc(w.replicator.gaps, func(g gap) bool { return !g.isIn(w.cell.record) })
+}
+
+// drainMetadata writes a fragment or the close, which the writer waits for, or
+// just a gap, which it does not.
+func (w *Writer) drainMetadata() *MetadataWrite {
+	r := &w.replicator
+	if !w.cell.ready() || r.proposal == nil && !w.mayClose() && !w.hasUnrecordedGap() {
+		return nil
+	}
+	return w.cell.write(func(record *recordsv1.Ledger) {
+		addGaps(record, r.gaps)
+		if r.proposal != nil {
+			addFragment(record, r.proposal)
+		}
+		if w.mayClose() {
+			record.State, record.LastEntry, record.Length = Closed, r.confirmed, r.confirmedLength
+		}
+	})
+}
+
+// AddAnswered implements Machine.
+func (w *Writer) AddAnswered(add AddRef, err error) {
+	switch {
+	case w.done:
+	case errors.Is(err, ErrFenced):
+		w.end(ErrFenced)
+	default:
+		w.replicator.answered(add, err)
+	}
+}
+
+// Picked implements Machine.
+func (w *Writer) Picked(offers map[int]Member) {
+	if !w.done && !w.finishing() {
+		w.replicator.picked(offers)
+	}
+}
+
+// MetadataSeen implements Machine. Only the writer changes the last fragment of
+// an open ledger, so finding the proposal there shows that it landed.
+func (w *Writer) MetadataSeen(record *recordsv1.Ledger, version int64) {
+	if w.done {
+		return
+	}
+	w.cell.seen(record, version)
+	r, record := &w.replicator, w.cell.record
+	switch last := LastFragment(record); {
+	case record.State == Closed && w.finishing() && record.LastEntry == r.confirmed:
+		w.end(nil)
+	case record.State != Open:
+		w.end(ErrFenced)
+	case r.proposal != nil && last.FirstEntry == r.proposal.FirstEntry && slices.Equal(Ensemble(last), Ensemble(r.proposal)):
+		r.install()
+		w.cell.waited = 0
+	}
+}
+
+// MetadataFailed implements Machine.
+func (w *Writer) MetadataFailed(err error) {
+	if errors.Is(err, ErrNotFound) {
+		w.end(ErrFenced)
+	}
+	w.cell.failed(err)
+}
+
+// NeedsTick implements Machine. An idle writer needs none.
+func (w *Writer) NeedsTick() bool {
+	r := &w.replicator
+	return !w.done && (w.closing || w.announced < r.confirmed || r.proposal != nil || w.cell.pause > 0 || r.needsTick())
+}
+
+// Tick implements Machine.
+func (w *Writer) Tick() {
+	if w.done {
+		return
+	}
+	r := &w.replicator
+	w.idleTicks++
+	if w.finishing() {
+		if w.closingTicks++; w.closingTicks > closeGraceTicks {
+			r.dropLaggards()
+		}
+	}
+	if err := errors.Join(r.tick(), w.cell.tick(r.proposal != nil || w.mayClose())); err != nil {
+		w.end(err)
+	}
+}

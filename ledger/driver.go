@@ -1,0 +1,105 @@
+package ledger
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/protocol"
+	"github.com/daybook-storage/daybook/metadata"
+)
+
+// driver does a protocol machine's I/O. It has a goroutine only while events
+// are waiting, and drains all that came meanwhile at once, which batches them.
+type driver struct {
+	client *Client
+	ledger uint64
+	// ctx bounds the I/O.
+	ctx context.Context
+	// drained runs under mu after each Drain. What it returns runs next,
+	// unlocked, and before the following Drain.
+	drained func(protocol.Actions) func()
+
+	mu                      sync.Mutex
+	machine                 protocol.Machine
+	dirty, running, ticking bool
+}
+
+// do gives the machine an event.
+func (d *driver) do(event func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	event()
+	d.dirty = true
+	if !d.running {
+		d.running = true
+		go d.run()
+	}
+}
+
+func (d *driver) run() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for d.dirty {
+		d.dirty = false
+		actions := d.machine.Drain()
+		after := d.drained(actions)
+		if !d.ticking && d.machine.NeedsTick() {
+			d.ticking = true
+			time.AfterFunc(protocol.TickInterval, d.tick)
+		}
+		d.mu.Unlock()
+		d.start(actions)
+		after()
+		d.mu.Lock()
+	}
+	d.running = false
+}
+
+func (d *driver) tick() {
+	d.do(func() {
+		d.ticking = false
+		d.machine.Tick()
+	})
+}
+
+// start begins the actions that both machines have. It does not block.
+func (d *driver) start(actions protocol.Actions) {
+	for _, add := range actions.Adds {
+		ref := add.AddRef
+		d.client.peer(add.To.ID).send(outgoing{
+			add:      &bookiev1.Add{LedgerId: d.ledger, Incarnation: add.To.Incarnation, Recovery: add.Recovery, Entries: add.Entries},
+			bytes:    add.Bytes,
+			answered: func(err error) { d.do(func() { d.machine.AddAnswered(ref, err) }) },
+		})
+	}
+	for _, update := range actions.LACs {
+		d.client.peer(update.To.ID).send(outgoing{lac: &bookiev1.LacUpdate{LedgerId: d.ledger, Lac: update.LAC}})
+	}
+	if pick := actions.Pick; pick != nil {
+		go func() {
+			offers := d.client.replacements(d.ctx, pick)
+			d.do(func() { d.machine.Picked(offers) })
+		}()
+	}
+	if actions.Metadata != nil {
+		go d.writeMetadata(actions.Metadata)
+	}
+}
+
+func (d *driver) writeMetadata(write *protocol.MetadataWrite) {
+	record, version := write.Record, write.Version+1
+	_, err := d.client.store.Commit(d.ctx, metadata.Set(cluster.Ledgers.Path(d.ledger), cluster.Encode(record), write.Version))
+	if err != nil {
+		record, version, err = d.client.readRecord(d.ctx, d.ledger)
+	}
+	d.do(func() {
+		if err != nil {
+			d.machine.MetadataFailed(err)
+		} else {
+			d.machine.MetadataSeen(record, version)
+		}
+	})
+}

@@ -1,0 +1,40 @@
+package ledger
+
+import (
+	"errors"
+
+	"github.com/daybook-storage/daybook/internal/entry"
+	"github.com/daybook-storage/daybook/internal/protocol"
+	"github.com/daybook-storage/daybook/internal/rpc"
+)
+
+// Limits.
+const (
+	MaxEntryBytes  = entry.MaxPayload
+	MaxHeaderBytes = entry.MaxHeader
+	MaxCustomBytes = 64 << 10
+)
+
+// Match these with errors.Is. Failures of the metadata store match that package's errors.
+var (
+	// ErrNotFound is never the result of an outage.
+	ErrNotFound = protocol.ErrNotFound
+	// ErrFenced ends a writer: someone is recovering or deleting its ledger.
+	ErrFenced = protocol.ErrFenced
+	// ErrTooFewBookies means that too few answer to create, write or recover a ledger.
+	ErrTooFewBookies = protocol.ErrTooFewBookies
+	// ErrStorageFull accompanies ErrTooFewBookies when bookies are read-only.
+	ErrStorageFull = errors.New("read-only, as its disk is nearly full or has failed")
+	// ErrUnavailable means that trying again later may work.
+	ErrUnavailable = protocol.ErrUnavailable
+	// ErrCorrupt means that every bookie answered, and none has a good copy.
+	ErrCorrupt = protocol.ErrCorrupt
+	// ErrTooLarge refuses input past a limit. A writer stays usable.
+	ErrTooLarge = errors.New("too large")
+	// ErrInvalid refuses an argument.
+	ErrInvalid = errors.New("invalid argument")
+	// ErrWriterClosed refuses an append after Close.
+	ErrWriterClosed = errors.New("ledger writer is closed; create another ledger")
+	// ErrClientClosed fails whatever is in progress when the Client is closed.
+	ErrClientClosed = rpc.ErrClosed
+)

@@ -1,0 +1,111 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/fencing"
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/protocol"
+	"github.com/daybook-storage/daybook/metadata"
+)
+
+// State is where a ledger is in its life.
+type State string
+
+// The states, in the order that a ledger passes through them.
+const (
+	Open       State = "open"
+	InRecovery State = "in_recovery"
+	Closed     State = "closed"
+)
+
+// Info is a ledger's metadata.
+type Info struct {
+	ID     uint64
+	State  State
+	Quorum fencing.Quorum
+	// LastEntry and Length are -1 and 0 until the ledger is closed.
+	LastEntry, Length int64
+	Fragments         []Fragment
+	Gaps              []Gap
+	Custom            map[string][]byte
+	Created           time.Time
+}
+
+// Member is one life of one bookie's disk.
+type Member struct {
+	ID          string
+	Incarnation uint64
+}
+
+// Fragment places the entries from FirstEntry up to the next fragment.
+type Fragment struct {
+	FirstEntry int64
+	Ensemble   []Member
+}
+
+// Gap says that Member may lack any of its entries from FirstEntry on.
+type Gap struct {
+	Member     Member
+	FirstEntry int64
+}
+
+// Info returns a ledger's current metadata.
+func (c *Client) Info(ctx context.Context, id uint64) (Info, error) {
+	record, _, err := c.readRecord(ctx, id)
+	if err != nil {
+		return Info{}, err
+	}
+	return infoOf(record), nil
+}
+
+func infoOf(record *recordsv1.Ledger) Info {
+	info := Info{
+		ID: record.Id, State: Open, Quorum: cluster.QuorumOf(record.Quorum), LastEntry: -1,
+		Custom: record.Custom, Created: time.UnixMilli(record.CreatedUnixMs),
+	}
+	switch record.State {
+	case protocol.InRecovery:
+		info.State = InRecovery
+	case protocol.Closed:
+		info.State, info.LastEntry, info.Length = Closed, record.LastEntry, record.Length
+	}
+	for _, stored := range record.Fragments {
+		fragment := Fragment{FirstEntry: stored.FirstEntry}
+		for _, member := range protocol.Ensemble(stored) {
+			fragment.Ensemble = append(fragment.Ensemble, Member(member))
+		}
+		info.Fragments = append(info.Fragments, fragment)
+	}
+	for _, gap := range record.Gaps {
+		info.Gaps = append(info.Gaps, Gap{Member(protocol.MemberOf(gap.Member)), gap.FirstEntry})
+	}
+	return info
+}
+
+// readRecord returns the latest record, checked so that the protocol can rely on its shape.
+func (c *Client) readRecord(ctx context.Context, id uint64) (*recordsv1.Ledger, int64, error) {
+	record := &recordsv1.Ledger{}
+	version, err := cluster.GetLatest(ctx, c.store, cluster.Ledgers.Path(id), record)
+	if errors.Is(err, metadata.ErrNotFound) {
+		return nil, 0, fmt.Errorf("%w: %d", ErrNotFound, id)
+	}
+	if err != nil {
+		return nil, 0, fmt.Errorf("ledger %d: %w", id, err)
+	}
+	quorum := cluster.QuorumOf(record.Quorum)
+	valid := record.Id == id && quorum.Validate() == nil && len(record.Fragments) > 0 &&
+		record.State >= protocol.Open && record.State <= protocol.Closed
+	for i, fragment := range record.Fragments {
+		valid = valid && len(fragment.Ensemble) == quorum.Ensemble &&
+			(i == 0 && fragment.FirstEntry == 0 && fragment.FirstOffset == 0 || i > 0 && fragment.FirstEntry > record.Fragments[i-1].FirstEntry)
+	}
+	if !valid {
+		return nil, 0, fmt.Errorf("%w: the metadata of ledger %d is malformed", ErrCorrupt, id)
+	}
+	return record, version, nil
+}

@@ -1,0 +1,125 @@
+package ledger
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/cluster"
+)
+
+const (
+	// suspicionTime is how long a bookie that failed or lagged is asked last.
+	suspicionTime = 10 * time.Second
+	// relookupTimeout is short because the known address is most likely right.
+	relookupTimeout = 500 * time.Millisecond
+)
+
+// peer is the client's connection to one bookie id.
+type peer struct {
+	client *Client
+	id     string
+
+	mu      sync.Mutex
+	address string
+	// unreachable makes the next call look the address up again.
+	unreachable bool
+	suspectedAt time.Time
+	stream      *addStream
+}
+
+func (c *Client) peer(id string) *peer {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.peers[id] == nil {
+		c.peers[id] = &peer{client: c, id: id}
+	}
+	return c.peers[id]
+}
+
+func (p *peer) setAddress(address string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.address, p.unreachable = address, false
+}
+
+func (p *peer) suspect(unreachable bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.suspectedAt, p.unreachable = time.Now(), p.unreachable || unreachable
+}
+
+func (p *peer) suspected() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return time.Since(p.suspectedAt) < suspicionTime
+}
+
+// connect needs the metadata store only for a bookie that it has never seen.
+func (p *peer) connect(ctx context.Context) (bookiev1.BookieServiceClient, error) {
+	p.mu.Lock()
+	address, unreachable := p.address, p.unreachable
+	p.mu.Unlock()
+	if address != "" && unreachable {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, relookupTimeout)
+		defer cancel()
+	}
+	if address == "" || unreachable {
+		record := &recordsv1.Bookie{}
+		if _, err := cluster.Get(ctx, p.client.store, cluster.BookiePath(p.id), record); err == nil {
+			address = record.Address
+		} else if address == "" {
+			// Not wrapped: it must not read as "ledger not found" further up.
+			return nil, status.Errorf(codes.Unavailable, "its address is unknown: %v", err)
+		}
+		p.setAddress(address)
+	}
+	conn, err := p.client.pool.Get(address)
+	return bookiev1.NewBookieServiceClient(conn), err
+}
+
+// bookieError prints without gRPC's boilerplate.
+type bookieError struct{ status *status.Status }
+
+func (e bookieError) Error() string              { return e.status.Message() }
+func (e bookieError) GRPCStatus() *status.Status { return e.status }
+
+// call makes one unary call, allowing the bookie wait on top of the usual timeout.
+func call[Request, Response any](ctx context.Context, p *peer, wait time.Duration,
+	method func(bookiev1.BookieServiceClient, context.Context, Request, ...grpc.CallOption) (*Response, error), request Request,
+) (*Response, error) {
+	ctx, cancel := context.WithTimeout(ctx, wait+p.client.options.BookieTimeout)
+	defer cancel()
+	service, err := p.connect(ctx)
+	if err != nil {
+		return nil, plain(err)
+	}
+	response, err := method(service, ctx, request)
+	if code := status.Code(err); code == codes.Unavailable || code == codes.DeadlineExceeded {
+		p.suspect(true)
+	}
+	return response, plain(err)
+}
+
+func plain(err error) error {
+	if s, ok := status.FromError(err); ok && err != nil {
+		return bookieError{s}
+	}
+	return err
+}
+
+// blame adds what a bookie did to a list of such causes.
+func blame(causes error, bookieID string, err error) error {
+	if causes == nil {
+		return fmt.Errorf("%s: %w", bookieID, err)
+	}
+	return fmt.Errorf("%w; %s: %w", causes, bookieID, err)
+}

@@ -1,0 +1,73 @@
+package ledger
+
+import (
+	"context"
+	"math"
+
+	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/protocol"
+	"github.com/daybook-storage/daybook/internal/rpc"
+)
+
+// Recover fences a ledger's writer, closes the ledger at an end that includes
+// every entry ever confirmed, and opens it. Any number of clients may race to,
+// and all get the same end. A closed ledger is just opened.
+func (c *Client) Recover(ctx context.Context, id uint64) (*Reader, error) {
+	record, err := c.recover(ctx, id, false)
+	if err != nil {
+		return nil, err
+	}
+	return newReader(c, record), nil
+}
+
+func (c *Client) recover(ctx context.Context, id uint64, fenceOnly bool) (*recordsv1.Ledger, error) {
+	record, version, err := c.readRecord(ctx, id)
+	if err != nil || record.State == protocol.Closed {
+		return record, err
+	}
+	state := protocol.NewRecovery(record, version, fenceOnly)
+	ended := make(chan struct{}, 1)
+	// The client's context lets fences to slow bookies outlive the recovery.
+	d := &driver{client: c, ledger: id, ctx: c.ctx, machine: state}
+	d.drained = func(actions protocol.Actions) func() {
+		done, _, _ := state.Done()
+		return func() {
+			d.startRecoveryCalls(state, actions)
+			if done && len(ended) == 0 {
+				ended <- struct{}{}
+			}
+		}
+	}
+	d.do(func() {})
+	select {
+	case <-ended:
+	case <-ctx.Done():
+		d.do(func() { state.Abort(ctx.Err()) })
+	case <-c.ctx.Done():
+		d.do(func() { state.Abort(ErrClientClosed) })
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	_, record, err = state.Done()
+	return record, err
+}
+
+func (d *driver) startRecoveryCalls(state *protocol.Recovery, actions protocol.Actions) {
+	for _, fence := range actions.Fences {
+		go func() {
+			response, err := call(d.ctx, d.client.peer(fence.To.ID), 0, bookiev1.BookieServiceClient.Fence,
+				&bookiev1.FenceRequest{LedgerId: d.ledger, Incarnation: fence.To.Incarnation})
+			d.do(func() { state.FenceAnswered(fence, response.GetLac(), response.GetLastEntry(), err) })
+		}()
+	}
+	for _, read := range actions.Reads {
+		go func() {
+			response, err := call(d.ctx, d.client.peer(read.To.ID), 0, bookiev1.BookieServiceClient.Read, &bookiev1.ReadRequest{
+				LedgerId: d.ledger, Incarnation: read.To.Incarnation,
+				FirstEntry: read.First, LastEntry: math.MaxInt64, MaxBytes: rpc.FrameBytes, Fence: true,
+			})
+			d.do(func() { state.ReadAnswered(read, response.GetEntries(), response.GetAbsentBefore(), err) })
+		}()
+	}
+}
