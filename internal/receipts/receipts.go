@@ -1,0 +1,115 @@
+// Package receipts remembers recent writes by writer id and sequence, in bounded
+// space, so that a write that is sent again is stored once.
+package receipts
+
+import (
+	"bytes"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+)
+
+const (
+	// PerWriter is how many writes of one writer are remembered, and so how
+	// many it may have unanswered.
+	PerWriter = 64
+	// MaxWriters is how many writers are remembered.
+	MaxWriters = 256
+	// MaxWriterID is the length limit of a writer id.
+	MaxWriterID = 32
+	// maxReceipts keeps a table within an entry header.
+	maxReceipts = 1280
+)
+
+// Verdict is what a table knows of a write.
+type Verdict int
+
+// The verdicts.
+const (
+	New Verdict = iota
+	Duplicate
+	// Forgotten writes may or may not be stored.
+	Forgotten
+)
+
+// Table is not safe for concurrent use.
+type Table struct {
+	record   *recordsv1.WriterTable
+	receipts int
+}
+
+// NewTable starts from a copy of record, which may be nil.
+func NewTable(record *recordsv1.WriterTable) *Table {
+	t := &Table{record: &recordsv1.WriterTable{}}
+	proto.Merge(t.record, record)
+	for _, history := range t.record.Writers {
+		t.receipts += len(history.Receipts)
+	}
+	return t
+}
+
+// Record is the stored form. It is valid until the next Add.
+func (t *Table) Record() *recordsv1.WriterTable { return t.record }
+
+// find searches from the most recent writer.
+func (t *Table) find(writer []byte) int {
+	for i, history := range slices.Backward(t.record.Writers) {
+		if bytes.Equal(history.WriterId, writer) {
+			return i
+		}
+	}
+	return -1
+}
+
+// Check judges a write that cannot have been stored before offset notBefore.
+func (t *Table) Check(writer []byte, sequence uint64, notBefore int64) (Verdict, *recordsv1.Receipt) {
+	i := t.find(writer)
+	if i < 0 {
+		if notBefore < t.record.ForgottenBefore {
+			return Forgotten, nil
+		}
+		return New, nil
+	}
+	for age, receipt := range slices.Backward(t.record.Writers[i].Receipts) {
+		switch {
+		case receipt.Sequence == sequence:
+			return Duplicate, receipt
+		case receipt.Sequence < sequence && age == len(t.record.Writers[i].Receipts)-1:
+			return New, nil
+		}
+	}
+	return Forgotten, nil
+}
+
+// Add remembers a write that Check found New.
+func (t *Table) Add(writer []byte, receipt *recordsv1.Receipt) {
+	writers, history := t.record.Writers, &recordsv1.WriterHistory{}
+	if i := t.find(writer); i >= 0 {
+		history = writers[i]
+		writers = slices.Delete(writers, i, i+1)
+	} else {
+		history.WriterId = bytes.Clone(writer)
+	}
+	writers = append(writers, history)
+	history.Receipts = append(history.Receipts, receipt)
+	if len(history.Receipts) > PerWriter {
+		history.Receipts = history.Receipts[1:]
+	} else {
+		t.receipts++
+	}
+	if len(writers) > MaxWriters {
+		dropped := writers[0].Receipts
+		last := dropped[len(dropped)-1]
+		t.record.ForgottenBefore = max(t.record.ForgottenBefore, last.Offset+last.Length)
+		t.receipts -= len(dropped)
+		writers = writers[1:]
+	}
+	// The idlest writers lose their older receipts first, but never their last.
+	for i := 0; t.receipts > maxReceipts; i++ {
+		excess := min(t.receipts-maxReceipts, len(writers[i].Receipts)-1)
+		writers[i].Receipts, t.receipts = writers[i].Receipts[excess:], t.receipts-excess
+	}
+	t.record.Writers = writers
+}

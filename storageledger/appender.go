@@ -1,0 +1,112 @@
+package storageledger
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+
+	"github.com/daybook-storage/daybook/internal/receipts"
+)
+
+// Appender is an ordered pipeline of writes through one handle. Once a write
+// fails, all later ones fail and none takes effect without it. It needs no closing.
+type Appender struct {
+	store  *Store
+	handle Handle
+	// ctx ends when the caller has lost interest in writes not yet begun.
+	ctx    context.Context
+	window chan struct{}
+	// failure is guarded by Store.mu.
+	failure error
+}
+
+// request is a Write on its way through a holder.
+type request struct {
+	Write
+	appender *Appender
+	length   int64
+	done     func(offset int64, err error)
+	// offset is where it went into the current tail.
+	offset int64
+	// tries counts the tails that were lost under it, and races to link one.
+	tries int
+}
+
+// NewAppender returns an Appender that works until ctx ends.
+func (s *Store) NewAppender(ctx context.Context, handle Handle) *Appender {
+	return &Appender{store: s, handle: handle, ctx: ctx, window: make(chan struct{}, MaxUnanswered)}
+}
+
+// Submit queues a write, and blocks only while MaxUnanswered are in flight.
+// Unless it returns an error, done is called once, in order, with the write's
+// offset once it is durable. done must not block. A write that Submit refuses
+// does not count as failed.
+func (a *Appender) Submit(write Write, done func(offset int64, err error)) error {
+	r := &request{Write: write, appender: a, done: done}
+	for _, piece := range write.Data {
+		r.length += int64(len(piece))
+	}
+	if err := cmp.Or(ValidateWrite(a.handle, r.length), validateToken(a.handle.Name, "writer id", write.WriterID)); err != nil {
+		return err
+	}
+	if write.Offset != nil && *write.Offset < 0 {
+		return errorf(ErrInvalidArgument, a.handle.Name, "an offset cannot be %d", *write.Offset)
+	}
+	select {
+	case a.window <- struct{}{}:
+	case <-a.ctx.Done():
+		return a.ctx.Err()
+	}
+	s := a.store
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		<-a.window
+		return errShuttingDown(a.handle.Name)
+	}
+	h := s.holders[a.handle.Incarnation]
+	if h == nil {
+		h = &holder{store: s, id: a.handle.Incarnation}
+		s.holders[h.id] = h
+	}
+	h.queue = append(h.queue, r)
+	h.wake()
+	return nil
+}
+
+func errShuttingDown(name string) *Error {
+	return errorf(ErrUnavailable, name, "this gateway is shutting down; use another")
+}
+
+func (r *request) name() string { return r.appender.handle.Name }
+
+func (r *request) succeed(offset int64) {
+	r.done(offset, nil)
+	<-r.appender.window
+}
+
+func (r *request) fail(err error) {
+	a := r.appender
+	if _, elsewhere := errors.AsType[*HeldElsewhereError](err); !elsewhere {
+		err = classify(r.name(), err)
+	}
+	a.store.mu.Lock()
+	a.failure = cmp.Or(a.failure, err)
+	a.store.mu.Unlock()
+	r.done(0, err)
+	<-a.window
+}
+
+// check says whether table has seen this write.
+func (r *request) check(table *receipts.Table) (receipts.Verdict, int64) {
+	if len(r.WriterID) == 0 {
+		return receipts.New, 0
+	}
+	notBefore := int64(math.MaxInt64)
+	if known := cmp.Or(r.Offset, r.KnownLength); known != nil {
+		notBefore = *known
+	}
+	verdict, receipt := table.Check(r.WriterID, r.Sequence, notBefore)
+	return verdict, receipt.GetOffset()
+}

@@ -1,0 +1,180 @@
+package storageledger
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/receipts"
+	"github.com/daybook-storage/daybook/ledger"
+)
+
+const (
+	defaultRolloverBytes = 256 << 20
+	defaultRolloverAge   = time.Hour
+	// idleTime is how long a gateway keeps a tail that no one writes to.
+	idleTime = 5 * time.Minute
+	// entryBytes is the least that a read of a large write fetches.
+	entryBytes = 64 << 10
+	// The writer table is stored this often, which bounds a takeover's replay.
+	checkpointBytes   = 4 << 20
+	checkpointEntries = 4096
+)
+
+// tail is an open ledger that this gateway writes for a segment.
+type tail struct {
+	holder *holder
+	// head is as it was linked. Its chain, which ends at base, and its writer
+	// table do not change while the tail is linked.
+	head   head
+	base   int64
+	writer *ledger.Writer
+
+	// What has been handed to the writer. Only the holder's goroutine uses these.
+	length, entries          int64
+	writers                  *receipts.Table
+	replayFrom, replayOffset int64
+	started, keepUntil       time.Time
+	callbacks                sync.WaitGroup
+	idleTimer                *time.Timer
+
+	// Guarded by Store.mu.
+	inFlight     []*request
+	acknowledged TailState
+	failure      error
+	idle         bool
+}
+
+func newTail(h *holder, linked head, writer *ledger.Writer) *tail {
+	t := &tail{
+		holder: h, head: linked, base: linked.chainEnd(), writer: writer, writers: receipts.NewTable(linked.Writers),
+		started: time.Now(), acknowledged: TailState{LastEntry: -1},
+	}
+	t.idleTimer = time.AfterFunc(idleTime, func() {
+		t.locked(func() {
+			t.idle = true
+			h.wake()
+		})
+	})
+	return t
+}
+
+func (t *tail) locked(do func()) {
+	t.holder.store.mu.Lock()
+	defer t.holder.store.mu.Unlock()
+	do()
+}
+
+func (t *tail) end() int64 { return t.base + t.length }
+
+func (t *tail) accepts(r *request) bool {
+	verdict, _ := r.check(t.writers)
+	return verdict == receipts.New && r.length > 0 && (r.Offset == nil || *r.Offset == t.end()) &&
+		r.appender.handle.Epoch == t.head.epoch() && r.name() == t.head.Name
+}
+
+func (t *tail) isDue() bool {
+	policy, now := t.head.Policy, time.Now()
+	full := t.length >= cmp.Or(policy.GetRolloverBytes(), defaultRolloverBytes)
+	old := now.Sub(t.started).Milliseconds() >= cmp.Or(policy.GetRolloverAgeMs(), defaultRolloverAge.Milliseconds())
+	return (full || old) && now.After(t.keepUntil)
+}
+
+// append cuts a write into entries. Only the last one moves the complete length,
+// so a write that a crash cuts short is no part of the segment.
+func (t *tail) append(r *request) {
+	t.idleTimer.Reset(idleTime)
+	r.offset = t.end()
+	t.locked(func() { t.inFlight, t.idle = append(t.inFlight, r), false })
+	var partial []byte
+	if r.length > entryBytes || len(r.Data) > 1 {
+		partial = cluster.Encode(t.header())
+	}
+	remaining := r.length
+	for _, piece := range r.Data {
+		for payload := range slices.Chunk(piece, entryBytes) {
+			var err error
+			if remaining -= int64(len(payload)); remaining > 0 {
+				err = t.writer.AppendAsync(t.holder.store.ctx, partial, payload, nil)
+			} else {
+				err = t.appendLast(r, payload)
+			}
+			if err != nil {
+				t.fail(err)
+				return
+			}
+			t.entries++
+		}
+	}
+}
+
+func (t *tail) header() *recordsv1.SegmentEntryHeader {
+	return &recordsv1.SegmentEntryHeader{FormatVersion: cluster.FormatVersion, CompleteLength: t.length, ReplayFrom: t.replayFrom}
+}
+
+func (t *tail) appendLast(r *request, payload []byte) error {
+	t.length += r.length
+	header, length := t.header(), t.length
+	if len(r.WriterID) > 0 {
+		header.WriterId, header.Receipt = r.WriterID, &recordsv1.Receipt{Sequence: r.Sequence, Offset: r.offset, Length: r.length}
+		t.writers.Add(header.WriterId, header.Receipt)
+	}
+	if t.length-t.replayOffset >= checkpointBytes || t.entries-t.replayFrom >= checkpointEntries {
+		t.replayFrom, t.replayOffset = t.entries, t.length
+		header.ReplayFrom, header.Writers = t.replayFrom, t.writers.Record()
+	}
+	t.callbacks.Add(1)
+	err := t.writer.AppendAsync(t.holder.store.ctx, cluster.Encode(header), payload, func(id int64, err error) {
+		defer t.callbacks.Done()
+		if err != nil {
+			t.fail(err)
+			return
+		}
+		t.locked(func() {
+			t.acknowledged = TailState{Length: length, LastEntry: id}
+			t.inFlight[0], t.inFlight = nil, t.inFlight[1:]
+		})
+		r.succeed(r.offset)
+	})
+	if err != nil {
+		t.callbacks.Done()
+	}
+	return err
+}
+
+func (t *tail) fail(err error) {
+	t.locked(func() {
+		t.failure = cmp.Or(t.failure, err)
+		t.holder.wake()
+	})
+}
+
+func (t *tail) acknowledge(state TailState) { t.locked(func() { t.acknowledged = state }) }
+
+// drain waits until the ledger has answered every write, and returns its failure.
+func (t *tail) drain() (failure error) {
+	defer context.AfterFunc(t.holder.store.ctx, func() { _ = t.writer.Close(t.holder.store.ctx) })()
+	t.callbacks.Wait()
+	t.locked(func() { failure = t.failure })
+	return failure
+}
+
+// unanswered is the writes that failed, once the tail is drained.
+func (t *tail) unanswered() (requests []*request) {
+	t.locked(func() { requests, t.inFlight = t.inFlight, nil })
+	return requests
+}
+
+// close ends the ledger, by recovery if it cannot as its writer.
+func (t *tail) close() (ending, error) {
+	s := t.holder.store
+	failure := t.drain()
+	if err := t.writer.Close(s.ctx); err == nil && failure == nil {
+		return ending{TailState{Length: t.length, LastEntry: t.entries - 1}, t.writers}, nil
+	}
+	return s.recoverTail(s.ctx, t.head)
+}

@@ -1,0 +1,45 @@
+// Package tier2 is the Storage API over gRPC: segments as long-term, file-like
+// storage. Programs use Client, which needs only the address of one server.
+package tier2
+
+import (
+	"github.com/daybook-storage/daybook/internal/rpc"
+	"github.com/daybook-storage/daybook/storageledger"
+)
+
+// The values of the API.
+type (
+	// Handle is a plain value: it needs no closing, and is good with any Client.
+	Handle = storageledger.Handle
+	// Info describes a segment.
+	Info = storageledger.Info
+	// CreateOptions describe a new segment. The zero value takes every default.
+	CreateOptions = storageledger.CreateOptions
+	// Error is a failure concerning one segment.
+	Error = storageledger.Error
+)
+
+// Limits.
+const (
+	MaxNameBytes  = storageledger.MaxNameBytes
+	MaxWriteBytes = storageledger.MaxWriteBytes
+)
+
+// The kinds of Error. Match them with errors.Is.
+var (
+	ErrNotFound        = storageledger.ErrNotFound
+	ErrExists          = storageledger.ErrExists
+	ErrNotOwner        = storageledger.ErrNotOwner
+	ErrBadOffset       = storageledger.ErrBadOffset
+	ErrOutOfRange      = storageledger.ErrOutOfRange
+	ErrInvalidArgument = storageledger.ErrInvalidArgument
+	ErrTooLarge        = storageledger.ErrTooLarge
+	ErrTooFewBookies   = storageledger.ErrTooFewBookies
+	ErrStorageFull     = storageledger.ErrStorageFull
+	ErrUnavailable     = storageledger.ErrUnavailable
+	ErrOutcomeUnknown  = storageledger.ErrOutcomeUnknown
+	ErrCorrupt         = storageledger.ErrCorrupt
+)
+
+// ErrClientClosed fails calls on a closed Client.
+var ErrClientClosed = rpc.ErrClosed

@@ -1,0 +1,131 @@
+package tier2
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/daybook-storage/daybook/internal/rpc"
+	"github.com/daybook-storage/daybook/storageledger"
+)
+
+// windowBytes is how far a Writer runs ahead of its acknowledgements.
+const windowBytes = 16 << 20
+
+// Writer streams into a segment with many writes in flight. Bytes are durable
+// once Flush or Close returns nil. After a failure the segment holds a prefix
+// of the writes, and every call fails. It is not safe for concurrent use.
+type Writer struct {
+	pipeline *pipeline
+	// window bounds both the bytes in flight and their number of writes.
+	window *semaphore.Weighted
+	// next is the offset of the next write, or nil to append.
+	next         *int64
+	acknowledged atomic.Int64
+	closed       bool
+}
+
+// NewWriter returns a Writer that appends at the end, until ctx ends.
+func (c *Client) NewWriter(ctx context.Context, handle Handle) *Writer {
+	return &Writer{pipeline: c.newPipeline(ctx, handle), window: semaphore.NewWeighted(windowBytes)}
+}
+
+// NewWriterAt returns a Writer whose bytes go at offset and on, or fail with
+// ErrBadOffset if the segment does not end there.
+func (c *Client) NewWriterAt(ctx context.Context, handle Handle, offset int64) *Writer {
+	w := c.NewWriter(ctx, handle)
+	w.next = &offset
+	return w
+}
+
+// Write copies p and sends it as one atomic write, or as several if it is
+// longer than MaxWriteBytes. For many small writes, add a bufio.Writer.
+func (w *Writer) Write(p []byte) (int, error) {
+	n := 0
+	for data := range slices.Chunk(p, MaxWriteBytes) {
+		if err := w.send(data); err != nil {
+			return n, err
+		}
+		n += len(data)
+	}
+	return n, nil
+}
+
+func (w *Writer) send(data []byte) error {
+	p, size := w.pipeline, int64(len(data))
+	if w.closed {
+		return fs.ErrClosed
+	}
+	if err := storageledger.ValidateWrite(p.handle, size); err != nil {
+		return err
+	}
+	share := min(max(size, windowBytes/storageledger.MaxUnanswered), windowBytes)
+	if err := w.window.Acquire(p.ctx, share); err != nil {
+		return err
+	}
+	if err := p.client.budget.Acquire(p.ctx, size); err != nil {
+		w.window.Release(share)
+		return err
+	}
+	release := func() {
+		p.client.budget.Release(size)
+		w.window.Release(share)
+	}
+	err := p.submit(bytes.Clone(data), w.next, false, func(_ int64, err error) {
+		if err == nil {
+			w.acknowledged.Add(size)
+		}
+		release()
+	})
+	if err != nil {
+		release()
+	} else if w.next != nil {
+		w.next = new(*w.next + size)
+	}
+	return err
+}
+
+// ReadFrom sends each read from r as it comes, so a slow source is not held back.
+func (w *Writer) ReadFrom(r io.Reader) (int64, error) {
+	buffer := make([]byte, rpc.FrameBytes)
+	for total := int64(0); ; {
+		n, readErr := r.Read(buffer)
+		n, err := w.Write(buffer[:n])
+		total += int64(n)
+		if err != nil || errors.Is(readErr, io.EOF) {
+			return total, err
+		} else if readErr != nil {
+			return total, readErr
+		}
+	}
+}
+
+// Acknowledged counts the bytes known to be durable. Any goroutine may call it.
+func (w *Writer) Acknowledged() int64 { return w.acknowledged.Load() }
+
+// Flush waits until everything written is durable.
+func (w *Writer) Flush() error {
+	p := w.pipeline
+	if err := w.window.Acquire(p.ctx, windowBytes); err != nil {
+		return err
+	}
+	w.window.Release(windowBytes)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.failure
+}
+
+// Close flushes the Writer. The segment stays open to others.
+func (w *Writer) Close() error {
+	if w.closed {
+		return w.pipeline.failure
+	}
+	w.closed = true
+	return w.pipeline.close()
+}
