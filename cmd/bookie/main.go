@@ -1,0 +1,127 @@
+// Command bookie is Daybook's server: a storage node and a gateway in one.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/daybook-storage/daybook/bookie"
+	"github.com/daybook-storage/daybook/internal/cli"
+	"github.com/daybook-storage/daybook/internal/node"
+	"github.com/daybook-storage/daybook/internal/rpc"
+)
+
+const defaultListen = "127.0.0.1:4181"
+
+func init() { rpc.UseFineBufferPool() }
+
+func main() {
+	root := cli.Group("bookie", "Daybook's server", standaloneCommand(), serveCommand())
+	root.Long = "Daybook's server. Every flag is also an environment variable (--disk-reserve is\n" +
+		"DAYBOOK_DISK_RESERVE) and a key in the --config file, in that order of precedence."
+	cli.Main(root)
+}
+
+// options are the flags of both commands.
+type options struct {
+	node.Settings
+	diskReserve cli.Size
+	logLevel    slog.Level
+}
+
+func (o *options) addTo(flags *pflag.FlagSet, dir, http string) {
+	o.diskReserve = bookie.DefaultDiskReserve
+	flags.String(configFlag, "", "YAML, TOML or JSON `file` with a key for any flag")
+	flags.StringVar(&o.Dir, "dir", dir, "data `directory`, created if need be")
+	flags.StringVar(&o.Listen, "listen", defaultListen, "gRPC `address`")
+	flags.StringVar(&o.Advertise, "advertise", "", "`address` at which others reach this server (default: --listen)")
+	flags.StringVar(&o.HTTP, "http", http, "`address` for GET /healthz, or empty for none")
+	flags.BoolVar(&o.Insecure, "insecure", false, "allow listening beyond loopback, without encryption or authentication")
+	flags.Var(&o.diskReserve, "disk-reserve", "free space below which a bookie is read-only")
+	flags.TextVar(&o.logLevel, "log-level", slog.LevelInfo, "least `level` logged: debug, info, warn or error")
+}
+
+func (o *options) load(cmd *cobra.Command, _ []string) error {
+	if err := loadConfig(cmd.Flags()); err != nil {
+		return err
+	}
+	if o.Dir == "" {
+		return errors.New("--dir is required")
+	}
+	if o.diskReserve == 0 {
+		return errors.New("--disk-reserve must be above 0: a bookie cannot survive a full disk")
+	}
+	o.DiskReserve = uint64(o.diskReserve)
+	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: o.logLevel})))
+	return nil
+}
+
+func standaloneCommand() *cobra.Command {
+	var o options
+	cmd := &cobra.Command{
+		Use: "standalone", Short: "Run a whole cluster in one process, without ZooKeeper", Args: cobra.NoArgs, PreRunE: o.load,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			process, err := node.Standalone(cmd.Context(), o.Settings)
+			if err != nil {
+				return err
+			}
+			fmt.Printf("Daybook is serving on %s, with quorum %v and its data in %s\nTry this next, in another terminal:\n\n",
+				process.Address, process.Quorum, cli.Printable(o.Dir))
+			ledgerctl := ledgerctlCommand(process.Address)
+			fmt.Printf("  echo 'Hello, Daybook' | %s segment put hello -\n  %s segment cat hello\n\n", ledgerctl, ledgerctl)
+			return process.Run(cmd.Context())
+		},
+	}
+	o.addTo(cmd.Flags(), "daybook-data", "127.0.0.1:4182")
+	cmd.Flags().IntVar(&o.Bookies, "bookies", 0, "how many bookies to run (default: as many as before, or 1)")
+	return cmd
+}
+
+// ledgerctlCommand is how someone who started this program their way would start ledgerctl.
+func ledgerctlCommand(address string) string {
+	command := filepath.Join(filepath.Dir(os.Args[0]), "ledgerctl")
+	if strings.Contains(os.Args[0], "go-build") {
+		command = "go run ./cmd/ledgerctl"
+	} else if strings.HasPrefix(os.Args[0], "./") {
+		command = "./" + command
+	}
+	if address != defaultListen {
+		command += " --server " + address
+	}
+	return command
+}
+
+func serveCommand() *cobra.Command {
+	var o options
+	cmd := &cobra.Command{
+		Use: "serve", Short: "Run one member of a cluster whose metadata is in ZooKeeper", Args: cobra.NoArgs, PreRunE: o.load,
+		Example: "  bookie serve --dir /var/lib/daybook --listen 127.0.0.1:4181 --metadata zk://127.0.0.1:2181/daybook",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if o.Metadata == "" {
+				return errors.New("--metadata is required, such as zk://127.0.0.1:2181/daybook; without ZooKeeper, use `bookie standalone`")
+			}
+			if o.SessionTimeout < time.Second {
+				return fmt.Errorf("--session-timeout is %v; give a second or more", o.SessionTimeout)
+			}
+			process, err := node.Serve(cmd.Context(), o.Settings)
+			if err != nil {
+				return err
+			}
+			fmt.Printf("Daybook is serving on %s\n", process.Address)
+			return process.Run(cmd.Context())
+		},
+	}
+	o.addTo(cmd.Flags(), "", "")
+	cmd.Flags().StringVar(&o.Metadata, "metadata", "", "ZooKeeper `URL`: zk://host:2181,host:2181/daybook")
+	cmd.Flags().StringVar(&o.ID, "id", "", "this bookie's `name`, fixed when --dir is first used (default: its address then)")
+	cmd.Flags().DurationVar(&o.SessionTimeout, "session-timeout", 10*time.Second, "ZooKeeper session timeout")
+	return cmd
+}

@@ -1,0 +1,144 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
+
+	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
+	"github.com/daybook-storage/daybook/internal/bench"
+	"github.com/daybook-storage/daybook/internal/cli"
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/tier2"
+)
+
+type benchFlags struct {
+	quorum                     quorumFlag
+	size, entrySize, writeSize cli.Size
+	duration                   time.Duration
+	ledgers                    int64
+	ledgersOnly                bool
+}
+
+type workloadJSON struct {
+	Name         string  `json:"name"`
+	Operations   int64   `json:"operations"`
+	Bytes        int64   `json:"bytes"`
+	Seconds      float64 `json:"seconds"`
+	OpsPerSecond float64 `json:"ops_per_second"`
+	MiBPerSecond float64 `json:"mib_per_second"`
+	P50Ms        float64 `json:"p50_ms"`
+	P99Ms        float64 `json:"p99_ms"`
+	P999Ms       float64 `json:"p999_ms"`
+	MaxMs        float64 `json:"max_ms"`
+}
+
+type benchJSON struct {
+	Quorum    quorumJSON     `json:"quorum"`
+	Workloads []workloadJSON `json:"workloads"`
+	// DiskShare is the pipelined append rate over (disk rate / write quorum).
+	DiskShare float64 `json:"pipelined_share_of_disk"`
+	// LoneSyncs is the median lone append over the median 1 KiB sync.
+	LoneSyncs float64 `json:"lone_append_in_syncs"`
+	Segment   string  `json:"segment,omitempty"`
+}
+
+func (a *app) bench() *cobra.Command {
+	f := benchFlags{size: 512 << 20, entrySize: 1 << 10, writeSize: 4 << 20}
+	cmd := command("bench", "Measure ledger and segment speed beside the disk's", a.dialStorage,
+		func(ctx context.Context, client *tier2.Client, _ []string) error { return a.runBench(ctx, client, f) })
+	cmd.Long = "Measure ledger and segment speed beside the disk's, on random bytes.\n\n" +
+		"The disk and ledger workloads run in the first server that answers, and leave nothing\n" +
+		"behind. The segment workloads run from here, and leave one segment of about --size."
+	flags := cmd.Flags()
+	flags.Var(&f.quorum, "quorum", quorumUsage)
+	flags.Var(&f.size, "size", "end each workload after this much")
+	flags.DurationVar(&f.duration, "duration", 10*time.Second, "or after this long")
+	flags.Var(&f.entrySize, "entry-size", "size of a ledger entry, and of a lone segment append")
+	flags.Var(&f.writeSize, "write-size", "size of a segment write or read")
+	flags.Int64Var(&f.ledgers, "ledgers", 1, "ledgers to write at once")
+	flags.BoolVar(&f.ledgersOnly, "ledgers-only", false, "leave out the segment workloads")
+	return cmd
+}
+
+func (a *app) runBench(ctx context.Context, client *tier2.Client, f benchFlags) error {
+	if f.writeSize < 1 || f.writeSize > tier2.MaxWriteBytes {
+		return errors.New("--write-size must be from 1 byte to 64MiB")
+	}
+	progress := newProgress("measuring", -1, nil)
+	defer func() { _ = progress.Finish() }()
+	response, err := a.benchServer(ctx, f)
+	if err != nil {
+		return err
+	}
+	report := benchJSON{Quorum: quorumJSON(cluster.QuorumOf(response.Quorum))}
+	measurements := response.Measurements
+	if !f.ledgersOnly {
+		report.Segment = "bench/" + time.Now().UTC().Format("20060102T150405.000")
+		handle, err := client.Create(ctx, report.Segment, tier2.CreateOptions{Quorum: f.quorum.Quorum})
+		if err != nil {
+			return err
+		}
+		segment, err := bench.Segment{
+			Client: client, Handle: handle, SmallBytes: int(f.entrySize), LargeBytes: int(f.writeSize),
+			Limits: bench.Limits{Bytes: int64(f.size), Duration: f.duration},
+		}.Run(ctx)
+		if err != nil {
+			return err
+		}
+		measurements = append(measurements, segment...)
+	}
+	_ = progress.Finish()
+	return a.showBench(report, measurements)
+}
+
+func (a *app) benchServer(ctx context.Context, f benchFlags) (response *adminv1.BenchResponse, err error) {
+	set, err := a.dialAdmin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer set.Close()
+	// The call is silent for as long as its five workloads take, so it gets its own deadline.
+	running, cancel := context.WithTimeout(ctx, 5*f.duration.Abs()+2*time.Minute)
+	defer cancel()
+	err = set.Do(running, func(_ context.Context, conn grpc.ClientConnInterface, _ func()) (err error) {
+		response, err = adminv1.NewAdminServiceClient(conn).Bench(running, &adminv1.BenchRequest{
+			Quorum: cluster.QuorumRecord(f.quorum.Quorum), EntryBytes: int64(f.entrySize), Ledgers: f.ledgers,
+			MaxBytes: int64(f.size), MaxDurationMs: f.duration.Milliseconds(),
+		})
+		return err
+	})
+	return response, plain(err)
+}
+
+func (a *app) showBench(report benchJSON, measurements []*adminv1.Measurement) error {
+	ms := func(ns int64) float64 { return float64(ns) / 1e6 }
+	fixed := func(decimals int, value float64) string { return fmt.Sprintf("%.*f", decimals, value) }
+	byName := map[string]workloadJSON{}
+	rows := []row{{"WORKLOAD", "MiB/s", "OPS/s", "P50 ms", "P99 ms", "P99.9 ms", "MAX ms"}}
+	for _, m := range measurements {
+		seconds := time.Duration(max(1, m.ElapsedNs)).Seconds()
+		w := workloadJSON{
+			Name: m.Workload, Operations: m.Operations, Bytes: m.Bytes, Seconds: seconds,
+			OpsPerSecond: float64(m.Operations) / seconds, MiBPerSecond: float64(m.Bytes) / (1 << 20) / seconds,
+			P50Ms: ms(m.P50Ns), P99Ms: ms(m.P99Ns), P999Ms: ms(m.P999Ns), MaxMs: ms(m.MaxNs),
+		}
+		report.Workloads, byName[w.Name] = append(report.Workloads, w), w
+		rows = append(rows, row{
+			w.Name, fixed(1, w.MiBPerSecond), fixed(0, w.OpsPerSecond), fixed(3, w.P50Ms), fixed(3, w.P99Ms), fixed(3, w.P999Ms), fixed(3, w.MaxMs),
+		})
+	}
+	report.DiskShare = byName[bench.LedgerPipelined].MiBPerSecond * float64(report.Quorum.Write) / byName[bench.DiskWrite].MiBPerSecond
+	report.LoneSyncs = byName[bench.LedgerLone].P50Ms / byName[bench.DiskSync].P50Ms
+	rows = append(rows, row{},
+		row{fmt.Sprintf("At quorum %v, pipelined appends reach %.0f%% of (disk rate / %d),", report.Quorum, 100*report.DiskShare, report.Quorum.Write)},
+		row{fmt.Sprintf("and the median lone append takes %.1f times one 1 KiB sync.", report.LoneSyncs)})
+	if report.Segment != "" {
+		rows = append(rows, row{"The segment " + report.Segment + " stays in the cluster."})
+	}
+	return a.show(report, rows...)
+}

@@ -1,0 +1,197 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"encoding/base64"
+	"fmt"
+	"maps"
+	"math"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/gateways"
+)
+
+type ledgerJSON struct {
+	ID     uint64     `json:"id"`
+	State  string     `json:"state"`
+	Quorum quorumJSON `json:"quorum"`
+	// These are null until the ledger is closed.
+	LastEntry *int64            `json:"last_entry"`
+	Length    *int64            `json:"length"`
+	Fragments []fragmentJSON    `json:"fragments"`
+	Gaps      []gapJSON         `json:"gaps"`
+	Custom    map[string]string `json:"custom"`
+	Created   string            `json:"created"`
+}
+
+type fragmentJSON struct {
+	FirstEntry int64        `json:"first_entry"`
+	Ensemble   []memberJSON `json:"ensemble"`
+}
+
+type memberJSON struct {
+	Bookie      string `json:"bookie"`
+	Incarnation string `json:"incarnation"`
+}
+
+type gapJSON struct {
+	memberJSON
+	FirstEntry int64 `json:"first_entry"`
+}
+
+// incarnationText is a string because JSON numbers lose 64-bit precision.
+func incarnationText(incarnation uint64) string { return fmt.Sprintf("%016x", incarnation) }
+
+// enumText turns LEDGER_STATE_IN_RECOVERY into in_recovery.
+func enumText(value fmt.Stringer) string {
+	_, name, _ := strings.Cut(value.String(), "_STATE_")
+	return strings.ToLower(name)
+}
+
+func describeLedger(record *recordsv1.Ledger) ledgerJSON {
+	member := func(m *recordsv1.Member) memberJSON {
+		return memberJSON{m.GetBookieId(), incarnationText(m.GetIncarnation())}
+	}
+	l := ledgerJSON{
+		ID: record.Id, State: enumText(record.State), Quorum: quorumJSON(cluster.QuorumOf(record.Quorum)),
+		Gaps: []gapJSON{}, Custom: map[string]string{}, Created: timestamp(time.UnixMilli(record.CreatedUnixMs)),
+	}
+	if record.State == recordsv1.LedgerState_LEDGER_STATE_CLOSED {
+		l.LastEntry, l.Length = &record.LastEntry, &record.Length
+	}
+	for _, stored := range record.Fragments {
+		fragment := fragmentJSON{FirstEntry: stored.FirstEntry}
+		for _, m := range stored.Ensemble {
+			fragment.Ensemble = append(fragment.Ensemble, member(m))
+		}
+		l.Fragments = append(l.Fragments, fragment)
+	}
+	for _, gap := range record.Gaps {
+		l.Gaps = append(l.Gaps, gapJSON{member(gap.Member), gap.FirstEntry})
+	}
+	for key, value := range record.Custom {
+		l.Custom[key] = string(value)
+	}
+	return l
+}
+
+func (a *app) showLedger(record *recordsv1.Ledger) error {
+	l := describeLedger(record)
+	rows := []row{{"id", l.ID}, {"state", l.State}, {"quorum", l.Quorum}}
+	if l.Length != nil {
+		rows = append(rows, row{"last entry", *l.LastEntry}, row{"length", byteCount(*l.Length)})
+	}
+	for _, fragment := range l.Fragments {
+		var bookies []string
+		for _, member := range fragment.Ensemble {
+			bookies = append(bookies, member.Bookie)
+		}
+		rows = append(rows, row{"fragment", fmt.Sprintf("from entry %d on %s", fragment.FirstEntry, strings.Join(bookies, ", "))})
+	}
+	for _, gap := range l.Gaps {
+		rows = append(rows, row{"gap", fmt.Sprintf("%s may lack entries from %d", gap.Bookie, gap.FirstEntry)})
+	}
+	for _, key := range slices.Sorted(maps.Keys(l.Custom)) {
+		rows = append(rows, row{"custom", key + " = " + l.Custom[key]})
+	}
+	return a.show(l, append(rows, row{"created", l.Created})...)
+}
+
+func (a *app) ledgerList() *cobra.Command {
+	return command("ls", "List ledgers", a.dialAdmin, func(ctx context.Context, set *gateways.Set, _ []string) error {
+		ledgers, rows := []ledgerJSON{}, []row{{"ID", "STATE", "QUORUM", "ENTRIES", "BYTES", "FRAGMENTS", "SEGMENT"}}
+		for request := (&adminv1.ListLedgersRequest{}); ; {
+			page, err := callAdmin(ctx, set, adminv1.AdminServiceClient.ListLedgers, request)
+			if err != nil {
+				return err
+			}
+			if len(page.Ledgers) == 0 {
+				return a.show(ledgers, rows...)
+			}
+			for _, record := range page.Ledgers {
+				l := describeLedger(record)
+				var entries, length any = "-", "-"
+				if l.Length != nil {
+					entries, length = *l.LastEntry+1, *l.Length
+				}
+				ledgers, rows = append(ledgers, l), append(rows, row{l.ID, l.State, l.Quorum, entries, length, len(l.Fragments), l.Custom["segment"]})
+				request.AfterId = l.ID
+			}
+		}
+	})
+}
+
+// ledgerCommand is a command whose one argument is a ledger id.
+func (a *app) ledgerCommand(verb, short string, run func(ctx context.Context, set *gateways.Set, id uint64) error) *cobra.Command {
+	return command(verb+" ID", short, a.dialAdmin, func(ctx context.Context, set *gateways.Set, args []string) error {
+		id, err := strconv.ParseUint(strings.TrimSpace(args[0]), 10, 64)
+		if err != nil {
+			return fmt.Errorf("%q is not a ledger id; `ledger ls` lists them", args[0])
+		}
+		return run(ctx, set, id)
+	})
+}
+
+func (a *app) ledgerInfo() *cobra.Command {
+	return a.ledgerCommand("info", "Describe a ledger and where its entries are", func(ctx context.Context, set *gateways.Set, id uint64) error {
+		response, err := callAdmin(ctx, set, adminv1.AdminServiceClient.GetLedger, &adminv1.GetLedgerRequest{Id: id})
+		if err != nil {
+			return err
+		}
+		return a.showLedger(response.Ledger)
+	})
+}
+
+func (a *app) ledgerRecover() *cobra.Command {
+	return a.ledgerCommand("recover", "Fence a ledger's writer and close the ledger", func(ctx context.Context, set *gateways.Set, id uint64) error {
+		response, err := callAdmin(ctx, set, adminv1.AdminServiceClient.RecoverLedger, &adminv1.RecoverLedgerRequest{Id: id})
+		if err != nil {
+			return err
+		}
+		return a.showLedger(response.Ledger)
+	})
+}
+
+func (a *app) ledgerRead() *cobra.Command {
+	request := &adminv1.ReadLedgerRequest{}
+	cmd := a.ledgerCommand("read", "Write a ledger's confirmed payloads to standard output, without fencing it",
+		func(ctx context.Context, set *gateways.Set, id uint64) error {
+			out := bufio.NewWriterSize(os.Stdout, 1<<20)
+			for request.Id = id; ; {
+				batch, err := callAdmin(ctx, set, adminv1.AdminServiceClient.ReadLedger, request)
+				if err != nil {
+					return err
+				}
+				for _, payload := range batch.Payloads {
+					a.writeEntry(out, request.FirstEntry, payload)
+					request.FirstEntry++
+				}
+				if err := out.Flush(); err != nil || len(batch.Payloads) == 0 || request.FirstEntry > request.LastEntry {
+					return err
+				}
+			}
+		})
+	cmd.Flags().Int64Var(&request.FirstEntry, "first", 0, "first `entry` to read")
+	cmd.Flags().Int64Var(&request.LastEntry, "last", math.MaxInt64, "last `entry` to read (default: the last confirmed)")
+	cmd.Flags().Lookup("last").DefValue = "0"
+	return cmd
+}
+
+// writeEntry leaves errors to out's Flush.
+func (a *app) writeEntry(out *bufio.Writer, id int64, payload []byte) {
+	if !a.json {
+		_, _ = out.Write(payload)
+		return
+	}
+	_, _ = fmt.Fprintf(out, "{\"entry\":%d,\"payload\":%q}\n", id, base64.StdEncoding.EncodeToString(payload))
+}

@@ -1,0 +1,129 @@
+// Command ledgerctl stores, reads and inspects data in a Daybook cluster.
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
+
+	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
+	"github.com/daybook-storage/daybook/fencing"
+	"github.com/daybook-storage/daybook/internal/cli"
+	"github.com/daybook-storage/daybook/internal/gateways"
+	"github.com/daybook-storage/daybook/internal/rpc"
+	"github.com/daybook-storage/daybook/tier2"
+)
+
+func init() { rpc.UseFineBufferPool() }
+
+// app is the global flags.
+type app struct {
+	servers  string
+	json     bool
+	patience time.Duration
+}
+
+func main() {
+	a := &app{}
+	root := cli.Group("ledgerctl", "Store, read and inspect data in a Daybook cluster",
+		cli.Group("segment", "Named, append-only files",
+			a.segmentPut(), a.segmentAppend(), a.segmentCat(), a.segmentInfo(), a.segmentTakeover()),
+		cli.Group("ledger", "The replicated logs that segments are made of",
+			a.ledgerList(), a.ledgerInfo(), a.ledgerRead(), a.ledgerRecover()),
+		cli.Group("bookie", "Storage nodes", a.bookieList()),
+		cli.Group("cluster", "The cluster as a whole", a.clusterStatus()),
+		a.bench())
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.servers, "server", cmp.Or(os.Getenv("DAYBOOK_SERVER"), "127.0.0.1:4181"),
+		"comma-separated `addresses` of any of the cluster's servers (DAYBOOK_SERVER)")
+	flags.BoolVar(&a.json, "json", false, "print JSON")
+	flags.DurationVar(&a.patience, "patience", gateways.DefaultPatience, "how long to retry while no server can answer")
+	cli.Main(root)
+}
+
+func (a *app) addresses() []string { return strings.Split(a.servers, ",") }
+
+func withDialHint(err error) error {
+	if errors.Is(err, gateways.ErrUnavailable) {
+		return fmt.Errorf("%w\nCheck --server, or start one with `bookie standalone`", err)
+	}
+	return err
+}
+
+// exactly is cobra.ExactArgs with the usage in its error.
+func exactly(n int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if err := cobra.ExactArgs(n)(cmd, args); err != nil {
+			return fmt.Errorf("%w\nUsage: %s", err, cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+// command makes a command that takes as many arguments as use names, and runs
+// with a connection that dial makes.
+func command[Client interface{ Close() }](use, short string, dial func(context.Context) (Client, error),
+	run func(ctx context.Context, client Client, args []string) error,
+) *cobra.Command {
+	return &cobra.Command{
+		Use: use, Short: short, Args: exactly(len(strings.Fields(use)) - 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			client, err := dial(cmd.Context())
+			if err != nil {
+				return withDialHint(err)
+			}
+			defer client.Close()
+			return run(cmd.Context(), client, args)
+		},
+	}
+}
+
+func (a *app) dialStorage(ctx context.Context) (*tier2.Client, error) {
+	return tier2.Dial(ctx, a.addresses(), tier2.Options{Patience: a.patience})
+}
+
+func (a *app) dialAdmin(ctx context.Context) (*gateways.Set, error) {
+	return gateways.Dial(ctx, a.addresses(), a.patience)
+}
+
+func callAdmin[Request, Response any](ctx context.Context, set *gateways.Set,
+	method func(adminv1.AdminServiceClient, context.Context, Request, ...grpc.CallOption) (*Response, error), request Request,
+) (*Response, error) {
+	response, err := gateways.Call(ctx, set, adminv1.NewAdminServiceClient, method, request)
+	return response, plain(err)
+}
+
+// plain drops gRPC's boilerplate from an error.
+func plain(err error) error {
+	if err == nil {
+		return nil
+	}
+	return errors.New(status.Convert(err).Message())
+}
+
+// quorumFlag is zero until it is set.
+type quorumFlag struct{ fencing.Quorum }
+
+func (q *quorumFlag) Set(text string) (err error) {
+	q.Quorum, err = fencing.ParseQuorum(text)
+	return err
+}
+
+func (q *quorumFlag) String() string {
+	if q.Quorum == (fencing.Quorum{}) {
+		return ""
+	}
+	return q.Quorum.String()
+}
+
+func (q *quorumFlag) Type() string { return "E/Qw/Qa" }
+
+const quorumUsage = "ensemble, write quorum and ack quorum, such as 3/3/2 (default: the cluster's)"

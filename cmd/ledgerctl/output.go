@@ -1,0 +1,71 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/schollz/progressbar/v3"
+	"golang.org/x/term"
+
+	"github.com/daybook-storage/daybook/fencing"
+	"github.com/daybook-storage/daybook/internal/cli"
+)
+
+// row is the cells of one line of a table.
+type row []any
+
+// show prints value with --json, and otherwise rows.
+func (a *app) show(value any, rows ...row) error {
+	if a.json {
+		encoder := json.NewEncoder(os.Stdout)
+		encoder.SetIndent("", "  ")
+		return encoder.Encode(value)
+	}
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	for _, cells := range rows {
+		texts := make([]string, len(cells))
+		for i, cell := range cells {
+			texts[i] = cli.Printable(fmt.Sprint(cell))
+		}
+		if _, err := fmt.Fprintln(table, strings.Join(texts, "\t")); err != nil {
+			return err
+		}
+	}
+	return table.Flush()
+}
+
+func byteCount(n int64) string {
+	if n < 1<<10 {
+		return fmt.Sprintf("%d bytes", n)
+	}
+	return fmt.Sprintf("%d bytes (%s)", n, humanize.IBytes(uint64(n)))
+}
+
+func timestamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+
+type quorumJSON struct {
+	Ensemble int `json:"ensemble"`
+	Write    int `json:"write"`
+	Ack      int `json:"ack"`
+}
+
+func (q quorumJSON) String() string { return fencing.Quorum(q).String() }
+
+func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
+
+// newProgress draws on stderr if that is a terminal, unless the data passes
+// through one too. A total of -1 is unknown.
+func newProgress(verb string, total int64, data *os.File) *progressbar.ProgressBar {
+	if !isTerminal(os.Stderr) || isTerminal(data) || total == 0 {
+		return progressbar.DefaultBytesSilent(-1)
+	}
+	return progressbar.NewOptions64(total, progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetDescription(verb),
+		progressbar.OptionShowBytes(true), progressbar.OptionUseIECUnits(true), progressbar.OptionShowCount(),
+		progressbar.OptionShowTotalBytes(true), progressbar.OptionSetWidth(20), progressbar.OptionClearOnFinish(),
+		progressbar.OptionThrottle(100*time.Millisecond))
+}

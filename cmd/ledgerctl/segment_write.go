@@ -1,0 +1,162 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/daybook-storage/daybook/internal/cli"
+	"github.com/daybook-storage/daybook/tier2"
+)
+
+// source is the input of put or append. It is opened before the segment is touched.
+type source struct {
+	file *os.File
+	// size is -1 if unknown.
+	size int64
+	// whole is all of the input, with --atomic.
+	whole  []byte
+	atomic bool
+}
+
+const atomicUsage = "store all of the input or none of it, as one write of up to 64 MiB"
+
+func openSource(name, path string, atomic bool) (*source, error) {
+	s := &source{file: os.Stdin, size: -1, atomic: atomic}
+	var err error
+	if path != "-" {
+		if s.file, err = os.Open(path); err != nil {
+			return nil, err
+		}
+	}
+	info, err := s.file.Stat()
+	switch {
+	case err != nil:
+		return nil, err
+	case info.IsDir():
+		return nil, fmt.Errorf("%s is a directory; give a file, or pipe an archive to -", path)
+	case info.Mode().IsRegular() && info.Size() > 0:
+		s.size = info.Size()
+	}
+	if !atomic {
+		return s, nil
+	}
+	if s.size <= tier2.MaxWriteBytes {
+		s.whole, err = io.ReadAll(io.LimitReader(s.file, tier2.MaxWriteBytes+1))
+	}
+	if max(s.size, int64(len(s.whole))) > tier2.MaxWriteBytes {
+		err = &tier2.Error{Kind: tier2.ErrTooLarge, Segment: name, Detail: "one atomic write takes at most 64 MiB; leave out --atomic to stream it"}
+	}
+	return s, err
+}
+
+// send writes the source at offset, or at the end if that is nil, and returns
+// how many bytes were acknowledged.
+func (s *source) send(ctx context.Context, client *tier2.Client, handle tier2.Handle, offset *int64) (int64, error) {
+	writer := client.NewWriter(ctx, handle)
+	if offset != nil {
+		// Checked first, so that an empty input, too, is held to the offset.
+		if err := client.Write(ctx, handle, *offset, nil); err != nil {
+			return 0, err
+		}
+		writer = client.NewWriterAt(ctx, handle, *offset)
+	}
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		if s.atomic {
+			_, err = writer.Write(s.whole)
+		} else {
+			_, err = writer.ReadFrom(s.file)
+		}
+		done <- cmp.Or(writer.Close(), err)
+	}()
+	progress := newProgress("write", s.size, s.file)
+	defer func() { _ = progress.Finish() }()
+	ticker := time.NewTicker(100 * time.Millisecond)
+	defer ticker.Stop()
+	for {
+		select {
+		case err := <-done:
+			return writer.Acknowledged(), err
+		case <-ctx.Done(): // a read of standard input cannot be interrupted
+			return writer.Acknowledged(), errors.New("interrupted")
+		case <-ticker.C:
+			_ = progress.Set64(writer.Acknowledged())
+		}
+	}
+}
+
+func (a *app) store(ctx context.Context, client *tier2.Client, input *source, handle tier2.Handle, offset *int64) error {
+	written, err := input.send(ctx, client, handle, offset)
+	if err != nil && written > 0 {
+		return fmt.Errorf("%w\nThe first %d bytes of the input are stored, and maybe more: `segment info` shows how far it got", err, written)
+	} else if err != nil {
+		return err
+	}
+	return a.show(struct {
+		Name    string `json:"name"`
+		Written int64  `json:"written"`
+		Epoch   int64  `json:"epoch"`
+	}{handle.Name, written, handle.Epoch.Number},
+		row{fmt.Sprintf("wrote %s to %s", byteCount(written), handle.Name)})
+}
+
+func (a *app) segmentPut() *cobra.Command {
+	var options tier2.CreateOptions
+	var quorum quorumFlag
+	var rollover cli.Size
+	var atomic bool
+	cmd := command("put NAME FILE|-", "Create a segment and fill it", a.dialStorage,
+		func(ctx context.Context, client *tier2.Client, args []string) error {
+			input, err := openSource(args[0], args[1], atomic)
+			if err != nil {
+				return err
+			}
+			options.Quorum, options.RolloverBytes = quorum.Quorum, int64(rollover)
+			handle, err := client.Create(ctx, args[0], options)
+			if err != nil {
+				return err
+			}
+			return a.store(ctx, client, input, handle, new(int64))
+		})
+	cmd.Flags().Var(&quorum, "quorum", quorumUsage)
+	cmd.Flags().Int64Var(&options.Epoch, "epoch", tier2.NextEpoch, epochUsage)
+	cmd.Flags().Var(&rollover, "rollover-size", "start a new ledger after this much (default: 256MiB)")
+	cmd.Flags().DurationVar(&options.RolloverAge, "rollover-age", 0, "start a new ledger after this long (default: 1h)")
+	cmd.Flags().BoolVar(&atomic, "atomic", false, atomicUsage)
+	return cmd
+}
+
+func (a *app) segmentAppend() *cobra.Command {
+	var offset cli.Size
+	var epoch int64
+	var atomic bool
+	var cmd *cobra.Command
+	cmd = command("append NAME FILE|-", "Take ownership of a segment and append to it", a.dialStorage,
+		func(ctx context.Context, client *tier2.Client, args []string) error {
+			input, err := openSource(args[0], args[1], atomic)
+			if err != nil {
+				return err
+			}
+			handle, err := client.OpenWrite(ctx, args[0], epoch)
+			if err != nil {
+				return err
+			}
+			var at *int64
+			if cmd.Flags().Changed("offset") {
+				at = new(int64(offset))
+			}
+			return a.store(ctx, client, input, handle, at)
+		})
+	cmd.Flags().Var(&offset, "offset", "fail unless the segment has exactly this length")
+	cmd.Flags().Int64Var(&epoch, "epoch", tier2.NextEpoch, epochUsage)
+	cmd.Flags().BoolVar(&atomic, "atomic", false, atomicUsage)
+	return cmd
+}

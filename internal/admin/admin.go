@@ -1,0 +1,138 @@
+// Package admin is the service behind ledgerctl's ledger, bookie, cluster and
+// bench commands.
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/fencing"
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/rpc"
+	"github.com/daybook-storage/daybook/ledger"
+	"github.com/daybook-storage/daybook/metadata"
+)
+
+const ledgerPage = 512
+
+// Service needs every exported field set.
+type Service struct {
+	adminv1.UnimplementedAdminServiceServer
+	ClusterID string
+	Metadata  metadata.Store
+	Ledgers   *ledger.Client
+	// Bookies is for probing them.
+	Bookies *rpc.Pool
+	// Dir is on the disk that Bench measures.
+	Dir string
+
+	benchmarking sync.Mutex
+}
+
+func statusOf(err error) error {
+	code := codes.Unavailable
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, ledger.ErrNotFound):
+		code = codes.NotFound
+	case errors.Is(err, ledger.ErrInvalid), errors.Is(err, ledger.ErrTooLarge), errors.Is(err, fencing.ErrInvalidQuorum):
+		code = codes.InvalidArgument
+	case errors.Is(err, ledger.ErrTooFewBookies):
+		code = codes.FailedPrecondition
+	case errors.Is(err, ledger.ErrCorrupt), errors.Is(err, cluster.ErrBadRecord):
+		code = codes.DataLoss
+	}
+	return status.Error(code, err.Error())
+}
+
+// ledgersAfter returns the next page of records, which is empty only at the end.
+func (s *Service) ledgersAfter(ctx context.Context, after uint64) ([]*recordsv1.Ledger, error) {
+	for {
+		ids, err := s.Ledgers.List(ctx, after, ledgerPage)
+		if err != nil || len(ids) == 0 {
+			return nil, err
+		}
+		records := make([]*recordsv1.Ledger, len(ids))
+		var group errgroup.Group
+		group.SetLimit(cluster.ParallelReads)
+		for i, id := range ids {
+			group.Go(func() error {
+				record := &recordsv1.Ledger{}
+				_, err := cluster.Get(ctx, s.Metadata, cluster.Ledgers.Path(id), record)
+				if errors.Is(err, metadata.ErrNotFound) {
+					return nil // deleted since the listing
+				}
+				records[i] = record
+				return err
+			})
+		}
+		err = group.Wait()
+		if records = slices.DeleteFunc(records, func(r *recordsv1.Ledger) bool { return r == nil }); err != nil || len(records) > 0 {
+			return records, err
+		}
+		after = ids[len(ids)-1]
+	}
+}
+
+// ListLedgers implements the service.
+func (s *Service) ListLedgers(ctx context.Context, request *adminv1.ListLedgersRequest) (*adminv1.ListLedgersResponse, error) {
+	records, err := s.ledgersAfter(ctx, request.AfterId)
+	n := 0
+	for size := 0; n < len(records) && size < rpc.FrameBytes; n++ {
+		size += proto.Size(records[n])
+	}
+	return &adminv1.ListLedgersResponse{Ledgers: records[:n]}, statusOf(err)
+}
+
+func (s *Service) ledger(ctx context.Context, id uint64) (*recordsv1.Ledger, error) {
+	record := &recordsv1.Ledger{}
+	_, err := cluster.GetLatest(ctx, s.Metadata, cluster.Ledgers.Path(id), record)
+	if errors.Is(err, metadata.ErrNotFound) {
+		err = fmt.Errorf("%w: %d", ledger.ErrNotFound, id)
+	}
+	return record, statusOf(err)
+}
+
+// GetLedger implements the service.
+func (s *Service) GetLedger(ctx context.Context, request *adminv1.GetLedgerRequest) (*adminv1.GetLedgerResponse, error) {
+	record, err := s.ledger(ctx, request.Id)
+	return &adminv1.GetLedgerResponse{Ledger: record}, err
+}
+
+// RecoverLedger implements the service.
+func (s *Service) RecoverLedger(ctx context.Context, request *adminv1.RecoverLedgerRequest) (*adminv1.RecoverLedgerResponse, error) {
+	if _, err := s.Ledgers.Recover(ctx, request.Id); err != nil {
+		return nil, statusOf(err)
+	}
+	record, err := s.ledger(ctx, request.Id)
+	return &adminv1.RecoverLedgerResponse{Ledger: record}, err
+}
+
+// ReadLedger implements the service.
+func (s *Service) ReadLedger(ctx context.Context, request *adminv1.ReadLedgerRequest) (*adminv1.ReadLedgerResponse, error) {
+	reader, err := s.Ledgers.Open(ctx, request.Id)
+	if err != nil {
+		return nil, statusOf(err)
+	}
+	entries, err := reader.Read(ctx, request.FirstEntry, request.LastEntry)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, statusOf(err)
+	}
+	response := &adminv1.ReadLedgerResponse{}
+	for i, size := 0, 0; i < len(entries) && size < rpc.FrameBytes; i++ {
+		response.Payloads, size = append(response.Payloads, entries[i].Payload), size+len(entries[i].Payload)
+	}
+	return response, nil
+}

@@ -1,0 +1,81 @@
+// Package cli is what the two commands share.
+package cli
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"os"
+	"os/signal"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+)
+
+// Main runs a command until it ends or is interrupted, and exits 1 on failure.
+func Main(root *cobra.Command) {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal kills
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w\nRun '%s --help' for usage", err, cmd.CommandPath())
+	})
+	if err := root.ExecuteContext(ctx); err != nil {
+		for line := range strings.SplitSeq(root.Name()+": "+strings.TrimSpace(err.Error()), "\n") {
+			fmt.Fprintln(os.Stderr, Printable(strings.ReplaceAll(line, "\t", "  ")))
+		}
+		os.Exit(1)
+	}
+}
+
+// Printable escapes whatever a terminal could take for a command.
+func Printable(text string) string {
+	var escaped strings.Builder
+	for _, r := range text {
+		if strconv.IsGraphic(r) {
+			escaped.WriteRune(r)
+		} else {
+			escaped.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return escaped.String()
+}
+
+// Group returns a command that only has subcommands, and fails on an unknown one.
+func Group(use, short string, commands ...*cobra.Command) *cobra.Command {
+	group := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	group.AddCommand(commands...)
+	return group
+}
+
+// Size is a flag for a number of bytes, such as 4096, 64MiB or 1GB.
+type Size int64
+
+// Set implements pflag.Value.
+func (s *Size) Set(text string) error {
+	// A plain number is exact; the parser of units goes through a float.
+	if n, err := strconv.ParseUint(text, 10, 63); err == nil {
+		*s = Size(n)
+		return nil
+	}
+	// The parser drops commas, which would read 1,5GiB as 15 GiB.
+	n, err := humanize.ParseBytes(strings.TrimSpace(text))
+	if err != nil || n > math.MaxInt64 || strings.Contains(text, ",") {
+		return fmt.Errorf("%q is not a size such as 4096, 64MiB or 1.5GB", text)
+	}
+	*s = Size(n)
+	return nil
+}
+
+func (s *Size) String() string {
+	if *s == 0 {
+		return "0"
+	}
+	return strings.ReplaceAll(humanize.IBytes(uint64(*s)), " ", "")
+}
+
+// Type implements pflag.Value.
+func (s *Size) Type() string { return "size" }

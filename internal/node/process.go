@@ -1,0 +1,155 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/daybook-storage/daybook/bookie"
+	"github.com/daybook-storage/daybook/fencing"
+	"github.com/daybook-storage/daybook/ledger"
+	"github.com/daybook-storage/daybook/metadata"
+	"github.com/daybook-storage/daybook/metadata/zookeeper"
+)
+
+// Settings are a server process's flags.
+type Settings struct {
+	Dir, Listen, Advertise, HTTP string
+	Insecure                     bool
+	DiskReserve                  uint64
+
+	// For Serve.
+	Metadata, ID   string
+	SessionTimeout time.Duration
+
+	// For Standalone. Zero means as many as before, or one.
+	Bookies int
+}
+
+// Process is everything that one `bookie` command runs.
+type Process struct {
+	// Address is where clients reach it.
+	Address string
+	Quorum  fencing.Quorum
+
+	settings Settings
+	store    metadata.Store
+	listener net.Listener
+	nodes    []*Node
+	// serveHTTP is nil without --http.
+	serveHTTP func()
+	// closers end what was started, in reverse.
+	closers []io.Closer
+}
+
+// Serve starts one member of a ZooKeeper cluster.
+func Serve(ctx context.Context, settings Settings) (*Process, error) {
+	p := &Process{settings: settings}
+	return p, p.start(func() (err error) {
+		if err := p.listen(ctx); err != nil {
+			return err
+		}
+		if p.store, err = zookeeper.Dial(ctx, settings.Metadata, zookeeper.Options{SessionTimeout: settings.SessionTimeout}); err != nil {
+			return err
+		}
+		p.closers = append(p.closers, p.store)
+		return p.startNode(ctx, settings.Dir, settings.ID, p.Address, p.listener)
+	})
+}
+
+func (p *Process) start(steps func() error) error {
+	err := steps()
+	if err != nil {
+		_ = p.stop()
+	}
+	return err
+}
+
+func (p *Process) bind(ctx context.Context, flag, address string) (net.Listener, error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("%w; choose another address with %s", err, flag)
+	}
+	p.closers = append(p.closers, listener)
+	if !listener.Addr().(*net.TCPAddr).IP.IsLoopback() && !p.settings.Insecure {
+		return nil, fmt.Errorf("%s %s is open to other hosts, without encryption or authentication; add --insecure to allow that", flag, address)
+	}
+	return listener, nil
+}
+
+func (p *Process) listen(ctx context.Context) (err error) {
+	if p.listener, err = p.bind(ctx, "--listen", p.settings.Listen); err != nil {
+		return err
+	}
+	bound := p.listener.Addr().(*net.TCPAddr)
+	if p.Address = p.settings.Advertise; p.Address == "" {
+		if bound.IP.IsUnspecified() {
+			return fmt.Errorf("--listen %s does not tell others how to reach this server; add --advertise HOST:%d", p.settings.Listen, bound.Port)
+		}
+		host, _, _ := net.SplitHostPort(p.settings.Listen) // it has just been bound
+		p.Address = net.JoinHostPort(host, strconv.Itoa(bound.Port))
+	} else if host, port, err := net.SplitHostPort(p.Address); err != nil || host == "" || port == "" {
+		return fmt.Errorf("--advertise %q is not of the form host:port", p.Address)
+	}
+	if p.settings.HTTP == "" {
+		return nil
+	}
+	listener, err := p.bind(ctx, "--http", p.settings.HTTP)
+	if err != nil {
+		return err
+	}
+	routes := http.NewServeMux()
+	routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
+	server := &http.Server{Handler: routes, ReadTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second}
+	p.serveHTTP = func() { _ = server.Serve(listener) }
+	p.closers = append(p.closers, server)
+	return nil
+}
+
+func (p *Process) startNode(ctx context.Context, dir, id, address string, listener net.Listener) error {
+	n, err := Start(ctx, Config{
+		Bookie:   bookie.Config{Dir: dir, ID: id, Address: address, Metadata: p.store, DiskReserve: p.settings.DiskReserve},
+		Listener: listener, Ledger: ledger.Options{Quorum: p.Quorum},
+	})
+	if err == nil {
+		p.nodes, p.Quorum = append(p.nodes, n), n.ledgers.DefaultQuorum()
+	}
+	return err
+}
+
+// Run serves until ctx ends or the listener fails, and then stops everything.
+func (p *Process) Run(ctx context.Context) error {
+	if p.serveHTTP != nil {
+		go p.serveHTTP()
+	}
+	var err error
+	select {
+	case <-ctx.Done():
+		slog.Info("shutting down")
+	case err = <-p.nodes[len(p.nodes)-1].served:
+	}
+	return errors.Join(err, p.stop())
+}
+
+func (p *Process) stop() error {
+	var failures error
+	for _, n := range p.nodes {
+		n.Drain()
+	}
+	for _, n := range p.nodes {
+		failures = errors.Join(failures, n.Stop())
+	}
+	for _, closer := range slices.Backward(p.closers) {
+		if err := closer.Close(); !errors.Is(err, net.ErrClosed) {
+			failures = errors.Join(failures, err)
+		}
+	}
+	return failures
+}
