@@ -44,6 +44,8 @@ type pipeline struct {
 	handle Handle
 	wake   chan struct{}
 	active sync.WaitGroup
+	// failed is closed once failure is set.
+	failed chan struct{}
 
 	mu      sync.Mutex
 	writer  *writerID
@@ -54,7 +56,7 @@ type pipeline struct {
 }
 
 func (c *Client) newPipeline(ctx context.Context, handle Handle) *pipeline {
-	p := &pipeline{client: c, ctx: ctx, handle: handle, wake: make(chan struct{}, 1)}
+	p := &pipeline{client: c, ctx: ctx, handle: handle, wake: make(chan struct{}, 1), failed: make(chan struct{})}
 	select {
 	case p.writer = <-c.idleWriters:
 	default:
@@ -118,6 +120,7 @@ func (p *pipeline) conclude(err error) bool {
 	defer p.mu.Unlock()
 	if len(p.pending) > 0 && err != nil && !p.reconsider(err) {
 		p.failure = err
+		close(p.failed)
 		for _, write := range p.pending {
 			write.done(0, err)
 		}

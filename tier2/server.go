@@ -14,6 +14,7 @@ import (
 
 	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
 	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
+	"github.com/daybook-storage/daybook/internal/gateways"
 	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
@@ -42,16 +43,18 @@ type ServerConfig struct {
 
 // Server is one gateway's Storage service.
 type Server struct {
-	store  *storageledger.Store
-	peers  *rpc.Pool
-	writes *semaphore.Weighted
-	reads  *semaphore.Weighted
+	discovery gateways.Discovery
+	store     *storageledger.Store
+	peers     *rpc.Pool
+	writes    *semaphore.Weighted
+	reads     *semaphore.Weighted
 }
 
 // NewServer returns a Server. It does no I/O.
 func NewServer(config ServerConfig) *Server {
 	s := &Server{
-		peers: rpc.NewPool(config.ClusterID), writes: semaphore.NewWeighted(writeBudget), reads: semaphore.NewWeighted(concurrentReads),
+		discovery: gateways.Discovery{ClusterID: config.ClusterID, Metadata: config.Metadata},
+		peers:     rpc.NewPool(config.ClusterID), writes: semaphore.NewWeighted(writeBudget), reads: semaphore.NewWeighted(concurrentReads),
 	}
 	s.store = storageledger.New(storageledger.Config{
 		Metadata: config.Metadata, Ledgers: config.Ledgers, Address: config.Address, AskHolder: s.askHolder,
@@ -59,9 +62,11 @@ func NewServer(config ServerConfig) *Server {
 	return s
 }
 
-// Register adds the Storage service, and the one that other gateways call, to a gRPC server.
+// Register adds the Storage service to a gRPC server, with those by which clients
+// find gateways and gateways ask each other.
 func (s *Server) Register(server grpc.ServiceRegistrar) {
 	storagev1.RegisterStorageServiceServer(server, storageService{Server: s})
+	gatewayv1.RegisterDiscoveryServiceServer(server, s.discovery)
 	gatewayv1.RegisterPeerServiceServer(server, peerService{store: s.store})
 }
 

@@ -109,22 +109,30 @@ func (w *Writer) ReadFrom(r io.Reader) (int64, error) {
 // Acknowledged counts the bytes known to be durable. Any goroutine may call it.
 func (w *Writer) Acknowledged() int64 { return w.acknowledged.Load() }
 
+// Failed is closed when a write has failed, so that a caller who is waiting for
+// more to write need not wait to hear of it. Any goroutine may call it.
+func (w *Writer) Failed() <-chan struct{} { return w.pipeline.failed }
+
+// Err is the failure that closed Failed, or nil. Any goroutine may call it.
+func (w *Writer) Err() error {
+	w.pipeline.mu.Lock()
+	defer w.pipeline.mu.Unlock()
+	return w.pipeline.failure
+}
+
 // Flush waits until everything written is durable.
 func (w *Writer) Flush() error {
-	p := w.pipeline
-	if err := w.window.Acquire(p.ctx, windowBytes); err != nil {
+	if err := w.window.Acquire(w.pipeline.ctx, windowBytes); err != nil {
 		return err
 	}
 	w.window.Release(windowBytes)
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.failure
+	return w.Err()
 }
 
 // Close flushes the Writer. The segment stays open to others.
 func (w *Writer) Close() error {
 	if w.closed {
-		return w.pipeline.failure
+		return w.Err()
 	}
 	w.closed = true
 	return w.pipeline.close()

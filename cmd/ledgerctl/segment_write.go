@@ -85,7 +85,10 @@ func (s *source) send(ctx context.Context, client *tier2.Client, handle tier2.Ha
 		select {
 		case err := <-done:
 			return writer.Acknowledged(), err
-		case <-ctx.Done(): // a read of standard input cannot be interrupted
+		// A read of standard input cannot be interrupted, so these two leave it behind.
+		case <-writer.Failed():
+			return writer.Acknowledged(), writer.Err()
+		case <-ctx.Done():
 			return writer.Acknowledged(), errors.New("interrupted")
 		case <-ticker.C:
 			_ = progress.Set64(writer.Acknowledged())

@@ -75,8 +75,8 @@ func scan(runs *pebble.Iterator, q Query) (Result, error) {
 			if found.ID < q.First || q.End != 0 && found.End <= q.Start {
 				continue
 			}
-			if found.ID > q.Last {
-				break
+			if found.ID > q.Last || q.End != 0 && found.Start() >= q.End {
+				return result.complete(q), nil
 			}
 			result.add(found, q)
 			if len(result.Entries) >= q.MaxBytes || found.ID == q.Last || q.End != 0 && found.End >= q.End {
@@ -90,8 +90,12 @@ func scan(runs *pebble.Iterator, q Query) (Result, error) {
 	if err := runs.Error(); err != nil {
 		return result, err
 	}
-	result.Next = min(q.Last, math.MaxInt64-1) + 1
-	return result, nil
+	return result.complete(q), nil
+}
+
+// complete marks a result that has all there is.
+func (r *Result) complete(q Query) Result {
+	return Result{Entries: r.Entries, Next: min(q.Last, math.MaxInt64-1) + 1}
 }
 
 func (r *Result) add(found *entry.Entry, q Query) {

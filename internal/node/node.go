@@ -14,10 +14,8 @@ import (
 	"google.golang.org/grpc/reflection"
 
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
-	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
 	"github.com/daybook-storage/daybook/bookie"
 	"github.com/daybook-storage/daybook/internal/admin"
-	"github.com/daybook-storage/daybook/internal/gateways"
 	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/tier2"
@@ -65,7 +63,6 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	}
 	b.Register(n.server)
 	n.storage.Register(n.server)
-	gatewayv1.RegisterDiscoveryServiceServer(n.server, gateways.Discovery{ClusterID: clusterID, Metadata: store})
 	adminv1.RegisterAdminServiceServer(n.server, &admin.Service{
 		ClusterID: clusterID, Metadata: store, Ledgers: ledgers, Bookies: n.probes, Dir: config.Bookie.Dir,
 	})

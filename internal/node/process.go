@@ -53,7 +53,7 @@ type Process struct {
 func Serve(ctx context.Context, settings Settings) (*Process, error) {
 	p := &Process{settings: settings}
 	return p, p.start(func() (err error) {
-		if err := p.listen(ctx); err != nil {
+		if err := p.listen(); err != nil {
 			return err
 		}
 		if p.store, err = zookeeper.Dial(ctx, settings.Metadata, zookeeper.Options{SessionTimeout: settings.SessionTimeout}); err != nil {
@@ -72,36 +72,58 @@ func (p *Process) start(steps func() error) error {
 	return err
 }
 
-func (p *Process) bind(ctx context.Context, flag, address string) (net.Listener, error) {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+// resolve refuses an address before anything listens on it.
+func (p *Process) resolve(flag, address string) (*net.TCPAddr, error) {
+	resolved, err := net.ResolveTCPAddr("tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w; write it as host:port", flag, err)
+	}
+	if !resolved.IP.IsLoopback() && !p.settings.Insecure {
+		return nil, fmt.Errorf("%s %q is open to other hosts, without encryption or authentication; add --insecure to allow that", flag, address)
+	}
+	return resolved, nil
+}
+
+func (p *Process) bind(flag string, address *net.TCPAddr) (net.Listener, error) {
+	listener, err := net.ListenTCP("tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("%w; choose another address with %s", err, flag)
 	}
 	p.closers = append(p.closers, listener)
-	if !listener.Addr().(*net.TCPAddr).IP.IsLoopback() && !p.settings.Insecure {
-		return nil, fmt.Errorf("%s %s is open to other hosts, without encryption or authentication; add --insecure to allow that", flag, address)
-	}
 	return listener, nil
 }
 
-func (p *Process) listen(ctx context.Context) (err error) {
-	if p.listener, err = p.bind(ctx, "--listen", p.settings.Listen); err != nil {
+func (p *Process) listen() error {
+	address, err := p.resolve("--listen", p.settings.Listen)
+	if err != nil {
 		return err
 	}
-	bound := p.listener.Addr().(*net.TCPAddr)
-	if p.Address = p.settings.Advertise; p.Address == "" {
-		if bound.IP.IsUnspecified() {
-			return fmt.Errorf("--listen %s does not tell others how to reach this server; add --advertise HOST:%d", p.settings.Listen, bound.Port)
+	if p.Address = p.settings.Advertise; p.Address != "" {
+		if host, port, err := net.SplitHostPort(p.Address); err != nil || host == "" || port == "" {
+			return fmt.Errorf("--advertise %q is not of the form host:port", p.Address)
 		}
-		host, _, _ := net.SplitHostPort(p.settings.Listen) // it has just been bound
-		p.Address = net.JoinHostPort(host, strconv.Itoa(bound.Port))
-	} else if host, port, err := net.SplitHostPort(p.Address); err != nil || host == "" || port == "" {
-		return fmt.Errorf("--advertise %q is not of the form host:port", p.Address)
+	} else if address.IP == nil || address.IP.IsUnspecified() {
+		return fmt.Errorf("--listen %s does not tell others how to reach this server; add --advertise HOST:PORT", p.settings.Listen)
 	}
+	if p.listener, err = p.bind("--listen", address); err != nil {
+		return err
+	}
+	if p.Address == "" {
+		host, _, _ := net.SplitHostPort(p.settings.Listen) // it has just been resolved
+		p.Address = net.JoinHostPort(host, strconv.Itoa(p.listener.Addr().(*net.TCPAddr).Port))
+	}
+	return p.listenHTTP()
+}
+
+func (p *Process) listenHTTP() error {
 	if p.settings.HTTP == "" {
 		return nil
 	}
-	listener, err := p.bind(ctx, "--http", p.settings.HTTP)
+	address, err := p.resolve("--http", p.settings.HTTP)
+	if err != nil {
+		return err
+	}
+	listener, err := p.bind("--http", address)
 	if err != nil {
 		return err
 	}

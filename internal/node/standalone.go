@@ -29,7 +29,7 @@ func Standalone(ctx context.Context, settings Settings) (*Process, error) {
 			return err
 		}
 		p.closers = append(p.closers, p.store)
-		if err := p.listen(ctx); err != nil {
+		if err := p.listen(); err != nil {
 			return err
 		}
 		// The first starts last: clients come to it, and must find the others up.

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -86,7 +87,8 @@ func parseURL(url string) (servers []string, root string, err error) {
 	}
 	for host := range strings.SplitSeq(hosts, ",") {
 		server := zk.FormatServers([]string{strings.TrimSpace(host)})[0]
-		if name, _, err := net.SplitHostPort(server); err != nil || name == "" {
+		name, port, _ := net.SplitHostPort(server)
+		if _, err := strconv.ParseUint(port, 10, 16); err != nil || name == "" {
 			return nil, "", invalid("has an invalid server address")
 		}
 		servers = append(servers, server)

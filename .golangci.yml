@@ -1,0 +1,260 @@
+version: "2"
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errorlint
+    - forbidigo
+    - gocritic
+    - intrange
+    - misspell
+    - nilerr
+    - noctx
+    - nolintlint
+    - revive
+    - unconvert
+    - unparam
+    - usestdlibvars
+    - wastedassign
+  settings:
+    forbidigo:
+      analyze-types: true
+      forbid:
+        - pattern: ^time\.Sleep$
+          msg: wait on a condition or a context
+        - pattern: ^testing\..*\.Skip
+          msg: tests set up what they need
+    # Imports point down the table in docs/architecture.md. Each rule lists what
+    # its layer may import from this module; tests may import anything.
+    depguard:
+      rules:
+        node:
+          list-mode: lax
+          files:
+            - "${base-path}/internal/node/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/daybook-storage/daybook
+              desc: imports point down
+          allow:
+            - github.com/daybook-storage/daybook/internal/node
+            - github.com/daybook-storage/daybook/internal/admin
+            - github.com/daybook-storage/daybook/internal/bench
+            - github.com/daybook-storage/daybook/tier2
+            - github.com/daybook-storage/daybook/internal/gateways
+            - github.com/daybook-storage/daybook/storageledger
+            - github.com/daybook-storage/daybook/internal/chain
+            - github.com/daybook-storage/daybook/internal/nameindex
+            - github.com/daybook-storage/daybook/internal/receipts
+            - github.com/daybook-storage/daybook/ledger
+            - github.com/daybook-storage/daybook/internal/protocol
+            - github.com/daybook-storage/daybook/bookie
+            - github.com/daybook-storage/daybook/internal/engine
+            - github.com/daybook-storage/daybook/internal/cluster
+            - github.com/daybook-storage/daybook/internal/entry
+            - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/fencing
+            - github.com/daybook-storage/daybook/metadata
+            - github.com/daybook-storage/daybook/internal/pebbledir
+            - github.com/daybook-storage/daybook/api
+        admin:
+          list-mode: lax
+          files:
+            - "${base-path}/internal/admin/**"
+            - "${base-path}/internal/bench/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/daybook-storage/daybook
+              desc: imports point down
+          allow:
+            - github.com/daybook-storage/daybook/internal/admin
+            - github.com/daybook-storage/daybook/internal/bench
+            - github.com/daybook-storage/daybook/tier2
+            - github.com/daybook-storage/daybook/internal/gateways
+            - github.com/daybook-storage/daybook/storageledger
+            - github.com/daybook-storage/daybook/internal/chain
+            - github.com/daybook-storage/daybook/internal/nameindex
+            - github.com/daybook-storage/daybook/internal/receipts
+            - github.com/daybook-storage/daybook/ledger
+            - github.com/daybook-storage/daybook/internal/protocol
+            - github.com/daybook-storage/daybook/bookie
+            - github.com/daybook-storage/daybook/internal/engine
+            - github.com/daybook-storage/daybook/internal/cluster
+            - github.com/daybook-storage/daybook/internal/entry
+            - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/fencing
+            - github.com/daybook-storage/daybook/metadata
+            - github.com/daybook-storage/daybook/internal/pebbledir
+            - github.com/daybook-storage/daybook/api
+        tier2:
+          list-mode: lax
+          files:
+            - "${base-path}/tier2/**"
+            - "${base-path}/internal/gateways/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/daybook-storage/daybook
+              desc: imports point down
+          allow:
+            - github.com/daybook-storage/daybook/tier2
+            - github.com/daybook-storage/daybook/internal/gateways
+            - github.com/daybook-storage/daybook/storageledger
+            - github.com/daybook-storage/daybook/internal/chain
+            - github.com/daybook-storage/daybook/internal/nameindex
+            - github.com/daybook-storage/daybook/internal/receipts
+            - github.com/daybook-storage/daybook/ledger
+            - github.com/daybook-storage/daybook/internal/protocol
+            - github.com/daybook-storage/daybook/internal/cluster
+            - github.com/daybook-storage/daybook/internal/entry
+            - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/fencing
+            - github.com/daybook-storage/daybook/metadata
+            - github.com/daybook-storage/daybook/api
+        storageledger:
+          list-mode: lax
+          files:
+            - "${base-path}/storageledger/**"
+            - "${base-path}/internal/chain/**"
+            - "${base-path}/internal/nameindex/**"
+            - "${base-path}/internal/receipts/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/daybook-storage/daybook
+              desc: imports point down
+          allow:
+            - github.com/daybook-storage/daybook/storageledger
+            - github.com/daybook-storage/daybook/internal/chain
+            - github.com/daybook-storage/daybook/internal/nameindex
+            - github.com/daybook-storage/daybook/internal/receipts
+            - github.com/daybook-storage/daybook/ledger
+            - github.com/daybook-storage/daybook/internal/protocol
+            - github.com/daybook-storage/daybook/internal/cluster
+            - github.com/daybook-storage/daybook/internal/entry
+            - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/fencing
+            - github.com/daybook-storage/daybook/metadata
+            - github.com/daybook-storage/daybook/api
+        ledger:
+          list-mode: lax
+          files:
+            - "${base-path}/ledger/**"
+            - "${base-path}/internal/protocol/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/daybook-storage/daybook
+              desc: imports point down
+          allow:
+            - github.com/daybook-storage/daybook/ledger
+            - github.com/daybook-storage/daybook/internal/protocol
+            - github.com/daybook-storage/daybook/internal/cluster
+            - github.com/daybook-storage/daybook/internal/entry
+            - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/fencing
+            - github.com/daybook-storage/daybook/metadata
+            - github.com/daybook-storage/daybook/api
+        bookie:
+          list-mode: lax
+          files:
+            - "${base-path}/bookie/**"
+            - "${base-path}/internal/engine/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/daybook-storage/daybook
+              desc: imports point down
+          allow:
+            - github.com/daybook-storage/daybook/bookie
+            - github.com/daybook-storage/daybook/internal/engine
+            - github.com/daybook-storage/daybook/internal/cluster
+            - github.com/daybook-storage/daybook/internal/entry
+            - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/fencing
+            - github.com/daybook-storage/daybook/metadata
+            - github.com/daybook-storage/daybook/internal/pebbledir
+            - github.com/daybook-storage/daybook/api
+        cluster:
+          list-mode: lax
+          files:
+            - "${base-path}/internal/cluster/**"
+            - "${base-path}/internal/entry/**"
+            - "${base-path}/internal/rpc/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/daybook-storage/daybook
+              desc: imports point down
+          allow:
+            - github.com/daybook-storage/daybook/internal/cluster
+            - github.com/daybook-storage/daybook/internal/entry
+            - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/fencing
+            - github.com/daybook-storage/daybook/metadata
+            - github.com/daybook-storage/daybook/internal/pebbledir
+            - github.com/daybook-storage/daybook/api
+        fencing:
+          list-mode: lax
+          files:
+            - "${base-path}/fencing/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/daybook-storage/daybook
+              desc: imports point down
+          allow:
+            - github.com/daybook-storage/daybook/fencing
+            - github.com/daybook-storage/daybook/metadata
+            - github.com/daybook-storage/daybook/internal/pebbledir
+            - github.com/daybook-storage/daybook/api
+        metadata:
+          list-mode: lax
+          files:
+            - "${base-path}/metadata/**"
+            - "${base-path}/internal/pebbledir/**"
+            - "!$test"
+            - "!**/conformance/**"
+          deny:
+            - pkg: github.com/daybook-storage/daybook
+              desc: imports point down
+          allow:
+            - github.com/daybook-storage/daybook/metadata
+            - github.com/daybook-storage/daybook/internal/pebbledir
+            - github.com/daybook-storage/daybook/api
+        api:
+          list-mode: lax
+          files:
+            - "${base-path}/api/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/daybook-storage/daybook
+              desc: imports point down
+          allow:
+            - github.com/daybook-storage/daybook/api
+        no-io:
+          list-mode: lax
+          files:
+            - "${base-path}/fencing/**"
+            - "${base-path}/internal/protocol/**"
+            - "!$test"
+          deny:
+            - { pkg: context, desc: protocol logic does no I/O }
+            - { pkg: net, desc: protocol logic does no I/O }
+            - { pkg: os, desc: protocol logic does no I/O }
+            - { pkg: sync, desc: protocol logic does no I/O }
+            - { pkg: math/rand, desc: protocol logic does no I/O }
+            - { pkg: google.golang.org/grpc, desc: protocol logic does no I/O }
+            - { pkg: github.com/daybook-storage/daybook/metadata, desc: protocol logic does no I/O }
+            - { pkg: github.com/daybook-storage/daybook/internal/rpc, desc: protocol logic does no I/O }
+
+formatters:
+  enable:
+    - gofumpt
+    - goimports
+  settings:
+    goimports:
+      local-prefixes:
+        - github.com/daybook-storage/daybook
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

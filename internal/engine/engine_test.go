@@ -1,0 +1,303 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"log/slog"
+	"maps"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/stretchr/testify/require"
+
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/entry"
+	"github.com/daybook-storage/daybook/test/harness"
+)
+
+type fixture struct {
+	*require.Assertions
+	*Engine
+	t      *testing.T
+	memory *vfs.MemFS
+	gate   *harness.SyncGate
+}
+
+func startOn(t *testing.T, memory *vfs.MemFS) fixture {
+	gate := harness.NewSyncGate(memory)
+	e, err := Open("/bookie", gate, slog.New(slog.DiscardHandler))
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, e.Close()) })
+	require.NoError(t, e.Start(&recordsv1.DirectoryIdentity{FormatVersion: 1, Incarnation: 1}))
+	return fixture{require.New(t), e, t, memory, gate}
+}
+
+func start(t *testing.T) fixture { return startOn(t, vfs.NewCrashableMem()) }
+
+// afterPowerLoss opens what is synced at this moment.
+func (f fixture) afterPowerLoss() fixture {
+	return startOn(f.t, f.memory.CrashClone(vfs.CrashCloneCfg{}))
+}
+
+// sized makes entries of one size, each confirming the one before.
+func sized(size int, ids ...int64) (entries []entry.Entry) {
+	for _, id := range ids {
+		e := entry.Entry{Ledger: 1, ID: id, LAC: id - 1, End: (id + 1) * int64(size), Payload: harness.RandomBytes(byte(id), size)}
+		e.Raw = e.AppendTo(nil)
+		entries = append(entries, e)
+	}
+	return entries
+}
+
+func add(ids ...int64) Op { return Op{Kind: Add, Ledger: 1, Entries: sized(10, ids...)} }
+
+var (
+	fence  = Op{Kind: Fence, Ledger: 1}
+	remove = Op{Kind: Delete, Ledger: 1}
+	all    = Query{Ledger: 1, Last: math.MaxInt64, MaxBytes: math.MaxInt32}
+)
+
+func (f fixture) do(op Op) State {
+	f.t.Helper()
+	state, err := f.Do(f.t.Context(), op)
+	f.NoError(err)
+	return state
+}
+
+func (f fixture) refuses(op Op, want error) {
+	f.t.Helper()
+	_, err := f.Do(f.t.Context(), op)
+	f.ErrorIs(err, want)
+}
+
+func (f fixture) submit(ops ...Op) *Request {
+	request, err := f.Submit(f.t.Context(), ops)
+	f.NoError(err)
+	return request
+}
+
+func (f fixture) read(q Query) (ids []int64, next int64) {
+	result, err := f.Read(q)
+	f.NoError(err)
+	entries, err := entry.DecodeAll(nil, result.Entries, q.Ledger)
+	f.NoError(err)
+	for _, e := range entries {
+		ids = append(ids, e.ID)
+	}
+	return ids, result.Next
+}
+
+func (f fixture) holds(want ...int64) {
+	f.t.Helper()
+	ids, _ := f.read(all)
+	f.Equal(want, ids)
+}
+
+func TestAnsweredAddSurvivesPowerLoss(t *testing.T) {
+	f := start(t)
+	f.do(add(0, 1))
+	f.afterPowerLoss().holds(0, 1)
+
+	f.do(Op{Kind: Add, Ledger: 1, Entries: sized(ingestBytes, 2)})
+	f.EqualValues(1, f.dir.DB.Metrics().Ingest.Count)
+	recovered := f.afterPowerLoss()
+	recovered.holds(0, 1, 2)
+	f.Empty(recovered.Loss())
+}
+
+func TestFenceOfAnUnseenLedgerSurvivesPowerLoss(t *testing.T) {
+	f := start(t)
+	f.Equal(State{Fenced: true, LAC: -1, LastEntry: -1}, f.do(fence))
+	f.refuses(add(0), ErrFenced)
+	f.afterPowerLoss().refuses(add(0), ErrFenced)
+}
+
+func TestWriteBackPassesTheFence(t *testing.T) {
+	f := start(t)
+	f.do(fence)
+	f.do(Op{Kind: WriteBack, Ledger: 1, Entries: sized(10, 0)})
+	f.refuses(add(1), ErrFenced)
+	f.afterPowerLoss().holds(0)
+}
+
+// Pebble shows the first operation's write while its sync is held.
+func TestRepeatIsNotAnsweredBeforeTheOriginalIsSynced(t *testing.T) {
+	for name, op := range map[string]Op{"Add": add(0), "Fence": fence} {
+		t.Run(name, func(t *testing.T) {
+			f := start(t)
+			reached, release := f.gate.Hold()
+			defer release()
+			original := f.submit(op)
+			harness.Receive(t, "the sync", reached)
+			repeat := f.submit(op)
+			if name == "Add" {
+				harness.Await(t, "the entry is visible", func() bool { ids, _ := f.read(all); return len(ids) == 1 })
+			}
+			for _, request := range []*Request{original, repeat} {
+				select {
+				case <-request.done:
+					f.Fail("answered before the sync")
+				default:
+				}
+			}
+			release()
+			f.NoError(repeat.Wait(t.Context()))
+			f.NoError(repeat.Ops[0].Err)
+		})
+	}
+}
+
+func TestAddsAndFencesInOneGroupKeepTheirOrder(t *testing.T) {
+	f := start(t)
+	request := f.submit(add(0, 1), fence, add(2))
+	f.NoError(request.Wait(t.Context()))
+	f.NoError(request.Ops[0].Err)
+	f.Equal(State{Fenced: true, LAC: 0, LastEntry: 1}, request.Ops[1].State)
+	f.ErrorIs(request.Ops[2].Err, ErrFenced)
+	f.holds(0, 1)
+}
+
+func TestTombstoneOutlivesTheLedger(t *testing.T) {
+	f := start(t)
+	f.do(add(0, 1))
+	other := entry.Entry{Ledger: 2, LAC: -1}
+	other.Raw = other.AppendTo(nil)
+	f.do(Op{Kind: Add, Ledger: 2, Entries: []entry.Entry{other}})
+	f.do(remove)
+
+	f = f.afterPowerLoss()
+	f.refuses(add(2), ErrDeleted)
+	f.refuses(Op{Kind: WriteBack, Ledger: 1, Entries: sized(10, 0)}, ErrDeleted)
+	_, err := f.Read(all)
+	f.ErrorIs(err, ErrDeleted)
+	state, err := loadState(f.dir.DB, 1)
+	f.NoError(err)
+	f.EqualValues(-1, state.LastEntry, "its entries are gone")
+	f.Len(state.encode(), 1)
+	ids, _ := f.read(Query{Ledger: 2, MaxBytes: 1})
+	f.Equal([]int64{0}, ids)
+}
+
+func TestLongPollWakesOnAnAdvanceAndNotOnAFence(t *testing.T) {
+	f := start(t)
+	f.do(add(0, 1))
+	f.do(fence)
+	woken := make(chan int64, 1)
+	go func() {
+		lac, _ := f.WaitLAC(t.Context(), 1, 0)
+		woken <- lac
+	}()
+	harness.Await(t, "the poll waits or returns", func() bool {
+		f.waiters.mu.Lock()
+		defer f.waiters.mu.Unlock()
+		return len(f.waiters.byLedger) > 0 || len(woken) > 0
+	})
+	f.do(Op{Kind: AdvanceLAC, Ledger: 1, LAC: 1})
+	f.EqualValues(1, harness.Receive(t, "the long poll", woken))
+
+	expired, cancel := context.WithCancel(t.Context())
+	cancel()
+	f.do(Op{Kind: AdvanceLAC, Ledger: 1, LAC: 0})
+	lac, err := f.WaitLAC(expired, 1, 5)
+	f.NoError(err)
+	f.EqualValues(1, lac)
+	f.Empty(f.waiters.byLedger)
+}
+
+func TestAdmissionBlocksAddsAndLetsFencesThrough(t *testing.T) {
+	f := start(t)
+	reached, release := f.gate.Hold()
+	defer release()
+	f.submit(add(0))
+	harness.Receive(t, "the sync", reached)
+	large := Op{Kind: Add, Ledger: 1, Entries: sized(entry.MaxPayload, 1)}
+	for range admittedBytes/entry.MaxPayload - 1 {
+		f.submit(large)
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	refused := make(chan error)
+	go func() {
+		_, err := f.Submit(ctx, []Op{large})
+		refused <- err
+	}()
+	harness.Await(t, "an add waits for room", func() bool { return !f.admitted.TryAcquire(0) })
+	last := f.submit(fence)
+	cancel()
+	f.ErrorIs(harness.Receive(t, "the refusal", refused), context.Canceled)
+	release()
+	f.NoError(last.Wait(t.Context()))
+}
+
+func TestDamagedRunIsAnErrorAndNotAbsence(t *testing.T) {
+	f := start(t)
+	entries := sized(10, 0, 1, 2)
+	value := appendRun(nil, entries)
+	value[len(entries[0].Raw)+len(entries[1].Raw)-1]++
+	f.NoError(f.dir.DB.Set(boundsOfRun(entries).key(1), value, nil))
+
+	ids, next := f.read(all)
+	f.Equal([]int64{0}, ids)
+	f.EqualValues(1, next)
+	_, err := f.Read(Query{Ledger: 1, First: 1, Last: 9, MaxBytes: 100})
+	f.ErrorIs(err, ErrCorrupt)
+	f.refuses(add(1), ErrCorrupt)
+	f.do(add(3))
+}
+
+func TestLostManifestTailIsNoticed(t *testing.T) {
+	f := start(t)
+	names, err := f.memory.List("/bookie/store")
+	f.NoError(err)
+	manifest := "/bookie/store/" + slices.Max(slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, "MANIFEST") }))
+	before := f.memory.CrashClone(vfs.CrashCloneCfg{})
+	f.do(Op{Kind: Add, Ledger: 1, Entries: sized(ingestBytes, 0)})
+	after := f.memory.CrashClone(vfs.CrashCloneCfg{})
+	f.NoError(vfs.CopyAcrossFS(before, manifest, after, manifest))
+	f.Contains(startOn(t, after).Loss(), "lost ingested tables")
+}
+
+// Entries arrive late, twice and with gaps; every query must match a map.
+func TestReadsMatchAModel(t *testing.T) {
+	for seed := range uint64(3) {
+		random, f, model := rand.New(rand.NewPCG(seed, 0)), start(t), map[int64]bool{}
+		size := []int{1, 3000, 40 << 10}[seed%3]
+		for step := range int64(40) {
+			var ops []Op
+			for range 1 + random.IntN(3) {
+				var ids []int64
+				for id, n := random.Int64N(10+8*step), random.IntN(30); n >= 0; n-- {
+					ids, model[id] = append(ids, id), true
+					id += 1 + random.Int64N(2)
+				}
+				ops = append(ops, Op{Kind: Add, Ledger: 1, Entries: sized(size, ids...)})
+			}
+			f.NoError(f.submit(ops...).Wait(t.Context()))
+			if step == 20 {
+				f = f.afterPowerLoss()
+			}
+		}
+		held := slices.Sorted(maps.Keys(model))
+		result, err := f.Read(all)
+		f.NoError(err)
+		f.True(bytes.Equal(appendRun(nil, sized(size, held...)), result.Entries), "seed %d", seed)
+
+		for range 100 {
+			first := random.Int64N(400)
+			last := first + random.Int64N(20)
+			within := slices.DeleteFunc(slices.Clone(held), func(id int64) bool { return id < first || id > last })
+			ids, next := f.read(Query{Ledger: 1, First: first, Last: last, MaxBytes: math.MaxInt32})
+			f.True(slices.Equal(within, ids), "seed %d, entries %d to %d: %v", seed, first, last, ids)
+			f.Equal(last+1, next)
+
+			byBytes := all
+			byBytes.Start, byBytes.End = first*int64(size)+random.Int64N(int64(size)), (last+1)*int64(size)
+			ids, next = f.read(byBytes)
+			f.True(slices.Equal(within, ids), "seed %d, bytes of entries %d to %d: %v", seed, first, last, ids)
+			f.Zero(next)
+		}
+	}
+}

@@ -1,0 +1,52 @@
+package receipts
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/proto"
+
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/entry"
+)
+
+func writerID(n int) []byte { return fmt.Appendf(nil, "%0*d", MaxWriterID, n) }
+
+func TestStoredWriteIsNeverNew(t *testing.T) {
+	type write struct {
+		writer   int
+		sequence uint64
+	}
+	random, table := rand.New(rand.NewPCG(1, 1)), NewTable(nil)
+	var stored []write
+	for offset := range int64(5000) {
+		next := write{random.IntN(1 + random.IntN(2*MaxWriters)), uint64(offset)}
+		verdict, _ := table.Check(writerID(next.writer), next.sequence, offset)
+		require.Equal(t, New, verdict)
+		table.Add(writerID(next.writer), &recordsv1.Receipt{Sequence: next.sequence, Offset: offset, Length: 1})
+		if stored = append(stored, next); offset%500 == 0 {
+			table = NewTable(table.Record())
+		}
+
+		earlier := random.Int64N(offset + 1)
+		verdict, receipt := table.Check(writerID(stored[earlier].writer), stored[earlier].sequence, earlier)
+		require.NotEqual(t, New, verdict)
+		if verdict == Duplicate || offset-earlier < PerWriter {
+			require.Equal(t, earlier, receipt.GetOffset())
+		}
+	}
+	require.Positive(t, table.Record().ForgottenBefore)
+}
+
+func TestLargestTableFitsAnEntryHeader(t *testing.T) {
+	table := NewTable(nil)
+	for writer := range 2 * MaxWriters {
+		for sequence := range uint64(2 * PerWriter) {
+			table.Add(writerID(writer), &recordsv1.Receipt{Sequence: math.MaxUint64/2 + 1 + sequence, Offset: math.MaxInt64 / 2, Length: 64 << 20})
+		}
+	}
+	require.Less(t, proto.Size(table.Record()), entry.MaxHeader-1024)
+}

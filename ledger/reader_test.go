@@ -1,0 +1,201 @@
+package ledger_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/protocol"
+	"github.com/daybook-storage/daybook/ledger"
+	"github.com/daybook-storage/daybook/metadata"
+	"github.com/daybook-storage/daybook/test/harness"
+	"github.com/daybook-storage/daybook/test/inproc"
+)
+
+var dropLACUpdates = inproc.On(func(_ context.Context, request *bookiev1.AddRequest) error {
+	request.LacUpdates = nil
+	return nil
+})
+
+// edit changes a ledger's record as another client would.
+func (f fixture) edit(writer *ledger.Writer, change func(*recordsv1.Ledger)) {
+	path, record := cluster.Ledgers.Path(writer.ID()), &recordsv1.Ledger{}
+	version, err := cluster.Get(f.ctx, f.Metadata, path, record)
+	f.NoError(err)
+	change(record)
+	_, err = f.Metadata.Commit(f.ctx, metadata.Set(path, cluster.Encode(record), version))
+	f.NoError(err)
+}
+
+func TestReadsStopAtTheLACAndAtTheClosedEnd(t *testing.T) {
+	f := start(t, 1, ledger.Options{})
+	f.Nodes[0].SetHook(dropLACUpdates)
+	writer := f.create("1/1/1")
+	f.write(writer, 0, 4)
+	f.write(writer, 5, 5)
+	reader := f.open(writer)
+	f.readsThrough(reader, 4)
+	_, err := reader.ReadBytes(f.ctx, 370, 10)
+	f.ErrorIs(err, io.EOF)
+	f.write(writer, 6, 6) // it was not disturbed
+
+	f.edit(writer, func(record *recordsv1.Ledger) {
+		record.State, record.LastEntry, record.Length = protocol.Closed, 2, 111
+	})
+	f.readsThrough(f.open(writer), 2)
+}
+
+func TestReaderVerifiesChecksumsAndNeedsOneGoodCopy(t *testing.T) {
+	f := start(t, 3, ledger.Options{})
+	writer := f.create("3/3/3")
+	f.write(writer, 0, 9)
+	f.NoError(writer.Close(f.ctx))
+	damage := inproc.On(func(_ context.Context, response *bookiev1.ReadResponse) error {
+		response.Entries[len(response.Entries)-1]++
+		return nil
+	})
+	nodes := f.ensemble(writer)
+	nodes[0].SetHook(damage)
+	nodes[1].SetHook(damage)
+	f.readsThrough(f.open(writer), 9)
+
+	nodes[2].SetHook(damage)
+	_, err := f.open(writer).Read(f.ctx, 9, 9)
+	f.ErrorIs(err, ledger.ErrCorrupt)
+	nodes[2].Stop()
+	_, err = f.open(writer).Read(f.ctx, 9, 9)
+	f.ErrorIs(err, ledger.ErrUnavailable)
+}
+
+func TestSlowReplicaIsHedged(t *testing.T) {
+	f := start(t, 2, patient)
+	writer := f.create("2/2/2")
+	f.write(writer, 0, 9)
+	f.NoError(writer.Close(f.ctx))
+	var reads atomic.Int64
+	for _, node := range f.Nodes {
+		node.SetHook(inproc.On(func(ctx context.Context, request *bookiev1.ReadRequest) error {
+			if reads.Add(1) > 1 {
+				return nil
+			}
+			return inproc.Hold[any](nil)(ctx, request)
+		}))
+	}
+	done := make(chan error, 1)
+	reader := f.open(writer)
+	go func() {
+		_, err := reader.Read(f.ctx, 0, 9)
+		done <- err
+	}()
+	f.NoError(harness.Receive(t, "the read", done))
+}
+
+func TestReadsAreBatchedAndSeekInOneRoundTrip(t *testing.T) {
+	f := start(t, 3, ledger.Options{HedgeDelay: time.Hour})
+	var reads atomic.Int64
+	for _, node := range f.Nodes {
+		node.SetHook(inproc.On(func(context.Context, *bookiev1.ReadRequest) error {
+			reads.Add(1)
+			return nil
+		}))
+	}
+	for quorum, most := range map[string]int64{"3/3/3": 1, "3/2/2": 2} {
+		writer := f.create(quorum)
+		f.write(writer, 0, 299)
+		f.NoError(writer.Close(f.ctx))
+		reads.Store(0)
+		entries, err := f.open(writer).Read(f.ctx, 0, 298)
+		f.NoError(err)
+		f.Len(entries, 299)
+		f.Equal(most, reads.Swap(0))
+		_, err = f.open(writer).ReadBytes(f.ctx, 200_000, 1)
+		f.NoError(err)
+		f.LessOrEqual(reads.Load(), most)
+	}
+}
+
+func TestReaderOfAClosedLedgerRereadsMetadata(t *testing.T) {
+	f := start(t, 2, ledger.Options{})
+	writer := f.create("2/2/2")
+	f.write(writer, 0, 9)
+	f.NoError(writer.Close(f.ctx))
+	var original *recordsv1.Fragment
+	f.edit(writer, func(record *recordsv1.Ledger) {
+		original, record.Fragments[0] = record.Fragments[0], protocol.NewFragment(0, 0, []protocol.Member{{ID: "gone"}, {ID: "lost"}})
+	})
+	reader := f.open(writer)
+	f.edit(writer, func(record *recordsv1.Ledger) { record.Fragments[0] = original })
+	f.readsThrough(reader, 9)
+}
+
+func TestStaleMetadataIsNotTakenForTheLedgersState(t *testing.T) {
+	f := start(t, 1, ledger.Options{})
+	writer := f.create("1/1/1")
+	lagging, store := f.Ledgers(ledger.Options{})
+	f.NoError(store.Lag(f.ctx, cluster.Ledgers.Path(writer.ID())))
+	f.NoError(writer.Close(f.ctx))
+	info, err := lagging.Info(f.ctx, writer.ID())
+	f.NoError(err)
+	f.Equal(ledger.Closed, info.State)
+}
+
+// follow sends each entry's id, and closes the channel at the ledger's end.
+func (f fixture) follow(writer *ledger.Writer) <-chan int64 {
+	ids, reader := make(chan int64, 100), f.open(writer)
+	go func() {
+		for next := int64(0); ; {
+			entries, err := reader.Follow(f.ctx, next)
+			if errors.Is(err, io.EOF) {
+				close(ids)
+			}
+			if err != nil {
+				return
+			}
+			for _, entry := range entries {
+				ids <- entry.ID
+				next++
+			}
+		}
+	}()
+	return ids
+}
+
+func TestFollowerSeesAnIdleWritersLastEntryAcrossEnsembles(t *testing.T) {
+	f := start(t, 2, ledger.Options{})
+	writer := f.create("1/1/1")
+	ids := f.follow(writer)
+	for id := range int64(4) {
+		if id == 2 {
+			f.ensemble(writer)[0].Stop()
+		}
+		f.write(writer, id, id)
+		f.Equal(id, harness.Receive(t, "the next entry", ids))
+	}
+	f.NoError(writer.Close(f.ctx))
+	f.Zero(harness.Receive(t, "the end", ids))
+}
+
+func TestFollowerLongPollsALedgerInRecovery(t *testing.T) {
+	f := start(t, 1, ledger.Options{})
+	writer := f.create("1/1/1")
+	f.edit(writer, func(record *recordsv1.Ledger) { record.State = protocol.InRecovery })
+	var polls atomic.Int64
+	f.Nodes[0].SetHook(inproc.On(func(_ context.Context, request *bookiev1.ReadLacRequest) error {
+		if request.WaitMs > 0 {
+			polls.Add(1)
+		}
+		return nil
+	}))
+	ids := f.follow(writer)
+	harness.Await(t, "the follower long-polls", func() bool { return polls.Load() > 0 })
+	f.write(writer, 0, 1)
+	harness.Receive(t, "the first entry", ids)
+	f.EqualValues(1, harness.Receive(t, "the second entry", ids))
+	f.Less(polls.Load(), int64(10))
+}

@@ -1,0 +1,79 @@
+package harness
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gofrs/flock"
+	"github.com/stretchr/testify/require"
+)
+
+// ZooKeeper is one real server, which syncs its log.
+type ZooKeeper struct {
+	*Process
+	Address string
+	config  string
+}
+
+// zooKeeperJars fetches the server once for each version of its pom.xml. A
+// machine without Java or Maven fails the test; it is never skipped.
+func zooKeeperJars(t testing.TB) string {
+	pom := filepath.Join(Root(), "test", "harness", "zookeeper", "pom.xml")
+	content, err := os.ReadFile(pom)
+	require.NoError(t, err)
+	dir := cacheDir(t, fmt.Sprintf("zookeeper-%.4x", sha256.Sum256(content)))
+	lock, complete := flock.New(filepath.Join(dir, "lock")), filepath.Join(dir, "complete")
+	require.NoError(t, lock.Lock())
+	defer func() { _ = lock.Unlock() }()
+	if _, err := os.Stat(complete); err != nil {
+		output, err := exec.CommandContext(t.Context(), "mvn", "--batch-mode", "--quiet", "--file", pom,
+			"org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies", "-DoutputDirectory="+dir).CombinedOutput()
+		require.NoError(t, err, "fetching ZooKeeper needs Java and Maven:\n%s", output)
+		require.NoError(t, os.WriteFile(complete, nil, 0o600))
+	}
+	return dir
+}
+
+// StartZooKeeper returns an empty server that is ready.
+func StartZooKeeper(t testing.TB) *ZooKeeper {
+	dir := t.TempDir()
+	z := &ZooKeeper{Address: Address(t), config: filepath.Join(dir, "zoo.cfg")}
+	host, port, _ := net.SplitHostPort(z.Address)
+	require.NoError(t, os.WriteFile(z.config, []byte(strings.Join([]string{
+		"dataDir=" + dir, "clientPortAddress=" + host, "clientPort=" + port, "admin.enableServer=false",
+		"tickTime=250", "maxSessionTimeout=60000", "maxClientCnxns=0", "preAllocSize=1024",
+	}, "\n")), 0o600))
+	z.Restart(t)
+	return z
+}
+
+// Restart starts the server, on the data it had, after Kill.
+func (z *ZooKeeper) Restart(t testing.TB) {
+	z.Process = Start(t, exec.CommandContext(t.Context(), "java", "-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1",
+		"-cp", filepath.Join(zooKeeperJars(t), "*"), "org.apache.zookeeper.server.ZooKeeperServerMain", z.config))
+	Await(t, "ZooKeeper serves", func() bool { return z.Exited() || z.serving(t) })
+	require.False(t, z.Exited(), "ZooKeeper has exited")
+}
+
+func (z *ZooKeeper) serving(t testing.TB) bool {
+	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", z.Address)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = conn.Close() }()
+	_ = conn.SetDeadline(time.Now().Add(time.Second))
+	_, _ = io.WriteString(conn, "srvr")
+	answer, _ := io.ReadAll(conn)
+	return strings.Contains(string(answer), "Mode: standalone")
+}
+
+// URL is the metadata URL of a cluster under path.
+func (z *ZooKeeper) URL(path string) string { return "zk://" + z.Address + "/" + path }

@@ -1,0 +1,225 @@
+// Package inproc runs whole nodes inside a test, on real Pebble and real gRPC,
+// with hooks on their calls and on the metadata store.
+package inproc
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"testing"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc"
+
+	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	"github.com/daybook-storage/daybook/bookie"
+	"github.com/daybook-storage/daybook/internal/node"
+	"github.com/daybook-storage/daybook/internal/rpc"
+	"github.com/daybook-storage/daybook/ledger"
+	"github.com/daybook-storage/daybook/metadata"
+	"github.com/daybook-storage/daybook/metadata/embedded"
+	"github.com/daybook-storage/daybook/test/harness"
+)
+
+// Cluster is nodes that share a metadata store.
+type Cluster struct {
+	t testing.TB
+	// Metadata is free of faults.
+	Metadata metadata.Store
+	Nodes    []*Node
+}
+
+// Start starts n nodes on an embedded metadata store.
+func Start(t testing.TB, n int) *Cluster {
+	store, err := embedded.Open(t.TempDir())
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, store.Close()) })
+	return StartOn(t, store, n)
+}
+
+// StartOn starts n nodes on store.
+func StartOn(t testing.TB, store metadata.Store, n int) *Cluster {
+	c := &Cluster{t: t, Metadata: store}
+	for range n {
+		c.Add().Start()
+	}
+	return c
+}
+
+// Add describes another node, which is not started yet.
+func (c *Cluster) Add() *Node {
+	n := &Node{t: c.t, Metadata: &Store{Store: c.Metadata}, Disk: &Disk{FS: vfs.Default}}
+	n.Config = bookie.Config{
+		Dir: filepath.Join(c.t.TempDir(), "data"), Address: harness.Address(c.t), Metadata: n.Metadata, FS: n.Disk,
+		DiskReserve: 1 << 20, Logger: slog.New(slog.DiscardHandler),
+	}
+	c.t.Cleanup(n.Stop)
+	c.Nodes = append(c.Nodes, n)
+	return n
+}
+
+// Node returns the node that a ledger names by id.
+func (c *Cluster) Node(id string) *Node {
+	for _, n := range c.Nodes {
+		if n.Config.Address == id {
+			return n
+		}
+	}
+	require.FailNow(c.t, "no node "+id)
+	return nil
+}
+
+// Ledgers returns a client, with a view of the metadata store that is its own to break.
+func (c *Cluster) Ledgers(options ledger.Options) (*ledger.Client, *Store) {
+	store := &Store{Store: c.Metadata}
+	client, err := ledger.NewClient(harness.Context(c.t), store, options)
+	require.NoError(c.t, err)
+	c.t.Cleanup(client.Close)
+	return client, store
+}
+
+// Hook sees each message that a node receives or is about to send. It may block
+// or change the message; an error ends the call.
+type Hook func(ctx context.Context, message any) error
+
+// Node is a bookie and gateway.
+type Node struct {
+	t        testing.TB
+	Config   bookie.Config
+	Metadata *Store
+	Disk     *Disk
+	hook     atomic.Pointer[Hook]
+	running  *node.Node
+}
+
+// TryStart starts the node on whatever its directory holds.
+func (n *Node) TryStart() error {
+	ctx := harness.Context(n.t)
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", n.Config.Address)
+	require.NoError(n.t, err)
+	n.running, err = node.Start(ctx, node.Config{Bookie: n.Config, Listener: listener, ServerOptions: []grpc.ServerOption{
+		grpc.ChainUnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+			if err := n.see(ctx, request); err != nil {
+				return nil, err
+			}
+			response, err := handle(ctx, request)
+			if err != nil {
+				return nil, err
+			}
+			return response, n.see(ctx, response)
+		}),
+		grpc.ChainStreamInterceptor(func(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+			return handle(service, hookedStream{stream, n})
+		}),
+	}})
+	return err
+}
+
+// Start is TryStart that must succeed.
+func (n *Node) Start() { require.NoError(n.t, n.TryStart()) }
+
+// Drain hands over as on SIGTERM. The node's bookie goes on serving.
+func (n *Node) Drain() { n.running.Drain() }
+
+// Stop ends the node without closing the ledgers that it writes.
+func (n *Node) Stop() {
+	if n.running != nil {
+		require.NoError(n.t, n.running.Stop())
+		n.running = nil
+	}
+}
+
+// Wipe restarts the node on an empty directory.
+func (n *Node) Wipe() {
+	n.Stop()
+	require.NoError(n.t, os.RemoveAll(n.Config.Dir))
+	n.Start()
+}
+
+// SetHook replaces the hook. Nil removes it.
+func (n *Node) SetHook(hook Hook) { n.hook.Store(&hook) }
+
+func (n *Node) see(ctx context.Context, message any) error {
+	if hook := n.hook.Load(); hook != nil && *hook != nil {
+		return (*hook)(ctx, message)
+	}
+	return nil
+}
+
+// On makes a hook for messages of one type.
+func On[Message any](hook func(context.Context, Message) error) Hook {
+	return func(ctx context.Context, message any) error {
+		if typed, ok := message.(Message); ok {
+			return hook(ctx, typed)
+		}
+		return nil
+	}
+}
+
+// Hold makes a hook that keeps messages of one type waiting until release is closed.
+func Hold[Message any](release <-chan struct{}) Hook {
+	return On(func(ctx context.Context, _ Message) error {
+		select {
+		case <-release:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	})
+}
+
+// Conn is a new connection to the node.
+func (n *Node) Conn() *grpc.ClientConn {
+	pool := rpc.NewPool("")
+	n.t.Cleanup(pool.Close)
+	conn, err := pool.Get(n.Config.Address)
+	require.NoError(n.t, err)
+	return conn
+}
+
+// Probe asks the bookie about itself.
+func (n *Node) Probe() *bookiev1.ProbeResponse {
+	conn := n.Conn()
+	defer func() { _ = conn.Close() }()
+	response, err := bookiev1.NewBookieServiceClient(conn).Probe(harness.Context(n.t), &bookiev1.ProbeRequest{})
+	require.NoError(n.t, err)
+	return response
+}
+
+type hookedStream struct {
+	grpc.ServerStream
+	node *Node
+}
+
+func (s hookedStream) RecvMsg(message any) error {
+	if err := s.ServerStream.RecvMsg(message); err != nil {
+		return err
+	}
+	return s.node.see(s.Context(), message)
+}
+
+func (s hookedStream) SendMsg(message any) error {
+	if err := s.node.see(s.Context(), message); err != nil {
+		return err
+	}
+	return s.ServerStream.SendMsg(message)
+}
+
+// Disk is a real filesystem that can claim to be full.
+type Disk struct {
+	vfs.FS
+	Full atomic.Bool
+}
+
+// GetDiskUsage implements vfs.FS.
+func (d *Disk) GetDiskUsage(path string) (vfs.DiskUsage, error) {
+	usage, err := d.FS.GetDiskUsage(path)
+	if d.Full.Load() {
+		usage.AvailBytes = 0
+	}
+	return usage, err
+}

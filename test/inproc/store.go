@@ -1,0 +1,123 @@
+package inproc
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/daybook-storage/daybook/metadata"
+)
+
+// CommitHook stands in for a commit, which it makes by calling apply.
+type CommitHook func(ops []metadata.Op, apply func() error) error
+
+// Store is one client's view of a real metadata store, with faults.
+type Store struct {
+	metadata.Store
+	// Down fails reads and commits as an outage would.
+	Down atomic.Bool
+	// Calls counts them.
+	Calls atomic.Int64
+
+	mu    sync.Mutex
+	hook  CommitHook
+	stale map[string]metadata.Node
+}
+
+// SetHook replaces the hook. Nil removes it.
+func (s *Store) SetHook(hook CommitHook) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.hook = hook
+}
+
+// Once has fault stand in for the next commit with an op of this kind below prefix.
+func (s *Store) Once(kind metadata.OpKind, prefix string, fault func(apply func() error) error) (fired *atomic.Bool) {
+	fired = new(atomic.Bool)
+	s.SetHook(func(ops []metadata.Op, apply func() error) error {
+		matches := slices.ContainsFunc(ops, func(op metadata.Op) bool { return op.Kind == kind && strings.HasPrefix(op.Path, prefix) })
+		if matches && fired.CompareAndSwap(false, true) {
+			return fault(apply)
+		}
+		return apply()
+	})
+	return fired
+}
+
+// LoseReply is a fault: the commit is made, and the caller not told.
+func LoseReply(apply func() error) error {
+	_ = apply()
+	return metadata.ErrOutcomeUnknown
+}
+
+// LoseRequest is a fault: the commit is not made, and the caller not told.
+func LoseRequest(func() error) error { return metadata.ErrOutcomeUnknown }
+
+// Lag freezes what Get returns for path until the next Sync, as a ZooKeeper follower may.
+func (s *Store) Lag(ctx context.Context, path string) error {
+	node, err := s.Store.Get(ctx, path)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stale = map[string]metadata.Node{path: node}
+	return err
+}
+
+func (s *Store) reach() error {
+	if s.Calls.Add(1); s.Down.Load() {
+		return metadata.ErrUnavailable
+	}
+	return nil
+}
+
+// Get implements metadata.Store.
+func (s *Store) Get(ctx context.Context, path string) (metadata.Node, error) {
+	if err := s.reach(); err != nil {
+		return metadata.Node{}, err
+	}
+	s.mu.Lock()
+	node, stale := s.stale[path]
+	s.mu.Unlock()
+	if stale {
+		return node, nil
+	}
+	return s.Store.Get(ctx, path)
+}
+
+// Children implements metadata.Store.
+func (s *Store) Children(ctx context.Context, path string) ([]string, error) {
+	if err := s.reach(); err != nil {
+		return nil, err
+	}
+	return s.Store.Children(ctx, path)
+}
+
+// Sync implements metadata.Store.
+func (s *Store) Sync(ctx context.Context) error {
+	if err := s.reach(); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	s.stale = nil
+	s.mu.Unlock()
+	return s.Store.Sync(ctx)
+}
+
+// Commit implements metadata.Store.
+func (s *Store) Commit(ctx context.Context, ops ...metadata.Op) (results []metadata.Result, err error) {
+	if err := s.reach(); err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	hook := s.hook
+	s.mu.Unlock()
+	if hook == nil {
+		return s.Store.Commit(ctx, ops...)
+	}
+	err = hook(ops, func() (err error) {
+		results, err = s.Store.Commit(ctx, ops...)
+		return err
+	})
+	return results, err
+}

@@ -1,0 +1,116 @@
+package tier2_test
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/metadata/zookeeper"
+	"github.com/daybook-storage/daybook/test/harness"
+	"github.com/daybook-storage/daybook/test/inproc"
+	"github.com/daybook-storage/daybook/tier2"
+)
+
+// fixture has three nodes, and a client that starts on each.
+type fixture struct {
+	*require.Assertions
+	*inproc.Cluster
+	t       *testing.T
+	ctx     context.Context
+	clients []*tier2.Client
+}
+
+func newFixture(t *testing.T, c *inproc.Cluster) fixture {
+	f := fixture{Assertions: require.New(t), Cluster: c, t: t, ctx: harness.Context(t)}
+	for _, node := range c.Nodes {
+		f.clients = append(f.clients, f.dial(tier2.Options{}, node.Config.Address))
+	}
+	return f
+}
+
+func start(t *testing.T) fixture {
+	t.Parallel()
+	return newFixture(t, inproc.Start(t, 3))
+}
+
+func onBothStores(t *testing.T, test func(fixture)) {
+	t.Parallel()
+	t.Run("Embedded", func(t *testing.T) { test(start(t)) })
+	t.Run("ZooKeeper", func(t *testing.T) {
+		t.Parallel()
+		store, err := zookeeper.Dial(harness.Context(t), harness.StartZooKeeper(t).URL("daybook"), zookeeper.Options{})
+		require.NoError(t, err)
+		t.Cleanup(func() { require.NoError(t, store.Close()) })
+		test(newFixture(t, inproc.StartOn(t, store, 3)))
+	})
+}
+
+func (f fixture) dial(options tier2.Options, addresses ...string) *tier2.Client {
+	client, err := tier2.Dial(f.ctx, addresses, options)
+	f.NoError(err)
+	f.t.Cleanup(client.Close)
+	return client
+}
+
+// create makes a segment through the first node, and writes each of writes to it.
+func (f fixture) create(name string, options tier2.CreateOptions, writes ...string) tier2.Handle {
+	f.t.Helper()
+	handle, err := f.clients[0].Create(f.ctx, name, options)
+	f.NoError(err)
+	for _, data := range writes {
+		f.append(0, handle, data)
+	}
+	return handle
+}
+
+func (f fixture) append(client int, handle tier2.Handle, data string) int64 {
+	f.t.Helper()
+	offset, err := f.clients[client].Append(f.ctx, handle, []byte(data))
+	f.NoError(err)
+	return offset
+}
+
+func (f fixture) appendAsync(client int, handle tier2.Handle, data []byte) <-chan error {
+	outcome := make(chan error, 1)
+	go func() {
+		_, err := f.clients[client].Append(f.ctx, handle, data)
+		outcome <- err
+	}()
+	return outcome
+}
+
+func (f fixture) info(client int, name string) tier2.Info {
+	f.t.Helper()
+	info, err := f.clients[client].Info(f.ctx, name)
+	f.NoError(err)
+	return info
+}
+
+func (f fixture) holds(client int, handle tier2.Handle, want string) {
+	f.t.Helper()
+	got, err := io.ReadAll(f.clients[client].NewReader(f.ctx, handle))
+	f.NoError(err)
+	f.True(bytes.Equal([]byte(want), got), "want %d bytes, %.40q; got %d, %.40q", len(want), want, len(got), got)
+	f.EqualValues(len(want), f.info(client, handle.Name).Length)
+}
+
+func (f fixture) head(handle tier2.Handle) *recordsv1.SegmentHead {
+	head := &recordsv1.SegmentHead{}
+	_, err := cluster.GetLatest(f.ctx, f.Metadata, cluster.Segments.Path(handle.Incarnation), head)
+	f.NoError(err)
+	return head
+}
+
+func (f fixture) failure(err, kind error, segment string) *tier2.Error {
+	f.t.Helper()
+	var typed *tier2.Error
+	f.ErrorAs(err, &typed)
+	f.Equal(kind, typed.Kind, err)
+	f.Equal(segment, typed.Segment)
+	return typed
+}
