@@ -257,7 +257,7 @@ func TestLimits(t *testing.T) {
 		{Ensemble: 2, Write: 3, Ack: 2}: tier2.ErrInvalidArgument, {Ensemble: 4, Write: 3, Ack: 2}: tier2.ErrTooFewBookies,
 	} {
 		_, err := client.Create(f.ctx, "s", tier2.CreateOptions{Quorum: quorum})
-		f.ErrorContains(f.failure(err, want, "s"), quorum.String())
+		f.Contains(f.failure(err, want, "s").Detail, quorum.String())
 	}
 
 	handle := f.create("s", tier2.CreateOptions{Quorum: fencing.Quorum{Ensemble: 1, Write: 1, Ack: 1}})

@@ -280,7 +280,7 @@ func TestOutageIsNeverNotFound(t *testing.T) {
 		node.Metadata.Down.Store(true)
 	}
 	_, err := client.Info(f.ctx, "s")
-	f.ErrorContains(f.failure(err, tier2.ErrUnavailable, "s"), "metadata store unavailable")
+	f.Contains(f.failure(err, tier2.ErrUnavailable, "s").Detail, "metadata store unavailable")
 	_, err = tier2.Dial(f.ctx, []string{harness.Address(t)}, tier2.Options{})
 	f.ErrorIs(err, tier2.ErrUnavailable)
 }

@@ -106,11 +106,11 @@ func (f fixture) head(handle tier2.Handle) *recordsv1.SegmentHead {
 	return head
 }
 
-func (f fixture) failure(err, kind error, segment string) *tier2.Error {
+func (f fixture) failure(err, kind error, segment string) tier2.Error {
 	f.t.Helper()
 	var typed *tier2.Error
 	f.ErrorAs(err, &typed)
 	f.Equal(kind, typed.Kind, err)
 	f.Equal(segment, typed.Segment)
-	return typed
+	return *typed
 }

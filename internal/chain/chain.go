@@ -57,7 +57,7 @@ func (p *Pages) Append(ctx context.Context, links []*recordsv1.Link, link *recor
 	var ops []metadata.Op
 	links = append(slices.Clone(links), link)
 	for height := link.GetPage().GetHeight(); len(links) >= Fanout; height++ {
-		kept, folded := links[:len(links)-Fanout], links[len(links)-Fanout:]
+		folded := links[len(links)-Fanout:]
 		if slices.ContainsFunc(folded, func(l *recordsv1.Link) bool { return l.GetPage().GetHeight() != height }) {
 			break
 		}
@@ -73,7 +73,7 @@ func (p *Pages) Append(ctx context.Context, links []*recordsv1.Link, link *recor
 		for _, l := range folded {
 			ref.ClosedUnixMs = max(ref.ClosedUnixMs, l.ClosedUnixMs)
 		}
-		links = append(kept, ref)
+		links = append(links[:len(links)-Fanout], ref)
 	}
 	return links, ops, nil
 }

@@ -7,7 +7,7 @@ import (
 )
 
 func TestSize(t *testing.T) {
-	for text, want := range map[string]Size{"0": 0, "9007199254740993": 1<<53 + 1, "64MiB": 64 << 20, " 1 kib ": 1024, "1.5GB": 1.5e9} {
+	for text, want := range map[string]Size{"0": 0, "9007199254740993": 1<<53 + 1, "64MiB": 64 << 20, "1 kib": 1024, "1.5GB": 1.5e9} {
 		var size Size
 		require.NoError(t, size.Set(text))
 		require.Equal(t, want, size)

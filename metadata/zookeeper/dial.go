@@ -1,6 +1,7 @@
 package zookeeper
 
 import (
+	"context"
 	"encoding/binary"
 	"math"
 	"net"
@@ -21,7 +22,7 @@ func (s *session) dial(network, address string, timeout time.Duration) (net.Conn
 		return nil, net.ErrClosed
 	default:
 	}
-	conn, err := net.DialTimeout(network, address, timeout)
+	conn, err := (&net.Dialer{Timeout: timeout}).DialContext(context.Background(), network, address)
 	if err != nil {
 		s.mu.Lock()
 		s.link.cause = err
