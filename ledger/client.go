@@ -44,6 +44,7 @@ type Client struct {
 	options Options
 	ids     *cluster.IDs
 	budget  *semaphore.Weighted
+	reads   *semaphore.Weighted
 	pool    *rpc.Pool
 	// ctx ends with the client.
 	ctx  context.Context
@@ -74,7 +75,7 @@ func NewClient(ctx context.Context, store metadata.Store, options Options) (*Cli
 	}
 	c := &Client{
 		store: store, options: options, ids: cluster.NewIDs(store), budget: semaphore.NewWeighted(options.MaxBytesInFlight),
-		pool: rpc.NewPool(clusterID), peers: map[string]*peer{},
+		reads: semaphore.NewWeighted(concurrentReads), pool: rpc.NewPool(clusterID), peers: map[string]*peer{},
 	}
 	c.ctx, c.stop = context.WithCancelCause(context.Background())
 	return c, nil

@@ -19,6 +19,9 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc"
 )
 
+// concurrentReads bounds the batches, of about 1 MiB each, on their way to one client.
+const concurrentReads = 32
+
 var errNoCopy = errors.New("it has no copy")
 
 // query asks for the entries up to last, from entry first or, if bytes is set,
@@ -62,6 +65,10 @@ func (q query) withinFragment(record *recordsv1.Ledger) (query, *recordsv1.Fragm
 // to answer sets the batch's span; others fill what striping or an outage left
 // out of it.
 func (c *Client) fetchBatch(ctx context.Context, record *recordsv1.Ledger, q query) ([]entry.Entry, error) {
+	if err := c.reads.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer c.reads.Release(1)
 	q, fragment := q.withinFragment(record)
 	batch, err := c.fetchHedged(ctx, record, fragment, q)
 	if err != nil {

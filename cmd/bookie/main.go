@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"strings"
 	"time"
 
@@ -16,14 +17,15 @@ import (
 	"github.com/daybook-storage/daybook/bookie"
 	"github.com/daybook-storage/daybook/internal/cli"
 	"github.com/daybook-storage/daybook/internal/node"
-	"github.com/daybook-storage/daybook/internal/rpc"
 )
 
 const defaultListen = "127.0.0.1:4181"
 
-func init() { rpc.UseFineBufferPool() }
-
 func main() {
+	// The heap is mostly buffers, which cost little to collect and much to keep.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(40)
+	}
 	root := cli.Group("bookie", "Daybook's server", standaloneCommand(), serveCommand())
 	root.Long = "Daybook's server. Every flag is also an environment variable (--disk-reserve is\n" +
 		"DAYBOOK_DISK_RESERVE) and a key in the --config file, in that order of precedence."

@@ -18,11 +18,8 @@ import (
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cli"
 	"github.com/daybook-storage/daybook/internal/gateways"
-	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/tier2"
 )
-
-func init() { rpc.UseFineBufferPool() }
 
 // app is the global flags.
 type app struct {

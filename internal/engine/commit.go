@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bufio"
 	"errors"
 	"sync/atomic"
 
@@ -20,17 +21,19 @@ type committer struct {
 	synced atomic.Uint64
 	// failed is set by a commit that may have half landed. Nothing is written
 	// after it, since the cached states may no longer match the store.
-	failed  atomic.Pointer[error]
-	staged  int
-	scratch []byte
+	failed      atomic.Pointer[error]
+	staged      int
+	scratch     []byte
+	tableBuffer *bufio.Writer
 }
 
 // change is what one group does to one ledger.
 type change struct {
 	ledger        uint64
 	before, after State
-	entries       []entry.Entry
-	ops           []*Op
+	// added has the entries of each add admitted.
+	added [][]entry.Entry
+	ops   []*Op
 }
 
 type group struct {
@@ -116,11 +119,7 @@ func (e *Engine) admit(g *group, op *Op) error {
 		return err
 	}
 	op.State = c.after
-	if c.entries == nil {
-		c.entries = op.Entries[:len(op.Entries):len(op.Entries)]
-	} else {
-		c.entries = append(c.entries, op.Entries...)
-	}
+	c.added = append(c.added, op.Entries)
 	g.sync = g.sync || op.Kind != AdvanceLAC && op.Kind != Fence || c.after.Fenced != c.before.Fenced
 	g.fences = g.fences || op.Kind == Fence || op.Kind == Delete
 	return nil

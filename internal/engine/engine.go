@@ -6,6 +6,7 @@
 package engine
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -24,7 +25,7 @@ import (
 )
 
 const (
-	memTableBytes = 64 << 20
+	memTableBytes = 32 << 20
 	// Pebble charges memtables to the cache: two, and 32 MiB of blocks.
 	cacheBytes = 2*memTableBytes + 32<<20
 	// admittedBytes bounds the entries waiting for a commit. Pebble's write
@@ -97,7 +98,7 @@ func Open(path string, files vfs.FS, log *slog.Logger) (*Engine, error) {
 	e := &Engine{
 		files: files, path: path, log: log, dir: dir, options: options, states: states,
 		admitted: semaphore.NewWeighted(admittedBytes), queue: make(chan *Request, queuedRequests),
-		stop: make(chan struct{}),
+		stop: make(chan struct{}), committer: committer{tableBuffer: bufio.NewWriterSize(nil, tableWriteBytes)},
 	}
 	if err := errors.Join(e.inspect(), e.resetStaging()); err != nil {
 		return nil, errors.Join(fmt.Errorf("open store in %s: %w", path, err), dir.Close())

@@ -1,11 +1,11 @@
 package engine
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
 
-	"github.com/cockroachdb/pebble/v2/objstorage/objstorageprovider"
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
@@ -17,6 +17,9 @@ const (
 	// write-ahead log as a table of its own, which writes each byte once.
 	ingestBytes = 1 << 20
 	stagingName = "staging"
+	// tableWriteBytes makes writes large and aligned, which the page cache takes
+	// much faster than Pebble's block at a time.
+	tableWriteBytes = 256 << 10
 )
 
 // resetStaging drops tables that a crash left half written.
@@ -36,7 +39,8 @@ func (e *Engine) stageTable(ledger uint64, entries []entry.Entry) (string, error
 	if err != nil {
 		return "", err
 	}
-	table := sstable.NewWriter(objstorageprovider.NewFileWritable(file), e.options.MakeWriterOptions(0, e.dir.DB.TableFormat()))
+	e.tableBuffer.Reset(file)
+	table := sstable.NewWriter(tableFile{file, e.tableBuffer}, e.options.MakeWriterOptions(0, e.dir.DB.TableFormat()))
 	for run := range cutRuns(entries) {
 		e.scratch = appendRun(e.scratch[:0], run)
 		if err = table.Set(boundsOfRun(run).key(ledger), e.scratch); err != nil {
@@ -45,6 +49,22 @@ func (e *Engine) stageTable(ledger uint64, entries []entry.Entry) (string, error
 	}
 	return path, errors.Join(err, table.Close())
 }
+
+// tableFile is where sstable writes a staged table.
+type tableFile struct {
+	file   vfs.File
+	buffer *bufio.Writer
+}
+
+func (t tableFile) Write(p []byte) error {
+	_, err := t.buffer.Write(p)
+	return err
+}
+
+func (t tableFile) Finish() error {
+	return errors.Join(t.buffer.Flush(), t.file.Sync(), t.file.Close())
+}
+func (t tableFile) Abort() { _ = t.file.Close() }
 
 // ingest moves staged tables into the store, durably.
 func (e *Engine) ingest(tables []string) error {

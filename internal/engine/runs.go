@@ -43,7 +43,7 @@ func planRuns(db *pebble.DB, c *change) (runPlan, error) {
 	if c.after.Deleted {
 		return runPlan{}, nil
 	}
-	entries := sortUnique(c.entries)
+	entries := sortUnique(slices.Concat(c.added...))
 	split, _ := slices.BinarySearchFunc(entries, entry.Entry{ID: c.before.LastEntry + 1}, byID)
 	late, plan := entries[:split], runPlan{appended: entries[split:]}
 	if len(late) == 0 {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"math"
+	"slices"
 )
 
 const (
@@ -105,6 +106,10 @@ func DecodeAll(entries []Entry, buf []byte, ledger uint64) ([]Entry, error) {
 		e, err := Decode(buf, ledger)
 		if err != nil {
 			return entries, err
+		}
+		if len(entries) == cap(entries) {
+			// Sized as if the rest were like this one.
+			entries = slices.Grow(entries, min(len(buf)/len(e.Raw)+1, 4096))
 		}
 		entries, buf = append(entries, e), buf[len(e.Raw):]
 	}

@@ -9,7 +9,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/keepalive"
-	"google.golang.org/grpc/mem"
 	grpcmetadata "google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 )
@@ -29,18 +28,6 @@ const (
 
 	clusterHeader = "daybook-cluster"
 )
-
-// UseFineBufferPool gives gRPC a buffer tier for each power of two; by default
-// a 40 KiB message clears a 1 MiB buffer. It is process-wide, so only a main
-// package calls it, from init.
-func UseFineBufferPool() {
-	var sizes []int
-	for size := 256; size <= 8<<20; size *= 2 {
-		// The slack lets a full frame and its envelope stay in the frame's tier.
-		sizes = append(sizes, size, size+size/8)
-	}
-	experimental.SetDefaultBufferPool(mem.NewTieredBufferPool(sizes...))
-}
 
 // NewServer returns a server that refuses calls meant for another cluster:
 // addresses get reused, and another cluster's ledger 7 has valid checksums too.
@@ -66,6 +53,8 @@ func NewServer(clusterID string, options ...grpc.ServerOption) *grpc.Server {
 			}
 			return handle(service, stream)
 		}),
+		grpc.ForceServerCodecV2(codec{}),
+		experimental.BufferPool(buffers),
 		grpc.MaxRecvMsgSize(maxMessageBytes),
 		grpc.MaxConcurrentStreams(maxStreams),
 		grpc.StaticStreamWindowSize(streamWindow),

@@ -1,0 +1,49 @@
+package rpc
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/proto"
+
+	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
+	"github.com/daybook-storage/daybook/test/harness"
+)
+
+// Whatever either of the two encodes, damaged or not, both decode alike.
+func TestCodecAgreesWithTheLibrary(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 1))
+	data := func() []byte {
+		return harness.RandomBytes(byte(random.Int()), []int{0, 5, bulkBytes - 3, bulkBytes, 3 * bulkBytes}[random.IntN(5)])
+	}
+	for range 200 {
+		adds := &bookiev1.AddRequest{LacUpdates: []*bookiev1.LacUpdate{{LedgerId: 1, Lac: -1}}}
+		for range random.IntN(4) {
+			adds.Adds = append(adds.Adds, &bookiev1.Add{LedgerId: random.Uint64(), Recovery: true, Entries: [][]byte{data(), data(), data()}})
+		}
+		for _, message := range []proto.Message{
+			adds, &bookiev1.ReadResponse{Entries: data(), AbsentBefore: random.Int64()}, &storagev1.ReadResponse{Data: data()},
+			&storagev1.WriteRequest{Header: &storagev1.WriteHeader{Offset: new(int64), WriterId: data()}, Data: data()},
+		} {
+			pieces, err := codec{}.Marshal(message)
+			require.NoError(t, err)
+			encoded := pieces.Materialize()
+			pieces.Free()
+			intact := random.IntN(2) == 0 || len(encoded) == 0
+			if !intact {
+				encoded[random.IntN(min(12, len(encoded)))] ^= 1 << random.IntN(8)
+			}
+			ours, theirs := message.ProtoReflect().New().Interface(), message.ProtoReflect().New().Interface()
+			received := bytes.Clone(encoded)
+			err = codec{}.Unmarshal(mem.BufferSlice{mem.SliceBuffer(received)}, ours)
+			clear(received) // gRPC reuses it
+			require.Equal(t, proto.Unmarshal(encoded, theirs) == nil, err == nil, err)
+			require.True(t, err != nil || proto.Equal(theirs, ours))
+			require.True(t, !intact || proto.Equal(message, ours))
+		}
+	}
+}
