@@ -110,6 +110,65 @@ func TestRecoveryReadFences(t *testing.T) {
 	f.Equal(fenced, f.add(1))
 }
 
+func (f fixture) restartWithSyncGate() *harness.SyncGate {
+	f.Stop()
+	gate := harness.NewSyncGate(f.Disk)
+	f.Config.FS = gate
+	f.Start()
+	return gate
+}
+
+// The add is queued behind a sync that is held up, so Pebble does not show it yet.
+func TestFencingReadWaitsForEarlierAddsAndItsSync(t *testing.T) {
+	f := start(t)
+	reached, release := f.restartWithSyncGate().Hold()
+	defer release()
+	received := make(chan struct{}, 3)
+	f.SetHook(inproc.On(func(context.Context, *bookiev1.AddRequest) error {
+		received <- struct{}{}
+		return nil
+	}))
+	stream, err := f.service().Add(f.ctx)
+	f.NoError(err)
+	f.NoError(stream.Send(&bookiev1.AddRequest{Adds: []*bookiev1.Add{f.addOf(0)}}))
+	harness.Receive(t, "the sync", reached)
+	f.NoError(stream.Send(&bookiev1.AddRequest{Adds: []*bookiev1.Add{f.addOf(1)}}))
+	// A frame is received only once the one before it is admitted.
+	f.NoError(stream.Send(&bookiev1.AddRequest{}))
+	for range 3 {
+		harness.Receive(t, "a frame", received)
+	}
+
+	impatient := f
+	var cancel context.CancelFunc
+	impatient.ctx, cancel = context.WithTimeout(f.ctx, 300*time.Millisecond)
+	defer cancel()
+	_, err = impatient.read(true)
+	f.Equal(codes.DeadlineExceeded, status.Code(err), "it answered while the sync was held")
+	release()
+	response, err := f.read(true)
+	f.NoError(err)
+	f.Equal(append(encoded(0), encoded(1)...), response.Entries)
+}
+
+func TestBookieWithAHungDiskIsNotOffered(t *testing.T) {
+	f := start(t)
+	gate := f.restartWithSyncGate()
+	_, release := gate.Hold()
+	defer release()
+	service := f.service()
+	stream, err := service.Add(f.ctx)
+	f.NoError(err)
+	f.NoError(stream.Send(&bookiev1.AddRequest{Adds: []*bookiev1.Add{f.addOf(0)}}))
+	probe := func() codes.Code {
+		_, err := service.Probe(f.ctx, &bookiev1.ProbeRequest{})
+		return status.Code(err)
+	}
+	harness.Await(t, "probes fail", func() bool { return probe() == codes.Unavailable })
+	release()
+	harness.Await(t, "probes succeed", func() bool { return probe() == codes.OK })
+}
+
 func TestDeletedLedgerIsFencedAndNotAbsent(t *testing.T) {
 	f := start(t)
 	f.Equal(stored, f.add(0))

@@ -18,6 +18,9 @@ const (
 	concurrentReads = 16
 	maxLongPolls    = 1 << 16
 	maxLongPollWait = time.Minute
+	// hungCommit is below a client's timeout, so that a writer who has dropped
+	// this bookie for its silence does not take it back at once.
+	hungCommit = 3 * time.Second
 )
 
 // errLostState answers for an incarnation whose fences and entries are forgotten.
@@ -114,6 +117,9 @@ func (s *service) Delete(ctx context.Context, request *bookiev1.DeleteRequest) (
 
 func (s *service) Probe(context.Context, *bookiev1.ProbeRequest) (*bookiev1.ProbeResponse, error) {
 	b := s.bookie
+	if age := b.engine.CommitAge(); age > hungCommit {
+		return nil, status.Errorf(codes.Unavailable, "its disk has not finished a write for %v", age.Round(time.Second))
+	}
 	return &bookiev1.ProbeResponse{
 		BookieId: b.identity.BookieId, Incarnation: b.identity.Incarnation,
 		ReadOnly: b.disk.readOnly.Load() || b.engine.Failed(), FreeBytes: b.disk.free.Load(),

@@ -105,7 +105,7 @@ func (s *addStream) watch() {
 }
 
 func (s *addStream) exchange() error {
-	service, err := s.peer.connect(s.ctx)
+	service, err := s.peer.connect(s.ctx, s.peer.client.pool)
 	if err != nil {
 		return err
 	}

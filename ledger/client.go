@@ -45,7 +45,9 @@ type Client struct {
 	ids     *cluster.IDs
 	budget  *semaphore.Weighted
 	reads   *semaphore.Weighted
-	pool    *rpc.Pool
+	// Long polls have their own connections, whose streams they may use up.
+	pool, polls *rpc.Pool
+	listing     recent[listing]
 	// ctx ends with the client.
 	ctx  context.Context
 	stop context.CancelCauseFunc
@@ -75,7 +77,8 @@ func NewClient(ctx context.Context, store metadata.Store, options Options) (*Cli
 	}
 	c := &Client{
 		store: store, options: options, ids: cluster.NewIDs(store), budget: semaphore.NewWeighted(options.MaxBytesInFlight),
-		reads: semaphore.NewWeighted(concurrentReads), pool: rpc.NewPool(clusterID), peers: map[string]*peer{},
+		reads: semaphore.NewWeighted(concurrentReads), pool: rpc.NewPool(clusterID), polls: rpc.NewPool(clusterID),
+		peers: map[string]*peer{},
 	}
 	c.ctx, c.stop = context.WithCancelCause(context.Background())
 	return c, nil
@@ -85,6 +88,7 @@ func NewClient(ctx context.Context, store metadata.Store, options Options) (*Cli
 func (c *Client) Close() {
 	c.stop(ErrClientClosed)
 	c.pool.Close()
+	c.polls.Close()
 }
 
 // DefaultQuorum is the quorum of a ledger created without one.

@@ -100,7 +100,7 @@ func (r *Reader) awaitNews(ctx context.Context, record *recordsv1.Ledger, known 
 			}
 		}()
 	}
-	go func() { news <- r.awaitRecordChange(polls) }()
+	go func() { news <- r.awaitRecordChange(polls, record) }()
 	select {
 	case err := <-news:
 		return err
@@ -113,10 +113,13 @@ func (r *Reader) awaitNews(ctx context.Context, record *recordsv1.Ledger, known 
 
 // awaitRecordChange keeps one watch from call to call, so that following a busy
 // ledger costs the metadata store nothing.
-func (r *Reader) awaitRecordChange(ctx context.Context) error {
+func (r *Reader) awaitRecordChange(ctx context.Context, seen *recordsv1.Ledger) error {
 	r.mu.Lock()
-	changed := r.changed
+	changed, current := r.changed, r.record
 	r.mu.Unlock()
+	if current != seen {
+		return nil // another call has read it since
+	}
 	if changed != nil {
 		select {
 		case <-changed:

@@ -13,6 +13,7 @@ import (
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/rpc"
 )
 
 const (
@@ -26,6 +27,7 @@ const (
 type peer struct {
 	client *Client
 	id     string
+	probed recent[candidate]
 
 	mu      sync.Mutex
 	address string
@@ -63,7 +65,7 @@ func (p *peer) suspected() bool {
 }
 
 // connect needs the metadata store only for a bookie that it has never seen.
-func (p *peer) connect(ctx context.Context) (bookiev1.BookieServiceClient, error) {
+func (p *peer) connect(ctx context.Context, pool *rpc.Pool) (bookiev1.BookieServiceClient, error) {
 	p.mu.Lock()
 	address, unreachable := p.address, p.unreachable
 	p.mu.Unlock()
@@ -82,7 +84,7 @@ func (p *peer) connect(ctx context.Context) (bookiev1.BookieServiceClient, error
 		}
 		p.setAddress(address)
 	}
-	conn, err := p.client.pool.Get(address)
+	conn, err := pool.Get(address)
 	return bookiev1.NewBookieServiceClient(conn), err
 }
 
@@ -98,7 +100,11 @@ func call[Request, Response any](ctx context.Context, p *peer, wait time.Duratio
 ) (*Response, error) {
 	ctx, cancel := context.WithTimeout(ctx, wait+p.client.options.BookieTimeout)
 	defer cancel()
-	service, err := p.connect(ctx)
+	pool := p.client.pool
+	if wait > 0 {
+		pool = p.client.polls
+	}
+	service, err := p.connect(ctx, pool)
 	if err != nil {
 		return nil, plain(err)
 	}

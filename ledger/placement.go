@@ -66,9 +66,49 @@ func (c *Client) probe(ctx context.Context, candidate *candidate) {
 	}
 }
 
+// survey is how a placement learns of bookies.
+type survey struct {
+	list  func(context.Context) ([]candidate, error)
+	probe func(context.Context, *candidate)
+}
+
+type listing struct {
+	candidates []candidate
+	err        error
+}
+
+// sharedSurvey keeps the cost of a bookie's absence from growing with the number
+// of writers that keep looking for it.
+func (c *Client) sharedSurvey() survey {
+	return survey{
+		list: func(ctx context.Context) ([]candidate, error) {
+			shared, err := c.listing.get(ctx, func() listing {
+				ctx, cancel := context.WithTimeout(c.ctx, probeTimeout)
+				defer cancel()
+				candidates, err := c.candidates(ctx)
+				return listing{candidates, err}
+			})
+			return slices.Clone(shared.candidates), cmp.Or(err, shared.err)
+		},
+		probe: func(ctx context.Context, asked *candidate) {
+			id := asked.member.ID
+			shared, err := c.peer(id).probed.get(ctx, func() candidate {
+				probed := candidate{member: protocol.Member{ID: id}}
+				c.probe(c.ctx, &probed)
+				return probed
+			})
+			if asked.unfit = cmp.Or(err, shared.unfit); asked.unfit == nil {
+				asked.member = shared.member
+			}
+		},
+	}
+}
+
+func (c *Client) freshSurvey() survey { return survey{list: c.candidates, probe: c.probe} }
+
 // choose probes candidates in order until wanted are fit. Once it comes to the
 // doubtful ones it probes many at a time, so that their timeouts overlap.
-func (c *Client) choose(ctx context.Context, candidates []candidate, wanted int) (fit []protocol.Member, unfit []candidate) {
+func (s survey) choose(ctx context.Context, candidates []candidate, wanted int) (fit []protocol.Member, unfit []candidate) {
 	for len(fit) < wanted && len(candidates) > 0 {
 		round := candidates[:min(wanted-len(fit), len(candidates))]
 		if round[len(round)-1].doubt > 0 {
@@ -76,7 +116,7 @@ func (c *Client) choose(ctx context.Context, candidates []candidate, wanted int)
 		}
 		var probes sync.WaitGroup
 		for i := range round {
-			probes.Go(func() { c.probe(ctx, &round[i]) })
+			probes.Go(func() { s.probe(ctx, &round[i]) })
 		}
 		probes.Wait()
 		for _, probed := range round {
@@ -112,7 +152,7 @@ func (c *Client) newEnsemble(ctx context.Context, quorum fencing.Quorum) ([]prot
 		return nil, fmt.Errorf("%w: quorum %v needs %d and the cluster has %d; add bookies or ask for a smaller quorum",
 			ErrTooFewBookies, quorum, quorum.Ensemble, len(candidates))
 	}
-	fit, unfit := c.choose(ctx, candidates, quorum.Ensemble)
+	fit, unfit := c.freshSurvey().choose(ctx, candidates, quorum.Ensemble)
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -142,10 +182,14 @@ func (c *Client) newEnsemble(ctx context.Context, quorum fencing.Quorum) ([]prot
 // replacements answers a Pick. Without the metadata store it can still find
 // that a member has returned.
 func (c *Client) replacements(ctx context.Context, pick *protocol.Pick) map[int]protocol.Member {
-	listing, cancel := context.WithTimeout(ctx, probeTimeout)
-	candidates, listErr := c.candidates(listing)
+	s := c.freshSurvey()
+	if pick.MayReturn {
+		s = c.sharedSurvey()
+	}
+	bounded, cancel := context.WithTimeout(ctx, probeTimeout)
+	candidates, listErr := s.list(bounded)
 	cancel()
-	spares, _ := c.choose(ctx, slices.DeleteFunc(candidates, func(spare candidate) bool {
+	spares, _ := s.choose(ctx, slices.DeleteFunc(candidates, func(spare candidate) bool {
 		return slices.ContainsFunc(pick.Ensemble, func(member protocol.Member) bool { return member.ID == spare.member.ID })
 	}), len(pick.Vacant))
 	offers := map[int]protocol.Member{}
@@ -159,7 +203,7 @@ func (c *Client) replacements(ctx context.Context, pick *protocol.Pick) map[int]
 	for _, position := range pick.Vacant[len(spares):] {
 		former = append(former, candidate{member: pick.Ensemble[position]})
 	}
-	returned, _ := c.choose(ctx, former, len(former))
+	returned, _ := s.choose(ctx, former, len(former))
 	for _, member := range returned {
 		position := slices.IndexFunc(pick.Ensemble, func(old protocol.Member) bool { return old.ID == member.ID })
 		// A new incarnation needs a new fragment, and so the metadata store.

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/grpc/peer"
+
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
@@ -198,4 +200,42 @@ func TestFollowerLongPollsALedgerInRecovery(t *testing.T) {
 	harness.Receive(t, "the first entry", ids)
 	f.EqualValues(1, harness.Receive(t, "the second entry", ids))
 	f.Less(polls.Load(), int64(10))
+}
+
+func TestFollowersOfOneReaderAllSeeTheEnd(t *testing.T) {
+	f := start(t, 1, ledger.Options{})
+	for range 30 {
+		writer := f.create("1/1/1")
+		reader, ends := f.open(writer), make(chan error, 8)
+		for range cap(ends) {
+			go func() {
+				_, err := reader.Follow(f.ctx, 0)
+				ends <- err
+			}()
+		}
+		f.NoError(writer.Close(f.ctx))
+		for range cap(ends) {
+			f.ErrorIs(harness.Receive(t, "the end", ends), io.EOF)
+		}
+	}
+}
+
+// Streams per connection are limited, and long polls keep theirs.
+func TestLongPollsHaveAConnectionOfTheirOwn(t *testing.T) {
+	f := start(t, 1, ledger.Options{})
+	writer := f.create("1/1/1")
+	var polledFrom, fencedFrom atomic.Value
+	f.Nodes[0].SetHook(func(ctx context.Context, message any) error {
+		from, _ := peer.FromContext(ctx)
+		if request, ok := message.(*bookiev1.ReadLacRequest); ok && request.WaitMs > 0 {
+			polledFrom.Store(from.Addr.String())
+		} else if _, ok := message.(*bookiev1.FenceRequest); ok {
+			fencedFrom.Store(from.Addr.String())
+		}
+		return nil
+	})
+	f.follow(writer)
+	harness.Await(t, "the follower long-polls", func() bool { return polledFrom.Load() != nil })
+	f.recover(writer)
+	f.NotEqual(polledFrom.Load(), fencedFrom.Load())
 }

@@ -64,6 +64,7 @@ func TestMetadataWritesSurviveLostRepliesAndRequests(t *testing.T) {
 	for name, fault := range map[string]func(func() error) error{"Reply": inproc.LoseReply, "Request": inproc.LoseRequest} {
 		t.Run(name, func(t *testing.T) {
 			f := start(t, 4, ledger.Options{})
+			f.create("3/3/3") // makes the directories, so that the next create is one commit
 			fired := f.store.Once(metadata.OpCreate, "/ledgers", fault)
 			writer := f.create("3/3/3")
 			f.True(fired.Load())
@@ -117,6 +118,28 @@ func TestThreeBookiesWithOneDownKeepWorking(t *testing.T) {
 	created := f.create("3/3/2")
 	f.write(created, 0, 9)
 	f.readsThrough(f.recover(created), 9)
+}
+
+func TestWritersShareTheirSearchForAMissingBookie(t *testing.T) {
+	f := start(t, 3, ledger.Options{})
+	writers := make([]*ledger.Writer, 40)
+	for i := range writers {
+		writers[i] = f.create("3/3/2")
+	}
+	f.Nodes[0].Stop()
+	for _, writer := range writers {
+		f.write(writer, 0, 0)
+		harness.Await(t, "the gap is recorded", func() bool { return len(f.info(writer).Gaps) > 0 })
+	}
+	const callsPerSearch = 8
+	began, calls := time.Now(), f.store.Calls.Load()
+	for id := int64(1); f.store.Calls.Load() < calls+5*callsPerSearch; id++ {
+		for _, writer := range writers {
+			f.write(writer, id, id)
+		}
+	}
+	searches := time.Since(began).Milliseconds()/200 + 3
+	f.Less(f.store.Calls.Load()-calls, 2*searches*callsPerSearch)
 }
 
 func TestReturnedAndWipedBookiesRejoinAWriter(t *testing.T) {

@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	// clientBudget bounds the copies that all of a client's Writers hold.
+	// clientBudget bounds the bytes of a client's unanswered writes.
 	clientBudget    = 2 * MaxWriteBytes
 	knownSegments   = 4096
 	pooledWriterIDs = 64
@@ -161,6 +161,10 @@ func (c *Client) writeOne(ctx context.Context, handle Handle, at *int64, data []
 	if err := storageledger.ValidateWrite(handle, int64(len(data))); err != nil {
 		return 0, err
 	}
+	if err := c.budget.Acquire(ctx, int64(len(data))); err != nil {
+		return 0, err
+	}
+	defer c.budget.Release(int64(len(data)))
 	p := c.newPipeline(ctx, handle)
 	if err := p.submit(data, at, true, func(start int64, _ error) { offset = start }); err != nil {
 		return 0, err

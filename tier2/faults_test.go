@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -16,6 +17,7 @@ import (
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
 	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
+	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/entry"
 	"github.com/daybook-storage/daybook/internal/receipts"
@@ -368,4 +370,39 @@ func TestForgottenWriteIsUnknownAndNewWritersGoOn(t *testing.T) {
 	_, reason := f.rawWrite(1, handle, retry)
 	f.Equal(storagev1.Reason_REASON_OUTCOME_UNKNOWN, reason)
 	f.EqualValues(len(writes), f.append(2, handle, "new"))
+}
+
+func TestGatewaysThatForwardToEachOtherMakeProgress(t *testing.T) {
+	f := start(t)
+	single := tier2.CreateOptions{Quorum: fencing.Quorum{Ensemble: 1, Write: 1, Ack: 1}}
+	handles := []tier2.Handle{f.create("first", single), f.create("second", single)}
+	// Each gateway has spent over half its budget before the other hears from it.
+	var forwarding sync.WaitGroup
+	for holder, handle := range handles {
+		f.append(holder, handle, "held")
+	}
+	forwarding.Add(len(handles))
+	for _, node := range f.Nodes[:2] {
+		arrive := sync.OnceFunc(forwarding.Done)
+		node.SetHook(inproc.On(func(context.Context, *gatewayv1.SegmentTailRequest) error {
+			arrive()
+			forwarding.Wait()
+			return nil
+		}))
+	}
+	data := make([]byte, 41<<20)
+	outcomes := make(chan storagev1.Reason, len(handles))
+	for holder, handle := range handles {
+		frames := []*storagev1.WriteRequest{frame(int64(len(data)), "")}
+		for piece := range slices.Chunk(data, 1<<20) {
+			frames = append(frames, &storagev1.WriteRequest{Data: piece})
+		}
+		go func() {
+			_, reason := f.rawWrite(1-holder, handle, frames...)
+			outcomes <- reason
+		}()
+	}
+	for range handles {
+		f.Zero(harness.Receive(t, "a write", outcomes))
+	}
 }

@@ -1,13 +1,12 @@
 package tier2
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"math"
 	"slices"
 	"time"
 
-	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -25,8 +24,6 @@ const (
 	// writeBudget bounds the bytes of the writes that a server holds.
 	writeBudget     = MaxWriteBytes + 16<<20
 	concurrentReads = 32
-	// admissionWait is how long a call waits for room before it is told to retry.
-	admissionWait = 10 * time.Second
 	// stallLimit is how long a client may keep the server's memory while it
 	// neither sends nor receives.
 	stallLimit = 20 * time.Second
@@ -46,15 +43,18 @@ type Server struct {
 	discovery gateways.Discovery
 	store     *storageledger.Store
 	peers     *rpc.Pool
-	writes    *semaphore.Weighted
-	reads     *semaphore.Weighted
+	reads     *gateways.Budget
+	// Forwarded writes have their own budget, or two gateways that are full of
+	// writes for each other would wait for each other.
+	writes, forwarded *gateways.Budget
 }
 
 // NewServer returns a Server. It does no I/O.
 func NewServer(config ServerConfig) *Server {
 	s := &Server{
 		discovery: gateways.Discovery{ClusterID: config.ClusterID, Metadata: config.Metadata},
-		peers:     rpc.NewPool(config.ClusterID), writes: semaphore.NewWeighted(writeBudget), reads: semaphore.NewWeighted(concurrentReads),
+		peers:     rpc.NewPool(config.ClusterID), reads: gateways.NewBudget(concurrentReads),
+		writes: gateways.NewBudget(writeBudget), forwarded: gateways.NewBudget(writeBudget),
 	}
 	s.store = storageledger.New(storageledger.Config{
 		Metadata: config.Metadata, Ledgers: config.Ledgers, Address: config.Address, AskHolder: s.askHolder,
@@ -160,16 +160,12 @@ func (s storageService) Read(request *storagev1.ReadRequest, stream storagev1.St
 	}
 }
 
-func admit(ctx context.Context, budget *semaphore.Weighted, cost int64, segment string) error {
-	if budget.TryAcquire(cost) {
-		return nil
+func admit(ctx context.Context, budget *gateways.Budget, cost int64, segment string) error {
+	err := budget.Acquire(ctx, cost)
+	if errors.Is(err, gateways.ErrBusy) {
+		return &Error{Kind: ErrUnavailable, Segment: segment, Detail: err.Error()}
 	}
-	waiting, cancel := context.WithTimeout(ctx, admissionWait)
-	defer cancel()
-	if budget.Acquire(waiting, cost) == nil {
-		return nil
-	}
-	return cmp.Or[error](ctx.Err(), &Error{Kind: ErrUnavailable, Segment: segment, Detail: "this gateway is busy; try again"})
+	return err
 }
 
 // watchForStall cancels a call unless stop is called within stallLimit.

@@ -14,11 +14,15 @@ import (
 // forwardedHeader keeps two gateways from passing a stream back and forth.
 const forwardedHeader = "daybook-forwarded"
 
+func (w *writeStream) isForwarded() bool {
+	return len(grpcmetadata.ValueFromIncomingContext(w.ctx, forwardedHeader)) > 0
+}
+
 // forward relays the rest of the stream, from first on, to the gateway that holds
 // the segment's tail. The appender fails every later write as it did first.
 func (w *writeStream) forward(address string, first *incomingWrite) error {
 	defer first.release()
-	if len(grpcmetadata.ValueFromIncomingContext(w.ctx, forwardedHeader)) > 0 {
+	if w.isForwarded() {
 		return &Error{Kind: ErrUnavailable, Segment: w.handle.Name, Detail: "its tail has moved; try again"}
 	}
 	conn, err := w.server.peers.Get(address)

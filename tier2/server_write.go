@@ -121,11 +121,15 @@ func (w *writeStream) assemble(frame *storagev1.WriteRequest) (_ *incomingWrite,
 		return nil, w.invalid("a write starts with a header, and a stream has one handle")
 	}
 	cost := frame.Header.Length + writeCost
-	if err := admit(w.ctx, w.server.writes, cost, w.handle.Name); err != nil {
+	budget := w.server.writes
+	if w.isForwarded() {
+		budget = w.server.forwarded
+	}
+	if err := admit(w.ctx, budget, cost, w.handle.Name); err != nil {
 		return nil, err
 	}
 	write := &incomingWrite{
-		header: frame.Header, answered: make(chan struct{}), release: sync.OnceFunc(func() { w.server.writes.Release(cost) }),
+		header: frame.Header, answered: make(chan struct{}), release: sync.OnceFunc(func() { budget.Release(cost) }),
 	}
 	defer func() {
 		if err != nil {

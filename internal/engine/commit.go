@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"errors"
 	"sync/atomic"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -21,7 +22,9 @@ type committer struct {
 	synced atomic.Uint64
 	// failed is set by a commit that may have half landed. Nothing is written
 	// after it, since the cached states may no longer match the store.
-	failed      atomic.Pointer[error]
+	failed atomic.Pointer[error]
+	// began is when the commit in progress did, or nil.
+	began       atomic.Pointer[time.Time]
 	staged      int
 	scratch     []byte
 	tableBuffer *bufio.Writer
@@ -47,6 +50,14 @@ type group struct {
 // Failed reports whether a failed commit has ended all writing.
 func (e *Engine) Failed() bool { return e.failed.Load() != nil }
 
+// CommitAge is how long the commit in progress has taken so far.
+func (e *Engine) CommitAge() time.Duration {
+	if began := e.began.Load(); began != nil {
+		return time.Since(*began)
+	}
+	return 0
+}
+
 func (e *Engine) commitLoop() {
 	defer close(e.stopped)
 	for {
@@ -62,7 +73,9 @@ func (e *Engine) commitLoop() {
 			next := <-e.queue
 			requests, size = append(requests, next), size+next.bytes
 		}
+		e.began.Store(new(time.Now()))
 		e.commit(requests)
+		e.began.Store(nil)
 		e.admitted.Release(size)
 		for _, request := range requests {
 			for i := range request.Ops {
@@ -145,12 +158,13 @@ func (e *Engine) persist(g *group) error {
 			continue
 		}
 		if rawSize(plan.appended) >= ingestBytes {
-			table, err := e.stageTable(ledger, plan.appended)
-			if err != nil {
-				return err
+			if table, err := e.stageTable(ledger, plan.appended); err != nil {
+				// The store is untouched, so the log can still take the entries.
+				e.log.Warn("cannot stage a table", "error", errors.Join(err, e.files.RemoveAll(table)))
+			} else {
+				tables, plan.appended = append(tables, table), nil
+				e.progress.ingestedLedger, e.progress.ingestedEntry = ledger, c.after.LastEntry
 			}
-			tables, plan.appended = append(tables, table), nil
-			e.progress.ingestedLedger, e.progress.ingestedEntry = ledger, c.after.LastEntry
 		}
 		if err := errors.Join(plan.addTo(batch, ledger), c.addStateTo(batch)); err != nil {
 			return err

@@ -109,6 +109,14 @@ func TestAnsweredAddSurvivesPowerLoss(t *testing.T) {
 	f.Empty(recovered.Loss())
 }
 
+func TestTableThatCannotBeStagedGoesThroughTheLog(t *testing.T) {
+	f := start(t)
+	f.NoError(f.memory.RemoveAll("/bookie/" + stagingName))
+	f.do(Op{Kind: Add, Ledger: 1, Entries: sized(ingestBytes, 0)})
+	f.False(f.Failed())
+	f.afterPowerLoss().holds(0)
+}
+
 func TestFenceOfAnUnseenLedgerSurvivesPowerLoss(t *testing.T) {
 	f := start(t)
 	f.Equal(State{Fenced: true, LAC: -1, LastEntry: -1}, f.do(fence))

@@ -37,7 +37,7 @@ func (e *Engine) stageTable(ledger uint64, entries []entry.Entry) (string, error
 	path := e.files.PathJoin(e.path, stagingName, fmt.Sprintf("%d.sst", e.staged))
 	file, err := e.files.Create(path, vfs.WriteCategoryUnspecified)
 	if err != nil {
-		return "", err
+		return path, err
 	}
 	e.tableBuffer.Reset(file)
 	table := sstable.NewWriter(tableFile{file, e.tableBuffer}, e.options.MakeWriterOptions(0, e.dir.DB.TableFormat()))

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"sync"
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -33,6 +34,8 @@ type Mark struct {
 	Found *Position
 	file  vfs.File
 	dirty atomic.Bool
+	// syncing keeps a Sync that finds nothing to do from overtaking one in progress.
+	syncing sync.Mutex
 }
 
 func openMark(files vfs.FS, dir string) (*Mark, error) {
@@ -75,6 +78,8 @@ func (m *Mark) Set(p Position) error {
 
 // Sync makes the latest Set durable.
 func (m *Mark) Sync() error {
+	m.syncing.Lock()
+	defer m.syncing.Unlock()
 	if !m.dirty.Swap(false) {
 		return nil
 	}
