@@ -1,0 +1,76 @@
+package main
+
+const (
+	commit  = "internal/engine/commit.go"
+	state   = "internal/engine/state.go"
+	service = "bookie/service.go"
+	join    = "bookie/join.go"
+)
+
+var bookieRules = []mutant{
+	without("an add is answered after the sync", "internal/engine TestAnsweredAddSurvivesPowerLoss",
+		commit, "batch.Commit(pebble.Sync)", "batch.Commit(pebble.NoSync)"),
+	without("an ingested table is synced", "internal/engine TestAnsweredAddSurvivesPowerLoss",
+		"internal/engine/ingest.go", "t.file.Sync(), ", ""),
+	without("a duplicate add waits for the sync, though Pebble shows it", "internal/engine TestRepeatIsNotAnsweredBeforeTheOriginalIsSynced",
+		"internal/engine/request.go", "\tfor i := range ops {\n", "\tif s, _ := loadState(e.dir.DB, ops[0].Ledger); ops[0].Kind == Add && s.LastEntry >= 0 {\n"+
+			"close(request.done)\nreturn request, nil\n}\n\tfor i := range ops {\n"),
+	without("a fence is answered after the sync, also for a ledger never seen", "internal/engine TestFenceOfAnUnseenLedgerSurvivesPowerLoss",
+		commit, " || c.after.Fenced != c.before.Fenced", ""),
+	without("a ledger never seen is fenced too", "internal/engine TestFenceOfAnUnseenLedgerSurvivesPowerLoss",
+		state, "s.Fenced = true", "s.Fenced = s.LastEntry >= 0"),
+	without("a write-back passes the fence", "internal/engine TestWriteBackPassesTheFence",
+		state, "s.Fenced && op.Kind == Add", "s.Fenced"),
+	without("a recovery read fences", "bookie TestRecoveryReadFences",
+		service, "if request.Fence {", "if false {"),
+	without("a fencing read waits for the fence's sync and for earlier adds", "bookie TestFencingReadWaitsForEarlierAddsAndItsSync",
+		service, "if _, err := s.bookie.engine.Do(ctx, engine.Op{Kind: engine.Fence, Ledger: request.LedgerId});",
+		"if _, err := s.bookie.engine.Submit(ctx, []engine.Op{{Kind: engine.Fence, Ledger: request.LedgerId}});"),
+	without("adds and fences are serialised", "internal/engine TestAddsAndFencesInOneGroupKeepTheirOrder",
+		commit, "if err := c.after.Apply(op); err != nil {", "c.after.Fenced = c.before.Fenced\nif err := c.after.Apply(op); err != nil {"),
+	without("damage is an error and not absence", "internal/engine TestDamagedRunIsAnErrorAndNotAbsence",
+		"internal/engine/read.go", "\t\tif err != nil {\n\t\t\treturn result, err\n\t\t}\n\t}\n", "\t}\n"),
+	without("deleting an open ledger fences it first", "ledger TestDeletingAnOpenLedgerFencesItFirst",
+		"ledger/client.go", "record, err := c.recover(ctx, id, true)", "record, _, err := c.readRecord(ctx, id)"),
+	without("deletion leaves a durable tombstone", "internal/engine TestTombstoneOutlivesTheLedger",
+		commit, "\tif c.after == c.before {", "\tif c.after.Deleted {\nreturn batch.Delete(ledgerKey(statePrefix, c.ledger), nil)\n}\n\tif c.after == c.before {"),
+	without("a wiped store is a new incarnation", "bookie TestLostState",
+		join, "\tif err := b.engine.Start(", "\tif stored == nil && record != nil {\nb.identity.Incarnation = record.Incarnation\n}\n\tif err := b.engine.Start("),
+	without("a swapped store is a new incarnation", "bookie TestLostState",
+		join, "case stored.Incarnation != record.Incarnation:", "case false:"),
+	without("a rolled-back store is a new incarnation", "bookie TestLostState",
+		join, "case commit < record.CommitMark:", "case false:"),
+	without("a store behind its commit mark is a new incarnation", "bookie TestLostState",
+		"internal/engine/engine.go", " || mark.Commit > e.progress.commit", ""),
+	without("adds for an old incarnation are refused", "bookie TestLostState",
+		"bookie/add.go", "!s.isCurrent(add.Incarnation)", "false"),
+	without("a new incarnation does not deny old entries", "ledger TestWipedBookieCannotEndALedger",
+		service, "\tif s.isCurrent(request.Incarnation) {", "\tif true {"),
+	without("a new incarnation does not count as fenced", "bookie TestLostState",
+		service, "if !s.isCurrent(request.Incarnation) {", "if false {"),
+	without("a directory of another cluster is refused", "bookie TestDirectoryOfAnotherClusterIsRefused",
+		join, "err != nil || clusterID == stored.ClusterId", "true"),
+	without("a nearly full disk turns the bookie read-only", "bookie TestNearlyFullDiskTurnsReadOnlyAndBack",
+		"bookie/add.go", "s.bookie.disk.readOnly.Load() && !add.Recovery", "false"),
+	without("a read-only bookie still takes part in recovery", "bookie TestNearlyFullDiskTurnsReadOnlyAndBack",
+		"bookie/add.go", " && !add.Recovery", ""),
+	without("a read-only bookie turns back by itself", "bookie TestNearlyFullDiskTurnsReadOnlyAndBack",
+		"bookie/disk.go", "full := free < needed", "full := free < needed || b.disk.readOnly.Load()"),
+	without("losing ZooKeeper stops neither appends nor reads", "bookie TestLosingZooKeeperStopsNeitherAppendsNorReads",
+		"ledger/peer.go", "if address == \"\" || unreachable {", "if true {", "} else if address == \"\" {", "} else {"),
+	without("a bookie registers again", "bookie TestLosingZooKeeperStopsNeitherAppendsNorReads",
+		"bookie/bookie.go", "b.stayRegistered(ctx, registered)", "_ = registered"),
+}
+
+var segmentRules = []mutant{
+	without("an owning open fences the older epoch's tail", "tier2 TestOpenAtAnEqualEpochFinishesAnInterruptedTakeover",
+		"storageledger/open.go", "_, err = s.settleTail(ctx, h)", ""),
+	without("an old owner cannot link a ledger", "tier2 TestOldOwnerCannotLinkALedger",
+		"storageledger/rollover.go", "case latest.version != judged.version:", "case false:"),
+	without("a head is never read stale", "tier2 TestStaleMetadataHidesNothing",
+		"storageledger/head.go", "cluster.GetLatest(", "cluster.Get("),
+	without("a write cut short is no part of the segment", "tier2 TestWriteCutShortByACrashLeavesNothing",
+		"storageledger/settle.go", "= header.CompleteLength,", "= reader.Info().Length,"),
+	without("a write sent again is stored once", "tier2 TestPipelinedWritesSurviveTheGatewaysDeathOnce",
+		"storageledger/settle.go", "end.writers.Add(header.WriterId, header.Receipt)", ""),
+}
