@@ -16,6 +16,7 @@ import (
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/engine"
 	"github.com/daybook-storage/daybook/internal/pebbledir"
 	"github.com/daybook-storage/daybook/metadata"
@@ -40,6 +41,8 @@ type Config struct {
 	// ID names the bookie in ledgers. It is fixed when Dir is first used, and
 	// defaults to Address.
 	ID string
+	// Pool is the group of bookies from which ledgers choose this one. The default is "default".
+	Pool string
 	// DiskReserve is the free space below which the bookie is read-only.
 	// Zero means DefaultDiskReserve.
 	DiskReserve uint64
@@ -70,6 +73,10 @@ func Open(ctx context.Context, config Config) (*Bookie, error) {
 	if config.Dir == "" || config.Address == "" || config.Metadata == nil {
 		return nil, errors.New("a bookie needs a directory, an address and a metadata store")
 	}
+	if err := cluster.ValidatePool(config.Pool); err != nil {
+		return nil, err
+	}
+	config.Pool = cmp.Or(config.Pool, cluster.DefaultPool)
 	config.DiskReserve = cmp.Or(config.DiskReserve, DefaultDiskReserve)
 	if config.FS == nil {
 		config.FS = vfs.Default
@@ -93,6 +100,7 @@ func Open(ctx context.Context, config Config) (*Bookie, error) {
 	b.background.Go(func() { every(ctx, time.Second, b.checkDisk) })
 	b.background.Go(func() { every(ctx, time.Second, b.syncMark) })
 	b.background.Go(func() { every(ctx, markCopyInterval, func() { b.copyMark(ctx) }) })
+	b.background.Go(func() { b.collectGarbage(ctx) })
 	return b, nil
 }
 

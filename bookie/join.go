@@ -103,7 +103,7 @@ func (b *Bookie) publishIdentity(ctx context.Context, judged *recordsv1.Bookie, 
 	}
 	record := &recordsv1.Bookie{
 		FormatVersion: cluster.FormatVersion, Id: b.identity.BookieId, Incarnation: b.identity.Incarnation,
-		Address: b.config.Address, CommitMark: commit,
+		Address: b.config.Address, CommitMark: commit, Pool: b.config.Pool,
 	}
 	op := metadata.Create(path, cluster.Encode(record))
 	if judged != nil {

@@ -115,6 +115,11 @@ func (s *service) Delete(ctx context.Context, request *bookiev1.DeleteRequest) (
 	return &bookiev1.DeleteResponse{}, statusOf(err)
 }
 
+func (s *service) Trim(ctx context.Context, request *bookiev1.TrimRequest) (*bookiev1.TrimResponse, error) {
+	_, err := s.bookie.engine.Do(ctx, engine.Op{Kind: engine.Trim, Ledger: request.LedgerId, Before: request.FirstEntry})
+	return &bookiev1.TrimResponse{}, statusOf(err)
+}
+
 func (s *service) Probe(context.Context, *bookiev1.ProbeRequest) (*bookiev1.ProbeResponse, error) {
 	b := s.bookie
 	if age := b.engine.CommitAge(); age > hungCommit {

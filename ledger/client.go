@@ -14,7 +14,6 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cluster"
@@ -40,11 +39,12 @@ type Options struct {
 
 // Client is safe for concurrent use.
 type Client struct {
-	store   metadata.Store
-	options Options
-	ids     *cluster.IDs
-	budget  *semaphore.Weighted
-	reads   *semaphore.Weighted
+	store     metadata.Store
+	clusterID string
+	options   Options
+	ids       *cluster.IDs
+	budget    *semaphore.Weighted
+	reads     *semaphore.Weighted
 	// Long polls have their own connections, whose streams they may use up.
 	pool, polls *rpc.Pool
 	listing     recent[listing]
@@ -76,7 +76,7 @@ func NewClient(ctx context.Context, store metadata.Store, options Options) (*Cli
 		return nil, err
 	}
 	c := &Client{
-		store: store, options: options, ids: cluster.NewIDs(store), budget: semaphore.NewWeighted(options.MaxBytesInFlight),
+		store: store, clusterID: clusterID, options: options, ids: cluster.NewIDs(store), budget: semaphore.NewWeighted(options.MaxBytesInFlight),
 		reads: semaphore.NewWeighted(concurrentReads), pool: rpc.NewPool(clusterID), polls: rpc.NewPool(clusterID),
 		peers: map[string]*peer{},
 	}
@@ -91,6 +91,9 @@ func (c *Client) Close() {
 	c.polls.Close()
 }
 
+// ClusterID is the identity of the cluster that the client belongs to.
+func (c *Client) ClusterID() string { return c.clusterID }
+
 // DefaultQuorum is the quorum of a ledger created without one.
 func (c *Client) DefaultQuorum() fencing.Quorum { return c.options.Quorum }
 
@@ -98,6 +101,8 @@ func (c *Client) DefaultQuorum() fencing.Quorum { return c.options.Quorum }
 type CreateOptions struct {
 	// Quorum defaults to the client's.
 	Quorum fencing.Quorum
+	// Pool is where its bookies are chosen from. The default is "default".
+	Pool string
 	// Custom is stored with the ledger for its users, up to MaxCustomBytes.
 	Custom map[string][]byte
 	// Alongside, if set, gives nodes to create in the ledger's own transaction,
@@ -110,8 +115,8 @@ func (c *Client) Create(ctx context.Context, options CreateOptions) (*Writer, er
 	if err := validateCustom(options.Custom); err != nil {
 		return nil, err
 	}
-	quorum := cmp.Or(options.Quorum, c.options.Quorum)
-	ensemble, err := c.newEnsemble(ctx, quorum)
+	quorum, pool := cmp.Or(options.Quorum, c.options.Quorum), cmp.Or(options.Pool, cluster.DefaultPool)
+	ensemble, err := c.newEnsemble(ctx, quorum, pool)
 	if err != nil {
 		return nil, err
 	}
@@ -122,7 +127,7 @@ func (c *Client) Create(ctx context.Context, options CreateOptions) (*Writer, er
 	record := &recordsv1.Ledger{
 		FormatVersion: cluster.FormatVersion, Id: id, Quorum: cluster.QuorumRecord(quorum), State: protocol.Open,
 		Fragments: []*recordsv1.Fragment{protocol.NewFragment(0, 0, ensemble)},
-		Custom:    options.Custom, CreatedUnixMs: time.Now().UnixMilli(),
+		Custom:    options.Custom, Pool: pool, CreatedUnixMs: time.Now().UnixMilli(),
 	}
 	ops := []metadata.Op{metadata.Create(cluster.Ledgers.Path(id), cluster.Encode(record))}
 	if options.Alongside != nil {
@@ -162,33 +167,4 @@ func (c *Client) List(ctx context.Context, after uint64, limit int) ([]uint64, e
 		return nil, err
 	}
 	return cluster.Ledgers.List(ctx, c.store, after, limit)
-}
-
-// Delete removes a ledger, fencing its writer first if it is open. A bookie
-// that is down keeps its copies.
-func (c *Client) Delete(ctx context.Context, id uint64) error {
-	record, err := c.recover(ctx, id, true)
-	if err != nil {
-		return err
-	}
-	_, err = cluster.Retry(ctx, func() ([]metadata.Result, error) {
-		return c.store.Commit(ctx, metadata.Delete(cluster.Ledgers.Path(id), metadata.AnyVersion))
-	})
-	if err != nil && !errors.Is(err, metadata.ErrNotFound) {
-		return fmt.Errorf("delete ledger %d: %w", id, err)
-	}
-	var deletions sync.WaitGroup
-	asked := map[string]bool{}
-	for _, fragment := range record.Fragments {
-		for _, member := range protocol.Ensemble(fragment) {
-			if !asked[member.ID] {
-				asked[member.ID] = true
-				deletions.Go(func() {
-					_, _ = call(ctx, c.peer(member.ID), 0, bookiev1.BookieServiceClient.Delete, &bookiev1.DeleteRequest{LedgerId: id})
-				})
-			}
-		}
-	}
-	deletions.Wait()
-	return nil
 }

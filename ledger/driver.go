@@ -16,6 +16,7 @@ import (
 type driver struct {
 	client *Client
 	ledger uint64
+	pool   string
 	// ctx bounds the I/O.
 	ctx context.Context
 	// drained runs under mu after each Drain. What it returns runs next,
@@ -80,7 +81,7 @@ func (d *driver) start(actions protocol.Actions) {
 	}
 	if pick := actions.Pick; pick != nil {
 		go func() {
-			offers := d.client.replacements(d.ctx, pick)
+			offers := d.client.replacements(d.ctx, d.pool, pick)
 			d.do(func() { d.machine.Picked(offers) })
 		}()
 	}

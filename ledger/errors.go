@@ -29,6 +29,8 @@ var (
 	ErrUnavailable = protocol.ErrUnavailable
 	// ErrCorrupt means that every bookie answered, and none has a good copy.
 	ErrCorrupt = protocol.ErrCorrupt
+	// ErrTrimmed refuses a read of entries that Trim has given up.
+	ErrTrimmed = errors.New("ledger is trimmed")
 	// ErrTooLarge refuses input past a limit. A writer stays usable.
 	ErrTooLarge = errors.New("too large")
 	// ErrInvalid refuses an argument.

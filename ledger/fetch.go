@@ -65,6 +65,9 @@ func (q query) withinFragment(record *recordsv1.Ledger) (query, *recordsv1.Fragm
 // to answer sets the batch's span; others fill what striping or an outage left
 // out of it.
 func (c *Client) fetchBatch(ctx context.Context, record *recordsv1.Ledger, q query) ([]entry.Entry, error) {
+	if q.bytes == nil && q.first < record.FirstEntry || q.bytes != nil && q.bytes.Start < record.FirstOffset {
+		return nil, fmt.Errorf("%w: %v of ledger %d is gone; it starts at entry %d", ErrTrimmed, q, record.Id, record.FirstEntry)
+	}
 	if err := c.reads.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
@@ -80,9 +83,10 @@ func (c *Client) fetchBatch(ctx context.Context, record *recordsv1.Ledger, q que
 		if n == len(batch) || fills == len(fragment.Ensemble) {
 			return batch[:n], nil
 		}
-		fill, err := c.fetchHedged(ctx, record, fragment, query{first: batch[n-1].ID + 1, last: last})
-		if err != nil {
-			return batch[:n], nil //nolint:nilerr // The next read starts at the missing entry, and reports it.
+		// If this fails, the next read starts at the missing entry, and reports it.
+		fill, _ := c.fetchHedged(ctx, record, fragment, query{first: batch[n-1].ID + 1, last: last})
+		if len(fill) == 0 {
+			return batch[:n], nil
 		}
 		batch = mergeByID(batch, fill)
 	}

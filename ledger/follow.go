@@ -28,7 +28,7 @@ func (r *Reader) askLAC(ctx context.Context, member protocol.Member, known int64
 	if err != nil {
 		return -1, err
 	}
-	r.learn(response.Lac)
+	r.Advance(response.Lac)
 	return response.Lac, nil
 }
 

@@ -28,6 +28,9 @@ type Info struct {
 	ID     uint64
 	State  State
 	Quorum fencing.Quorum
+	Pool   string
+	// FirstEntry is 0 unless the ledger is trimmed.
+	FirstEntry int64
 	// LastEntry and Length are -1 and 0 until the ledger is closed.
 	LastEntry, Length int64
 	Fragments         []Fragment
@@ -66,6 +69,7 @@ func (c *Client) Info(ctx context.Context, id uint64) (Info, error) {
 func infoOf(record *recordsv1.Ledger) Info {
 	info := Info{
 		ID: record.Id, State: Open, Quorum: cluster.QuorumOf(record.Quorum), LastEntry: -1,
+		Pool: record.Pool, FirstEntry: record.FirstEntry,
 		Custom: record.Custom, Created: time.UnixMilli(record.CreatedUnixMs),
 	}
 	switch record.State {

@@ -22,6 +22,7 @@ const probeTimeout = 2 * time.Second
 // candidate is a bookie that has joined the cluster.
 type candidate struct {
 	member protocol.Member
+	pool   string
 	// doubt ranks it: 0 if it is registered, writable and has not just failed.
 	doubt int
 	// unfit is the outcome of its probe.
@@ -38,6 +39,7 @@ func (c *Client) candidates(ctx context.Context) ([]candidate, error) {
 	for i, from := range rand.Perm(len(bookies)) {
 		bookie := bookies[from]
 		candidates[i].member = protocol.Member{ID: bookie.Id, Incarnation: bookie.Incarnation}
+		candidates[i].pool = bookie.Pool
 		c.peer(bookie.Id).setAddress(bookie.Address)
 		if bookie.Registration == nil || bookie.Registration.ReadOnly {
 			candidates[i].doubt = 2
@@ -47,6 +49,10 @@ func (c *Client) candidates(ctx context.Context) ([]candidate, error) {
 	}
 	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Compare(a.doubt, b.doubt) })
 	return candidates, nil
+}
+
+func inPool(pool string, candidates []candidate) []candidate {
+	return slices.DeleteFunc(candidates, func(c candidate) bool { return c.pool != pool })
 }
 
 // probe asks the bookie itself, since registrations lag behind both deaths and returns.
@@ -132,25 +138,25 @@ func (s survey) choose(ctx context.Context, candidates []candidate, wanted int) 
 }
 
 // CheckPlacement returns the error, if any, for which a ledger with this quorum
-// could not be created now. The zero quorum stands for the default.
-func (c *Client) CheckPlacement(ctx context.Context, quorum fencing.Quorum) error {
-	_, err := c.newEnsemble(ctx, cmp.Or(quorum, c.options.Quorum))
+// and pool could not be created now. Zero values stand for the defaults.
+func (c *Client) CheckPlacement(ctx context.Context, quorum fencing.Quorum, pool string) error {
+	_, err := c.newEnsemble(ctx, cmp.Or(quorum, c.options.Quorum), cmp.Or(pool, cluster.DefaultPool))
 	return err
 }
 
 // newEnsemble makes up the numbers with bookies that are down, spread evenly,
 // as long as every write set keeps an ack quorum of live ones.
-func (c *Client) newEnsemble(ctx context.Context, quorum fencing.Quorum) ([]protocol.Member, error) {
-	if err := quorum.Validate(); err != nil {
+func (c *Client) newEnsemble(ctx context.Context, quorum fencing.Quorum, pool string) ([]protocol.Member, error) {
+	if err := cmp.Or(quorum.Validate(), cluster.ValidatePool(pool)); err != nil {
 		return nil, err
 	}
 	candidates, err := c.candidates(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if len(candidates) < quorum.Ensemble {
-		return nil, fmt.Errorf("%w: quorum %v needs %d and the cluster has %d; add bookies or ask for a smaller quorum",
-			ErrTooFewBookies, quorum, quorum.Ensemble, len(candidates))
+	if candidates = inPool(pool, candidates); len(candidates) < quorum.Ensemble {
+		return nil, fmt.Errorf("%w: quorum %v needs %d and the cluster has %d in pool %q; add bookies, or ask for a smaller quorum or another pool",
+			ErrTooFewBookies, quorum, quorum.Ensemble, len(candidates), pool)
 	}
 	fit, unfit := c.freshSurvey().choose(ctx, candidates, quorum.Ensemble)
 	if err := ctx.Err(); err != nil {
@@ -181,7 +187,7 @@ func (c *Client) newEnsemble(ctx context.Context, quorum fencing.Quorum) ([]prot
 
 // replacements answers a Pick. Without the metadata store it can still find
 // that a member has returned.
-func (c *Client) replacements(ctx context.Context, pick *protocol.Pick) map[int]protocol.Member {
+func (c *Client) replacements(ctx context.Context, pool string, pick *protocol.Pick) map[int]protocol.Member {
 	s := c.freshSurvey()
 	if pick.MayReturn {
 		s = c.sharedSurvey()
@@ -189,7 +195,7 @@ func (c *Client) replacements(ctx context.Context, pick *protocol.Pick) map[int]
 	bounded, cancel := context.WithTimeout(ctx, probeTimeout)
 	candidates, listErr := s.list(bounded)
 	cancel()
-	spares, _ := s.choose(ctx, slices.DeleteFunc(candidates, func(spare candidate) bool {
+	spares, _ := s.choose(ctx, slices.DeleteFunc(inPool(pool, candidates), func(spare candidate) bool {
 		return slices.ContainsFunc(pick.Ensemble, func(member protocol.Member) bool { return member.ID == spare.member.ID })
 	}), len(pick.Vacant))
 	offers := map[int]protocol.Member{}

@@ -60,7 +60,7 @@ func (c *Client) OpenAt(ctx context.Context, id uint64, confirmed int64) (*Reade
 		return nil, err
 	}
 	r := newReader(c, record)
-	r.learn(confirmed)
+	r.Advance(confirmed)
 	return r, nil
 }
 
@@ -82,11 +82,12 @@ func (r *Reader) adopt(record *recordsv1.Ledger) {
 	}
 }
 
-func (r *Reader) learn(lac int64) {
+// Advance lets the reader go on to an entry that the writer has confirmed.
+func (r *Reader) Advance(confirmed int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.record.State != protocol.Closed {
-		r.confirmed = max(r.confirmed, lac)
+		r.confirmed = max(r.confirmed, confirmed)
 	}
 }
 

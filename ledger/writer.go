@@ -30,7 +30,7 @@ type Writer struct {
 
 func newWriter(c *Client, record *recordsv1.Ledger) *Writer {
 	w := &Writer{state: protocol.NewWriter(record, 0), reported: -1, ended: make(chan struct{})}
-	w.driver = driver{client: c, ledger: record.Id, ctx: c.ctx, machine: w.state, drained: w.report}
+	w.driver = driver{client: c, ledger: record.Id, pool: record.Pool, ctx: c.ctx, machine: w.state, drained: w.report}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.detach = context.AfterFunc(c.ctx, func() { w.abort(ErrClientClosed) })

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math"
 
+	"github.com/daybook-storage/daybook/internal/failure"
 	"github.com/daybook-storage/daybook/internal/receipts"
 )
 
@@ -47,7 +48,7 @@ func (a *Appender) Submit(write Write, done func(offset int64, err error)) error
 	for _, piece := range write.Data {
 		r.length += int64(len(piece))
 	}
-	if err := cmp.Or(ValidateWrite(a.handle, r.length), validateToken(a.handle.Name, "writer id", write.WriterID)); err != nil {
+	if err := cmp.Or(ValidateWrite(a.handle, r.length), failure.Segment(a.handle.Name).ValidateToken("writer id", write.WriterID)); err != nil {
 		return err
 	}
 	if write.Offset != nil && *write.Offset < 0 {
@@ -63,7 +64,7 @@ func (a *Appender) Submit(write Write, done func(offset int64, err error)) error
 	defer s.mu.Unlock()
 	if s.closed {
 		<-a.window
-		return errShuttingDown(a.handle.Name)
+		return failure.Segment(a.handle.Name).ShuttingDown()
 	}
 	h := s.holders[a.handle.Incarnation]
 	if h == nil {
@@ -73,10 +74,6 @@ func (a *Appender) Submit(write Write, done func(offset int64, err error)) error
 	h.queue = append(h.queue, r)
 	h.wake()
 	return nil
-}
-
-func errShuttingDown(name string) *Error {
-	return errorf(ErrUnavailable, name, "this gateway is shutting down; use another")
 }
 
 func (r *request) name() string { return r.appender.handle.Name }
@@ -89,7 +86,7 @@ func (r *request) succeed(offset int64) {
 func (r *request) fail(err error) {
 	a := r.appender
 	if _, elsewhere := errors.AsType[*HeldElsewhereError](err); !elsewhere {
-		err = classify(r.name(), err)
+		err = failure.Segment(r.name()).Classify(err)
 	}
 	a.store.mu.Lock()
 	a.failure = cmp.Or(a.failure, err)

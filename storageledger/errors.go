@@ -1,70 +1,38 @@
 package storageledger
 
-import (
-	"context"
-	"errors"
-	"fmt"
-	"strings"
+import "github.com/daybook-storage/daybook/internal/failure"
 
-	"github.com/daybook-storage/daybook/fencing"
-	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/ledger"
-	"github.com/daybook-storage/daybook/metadata"
-)
+// Error is a failure concerning one segment. Its Kind is one of the values
+// below, and Segment names it. Offset is what the caller gave, and Length and
+// Start are the segment's, for the kinds that they explain. MaybeApplied is set
+// if the call may have taken effect all the same.
+type Error = failure.Error
 
 // The kinds of Error. Match them with errors.Is.
 var (
 	// ErrNotFound is never the result of an outage.
-	ErrNotFound        = errors.New("not found")
-	ErrExists          = errors.New("already exists")
-	ErrNotOwner        = errors.New("not the owner")
-	ErrBadOffset       = errors.New("bad offset")
-	ErrOutOfRange      = errors.New("out of range")
-	ErrInvalidArgument = errors.New("invalid argument")
-	ErrTooLarge        = errors.New("too large")
-	ErrTooFewBookies   = errors.New("too few bookies")
-	ErrStorageFull     = errors.New("storage full")
+	ErrNotFound           = failure.ErrNotFound
+	ErrExists             = failure.ErrExists
+	ErrNotOwner           = failure.ErrNotOwner
+	ErrSealed             = failure.ErrSealed
+	ErrBadOffset          = failure.ErrBadOffset
+	ErrOutOfRange         = failure.ErrOutOfRange
+	ErrTruncated          = failure.ErrTruncated
+	ErrFailedPrecondition = failure.ErrFailedPrecondition
+	ErrInvalidArgument    = failure.ErrInvalidArgument
+	ErrTooLarge           = failure.ErrTooLarge
+	ErrTooFewBookies      = failure.ErrTooFewBookies
+	ErrStorageFull        = failure.ErrStorageFull
 	// ErrUnavailable means that trying again, here or on another gateway, may work.
-	ErrUnavailable = errors.New("unavailable")
-	// ErrOutcomeUnknown means that a write is stored whole or not at all. It
+	ErrUnavailable = failure.ErrUnavailable
+	// ErrOutcomeUnknown means that a call took effect whole or not at all. It
 	// also matches an Error of another kind that has MaybeApplied set.
-	ErrOutcomeUnknown = errors.New("outcome unknown")
-	ErrCorrupt        = errors.New("data lost or damaged")
+	ErrOutcomeUnknown = failure.ErrOutcomeUnknown
+	ErrCorrupt        = failure.ErrCorrupt
 )
 
-// Error is a failure concerning one segment.
-type Error struct {
-	Kind    error
-	Segment string
-	Detail  string
-	// Length is the segment's, and Offset the caller's, for ErrBadOffset,
-	// ErrOutOfRange and ErrOutcomeUnknown.
-	Length, Offset int64
-	// MaybeApplied is set if the failed write may be stored all the same.
-	MaybeApplied bool
-}
-
-func (e *Error) Error() string {
-	text := fmt.Sprintf("segment %.200q: %v", e.Segment, e.Kind)
-	if e.Detail != "" {
-		text += ": " + e.Detail
-	}
-	if e.MaybeApplied {
-		text += " (the write is stored whole or not at all; the segment's length will tell)"
-	}
-	return text
-}
-
-// Unwrap returns the kinds that the error matches.
-func (e *Error) Unwrap() []error {
-	if e.MaybeApplied {
-		return []error{e.Kind, ErrOutcomeUnknown}
-	}
-	return []error{e.Kind}
-}
-
 // HeldElsewhereError refuses a write because a live gateway holds the segment's
-// tail. Send it, and those after it, there.
+// tail. Send it, and those after it, there. Only a server's Store returns it.
 type HeldElsewhereError struct {
 	Address string
 }
@@ -74,37 +42,25 @@ func (e *HeldElsewhereError) Error() string {
 }
 
 func errorf(kind error, segment, format string, args ...any) *Error {
-	return &Error{Kind: kind, Segment: segment, Detail: fmt.Sprintf(format, args...)}
+	return failure.Segment(segment).Errorf(kind, format, args...)
 }
 
-// classify gives a failure from the layers below its meaning for a segment.
-func classify(segment string, err error) *Error {
-	if typed, ok := errors.AsType[*Error](err); ok {
-		return typed
-	}
-	kind := ErrUnavailable
-	switch {
-	case errors.Is(err, ledger.ErrStorageFull):
-		kind = ErrStorageFull
-	case errors.Is(err, ledger.ErrTooFewBookies):
-		kind = ErrTooFewBookies
-	case errors.Is(err, fencing.ErrInvalidQuorum), errors.Is(err, fencing.ErrInvalidEpoch):
-		kind = ErrInvalidArgument
-	// A missing head is reported where it is read; this is something that a head names.
-	case errors.Is(err, ledger.ErrNotFound), errors.Is(err, metadata.ErrNotFound),
-		errors.Is(err, ledger.ErrCorrupt), errors.Is(err, cluster.ErrBadRecord):
-		kind = ErrCorrupt
-	}
-	return &Error{Kind: kind, Segment: segment, Detail: strings.TrimPrefix(err.Error(), kind.Error()+": ")}
+func errSealed(h head) *Error { return errorf(ErrSealed, h.Name, "unseal it to add to it") }
+
+func errBadOffset(name string, offset, length int64) *Error {
+	refusal := errorf(ErrBadOffset, name, "the next write goes at %d, not %d", length, offset)
+	refusal.Offset, refusal.Length = offset, length
+	return refusal
 }
 
-// report is the error that an exported call returns for err.
-func report(ctx context.Context, segment string, err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case ctx.Err() != nil:
-		return ctx.Err()
-	}
-	return classify(segment, err)
+func errOutOfRange(name string, offset, length int64) *Error {
+	refusal := errorf(ErrOutOfRange, name, "offset %d is past its length, %d", offset, length)
+	refusal.Offset, refusal.Length = offset, length
+	return refusal
+}
+
+func errTruncated(h head, offset int64) *Error {
+	refusal := errorf(ErrTruncated, h.Name, "offset %d is gone; it starts at %d", offset, h.StartOffset)
+	refusal.Offset, refusal.Start = offset, h.StartOffset
+	return refusal
 }

@@ -2,14 +2,16 @@ package storageledger
 
 import (
 	"context"
-	"errors"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/fencing"
+	"github.com/daybook-storage/daybook/internal/catalog"
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/metadata"
 )
+
+type storedHead = catalog.Head[*recordsv1.SegmentHead]
 
 // head is a segment's record as read at one version.
 type head struct {
@@ -17,6 +19,8 @@ type head struct {
 	id      uint64
 	version int64
 }
+
+func headOf(h storedHead) head { return head{h.Record, h.ID, h.Version} }
 
 func (h head) epoch() fencing.Epoch { return epochOf(h.Epoch) }
 func (h head) chainEnd() int64      { return h.ChainOffset + chain.Length(h.Chain) }
@@ -29,38 +33,48 @@ func epochRecord(epoch fencing.Epoch) *recordsv1.Epoch {
 	return &recordsv1.Epoch{Number: epoch.Number, Automatic: epoch.Automatic}
 }
 
-// readHead is never stale: a stale head could name a tail that has since been
-// replaced, and so hide acknowledged bytes.
-func (s *Store) readHead(ctx context.Context, name string, id uint64) (head, error) {
-	h := head{SegmentHead: &recordsv1.SegmentHead{}, id: id}
-	var err error
-	h.version, err = cluster.GetLatest(ctx, s.config.Metadata, cluster.Segments.Path(id), h.SegmentHead)
-	if errors.Is(err, metadata.ErrNotFound) || err == nil && h.Name != name {
-		err = errorf(ErrNotFound, name, "no incarnation %d of it exists; open it again", id)
+// markers is the nodes by which background work finds a segment. They come and
+// go in the same transactions as the head.
+func (h head) markers() (paths []string) {
+	if h.awaitsMerge() {
+		paths = append(paths, cluster.Unmerged.Path(h.id))
 	}
-	return h, err
+	if h.Policy.GetRetentionBytes() > 0 || h.Policy.GetRetentionAgeMs() > 0 {
+		paths = append(paths, cluster.Retained.Path(h.id))
+	}
+	return paths
 }
 
-// errUnchanged is how a change says that the head is already as it should be.
-var errUnchanged = errors.New("nothing to change")
+func (s *Store) readHead(ctx context.Context, name string, id uint64) (head, error) {
+	h, err := s.heads.Read(ctx, name, id)
+	return headOf(h), err
+}
 
-// updateHead applies change to the latest head and commits the result with the
-// operations that change returns. After a conflict or a lost reply it starts
-// over, so change must recognise its own earlier work.
+// updateHead is catalog.Update, which keeps the merger's marker in step.
 func (s *Store) updateHead(ctx context.Context, name string, id uint64, change func(head) ([]metadata.Op, error)) (head, error) {
-	return cluster.Retry(ctx, func() (head, error) {
-		h, err := s.readHead(ctx, name, id)
-		if err != nil {
-			return h, err
-		}
+	updated, err := s.heads.Update(ctx, name, id, func(stored storedHead) ([]metadata.Op, error) {
+		h := headOf(stored)
+		marked := h.awaitsMerge()
 		ops, err := change(h)
-		if errors.Is(err, errUnchanged) {
-			return h, nil
-		} else if err != nil {
-			return h, err
+		switch marker := cluster.Unmerged.Path(id); {
+		case h.awaitsMerge() && !marked:
+			ops = append(ops, metadata.Create(marker, nil))
+		case !h.awaitsMerge() && marked:
+			ops = append(ops, metadata.Delete(marker, metadata.AnyVersion))
 		}
-		set := metadata.Set(cluster.Segments.Path(id), cluster.Encode(h.SegmentHead), h.version)
-		h.version++
-		return h, cluster.Commit(ctx, s.config.Metadata, append([]metadata.Op{set}, ops...)...)
+		return ops, err
 	})
+	return headOf(updated), err
+}
+
+// extendChain adds links to h's chain, and unlinks whatever lies before the start offset.
+func (s *Store) extendChain(ctx context.Context, h head, links ...*chain.Link) (ops []metadata.Op, err error) {
+	edit := s.pages.Edit(ctx, h.Chain)
+	edit.Append(links...)
+	if chain.Length(links) > 0 {
+		h.ExtentsAdded += chain.Extents(links)
+	}
+	h.ChainOffset += edit.DropPrefix(h.StartOffset-h.ChainOffset, chain.Bytes)
+	h.Chain, ops, err = edit.Finish()
+	return ops, err
 }

@@ -5,10 +5,11 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/daybook-storage/daybook/internal/failure"
 	"github.com/daybook-storage/daybook/internal/receipts"
 )
 
-// maxTries bounds how often one write follows its segment to a new tail.
+// maxTries bounds how often one call follows its segment to a new tail or chain.
 const maxTries = 8
 
 // holder serialises everything that this gateway writes to one segment. It has a
@@ -48,14 +49,14 @@ func (h *holder) next() func() {
 	defer s.mu.Unlock()
 	t := h.tail
 	switch {
-	case t != nil && (t.failure != nil || s.closed):
+	case t != nil && (t.failure != nil || t.released || s.closed):
 		return h.retire
 	case len(h.queue) > 0:
 		r := h.queue[0]
 		h.queue[0], h.queue = nil, h.queue[1:]
 		refusal := cmp.Or(r.appender.failure, r.appender.ctx.Err())
 		if s.closed {
-			refusal = errShuttingDown(r.name())
+			refusal = failure.Segment(r.name()).ShuttingDown()
 		} else if refusal == nil && r.tries > maxTries {
 			refusal = errorf(ErrUnavailable, r.name(), "its ledgers keep failing or being taken over; try again")
 		}
@@ -126,9 +127,11 @@ func (h *holder) decide(r *request) error {
 		}
 		t.append(r)
 		return nil
+	case latest.Tail != nil && s.tails.Address() == "":
+		return cmp.Or(s.closeTail(s.ctx, latest), errAgain)
 	case latest.Tail != nil:
 		if epochOf(latest.Tail.Epoch) == latest.epoch() {
-			if _, held := s.askHolder(s.ctx, latest); held {
+			if _, held := s.tails.Ask(s.ctx, latest.Tail); held {
 				return &HeldElsewhereError{Address: latest.Tail.Holder}
 			}
 		}
@@ -153,11 +156,12 @@ func (r *request) judge(latest head, writers *receipts.Table, length int64) (ans
 	case verdict == receipts.Duplicate:
 		r.succeed(offset)
 		return true, nil
+	case latest.Sealed:
+		refusal = errSealed(latest)
 	case epoch != latest.epoch():
 		refusal = errNotOwner(latest, epoch)
 	case r.Offset != nil && *r.Offset != length:
-		refusal = errorf(ErrBadOffset, r.name(), "the next write goes at %d, not %d", length, *r.Offset)
-		refusal.Offset = *r.Offset
+		refusal = errBadOffset(r.name(), *r.Offset, length)
 	case r.length == 0:
 		r.succeed(length)
 		return true, nil

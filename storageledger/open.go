@@ -1,10 +1,12 @@
 package storageledger
 
 import (
+	"bytes"
 	"context"
-	"crypto/rand"
 
 	"github.com/daybook-storage/daybook/fencing"
+	"github.com/daybook-storage/daybook/internal/catalog"
+	"github.com/daybook-storage/daybook/internal/failure"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -14,17 +16,17 @@ import (
 // with ErrNotOwner for ModeWrite, and reads without ownership for ModeRead.
 func (s *Store) Open(ctx context.Context, name string, options OpenOptions) (Handle, error) {
 	handle, err := s.open(ctx, name, options)
-	return handle, report(ctx, name, err)
+	return handle, failure.Segment(name).Report(ctx, err)
 }
 
 func (s *Store) open(ctx context.Context, name string, options OpenOptions) (Handle, error) {
 	if options.Mode < ModeWrite || options.Mode > ModeObserve || options.Mode == ModeObserve && options.Epoch != 0 {
 		return Handle{}, errorf(ErrInvalidArgument, name, "open it to write or to read, or without an epoch to observe")
 	}
-	if err := validateToken(name, "token", options.Token); err != nil {
+	if err := failure.Segment(name).ValidateToken("token", options.Token); err != nil {
 		return Handle{}, err
 	}
-	id, err := s.resolve(ctx, name)
+	id, err := s.heads.Resolve(ctx, name, 0)
 	if err != nil {
 		return Handle{}, err
 	}
@@ -52,22 +54,19 @@ func (s *Store) open(ctx context.Context, name string, options OpenOptions) (Han
 // the old owner cannot link another ledger.
 func (s *Store) claim(ctx context.Context, name string, id uint64, options OpenOptions) (head, fencing.Epoch, error) {
 	// Two callers can write the same next epoch; the token shows whose landed.
-	token := options.Token
-	if len(token) == 0 {
-		token = []byte(rand.Text())
-	}
+	token := catalog.Token(options.Token)
 	var epoch fencing.Epoch
 	h, err := s.updateHead(ctx, name, id, func(h head) ([]metadata.Op, error) {
-		if options.Epoch == 0 && sameToken(token, h.ClaimToken) {
+		if options.Epoch == 0 && bytes.Equal(token, h.ClaimToken) {
 			epoch = h.epoch()
-			return nil, errUnchanged
+			return nil, catalog.ErrUnchanged
 		}
 		var err error
 		if epoch, err = h.epoch().Claim(options.Epoch); err != nil {
 			return nil, err
 		}
 		if epoch.Compare(h.epoch()) <= 0 {
-			return nil, errUnchanged
+			return nil, catalog.ErrUnchanged
 		}
 		h.Epoch, h.ClaimToken = epochRecord(epoch), token
 		return nil, nil

@@ -8,67 +8,113 @@ import (
 	"math"
 
 	"github.com/daybook-storage/daybook/internal/chain"
+	"github.com/daybook-storage/daybook/internal/failure"
+	"github.com/daybook-storage/daybook/internal/tails"
 	"github.com/daybook-storage/daybook/ledger"
 )
 
 // ToEnd is a length that reads all there is.
 const ToEnd = math.MaxInt64
 
-// Read passes the length bytes at offset to emit, in pieces of about 1 MiB that
-// emit may keep. They are fewer only at the end of the segment. Any handle will
-// do, and the owner is not disturbed. An error from emit is returned as it is.
-func (s *Store) Read(ctx context.Context, handle Handle, offset, length int64, emit func([]byte) error) error {
-	cursor, err := s.seek(ctx, handle, offset, length)
-	for err == nil && cursor.offset < cursor.end {
-		var data []byte
-		if data, err = cursor.next(ctx); err == nil {
-			if err := emit(data); err != nil {
-				return err
-			}
-		}
-	}
-	return report(ctx, handle.Name, err)
+// Cursor reads a range of a segment, and never disturbs the owner. It needs no
+// closing, and is not safe for concurrent use.
+type Cursor struct {
+	store         *Store
+	handle        Handle
+	offset, limit int64
+
+	head head
+	// tail is measured only if the range reaches into it.
+	tail       tails.State
+	tailReader *ledger.Reader
+	// changed is closed when head may be out of date. Only Wait sets it.
+	changed <-chan struct{}
 }
 
-// cursor reads a range of one snapshot of a segment.
-type cursor struct {
-	store       *Store
-	head        head
-	tail        TailState
-	tailReader  *ledger.Reader
-	offset, end int64
-}
-
-func (s *Store) seek(ctx context.Context, handle Handle, offset, length int64) (*cursor, error) {
+// NewCursor is for the length bytes at offset. Any handle will do. The cursor
+// sees every byte acknowledged before the call.
+func (s *Store) NewCursor(ctx context.Context, handle Handle, offset, length int64) (*Cursor, error) {
 	if offset < 0 || length < 0 {
 		return nil, errorf(ErrInvalidArgument, handle.Name, "cannot read %d bytes at offset %d", length, offset)
 	}
-	c := &cursor{store: s, offset: offset, end: offset + min(length, ToEnd-offset)}
-	var err error
-	if c.head, err = s.readHead(ctx, handle.Name, handle.Incarnation); err != nil {
-		return nil, err
+	c := &Cursor{store: s, handle: handle, offset: offset, limit: offset + min(length, ToEnd-offset)}
+	if err := c.load(ctx); err != nil {
+		return nil, failure.Segment(handle.Name).Report(ctx, err)
 	}
-	if c.end > c.head.chainEnd() {
-		if c.head, c.tail, err = s.measureTail(ctx, c.head); err != nil {
-			return nil, err
-		}
-	}
-	segmentEnd := c.head.chainEnd() + c.tail.Length
-	if offset > segmentEnd {
-		refusal := errorf(ErrOutOfRange, handle.Name, "offset %d is past its length, %d", offset, segmentEnd)
-		refusal.Length, refusal.Offset = segmentEnd, offset
-		return nil, refusal
-	}
-	c.end = min(c.end, segmentEnd)
 	return c, nil
 }
 
-func (c *cursor) next(ctx context.Context) ([]byte, error) {
+func (c *Cursor) load(ctx context.Context) error {
+	h, err := c.store.readHead(ctx, c.handle.Name, c.handle.Incarnation)
+	tail := tails.Empty
+	if err == nil && c.limit > h.chainEnd() {
+		h, tail, err = c.store.measureTail(ctx, h)
+	}
+	switch {
+	case err != nil:
+		return err
+	case c.offset < h.StartOffset:
+		return errTruncated(h, c.offset)
+	case c.offset > h.chainEnd()+tail.Length:
+		return errOutOfRange(h.Name, c.offset, h.chainEnd()+tail.Length)
+	}
+	c.head, c.tail, c.tailReader = h, tail, nil
+	return nil
+}
+
+func (c *Cursor) end() int64 { return min(c.limit, c.head.chainEnd()+c.tail.Length) }
+
+// Next returns up to about 1 MiB, which the caller may keep, or io.EOF at the
+// end of the range or of the segment.
+func (c *Cursor) Next(ctx context.Context) ([]byte, error) {
+	for tries := 0; c.offset < c.end(); tries++ {
+		data, err := c.fetch(ctx)
+		if err == nil {
+			return data, nil
+		}
+		// A merge, truncation or deletion may have taken the ledger away.
+		version := c.head.version
+		switch loadErr := c.load(ctx); {
+		case loadErr != nil:
+			err = loadErr
+		case c.head.version == version:
+		case tries < maxTries:
+			continue
+		}
+		return nil, failure.Segment(c.handle.Name).Report(ctx, err)
+	}
+	return nil, io.EOF
+}
+
+// Wait returns when Next may have more, or after some quiet seconds. It returns
+// io.EOF at the end of the range, or of a sealed segment.
+func (c *Cursor) Wait(ctx context.Context) (err error) {
+	switch {
+	case c.offset < c.end():
+		return nil
+	case c.offset == c.limit || c.head.Sealed:
+		return io.EOF
+	case c.changed != nil:
+		var current bool
+		if c.tail, current = c.store.tails.Await(ctx, c.changed, c.head.Tail, c.tail); current {
+			return nil
+		}
+	}
+	if c.changed, err = c.store.heads.Watch(ctx, c.head.id); err == nil {
+		err = c.load(ctx)
+	}
+	if err != nil {
+		c.changed = nil
+	}
+	return failure.Segment(c.handle.Name).Report(ctx, err)
+}
+
+func (c *Cursor) fetch(ctx context.Context) ([]byte, error) {
 	reader, at, err := c.locate(ctx)
 	if err != nil {
 		return nil, err
 	}
-	length := min(at.Remaining, c.end-c.offset)
+	length := min(at.Remaining, c.end()-c.offset)
 	entries, err := reader.ReadBytes(ctx, at.Offset, length)
 	if errors.Is(err, io.EOF) {
 		return nil, errorf(ErrCorrupt, c.head.Name, "ledger %d ends before byte %d", at.Ledger, at.Offset)
@@ -85,26 +131,14 @@ func (c *cursor) next(ctx context.Context) ([]byte, error) {
 	return data, nil
 }
 
-func (c *cursor) locate(ctx context.Context) (*ledger.Reader, chain.Position, error) {
-	s := c.store
+func (c *Cursor) locate(ctx context.Context) (reader *ledger.Reader, at chain.Position, err error) {
 	if inTail := c.offset - c.head.chainEnd(); inTail >= 0 {
-		at := chain.Position{Ledger: c.head.Tail.LedgerId, Offset: inTail, Remaining: c.tail.Length - inTail}
-		var err error
-		if c.tailReader == nil {
-			c.tailReader, err = s.config.Ledgers.OpenAt(ctx, at.Ledger, c.tail.LastEntry)
-		}
+		at = chain.Position{Ledger: c.head.Tail.LedgerId, Offset: inTail, Remaining: c.tail.Length - inTail}
+		c.tailReader, err = c.store.readers.Tail(ctx, c.tailReader, at.Ledger, c.tail)
 		return c.tailReader, at, err
 	}
-	at, err := s.pages.Find(ctx, c.head.Chain, c.offset-c.head.ChainOffset)
-	if err != nil {
-		return nil, at, err
+	if at, err = c.store.pages.Find(ctx, c.head.Chain, c.offset-c.head.ChainOffset); err == nil {
+		reader, err = c.store.readers.Closed(ctx, at.Ledger)
 	}
-	reader, cached := s.readers.Get(at.Ledger)
-	if !cached {
-		if reader, err = s.config.Ledgers.Open(ctx, at.Ledger); err != nil {
-			return nil, at, err
-		}
-		s.readers.Add(at.Ledger, reader)
-	}
-	return reader, at, nil
+	return reader, at, err
 }

@@ -1,54 +1,46 @@
 package storageledger
 
 import (
-	"context"
-	"strconv"
+	"errors"
 	"time"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
-	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/ledger"
+	"github.com/daybook-storage/daybook/internal/catalog"
+	"github.com/daybook-storage/daybook/internal/failure"
+	"github.com/daybook-storage/daybook/internal/intents"
+	"github.com/daybook-storage/daybook/internal/receipts"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
 // rolloverPostponement is how long a tail goes on when it cannot be closed.
 const rolloverPostponement = 10 * time.Second
 
-// startTail creates a ledger and links it, provided that the head is still as
-// judged. A ledger that is not linked keeps its intent, and is never deleted
-// here: a link that seems to have failed may have landed.
+// startTail creates a ledger and links it, provided that the write would still
+// be judged the same.
 func (h *holder) startTail(judged head) error {
 	s := h.store
-	writer, err := s.config.Ledgers.Create(s.ctx, ledger.CreateOptions{
-		Quorum: cluster.QuorumOf(judged.Policy.GetQuorum()),
-		Custom: map[string][]byte{"segment": []byte(judged.Name), "segment_id": strconv.AppendUint(nil, h.id, 10)},
-		Alongside: func(id uint64) map[string][]byte {
-			intent := newIntent(h.id)
-			intent.Kind = &recordsv1.Intent_UnlinkedLedgerId{UnlinkedLedgerId: id}
-			return map[string][]byte{cluster.Intents.Path(id): cluster.Encode(intent)}
-		},
-	})
+	writer, err := intents.CreateLedger(s.ctx, s.config.Ledgers, judged.Policy.GetQuorum(), judged.Policy.GetPool(), intents.SegmentTag, judged.Name)
 	if err != nil {
 		return err
 	}
-	judged.Tail = &recordsv1.Tail{LedgerId: writer.ID(), Holder: s.config.Address, Epoch: judged.Epoch}
-	// Held before it is linked, so that no one who finds the link finds no holder.
+	judged.Tail = &recordsv1.Tail{LedgerId: writer.ID(), Holder: s.tails.Address(), Epoch: judged.Epoch}
 	h.setTail(newTail(h, judged, writer))
 	_, err = s.updateHead(s.ctx, judged.Name, h.id, func(latest head) ([]metadata.Op, error) {
 		switch {
 		case latest.Tail.GetLedgerId() == writer.ID():
-			return nil, errUnchanged
-		case latest.version != judged.version:
+			return nil, catalog.ErrUnchanged
+		case latest.Tail != nil, latest.epoch() != judged.epoch(), latest.Sealed, latest.chainEnd() != judged.chainEnd():
 			return nil, errAgain
 		}
 		latest.Tail = judged.Tail
-		return []metadata.Op{metadata.Delete(cluster.Intents.Path(writer.ID()), metadata.AnyVersion)}, nil
+		return []metadata.Op{intents.Link(writer.ID())}, nil
 	})
 	if err != nil {
 		h.setTail(nil)
-		ctx, cancel := context.WithTimeout(s.ctx, time.Second)
-		defer cancel()
-		_ = writer.Close(ctx) // whoever finds it open recovers it
+		intents.GiveUp(s.ctx, s.config.Metadata, writer)
+	}
+	if errors.Is(err, intents.ErrCollected) {
+		return errAgain
 	}
 	return err
 }
@@ -58,6 +50,7 @@ func (h *holder) setTail(t *tail) {
 	defer h.store.mu.Unlock()
 	if h.tail != nil {
 		h.tail.idleTimer.Stop()
+		h.tail.held.Drop()
 	}
 	h.tail = t
 }
@@ -67,7 +60,7 @@ func (h *holder) setTail(t *tail) {
 func (h *holder) rollOver() {
 	if h.store.config.Metadata.Sync(h.store.ctx) != nil {
 		h.tail.keepUntil = time.Now().Add(rolloverPostponement)
-		h.tail.idleTimer.Reset(idleTime)
+		h.tail.idleTimer.Reset(h.tail.idleTime())
 		return
 	}
 	h.retire()
@@ -77,15 +70,20 @@ func (h *holder) rollOver() {
 func (h *holder) retire() {
 	s, t := h.store, h.tail
 	end, err := t.close()
+	doubt := func(*request) error { return nil }
+	if err == nil {
+		t.held.Advance(end.State)
+	} else {
+		doubt = t.doubtWithoutLedger(err)
+	}
 	var requeued []*request
 	for _, r := range t.unanswered() {
-		switch {
-		case err != nil:
-			failure := *classify(r.name(), err)
-			failure.MaybeApplied = true
-			r.fail(&failure)
-		case r.offset+r.length <= t.base+end.Length:
-			t.acknowledge(end.TailState)
+		switch cause := doubt(r); {
+		case cause != nil:
+			unknown := failure.Segment(r.name()).Classify(cause)
+			unknown.MaybeApplied = true
+			r.fail(unknown)
+		case err == nil && r.offset+r.length <= t.base+end.Length:
 			r.succeed(r.offset)
 		default:
 			r.tries++
@@ -98,4 +96,25 @@ func (h *holder) retire() {
 	}
 	h.setTail(nil)
 	h.requeue(requeued...)
+}
+
+// doubtWithoutLedger says why a write cannot be decided afresh, when its ledger
+// cannot tell. The head may: another gateway may have settled the ledger, which
+// a merge or a truncation may have removed since.
+func (t *tail) doubtWithoutLedger(cause error) func(*request) error {
+	s := t.holder.store
+	latest, err := s.readHead(s.ctx, t.head.Name, t.head.id)
+	if err == nil && latest.Tail.GetLedgerId() == t.writer.ID() {
+		err = cause
+	}
+	writers := receipts.NewTable(latest.GetWriters())
+	return func(r *request) error {
+		if err != nil || latest.chainEnd() <= r.offset {
+			return err
+		}
+		if verdict, _ := writers.Check(r.WriterID, r.Sequence, r.offset); len(r.WriterID) == 0 || verdict == receipts.Forgotten {
+			return errors.New("its ledger was taken over, and is gone")
+		}
+		return nil
+	}
 }

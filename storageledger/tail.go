@@ -10,14 +10,13 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/receipts"
+	"github.com/daybook-storage/daybook/internal/tails"
 	"github.com/daybook-storage/daybook/ledger"
 )
 
 const (
-	defaultRolloverBytes = 256 << 20
-	defaultRolloverAge   = time.Hour
-	// idleTime is how long a gateway keeps a tail that no one writes to.
-	idleTime = 5 * time.Minute
+	// maxIdleTime is how long a gateway keeps a tail that no one writes to.
+	maxIdleTime = 5 * time.Minute
 	// entryBytes is the least that a read of a large write fetches.
 	entryBytes = 64 << 10
 	// The writer table is stored this often, which bounds a takeover's replay.
@@ -28,11 +27,12 @@ const (
 // tail is an open ledger that this gateway writes for a segment.
 type tail struct {
 	holder *holder
-	// head is as it was linked. Its chain, which ends at base, and its writer
+	// head is as it was linked. Where its chain ends, which is base, and its writer
 	// table do not change while the tail is linked.
 	head   head
 	base   int64
 	writer *ledger.Writer
+	held   *tails.Held
 
 	// What has been handed to the writer. Only the holder's goroutine uses these.
 	length, entries          int64
@@ -43,24 +43,31 @@ type tail struct {
 	idleTimer                *time.Timer
 
 	// Guarded by Store.mu.
-	inFlight     []*request
-	acknowledged TailState
-	failure      error
-	idle         bool
+	inFlight       []*request
+	failure        error
+	idle, released bool
 }
 
 func newTail(h *holder, linked head, writer *ledger.Writer) *tail {
 	t := &tail{
 		holder: h, head: linked, base: linked.chainEnd(), writer: writer, writers: receipts.NewTable(linked.Writers),
-		started: time.Now(), acknowledged: TailState{LastEntry: -1},
+		started: time.Now(),
 	}
-	t.idleTimer = time.AfterFunc(idleTime, func() {
-		t.locked(func() {
-			t.idle = true
-			h.wake()
-		})
-	})
+	t.idleTimer = time.AfterFunc(t.idleTime(), func() { t.raise(&t.idle) })
+	t.held = h.store.tails.Hold(writer.ID(), func() { t.raise(&t.released) })
 	return t
+}
+
+func (t *tail) raise(flag *bool) {
+	t.locked(func() {
+		*flag = true
+		t.holder.wake()
+	})
+}
+
+// idleTime is short under retention by age, which starts when a ledger is closed.
+func (t *tail) idleTime() time.Duration {
+	return min(maxIdleTime, cmp.Or(retentionPeriod(t.head.Policy), maxIdleTime))
 }
 
 func (t *tail) locked(do func()) {
@@ -79,15 +86,13 @@ func (t *tail) accepts(r *request) bool {
 
 func (t *tail) isDue() bool {
 	policy, now := t.head.Policy, time.Now()
-	full := t.length >= cmp.Or(policy.GetRolloverBytes(), defaultRolloverBytes)
-	old := now.Sub(t.started).Milliseconds() >= cmp.Or(policy.GetRolloverAgeMs(), defaultRolloverAge.Milliseconds())
-	return (full || old) && now.After(t.keepUntil)
+	return (t.length >= rolloverBytes(policy) || now.Sub(t.started) >= rolloverAge(policy)) && now.After(t.keepUntil)
 }
 
 // append cuts a write into entries. Only the last one moves the complete length,
 // so a write that a crash cuts short is no part of the segment.
 func (t *tail) append(r *request) {
-	t.idleTimer.Reset(idleTime)
+	t.idleTimer.Reset(t.idleTime())
 	r.offset = t.end()
 	t.locked(func() { t.inFlight, t.idle = append(t.inFlight, r), false })
 	var partial []byte
@@ -134,10 +139,8 @@ func (t *tail) appendLast(r *request, payload []byte) error {
 			t.fail(err)
 			return
 		}
-		t.locked(func() {
-			t.acknowledged = TailState{Length: length, LastEntry: id}
-			t.inFlight[0], t.inFlight = nil, t.inFlight[1:]
-		})
+		t.held.Advance(tails.State{Length: length, LastEntry: id})
+		t.locked(func() { t.inFlight[0], t.inFlight = nil, t.inFlight[1:] })
 		r.succeed(r.offset)
 	})
 	if err != nil {
@@ -152,8 +155,6 @@ func (t *tail) fail(err error) {
 		t.holder.wake()
 	})
 }
-
-func (t *tail) acknowledge(state TailState) { t.locked(func() { t.acknowledged = state }) }
 
 // drain waits until the ledger has answered every write, and returns its failure.
 func (t *tail) drain() (failure error) {
@@ -174,7 +175,7 @@ func (t *tail) close() (ending, error) {
 	s := t.holder.store
 	failure := t.drain()
 	if err := t.writer.Close(s.ctx); err == nil && failure == nil {
-		return ending{TailState{Length: t.length, LastEntry: t.entries - 1}, t.writers}, nil
+		return ending{tails.State{Length: t.length, LastEntry: t.entries - 1}, t.writers}, nil
 	}
 	return s.recoverTail(s.ctx, t.head)
 }

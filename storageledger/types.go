@@ -1,21 +1,24 @@
 package storageledger
 
 import (
-	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/daybook-storage/daybook/fencing"
+	"github.com/daybook-storage/daybook/internal/catalog"
+	"github.com/daybook-storage/daybook/internal/failure"
 	"github.com/daybook-storage/daybook/internal/receipts"
 )
 
 // Limits.
 const (
-	MaxNameBytes  = 1024
+	MaxNameBytes  = failure.MaxNameBytes
 	MaxWriteBytes = 64 << 20
 	// MaxUnanswered is how many writes one Appender has in flight.
 	MaxUnanswered = receipts.PerWriter
-	maxTokenBytes = receipts.MaxWriterID
+	// MaxAttributeBytes bounds the keys and values of one segment together.
+	MaxAttributeBytes = 64 << 10
+	// MaxPage is how many segments one List returns.
+	MaxPage = catalog.MaxPage
 )
 
 // Mode is what a handle is for.
@@ -49,8 +52,12 @@ type Info struct {
 	Sealed      bool
 	Quorum      fencing.Quorum
 	// Extents counts the stretches of ledgers that make up the segment.
-	Extents int64
-	Created time.Time
+	Extents        int64
+	Pool           string
+	RetentionBytes int64
+	RetentionAge   time.Duration
+	Attributes     map[string][]byte
+	Created        time.Time
 }
 
 // CreateOptions describe a new segment. The zero value takes every default.
@@ -63,6 +70,13 @@ type CreateOptions struct {
 	// 256 MiB) or is RolloverAge old (by default an hour).
 	RolloverBytes int64
 	RolloverAge   time.Duration
+	// Pool is where its bookies are chosen from. It defaults to the gateway's.
+	Pool string
+	// The cluster truncates what lies more than RetentionBytes from the end, or is
+	// older than RetentionAge, a ledger at a time. Zero keeps everything.
+	RetentionBytes int64
+	RetentionAge   time.Duration
+	Attributes     map[string][]byte
 	// Token, up to 32 random bytes, lets a repeated call get the first one's result.
 	Token []byte
 }
@@ -92,33 +106,13 @@ type Write struct {
 	KnownLength *int64
 }
 
-// ValidateName checks that name is UTF-8 without NUL, of 1 to MaxNameBytes bytes.
-func ValidateName(name string) error {
-	switch {
-	case len(name) > MaxNameBytes:
-		return errorf(ErrTooLarge, strings.ToValidUTF8(name[:64], "")+"...", "the name has %d bytes, and the limit is %d", len(name), MaxNameBytes)
-	case name == "" || !utf8.ValidString(name) || strings.ContainsRune(name, 0):
-		return errorf(ErrInvalidArgument, name, "a name is UTF-8 text, not empty and without NUL")
-	}
-	return nil
-}
-
 // ValidateWrite checks that a write of length bytes may be sent through handle.
 func ValidateWrite(handle Handle, length int64) error {
 	switch {
-	case handle.Mode != ModeWrite:
-		return errorf(ErrInvalidArgument, handle.Name, "this is not a write handle; open the segment for writing")
 	case length < 0:
 		return errorf(ErrInvalidArgument, handle.Name, "a write's length cannot be %d", length)
 	case length > MaxWriteBytes:
 		return errorf(ErrTooLarge, handle.Name, "one atomic write takes at most %d bytes (64 MiB); split it", MaxWriteBytes)
 	}
-	return ValidateName(handle.Name)
-}
-
-func validateToken(name, what string, token []byte) error {
-	if len(token) > maxTokenBytes {
-		return errorf(ErrTooLarge, name, "the %s has %d bytes, and the limit is %d", what, len(token), maxTokenBytes)
-	}
-	return nil
+	return validateChange(handle, nil)
 }

@@ -3,10 +3,7 @@ package tier2
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"errors"
-	"fmt"
-	"io"
+	"iter"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -14,7 +11,9 @@ import (
 	"google.golang.org/grpc"
 
 	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
-	"github.com/daybook-storage/daybook/fencing"
+	"github.com/daybook-storage/daybook/internal/catalog"
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/failure"
 	"github.com/daybook-storage/daybook/internal/gateways"
 	"github.com/daybook-storage/daybook/storageledger"
 )
@@ -51,13 +50,8 @@ type Client struct {
 // cluster's other gateways from it.
 func Dial(ctx context.Context, addresses []string, options Options) (*Client, error) {
 	set, err := gateways.Dial(ctx, addresses, cmp.Or(options.Patience, gateways.DefaultPatience))
-	switch {
-	case errors.Is(err, gateways.ErrUnavailable):
-		return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
-	case errors.Is(err, gateways.ErrBadAddress):
-		return nil, fmt.Errorf("%w: %w", ErrInvalidArgument, err)
-	case err != nil:
-		return nil, err
+	if err != nil {
+		return nil, gateways.DialFailure(err)
 	}
 	lengths, _ := lru.New[uint64, int64](knownSegments) // fails only for a size below 1
 	return &Client{
@@ -71,37 +65,25 @@ func (c *Client) Close() { c.gateways.Close() }
 func call[Request, Response any](ctx context.Context, c *Client, name string,
 	method func(storagev1.StorageServiceClient, context.Context, Request, ...grpc.CallOption) (*Response, error), request Request,
 ) (*Response, error) {
-	if err := storageledger.ValidateName(name); err != nil {
+	if err := failure.Segment(name).ValidateName(); err != nil {
 		return nil, err
 	}
 	response, err := gateways.Call(ctx, c.gateways, storagev1.NewStorageServiceClient, method, request)
 	return response, errorOf(name, err)
 }
 
-func newToken() []byte {
-	token := make([]byte, 12)
-	_, _ = rand.Read(token) // never fails
-	return token
-}
-
 // Create makes an empty segment and returns a write handle.
 func (c *Client) Create(ctx context.Context, name string, options CreateOptions) (Handle, error) {
-	if options.Quorum != (fencing.Quorum{}) {
-		if err := options.Quorum.Validate(); err != nil {
-			return Handle{}, &Error{Kind: ErrInvalidArgument, Segment: name, Detail: err.Error()}
-		}
+	if err := options.Validate(name); err != nil {
+		return Handle{}, err
 	}
-	if len(options.Token) == 0 {
-		options.Token = newToken()
-	}
-	ageMs := options.RolloverAge.Milliseconds()
-	if ageMs == 0 {
-		ageMs = int64(cmp.Compare(options.RolloverAge, 0)) // a fraction must not turn into "default"
-	}
-	response, err := call(ctx, c, name, storagev1.StorageServiceClient.Create, &storagev1.CreateRequest{
-		Name: name, Epoch: options.Epoch, Quorum: quorumMessage(options.Quorum),
-		RolloverBytes: options.RolloverBytes, RolloverAgeMs: ageMs, Token: options.Token,
-	})
+	response, err := gateways.Change(ctx, c.gateways, failure.Segment(name), storagev1.NewStorageServiceClient, storagev1.StorageServiceClient.Create,
+		&storagev1.CreateRequest{
+			Name: name, Epoch: options.Epoch, Quorum: quorumMessage(options.Quorum), Pool: options.Pool,
+			RolloverBytes: options.RolloverBytes, RolloverAgeMs: cluster.Milliseconds(options.RolloverAge),
+			RetentionBytes: options.RetentionBytes, RetentionAgeMs: cluster.Milliseconds(options.RetentionAge),
+			Attributes: options.Attributes, Token: catalog.Token(options.Token),
+		})
 	return handleOf(response.GetHandle()), err
 }
 
@@ -173,28 +155,60 @@ func (c *Client) writeOne(ctx context.Context, handle Handle, at *int64, data []
 	return offset, err
 }
 
-// Read fills p from offset. It reads less only at the end of the segment, which
-// is no error; past the end is ErrOutOfRange.
-func (c *Client) Read(ctx context.Context, handle Handle, offset int64, p []byte) (int, error) {
-	if err := storageledger.ValidateName(handle.Name); err != nil {
-		return 0, err
-	}
-	n := 0
-	err := c.gateways.Do(ctx, func(ctx context.Context, conn grpc.ClientConnInterface, progress func()) error {
-		stream, err := storagev1.NewStorageServiceClient(conn).Read(ctx, &storagev1.ReadRequest{
-			Handle: handleMessage(handle), Offset: offset + int64(n), Length: new(int64(len(p) - n)),
-		})
-		for err == nil {
-			var frame *storagev1.ReadResponse
-			if frame, err = stream.Recv(); err == nil {
-				n += copy(p[n:], frame.Data)
-				progress()
-			}
-		}
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		return err
+// Exists reports whether a segment has the name.
+func (c *Client) Exists(ctx context.Context, name string) (bool, error) {
+	response, err := call(ctx, c, name, storagev1.StorageServiceClient.Exists, &storagev1.ExistsRequest{Name: name})
+	return response.GetExists(), err
+}
+
+// List yields, in byte order and without their attributes, the segments whose
+// names start with prefix and sort above after. It fetches a page at a time.
+func (c *Client) List(ctx context.Context, prefix, after string) iter.Seq2[Info, error] {
+	return gateways.Pages(failure.Segment(prefix), failure.Segment(after), infoOf, func(after string) ([]*storagev1.SegmentInfo, string, error) {
+		page, err := gateways.Call(ctx, c.gateways, storagev1.NewStorageServiceClient, storagev1.StorageServiceClient.List,
+			&storagev1.ListRequest{Prefix: prefix, After: after})
+		return page.GetSegments(), page.GetNextAfter(), err
 	})
-	return n, errorOf(handle.Name, err)
+}
+
+// Read fills p from offset. It reads less only at the end of the segment, which
+// is no error; past the end is ErrOutOfRange, and before the start ErrTruncated.
+func (c *Client) Read(ctx context.Context, handle Handle, offset int64, p []byte) (n int, err error) {
+	err = c.stream(ctx, handle, &storagev1.ReadRequest{Offset: offset, Length: new(int64(len(p)))}, func(data []byte) bool {
+		n += copy(p[n:], data)
+		return true
+	})
+	return n, err
+}
+
+// Follow yields the bytes from offset on, in pieces that the caller may keep,
+// and waits at the end for more. It ends when the segment is sealed, or with an
+// error. Any handle will do, and the owner is not disturbed.
+func (c *Client) Follow(ctx context.Context, handle Handle, offset int64) iter.Seq2[[]byte, error] {
+	return func(yield func([]byte, error) bool) {
+		err := c.stream(ctx, handle, &storagev1.ReadRequest{Offset: offset, Follow: true}, func(data []byte) bool { return yield(data, nil) })
+		if err != nil {
+			yield(nil, err)
+		}
+	}
+}
+
+// stream moves request on with each piece, so that another gateway can take it up.
+func (c *Client) stream(ctx context.Context, handle Handle, request *storagev1.ReadRequest, take func([]byte) (more bool)) error {
+	if err := failure.Segment(handle.Name).ValidateName(); err != nil {
+		return err
+	}
+	request.Handle = handleMessage(handle)
+	return errorOf(handle.Name, c.gateways.Do(ctx, func(ctx context.Context, conn grpc.ClientConnInterface, progress func()) error {
+		stream, err := storagev1.NewStorageServiceClient(conn).Read(ctx, request)
+		if err != nil {
+			return err
+		}
+		return gateways.Receive(stream, progress, func(frame *storagev1.ReadResponse) bool {
+			if request.Offset += int64(len(frame.Data)); request.Length != nil {
+				*request.Length -= int64(len(frame.Data))
+			}
+			return len(frame.Data) == 0 || take(frame.Data)
+		})
+	}))
 }

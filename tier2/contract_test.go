@@ -57,7 +57,7 @@ func TestCreateWriteAndRead(t *testing.T) {
 		info.Created = time.Time{}
 		f.Equal(tier2.Info{
 			Name: "s", Incarnation: handle.Incarnation, Length: 11, Epoch: fencing.Epoch{Number: 1, Automatic: true},
-			Quorum: fencing.Quorum{Ensemble: 3, Write: 3, Ack: 2}, Extents: 1,
+			Quorum: fencing.Quorum{Ensemble: 3, Write: 3, Ack: 2}, Extents: 1, Pool: "default",
 		}, info)
 
 		_, err = client.Info(f.ctx, "missing")
@@ -103,36 +103,37 @@ func TestOpeningTakesOwnership(t *testing.T) {
 }
 
 func TestEpochs(t *testing.T) {
-	f := start(t)
-	writer := f.create("s", tier2.CreateOptions{Epoch: 5}, "a")
-	tail, client := f.head(writer).Tail.LedgerId, f.clients[1]
+	onBothStores(t, func(f fixture) {
+		writer := f.create("s", tier2.CreateOptions{Epoch: 5}, "a")
+		tail, client := f.head(writer).Tail.LedgerId, f.clients[1]
 
-	equal, err := client.OpenWrite(f.ctx, "s", 5)
-	f.NoError(err)
-	f.Equal(writer, equal)
-	_, err = client.OpenWrite(f.ctx, "s", 4)
-	f.failure(err, tier2.ErrNotOwner, "s")
-	lower, err := client.OpenRead(f.ctx, "s", 4)
-	f.NoError(err)
-	observer, err := client.Observe(f.ctx, "s")
-	f.NoError(err)
-	f.append(1, equal, "b")
-	f.append(0, writer, "c")
-	f.holds(1, lower, "abc")
-	f.holds(2, observer, "abc")
-	f.Equal(tail, f.head(writer).Tail.LedgerId, "none of that disturbed the holder")
+		equal, err := client.OpenWrite(f.ctx, "s", 5)
+		f.NoError(err)
+		f.Equal(writer, equal)
+		_, err = client.OpenWrite(f.ctx, "s", 4)
+		f.failure(err, tier2.ErrNotOwner, "s")
+		lower, err := client.OpenRead(f.ctx, "s", 4)
+		f.NoError(err)
+		observer, err := client.Observe(f.ctx, "s")
+		f.NoError(err)
+		f.append(1, equal, "b")
+		f.append(0, writer, "c")
+		f.holds(1, lower, "abc")
+		f.holds(2, observer, "abc")
+		f.Equal(tail, f.head(writer).Tail.LedgerId, "none of that disturbed the holder")
 
-	automatic, err := client.OpenWrite(f.ctx, "s", tier2.NextEpoch)
-	f.NoError(err)
-	f.Equal(fencing.Epoch{Number: 6, Automatic: true}, automatic.Epoch)
-	f.append(1, automatic, "d")
-	own, err := f.clients[2].OpenWrite(f.ctx, "s", 6)
-	f.NoError(err)
-	_, err = client.Append(f.ctx, automatic, []byte("x"))
-	f.failure(err, tier2.ErrNotOwner, "s")
-	f.EqualValues(4, f.append(2, own, "e"))
-	_, err = client.OpenWrite(f.ctx, "s", -1)
-	f.failure(err, tier2.ErrInvalidArgument, "s")
+		automatic, err := client.OpenWrite(f.ctx, "s", tier2.NextEpoch)
+		f.NoError(err)
+		f.Equal(fencing.Epoch{Number: 6, Automatic: true}, automatic.Epoch)
+		f.append(1, automatic, "d")
+		own, err := f.clients[2].OpenWrite(f.ctx, "s", 6)
+		f.NoError(err)
+		_, err = client.Append(f.ctx, automatic, []byte("x"))
+		f.failure(err, tier2.ErrNotOwner, "s")
+		f.EqualValues(4, f.append(2, own, "e"))
+		_, err = client.OpenWrite(f.ctx, "s", -1)
+		f.failure(err, tier2.ErrInvalidArgument, "s")
+	})
 }
 
 // Owners take a segment from each other in mid-stream, through every gateway.
@@ -177,30 +178,31 @@ func TestCompetingOwnersLoseNothing(t *testing.T) {
 }
 
 func TestRolloverIntoChainPages(t *testing.T) {
-	f := start(t)
-	random := rand.New(rand.NewPCG(1, 2))
-	handle := f.create("s", tier2.CreateOptions{RolloverBytes: 1, Quorum: fencing.Quorum{Ensemble: 3, Write: 2, Ack: 2}})
-	writer := f.clients[0].NewWriterAt(f.ctx, handle, 0)
-	var want []byte
-	for i := range chain.Fanout + 6 {
-		data := harness.RandomBytes(byte(i), 1+random.IntN(1+i%8*40_000))
-		_, err := writer.Write(data)
-		f.NoError(err)
-		want = append(want, data...)
-	}
-	f.NoError(writer.Close())
-	f.EqualValues(chain.Fanout+6, f.info(1, "s").Extents)
-	f.Len(f.head(handle).Chain, 1+5)
-	f.holds(1, handle, string(want))
-	for range 50 {
-		offset, buffer := random.IntN(len(want)), make([]byte, random.IntN(300_000))
-		n, err := f.clients[2].Read(f.ctx, handle, int64(offset), buffer)
-		f.NoError(err)
-		f.True(bytes.Equal(want[offset:min(offset+len(buffer), len(want))], buffer[:n]), "at %d", offset)
-	}
+	onBothStores(t, func(f fixture) {
+		random := rand.New(rand.NewPCG(1, 2))
+		handle := f.create("s", tier2.CreateOptions{RolloverBytes: 1, Quorum: fencing.Quorum{Ensemble: 3, Write: 2, Ack: 2}})
+		writer := f.clients[0].NewWriterAt(f.ctx, handle, 0)
+		var want []byte
+		for i := range chain.Fanout + 6 {
+			data := harness.RandomBytes(byte(i), 1+random.IntN(1+i%8*40_000))
+			_, err := writer.Write(data)
+			f.NoError(err)
+			want = append(want, data...)
+		}
+		f.NoError(writer.Close())
+		f.EqualValues(chain.Fanout+6, f.info(1, "s").Extents)
+		f.Len(f.head(handle).Chain, 1+5)
+		f.holds(1, handle, string(want))
+		for range 50 {
+			offset, buffer := random.IntN(len(want)), make([]byte, random.IntN(300_000))
+			n, err := f.clients[2].Read(f.ctx, handle, int64(offset), buffer)
+			f.NoError(err)
+			f.True(bytes.Equal(want[offset:min(offset+len(buffer), len(want))], buffer[:n]), "at %d", offset)
+		}
 
-	aged := f.create("aged", tier2.CreateOptions{RolloverAge: time.Nanosecond})
-	harness.Await(t, "it rolls over by age", func() bool { f.append(0, aged, "x"); return f.info(0, "aged").Extents > 1 })
+		aged := f.create("aged", tier2.CreateOptions{RolloverAge: time.Nanosecond})
+		harness.Await(f.t, "it rolls over by age", func() bool { f.append(0, aged, "x"); return f.info(0, "aged").Extents > 1 })
+	})
 }
 
 func TestAppendsTouchNoMetadata(t *testing.T) {

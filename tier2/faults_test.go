@@ -3,24 +3,18 @@ package tier2_test
 import (
 	"context"
 	"errors"
-	"io"
 	"slices"
-	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
 	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
-	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/entry"
-	"github.com/daybook-storage/daybook/internal/receipts"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
 	"github.com/daybook-storage/daybook/test/harness"
@@ -28,57 +22,47 @@ import (
 	"github.com/daybook-storage/daybook/tier2"
 )
 
-// loseOnce fails the next call that sends a Message, after the work is done.
-func loseOnce[Message any](node *inproc.Node, meanwhile func()) {
-	var fired atomic.Bool
-	node.SetHook(inproc.On(func(context.Context, Message) error {
-		if fired.Swap(true) {
-			return nil
-		}
-		meanwhile()
-		return status.Error(codes.Unavailable, "reply lost")
-	}))
-}
-
 func TestCallsWhoseReplyIsLostTakeEffectOnce(t *testing.T) {
-	f := start(t)
-	loseOnce[*storagev1.CreateResponse](f.Nodes[0], func() {})
-	f.create("s", tier2.CreateOptions{})
-	loseOnce[*storagev1.OpenResponse](f.Nodes[2], func() {})
-	handle, err := f.clients[2].OpenWrite(f.ctx, "s", tier2.NextEpoch)
-	f.NoError(err)
-	f.EqualValues(2, handle.Epoch.Number)
+	onBothStores(t, func(f fixture) {
+		inproc.LoseOnce[*storagev1.CreateResponse](f.Nodes[0], func() {})
+		f.create("s", tier2.CreateOptions{})
+		inproc.LoseOnce[*storagev1.OpenResponse](f.Nodes[2], func() {})
+		handle, err := f.clients[2].OpenWrite(f.ctx, "s", tier2.NextEpoch)
+		f.NoError(err)
+		f.EqualValues(2, handle.Epoch.Number)
 
-	client := f.dial(tier2.Options{}, f.Nodes[1].Config.Address)
-	loseOnce[*storagev1.WriteResponse](f.Nodes[1], func() {})
-	f.NoError(client.Write(f.ctx, handle, 0, []byte("once")))
+		client := f.dial(tier2.Options{}, f.Nodes[1].Config.Address)
+		inproc.LoseOnce[*storagev1.WriteResponse](f.Nodes[1], func() {})
+		f.NoError(client.Write(f.ctx, handle, 0, []byte("once")))
 
-	// The duplicate is answered ahead of the ownership check.
-	client = f.dial(tier2.Options{}, f.Nodes[1].Config.Address)
-	loseOnce[*storagev1.WriteResponse](f.Nodes[1], func() { _, _ = f.clients[2].OpenWrite(f.ctx, "s", 9) })
-	offset, err := client.Append(f.ctx, handle, []byte(" only"))
-	f.NoError(err)
-	f.EqualValues(4, offset)
-	f.EqualValues(9, f.info(0, "s").Epoch.Number)
-	f.holds(0, handle, "once only")
+		// The duplicate is answered ahead of the ownership check.
+		client = f.dial(tier2.Options{}, f.Nodes[1].Config.Address)
+		inproc.LoseOnce[*storagev1.WriteResponse](f.Nodes[1], func() { _, _ = f.clients[2].OpenWrite(f.ctx, "s", 9) })
+		offset, err := client.Append(f.ctx, handle, []byte(" only"))
+		f.NoError(err)
+		f.EqualValues(4, offset)
+		f.EqualValues(9, f.info(0, "s").Epoch.Number)
+		f.holds(0, handle, "once only")
+	})
 }
 
 // The gateway stores a window of writes, across table checkpoints and a rollover,
 // and dies without having answered any.
 func TestPipelinedWritesSurviveTheGatewaysDeathOnce(t *testing.T) {
-	f := start(t)
-	handle := f.create("s", tier2.CreateOptions{RolloverBytes: 6 << 20})
-	f.Nodes[0].SetHook(inproc.Hold[*storagev1.WriteResponse](nil))
-	want, writer := harness.RandomBytes(3, 50*230_000), f.clients[0].NewWriter(f.ctx, handle)
-	for i := range 50 {
-		_, err := writer.Write(want[i*230_000:][:230_000])
-		f.NoError(err)
-	}
-	harness.Await(t, "all are stored", func() bool { return f.info(1, "s").Length == int64(len(want)) })
-	f.Nodes[0].Stop()
-	f.NoError(writer.Close())
-	f.holds(1, handle, string(want))
-	f.EqualValues(len(want), f.append(0, handle, "and on"))
+	onBothStores(t, func(f fixture) {
+		handle := f.create("s", tier2.CreateOptions{RolloverBytes: 6 << 20})
+		f.Nodes[0].SetHook(inproc.Hold[*storagev1.WriteResponse](nil))
+		want, writer := harness.RandomBytes(3, 50*230_000), f.clients[0].NewWriter(f.ctx, handle)
+		for i := range 50 {
+			_, err := writer.Write(want[i*230_000:][:230_000])
+			f.NoError(err)
+		}
+		harness.Await(f.t, "all are stored", func() bool { return f.info(1, "s").Length == int64(len(want)) })
+		f.Nodes[0].Stop()
+		f.NoError(writer.Close())
+		f.holds(1, handle, string(want))
+		f.EqualValues(len(want), f.append(0, handle, "and on"))
+	})
 }
 
 func TestWriteCutShortByACrashLeavesNothing(t *testing.T) {
@@ -135,63 +119,40 @@ func TestWriteCutShortByACrashLeavesNothing(t *testing.T) {
 }
 
 func TestHolderThatLosesItsTailCarriesOn(t *testing.T) {
-	f := start(t)
-	handle := f.create("s", tier2.CreateOptions{}, "a")
-	silence := inproc.On(func(context.Context, *gatewayv1.SegmentTailRequest) error { return errors.New("silent") })
-	f.Nodes[0].SetHook(silence)
-	f.holds(1, handle, "a")
-	f.Nil(f.head(handle).Tail)
-	f.NoError(f.clients[0].Write(f.ctx, handle, 1, []byte("b")))
+	onBothStores(t, func(f fixture) {
+		handle := f.create("s", tier2.CreateOptions{}, "a")
+		silence := inproc.On(func(context.Context, *gatewayv1.TailRequest) error { return errors.New("silent") })
+		f.Nodes[0].SetHook(silence)
+		f.holds(1, handle, "a")
+		f.Nil(f.head(handle).Tail)
+		f.NoError(f.clients[0].Write(f.ctx, handle, 1, []byte("b")))
 
-	// Now another gateway takes the tail and writes, unknown to the first.
-	f.append(1, handle, "c")
-	f.holds(0, handle, "abc")
-	f.NoError(f.clients[0].Write(f.ctx, handle, 3, []byte("d")), "what it remembers of the length is no reason to refuse")
-	f.Equal(f.Nodes[1].Config.Address, f.head(handle).Tail.Holder)
-	f.Nodes[1].Stop()
-	f.append(0, handle, "e")
-	f.holds(2, handle, "abcde")
+		// Now another gateway takes the tail and writes, unknown to the first.
+		f.append(1, handle, "c")
+		f.holds(0, handle, "abc")
+		f.NoError(f.clients[0].Write(f.ctx, handle, 3, []byte("d")), "what it remembers of the length is no reason to refuse")
+		f.Equal(f.Nodes[1].Config.Address, f.head(handle).Tail.Holder)
+		f.Nodes[1].Stop()
+		f.append(0, handle, "e")
+		f.holds(2, handle, "abcde")
+	})
 }
 
 func TestStaleMetadataHidesNothing(t *testing.T) {
 	f := start(t)
 	old := f.create("s", tier2.CreateOptions{}, "a")
-	f.NoError(f.Nodes[0].Metadata.Lag(f.ctx, cluster.Segments.Path(old.Incarnation)))
+	f.NoError(f.Nodes[2].Metadata.Lag(f.ctx, cluster.Segments.Path(old.Incarnation)))
 	owner, err := f.clients[1].OpenWrite(f.ctx, "s", tier2.NextEpoch)
 	f.NoError(err)
 	f.append(1, owner, "b")
-	f.holds(0, old, "ab")
+	got := make([]byte, 3)
+	n, err := f.clients[2].Read(f.ctx, old, 0, got)
+	f.NoError(err)
+	f.Equal("ab", string(got[:n]))
 
 	f.NoError(f.Nodes[2].Metadata.Lag(f.ctx, "/segment-names"))
 	f.create("new", tier2.CreateOptions{})
 	f.Equal("new", f.info(2, "new").Name)
-}
-
-func TestEveryMetadataStepSurvivesALostReplyOrRequest(t *testing.T) {
-	f := start(t)
-	for name, fault := range map[string]func(func() error) error{"reply": inproc.LoseReply, "request": inproc.LoseRequest} {
-		for step, reached := int64(1), true; reached; step++ {
-			var commits atomic.Int64
-			f.Nodes[0].Metadata.SetHook(func(_ []metadata.Op, apply func() error) error {
-				if commits.Add(1) == step {
-					return fault(apply)
-				}
-				return apply()
-			})
-			segment := name + strings.Repeat("+", int(step))
-			f.create(segment, tier2.CreateOptions{RolloverBytes: 1}, "a", "b")
-			handle, err := f.clients[0].OpenWrite(f.ctx, segment, tier2.NextEpoch)
-			f.NoError(err)
-			f.EqualValues(2, handle.Epoch.Number)
-			f.append(0, handle, "c")
-			f.holds(1, handle, "abc")
-			f.EqualValues(3, f.info(1, segment).Extents)
-			reached = commits.Load() >= step
-		}
-	}
-	intents, err := cluster.Intents.List(f.ctx, f.Metadata, 0, 10)
-	f.NoError(err)
-	f.Empty(intents, "every ledger was linked")
 }
 
 func TestClaimThatLosesARaceTakesTheNextEpoch(t *testing.T) {
@@ -223,20 +184,21 @@ func TestOldOwnerCannotLinkALedger(t *testing.T) {
 }
 
 func TestOpenAtAnEqualEpochFinishesAnInterruptedTakeover(t *testing.T) {
-	f := start(t)
-	old := f.create("s", tier2.CreateOptions{}, "a")
-	for _, node := range f.Nodes {
-		node.SetHook(inproc.On(func(context.Context, *bookiev1.FenceRequest) error { return errors.New("unreachable") }))
-	}
-	_, err := f.clients[1].OpenWrite(f.ctx, "s", 2)
-	f.failure(err, tier2.ErrTooFewBookies, "s")
-	for _, node := range f.Nodes {
-		node.SetHook(nil)
-	}
-	_, err = f.clients[2].OpenWrite(f.ctx, "s", 2)
-	f.NoError(err)
-	_, err = f.clients[0].Append(f.ctx, old, []byte("late"))
-	f.failure(err, tier2.ErrNotOwner, "s")
+	onBothStores(t, func(f fixture) {
+		old := f.create("s", tier2.CreateOptions{}, "a")
+		for _, node := range f.Nodes {
+			node.SetHook(inproc.On(func(context.Context, *bookiev1.FenceRequest) error { return errors.New("unreachable") }))
+		}
+		_, err := f.clients[1].OpenWrite(f.ctx, "s", 2)
+		f.failure(err, tier2.ErrTooFewBookies, "s")
+		for _, node := range f.Nodes {
+			node.SetHook(nil)
+		}
+		_, err = f.clients[2].OpenWrite(f.ctx, "s", 2)
+		f.NoError(err)
+		_, err = f.clients[0].Append(f.ctx, old, []byte("late"))
+		f.failure(err, tier2.ErrNotOwner, "s")
+	})
 }
 
 func TestBookieOutages(t *testing.T) {
@@ -257,34 +219,61 @@ func TestBookieOutages(t *testing.T) {
 	f.ErrorIs(err, tier2.ErrNotFound)
 }
 
-func TestFullClusterRefusesWritesAndServesReads(t *testing.T) {
-	f := start(t)
-	handle := f.create("s", tier2.CreateOptions{}, "a")
-	for _, full := range []bool{true, false} {
+func TestFullClusterRefusesWritesOnly(t *testing.T) {
+	onBothStores(t, func(f fixture) {
+		client := f.clients[0]
+		handle, other := f.create("s", tier2.CreateOptions{}, "ab"), f.create("other", tier2.CreateOptions{}, "x")
+		f.SetFull(true)
+		_, err := client.Append(f.ctx, handle, make([]byte, 3<<20))
+		f.False(f.failure(err, tier2.ErrStorageFull, "s").MaybeApplied)
+		f.holds(1, handle, "ab")
+		f.NoError(client.Truncate(f.ctx, handle, 1))
+		f.NoError(client.Seal(f.ctx, other))
+		f.NoError(client.Delete(f.ctx, other))
+		f.Audit()
+		f.SetFull(false)
+		f.EqualValues(2, f.append(0, handle, "c"))
+		f.holds(1, handle, "bc")
+	})
+}
+
+// The bookies take a write's first entries, and refuse the others.
+func TestDiskThatFillsInsideAWriteLeavesNoPartOfIt(t *testing.T) {
+	onBothStores(t, func(f fixture) {
+		handle := f.create("s", tier2.CreateOptions{}, "whole")
+		tail, full := f.head(handle).Tail.LedgerId, make(chan struct{})
 		for _, node := range f.Nodes {
-			node.Disk.Full.Store(full)
+			var requests atomic.Int64
+			node.SetHook(inproc.On(func(ctx context.Context, request *bookiev1.AddRequest) error {
+				if proto.Size(request) < 64<<10 || requests.Add(1) == 1 {
+					return nil
+				}
+				return inproc.Hold[*bookiev1.AddRequest](full)(ctx, request)
+			}))
 		}
-		for _, node := range f.Nodes {
-			harness.Await(t, "the bookie notices", func() bool { return node.Probe().ReadOnly == full })
-		}
-		f.holds(1, handle, "a")
-		if _, err := f.clients[0].Append(f.ctx, handle, []byte("b")); full {
-			f.False(f.failure(err, tier2.ErrStorageFull, "s").MaybeApplied)
-		}
-	}
-	f.holds(1, handle, "ab")
+		outcome := f.appendAsync(0, handle, make([]byte, 4<<20))
+		harness.Await(f.t, "part of the write is stored", func() bool { return f.Nodes[1].Holds(tail, 1) && f.Nodes[2].Holds(tail, 1) })
+		f.SetFull(true)
+		close(full)
+		f.failure(harness.Receive(f.t, "the write", outcome), tier2.ErrStorageFull, "s")
+		f.holds(1, handle, "whole")
+		f.SetFull(false)
+		f.EqualValues(5, f.append(0, handle, "!"))
+		f.holds(2, handle, "whole!")
+	})
 }
 
 func TestOutageIsNeverNotFound(t *testing.T) {
-	f := start(t)
-	client := f.dial(tier2.Options{Patience: time.Millisecond}, harness.Address(t), f.Nodes[0].Config.Address)
-	for _, node := range f.Nodes {
-		node.Metadata.Down.Store(true)
-	}
-	_, err := client.Info(f.ctx, "s")
-	f.Contains(f.failure(err, tier2.ErrUnavailable, "s").Detail, "metadata store unavailable")
-	_, err = tier2.Dial(f.ctx, []string{harness.Address(t)}, tier2.Options{})
-	f.ErrorIs(err, tier2.ErrUnavailable)
+	onBothStores(t, func(f fixture) {
+		client := f.dial(tier2.Options{Patience: time.Millisecond}, harness.Address(f.t), f.Nodes[0].Config.Address)
+		for _, node := range f.Nodes {
+			node.Metadata.Down.Store(true)
+		}
+		_, err := client.Info(f.ctx, "s")
+		f.Contains(f.failure(err, tier2.ErrUnavailable, "s").Detail, "metadata store unavailable")
+		_, err = tier2.Dial(f.ctx, []string{harness.Address(f.t)}, tier2.Options{})
+		f.ErrorIs(err, tier2.ErrUnavailable)
+	})
 }
 
 func TestDrainedGatewayHandsOver(t *testing.T) {
@@ -294,115 +283,4 @@ func TestDrainedGatewayHandsOver(t *testing.T) {
 	f.Nil(f.head(handle).Tail)
 	f.NoError(harness.Receive(t, "the write", f.appendAsync(0, handle, []byte("b"))))
 	f.holds(0, handle, "ab")
-}
-
-// rawWrite sends frames as a client generated from the .proto files would.
-func (f fixture) rawWrite(node int, handle tier2.Handle, frames ...*storagev1.WriteRequest) (offsets []int64, reason storagev1.Reason) {
-	stream, err := storagev1.NewStorageServiceClient(f.Nodes[node].Conn()).Write(f.ctx)
-	f.NoError(err)
-	frames[0].Handle = &storagev1.Handle{
-		Name: handle.Name, Incarnation: handle.Incarnation, Epoch: handle.Epoch.Number, EpochAutomatic: true, Mode: storagev1.Mode_MODE_WRITE,
-	}
-	for _, frame := range frames {
-		_ = stream.Send(frame)
-	}
-	f.NoError(stream.CloseSend())
-	for {
-		response, err := stream.Recv()
-		if errors.Is(err, io.EOF) {
-			return offsets, storagev1.Reason_REASON_UNSPECIFIED
-		} else if err != nil {
-			return offsets, status.Convert(err).Details()[0].(*storagev1.ErrorDetail).Reason
-		}
-		offsets = append(offsets, response.Offset)
-	}
-}
-
-func frame(length int64, data string) *storagev1.WriteRequest {
-	return &storagev1.WriteRequest{Header: &storagev1.WriteHeader{Length: length}, Data: []byte(data)}
-}
-
-func TestMalformedWritesLeaveNothingAndHoldNoMemory(t *testing.T) {
-	f := start(t)
-	handle, want := f.create("s", tier2.CreateOptions{}), ""
-	for node := range 2 { // the second forwards to the first
-		for _, test := range []struct {
-			frames []*storagev1.WriteRequest
-			reason storagev1.Reason
-		}{
-			{[]*storagev1.WriteRequest{frame(tier2.MaxWriteBytes+1, "")}, storagev1.Reason_REASON_TOO_LARGE},
-			{[]*storagev1.WriteRequest{frame(tier2.MaxWriteBytes, "abandoned")}, storagev1.Reason_REASON_INVALID_ARGUMENT},
-			{[]*storagev1.WriteRequest{frame(tier2.MaxWriteBytes, "cut"), frame(1, "x")}, storagev1.Reason_REASON_INVALID_ARGUMENT},
-			{[]*storagev1.WriteRequest{frame(1, "overlong")}, storagev1.Reason_REASON_INVALID_ARGUMENT},
-			{[]*storagev1.WriteRequest{frame(-1, "")}, storagev1.Reason_REASON_INVALID_ARGUMENT},
-			{[]*storagev1.WriteRequest{{Data: []byte("headless")}}, storagev1.Reason_REASON_INVALID_ARGUMENT},
-		} {
-			good := []*storagev1.WriteRequest{frame(2, ""), {Data: []byte("o")}, {Data: []byte("k")}}
-			offsets, reason := f.rawWrite(node, handle, append(good, test.frames...)...)
-			f.Equal(test.reason, reason)
-			f.Equal([]int64{int64(len(want))}, offsets)
-			want += "ok"
-		}
-	}
-	f.holds(2, handle, want)
-}
-
-func TestForgottenWriteIsUnknownAndNewWritersGoOn(t *testing.T) {
-	f := start(t)
-	handle := f.create("s", tier2.CreateOptions{})
-	writeOf := func(writer int) *storagev1.WriteRequest {
-		write := frame(1, "x")
-		write.Header.WriterId, write.Header.Sequence = []byte{byte(writer), byte(writer >> 8)}, 1
-		return write
-	}
-	var writes []*storagev1.WriteRequest
-	for writer := range receipts.MaxWriters + 1 {
-		writes = append(writes, writeOf(writer))
-	}
-	offsets, _ := f.rawWrite(0, handle, writes...)
-	f.Len(offsets, len(writes))
-	f.Nodes[0].Stop()
-
-	offsets, _ = f.rawWrite(1, handle, writeOf(1))
-	f.Equal([]int64{1}, offsets)
-	retry := writeOf(0)
-	retry.Header.KnownLength = new(int64)
-	_, reason := f.rawWrite(1, handle, retry)
-	f.Equal(storagev1.Reason_REASON_OUTCOME_UNKNOWN, reason)
-	f.EqualValues(len(writes), f.append(2, handle, "new"))
-}
-
-func TestGatewaysThatForwardToEachOtherMakeProgress(t *testing.T) {
-	f := start(t)
-	single := tier2.CreateOptions{Quorum: fencing.Quorum{Ensemble: 1, Write: 1, Ack: 1}}
-	handles := []tier2.Handle{f.create("first", single), f.create("second", single)}
-	// Each gateway has spent over half its budget before the other hears from it.
-	var forwarding sync.WaitGroup
-	for holder, handle := range handles {
-		f.append(holder, handle, "held")
-	}
-	forwarding.Add(len(handles))
-	for _, node := range f.Nodes[:2] {
-		arrive := sync.OnceFunc(forwarding.Done)
-		node.SetHook(inproc.On(func(context.Context, *gatewayv1.SegmentTailRequest) error {
-			arrive()
-			forwarding.Wait()
-			return nil
-		}))
-	}
-	data := make([]byte, 41<<20)
-	outcomes := make(chan storagev1.Reason, len(handles))
-	for holder, handle := range handles {
-		frames := []*storagev1.WriteRequest{frame(int64(len(data)), "")}
-		for piece := range slices.Chunk(data, 1<<20) {
-			frames = append(frames, &storagev1.WriteRequest{Data: piece})
-		}
-		go func() {
-			_, reason := f.rawWrite(1-holder, handle, frames...)
-			outcomes <- reason
-		}()
-	}
-	for range handles {
-		f.Zero(harness.Receive(t, "a write", outcomes))
-	}
 }

@@ -10,7 +10,6 @@ import (
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/metadata/zookeeper"
 	"github.com/daybook-storage/daybook/test/harness"
 	"github.com/daybook-storage/daybook/test/inproc"
 	"github.com/daybook-storage/daybook/tier2"
@@ -38,16 +37,10 @@ func start(t *testing.T) fixture {
 	return newFixture(t, inproc.Start(t, 3))
 }
 
+func TestMain(m *testing.M) { harness.Main(m) }
+
 func onBothStores(t *testing.T, test func(fixture)) {
-	t.Parallel()
-	t.Run("Embedded", func(t *testing.T) { test(start(t)) })
-	t.Run("ZooKeeper", func(t *testing.T) {
-		t.Parallel()
-		store, err := zookeeper.Dial(harness.Context(t), harness.StartZooKeeper(t).URL("daybook"), zookeeper.Options{})
-		require.NoError(t, err)
-		t.Cleanup(func() { require.NoError(t, store.Close()) })
-		test(newFixture(t, inproc.StartOn(t, store, 3)))
-	})
+	inproc.OnBothStores(t, 3, func(t *testing.T, c *inproc.Cluster) { test(newFixture(t, c)) })
 }
 
 func (f fixture) dial(options tier2.Options, addresses ...string) *tier2.Client {
@@ -91,18 +84,35 @@ func (f fixture) info(client int, name string) tier2.Info {
 	return info
 }
 
+// holds compares all that a segment has from its start offset on.
 func (f fixture) holds(client int, handle tier2.Handle, want string) {
 	f.t.Helper()
-	got, err := io.ReadAll(f.clients[client].NewReader(f.ctx, handle))
+	reader := f.clients[client].NewReader(f.ctx, handle)
+	_, err := reader.Seek(f.head(handle).StartOffset, io.SeekStart)
+	f.NoError(err)
+	got, err := io.ReadAll(reader)
 	f.NoError(err)
 	f.True(bytes.Equal([]byte(want), got), "want %d bytes, %.40q; got %d, %.40q", len(want), want, len(got), got)
-	f.EqualValues(len(want), f.info(client, handle.Name).Length)
+	info := f.info(client, handle.Name)
+	f.EqualValues(len(want), info.Length-info.StartOffset)
+}
+
+func (f fixture) sealed(name string, writes ...string) tier2.Handle {
+	f.t.Helper()
+	handle := f.create(name, tier2.CreateOptions{RolloverBytes: 1}, writes...)
+	f.NoError(f.clients[0].Seal(f.ctx, handle))
+	return handle
+}
+
+func (f fixture) exists(name string) bool {
+	exists, err := f.clients[1].Exists(f.ctx, name)
+	f.NoError(err)
+	return exists
 }
 
 func (f fixture) head(handle tier2.Handle) *recordsv1.SegmentHead {
 	head := &recordsv1.SegmentHead{}
-	_, err := cluster.GetLatest(f.ctx, f.Metadata, cluster.Segments.Path(handle.Incarnation), head)
-	f.NoError(err)
+	f.Get(cluster.Segments, handle.Incarnation, head)
 	return head
 }
 

@@ -146,7 +146,7 @@ func (p *pipeline) reconsider(err error) bool {
 			write.knownLength = failure.Length
 		}
 		return true
-	case errors.Is(failure.Kind, ErrNotOwner), errors.Is(failure.Kind, ErrBadOffset):
+	case errors.Is(failure.Kind, ErrSealed), errors.Is(failure.Kind, ErrNotOwner), errors.Is(failure.Kind, ErrBadOffset):
 		// These come after the check for a duplicate.
 		failure.MaybeApplied = failure.MaybeApplied && oldest.doubtful
 	default:

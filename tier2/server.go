@@ -2,175 +2,122 @@ package tier2
 
 import (
 	"context"
-	"errors"
-	"math"
 	"slices"
-	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
-	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
 	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/failure"
 	"github.com/daybook-storage/daybook/internal/gateways"
 	"github.com/daybook-storage/daybook/internal/rpc"
-	"github.com/daybook-storage/daybook/ledger"
-	"github.com/daybook-storage/daybook/metadata"
 	"github.com/daybook-storage/daybook/storageledger"
 )
 
-const (
-	// writeBudget bounds the bytes of the writes that a server holds.
-	writeBudget     = MaxWriteBytes + 16<<20
-	concurrentReads = 32
-	// stallLimit is how long a client may keep the server's memory while it
-	// neither sends nor receives.
-	stallLimit = 20 * time.Second
-)
+// writeBudget bounds the bytes of the writes that a server holds.
+const writeBudget = MaxWriteBytes + 16<<20
 
-// ServerConfig connects a Server. Every field is required.
-type ServerConfig struct {
-	Metadata  metadata.Store
-	Ledgers   *ledger.Client
-	ClusterID string
-	// Address is how other gateways reach this one.
-	Address string
-}
-
-// Server is one gateway's Storage service.
-type Server struct {
-	discovery gateways.Discovery
-	store     *storageledger.Store
-	peers     *rpc.Pool
-	reads     *gateways.Budget
+// server is one gateway's Storage service.
+type server struct {
+	storagev1.UnimplementedStorageServiceServer
+	store *storageledger.Store
+	peers *rpc.Pool
+	reads *gateways.Reads
 	// Forwarded writes have their own budget, or two gateways that are full of
 	// writes for each other would wait for each other.
 	writes, forwarded *gateways.Budget
 }
 
-// NewServer returns a Server. It does no I/O.
-func NewServer(config ServerConfig) *Server {
-	s := &Server{
-		discovery: gateways.Discovery{ClusterID: config.ClusterID, Metadata: config.Metadata},
-		peers:     rpc.NewPool(config.ClusterID), reads: gateways.NewBudget(concurrentReads),
-		writes: gateways.NewBudget(writeBudget), forwarded: gateways.NewBudget(writeBudget),
-	}
-	s.store = storageledger.New(storageledger.Config{
-		Metadata: config.Metadata, Ledgers: config.Ledgers, Address: config.Address, AskHolder: s.askHolder,
+// RegisterServer adds the Storage service to a gRPC server. peers is set by
+// Daybook's server, whose store has Tails; any other passes nil.
+func RegisterServer(registrar grpc.ServiceRegistrar, store *storageledger.Store, peers *rpc.Pool) {
+	storagev1.RegisterStorageServiceServer(registrar, &server{
+		store: store, peers: peers, reads: gateways.NewReads(), writes: gateways.NewBudget(writeBudget), forwarded: gateways.NewBudget(writeBudget),
 	})
-	return s
 }
 
-// Register adds the Storage service to a gRPC server, with those by which clients
-// find gateways and gateways ask each other.
-func (s *Server) Register(server grpc.ServiceRegistrar) {
-	storagev1.RegisterStorageServiceServer(server, storageService{Server: s})
-	gatewayv1.RegisterDiscoveryServiceServer(server, s.discovery)
-	gatewayv1.RegisterPeerServiceServer(server, peerService{store: s.store})
-}
-
-// Close refuses further writes and, until ctx ends, closes the ledgers that
-// this gateway writes. Clients carry on through another.
-func (s *Server) Close(ctx context.Context) {
-	s.store.Close(ctx)
-	s.peers.Close()
-}
-
-func (s *Server) askHolder(ctx context.Context, address string, segment, ledger uint64) (storageledger.TailState, error) {
-	conn, err := s.peers.Get(address)
-	if err != nil {
-		return storageledger.TailState{}, err
-	}
-	tail, err := gatewayv1.NewPeerServiceClient(conn).SegmentTail(ctx, &gatewayv1.SegmentTailRequest{SegmentId: segment, LedgerId: ledger})
-	return storageledger.TailState{Length: tail.GetLength(), LastEntry: tail.GetLastEntry()}, err
-}
-
-type peerService struct {
-	gatewayv1.UnimplementedPeerServiceServer
-	store *storageledger.Store
-}
-
-func (p peerService) SegmentTail(_ context.Context, request *gatewayv1.SegmentTailRequest) (*gatewayv1.SegmentTailResponse, error) {
-	tail, held := p.store.HeldTail(request.SegmentId, request.LedgerId)
-	if !held {
-		return nil, status.Error(codes.NotFound, "this gateway does not hold that ledger")
-	}
-	return &gatewayv1.SegmentTailResponse{Length: tail.Length, LastEntry: tail.LastEntry}, nil
-}
-
-type storageService struct {
-	storagev1.UnimplementedStorageServiceServer
-	*Server
-}
-
-func (s storageService) Create(ctx context.Context, request *storagev1.CreateRequest) (*storagev1.CreateResponse, error) {
-	const longestAgeMs = math.MaxInt64/int64(time.Millisecond) - 1
+func (s *server) Create(ctx context.Context, request *storagev1.CreateRequest) (*storagev1.CreateResponse, error) {
 	handle, err := s.store.Create(ctx, request.Name, CreateOptions{
-		Epoch: request.Epoch, Quorum: quorumOf(request.Quorum), Token: request.Token, RolloverBytes: request.RolloverBytes,
-		RolloverAge: time.Duration(max(-1, min(request.RolloverAgeMs, longestAgeMs))) * time.Millisecond,
+		Epoch: request.Epoch, Quorum: quorumOf(request.Quorum), Pool: request.Pool, Token: request.Token, Attributes: request.Attributes,
+		RolloverBytes: request.RolloverBytes, RolloverAge: cluster.Duration(request.RolloverAgeMs),
+		RetentionBytes: request.RetentionBytes, RetentionAge: cluster.Duration(request.RetentionAgeMs),
 	})
-	return &storagev1.CreateResponse{Handle: handleMessage(handle)}, statusOf(err)
+	return &storagev1.CreateResponse{Handle: handleMessage(handle)}, failure.Status(err)
 }
 
-func (s storageService) Open(ctx context.Context, request *storagev1.OpenRequest) (*storagev1.OpenResponse, error) {
+func (s *server) Open(ctx context.Context, request *storagev1.OpenRequest) (*storagev1.OpenResponse, error) {
 	handle, err := s.store.Open(ctx, request.Name, storageledger.OpenOptions{
 		Mode: storageledger.Mode(request.Mode), Epoch: request.Epoch, Token: request.Token,
 	})
-	return &storagev1.OpenResponse{Handle: handleMessage(handle)}, statusOf(err)
+	return &storagev1.OpenResponse{Handle: handleMessage(handle)}, failure.Status(err)
 }
 
-func (s storageService) Info(ctx context.Context, request *storagev1.InfoRequest) (*storagev1.InfoResponse, error) {
+func (s *server) Info(ctx context.Context, request *storagev1.InfoRequest) (*storagev1.InfoResponse, error) {
 	info, err := s.store.Info(ctx, request.Name, request.Incarnation)
-	return &storagev1.InfoResponse{Info: infoMessage(info)}, statusOf(err)
+	return &storagev1.InfoResponse{Info: infoMessage(info)}, failure.Status(err)
 }
 
-func (s storageService) Read(request *storagev1.ReadRequest, stream storagev1.StorageService_ReadServer) error {
+func (s *server) Exists(ctx context.Context, request *storagev1.ExistsRequest) (*storagev1.ExistsResponse, error) {
+	exists, err := s.store.Exists(ctx, request.Name)
+	return &storagev1.ExistsResponse{Exists: exists}, failure.Status(err)
+}
+
+func (s *server) List(ctx context.Context, request *storagev1.ListRequest) (*storagev1.ListResponse, error) {
+	page, next, err := s.store.List(ctx, request.Prefix, request.After, int(request.Limit))
+	response := &storagev1.ListResponse{NextAfter: next}
+	for _, info := range page {
+		response.Segments = append(response.Segments, infoMessage(info))
+	}
+	return response, failure.Status(err)
+}
+
+func (s *server) Seal(ctx context.Context, request *storagev1.SealRequest) (*storagev1.SealResponse, error) {
+	return &storagev1.SealResponse{}, failure.Status(s.store.Seal(ctx, handleOf(request.Handle), request.Token))
+}
+
+func (s *server) Unseal(ctx context.Context, request *storagev1.UnsealRequest) (*storagev1.UnsealResponse, error) {
+	return &storagev1.UnsealResponse{}, failure.Status(s.store.Unseal(ctx, handleOf(request.Handle), request.Token))
+}
+
+func (s *server) Concat(ctx context.Context, request *storagev1.ConcatRequest) (*storagev1.ConcatResponse, error) {
+	err := s.store.Concat(ctx, handleOf(request.Target), handleOf(request.Source), request.Offset, request.Token)
+	return &storagev1.ConcatResponse{}, failure.Status(err)
+}
+
+func (s *server) Truncate(ctx context.Context, request *storagev1.TruncateRequest) (*storagev1.TruncateResponse, error) {
+	return &storagev1.TruncateResponse{}, failure.Status(s.store.Truncate(ctx, handleOf(request.Handle), request.Offset, request.Token))
+}
+
+func (s *server) UpdateAttributes(ctx context.Context, request *storagev1.UpdateAttributesRequest) (*storagev1.UpdateAttributesResponse, error) {
+	updates := make([]AttributeUpdate, len(request.Updates))
+	for i, update := range request.Updates {
+		updates[i] = updateOf(update)
+	}
+	return &storagev1.UpdateAttributesResponse{}, failure.Status(s.store.UpdateAttributes(ctx, handleOf(request.Handle), updates, request.Token))
+}
+
+func (s *server) Delete(ctx context.Context, request *storagev1.DeleteRequest) (*storagev1.DeleteResponse, error) {
+	return &storagev1.DeleteResponse{}, failure.Status(s.store.Delete(ctx, handleOf(request.Handle)))
+}
+
+func (s *server) Read(request *storagev1.ReadRequest, stream storagev1.StorageService_ReadServer) error {
 	handle, length := handleOf(request.Handle), int64(storageledger.ToEnd)
 	if request.Length != nil {
 		length = *request.Length
 	}
-	if err := storageledger.ValidateName(handle.Name); err != nil {
-		return statusOf(err)
+	cursor, err := s.store.NewCursor(stream.Context(), handle, request.Offset, length)
+	if err != nil {
+		return failure.Status(err)
 	}
-	ctx, cancel := context.WithCancelCause(stream.Context())
-	defer cancel(nil)
-	if err := admit(ctx, s.reads, 1, handle.Name); err != nil {
-		return statusOf(err)
-	}
-	// Only the handler's return interrupts a Send, so the work runs beside it.
-	done := make(chan error, 1)
-	go func() {
-		defer s.reads.Release(1)
-		done <- s.store.Read(ctx, handle, request.Offset, length, func(data []byte) error {
-			defer watchForStall(cancel, handle.Name, false)()
-			for frame := range slices.Chunk(data, 2*rpc.FrameBytes) {
-				if err := stream.Send(&storagev1.ReadResponse{Data: frame}); err != nil {
-					return err
-				}
+	return gateways.Stream(stream.Context(), s.reads, failure.Segment(handle.Name), cursor, request.Follow, func(data []byte) error {
+		if len(data) == 0 {
+			return stream.Send(&storagev1.ReadResponse{})
+		}
+		for frame := range slices.Chunk(data, 2*rpc.FrameBytes) {
+			if err := stream.Send(&storagev1.ReadResponse{Data: frame}); err != nil {
+				return err
 			}
-			return nil
-		})
-	}()
-	select {
-	case err := <-done:
-		return statusOf(err)
-	case <-ctx.Done():
-		return statusOf(context.Cause(ctx))
-	}
-}
-
-func admit(ctx context.Context, budget *gateways.Budget, cost int64, segment string) error {
-	err := budget.Acquire(ctx, cost)
-	if errors.Is(err, gateways.ErrBusy) {
-		return &Error{Kind: ErrUnavailable, Segment: segment, Detail: err.Error()}
-	}
-	return err
-}
-
-// watchForStall cancels a call unless stop is called within stallLimit.
-func watchForStall(cancel context.CancelCauseFunc, segment string, writing bool) (stop func() bool) {
-	return time.AfterFunc(stallLimit, func() {
-		cancel(&Error{Kind: ErrUnavailable, Segment: segment, Detail: "the client stalled for " + stallLimit.String(), MaybeApplied: writing})
-	}).Stop
+		}
+		return nil
+	})
 }

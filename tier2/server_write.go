@@ -7,6 +7,8 @@ import (
 	"sync"
 
 	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
+	"github.com/daybook-storage/daybook/internal/failure"
+	"github.com/daybook-storage/daybook/internal/gateways"
 	"github.com/daybook-storage/daybook/storageledger"
 )
 
@@ -32,7 +34,7 @@ type incomingWrite struct {
 
 // writeStream is the server's side of one Write call.
 type writeStream struct {
-	server *Server
+	server *server
 	stream storagev1.StorageService_WriteServer
 	handle Handle
 	ctx    context.Context
@@ -42,7 +44,7 @@ type writeStream struct {
 	receiveErr error
 }
 
-func (s storageService) Write(stream storagev1.StorageService_WriteServer) error {
+func (s *server) Write(stream storagev1.StorageService_WriteServer) error {
 	first, err := stream.Recv()
 	if errors.Is(err, io.EOF) {
 		return nil
@@ -50,7 +52,7 @@ func (s storageService) Write(stream storagev1.StorageService_WriteServer) error
 		return err
 	}
 	w := &writeStream{
-		server: s.Server, stream: stream, handle: handleOf(first.Handle), submitted: make(chan *incomingWrite, storageledger.MaxUnanswered),
+		server: s, stream: stream, handle: handleOf(first.Handle), submitted: make(chan *incomingWrite, storageledger.MaxUnanswered),
 	}
 	w.ctx, w.cancel = context.WithCancelCause(stream.Context())
 	go func() {
@@ -65,7 +67,7 @@ func (s storageService) Write(stream storagev1.StorageService_WriteServer) error
 			}
 		}()
 	}()
-	return statusOf(w.answer())
+	return failure.Status(w.answer())
 }
 
 func (w *incomingWrite) discard() {
@@ -125,7 +127,7 @@ func (w *writeStream) assemble(frame *storagev1.WriteRequest) (_ *incomingWrite,
 	if w.isForwarded() {
 		budget = w.server.forwarded
 	}
-	if err := admit(w.ctx, budget, cost, w.handle.Name); err != nil {
+	if err := budget.Admit(w.ctx, failure.Segment(w.handle.Name), cost); err != nil {
 		return nil, err
 	}
 	write := &incomingWrite{
@@ -143,7 +145,7 @@ func (w *writeStream) assemble(frame *storagev1.WriteRequest) (_ *incomingWrite,
 		if write.add(frame.Data); missing == 0 {
 			return write, nil
 		}
-		stop := watchForStall(w.cancel, w.handle.Name, true)
+		stop := gateways.WatchForStall(w.cancel, failure.Segment(w.handle.Name), true)
 		frame, err = w.stream.Recv()
 		stop()
 		if errors.Is(err, io.EOF) || err == nil && (frame.Header != nil || len(frame.Data) == 0) {

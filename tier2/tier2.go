@@ -15,30 +15,42 @@ type (
 	Info = storageledger.Info
 	// CreateOptions describe a new segment. The zero value takes every default.
 	CreateOptions = storageledger.CreateOptions
+	// AttributeUpdate sets or removes one attribute.
+	AttributeUpdate = storageledger.AttributeUpdate
 	// Error is a failure concerning one segment.
 	Error = storageledger.Error
 )
 
 // Limits.
 const (
-	MaxNameBytes  = storageledger.MaxNameBytes
-	MaxWriteBytes = storageledger.MaxWriteBytes
+	MaxNameBytes      = storageledger.MaxNameBytes
+	MaxWriteBytes     = storageledger.MaxWriteBytes
+	MaxAttributeBytes = storageledger.MaxAttributeBytes
+)
+
+// The conditions of an AttributeUpdate.
+const (
+	IfAbsent = storageledger.IfAbsent
+	IfEqual  = storageledger.IfEqual
 )
 
 // The kinds of Error. Match them with errors.Is.
 var (
-	ErrNotFound        = storageledger.ErrNotFound
-	ErrExists          = storageledger.ErrExists
-	ErrNotOwner        = storageledger.ErrNotOwner
-	ErrBadOffset       = storageledger.ErrBadOffset
-	ErrOutOfRange      = storageledger.ErrOutOfRange
-	ErrInvalidArgument = storageledger.ErrInvalidArgument
-	ErrTooLarge        = storageledger.ErrTooLarge
-	ErrTooFewBookies   = storageledger.ErrTooFewBookies
-	ErrStorageFull     = storageledger.ErrStorageFull
-	ErrUnavailable     = storageledger.ErrUnavailable
-	ErrOutcomeUnknown  = storageledger.ErrOutcomeUnknown
-	ErrCorrupt         = storageledger.ErrCorrupt
+	ErrNotFound           = storageledger.ErrNotFound
+	ErrExists             = storageledger.ErrExists
+	ErrNotOwner           = storageledger.ErrNotOwner
+	ErrSealed             = storageledger.ErrSealed
+	ErrTruncated          = storageledger.ErrTruncated
+	ErrFailedPrecondition = storageledger.ErrFailedPrecondition
+	ErrBadOffset          = storageledger.ErrBadOffset
+	ErrOutOfRange         = storageledger.ErrOutOfRange
+	ErrInvalidArgument    = storageledger.ErrInvalidArgument
+	ErrTooLarge           = storageledger.ErrTooLarge
+	ErrTooFewBookies      = storageledger.ErrTooFewBookies
+	ErrStorageFull        = storageledger.ErrStorageFull
+	ErrUnavailable        = storageledger.ErrUnavailable
+	ErrOutcomeUnknown     = storageledger.ErrOutcomeUnknown
+	ErrCorrupt            = storageledger.ErrCorrupt
 )
 
 // ErrClientClosed fails calls on a closed Client.

@@ -16,6 +16,7 @@ import (
 
 	"github.com/daybook-storage/daybook/bookie"
 	"github.com/daybook-storage/daybook/internal/cli"
+	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/node"
 )
 
@@ -124,6 +125,9 @@ func serveCommand() *cobra.Command {
 	o.addTo(cmd.Flags(), "", "")
 	cmd.Flags().StringVar(&o.Metadata, "metadata", "", "ZooKeeper `URL`: zk://host:2181,host:2181/daybook")
 	cmd.Flags().StringVar(&o.ID, "id", "", "this bookie's `name`, fixed when --dir is first used (default: its address then)")
+	cmd.Flags().StringVar(&o.Pool, "pool", cluster.DefaultPool, "the `pool` that this bookie's disk belongs to")
+	cmd.Flags().StringVar(&o.LogPool, "tier1-pool", cluster.DefaultPool, "`pool` for logs created through this server that name none")
+	cmd.Flags().StringVar(&o.SegmentPool, "tier2-pool", cluster.DefaultPool, "`pool` for segments created through this server that name none")
 	cmd.Flags().DurationVar(&o.SessionTimeout, "session-timeout", 10*time.Second, "ZooKeeper session timeout")
 	return cmd
 }

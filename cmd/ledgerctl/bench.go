@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +22,7 @@ type benchFlags struct {
 	size, entrySize, writeSize cli.Size
 	duration                   time.Duration
 	ledgers                    int64
+	pool                       string
 	ledgersOnly                bool
 }
 
@@ -44,7 +46,6 @@ type benchJSON struct {
 	DiskShare float64 `json:"pipelined_share_of_disk"`
 	// LoneSyncs is the median lone append over the median 1 KiB sync.
 	LoneSyncs float64 `json:"lone_append_in_syncs"`
-	Segment   string  `json:"segment,omitempty"`
 }
 
 func (a *app) bench() *cobra.Command {
@@ -52,10 +53,11 @@ func (a *app) bench() *cobra.Command {
 	cmd := command("bench", "Measure ledger and segment speed beside the disk's", a.dialStorage,
 		func(ctx context.Context, client *tier2.Client, _ []string) error { return a.runBench(ctx, client, f) })
 	cmd.Long = "Measure ledger and segment speed beside the disk's, on random bytes.\n\n" +
-		"The disk and ledger workloads run in the first server that answers, and leave nothing\n" +
-		"behind. The segment workloads run from here, and leave one segment of about --size."
+		"The disk and ledger workloads run in the first server that answers, and the\n" +
+		"segment workloads from here. All delete what they have written."
 	flags := cmd.Flags()
 	flags.Var(&f.quorum, "quorum", quorumUsage)
+	flags.StringVar(&f.pool, "pool", "", "measure this `pool` (default: that of tier-2)")
 	flags.Var(&f.size, "size", "end each workload after this much")
 	flags.DurationVar(&f.duration, "duration", 10*time.Second, "or after this long")
 	flags.Var(&f.entrySize, "entry-size", "size of a ledger entry, and of a lone segment append")
@@ -78,8 +80,8 @@ func (a *app) runBench(ctx context.Context, client *tier2.Client, f benchFlags) 
 	report := benchJSON{Quorum: quorumJSON(cluster.QuorumOf(response.Quorum))}
 	measurements := response.Measurements
 	if !f.ledgersOnly {
-		report.Segment = "bench/" + time.Now().UTC().Format("20060102T150405.000")
-		handle, err := client.Create(ctx, report.Segment, tier2.CreateOptions{Quorum: f.quorum.Quorum})
+		name := "bench/" + time.Now().UTC().Format("20060102T150405.000")
+		handle, err := client.Create(ctx, name, tier2.CreateOptions{Quorum: f.quorum.Quorum, Pool: f.pool})
 		if err != nil {
 			return err
 		}
@@ -87,7 +89,7 @@ func (a *app) runBench(ctx context.Context, client *tier2.Client, f benchFlags) 
 			Client: client, Handle: handle, SmallBytes: int(f.entrySize), LargeBytes: int(f.writeSize),
 			Limits: bench.Limits{Bytes: int64(f.size), Duration: f.duration},
 		}.Run(ctx)
-		if err != nil {
+		if err := cmp.Or(err, client.Delete(context.WithoutCancel(ctx), handle)); err != nil {
 			return err
 		}
 		measurements = append(measurements, segment...)
@@ -107,7 +109,7 @@ func (a *app) benchServer(ctx context.Context, f benchFlags) (response *adminv1.
 	defer cancel()
 	err = set.Do(running, func(_ context.Context, conn grpc.ClientConnInterface, _ func()) (err error) {
 		response, err = adminv1.NewAdminServiceClient(conn).Bench(running, &adminv1.BenchRequest{
-			Quorum: cluster.QuorumRecord(f.quorum.Quorum), EntryBytes: int64(f.entrySize), Ledgers: f.ledgers,
+			Quorum: cluster.QuorumRecord(f.quorum.Quorum), EntryBytes: int64(f.entrySize), Ledgers: f.ledgers, Pool: f.pool,
 			MaxBytes: int64(f.size), MaxDurationMs: f.duration.Milliseconds(),
 		})
 		return err
@@ -137,8 +139,5 @@ func (a *app) showBench(report benchJSON, measurements []*adminv1.Measurement) e
 	rows = append(rows, row{},
 		row{fmt.Sprintf("At quorum %v, pipelined appends reach %.0f%% of (disk rate / %d),", report.Quorum, 100*report.DiskShare, report.Quorum.Write)},
 		row{fmt.Sprintf("and the median lone append takes %.1f times one 1 KiB sync.", report.LoneSyncs)})
-	if report.Segment != "" {
-		rows = append(rows, row{"The segment " + report.Segment + " stays in the cluster."})
-	}
 	return a.show(report, rows...)
 }

@@ -15,6 +15,7 @@ import (
 type bookieJSON struct {
 	ID          string `json:"id"`
 	Address     string `json:"address"`
+	Pool        string `json:"pool"`
 	State       string `json:"state"`
 	Incarnation string `json:"incarnation"`
 	FreeBytes   uint64 `json:"free_bytes"`
@@ -26,13 +27,13 @@ func (a *app) bookieList() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		bookies, rows := []bookieJSON{}, []row{{"ID", "ADDRESS", "STATE", "FREE", "INCARNATION"}}
+		bookies, rows := []bookieJSON{}, []row{{"ID", "ADDRESS", "POOL", "STATE", "FREE", "INCARNATION"}}
 		for _, b := range response.Bookies {
-			bookie, free := bookieJSON{b.Id, b.Address, enumText(b.State), incarnationText(b.Incarnation), b.FreeBytes}, "-"
+			bookie, free := bookieJSON{b.Id, b.Address, b.Pool, enumText(b.State), incarnationText(b.Incarnation), b.FreeBytes}, "-"
 			if b.State != adminv1.BookieState_BOOKIE_STATE_DOWN {
 				free = humanize.IBytes(b.FreeBytes)
 			}
-			bookies, rows = append(bookies, bookie), append(rows, row{bookie.ID, bookie.Address, bookie.State, free, bookie.Incarnation})
+			bookies, rows = append(bookies, bookie), append(rows, row{bookie.ID, bookie.Address, bookie.Pool, bookie.State, free, bookie.Incarnation})
 		}
 		return a.show(bookies, rows...)
 	})

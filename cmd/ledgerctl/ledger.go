@@ -19,12 +19,16 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/gateways"
+	"github.com/daybook-storage/daybook/internal/intents"
 )
 
 type ledgerJSON struct {
 	ID     uint64     `json:"id"`
 	State  string     `json:"state"`
 	Quorum quorumJSON `json:"quorum"`
+	Pool   string     `json:"pool"`
+	// FirstEntry is 0 unless the ledger is trimmed.
+	FirstEntry int64 `json:"first_entry"`
 	// These are null until the ledger is closed.
 	LastEntry *int64            `json:"last_entry"`
 	Length    *int64            `json:"length"`
@@ -64,7 +68,7 @@ func describeLedger(record *recordsv1.Ledger) ledgerJSON {
 	}
 	l := ledgerJSON{
 		ID: record.Id, State: enumText(record.State), Quorum: quorumJSON(cluster.QuorumOf(record.Quorum)),
-		Gaps: []gapJSON{}, Custom: map[string]string{}, Created: timestamp(time.UnixMilli(record.CreatedUnixMs)),
+		Pool: record.Pool, FirstEntry: record.FirstEntry, Gaps: []gapJSON{}, Custom: texts(record.Custom), Created: timestamp(time.UnixMilli(record.CreatedUnixMs)),
 	}
 	if record.State == recordsv1.LedgerState_LEDGER_STATE_CLOSED {
 		l.LastEntry, l.Length = &record.LastEntry, &record.Length
@@ -79,15 +83,21 @@ func describeLedger(record *recordsv1.Ledger) ledgerJSON {
 	for _, gap := range record.Gaps {
 		l.Gaps = append(l.Gaps, gapJSON{member(gap.Member), gap.FirstEntry})
 	}
-	for key, value := range record.Custom {
-		l.Custom[key] = string(value)
-	}
 	return l
+}
+
+func (l ledgerJSON) madeFor() string {
+	for _, tag := range []string{intents.SegmentTag, intents.LogTag} {
+		if name, made := l.Custom[tag]; made {
+			return tag + " " + name
+		}
+	}
+	return "-"
 }
 
 func (a *app) showLedger(record *recordsv1.Ledger) error {
 	l := describeLedger(record)
-	rows := []row{{"id", l.ID}, {"state", l.State}, {"quorum", l.Quorum}}
+	rows := []row{{"id", l.ID}, {"state", l.State}, {"quorum", l.Quorum}, {"pool", l.Pool}, {"first entry", l.FirstEntry}}
 	if l.Length != nil {
 		rows = append(rows, row{"last entry", *l.LastEntry}, row{"length", byteCount(*l.Length)})
 	}
@@ -109,7 +119,7 @@ func (a *app) showLedger(record *recordsv1.Ledger) error {
 
 func (a *app) ledgerList() *cobra.Command {
 	return command("ls", "List ledgers", a.dialAdmin, func(ctx context.Context, set *gateways.Set, _ []string) error {
-		ledgers, rows := []ledgerJSON{}, []row{{"ID", "STATE", "QUORUM", "ENTRIES", "BYTES", "FRAGMENTS", "SEGMENT"}}
+		ledgers, rows := []ledgerJSON{}, []row{{"ID", "STATE", "QUORUM", "ENTRIES", "BYTES", "FRAGMENTS", "MADE FOR"}}
 		for request := (&adminv1.ListLedgersRequest{}); ; {
 			page, err := callAdmin(ctx, set, adminv1.AdminServiceClient.ListLedgers, request)
 			if err != nil {
@@ -124,7 +134,7 @@ func (a *app) ledgerList() *cobra.Command {
 				if l.Length != nil {
 					entries, length = *l.LastEntry+1, *l.Length
 				}
-				ledgers, rows = append(ledgers, l), append(rows, row{l.ID, l.State, l.Quorum, entries, length, len(l.Fragments), l.Custom["segment"]})
+				ledgers, rows = append(ledgers, l), append(rows, row{l.ID, l.State, l.Quorum, entries, length, len(l.Fragments), l.madeFor()})
 				request.AfterId = l.ID
 			}
 		}
@@ -162,10 +172,27 @@ func (a *app) ledgerRecover() *cobra.Command {
 	})
 }
 
+func (a *app) ledgerRemove() *cobra.Command {
+	return a.ledgerCommand("rm", "Delete a ledger that is no part of a segment or log", func(ctx context.Context, set *gateways.Set, id uint64) error {
+		if _, err := callAdmin(ctx, set, adminv1.AdminServiceClient.DeleteLedger, &adminv1.DeleteLedgerRequest{Id: id}); err != nil {
+			return err
+		}
+		return a.show(map[string]uint64{"id": id})
+	})
+}
+
 func (a *app) ledgerRead() *cobra.Command {
 	request := &adminv1.ReadLedgerRequest{}
-	cmd := a.ledgerCommand("read", "Write a ledger's confirmed payloads to standard output, without fencing it",
+	var cmd *cobra.Command
+	cmd = a.ledgerCommand("read", "Write a ledger's confirmed payloads to standard output, without fencing it",
 		func(ctx context.Context, set *gateways.Set, id uint64) error {
+			if !cmd.Flags().Changed("first") {
+				found, err := callAdmin(ctx, set, adminv1.AdminServiceClient.GetLedger, &adminv1.GetLedgerRequest{Id: id})
+				if err != nil {
+					return err
+				}
+				request.FirstEntry = found.Ledger.GetFirstEntry()
+			}
 			out := bufio.NewWriterSize(os.Stdout, 1<<20)
 			for request.Id = id; ; {
 				batch, err := callAdmin(ctx, set, adminv1.AdminServiceClient.ReadLedger, request)
@@ -181,7 +208,7 @@ func (a *app) ledgerRead() *cobra.Command {
 				}
 			}
 		})
-	cmd.Flags().Int64Var(&request.FirstEntry, "first", 0, "first `entry` to read")
+	cmd.Flags().Int64Var(&request.FirstEntry, "first", 0, "first `entry` to read (default: the first there is)")
 	cmd.Flags().Int64Var(&request.LastEntry, "last", math.MaxInt64, "last `entry` to read (default: the last confirmed)")
 	cmd.Flags().Lookup("last").DefValue = "0"
 	return cmd

@@ -18,6 +18,7 @@ import (
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cli"
 	"github.com/daybook-storage/daybook/internal/gateways"
+	"github.com/daybook-storage/daybook/tier1"
 	"github.com/daybook-storage/daybook/tier2"
 )
 
@@ -31,10 +32,13 @@ type app struct {
 func main() {
 	a := &app{}
 	root := cli.Group("ledgerctl", "Store, read and inspect data in a Daybook cluster",
-		cli.Group("segment", "Named, append-only files",
-			a.segmentPut(), a.segmentAppend(), a.segmentCat(), a.segmentInfo(), a.segmentTakeover()),
-		cli.Group("ledger", "The replicated logs that segments are made of",
-			a.ledgerList(), a.ledgerInfo(), a.ledgerRead(), a.ledgerRecover()),
+		a.completingSegments(cli.Group("segment", "Named, append-only files (tier-2)",
+			a.segmentPut(), a.segmentAppend(), a.segmentCat(), a.segmentInfo(), a.segmentList(), a.segmentTakeover(),
+			a.segmentSeal(), a.segmentUnseal(), a.segmentConcat(), a.segmentTruncate(), a.segmentAttr(), a.segmentRemove())),
+		a.completingLogs(cli.Group("log", "Durable logs of records (tier-1)",
+			a.logAppend(), a.logRead(), a.logInfo(), a.logList(), a.logTakeover(), a.logTruncate(), a.logDisable(), a.logEnable(), a.logRemove())),
+		cli.Group("ledger", "The replicated sequences of entries that segments and logs are made of",
+			a.ledgerList(), a.ledgerInfo(), a.ledgerRead(), a.ledgerRecover(), a.ledgerVerify(), a.ledgerRemove()),
 		cli.Group("bookie", "Storage nodes", a.bookieList()),
 		cli.Group("cluster", "The cluster as a whole", a.clusterStatus()),
 		a.bench())
@@ -55,14 +59,30 @@ func withDialHint(err error) error {
 	return err
 }
 
-// exactly is cobra.ExactArgs with the usage in its error.
-func exactly(n int) cobra.PositionalArgs {
+// argumentsOf checks for the arguments that use names, as in "ls [PREFIX]" or
+// "rm NAME KEY...", and has the usage in its error.
+func argumentsOf(use string) cobra.PositionalArgs {
+	n := len(strings.Fields(use)) - 1
+	check := cobra.ExactArgs(n)
+	if strings.HasSuffix(use, "]") {
+		check = cobra.RangeArgs(n-1, n)
+	} else if strings.HasSuffix(use, "...") {
+		check = cobra.MinimumNArgs(n)
+	}
 	return func(cmd *cobra.Command, args []string) error {
-		if err := cobra.ExactArgs(n)(cmd, args); err != nil {
+		if err := check(cmd, args); err != nil {
 			return fmt.Errorf("%w\nUsage: %s", err, cmd.UseLine())
 		}
 		return nil
 	}
+}
+
+// unlessStopped takes an interrupt for the normal end of following.
+func unlessStopped(ctx context.Context, following bool, err error) error {
+	if following && ctx.Err() != nil {
+		return nil
+	}
+	return err
 }
 
 // command makes a command that takes as many arguments as use names, and runs
@@ -71,7 +91,7 @@ func command[Client interface{ Close() }](use, short string, dial func(context.C
 	run func(ctx context.Context, client Client, args []string) error,
 ) *cobra.Command {
 	return &cobra.Command{
-		Use: use, Short: short, Args: exactly(len(strings.Fields(use)) - 1),
+		Use: use, Short: short, Args: argumentsOf(use), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			client, err := dial(cmd.Context())
 			if err != nil {
@@ -85,6 +105,10 @@ func command[Client interface{ Close() }](use, short string, dial func(context.C
 
 func (a *app) dialStorage(ctx context.Context) (*tier2.Client, error) {
 	return tier2.Dial(ctx, a.addresses(), tier2.Options{Patience: a.patience})
+}
+
+func (a *app) dialLogs(ctx context.Context) (*tier1.Client, error) {
+	return tier1.Dial(ctx, a.addresses(), tier1.Options{Patience: a.patience})
 }
 
 func (a *app) dialAdmin(ctx context.Context) (*gateways.Set, error) {
@@ -123,4 +147,8 @@ func (q *quorumFlag) String() string {
 
 func (q *quorumFlag) Type() string { return "E/Qw/Qa" }
 
-const quorumUsage = "ensemble, write quorum and ack quorum, such as 3/3/2 (default: the cluster's)"
+const (
+	quorumUsage   = "ensemble, write quorum and ack quorum, such as 3/3/2 (default: the cluster's)"
+	poolUsage     = "keep it on the bookies of this `pool` (default: the server's choice for the tier)"
+	rolloverUsage = "start a new ledger after this much (default: 256MiB)"
+)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -37,6 +38,34 @@ func (a *app) show(value any, rows ...row) error {
 		}
 	}
 	return table.Flush()
+}
+
+// done ends a command that has only its success to report.
+func (a *app) done(name string, epoch int64, err error) error {
+	if err != nil {
+		return err
+	}
+	return a.show(struct {
+		Name  string `json:"name"`
+		Epoch int64  `json:"epoch,omitempty"`
+	}{name, epoch})
+}
+
+// lines writes users' data to standard output: escaped on a terminal, and as it is elsewhere.
+type lines struct {
+	*bufio.Writer
+	escape bool
+}
+
+func newLines() lines { return lines{bufio.NewWriterSize(os.Stdout, 64<<10), isTerminal(os.Stdout)} }
+
+// write leaves errors to Flush.
+func (l lines) write(data []byte) {
+	if l.escape {
+		data = []byte(cli.Printable(string(data)))
+	}
+	_, _ = l.Write(data)
+	_ = l.WriteByte('\n')
 }
 
 func byteCount(n int64) string {

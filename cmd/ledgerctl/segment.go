@@ -2,14 +2,17 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"io"
+	"maps"
 	"math"
 	"os"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/daybook-storage/daybook/internal/cli"
+	"github.com/daybook-storage/daybook/storageledger"
 	"github.com/daybook-storage/daybook/tier2"
 )
 
@@ -21,17 +24,54 @@ type segmentJSON struct {
 	EpochAutomatic bool       `json:"epoch_automatic"`
 	Sealed         bool       `json:"sealed"`
 	Quorum         quorumJSON `json:"quorum"`
+	Pool           string     `json:"pool"`
 	Extents        int64      `json:"extents"`
+	RetentionBytes int64      `json:"retention_bytes"`
+	RetentionAgeMs int64      `json:"retention_age_ms"`
 	Created        string     `json:"created"`
+	// Attributes are left out of listings.
+	Attributes map[string]string `json:"attributes,omitzero"`
+}
+
+func describeSegment(info tier2.Info) segmentJSON {
+	return segmentJSON{
+		Name: info.Name, Length: info.Length, StartOffset: info.StartOffset, Epoch: info.Epoch.Number, EpochAutomatic: info.Epoch.Automatic,
+		Sealed: info.Sealed, Quorum: quorumJSON(info.Quorum), Pool: info.Pool, Extents: info.Extents,
+		RetentionBytes: info.RetentionBytes, RetentionAgeMs: info.RetentionAge.Milliseconds(), Created: timestamp(info.Created),
+	}
 }
 
 func (a *app) showSegment(info tier2.Info) error {
-	return a.show(segmentJSON{
-		Name: info.Name, Length: info.Length, StartOffset: info.StartOffset, Epoch: info.Epoch.Number, EpochAutomatic: info.Epoch.Automatic,
-		Sealed: info.Sealed, Quorum: quorumJSON(info.Quorum), Extents: info.Extents, Created: timestamp(info.Created),
-	},
-		row{"name", info.Name}, row{"length", byteCount(info.Length)}, row{"start offset", info.StartOffset}, row{"epoch", info.Epoch},
-		row{"sealed", info.Sealed}, row{"quorum", info.Quorum}, row{"extents", info.Extents}, row{"created", timestamp(info.Created)})
+	s := describeSegment(info)
+	s.Attributes = texts(info.Attributes)
+	rows := []row{
+		{"name", s.Name}, {"length", byteCount(s.Length)}, {"start offset", s.StartOffset}, {"epoch", info.Epoch}, {"sealed", s.Sealed},
+		{"quorum", s.Quorum}, {"pool", s.Pool}, {"extents", s.Extents}, {"created", s.Created},
+	}
+	if info.RetentionBytes > 0 {
+		rows = append(rows, row{"retention size", byteCount(info.RetentionBytes)})
+	}
+	if info.RetentionAge > 0 {
+		rows = append(rows, row{"retention age", new(cli.Duration(info.RetentionAge))})
+	}
+	for _, key := range slices.Sorted(maps.Keys(s.Attributes)) {
+		rows = append(rows, row{"attribute", key + " = " + s.Attributes[key]})
+	}
+	return a.show(s, rows...)
+}
+
+func (a *app) segmentList() *cobra.Command {
+	return command("ls [PREFIX]", "List segments", a.dialStorage, func(ctx context.Context, client *tier2.Client, args []string) error {
+		segments, rows := []segmentJSON{}, []row{{"NAME", "LENGTH", "START", "EPOCH", "SEALED"}}
+		for info, err := range client.List(ctx, strings.Join(args, ""), "") {
+			if err != nil {
+				return err
+			}
+			s := describeSegment(info)
+			segments, rows = append(segments, s), append(rows, row{s.Name, s.Length, s.StartOffset, s.Epoch, s.Sealed})
+		}
+		return a.show(segments, rows...)
+	})
 }
 
 func (a *app) segmentInfo() *cobra.Command {
@@ -68,38 +108,55 @@ func (a *app) segmentTakeover() *cobra.Command {
 
 func (a *app) segmentCat() *cobra.Command {
 	var offset, length cli.Size
+	var follow bool
 	var cmd *cobra.Command
 	cmd = command("cat NAME", "Write a segment to standard output, without taking ownership", a.dialStorage,
 		func(ctx context.Context, client *tier2.Client, args []string) error {
+			info, err := client.Info(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			if !cmd.Flags().Changed("offset") {
+				offset = cli.Size(info.StartOffset)
+			}
 			if !cmd.Flags().Changed("length") {
 				length = math.MaxInt64
 			}
-			return cat(ctx, client, args[0], int64(offset), int64(length))
+			handle := tier2.Handle{Name: info.Name, Incarnation: info.Incarnation, Mode: storageledger.ModeObserve}
+			// An empty read checks the offset.
+			if _, err := client.Read(ctx, handle, int64(offset), nil); err != nil || length == 0 {
+				return err
+			}
+			if follow {
+				return unlessStopped(ctx, true, catFollowing(ctx, client, handle, int64(offset), int64(length)))
+			}
+			return cat(ctx, client, handle, int64(offset), max(0, min(int64(length), info.Length-int64(offset))))
 		})
-	cmd.Flags().Var(&offset, "offset", "start at this byte")
+	cmd.Flags().Var(&offset, "offset", "start at this byte (default: the start offset)")
 	cmd.Flags().Var(&length, "length", "write at most this many bytes (default: to the end)")
+	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "wait at the end for more, until the segment is sealed")
 	return cmd
 }
 
-func cat(ctx context.Context, client *tier2.Client, name string, offset, length int64) error {
-	handle, err := client.Observe(ctx, name)
-	if err != nil {
-		return err
-	}
+func cat(ctx context.Context, client *tier2.Client, handle tier2.Handle, offset, length int64) error {
 	reader := client.NewReader(ctx, handle)
-	end, err := reader.Seek(0, io.SeekEnd)
-	if err != nil {
-		return err
-	}
-	if offset > end {
-		return &tier2.Error{Kind: tier2.ErrOutOfRange, Segment: name, Detail: fmt.Sprintf("offset %d is past its length, %d", offset, end)}
-	}
 	if _, err := reader.Seek(offset, io.SeekStart); err != nil {
 		return err
 	}
-	length = min(length, end-offset)
 	progress := newProgress("cat", length, os.Stdout)
 	defer func() { _ = progress.Finish() }()
-	_, err = io.CopyBuffer(io.MultiWriter(os.Stdout, progress), io.LimitReader(reader, length), make([]byte, 1<<20))
+	_, err := io.CopyBuffer(io.MultiWriter(os.Stdout, progress), io.LimitReader(reader, length), make([]byte, 1<<20))
 	return err
+}
+
+func catFollowing(ctx context.Context, client *tier2.Client, handle tier2.Handle, offset, length int64) error {
+	for data, err := range client.Follow(ctx, handle, offset) {
+		if err == nil {
+			_, err = os.Stdout.Write(data[:min(int64(len(data)), length)])
+		}
+		if length -= int64(len(data)); err != nil || length <= 0 {
+			return err
+		}
+	}
+	return nil
 }

@@ -114,15 +114,22 @@ func (a *app) store(ctx context.Context, client *tier2.Client, input *source, ha
 func (a *app) segmentPut() *cobra.Command {
 	var options tier2.CreateOptions
 	var quorum quorumFlag
-	var rollover cli.Size
 	var atomic bool
+	var attributes []string
 	cmd := command("put NAME FILE|-", "Create a segment and fill it", a.dialStorage,
 		func(ctx context.Context, client *tier2.Client, args []string) error {
 			input, err := openSource(args[0], args[1], atomic)
 			if err != nil {
 				return err
 			}
-			options.Quorum, options.RolloverBytes = quorum.Quorum, int64(rollover)
+			options.Quorum, options.Attributes = quorum.Quorum, map[string][]byte{}
+			for _, text := range attributes {
+				attribute, err := assignment(text)
+				if err != nil {
+					return err
+				}
+				options.Attributes[attribute.Key] = attribute.Value
+			}
 			handle, err := client.Create(ctx, args[0], options)
 			if err != nil {
 				return err
@@ -131,8 +138,12 @@ func (a *app) segmentPut() *cobra.Command {
 		})
 	cmd.Flags().Var(&quorum, "quorum", quorumUsage)
 	cmd.Flags().Int64Var(&options.Epoch, "epoch", tier2.NextEpoch, epochUsage)
-	cmd.Flags().Var(&rollover, "rollover-size", "start a new ledger after this much (default: 256MiB)")
-	cmd.Flags().DurationVar(&options.RolloverAge, "rollover-age", 0, "start a new ledger after this long (default: 1h)")
+	cmd.Flags().StringVar(&options.Pool, "pool", "", poolUsage)
+	cmd.Flags().Var((*cli.Size)(&options.RolloverBytes), "rollover-size", rolloverUsage)
+	cmd.Flags().Var((*cli.Duration)(&options.RolloverAge), "rollover-age", "start a new ledger after this long (default: 1h)")
+	cmd.Flags().Var((*cli.Size)(&options.RetentionBytes), "retention-size", "let the cluster drop what lies more than this far from the end")
+	cmd.Flags().Var((*cli.Duration)(&options.RetentionAge), "retention-age", "let the cluster drop what is older than this, such as 90m or 7d")
+	cmd.Flags().StringArrayVar(&attributes, "attr", nil, "give it this `KEY=VALUE`")
 	cmd.Flags().BoolVar(&atomic, "atomic", false, atomicUsage)
 	return cmd
 }

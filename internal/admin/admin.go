@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -19,6 +20,7 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/intents"
 	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
@@ -34,8 +36,8 @@ type Service struct {
 	Ledgers   *ledger.Client
 	// Bookies is for probing them.
 	Bookies *rpc.Pool
-	// Dir is on the disk that Bench measures.
-	Dir string
+	// Dir is on the disk that Bench measures, and BenchPool is its default pool.
+	Dir, BenchPool string
 
 	benchmarking sync.Mutex
 }
@@ -47,8 +49,10 @@ func statusOf(err error) error {
 		return nil
 	case errors.Is(err, ledger.ErrNotFound):
 		code = codes.NotFound
-	case errors.Is(err, ledger.ErrInvalid), errors.Is(err, ledger.ErrTooLarge), errors.Is(err, fencing.ErrInvalidQuorum):
+	case errors.Is(err, ledger.ErrInvalid), errors.Is(err, ledger.ErrTooLarge), errors.Is(err, fencing.ErrInvalidQuorum), errors.Is(err, cluster.ErrInvalidPool):
 		code = codes.InvalidArgument
+	case errors.Is(err, ledger.ErrTrimmed):
+		code = codes.OutOfRange
 	case errors.Is(err, ledger.ErrTooFewBookies):
 		code = codes.FailedPrecondition
 	case errors.Is(err, ledger.ErrCorrupt), errors.Is(err, cluster.ErrBadRecord):
@@ -135,4 +139,38 @@ func (s *Service) ReadLedger(ctx context.Context, request *adminv1.ReadLedgerReq
 		response.Payloads, size = append(response.Payloads, entries[i].Payload), size+len(entries[i].Payload)
 	}
 	return response, nil
+}
+
+// VerifyLedger implements the service.
+func (s *Service) VerifyLedger(ctx context.Context, request *adminv1.VerifyLedgerRequest) (*adminv1.VerifyLedgerResponse, error) {
+	reader, err := s.Ledgers.Open(ctx, request.Id)
+	if err != nil {
+		return nil, statusOf(err)
+	}
+	v, err := reader.Verify(ctx, request.FirstEntry)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, statusOf(err)
+	}
+	response := &adminv1.VerifyLedgerResponse{FirstEntry: v.First, Entries: v.Entries, Unreadable: v.Unreadable}
+	for _, bad := range v.BadCopies {
+		response.BadCopies = append(response.BadCopies, &adminv1.BadCopies{
+			BookieId: bad.Member.ID, Entries: bad.Entries, Cause: strings.ToValidUTF8(bad.Cause.Error(), ""),
+		})
+	}
+	return response, nil
+}
+
+// DeleteLedger implements the service.
+func (s *Service) DeleteLedger(ctx context.Context, request *adminv1.DeleteLedgerRequest) (*adminv1.DeleteLedgerResponse, error) {
+	record, err := s.ledger(ctx, request.Id)
+	if err != nil {
+		return nil, err
+	}
+	for _, tag := range []string{intents.SegmentTag, intents.LogTag} {
+		if name, made := record.Custom[tag]; made {
+			return nil, status.Errorf(codes.FailedPrecondition,
+				"ledger %d was made for the %s %.200q; it goes by itself once its data is truncated or removed", request.Id, tag, name)
+		}
+	}
+	return &adminv1.DeleteLedgerResponse{}, statusOf(s.Ledgers.Delete(ctx, request.Id))
 }

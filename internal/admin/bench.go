@@ -34,8 +34,8 @@ func (s *Service) Bench(ctx context.Context, request *adminv1.BenchRequest) (*ad
 		return nil, status.Errorf(codes.InvalidArgument, "a benchmark takes entries of 1 to %d bytes, 1 to %d ledgers, a size above 0 and a duration of up to %v",
 			ledger.MaxEntryBytes, maxBenchLedgers, maxBenchDuration)
 	}
-	quorum := cmp.Or(cluster.QuorumOf(request.Quorum), s.Ledgers.DefaultQuorum())
-	if err := s.Ledgers.CheckPlacement(ctx, quorum); err != nil {
+	quorum, pool := cmp.Or(cluster.QuorumOf(request.Quorum), s.Ledgers.DefaultQuorum()), cmp.Or(request.Pool, s.BenchPool)
+	if err := s.Ledgers.CheckPlacement(ctx, quorum, pool); err != nil {
 		return nil, statusOf(err)
 	}
 	if !s.benchmarking.TryLock() {
@@ -48,7 +48,7 @@ func (s *Service) Bench(ctx context.Context, request *adminv1.BenchRequest) (*ad
 		return nil, status.Errorf(codes.FailedPrecondition, "measure the disk: %v", err)
 	}
 	ledgers, err := bench.Ledgers{
-		Client: s.Ledgers, Quorum: quorum, EntryBytes: int(request.EntryBytes), Count: int(request.Ledgers), Limits: limits,
+		Client: s.Ledgers, Quorum: quorum, Pool: pool, EntryBytes: int(request.EntryBytes), Count: int(request.Ledgers), Limits: limits,
 	}.Run(ctx)
 	if err != nil {
 		return nil, status.Errorf(codes.Aborted, "ledger workloads: %v", err)

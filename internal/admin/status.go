@@ -38,7 +38,7 @@ func (s *Service) bookies(ctx context.Context) ([]*adminv1.Bookie, error) {
 }
 
 func (s *Service) probe(ctx context.Context, record *recordsv1.Bookie) *adminv1.Bookie {
-	bookie := &adminv1.Bookie{Id: record.Id, Address: record.Address, Incarnation: record.Incarnation, State: adminv1.BookieState_BOOKIE_STATE_DOWN}
+	bookie := &adminv1.Bookie{Id: record.Id, Address: record.Address, Pool: record.Pool, Incarnation: record.Incarnation, State: adminv1.BookieState_BOOKIE_STATE_DOWN}
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	conn, err := s.Bookies.Get(record.Address)

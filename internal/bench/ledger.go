@@ -19,6 +19,7 @@ import (
 type Ledgers struct {
 	Client     *ledger.Client
 	Quorum     fencing.Quorum
+	Pool       string
 	EntryBytes int
 	// Count is how many ledgers the pipelined workload writes at once.
 	Count  int
@@ -38,7 +39,7 @@ func (l Ledgers) Run(ctx context.Context) (_ []*adminv1.Measurement, err error) 
 		}
 	}()
 	for range 1 + l.Count {
-		writer, err := l.Client.Create(ctx, ledger.CreateOptions{Quorum: l.Quorum, Custom: map[string][]byte{"purpose": []byte("bench")}})
+		writer, err := l.Client.Create(ctx, ledger.CreateOptions{Quorum: l.Quorum, Pool: l.Pool, Custom: map[string][]byte{"purpose": []byte("bench")}})
 		if err != nil {
 			return nil, err
 		}

@@ -1,13 +1,12 @@
 // Package chain keeps a sequence of ledger extents of any length in small
 // records. A head holds the newest links itself; older ones are folded into
 // immutable pages, and pages into pages, so the head grows with the logarithm
-// of the extent count.
+// of the extent count. Lengths are bytes in a segment and records in a log.
 package chain
 
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
@@ -22,21 +21,29 @@ const (
 	cachedPages = 1024
 )
 
+// Link is an extent or a page.
+type Link = recordsv1.Link
+
 // Pages reads and writes chain pages.
 type Pages struct {
 	store metadata.Store
 	ids   *cluster.IDs
-	cache *lru.Cache[uint64, []*recordsv1.Link]
+	cache *lru.Cache[uint64, []*Link]
 }
 
 // NewPages returns a Pages with an empty cache.
 func NewPages(store metadata.Store, ids *cluster.IDs) *Pages {
-	cache, _ := lru.New[uint64, []*recordsv1.Link](cachedPages) // fails only for a size below 1
+	cache, _ := lru.New[uint64, []*Link](cachedPages) // fails only for a size below 1
 	return &Pages{store: store, ids: ids, cache: cache}
 }
 
-// Length is the bytes in a chain.
-func Length(links []*recordsv1.Link) (length int64) {
+// Extent links the start of a ledger, none of which was written after closedUnixMs.
+func Extent(ledger uint64, length, closedUnixMs int64) *Link {
+	return &Link{Length: length, ClosedUnixMs: closedUnixMs, Target: &recordsv1.Link_Extent{Extent: &recordsv1.Extent{LedgerId: ledger}}}
+}
+
+// Length is the sum of the links' lengths.
+func Length(links []*Link) (length int64) {
 	for _, link := range links {
 		length += link.Length
 	}
@@ -44,73 +51,70 @@ func Length(links []*recordsv1.Link) (length int64) {
 }
 
 // Extents counts a chain's extents.
-func Extents(links []*recordsv1.Link) (count int64) {
+func Extents(links []*Link) (count int64) {
 	for _, link := range links {
 		count += max(1, link.GetPage().GetExtents())
 	}
 	return count
 }
 
-// Append returns links with link added, and the pages to create in the same
-// transaction that stores the result.
-func (p *Pages) Append(ctx context.Context, links []*recordsv1.Link, link *recordsv1.Link) ([]*recordsv1.Link, []metadata.Op, error) {
-	var ops []metadata.Op
-	links = append(slices.Clone(links), link)
-	for height := link.GetPage().GetHeight(); len(links) >= Fanout; height++ {
-		folded := links[len(links)-Fanout:]
-		if slices.ContainsFunc(folded, func(l *recordsv1.Link) bool { return l.GetPage().GetHeight() != height }) {
-			break
-		}
-		id, err := p.ids.Next(ctx)
-		if err != nil {
-			return nil, nil, err
-		}
-		page := &recordsv1.ChainPage{FormatVersion: cluster.FormatVersion, Links: folded}
-		ops = append(ops, metadata.Create(cluster.ChainPages.Path(id), cluster.Encode(page)))
-		ref := &recordsv1.Link{Length: Length(folded), Target: &recordsv1.Link_Page{
-			Page: &recordsv1.PageRef{PageId: id, Height: height + 1, Extents: Extents(folded)},
-		}}
-		for _, l := range folded {
-			ref.ClosedUnixMs = max(ref.ClosedUnixMs, l.ClosedUnixMs)
-		}
-		links = append(links[:len(links)-Fanout], ref)
-	}
-	return links, ops, nil
+// Walk visits the extents that end after from, in order and each with the offset
+// of its start, until visit returns false.
+func (p *Pages) Walk(ctx context.Context, links []*Link, from int64, visit func(offset int64, extent *Link) bool) error {
+	_, err := p.walk(ctx, links, 0, from, visit)
+	return err
 }
 
-// Position is a byte of a ledger, and how many from it on belong to the chain.
+func (p *Pages) walk(ctx context.Context, links []*Link, offset, from int64, visit func(int64, *Link) bool) (more bool, err error) {
+	for _, link := range links {
+		switch more = true; {
+		case offset+link.Length <= from:
+		case link.GetPage() == nil:
+			more = visit(offset, link)
+		default:
+			var below []*Link
+			if below, err = p.Load(ctx, link); err == nil {
+				more, err = p.walk(ctx, below, offset, from, visit)
+			}
+		}
+		if offset += link.Length; !more || err != nil {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+// Position is a place in a ledger, and how much from it on belongs to the chain.
 type Position struct {
 	Ledger            uint64
 	Offset, Remaining int64
 }
 
-// Find locates the byte at offset from the chain's start.
-func (p *Pages) Find(ctx context.Context, links []*recordsv1.Link, offset int64) (Position, error) {
-	for _, link := range links {
-		if offset >= link.Length {
-			offset -= link.Length
-			continue
-		}
-		if extent := link.GetExtent(); extent != nil {
-			return Position{Ledger: extent.LedgerId, Offset: extent.FirstByte + offset, Remaining: link.Length - offset}, nil
-		}
-		below, err := p.load(ctx, link.GetPage())
-		if err != nil {
-			return Position{}, err
-		}
-		return p.Find(ctx, below, offset)
+// Find locates offset, counted from the chain's start.
+func (p *Pages) Find(ctx context.Context, links []*Link, offset int64) (at Position, err error) {
+	err = p.Walk(ctx, links, offset, func(start int64, link *Link) bool {
+		at = Position{Ledger: link.GetExtent().GetLedgerId(), Offset: link.GetExtent().GetStart() + offset - start, Remaining: start + link.Length - offset}
+		return false
+	})
+	if err == nil && at.Remaining == 0 {
+		err = fmt.Errorf("%w: a chain ends before offset %d", cluster.ErrBadRecord, offset)
 	}
-	return Position{}, fmt.Errorf("%w: a chain is shorter than its parent says", cluster.ErrBadRecord)
+	return at, err
 }
 
-func (p *Pages) load(ctx context.Context, ref *recordsv1.PageRef) ([]*recordsv1.Link, error) {
-	if links, ok := p.cache.Get(ref.GetPageId()); ok {
+// Load returns the links in a page. The page is gone if the head that led to it is out of date.
+func (p *Pages) Load(ctx context.Context, link *Link) ([]*Link, error) {
+	id := link.GetPage().GetPageId()
+	if links, ok := p.cache.Get(id); ok {
 		return links, nil
 	}
 	page := &recordsv1.ChainPage{}
-	if _, err := cluster.Get(ctx, p.store, cluster.ChainPages.Path(ref.GetPageId()), page); err != nil {
+	if _, err := cluster.Get(ctx, p.store, cluster.ChainPages.Path(id), page); err != nil {
 		return nil, err
 	}
-	p.cache.Add(ref.GetPageId(), page.Links)
+	if Length(page.Links) != link.Length {
+		return nil, fmt.Errorf("%w: chain page %d is not as long as its parent says", cluster.ErrBadRecord, id)
+	}
+	p.cache.Add(id, page.Links)
 	return page.Links, nil
 }

@@ -10,9 +10,11 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
+	"github.com/xhit/go-str2duration/v2"
 )
 
 // Main runs a command until it ends or is interrupted, and exits 1 on failure.
@@ -79,3 +81,26 @@ func (s *Size) String() string {
 
 // Type implements pflag.Value.
 func (s *Size) Type() string { return "size" }
+
+// Duration is a flag for a time, such as 90s, 1.5h or 7d.
+type Duration time.Duration
+
+// Set implements pflag.Value.
+func (d *Duration) Set(text string) error {
+	parsed, err := str2duration.ParseDuration(strings.TrimSpace(text))
+	if err != nil || parsed < 0 {
+		return fmt.Errorf("%q is not a duration such as 90s, 1.5h or 7d", text)
+	}
+	*d = Duration(parsed)
+	return nil
+}
+
+func (d *Duration) String() string {
+	if *d == 0 {
+		return "0"
+	}
+	return str2duration.String(time.Duration(*d))
+}
+
+// Type implements pflag.Value.
+func (d *Duration) Type() string { return "duration" }

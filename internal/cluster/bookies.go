@@ -3,7 +3,9 @@ package cluster
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/url"
+	"regexp"
 
 	"golang.org/x/sync/errgroup"
 
@@ -17,6 +19,22 @@ const (
 	// ParallelReads bounds the metadata reads that one listing has in flight.
 	ParallelReads = 32
 )
+
+// DefaultPool is the pool of a bookie or ledger that names none.
+const DefaultPool = "default"
+
+// ErrInvalidPool refuses a pool's name.
+var ErrInvalidPool = errors.New("invalid pool")
+
+var validPool = regexp.MustCompile(`^[[:alnum:]][[:alnum:]._-]{0,62}$`)
+
+// ValidatePool accepts the empty name, which stands for a default.
+func ValidatePool(name string) error {
+	if name != "" && !validPool.MatchString(name) {
+		return fmt.Errorf("%w %.80q: a name has up to 63 letters, digits, dots, dashes and underscores, and starts with a letter or digit", ErrInvalidPool, name)
+	}
+	return nil
+}
 
 // BookiePath holds a bookie's lasting record.
 func BookiePath(id string) string { return bookiesPath + "/" + url.QueryEscape(id) }

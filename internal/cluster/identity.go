@@ -15,6 +15,23 @@ const identityPath = "/cluster"
 // ErrNoCluster means that the metadata store holds no cluster.
 var ErrNoCluster = errors.New("no Daybook cluster at this metadata path; check the path, or start a bookie on it")
 
+// ErrHeld means that nothing may be deleted.
+var ErrHeld = errors.New("collection is on hold: the metadata store lacks this cluster's permit")
+
+// PermitPath is an empty node without which nothing is collected. It is named
+// after the cluster, so that no other cluster's store has it.
+func PermitPath(clusterID string) string { return identityPath + "/" + clusterID }
+
+// MayCollect makes check in one transaction with a check of the permit. Unlike a
+// read's, its verdict is up to date and known to come from this cluster's store.
+func MayCollect(ctx context.Context, store metadata.Store, clusterID string, check metadata.Op) error {
+	_, err := store.Commit(ctx, metadata.Check(PermitPath(clusterID), metadata.AnyVersion), check)
+	if failed, ok := errors.AsType[*metadata.OpError](err); ok && failed.Index == 0 {
+		return ErrHeld
+	}
+	return err
+}
+
 // ID returns the cluster's identity.
 func ID(ctx context.Context, store metadata.Store) (string, error) {
 	record := &recordsv1.Cluster{}
@@ -32,8 +49,10 @@ func Initialize(ctx context.Context, store metadata.Store) (string, error) {
 		if id, err := ID(ctx, store); !errors.Is(err, ErrNoCluster) {
 			return id, err
 		}
+		id := uuid.NewString()
 		_, err := store.Commit(ctx,
-			metadata.Create(identityPath, Encode(&recordsv1.Cluster{FormatVersion: FormatVersion, Id: uuid.NewString()})),
+			metadata.Create(identityPath, Encode(&recordsv1.Cluster{FormatVersion: FormatVersion, Id: id})),
+			metadata.Create(PermitPath(id), nil),
 			metadata.Create(counterPath, Encode(&recordsv1.IdCounter{FormatVersion: FormatVersion, Next: 1})),
 			metadata.Create(bookiesPath, nil),
 			metadata.Create(livePath, nil))

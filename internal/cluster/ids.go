@@ -2,10 +2,7 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"strconv"
-	"strings"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/metadata"
@@ -60,50 +57,9 @@ func (a *IDs) reserve(ctx context.Context) (uint64, error) {
 	return first, err
 }
 
-// Tree is a directory of records by id, nested so that no listing passes 4,096 names.
-type Tree string
-
-// The trees of a cluster.
-const (
-	Ledgers    Tree = "/ledgers"
-	Segments   Tree = "/segments"
-	ChainPages Tree = "/chain-pages"
-	IndexPages Tree = "/index-pages"
-	Intents    Tree = "/intents"
-)
-
-const idDigits = 16
-
-// Path is where the record of id lives.
-func (t Tree) Path(id uint64) string {
-	hex := fmt.Sprintf("%0*x", idDigits, id)
-	return strings.Join([]string{string(t), hex[:7], hex[7:10], hex[10:13], hex[13:]}, "/")
-}
-
-// List returns up to limit ids above after, in order.
-func (t Tree) List(ctx context.Context, store metadata.Store, after uint64, limit int) ([]uint64, error) {
-	var ids []uint64
-	afterHex := fmt.Sprintf("%0*x", idDigits, after)
-	var walk func(dir, prefix string) error
-	walk = func(dir, prefix string) error {
-		names, err := store.Children(ctx, dir)
-		if errors.Is(err, metadata.ErrNotFound) {
-			return nil
-		}
-		for i := 0; err == nil && i < len(names) && len(ids) < limit; i++ {
-			switch hex := prefix + names[i]; {
-			case len(hex) < idDigits && hex >= afterHex[:len(hex)]:
-				err = walk(dir+"/"+names[i], hex)
-			case len(hex) == idDigits && hex > afterHex:
-				var id uint64
-				id, err = strconv.ParseUint(hex, 16, 64)
-				ids = append(ids, id)
-			}
-		}
-		return err
-	}
-	if err := walk(string(t), ""); err != nil {
-		return nil, err
-	}
-	return ids, nil
+// Issued reports whether the cluster has handed id out.
+func Issued(ctx context.Context, store metadata.Store, id uint64) (bool, error) {
+	counter := &recordsv1.IdCounter{}
+	_, err := Get(ctx, store, counterPath, counter)
+	return err == nil && id < counter.Next, err
 }

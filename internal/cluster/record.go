@@ -3,9 +3,11 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"path"
 	"time"
 
@@ -84,6 +86,9 @@ func Commit(ctx context.Context, store metadata.Store, ops ...metadata.Op) error
 		}
 	}
 	_, err := store.Commit(ctx, ops...)
+	if failed, ok := errors.AsType[*metadata.OpError](err); ok && errors.Is(err, metadata.ErrNotFound) && ops[failed.Index].Kind == metadata.OpCreate {
+		return fmt.Errorf("the parent of %q was pruned: %w", failed.Path, metadata.ErrConflict)
+	}
 	return err
 }
 
@@ -114,4 +119,15 @@ func QuorumRecord(q fencing.Quorum) *recordsv1.Quorum {
 // QuorumOf undoes QuorumRecord. A nil record gives the zero Quorum.
 func QuorumOf(record *recordsv1.Quorum) fencing.Quorum {
 	return fencing.Quorum{Ensemble: int(record.GetEnsemble()), Write: int(record.GetWrite()), Ack: int(record.GetAck())}
+}
+
+// Milliseconds is the stored form of d. It rounds away from 0, which stands for a default.
+func Milliseconds(d time.Duration) int64 {
+	return d.Milliseconds() + int64(cmp.Compare(d%time.Millisecond, 0))
+}
+
+// Duration undoes Milliseconds, and stops short of overflow.
+func Duration(ms int64) time.Duration {
+	const longest = math.MaxInt64 / int64(time.Millisecond)
+	return time.Duration(max(-longest, min(ms, longest))) * time.Millisecond
 }

@@ -37,6 +37,8 @@ type change struct {
 	// added has the entries of each add admitted.
 	added [][]entry.Entry
 	ops   []*Op
+	// trimBefore is 0 without a Trim.
+	trimBefore int64
 }
 
 type group struct {
@@ -132,7 +134,7 @@ func (e *Engine) admit(g *group, op *Op) error {
 		return err
 	}
 	op.State = c.after
-	c.added = append(c.added, op.Entries)
+	c.added, c.trimBefore = append(c.added, op.Entries), max(c.trimBefore, op.Before)
 	g.sync = g.sync || op.Kind != AdvanceLAC && op.Kind != Fence || c.after.Fenced != c.before.Fenced
 	g.fences = g.fences || op.Kind == Fence || op.Kind == Delete
 	return nil
@@ -185,8 +187,11 @@ func (e *Engine) persist(g *group) error {
 }
 
 func (c *change) addStateTo(batch *pebble.Batch) error {
-	if c.after.Deleted && !c.before.Deleted {
+	if deleting := c.after.Deleted && !c.before.Deleted; deleting || c.trimBefore > 0 {
 		runs := runRange(c.ledger)
+		if !deleting {
+			runs.UpperBound = seekKey(c.ledger, c.trimBefore)
+		}
 		if err := batch.DeleteRange(runs.LowerBound, runs.UpperBound, nil); err != nil {
 			return err
 		}

@@ -18,6 +18,8 @@ const (
 	// Fence is also a barrier: once it is done, so is every earlier add.
 	Fence
 	Delete
+	// Trim fences, and frees the runs that end before an entry.
+	Trim
 )
 
 // Op is one change to a ledger.
@@ -26,6 +28,8 @@ type Op struct {
 	Ledger  uint64
 	Entries []entry.Entry
 	LAC     int64
+	// Before is the first entry that a Trim keeps.
+	Before int64
 
 	// The outcome: the ledger's state just after the Op, or why it was refused.
 	State State

@@ -38,7 +38,7 @@ func (s *State) Apply(op *Op) error {
 		}
 	case AdvanceLAC:
 		s.LAC = max(s.LAC, op.LAC)
-	case Fence:
+	case Fence, Trim:
 		s.Fenced = true
 	case Delete:
 		*s = State{Fenced: true, Deleted: true, LAC: -1, LastEntry: -1}

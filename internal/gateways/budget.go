@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+
+	"github.com/daybook-storage/daybook/internal/failure"
 )
 
 const (
@@ -45,6 +47,11 @@ func (b *Budget) Acquire(ctx context.Context, cost int64) error {
 		return nil
 	}
 	return cmp.Or(ctx.Err(), ErrBusy)
+}
+
+// Admit is Acquire for a call about subject.
+func (b *Budget) Admit(ctx context.Context, subject failure.Subject, cost int64) error {
+	return subject.Report(ctx, b.Acquire(ctx, cost))
 }
 
 // Release returns what Acquire took.

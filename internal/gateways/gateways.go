@@ -6,11 +6,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"net"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -177,11 +179,12 @@ func (s *Set) try(ctx context.Context, address string, failingOver bool, attempt
 	defer cancel()
 	silence := time.AfterFunc(silenceLimit, cancel)
 	defer silence.Stop()
+	var progress atomic.Bool
 	err = attempt(ctx, conn, func() {
-		progressed = true
+		progress.Store(true)
 		silence.Reset(silenceLimit)
 	})
-	return progressed, err
+	return progress.Load(), err
 }
 
 // Call is Do for a unary method of the service that newClient makes.
@@ -194,4 +197,19 @@ func Call[Client, Request, Response any](ctx context.Context, s *Set, newClient 
 		return err
 	})
 	return response, err
+}
+
+// Receive passes a stream's messages to take, until it ends or take wants no more.
+func Receive[Message any](stream grpc.ServerStreamingClient[Message], progress func(), take func(*Message) (more bool)) error {
+	for {
+		message, err := stream.Recv()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if progress(); !take(message) {
+			return nil
+		}
+	}
 }

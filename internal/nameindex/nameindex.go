@@ -9,15 +9,10 @@ import (
 	"fmt"
 	"slices"
 
-	"google.golang.org/protobuf/proto"
-
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/metadata"
 )
-
-// pageBytes is the size past which a page splits.
-const pageBytes = 16 << 10
 
 // Index is one tree. Its root stays at a fixed path; a missing root is an empty tree.
 type Index struct {
@@ -45,100 +40,95 @@ func (p page) write() metadata.Op {
 	return metadata.Create(p.path, cluster.Encode(p.IndexPage))
 }
 
+func (x Index) read(ctx context.Context, path string) (page, error) {
+	p := page{IndexPage: &recordsv1.IndexPage{FormatVersion: cluster.FormatVersion}, path: path}
+	var err error
+	p.version, err = cluster.Get(ctx, x.Store, path, p.IndexPage)
+	if p.stored = err == nil; path == x.Root && errors.Is(err, metadata.ErrNotFound) {
+		err = nil
+	}
+	return p, err
+}
+
+// child fails with metadata.ErrConflict if the page went after its parent was read.
+func (x Index) child(ctx context.Context, parent page, i int) (page, error) {
+	p, err := x.read(ctx, cluster.IndexPages.Path(parent.Entries[i].Id))
+	if errors.Is(err, metadata.ErrNotFound) {
+		if now, nowErr := x.read(ctx, parent.path); nowErr != nil || now.version != parent.version {
+			return p, metadata.ErrConflict
+		}
+	} else if err == nil && p.Height+1 != parent.Height {
+		err = fmt.Errorf("%s: %w: malformed index page", p.path, cluster.ErrBadRecord)
+	}
+	return p, err
+}
+
+// slot is the entry of the child that covers key.
+func (p page) slot(key []byte) int {
+	i, exact := p.find(key)
+	if exact {
+		return i
+	}
+	return i - 1
+}
+
 // descend returns the pages from the root to the leaf that covers key. It fails
-// with metadata.ErrConflict if a page split after its parent was read.
+// with metadata.ErrConflict if a page changed its range after its parent was read.
 func (x Index) descend(ctx context.Context, key []byte) ([]page, error) {
 	var pages []page
-	for path := x.Root; ; {
-		p := page{IndexPage: &recordsv1.IndexPage{FormatVersion: cluster.FormatVersion}, path: path}
-		var err error
-		p.version, err = cluster.Get(ctx, x.Store, path, p.IndexPage)
-		if p.stored = err == nil; err != nil && (path != x.Root || !errors.Is(err, metadata.ErrNotFound)) {
-			return nil, err
-		}
+	p, err := x.read(ctx, x.Root)
+	for ; err == nil; p, err = x.child(ctx, p, p.slot(key)) {
 		if bytes.Compare(key, p.Low) < 0 || len(p.High) > 0 && bytes.Compare(key, p.High) >= 0 {
 			return nil, metadata.ErrConflict
 		}
 		if pages = append(pages, p); p.Height == 0 {
 			return pages, nil
 		}
-		child, exact := p.find(key)
-		if !exact {
-			child--
+		if p.slot(key) < 0 {
+			return nil, fmt.Errorf("%s: %w: malformed index page", p.path, cluster.ErrBadRecord)
 		}
-		if child < 0 || len(pages) > 1 && p.Height >= pages[len(pages)-2].Height {
-			return nil, fmt.Errorf("%s: %w: malformed index page", path, cluster.ErrBadRecord)
-		}
-		path = cluster.IndexPages.Path(p.Entries[child].Id)
 	}
+	return nil, err
+}
+
+func (x Index) leaf(ctx context.Context, key []byte) (page, error) {
+	pages, err := cluster.Retry(ctx, func() ([]page, error) { return x.descend(ctx, key) })
+	if err != nil {
+		return page{}, err
+	}
+	return pages[len(pages)-1], nil
 }
 
 // Lookup returns the id of name, or 0. Like any read it may be stale.
 func (x Index) Lookup(ctx context.Context, name string) (uint64, error) {
-	pages, err := cluster.Retry(ctx, func() ([]page, error) { return x.descend(ctx, []byte(name)) })
+	leaf, err := x.leaf(ctx, []byte(name))
 	if err != nil {
 		return 0, err
 	}
-	leaf := pages[len(pages)-1]
 	if i, found := leaf.find([]byte(name)); found {
 		return leaf.Entries[i].Id, nil
 	}
 	return 0, nil
 }
 
-// Insert maps name to id in one transaction with alongside, unless name is
-// taken. It returns the id that name has afterwards.
-func (x Index) Insert(ctx context.Context, name string, id uint64, alongside ...metadata.Op) (uint64, error) {
-	return cluster.Retry(ctx, func() (uint64, error) {
-		pages, err := x.descend(ctx, []byte(name))
+// List returns, in order, up to limit entries whose names start with prefix and sort above after.
+func (x Index) List(ctx context.Context, prefix, after string, limit int) ([]*recordsv1.IndexEntry, error) {
+	var entries []*recordsv1.IndexEntry
+	for from := []byte(max(prefix, after+"\x00")); bytes.HasPrefix(from, []byte(prefix)); {
+		leaf, err := x.leaf(ctx, from)
 		if err != nil {
-			return 0, err
+			return nil, err
 		}
-		leaf := pages[len(pages)-1]
-		if i, found := leaf.find([]byte(name)); found {
-			return leaf.Entries[i].Id, nil
+		first, _ := leaf.find(from)
+		for _, entry := range leaf.Entries[first:] {
+			if len(entries) == limit || !bytes.HasPrefix(entry.Key, []byte(prefix)) {
+				return entries, nil
+			}
+			entries = append(entries, entry)
 		}
-		ops, err := x.add(ctx, pages, &recordsv1.IndexEntry{Key: []byte(name), Id: id})
-		if err != nil {
-			return 0, err
+		if from = leaf.High; len(from) == 0 {
+			break
 		}
-		err = cluster.Commit(ctx, x.Store, append(ops, alongside...)...)
-		if errors.Is(err, metadata.ErrExists) {
-			err = fmt.Errorf("%w: %w", metadata.ErrConflict, err)
-		}
-		return id, err
-	})
-}
-
-// add puts entry into the last of pages, splitting upwards as far as needed.
-func (x Index) add(ctx context.Context, pages []page, entry *recordsv1.IndexEntry) ([]metadata.Op, error) {
-	p, ancestors := pages[len(pages)-1], pages[:len(pages)-1]
-	i, _ := p.find(entry.Key)
-	p.Entries = slices.Insert(p.Entries, i, entry)
-	if proto.Size(p.IndexPage) <= pageBytes {
-		return []metadata.Op{p.write()}, nil
 	}
-	half := len(p.Entries) / 2
-	middle := p.Entries[half].Key
-	upper, upperOp, err := x.newPage(ctx, p.Height, middle, p.High, p.Entries[half:])
-	if err != nil {
-		return nil, err
-	}
-	if len(ancestors) > 0 {
-		p.High, p.Entries = middle, p.Entries[:half]
-		ops, err := x.add(ctx, ancestors, upper)
-		return append(ops, p.write(), upperOp), err
-	}
-	lower, lowerOp, err := x.newPage(ctx, p.Height, p.Low, middle, p.Entries[:half])
-	p.Height, p.Entries = p.Height+1, []*recordsv1.IndexEntry{lower, upper}
-	return []metadata.Op{p.write(), lowerOp, upperOp}, err
-}
-
-// newPage returns the parent's entry for a new page, and its creation.
-func (x Index) newPage(ctx context.Context, height uint32, low, high []byte, entries []*recordsv1.IndexEntry) (*recordsv1.IndexEntry, metadata.Op, error) {
-	id, err := x.IDs.Next(ctx)
-	created := page{path: cluster.IndexPages.Path(id), IndexPage: &recordsv1.IndexPage{
-		FormatVersion: cluster.FormatVersion, Height: height, Low: low, High: high, Entries: entries,
-	}}
-	return &recordsv1.IndexEntry{Key: low, Id: id}, created.write(), err
+	return entries, nil
 }

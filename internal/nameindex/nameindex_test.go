@@ -1,8 +1,10 @@
 package nameindex_test
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -18,7 +20,7 @@ import (
 )
 
 // Three clients insert the same long names in different orders, losing some replies.
-func TestEachNameGetsOneIDThroughSplits(t *testing.T) {
+func TestEachNameGetsOneIDThroughSplitsAndJoins(t *testing.T) {
 	const names = 400
 	ctx, store := t.Context(), &inproc.Store{Store: inproc.Start(t, 0).Metadata}
 	_, err := cluster.Initialize(ctx, store)
@@ -33,6 +35,13 @@ func TestEachNameGetsOneIDThroughSplits(t *testing.T) {
 	newIndex := func() nameindex.Index {
 		return nameindex.Index{Store: store, IDs: cluster.NewIDs(store), Root: "/names"}
 	}
+	commit := func(ops []metadata.Op) error {
+		err := cluster.Commit(ctx, store, ops...)
+		if _, refused := errors.AsType[*metadata.OpError](err); refused {
+			return metadata.ErrConflict
+		}
+		return err
+	}
 	var got [3][names]uint64
 	var group sync.WaitGroup
 	for client := range got {
@@ -40,7 +49,14 @@ func TestEachNameGetsOneIDThroughSplits(t *testing.T) {
 			index := newIndex()
 			for _, n := range rand.New(rand.NewPCG(uint64(client), 0)).Perm(names) {
 				var err error
-				got[client][n], err = index.Insert(ctx, name(n), uint64(1+client*names+n))
+				got[client][n], err = cluster.Retry(ctx, func() (uint64, error) {
+					id := uint64(1 + client*names + n)
+					ops, taken, err := index.Insert(ctx, name(n), id)
+					if err != nil || taken != 0 {
+						return taken, err
+					}
+					return id, commit(ops)
+				})
 				assert.NoError(t, err)
 			}
 		})
@@ -58,4 +74,53 @@ func TestEachNameGetsOneIDThroughSplits(t *testing.T) {
 	_, err = cluster.Get(ctx, store, "/names", root)
 	require.NoError(t, err)
 	require.EqualValues(t, 2, root.Height)
+
+	// Two clients remove all names but each tenth, which a third keeps listing.
+	var kept []string
+	for n := 0; n < names; n += 10 {
+		kept = append(kept, name(n))
+	}
+	slices.Sort(kept)
+	list := func() (listed []string) {
+		entries, err := newIndex().List(ctx, "", "", names)
+		assert.NoError(t, err)
+		for _, entry := range entries {
+			listed = append(listed, string(entry.Key))
+		}
+		return listed
+	}
+	remove := func(n int) {
+		_, err := cluster.Retry(ctx, func() (id uint64, err error) {
+			if id, err = newIndex().Lookup(ctx, name(n)); id == 0 {
+				return 0, err
+			}
+			ops, err := newIndex().Remove(ctx, name(n), id)
+			if err != nil {
+				return 0, err
+			}
+			return 0, commit(ops)
+		})
+		assert.NoError(t, err)
+	}
+	for client := range 2 {
+		group.Go(func() {
+			for _, n := range rand.New(rand.NewPCG(uint64(client), 1)).Perm(names) {
+				if n%10 != 0 {
+					remove(n)
+				}
+			}
+		})
+	}
+	for listed := list(); len(listed) > len(kept) && !t.Failed(); listed = list() {
+		assert.True(t, slices.IsSorted(listed))
+		assert.Subset(t, listed, kept)
+	}
+	group.Wait()
+	require.Equal(t, kept, list())
+	for n := 0; n < names; n += 10 {
+		remove(n)
+	}
+	pages, err := cluster.IndexPages.List(ctx, store, 0, names)
+	require.NoError(t, err)
+	require.LessOrEqual(t, len(pages), 2, "empty pages go")
 }

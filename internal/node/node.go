@@ -3,9 +3,12 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"net"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc"
@@ -14,10 +17,17 @@ import (
 	"google.golang.org/grpc/reflection"
 
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
+	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
 	"github.com/daybook-storage/daybook/bookie"
 	"github.com/daybook-storage/daybook/internal/admin"
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/gateways"
+	"github.com/daybook-storage/daybook/internal/janitor"
 	"github.com/daybook-storage/daybook/internal/rpc"
+	"github.com/daybook-storage/daybook/internal/tails"
 	"github.com/daybook-storage/daybook/ledger"
+	"github.com/daybook-storage/daybook/storageledger"
+	"github.com/daybook-storage/daybook/tier1"
 	"github.com/daybook-storage/daybook/tier2"
 )
 
@@ -28,69 +38,113 @@ const drainTimeout = 5 * time.Second
 type Config struct {
 	Bookie bookie.Config
 	// Listener becomes the Node's, even if Start fails.
-	Listener      net.Listener
-	Ledger        ledger.Options
-	ServerOptions []grpc.ServerOption
+	Listener net.Listener
+	Ledger   ledger.Options
+	// LogPool and SegmentPool are the defaults for what is created through this node.
+	LogPool, SegmentPool string
+	ServerOptions        []grpc.ServerOption
+	// TidyOnDemand leaves background work to calls of Tidy, and makes every unlinked ledger an orphan.
+	TidyOnDemand bool
 }
 
 // Node is a running bookie and gateway.
 type Node struct {
-	bookie  *bookie.Bookie
-	ledgers *ledger.Client
-	storage *tier2.Server
-	probes  *rpc.Pool
-	health  *health.Server
-	server  *grpc.Server
-	served  chan error
+	config Config
+	bookie *bookie.Bookie
+	// Each tier has its own ledger client, so that bulk writes spend none of the log's budget.
+	ledgers, logLedgers *ledger.Client
+	tails               *tails.Table
+	segments            *storageledger.Store
+	logs                *tier1.Store
+	health              *health.Server
+	server              *grpc.Server
+	// failed gets the error of a listener that fails.
+	failed      chan error
+	stopJanitor context.CancelFunc
+	janitor     sync.WaitGroup
+	serving     sync.WaitGroup
 }
 
 // Start returns once the node is registered and serving.
 func Start(ctx context.Context, config Config) (*Node, error) {
-	store := config.Bookie.Metadata
-	b, err := bookie.Open(ctx, config.Bookie)
-	if err != nil {
+	n := &Node{config: config, health: health.NewServer(), failed: make(chan error, 1)}
+	if err := n.open(ctx); err != nil {
 		return nil, errors.Join(err, config.Listener.Close())
 	}
-	ledgers, err := ledger.NewClient(ctx, store, config.Ledger)
-	if err != nil {
-		return nil, errors.Join(err, b.Close(), config.Listener.Close())
-	}
-	clusterID := b.ClusterID()
-	n := &Node{
-		bookie: b, ledgers: ledgers, probes: rpc.NewPool(clusterID), health: health.NewServer(),
-		server: rpc.NewServer(clusterID, config.ServerOptions...), served: make(chan error, 1),
-		storage: tier2.NewServer(tier2.ServerConfig{Metadata: store, Ledgers: ledgers, ClusterID: clusterID, Address: config.Bookie.Address}),
-	}
-	b.Register(n.server)
-	n.storage.Register(n.server)
+	store, clusterID := config.Bookie.Metadata, n.bookie.ClusterID()
+	n.tails = tails.NewTable(clusterID, config.Bookie.Address)
+	n.segments = storageledger.New(storageledger.Config{Metadata: store, Ledgers: n.ledgers, Pool: config.SegmentPool, Tails: n.tails})
+	n.logs = tier1.NewStore(tier1.StoreConfig{Metadata: store, Ledgers: n.logLedgers, Pool: config.LogPool, Tails: n.tails})
+
+	n.server = rpc.NewServer(clusterID, config.ServerOptions...)
+	n.bookie.Register(n.server)
+	n.tails.Register(n.server)
+	tier1.RegisterServer(n.server, n.logs)
+	tier2.RegisterServer(n.server, n.segments, n.tails.Peers())
+	gatewayv1.RegisterDiscoveryServiceServer(n.server, gateways.Discovery{ClusterID: clusterID, Metadata: store})
 	adminv1.RegisterAdminServiceServer(n.server, &admin.Service{
-		ClusterID: clusterID, Metadata: store, Ledgers: ledgers, Bookies: n.probes, Dir: config.Bookie.Dir,
+		ClusterID: clusterID, Metadata: store, Ledgers: n.ledgers, Bookies: n.tails.Peers(), Dir: config.Bookie.Dir, BenchPool: config.SegmentPool,
 	})
 	for service := range n.server.GetServiceInfo() {
 		n.health.SetServingStatus(service, healthv1.HealthCheckResponse_SERVING)
 	}
 	healthv1.RegisterHealthServer(n.server, n.health)
 	reflection.Register(n.server)
-	go func() { n.served <- n.server.Serve(config.Listener) }()
+	n.serving.Go(func() { n.failed <- n.server.Serve(config.Listener) })
+
+	ctx, n.stopJanitor = context.WithCancel(context.WithoutCancel(ctx))
+	if !config.TidyOnDemand {
+		n.janitor.Go(func() {
+			janitor.Run(ctx, store, config.Bookie.Address, cmp.Or(config.Bookie.Logger, slog.Default()), n.chores())
+		})
+	}
 	return n, nil
+}
+
+func (n *Node) open(ctx context.Context) (err error) {
+	if err := cmp.Or(cluster.ValidatePool(n.config.LogPool), cluster.ValidatePool(n.config.SegmentPool)); err != nil {
+		return err
+	}
+	if n.bookie, err = bookie.Open(ctx, n.config.Bookie); err != nil {
+		return err
+	}
+	if n.ledgers, err = ledger.NewClient(ctx, n.config.Bookie.Metadata, n.config.Ledger); err != nil {
+		return errors.Join(err, n.bookie.Close())
+	}
+	if n.logLedgers, err = ledger.NewClient(ctx, n.config.Bookie.Metadata, n.config.Ledger); err != nil {
+		n.ledgers.Close()
+		return errors.Join(err, n.bookie.Close())
+	}
+	return nil
 }
 
 // Drain closes the ledgers that the gateway writes, while its bookie still
 // serves, so that no one has to recover them.
 func (n *Node) Drain() {
 	n.health.Shutdown()
+	n.stopJanitor()
 	ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
 	defer cancel()
-	n.storage.Close(ctx)
+	var tiers sync.WaitGroup
+	tiers.Go(func() { n.logs.Close(ctx) })
+	tiers.Go(func() { n.segments.Close(ctx) })
+	tiers.Wait()
+	n.janitor.Wait()
 }
 
 // Stop ends the node. Without Drain first, its open ledgers are left to recovery.
 func (n *Node) Stop() error {
-	n.server.Stop()
-	n.ledgers.Close()
 	ended, cancel := context.WithCancel(context.Background())
 	cancel()
-	n.storage.Close(ended)
-	n.probes.Close()
+	n.stopJanitor()
+	// The server waits for its handlers, and those of logs for their ledgers.
+	n.logLedgers.Close()
+	n.logs.Close(ended)
+	n.server.Stop()
+	n.serving.Wait()
+	n.ledgers.Close()
+	n.segments.Close(ended)
+	n.tails.Close()
+	n.janitor.Wait()
 	return n.bookie.Close()
 }

@@ -26,8 +26,9 @@ type Settings struct {
 	DiskReserve                  uint64
 
 	// For Serve.
-	Metadata, ID   string
-	SessionTimeout time.Duration
+	Metadata, ID               string
+	Pool, LogPool, SegmentPool string
+	SessionTimeout             time.Duration
 
 	// For Standalone. Zero means as many as before, or one.
 	Bookies int
@@ -137,8 +138,8 @@ func (p *Process) listenHTTP() error {
 
 func (p *Process) startNode(ctx context.Context, dir, id, address string, listener net.Listener) error {
 	n, err := Start(ctx, Config{
-		Bookie:   bookie.Config{Dir: dir, ID: id, Address: address, Metadata: p.store, DiskReserve: p.settings.DiskReserve},
-		Listener: listener, Ledger: ledger.Options{Quorum: p.Quorum},
+		Bookie:   bookie.Config{Dir: dir, ID: id, Address: address, Pool: p.settings.Pool, Metadata: p.store, DiskReserve: p.settings.DiskReserve},
+		Listener: listener, Ledger: ledger.Options{Quorum: p.Quorum}, LogPool: p.settings.LogPool, SegmentPool: p.settings.SegmentPool,
 	})
 	if err == nil {
 		p.nodes, p.Quorum = append(p.nodes, n), n.ledgers.DefaultQuorum()
@@ -155,7 +156,7 @@ func (p *Process) Run(ctx context.Context) error {
 	select {
 	case <-ctx.Done():
 		slog.Info("shutting down")
-	case err = <-p.nodes[len(p.nodes)-1].served:
+	case err = <-p.nodes[len(p.nodes)-1].failed:
 	}
 	return errors.Join(err, p.stop())
 }

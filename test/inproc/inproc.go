@@ -4,16 +4,20 @@ package inproc
 
 import (
 	"context"
+	"crypto/rand"
 	"log/slog"
 	"net"
 	"os"
 	"path/filepath"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	"github.com/daybook-storage/daybook/bookie"
@@ -22,6 +26,7 @@ import (
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
 	"github.com/daybook-storage/daybook/metadata/embedded"
+	"github.com/daybook-storage/daybook/metadata/zookeeper"
 	"github.com/daybook-storage/daybook/test/harness"
 )
 
@@ -39,6 +44,23 @@ func Start(t testing.TB, n int) *Cluster {
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, store.Close()) })
 	return StartOn(t, store, n)
+}
+
+// OnBothStores runs test, in parallel, on n nodes with each kind of metadata
+// store. The package's TestMain must be harness.Main.
+func OnBothStores(t *testing.T, n int, test func(*testing.T, *Cluster)) {
+	t.Parallel()
+	t.Run("Embedded", func(t *testing.T) {
+		t.Parallel()
+		test(t, Start(t, n))
+	})
+	t.Run("ZooKeeper", func(t *testing.T) {
+		t.Parallel()
+		store, err := zookeeper.Dial(harness.Context(t), harness.SharedZooKeeper(t).URL(rand.Text()), zookeeper.Options{SessionTimeout: time.Minute})
+		require.NoError(t, err)
+		t.Cleanup(func() { require.NoError(t, store.Close()) })
+		test(t, StartOn(t, store, n))
+	})
 }
 
 // StartOn starts n nodes on store.
@@ -101,7 +123,7 @@ func (n *Node) TryStart() error {
 	ctx := harness.Context(n.t)
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", n.Config.Address)
 	require.NoError(n.t, err)
-	n.running, err = node.Start(ctx, node.Config{Bookie: n.Config, Listener: listener, ServerOptions: []grpc.ServerOption{
+	n.running, err = node.Start(ctx, node.Config{Bookie: n.Config, Listener: listener, TidyOnDemand: true, ServerOptions: []grpc.ServerOption{
 		grpc.ChainUnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
 			if err := n.see(ctx, request); err != nil {
 				return nil, err
@@ -124,6 +146,42 @@ func (n *Node) Start() { require.NoError(n.t, n.TryStart()) }
 
 // Drain hands over as on SIGTERM. The node's bookie goes on serving.
 func (n *Node) Drain() { n.running.Drain() }
+
+// Tidy does the background work, which these nodes do at no other time.
+func (n *Node) Tidy() error { return n.running.Tidy(harness.Context(n.t)) }
+
+// Sweep has the bookie collect its garbage now.
+func (n *Node) Sweep() error { return n.running.Sweep(harness.Context(n.t)) }
+
+// Holds reports whether the bookie has an entry.
+func (n *Node) Holds(ledger uint64, entry int64) bool {
+	conn := n.Conn()
+	defer func() { _ = conn.Close() }()
+	response, err := bookiev1.NewBookieServiceClient(conn).Read(n.t.Context(), &bookiev1.ReadRequest{LedgerId: ledger, FirstEntry: entry, LastEntry: entry})
+	return err == nil && len(response.Entries) > 0
+}
+
+// LoseOnce fails the next call that sends a Message, after the work is done.
+func LoseOnce[Message any](n *Node, meanwhile func()) {
+	var fired atomic.Bool
+	n.SetHook(On(func(context.Context, Message) error {
+		if fired.Swap(true) {
+			return nil
+		}
+		meanwhile()
+		return status.Error(codes.Unavailable, "reply lost")
+	}))
+}
+
+// SetFull makes every disk claim to be full, or stop, and waits until the bookies notice.
+func (c *Cluster) SetFull(full bool) {
+	for _, n := range c.Nodes {
+		n.Disk.Full.Store(full)
+	}
+	for _, n := range c.Nodes {
+		harness.Await(c.t, "the bookie notices", func() bool { return n.Probe().ReadOnly == full })
+	}
+}
 
 // Stop ends the node without closing the ledgers that it writes.
 func (n *Node) Stop() {

@@ -23,7 +23,7 @@ type Store struct {
 
 	mu    sync.Mutex
 	hook  CommitHook
-	stale map[string]metadata.Node
+	stale map[string]*metadata.Node
 }
 
 // SetHook replaces the hook. Nil removes it.
@@ -55,13 +55,54 @@ func LoseReply(apply func() error) error {
 // LoseRequest is a fault: the commit is not made, and the caller not told.
 func LoseRequest(func() error) error { return metadata.ErrOutcomeUnknown }
 
+// FaultAt has fault stand in for the step'th commit from now, counted from 1.
+func (s *Store) FaultAt(step int, fault func(apply func() error) error) (fired *atomic.Bool) {
+	fired = new(atomic.Bool)
+	var commits atomic.Int64
+	s.SetHook(func(_ []metadata.Op, apply func() error) error {
+		if commits.Add(1) != int64(step) {
+			return apply()
+		}
+		fired.Store(true)
+		return fault(apply)
+	})
+	return fired
+}
+
+// Faults is every way in which a commit can go wrong. After a crash the store stays down.
+func (s *Store) Faults() map[string]func(apply func() error) error {
+	crash := func(fault func(func() error) error) func(func() error) error {
+		return func(apply func() error) error {
+			defer s.Down.Store(true)
+			return fault(apply)
+		}
+	}
+	return map[string]func(func() error) error{
+		"LostReply": LoseReply, "LostRequest": LoseRequest, "CrashAfter": crash(LoseReply), "CrashBefore": crash(LoseRequest),
+		"Refused": func(func() error) error { return metadata.ErrUnavailable },
+	}
+}
+
+// Heal removes every fault.
+func (s *Store) Heal() {
+	s.SetHook(nil)
+	s.Down.Store(false)
+}
+
 // Lag freezes what Get returns for path until the next Sync, as a ZooKeeper follower may.
 func (s *Store) Lag(ctx context.Context, path string) error {
 	node, err := s.Store.Get(ctx, path)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.stale = map[string]metadata.Node{path: node}
+	s.stale = map[string]*metadata.Node{path: &node}
 	return err
+}
+
+// Hide has Get miss path until the next Sync, as a follower that has yet to hear of it would.
+func (s *Store) Hide(path string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stale = map[string]*metadata.Node{path: nil}
 }
 
 func (s *Store) reach() error {
@@ -79,8 +120,10 @@ func (s *Store) Get(ctx context.Context, path string) (metadata.Node, error) {
 	s.mu.Lock()
 	node, stale := s.stale[path]
 	s.mu.Unlock()
-	if stale {
-		return node, nil
+	if stale && node == nil {
+		return metadata.Node{}, metadata.ErrNotFound
+	} else if stale {
+		return *node, nil
 	}
 	return s.Store.Get(ctx, path)
 }

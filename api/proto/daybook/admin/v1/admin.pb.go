@@ -204,6 +204,7 @@ type Bookie struct {
 	Incarnation   uint64                 `protobuf:"fixed64,3,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	State         BookieState            `protobuf:"varint,4,opt,name=state,proto3,enum=daybook.admin.v1.BookieState" json:"state,omitempty"`
 	FreeBytes     uint64                 `protobuf:"varint,5,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
+	Pool          string                 `protobuf:"bytes,6,opt,name=pool,proto3" json:"pool,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -271,6 +272,13 @@ func (x *Bookie) GetFreeBytes() uint64 {
 		return x.FreeBytes
 	}
 	return 0
+}
+
+func (x *Bookie) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
 }
 
 type ListBookiesRequest struct {
@@ -723,6 +731,270 @@ func (x *RecoverLedgerResponse) GetLedger() *v1.Ledger {
 	return nil
 }
 
+type VerifyLedgerRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The batch starts here, or where the ledger does if that is later.
+	FirstEntry    int64 `protobuf:"varint,2,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VerifyLedgerRequest) Reset() {
+	*x = VerifyLedgerRequest{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VerifyLedgerRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VerifyLedgerRequest) ProtoMessage() {}
+
+func (x *VerifyLedgerRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VerifyLedgerRequest.ProtoReflect.Descriptor instead.
+func (*VerifyLedgerRequest) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *VerifyLedgerRequest) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *VerifyLedgerRequest) GetFirstEntry() int64 {
+	if x != nil {
+		return x.FirstEntry
+	}
+	return 0
+}
+
+type VerifyLedgerResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The batch has no entries past the last confirmed one.
+	FirstEntry int64 `protobuf:"varint,1,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
+	Entries    int64 `protobuf:"varint,2,opt,name=entries,proto3" json:"entries,omitempty"`
+	// Those of them of which no bookie returned a good copy.
+	Unreadable    int64        `protobuf:"varint,3,opt,name=unreadable,proto3" json:"unreadable,omitempty"`
+	BadCopies     []*BadCopies `protobuf:"bytes,4,rep,name=bad_copies,json=badCopies,proto3" json:"bad_copies,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VerifyLedgerResponse) Reset() {
+	*x = VerifyLedgerResponse{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VerifyLedgerResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VerifyLedgerResponse) ProtoMessage() {}
+
+func (x *VerifyLedgerResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VerifyLedgerResponse.ProtoReflect.Descriptor instead.
+func (*VerifyLedgerResponse) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *VerifyLedgerResponse) GetFirstEntry() int64 {
+	if x != nil {
+		return x.FirstEntry
+	}
+	return 0
+}
+
+func (x *VerifyLedgerResponse) GetEntries() int64 {
+	if x != nil {
+		return x.Entries
+	}
+	return 0
+}
+
+func (x *VerifyLedgerResponse) GetUnreadable() int64 {
+	if x != nil {
+		return x.Unreadable
+	}
+	return 0
+}
+
+func (x *VerifyLedgerResponse) GetBadCopies() []*BadCopies {
+	if x != nil {
+		return x.BadCopies
+	}
+	return nil
+}
+
+// BadCopies counts what one bookie should have returned, and did not.
+type BadCopies struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	BookieId      string                 `protobuf:"bytes,1,opt,name=bookie_id,json=bookieId,proto3" json:"bookie_id,omitempty"`
+	Entries       int64                  `protobuf:"varint,2,opt,name=entries,proto3" json:"entries,omitempty"`
+	Cause         string                 `protobuf:"bytes,3,opt,name=cause,proto3" json:"cause,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BadCopies) Reset() {
+	*x = BadCopies{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BadCopies) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BadCopies) ProtoMessage() {}
+
+func (x *BadCopies) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BadCopies.ProtoReflect.Descriptor instead.
+func (*BadCopies) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *BadCopies) GetBookieId() string {
+	if x != nil {
+		return x.BookieId
+	}
+	return ""
+}
+
+func (x *BadCopies) GetEntries() int64 {
+	if x != nil {
+		return x.Entries
+	}
+	return 0
+}
+
+func (x *BadCopies) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
+type DeleteLedgerRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteLedgerRequest) Reset() {
+	*x = DeleteLedgerRequest{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteLedgerRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteLedgerRequest) ProtoMessage() {}
+
+func (x *DeleteLedgerRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteLedgerRequest.ProtoReflect.Descriptor instead.
+func (*DeleteLedgerRequest) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *DeleteLedgerRequest) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+type DeleteLedgerResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteLedgerResponse) Reset() {
+	*x = DeleteLedgerResponse{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteLedgerResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteLedgerResponse) ProtoMessage() {}
+
+func (x *DeleteLedgerResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteLedgerResponse.ProtoReflect.Descriptor instead.
+func (*DeleteLedgerResponse) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{17}
+}
+
 type BenchRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Unset takes the default.
@@ -730,15 +1002,16 @@ type BenchRequest struct {
 	EntryBytes int64      `protobuf:"varint,2,opt,name=entry_bytes,json=entryBytes,proto3" json:"entry_bytes,omitempty"`
 	Ledgers    int64      `protobuf:"varint,3,opt,name=ledgers,proto3" json:"ledgers,omitempty"`
 	// Each workload stops at whichever of these comes first.
-	MaxBytes      int64 `protobuf:"varint,4,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
-	MaxDurationMs int64 `protobuf:"varint,5,opt,name=max_duration_ms,json=maxDurationMs,proto3" json:"max_duration_ms,omitempty"`
+	MaxBytes      int64  `protobuf:"varint,4,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
+	MaxDurationMs int64  `protobuf:"varint,5,opt,name=max_duration_ms,json=maxDurationMs,proto3" json:"max_duration_ms,omitempty"`
+	Pool          string `protobuf:"bytes,6,opt,name=pool,proto3" json:"pool,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BenchRequest) Reset() {
 	*x = BenchRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[13]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -750,7 +1023,7 @@ func (x *BenchRequest) String() string {
 func (*BenchRequest) ProtoMessage() {}
 
 func (x *BenchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[13]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -763,7 +1036,7 @@ func (x *BenchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BenchRequest.ProtoReflect.Descriptor instead.
 func (*BenchRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *BenchRequest) GetQuorum() *v1.Quorum {
@@ -801,6 +1074,13 @@ func (x *BenchRequest) GetMaxDurationMs() int64 {
 	return 0
 }
 
+func (x *BenchRequest) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
 type BenchResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Measurements  []*Measurement         `protobuf:"bytes,1,rep,name=measurements,proto3" json:"measurements,omitempty"`
@@ -811,7 +1091,7 @@ type BenchResponse struct {
 
 func (x *BenchResponse) Reset() {
 	*x = BenchResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[14]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -823,7 +1103,7 @@ func (x *BenchResponse) String() string {
 func (*BenchResponse) ProtoMessage() {}
 
 func (x *BenchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[14]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -836,7 +1116,7 @@ func (x *BenchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BenchResponse.ProtoReflect.Descriptor instead.
 func (*BenchResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *BenchResponse) GetMeasurements() []*Measurement {
@@ -869,7 +1149,7 @@ type Measurement struct {
 
 func (x *Measurement) Reset() {
 	*x = Measurement{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[15]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -881,7 +1161,7 @@ func (x *Measurement) String() string {
 func (*Measurement) ProtoMessage() {}
 
 func (x *Measurement) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[15]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -894,7 +1174,7 @@ func (x *Measurement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Measurement.ProtoReflect.Descriptor instead.
 func (*Measurement) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Measurement) GetWorkload() string {
@@ -966,14 +1246,15 @@ const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"\abookies\x18\x03 \x01(\x03R\abookies\x12)\n" +
 	"\x10writable_bookies\x18\x04 \x01(\x03R\x0fwritableBookies\x12\x18\n" +
 	"\aledgers\x18\x05 \x01(\x03R\aledgers\x12)\n" +
-	"\x10under_replicated\x18\x06 \x01(\x03R\x0funderReplicated\"\xa8\x01\n" +
+	"\x10under_replicated\x18\x06 \x01(\x03R\x0funderReplicated\"\xbc\x01\n" +
 	"\x06Bookie\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12 \n" +
 	"\vincarnation\x18\x03 \x01(\x06R\vincarnation\x123\n" +
 	"\x05state\x18\x04 \x01(\x0e2\x1d.daybook.admin.v1.BookieStateR\x05state\x12\x1d\n" +
 	"\n" +
-	"free_bytes\x18\x05 \x01(\x04R\tfreeBytes\"\x14\n" +
+	"free_bytes\x18\x05 \x01(\x04R\tfreeBytes\x12\x12\n" +
+	"\x04pool\x18\x06 \x01(\tR\x04pool\"\x14\n" +
 	"\x12ListBookiesRequest\"I\n" +
 	"\x13ListBookiesResponse\x122\n" +
 	"\abookies\x18\x01 \x03(\v2\x18.daybook.admin.v1.BookieR\abookies\"/\n" +
@@ -996,14 +1277,35 @@ const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"\x14RecoverLedgerRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\"K\n" +
 	"\x15RecoverLedgerResponse\x122\n" +
-	"\x06ledger\x18\x01 \x01(\v2\x1a.daybook.records.v1.LedgerR\x06ledger\"\xc2\x01\n" +
+	"\x06ledger\x18\x01 \x01(\v2\x1a.daybook.records.v1.LedgerR\x06ledger\"F\n" +
+	"\x13VerifyLedgerRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1f\n" +
+	"\vfirst_entry\x18\x02 \x01(\x03R\n" +
+	"firstEntry\"\xad\x01\n" +
+	"\x14VerifyLedgerResponse\x12\x1f\n" +
+	"\vfirst_entry\x18\x01 \x01(\x03R\n" +
+	"firstEntry\x12\x18\n" +
+	"\aentries\x18\x02 \x01(\x03R\aentries\x12\x1e\n" +
+	"\n" +
+	"unreadable\x18\x03 \x01(\x03R\n" +
+	"unreadable\x12:\n" +
+	"\n" +
+	"bad_copies\x18\x04 \x03(\v2\x1b.daybook.admin.v1.BadCopiesR\tbadCopies\"X\n" +
+	"\tBadCopies\x12\x1b\n" +
+	"\tbookie_id\x18\x01 \x01(\tR\bbookieId\x12\x18\n" +
+	"\aentries\x18\x02 \x01(\x03R\aentries\x12\x14\n" +
+	"\x05cause\x18\x03 \x01(\tR\x05cause\"%\n" +
+	"\x13DeleteLedgerRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\"\x16\n" +
+	"\x14DeleteLedgerResponse\"\xd6\x01\n" +
 	"\fBenchRequest\x122\n" +
 	"\x06quorum\x18\x01 \x01(\v2\x1a.daybook.records.v1.QuorumR\x06quorum\x12\x1f\n" +
 	"\ventry_bytes\x18\x02 \x01(\x03R\n" +
 	"entryBytes\x12\x18\n" +
 	"\aledgers\x18\x03 \x01(\x03R\aledgers\x12\x1b\n" +
 	"\tmax_bytes\x18\x04 \x01(\x03R\bmaxBytes\x12&\n" +
-	"\x0fmax_duration_ms\x18\x05 \x01(\x03R\rmaxDurationMs\"\x86\x01\n" +
+	"\x0fmax_duration_ms\x18\x05 \x01(\x03R\rmaxDurationMs\x12\x12\n" +
+	"\x04pool\x18\x06 \x01(\tR\x04pool\"\x86\x01\n" +
 	"\rBenchResponse\x12A\n" +
 	"\fmeasurements\x18\x01 \x03(\v2\x1d.daybook.admin.v1.MeasurementR\fmeasurements\x122\n" +
 	"\x06quorum\x18\x02 \x01(\v2\x1a.daybook.records.v1.QuorumR\x06quorum\"\xdc\x01\n" +
@@ -1023,7 +1325,7 @@ const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"\x18BOOKIE_STATE_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15BOOKIE_STATE_WRITABLE\x10\x01\x12\x1a\n" +
 	"\x16BOOKIE_STATE_READ_ONLY\x10\x02\x12\x15\n" +
-	"\x11BOOKIE_STATE_DOWN\x10\x032\x83\x05\n" +
+	"\x11BOOKIE_STATE_DOWN\x10\x032\xc1\x06\n" +
 	"\fAdminService\x12`\n" +
 	"\rClusterStatus\x12&.daybook.admin.v1.ClusterStatusRequest\x1a'.daybook.admin.v1.ClusterStatusResponse\x12Z\n" +
 	"\vListBookies\x12$.daybook.admin.v1.ListBookiesRequest\x1a%.daybook.admin.v1.ListBookiesResponse\x12Z\n" +
@@ -1031,7 +1333,9 @@ const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"\tGetLedger\x12\".daybook.admin.v1.GetLedgerRequest\x1a#.daybook.admin.v1.GetLedgerResponse\x12W\n" +
 	"\n" +
 	"ReadLedger\x12#.daybook.admin.v1.ReadLedgerRequest\x1a$.daybook.admin.v1.ReadLedgerResponse\x12`\n" +
-	"\rRecoverLedger\x12&.daybook.admin.v1.RecoverLedgerRequest\x1a'.daybook.admin.v1.RecoverLedgerResponse\x12H\n" +
+	"\rRecoverLedger\x12&.daybook.admin.v1.RecoverLedgerRequest\x1a'.daybook.admin.v1.RecoverLedgerResponse\x12]\n" +
+	"\fVerifyLedger\x12%.daybook.admin.v1.VerifyLedgerRequest\x1a&.daybook.admin.v1.VerifyLedgerResponse\x12]\n" +
+	"\fDeleteLedger\x12%.daybook.admin.v1.DeleteLedgerRequest\x1a&.daybook.admin.v1.DeleteLedgerResponse\x12H\n" +
 	"\x05Bench\x12\x1e.daybook.admin.v1.BenchRequest\x1a\x1f.daybook.admin.v1.BenchResponseB^\n" +
 	"\x13io.daybook.admin.v1P\x01ZEgithub.com/daybook-storage/daybook/api/proto/daybook/admin/v1;adminv1b\x06proto3"
 
@@ -1048,7 +1352,7 @@ func file_daybook_admin_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_daybook_admin_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_daybook_admin_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_daybook_admin_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_daybook_admin_v1_admin_proto_goTypes = []any{
 	(BookieState)(0),              // 0: daybook.admin.v1.BookieState
 	(*ClusterStatusRequest)(nil),  // 1: daybook.admin.v1.ClusterStatusRequest
@@ -1064,41 +1368,51 @@ var file_daybook_admin_v1_admin_proto_goTypes = []any{
 	(*ReadLedgerResponse)(nil),    // 11: daybook.admin.v1.ReadLedgerResponse
 	(*RecoverLedgerRequest)(nil),  // 12: daybook.admin.v1.RecoverLedgerRequest
 	(*RecoverLedgerResponse)(nil), // 13: daybook.admin.v1.RecoverLedgerResponse
-	(*BenchRequest)(nil),          // 14: daybook.admin.v1.BenchRequest
-	(*BenchResponse)(nil),         // 15: daybook.admin.v1.BenchResponse
-	(*Measurement)(nil),           // 16: daybook.admin.v1.Measurement
-	(*v1.Quorum)(nil),             // 17: daybook.records.v1.Quorum
-	(*v1.Ledger)(nil),             // 18: daybook.records.v1.Ledger
+	(*VerifyLedgerRequest)(nil),   // 14: daybook.admin.v1.VerifyLedgerRequest
+	(*VerifyLedgerResponse)(nil),  // 15: daybook.admin.v1.VerifyLedgerResponse
+	(*BadCopies)(nil),             // 16: daybook.admin.v1.BadCopies
+	(*DeleteLedgerRequest)(nil),   // 17: daybook.admin.v1.DeleteLedgerRequest
+	(*DeleteLedgerResponse)(nil),  // 18: daybook.admin.v1.DeleteLedgerResponse
+	(*BenchRequest)(nil),          // 19: daybook.admin.v1.BenchRequest
+	(*BenchResponse)(nil),         // 20: daybook.admin.v1.BenchResponse
+	(*Measurement)(nil),           // 21: daybook.admin.v1.Measurement
+	(*v1.Quorum)(nil),             // 22: daybook.records.v1.Quorum
+	(*v1.Ledger)(nil),             // 23: daybook.records.v1.Ledger
 }
 var file_daybook_admin_v1_admin_proto_depIdxs = []int32{
-	17, // 0: daybook.admin.v1.ClusterStatusResponse.default_quorum:type_name -> daybook.records.v1.Quorum
+	22, // 0: daybook.admin.v1.ClusterStatusResponse.default_quorum:type_name -> daybook.records.v1.Quorum
 	0,  // 1: daybook.admin.v1.Bookie.state:type_name -> daybook.admin.v1.BookieState
 	3,  // 2: daybook.admin.v1.ListBookiesResponse.bookies:type_name -> daybook.admin.v1.Bookie
-	18, // 3: daybook.admin.v1.ListLedgersResponse.ledgers:type_name -> daybook.records.v1.Ledger
-	18, // 4: daybook.admin.v1.GetLedgerResponse.ledger:type_name -> daybook.records.v1.Ledger
-	18, // 5: daybook.admin.v1.RecoverLedgerResponse.ledger:type_name -> daybook.records.v1.Ledger
-	17, // 6: daybook.admin.v1.BenchRequest.quorum:type_name -> daybook.records.v1.Quorum
-	16, // 7: daybook.admin.v1.BenchResponse.measurements:type_name -> daybook.admin.v1.Measurement
-	17, // 8: daybook.admin.v1.BenchResponse.quorum:type_name -> daybook.records.v1.Quorum
-	1,  // 9: daybook.admin.v1.AdminService.ClusterStatus:input_type -> daybook.admin.v1.ClusterStatusRequest
-	4,  // 10: daybook.admin.v1.AdminService.ListBookies:input_type -> daybook.admin.v1.ListBookiesRequest
-	6,  // 11: daybook.admin.v1.AdminService.ListLedgers:input_type -> daybook.admin.v1.ListLedgersRequest
-	8,  // 12: daybook.admin.v1.AdminService.GetLedger:input_type -> daybook.admin.v1.GetLedgerRequest
-	10, // 13: daybook.admin.v1.AdminService.ReadLedger:input_type -> daybook.admin.v1.ReadLedgerRequest
-	12, // 14: daybook.admin.v1.AdminService.RecoverLedger:input_type -> daybook.admin.v1.RecoverLedgerRequest
-	14, // 15: daybook.admin.v1.AdminService.Bench:input_type -> daybook.admin.v1.BenchRequest
-	2,  // 16: daybook.admin.v1.AdminService.ClusterStatus:output_type -> daybook.admin.v1.ClusterStatusResponse
-	5,  // 17: daybook.admin.v1.AdminService.ListBookies:output_type -> daybook.admin.v1.ListBookiesResponse
-	7,  // 18: daybook.admin.v1.AdminService.ListLedgers:output_type -> daybook.admin.v1.ListLedgersResponse
-	9,  // 19: daybook.admin.v1.AdminService.GetLedger:output_type -> daybook.admin.v1.GetLedgerResponse
-	11, // 20: daybook.admin.v1.AdminService.ReadLedger:output_type -> daybook.admin.v1.ReadLedgerResponse
-	13, // 21: daybook.admin.v1.AdminService.RecoverLedger:output_type -> daybook.admin.v1.RecoverLedgerResponse
-	15, // 22: daybook.admin.v1.AdminService.Bench:output_type -> daybook.admin.v1.BenchResponse
-	16, // [16:23] is the sub-list for method output_type
-	9,  // [9:16] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	23, // 3: daybook.admin.v1.ListLedgersResponse.ledgers:type_name -> daybook.records.v1.Ledger
+	23, // 4: daybook.admin.v1.GetLedgerResponse.ledger:type_name -> daybook.records.v1.Ledger
+	23, // 5: daybook.admin.v1.RecoverLedgerResponse.ledger:type_name -> daybook.records.v1.Ledger
+	16, // 6: daybook.admin.v1.VerifyLedgerResponse.bad_copies:type_name -> daybook.admin.v1.BadCopies
+	22, // 7: daybook.admin.v1.BenchRequest.quorum:type_name -> daybook.records.v1.Quorum
+	21, // 8: daybook.admin.v1.BenchResponse.measurements:type_name -> daybook.admin.v1.Measurement
+	22, // 9: daybook.admin.v1.BenchResponse.quorum:type_name -> daybook.records.v1.Quorum
+	1,  // 10: daybook.admin.v1.AdminService.ClusterStatus:input_type -> daybook.admin.v1.ClusterStatusRequest
+	4,  // 11: daybook.admin.v1.AdminService.ListBookies:input_type -> daybook.admin.v1.ListBookiesRequest
+	6,  // 12: daybook.admin.v1.AdminService.ListLedgers:input_type -> daybook.admin.v1.ListLedgersRequest
+	8,  // 13: daybook.admin.v1.AdminService.GetLedger:input_type -> daybook.admin.v1.GetLedgerRequest
+	10, // 14: daybook.admin.v1.AdminService.ReadLedger:input_type -> daybook.admin.v1.ReadLedgerRequest
+	12, // 15: daybook.admin.v1.AdminService.RecoverLedger:input_type -> daybook.admin.v1.RecoverLedgerRequest
+	14, // 16: daybook.admin.v1.AdminService.VerifyLedger:input_type -> daybook.admin.v1.VerifyLedgerRequest
+	17, // 17: daybook.admin.v1.AdminService.DeleteLedger:input_type -> daybook.admin.v1.DeleteLedgerRequest
+	19, // 18: daybook.admin.v1.AdminService.Bench:input_type -> daybook.admin.v1.BenchRequest
+	2,  // 19: daybook.admin.v1.AdminService.ClusterStatus:output_type -> daybook.admin.v1.ClusterStatusResponse
+	5,  // 20: daybook.admin.v1.AdminService.ListBookies:output_type -> daybook.admin.v1.ListBookiesResponse
+	7,  // 21: daybook.admin.v1.AdminService.ListLedgers:output_type -> daybook.admin.v1.ListLedgersResponse
+	9,  // 22: daybook.admin.v1.AdminService.GetLedger:output_type -> daybook.admin.v1.GetLedgerResponse
+	11, // 23: daybook.admin.v1.AdminService.ReadLedger:output_type -> daybook.admin.v1.ReadLedgerResponse
+	13, // 24: daybook.admin.v1.AdminService.RecoverLedger:output_type -> daybook.admin.v1.RecoverLedgerResponse
+	15, // 25: daybook.admin.v1.AdminService.VerifyLedger:output_type -> daybook.admin.v1.VerifyLedgerResponse
+	18, // 26: daybook.admin.v1.AdminService.DeleteLedger:output_type -> daybook.admin.v1.DeleteLedgerResponse
+	20, // 27: daybook.admin.v1.AdminService.Bench:output_type -> daybook.admin.v1.BenchResponse
+	19, // [19:28] is the sub-list for method output_type
+	10, // [10:19] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_daybook_admin_v1_admin_proto_init() }
@@ -1112,7 +1426,7 @@ func file_daybook_admin_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_daybook_admin_v1_admin_proto_rawDesc), len(file_daybook_admin_v1_admin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   16,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -27,6 +27,8 @@ const (
 	AdminService_GetLedger_FullMethodName     = "/daybook.admin.v1.AdminService/GetLedger"
 	AdminService_ReadLedger_FullMethodName    = "/daybook.admin.v1.AdminService/ReadLedger"
 	AdminService_RecoverLedger_FullMethodName = "/daybook.admin.v1.AdminService/RecoverLedger"
+	AdminService_VerifyLedger_FullMethodName  = "/daybook.admin.v1.AdminService/VerifyLedger"
+	AdminService_DeleteLedger_FullMethodName  = "/daybook.admin.v1.AdminService/DeleteLedger"
 	AdminService_Bench_FullMethodName         = "/daybook.admin.v1.AdminService/Bench"
 )
 
@@ -42,6 +44,10 @@ type AdminServiceClient interface {
 	ReadLedger(ctx context.Context, in *ReadLedgerRequest, opts ...grpc.CallOption) (*ReadLedgerResponse, error)
 	// RecoverLedger fences the writer and closes the ledger.
 	RecoverLedger(ctx context.Context, in *RecoverLedgerRequest, opts ...grpc.CallOption) (*RecoverLedgerResponse, error)
+	// VerifyLedger checks every copy of one batch of confirmed entries. It does not fence.
+	VerifyLedger(ctx context.Context, in *VerifyLedgerRequest, opts ...grpc.CallOption) (*VerifyLedgerResponse, error)
+	// DeleteLedger refuses a ledger that a segment or log has made.
+	DeleteLedger(ctx context.Context, in *DeleteLedgerRequest, opts ...grpc.CallOption) (*DeleteLedgerResponse, error)
 	// Bench measures this server's disk, then writes, reads and deletes ledgers
 	// with this server's ledger client. A server runs one at a time.
 	Bench(ctx context.Context, in *BenchRequest, opts ...grpc.CallOption) (*BenchResponse, error)
@@ -115,6 +121,26 @@ func (c *adminServiceClient) RecoverLedger(ctx context.Context, in *RecoverLedge
 	return out, nil
 }
 
+func (c *adminServiceClient) VerifyLedger(ctx context.Context, in *VerifyLedgerRequest, opts ...grpc.CallOption) (*VerifyLedgerResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(VerifyLedgerResponse)
+	err := c.cc.Invoke(ctx, AdminService_VerifyLedger_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) DeleteLedger(ctx context.Context, in *DeleteLedgerRequest, opts ...grpc.CallOption) (*DeleteLedgerResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DeleteLedgerResponse)
+	err := c.cc.Invoke(ctx, AdminService_DeleteLedger_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *adminServiceClient) Bench(ctx context.Context, in *BenchRequest, opts ...grpc.CallOption) (*BenchResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(BenchResponse)
@@ -137,6 +163,10 @@ type AdminServiceServer interface {
 	ReadLedger(context.Context, *ReadLedgerRequest) (*ReadLedgerResponse, error)
 	// RecoverLedger fences the writer and closes the ledger.
 	RecoverLedger(context.Context, *RecoverLedgerRequest) (*RecoverLedgerResponse, error)
+	// VerifyLedger checks every copy of one batch of confirmed entries. It does not fence.
+	VerifyLedger(context.Context, *VerifyLedgerRequest) (*VerifyLedgerResponse, error)
+	// DeleteLedger refuses a ledger that a segment or log has made.
+	DeleteLedger(context.Context, *DeleteLedgerRequest) (*DeleteLedgerResponse, error)
 	// Bench measures this server's disk, then writes, reads and deletes ledgers
 	// with this server's ledger client. A server runs one at a time.
 	Bench(context.Context, *BenchRequest) (*BenchResponse, error)
@@ -167,6 +197,12 @@ func (UnimplementedAdminServiceServer) ReadLedger(context.Context, *ReadLedgerRe
 }
 func (UnimplementedAdminServiceServer) RecoverLedger(context.Context, *RecoverLedgerRequest) (*RecoverLedgerResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RecoverLedger not implemented")
+}
+func (UnimplementedAdminServiceServer) VerifyLedger(context.Context, *VerifyLedgerRequest) (*VerifyLedgerResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method VerifyLedger not implemented")
+}
+func (UnimplementedAdminServiceServer) DeleteLedger(context.Context, *DeleteLedgerRequest) (*DeleteLedgerResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DeleteLedger not implemented")
 }
 func (UnimplementedAdminServiceServer) Bench(context.Context, *BenchRequest) (*BenchResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Bench not implemented")
@@ -300,6 +336,42 @@ func _AdminService_RecoverLedger_Handler(srv interface{}, ctx context.Context, d
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_VerifyLedger_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(VerifyLedgerRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).VerifyLedger(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_VerifyLedger_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).VerifyLedger(ctx, req.(*VerifyLedgerRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_DeleteLedger_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DeleteLedgerRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).DeleteLedger(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_DeleteLedger_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).DeleteLedger(ctx, req.(*DeleteLedgerRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AdminService_Bench_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(BenchRequest)
 	if err := dec(in); err != nil {
@@ -348,6 +420,14 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RecoverLedger",
 			Handler:    _AdminService_RecoverLedger_Handler,
+		},
+		{
+			MethodName: "VerifyLedger",
+			Handler:    _AdminService_VerifyLedger_Handler,
+		},
+		{
+			MethodName: "DeleteLedger",
+			Handler:    _AdminService_DeleteLedger_Handler,
 		},
 		{
 			MethodName: "Bench",

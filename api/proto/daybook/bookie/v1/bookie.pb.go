@@ -807,6 +807,94 @@ func (*DeleteResponse) Descriptor() ([]byte, []int) {
 	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{12}
 }
 
+type TrimRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	LedgerId      uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
+	FirstEntry    int64                  `protobuf:"varint,2,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TrimRequest) Reset() {
+	*x = TrimRequest{}
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TrimRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TrimRequest) ProtoMessage() {}
+
+func (x *TrimRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TrimRequest.ProtoReflect.Descriptor instead.
+func (*TrimRequest) Descriptor() ([]byte, []int) {
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *TrimRequest) GetLedgerId() uint64 {
+	if x != nil {
+		return x.LedgerId
+	}
+	return 0
+}
+
+func (x *TrimRequest) GetFirstEntry() int64 {
+	if x != nil {
+		return x.FirstEntry
+	}
+	return 0
+}
+
+type TrimResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TrimResponse) Reset() {
+	*x = TrimResponse{}
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TrimResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TrimResponse) ProtoMessage() {}
+
+func (x *TrimResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TrimResponse.ProtoReflect.Descriptor instead.
+func (*TrimResponse) Descriptor() ([]byte, []int) {
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{14}
+}
+
 type ProbeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -815,7 +903,7 @@ type ProbeRequest struct {
 
 func (x *ProbeRequest) Reset() {
 	*x = ProbeRequest{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[13]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -827,7 +915,7 @@ func (x *ProbeRequest) String() string {
 func (*ProbeRequest) ProtoMessage() {}
 
 func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[13]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -840,7 +928,7 @@ func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeRequest.ProtoReflect.Descriptor instead.
 func (*ProbeRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{13}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{15}
 }
 
 type ProbeResponse struct {
@@ -855,7 +943,7 @@ type ProbeResponse struct {
 
 func (x *ProbeResponse) Reset() {
 	*x = ProbeResponse{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[14]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -867,7 +955,7 @@ func (x *ProbeResponse) String() string {
 func (*ProbeResponse) ProtoMessage() {}
 
 func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[14]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -880,7 +968,7 @@ func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeResponse.ProtoReflect.Descriptor instead.
 func (*ProbeResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{14}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ProbeResponse) GetBookieId() string {
@@ -963,7 +1051,12 @@ const file_daybook_bookie_v1_bookie_proto_rawDesc = "" +
 	"\x03lac\x18\x01 \x01(\x12R\x03lac\",\n" +
 	"\rDeleteRequest\x12\x1b\n" +
 	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\"\x10\n" +
-	"\x0eDeleteResponse\"\x0e\n" +
+	"\x0eDeleteResponse\"K\n" +
+	"\vTrimRequest\x12\x1b\n" +
+	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12\x1f\n" +
+	"\vfirst_entry\x18\x02 \x01(\x03R\n" +
+	"firstEntry\"\x0e\n" +
+	"\fTrimResponse\"\x0e\n" +
 	"\fProbeRequest\"\x8a\x01\n" +
 	"\rProbeResponse\x12\x1b\n" +
 	"\tbookie_id\x18\x01 \x01(\tR\bbookieId\x12 \n" +
@@ -978,13 +1071,14 @@ const file_daybook_bookie_v1_bookie_proto_rawDesc = "" +
 	"\x1cADD_RESULT_WRONG_INCARNATION\x10\x03\x12\x18\n" +
 	"\x14ADD_RESULT_READ_ONLY\x10\x04\x12\x18\n" +
 	"\x14ADD_RESULT_BAD_ENTRY\x10\x05\x12\x17\n" +
-	"\x13ADD_RESULT_IO_ERROR\x10\x062\xdb\x03\n" +
+	"\x13ADD_RESULT_IO_ERROR\x10\x062\xa4\x04\n" +
 	"\rBookieService\x12H\n" +
 	"\x03Add\x12\x1d.daybook.bookie.v1.AddRequest\x1a\x1e.daybook.bookie.v1.AddResponse(\x010\x01\x12G\n" +
 	"\x04Read\x12\x1e.daybook.bookie.v1.ReadRequest\x1a\x1f.daybook.bookie.v1.ReadResponse\x12J\n" +
 	"\x05Fence\x12\x1f.daybook.bookie.v1.FenceRequest\x1a .daybook.bookie.v1.FenceResponse\x12P\n" +
 	"\aReadLac\x12!.daybook.bookie.v1.ReadLacRequest\x1a\".daybook.bookie.v1.ReadLacResponse\x12M\n" +
-	"\x06Delete\x12 .daybook.bookie.v1.DeleteRequest\x1a!.daybook.bookie.v1.DeleteResponse\x12J\n" +
+	"\x06Delete\x12 .daybook.bookie.v1.DeleteRequest\x1a!.daybook.bookie.v1.DeleteResponse\x12G\n" +
+	"\x04Trim\x12\x1e.daybook.bookie.v1.TrimRequest\x1a\x1f.daybook.bookie.v1.TrimResponse\x12J\n" +
 	"\x05Probe\x12\x1f.daybook.bookie.v1.ProbeRequest\x1a .daybook.bookie.v1.ProbeResponseBa\n" +
 	"\x14io.daybook.bookie.v1P\x01ZGgithub.com/daybook-storage/daybook/api/proto/daybook/bookie/v1;bookiev1b\x06proto3"
 
@@ -1001,7 +1095,7 @@ func file_daybook_bookie_v1_bookie_proto_rawDescGZIP() []byte {
 }
 
 var file_daybook_bookie_v1_bookie_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_daybook_bookie_v1_bookie_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_daybook_bookie_v1_bookie_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_daybook_bookie_v1_bookie_proto_goTypes = []any{
 	(AddResult)(0),          // 0: daybook.bookie.v1.AddResult
 	(*AddRequest)(nil),      // 1: daybook.bookie.v1.AddRequest
@@ -1017,8 +1111,10 @@ var file_daybook_bookie_v1_bookie_proto_goTypes = []any{
 	(*ReadLacResponse)(nil), // 11: daybook.bookie.v1.ReadLacResponse
 	(*DeleteRequest)(nil),   // 12: daybook.bookie.v1.DeleteRequest
 	(*DeleteResponse)(nil),  // 13: daybook.bookie.v1.DeleteResponse
-	(*ProbeRequest)(nil),    // 14: daybook.bookie.v1.ProbeRequest
-	(*ProbeResponse)(nil),   // 15: daybook.bookie.v1.ProbeResponse
+	(*TrimRequest)(nil),     // 14: daybook.bookie.v1.TrimRequest
+	(*TrimResponse)(nil),    // 15: daybook.bookie.v1.TrimResponse
+	(*ProbeRequest)(nil),    // 16: daybook.bookie.v1.ProbeRequest
+	(*ProbeResponse)(nil),   // 17: daybook.bookie.v1.ProbeResponse
 }
 var file_daybook_bookie_v1_bookie_proto_depIdxs = []int32{
 	2,  // 0: daybook.bookie.v1.AddRequest.adds:type_name -> daybook.bookie.v1.Add
@@ -1030,15 +1126,17 @@ var file_daybook_bookie_v1_bookie_proto_depIdxs = []int32{
 	8,  // 6: daybook.bookie.v1.BookieService.Fence:input_type -> daybook.bookie.v1.FenceRequest
 	10, // 7: daybook.bookie.v1.BookieService.ReadLac:input_type -> daybook.bookie.v1.ReadLacRequest
 	12, // 8: daybook.bookie.v1.BookieService.Delete:input_type -> daybook.bookie.v1.DeleteRequest
-	14, // 9: daybook.bookie.v1.BookieService.Probe:input_type -> daybook.bookie.v1.ProbeRequest
-	4,  // 10: daybook.bookie.v1.BookieService.Add:output_type -> daybook.bookie.v1.AddResponse
-	7,  // 11: daybook.bookie.v1.BookieService.Read:output_type -> daybook.bookie.v1.ReadResponse
-	9,  // 12: daybook.bookie.v1.BookieService.Fence:output_type -> daybook.bookie.v1.FenceResponse
-	11, // 13: daybook.bookie.v1.BookieService.ReadLac:output_type -> daybook.bookie.v1.ReadLacResponse
-	13, // 14: daybook.bookie.v1.BookieService.Delete:output_type -> daybook.bookie.v1.DeleteResponse
-	15, // 15: daybook.bookie.v1.BookieService.Probe:output_type -> daybook.bookie.v1.ProbeResponse
-	10, // [10:16] is the sub-list for method output_type
-	4,  // [4:10] is the sub-list for method input_type
+	14, // 9: daybook.bookie.v1.BookieService.Trim:input_type -> daybook.bookie.v1.TrimRequest
+	16, // 10: daybook.bookie.v1.BookieService.Probe:input_type -> daybook.bookie.v1.ProbeRequest
+	4,  // 11: daybook.bookie.v1.BookieService.Add:output_type -> daybook.bookie.v1.AddResponse
+	7,  // 12: daybook.bookie.v1.BookieService.Read:output_type -> daybook.bookie.v1.ReadResponse
+	9,  // 13: daybook.bookie.v1.BookieService.Fence:output_type -> daybook.bookie.v1.FenceResponse
+	11, // 14: daybook.bookie.v1.BookieService.ReadLac:output_type -> daybook.bookie.v1.ReadLacResponse
+	13, // 15: daybook.bookie.v1.BookieService.Delete:output_type -> daybook.bookie.v1.DeleteResponse
+	15, // 16: daybook.bookie.v1.BookieService.Trim:output_type -> daybook.bookie.v1.TrimResponse
+	17, // 17: daybook.bookie.v1.BookieService.Probe:output_type -> daybook.bookie.v1.ProbeResponse
+	11, // [11:18] is the sub-list for method output_type
+	4,  // [4:11] is the sub-list for method input_type
 	4,  // [4:4] is the sub-list for extension type_name
 	4,  // [4:4] is the sub-list for extension extendee
 	0,  // [0:4] is the sub-list for field type_name
@@ -1055,7 +1153,7 @@ func file_daybook_bookie_v1_bookie_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_daybook_bookie_v1_bookie_proto_rawDesc), len(file_daybook_bookie_v1_bookie_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   15,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

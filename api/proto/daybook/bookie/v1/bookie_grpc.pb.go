@@ -27,6 +27,7 @@ const (
 	BookieService_Fence_FullMethodName   = "/daybook.bookie.v1.BookieService/Fence"
 	BookieService_ReadLac_FullMethodName = "/daybook.bookie.v1.BookieService/ReadLac"
 	BookieService_Delete_FullMethodName  = "/daybook.bookie.v1.BookieService/Delete"
+	BookieService_Trim_FullMethodName    = "/daybook.bookie.v1.BookieService/Trim"
 	BookieService_Probe_FullMethodName   = "/daybook.bookie.v1.BookieService/Probe"
 )
 
@@ -44,6 +45,8 @@ type BookieServiceClient interface {
 	ReadLac(ctx context.Context, in *ReadLacRequest, opts ...grpc.CallOption) (*ReadLacResponse, error)
 	// Delete drops a ledger's entries and leaves a tombstone that acts as a fence.
 	Delete(ctx context.Context, in *DeleteRequest, opts ...grpc.CallOption) (*DeleteResponse, error)
+	// Trim fences a closed ledger and frees what it can before an entry.
+	Trim(ctx context.Context, in *TrimRequest, opts ...grpc.CallOption) (*TrimResponse, error)
 	Probe(ctx context.Context, in *ProbeRequest, opts ...grpc.CallOption) (*ProbeResponse, error)
 }
 
@@ -108,6 +111,16 @@ func (c *bookieServiceClient) Delete(ctx context.Context, in *DeleteRequest, opt
 	return out, nil
 }
 
+func (c *bookieServiceClient) Trim(ctx context.Context, in *TrimRequest, opts ...grpc.CallOption) (*TrimResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(TrimResponse)
+	err := c.cc.Invoke(ctx, BookieService_Trim_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *bookieServiceClient) Probe(ctx context.Context, in *ProbeRequest, opts ...grpc.CallOption) (*ProbeResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ProbeResponse)
@@ -132,6 +145,8 @@ type BookieServiceServer interface {
 	ReadLac(context.Context, *ReadLacRequest) (*ReadLacResponse, error)
 	// Delete drops a ledger's entries and leaves a tombstone that acts as a fence.
 	Delete(context.Context, *DeleteRequest) (*DeleteResponse, error)
+	// Trim fences a closed ledger and frees what it can before an entry.
+	Trim(context.Context, *TrimRequest) (*TrimResponse, error)
 	Probe(context.Context, *ProbeRequest) (*ProbeResponse, error)
 	mustEmbedUnimplementedBookieServiceServer()
 }
@@ -157,6 +172,9 @@ func (UnimplementedBookieServiceServer) ReadLac(context.Context, *ReadLacRequest
 }
 func (UnimplementedBookieServiceServer) Delete(context.Context, *DeleteRequest) (*DeleteResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Delete not implemented")
+}
+func (UnimplementedBookieServiceServer) Trim(context.Context, *TrimRequest) (*TrimResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Trim not implemented")
 }
 func (UnimplementedBookieServiceServer) Probe(context.Context, *ProbeRequest) (*ProbeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Probe not implemented")
@@ -261,6 +279,24 @@ func _BookieService_Delete_Handler(srv interface{}, ctx context.Context, dec fun
 	return interceptor(ctx, in, info, handler)
 }
 
+func _BookieService_Trim_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(TrimRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BookieServiceServer).Trim(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BookieService_Trim_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BookieServiceServer).Trim(ctx, req.(*TrimRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _BookieService_Probe_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ProbeRequest)
 	if err := dec(in); err != nil {
@@ -301,6 +337,10 @@ var BookieService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Delete",
 			Handler:    _BookieService_Delete_Handler,
+		},
+		{
+			MethodName: "Trim",
+			Handler:    _BookieService_Trim_Handler,
 		},
 		{
 			MethodName: "Probe",

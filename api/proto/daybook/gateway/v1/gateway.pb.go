@@ -111,28 +111,29 @@ func (x *DiscoverResponse) GetGateways() []string {
 	return nil
 }
 
-type SegmentTailRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	SegmentId     uint64                 `protobuf:"varint,1,opt,name=segment_id,json=segmentId,proto3" json:"segment_id,omitempty"`
-	LedgerId      uint64                 `protobuf:"varint,2,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
+type TailRequest struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	LedgerId uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
+	// If set, wait a few seconds for last_entry to pass it.
+	KnownEntry    *int64 `protobuf:"zigzag64,2,opt,name=known_entry,json=knownEntry,proto3,oneof" json:"known_entry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *SegmentTailRequest) Reset() {
-	*x = SegmentTailRequest{}
+func (x *TailRequest) Reset() {
+	*x = TailRequest{}
 	mi := &file_daybook_gateway_v1_gateway_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *SegmentTailRequest) String() string {
+func (x *TailRequest) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*SegmentTailRequest) ProtoMessage() {}
+func (*TailRequest) ProtoMessage() {}
 
-func (x *SegmentTailRequest) ProtoReflect() protoreflect.Message {
+func (x *TailRequest) ProtoReflect() protoreflect.Message {
 	mi := &file_daybook_gateway_v1_gateway_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -144,26 +145,26 @@ func (x *SegmentTailRequest) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use SegmentTailRequest.ProtoReflect.Descriptor instead.
-func (*SegmentTailRequest) Descriptor() ([]byte, []int) {
+// Deprecated: Use TailRequest.ProtoReflect.Descriptor instead.
+func (*TailRequest) Descriptor() ([]byte, []int) {
 	return file_daybook_gateway_v1_gateway_proto_rawDescGZIP(), []int{2}
 }
 
-func (x *SegmentTailRequest) GetSegmentId() uint64 {
-	if x != nil {
-		return x.SegmentId
-	}
-	return 0
-}
-
-func (x *SegmentTailRequest) GetLedgerId() uint64 {
+func (x *TailRequest) GetLedgerId() uint64 {
 	if x != nil {
 		return x.LedgerId
 	}
 	return 0
 }
 
-type SegmentTailResponse struct {
+func (x *TailRequest) GetKnownEntry() int64 {
+	if x != nil && x.KnownEntry != nil {
+		return *x.KnownEntry
+	}
+	return 0
+}
+
+type TailResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Where in the ledger the last acknowledged write ends.
 	Length        int64 `protobuf:"varint,1,opt,name=length,proto3" json:"length,omitempty"`
@@ -172,20 +173,20 @@ type SegmentTailResponse struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *SegmentTailResponse) Reset() {
-	*x = SegmentTailResponse{}
+func (x *TailResponse) Reset() {
+	*x = TailResponse{}
 	mi := &file_daybook_gateway_v1_gateway_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *SegmentTailResponse) String() string {
+func (x *TailResponse) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*SegmentTailResponse) ProtoMessage() {}
+func (*TailResponse) ProtoMessage() {}
 
-func (x *SegmentTailResponse) ProtoReflect() protoreflect.Message {
+func (x *TailResponse) ProtoReflect() protoreflect.Message {
 	mi := &file_daybook_gateway_v1_gateway_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -197,23 +198,103 @@ func (x *SegmentTailResponse) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use SegmentTailResponse.ProtoReflect.Descriptor instead.
-func (*SegmentTailResponse) Descriptor() ([]byte, []int) {
+// Deprecated: Use TailResponse.ProtoReflect.Descriptor instead.
+func (*TailResponse) Descriptor() ([]byte, []int) {
 	return file_daybook_gateway_v1_gateway_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *SegmentTailResponse) GetLength() int64 {
+func (x *TailResponse) GetLength() int64 {
 	if x != nil {
 		return x.Length
 	}
 	return 0
 }
 
-func (x *SegmentTailResponse) GetLastEntry() int64 {
+func (x *TailResponse) GetLastEntry() int64 {
 	if x != nil {
 		return x.LastEntry
 	}
 	return 0
+}
+
+type ReleaseTailRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	LedgerId      uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseTailRequest) Reset() {
+	*x = ReleaseTailRequest{}
+	mi := &file_daybook_gateway_v1_gateway_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseTailRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseTailRequest) ProtoMessage() {}
+
+func (x *ReleaseTailRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_gateway_v1_gateway_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseTailRequest.ProtoReflect.Descriptor instead.
+func (*ReleaseTailRequest) Descriptor() ([]byte, []int) {
+	return file_daybook_gateway_v1_gateway_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ReleaseTailRequest) GetLedgerId() uint64 {
+	if x != nil {
+		return x.LedgerId
+	}
+	return 0
+}
+
+type ReleaseTailResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseTailResponse) Reset() {
+	*x = ReleaseTailResponse{}
+	mi := &file_daybook_gateway_v1_gateway_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseTailResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseTailResponse) ProtoMessage() {}
+
+func (x *ReleaseTailResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_gateway_v1_gateway_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseTailResponse.ProtoReflect.Descriptor instead.
+func (*ReleaseTailResponse) Descriptor() ([]byte, []int) {
+	return file_daybook_gateway_v1_gateway_proto_rawDescGZIP(), []int{5}
 }
 
 var File_daybook_gateway_v1_gateway_proto protoreflect.FileDescriptor
@@ -225,19 +306,24 @@ const file_daybook_gateway_v1_gateway_proto_rawDesc = "" +
 	"\x10DiscoverResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1a\n" +
-	"\bgateways\x18\x02 \x03(\tR\bgateways\"P\n" +
-	"\x12SegmentTailRequest\x12\x1d\n" +
-	"\n" +
-	"segment_id\x18\x01 \x01(\x04R\tsegmentId\x12\x1b\n" +
-	"\tledger_id\x18\x02 \x01(\x04R\bledgerId\"L\n" +
-	"\x13SegmentTailResponse\x12\x16\n" +
+	"\bgateways\x18\x02 \x03(\tR\bgateways\"`\n" +
+	"\vTailRequest\x12\x1b\n" +
+	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12$\n" +
+	"\vknown_entry\x18\x02 \x01(\x12H\x00R\n" +
+	"knownEntry\x88\x01\x01B\x0e\n" +
+	"\f_known_entry\"E\n" +
+	"\fTailResponse\x12\x16\n" +
 	"\x06length\x18\x01 \x01(\x03R\x06length\x12\x1d\n" +
 	"\n" +
-	"last_entry\x18\x02 \x01(\x12R\tlastEntry2i\n" +
+	"last_entry\x18\x02 \x01(\x12R\tlastEntry\"1\n" +
+	"\x12ReleaseTailRequest\x12\x1b\n" +
+	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\"\x15\n" +
+	"\x13ReleaseTailResponse2i\n" +
 	"\x10DiscoveryService\x12U\n" +
-	"\bDiscover\x12#.daybook.gateway.v1.DiscoverRequest\x1a$.daybook.gateway.v1.DiscoverResponse2m\n" +
-	"\vPeerService\x12^\n" +
-	"\vSegmentTail\x12&.daybook.gateway.v1.SegmentTailRequest\x1a'.daybook.gateway.v1.SegmentTailResponseBd\n" +
+	"\bDiscover\x12#.daybook.gateway.v1.DiscoverRequest\x1a$.daybook.gateway.v1.DiscoverResponse2\xb8\x01\n" +
+	"\vPeerService\x12I\n" +
+	"\x04Tail\x12\x1f.daybook.gateway.v1.TailRequest\x1a .daybook.gateway.v1.TailResponse\x12^\n" +
+	"\vReleaseTail\x12&.daybook.gateway.v1.ReleaseTailRequest\x1a'.daybook.gateway.v1.ReleaseTailResponseBd\n" +
 	"\x15io.daybook.gateway.v1P\x01ZIgithub.com/daybook-storage/daybook/api/proto/daybook/gateway/v1;gatewayv1b\x06proto3"
 
 var (
@@ -252,20 +338,24 @@ func file_daybook_gateway_v1_gateway_proto_rawDescGZIP() []byte {
 	return file_daybook_gateway_v1_gateway_proto_rawDescData
 }
 
-var file_daybook_gateway_v1_gateway_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_daybook_gateway_v1_gateway_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_daybook_gateway_v1_gateway_proto_goTypes = []any{
 	(*DiscoverRequest)(nil),     // 0: daybook.gateway.v1.DiscoverRequest
 	(*DiscoverResponse)(nil),    // 1: daybook.gateway.v1.DiscoverResponse
-	(*SegmentTailRequest)(nil),  // 2: daybook.gateway.v1.SegmentTailRequest
-	(*SegmentTailResponse)(nil), // 3: daybook.gateway.v1.SegmentTailResponse
+	(*TailRequest)(nil),         // 2: daybook.gateway.v1.TailRequest
+	(*TailResponse)(nil),        // 3: daybook.gateway.v1.TailResponse
+	(*ReleaseTailRequest)(nil),  // 4: daybook.gateway.v1.ReleaseTailRequest
+	(*ReleaseTailResponse)(nil), // 5: daybook.gateway.v1.ReleaseTailResponse
 }
 var file_daybook_gateway_v1_gateway_proto_depIdxs = []int32{
 	0, // 0: daybook.gateway.v1.DiscoveryService.Discover:input_type -> daybook.gateway.v1.DiscoverRequest
-	2, // 1: daybook.gateway.v1.PeerService.SegmentTail:input_type -> daybook.gateway.v1.SegmentTailRequest
-	1, // 2: daybook.gateway.v1.DiscoveryService.Discover:output_type -> daybook.gateway.v1.DiscoverResponse
-	3, // 3: daybook.gateway.v1.PeerService.SegmentTail:output_type -> daybook.gateway.v1.SegmentTailResponse
-	2, // [2:4] is the sub-list for method output_type
-	0, // [0:2] is the sub-list for method input_type
+	2, // 1: daybook.gateway.v1.PeerService.Tail:input_type -> daybook.gateway.v1.TailRequest
+	4, // 2: daybook.gateway.v1.PeerService.ReleaseTail:input_type -> daybook.gateway.v1.ReleaseTailRequest
+	1, // 3: daybook.gateway.v1.DiscoveryService.Discover:output_type -> daybook.gateway.v1.DiscoverResponse
+	3, // 4: daybook.gateway.v1.PeerService.Tail:output_type -> daybook.gateway.v1.TailResponse
+	5, // 5: daybook.gateway.v1.PeerService.ReleaseTail:output_type -> daybook.gateway.v1.ReleaseTailResponse
+	3, // [3:6] is the sub-list for method output_type
+	0, // [0:3] is the sub-list for method input_type
 	0, // [0:0] is the sub-list for extension type_name
 	0, // [0:0] is the sub-list for extension extendee
 	0, // [0:0] is the sub-list for field type_name
@@ -276,13 +366,14 @@ func file_daybook_gateway_v1_gateway_proto_init() {
 	if File_daybook_gateway_v1_gateway_proto != nil {
 		return
 	}
+	file_daybook_gateway_v1_gateway_proto_msgTypes[2].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_daybook_gateway_v1_gateway_proto_rawDesc), len(file_daybook_gateway_v1_gateway_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -129,16 +129,22 @@ var DiscoveryService_ServiceDesc = grpc.ServiceDesc{
 }
 
 const (
-	PeerService_SegmentTail_FullMethodName = "/daybook.gateway.v1.PeerService/SegmentTail"
+	PeerService_Tail_FullMethodName        = "/daybook.gateway.v1.PeerService/Tail"
+	PeerService_ReleaseTail_FullMethodName = "/daybook.gateway.v1.PeerService/ReleaseTail"
 )
 
 // PeerServiceClient is the client API for PeerService service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
+//
+// PeerService concerns the open ledgers that this gateway writes for segments and logs.
 type PeerServiceClient interface {
-	// SegmentTail asks the holder of a segment's tail how much is acknowledged.
-	// It fails with NOT_FOUND if this gateway does not hold that ledger.
-	SegmentTail(ctx context.Context, in *SegmentTailRequest, opts ...grpc.CallOption) (*SegmentTailResponse, error)
+	// Tail says how much of a ledger is acknowledged. It fails with NOT_FOUND
+	// unless this gateway holds it.
+	Tail(ctx context.Context, in *TailRequest, opts ...grpc.CallOption) (*TailResponse, error)
+	// ReleaseTail returns once this gateway no longer holds a ledger, which it
+	// closes and records if it can.
+	ReleaseTail(ctx context.Context, in *ReleaseTailRequest, opts ...grpc.CallOption) (*ReleaseTailResponse, error)
 }
 
 type peerServiceClient struct {
@@ -149,10 +155,20 @@ func NewPeerServiceClient(cc grpc.ClientConnInterface) PeerServiceClient {
 	return &peerServiceClient{cc}
 }
 
-func (c *peerServiceClient) SegmentTail(ctx context.Context, in *SegmentTailRequest, opts ...grpc.CallOption) (*SegmentTailResponse, error) {
+func (c *peerServiceClient) Tail(ctx context.Context, in *TailRequest, opts ...grpc.CallOption) (*TailResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(SegmentTailResponse)
-	err := c.cc.Invoke(ctx, PeerService_SegmentTail_FullMethodName, in, out, cOpts...)
+	out := new(TailResponse)
+	err := c.cc.Invoke(ctx, PeerService_Tail_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *peerServiceClient) ReleaseTail(ctx context.Context, in *ReleaseTailRequest, opts ...grpc.CallOption) (*ReleaseTailResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReleaseTailResponse)
+	err := c.cc.Invoke(ctx, PeerService_ReleaseTail_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -162,10 +178,15 @@ func (c *peerServiceClient) SegmentTail(ctx context.Context, in *SegmentTailRequ
 // PeerServiceServer is the server API for PeerService service.
 // All implementations must embed UnimplementedPeerServiceServer
 // for forward compatibility.
+//
+// PeerService concerns the open ledgers that this gateway writes for segments and logs.
 type PeerServiceServer interface {
-	// SegmentTail asks the holder of a segment's tail how much is acknowledged.
-	// It fails with NOT_FOUND if this gateway does not hold that ledger.
-	SegmentTail(context.Context, *SegmentTailRequest) (*SegmentTailResponse, error)
+	// Tail says how much of a ledger is acknowledged. It fails with NOT_FOUND
+	// unless this gateway holds it.
+	Tail(context.Context, *TailRequest) (*TailResponse, error)
+	// ReleaseTail returns once this gateway no longer holds a ledger, which it
+	// closes and records if it can.
+	ReleaseTail(context.Context, *ReleaseTailRequest) (*ReleaseTailResponse, error)
 	mustEmbedUnimplementedPeerServiceServer()
 }
 
@@ -176,8 +197,11 @@ type PeerServiceServer interface {
 // pointer dereference when methods are called.
 type UnimplementedPeerServiceServer struct{}
 
-func (UnimplementedPeerServiceServer) SegmentTail(context.Context, *SegmentTailRequest) (*SegmentTailResponse, error) {
-	return nil, status.Error(codes.Unimplemented, "method SegmentTail not implemented")
+func (UnimplementedPeerServiceServer) Tail(context.Context, *TailRequest) (*TailResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Tail not implemented")
+}
+func (UnimplementedPeerServiceServer) ReleaseTail(context.Context, *ReleaseTailRequest) (*ReleaseTailResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReleaseTail not implemented")
 }
 func (UnimplementedPeerServiceServer) mustEmbedUnimplementedPeerServiceServer() {}
 func (UnimplementedPeerServiceServer) testEmbeddedByValue()                     {}
@@ -200,20 +224,38 @@ func RegisterPeerServiceServer(s grpc.ServiceRegistrar, srv PeerServiceServer) {
 	s.RegisterService(&PeerService_ServiceDesc, srv)
 }
 
-func _PeerService_SegmentTail_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(SegmentTailRequest)
+func _PeerService_Tail_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(TailRequest)
 	if err := dec(in); err != nil {
 		return nil, err
 	}
 	if interceptor == nil {
-		return srv.(PeerServiceServer).SegmentTail(ctx, in)
+		return srv.(PeerServiceServer).Tail(ctx, in)
 	}
 	info := &grpc.UnaryServerInfo{
 		Server:     srv,
-		FullMethod: PeerService_SegmentTail_FullMethodName,
+		FullMethod: PeerService_Tail_FullMethodName,
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(PeerServiceServer).SegmentTail(ctx, req.(*SegmentTailRequest))
+		return srv.(PeerServiceServer).Tail(ctx, req.(*TailRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _PeerService_ReleaseTail_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReleaseTailRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServiceServer).ReleaseTail(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PeerService_ReleaseTail_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServiceServer).ReleaseTail(ctx, req.(*ReleaseTailRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -226,8 +268,12 @@ var PeerService_ServiceDesc = grpc.ServiceDesc{
 	HandlerType: (*PeerServiceServer)(nil),
 	Methods: []grpc.MethodDesc{
 		{
-			MethodName: "SegmentTail",
-			Handler:    _PeerService_SegmentTail_Handler,
+			MethodName: "Tail",
+			Handler:    _PeerService_Tail_Handler,
+		},
+		{
+			MethodName: "ReleaseTail",
+			Handler:    _PeerService_ReleaseTail_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

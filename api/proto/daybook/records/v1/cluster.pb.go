@@ -139,6 +139,7 @@ type Bookie struct {
 	Address       string                 `protobuf:"bytes,4,opt,name=address,proto3" json:"address,omitempty"`
 	// A commit number that this incarnation has synced.
 	CommitMark    uint64 `protobuf:"varint,5,opt,name=commit_mark,json=commitMark,proto3" json:"commit_mark,omitempty"`
+	Pool          string `protobuf:"bytes,6,opt,name=pool,proto3" json:"pool,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -206,6 +207,13 @@ func (x *Bookie) GetCommitMark() uint64 {
 		return x.CommitMark
 	}
 	return 0
+}
+
+func (x *Bookie) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
 }
 
 // Registration is the ephemeral record of a running bookie.
@@ -348,14 +356,15 @@ const file_daybook_records_v1_cluster_proto_rawDesc = "" +
 	"\x02id\x18\x02 \x01(\tR\x02id\"F\n" +
 	"\tIdCounter\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\x04R\x04next\"\x9c\x01\n" +
+	"\x04next\x18\x02 \x01(\x04R\x04next\"\xb0\x01\n" +
 	"\x06Bookie\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12 \n" +
 	"\vincarnation\x18\x03 \x01(\x06R\vincarnation\x12\x18\n" +
 	"\aaddress\x18\x04 \x01(\tR\aaddress\x12\x1f\n" +
 	"\vcommit_mark\x18\x05 \x01(\x04R\n" +
-	"commitMark\"l\n" +
+	"commitMark\x12\x12\n" +
+	"\x04pool\x18\x06 \x01(\tR\x04pool\"l\n" +
 	"\fRegistration\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x1b\n" +

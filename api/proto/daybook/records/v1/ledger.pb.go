@@ -316,6 +316,12 @@ type Ledger struct {
 	Gaps          []*Gap            `protobuf:"bytes,8,rep,name=gaps,proto3" json:"gaps,omitempty"`
 	Custom        map[string][]byte `protobuf:"bytes,9,rep,name=custom,proto3" json:"custom,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	CreatedUnixMs int64             `protobuf:"varint,10,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
+	// Its bookies, and their replacements, are chosen from this pool.
+	Pool string `protobuf:"bytes,11,opt,name=pool,proto3" json:"pool,omitempty"`
+	// A closed ledger can be trimmed: what precedes this entry, which starts at
+	// this offset, may be gone.
+	FirstEntry    int64 `protobuf:"varint,12,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
+	FirstOffset   int64 `protobuf:"varint,13,opt,name=first_offset,json=firstOffset,proto3" json:"first_offset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -420,6 +426,27 @@ func (x *Ledger) GetCreatedUnixMs() int64 {
 	return 0
 }
 
+func (x *Ledger) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
+func (x *Ledger) GetFirstEntry() int64 {
+	if x != nil {
+		return x.FirstEntry
+	}
+	return 0
+}
+
+func (x *Ledger) GetFirstOffset() int64 {
+	if x != nil {
+		return x.FirstOffset
+	}
+	return 0
+}
+
 var File_daybook_records_v1_ledger_proto protoreflect.FileDescriptor
 
 const file_daybook_records_v1_ledger_proto_rawDesc = "" +
@@ -440,7 +467,7 @@ const file_daybook_records_v1_ledger_proto_rawDesc = "" +
 	"\x03Gap\x122\n" +
 	"\x06member\x18\x01 \x01(\v2\x1a.daybook.records.v1.MemberR\x06member\x12\x1f\n" +
 	"\vfirst_entry\x18\x02 \x01(\x03R\n" +
-	"firstEntry\"\xed\x03\n" +
+	"firstEntry\"\xc5\x04\n" +
 	"\x06Ledger\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x122\n" +
@@ -453,7 +480,11 @@ const file_daybook_records_v1_ledger_proto_rawDesc = "" +
 	"\x04gaps\x18\b \x03(\v2\x17.daybook.records.v1.GapR\x04gaps\x12>\n" +
 	"\x06custom\x18\t \x03(\v2&.daybook.records.v1.Ledger.CustomEntryR\x06custom\x12&\n" +
 	"\x0fcreated_unix_ms\x18\n" +
-	" \x01(\x03R\rcreatedUnixMs\x1a9\n" +
+	" \x01(\x03R\rcreatedUnixMs\x12\x12\n" +
+	"\x04pool\x18\v \x01(\tR\x04pool\x12\x1f\n" +
+	"\vfirst_entry\x18\f \x01(\x03R\n" +
+	"firstEntry\x12!\n" +
+	"\ffirst_offset\x18\r \x01(\x03R\vfirstOffset\x1a9\n" +
 	"\vCustomEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01*y\n" +

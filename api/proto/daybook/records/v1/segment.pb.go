@@ -100,6 +100,13 @@ type SegmentHead struct {
 	// Covers the chain. The tail's writes are in its entries' headers.
 	Writers       *WriterTable `protobuf:"bytes,13,opt,name=writers,proto3" json:"writers,omitempty"`
 	CreatedUnixMs int64        `protobuf:"varint,14,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
+	// Tokens of the latest seals, concats and other changes, oldest first.
+	ChangeTokens [][]byte `protobuf:"bytes,15,rep,name=change_tokens,json=changeTokens,proto3" json:"change_tokens,omitempty"`
+	// How many extents were ever added to the chain, and how many of them the
+	// merger has looked at. It has no more to do below merged_before.
+	ExtentsAdded  int64 `protobuf:"varint,16,opt,name=extents_added,json=extentsAdded,proto3" json:"extents_added,omitempty"`
+	ExtentsSeen   int64 `protobuf:"varint,17,opt,name=extents_seen,json=extentsSeen,proto3" json:"extents_seen,omitempty"`
+	MergedBefore  int64 `protobuf:"varint,18,opt,name=merged_before,json=mergedBefore,proto3" json:"merged_before,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -232,13 +239,40 @@ func (x *SegmentHead) GetCreatedUnixMs() int64 {
 	return 0
 }
 
+func (x *SegmentHead) GetChangeTokens() [][]byte {
+	if x != nil {
+		return x.ChangeTokens
+	}
+	return nil
+}
+
+func (x *SegmentHead) GetExtentsAdded() int64 {
+	if x != nil {
+		return x.ExtentsAdded
+	}
+	return 0
+}
+
+func (x *SegmentHead) GetExtentsSeen() int64 {
+	if x != nil {
+		return x.ExtentsSeen
+	}
+	return 0
+}
+
+func (x *SegmentHead) GetMergedBefore() int64 {
+	if x != nil {
+		return x.MergedBefore
+	}
+	return 0
+}
+
 type SegmentPolicy struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Quorum        *Quorum                `protobuf:"bytes,1,opt,name=quorum,proto3" json:"quorum,omitempty"`
 	RolloverBytes int64                  `protobuf:"varint,2,opt,name=rollover_bytes,json=rolloverBytes,proto3" json:"rollover_bytes,omitempty"`
 	RolloverAgeMs int64                  `protobuf:"varint,3,opt,name=rollover_age_ms,json=rolloverAgeMs,proto3" json:"rollover_age_ms,omitempty"`
-	// Empty for the tier's default pool.
-	Pool string `protobuf:"bytes,4,opt,name=pool,proto3" json:"pool,omitempty"`
+	Pool          string                 `protobuf:"bytes,4,opt,name=pool,proto3" json:"pool,omitempty"`
 	// Zero keeps everything.
 	RetentionBytes int64 `protobuf:"varint,5,opt,name=retention_bytes,json=retentionBytes,proto3" json:"retention_bytes,omitempty"`
 	RetentionAgeMs int64 `protobuf:"varint,6,opt,name=retention_age_ms,json=retentionAgeMs,proto3" json:"retention_age_ms,omitempty"`
@@ -481,9 +515,10 @@ func (*Link_Extent) isLink_Target() {}
 func (*Link_Page) isLink_Target() {}
 
 type Extent struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	LedgerId      uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
-	FirstByte     int64                  `protobuf:"varint,2,opt,name=first_byte,json=firstByte,proto3" json:"first_byte,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	LedgerId uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
+	// The first byte, or in a log the first entry.
+	Start         int64 `protobuf:"varint,2,opt,name=start,proto3" json:"start,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -525,9 +560,9 @@ func (x *Extent) GetLedgerId() uint64 {
 	return 0
 }
 
-func (x *Extent) GetFirstByte() int64 {
+func (x *Extent) GetStart() int64 {
 	if x != nil {
-		return x.FirstByte
+		return x.Start
 	}
 	return 0
 }
@@ -814,7 +849,7 @@ func (x *Receipt) GetLength() int64 {
 	return 0
 }
 
-// SegmentEntryHeader is the header of each entry in a segment's ledger.
+// SegmentEntryHeader is the header of each entry that is written to a segment's tail.
 type SegmentEntryHeader struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
@@ -903,12 +938,11 @@ func (x *SegmentEntryHeader) GetWriters() *WriterTable {
 	return nil
 }
 
-// Intent is the only thing that justifies deleting a segment's ledger.
+// Intent is the only thing that justifies deleting a ledger of a segment or log.
 type Intent struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
-	SegmentId     uint64                 `protobuf:"varint,2,opt,name=segment_id,json=segmentId,proto3" json:"segment_id,omitempty"`
-	CreatedUnixMs int64                  `protobuf:"varint,3,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
+	CreatedUnixMs int64                  `protobuf:"varint,2,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*Intent_UnlinkedLedgerId
@@ -955,13 +989,6 @@ func (x *Intent) GetFormatVersion() uint32 {
 	return 0
 }
 
-func (x *Intent) GetSegmentId() uint64 {
-	if x != nil {
-		return x.SegmentId
-	}
-	return 0
-}
-
 func (x *Intent) GetCreatedUnixMs() int64 {
 	if x != nil {
 		return x.CreatedUnixMs
@@ -1000,12 +1027,12 @@ type isIntent_Kind interface {
 
 type Intent_UnlinkedLedgerId struct {
 	// Created and not yet linked. Linking and collecting both consume the intent.
-	UnlinkedLedgerId uint64 `protobuf:"varint,4,opt,name=unlinked_ledger_id,json=unlinkedLedgerId,proto3,oneof"`
+	UnlinkedLedgerId uint64 `protobuf:"varint,3,opt,name=unlinked_ledger_id,json=unlinkedLedgerId,proto3,oneof"`
 }
 
 type Intent_Deletion struct {
 	// Unlinked for good, with everything below them.
-	Deletion *Deletion `protobuf:"bytes,5,opt,name=deletion,proto3,oneof"`
+	Deletion *Deletion `protobuf:"bytes,4,opt,name=deletion,proto3,oneof"`
 }
 
 func (*Intent_UnlinkedLedgerId) isIntent_Kind() {}
@@ -1013,8 +1040,15 @@ func (*Intent_UnlinkedLedgerId) isIntent_Kind() {}
 func (*Intent_Deletion) isIntent_Kind() {}
 
 type Deletion struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Links         []*Link                `protobuf:"bytes,1,rep,name=links,proto3" json:"links,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Links []*Link                `protobuf:"bytes,1,rep,name=links,proto3" json:"links,omitempty"`
+	// A ledger that stays linked, and is not needed before the extent's start.
+	//
+	// Types that are valid to be assigned to Trim:
+	//
+	//	*Deletion_BeforeByte
+	//	*Deletion_BeforeEntry
+	Trim          isDeletion_Trim `protobuf_oneof:"trim"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1055,6 +1089,47 @@ func (x *Deletion) GetLinks() []*Link {
 	}
 	return nil
 }
+
+func (x *Deletion) GetTrim() isDeletion_Trim {
+	if x != nil {
+		return x.Trim
+	}
+	return nil
+}
+
+func (x *Deletion) GetBeforeByte() *Extent {
+	if x != nil {
+		if x, ok := x.Trim.(*Deletion_BeforeByte); ok {
+			return x.BeforeByte
+		}
+	}
+	return nil
+}
+
+func (x *Deletion) GetBeforeEntry() *Extent {
+	if x != nil {
+		if x, ok := x.Trim.(*Deletion_BeforeEntry); ok {
+			return x.BeforeEntry
+		}
+	}
+	return nil
+}
+
+type isDeletion_Trim interface {
+	isDeletion_Trim()
+}
+
+type Deletion_BeforeByte struct {
+	BeforeByte *Extent `protobuf:"bytes,2,opt,name=before_byte,json=beforeByte,proto3,oneof"`
+}
+
+type Deletion_BeforeEntry struct {
+	BeforeEntry *Extent `protobuf:"bytes,3,opt,name=before_entry,json=beforeEntry,proto3,oneof"`
+}
+
+func (*Deletion_BeforeByte) isDeletion_Trim() {}
+
+func (*Deletion_BeforeEntry) isDeletion_Trim() {}
 
 // IndexPage is a node of the B+tree from names to ids. It covers the names in
 // [low, high); an empty high has no bound.
@@ -1195,7 +1270,7 @@ const file_daybook_records_v1_segment_proto_rawDesc = "" +
 	" daybook/records/v1/segment.proto\x12\x12daybook.records.v1\x1a\x1fdaybook/records/v1/ledger.proto\"=\n" +
 	"\x05Epoch\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x03R\x06number\x12\x1c\n" +
-	"\tautomatic\x18\x02 \x01(\bR\tautomatic\"\xa7\x05\n" +
+	"\tautomatic\x18\x02 \x01(\bR\tautomatic\"\xb9\x06\n" +
 	"\vSegmentHead\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12/\n" +
@@ -1214,7 +1289,11 @@ const file_daybook_records_v1_segment_proto_rawDesc = "" +
 	"\x05chain\x18\v \x03(\v2\x18.daybook.records.v1.LinkR\x05chain\x12,\n" +
 	"\x04tail\x18\f \x01(\v2\x18.daybook.records.v1.TailR\x04tail\x129\n" +
 	"\awriters\x18\r \x01(\v2\x1f.daybook.records.v1.WriterTableR\awriters\x12&\n" +
-	"\x0fcreated_unix_ms\x18\x0e \x01(\x03R\rcreatedUnixMs\x1a=\n" +
+	"\x0fcreated_unix_ms\x18\x0e \x01(\x03R\rcreatedUnixMs\x12#\n" +
+	"\rchange_tokens\x18\x0f \x03(\fR\fchangeTokens\x12#\n" +
+	"\rextents_added\x18\x10 \x01(\x03R\fextentsAdded\x12!\n" +
+	"\fextents_seen\x18\x11 \x01(\x03R\vextentsSeen\x12#\n" +
+	"\rmerged_before\x18\x12 \x01(\x03R\fmergedBefore\x1a=\n" +
 	"\x0fAttributesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xf9\x01\n" +
@@ -1234,11 +1313,10 @@ const file_daybook_records_v1_segment_proto_rawDesc = "" +
 	"\x06extent\x18\x02 \x01(\v2\x1a.daybook.records.v1.ExtentH\x00R\x06extent\x121\n" +
 	"\x04page\x18\x03 \x01(\v2\x1b.daybook.records.v1.PageRefH\x00R\x04page\x12$\n" +
 	"\x0eclosed_unix_ms\x18\x04 \x01(\x03R\fclosedUnixMsB\b\n" +
-	"\x06target\"D\n" +
+	"\x06target\";\n" +
 	"\x06Extent\x12\x1b\n" +
-	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12\x1d\n" +
-	"\n" +
-	"first_byte\x18\x02 \x01(\x03R\tfirstByte\"T\n" +
+	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12\x14\n" +
+	"\x05start\x18\x02 \x01(\x03R\x05start\"T\n" +
 	"\aPageRef\x12\x17\n" +
 	"\apage_id\x18\x01 \x01(\x04R\x06pageId\x12\x16\n" +
 	"\x06height\x18\x02 \x01(\rR\x06height\x12\x18\n" +
@@ -1263,17 +1341,19 @@ const file_daybook_records_v1_segment_proto_rawDesc = "" +
 	"replayFrom\x12\x1b\n" +
 	"\twriter_id\x18\x04 \x01(\fR\bwriterId\x125\n" +
 	"\areceipt\x18\x05 \x01(\v2\x1b.daybook.records.v1.ReceiptR\areceipt\x129\n" +
-	"\awriters\x18\x06 \x01(\v2\x1f.daybook.records.v1.WriterTableR\awriters\"\xea\x01\n" +
+	"\awriters\x18\x06 \x01(\v2\x1f.daybook.records.v1.WriterTableR\awriters\"\xcb\x01\n" +
 	"\x06Intent\x12%\n" +
-	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x1d\n" +
-	"\n" +
-	"segment_id\x18\x02 \x01(\x04R\tsegmentId\x12&\n" +
-	"\x0fcreated_unix_ms\x18\x03 \x01(\x03R\rcreatedUnixMs\x12.\n" +
-	"\x12unlinked_ledger_id\x18\x04 \x01(\x04H\x00R\x10unlinkedLedgerId\x12:\n" +
-	"\bdeletion\x18\x05 \x01(\v2\x1c.daybook.records.v1.DeletionH\x00R\bdeletionB\x06\n" +
-	"\x04kind\":\n" +
+	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12&\n" +
+	"\x0fcreated_unix_ms\x18\x02 \x01(\x03R\rcreatedUnixMs\x12.\n" +
+	"\x12unlinked_ledger_id\x18\x03 \x01(\x04H\x00R\x10unlinkedLedgerId\x12:\n" +
+	"\bdeletion\x18\x04 \x01(\v2\x1c.daybook.records.v1.DeletionH\x00R\bdeletionB\x06\n" +
+	"\x04kind\"\xc2\x01\n" +
 	"\bDeletion\x12.\n" +
-	"\x05links\x18\x01 \x03(\v2\x18.daybook.records.v1.LinkR\x05links\"\xaa\x01\n" +
+	"\x05links\x18\x01 \x03(\v2\x18.daybook.records.v1.LinkR\x05links\x12=\n" +
+	"\vbefore_byte\x18\x02 \x01(\v2\x1a.daybook.records.v1.ExtentH\x00R\n" +
+	"beforeByte\x12?\n" +
+	"\fbefore_entry\x18\x03 \x01(\v2\x1a.daybook.records.v1.ExtentH\x00R\vbeforeEntryB\x06\n" +
+	"\x04trim\"\xaa\x01\n" +
 	"\tIndexPage\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x10\n" +
 	"\x03low\x18\x02 \x01(\fR\x03low\x12\x12\n" +
@@ -1337,12 +1417,14 @@ var file_daybook_records_v1_segment_proto_depIdxs = []int32{
 	8,  // 14: daybook.records.v1.SegmentEntryHeader.writers:type_name -> daybook.records.v1.WriterTable
 	13, // 15: daybook.records.v1.Intent.deletion:type_name -> daybook.records.v1.Deletion
 	4,  // 16: daybook.records.v1.Deletion.links:type_name -> daybook.records.v1.Link
-	15, // 17: daybook.records.v1.IndexPage.entries:type_name -> daybook.records.v1.IndexEntry
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	5,  // 17: daybook.records.v1.Deletion.before_byte:type_name -> daybook.records.v1.Extent
+	5,  // 18: daybook.records.v1.Deletion.before_entry:type_name -> daybook.records.v1.Extent
+	15, // 19: daybook.records.v1.IndexPage.entries:type_name -> daybook.records.v1.IndexEntry
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_daybook_records_v1_segment_proto_init() }
@@ -1358,6 +1440,10 @@ func file_daybook_records_v1_segment_proto_init() {
 	file_daybook_records_v1_segment_proto_msgTypes[12].OneofWrappers = []any{
 		(*Intent_UnlinkedLedgerId)(nil),
 		(*Intent_Deletion)(nil),
+	}
+	file_daybook_records_v1_segment_proto_msgTypes[13].OneofWrappers = []any{
+		(*Deletion_BeforeByte)(nil),
+		(*Deletion_BeforeEntry)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

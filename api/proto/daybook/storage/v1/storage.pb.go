@@ -4,8 +4,8 @@
 // 	protoc        (unknown)
 // source: daybook/storage/v1/storage.proto
 
-// Tier-2: file-like segments. Any gateway serves any call. Failures carry an
-// ErrorDetail in their status.
+// Tier-2: file-like segments. Any gateway serves any call. Failures carry a
+// daybook.failure.v1.ErrorDetail in their status.
 
 package storagev1
 
@@ -75,86 +75,6 @@ func (x Mode) Number() protoreflect.EnumNumber {
 // Deprecated: Use Mode.Descriptor instead.
 func (Mode) EnumDescriptor() ([]byte, []int) {
 	return file_daybook_storage_v1_storage_proto_rawDescGZIP(), []int{0}
-}
-
-type Reason int32
-
-const (
-	Reason_REASON_UNSPECIFIED      Reason = 0
-	Reason_REASON_NOT_FOUND        Reason = 1
-	Reason_REASON_EXISTS           Reason = 2
-	Reason_REASON_NOT_OWNER        Reason = 3
-	Reason_REASON_BAD_OFFSET       Reason = 4
-	Reason_REASON_OUT_OF_RANGE     Reason = 5
-	Reason_REASON_INVALID_ARGUMENT Reason = 6
-	Reason_REASON_TOO_LARGE        Reason = 7
-	Reason_REASON_TOO_FEW_BOOKIES  Reason = 8
-	Reason_REASON_STORAGE_FULL     Reason = 9
-	// Try again, on any gateway.
-	Reason_REASON_UNAVAILABLE     Reason = 10
-	Reason_REASON_OUTCOME_UNKNOWN Reason = 11
-	Reason_REASON_CORRUPT         Reason = 12
-)
-
-// Enum value maps for Reason.
-var (
-	Reason_name = map[int32]string{
-		0:  "REASON_UNSPECIFIED",
-		1:  "REASON_NOT_FOUND",
-		2:  "REASON_EXISTS",
-		3:  "REASON_NOT_OWNER",
-		4:  "REASON_BAD_OFFSET",
-		5:  "REASON_OUT_OF_RANGE",
-		6:  "REASON_INVALID_ARGUMENT",
-		7:  "REASON_TOO_LARGE",
-		8:  "REASON_TOO_FEW_BOOKIES",
-		9:  "REASON_STORAGE_FULL",
-		10: "REASON_UNAVAILABLE",
-		11: "REASON_OUTCOME_UNKNOWN",
-		12: "REASON_CORRUPT",
-	}
-	Reason_value = map[string]int32{
-		"REASON_UNSPECIFIED":      0,
-		"REASON_NOT_FOUND":        1,
-		"REASON_EXISTS":           2,
-		"REASON_NOT_OWNER":        3,
-		"REASON_BAD_OFFSET":       4,
-		"REASON_OUT_OF_RANGE":     5,
-		"REASON_INVALID_ARGUMENT": 6,
-		"REASON_TOO_LARGE":        7,
-		"REASON_TOO_FEW_BOOKIES":  8,
-		"REASON_STORAGE_FULL":     9,
-		"REASON_UNAVAILABLE":      10,
-		"REASON_OUTCOME_UNKNOWN":  11,
-		"REASON_CORRUPT":          12,
-	}
-)
-
-func (x Reason) Enum() *Reason {
-	p := new(Reason)
-	*p = x
-	return p
-}
-
-func (x Reason) String() string {
-	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
-}
-
-func (Reason) Descriptor() protoreflect.EnumDescriptor {
-	return file_daybook_storage_v1_storage_proto_enumTypes[1].Descriptor()
-}
-
-func (Reason) Type() protoreflect.EnumType {
-	return &file_daybook_storage_v1_storage_proto_enumTypes[1]
-}
-
-func (x Reason) Number() protoreflect.EnumNumber {
-	return protoreflect.EnumNumber(x)
-}
-
-// Deprecated: Use Reason.Descriptor instead.
-func (Reason) EnumDescriptor() ([]byte, []int) {
-	return file_daybook_storage_v1_storage_proto_rawDescGZIP(), []int{1}
 }
 
 // Handle is a plain value. It needs no closing and is good on any gateway.
@@ -306,10 +226,14 @@ type SegmentInfo struct {
 	Sealed         bool                   `protobuf:"varint,7,opt,name=sealed,proto3" json:"sealed,omitempty"`
 	Quorum         *Quorum                `protobuf:"bytes,8,opt,name=quorum,proto3" json:"quorum,omitempty"`
 	// Stretches of ledgers that make up the segment, the open one included.
-	Extents       int64 `protobuf:"varint,9,opt,name=extents,proto3" json:"extents,omitempty"`
-	CreatedUnixMs int64 `protobuf:"varint,10,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Extents        int64             `protobuf:"varint,9,opt,name=extents,proto3" json:"extents,omitempty"`
+	CreatedUnixMs  int64             `protobuf:"varint,10,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
+	Pool           string            `protobuf:"bytes,11,opt,name=pool,proto3" json:"pool,omitempty"`
+	RetentionBytes int64             `protobuf:"varint,12,opt,name=retention_bytes,json=retentionBytes,proto3" json:"retention_bytes,omitempty"`
+	RetentionAgeMs int64             `protobuf:"varint,13,opt,name=retention_age_ms,json=retentionAgeMs,proto3" json:"retention_age_ms,omitempty"`
+	Attributes     map[string][]byte `protobuf:"bytes,14,rep,name=attributes,proto3" json:"attributes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *SegmentInfo) Reset() {
@@ -412,6 +336,34 @@ func (x *SegmentInfo) GetCreatedUnixMs() int64 {
 	return 0
 }
 
+func (x *SegmentInfo) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
+func (x *SegmentInfo) GetRetentionBytes() int64 {
+	if x != nil {
+		return x.RetentionBytes
+	}
+	return 0
+}
+
+func (x *SegmentInfo) GetRetentionAgeMs() int64 {
+	if x != nil {
+		return x.RetentionAgeMs
+	}
+	return 0
+}
+
+func (x *SegmentInfo) GetAttributes() map[string][]byte {
+	if x != nil {
+		return x.Attributes
+	}
+	return nil
+}
+
 type CreateRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -421,9 +373,15 @@ type CreateRequest struct {
 	RolloverBytes int64   `protobuf:"varint,4,opt,name=rollover_bytes,json=rolloverBytes,proto3" json:"rollover_bytes,omitempty"`
 	RolloverAgeMs int64   `protobuf:"varint,5,opt,name=rollover_age_ms,json=rolloverAgeMs,proto3" json:"rollover_age_ms,omitempty"`
 	// Up to 32 random bytes. A retry with the same token gets the first result.
-	Token         []byte `protobuf:"bytes,6,opt,name=token,proto3" json:"token,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Token []byte `protobuf:"bytes,6,opt,name=token,proto3" json:"token,omitempty"`
+	Pool  string `protobuf:"bytes,7,opt,name=pool,proto3" json:"pool,omitempty"`
+	// The cluster truncates what lies more than this many bytes from the end, or
+	// is older than this. Zero keeps everything.
+	RetentionBytes int64             `protobuf:"varint,8,opt,name=retention_bytes,json=retentionBytes,proto3" json:"retention_bytes,omitempty"`
+	RetentionAgeMs int64             `protobuf:"varint,9,opt,name=retention_age_ms,json=retentionAgeMs,proto3" json:"retention_age_ms,omitempty"`
+	Attributes     map[string][]byte `protobuf:"bytes,10,rep,name=attributes,proto3" json:"attributes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *CreateRequest) Reset() {
@@ -494,6 +452,34 @@ func (x *CreateRequest) GetRolloverAgeMs() int64 {
 func (x *CreateRequest) GetToken() []byte {
 	if x != nil {
 		return x.Token
+	}
+	return nil
+}
+
+func (x *CreateRequest) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
+func (x *CreateRequest) GetRetentionBytes() int64 {
+	if x != nil {
+		return x.RetentionBytes
+	}
+	return 0
+}
+
+func (x *CreateRequest) GetRetentionAgeMs() int64 {
+	if x != nil {
+		return x.RetentionAgeMs
+	}
+	return 0
+}
+
+func (x *CreateRequest) GetAttributes() map[string][]byte {
+	if x != nil {
+		return x.Attributes
 	}
 	return nil
 }
@@ -950,7 +936,9 @@ type ReadRequest struct {
 	Handle *Handle                `protobuf:"bytes,1,opt,name=handle,proto3" json:"handle,omitempty"`
 	Offset int64                  `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
 	// Unset reads to the end. The reply is shorter only at the end.
-	Length        *int64 `protobuf:"varint,3,opt,name=length,proto3,oneof" json:"length,omitempty"`
+	Length *int64 `protobuf:"varint,3,opt,name=length,proto3,oneof" json:"length,omitempty"`
+	// Wait at the end for more, until the segment is sealed.
+	Follow        bool `protobuf:"varint,4,opt,name=follow,proto3" json:"follow,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1006,6 +994,14 @@ func (x *ReadRequest) GetLength() int64 {
 	return 0
 }
 
+func (x *ReadRequest) GetFollow() bool {
+	if x != nil {
+		return x.Follow
+	}
+	return false
+}
+
+// A follower gets a reply, if need be without data, at least every 15 seconds.
 type ReadResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
@@ -1050,35 +1046,28 @@ func (x *ReadResponse) GetData() []byte {
 	return nil
 }
 
-type ErrorDetail struct {
-	state   protoimpl.MessageState `protogen:"open.v1"`
-	Reason  Reason                 `protobuf:"varint,1,opt,name=reason,proto3,enum=daybook.storage.v1.Reason" json:"reason,omitempty"`
-	Segment string                 `protobuf:"bytes,2,opt,name=segment,proto3" json:"segment,omitempty"`
-	Detail  string                 `protobuf:"bytes,3,opt,name=detail,proto3" json:"detail,omitempty"`
-	// For BAD_OFFSET, OUT_OF_RANGE and OUTCOME_UNKNOWN: the segment's length,
-	// and the offset that the caller gave.
-	Length int64 `protobuf:"varint,4,opt,name=length,proto3" json:"length,omitempty"`
-	Offset int64 `protobuf:"varint,5,opt,name=offset,proto3" json:"offset,omitempty"`
-	// The failed write may have been stored, whole.
-	MaybeApplied  bool `protobuf:"varint,6,opt,name=maybe_applied,json=maybeApplied,proto3" json:"maybe_applied,omitempty"`
+type SealRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Handle        *Handle                `protobuf:"bytes,1,opt,name=handle,proto3" json:"handle,omitempty"`
+	Token         []byte                 `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *ErrorDetail) Reset() {
-	*x = ErrorDetail{}
+func (x *SealRequest) Reset() {
+	*x = SealRequest{}
 	mi := &file_daybook_storage_v1_storage_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *ErrorDetail) String() string {
+func (x *SealRequest) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*ErrorDetail) ProtoMessage() {}
+func (*SealRequest) ProtoMessage() {}
 
-func (x *ErrorDetail) ProtoReflect() protoreflect.Message {
+func (x *SealRequest) ProtoReflect() protoreflect.Message {
 	mi := &file_daybook_storage_v1_storage_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1090,51 +1079,831 @@ func (x *ErrorDetail) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use ErrorDetail.ProtoReflect.Descriptor instead.
-func (*ErrorDetail) Descriptor() ([]byte, []int) {
+// Deprecated: Use SealRequest.ProtoReflect.Descriptor instead.
+func (*SealRequest) Descriptor() ([]byte, []int) {
 	return file_daybook_storage_v1_storage_proto_rawDescGZIP(), []int{14}
 }
 
-func (x *ErrorDetail) GetReason() Reason {
+func (x *SealRequest) GetHandle() *Handle {
 	if x != nil {
-		return x.Reason
+		return x.Handle
 	}
-	return Reason_REASON_UNSPECIFIED
+	return nil
 }
 
-func (x *ErrorDetail) GetSegment() string {
+func (x *SealRequest) GetToken() []byte {
 	if x != nil {
-		return x.Segment
+		return x.Token
 	}
-	return ""
+	return nil
 }
 
-func (x *ErrorDetail) GetDetail() string {
-	if x != nil {
-		return x.Detail
-	}
-	return ""
+type SealResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
-func (x *ErrorDetail) GetLength() int64 {
+func (x *SealResponse) Reset() {
+	*x = SealResponse{}
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SealResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SealResponse) ProtoMessage() {}
+
+func (x *SealResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[15]
 	if x != nil {
-		return x.Length
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SealResponse.ProtoReflect.Descriptor instead.
+func (*SealResponse) Descriptor() ([]byte, []int) {
+	return file_daybook_storage_v1_storage_proto_rawDescGZIP(), []int{15}
+}
+
+type UnsealRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Of mode WRITE or READ.
+	Handle        *Handle `protobuf:"bytes,1,opt,name=handle,proto3" json:"handle,omitempty"`
+	Token         []byte  `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnsealRequest) Reset() {
+	*x = UnsealRequest{}
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnsealRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnsealRequest) ProtoMessage() {}
+
+func (x *UnsealRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnsealRequest.ProtoReflect.Descriptor instead.
+func (*UnsealRequest) Descriptor() ([]byte, []int) {
+	return file_daybook_storage_v1_storage_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *UnsealRequest) GetHandle() *Handle {
+	if x != nil {
+		return x.Handle
+	}
+	return nil
+}
+
+func (x *UnsealRequest) GetToken() []byte {
+	if x != nil {
+		return x.Token
+	}
+	return nil
+}
+
+type UnsealResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnsealResponse) Reset() {
+	*x = UnsealResponse{}
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnsealResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnsealResponse) ProtoMessage() {}
+
+func (x *UnsealResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnsealResponse.ProtoReflect.Descriptor instead.
+func (*UnsealResponse) Descriptor() ([]byte, []int) {
+	return file_daybook_storage_v1_storage_proto_rawDescGZIP(), []int{17}
+}
+
+type ConcatRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Target *Handle                `protobuf:"bytes,1,opt,name=target,proto3" json:"target,omitempty"`
+	// Sealed, and not truncated.
+	Source *Handle `protobuf:"bytes,2,opt,name=source,proto3" json:"source,omitempty"`
+	// If set, it must be the target's length.
+	Offset        *int64 `protobuf:"varint,3,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
+	Token         []byte `protobuf:"bytes,4,opt,name=token,proto3" json:"token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConcatRequest) Reset() {
+	*x = ConcatRequest{}
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConcatRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConcatRequest) ProtoMessage() {}
+
+func (x *ConcatRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConcatRequest.ProtoReflect.Descriptor instead.
+func (*ConcatRequest) Descriptor() ([]byte, []int) {
+	return file_daybook_storage_v1_storage_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *ConcatRequest) GetTarget() *Handle {
+	if x != nil {
+		return x.Target
+	}
+	return nil
+}
+
+func (x *ConcatRequest) GetSource() *Handle {
+	if x != nil {
+		return x.Source
+	}
+	return nil
+}
+
+func (x *ConcatRequest) GetOffset() int64 {
+	if x != nil && x.Offset != nil {
+		return *x.Offset
 	}
 	return 0
 }
 
-func (x *ErrorDetail) GetOffset() int64 {
+func (x *ConcatRequest) GetToken() []byte {
+	if x != nil {
+		return x.Token
+	}
+	return nil
+}
+
+type ConcatResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConcatResponse) Reset() {
+	*x = ConcatResponse{}
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConcatResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConcatResponse) ProtoMessage() {}
+
+func (x *ConcatResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConcatResponse.ProtoReflect.Descriptor instead.
+func (*ConcatResponse) Descriptor() ([]byte, []int) {
+	return file_daybook_storage_v1_storage_proto_rawDescGZIP(), []int{19}
+}
+
+type TruncateRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Handle        *Handle                `protobuf:"bytes,1,opt,name=handle,proto3" json:"handle,omitempty"`
+	Offset        int64                  `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	Token         []byte                 `protobuf:"bytes,3,opt,name=token,proto3" json:"token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TruncateRequest) Reset() {
+	*x = TruncateRequest{}
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TruncateRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TruncateRequest) ProtoMessage() {}
+
+func (x *TruncateRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TruncateRequest.ProtoReflect.Descriptor instead.
+func (*TruncateRequest) Descriptor() ([]byte, []int) {
+	return file_daybook_storage_v1_storage_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *TruncateRequest) GetHandle() *Handle {
+	if x != nil {
+		return x.Handle
+	}
+	return nil
+}
+
+func (x *TruncateRequest) GetOffset() int64 {
 	if x != nil {
 		return x.Offset
 	}
 	return 0
 }
 
-func (x *ErrorDetail) GetMaybeApplied() bool {
+func (x *TruncateRequest) GetToken() []byte {
 	if x != nil {
-		return x.MaybeApplied
+		return x.Token
+	}
+	return nil
+}
+
+type TruncateResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TruncateResponse) Reset() {
+	*x = TruncateResponse{}
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TruncateResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TruncateResponse) ProtoMessage() {}
+
+func (x *TruncateResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TruncateResponse.ProtoReflect.Descriptor instead.
+func (*TruncateResponse) Descriptor() ([]byte, []int) {
+	return file_daybook_storage_v1_storage_proto_rawDescGZIP(), []int{21}
+}
+
+type AttributeUpdate struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// Unset removes the attribute.
+	Value []byte `protobuf:"bytes,2,opt,name=value,proto3,oneof" json:"value,omitempty"`
+	// If this does not hold, no update of the request is made.
+	//
+	// Types that are valid to be assigned to Condition:
+	//
+	//	*AttributeUpdate_ExpectedValue
+	//	*AttributeUpdate_ExpectedAbsent
+	Condition     isAttributeUpdate_Condition `protobuf_oneof:"condition"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AttributeUpdate) Reset() {
+	*x = AttributeUpdate{}
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AttributeUpdate) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AttributeUpdate) ProtoMessage() {}
+
+func (x *AttributeUpdate) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AttributeUpdate.ProtoReflect.Descriptor instead.
+func (*AttributeUpdate) Descriptor() ([]byte, []int) {
+	return file_daybook_storage_v1_storage_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *AttributeUpdate) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *AttributeUpdate) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+func (x *AttributeUpdate) GetCondition() isAttributeUpdate_Condition {
+	if x != nil {
+		return x.Condition
+	}
+	return nil
+}
+
+func (x *AttributeUpdate) GetExpectedValue() []byte {
+	if x != nil {
+		if x, ok := x.Condition.(*AttributeUpdate_ExpectedValue); ok {
+			return x.ExpectedValue
+		}
+	}
+	return nil
+}
+
+func (x *AttributeUpdate) GetExpectedAbsent() bool {
+	if x != nil {
+		if x, ok := x.Condition.(*AttributeUpdate_ExpectedAbsent); ok {
+			return x.ExpectedAbsent
+		}
 	}
 	return false
+}
+
+type isAttributeUpdate_Condition interface {
+	isAttributeUpdate_Condition()
+}
+
+type AttributeUpdate_ExpectedValue struct {
+	ExpectedValue []byte `protobuf:"bytes,3,opt,name=expected_value,json=expectedValue,proto3,oneof"`
+}
+
+type AttributeUpdate_ExpectedAbsent struct {
+	ExpectedAbsent bool `protobuf:"varint,4,opt,name=expected_absent,json=expectedAbsent,proto3,oneof"`
+}
+
+func (*AttributeUpdate_ExpectedValue) isAttributeUpdate_Condition() {}
+
+func (*AttributeUpdate_ExpectedAbsent) isAttributeUpdate_Condition() {}
+
+type UpdateAttributesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Handle        *Handle                `protobuf:"bytes,1,opt,name=handle,proto3" json:"handle,omitempty"`
+	Updates       []*AttributeUpdate     `protobuf:"bytes,2,rep,name=updates,proto3" json:"updates,omitempty"`
+	Token         []byte                 `protobuf:"bytes,3,opt,name=token,proto3" json:"token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UpdateAttributesRequest) Reset() {
+	*x = UpdateAttributesRequest{}
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdateAttributesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpdateAttributesRequest) ProtoMessage() {}
+
+func (x *UpdateAttributesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdateAttributesRequest.ProtoReflect.Descriptor instead.
+func (*UpdateAttributesRequest) Descriptor() ([]byte, []int) {
+	return file_daybook_storage_v1_storage_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *UpdateAttributesRequest) GetHandle() *Handle {
+	if x != nil {
+		return x.Handle
+	}
+	return nil
+}
+
+func (x *UpdateAttributesRequest) GetUpdates() []*AttributeUpdate {
+	if x != nil {
+		return x.Updates
+	}
+	return nil
+}
+
+func (x *UpdateAttributesRequest) GetToken() []byte {
+	if x != nil {
+		return x.Token
+	}
+	return nil
+}
+
+type UpdateAttributesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UpdateAttributesResponse) Reset() {
+	*x = UpdateAttributesResponse{}
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdateAttributesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpdateAttributesResponse) ProtoMessage() {}
+
+func (x *UpdateAttributesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdateAttributesResponse.ProtoReflect.Descriptor instead.
+func (*UpdateAttributesResponse) Descriptor() ([]byte, []int) {
+	return file_daybook_storage_v1_storage_proto_rawDescGZIP(), []int{24}
+}
+
+type DeleteRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Handle        *Handle                `protobuf:"bytes,1,opt,name=handle,proto3" json:"handle,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteRequest) Reset() {
+	*x = DeleteRequest{}
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteRequest) ProtoMessage() {}
+
+func (x *DeleteRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteRequest.ProtoReflect.Descriptor instead.
+func (*DeleteRequest) Descriptor() ([]byte, []int) {
+	return file_daybook_storage_v1_storage_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *DeleteRequest) GetHandle() *Handle {
+	if x != nil {
+		return x.Handle
+	}
+	return nil
+}
+
+type DeleteResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteResponse) Reset() {
+	*x = DeleteResponse{}
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteResponse) ProtoMessage() {}
+
+func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteResponse.ProtoReflect.Descriptor instead.
+func (*DeleteResponse) Descriptor() ([]byte, []int) {
+	return file_daybook_storage_v1_storage_proto_rawDescGZIP(), []int{26}
+}
+
+type ExistsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExistsRequest) Reset() {
+	*x = ExistsRequest{}
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExistsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExistsRequest) ProtoMessage() {}
+
+func (x *ExistsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExistsRequest.ProtoReflect.Descriptor instead.
+func (*ExistsRequest) Descriptor() ([]byte, []int) {
+	return file_daybook_storage_v1_storage_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *ExistsRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type ExistsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Exists        bool                   `protobuf:"varint,1,opt,name=exists,proto3" json:"exists,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExistsResponse) Reset() {
+	*x = ExistsResponse{}
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExistsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExistsResponse) ProtoMessage() {}
+
+func (x *ExistsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExistsResponse.ProtoReflect.Descriptor instead.
+func (*ExistsResponse) Descriptor() ([]byte, []int) {
+	return file_daybook_storage_v1_storage_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *ExistsResponse) GetExists() bool {
+	if x != nil {
+		return x.Exists
+	}
+	return false
+}
+
+type ListRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Prefix string                 `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	// Only names that sort after this one, by bytes.
+	After string `protobuf:"bytes,2,opt,name=after,proto3" json:"after,omitempty"`
+	// At most 1,000, which is also the default.
+	Limit         int32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListRequest) Reset() {
+	*x = ListRequest{}
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListRequest) ProtoMessage() {}
+
+func (x *ListRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
+func (*ListRequest) Descriptor() ([]byte, []int) {
+	return file_daybook_storage_v1_storage_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *ListRequest) GetPrefix() string {
+	if x != nil {
+		return x.Prefix
+	}
+	return ""
+}
+
+func (x *ListRequest) GetAfter() string {
+	if x != nil {
+		return x.After
+	}
+	return ""
+}
+
+func (x *ListRequest) GetLimit() int32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+type ListResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Without their attributes.
+	Segments []*SegmentInfo `protobuf:"bytes,1,rep,name=segments,proto3" json:"segments,omitempty"`
+	// Pass it as the next request's after. Empty on the last page.
+	NextAfter     string `protobuf:"bytes,2,opt,name=next_after,json=nextAfter,proto3" json:"next_after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListResponse) Reset() {
+	*x = ListResponse{}
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListResponse) ProtoMessage() {}
+
+func (x *ListResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_storage_v1_storage_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
+func (*ListResponse) Descriptor() ([]byte, []int) {
+	return file_daybook_storage_v1_storage_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *ListResponse) GetSegments() []*SegmentInfo {
+	if x != nil {
+		return x.Segments
+	}
+	return nil
+}
+
+func (x *ListResponse) GetNextAfter() string {
+	if x != nil {
+		return x.NextAfter
+	}
+	return ""
 }
 
 var File_daybook_storage_v1_storage_proto protoreflect.FileDescriptor
@@ -1151,7 +1920,7 @@ const file_daybook_storage_v1_storage_proto_rawDesc = "" +
 	"\x06Quorum\x12\x1a\n" +
 	"\bensemble\x18\x01 \x01(\x05R\bensemble\x12\x14\n" +
 	"\x05write\x18\x02 \x01(\x05R\x05write\x12\x10\n" +
-	"\x03ack\x18\x03 \x01(\x05R\x03ack\"\xcb\x02\n" +
+	"\x03ack\x18\x03 \x01(\x05R\x03ack\"\xc2\x04\n" +
 	"\vSegmentInfo\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12\x16\n" +
@@ -1163,14 +1932,33 @@ const file_daybook_storage_v1_storage_proto_rawDesc = "" +
 	"\x06quorum\x18\b \x01(\v2\x1a.daybook.storage.v1.QuorumR\x06quorum\x12\x18\n" +
 	"\aextents\x18\t \x01(\x03R\aextents\x12&\n" +
 	"\x0fcreated_unix_ms\x18\n" +
-	" \x01(\x03R\rcreatedUnixMs\"\xd2\x01\n" +
+	" \x01(\x03R\rcreatedUnixMs\x12\x12\n" +
+	"\x04pool\x18\v \x01(\tR\x04pool\x12'\n" +
+	"\x0fretention_bytes\x18\f \x01(\x03R\x0eretentionBytes\x12(\n" +
+	"\x10retention_age_ms\x18\r \x01(\x03R\x0eretentionAgeMs\x12O\n" +
+	"\n" +
+	"attributes\x18\x0e \x03(\v2/.daybook.storage.v1.SegmentInfo.AttributesEntryR\n" +
+	"attributes\x1a=\n" +
+	"\x0fAttributesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xcb\x03\n" +
 	"\rCreateRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x03R\x05epoch\x122\n" +
 	"\x06quorum\x18\x03 \x01(\v2\x1a.daybook.storage.v1.QuorumR\x06quorum\x12%\n" +
 	"\x0erollover_bytes\x18\x04 \x01(\x03R\rrolloverBytes\x12&\n" +
 	"\x0frollover_age_ms\x18\x05 \x01(\x03R\rrolloverAgeMs\x12\x14\n" +
-	"\x05token\x18\x06 \x01(\fR\x05token\"D\n" +
+	"\x05token\x18\x06 \x01(\fR\x05token\x12\x12\n" +
+	"\x04pool\x18\a \x01(\tR\x04pool\x12'\n" +
+	"\x0fretention_bytes\x18\b \x01(\x03R\x0eretentionBytes\x12(\n" +
+	"\x10retention_age_ms\x18\t \x01(\x03R\x0eretentionAgeMs\x12Q\n" +
+	"\n" +
+	"attributes\x18\n" +
+	" \x03(\v21.daybook.storage.v1.CreateRequest.AttributesEntryR\n" +
+	"attributes\x1a=\n" +
+	"\x0fAttributesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"D\n" +
 	"\x0eCreateResponse\x122\n" +
 	"\x06handle\x18\x01 \x01(\v2\x1a.daybook.storage.v1.HandleR\x06handle\"{\n" +
 	"\vOpenRequest\x12\x12\n" +
@@ -1198,48 +1986,82 @@ const file_daybook_storage_v1_storage_proto_rawDesc = "" +
 	"\a_offsetB\x0f\n" +
 	"\r_known_length\"'\n" +
 	"\rWriteResponse\x12\x16\n" +
-	"\x06offset\x18\x01 \x01(\x03R\x06offset\"\x81\x01\n" +
+	"\x06offset\x18\x01 \x01(\x03R\x06offset\"\x99\x01\n" +
 	"\vReadRequest\x122\n" +
 	"\x06handle\x18\x01 \x01(\v2\x1a.daybook.storage.v1.HandleR\x06handle\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x1b\n" +
-	"\x06length\x18\x03 \x01(\x03H\x00R\x06length\x88\x01\x01B\t\n" +
+	"\x06length\x18\x03 \x01(\x03H\x00R\x06length\x88\x01\x01\x12\x16\n" +
+	"\x06follow\x18\x04 \x01(\bR\x06followB\t\n" +
 	"\a_length\"\"\n" +
 	"\fReadResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"\xc8\x01\n" +
-	"\vErrorDetail\x122\n" +
-	"\x06reason\x18\x01 \x01(\x0e2\x1a.daybook.storage.v1.ReasonR\x06reason\x12\x18\n" +
-	"\asegment\x18\x02 \x01(\tR\asegment\x12\x16\n" +
-	"\x06detail\x18\x03 \x01(\tR\x06detail\x12\x16\n" +
-	"\x06length\x18\x04 \x01(\x03R\x06length\x12\x16\n" +
-	"\x06offset\x18\x05 \x01(\x03R\x06offset\x12#\n" +
-	"\rmaybe_applied\x18\x06 \x01(\bR\fmaybeApplied*M\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"W\n" +
+	"\vSealRequest\x122\n" +
+	"\x06handle\x18\x01 \x01(\v2\x1a.daybook.storage.v1.HandleR\x06handle\x12\x14\n" +
+	"\x05token\x18\x02 \x01(\fR\x05token\"\x0e\n" +
+	"\fSealResponse\"Y\n" +
+	"\rUnsealRequest\x122\n" +
+	"\x06handle\x18\x01 \x01(\v2\x1a.daybook.storage.v1.HandleR\x06handle\x12\x14\n" +
+	"\x05token\x18\x02 \x01(\fR\x05token\"\x10\n" +
+	"\x0eUnsealResponse\"\xb5\x01\n" +
+	"\rConcatRequest\x122\n" +
+	"\x06target\x18\x01 \x01(\v2\x1a.daybook.storage.v1.HandleR\x06target\x122\n" +
+	"\x06source\x18\x02 \x01(\v2\x1a.daybook.storage.v1.HandleR\x06source\x12\x1b\n" +
+	"\x06offset\x18\x03 \x01(\x03H\x00R\x06offset\x88\x01\x01\x12\x14\n" +
+	"\x05token\x18\x04 \x01(\fR\x05tokenB\t\n" +
+	"\a_offset\"\x10\n" +
+	"\x0eConcatResponse\"s\n" +
+	"\x0fTruncateRequest\x122\n" +
+	"\x06handle\x18\x01 \x01(\v2\x1a.daybook.storage.v1.HandleR\x06handle\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x14\n" +
+	"\x05token\x18\x03 \x01(\fR\x05token\"\x12\n" +
+	"\x10TruncateResponse\"\xa9\x01\n" +
+	"\x0fAttributeUpdate\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x19\n" +
+	"\x05value\x18\x02 \x01(\fH\x01R\x05value\x88\x01\x01\x12'\n" +
+	"\x0eexpected_value\x18\x03 \x01(\fH\x00R\rexpectedValue\x12)\n" +
+	"\x0fexpected_absent\x18\x04 \x01(\bH\x00R\x0eexpectedAbsentB\v\n" +
+	"\tconditionB\b\n" +
+	"\x06_value\"\xa2\x01\n" +
+	"\x17UpdateAttributesRequest\x122\n" +
+	"\x06handle\x18\x01 \x01(\v2\x1a.daybook.storage.v1.HandleR\x06handle\x12=\n" +
+	"\aupdates\x18\x02 \x03(\v2#.daybook.storage.v1.AttributeUpdateR\aupdates\x12\x14\n" +
+	"\x05token\x18\x03 \x01(\fR\x05token\"\x1a\n" +
+	"\x18UpdateAttributesResponse\"C\n" +
+	"\rDeleteRequest\x122\n" +
+	"\x06handle\x18\x01 \x01(\v2\x1a.daybook.storage.v1.HandleR\x06handle\"\x10\n" +
+	"\x0eDeleteResponse\"#\n" +
+	"\rExistsRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"(\n" +
+	"\x0eExistsResponse\x12\x16\n" +
+	"\x06exists\x18\x01 \x01(\bR\x06exists\"Q\n" +
+	"\vListRequest\x12\x16\n" +
+	"\x06prefix\x18\x01 \x01(\tR\x06prefix\x12\x14\n" +
+	"\x05after\x18\x02 \x01(\tR\x05after\x12\x14\n" +
+	"\x05limit\x18\x03 \x01(\x05R\x05limit\"j\n" +
+	"\fListResponse\x12;\n" +
+	"\bsegments\x18\x01 \x03(\v2\x1f.daybook.storage.v1.SegmentInfoR\bsegments\x12\x1d\n" +
+	"\n" +
+	"next_after\x18\x02 \x01(\tR\tnextAfter*M\n" +
 	"\x04Mode\x12\x14\n" +
 	"\x10MODE_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
 	"MODE_WRITE\x10\x01\x12\r\n" +
 	"\tMODE_READ\x10\x02\x12\x10\n" +
-	"\fMODE_OBSERVE\x10\x03*\xbf\x02\n" +
-	"\x06Reason\x12\x16\n" +
-	"\x12REASON_UNSPECIFIED\x10\x00\x12\x14\n" +
-	"\x10REASON_NOT_FOUND\x10\x01\x12\x11\n" +
-	"\rREASON_EXISTS\x10\x02\x12\x14\n" +
-	"\x10REASON_NOT_OWNER\x10\x03\x12\x15\n" +
-	"\x11REASON_BAD_OFFSET\x10\x04\x12\x17\n" +
-	"\x13REASON_OUT_OF_RANGE\x10\x05\x12\x1b\n" +
-	"\x17REASON_INVALID_ARGUMENT\x10\x06\x12\x14\n" +
-	"\x10REASON_TOO_LARGE\x10\a\x12\x1a\n" +
-	"\x16REASON_TOO_FEW_BOOKIES\x10\b\x12\x17\n" +
-	"\x13REASON_STORAGE_FULL\x10\t\x12\x16\n" +
-	"\x12REASON_UNAVAILABLE\x10\n" +
-	"\x12\x1a\n" +
-	"\x16REASON_OUTCOME_UNKNOWN\x10\v\x12\x12\n" +
-	"\x0eREASON_CORRUPT\x10\f2\x96\x03\n" +
+	"\fMODE_OBSERVE\x10\x032\xb6\b\n" +
 	"\x0eStorageService\x12O\n" +
 	"\x06Create\x12!.daybook.storage.v1.CreateRequest\x1a\".daybook.storage.v1.CreateResponse\x12I\n" +
 	"\x04Open\x12\x1f.daybook.storage.v1.OpenRequest\x1a .daybook.storage.v1.OpenResponse\x12I\n" +
 	"\x04Info\x12\x1f.daybook.storage.v1.InfoRequest\x1a .daybook.storage.v1.InfoResponse\x12P\n" +
 	"\x05Write\x12 .daybook.storage.v1.WriteRequest\x1a!.daybook.storage.v1.WriteResponse(\x010\x01\x12K\n" +
-	"\x04Read\x12\x1f.daybook.storage.v1.ReadRequest\x1a .daybook.storage.v1.ReadResponse0\x01Bd\n" +
+	"\x04Read\x12\x1f.daybook.storage.v1.ReadRequest\x1a .daybook.storage.v1.ReadResponse0\x01\x12I\n" +
+	"\x04Seal\x12\x1f.daybook.storage.v1.SealRequest\x1a .daybook.storage.v1.SealResponse\x12O\n" +
+	"\x06Unseal\x12!.daybook.storage.v1.UnsealRequest\x1a\".daybook.storage.v1.UnsealResponse\x12O\n" +
+	"\x06Concat\x12!.daybook.storage.v1.ConcatRequest\x1a\".daybook.storage.v1.ConcatResponse\x12U\n" +
+	"\bTruncate\x12#.daybook.storage.v1.TruncateRequest\x1a$.daybook.storage.v1.TruncateResponse\x12m\n" +
+	"\x10UpdateAttributes\x12+.daybook.storage.v1.UpdateAttributesRequest\x1a,.daybook.storage.v1.UpdateAttributesResponse\x12O\n" +
+	"\x06Delete\x12!.daybook.storage.v1.DeleteRequest\x1a\".daybook.storage.v1.DeleteResponse\x12O\n" +
+	"\x06Exists\x12!.daybook.storage.v1.ExistsRequest\x1a\".daybook.storage.v1.ExistsResponse\x12I\n" +
+	"\x04List\x12\x1f.daybook.storage.v1.ListRequest\x1a .daybook.storage.v1.ListResponseBd\n" +
 	"\x15io.daybook.storage.v1P\x01ZIgithub.com/daybook-storage/daybook/api/proto/daybook/storage/v1;storagev1b\x06proto3"
 
 var (
@@ -1254,54 +2076,97 @@ func file_daybook_storage_v1_storage_proto_rawDescGZIP() []byte {
 	return file_daybook_storage_v1_storage_proto_rawDescData
 }
 
-var file_daybook_storage_v1_storage_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_daybook_storage_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_daybook_storage_v1_storage_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_daybook_storage_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_daybook_storage_v1_storage_proto_goTypes = []any{
-	(Mode)(0),              // 0: daybook.storage.v1.Mode
-	(Reason)(0),            // 1: daybook.storage.v1.Reason
-	(*Handle)(nil),         // 2: daybook.storage.v1.Handle
-	(*Quorum)(nil),         // 3: daybook.storage.v1.Quorum
-	(*SegmentInfo)(nil),    // 4: daybook.storage.v1.SegmentInfo
-	(*CreateRequest)(nil),  // 5: daybook.storage.v1.CreateRequest
-	(*CreateResponse)(nil), // 6: daybook.storage.v1.CreateResponse
-	(*OpenRequest)(nil),    // 7: daybook.storage.v1.OpenRequest
-	(*OpenResponse)(nil),   // 8: daybook.storage.v1.OpenResponse
-	(*InfoRequest)(nil),    // 9: daybook.storage.v1.InfoRequest
-	(*InfoResponse)(nil),   // 10: daybook.storage.v1.InfoResponse
-	(*WriteRequest)(nil),   // 11: daybook.storage.v1.WriteRequest
-	(*WriteHeader)(nil),    // 12: daybook.storage.v1.WriteHeader
-	(*WriteResponse)(nil),  // 13: daybook.storage.v1.WriteResponse
-	(*ReadRequest)(nil),    // 14: daybook.storage.v1.ReadRequest
-	(*ReadResponse)(nil),   // 15: daybook.storage.v1.ReadResponse
-	(*ErrorDetail)(nil),    // 16: daybook.storage.v1.ErrorDetail
+	(Mode)(0),                        // 0: daybook.storage.v1.Mode
+	(*Handle)(nil),                   // 1: daybook.storage.v1.Handle
+	(*Quorum)(nil),                   // 2: daybook.storage.v1.Quorum
+	(*SegmentInfo)(nil),              // 3: daybook.storage.v1.SegmentInfo
+	(*CreateRequest)(nil),            // 4: daybook.storage.v1.CreateRequest
+	(*CreateResponse)(nil),           // 5: daybook.storage.v1.CreateResponse
+	(*OpenRequest)(nil),              // 6: daybook.storage.v1.OpenRequest
+	(*OpenResponse)(nil),             // 7: daybook.storage.v1.OpenResponse
+	(*InfoRequest)(nil),              // 8: daybook.storage.v1.InfoRequest
+	(*InfoResponse)(nil),             // 9: daybook.storage.v1.InfoResponse
+	(*WriteRequest)(nil),             // 10: daybook.storage.v1.WriteRequest
+	(*WriteHeader)(nil),              // 11: daybook.storage.v1.WriteHeader
+	(*WriteResponse)(nil),            // 12: daybook.storage.v1.WriteResponse
+	(*ReadRequest)(nil),              // 13: daybook.storage.v1.ReadRequest
+	(*ReadResponse)(nil),             // 14: daybook.storage.v1.ReadResponse
+	(*SealRequest)(nil),              // 15: daybook.storage.v1.SealRequest
+	(*SealResponse)(nil),             // 16: daybook.storage.v1.SealResponse
+	(*UnsealRequest)(nil),            // 17: daybook.storage.v1.UnsealRequest
+	(*UnsealResponse)(nil),           // 18: daybook.storage.v1.UnsealResponse
+	(*ConcatRequest)(nil),            // 19: daybook.storage.v1.ConcatRequest
+	(*ConcatResponse)(nil),           // 20: daybook.storage.v1.ConcatResponse
+	(*TruncateRequest)(nil),          // 21: daybook.storage.v1.TruncateRequest
+	(*TruncateResponse)(nil),         // 22: daybook.storage.v1.TruncateResponse
+	(*AttributeUpdate)(nil),          // 23: daybook.storage.v1.AttributeUpdate
+	(*UpdateAttributesRequest)(nil),  // 24: daybook.storage.v1.UpdateAttributesRequest
+	(*UpdateAttributesResponse)(nil), // 25: daybook.storage.v1.UpdateAttributesResponse
+	(*DeleteRequest)(nil),            // 26: daybook.storage.v1.DeleteRequest
+	(*DeleteResponse)(nil),           // 27: daybook.storage.v1.DeleteResponse
+	(*ExistsRequest)(nil),            // 28: daybook.storage.v1.ExistsRequest
+	(*ExistsResponse)(nil),           // 29: daybook.storage.v1.ExistsResponse
+	(*ListRequest)(nil),              // 30: daybook.storage.v1.ListRequest
+	(*ListResponse)(nil),             // 31: daybook.storage.v1.ListResponse
+	nil,                              // 32: daybook.storage.v1.SegmentInfo.AttributesEntry
+	nil,                              // 33: daybook.storage.v1.CreateRequest.AttributesEntry
 }
 var file_daybook_storage_v1_storage_proto_depIdxs = []int32{
 	0,  // 0: daybook.storage.v1.Handle.mode:type_name -> daybook.storage.v1.Mode
-	3,  // 1: daybook.storage.v1.SegmentInfo.quorum:type_name -> daybook.storage.v1.Quorum
-	3,  // 2: daybook.storage.v1.CreateRequest.quorum:type_name -> daybook.storage.v1.Quorum
-	2,  // 3: daybook.storage.v1.CreateResponse.handle:type_name -> daybook.storage.v1.Handle
-	0,  // 4: daybook.storage.v1.OpenRequest.mode:type_name -> daybook.storage.v1.Mode
-	2,  // 5: daybook.storage.v1.OpenResponse.handle:type_name -> daybook.storage.v1.Handle
-	4,  // 6: daybook.storage.v1.InfoResponse.info:type_name -> daybook.storage.v1.SegmentInfo
-	2,  // 7: daybook.storage.v1.WriteRequest.handle:type_name -> daybook.storage.v1.Handle
-	12, // 8: daybook.storage.v1.WriteRequest.header:type_name -> daybook.storage.v1.WriteHeader
-	2,  // 9: daybook.storage.v1.ReadRequest.handle:type_name -> daybook.storage.v1.Handle
-	1,  // 10: daybook.storage.v1.ErrorDetail.reason:type_name -> daybook.storage.v1.Reason
-	5,  // 11: daybook.storage.v1.StorageService.Create:input_type -> daybook.storage.v1.CreateRequest
-	7,  // 12: daybook.storage.v1.StorageService.Open:input_type -> daybook.storage.v1.OpenRequest
-	9,  // 13: daybook.storage.v1.StorageService.Info:input_type -> daybook.storage.v1.InfoRequest
-	11, // 14: daybook.storage.v1.StorageService.Write:input_type -> daybook.storage.v1.WriteRequest
-	14, // 15: daybook.storage.v1.StorageService.Read:input_type -> daybook.storage.v1.ReadRequest
-	6,  // 16: daybook.storage.v1.StorageService.Create:output_type -> daybook.storage.v1.CreateResponse
-	8,  // 17: daybook.storage.v1.StorageService.Open:output_type -> daybook.storage.v1.OpenResponse
-	10, // 18: daybook.storage.v1.StorageService.Info:output_type -> daybook.storage.v1.InfoResponse
-	13, // 19: daybook.storage.v1.StorageService.Write:output_type -> daybook.storage.v1.WriteResponse
-	15, // 20: daybook.storage.v1.StorageService.Read:output_type -> daybook.storage.v1.ReadResponse
-	16, // [16:21] is the sub-list for method output_type
-	11, // [11:16] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	2,  // 1: daybook.storage.v1.SegmentInfo.quorum:type_name -> daybook.storage.v1.Quorum
+	32, // 2: daybook.storage.v1.SegmentInfo.attributes:type_name -> daybook.storage.v1.SegmentInfo.AttributesEntry
+	2,  // 3: daybook.storage.v1.CreateRequest.quorum:type_name -> daybook.storage.v1.Quorum
+	33, // 4: daybook.storage.v1.CreateRequest.attributes:type_name -> daybook.storage.v1.CreateRequest.AttributesEntry
+	1,  // 5: daybook.storage.v1.CreateResponse.handle:type_name -> daybook.storage.v1.Handle
+	0,  // 6: daybook.storage.v1.OpenRequest.mode:type_name -> daybook.storage.v1.Mode
+	1,  // 7: daybook.storage.v1.OpenResponse.handle:type_name -> daybook.storage.v1.Handle
+	3,  // 8: daybook.storage.v1.InfoResponse.info:type_name -> daybook.storage.v1.SegmentInfo
+	1,  // 9: daybook.storage.v1.WriteRequest.handle:type_name -> daybook.storage.v1.Handle
+	11, // 10: daybook.storage.v1.WriteRequest.header:type_name -> daybook.storage.v1.WriteHeader
+	1,  // 11: daybook.storage.v1.ReadRequest.handle:type_name -> daybook.storage.v1.Handle
+	1,  // 12: daybook.storage.v1.SealRequest.handle:type_name -> daybook.storage.v1.Handle
+	1,  // 13: daybook.storage.v1.UnsealRequest.handle:type_name -> daybook.storage.v1.Handle
+	1,  // 14: daybook.storage.v1.ConcatRequest.target:type_name -> daybook.storage.v1.Handle
+	1,  // 15: daybook.storage.v1.ConcatRequest.source:type_name -> daybook.storage.v1.Handle
+	1,  // 16: daybook.storage.v1.TruncateRequest.handle:type_name -> daybook.storage.v1.Handle
+	1,  // 17: daybook.storage.v1.UpdateAttributesRequest.handle:type_name -> daybook.storage.v1.Handle
+	23, // 18: daybook.storage.v1.UpdateAttributesRequest.updates:type_name -> daybook.storage.v1.AttributeUpdate
+	1,  // 19: daybook.storage.v1.DeleteRequest.handle:type_name -> daybook.storage.v1.Handle
+	3,  // 20: daybook.storage.v1.ListResponse.segments:type_name -> daybook.storage.v1.SegmentInfo
+	4,  // 21: daybook.storage.v1.StorageService.Create:input_type -> daybook.storage.v1.CreateRequest
+	6,  // 22: daybook.storage.v1.StorageService.Open:input_type -> daybook.storage.v1.OpenRequest
+	8,  // 23: daybook.storage.v1.StorageService.Info:input_type -> daybook.storage.v1.InfoRequest
+	10, // 24: daybook.storage.v1.StorageService.Write:input_type -> daybook.storage.v1.WriteRequest
+	13, // 25: daybook.storage.v1.StorageService.Read:input_type -> daybook.storage.v1.ReadRequest
+	15, // 26: daybook.storage.v1.StorageService.Seal:input_type -> daybook.storage.v1.SealRequest
+	17, // 27: daybook.storage.v1.StorageService.Unseal:input_type -> daybook.storage.v1.UnsealRequest
+	19, // 28: daybook.storage.v1.StorageService.Concat:input_type -> daybook.storage.v1.ConcatRequest
+	21, // 29: daybook.storage.v1.StorageService.Truncate:input_type -> daybook.storage.v1.TruncateRequest
+	24, // 30: daybook.storage.v1.StorageService.UpdateAttributes:input_type -> daybook.storage.v1.UpdateAttributesRequest
+	26, // 31: daybook.storage.v1.StorageService.Delete:input_type -> daybook.storage.v1.DeleteRequest
+	28, // 32: daybook.storage.v1.StorageService.Exists:input_type -> daybook.storage.v1.ExistsRequest
+	30, // 33: daybook.storage.v1.StorageService.List:input_type -> daybook.storage.v1.ListRequest
+	5,  // 34: daybook.storage.v1.StorageService.Create:output_type -> daybook.storage.v1.CreateResponse
+	7,  // 35: daybook.storage.v1.StorageService.Open:output_type -> daybook.storage.v1.OpenResponse
+	9,  // 36: daybook.storage.v1.StorageService.Info:output_type -> daybook.storage.v1.InfoResponse
+	12, // 37: daybook.storage.v1.StorageService.Write:output_type -> daybook.storage.v1.WriteResponse
+	14, // 38: daybook.storage.v1.StorageService.Read:output_type -> daybook.storage.v1.ReadResponse
+	16, // 39: daybook.storage.v1.StorageService.Seal:output_type -> daybook.storage.v1.SealResponse
+	18, // 40: daybook.storage.v1.StorageService.Unseal:output_type -> daybook.storage.v1.UnsealResponse
+	20, // 41: daybook.storage.v1.StorageService.Concat:output_type -> daybook.storage.v1.ConcatResponse
+	22, // 42: daybook.storage.v1.StorageService.Truncate:output_type -> daybook.storage.v1.TruncateResponse
+	25, // 43: daybook.storage.v1.StorageService.UpdateAttributes:output_type -> daybook.storage.v1.UpdateAttributesResponse
+	27, // 44: daybook.storage.v1.StorageService.Delete:output_type -> daybook.storage.v1.DeleteResponse
+	29, // 45: daybook.storage.v1.StorageService.Exists:output_type -> daybook.storage.v1.ExistsResponse
+	31, // 46: daybook.storage.v1.StorageService.List:output_type -> daybook.storage.v1.ListResponse
+	34, // [34:47] is the sub-list for method output_type
+	21, // [21:34] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_daybook_storage_v1_storage_proto_init() }
@@ -1311,13 +2176,18 @@ func file_daybook_storage_v1_storage_proto_init() {
 	}
 	file_daybook_storage_v1_storage_proto_msgTypes[10].OneofWrappers = []any{}
 	file_daybook_storage_v1_storage_proto_msgTypes[12].OneofWrappers = []any{}
+	file_daybook_storage_v1_storage_proto_msgTypes[18].OneofWrappers = []any{}
+	file_daybook_storage_v1_storage_proto_msgTypes[22].OneofWrappers = []any{
+		(*AttributeUpdate_ExpectedValue)(nil),
+		(*AttributeUpdate_ExpectedAbsent)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_daybook_storage_v1_storage_proto_rawDesc), len(file_daybook_storage_v1_storage_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   15,
+			NumEnums:      1,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -1,0 +1,296 @@
+// Package catalog keeps the heads of segments, or of logs: each under an id that
+// is never reused, and found by name through an ordered index.
+package catalog
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/failure"
+	"github.com/daybook-storage/daybook/internal/intents"
+	"github.com/daybook-storage/daybook/internal/nameindex"
+	"github.com/daybook-storage/daybook/metadata"
+)
+
+// MaxPage is the most heads that one listing returns.
+const MaxPage = 1000
+
+// Record is a stored head.
+type Record interface {
+	cluster.Record
+	GetName() string
+}
+
+// Head is a record as read at one version.
+type Head[R Record] struct {
+	Record  R
+	ID      uint64
+	Version int64
+}
+
+// Catalog is safe for concurrent use.
+type Catalog[R Record] struct {
+	store   metadata.Store
+	ids     *cluster.IDs
+	tree    cluster.Tree
+	index   nameindex.Index
+	subject func(name string) failure.Subject
+	// naming keeps this gateway's own changes of names from conflicting over index pages.
+	naming chan struct{}
+}
+
+// New returns the catalog whose heads are in tree. It does no I/O.
+func New[R Record](store metadata.Store, ids *cluster.IDs, tree cluster.Tree, indexRoot string, subject func(string) failure.Subject) *Catalog[R] {
+	return &Catalog[R]{
+		store: store, ids: ids, tree: tree, subject: subject, naming: make(chan struct{}, 1),
+		index: nameindex.Index{Store: store, IDs: ids, Root: indexRoot},
+	}
+}
+
+// Token returns given, or a random token if that is empty. A token in a head
+// shows whose commit landed.
+func Token(given []byte) []byte {
+	if len(given) > 0 {
+		return given
+	}
+	token := make([]byte, 12)
+	_, _ = rand.Read(token) // never fails
+	return token
+}
+
+// Lookup returns 0 only if nothing had the name when it was called.
+func (c *Catalog[R]) Lookup(ctx context.Context, name string) (uint64, error) {
+	if err := c.subject(name).ValidateName(); err != nil {
+		return 0, err
+	}
+	if err := c.store.Sync(ctx); err != nil {
+		return 0, err
+	}
+	return c.index.Lookup(ctx, name)
+}
+
+// Resolve returns id, or if that is 0 the id that name has now.
+func (c *Catalog[R]) Resolve(ctx context.Context, name string, id uint64) (uint64, error) {
+	if id != 0 {
+		return id, nil
+	}
+	id, err := c.Lookup(ctx, name)
+	if err == nil && id == 0 {
+		err = c.subject(name).Errorf(failure.ErrNotFound, "")
+	}
+	return id, err
+}
+
+// Peek reads a head that may be stale. If there is none it fails with metadata.ErrNotFound.
+func (c *Catalog[R]) Peek(ctx context.Context, id uint64) (h Head[R], err error) {
+	h.ID, h.Record = id, h.Record.ProtoReflect().New().Interface().(R)
+	h.Version, err = cluster.Get(ctx, c.store, c.tree.Path(id), h.Record)
+	return h, err
+}
+
+// Read is never stale: a stale head could name a tail that has since been
+// replaced, and so hide acknowledged bytes.
+func (c *Catalog[R]) Read(ctx context.Context, name string, id uint64) (h Head[R], err error) {
+	if err := c.subject(name).ValidateName(); err != nil {
+		return h, err
+	}
+	if err := c.store.Sync(ctx); err != nil {
+		return h, err
+	}
+	h, err = c.Peek(ctx, id)
+	if errors.Is(err, metadata.ErrNotFound) || err == nil && h.Record.GetName() != name {
+		err = c.subject(name).Errorf(failure.ErrNotFound, "its incarnation %d does not exist; it was deleted, or the handle is wrong", id)
+	}
+	return h, err
+}
+
+// Find is Read, for which an id of 0 stands for whichever has the name now.
+func (c *Catalog[R]) Find(ctx context.Context, name string, id uint64) (h Head[R], err error) {
+	if id, err = c.Resolve(ctx, name, id); err != nil {
+		return h, err
+	}
+	return c.Read(ctx, name, id)
+}
+
+// Watch is closed when the head may have changed.
+func (c *Catalog[R]) Watch(ctx context.Context, id uint64) (<-chan struct{}, error) {
+	return c.store.Watch(ctx, c.tree.Path(id))
+}
+
+// ErrUnchanged is how a change says that the head is already as it should be.
+var ErrUnchanged = errors.New("nothing to change")
+
+// Update applies change to the latest head and commits the result with the
+// operations that change returns. After a conflict or a lost reply it starts
+// over, so change must recognise its own earlier work.
+func (c *Catalog[R]) Update(ctx context.Context, name string, id uint64, change func(Head[R]) ([]metadata.Op, error)) (Head[R], error) {
+	return cluster.Retry(ctx, func() (Head[R], error) {
+		h, err := c.Read(ctx, name, id)
+		if err != nil {
+			return h, err
+		}
+		ops, err := change(h)
+		if errors.Is(err, ErrUnchanged) {
+			return h, nil
+		} else if err != nil {
+			return h, err
+		}
+		set := metadata.Set(c.tree.Path(id), cluster.Encode(h.Record), h.Version)
+		h.Version++
+		return h, c.commit(ctx, slices.Insert(ops, 0, set))
+	})
+}
+
+// commit reports a node that came or went since it was read as a conflict.
+func (c *Catalog[R]) commit(ctx context.Context, ops []metadata.Op) error {
+	err := cluster.Commit(ctx, c.store, ops...)
+	failed, refused := errors.AsType[*metadata.OpError](err)
+	switch {
+	case refused && intents.IsLink(ops[failed.Index]):
+		return intents.ErrCollected
+	case errors.Is(err, metadata.ErrNotFound), errors.Is(err, metadata.ErrExists):
+		return fmt.Errorf("%q: %w", failed.Path, metadata.ErrConflict)
+	}
+	return err
+}
+
+// LockNames is to be held around a change that uses Unname.
+func (c *Catalog[R]) LockNames(ctx context.Context) (unlock func(), err error) {
+	select {
+	case c.naming <- struct{}{}:
+		return func() { <-c.naming }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// Create stores the record and operations that build returns, unless name is
+// taken. It returns the head that has the name afterwards. Each attempt has a
+// fresh id: an earlier one may have landed, and been deleted since.
+func (c *Catalog[R]) Create(ctx context.Context, name string, build func(id uint64) (R, []metadata.Op, error)) (Head[R], error) {
+	unlock, err := c.LockNames(ctx)
+	if err != nil {
+		return Head[R]{}, err
+	}
+	defer unlock()
+	return cluster.Retry(ctx, func() (h Head[R], err error) {
+		if err := c.store.Sync(ctx); err != nil {
+			return h, err
+		}
+		if h.ID, err = c.ids.Next(ctx); err != nil {
+			return h, err
+		}
+		ops, taken, err := c.index.Insert(ctx, name, h.ID)
+		if err != nil {
+			return h, err
+		}
+		if taken != 0 {
+			if h, err = c.Read(ctx, name, taken); errors.Is(err, failure.ErrNotFound) {
+				err = metadata.ErrConflict
+			}
+			return h, err
+		}
+		var alongside []metadata.Op
+		if h.Record, alongside, err = build(h.ID); err != nil {
+			return h, err
+		}
+		return h, c.commit(ctx, append(append(ops, metadata.Create(c.tree.Path(h.ID), cluster.Encode(h.Record))), alongside...))
+	})
+}
+
+// Unname returns the operations that remove a head, as read, and its name.
+func (c *Catalog[R]) Unname(ctx context.Context, h Head[R]) ([]metadata.Op, error) {
+	ops, err := c.index.Remove(ctx, h.Record.GetName(), h.ID)
+	return slices.Insert(ops, 0, metadata.Delete(c.tree.Path(h.ID), h.Version)), err
+}
+
+// Delete removes a head, with the operations that approve returns for it.
+func (c *Catalog[R]) Delete(ctx context.Context, name string, id uint64, approve func(Head[R]) ([]metadata.Op, error)) error {
+	unlock, err := c.LockNames(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	unanswered := false
+	_, err = cluster.Retry(ctx, func() (h Head[R], err error) {
+		if h, err = c.Read(ctx, name, id); err != nil {
+			return h, err
+		}
+		alongside, err := approve(h)
+		if err != nil {
+			return h, err
+		}
+		ops, err := c.Unname(ctx, h)
+		if err == nil {
+			err = c.commit(ctx, append(ops, alongside...))
+		}
+		unanswered = unanswered || errors.Is(err, metadata.ErrOutcomeUnknown)
+		return h, err
+	})
+	if unanswered && errors.Is(err, failure.ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+// List describes the heads whose names start with prefix and sort above after,
+// in order, leaving out those deleted meanwhile. A limit of 0 means MaxPage.
+// next is the following page's after, or empty on the last.
+func List[R Record, Info any](ctx context.Context, c *Catalog[R], prefix, after string, limit int,
+	describe func(context.Context, Head[R]) (Info, error),
+) (page []Info, next string, err error) {
+	if err := errors.Join(c.subject(prefix).ValidateBound(), c.subject(after).ValidateBound()); err != nil {
+		return nil, "", err
+	}
+	if limit < 0 || limit > MaxPage {
+		return nil, "", c.subject(prefix).Errorf(failure.ErrInvalidArgument, "a page has 1 to %d names, not %d", MaxPage, limit)
+	} else if limit == 0 {
+		limit = MaxPage
+	}
+	if err := c.store.Sync(ctx); err != nil {
+		return nil, "", err
+	}
+	entries, err := c.index.List(ctx, prefix, after, limit+1)
+	if err != nil {
+		return nil, "", err
+	}
+	if len(entries) > limit {
+		entries, next = entries[:limit], string(entries[limit-1].Key)
+	}
+	found := make([]*Info, len(entries))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(cluster.ParallelReads)
+	for i, entry := range entries {
+		group.Go(func() error {
+			h, err := c.Peek(ctx, entry.Id)
+			if errors.Is(err, metadata.ErrNotFound) {
+				return nil
+			}
+			var info Info
+			if err == nil {
+				info, err = describe(ctx, h)
+			}
+			if err == nil {
+				found[i] = &info
+			} else if !errors.Is(err, failure.ErrNotFound) {
+				return c.subject(string(entry.Key)).Classify(err)
+			}
+			return nil
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, "", err
+	}
+	for _, info := range found {
+		if info != nil {
+			page = append(page, *info)
+		}
+	}
+	return page, next, nil
+}

@@ -1,0 +1,191 @@
+package chain
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/metadata"
+)
+
+// ErrMisaligned means that a replacement would start or end inside an extent.
+var ErrMisaligned = errors.New("the chain has other extents there now")
+
+// Unit is what a chain's lengths count.
+type Unit int
+
+// The units.
+const (
+	Bytes Unit = iota
+	Entries
+)
+
+// Edit builds one change of a chain. It rewrites only the pages at the edges of
+// the change, and keeps the first error for Finish.
+//
+// In the links of a head or a page, heights never ascend, and no head has
+// Fanout links of one height.
+type Edit struct {
+	pages   *Pages
+	ctx     context.Context
+	links   []*Link
+	created map[uint64][]*Link
+	// unfolded deletes the pages whose links have moved elsewhere.
+	unfolded []metadata.Op
+	garbage  recordsv1.Deletion
+	err      error
+}
+
+// Edit starts from links, which it leaves as they are.
+func (p *Pages) Edit(ctx context.Context, links []*Link) *Edit {
+	return &Edit{pages: p, ctx: ctx, links: slices.Clone(links), created: map[uint64][]*Link{}}
+}
+
+func height(link *Link) uint32 { return link.GetPage().GetHeight() }
+
+// Append adds links at the end. One without length is discarded.
+func (e *Edit) Append(links ...*Link) {
+	for _, link := range links {
+		if link.Length == 0 {
+			e.Discard(link)
+			continue
+		}
+		h := height(link)
+		if lower := slices.IndexFunc(e.links, func(l *Link) bool { return height(l) < h }); lower >= 0 {
+			e.fold(lower, h)
+		}
+		e.links = append(e.links, link)
+		e.carry()
+	}
+}
+
+// fold moves the links from first on into a page.
+func (e *Edit) fold(first int, pageHeight uint32) {
+	id, err := e.pages.ids.Next(e.ctx)
+	e.err = cmp.Or(e.err, err)
+	folded := slices.Clone(e.links[first:])
+	ref := &Link{Length: Length(folded), Target: &recordsv1.Link_Page{
+		Page: &recordsv1.PageRef{PageId: id, Height: pageHeight, Extents: Extents(folded)},
+	}}
+	for _, link := range folded {
+		ref.ClosedUnixMs = max(ref.ClosedUnixMs, link.ClosedUnixMs)
+	}
+	e.created[id], e.links = folded, append(e.links[:first], ref)
+	e.carry()
+}
+
+func (e *Edit) carry() {
+	first, h := len(e.links)-Fanout, height(e.links[len(e.links)-1])
+	if first >= 0 && height(e.links[first]) == h {
+		e.fold(first, h+1)
+	}
+}
+
+// split unfolds the pages that span offset. after starts with the extent that does, if any.
+func (e *Edit) split(links []*Link, offset int64) (before, after []*Link) {
+	for i, link := range links {
+		if offset >= link.Length {
+			offset -= link.Length
+			continue
+		}
+		if offset == 0 || link.GetPage() == nil {
+			return links[:i], links[i:]
+		}
+		before, after = e.split(e.unfold(link), offset)
+		return slices.Concat(links[:i], before), slices.Concat(after, links[i+1:])
+	}
+	return links, nil
+}
+
+func (e *Edit) unfold(link *Link) []*Link {
+	id := link.GetPage().GetPageId()
+	if links, ok := e.created[id]; ok {
+		delete(e.created, id)
+		return links
+	}
+	links, err := e.pages.Load(e.ctx, link)
+	if errors.Is(err, metadata.ErrNotFound) {
+		err = fmt.Errorf("chain page %d is gone: %w", id, metadata.ErrConflict)
+	}
+	e.err = cmp.Or(e.err, err)
+	e.unfolded = append(e.unfolded, metadata.Delete(cluster.ChainPages.Path(id), metadata.AnyVersion))
+	return links
+}
+
+// DropPrefix unlinks the first n units, or all if there are fewer, and returns
+// how many. Call it at most once.
+func (e *Edit) DropPrefix(n int64, unit Unit) int64 {
+	if n = min(n, Length(e.links)); n <= 0 {
+		return 0
+	}
+	dropped, kept := e.split(e.links, n)
+	e.Discard(dropped...)
+	if cut := n - Length(dropped); cut > 0 && len(kept) > 0 && e.err == nil {
+		first := proto.CloneOf(kept[0])
+		first.Length -= cut
+		first.GetExtent().Start += cut
+		kept = slices.Concat([]*Link{first}, kept[1:])
+		if e.garbage.Trim = (&recordsv1.Deletion_BeforeByte{BeforeByte: first.GetExtent()}); unit == Entries {
+			e.garbage.Trim = &recordsv1.Deletion_BeforeEntry{BeforeEntry: first.GetExtent()}
+		}
+	}
+	e.links = nil
+	e.Append(kept...)
+	return n
+}
+
+// Replace puts link in place of as much of the chain, from offset on.
+func (e *Edit) Replace(offset int64, link *Link) {
+	if offset < 0 {
+		e.err = cmp.Or(e.err, ErrMisaligned)
+		return
+	}
+	before, rest := e.split(e.links, offset)
+	replaced, after := e.split(rest, link.Length)
+	if Length(before) != offset || Length(replaced) != link.Length {
+		e.err = cmp.Or(e.err, ErrMisaligned)
+	}
+	e.Discard(replaced...)
+	e.links = nil
+	e.Append(slices.Concat(before, []*Link{link}, after)...)
+}
+
+// Discard marks links, which must be in no chain afterwards, for deletion.
+func (e *Edit) Discard(links ...*Link) { e.garbage.Links = append(e.garbage.Links, links...) }
+
+// Finish returns the new links, and the operations to commit with the head that
+// has them. Those leave a deletion intent for whatever was unlinked.
+func (e *Edit) Finish() ([]*Link, []metadata.Op, error) {
+	ops := e.unfolded
+	for id, links := range e.created {
+		page := &recordsv1.ChainPage{FormatVersion: cluster.FormatVersion, Links: links}
+		ops = append(ops, metadata.Create(cluster.ChainPages.Path(id), cluster.Encode(page)))
+	}
+	if e.err != nil || len(e.garbage.Links) == 0 && e.garbage.Trim == nil {
+		return e.links, ops, e.err
+	}
+	id, err := e.pages.ids.Next(e.ctx)
+	return e.links, append(ops, metadata.Create(cluster.Intents.Path(id), DeletionIntent(&e.garbage))), err
+}
+
+// Discard returns the operations that give up a whole chain.
+func (p *Pages) Discard(ctx context.Context, links []*Link) ([]metadata.Op, error) {
+	edit := p.Edit(ctx, nil)
+	edit.Discard(links...)
+	_, ops, err := edit.Finish()
+	return ops, err
+}
+
+// DeletionIntent encodes the record that justifies a deletion.
+func DeletionIntent(deletion *recordsv1.Deletion) []byte {
+	return cluster.Encode(&recordsv1.Intent{
+		FormatVersion: cluster.FormatVersion, CreatedUnixMs: time.Now().UnixMilli(), Kind: &recordsv1.Intent_Deletion{Deletion: deletion},
+	})
+}

@@ -1,0 +1,104 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/daybook-storage/daybook/metadata"
+)
+
+// Tree is a directory of records by id, nested so that no listing passes 4,096 names.
+type Tree string
+
+// The trees of a cluster.
+const (
+	Ledgers    Tree = "/ledgers"
+	Segments   Tree = "/segments"
+	ChainPages Tree = "/chain-pages"
+	IndexPages Tree = "/index-pages"
+	Intents    Tree = "/intents"
+	Logs       Tree = "/logs"
+	// These two mark the segments that have extents to merge, or a retention policy.
+	Unmerged Tree = "/unmerged"
+	Retained Tree = "/retained"
+)
+
+// Trees is all of them.
+var Trees = []Tree{Ledgers, Segments, ChainPages, IndexPages, Intents, Logs, Unmerged, Retained}
+
+const idDigits = 16
+
+// Path is where the record of id lives.
+func (t Tree) Path(id uint64) string {
+	hex := fmt.Sprintf("%0*x", idDigits, id)
+	return strings.Join([]string{string(t), hex[:7], hex[7:10], hex[10:13], hex[13:]}, "/")
+}
+
+// List returns up to limit ids above after, in order.
+func (t Tree) List(ctx context.Context, store metadata.Store, after uint64, limit int) ([]uint64, error) {
+	var ids []uint64
+	afterHex := fmt.Sprintf("%0*x", idDigits, after)
+	var walk func(dir, prefix string) error
+	walk = func(dir, prefix string) error {
+		names, err := store.Children(ctx, dir)
+		if errors.Is(err, metadata.ErrNotFound) {
+			return nil
+		}
+		for i := 0; err == nil && i < len(names) && len(ids) < limit; i++ {
+			switch hex := prefix + names[i]; {
+			case len(hex) < idDigits && hex >= afterHex[:len(hex)]:
+				err = walk(dir+"/"+names[i], hex)
+			case len(hex) == idDigits && hex > afterHex:
+				var id uint64
+				id, err = strconv.ParseUint(hex, 16, 64)
+				ids = append(ids, id)
+			}
+		}
+		return err
+	}
+	if err := walk(string(t), ""); err != nil {
+		return nil, err
+	}
+	return ids, nil
+}
+
+// Each visits every id, some at a time. It goes on past failures, and returns the first.
+func (t Tree) Each(ctx context.Context, store metadata.Store, parallel int, visit func(id uint64) error) error {
+	const page = 1024
+	var visits errgroup.Group
+	visits.SetLimit(parallel)
+	for after := uint64(0); ; {
+		ids, err := t.List(ctx, store, after, page)
+		for _, id := range ids {
+			visits.Go(func() error { return visit(id) })
+			after = id
+		}
+		if err != nil || len(ids) < page {
+			return errors.Join(err, visits.Wait())
+		}
+	}
+}
+
+// Prune removes the directories that have become empty. Commit makes them again if need be.
+func (t Tree) Prune(ctx context.Context, store metadata.Store) error {
+	var prune func(dir string, depth int) error
+	prune = func(dir string, depth int) error {
+		names, err := store.Children(ctx, dir)
+		for i := 0; err == nil && depth > 0 && i < len(names); i++ {
+			err = prune(dir+"/"+names[i], depth-1)
+		}
+		if err == nil && len(names) == 0 && depth == 0 {
+			_, err = store.Commit(ctx, metadata.Delete(dir, metadata.AnyVersion))
+		}
+		if errors.Is(err, metadata.ErrNotFound) || errors.Is(err, metadata.ErrNotEmpty) {
+			return nil
+		}
+		return err
+	}
+	return prune(string(t), 3)
+}

@@ -1,0 +1,48 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/daybook-storage/daybook/internal/chain"
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/intents"
+	"github.com/daybook-storage/daybook/internal/janitor"
+)
+
+// orphanAge is well above what a merge takes to fill a ledger.
+const orphanAge = 5 * time.Minute
+
+// chores is in the order in which one makes work for the next.
+func (n *Node) chores() []janitor.Chore {
+	store := n.config.Bookie.Metadata
+	collector := intents.Collector{
+		Metadata: store, Ledgers: n.ledgers, Pages: chain.NewPages(store, nil), ClusterID: n.bookie.ClusterID(), OrphanAge: orphanAge,
+	}
+	if n.config.TidyOnDemand {
+		collector.OrphanAge = 0
+	}
+	return []janitor.Chore{
+		{Name: "retention", Pause: 10 * time.Second, Do: n.segments.ApplyRetention},
+		{Name: "merging", Pause: 5 * time.Second, Do: n.segments.Merge},
+		{Name: "collection", Pause: 2 * time.Second, Do: collector.Collect},
+		{Name: "pruning", Pause: 10 * time.Minute, Do: func(ctx context.Context) (err error) {
+			for _, tree := range cluster.Trees {
+				err = errors.Join(err, tree.Prune(ctx, store))
+			}
+			return err
+		}},
+	}
+}
+
+// Tidy makes one pass of the cluster's background work.
+func (n *Node) Tidy(ctx context.Context) (err error) {
+	for _, chore := range n.chores() {
+		err = errors.Join(err, chore.Do(ctx))
+	}
+	return err
+}
+
+// Sweep makes one pass of the bookie's garbage collection.
+func (n *Node) Sweep(ctx context.Context) error { return n.bookie.Sweep(ctx) }

@@ -1,0 +1,39 @@
+package tails
+
+import (
+	"context"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
+)
+
+// Register lets other gateways reach the table.
+func (t *Table) Register(server grpc.ServiceRegistrar) {
+	gatewayv1.RegisterPeerServiceServer(server, service{table: t})
+}
+
+type service struct {
+	gatewayv1.UnimplementedPeerServiceServer
+	table *Table
+}
+
+func (s service) Tail(ctx context.Context, request *gatewayv1.TailRequest) (*gatewayv1.TailResponse, error) {
+	if h := s.table.find(request.LedgerId); h != nil {
+		if state, held := h.poll(ctx, request.KnownEntry); held {
+			return &gatewayv1.TailResponse{Length: state.Length, LastEntry: state.LastEntry}, nil
+		}
+	}
+	return nil, status.Error(codes.NotFound, "this gateway does not hold that ledger")
+}
+
+func (s service) ReleaseTail(ctx context.Context, request *gatewayv1.ReleaseTailRequest) (*gatewayv1.ReleaseTailResponse, error) {
+	ctx, cancel := context.WithTimeout(ctx, holderTimeout)
+	defer cancel()
+	if h := s.table.find(request.LedgerId); h != nil {
+		h.awaitRelease(ctx)
+	}
+	return &gatewayv1.ReleaseTailResponse{}, status.FromContextError(ctx.Err()).Err()
+}

@@ -1,0 +1,162 @@
+package storageledger
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/daybook-storage/daybook/internal/catalog"
+	"github.com/daybook-storage/daybook/internal/failure"
+	"github.com/daybook-storage/daybook/internal/tails"
+	"github.com/daybook-storage/daybook/metadata"
+)
+
+// rememberedChanges is how many changes may pass before a retry is taken for a new call.
+const rememberedChanges = 64
+
+func validateChange(handle Handle, token []byte) error {
+	if handle.Mode != ModeWrite {
+		return errorf(ErrInvalidArgument, handle.Name, "this is not a write handle; open the segment for writing")
+	}
+	segment := failure.Segment(handle.Name)
+	return cmp.Or(segment.ValidateName(), segment.ValidateToken("token", token))
+}
+
+func (h head) checkOwner(handle Handle) error {
+	if handle.Epoch != h.epoch() {
+		return errNotOwner(h, handle.Epoch)
+	}
+	return nil
+}
+
+func (h head) remembers(token []byte) bool {
+	return slices.ContainsFunc(h.ChangeTokens, func(made []byte) bool { return bytes.Equal(made, token) })
+}
+
+// changeOnce is updateHead for a change that token names. A repeat succeeds,
+// ahead of every check.
+func (s *Store) changeOnce(ctx context.Context, handle Handle, token []byte, change func(head) ([]metadata.Op, error)) (head, error) {
+	return s.updateHead(ctx, handle.Name, handle.Incarnation, func(h head) ([]metadata.Op, error) {
+		if h.remembers(token) {
+			return nil, catalog.ErrUnchanged
+		}
+		h.ChangeTokens = append(h.ChangeTokens[max(0, len(h.ChangeTokens)+1-rememberedChanges):], token)
+		return change(h)
+	})
+}
+
+// openTailError is how a change asks for the tail of a head to be closed first.
+type openTailError struct{ head head }
+
+func (e openTailError) Error() string { return "writes keep opening new ledgers; try again" }
+
+// withoutTail repeats attempt, closing each tail that it finds in its way. A
+// change that commits against a head without a tail has no write in flight.
+func (s *Store) withoutTail(ctx context.Context, name string, attempt func() error) error {
+	err := attempt()
+	for range maxTries {
+		open, ok := errors.AsType[openTailError](err)
+		if !ok {
+			break
+		}
+		if err = s.closeTail(ctx, open.head); err == nil {
+			err = attempt()
+		}
+	}
+	return failure.Segment(name).ReportChange(ctx, err)
+}
+
+// Seal refuses further writes until Unseal. In this and the other changes,
+// token is as in CreateOptions.
+func (s *Store) Seal(ctx context.Context, handle Handle, token []byte) error {
+	return s.setSealed(ctx, handle, token, true)
+}
+
+// Unseal also accepts the handle of an owning read.
+func (s *Store) Unseal(ctx context.Context, handle Handle, token []byte) error {
+	if handle.Mode == ModeRead {
+		handle.Mode = ModeWrite
+	}
+	return s.setSealed(ctx, handle, token, false)
+}
+
+func (s *Store) setSealed(ctx context.Context, handle Handle, token []byte, sealed bool) error {
+	if err := validateChange(handle, token); err != nil {
+		return err
+	}
+	token = catalog.Token(token)
+	return s.withoutTail(ctx, handle.Name, func() error {
+		_, err := s.changeOnce(ctx, handle, token, func(h head) ([]metadata.Op, error) {
+			if err := h.checkOwner(handle); err != nil {
+				return nil, err
+			}
+			if h.Sealed = sealed; sealed && h.Tail != nil {
+				return nil, openTailError{h}
+			}
+			return nil, nil
+		})
+		return err
+	})
+}
+
+// Truncate drops the bytes before offset. No offset changes, and the disk is freed later.
+func (s *Store) Truncate(ctx context.Context, handle Handle, offset int64, token []byte) error {
+	if err := validateChange(handle, token); err != nil {
+		return err
+	}
+	if offset < 0 {
+		return errorf(ErrInvalidArgument, handle.Name, "an offset cannot be %d", offset)
+	}
+	h, err := s.changeOnce(ctx, handle, catalog.Token(token), func(h head) ([]metadata.Op, error) {
+		if err := h.checkOwner(handle); err != nil {
+			return nil, err
+		}
+		if offset <= h.StartOffset {
+			return nil, catalog.ErrUnchanged
+		}
+		if offset > h.chainEnd() {
+			measured, tail, err := s.measureTail(ctx, h)
+			if err != nil {
+				return nil, err
+			}
+			if length := measured.chainEnd() + tail.Length; offset > length {
+				return nil, errOutOfRange(h.Name, offset, length)
+			}
+		}
+		h.StartOffset = offset
+		return s.extendChain(ctx, h)
+	})
+	if err == nil && h.Tail != nil && h.StartOffset-h.chainEnd() >= tails.ReleaseBytes {
+		s.tails.Release(ctx, h.Tail)
+	}
+	return failure.Segment(handle.Name).ReportChange(ctx, err)
+}
+
+// Delete removes a segment, sealed or not. The disk is freed later.
+func (s *Store) Delete(ctx context.Context, handle Handle) error {
+	if err := validateChange(handle, nil); err != nil {
+		return err
+	}
+	return s.withoutTail(ctx, handle.Name, func() error {
+		return s.heads.Delete(ctx, handle.Name, handle.Incarnation, func(stored storedHead) ([]metadata.Op, error) {
+			h := headOf(stored)
+			if err := h.checkOwner(handle); err != nil {
+				return nil, err
+			}
+			if h.Tail != nil {
+				return nil, openTailError{h}
+			}
+			ops, err := s.pages.Discard(ctx, h.Chain)
+			return append(ops, h.unmark()...), err
+		})
+	})
+}
+
+func (h head) unmark() (ops []metadata.Op) {
+	for _, marker := range h.markers() {
+		ops = append(ops, metadata.Delete(marker, metadata.AnyVersion))
+	}
+	return ops
+}

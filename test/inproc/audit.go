@@ -1,0 +1,89 @@
+package inproc
+
+import (
+	"context"
+	"math"
+
+	"github.com/stretchr/testify/require"
+
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/chain"
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/nameindex"
+)
+
+// IDs lists a tree.
+func (c *Cluster) IDs(tree cluster.Tree) []uint64 {
+	require.NoError(c.t, c.Metadata.Sync(c.t.Context()))
+	ids, err := tree.List(c.t.Context(), c.Metadata, 0, math.MaxInt)
+	require.NoError(c.t, err)
+	return ids
+}
+
+// Get reads a record that must exist.
+func (c *Cluster) Get(tree cluster.Tree, id uint64, record cluster.Record) {
+	c.t.Helper()
+	_, err := cluster.GetLatest(c.t.Context(), c.Metadata, tree.Path(id), record)
+	require.NoError(c.t, err)
+}
+
+// reachable is what the heads name.
+type reachable struct {
+	ledgers, pages []uint64
+}
+
+func (r *reachable) add(ctx context.Context, c *Cluster, links []*chain.Link, tail *recordsv1.Tail) {
+	if tail != nil {
+		r.ledgers = append(r.ledgers, tail.LedgerId)
+	}
+	for _, link := range links {
+		if page := link.GetPage(); page != nil {
+			below, err := chain.NewPages(c.Metadata, nil).Load(ctx, link)
+			require.NoError(c.t, err)
+			r.pages = append(r.pages, page.PageId)
+			r.add(ctx, c, below, nil)
+		} else {
+			r.ledgers = append(r.ledgers, link.GetExtent().LedgerId)
+		}
+	}
+}
+
+// Audit does the background work of a quiet cluster through its last node. Then
+// every ledger and page must be in exactly one chain, every head must have its
+// name, and nothing else may be left.
+func (c *Cluster) Audit() {
+	c.t.Helper()
+	ctx := c.t.Context()
+	require.NoError(c.t, c.Nodes[len(c.Nodes)-1].Tidy())
+	var found reachable
+	var retained []uint64
+	names := map[string]map[string]uint64{"/segment-names": {}, "/log-names": {}}
+	for _, id := range c.IDs(cluster.Segments) {
+		head := &recordsv1.SegmentHead{}
+		c.Get(cluster.Segments, id, head)
+		found.add(ctx, c, head.Chain, head.Tail)
+		if names["/segment-names"][head.Name] = id; head.Policy.RetentionBytes+head.Policy.RetentionAgeMs > 0 {
+			retained = append(retained, id)
+		}
+	}
+	for _, id := range c.IDs(cluster.Logs) {
+		head := &recordsv1.LogHead{}
+		c.Get(cluster.Logs, id, head)
+		found.add(ctx, c, head.Chain, head.Tail)
+		names["/log-names"][head.Name] = id
+	}
+	require.ElementsMatch(c.t, found.ledgers, c.IDs(cluster.Ledgers), "ledgers in chains, and ledgers")
+	require.ElementsMatch(c.t, found.pages, c.IDs(cluster.ChainPages), "pages in chains, and pages")
+	require.ElementsMatch(c.t, retained, c.IDs(cluster.Retained))
+	require.Empty(c.t, c.IDs(cluster.Intents))
+	require.Empty(c.t, c.IDs(cluster.Unmerged))
+	for root, heads := range names {
+		entries, err := nameindex.Index{Store: c.Metadata, Root: root}.List(ctx, "", "", math.MaxInt)
+		require.NoError(c.t, err)
+		indexed := map[string]uint64{}
+		for _, entry := range entries {
+			indexed[string(entry.Key)] = entry.Id
+		}
+		require.Equal(c.t, heads, indexed)
+	}
+}

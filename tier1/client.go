@@ -1,0 +1,148 @@
+package tier1
+
+import (
+	"cmp"
+	"context"
+	"iter"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	"google.golang.org/grpc"
+
+	logv1 "github.com/daybook-storage/daybook/api/proto/daybook/log/v1"
+	"github.com/daybook-storage/daybook/internal/catalog"
+	"github.com/daybook-storage/daybook/internal/failure"
+	"github.com/daybook-storage/daybook/internal/gateways"
+)
+
+const (
+	// clientBudget bounds a client's unanswered records, each of which counts recordCost extra.
+	clientBudget = 32 << 20
+	recordCost   = 128
+)
+
+// Options tune Dial. The zero value is ready to use.
+type Options struct {
+	// Patience is how long a call is retried while no gateway can serve it.
+	// The default is 10 seconds.
+	Patience time.Duration
+}
+
+// Client is safe for concurrent use. When a gateway fails, its calls move to
+// another and take effect once.
+type Client struct {
+	gateways *gateways.Set
+	budget   *semaphore.Weighted
+}
+
+// Dial connects through the first of addresses that answers, and learns the
+// cluster's other gateways from it.
+func Dial(ctx context.Context, addresses []string, options Options) (*Client, error) {
+	set, err := gateways.Dial(ctx, addresses, cmp.Or(options.Patience, gateways.DefaultPatience))
+	if err != nil {
+		return nil, gateways.DialFailure(err)
+	}
+	return &Client{gateways: set, budget: semaphore.NewWeighted(clientBudget)}, nil
+}
+
+// Close fails the calls in progress. Close Logs first.
+func (c *Client) Close() { c.gateways.Close() }
+
+func change[Request, Response any](ctx context.Context, c *Client, name string,
+	method func(logv1.LogServiceClient, context.Context, Request, ...grpc.CallOption) (*Response, error), request Request,
+) (*Response, error) {
+	return gateways.Change(ctx, c.gateways, failure.Log(name), logv1.NewLogServiceClient, method, request)
+}
+
+// Open creates a log or takes it over. When it returns, the previous owner is
+// fenced, and every record ever acknowledged can be read. Close the Log.
+func (c *Client) Open(ctx context.Context, name string, options OpenOptions) (*Log, error) {
+	if err := options.validate(failure.Log(name)); err != nil {
+		return nil, err
+	}
+	response, err := change(ctx, c, name, logv1.LogServiceClient.Open, &logv1.OpenRequest{
+		Name: name, MustExist: options.MustExist, Quorum: quorumMessage(options.Quorum), Pool: options.Pool,
+		RolloverBytes: options.RolloverBytes, Token: catalog.Token(options.Token),
+	})
+	if err != nil {
+		return nil, err
+	}
+	return newLog(c, handleOf(response.Handle), response.NextAddress), nil
+}
+
+// Info sees every acknowledged record and leaves the owner alone.
+func (c *Client) Info(ctx context.Context, name string) (Info, error) {
+	log := failure.Log(name)
+	if err := log.ValidateName(); err != nil {
+		return Info{}, err
+	}
+	response, err := gateways.Call(ctx, c.gateways, logv1.NewLogServiceClient, logv1.LogServiceClient.Info, &logv1.InfoRequest{Name: name})
+	if err != nil {
+		return Info{}, gateways.Failure(log, err)
+	}
+	return infoOf(response.Info), nil
+}
+
+// List yields, in byte order, the logs whose names start with prefix and sort above after.
+func (c *Client) List(ctx context.Context, prefix, after string) iter.Seq2[Info, error] {
+	return gateways.Pages(failure.Log(prefix), failure.Log(after), infoOf, func(after string) ([]*logv1.LogInfo, string, error) {
+		page, err := gateways.Call(ctx, c.gateways, logv1.NewLogServiceClient, logv1.LogServiceClient.List, &logv1.ListRequest{Prefix: prefix, After: after})
+		return page.GetLogs(), page.GetNextAfter(), err
+	})
+}
+
+// Enable undoes Log.Disable, if need be. It needs no ownership, and takes none.
+func (c *Client) Enable(ctx context.Context, name string) error {
+	_, err := change(ctx, c, name, logv1.LogServiceClient.Enable, &logv1.EnableRequest{Name: name})
+	return err
+}
+
+// Delete fences the owner and removes a log, disabled or not. The disk is freed later.
+func (c *Client) Delete(ctx context.Context, name string) error {
+	info, err := c.Info(ctx, name)
+	if err != nil {
+		return err
+	}
+	_, err = change(ctx, c, name, logv1.LogServiceClient.Delete, &logv1.DeleteRequest{Name: name, Incarnation: info.Incarnation})
+	return gateways.Deleted(err)
+}
+
+// Read yields the records from an address on, or for 0 from the truncation point.
+// It sees every record acknowledged before the call, and leaves the owner alone.
+func (c *Client) Read(ctx context.Context, name string, from int64) iter.Seq2[Record, error] {
+	return c.read(ctx, name, from, false)
+}
+
+// Follow is Read that waits at the end for more. It ends only with an error.
+func (c *Client) Follow(ctx context.Context, name string, from int64) iter.Seq2[Record, error] {
+	return c.read(ctx, name, from, true)
+}
+
+func (c *Client) read(ctx context.Context, name string, from int64, follow bool) iter.Seq2[Record, error] {
+	return func(yield func(Record, error) bool) {
+		// The request moves on with each reply, so that another gateway can take it up.
+		request := &logv1.ReadRequest{Name: name, FromAddress: from, Follow: follow}
+		take := func(batch *logv1.ReadResponse) bool {
+			request.Incarnation, request.FromAddress = batch.Incarnation, batch.FirstAddress+int64(len(batch.Records))
+			for i, data := range batch.Records {
+				if !yield(Record{Address: batch.FirstAddress + int64(i), Data: data}, nil) {
+					return false
+				}
+			}
+			return true
+		}
+		err := failure.Log(name).ValidateName()
+		if err == nil {
+			err = c.gateways.Do(ctx, func(ctx context.Context, conn grpc.ClientConnInterface, progress func()) error {
+				stream, err := logv1.NewLogServiceClient(conn).Read(ctx, request)
+				if err != nil {
+					return err
+				}
+				return gateways.Receive(stream, progress, take)
+			})
+		}
+		if err != nil {
+			yield(Record{}, gateways.Failure(failure.Log(name), err))
+		}
+	}
+}

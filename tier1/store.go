@@ -1,0 +1,105 @@
+package tier1
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/catalog"
+	"github.com/daybook-storage/daybook/internal/chain"
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/failure"
+	"github.com/daybook-storage/daybook/internal/tails"
+	"github.com/daybook-storage/daybook/ledger"
+	"github.com/daybook-storage/daybook/metadata"
+)
+
+const indexRoot = "/log-names"
+
+// StoreConfig connects a Store. Metadata and Ledgers are required.
+type StoreConfig struct {
+	Metadata metadata.Store
+	Ledgers  *ledger.Client
+	// Pool is the default for new logs.
+	Pool string
+	// Tails is set by Daybook's server. Without it, a read through another Store
+	// recovers the ledger that this one writes, which is safe but slower.
+	Tails *tails.Table
+}
+
+// Store is one gateway's view of a cluster's logs. It is safe for concurrent use.
+type Store struct {
+	config  StoreConfig
+	heads   *catalog.Catalog[*recordsv1.LogHead]
+	pages   *chain.Pages
+	readers *tails.Readers
+	tails   *tails.Table
+	// ctx bounds the closing of ledgers, which no one caller owns.
+	ctx  context.Context
+	stop context.CancelFunc
+
+	mu sync.Mutex
+	// appenders is nil once the Store is closed.
+	appenders map[*Appender]struct{}
+}
+
+// NewStore returns a Store. It does no I/O.
+func NewStore(config StoreConfig) *Store {
+	ids := cluster.NewIDs(config.Metadata)
+	config.Pool = cmp.Or(config.Pool, cluster.DefaultPool)
+	ctx, stop := context.WithCancel(context.Background())
+	return &Store{
+		config: config, heads: catalog.New[*recordsv1.LogHead](config.Metadata, ids, cluster.Logs, indexRoot, failure.Log),
+		pages: chain.NewPages(config.Metadata, ids), readers: tails.NewReaders(config.Ledgers),
+		tails: tails.OrPrivate(ctx, config.Tails, config.Ledgers.ClusterID()), ctx: ctx, stop: stop, appenders: map[*Appender]struct{}{},
+	}
+}
+
+// Close ends every Appender. The ledgers that are not closed when ctx ends are
+// left for the next gateway to recover.
+func (s *Store) Close(ctx context.Context) {
+	defer s.stop()
+	defer context.AfterFunc(ctx, s.stop)()
+	s.mu.Lock()
+	appenders := slices.Collect(maps.Keys(s.appenders))
+	s.appenders = nil
+	s.mu.Unlock()
+	var closing sync.WaitGroup
+	for _, a := range appenders {
+		closing.Go(func() { a.end(a.log.ShuttingDown()) })
+	}
+	closing.Wait()
+}
+
+// Info sees every acknowledged record and never changes the owner.
+func (s *Store) Info(ctx context.Context, name string) (info Info, err error) {
+	h, err := s.heads.Find(ctx, name, 0)
+	if err == nil {
+		info, err = s.describe(ctx, h)
+	}
+	return info, failure.Log(name).Report(ctx, err)
+}
+
+func (s *Store) describe(ctx context.Context, h head) (Info, error) {
+	h, tail, err := s.measureTail(ctx, h)
+	if err != nil {
+		return Info{}, err
+	}
+	r := h.Record
+	return Info{
+		Name: r.Name, Incarnation: h.ID, Epoch: r.Epoch, FirstAddress: r.FirstAddress, NextAddress: nextAddress(h, tail), Disabled: r.Disabled,
+		Quorum: cluster.QuorumOf(r.Quorum), Pool: r.Pool, Ledgers: chain.Extents(r.Chain) + min(1, tail.LastEntry+1), Created: time.UnixMilli(r.CreatedUnixMs),
+	}, nil
+}
+
+// List describes, in order, up to limit logs whose names start with prefix and
+// sort above after. A limit of 0 means the most there can be, 1,000. next is the
+// following page's after, or empty on the last.
+func (s *Store) List(ctx context.Context, prefix, after string, limit int) (page []Info, next string, err error) {
+	page, next, err = catalog.List(ctx, s.heads, prefix, after, limit, s.describe)
+	return page, next, failure.Log(prefix).Report(ctx, err)
+}

@@ -1,0 +1,75 @@
+package tier2
+
+import (
+	"context"
+
+	"google.golang.org/grpc"
+
+	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
+	"github.com/daybook-storage/daybook/internal/catalog"
+	"github.com/daybook-storage/daybook/internal/failure"
+	"github.com/daybook-storage/daybook/internal/gateways"
+	"github.com/daybook-storage/daybook/storageledger"
+)
+
+func newToken() []byte { return catalog.Token(nil) }
+
+func change[Request, Response any](ctx context.Context, c *Client, name string,
+	method func(storagev1.StorageServiceClient, context.Context, Request, ...grpc.CallOption) (*Response, error), request Request,
+) error {
+	_, err := gateways.Change(ctx, c.gateways, failure.Segment(name), storagev1.NewStorageServiceClient, method, request)
+	return err
+}
+
+// Seal makes writes fail with ErrSealed until Unseal.
+func (c *Client) Seal(ctx context.Context, handle Handle) error {
+	return change(ctx, c, handle.Name, storagev1.StorageServiceClient.Seal, &storagev1.SealRequest{Handle: handleMessage(handle), Token: newToken()})
+}
+
+// Unseal also accepts a handle from OpenRead.
+func (c *Client) Unseal(ctx context.Context, handle Handle) error {
+	return change(ctx, c, handle.Name, storagev1.StorageServiceClient.Unseal, &storagev1.UnsealRequest{Handle: handleMessage(handle), Token: newToken()})
+}
+
+// Concat moves source, which must be sealed and not truncated, to the end of
+// target. It is atomic, and copies no data.
+func (c *Client) Concat(ctx context.Context, target, source Handle) error {
+	return c.concat(ctx, target, nil, source)
+}
+
+// ConcatAt is Concat on condition that the target's length is offset.
+func (c *Client) ConcatAt(ctx context.Context, target Handle, offset int64, source Handle) error {
+	return c.concat(ctx, target, &offset, source)
+}
+
+func (c *Client) concat(ctx context.Context, target Handle, offset *int64, source Handle) error {
+	if err := failure.Segment(source.Name).ValidateName(); err != nil {
+		return err
+	}
+	return change(ctx, c, target.Name, storagev1.StorageServiceClient.Concat,
+		&storagev1.ConcatRequest{Target: handleMessage(target), Source: handleMessage(source), Offset: offset, Token: newToken()})
+}
+
+// Truncate drops the bytes before offset. No offset changes, and the disk is freed later.
+func (c *Client) Truncate(ctx context.Context, handle Handle, offset int64) error {
+	return change(ctx, c, handle.Name, storagev1.StorageServiceClient.Truncate,
+		&storagev1.TruncateRequest{Handle: handleMessage(handle), Offset: offset, Token: newToken()})
+}
+
+// UpdateAttributes makes all of updates, in order, or fails with
+// ErrFailedPrecondition and makes none. Info returns the attributes.
+func (c *Client) UpdateAttributes(ctx context.Context, handle Handle, updates ...AttributeUpdate) error {
+	if err := storageledger.ValidateAttributeUpdates(handle.Name, updates); err != nil {
+		return err
+	}
+	request := &storagev1.UpdateAttributesRequest{Handle: handleMessage(handle), Token: newToken()}
+	for _, update := range updates {
+		request.Updates = append(request.Updates, updateMessage(update))
+	}
+	return change(ctx, c, handle.Name, storagev1.StorageServiceClient.UpdateAttributes, request)
+}
+
+// Delete removes a segment, sealed or not. Its name is free at once, and its disk later.
+func (c *Client) Delete(ctx context.Context, handle Handle) error {
+	return gateways.Deleted(change(ctx, c, handle.Name, storagev1.StorageServiceClient.Delete, &storagev1.DeleteRequest{Handle: handleMessage(handle)}))
+}
