@@ -1,6 +1,7 @@
 package tier1
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -85,10 +86,10 @@ func (s *Store) settleTail(ctx context.Context, h head) (_ head, end int64, _ er
 	}
 	// The ledger may be gone for a good reason, which only the latest head shows.
 	latest, readErr := s.reread(ctx, h)
-	if readErr == nil && latest.Record.Tail.GetLedgerId() == id {
-		return h, 0, err
+	if readErr != nil || latest.Record.Tail.GetLedgerId() == id {
+		return h, 0, cmp.Or(readErr, err)
 	}
-	return latest, chainEnd(latest), readErr
+	return latest, chainEnd(latest), nil
 }
 
 // recordTail moves h's closed tail into the chain, or marks it for deletion if it

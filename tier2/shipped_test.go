@@ -22,6 +22,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/intents"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
+	"github.com/daybook-storage/daybook/test/harness"
 	"github.com/daybook-storage/daybook/test/inproc"
 	"github.com/daybook-storage/daybook/tier2"
 )
@@ -56,13 +57,14 @@ func TestTakeoverLeavesNoLedgerUnclosed(t *testing.T) {
 		handle := f.create("s", tier2.CreateOptions{RolloverBytes: 2})
 		for i, node := range f.Nodes {
 			// The rollover cannot close its ledger, and the gateway dies.
-			f.append(i, handle, "ab")
+			f.NoError(f.dial(tier2.Options{}, node.Config.Address).Write(f.ctx, handle, int64(3*i), []byte("ab")))
 			fired := node.Metadata.Once(metadata.OpSet, string(cluster.Ledgers), node.Metadata.Faults()["CrashBefore"])
-			f.append(i, handle, "c")
-			f.True(fired.Load())
+			appended := f.appendAsync(i, handle, []byte("c"))
+			harness.Await(f.t, "the rollover begins", fired.Load)
 			node.Stop()
 			node.Metadata.Heal()
 			node.Start()
+			f.NoError(harness.Receive(f.t, "the write", appended))
 			f.NoError(f.clients[0].Seal(f.ctx, handle))
 			f.NoError(f.clients[0].Unseal(f.ctx, handle))
 		}

@@ -101,6 +101,7 @@ func (c *Cluster) Ledgers(options ledger.Options) (*ledger.Client, *Store) {
 	client, err := ledger.NewClient(harness.Context(c.t), store, options)
 	require.NoError(c.t, err)
 	c.t.Cleanup(client.Close)
+	store.onCrash(client.Close)
 	return client, store
 }
 
@@ -148,7 +149,12 @@ func (n *Node) Start() { require.NoError(n.t, n.TryStart()) }
 func (n *Node) Drain() { n.running.Drain() }
 
 // Tidy does the background work, which these nodes do at no other time.
-func (n *Node) Tidy() error { return n.running.Tidy(harness.Context(n.t)) }
+func (n *Node) Tidy() error {
+	ctx, cancel := context.WithCancel(harness.Context(n.t))
+	defer cancel()
+	n.Metadata.onCrash(cancel)
+	return n.running.Tidy(ctx)
+}
 
 // Sweep has the bookie collect its garbage now.
 func (n *Node) Sweep() error { return n.running.Sweep(harness.Context(n.t)) }

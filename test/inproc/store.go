@@ -24,6 +24,23 @@ type Store struct {
 	mu    sync.Mutex
 	hook  CommitHook
 	stale map[string]*metadata.Node
+	// die ends the work that a crash would, which spares the wait for its retries.
+	die func()
+}
+
+func (s *Store) onCrash(die func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.die = die
+}
+
+func (s *Store) crash() {
+	s.Down.Store(true)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.die != nil {
+		s.die()
+	}
 }
 
 // SetHook replaces the hook. Nil removes it.
@@ -73,7 +90,7 @@ func (s *Store) FaultAt(step int, fault func(apply func() error) error) (fired *
 func (s *Store) Faults() map[string]func(apply func() error) error {
 	crash := func(fault func(func() error) error) func(func() error) error {
 		return func(apply func() error) error {
-			defer s.Down.Store(true)
+			defer s.crash()
 			return fault(apply)
 		}
 	}
