@@ -1,12 +1,19 @@
 TOOLS := $(CURDIR)/.cache/tools
+PYTHON := $(CURDIR)/.cache/python
 
-.PHONY: build test lint generate check-generated mutants bench
+.PHONY: build test test-python lint generate check-generated mutants bench bench-scale bench-space
 
 build: ## bin/bookie and bin/ledgerctl
 	go build -o bin/ ./cmd/...
 
 test: ## Every test, with the race detector and a real ZooKeeper (needs Java and Maven)
-	go test -race -count=1 -timeout 9m ./...
+	go test -race -count=1 -parallel 4 -timeout 9m ./...
+
+test-python: $(PYTHON)/installed ## Type-check examples/python, and run it against a server
+	PATH="$(PYTHON)/bin:$$PATH" python -m grpc_tools.protoc -I api/proto api/proto/daybook/*/v1/*.proto \
+	  $(foreach kind,python grpc_python mypy mypy_grpc,--$(kind)_out=examples/python)
+	cd examples/python && $(PYTHON)/bin/mypy --strict --follow-imports=silent --cache-dir=$(PYTHON)/mypy segment.py
+	go test -tags python -count=1 -run TestPythonExample ./test/e2e
 
 lint: $(TOOLS)/golangci-lint $(TOOLS)/buf
 	go vet ./...
@@ -24,7 +31,13 @@ mutants: ## Remove each protocol rule in turn, and check that its test fails
 	go run ./test/mutants
 
 bench: ## `ledgerctl bench` on ZooKeeper and three bookie processes
-	go test -run '^$$' -bench . -benchtime 1x -count 3 -timeout 20m ./test/e2e
+	go test -run '^$$' -bench Cluster -benchtime 1x -count 3 -timeout 20m ./test/e2e
+
+bench-scale: ## 100,000 segments, 100,000 extents and over 4 GiB, each beside a tenth of that
+	go test -run '^$$' -bench Scale -benchtime 1x -timeout 60m ./test/e2e
+
+bench-space: ## How soon 1 GiB that is deleted or truncated leaves the disks
+	go test -run '^$$' -bench Space -benchtime 1x -timeout 20m ./test/e2e
 
 $(TOOLS)/golangci-lint: tools/lint/go.mod
 	cd tools/lint && GOBIN="$(TOOLS)" go install tool
@@ -32,4 +45,9 @@ $(TOOLS)/golangci-lint: tools/lint/go.mod
 
 $(TOOLS)/buf: tools/proto/go.mod
 	cd tools/proto && GOBIN="$(TOOLS)" go install tool
+	touch $@
+
+$(PYTHON)/installed: tools/python/requirements.txt examples/python/requirements.txt
+	python3 -m venv $(PYTHON)
+	$(PYTHON)/bin/pip install --quiet --disable-pip-version-check --requirement $<
 	touch $@
