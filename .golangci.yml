@@ -1,5 +1,8 @@
 version: "2"
 
+run:
+  build-tags: [python]
+
 linters:
   default: standard
   enable:
@@ -34,22 +37,24 @@ linters:
       rules:
         node:
           list-mode: lax
-          files:
-            - "${base-path}/internal/node/**"
-            - "!$test"
-          deny:
-            - pkg: github.com/daybook-storage/daybook
-              desc: imports point down
+          files: ["${base-path}/internal/node/**", "!$test"]
+          deny: &module [{ pkg: github.com/daybook-storage/daybook, desc: imports point down }]
           allow:
             - github.com/daybook-storage/daybook/internal/node
             - github.com/daybook-storage/daybook/internal/admin
             - github.com/daybook-storage/daybook/internal/bench
+            - github.com/daybook-storage/daybook/internal/janitor
             - github.com/daybook-storage/daybook/tier2
-            - github.com/daybook-storage/daybook/internal/gateways
+            - github.com/daybook-storage/daybook/tier1
             - github.com/daybook-storage/daybook/storageledger
+            - github.com/daybook-storage/daybook/internal/gateways
+            - github.com/daybook-storage/daybook/internal/catalog
+            - github.com/daybook-storage/daybook/internal/intents
+            - github.com/daybook-storage/daybook/internal/tails
             - github.com/daybook-storage/daybook/internal/chain
             - github.com/daybook-storage/daybook/internal/nameindex
             - github.com/daybook-storage/daybook/internal/receipts
+            - github.com/daybook-storage/daybook/internal/failure
             - github.com/daybook-storage/daybook/ledger
             - github.com/daybook-storage/daybook/internal/protocol
             - github.com/daybook-storage/daybook/bookie
@@ -63,49 +68,68 @@ linters:
             - github.com/daybook-storage/daybook/api
         admin:
           list-mode: lax
-          files:
-            - "${base-path}/internal/admin/**"
-            - "${base-path}/internal/bench/**"
-            - "!$test"
-          deny:
-            - pkg: github.com/daybook-storage/daybook
-              desc: imports point down
+          files: ["${base-path}/{internal/admin,internal/bench,internal/janitor}/**", "!$test"]
+          deny: *module
           allow:
             - github.com/daybook-storage/daybook/internal/admin
             - github.com/daybook-storage/daybook/internal/bench
+            - github.com/daybook-storage/daybook/internal/janitor
             - github.com/daybook-storage/daybook/tier2
-            - github.com/daybook-storage/daybook/internal/gateways
+            - github.com/daybook-storage/daybook/tier1
             - github.com/daybook-storage/daybook/storageledger
+            - github.com/daybook-storage/daybook/internal/gateways
+            - github.com/daybook-storage/daybook/internal/catalog
+            - github.com/daybook-storage/daybook/internal/intents
+            - github.com/daybook-storage/daybook/internal/tails
             - github.com/daybook-storage/daybook/internal/chain
             - github.com/daybook-storage/daybook/internal/nameindex
             - github.com/daybook-storage/daybook/internal/receipts
+            - github.com/daybook-storage/daybook/internal/failure
             - github.com/daybook-storage/daybook/ledger
             - github.com/daybook-storage/daybook/internal/protocol
-            - github.com/daybook-storage/daybook/bookie
-            - github.com/daybook-storage/daybook/internal/engine
             - github.com/daybook-storage/daybook/internal/cluster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
             - github.com/daybook-storage/daybook/fencing
             - github.com/daybook-storage/daybook/metadata
-            - github.com/daybook-storage/daybook/internal/pebbledir
             - github.com/daybook-storage/daybook/api
         tier2:
           list-mode: lax
-          files:
-            - "${base-path}/tier2/**"
-            - "${base-path}/internal/gateways/**"
-            - "!$test"
-          deny:
-            - pkg: github.com/daybook-storage/daybook
-              desc: imports point down
+          files: ["${base-path}/tier2/**", "!$test"]
+          deny: *module
           allow:
             - github.com/daybook-storage/daybook/tier2
-            - github.com/daybook-storage/daybook/internal/gateways
             - github.com/daybook-storage/daybook/storageledger
+            - github.com/daybook-storage/daybook/internal/gateways
+            - github.com/daybook-storage/daybook/internal/catalog
+            - github.com/daybook-storage/daybook/internal/intents
+            - github.com/daybook-storage/daybook/internal/tails
             - github.com/daybook-storage/daybook/internal/chain
             - github.com/daybook-storage/daybook/internal/nameindex
             - github.com/daybook-storage/daybook/internal/receipts
+            - github.com/daybook-storage/daybook/internal/failure
+            - github.com/daybook-storage/daybook/ledger
+            - github.com/daybook-storage/daybook/internal/protocol
+            - github.com/daybook-storage/daybook/internal/cluster
+            - github.com/daybook-storage/daybook/internal/entry
+            - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/fencing
+            - github.com/daybook-storage/daybook/metadata
+            - github.com/daybook-storage/daybook/api
+        tier1:
+          list-mode: lax
+          files: ["${base-path}/tier1/**", "!$test"]
+          deny: *module
+          allow:
+            - github.com/daybook-storage/daybook/tier1
+            - github.com/daybook-storage/daybook/internal/gateways
+            - github.com/daybook-storage/daybook/internal/catalog
+            - github.com/daybook-storage/daybook/internal/intents
+            - github.com/daybook-storage/daybook/internal/tails
+            - github.com/daybook-storage/daybook/internal/chain
+            - github.com/daybook-storage/daybook/internal/nameindex
+            - github.com/daybook-storage/daybook/internal/receipts
+            - github.com/daybook-storage/daybook/internal/failure
             - github.com/daybook-storage/daybook/ledger
             - github.com/daybook-storage/daybook/internal/protocol
             - github.com/daybook-storage/daybook/internal/cluster
@@ -116,20 +140,39 @@ linters:
             - github.com/daybook-storage/daybook/api
         storageledger:
           list-mode: lax
-          files:
-            - "${base-path}/storageledger/**"
-            - "${base-path}/internal/chain/**"
-            - "${base-path}/internal/nameindex/**"
-            - "${base-path}/internal/receipts/**"
-            - "!$test"
-          deny:
-            - pkg: github.com/daybook-storage/daybook
-              desc: imports point down
+          files: ["${base-path}/storageledger/**", "!$test"]
+          deny: *module
           allow:
             - github.com/daybook-storage/daybook/storageledger
+            - github.com/daybook-storage/daybook/internal/gateways
+            - github.com/daybook-storage/daybook/internal/catalog
+            - github.com/daybook-storage/daybook/internal/intents
+            - github.com/daybook-storage/daybook/internal/tails
             - github.com/daybook-storage/daybook/internal/chain
             - github.com/daybook-storage/daybook/internal/nameindex
             - github.com/daybook-storage/daybook/internal/receipts
+            - github.com/daybook-storage/daybook/internal/failure
+            - github.com/daybook-storage/daybook/ledger
+            - github.com/daybook-storage/daybook/internal/protocol
+            - github.com/daybook-storage/daybook/internal/cluster
+            - github.com/daybook-storage/daybook/internal/entry
+            - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/fencing
+            - github.com/daybook-storage/daybook/metadata
+            - github.com/daybook-storage/daybook/api
+        chains:
+          list-mode: lax
+          files: ["${base-path}/{internal/gateways,internal/catalog,internal/intents,internal/tails,internal/chain,internal/nameindex,internal/receipts,internal/failure}/**", "!$test"]
+          deny: *module
+          allow:
+            - github.com/daybook-storage/daybook/internal/gateways
+            - github.com/daybook-storage/daybook/internal/catalog
+            - github.com/daybook-storage/daybook/internal/intents
+            - github.com/daybook-storage/daybook/internal/tails
+            - github.com/daybook-storage/daybook/internal/chain
+            - github.com/daybook-storage/daybook/internal/nameindex
+            - github.com/daybook-storage/daybook/internal/receipts
+            - github.com/daybook-storage/daybook/internal/failure
             - github.com/daybook-storage/daybook/ledger
             - github.com/daybook-storage/daybook/internal/protocol
             - github.com/daybook-storage/daybook/internal/cluster
@@ -140,13 +183,8 @@ linters:
             - github.com/daybook-storage/daybook/api
         ledger:
           list-mode: lax
-          files:
-            - "${base-path}/ledger/**"
-            - "${base-path}/internal/protocol/**"
-            - "!$test"
-          deny:
-            - pkg: github.com/daybook-storage/daybook
-              desc: imports point down
+          files: ["${base-path}/{ledger,internal/protocol}/**", "!$test"]
+          deny: *module
           allow:
             - github.com/daybook-storage/daybook/ledger
             - github.com/daybook-storage/daybook/internal/protocol
@@ -158,13 +196,8 @@ linters:
             - github.com/daybook-storage/daybook/api
         bookie:
           list-mode: lax
-          files:
-            - "${base-path}/bookie/**"
-            - "${base-path}/internal/engine/**"
-            - "!$test"
-          deny:
-            - pkg: github.com/daybook-storage/daybook
-              desc: imports point down
+          files: ["${base-path}/{bookie,internal/engine}/**", "!$test"]
+          deny: *module
           allow:
             - github.com/daybook-storage/daybook/bookie
             - github.com/daybook-storage/daybook/internal/engine
@@ -177,57 +210,35 @@ linters:
             - github.com/daybook-storage/daybook/api
         cluster:
           list-mode: lax
-          files:
-            - "${base-path}/internal/cluster/**"
-            - "${base-path}/internal/entry/**"
-            - "${base-path}/internal/rpc/**"
-            - "!$test"
-          deny:
-            - pkg: github.com/daybook-storage/daybook
-              desc: imports point down
+          files: ["${base-path}/{internal/cluster,internal/entry,internal/rpc}/**", "!$test"]
+          deny: *module
           allow:
             - github.com/daybook-storage/daybook/internal/cluster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
             - github.com/daybook-storage/daybook/fencing
             - github.com/daybook-storage/daybook/metadata
-            - github.com/daybook-storage/daybook/internal/pebbledir
             - github.com/daybook-storage/daybook/api
         fencing:
           list-mode: lax
-          files:
-            - "${base-path}/fencing/**"
-            - "!$test"
-          deny:
-            - pkg: github.com/daybook-storage/daybook
-              desc: imports point down
+          files: ["${base-path}/fencing/**", "!$test"]
+          deny: *module
           allow:
             - github.com/daybook-storage/daybook/fencing
             - github.com/daybook-storage/daybook/metadata
-            - github.com/daybook-storage/daybook/internal/pebbledir
             - github.com/daybook-storage/daybook/api
         metadata:
           list-mode: lax
-          files:
-            - "${base-path}/metadata/**"
-            - "${base-path}/internal/pebbledir/**"
-            - "!$test"
-            - "!**/conformance/**"
-          deny:
-            - pkg: github.com/daybook-storage/daybook
-              desc: imports point down
+          files: ["${base-path}/{metadata,internal/pebbledir}/**", "!$test", "!**/conformance/**"]
+          deny: *module
           allow:
             - github.com/daybook-storage/daybook/metadata
             - github.com/daybook-storage/daybook/internal/pebbledir
             - github.com/daybook-storage/daybook/api
         api:
           list-mode: lax
-          files:
-            - "${base-path}/api/**"
-            - "!$test"
-          deny:
-            - pkg: github.com/daybook-storage/daybook
-              desc: imports point down
+          files: ["${base-path}/api/**", "!$test"]
+          deny: *module
           allow:
             - github.com/daybook-storage/daybook/api
         no-io:

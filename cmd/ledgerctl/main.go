@@ -79,7 +79,7 @@ func argumentsOf(use string) cobra.PositionalArgs {
 
 // unlessStopped takes an interrupt for the normal end of following.
 func unlessStopped(ctx context.Context, following bool, err error) error {
-	if following && ctx.Err() != nil {
+	if following && errors.Is(err, ctx.Err()) {
 		return nil
 	}
 	return err

@@ -45,8 +45,15 @@ func (a *app) showSegment(info tier2.Info) error {
 	s := describeSegment(info)
 	s.Attributes = texts(info.Attributes)
 	rows := []row{
-		{"name", s.Name}, {"length", byteCount(s.Length)}, {"start offset", s.StartOffset}, {"epoch", info.Epoch}, {"sealed", s.Sealed},
-		{"quorum", s.Quorum}, {"pool", s.Pool}, {"extents", s.Extents}, {"created", s.Created},
+		{"name", s.Name},
+		{"length", byteCount(s.Length)},
+		{"start offset", s.StartOffset},
+		{"epoch", info.Epoch},
+		{"sealed", s.Sealed},
+		{"quorum", s.Quorum},
+		{"pool", s.Pool},
+		{"extents", s.Extents},
+		{"created", s.Created},
 	}
 	if info.RetentionBytes > 0 {
 		rows = append(rows, row{"retention size", byteCount(info.RetentionBytes)})

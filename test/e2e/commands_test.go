@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"crypto/rand"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -12,6 +14,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/daybook-storage/daybook/ledger"
+	"github.com/daybook-storage/daybook/metadata/zookeeper"
 	"github.com/daybook-storage/daybook/test/harness"
 	"github.com/daybook-storage/daybook/tier2"
 )
@@ -60,7 +64,7 @@ func TestSegmentCommands(t *testing.T) {
 	oversized := filepath.Join(t.TempDir(), "oversized")
 	require.NoError(t, os.WriteFile(oversized, nil, 0o600))
 	require.NoError(t, os.Truncate(oversized, tier2.MaxWriteBytes+1))
-	for command, want := range map[string]string{
+	refuses(t, ctl, map[string]string{
 		"segment put s -":                          "already exists",
 		"segment put new /no/such/file":            "no such file",
 		"segment put new /":                        "is a directory",
@@ -77,9 +81,7 @@ func TestSegmentCommands(t *testing.T) {
 		"segment nonsense":                         "unknown command",
 		"ledger info x":                            "not a ledger id",
 		"ledger read 999":                          "no such ledger",
-	} {
-		require.Contains(t, ctl.Fail("x", strings.Fields(command)...), want, command)
-	}
+	})
 	require.Contains(t, ctl.Fail("", "segment", "info", "new"), "not found")
 	require.Equal(t, "0123456789", ctl.Run("", "segment", "cat", "s"))
 
@@ -106,6 +108,8 @@ func TestLedgerAndClusterCommands(t *testing.T) {
 	require.Regexp(t, `state +closed`, ctl.Run("", "ledger", "recover", open))
 	ctl.Run("ghi", "segment", "append", "s", "-", "--epoch", "1")
 	require.Equal(t, "abcdefghi", ctl.Run("", "segment", "cat", "s"))
+	require.JSONEq(t, `{"id": `+open+`, "entries": 1, "unreadable": 0, "bad_copies": []}`, run(ctl, "ledger verify --json "+open))
+	refuses(t, ctl, map[string]string{"ledger rm " + open: `made for the segment "s"`, "ledger rm 999": "no such ledger"})
 	require.Equal(t, 3, statusOf(ctl).WritableBookies)
 	require.Equal(t, 3, strings.Count(ctl.Run("", "bookie", "ls"), "writable"))
 
@@ -135,7 +139,7 @@ func TestBenchReportsEveryWorkload(t *testing.T) {
 		"disk_sync_1kib", "disk_write", "ledger_append_lone", "ledger_append_pipelined", "ledger_read",
 		"segment_append_lone", "segment_write", "segment_read",
 	}, names)
-	require.Len(t, ledgersOf(ctl), 1, "only the segment's ledger stays")
+	harness.Await(t, "it leaves no ledger", func() bool { return len(ledgersOf(ctl)) == 0 })
 }
 
 func TestServerSettings(t *testing.T) {
@@ -197,4 +201,30 @@ func TestClusterFailuresNameTheirCause(t *testing.T) {
 
 	c.ZooKeeper.Kill()
 	require.Contains(t, ctl.Fail("x", "segment", "put", "s", "-", "--patience", "1ms"), "cannot reach ZooKeeper at "+c.ZooKeeper.Address)
+}
+
+func TestVerifyAndRemoveALedger(t *testing.T) {
+	t.Parallel()
+	ctx, path := harness.Context(t), rand.Text()
+	bookies := startOn(t, path, nil, nil, nil)
+	store, err := zookeeper.Dial(ctx, harness.SharedZooKeeper(t).URL(path), zookeeper.Options{})
+	require.NoError(t, err)
+	defer func() { _ = store.Close() }()
+	client, err := ledger.NewClient(ctx, store, ledger.Options{})
+	require.NoError(t, err)
+	defer client.Close()
+
+	bookies[2].Kill()
+	writer, err := client.Create(ctx, ledger.CreateOptions{})
+	require.NoError(t, err)
+	_, err = writer.Append(ctx, []byte("a"))
+	require.NoError(t, errors.Join(err, writer.Close(ctx)))
+	harness.StartBookies(t, bookies[2])
+
+	ctl, id := bookies[2].Ledgerctl(t), fmt.Sprint(writer.ID())
+	report, _, err := ctl.Try(nil, "ledger", "verify", id)
+	require.Error(t, err)
+	require.Regexp(t, "unreadable +0\nbad copies +1 on "+bookies[2].Address+": it has no copy", report)
+	run(ctl, "ledger rm "+id)
+	require.Empty(t, ledgersOf(ctl))
 }

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bytes"
+	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
 	"io"
@@ -33,6 +34,7 @@ type ledgerInfo struct {
 	ID        uint64
 	State     string
 	Length    *int64
+	Custom    map[string]string
 	Fragments []struct {
 		FirstEntry int64 `json:"first_entry"`
 		Ensemble   []member
@@ -59,7 +61,7 @@ func statusOf(ctl harness.Ledgerctl) (status clusterStatus) {
 	return status
 }
 
-func dial(t *testing.T, bookie *harness.Bookie) *tier2.Client {
+func dial(t testing.TB, bookie *harness.Bookie) *tier2.Client {
 	client, err := tier2.Dial(harness.Context(t), []string{bookie.Address}, tier2.Options{})
 	require.NoError(t, err)
 	t.Cleanup(client.Close)
@@ -204,22 +206,18 @@ func TestAcknowledgedBytesSurviveSIGKILLOfEverything(t *testing.T) {
 }
 
 func TestTakeoverFencesARunningAppend(t *testing.T) {
-	c := harness.StartCluster(t, 3)
-	first, second := c.Bookies[0].Ledgerctl(t), c.Bookies[1].Ledgerctl(t)
+	t.Parallel()
+	bookies := startOn(t, rand.Text(), nil, nil, nil)
+	first, second := bookies[0].Ledgerctl(t), bookies[1].Ledgerctl(t)
 	first.Run("one\n", "segment", "put", "s", "-")
-	command := first.Command("segment", "append", "s", "-")
-	input, err := command.StdinPipe()
-	require.NoError(t, err)
-	appender := harness.Start(t, command)
-	_, err = io.WriteString(input, "two\n")
-	require.NoError(t, err)
+	appender, write := pipeTo(t, first, "segment", "append", "s", "-")
+	write("two\n")
 	harness.Await(t, "the line is stored", func() bool { return infoOf(second, "s").Length == 8 })
 
 	var taken segmentInfo
 	second.JSON(&taken, "segment", "takeover", "s")
 	require.Equal(t, segmentInfo{Length: 8, StartOffset: new(int64), Epoch: 3, Sealed: new(bool)}, taken)
-	_, err = io.WriteString(input, "fenced\n")
-	require.NoError(t, err)
+	write("fenced\n")
 	// Its input stays open: the failure alone must end it.
 	require.Error(t, appender.Wait())
 	require.Contains(t, appender.Output(), "not the owner")

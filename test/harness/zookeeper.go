@@ -57,7 +57,7 @@ func StartZooKeeper(t testing.TB) *ZooKeeper {
 
 // Restart starts the server, on the data it had, after Kill.
 func (z *ZooKeeper) Restart(t testing.TB) {
-	z.Process = Start(t, exec.CommandContext(t.Context(), "java", "-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1",
+	z.Process = Start(t, exec.CommandContext(t.Context(), "java", "-Xmx1g", "-Xms64m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1",
 		"-cp", filepath.Join(zooKeeperJars(t), "*"), "org.apache.zookeeper.server.ZooKeeperServerMain", z.config))
 	Await(t, "ZooKeeper serves", func() bool { return z.Exited() || z.serving(t) })
 	require.False(t, z.Exited(), "ZooKeeper has exited")

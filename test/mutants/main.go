@@ -36,7 +36,7 @@ func without(rule, test, file string, edits ...string) mutant {
 }
 
 func all() []mutant {
-	return slices.Concat(metadataRules, writingRules, readingRules, ensembleRules, recoveryRules, bookieRules, segmentRules)
+	return slices.Concat(metadataRules, writingRules, readingRules, ensembleRules, recoveryRules, bookieRules, segmentRules, logRules, collectionRules)
 }
 
 func (m mutant) apply(root string) ([]byte, error) {
