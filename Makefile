@@ -1,7 +1,7 @@
 TOOLS := $(CURDIR)/.cache/tools
 PYTHON := $(CURDIR)/.cache/python
 
-.PHONY: build test test-python lint generate check-generated mutants bench bench-scale bench-space
+.PHONY: build test test-python lint generate check-generated mutants bench bench-scale bench-space bench-engine
 
 build: ## bin/bookie and bin/ledgerctl
 	go build -o bin/ ./cmd/...
@@ -38,6 +38,9 @@ bench-scale: ## 100,000 segments, 100,000 extents and over 4 GiB, each beside a 
 
 bench-space: ## How soon 1 GiB that is deleted or truncated leaves the disks
 	go test -run '^$$' -bench Space -benchtime 1x -timeout 20m ./test/e2e
+
+bench-engine: ## One store: ingestion beside small writes, and the cost of many tables
+	go test -run '^$$' -bench . -benchtime 1x -timeout 20m ./internal/engine
 
 $(TOOLS)/golangci-lint: tools/lint/go.mod
 	cd tools/lint && GOBIN="$(TOOLS)" go install tool
