@@ -55,10 +55,12 @@ linters:
             - github.com/daybook-storage/daybook/internal/nameindex
             - github.com/daybook-storage/daybook/internal/receipts
             - github.com/daybook-storage/daybook/internal/failure
+            - github.com/daybook-storage/daybook/internal/ledgerapi
             - github.com/daybook-storage/daybook/ledger
             - github.com/daybook-storage/daybook/internal/protocol
             - github.com/daybook-storage/daybook/bookie
             - github.com/daybook-storage/daybook/internal/engine
+            - github.com/daybook-storage/daybook/internal/admission
             - github.com/daybook-storage/daybook/internal/cluster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
@@ -85,6 +87,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/nameindex
             - github.com/daybook-storage/daybook/internal/receipts
             - github.com/daybook-storage/daybook/internal/failure
+            - github.com/daybook-storage/daybook/internal/ledgerapi
             - github.com/daybook-storage/daybook/ledger
             - github.com/daybook-storage/daybook/internal/protocol
             - github.com/daybook-storage/daybook/internal/cluster
@@ -108,6 +111,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/nameindex
             - github.com/daybook-storage/daybook/internal/receipts
             - github.com/daybook-storage/daybook/internal/failure
+            - github.com/daybook-storage/daybook/internal/ledgerapi
             - github.com/daybook-storage/daybook/ledger
             - github.com/daybook-storage/daybook/internal/protocol
             - github.com/daybook-storage/daybook/internal/cluster
@@ -130,6 +134,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/nameindex
             - github.com/daybook-storage/daybook/internal/receipts
             - github.com/daybook-storage/daybook/internal/failure
+            - github.com/daybook-storage/daybook/internal/ledgerapi
             - github.com/daybook-storage/daybook/ledger
             - github.com/daybook-storage/daybook/internal/protocol
             - github.com/daybook-storage/daybook/internal/cluster
@@ -152,6 +157,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/nameindex
             - github.com/daybook-storage/daybook/internal/receipts
             - github.com/daybook-storage/daybook/internal/failure
+            - github.com/daybook-storage/daybook/internal/ledgerapi
             - github.com/daybook-storage/daybook/ledger
             - github.com/daybook-storage/daybook/internal/protocol
             - github.com/daybook-storage/daybook/internal/cluster
@@ -162,7 +168,7 @@ linters:
             - github.com/daybook-storage/daybook/api
         chains:
           list-mode: lax
-          files: ["${base-path}/{internal/gateways,internal/catalog,internal/intents,internal/tails,internal/chain,internal/nameindex,internal/receipts,internal/failure}/**", "!$test"]
+          files: ["${base-path}/{internal/gateways,internal/catalog,internal/intents,internal/tails,internal/chain,internal/nameindex,internal/receipts,internal/failure,internal/ledgerapi}/**", "!$test"]
           deny: *module
           allow:
             - github.com/daybook-storage/daybook/internal/gateways
@@ -173,6 +179,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/nameindex
             - github.com/daybook-storage/daybook/internal/receipts
             - github.com/daybook-storage/daybook/internal/failure
+            - github.com/daybook-storage/daybook/internal/ledgerapi
             - github.com/daybook-storage/daybook/ledger
             - github.com/daybook-storage/daybook/internal/protocol
             - github.com/daybook-storage/daybook/internal/cluster
@@ -196,11 +203,12 @@ linters:
             - github.com/daybook-storage/daybook/api
         bookie:
           list-mode: lax
-          files: ["${base-path}/{bookie,internal/engine}/**", "!$test"]
+          files: ["${base-path}/{bookie,internal/engine,internal/admission}/**", "!$test"]
           deny: *module
           allow:
             - github.com/daybook-storage/daybook/bookie
             - github.com/daybook-storage/daybook/internal/engine
+            - github.com/daybook-storage/daybook/internal/admission
             - github.com/daybook-storage/daybook/internal/cluster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
@@ -246,6 +254,7 @@ linters:
           files:
             - "${base-path}/fencing/**"
             - "${base-path}/internal/protocol/**"
+            - "${base-path}/internal/admission/**"
             - "!$test"
           deny:
             - { pkg: context, desc: protocol logic does no I/O }

@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -370,4 +371,20 @@ func TestLosingZooKeeperStopsNeitherAppendsNorReads(t *testing.T) {
 	proxy.Heal()
 	harness.Await(t, "the bookie registers again", registered)
 	require.NoError(t, writer.Close(ctx))
+}
+
+func TestMain(m *testing.M) { harness.Main(m) }
+
+func TestFrameOfTooManyAddsIsRefused(t *testing.T) {
+	t.Parallel()
+	stream, err := bookiev1.NewBookieServiceClient(inproc.Start(t, 1).Nodes[0].Conn()).Add(harness.Context(t))
+	require.NoError(t, err)
+	for _, test := range []struct {
+		adds int
+		want codes.Code
+	}{{rpc.FrameItems, codes.OK}, {rpc.FrameItems + 1, codes.InvalidArgument}} {
+		require.NoError(t, stream.Send(&bookiev1.AddRequest{Adds: slices.Repeat([]*bookiev1.Add{{}}, test.adds)}))
+		_, err = stream.Recv()
+		require.Equal(t, test.want, status.Code(err))
+	}
 }

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	"github.com/daybook-storage/daybook/internal/admission"
 	"github.com/daybook-storage/daybook/internal/engine"
 	"github.com/daybook-storage/daybook/internal/rpc"
 )
@@ -23,28 +24,27 @@ const (
 	hungCommit = 3 * time.Second
 )
 
-// errLostState answers for an incarnation whose fences and entries are forgotten.
-var errLostState = status.Error(codes.FailedPrecondition, "this bookie is another incarnation, and cannot answer for the one asked for")
-
 type service struct {
 	bookiev1.UnimplementedBookieServiceServer
 	bookie    *Bookie
+	gate      admission.Gate
 	reads     *semaphore.Weighted
 	longPolls *semaphore.Weighted
 }
 
 func newService(b *Bookie) *service {
-	return &service{bookie: b, reads: semaphore.NewWeighted(concurrentReads), longPolls: semaphore.NewWeighted(maxLongPolls)}
-}
-
-func (s *service) isCurrent(incarnation uint64) bool {
-	return incarnation == s.bookie.identity.Incarnation
+	return &service{
+		bookie: b, gate: admission.Gate(b.identity.Incarnation),
+		reads: semaphore.NewWeighted(concurrentReads), longPolls: semaphore.NewWeighted(maxLongPolls),
+	}
 }
 
 func statusOf(err error) error {
 	switch {
 	case err == nil:
 		return nil
+	case errors.Is(err, admission.ErrLostState):
+		return status.Error(codes.FailedPrecondition, err.Error())
 	case errors.Is(err, engine.ErrDeleted):
 		return status.Error(codes.NotFound, err.Error())
 	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
@@ -61,8 +61,8 @@ func (s *service) Read(ctx context.Context, request *bookiev1.ReadRequest) (*boo
 	if query.First < 0 || query.Last < query.First || request.Bytes != nil && (query.Start < 0 || query.End <= query.Start) {
 		return nil, status.Error(codes.InvalidArgument, "a range is empty or negative")
 	}
-	if request.Fence {
-		if _, err := s.bookie.engine.Do(ctx, engine.Op{Kind: engine.Fence, Ledger: request.LedgerId}); err != nil {
+	if fence, needed := admission.BeforeRead(request); needed {
+		if _, err := s.bookie.engine.Do(ctx, fence); err != nil {
 			return nil, statusOf(err)
 		}
 	}
@@ -74,11 +74,7 @@ func (s *service) Read(ctx context.Context, request *bookiev1.ReadRequest) (*boo
 	if err != nil {
 		return nil, statusOf(err)
 	}
-	response := &bookiev1.ReadResponse{Entries: result.Entries}
-	if s.isCurrent(request.Incarnation) {
-		response.AbsentBefore = result.Next
-	}
-	return response, nil
+	return s.gate.ReadResponse(request, result), nil
 }
 
 func (s *service) Fence(ctx context.Context, request *bookiev1.FenceRequest) (*bookiev1.FenceResponse, error) {
@@ -86,10 +82,8 @@ func (s *service) Fence(ctx context.Context, request *bookiev1.FenceRequest) (*b
 	if err != nil {
 		return nil, statusOf(err)
 	}
-	if !s.isCurrent(request.Incarnation) {
-		return nil, errLostState
-	}
-	return &bookiev1.FenceResponse{Lac: state.LAC, LastEntry: state.LastEntry}, nil
+	response, err := s.gate.FenceResponse(request, state)
+	return response, statusOf(err)
 }
 
 func (s *service) ReadLac(ctx context.Context, request *bookiev1.ReadLacRequest) (*bookiev1.ReadLacResponse, error) {
@@ -104,8 +98,8 @@ func (s *service) ReadLac(ctx context.Context, request *bookiev1.ReadLacRequest)
 		return nil, statusOf(err)
 	}
 	// A LAC that it has is true; having none proves nothing.
-	if !s.isCurrent(request.Incarnation) && lac <= request.KnownLac {
-		return nil, errLostState
+	if !s.gate.IsCurrent(request.Incarnation) && lac <= request.KnownLac {
+		return nil, statusOf(admission.ErrLostState)
 	}
 	return &bookiev1.ReadLacResponse{Lac: lac}, nil
 }

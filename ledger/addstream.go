@@ -8,11 +8,9 @@ import (
 	"time"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/internal/rpc"
 )
-
-// frameItems bounds a frame of tiny adds, and so the reply to it.
-const frameItems = 4096
 
 // outgoing is an add and who to tell, or a LAC update.
 type outgoing struct {
@@ -149,7 +147,7 @@ func (s *addStream) takeFrame() *bookiev1.AddRequest {
 		return nil
 	}
 	frame, n := &bookiev1.AddRequest{}, 0
-	for size := 0; n < min(len(s.queued), frameItems) && (n == 0 || size+s.queued[n].bytes <= rpc.FrameBytes); n++ {
+	for size := 0; n < min(len(s.queued), rpc.FrameItems) && (n == 0 || size+s.queued[n].bytes <= rpc.FrameBytes); n++ {
 		if item := s.queued[n]; item.add != nil {
 			frame.Adds, size = append(frame.Adds, item.add), size+item.bytes
 		} else {
@@ -171,20 +169,8 @@ func (s *addStream) deliver(results []bookiev1.AddResult) error {
 	s.unanswered, s.heard = s.unanswered[len(results):], time.Now()
 	s.mu.Unlock()
 	for i, result := range results {
-		answered[i](errorOf(result))
+		answered[i](protocol.AddError(result))
 	}
 	clear(answered)
 	return nil
-}
-
-func errorOf(result bookiev1.AddResult) error {
-	switch result {
-	case bookiev1.AddResult_ADD_RESULT_STORED:
-		return nil
-	case bookiev1.AddResult_ADD_RESULT_FENCED:
-		return ErrFenced
-	case bookiev1.AddResult_ADD_RESULT_READ_ONLY:
-		return ErrStorageFull
-	}
-	return fmt.Errorf("it refused an add: %v", result)
 }

@@ -71,7 +71,7 @@ func (d *driver) start(actions protocol.Actions) {
 	for _, add := range actions.Adds {
 		ref := add.AddRef
 		d.client.peer(add.To.ID).send(outgoing{
-			add:      &bookiev1.Add{LedgerId: d.ledger, Incarnation: add.To.Incarnation, Recovery: add.Recovery, Entries: add.Entries},
+			add:      add.Request(d.ledger),
 			bytes:    add.Bytes,
 			answered: func(err error) { d.do(func() { d.machine.AddAnswered(ref, err) }) },
 		})

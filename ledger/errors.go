@@ -24,7 +24,7 @@ var (
 	// ErrTooFewBookies means that too few answer to create, write or recover a ledger.
 	ErrTooFewBookies = protocol.ErrTooFewBookies
 	// ErrStorageFull accompanies ErrTooFewBookies when bookies are read-only.
-	ErrStorageFull = errors.New("read-only, as its disk is nearly full or has failed")
+	ErrStorageFull = protocol.ErrStorageFull
 	// ErrUnavailable means that trying again later may work.
 	ErrUnavailable = protocol.ErrUnavailable
 	// ErrCorrupt means that every bookie answered, and none has a good copy.

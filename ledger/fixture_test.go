@@ -120,3 +120,5 @@ func (f fixture) readsThrough(reader *ledger.Reader, last int64) {
 		f.Equal([]int64{last, offset}, []int64{info.LastEntry, info.Length})
 	}
 }
+
+func TestMain(m *testing.M) { harness.Main(m) }

@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"context"
-	"math"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
@@ -56,17 +55,13 @@ func (c *Client) recover(ctx context.Context, id uint64, fenceOnly bool) (*recor
 func (d *driver) startRecoveryCalls(state *protocol.Recovery, actions protocol.Actions) {
 	for _, fence := range actions.Fences {
 		go func() {
-			response, err := call(d.ctx, d.client.peer(fence.To.ID), 0, bookiev1.BookieServiceClient.Fence,
-				&bookiev1.FenceRequest{LedgerId: d.ledger, Incarnation: fence.To.Incarnation})
+			response, err := call(d.ctx, d.client.peer(fence.To.ID), 0, bookiev1.BookieServiceClient.Fence, fence.Request(d.ledger))
 			d.do(func() { state.FenceAnswered(fence, response.GetLac(), response.GetLastEntry(), err) })
 		}()
 	}
 	for _, read := range actions.Reads {
 		go func() {
-			response, err := call(d.ctx, d.client.peer(read.To.ID), 0, bookiev1.BookieServiceClient.Read, &bookiev1.ReadRequest{
-				LedgerId: d.ledger, Incarnation: read.To.Incarnation,
-				FirstEntry: read.First, LastEntry: math.MaxInt64, MaxBytes: rpc.FrameBytes, Fence: true,
-			})
+			response, err := call(d.ctx, d.client.peer(read.To.ID), 0, bookiev1.BookieServiceClient.Read, read.Request(d.ledger, rpc.FrameBytes))
 			d.do(func() { state.ReadAnswered(read, response.GetEntries(), response.GetAbsentBefore(), err) })
 		}()
 	}

@@ -30,13 +30,13 @@ func (s *Store) create(ctx context.Context, name string, options CreateOptions) 
 		FormatVersion: cluster.FormatVersion, Name: name, Epoch: epochRecord(epoch), CreateToken: catalog.Token(options.Token),
 		Attributes: options.Attributes, CreatedUnixMs: time.Now().UnixMilli(),
 		Policy: &recordsv1.SegmentPolicy{
-			Quorum: cluster.QuorumRecord(cmp.Or(options.Quorum, s.config.Ledgers.DefaultQuorum())), Pool: cmp.Or(options.Pool, s.config.Pool),
+			Quorum: cluster.QuorumRecord(cmp.Or(options.Quorum, s.ledgers.DefaultQuorum())), Pool: cmp.Or(options.Pool, s.config.Pool),
 			RolloverBytes: options.RolloverBytes, RolloverAgeMs: cluster.Milliseconds(options.RolloverAge),
 			RetentionBytes: options.RetentionBytes, RetentionAgeMs: cluster.Milliseconds(options.RetentionAge),
 		},
 	}
 	// A name that is taken is reported ahead of a lack of bookies.
-	unwritable := s.config.Ledgers.CheckPlacement(ctx, cluster.QuorumOf(record.Policy.Quorum), record.Policy.Pool)
+	unwritable := s.ledgers.CheckPlacement(ctx, cluster.QuorumOf(record.Policy.Quorum), record.Policy.Pool)
 	named, err := s.heads.Create(ctx, name, func(id uint64) (_ *recordsv1.SegmentHead, ops []metadata.Op, _ error) {
 		for _, marker := range (head{SegmentHead: record, id: id}).markers() {
 			ops = append(ops, metadata.Create(marker, nil))

@@ -10,6 +10,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/intents"
+	"github.com/daybook-storage/daybook/internal/ledgerapi"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
 )
@@ -107,7 +108,7 @@ func (s *Store) rewrite(ctx context.Context, h head, r run) (head, error) {
 	if err != nil {
 		return h, err
 	}
-	writer, err := intents.CreateLedger(ctx, s.config.Ledgers, h.Policy.GetQuorum(), h.Policy.GetPool(), intents.SegmentTag, h.Name)
+	writer, err := intents.CreateLedger(ctx, s.ledgers, h.Policy.GetQuorum(), h.Policy.GetPool(), intents.SegmentTag, h.Name)
 	if err != nil {
 		return h, err
 	}
@@ -145,7 +146,7 @@ func (s *Store) readRun(ctx context.Context, h head, r run) ([]byte, error) {
 }
 
 // fill fails unless every replica has all of data: a merge must not cost redundancy.
-func (s *Store) fill(ctx context.Context, writer *ledger.Writer, data []byte) error {
+func (s *Store) fill(ctx context.Context, writer ledgerapi.Writer, data []byte) error {
 	for payload := range slices.Chunk(data, entryBytes) {
 		if err := writer.AppendAsync(ctx, nil, payload, nil); err != nil {
 			return err
@@ -154,7 +155,7 @@ func (s *Store) fill(ctx context.Context, writer *ledger.Writer, data []byte) er
 	if err := writer.Close(ctx); err != nil {
 		return err
 	}
-	info, err := s.config.Ledgers.Info(ctx, writer.ID())
+	info, err := s.ledgers.Info(ctx, writer.ID())
 	if err == nil && len(info.Gaps) > 0 {
 		return fmt.Errorf("%w: merging waits for bookie %s", ledger.ErrTooFewBookies, info.Gaps[0].Member.ID)
 	}

@@ -9,8 +9,8 @@ import (
 
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/failure"
+	"github.com/daybook-storage/daybook/internal/ledgerapi"
 	"github.com/daybook-storage/daybook/internal/tails"
-	"github.com/daybook-storage/daybook/ledger"
 )
 
 // ToEnd is a length that reads all there is.
@@ -26,7 +26,7 @@ type Cursor struct {
 	head head
 	// tail is measured only if the range reaches into it.
 	tail       tails.State
-	tailReader *ledger.Reader
+	tailReader ledgerapi.Reader
 	// changed is closed when head may be out of date. Only Wait sets it.
 	changed <-chan struct{}
 }
@@ -131,7 +131,7 @@ func (c *Cursor) fetch(ctx context.Context) ([]byte, error) {
 	return data, nil
 }
 
-func (c *Cursor) locate(ctx context.Context) (reader *ledger.Reader, at chain.Position, err error) {
+func (c *Cursor) locate(ctx context.Context) (reader ledgerapi.Reader, at chain.Position, err error) {
 	if inTail := c.offset - c.head.chainEnd(); inTail >= 0 {
 		at = chain.Position{Ledger: c.head.Tail.LedgerId, Offset: inTail, Remaining: c.tail.Length - inTail}
 		c.tailReader, err = c.store.readers.Tail(ctx, c.tailReader, at.Ledger, c.tail)

@@ -19,7 +19,7 @@ const rolloverPostponement = 10 * time.Second
 // be judged the same.
 func (h *holder) startTail(judged head) error {
 	s := h.store
-	writer, err := intents.CreateLedger(s.ctx, s.config.Ledgers, judged.Policy.GetQuorum(), judged.Policy.GetPool(), intents.SegmentTag, judged.Name)
+	writer, err := intents.CreateLedger(s.ctx, s.ledgers, judged.Policy.GetQuorum(), judged.Policy.GetPool(), intents.SegmentTag, judged.Name)
 	if err != nil {
 		return err
 	}

@@ -8,9 +8,9 @@ import (
 	"github.com/daybook-storage/daybook/internal/catalog"
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/ledgerapi"
 	"github.com/daybook-storage/daybook/internal/receipts"
 	"github.com/daybook-storage/daybook/internal/tails"
-	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -62,7 +62,7 @@ func (s *Store) settleTail(ctx context.Context, h head) (head, error) {
 // recoverTail closes the ledger, and replays its last entries' headers.
 func (s *Store) recoverTail(ctx context.Context, h head) (ending, error) {
 	end := ending{State: tails.Empty, writers: receipts.NewTable(h.Writers)}
-	reader, err := s.config.Ledgers.Recover(ctx, h.Tail.LedgerId)
+	reader, err := s.ledgers.Recover(ctx, h.Tail.LedgerId)
 	if err != nil || reader.LastConfirmed() < 0 {
 		return end, err
 	}
@@ -84,7 +84,7 @@ func (s *Store) recoverTail(ctx context.Context, h head) (ending, error) {
 	return end, err
 }
 
-func readHeaders(ctx context.Context, reader *ledger.Reader, first int64, visit func(*recordsv1.SegmentEntryHeader)) error {
+func readHeaders(ctx context.Context, reader ledgerapi.Reader, first int64, visit func(*recordsv1.SegmentEntryHeader)) error {
 	for last := reader.LastConfirmed(); first <= last; {
 		entries, err := reader.Read(ctx, first, last)
 		if err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/failure"
+	"github.com/daybook-storage/daybook/internal/ledgerapi"
 	"github.com/daybook-storage/daybook/internal/tails"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
@@ -30,11 +31,14 @@ type Config struct {
 	// one about the ledgers that it writes. They recover them instead, which is
 	// safe but slower.
 	Tails *tails.Table
+	// Backend is set by Daybook's simulation, in place of Ledgers.
+	Backend ledgerapi.Client
 }
 
 // Store is safe for concurrent use.
 type Store struct {
 	config  Config
+	ledgers ledgerapi.Client
 	heads   *catalog.Catalog[*recordsv1.SegmentHead]
 	pages   *chain.Pages
 	tails   *tails.Table
@@ -55,12 +59,14 @@ type Store struct {
 func New(config Config) *Store {
 	ids := cluster.NewIDs(config.Metadata)
 	config.Pool = cmp.Or(config.Pool, cluster.DefaultPool)
+	ledgers := cmp.Or(config.Backend, ledgerapi.Of(config.Ledgers))
 	s := &Store{
-		config: config, heads: catalog.New[*recordsv1.SegmentHead](config.Metadata, ids, cluster.Segments, indexRoot, failure.Segment),
-		pages: chain.NewPages(config.Metadata, ids), readers: tails.NewReaders(config.Ledgers), holders: map[uint64]*holder{},
+		config: config, ledgers: ledgers,
+		heads: catalog.New[*recordsv1.SegmentHead](config.Metadata, ids, cluster.Segments, indexRoot, failure.Segment),
+		pages: chain.NewPages(config.Metadata, ids), readers: tails.NewReaders(ledgers), holders: map[uint64]*holder{},
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
-	s.tails = tails.OrPrivate(s.ctx, config.Tails, config.Ledgers.ClusterID())
+	s.tails = tails.OrPrivate(s.ctx, config.Tails, ledgers.ClusterID())
 	return s
 }
 

@@ -9,9 +9,9 @@ import (
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/ledgerapi"
 	"github.com/daybook-storage/daybook/internal/receipts"
 	"github.com/daybook-storage/daybook/internal/tails"
-	"github.com/daybook-storage/daybook/ledger"
 )
 
 const (
@@ -31,7 +31,7 @@ type tail struct {
 	// table do not change while the tail is linked.
 	head   head
 	base   int64
-	writer *ledger.Writer
+	writer ledgerapi.Writer
 	held   *tails.Held
 
 	// What has been handed to the writer. Only the holder's goroutine uses these.
@@ -48,7 +48,7 @@ type tail struct {
 	idle, released bool
 }
 
-func newTail(h *holder, linked head, writer *ledger.Writer) *tail {
+func newTail(h *holder, linked head, writer ledgerapi.Writer) *tail {
 	t := &tail{
 		holder: h, head: linked, base: linked.chainEnd(), writer: writer, writers: receipts.NewTable(linked.Writers),
 		started: time.Now(),

@@ -7,8 +7,8 @@ import (
 
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/failure"
+	"github.com/daybook-storage/daybook/internal/ledgerapi"
 	"github.com/daybook-storage/daybook/internal/tails"
-	"github.com/daybook-storage/daybook/ledger"
 )
 
 // Cursor reads a log, and never disturbs the owner. It needs no closing, and is
@@ -19,7 +19,7 @@ type Cursor struct {
 
 	head       head
 	tail       tails.State
-	tailReader *ledger.Reader
+	tailReader ledgerapi.Reader
 	// changed is closed when head may be out of date. Only Wait sets it.
 	changed <-chan struct{}
 }
@@ -122,7 +122,7 @@ func (c *Cursor) fetch(ctx context.Context) ([]Record, error) {
 	return records, err
 }
 
-func (c *Cursor) locate(ctx context.Context) (reader *ledger.Reader, at chain.Position, err error) {
+func (c *Cursor) locate(ctx context.Context) (reader ledgerapi.Reader, at chain.Position, err error) {
 	s, h := c.store, c.head.Record
 	if entry := c.address - chainEnd(c.head); entry >= 0 {
 		c.tailReader, err = s.readers.Tail(ctx, c.tailReader, h.Tail.LedgerId, c.tail)

@@ -78,7 +78,7 @@ func (s *Store) closeTail(ctx context.Context, h head) (head, error) {
 // and an address that none of its records reaches.
 func (s *Store) settleTail(ctx context.Context, h head) (_ head, end int64, _ error) {
 	id := h.Record.Tail.LedgerId
-	reader, err := s.config.Ledgers.Recover(ctx, id)
+	reader, err := s.ledgers.Recover(ctx, id)
 	if err == nil {
 		records := reader.LastConfirmed() + 1
 		latest, err := s.recordTail(ctx, h, records)

@@ -64,8 +64,8 @@ func (s *Store) claim(ctx context.Context, name string, options OpenOptions) (he
 }
 
 func (s *Store) create(ctx context.Context, name string, options OpenOptions) (head, error) {
-	quorum, pool := cmp.Or(options.Quorum, s.config.Ledgers.DefaultQuorum()), cmp.Or(options.Pool, s.config.Pool)
-	if err := s.config.Ledgers.CheckPlacement(ctx, quorum, pool); err != nil {
+	quorum, pool := cmp.Or(options.Quorum, s.ledgers.DefaultQuorum()), cmp.Or(options.Pool, s.config.Pool)
+	if err := s.ledgers.CheckPlacement(ctx, quorum, pool); err != nil {
 		return head{}, err
 	}
 	// The floor is read after the name's index page, which a deletion changes too.

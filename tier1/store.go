@@ -13,6 +13,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/failure"
+	"github.com/daybook-storage/daybook/internal/ledgerapi"
 	"github.com/daybook-storage/daybook/internal/tails"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
@@ -29,11 +30,14 @@ type StoreConfig struct {
 	// Tails is set by Daybook's server. Without it, a read through another Store
 	// recovers the ledger that this one writes, which is safe but slower.
 	Tails *tails.Table
+	// Backend is set by Daybook's simulation, in place of Ledgers.
+	Backend ledgerapi.Client
 }
 
 // Store is one gateway's view of a cluster's logs. It is safe for concurrent use.
 type Store struct {
 	config  StoreConfig
+	ledgers ledgerapi.Client
 	heads   *catalog.Catalog[*recordsv1.LogHead]
 	pages   *chain.Pages
 	readers *tails.Readers
@@ -52,10 +56,11 @@ func NewStore(config StoreConfig) *Store {
 	ids := cluster.NewIDs(config.Metadata)
 	config.Pool = cmp.Or(config.Pool, cluster.DefaultPool)
 	ctx, stop := context.WithCancel(context.Background())
+	ledgers := cmp.Or(config.Backend, ledgerapi.Of(config.Ledgers))
 	return &Store{
-		config: config, heads: catalog.New[*recordsv1.LogHead](config.Metadata, ids, cluster.Logs, indexRoot, failure.Log),
-		pages: chain.NewPages(config.Metadata, ids), readers: tails.NewReaders(config.Ledgers),
-		tails: tails.OrPrivate(ctx, config.Tails, config.Ledgers.ClusterID()), ctx: ctx, stop: stop, appenders: map[*Appender]struct{}{},
+		config: config, ledgers: ledgers, heads: catalog.New[*recordsv1.LogHead](config.Metadata, ids, cluster.Logs, indexRoot, failure.Log),
+		pages: chain.NewPages(config.Metadata, ids), readers: tails.NewReaders(ledgers),
+		tails: tails.OrPrivate(ctx, config.Tails, ledgers.ClusterID()), ctx: ctx, stop: stop, appenders: map[*Appender]struct{}{},
 	}
 }
 

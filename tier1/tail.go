@@ -10,6 +10,7 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/catalog"
 	"github.com/daybook-storage/daybook/internal/intents"
+	"github.com/daybook-storage/daybook/internal/ledgerapi"
 	"github.com/daybook-storage/daybook/internal/tails"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
@@ -28,7 +29,7 @@ type tail struct {
 	// head is as it was linked, and base is where its chain ends.
 	head   head
 	base   int64
-	writer *ledger.Writer
+	writer ledgerapi.Writer
 	held   *tails.Held
 	// release ends the tail as soon as the appender has its turn free.
 	release func()
@@ -107,7 +108,7 @@ func (a *Appender) startTail(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	writer, err := intents.CreateLedger(ctx, s.config.Ledgers, h.Record.Quorum, h.Record.Pool, intents.LogTag, h.Record.Name)
+	writer, err := intents.CreateLedger(ctx, s.ledgers, h.Record.Quorum, h.Record.Pool, intents.LogTag, h.Record.Name)
 	if err != nil {
 		return err
 	}

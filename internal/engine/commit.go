@@ -39,6 +39,8 @@ type change struct {
 	ops   []*Op
 	// trimBefore is 0 without a Trim.
 	trimBefore int64
+	// rewrites is set if late entries are merged into stored runs.
+	rewrites bool
 }
 
 type group struct {
@@ -135,7 +137,7 @@ func (e *Engine) admit(g *group, op *Op) error {
 	}
 	op.State = c.after
 	c.added, c.trimBefore = append(c.added, op.Entries), max(c.trimBefore, op.Before)
-	g.sync = g.sync || op.Kind != AdvanceLAC && op.Kind != Fence || c.after.Fenced != c.before.Fenced
+	g.sync = g.sync || op.NeedsSync(c.before)
 	g.fences = g.fences || op.Kind == Fence || op.Kind == Delete
 	return nil
 }
@@ -150,6 +152,7 @@ func (e *Engine) persist(g *group) error {
 	batch := e.dir.DB.NewBatch()
 	defer func() { _ = batch.Close() }()
 	var tables []string
+	formerWitness := e.progress.witness
 	for ledger, c := range g.changes {
 		plan, err := planRuns(e.dir.DB, c)
 		if err != nil {
@@ -159,20 +162,21 @@ func (e *Engine) persist(g *group) error {
 			delete(g.changes, ledger)
 			continue
 		}
+		c.rewrites = len(plan.superseded) > 0
 		if rawSize(plan.appended) >= ingestBytes {
 			if table, err := e.stageTable(ledger, plan.appended); err != nil {
 				// The store is untouched, so the log can still take the entries.
-				e.log.Warn("cannot stage a table", "error", errors.Join(err, e.files.RemoveAll(table)))
+				e.log.Warn("cannot stage a table", "error", err)
 			} else {
 				tables, plan.appended = append(tables, table), nil
-				e.progress.ingestedLedger, e.progress.ingestedEntry = ledger, c.after.LastEntry
 			}
 		}
 		if err := errors.Join(plan.addTo(batch, ledger), c.addStateTo(batch)); err != nil {
 			return err
 		}
 	}
-	if err := e.ingest(tables); err != nil {
+	tables = e.keepWitness(g, tables)
+	if err := errors.Join(e.ingest(tables), e.dropMarker(batch, formerWitness)); err != nil {
 		return err
 	}
 	if g.sync {

@@ -58,7 +58,7 @@ type Engine struct {
 
 func pebbleOptions(files vfs.FS) *pebble.Options {
 	options := &pebble.Options{
-		FS:                    files,
+		FS:                    blobGuard{files},
 		CacheSize:             cacheBytes,
 		MemTableSize:          memTableBytes,
 		L0StopWritesThreshold: 64,
@@ -108,7 +108,6 @@ func Open(path string, files vfs.FS, log *slog.Logger) (*Engine, error) {
 
 // inspect reads the identity and compares the store with the evidence of what it once held.
 func (e *Engine) inspect() error {
-	e.progress.ingestedEntry = -1
 	if err := get(e.dir.DB, []byte(commitKey), e.progress.decode); err != nil {
 		return err
 	}
@@ -126,11 +125,8 @@ func (e *Engine) inspect() error {
 	case mark != nil && (mark.Incarnation != e.identity.GetIncarnation() || mark.Commit > e.progress.commit):
 		e.loss = fmt.Sprintf("the store is behind its commit mark (commit %d of %d)", e.progress.commit, mark.Commit)
 	}
-	if e.progress.ingestedEntry < 0 {
-		return nil
-	}
-	state, err := loadState(e.dir.DB, e.progress.ingestedLedger)
-	if err == nil && !state.Deleted && state.LastEntry < e.progress.ingestedEntry {
+	whole, err := e.hasWitness()
+	if err == nil && !whole {
 		e.loss = "the store has lost ingested tables"
 	}
 	return err
@@ -146,7 +142,7 @@ func (e *Engine) Loss() string { return e.loss }
 // that order, a crash cannot leave a store that lost state looking whole.
 func (e *Engine) Start(identity *recordsv1.DirectoryIdentity) error {
 	if identity.Incarnation != e.identity.GetIncarnation() {
-		e.progress.ingestedEntry = -1
+		e.progress.witness = nil
 	}
 	e.identity = identity
 	batch := e.dir.DB.NewBatch()

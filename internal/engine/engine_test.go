@@ -8,7 +8,6 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -254,18 +253,6 @@ func TestDamagedRunIsAnErrorAndNotAbsence(t *testing.T) {
 	f.ErrorIs(err, ErrCorrupt)
 	f.refuses(add(1), ErrCorrupt)
 	f.do(add(3))
-}
-
-func TestLostManifestTailIsNoticed(t *testing.T) {
-	f := start(t)
-	names, err := f.memory.List("/bookie/store")
-	f.NoError(err)
-	manifest := "/bookie/store/" + slices.Max(slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, "MANIFEST") }))
-	before := f.memory.CrashClone(vfs.CrashCloneCfg{})
-	f.do(Op{Kind: Add, Ledger: 1, Entries: sized(ingestBytes, 0)})
-	after := f.memory.CrashClone(vfs.CrashCloneCfg{})
-	f.NoError(vfs.CopyAcrossFS(before, manifest, after, manifest))
-	f.Contains(startOn(t, after).Loss(), "lost ingested tables")
 }
 
 // Entries arrive late, twice and with gaps; every query must match a map.

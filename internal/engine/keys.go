@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -11,10 +12,11 @@ import (
 // Everything that changes in place sorts before the runs, so that ingesting a
 // run never overlaps it. docs/formats.md describes the values.
 const (
-	commitKey   = "c"
-	identityKey = "i"
-	statePrefix = 'l'
-	runPrefix   = 'r'
+	commitKey    = "c"
+	markerPrefix = 'g'
+	identityKey  = "i"
+	statePrefix  = 'l'
+	runPrefix    = 'r'
 
 	formatVersion = 1
 )
@@ -92,30 +94,25 @@ func (s *State) decode(value []byte) error {
 }
 
 // progress is how far the store's two logs have come: Pebble's write-ahead log
-// by the commit number, and its manifest by the entry ingested last.
+// by the commit number, and its manifest by the witness.
 type progress struct {
-	commit         uint64
-	ingestedLedger uint64
-	// ingestedEntry is -1 before the first ingestion.
-	ingestedEntry int64
+	commit uint64
+	// witness is empty before the first ingestion.
+	witness []byte
 }
 
 func (p progress) encode() []byte {
-	value := binary.BigEndian.AppendUint64([]byte{formatVersion}, p.commit)
-	value = binary.BigEndian.AppendUint64(value, p.ingestedLedger)
-	return binary.BigEndian.AppendUint64(value, uint64(p.ingestedEntry))
+	return append(binary.BigEndian.AppendUint64([]byte{formatVersion}, p.commit), p.witness...)
 }
 
 func (p *progress) decode(value []byte) error {
 	if len(value) > 0 && value[0] != formatVersion {
 		return fmt.Errorf("store has format version %d and this program reads %d; upgrade it", value[0], formatVersion)
 	}
-	if len(value) != 1+3*8 {
+	if len(value) < 1+8 {
 		return fmt.Errorf("%w: commit record has %d bytes", ErrCorrupt, len(value))
 	}
-	p.commit = binary.BigEndian.Uint64(value[1:])
-	p.ingestedLedger = binary.BigEndian.Uint64(value[9:])
-	p.ingestedEntry = int64(binary.BigEndian.Uint64(value[17:]))
+	p.commit, p.witness = binary.BigEndian.Uint64(value[1:]), bytes.Clone(value[1+8:])
 	return nil
 }
 

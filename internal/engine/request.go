@@ -36,6 +36,9 @@ type Op struct {
 	Err   error
 }
 
+// entryCost stands for the decoded form of an entry.
+const entryCost = 128
+
 // Request is operations that are applied in order.
 type Request struct {
 	Ops   []Op
@@ -47,7 +50,7 @@ type Request struct {
 func (e *Engine) Submit(ctx context.Context, ops []Op) (*Request, error) {
 	request := &Request{Ops: ops, done: make(chan struct{})}
 	for i := range ops {
-		request.bytes += int64(rawSize(ops[i].Entries))
+		request.bytes += int64(rawSize(ops[i].Entries) + entryCost*len(ops[i].Entries))
 	}
 	request.bytes = min(request.bytes, admittedBytes)
 	// A fence carries no bytes and must not wait in line for room.

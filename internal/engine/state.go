@@ -46,6 +46,12 @@ func (s *State) Apply(op *Op) error {
 	return nil
 }
 
+// NeedsSync reports whether an applied op may be answered only after a sync, given
+// the state that is durable.
+func (op *Op) NeedsSync(durable State) bool {
+	return op.Kind != AdvanceLAC && op.Kind != Fence || op.State.Fenced != durable.Fenced
+}
+
 // storedState leaves out LastEntry.
 func storedState(db *pebble.DB, ledger uint64) (State, error) {
 	state := State{LAC: -1, LastEntry: -1}

@@ -11,6 +11,7 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/ledgerapi"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
 )
@@ -24,7 +25,7 @@ const (
 // last, so collectors may crash anywhere and run side by side.
 type Collector struct {
 	Metadata  metadata.Store
-	Ledgers   *ledger.Client
+	Ledgers   ledgerapi.Client
 	Pages     *chain.Pages
 	ClusterID string
 	// OrphanAge is how long a new ledger may wait to be linked. It does not bear on safety.

@@ -15,6 +15,7 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/ledgerapi"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
 )
@@ -33,7 +34,7 @@ const giveUpTimeout = time.Second
 var ErrCollected = errors.New("a new ledger was given up before it was linked; try again")
 
 // CreateLedger makes a ledger under a creation intent.
-func CreateLedger(ctx context.Context, client *ledger.Client, quorum *recordsv1.Quorum, pool, tag, name string) (*ledger.Writer, error) {
+func CreateLedger(ctx context.Context, client ledgerapi.Client, quorum *recordsv1.Quorum, pool, tag, name string) (ledgerapi.Writer, error) {
 	return client.Create(ctx, ledger.CreateOptions{
 		Quorum: cluster.QuorumOf(quorum), Pool: pool, Custom: map[string][]byte{tag: []byte(name)},
 		Alongside: func(id uint64) map[string][]byte {
@@ -62,7 +63,7 @@ func condemn(ctx context.Context, store metadata.Store, ledgerID uint64) (*recor
 
 // GiveUp ends a writer whose ledger seems not to be linked. If the link landed
 // after all, the ledger is only closed. What fails here is left to the Collector.
-func GiveUp(ctx context.Context, store metadata.Store, writer *ledger.Writer) {
+func GiveUp(ctx context.Context, store metadata.Store, writer ledgerapi.Writer) {
 	ctx, cancel := context.WithTimeout(ctx, giveUpTimeout)
 	defer cancel()
 	_ = writer.Close(ctx)

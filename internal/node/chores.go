@@ -9,6 +9,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/intents"
 	"github.com/daybook-storage/daybook/internal/janitor"
+	"github.com/daybook-storage/daybook/internal/ledgerapi"
 )
 
 // orphanAge is well above what a merge takes to fill a ledger.
@@ -18,7 +19,7 @@ const orphanAge = 5 * time.Minute
 func (n *Node) chores() []janitor.Chore {
 	store := n.config.Bookie.Metadata
 	collector := intents.Collector{
-		Metadata: store, Ledgers: n.ledgers, Pages: chain.NewPages(store, nil), ClusterID: n.bookie.ClusterID(), OrphanAge: orphanAge,
+		Metadata: store, Ledgers: ledgerapi.Of(n.ledgers), Pages: chain.NewPages(store, nil), ClusterID: n.bookie.ClusterID(), OrphanAge: orphanAge,
 	}
 	if n.config.TidyOnDemand {
 		collector.OrphanAge = 0

@@ -112,12 +112,19 @@ func (codec) Unmarshal(data mem.BufferSlice, value any) error {
 			for i, buffer := range data {
 				pieces[i] = buffer.ReadOnlyData()
 			}
+			encoded := bytes.Join(pieces, nil)
+			if err := checkFields(encoded, message.ProtoReflect().Descriptor()); err != nil {
+				return err
+			}
 			proto.Reset(message)
-			return mergeInPlace(bytes.Join(pieces, nil), message.ProtoReflect())
+			return mergeInPlace(encoded, message.ProtoReflect())
 		}
 	}
 	buffer := data.MaterializeToBuffer(buffers)
 	defer buffer.Free()
+	if err := checkFields(buffer.ReadOnlyData(), message.ProtoReflect().Descriptor()); err != nil {
+		return err
+	}
 	return proto.Unmarshal(buffer.ReadOnlyData(), message)
 }
 

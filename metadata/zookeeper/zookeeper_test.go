@@ -88,3 +88,5 @@ func TestParseURL(t *testing.T) {
 		require.ErrorIs(t, err, metadata.ErrInvalid, url)
 	}
 }
+
+func TestMain(m *testing.M) { harness.Main(m) }

@@ -14,7 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const readyText = "Daybook is serving on"
+// ReadyText is what a server prints once it serves.
+const ReadyText = "Daybook is serving on"
 
 var build struct {
 	sync.Once
@@ -48,13 +49,16 @@ func NewBookie(t testing.TB, command string, args ...string) *Bookie {
 	return b
 }
 
+// Launch starts the server, and does not wait for it.
+func (b *Bookie) Launch(t testing.TB) { b.Process = Start(t, Command(t, "bookie", b.Args...)) }
+
 // StartBookies starts servers all at once, and waits until each serves.
 func StartBookies(t testing.TB, bookies ...*Bookie) {
 	for _, b := range bookies {
-		b.Process = Start(t, Command(t, "bookie", b.Args...))
+		b.Launch(t)
 	}
 	for _, b := range bookies {
-		b.AwaitOutput(t, readyText)
+		b.AwaitOutput(t, ReadyText)
 	}
 }
 
@@ -65,10 +69,10 @@ type Cluster struct {
 }
 
 // StartCluster lets n bookies race to initialise a new cluster.
-func StartCluster(t testing.TB, n int) *Cluster {
+func StartCluster(t testing.TB, n int, flags ...string) *Cluster {
 	c := &Cluster{ZooKeeper: StartZooKeeper(t)}
 	for range n {
-		c.Bookies = append(c.Bookies, NewBookie(t, "serve", "--metadata", c.ZooKeeper.URL("daybook")))
+		c.Bookies = append(c.Bookies, NewBookie(t, "serve", append([]string{"--metadata", c.ZooKeeper.URL("daybook")}, flags...)...))
 	}
 	StartBookies(t, c.Bookies...)
 	return c

@@ -45,12 +45,13 @@ func StartProxy(t testing.TB, target string) *Proxy {
 	return p
 }
 
-// relay drops the end of a connection too, as a partition would.
+// relay drops the end of a connection too, as a partition would. Like TCP, it
+// passes nothing on that follows a loss.
 func relay(from, to net.Conn, drop *atomic.Bool) {
-	buffer := make([]byte, 64<<10)
+	buffer, lost := make([]byte, 64<<10), false
 	for {
 		n, err := from.Read(buffer)
-		if !drop.Load() {
+		if lost = lost || drop.Load(); !lost {
 			if _, _ = to.Write(buffer[:n]); err != nil {
 				_ = to.Close()
 			}
@@ -79,7 +80,7 @@ func (p *Proxy) Partition() {
 
 // Heal closes the connections that have lost bytes, and relays new ones.
 func (p *Proxy) Heal() {
-	p.Disconnect()
 	p.DropRequests.Store(false)
 	p.DropReplies.Store(false)
+	p.Disconnect()
 }

@@ -2,12 +2,15 @@ package harness
 
 import (
 	"context"
+	"log"
 	"os"
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
 )
 
 var shared struct {
@@ -40,10 +43,17 @@ func SharedZooKeeper(t testing.TB) *ZooKeeper {
 	return shared.zooKeeper
 }
 
-// Main runs a package's tests, and then ends what they shared.
+// Main runs a package's tests, ends what they shared, and fails if a goroutine is left.
 func Main(m *testing.M) {
-	m.Run()
+	code := m.Run()
 	for _, cleanup := range slices.Backward(shared.cleanups) {
 		cleanup()
+	}
+	// Each search waits a little, and some goroutines end only with a timeout.
+	err := goleak.Find()
+	for deadline := time.Now().Add(Patience / 4); err != nil && code == 0; err = goleak.Find() {
+		if time.Now().After(deadline) {
+			log.Fatal(err)
+		}
 	}
 }

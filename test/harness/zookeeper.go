@@ -44,35 +44,47 @@ func zooKeeperJars(t testing.TB) string {
 
 // StartZooKeeper returns an empty server that is ready.
 func StartZooKeeper(t testing.TB) *ZooKeeper {
-	dir := t.TempDir()
-	z := &ZooKeeper{Address: Address(t), config: filepath.Join(dir, "zoo.cfg")}
-	host, port, _ := net.SplitHostPort(z.Address)
-	require.NoError(t, os.WriteFile(z.config, []byte(strings.Join([]string{
-		"dataDir=" + dir, "clientPortAddress=" + host, "clientPort=" + port, "admin.enableServer=false",
-		"tickTime=250", "maxSessionTimeout=60000", "maxClientCnxns=0", "preAllocSize=1024",
-	}, "\n")), 0o600))
+	z := newZooKeeper(t)
 	z.Restart(t)
 	return z
 }
 
-// Restart starts the server, on the data it had, after Kill.
-func (z *ZooKeeper) Restart(t testing.TB) {
+func newZooKeeper(t testing.TB, settings ...string) *ZooKeeper {
+	dir := t.TempDir()
+	z := &ZooKeeper{Address: Address(t), config: filepath.Join(dir, "zoo.cfg")}
+	host, port, _ := net.SplitHostPort(z.Address)
+	require.NoError(t, os.WriteFile(z.config, []byte(strings.Join(append(settings,
+		"dataDir="+dir, "clientPortAddress="+host, "clientPort="+port, "admin.enableServer=false",
+		"tickTime=250", "maxSessionTimeout=60000", "maxClientCnxns=0", "preAllocSize=1024",
+	), "\n")), 0o600))
+	return z
+}
+
+// Launch starts the server, on the data it had, and does not wait for it.
+func (z *ZooKeeper) Launch(t testing.TB) {
 	z.Process = Start(t, exec.CommandContext(t.Context(), "java", "-Xmx1g", "-Xms64m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1",
-		"-cp", filepath.Join(zooKeeperJars(t), "*"), "org.apache.zookeeper.server.ZooKeeperServerMain", z.config))
-	Await(t, "ZooKeeper serves", func() bool { return z.Exited() || z.serving(t) })
+		"-cp", filepath.Join(zooKeeperJars(t), "*"), "org.apache.zookeeper.server.quorum.QuorumPeerMain", z.config))
+}
+
+// Restart is Launch that waits for a lone server.
+func (z *ZooKeeper) Restart(t testing.TB) {
+	z.Launch(t)
+	Await(t, "ZooKeeper serves", func() bool { return z.Exited() || z.Mode(t) != "" })
 	require.False(t, z.Exited(), "ZooKeeper has exited")
 }
 
-func (z *ZooKeeper) serving(t testing.TB) bool {
+// Mode is standalone, leader or follower, or empty if the server does not serve.
+func (z *ZooKeeper) Mode(t testing.TB) string {
 	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", z.Address)
 	if err != nil {
-		return false
+		return ""
 	}
 	defer func() { _ = conn.Close() }()
 	_ = conn.SetDeadline(time.Now().Add(time.Second))
 	_, _ = io.WriteString(conn, "srvr")
 	answer, _ := io.ReadAll(conn)
-	return strings.Contains(string(answer), "Mode: standalone")
+	_, mode, _ := strings.Cut(string(answer), "Mode: ")
+	return strings.Split(mode, "\n")[0]
 }
 
 // URL is the metadata URL of a cluster under path.

@@ -4,6 +4,7 @@ const (
 	commit  = "internal/engine/commit.go"
 	state   = "internal/engine/state.go"
 	service = "bookie/service.go"
+	gate    = "internal/admission/admission.go"
 	join    = "bookie/join.go"
 )
 
@@ -16,16 +17,15 @@ var bookieRules = []mutant{
 		"internal/engine/request.go", "\tfor i := range ops {\n", "\tif s, _ := loadState(e.dir.DB, ops[0].Ledger); ops[0].Kind == Add && s.LastEntry >= 0 {\n"+
 			"close(request.done)\nreturn request, nil\n}\n\tfor i := range ops {\n"),
 	without("a fence is answered after the sync, also for a ledger never seen", "internal/engine TestFenceOfAnUnseenLedgerSurvivesPowerLoss",
-		commit, " || c.after.Fenced != c.before.Fenced", ""),
+		state, " || op.State.Fenced != durable.Fenced", ""),
 	without("a ledger never seen is fenced too", "internal/engine TestFenceOfAnUnseenLedgerSurvivesPowerLoss",
 		state, "s.Fenced = true", "s.Fenced = s.LastEntry >= 0"),
 	without("a write-back passes the fence", "internal/engine TestWriteBackPassesTheFence",
 		state, "s.Fenced && op.Kind == Add", "s.Fenced"),
 	without("a recovery read fences", "bookie TestRecoveryReadFences",
-		service, "if request.Fence {", "if false {"),
+		gate, "}, request.Fence", "}, false"),
 	without("a fencing read waits for the fence's sync and for earlier adds", "bookie TestFencingReadWaitsForEarlierAddsAndItsSync",
-		service, "if _, err := s.bookie.engine.Do(ctx, engine.Op{Kind: engine.Fence, Ledger: request.LedgerId});",
-		"if _, err := s.bookie.engine.Submit(ctx, []engine.Op{{Kind: engine.Fence, Ledger: request.LedgerId}});"),
+		service, "engine.Do(ctx, fence)", "engine.Submit(ctx, []engine.Op{fence})"),
 	without("adds and fences are serialised", "internal/engine TestAddsAndFencesInOneGroupKeepTheirOrder",
 		commit, "if err := c.after.Apply(op); err != nil {", "c.after.Fenced = c.before.Fenced\nif err := c.after.Apply(op); err != nil {"),
 	without("damage is an error and not absence", "internal/engine TestDamagedRunIsAnErrorAndNotAbsence",
@@ -43,17 +43,17 @@ var bookieRules = []mutant{
 	without("a store behind its commit mark is a new incarnation", "bookie TestLostState",
 		"internal/engine/engine.go", " || mark.Commit > e.progress.commit", ""),
 	without("adds for an old incarnation are refused", "bookie TestLostState",
-		"bookie/add.go", "!s.isCurrent(add.Incarnation)", "false"),
+		gate, "!g.IsCurrent(add.Incarnation)", "false"),
 	without("a new incarnation does not deny old entries", "ledger TestWipedBookieCannotEndALedger",
-		service, "\tif s.isCurrent(request.Incarnation) {", "\tif true {"),
+		gate, "\tif g.IsCurrent(request.Incarnation) {", "\tif true {"),
 	without("a new incarnation does not count as fenced", "bookie TestLostState",
-		service, "if !s.isCurrent(request.Incarnation) {", "if false {"),
+		gate, "if !g.IsCurrent(request.Incarnation) {", "if false {"),
 	without("a directory of another cluster is refused", "bookie TestDirectoryOfAnotherClusterIsRefused",
 		join, "err != nil || clusterID == stored.ClusterId", "true"),
 	without("a nearly full disk turns the bookie read-only", "bookie TestNearlyFullDiskTurnsReadOnlyAndBack",
-		"bookie/add.go", "s.bookie.disk.readOnly.Load() && !add.Recovery", "false"),
+		gate, "readOnly && !add.Recovery", "false"),
 	without("a read-only bookie still takes part in recovery", "bookie TestNearlyFullDiskTurnsReadOnlyAndBack",
-		"bookie/add.go", " && !add.Recovery", ""),
+		gate, " && !add.Recovery", ""),
 	without("a read-only bookie turns back by itself", "bookie TestNearlyFullDiskTurnsReadOnlyAndBack",
 		"bookie/disk.go", "full := free < needed", "full := free < needed || b.disk.readOnly.Load()"),
 	without("losing ZooKeeper stops neither appends nor reads", "bookie TestLosingZooKeeperStopsNeitherAppendsNorReads",
@@ -70,7 +70,7 @@ var segmentRules = []mutant{
 	without("a head is never read stale", "tier2 TestStaleMetadataHidesNothing",
 		"internal/catalog/catalog.go", "c.store.Sync(ctx); err != nil {\n\t\treturn h, err\n\t}\n\th, err = c.Peek", "ctx.Err(); err != nil {\nreturn h, err\n}\nh, err = c.Peek"),
 	without("a write cut short is no part of the segment", "tier2 TestWriteCutShortByACrashLeavesNothing",
-		"storageledger/settle.go", "= header.CompleteLength,", "= reader.Info().Length,"),
+		"storageledger/settle.go", "= header.CompleteLength,", "= header.CompleteLength + 1,"),
 	without("a write sent again is stored once", "tier2 TestPipelinedWritesSurviveTheGatewaysDeathOnce",
 		"storageledger/settle.go", "end.writers.Add(header.WriterId, header.Receipt)", ""),
 	without("a write cannot link a ledger past a seal", "tier2 TestWriteCannotLinkALedgerPastASealOrAConcat",

@@ -87,6 +87,7 @@ func (AddResult) EnumDescriptor() ([]byte, []int) {
 	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{0}
 }
 
+// At most 4,096 adds and updates together.
 type AddRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Adds  []*Add                 `protobuf:"bytes,1,rep,name=adds,proto3" json:"adds,omitempty"`

@@ -1,0 +1,78 @@
+// Package admission is what a bookie accepts and what it vouches for, given its
+// incarnation. With engine.State it makes up the bookie's part of the protocol.
+// It does no I/O.
+package admission
+
+import (
+	"errors"
+
+	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	"github.com/daybook-storage/daybook/internal/engine"
+	"github.com/daybook-storage/daybook/internal/entry"
+)
+
+// ErrLostState answers for an incarnation whose fences and entries are forgotten.
+var ErrLostState = errors.New("this bookie is another incarnation, and cannot answer for the one asked for")
+
+// Admitted is the result of an add that goes on to the store.
+const Admitted = bookiev1.AddResult_ADD_RESULT_UNSPECIFIED
+
+// Gate is the incarnation of a running bookie.
+type Gate uint64
+
+// IsCurrent reports whether a request is meant for this incarnation.
+func (g Gate) IsCurrent(incarnation uint64) bool { return incarnation == uint64(g) }
+
+// Screen verifies an add, and returns either its operation or a refusal.
+func (g Gate) Screen(add *bookiev1.Add, readOnly bool) (engine.Op, bookiev1.AddResult) {
+	op := engine.Op{Kind: engine.Add, Ledger: add.LedgerId}
+	if add.Recovery {
+		op.Kind = engine.WriteBack
+	}
+	if !g.IsCurrent(add.Incarnation) {
+		return op, bookiev1.AddResult_ADD_RESULT_WRONG_INCARNATION
+	}
+	// Recovery may use the reserve: until it ends, the ledger cannot be read.
+	if readOnly && !add.Recovery {
+		return op, bookiev1.AddResult_ADD_RESULT_READ_ONLY
+	}
+	for _, piece := range add.Entries {
+		if op.Entries, op.Err = entry.DecodeAll(op.Entries, piece, add.LedgerId); op.Err != nil {
+			return op, bookiev1.AddResult_ADD_RESULT_BAD_ENTRY
+		}
+	}
+	return op, Admitted
+}
+
+// ResultOf answers an add for which the store returned err.
+func ResultOf(err error) bookiev1.AddResult {
+	switch {
+	case err == nil:
+		return bookiev1.AddResult_ADD_RESULT_STORED
+	case errors.Is(err, engine.ErrFenced), errors.Is(err, engine.ErrDeleted):
+		return bookiev1.AddResult_ADD_RESULT_FENCED
+	}
+	return bookiev1.AddResult_ADD_RESULT_IO_ERROR
+}
+
+// BeforeRead is the operation, if any, that must be durable before a read is served.
+func BeforeRead(request *bookiev1.ReadRequest) (op engine.Op, needed bool) {
+	return engine.Op{Kind: engine.Fence, Ledger: request.LedgerId}, request.Fence
+}
+
+// ReadResponse denies no entry on behalf of another incarnation.
+func (g Gate) ReadResponse(request *bookiev1.ReadRequest, result engine.Result) *bookiev1.ReadResponse {
+	response := &bookiev1.ReadResponse{Entries: result.Entries}
+	if g.IsCurrent(request.Incarnation) {
+		response.AbsentBefore = result.Next
+	}
+	return response
+}
+
+// FenceResponse takes the ledger's state once the fence is durable.
+func (g Gate) FenceResponse(request *bookiev1.FenceRequest, state engine.State) (*bookiev1.FenceResponse, error) {
+	if !g.IsCurrent(request.Incarnation) {
+		return nil, ErrLostState
+	}
+	return &bookiev1.FenceResponse{Lac: state.LAC, LastEntry: state.LastEntry}, nil
+}

@@ -1,0 +1,192 @@
+package engine
+
+import (
+	"bytes"
+	"errors"
+	"flag"
+	"log/slog"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/stretchr/testify/assert"
+
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/entry"
+	"github.com/daybook-storage/daybook/test/harness"
+)
+
+var (
+	diskSeeds  = flag.Int("disk-seeds", 1, "how many scripts the tests of disk faults run")
+	diskStride = flag.Int("disk-stride", 9, "those tests try one in this many places for a fault")
+)
+
+const scriptDir = "/bookie"
+
+// promise is what the store has answered about one ledger.
+type promise struct {
+	// sent has every entry that was sent, and stored the ids of those answered.
+	sent            map[int64][]byte
+	stored          []int64
+	skipped         []entry.Entry
+	next, length    int64
+	fenced, deleted bool
+	// These are set before the request, which a crash may let through unanswered.
+	trimmedBefore int64
+	doomed        bool
+}
+
+// script is a seeded run of every kind of operation, and of Pebble's own work.
+type script struct {
+	t      *testing.T
+	random *rand.Rand
+	files  vfs.FS
+	dir    string
+	engine *Engine
+	// mu keeps the promises still while a copy of the disk is held to them.
+	mu       sync.Mutex
+	promises map[uint64]*promise
+}
+
+func newScript(t *testing.T, seed int, files vfs.FS, dir string) *script {
+	return &script{t: t, random: rand.New(rand.NewPCG(uint64(seed), 7)), files: files, dir: dir, promises: map[uint64]*promise{}}
+}
+
+func openAndStart(files vfs.FS, dir string) (*Engine, error) {
+	e, err := Open(dir, files, slog.New(slog.DiscardHandler))
+	if err != nil {
+		return nil, err
+	}
+	if err := e.Start(&recordsv1.DirectoryIdentity{FormatVersion: 1, Incarnation: 1}); err != nil {
+		return nil, errors.Join(err, e.Close())
+	}
+	return e, nil
+}
+
+func (s *script) locked(do func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	do()
+}
+
+func (s *script) newEntry(ledger uint64, size int) entry.Entry {
+	p := s.promises[ledger]
+	p.length += int64(size)
+	e := entry.Entry{Ledger: ledger, ID: p.next, LAC: p.next - 1, End: p.length, Payload: harness.RandomBytes(byte(s.random.Uint32()), size)}
+	e.Raw = e.AppendTo(nil)
+	p.sent[e.ID], p.next = e.Raw, p.next+1
+	return e
+}
+
+func (s *script) newOp(letter rune, ledger uint64) Op {
+	if s.promises[ledger] == nil {
+		s.promises[ledger] = &promise{sent: map[int64][]byte{}}
+	}
+	p, op := s.promises[ledger], Op{Kind: Add, Ledger: ledger}
+	switch letter {
+	case 'a':
+		for range 1 + s.random.IntN(3) {
+			op.Entries = append(op.Entries, s.newEntry(ledger, oneOf(s.random, 10, 700, 20<<10)))
+		}
+	case 'I':
+		p.skipped = append(p.skipped, s.newEntry(ledger, 10))
+		op.Entries = []entry.Entry{s.newEntry(ledger, ingestBytes/2), s.newEntry(ledger, ingestBytes/2), s.newEntry(ledger, 10)}
+	case 'w':
+		op.Kind, op.Entries, p.skipped = WriteBack, p.skipped, nil
+	case 'f':
+		op.Kind = Fence
+	case 't':
+		op.Kind, op.Before, p.trimmedBefore = Trim, p.next-1, p.next-1
+	case 'd':
+		op.Kind, p.doomed = Delete, true
+	}
+	return op
+}
+
+func oneOf[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
+
+// steps are an add, an Ingested add, a write-back, a fence, a trim and a deletion,
+// each with its ledger; and a Flush, a Compaction and a Restart. Each ingestion is
+// followed by what could cover up its loss.
+const steps = "a1 a2 I1 a3 F0 w1 a2 f2 I3 a3 C0 a1 R0 a4 I4 t4 a5 F0 I5 I6 d6 a1 f7 a5 a3"
+
+// run calls after following each step, and stops at the first failure. It leaves the store open.
+func (s *script) run(after func()) (err error) {
+	s.engine, err = openAndStart(s.files, s.dir)
+	for _, step := range strings.Fields(steps) {
+		if err == nil {
+			err = s.step(rune(step[0]), uint64(step[1]-'0'))
+			after()
+		}
+	}
+	return err
+}
+
+func (s *script) step(letter rune, ledger uint64) (err error) {
+	switch letter {
+	case 'F':
+		return s.engine.dir.DB.Flush()
+	case 'C':
+		return s.engine.dir.DB.Compact(s.t.Context(), []byte{0}, []byte{0xff}, false)
+	case 'R':
+		if err, s.engine = s.engine.Close(), nil; err == nil {
+			s.engine, err = openAndStart(s.files, s.dir)
+		}
+		return err
+	}
+	var op Op
+	s.locked(func() { op = s.newOp(letter, ledger) })
+	if _, err := s.engine.Do(s.t.Context(), op); err != nil {
+		return err
+	}
+	s.locked(func() {
+		p := s.promises[ledger]
+		for _, e := range op.Entries {
+			p.stored = append(p.stored, e.ID)
+		}
+		p.fenced, p.deleted = p.fenced || op.Kind == Fence || op.Kind == Trim, op.Kind == Delete
+	})
+	return nil
+}
+
+// judge opens a store, and fails the test if that has wrong bytes or denies a promise
+// in silence. It returns what the store complains of.
+func (s *script) judge(files vfs.FS, dir, where string) (complaints error) {
+	e, err := openAndStart(files, dir)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = e.Close() }()
+	if e.Loss() != "" {
+		complaints = errors.New(e.Loss())
+	}
+	return errors.Join(complaints, s.judgeOpen(e, where))
+}
+
+func (s *script) judgeOpen(e *Engine, where string) (complaints error) {
+	// A store that knows of its loss becomes another incarnation, and vouches for nothing.
+	vouches := e.Loss() == ""
+	for ledger, p := range s.promises {
+		for id, want := range p.sent {
+			result, err := e.Read(Query{Ledger: ledger, First: id, Last: id, MaxBytes: 1})
+			switch {
+			case errors.Is(err, ErrDeleted):
+				assert.True(s.t, p.doomed, "%s: ledger %d is said to be deleted", where, ledger)
+			case err != nil:
+				complaints = errors.Join(complaints, err)
+			case len(result.Entries) > 0:
+				assert.True(s.t, bytes.Equal(want, result.Entries), "%s: entry %d of ledger %d has wrong bytes", where, id, ledger)
+			case vouches && slices.Contains(p.stored, id) && id >= p.trimmedBefore:
+				assert.Fail(s.t, "absent", "%s: entry %d of ledger %d is said to be absent", where, id, ledger)
+			}
+		}
+		state, err := storedState(e.dir.DB, ledger)
+		if complaints = errors.Join(complaints, err); err == nil && vouches {
+			assert.True(s.t, (state.Fenced || !p.fenced) && (state.Deleted || !p.deleted), "%s: ledger %d has lost its fence or tombstone", where, ledger)
+		}
+	}
+	return complaints
+}

@@ -1,0 +1,29 @@
+package entry
+
+import (
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// Each input is also tried with its checksum put right, or none would get past that.
+func FuzzDecode(f *testing.F) {
+	f.Add((&Entry{Ledger: 1, ID: 5, LAC: 3, End: 9, Header: []byte("h"), Payload: []byte("abc")}).AppendTo(nil))
+	f.Fuzz(func(t *testing.T, encoded []byte) {
+		body := encoded[min(len(encoded), checksumSize):]
+		for _, input := range [][]byte{encoded, append(binary.BigEndian.AppendUint32(nil, crc32.Checksum(body, castagnoli)), body...)} {
+			entries, err := DecodeAll(nil, input, 1)
+			require.True(t, err == nil || errors.Is(err, ErrCorrupt))
+			for _, e := range entries {
+				require.True(t, e.LAC >= -1 && e.LAC < e.ID && e.Start() >= 0, e)
+				again, err := Decode(e.AppendTo(nil), 1)
+				require.NoError(t, err)
+				again.Raw = e.Raw
+				require.Equal(t, e, again)
+			}
+		}
+	})
+}

@@ -1,0 +1,175 @@
+package chaos
+
+import (
+	"math"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/daybook-storage/daybook/test/harness"
+)
+
+// member is a bookie that is reached, and reaches ZooKeeper, only through proxies.
+type member struct {
+	*harness.Bookie
+	inbound     *harness.Proxy
+	toZooKeeper []*harness.Proxy
+}
+
+type cluster struct {
+	t          *testing.T
+	zooKeepers []*harness.ZooKeeper
+	members    []member
+	addresses  []string
+}
+
+func startCluster(t *testing.T) *cluster {
+	c := &cluster{t: t, zooKeepers: harness.StartEnsemble(t, 3)}
+	for range 5 {
+		m, hosts := member{Bookie: harness.NewBookie(t, "serve", "--session-timeout", "4s")}, []string{}
+		m.inbound = harness.StartProxy(t, m.Address)
+		for _, z := range c.zooKeepers {
+			proxy := harness.StartProxy(t, z.Address)
+			m.toZooKeeper, hosts = append(m.toZooKeeper, proxy), append(hosts, proxy.Address)
+		}
+		m.Args = append(m.Args, "--advertise", m.inbound.Address, "--metadata", "zk://"+strings.Join(hosts, ",")+"/daybook")
+		c.members, c.addresses = append(c.members, m), append(c.addresses, m.inbound.Address)
+		harness.StartBookies(t, m.Bookie)
+	}
+	return c
+}
+
+// check fails on a server that has died by itself, or has lost state. One that
+// starts while ZooKeeper is away gives up, and is started again.
+func (c *cluster) check(m member) {
+	output := m.Output()
+	require.NotRegexp(c.t, "panic|fatal error|new incarnation", output)
+	if m.Exited() {
+		require.NotContains(c.t, output, harness.ReadyText)
+		m.Launch(c.t)
+	}
+}
+
+func (c *cluster) awaitHealth() {
+	harness.AwaitQuorum(c.t, c.zooKeepers)
+	for _, m := range c.members {
+		harness.Await(c.t, "a bookie serves", func() bool { c.check(m); return strings.Contains(m.Output(), harness.ReadyText) })
+	}
+}
+
+func (c *cluster) leader() *harness.ZooKeeper {
+	i := slices.IndexFunc(c.zooKeepers, func(z *harness.ZooKeeper) bool { return z.Mode(c.t) == "leader" })
+	return c.zooKeepers[max(0, i)]
+}
+
+func (c *cluster) kill(members ...member) (undo func()) {
+	for _, m := range members {
+		c.check(m)
+		m.Kill()
+	}
+	return func() {
+		for _, m := range members {
+			m.Launch(c.t)
+		}
+	}
+}
+
+func (c *cluster) killZooKeepers(servers ...*harness.ZooKeeper) (undo func()) {
+	for _, z := range servers {
+		z.Kill()
+	}
+	return func() {
+		for _, z := range servers {
+			z.Launch(c.t)
+		}
+	}
+}
+
+func freeze(p *harness.Process) (undo func()) {
+	_ = p.Cmd.Process.Signal(syscall.SIGSTOP)
+	return func() { _ = p.Cmd.Process.Signal(syscall.SIGCONT) }
+}
+
+func cut(requests, replies bool, proxies ...*harness.Proxy) (undo func()) {
+	for _, p := range proxies {
+		p.DropRequests.Store(requests)
+		p.DropReplies.Store(replies)
+	}
+	return func() {
+		for _, p := range proxies {
+			p.Heal()
+		}
+	}
+}
+
+// fault strikes m, or ZooKeeper, or more.
+type fault struct {
+	name   string
+	reach  reach
+	strike func(c *cluster, m member) (undo func())
+}
+
+// Faults overlap only if they have different victims.
+type reach int
+
+const (
+	oneBookie reach = iota
+	zooKeeper
+	everything
+)
+
+var faults = []fault{
+	{"SIGKILL a bookie", oneBookie, func(c *cluster, m member) func() { return c.kill(m) }},
+	{"SIGSTOP a bookie", oneBookie, func(_ *cluster, m member) func() { return freeze(m.Process) }},
+	{"lose what is sent to a bookie", oneBookie, func(_ *cluster, m member) func() { return cut(true, false, m.inbound) }},
+	{"lose a bookie's replies", oneBookie, func(_ *cluster, m member) func() { return cut(false, true, m.inbound) }},
+	{"lose ZooKeeper's replies to a bookie", oneBookie, func(_ *cluster, m member) func() { return cut(false, true, m.toZooKeeper...) }},
+	{"cut a bookie off from callers and ZooKeeper", oneBookie, func(_ *cluster, m member) func() {
+		return cut(true, true, append([]*harness.Proxy{m.inbound}, m.toZooKeeper...)...)
+	}},
+	{"SIGKILL ZooKeeper's leader", zooKeeper, func(c *cluster, _ member) func() { return c.killZooKeepers(c.leader()) }},
+	{"SIGSTOP ZooKeeper's leader", zooKeeper, func(c *cluster, _ member) func() { return freeze(c.leader().Process) }},
+	{"SIGKILL all of ZooKeeper", zooKeeper, func(c *cluster, _ member) func() { return c.killZooKeepers(c.zooKeepers...) }},
+	{"SIGKILL everything", everything, func(c *cluster, _ member) func() {
+		restartBookies, restartZooKeepers := c.kill(c.members...), c.killZooKeepers(c.zooKeepers...)
+		return func() {
+			restartZooKeepers()
+			restartBookies()
+		}
+	}},
+}
+
+// inflict begins each of kinds after the one before, which it may overlap, and ends all.
+func (c *cluster) inflict(random *rand.Rand, kinds []fault, longest time.Duration) {
+	var undos []func()
+	victims := random.Perm(len(c.members))
+	for i, kind := range kinds {
+		c.t.Logf("%s  %s (%s)", time.Now().Format("15:04:05.000"), kind.name, c.addresses[victims[i]])
+		undos = append(undos, kind.strike(c, c.members[victims[i]]))
+		// Short faults are more common. Long ones outlast every timeout.
+		<-time.After(time.Duration(math.Pow(random.Float64(), 2) * float64(longest)))
+	}
+	for _, undo := range undos {
+		undo()
+	}
+	c.awaitHealth()
+}
+
+// deal makes groups of up to three out of every kind of fault.
+func deal(random *rand.Rand) (groups [][]fault) {
+	for _, i := range random.Perm(len(faults)) {
+		last, kind := len(groups)-1, faults[i]
+		conflicts := func(other fault) bool { return other.reach+kind.reach >= everything }
+		if last >= 0 && len(groups[last]) < 3 && random.IntN(2) == 0 && !slices.ContainsFunc(groups[last], conflicts) {
+			groups[last] = append(groups[last], kind)
+		} else {
+			groups = append(groups, []fault{kind})
+		}
+	}
+	return groups
+}

@@ -1,0 +1,191 @@
+package sim
+
+import (
+	"errors"
+	"maps"
+	"math"
+
+	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	"github.com/daybook-storage/daybook/internal/admission"
+	"github.com/daybook-storage/daybook/internal/engine"
+	"github.com/daybook-storage/daybook/internal/entry"
+	"github.com/daybook-storage/daybook/internal/protocol"
+)
+
+// holding is one ledger on one bookie.
+type holding struct {
+	engine.State
+	entries map[int64]entry.Entry
+}
+
+// disk is copied on write, a ledger at a time.
+type disk map[uint64]holding
+
+func (d disk) get(ledger uint64) holding {
+	if held, ok := d[ledger]; ok {
+		return held
+	}
+	return holding{State: engine.State{LAC: -1, LastEntry: -1}}
+}
+
+type queued struct {
+	op   engine.Op
+	done func(engine.State, error)
+}
+
+// bookie commits in groups, as the engine does: a group's changes are visible at
+// once, and durable and answered later. Every decision is the real bookie's.
+type bookie struct {
+	world          *world
+	index          int
+	id             string
+	gate           admission.Gate
+	down, readOnly bool
+
+	visible, durable disk
+	// unsynced is the ledgers in which the two differ.
+	unsynced   []uint64
+	queue      []queued
+	committing bool
+	crashes    int
+}
+
+func newBookie(w *world, index int) *bookie {
+	return &bookie{world: w, index: index, id: string(rune('A' + index)), gate: 1, visible: disk{}, durable: disk{}}
+}
+
+func (w *world) bookie(member protocol.Member) *bookie { return w.bookies[member.ID[0]-'A'] }
+func (b *bookie) member() protocol.Member {
+	return protocol.Member{ID: b.id, Incarnation: uint64(b.gate)}
+}
+
+func (b *bookie) crash(wipe bool) {
+	w := b.world
+	switch {
+	case wipe:
+		w.log("%s loses its disk", b.id)
+		w.reach("a wiped disk")
+		w.wipes, b.gate, b.durable = w.wipes+1, b.gate+1, disk{}
+	case w.chance(0.3):
+		w.log("%s crashes, and keeps its unsynced state", b.id)
+		b.sync()
+	default:
+		w.log("%s crashes, and loses its unsynced state", b.id)
+		if b.committing {
+			w.reach("a crash before a sync")
+		}
+	}
+	b.visible, b.unsynced, b.queue, b.committing, b.down = maps.Clone(b.durable), nil, nil, false, true
+	b.crashes++
+}
+
+func (b *bookie) sync() {
+	for _, ledger := range b.unsynced {
+		b.durable[ledger] = b.visible[ledger]
+	}
+	b.unsynced = b.unsynced[:0]
+}
+
+func (b *bookie) submit(op engine.Op, done func(engine.State, error)) {
+	if b.queue = append(b.queue, queued{op, done}); !b.committing {
+		b.commit()
+	}
+}
+
+func (b *bookie) commit() {
+	group, crashes, sync := b.queue, b.crashes, false
+	b.queue, b.committing = nil, true
+	for i := range group {
+		op := &group[i].op
+		if op.Err = b.apply(op); op.Err == nil {
+			sync = sync || op.NeedsSync(b.durable.get(op.Ledger).State)
+		}
+	}
+	b.world.after(b.world.latency(), func() {
+		if b.crashes != crashes {
+			return
+		}
+		if sync {
+			b.sync()
+		}
+		for _, q := range group {
+			q.done(q.op.State, q.op.Err)
+		}
+		if b.committing = false; len(b.queue) > 0 {
+			b.commit()
+		}
+	})
+}
+
+func (b *bookie) apply(op *engine.Op) error {
+	held := b.visible.get(op.Ledger)
+	if err := held.Apply(op); err != nil {
+		return err
+	}
+	if op.Kind == engine.Delete {
+		held.entries = nil
+	} else if len(op.Entries) > 0 {
+		before := held.entries
+		held.entries = make(map[int64]entry.Entry, len(before)+len(op.Entries))
+		maps.Copy(held.entries, before)
+		for _, e := range op.Entries {
+			held.entries[e.ID] = e
+		}
+	}
+	op.State, b.visible[op.Ledger], b.unsynced = held.State, held, append(b.unsynced, op.Ledger)
+	return nil
+}
+
+func (b *bookie) add(request *bookiev1.Add, reply func(bookiev1.AddResult, error)) {
+	op, result := b.gate.Screen(request, b.readOnly)
+	if result != admission.Admitted {
+		reply(result, nil)
+		return
+	}
+	b.submit(op, func(_ engine.State, err error) {
+		result := admission.ResultOf(err)
+		b.world.log("%s answers entries %d to %d of ledger %d: %v", b.id, op.Entries[0].ID, op.Entries[len(op.Entries)-1].ID, op.Ledger, result)
+		if errors.Is(err, engine.ErrDeleted) {
+			b.world.reach("an add to a deleted ledger")
+		}
+		reply(result, nil)
+	})
+}
+
+func (b *bookie) fence(request *bookiev1.FenceRequest, reply func(*bookiev1.FenceResponse, error)) {
+	b.submit(engine.Op{Kind: engine.Fence, Ledger: request.LedgerId}, func(state engine.State, err error) {
+		b.world.log("%s has fenced ledger %d at LAC %d", b.id, request.LedgerId, state.LAC)
+		if err != nil {
+			reply(nil, err)
+		} else {
+			reply(b.gate.FenceResponse(request, state))
+		}
+	})
+}
+
+// read returns MaxBytes entries at most, and may damage them.
+func (b *bookie) read(request *bookiev1.ReadRequest, reply func(*bookiev1.ReadResponse, error)) {
+	scan := func(_ engine.State, err error) {
+		held, result := b.visible.get(request.LedgerId), engine.Result{Next: math.MaxInt64}
+		if err != nil || held.Deleted {
+			reply(nil, engine.ErrDeleted)
+			return
+		}
+		for id, room := request.FirstEntry, request.MaxBytes; id <= held.LastEntry && room > 0; id++ {
+			if e, ok := held.entries[id]; ok {
+				if result.Entries, room = append(result.Entries, e.Raw...), room-1; room == 0 {
+					result.Next = id + 1
+				}
+			}
+		}
+		if w := b.world; len(result.Entries) > 0 && w.chance(w.weather.garble) {
+			result.Entries[w.random.IntN(len(result.Entries))] ^= 1
+		}
+		reply(b.gate.ReadResponse(request, result), nil)
+	}
+	if fence, needed := admission.BeforeRead(request); needed {
+		b.submit(fence, scan)
+	} else {
+		scan(engine.State{}, nil)
+	}
+}

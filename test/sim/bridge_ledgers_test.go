@@ -1,0 +1,158 @@
+package sim
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"testing/synctest"
+
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/fencing"
+	"github.com/daybook-storage/daybook/internal/ledgerapi"
+	"github.com/daybook-storage/daybook/internal/protocol"
+	"github.com/daybook-storage/daybook/ledger"
+)
+
+const clusterID = "simulated"
+
+func (g *gateway) ClusterID() string                                            { return clusterID }
+func (g *gateway) DefaultQuorum() fencing.Quorum                                { return g.world.quorum }
+func (g *gateway) CheckPlacement(context.Context, fencing.Quorum, string) error { return nil }
+
+func (g *gateway) Create(ctx context.Context, options ledger.CreateOptions) (ledgerapi.Writer, error) {
+	return await(ctx, g, "create", func(reply func(ledgerapi.Writer, error)) {
+		g.create(options.Alongside, func(w *writer, err error) { reply(blockingWriter{g, w}, err) })
+	})
+}
+
+func (g *gateway) Info(ctx context.Context, id uint64) (ledger.Info, error) {
+	return await(ctx, g, fmt.Sprint("info ", id), func(reply func(ledger.Info, error)) {
+		g.readRecord(id, func(record *recordsv1.Ledger, _ int64, err error) {
+			reply(ledger.Info{Gaps: make([]ledger.Gap, len(record.Gaps))}, err)
+		})
+	})
+}
+
+func (g *gateway) Open(ctx context.Context, id uint64) (ledgerapi.Reader, error) {
+	return g.OpenAt(ctx, id, -1)
+}
+
+func (g *gateway) OpenAt(ctx context.Context, id uint64, confirmed int64) (ledgerapi.Reader, error) {
+	return await(ctx, g, fmt.Sprint("open ", id), func(reply func(ledgerapi.Reader, error)) {
+		g.readRecord(id, func(record *recordsv1.Ledger, _ int64, err error) { reply(g.newReader(record, confirmed, err)) })
+	})
+}
+
+func (g *gateway) Recover(ctx context.Context, id uint64) (ledgerapi.Reader, error) {
+	return await(ctx, g, fmt.Sprint("recover ", id), func(reply func(ledgerapi.Reader, error)) {
+		g.recover(id, false, func(record *recordsv1.Ledger, err error) { reply(g.newReader(record, -1, err)) })
+	})
+}
+
+func (g *gateway) Trim(ctx context.Context, id uint64, first int64) error {
+	_, err := await(ctx, g, fmt.Sprint("trim ", id), func(reply func(int, error)) {
+		g.later(g.world.latency(), func() {
+			h := g.world.ledgers[id]
+			h.trimmedBefore = max(h.trimmedBefore, first)
+			reply(0, nil)
+		})
+	})
+	return err
+}
+
+func (g *gateway) Delete(ctx context.Context, id uint64) error {
+	_, err := await(ctx, g, fmt.Sprint("delete ", id), func(reply func(int, error)) { g.delete(id, func(err error) { reply(0, err) }) })
+	return err
+}
+
+type blockingWriter struct {
+	gateway *gateway
+	writer  *writer
+}
+
+func (w blockingWriter) ID() uint64 { return w.writer.ledger }
+
+func (w blockingWriter) AppendAsync(_ context.Context, header, payload []byte, done func(int64, error)) error {
+	if err := cmp.Or(w.gateway.ctx.Err(), w.writer.refusal()); err != nil {
+		return err
+	}
+	w.gateway.bridge.post(fmt.Sprint(" append ", w.ID()), func() {
+		w.writer.append(header, payload, func(id int64, err error) {
+			if done != nil {
+				done(id, err)
+				synctest.Wait()
+			}
+		})
+	})
+	return nil
+}
+
+func (w blockingWriter) Close(ctx context.Context) error {
+	_, err := await(ctx, w.gateway, fmt.Sprint("close ", w.ID()), func(reply func(int, error)) { w.writer.close(func(err error) { reply(0, err) }) })
+	return err
+}
+
+// reader finds entries on the bookies that the ledger's record names.
+type reader struct {
+	gateway   *gateway
+	history   *history
+	confirmed int64
+}
+
+func (g *gateway) newReader(record *recordsv1.Ledger, confirmed int64, err error) (ledgerapi.Reader, error) {
+	if err != nil {
+		return nil, err
+	}
+	if record.State == protocol.Closed {
+		confirmed = record.LastEntry
+	}
+	return &reader{g, g.world.ledgers[record.Id], confirmed}, nil
+}
+
+func (r *reader) Advance(confirmed int64) { r.confirmed = max(r.confirmed, confirmed) }
+func (r *reader) LastConfirmed() int64    { return r.confirmed }
+
+func (r *reader) ReadBytes(ctx context.Context, offset, _ int64) ([]ledger.Entry, error) {
+	var first int64
+	for _, payload := range r.history.payloads {
+		if offset -= int64(len(payload)); offset >= 0 {
+			first++
+		}
+	}
+	return r.Read(ctx, first, math.MaxInt64)
+}
+
+func (r *reader) Read(ctx context.Context, first, last int64) ([]ledger.Entry, error) {
+	if last = min(last, r.confirmed); first > last {
+		return nil, io.EOF
+	}
+	g := r.gateway
+	return await(ctx, g, fmt.Sprint("read ", r.history.id), func(reply func([]ledger.Entry, error)) {
+		g.later(g.world.latency(), func() { reply(r.fetch(first, min(last, first+g.world.random.Int64N(12)))) })
+	})
+}
+
+func (r *reader) fetch(first, last int64) (entries []ledger.Entry, err error) {
+	w, h := r.gateway.world, r.history
+	if h.deleted {
+		return nil, ledger.ErrNotFound
+	} else if first < h.trimmedBefore {
+		return nil, ledger.ErrTrimmed
+	}
+	for id := first; id <= last; id++ {
+		replicas := w.replicas(h.record, id)
+		i := slices.IndexFunc(replicas, func(m protocol.Member) bool {
+			return !w.bookie(m).down && w.bookie(m).visible[h.id].entries[id].Raw != nil
+		})
+		if i < 0 {
+			return nil, ledger.ErrUnavailable
+		}
+		e := w.bookie(replicas[i]).visible[h.id].entries[id]
+		entries = append(entries, ledger.Entry{ID: id, Offset: e.Start(), Header: e.Header, Payload: e.Payload})
+		h.promise(id)
+	}
+	return entries, nil
+}

@@ -1,0 +1,153 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"testing/synctest"
+	"time"
+
+	"github.com/daybook-storage/daybook/ledger"
+	"github.com/daybook-storage/daybook/metadata"
+	"github.com/daybook-storage/daybook/storageledger"
+	"github.com/daybook-storage/daybook/tier1"
+)
+
+// Segments and logs are blocking code, with goroutines of their own. They run in a
+// synctest bubble, in which the world waits after each step until all are blocked
+// again. What they ask for meanwhile is sorted, so the scheduler has no say.
+
+// clockStep is how far the bubble's clock moves after a commit that is to be
+// retried. It outlasts any random pause, and no timeout is within such a pause of a multiple.
+const clockStep = 1300 * time.Millisecond
+
+type posted struct {
+	key string
+	do  func()
+}
+
+type bridge struct {
+	*world
+	mu    sync.Mutex
+	inbox []posted
+}
+
+// post hands work to the world's goroutine. What one goroutine posts keeps its
+// order, as long as the keys do not descend.
+func (b *bridge) post(key string, do func()) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.inbox = append(b.inbox, posted{key, do})
+}
+
+func (b *bridge) serve() {
+	for len(b.inbox) > 0 {
+		inbox := b.inbox
+		b.inbox = nil
+		slices.SortStableFunc(inbox, func(x, y posted) int { return strings.Compare(x.key, y.key) })
+		for _, p := range inbox {
+			p.do()
+		}
+	}
+}
+
+func stepClock() {
+	<-time.After(clockStep)
+	synctest.Wait()
+}
+
+type actorKey struct{}
+
+// gateway is a process that gives blocking code its metadata.Store and ledgerapi.Client.
+type gateway struct {
+	// The methods that segments and logs do not call are left nil.
+	metadata.Store
+	*process
+	bridge *bridge
+	ctx    context.Context
+	stop   context.CancelFunc
+
+	segments *storageledger.Store
+	logs     *tier1.Store
+}
+
+func (b *bridge) newGateway() *gateway {
+	g := &gateway{process: b.spawn("gateway"), bridge: b}
+	g.ctx, g.stop = context.WithCancel(context.Background())
+	g.segments = storageledger.New(storageledger.Config{Metadata: g, Backend: g})
+	g.logs = tier1.NewStore(tier1.StoreConfig{Metadata: g, Backend: g})
+	return g
+}
+
+func (g *gateway) crash() {
+	g.dead = true
+	g.stop()
+	synctest.Wait()
+	for _, w := range g.writers {
+		w.state.Abort(ledger.ErrClientClosed)
+		w.report()
+	}
+	go g.segments.Close(g.ctx)
+	go g.logs.Close(g.ctx)
+	synctest.Wait()
+}
+
+// await blocks until start, which runs in the world, replies.
+func await[T any](ctx context.Context, g *gateway, what string, start func(reply func(T, error))) (value T, _ error) {
+	if g.ctx.Err() != nil {
+		return value, metadata.ErrUnavailable
+	} else if ctx.Err() != nil {
+		return value, ctx.Err()
+	}
+	var replied T
+	outcome := make(chan error, 1)
+	actor, _ := ctx.Value(actorKey{}).(string)
+	g.bridge.post(g.name+" "+actor+" "+what, func() {
+		start(func(value T, err error) {
+			replied = value
+			outcome <- err
+			if synctest.Wait(); errors.Is(err, metadata.ErrConflict) || errors.Is(err, metadata.ErrOutcomeUnknown) {
+				stepClock()
+			}
+		})
+	})
+	select {
+	case err := <-outcome:
+		return replied, err
+	case <-ctx.Done():
+		return value, ctx.Err()
+	case <-g.ctx.Done():
+		return value, metadata.ErrUnavailable
+	}
+}
+
+func (g *gateway) Sync(ctx context.Context) error {
+	_, err := await(ctx, g, "sync", func(reply func(int, error)) { g.query(true, reply) })
+	return err
+}
+
+func (g *gateway) Get(ctx context.Context, path string) (metadata.Node, error) {
+	return await(ctx, g, path, func(reply func(metadata.Node, error)) {
+		g.query(false, func(transaction int, err error) {
+			n := g.world.store.at(path, transaction)
+			if err == nil && !n.exists {
+				err = metadata.ErrNotFound
+			}
+			reply(n.Node, err)
+		})
+	})
+}
+
+func (g *gateway) Children(ctx context.Context, dir string) ([]string, error) {
+	return await(ctx, g, dir, func(reply func([]string, error)) {
+		g.query(false, func(transaction int, err error) { reply(g.world.store.children(dir, transaction), err) })
+	})
+}
+
+func (g *gateway) Commit(ctx context.Context, ops ...metadata.Op) ([]metadata.Result, error) {
+	return await(ctx, g, "commit "+ops[len(ops)-1].Path, func(reply func([]metadata.Result, error)) {
+		g.commit(ops, func(err error) { reply(nil, err) })
+	})
+}

@@ -1,0 +1,85 @@
+package sim
+
+import (
+	"encoding/binary"
+	"slices"
+	"time"
+
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/protocol"
+)
+
+// oneLedger has a writer meet recoverers, readers and a deleter.
+func oneLedger(w *world) {
+	owner := w.newWriter()
+	length := oneOf[time.Duration](w.random, 5, 20, 100, 500) * time.Millisecond
+	// Safety must outlast any number of lost disks; progress need not.
+	w.storm(length, oneOf(w.random, w.quorum.Ack-1, w.quorum.Ack-1, 9), func(p *process) { p.dead = true })
+	for range 1 + w.random.IntN(24) {
+		owner.later(w.upTo(length*3/2), func() { owner.appendRandom(func(int64, error) {}) })
+	}
+	if w.chance(0.3) {
+		owner.later(w.upTo(length*2), func() { owner.close(func(error) {}) })
+	}
+	for range w.random.IntN(4) {
+		switch rival, start := w.spawn("rival"), w.upTo(length); w.random.IntN(8) {
+		case 0:
+			rival.later(start, func() { rival.delete(owner.ledger, func(error) {}) })
+		case 1, 2:
+			rival.later(start, func() { rival.readConfirmed(owner.history) })
+		default:
+			rival.later(start, func() { rival.recover(owner.ledger, false, func(*recordsv1.Ledger, error) {}) })
+		}
+	}
+	w.run()
+	w.requireProgress(owner)
+}
+
+func (w *world) newWriter() (created *writer) {
+	w.spawn("writer").create(nil, func(result *writer, _ error) { created = result })
+	w.run()
+	return created
+}
+
+func (w *writer) appendRandom(done func(int64, error)) {
+	if err := w.refusal(); err != nil {
+		done(-1, err)
+	} else {
+		w.append(nil, binary.LittleEndian.AppendUint64(nil, w.world.random.Uint64())[:w.world.random.IntN(9)], done)
+	}
+}
+
+// readConfirmed does not fence. Whatever a bookie's LAC lets it read must stay in the ledger.
+func (p *process) readConfirmed(h *history) {
+	for _, b := range p.world.bookies {
+		call(p, b, func(reply func(int64, error)) { reply(b.visible.get(h.id).LAC, nil) }, func(lac int64, err error) {
+			if err == nil && lac >= 0 {
+				p.world.log("%s reads up to the LAC of %s, %d", p.name, b.id, lac)
+				h.promise(lac)
+				h.isDurable(lac)
+			}
+		})
+	}
+}
+
+func (w *world) requireProgress(owner *writer) {
+	h, outcome := owner.history, errTimeout
+	if !owner.dead {
+		w.require(len(owner.callbacks) == 0 && len(owner.closers) == 0, "the writer still waits")
+	}
+	if !owner.dead && owner.refusal() == nil && h.record.State == protocol.Open && w.violation == "" {
+		w.now = max(w.now, owner.offlineUntil, slices.Max(owner.heldUntil))
+		owner.appendRandom(func(_ int64, err error) { outcome = err })
+		w.run()
+		w.require(outcome == nil, "the writer cannot go on: %v", outcome)
+		w.reach("a writer that outlives the faults")
+	}
+	outcome = errTimeout
+	w.spawn("successor").recover(h.id, false, func(_ *recordsv1.Ledger, err error) { outcome = err })
+	w.run()
+	w.require(outcome == nil || h.deleted || w.wipes >= w.quorum.Ack, "the ledger cannot be recovered: %v", outcome)
+	if !owner.dead && w.violation == "" {
+		owner.appendRandom(func(int64, error) {})
+		w.run()
+	}
+}

@@ -1,0 +1,173 @@
+package sim
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/protocol"
+	"github.com/daybook-storage/daybook/metadata"
+)
+
+// node is a path's content from one transaction on.
+type node struct {
+	metadata.Node
+	since  int
+	exists bool
+}
+
+// store keeps every version, so that a client can lag as it may behind a
+// ZooKeeper follower. Directories are implied.
+type store struct {
+	nodes        map[string][]node
+	transactions int
+}
+
+func (s *store) at(path string, transaction int) node {
+	for _, n := range slices.Backward(s.nodes[path]) {
+		if n.since <= transaction {
+			return n
+		}
+	}
+	return node{}
+}
+
+func (s *store) children(dir string, transaction int) (names []string) {
+	for path := range s.nodes {
+		if below, ok := strings.CutPrefix(path, dir+"/"); ok && s.at(path, transaction).exists {
+			name, _, _ := strings.Cut(below, "/")
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// apply takes no two operations on one path.
+func (w *world) apply(ops []metadata.Op) error {
+	s := &w.store
+	for i, op := range ops {
+		var refusal error
+		switch n := s.at(op.Path, s.transactions); {
+		case op.Kind == metadata.OpCreate && n.exists:
+			refusal = metadata.ErrExists
+		case op.Kind == metadata.OpCreate:
+		case !n.exists:
+			refusal = metadata.ErrNotFound
+		case op.Version != metadata.AnyVersion && op.Version != n.Version:
+			refusal = metadata.ErrConflict
+		}
+		if refusal != nil {
+			return &metadata.OpError{Index: i, Path: op.Path, Err: refusal}
+		}
+	}
+	s.transactions++
+	for _, op := range ops {
+		n := node{Node: metadata.Node{Data: op.Data}, since: s.transactions, exists: op.Kind != metadata.OpDelete}
+		switch op.Kind {
+		case metadata.OpCheck:
+			continue
+		case metadata.OpSet:
+			n.Version = s.at(op.Path, s.transactions).Version + 1
+		}
+		s.nodes[op.Path] = append(s.nodes[op.Path], n)
+		w.stored(op)
+	}
+	return nil
+}
+
+// process is a client of the bookies and of the metadata store.
+type process struct {
+	world   *world
+	name    string
+	dead    bool
+	writers []*writer
+	// heldUntil delays its messages to each bookie.
+	heldUntil []time.Duration
+
+	session      int
+	offlineUntil time.Duration
+	// seen is the last transaction that its reads reflect.
+	seen int
+}
+
+func (w *world) spawn(role string) *process {
+	p := &process{world: w, name: role + strconv.Itoa(len(w.processes)), heldUntil: make([]time.Duration, len(w.bookies))}
+	w.processes = append(w.processes, p)
+	return p
+}
+
+// later is for what dies with the process.
+func (p *process) later(d time.Duration, do func()) {
+	p.world.after(d, func() {
+		if !p.dead {
+			do()
+		}
+	})
+}
+
+func (p *process) offline() bool { return p.world.now < p.offlineUntil }
+
+func (p *process) commit(ops []metadata.Op, done func(error)) {
+	w, session := p.world, p.session
+	report := func(err error) {
+		p.later(w.latency(), func() {
+			if p.session != session {
+				err = metadata.ErrOutcomeUnknown
+			}
+			w.log("%s hears of its commit to %s: %v", p.name, ops[0].Path, err)
+			done(err)
+		})
+	}
+	switch doubtful := w.chance(w.weather.doubtfulCommit); {
+	case p.offline():
+		report(metadata.ErrUnavailable)
+	case doubtful && w.chance(0.6):
+		report(metadata.ErrOutcomeUnknown)
+		if w.chance(0.7) {
+			w.after(w.upTo(w.weather.longest), func() {
+				if w.apply(ops) == nil {
+					w.reach("a commit that lands unanswered")
+				}
+			})
+		}
+	default:
+		w.after(w.latency(), func() {
+			err := w.apply(ops)
+			if p.seen = w.store.transactions; doubtful && err == nil {
+				err = &metadata.OpError{Path: ops[0].Path, Err: oneOf(w.random, metadata.ErrConflict, metadata.ErrOutcomeUnknown)}
+			}
+			report(err)
+		})
+	}
+}
+
+// query tells done which transaction to read at. Only a synced one is sure to be the latest.
+func (p *process) query(synced bool, done func(transaction int, err error)) {
+	w := p.world
+	p.later(w.latency(), func() {
+		var err error
+		if p.offline() {
+			err = metadata.ErrUnavailable
+		} else if synced || !w.chance(w.weather.staleRead) {
+			p.seen = w.store.transactions
+		}
+		seen := p.seen
+		p.later(w.latency(), func() { done(seen, err) })
+	})
+}
+
+func (p *process) readRecord(id uint64, done func(*recordsv1.Ledger, int64, error)) {
+	p.query(true, func(transaction int, err error) {
+		record, n := &recordsv1.Ledger{}, p.world.store.at(p.world.ledgers[id].path, transaction)
+		if err == nil && !n.exists {
+			err = protocol.ErrNotFound
+		} else if err == nil {
+			err = cluster.Decode(n.Data, record)
+		}
+		done(record, n.Version, err)
+	})
+}

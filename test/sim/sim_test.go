@@ -1,0 +1,88 @@
+package sim
+
+import (
+	"context"
+	"flag"
+	"os"
+	"runtime/pprof"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+var (
+	firstSeed   = flag.Uint64("first-seed", 0, "the first seed")
+	ledgerSeeds = flag.Uint64("ledger-seeds", 8000, "how many seeds TestLedger runs")
+	tierSeeds   = flag.Uint64("tier-seeds", 200, "how many seeds TestSegment and TestLog run")
+)
+
+func TestMain(m *testing.M) {
+	_ = os.Setenv("GODEBUG", "tracebacklabels=1")
+	m.Run()
+}
+
+// scenario runs one world, and leaves nothing of it running.
+type scenario func(*testing.T, *world)
+
+func ledgerScenario(_ *testing.T, w *world) { oneLedger(w) }
+
+// play labels its goroutines, so that a panic in the code under test shows the seed.
+func (s scenario) play(t *testing.T, seed uint64, reached map[string]int, trace *strings.Builder) (violation string) {
+	pprof.Do(t.Context(), pprof.Labels("seed", strconv.FormatUint(seed, 10)), func(context.Context) {
+		w := newWorld(seed, reached, trace)
+		s(t, w)
+		violation = w.violation
+	})
+	return violation
+}
+
+func (s scenario) traceOf(t *testing.T, seed uint64) string {
+	var trace strings.Builder
+	s.play(t, seed, map[string]int{}, &trace)
+	return trace.String()
+}
+
+// explore also requires that a run of any size has met each of situations.
+func (s scenario) explore(t *testing.T, seeds uint64, situations ...string) {
+	reached := map[string]int{}
+	for seed := *firstSeed; seed < *firstSeed+seeds; seed++ {
+		if violation := s.play(t, seed, reached, nil); violation != "" {
+			t.Fatalf("\n%s\nSeed %d: %s\nReplay: go test ./test/sim -run '^%s$' -first-seed %d -ledger-seeds 1 -tier-seeds 1",
+				s.traceOf(t, seed), seed, violation, t.Name(), seed)
+		}
+	}
+	t.Logf("%d seeds passed, and met: %v", seeds, reached)
+	for _, situation := range situations {
+		require.True(t, reached[situation] > 0 || seeds < 100, "no seed met %s", situation)
+	}
+}
+
+func TestLedger(t *testing.T) {
+	scenario(ledgerScenario).explore(t, *ledgerSeeds, "a wiped disk", "a crash before a sync", "a commit that lands unanswered",
+		"an add to a deleted ledger", "an unacknowledged entry that recovery keeps", "a writer that outlives the faults",
+		"an ensemble change, published in LEDGER_STATE_OPEN", "an ensemble change, published in LEDGER_STATE_CLOSED")
+}
+
+func TestSegment(t *testing.T) {
+	tierScenario(newSegmentClient).explore(t, *tierSeeds, "an old owner's write", "a write that is sent again", "a concat", "a truncation")
+}
+
+func TestLog(t *testing.T) {
+	tierScenario(newLogClient).explore(t, *tierSeeds, "an old owner's write", "a write that is sent again", "a truncation")
+}
+
+func TestSeedsReplayExactly(t *testing.T) {
+	for _, s := range []scenario{ledgerScenario, tierScenario(newSegmentClient), tierScenario(newLogClient)} {
+		for seed := *firstSeed; seed < *firstSeed+*tierSeeds/10; seed++ {
+			first, second := strings.Split(s.traceOf(t, seed), "\n"), strings.Split(s.traceOf(t, seed), "\n")
+			for i := range first {
+				if first[i] != second[i] {
+					t.Fatalf("seed %d forks after\n%s\ninto\n%s\n%s", seed, strings.Join(first[max(0, i-15):i], "\n"), first[i], second[i])
+				}
+			}
+		}
+		require.NotEqual(t, s.traceOf(t, 0), s.traceOf(t, uint64(len(quorums))))
+	}
+}

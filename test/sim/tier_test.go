@@ -1,0 +1,265 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/fencing"
+	"github.com/daybook-storage/daybook/internal/chain"
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/failure"
+	"github.com/daybook-storage/daybook/internal/intents"
+	"github.com/daybook-storage/daybook/metadata"
+)
+
+const name = "s"
+
+// user is how a client works with one tier. Its methods block.
+type user interface {
+	open(g *gateway) error
+	// flush sends what is pending, and waits for the answers if it is patient.
+	flush(g *gateway, patient bool) error
+	read(g *gateway) (start int64, data []byte, err error)
+	truncate(g *gateway, position int64) error
+	// extra is what only this tier has.
+	extra(g *gateway) error
+}
+
+// tier is the clients and gateways of one run.
+type tier struct {
+	*bridge
+	stream   *stream
+	gateways []*gateway
+	ctx      context.Context
+	running  int
+}
+
+// client is a goroutine that uses the segment or log.
+type client struct {
+	user
+	tier    *tier
+	name    string
+	ctx     context.Context
+	random  *rand.Rand
+	epoch   fencing.Epoch
+	pending []*write
+	last    *write
+}
+
+func (t *tier) start(role string, script func(*client)) {
+	t.running++
+	c := &client{tier: t, name: role, ctx: context.WithValue(t.ctx, actorKey{}, role), random: rand.New(rand.NewPCG(t.random.Uint64(), 0))}
+	go func() {
+		defer t.post(role, func() { t.running-- })
+		script(c)
+	}()
+	synctest.Wait()
+}
+
+// pause runs do in the world, and returns up to d later.
+func (c *client) pause(d time.Duration, do func(*stream)) {
+	t, over := c.tier, make(chan struct{})
+	t.post(c.name, func() {
+		do(t.stream)
+		t.after(t.upTo(d), func() { close(over); synctest.Wait() })
+	})
+	select {
+	case <-over:
+	case <-t.ctx.Done():
+		runtime.Goexit()
+	}
+}
+
+func (c *client) note(do func(*stream)) { c.pause(0, do) }
+
+func (c *client) opened(epoch fencing.Epoch, exclusive bool) {
+	c.epoch, c.pending, c.last = epoch, nil, nil
+	c.note(func(s *stream) { s.opened(epoch, exclusive) })
+}
+
+func (c *client) write(g *gateway, units int, patient bool) error {
+	c.note(func(s *stream) {
+		for range 1 + c.random.IntN(3) {
+			c.last = s.newWrite(c.epoch, 1+c.random.IntN(units), c.last)
+			c.pending = append(c.pending, c.last)
+		}
+	})
+	return c.flush(g, patient)
+}
+
+func (c *client) check(g *gateway) error {
+	var floor int64
+	c.note(func(s *stream) { floor = s.length })
+	start, data, err := c.read(g)
+	if err == nil {
+		c.note(func(s *stream) { s.saw(c.epoch, floor, start, data) })
+	}
+	return err
+}
+
+func (c *client) step(g *gateway, units int) error {
+	switch choice := c.random.IntN(100); {
+	case choice < 8 || c.epoch == fencing.Epoch{}:
+		return c.open(g)
+	case choice < 65:
+		return c.write(g, units, choice > 22)
+	case choice < 82:
+		return c.check(g)
+	case choice < 86:
+		var position int64
+		c.note(func(s *stream) {
+			position = c.random.Int64N(s.length + 1)
+			s.truncated = max(s.truncated, position)
+			s.reach("a truncation")
+		})
+		return c.truncate(g, position)
+	}
+	return c.extra(g)
+}
+
+// work keeps to one gateway until that fails, or for no reason.
+func (c *client) work(units int) {
+	var g *gateway
+	var err error
+	for calm := false; !calm; {
+		c.pause(10*time.Millisecond, func(s *stream) {
+			s.log("%s got: %v", c.name, err)
+			s.require(!errors.Is(err, failure.ErrCorrupt), "%s got: %v", c.name, err)
+			if calm = s.calm(); g == nil || err != nil || s.chance(0.1) {
+				g = oneOf(s.random, c.tier.gateways...)
+			}
+		})
+		if err = c.step(g, units); errors.Is(err, failure.ErrNotOwner) {
+			c.epoch = fencing.Epoch{}
+		}
+	}
+}
+
+// tidy goes on during the faults, and waits for no new ledger to be linked.
+func (c *client) tidy(g *gateway) error {
+	collector := intents.Collector{Metadata: g, Ledgers: g, Pages: chain.NewPages(g, nil), ClusterID: clusterID}
+	return errors.Join(g.segments.Merge(c.ctx), collector.Collect(c.ctx))
+}
+
+func (c *client) janitor() {
+	for calm := false; !calm; {
+		var g *gateway
+		c.pause(150*time.Millisecond, func(s *stream) { g, calm = oneOf(s.random, c.tier.gateways...), s.calm() })
+		_ = c.tidy(g)
+	}
+}
+
+// succeed is what must work once the faults have ended.
+func (c *client) succeed(g *gateway) {
+	for i, step := range []func(*gateway) error{c.open, func(g *gateway) error { return c.write(g, 1, true) }, c.check, c.tidy, c.tidy, c.check} {
+		err := step(g)
+		c.note(func(s *stream) { s.require(err == nil, "step %d after the faults fails: %v", i, err) })
+	}
+}
+
+// finish runs the world until every client has ended.
+func (t *tier) finish() {
+	for idle := 0; t.violation == ""; idle++ {
+		t.serve()
+		if t.run(); t.running == 0 {
+			return
+		}
+		t.require(idle < 20, "a client waits for ever")
+		stepClock()
+	}
+}
+
+// audit requires each ledger to be in exactly one chain.
+func (t *tier) audit() {
+	linked, stored := []uint64{}, []uint64{}
+	var walk func(links []*chain.Link, tail *recordsv1.Tail)
+	walk = func(links []*chain.Link, tail *recordsv1.Tail) {
+		if tail != nil {
+			linked = append(linked, tail.LedgerId)
+		}
+		for _, link := range links {
+			if page := (&recordsv1.ChainPage{}); link.GetPage() == nil {
+				linked = append(linked, link.GetExtent().LedgerId)
+			} else if cluster.Decode(t.store.at(cluster.ChainPages.Path(link.GetPage().PageId), math.MaxInt).Data, page) == nil {
+				walk(page.Links, nil)
+			}
+		}
+	}
+	for path := range t.store.nodes {
+		data, segment, log := t.store.at(path, math.MaxInt).Data, &recordsv1.SegmentHead{}, &recordsv1.LogHead{}
+		if strings.HasPrefix(path, string(cluster.Segments)+"/") && cluster.Decode(data, segment) == nil {
+			walk(segment.Chain, segment.Tail)
+		} else if strings.HasPrefix(path, string(cluster.Logs)+"/") && cluster.Decode(data, log) == nil {
+			walk(log.Chain, log.Tail)
+		}
+	}
+	for id, h := range t.ledgers {
+		if h.record != nil && !h.deleted {
+			stored = append(stored, id)
+		}
+	}
+	slices.Sort(linked)
+	slices.Sort(stored)
+	t.require(slices.Equal(linked, stored), "the chains have ledgers %v, and there are %v", linked, stored)
+}
+
+// tierScenario has owners compete through gateways that crash and are replaced.
+func tierScenario(newUser func(*client) (_ user, maxUnits int)) scenario {
+	return func(test *testing.T, w *world) {
+		synctest.Test(test, func(*testing.T) {
+			ctx, stop := context.WithCancel(context.Background())
+			t := &tier{bridge: &bridge{world: w}, ctx: ctx, stream: &stream{world: w, placed: map[int64]*write{}, owners: map[fencing.Epoch]int64{}}}
+			defer func() {
+				stop()
+				for _, g := range t.gateways {
+					g.crash()
+				}
+			}()
+			w.afterEvent, w.lastID = t.serve, 1<<20 // clear of the ids that gateways hand out
+			t.compete(newUser)
+		})
+	}
+}
+
+func (t *tier) compete(newUser func(*client) (user, int)) {
+	for range 2 + t.random.IntN(2) {
+		t.gateways = append(t.gateways, t.newGateway())
+	}
+	counter := cluster.Encode(&recordsv1.IdCounter{FormatVersion: cluster.FormatVersion, Next: 1})
+	_ = t.apply([]metadata.Op{metadata.Create("/ids", counter), metadata.Create(cluster.PermitPath(clusterID), nil)}) // the store is empty
+
+	t.storm(oneOf[time.Duration](t.random, 100, 300, 800)*time.Millisecond, t.quorum.Ack-1, func(p *process) {
+		i := slices.IndexFunc(t.gateways, func(g *gateway) bool { return g.process == p })
+		t.gateways[i].crash()
+		t.gateways[i] = t.newGateway()
+	})
+	for i := range 1 + t.random.IntN(3) {
+		t.start(fmt.Sprint("client", i), func(c *client) {
+			var units int
+			c.user, units = newUser(c)
+			c.work(units)
+		})
+	}
+	t.start("janitor", (*client).janitor)
+	t.finish()
+
+	fresh := t.newGateway()
+	t.gateways = append(t.gateways, fresh)
+	t.start("successor", func(c *client) {
+		c.user, _ = newUser(c)
+		c.succeed(fresh)
+	})
+	t.finish()
+	t.stream.checkOrder()
+	t.audit()
+}
