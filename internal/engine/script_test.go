@@ -93,7 +93,9 @@ func (s *script) newOp(letter rune, ledger uint64) Op {
 		}
 	case 'I':
 		p.skipped = append(p.skipped, s.newEntry(ledger, 10))
-		op.Entries = []entry.Entry{s.newEntry(ledger, ingestBytes/2), s.newEntry(ledger, ingestBytes/2), s.newEntry(ledger, 10)}
+		for range ingestBytes / runBytes {
+			op.Entries = append(op.Entries, s.newEntry(ledger, runBytes))
+		}
 	case 'w':
 		op.Kind, op.Entries, p.skipped = WriteBack, p.skipped, nil
 	case 'f':

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os/exec"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -30,7 +31,11 @@ func TestFrozenBookieStopsNoAppendsAndCostsNoMemory(t *testing.T) {
 	writer, err := client.Create(ctx, ledger.CreateOptions{})
 	require.NoError(t, err)
 
+	// What is allocated during a collection survives it, so the load pauses for each.
+	var measuring sync.Mutex
 	heap := func() int64 {
+		measuring.Lock()
+		defer measuring.Unlock()
 		var stats runtime.MemStats
 		runtime.GC()
 		runtime.ReadMemStats(&stats)
@@ -42,8 +47,9 @@ func TestFrozenBookieStopsNoAppendsAndCostsNoMemory(t *testing.T) {
 	ended := make(chan error, 1)
 	go func() {
 		var err error
+		next := func() []byte { measuring.Lock(); defer measuring.Unlock(); return payload }
 		for err == nil {
-			err = writer.AppendAsync(load, nil, payload, func(_ int64, err error) {
+			err = writer.AppendAsync(load, nil, next(), func(_ int64, err error) {
 				if err == nil {
 					acknowledged.Add(entryBytes)
 				}
