@@ -1,7 +1,7 @@
 TOOLS := $(CURDIR)/.cache/tools
 PYTHON := $(CURDIR)/.cache/python
 
-.PHONY: build test test-python lint generate check-generated mutants bench bench-scale bench-space bench-engine
+.PHONY: build test test-python lint generate check-generated mutants mutants-checkers soak soak-sim soak-disk soak-chaos soak-fuzz bench bench-scale bench-space bench-engine
 
 build: ## bin/bookie and bin/ledgerctl
 	go build -o bin/ ./cmd/...
@@ -29,6 +29,24 @@ check-generated: generate
 
 mutants: ## Remove each protocol rule in turn, and check that its test fails
 	go run ./test/mutants
+
+mutants-checkers: ## The part of that in which the simulation and the disk faults must find the harm
+	go run ./test/mutants ^checker:
+
+SEED ?= 0
+soak: soak-sim soak-disk soak-chaos soak-fuzz ## The long form of the fault tests; SEED moves on to other seeds
+
+soak-sim:
+	go test -v -count=1 -cpu 1 -timeout 60m ./test/sim -first-seed $(SEED)000000 -ledger-seeds 1000000 -tier-seeds 50000
+
+soak-disk:
+	go test -count=1 -timeout 60m -run 'PowerLossAt|FailingDisk|DamagedFiles' ./internal/engine -disk-seeds 3 -disk-stride 1
+
+soak-chaos:
+	go test -v -count=1 -timeout 45m -run TestProcessFaults ./test/chaos -duration 30m -seed $(SEED)
+
+soak-fuzz:
+	test/fuzz.sh 30s
 
 bench: ## `ledgerctl bench` on ZooKeeper and three bookie processes
 	go test -run '^$$' -bench Cluster -benchtime 1x -count 3 -timeout 20m ./test/e2e

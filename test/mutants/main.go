@@ -21,10 +21,13 @@ import (
 // testTimeout ends a test that waits for what the missing rule would have done.
 const testTimeout = "20s"
 
+// violation is the simulation's verdict.
+var violation = regexp.MustCompile(` +Seed \d+: .*\n`)
+
 // mutant is a rule, the test that guards it, and the edits that remove it.
 type mutant struct {
 	rule string
-	// test is a package directory and a test's name, separated by a space.
+	// test is a package directory, a test's name and its flags, separated by spaces.
 	test  string
 	file  string
 	edits []string
@@ -36,8 +39,10 @@ func without(rule, test, file string, edits ...string) mutant {
 }
 
 func all() []mutant {
-	return slices.Concat(metadataRules, writingRules, readingRules, ensembleRules, recoveryRules, bookieRules, segmentRules, logRules, collectionRules)
+	return slices.Concat(metadataRules, writingRules, readingRules, ensembleRules, recoveryRules, bookieRules, segmentRules, logRules, collectionRules, checkerRules)
 }
+
+func (m mutant) isForChecker() bool { return strings.HasPrefix(m.rule, "checker:") }
 
 func (m mutant) apply(root string) ([]byte, error) {
 	source, err := os.ReadFile(filepath.Join(root, m.file))
@@ -51,8 +56,11 @@ func (m mutant) apply(root string) ([]byte, error) {
 }
 
 func (m mutant) runTest(flags ...string) (output string, err error) {
-	dir, name, _ := strings.Cut(m.test, " ")
-	args := slices.Concat([]string{"test", "-vet=off", "-v", "-timeout", testTimeout, "-run", "^" + name + "$"}, flags, []string{"./" + dir})
+	test, timeout := strings.Fields(m.test), testTimeout
+	if m.isForChecker() {
+		timeout = "3m"
+	}
+	args := slices.Concat([]string{"test", "-vet=off", "-v", "-timeout", timeout, "-run", "^" + test[1] + "$"}, flags, []string{"./" + test[0]}, test[2:])
 	printed, err := exec.CommandContext(context.Background(), "go", args...).CombinedOutput()
 	if !bytes.Contains(printed, []byte("=== RUN")) {
 		return "", fmt.Errorf("the test did not run:\n%s", printed)
@@ -60,9 +68,12 @@ func (m mutant) runTest(flags ...string) (output string, err error) {
 	return string(printed), err
 }
 
-func (m mutant) check(scratch string) error {
-	if output, err := m.runTest(); err != nil {
-		return fmt.Errorf("with the rule in place: %w\n%s", err, output)
+func (m mutant) check(scratch string, passed map[string]bool) error {
+	if !passed[m.test] {
+		if output, err := m.runTest(); err != nil {
+			return fmt.Errorf("with the rule in place: %w\n%s", err, output)
+		}
+		passed[m.test] = true
 	}
 	source, err := m.apply(".")
 	if err != nil {
@@ -78,6 +89,10 @@ func (m mutant) check(scratch string) error {
 		return err
 	case err == nil:
 		return errors.New("the test passes without the rule")
+	case m.isForChecker() && strings.Contains(output, "test timed out"):
+		return errors.New("the checker timed out")
+	default:
+		fmt.Print(violation.FindString(output))
 	}
 	return nil
 }
@@ -93,8 +108,9 @@ func run(pattern string) error {
 	}
 	defer func() { _ = os.RemoveAll(scratch) }()
 	mutants, caught := slices.DeleteFunc(all(), func(m mutant) bool { return !wanted.MatchString(m.rule) }), 0
+	passed := map[string]bool{}
 	for _, m := range mutants {
-		if err := m.check(scratch); err != nil {
+		if err := m.check(scratch, passed); err != nil {
 			fmt.Printf("MISSED  %s (%s): %v\n", m.rule, m.test, err)
 			continue
 		}

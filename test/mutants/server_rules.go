@@ -62,13 +62,17 @@ var bookieRules = []mutant{
 		"bookie/bookie.go", "b.stayRegistered(ctx, registered)", "_ = registered"),
 }
 
+var staleHead = []string{
+	"c.store.Sync(ctx); err != nil {\n\t\treturn h, err\n\t}\n\th, err = c.Peek", "ctx.Err(); err != nil {\nreturn h, err\n}\nh, err = c.Peek",
+}
+
 var segmentRules = []mutant{
 	without("an owning open fences the older epoch's tail", "tier2 TestOpenAtAnEqualEpochFinishesAnInterruptedTakeover",
 		"storageledger/open.go", "_, err = s.settleTail(ctx, h)", ""),
 	without("an old owner cannot link a ledger", "tier2 TestOldOwnerCannotLinkALedger",
 		"storageledger/rollover.go", "latest.epoch() != judged.epoch(), ", ""),
 	without("a head is never read stale", "tier2 TestStaleMetadataHidesNothing",
-		"internal/catalog/catalog.go", "c.store.Sync(ctx); err != nil {\n\t\treturn h, err\n\t}\n\th, err = c.Peek", "ctx.Err(); err != nil {\nreturn h, err\n}\nh, err = c.Peek"),
+		"internal/catalog/catalog.go", staleHead...),
 	without("a write cut short is no part of the segment", "tier2 TestWriteCutShortByACrashLeavesNothing",
 		"storageledger/settle.go", "= header.CompleteLength,", "= header.CompleteLength + 1,"),
 	without("a write sent again is stored once", "tier2 TestPipelinedWritesSurviveTheGatewaysDeathOnce",

@@ -4,6 +4,7 @@ import (
 	"context"
 	"flag"
 	"os"
+	"runtime/debug"
 	"runtime/pprof"
 	"strconv"
 	"strings"
@@ -19,6 +20,7 @@ var (
 )
 
 func TestMain(m *testing.M) {
+	debug.SetGCPercent(1000) // the live heap is tiny
 	_ = os.Setenv("GODEBUG", "tracebacklabels=1")
 	m.Run()
 }
