@@ -3,6 +3,9 @@ package ledger
 import (
 	"context"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/protocol"
@@ -18,6 +21,13 @@ func (c *Client) Recover(ctx context.Context, id uint64) (*Reader, error) {
 		return nil, err
 	}
 	return newReader(c, record), nil
+}
+
+// Fence ends a ledger's writer and leaves the ledger unclosed. Unlike Recover, it
+// also works on bookies that have lost their disks.
+func (c *Client) Fence(ctx context.Context, id uint64) error {
+	_, err := c.recover(ctx, id, true)
+	return err
 }
 
 func (c *Client) recover(ctx context.Context, id uint64, fenceOnly bool) (*recordsv1.Ledger, error) {
@@ -56,6 +66,9 @@ func (d *driver) startRecoveryCalls(state *protocol.Recovery, actions protocol.A
 	for _, fence := range actions.Fences {
 		go func() {
 			response, err := call(d.ctx, d.client.peer(fence.To.ID), 0, bookiev1.BookieServiceClient.Fence, fence.Request(d.ledger))
+			if status.Code(err) == codes.FailedPrecondition {
+				err = protocol.ErrLostState
+			}
 			d.do(func() { state.FenceAnswered(fence, response.GetLac(), response.GetLastEntry(), err) })
 		}()
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"math"
 
 	"github.com/daybook-storage/daybook/internal/failure"
 	"github.com/daybook-storage/daybook/internal/receipts"
@@ -54,6 +53,9 @@ func (a *Appender) Submit(write Write, done func(offset int64, err error)) error
 	if write.Offset != nil && *write.Offset < 0 {
 		return errorf(ErrInvalidArgument, a.handle.Name, "an offset cannot be %d", *write.Offset)
 	}
+	if len(write.WriterID) > 0 && write.Offset == nil && write.KnownLength == nil {
+		return errorf(ErrInvalidArgument, a.handle.Name, "a write with a writer id needs an offset or a known length, or a retry could be stored twice")
+	}
 	select {
 	case a.window <- struct{}{}:
 	case <-a.ctx.Done():
@@ -100,10 +102,6 @@ func (r *request) check(table *receipts.Table) (receipts.Verdict, int64) {
 	if len(r.WriterID) == 0 {
 		return receipts.New, 0
 	}
-	notBefore := int64(math.MaxInt64)
-	if known := cmp.Or(r.Offset, r.KnownLength); known != nil {
-		notBefore = *known
-	}
-	verdict, receipt := table.Check(r.WriterID, r.Sequence, notBefore)
+	verdict, receipt := table.Check(r.WriterID, r.Sequence, *cmp.Or(r.Offset, r.KnownLength))
 	return verdict, receipt.GetOffset()
 }

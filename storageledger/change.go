@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"github.com/daybook-storage/daybook/internal/catalog"
+	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/failure"
-	"github.com/daybook-storage/daybook/internal/tails"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -52,16 +52,16 @@ type openTailError struct{ head head }
 
 func (e openTailError) Error() string { return "writes keep opening new ledgers; try again" }
 
-// withoutTail repeats attempt, closing each tail that it finds in its way. A
+// withoutTail repeats attempt, and has end deal with each tail in its way. A
 // change that commits against a head without a tail has no write in flight.
-func (s *Store) withoutTail(ctx context.Context, name string, attempt func() error) error {
+func (s *Store) withoutTail(ctx context.Context, name string, end func(context.Context, head) error, attempt func() error) error {
 	err := attempt()
 	for range maxTries {
 		open, ok := errors.AsType[openTailError](err)
 		if !ok {
 			break
 		}
-		if err = s.closeTail(ctx, open.head); err == nil {
+		if err = end(ctx, open.head); err == nil {
 			err = attempt()
 		}
 	}
@@ -87,7 +87,7 @@ func (s *Store) setSealed(ctx context.Context, handle Handle, token []byte, seal
 		return err
 	}
 	token = catalog.Token(token)
-	return s.withoutTail(ctx, handle.Name, func() error {
+	return s.withoutTail(ctx, handle.Name, s.closeTail, func() error {
 		_, err := s.changeOnce(ctx, handle, token, func(h head) ([]metadata.Op, error) {
 			if err := h.checkOwner(handle); err != nil {
 				return nil, err
@@ -128,8 +128,8 @@ func (s *Store) Truncate(ctx context.Context, handle Handle, offset int64, token
 		h.StartOffset = offset
 		return s.extendChain(ctx, h)
 	})
-	if err == nil && h.Tail != nil && h.StartOffset-h.chainEnd() >= tails.ReleaseBytes {
-		s.tails.Release(ctx, h.Tail)
+	if err == nil && h.Tail != nil && h.StartOffset > h.chainEnd() {
+		s.tails.Truncated(ctx, h.Tail, h.StartOffset-h.chainEnd())
 	}
 	return failure.Segment(handle.Name).ReportChange(ctx, err)
 }
@@ -139,14 +139,24 @@ func (s *Store) Delete(ctx context.Context, handle Handle) error {
 	if err := validateChange(handle, nil); err != nil {
 		return err
 	}
-	return s.withoutTail(ctx, handle.Name, func() error {
+	var abandoned *chain.Link
+	return s.withoutTail(ctx, handle.Name, func(ctx context.Context, h head) error {
+		err := s.closeTail(ctx, h)
+		if catalog.IsStranded(err) {
+			abandoned, err = catalog.Abandon(ctx, s.ledgers, h.Tail)
+		}
+		return err
+	}, func() error {
 		return s.heads.Delete(ctx, handle.Name, handle.Incarnation, func(stored storedHead) ([]metadata.Op, error) {
 			h := headOf(stored)
 			if err := h.checkOwner(handle); err != nil {
 				return nil, err
 			}
 			if h.Tail != nil {
-				return nil, openTailError{h}
+				if h.Tail.LedgerId != abandoned.GetExtent().GetLedgerId() {
+					return nil, openTailError{h}
+				}
+				h.Chain = append(h.Chain, abandoned)
 			}
 			ops, err := s.pages.Discard(ctx, h.Chain)
 			return append(ops, h.unmark()...), err

@@ -22,7 +22,7 @@ func (s *Store) Concat(ctx context.Context, target, source Handle, offset *int64
 		return errorf(ErrInvalidArgument, target.Name, "an offset cannot be %d", *offset)
 	}
 	token = catalog.Token(token)
-	return s.withoutTail(ctx, target.Name, func() error {
+	return s.withoutTail(ctx, target.Name, s.closeTail, func() error {
 		unlock, err := s.heads.LockNames(ctx)
 		if err != nil {
 			return err

@@ -8,6 +8,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/failure"
+	"github.com/daybook-storage/daybook/internal/tails"
 )
 
 // Info sees every acknowledged byte and never changes the owner. An incarnation
@@ -25,12 +26,16 @@ func (s *Store) describe(ctx context.Context, stored storedHead) (Info, error) {
 	if err != nil {
 		return Info{}, err
 	}
+	return infoOf(h, tail), nil
+}
+
+func infoOf(h head, tail tails.State) Info {
 	return Info{
 		Name: h.Name, Incarnation: h.id, Length: h.chainEnd() + tail.Length, StartOffset: h.StartOffset, Epoch: h.epoch(), Sealed: h.Sealed,
 		Quorum: cluster.QuorumOf(h.Policy.GetQuorum()), Pool: h.Policy.GetPool(), Extents: chain.Extents(h.Chain) + min(1, tail.Length),
 		RetentionBytes: h.Policy.GetRetentionBytes(), RetentionAge: cluster.Duration(h.Policy.GetRetentionAgeMs()),
 		Attributes: h.Attributes, Created: time.UnixMilli(h.CreatedUnixMs),
-	}, nil
+	}
 }
 
 // Exists reports whether a segment has the name.
@@ -45,6 +50,10 @@ func (s *Store) Exists(ctx context.Context, name string) (bool, error) {
 func (s *Store) List(ctx context.Context, prefix, after string, limit int) (page []Info, next string, err error) {
 	page, next, err = catalog.List(ctx, s.heads, prefix, after, limit, func(ctx context.Context, h storedHead) (Info, error) {
 		info, err := s.describe(ctx, h)
+		if catalog.IsStranded(err) {
+			info = infoOf(headOf(h), tails.Empty)
+			info.Length, err = -1, nil
+		}
 		info.Attributes = nil
 		return info, err
 	})

@@ -104,6 +104,11 @@ func (s *Store) mergeSegment(ctx context.Context, h head) error {
 // rewrite puts a copy in the place of a run. The bytes at an offset never
 // change, so the copy is good for whichever extents have that place by then.
 func (s *Store) rewrite(ctx context.Context, h head, r run) (head, error) {
+	everyReplica := cluster.QuorumOf(h.Policy.GetQuorum())
+	everyReplica.Ack = everyReplica.Write
+	if err := s.ledgers.CheckPlacement(ctx, everyReplica, h.Policy.GetPool()); err != nil {
+		return h, err
+	}
 	data, err := s.readRun(ctx, h, r)
 	if err != nil {
 		return h, err

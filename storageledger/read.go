@@ -2,11 +2,13 @@ package storageledger
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"math"
 
+	"github.com/daybook-storage/daybook/internal/catalog"
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/failure"
 	"github.com/daybook-storage/daybook/internal/ledgerapi"
@@ -74,14 +76,10 @@ func (c *Cursor) Next(ctx context.Context) ([]byte, error) {
 		}
 		// A merge, truncation or deletion may have taken the ledger away.
 		version := c.head.version
-		switch loadErr := c.load(ctx); {
-		case loadErr != nil:
-			err = loadErr
-		case c.head.version == version:
-		case tries < maxTries:
-			continue
+		loadErr := c.load(ctx)
+		if err = cmp.Or(loadErr, catalog.Overtaken(err, c.head.version != version, tries)); err != nil {
+			return nil, failure.Segment(c.handle.Name).Report(ctx, err)
 		}
-		return nil, failure.Segment(c.handle.Name).Report(ctx, err)
 	}
 	return nil, io.EOF
 }

@@ -45,7 +45,8 @@ type Handle struct {
 type Info struct {
 	Name        string
 	Incarnation uint64
-	// Length counts every acknowledged byte.
+	// Length counts every acknowledged byte. In a listing it is -1 if the segment's
+	// open ledger cannot be recovered; Info then fails with the cause.
 	Length      int64
 	StartOffset int64
 	Epoch       fencing.Epoch
@@ -103,6 +104,7 @@ type Write struct {
 	// KnownLength, if set, is a length that the segment had reached before this
 	// write could first be applied. Should the segment have forgotten writers
 	// since, the write fails with ErrOutcomeUnknown and is not stored again.
+	// A write with a WriterID needs this or an Offset.
 	KnownLength *int64
 }
 

@@ -5,8 +5,8 @@ import (
 	"context"
 
 	"github.com/daybook-storage/daybook/internal/catalog"
+	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/failure"
-	"github.com/daybook-storage/daybook/internal/tails"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -34,8 +34,8 @@ func (s *Store) Truncate(ctx context.Context, handle Handle, address int64) erro
 		h.Record.FirstAddress = address + 1
 		return s.extendChain(ctx, h)
 	})
-	if err == nil && h.Record.Tail != nil && wastedBytes >= tails.ReleaseBytes {
-		s.tails.Release(ctx, h.Record.Tail)
+	if err == nil && h.Record.Tail != nil && h.Record.FirstAddress > chainEnd(h) {
+		s.tails.Truncated(ctx, h.Record.Tail, wastedBytes)
 	}
 	return log.ReportChange(ctx, err)
 }
@@ -46,10 +46,15 @@ func (s *Store) Disable(ctx context.Context, handle Handle) error {
 		h.Record.Disabled = true
 		return nil, checkOwner(h, handle)
 	})
-	if err == nil {
-		_, err = s.closeTail(ctx, h)
+	if err != nil {
+		return failure.Log(handle.Name).ReportChange(ctx, err)
 	}
-	return failure.Log(handle.Name).ReportChange(ctx, err)
+	if _, err = s.closeTail(ctx, h); err != nil {
+		unfenced := subject(h).Classify(err)
+		unfenced.MaybeApplied = true
+		return unfenced
+	}
+	return nil
 }
 
 // Enable undoes Disable, if need be. It needs no ownership, and takes none.
@@ -82,12 +87,19 @@ func (s *Store) delete(ctx context.Context, name string, id uint64) error {
 		h.Record.Epoch, h.Record.ClaimToken = h.Record.Epoch+1, nil
 		return nil
 	})
+	var abandoned *chain.Link
+	if catalog.IsStranded(err) {
+		abandoned, err = catalog.Abandon(ctx, s.ledgers, h.Record.Tail)
+	}
 	if err != nil {
 		return err
 	}
-	return s.heads.Delete(ctx, name, h.ID, func(h head) ([]metadata.Op, error) {
-		if h.Record.Tail != nil {
-			return nil, subject(h).Errorf(ErrUnavailable, "a new owner has started a new ledger; try again")
+	return s.heads.Delete(ctx, name, id, func(h head) ([]metadata.Op, error) {
+		if tail := h.Record.Tail; tail != nil {
+			if tail.LedgerId != abandoned.GetExtent().GetLedgerId() {
+				return nil, subject(h).Errorf(ErrUnavailable, "a new owner has started a new ledger; try again")
+			}
+			h.Record.Chain = append(h.Record.Chain, abandoned)
 		}
 		floor, err := s.raiseFloor(ctx, h.Record.Epoch)
 		if err != nil {

@@ -99,11 +99,19 @@ func (c *Client) Enable(ctx context.Context, name string) error {
 
 // Delete fences the owner and removes a log, disabled or not. The disk is freed later.
 func (c *Client) Delete(ctx context.Context, name string) error {
-	info, err := c.Info(ctx, name)
-	if err != nil {
+	log := failure.Log(name)
+	if err := log.ValidateName(); err != nil {
 		return err
 	}
-	_, err = change(ctx, c, name, logv1.LogServiceClient.Delete, &logv1.DeleteRequest{Name: name, Incarnation: info.Incarnation})
+	// Unlike Info, a listing also has a log whose open ledger is lost.
+	page, err := gateways.Call(ctx, c.gateways, logv1.NewLogServiceClient, logv1.LogServiceClient.List, &logv1.ListRequest{Prefix: name, Limit: 1})
+	if err != nil {
+		return gateways.Failure(log, err)
+	}
+	if len(page.Logs) == 0 || page.Logs[0].Name != name {
+		return log.Errorf(ErrNotFound, "")
+	}
+	_, err = change(ctx, c, name, logv1.LogServiceClient.Delete, &logv1.DeleteRequest{Name: name, Incarnation: page.Logs[0].Incarnation})
 	return gateways.Deleted(err)
 }
 

@@ -1,10 +1,12 @@
 package tier1
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
 
+	"github.com/daybook-storage/daybook/internal/catalog"
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/failure"
 	"github.com/daybook-storage/daybook/internal/ledgerapi"
@@ -73,18 +75,20 @@ func (c *Cursor) atEnd() bool { return c.address >= nextAddress(c.head, c.tail) 
 
 // Next returns the next records, about 1 MiB at most unless one is larger, or io.EOF.
 func (c *Cursor) Next(ctx context.Context) ([]Record, error) {
-	if c.atEnd() {
-		return nil, io.EOF
-	}
-	records, err := c.fetch(ctx)
-	if err != nil {
+	for tries := 0; !c.atEnd(); tries++ {
+		records, err := c.fetch(ctx)
+		if err == nil {
+			c.address += int64(len(records))
+			return records, nil
+		}
 		// A truncation or deletion may have taken the ledger or a page away.
-		if err = c.reload(ctx); err == nil {
-			records, err = c.fetch(ctx)
+		version := c.head.Version
+		reloadErr := c.reload(ctx)
+		if err = cmp.Or(reloadErr, catalog.Overtaken(err, c.head.Version != version, tries)); err != nil {
+			return nil, subject(c.head).Report(ctx, err)
 		}
 	}
-	c.address += int64(len(records))
-	return records, subject(c.head).Report(ctx, err)
+	return nil, io.EOF
 }
 
 // Wait returns when Next may have more, or after some quiet seconds.

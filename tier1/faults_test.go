@@ -15,6 +15,7 @@ import (
 	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
 	logv1 "github.com/daybook-storage/daybook/api/proto/daybook/log/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/intents"
 	"github.com/daybook-storage/daybook/metadata"
@@ -45,11 +46,17 @@ func TestCallsWhoseReplyIsLostTakeEffectOnce(t *testing.T) {
 }
 
 func TestLostReplyAcrossATakeoverIsAnUnknownOutcome(t *testing.T) {
-	f := start(t)
-	log := f.open(0, tier1.OpenOptions{}, "a")
-	inproc.LoseOnce[*logv1.AppendResponse](f.Nodes[0], func() { _, _ = f.clients[1].Open(f.ctx, "l", tier1.OpenOptions{}) })
-	f.True(f.failure(f.appendErr(log, "b"), tier1.ErrNotOwner).MaybeApplied)
-	f.holds(1, 1, "a", "b")
+	onBothStores(t, func(f fixture) {
+		log := f.open(0, tier1.OpenOptions{}, "a")
+		inproc.LoseOnce[*logv1.AppendResponse](f.Nodes[0], func() { _, _ = f.clients[1].Open(f.ctx, "l", tier1.OpenOptions{}) })
+		f.True(f.failure(f.appendErr(log, "b"), tier1.ErrNotOwner).MaybeApplied)
+		f.holds(1, 1, "a", "b")
+
+		log = f.open(2, tier1.OpenOptions{})
+		inproc.LoseOnce[*logv1.TruncateResponse](f.Nodes[2], func() { _, _ = f.clients[1].Open(f.ctx, "l", tier1.OpenOptions{}) })
+		f.True(f.failure(log.Truncate(f.ctx, 1), tier1.ErrNotOwner).MaybeApplied)
+		f.holds(1, 2, "b")
+	})
 }
 
 // Pulsar 7490. The bookies have records that the gateway never hears of, so the
@@ -108,16 +115,17 @@ func TestOwnerThatLosesItsLedgerToAReaderCarriesOn(t *testing.T) {
 }
 
 func TestOldOwnerCannotLinkALedger(t *testing.T) {
-	f := start(t)
-	old := f.open(0, tier1.OpenOptions{})
-	fired := f.Nodes[0].Metadata.Once(metadata.OpCreate, string(cluster.Ledgers), func(apply func() error) error {
-		_, _ = f.clients[1].Open(f.ctx, "l", tier1.OpenOptions{})
-		return apply()
+	onBothStores(t, func(f fixture) {
+		old := f.open(0, tier1.OpenOptions{})
+		fired := f.Nodes[0].Metadata.Once(metadata.OpCreate, string(cluster.Ledgers), func(apply func() error) error {
+			_, _ = f.clients[1].Open(f.ctx, "l", tier1.OpenOptions{})
+			return apply()
+		})
+		f.False(f.failure(f.appendErr(old, "late"), tier1.ErrNotOwner).MaybeApplied)
+		f.True(fired.Load())
+		f.holds(1, 1)
+		f.Audit()
 	})
-	f.False(f.failure(f.appendErr(old, "late"), tier1.ErrNotOwner).MaybeApplied)
-	f.True(fired.Load())
-	f.holds(1, 1)
-	f.Audit()
 }
 
 // The first answer on a new stream is final: an earlier stream adds nothing after it.
@@ -198,4 +206,43 @@ func TestCrashLoopingOwnerLeavesNoEmptyOrUnclosedLedgers(t *testing.T) {
 		f.Equal(recordsv1.LedgerState_LEDGER_STATE_CLOSED, record.State)
 		f.holds(1, 1, "a")
 	})
+}
+
+func TestLogWhoseOpenLedgerIsLostCanBeListedAndDeleted(t *testing.T) {
+	onBothStores(t, func(f fixture) {
+		f.open(0, tier1.OpenOptions{}, "a")
+		f.Nodes[0].Wipe()
+		f.Nodes[1].Wipe()
+		_, err := f.clients[2].Info(f.ctx, "l")
+		f.failure(err, tier1.ErrTooFewBookies)
+		var listed []int64
+		for info, err := range f.clients[2].List(f.ctx, "", "") {
+			f.NoError(err)
+			listed = append(listed, info.NextAddress)
+		}
+		f.Equal([]int64{-1}, listed)
+		f.NoError(f.clients[2].Delete(f.ctx, "l"))
+		f.Audit()
+	})
+}
+
+// Each truncation replaces the page that the reader is about to load.
+func TestReadAheadOfTruncationsIsNeverCorrupt(t *testing.T) {
+	f := start(t)
+	records, _ := numbered(chain.Fanout + 2)
+	log := f.open(0, tier1.OpenOptions{RolloverBytes: 1}, records...)
+	g, truncated := f.newGateway(), int64(0)
+	defer g.crash()
+	cursor, err := g.NewCursor(f.ctx, "l", 0, 60)
+	f.NoError(err)
+	g.metadata.BeforeGet = func(path string) {
+		if truncated < 3 && (strings.HasPrefix(path, string(cluster.ChainPages)) || strings.HasPrefix(path, string(cluster.Ledgers))) {
+			truncated++
+			f.append(log, "keeps the chain a page long")
+			f.NoError(log.Truncate(f.ctx, truncated))
+		}
+	}
+	read, err := cursor.Next(f.ctx)
+	f.NoError(err)
+	f.Equal([]any{int64(3), records[59]}, []any{truncated, string(read[0].Data)})
 }

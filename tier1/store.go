@@ -94,17 +94,28 @@ func (s *Store) describe(ctx context.Context, h head) (Info, error) {
 	if err != nil {
 		return Info{}, err
 	}
+	return infoAt(h, tail), nil
+}
+
+func infoAt(h head, tail tails.State) Info {
 	r := h.Record
 	return Info{
 		Name: r.Name, Incarnation: h.ID, Epoch: r.Epoch, FirstAddress: r.FirstAddress, NextAddress: nextAddress(h, tail), Disabled: r.Disabled,
 		Quorum: cluster.QuorumOf(r.Quorum), Pool: r.Pool, Ledgers: chain.Extents(r.Chain) + min(1, tail.LastEntry+1), Created: time.UnixMilli(r.CreatedUnixMs),
-	}, nil
+	}
 }
 
 // List describes, in order, up to limit logs whose names start with prefix and
 // sort above after. A limit of 0 means the most there can be, 1,000. next is the
 // following page's after, or empty on the last.
 func (s *Store) List(ctx context.Context, prefix, after string, limit int) (page []Info, next string, err error) {
-	page, next, err = catalog.List(ctx, s.heads, prefix, after, limit, s.describe)
+	page, next, err = catalog.List(ctx, s.heads, prefix, after, limit, func(ctx context.Context, h head) (Info, error) {
+		info, err := s.describe(ctx, h)
+		if catalog.IsStranded(err) {
+			info = infoAt(h, tails.Empty)
+			info.NextAddress, err = -1, nil
+		}
+		return info, err
+	})
 	return page, next, failure.Log(prefix).Report(ctx, err)
 }

@@ -35,6 +35,7 @@ type Info struct {
 	Incarnation uint64
 	Epoch       int64
 	// The log holds the records from FirstAddress up to and excluding NextAddress.
+	// In a listing that is -1 if the open ledger cannot be recovered; Info then fails with the cause.
 	FirstAddress, NextAddress int64
 	Disabled                  bool
 	Quorum                    fencing.Quorum

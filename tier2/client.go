@@ -15,14 +15,17 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/failure"
 	"github.com/daybook-storage/daybook/internal/gateways"
+	"github.com/daybook-storage/daybook/internal/receipts"
 	"github.com/daybook-storage/daybook/storageledger"
 )
 
 const (
 	// clientBudget bounds the bytes of a client's unanswered writes.
-	clientBudget    = 2 * MaxWriteBytes
-	knownSegments   = 4096
-	pooledWriterIDs = 64
+	clientBudget  = 2 * MaxWriteBytes
+	knownSegments = 4096
+	// concurrentWrites bounds a client's calls of Append and Write on one segment. Each
+	// is a writer to the segment, which is slow for writers that it has had to forget.
+	concurrentWrites = receipts.MaxWriters / 2
 )
 
 // NextEpoch asks OpenWrite or OpenRead for the epoch after the segment's.
@@ -44,6 +47,8 @@ type Client struct {
 	lengths *lru.Cache[uint64, int64]
 	// idleWriters are reused, so that segments have few writers to remember.
 	idleWriters chan *writerID
+	// writing is shared by the segments whose incarnations have the same remainder.
+	writing [61]*semaphore.Weighted
 }
 
 // Dial connects through the first of addresses that answers, and learns the
@@ -54,9 +59,13 @@ func Dial(ctx context.Context, addresses []string, options Options) (*Client, er
 		return nil, gateways.DialFailure(err)
 	}
 	lengths, _ := lru.New[uint64, int64](knownSegments) // fails only for a size below 1
-	return &Client{
-		gateways: set, budget: semaphore.NewWeighted(clientBudget), lengths: lengths, idleWriters: make(chan *writerID, pooledWriterIDs),
-	}, nil
+	c := &Client{
+		gateways: set, budget: semaphore.NewWeighted(clientBudget), lengths: lengths, idleWriters: make(chan *writerID, concurrentWrites),
+	}
+	for i := range c.writing {
+		c.writing[i] = semaphore.NewWeighted(concurrentWrites)
+	}
+	return c, nil
 }
 
 // Close fails the calls in progress. Close Writers first.
@@ -143,6 +152,11 @@ func (c *Client) writeOne(ctx context.Context, handle Handle, at *int64, data []
 	if err := storageledger.ValidateWrite(handle, int64(len(data))); err != nil {
 		return 0, err
 	}
+	writing := c.writing[handle.Incarnation%uint64(len(c.writing))]
+	if err := writing.Acquire(ctx, 1); err != nil {
+		return 0, err
+	}
+	defer writing.Release(1)
 	if err := c.budget.Acquire(ctx, int64(len(data))); err != nil {
 		return 0, err
 	}

@@ -215,6 +215,20 @@ func TestAppendsTouchNoMetadata(t *testing.T) {
 	f.holds(1, handle, "abbbbb")
 }
 
+func TestThousandConcurrentAppendsTouchNoMetadata(t *testing.T) {
+	f := start(t)
+	handle := f.create("s", tier2.CreateOptions{}, "a")
+	f.Nodes[0].Metadata.Down.Store(true)
+	var outcomes []<-chan error
+	for range 1000 {
+		outcomes = append(outcomes, f.appendAsync(0, handle, []byte("b")))
+	}
+	for _, outcome := range outcomes {
+		f.NoError(harness.Receive(t, "an append", outcome))
+	}
+	f.EqualValues(1001, f.info(1, "s").Length)
+}
+
 func TestIOInterfaces(t *testing.T) {
 	f := start(t)
 	handle, want := f.create("s", tier2.CreateOptions{}), harness.RandomBytes(1, 300)
@@ -243,33 +257,34 @@ func TestIOInterfaces(t *testing.T) {
 }
 
 func TestLimits(t *testing.T) {
-	f := start(t)
-	client := f.clients[0]
-	for _, name := range []string{"a/b", "/", ".", "..", " ", "a#$ b", "名\n\x1b", strings.Repeat("é", tier2.MaxNameBytes/2)} {
-		f.holds(1, f.create(name, tier2.CreateOptions{}, name), name)
-	}
-	for name, want := range map[string]error{
-		"": tier2.ErrInvalidArgument, "a\x00": tier2.ErrInvalidArgument, "\xff": tier2.ErrInvalidArgument,
-		strings.Repeat("x", tier2.MaxNameBytes+1): tier2.ErrTooLarge,
-	} {
-		_, err := client.Create(f.ctx, name, tier2.CreateOptions{})
-		f.ErrorIs(err, want)
-	}
-	for quorum, want := range map[fencing.Quorum]error{
-		{Ensemble: 2, Write: 3, Ack: 2}: tier2.ErrInvalidArgument, {Ensemble: 4, Write: 3, Ack: 2}: tier2.ErrTooFewBookies,
-	} {
-		_, err := client.Create(f.ctx, "s", tier2.CreateOptions{Quorum: quorum})
-		f.Contains(f.failure(err, want, "s").Detail, quorum.String())
-	}
+	onBothStores(t, func(f fixture) {
+		client := f.clients[0]
+		for _, name := range []string{"a/b", "/", ".", "..", " ", "a#$ b", "名\n\x1b", strings.Repeat("é", tier2.MaxNameBytes/2)} {
+			f.holds(1, f.create(name, tier2.CreateOptions{}, name), name)
+		}
+		for name, want := range map[string]error{
+			"": tier2.ErrInvalidArgument, "a\x00": tier2.ErrInvalidArgument, "\xff": tier2.ErrInvalidArgument,
+			strings.Repeat("x", tier2.MaxNameBytes+1): tier2.ErrTooLarge,
+		} {
+			_, err := client.Create(f.ctx, name, tier2.CreateOptions{})
+			f.ErrorIs(err, want)
+		}
+		for quorum, want := range map[fencing.Quorum]error{
+			{Ensemble: 2, Write: 3, Ack: 2}: tier2.ErrInvalidArgument, {Ensemble: 4, Write: 3, Ack: 2}: tier2.ErrTooFewBookies,
+		} {
+			_, err := client.Create(f.ctx, "s", tier2.CreateOptions{Quorum: quorum})
+			f.Contains(f.failure(err, want, "s").Detail, quorum.String())
+		}
 
-	handle := f.create("s", tier2.CreateOptions{Quorum: fencing.Quorum{Ensemble: 1, Write: 1, Ack: 1}})
-	largest := bytes.Repeat(harness.RandomBytes(2, 1<<20+1), 64)
-	_, err := client.Append(f.ctx, handle, largest[:tier2.MaxWriteBytes+1])
-	f.failure(err, tier2.ErrTooLarge, "s")
-	f.NoError(client.Write(f.ctx, handle, 0, largest[:tier2.MaxWriteBytes]))
-	n, err := client.Read(f.ctx, handle, tier2.MaxWriteBytes-100, largest[:200])
-	f.NoError(err)
-	f.Equal(largest[tier2.MaxWriteBytes-100:tier2.MaxWriteBytes], largest[:n])
+		handle := f.create("s", tier2.CreateOptions{Quorum: fencing.Quorum{Ensemble: 1, Write: 1, Ack: 1}})
+		largest := bytes.Repeat(harness.RandomBytes(2, 1<<20+1), 64)
+		_, err := client.Append(f.ctx, handle, largest[:tier2.MaxWriteBytes+1])
+		f.failure(err, tier2.ErrTooLarge, "s")
+		f.NoError(client.Write(f.ctx, handle, 0, largest[:tier2.MaxWriteBytes]))
+		n, err := client.Read(f.ctx, handle, tier2.MaxWriteBytes-100, largest[:200])
+		f.NoError(err)
+		f.Equal(largest[tier2.MaxWriteBytes-100:tier2.MaxWriteBytes], largest[:n])
+	})
 }
 
 func TestHealthAndReflection(t *testing.T) {

@@ -66,56 +66,57 @@ func TestPipelinedWritesSurviveTheGatewaysDeathOnce(t *testing.T) {
 }
 
 func TestWriteCutShortByACrashLeavesNothing(t *testing.T) {
-	f := start(t)
-	handle := f.create("s", tier2.CreateOptions{}, "whole")
-	tail := f.head(handle).Tail.LedgerId
-	// The bookies get the write's entries up to the cut, and their answers wait for the crash.
-	const cut = 30
-	crashed := make(chan struct{})
-	for _, node := range f.Nodes {
-		node.SetHook(func(ctx context.Context, message any) error {
-			request, _ := message.(*bookiev1.AddRequest)
-			for _, add := range request.GetAdds() {
-				entries, _ := entry.DecodeAll(nil, slices.Concat(add.Entries...), tail)
-				add.Entries = nil
-				for _, e := range entries {
-					if e.ID <= cut {
-						add.Entries = append(add.Entries, e.Raw)
+	onBothStores(t, func(f fixture) {
+		handle := f.create("s", tier2.CreateOptions{}, "whole")
+		tail := f.head(handle).Tail.LedgerId
+		// The bookies get the write's entries up to the cut, and their answers wait for the crash.
+		const cut = 30
+		crashed := make(chan struct{})
+		for _, node := range f.Nodes {
+			node.SetHook(func(ctx context.Context, message any) error {
+				request, _ := message.(*bookiev1.AddRequest)
+				for _, add := range request.GetAdds() {
+					entries, _ := entry.DecodeAll(nil, slices.Concat(add.Entries...), tail)
+					add.Entries = nil
+					for _, e := range entries {
+						if e.ID <= cut {
+							add.Entries = append(add.Entries, e.Raw)
+						}
 					}
 				}
-			}
-			return inproc.Hold[*bookiev1.AddResponse](crashed)(ctx, message)
-		})
-	}
-	ctx, abandon := context.WithCancel(f.ctx)
-	outcome := make(chan error, 1)
-	go func() {
-		_, err := f.clients[0].Append(ctx, handle, make([]byte, 4<<20))
-		outcome <- err
-	}()
-	for _, node := range f.Nodes[1:] {
-		bookie := bookiev1.NewBookieServiceClient(node.Conn())
-		harness.Await(t, "part of the write is stored", func() bool {
-			response, _ := bookie.Read(f.ctx, &bookiev1.ReadRequest{LedgerId: tail, FirstEntry: cut, LastEntry: cut})
-			return len(response.GetEntries()) > 0
-		})
-	}
-	f.holds(1, handle, "whole")
-	abandon()
-	f.ErrorIs(harness.Receive(t, "the write", outcome), context.Canceled)
-	f.Nodes[0].Stop()
-	close(crashed)
+				return inproc.Hold[*bookiev1.AddResponse](crashed)(ctx, message)
+			})
+		}
+		ctx, abandon := context.WithCancel(f.ctx)
+		outcome := make(chan error, 1)
+		go func() {
+			_, err := f.clients[0].Append(ctx, handle, make([]byte, 4<<20))
+			outcome <- err
+		}()
+		for _, node := range f.Nodes[1:] {
+			bookie := bookiev1.NewBookieServiceClient(node.Conn())
+			harness.Await(f.t, "part of the write is stored", func() bool {
+				response, _ := bookie.Read(f.ctx, &bookiev1.ReadRequest{LedgerId: tail, FirstEntry: cut, LastEntry: cut})
+				return len(response.GetEntries()) > 0
+			})
+		}
+		f.holds(1, handle, "whole")
+		abandon()
+		f.ErrorIs(harness.Receive(f.t, "the write", outcome), context.Canceled)
+		f.Nodes[0].Stop()
+		close(crashed)
 
-	f.holds(1, handle, "whole")
-	ledgers, _ := f.Ledgers(ledger.Options{})
-	info, err := ledgers.Info(f.ctx, tail)
-	f.NoError(err)
-	f.EqualValues(cut, info.LastEntry)
-	for _, node := range f.Nodes {
-		node.SetHook(nil)
-	}
-	f.append(1, handle, " again")
-	f.holds(2, handle, "whole again")
+		f.holds(1, handle, "whole")
+		ledgers, _ := f.Ledgers(ledger.Options{})
+		info, err := ledgers.Info(f.ctx, tail)
+		f.NoError(err)
+		f.EqualValues(cut, info.LastEntry)
+		for _, node := range f.Nodes {
+			node.SetHook(nil)
+		}
+		f.append(1, handle, " again")
+		f.holds(2, handle, "whole again")
+	})
 }
 
 func TestHolderThatLosesItsTailCarriesOn(t *testing.T) {
@@ -169,18 +170,19 @@ func TestClaimThatLosesARaceTakesTheNextEpoch(t *testing.T) {
 }
 
 func TestOldOwnerCannotLinkALedger(t *testing.T) {
-	f := start(t)
-	old := f.create("s", tier2.CreateOptions{})
-	f.Nodes[0].Metadata.Once(metadata.OpCreate, string(cluster.Ledgers), func(apply func() error) error {
-		_, _ = f.clients[1].OpenWrite(f.ctx, "s", tier2.NextEpoch)
-		return apply()
+	onBothStores(t, func(f fixture) {
+		old := f.create("s", tier2.CreateOptions{})
+		f.Nodes[0].Metadata.Once(metadata.OpCreate, string(cluster.Ledgers), func(apply func() error) error {
+			_, _ = f.clients[1].OpenWrite(f.ctx, "s", tier2.NextEpoch)
+			return apply()
+		})
+		_, err := f.clients[0].Append(f.ctx, old, []byte("late"))
+		f.failure(err, tier2.ErrNotOwner, "s")
+		f.holds(1, old, "")
+		intents, err := cluster.Intents.List(f.ctx, f.Metadata, 0, 10)
+		f.NoError(err)
+		f.Len(intents, 1, "the unlinked ledger can be collected")
 	})
-	_, err := f.clients[0].Append(f.ctx, old, []byte("late"))
-	f.failure(err, tier2.ErrNotOwner, "s")
-	f.holds(1, old, "")
-	intents, err := cluster.Intents.List(f.ctx, f.Metadata, 0, 10)
-	f.NoError(err)
-	f.Len(intents, 1, "the unlinked ledger can be collected")
 }
 
 func TestOpenAtAnEqualEpochFinishesAnInterruptedTakeover(t *testing.T) {
@@ -283,4 +285,25 @@ func TestDrainedGatewayHandsOver(t *testing.T) {
 	f.Nil(f.head(handle).Tail)
 	f.NoError(harness.Receive(t, "the write", f.appendAsync(0, handle, []byte("b"))))
 	f.holds(0, handle, "ab")
+}
+
+func TestSegmentWhoseOpenLedgerIsLostCanBeListedAndDeleted(t *testing.T) {
+	onBothStores(t, func(f fixture) {
+		lost := f.create("lost", tier2.CreateOptions{}, "a")
+		f.create("other", tier2.CreateOptions{})
+		f.Nodes[0].Wipe()
+		f.Nodes[1].Stop()
+		f.Nodes[2].SetHook(inproc.On(func(context.Context, *bookiev1.FenceRequest) error { return errors.New("silent") }))
+		f.failure(f.clients[2].Delete(f.ctx, lost), tier2.ErrTooFewBookies, "lost")
+		f.Nodes[2].SetHook(nil)
+		f.Nodes[1].Wipe()
+		var listed []int64
+		for info, err := range f.clients[2].List(f.ctx, "", "") {
+			f.NoError(err)
+			listed = append(listed, info.Length)
+		}
+		f.Equal([]int64{-1, 0}, listed)
+		f.NoError(f.clients[2].Delete(f.ctx, lost))
+		f.Audit()
+	})
 }

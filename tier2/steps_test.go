@@ -146,11 +146,7 @@ func TestEveryMetadataStepLeavesTheOldStateOrTheNew(t *testing.T) {
 					}
 				}
 			}
-			if name == "Collect" {
-				onBothStores(t, run)
-			} else {
-				run(start(t))
-			}
+			onBothStores(t, run)
 		})
 	}
 }

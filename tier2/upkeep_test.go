@@ -107,9 +107,14 @@ func TestMergeCostsNoRedundancy(t *testing.T) {
 	f := start(t)
 	handle := f.fragment("s", tier2.CreateOptions{}, letters(9)...)
 	ledgers := f.IDs(cluster.Ledgers)
-	f.Nodes[2].Stop()
+	f.Nodes[2].SetHook(inproc.On(func(context.Context, *bookiev1.AddRequest) error { return errors.New("it looks fit, and fails") }))
 	f.ErrorIs(f.Nodes[0].Tidy(), tier2.ErrTooFewBookies)
 	f.Equal(ledgers, f.IDs(cluster.Ledgers))
+	f.Nodes[2].SetHook(nil)
+	f.Nodes[2].Stop()
+	copied := f.Nodes[0].Metadata.Once(metadata.OpCreate, string(cluster.Ledgers), inproc.LoseRequest)
+	f.ErrorIs(f.Nodes[0].Tidy(), tier2.ErrTooFewBookies)
+	f.False(copied.Load(), "nothing is copied in vain")
 	f.Nodes[2].Start()
 	f.Audit()
 	f.Len(f.IDs(cluster.Ledgers), 1)
@@ -316,4 +321,10 @@ func TestIdleSegmentsHoldNoGoroutineOrBuffer(t *testing.T) {
 		nowGoroutines, nowHeap := measure()
 		return nowGoroutines < goroutines+segments/10 && nowHeap < heap+segments*size/4
 	})
+}
+
+func TestTruncatedTailIsFreedWithoutAnotherWrite(t *testing.T) {
+	f := start(t)
+	f.NoError(f.clients[1].Truncate(f.ctx, f.create("s", tier2.CreateOptions{}, "abc"), 3))
+	harness.Await(t, "its ledger is gone", func() bool { return f.Nodes[2].Tidy() == nil && len(f.IDs(cluster.Ledgers)) == 0 })
 }

@@ -77,6 +77,7 @@ func TestForgottenWriteIsUnknownAndNewWritersGoOn(t *testing.T) {
 		writeOf := func(writer int) *storagev1.WriteRequest {
 			write := frame(1, "x")
 			write.Header.WriterId, write.Header.Sequence = []byte{byte(writer), byte(writer >> 8)}, 1
+			write.Header.KnownLength = new(int64(writer))
 			return write
 		}
 		var writes []*storagev1.WriteRequest
@@ -90,9 +91,11 @@ func TestForgottenWriteIsUnknownAndNewWritersGoOn(t *testing.T) {
 		offsets, _ = f.rawWrite(1, handle, writeOf(1))
 		f.Equal([]int64{1}, offsets)
 		retry := writeOf(0)
-		retry.Header.KnownLength = new(int64)
 		_, reason := f.rawWrite(1, handle, retry)
 		f.Equal(failurev1.Reason_REASON_OUTCOME_UNKNOWN, reason)
+		retry.Header.KnownLength = nil
+		_, reason = f.rawWrite(1, handle, retry)
+		f.Equal(failurev1.Reason_REASON_INVALID_ARGUMENT, reason)
 		f.EqualValues(len(writes), f.append(2, handle, "new"))
 	})
 }

@@ -30,12 +30,12 @@ type ledgerJSON struct {
 	// FirstEntry is 0 unless the ledger is trimmed.
 	FirstEntry int64 `json:"first_entry"`
 	// These are null until the ledger is closed.
-	LastEntry *int64            `json:"last_entry"`
-	Length    *int64            `json:"length"`
-	Fragments []fragmentJSON    `json:"fragments"`
-	Gaps      []gapJSON         `json:"gaps"`
-	Custom    map[string]string `json:"custom"`
-	Created   string            `json:"created"`
+	LastEntry *int64          `json:"last_entry"`
+	Length    *int64          `json:"length"`
+	Fragments []fragmentJSON  `json:"fragments"`
+	Gaps      []gapJSON       `json:"gaps"`
+	Custom    map[string]text `json:"custom"`
+	Created   string          `json:"created"`
 }
 
 type fragmentJSON struct {
@@ -89,7 +89,7 @@ func describeLedger(record *recordsv1.Ledger) ledgerJSON {
 func (l ledgerJSON) madeFor() string {
 	for _, tag := range []string{intents.SegmentTag, intents.LogTag} {
 		if name, made := l.Custom[tag]; made {
-			return tag + " " + name
+			return tag + " " + string(name)
 		}
 	}
 	return "-"
@@ -112,7 +112,7 @@ func (a *app) showLedger(record *recordsv1.Ledger) error {
 		rows = append(rows, row{"gap", fmt.Sprintf("%s may lack entries from %d", gap.Bookie, gap.FirstEntry)})
 	}
 	for _, key := range slices.Sorted(maps.Keys(l.Custom)) {
-		rows = append(rows, row{"custom", key + " = " + l.Custom[key]})
+		rows = append(rows, row{"custom", key + " = " + string(l.Custom[key])})
 	}
 	return a.show(l, append(rows, row{"created", l.Created})...)
 }

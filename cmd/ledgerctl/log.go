@@ -31,7 +31,7 @@ type logJSON struct {
 
 func describeLog(info tier1.Info) logJSON {
 	return logJSON{
-		Name: info.Name, Epoch: info.Epoch, FirstAddress: info.FirstAddress, NextAddress: info.NextAddress, Records: info.NextAddress - info.FirstAddress,
+		Name: info.Name, Epoch: info.Epoch, FirstAddress: info.FirstAddress, NextAddress: info.NextAddress, Records: max(-1, info.NextAddress-info.FirstAddress),
 		Disabled: info.Disabled, Quorum: quorumJSON(info.Quorum), Pool: info.Pool, Ledgers: info.Ledgers, Created: timestamp(info.Created),
 	}
 }
@@ -62,7 +62,7 @@ func (a *app) logList() *cobra.Command {
 				return err
 			}
 			l := describeLog(info)
-			logs, rows = append(logs, l), append(rows, row{l.Name, l.Records, l.FirstAddress, l.NextAddress, l.Epoch, l.Disabled})
+			logs, rows = append(logs, l), append(rows, row{l.Name, orUnknown(l.Records), l.FirstAddress, orUnknown(l.NextAddress), l.Epoch, l.Disabled})
 		}
 		return a.show(logs, rows...)
 	})

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
+	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
 	"github.com/schollz/progressbar/v3"
@@ -66,6 +67,31 @@ func (l lines) write(data []byte) {
 	}
 	_, _ = l.Write(data)
 	_ = l.WriteByte('\n')
+}
+
+// text is a user's value. In JSON it is a string if it is UTF-8, and otherwise {"base64": "..."}.
+type text []byte
+
+func (t text) MarshalJSON() ([]byte, error) {
+	if utf8.Valid(t) {
+		return json.Marshal(string(t))
+	}
+	return json.Marshal(map[string][]byte{"base64": t})
+}
+
+func texts(values map[string][]byte) map[string]text {
+	converted := map[string]text{}
+	for key, value := range values {
+		converted[key] = value
+	}
+	return converted
+}
+
+func orUnknown(n int64) any {
+	if n < 0 {
+		return "unknown"
+	}
+	return n
 }
 
 func byteCount(n int64) string {

@@ -30,7 +30,7 @@ type segmentJSON struct {
 	RetentionAgeMs int64      `json:"retention_age_ms"`
 	Created        string     `json:"created"`
 	// Attributes are left out of listings.
-	Attributes map[string]string `json:"attributes,omitzero"`
+	Attributes map[string]text `json:"attributes,omitzero"`
 }
 
 func describeSegment(info tier2.Info) segmentJSON {
@@ -62,7 +62,7 @@ func (a *app) showSegment(info tier2.Info) error {
 		rows = append(rows, row{"retention age", new(cli.Duration(info.RetentionAge))})
 	}
 	for _, key := range slices.Sorted(maps.Keys(s.Attributes)) {
-		rows = append(rows, row{"attribute", key + " = " + s.Attributes[key]})
+		rows = append(rows, row{"attribute", key + " = " + string(s.Attributes[key])})
 	}
 	return a.show(s, rows...)
 }
@@ -75,7 +75,7 @@ func (a *app) segmentList() *cobra.Command {
 				return err
 			}
 			s := describeSegment(info)
-			segments, rows = append(segments, s), append(rows, row{s.Name, s.Length, s.StartOffset, s.Epoch, s.Sealed})
+			segments, rows = append(segments, s), append(rows, row{s.Name, orUnknown(s.Length), s.StartOffset, s.Epoch, s.Sealed})
 		}
 		return a.show(segments, rows...)
 	})

@@ -23,14 +23,6 @@ func (a *app) segmentAttr() *cobra.Command {
 		}))
 }
 
-func texts(values map[string][]byte) map[string]string {
-	converted := map[string]string{}
-	for key, value := range values {
-		converted[key] = string(value)
-	}
-	return converted
-}
-
 func (a *app) listAttributes(ctx context.Context, client *tier2.Client, args []string) error {
 	info, err := client.Info(ctx, args[0])
 	if err != nil {
@@ -53,7 +45,7 @@ func (a *app) getAttribute(ctx context.Context, client *tier2.Client, args []str
 	case !present:
 		return fmt.Errorf("segment %q has no attribute %q; `segment attr ls` lists them", args[0], args[1])
 	case a.json:
-		return a.show(string(value))
+		return a.show(text(value))
 	}
 	out := newLines()
 	out.write(value)

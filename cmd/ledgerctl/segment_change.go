@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -23,6 +25,15 @@ func (e editor) handle(ctx context.Context, name string) (tier2.Handle, error) {
 		return e.OpenWrite(ctx, name, e.epoch)
 	}
 	info, err := e.Info(ctx, name)
+	// A listing also has a segment whose open ledger is lost.
+	if errors.Is(err, tier2.ErrTooFewBookies) || errors.Is(err, tier2.ErrCorrupt) {
+		for listed := range e.List(ctx, name, "") {
+			if listed.Name == name {
+				info, err = listed, nil
+			}
+			break
+		}
+	}
 	return tier2.Handle{Name: name, Incarnation: info.Incarnation, Epoch: info.Epoch, Mode: storageledger.ModeWrite}, err
 }
 
@@ -32,6 +43,12 @@ func (a *app) editCommand(use, short string, edit func(ctx context.Context, e ed
 	var epoch int64
 	cmd := command(use, short, a.dialStorage, func(ctx context.Context, client *tier2.Client, args []string) error {
 		e := editor{client, epoch}
+		// A mistyped name should fence no one.
+		if epoch != 0 && strings.HasSuffix(use, "SOURCE") {
+			if _, err := e.Observe(ctx, args[1]); err != nil {
+				return err
+			}
+		}
 		handle, err := e.handle(ctx, args[0])
 		if err == nil {
 			err = edit(ctx, e, handle, args[1:])

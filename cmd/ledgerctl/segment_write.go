@@ -134,7 +134,10 @@ func (a *app) segmentPut() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.store(ctx, client, input, handle, new(int64))
+			if err := a.store(ctx, client, input, handle, new(int64)); err != nil {
+				return fmt.Errorf("%w\nThe segment exists now: go on with `segment append`, or remove it with `segment rm`", err)
+			}
+			return nil
 		})
 	cmd.Flags().Var(&quorum, "quorum", quorumUsage)
 	cmd.Flags().Int64Var(&options.Epoch, "epoch", tier2.NextEpoch, epochUsage)
@@ -159,13 +162,17 @@ func (a *app) segmentAppend() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			handle, err := client.OpenWrite(ctx, args[0], epoch)
-			if err != nil {
-				return err
-			}
 			var at *int64
 			if cmd.Flags().Changed("offset") {
 				at = new(int64(offset))
+				// A wrong offset should fence no one.
+				if info, err := client.Info(ctx, args[0]); err == nil && info.Length != *at {
+					return &tier2.Error{Kind: tier2.ErrBadOffset, Segment: args[0], Detail: fmt.Sprintf("the next write goes at %d, not %d", info.Length, *at)}
+				}
+			}
+			handle, err := client.OpenWrite(ctx, args[0], epoch)
+			if err != nil {
+				return err
 			}
 			return a.store(ctx, client, input, handle, at)
 		})

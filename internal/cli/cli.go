@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"os/signal"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -56,6 +57,8 @@ func Group(use, short string, commands ...*cobra.Command) *cobra.Command {
 // Size is a flag for a number of bytes, such as 4096, 64MiB or 1GB.
 type Size int64
 
+var fractionOfAByte = regexp.MustCompile(`\.\d*[1-9]\d*\s*[bB]?\s*$`)
+
 // Set implements pflag.Value.
 func (s *Size) Set(text string) error {
 	// A plain number is exact; the parser of units goes through a float.
@@ -65,7 +68,7 @@ func (s *Size) Set(text string) error {
 	}
 	// The parser drops commas, which would read 1,5GiB as 15 GiB.
 	n, err := humanize.ParseBytes(strings.TrimSpace(text))
-	if err != nil || n > math.MaxInt64 || strings.Contains(text, ",") {
+	if err != nil || n > math.MaxInt64 || strings.Contains(text, ",") || fractionOfAByte.MatchString(text) {
 		return fmt.Errorf("%q is not a size such as 4096, 64MiB or 1.5GB", text)
 	}
 	*s = Size(n)

@@ -49,6 +49,9 @@ func Change[Client, Request, Response any](ctx context.Context, s *Set, subject 
 	}))
 	if verdict, ok := errors.AsType[*failure.Error](err); ok && (errors.Is(err, failure.ErrUnavailable) || errors.Is(err, failure.ErrNotFound)) {
 		verdict.MaybeApplied = doubtful
+	} else if ok && verdict.Log != "" && errors.Is(err, failure.ErrNotOwner) {
+		// A log, unlike a segment, does not recognise a change that it has made.
+		verdict.MaybeApplied = doubtful
 	}
 	return response, err
 }

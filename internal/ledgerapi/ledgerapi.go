@@ -19,6 +19,7 @@ type Client interface {
 	Open(ctx context.Context, id uint64) (Reader, error)
 	OpenAt(ctx context.Context, id uint64, confirmed int64) (Reader, error)
 	Recover(ctx context.Context, id uint64) (Reader, error)
+	Fence(ctx context.Context, id uint64) error
 	Trim(ctx context.Context, id uint64, first int64) error
 	Delete(ctx context.Context, id uint64) error
 }

@@ -161,7 +161,8 @@ func (r *Recovery) drainFences() []Fence {
 
 // FenceAnswered answers a Fence.
 func (r *Recovery) FenceAnswered(fence Fence, lac, lastEntry int64, err error) {
-	if err != nil {
+	// Another incarnation takes no adds from the writer. That stops it, though it tells nothing of the end.
+	if err != nil && (!r.fenceOnly || !errors.Is(err, ErrLostState)) {
 		r.fenceFailed |= fencing.Slot(fence.Slot)
 		r.witnesses[fence.Slot].failure = err
 		return

@@ -2,14 +2,11 @@ package protocol
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/entry"
 )
-
-var errCannotVouch = errors.New("it has lost its state and cannot say what it held")
 
 func (r *Recovery) beginReading() {
 	r.phase = reading
@@ -94,5 +91,5 @@ func (r *Recovery) ReadAnswered(read Read, encoded []byte, absentBefore int64, e
 		w.absentBefore = absentBefore
 		return
 	}
-	w.silentOn, w.failure = read.First, cmp.Or(err, errCannotVouch)
+	w.silentOn, w.failure = read.First, cmp.Or(err, ErrLostState)
 }

@@ -11,6 +11,9 @@ import (
 // ErrStorageFull is a read-only bookie's answer to an add.
 var ErrStorageFull = errors.New("read-only, as its disk is nearly full or has failed")
 
+// ErrLostState is the answer to a Fence of a bookie that is another incarnation by now.
+var ErrLostState = errors.New("it has lost its state and cannot say what it held")
+
 // Request is the message for the bookie.
 func (a Add) Request(ledger uint64) *bookiev1.Add {
 	return &bookiev1.Add{LedgerId: ledger, Incarnation: a.To.Incarnation, Recovery: a.Recovery, Entries: a.Entries}

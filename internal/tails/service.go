@@ -33,7 +33,7 @@ func (s service) ReleaseTail(ctx context.Context, request *gatewayv1.ReleaseTail
 	ctx, cancel := context.WithTimeout(ctx, holderTimeout)
 	defer cancel()
 	if h := s.table.find(request.LedgerId); h != nil {
-		h.awaitRelease(ctx)
+		h.askRelease(ctx, request.Later)
 	}
 	return &gatewayv1.ReleaseTailResponse{}, status.FromContextError(ctx.Err()).Err()
 }

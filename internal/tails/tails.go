@@ -18,8 +18,9 @@ const (
 	holderTimeout = 2 * time.Second
 	// quietTime is how long Await waits for news.
 	quietTime = 10 * time.Second
-	// ReleaseBytes is how much of a tail may be truncated before it is closed to free that.
-	ReleaseBytes = 32 << 20
+	// A tail is closed, to free what is truncated of it, after releaseDelay or at releaseBytes.
+	releaseDelay = 20 * time.Second
+	releaseBytes = 32 << 20
 )
 
 // State is how much of a ledger is acknowledged.
@@ -78,6 +79,8 @@ type Held struct {
 	state State
 	// advanced is nil while no one waits.
 	advanced chan struct{}
+	// due is set once a later release is asked for.
+	due *time.Timer
 }
 
 // Hold is called before the ledger is linked, so that no one who finds the link
@@ -107,6 +110,11 @@ func (h *Held) Drop() {
 	defer h.table.mu.Unlock()
 	delete(h.table.held, h.ledger)
 	close(h.dropped)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.due != nil {
+		h.due.Stop()
+	}
 }
 
 func (t *Table) find(ledger uint64) *Held {
@@ -199,24 +207,4 @@ func (t *Table) Await(ctx context.Context, changed <-chan struct{}, tail *record
 	case <-ctx.Done():
 	}
 	return known, false
-}
-
-// Release gives the tail's holder a short while to close and record it. Only the
-// head shows whether it did.
-func (t *Table) Release(ctx context.Context, tail *recordsv1.Tail) {
-	ctx, cancel := context.WithTimeout(ctx, holderTimeout)
-	defer cancel()
-	if h := t.find(tail.LedgerId); h != nil {
-		h.awaitRelease(ctx)
-	} else if peer, ok := t.peer(t.calls, tail); ok {
-		_, _ = peer.ReleaseTail(ctx, &gatewayv1.ReleaseTailRequest{LedgerId: tail.LedgerId})
-	}
-}
-
-func (h *Held) awaitRelease(ctx context.Context) {
-	h.release()
-	select {
-	case <-h.dropped:
-	case <-ctx.Done():
-	}
 }

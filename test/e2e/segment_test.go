@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"crypto/rand"
+	"os"
 	"strings"
 	"testing"
 
@@ -30,13 +32,16 @@ func TestSegmentChanges(t *testing.T) {
 	ctl.Run("", "segment", "put", "b", "-")
 	require.Regexp(t, `retention size +1073741824 bytes \(1.0 GiB\)\nretention age +1w\n`, run(ctl, "segment info a/target"))
 	refuses(t, ctl, map[string]string{
-		"segment concat a/target a/source":     "seal it before",
-		"segment concat a/target missing":      `"missing": not found`,
-		"segment truncate a/target 5":          "past its length, 4",
-		"segment truncate a/target x":          "not a size",
-		"segment rm a/target --epoch 4":        "not the owner",
-		"segment put c - --retention-age soon": "not a duration",
-		"segment put c - --pool fast":          `has 0 in pool "fast"`,
+		"segment concat a/target a/source":          "seal it before",
+		"segment concat a/target missing":           `"missing": not found`,
+		"segment truncate a/target 5":               "past its length, 4",
+		"segment truncate a/target 0.5":             "not a size",
+		"segment append a/target - --offset 3":      "goes at 4, not 3",
+		"segment concat a/target nothing --epoch 9": "not found",
+		"segment truncate a/target x":               "not a size",
+		"segment rm a/target --epoch 4":             "not the owner",
+		"segment put c - --retention-age soon":      "not a duration",
+		"segment put c - --pool fast":               `has 0 in pool "fast"`,
 	})
 	require.Empty(t, run(ctl, "segment seal a/source"))
 	refuses(t, ctl, map[string]string{"segment append a/source -": "sealed", "segment concat a/target a/source --offset 3": "goes at 4, not 3"})
@@ -66,8 +71,9 @@ func TestSegmentAttributes(t *testing.T) {
 		"segment attr set s e":                 "KEY=VALUE",
 		"segment attr get s e":                 `no attribute "e"`,
 	})
+	run(ctl, "segment attr set s c=\xff")
 	require.Equal(t, "1,2=3\n", run(ctl, "segment attr get s a"))
-	require.JSONEq(t, `{"a": "1,2=3", "c": "3"}`, run(ctl, "segment attr ls s --json"))
+	require.JSONEq(t, `{"a": "1,2=3", "c": {"base64": "/w=="}}`, run(ctl, "segment attr ls s --json"))
 }
 
 func TestCatFollowsUntilTheSeal(t *testing.T) {
@@ -97,4 +103,18 @@ func TestShellCompletion(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, want, string(offered), typed)
 	}
+}
+
+func TestSegmentOnALostDiskCanBeRemoved(t *testing.T) {
+	t.Parallel()
+	bookie := startOn(t, rand.Text(), nil)[0]
+	ctl := bookie.Ledgerctl(t)
+	ctl.Run("abc", "segment", "put", "s", "-", "--quorum", "1/1/1")
+	bookie.Kill()
+	require.NoError(t, os.RemoveAll(bookie.Dir))
+	harness.StartBookies(t, bookie)
+	refuses(t, ctl, map[string]string{"segment cat s": "lost its state"})
+	require.Regexp(t, `s +unknown`, run(ctl, "segment ls"))
+	run(ctl, "segment rm s")
+	harness.Await(t, "its ledger is gone", func() bool { return len(ledgersOf(ctl)) == 0 })
 }

@@ -20,6 +20,8 @@ type Store struct {
 	Down atomic.Bool
 	// Calls counts them.
 	Calls atomic.Int64
+	// BeforeGet, if set, is called before each Get.
+	BeforeGet func(path string)
 
 	mu    sync.Mutex
 	hook  CommitHook
@@ -133,6 +135,9 @@ func (s *Store) reach() error {
 func (s *Store) Get(ctx context.Context, path string) (metadata.Node, error) {
 	if err := s.reach(); err != nil {
 		return metadata.Node{}, err
+	}
+	if s.BeforeGet != nil {
+		s.BeforeGet(path)
 	}
 	s.mu.Lock()
 	node, stale := s.stale[path]

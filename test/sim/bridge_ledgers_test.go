@@ -52,6 +52,11 @@ func (g *gateway) Recover(ctx context.Context, id uint64) (ledgerapi.Reader, err
 	})
 }
 
+func (g *gateway) Fence(ctx context.Context, id uint64) error {
+	_, err := await(ctx, g, fmt.Sprint("fence ", id), func(reply func(*recordsv1.Ledger, error)) { g.recover(id, true, reply) })
+	return err
+}
+
 func (g *gateway) Trim(ctx context.Context, id uint64, first int64) error {
 	_, err := await(ctx, g, fmt.Sprint("trim ", id), func(reply func(int, error)) {
 		g.later(g.world.latency(), func() {

@@ -2,12 +2,14 @@ package sim
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/admission"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/engine"
 	"github.com/daybook-storage/daybook/internal/protocol"
@@ -210,6 +212,9 @@ func (d *driver) startRecoveryCalls(state *protocol.Recovery, actions protocol.A
 		b := w.bookie(fence.To)
 		call(d.process, b, func(reply func(*bookiev1.FenceResponse, error)) { b.fence(fence.Request(d.ledger), reply) }, func(r *bookiev1.FenceResponse, err error) {
 			w.log("%s hears from %s of its fence: %v", d.name, b.id, err)
+			if errors.Is(err, admission.ErrLostState) {
+				err = protocol.ErrLostState
+			}
 			state.FenceAnswered(fence, r.GetLac(), r.GetLastEntry(), err)
 			d.poke()
 		})

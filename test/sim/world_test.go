@@ -14,8 +14,14 @@ import (
 const patience = 2 * time.Minute
 
 var quorums = []fencing.Quorum{
-	{Ensemble: 1, Write: 1, Ack: 1}, {Ensemble: 2, Write: 2, Ack: 2}, {Ensemble: 3, Write: 3, Ack: 2}, {Ensemble: 3, Write: 2, Ack: 2},
-	{Ensemble: 4, Write: 2, Ack: 2}, {Ensemble: 5, Write: 3, Ack: 2}, {Ensemble: 2, Write: 2, Ack: 1}, {Ensemble: 4, Write: 4, Ack: 3},
+	{Ensemble: 1, Write: 1, Ack: 1},
+	{Ensemble: 2, Write: 2, Ack: 2},
+	{Ensemble: 3, Write: 3, Ack: 2},
+	{Ensemble: 3, Write: 2, Ack: 2},
+	{Ensemble: 4, Write: 2, Ack: 2},
+	{Ensemble: 5, Write: 3, Ack: 2},
+	{Ensemble: 2, Write: 2, Ack: 1},
+	{Ensemble: 4, Write: 4, Ack: 3},
 }
 
 type event struct {
@@ -87,6 +93,7 @@ func (w *world) reach(situation string) { w.reached[situation]++ }
 func (w *world) chance(probability float64) bool {
 	return probability > 0 && w.random.Float64() < probability
 }
+
 func (w *world) upTo(d time.Duration) time.Duration {
 	return time.Duration(w.random.Int64N(int64(d) + 1))
 }

@@ -218,8 +218,10 @@ func (x *TailResponse) GetLastEntry() int64 {
 }
 
 type ReleaseTailRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	LedgerId      uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	LedgerId uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
+	// Return at once, and release the ledger some seconds from now.
+	Later         bool `protobuf:"varint,2,opt,name=later,proto3" json:"later,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -259,6 +261,13 @@ func (x *ReleaseTailRequest) GetLedgerId() uint64 {
 		return x.LedgerId
 	}
 	return 0
+}
+
+func (x *ReleaseTailRequest) GetLater() bool {
+	if x != nil {
+		return x.Later
+	}
+	return false
 }
 
 type ReleaseTailResponse struct {
@@ -315,9 +324,10 @@ const file_daybook_gateway_v1_gateway_proto_rawDesc = "" +
 	"\fTailResponse\x12\x16\n" +
 	"\x06length\x18\x01 \x01(\x03R\x06length\x12\x1d\n" +
 	"\n" +
-	"last_entry\x18\x02 \x01(\x12R\tlastEntry\"1\n" +
+	"last_entry\x18\x02 \x01(\x12R\tlastEntry\"G\n" +
 	"\x12ReleaseTailRequest\x12\x1b\n" +
-	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\"\x15\n" +
+	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12\x14\n" +
+	"\x05later\x18\x02 \x01(\bR\x05later\"\x15\n" +
 	"\x13ReleaseTailResponse2i\n" +
 	"\x10DiscoveryService\x12U\n" +
 	"\bDiscover\x12#.daybook.gateway.v1.DiscoverRequest\x1a$.daybook.gateway.v1.DiscoverResponse2\xb8\x01\n" +

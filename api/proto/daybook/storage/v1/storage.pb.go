@@ -216,15 +216,16 @@ func (x *Quorum) GetAck() int32 {
 }
 
 type SegmentInfo struct {
-	state          protoimpl.MessageState `protogen:"open.v1"`
-	Name           string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Incarnation    uint64                 `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	Length         int64                  `protobuf:"varint,3,opt,name=length,proto3" json:"length,omitempty"`
-	StartOffset    int64                  `protobuf:"varint,4,opt,name=start_offset,json=startOffset,proto3" json:"start_offset,omitempty"`
-	Epoch          int64                  `protobuf:"varint,5,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	EpochAutomatic bool                   `protobuf:"varint,6,opt,name=epoch_automatic,json=epochAutomatic,proto3" json:"epoch_automatic,omitempty"`
-	Sealed         bool                   `protobuf:"varint,7,opt,name=sealed,proto3" json:"sealed,omitempty"`
-	Quorum         *Quorum                `protobuf:"bytes,8,opt,name=quorum,proto3" json:"quorum,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Name        string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Incarnation uint64                 `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	// In a listing, -1 if the segment's open ledger cannot be recovered.
+	Length         int64   `protobuf:"varint,3,opt,name=length,proto3" json:"length,omitempty"`
+	StartOffset    int64   `protobuf:"varint,4,opt,name=start_offset,json=startOffset,proto3" json:"start_offset,omitempty"`
+	Epoch          int64   `protobuf:"varint,5,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	EpochAutomatic bool    `protobuf:"varint,6,opt,name=epoch_automatic,json=epochAutomatic,proto3" json:"epoch_automatic,omitempty"`
+	Sealed         bool    `protobuf:"varint,7,opt,name=sealed,proto3" json:"sealed,omitempty"`
+	Quorum         *Quorum `protobuf:"bytes,8,opt,name=quorum,proto3" json:"quorum,omitempty"`
 	// Stretches of ledgers that make up the segment, the open one included.
 	Extents        int64             `protobuf:"varint,9,opt,name=extents,proto3" json:"extents,omitempty"`
 	CreatedUnixMs  int64             `protobuf:"varint,10,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
@@ -815,7 +816,8 @@ type WriteHeader struct {
 	Sequence uint64 `protobuf:"varint,4,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	// A length that the segment had reached before this write could first be
 	// applied. If the segment has forgotten writers since then, it answers
-	// OUTCOME_UNKNOWN and does not risk storing the write twice.
+	// OUTCOME_UNKNOWN and does not risk storing the write twice. A write with a
+	// writer id needs this or an offset.
 	KnownLength   *int64 `protobuf:"varint,5,opt,name=known_length,json=knownLength,proto3,oneof" json:"known_length,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -1,0 +1,68 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/failure"
+	"github.com/daybook-storage/daybook/metadata"
+)
+
+// List describes the heads whose names start with prefix and sort above after,
+// in order, leaving out those deleted meanwhile. A limit of 0 means MaxPage.
+// next is the following page's after, or empty on the last.
+func List[R Record, Info any](ctx context.Context, c *Catalog[R], prefix, after string, limit int,
+	describe func(context.Context, Head[R]) (Info, error),
+) (page []Info, next string, err error) {
+	if err := errors.Join(c.subject(prefix).ValidateBound(), c.subject(after).ValidateBound()); err != nil {
+		return nil, "", err
+	}
+	if limit < 0 || limit > MaxPage {
+		return nil, "", c.subject(prefix).Errorf(failure.ErrInvalidArgument, "a page has 1 to %d names, not %d", MaxPage, limit)
+	} else if limit == 0 {
+		limit = MaxPage
+	}
+	if err := c.store.Sync(ctx); err != nil {
+		return nil, "", err
+	}
+	entries, err := c.index.List(ctx, prefix, after, limit+1)
+	if err != nil {
+		return nil, "", err
+	}
+	if len(entries) > limit {
+		entries, next = entries[:limit], string(entries[limit-1].Key)
+	}
+	found := make([]*Info, len(entries))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(cluster.ParallelReads)
+	for i, entry := range entries {
+		group.Go(func() error {
+			h, err := c.Peek(ctx, entry.Id)
+			if errors.Is(err, metadata.ErrNotFound) {
+				return nil
+			}
+			var info Info
+			if err == nil {
+				info, err = describe(ctx, h)
+			}
+			if err == nil {
+				found[i] = &info
+			} else if !errors.Is(err, failure.ErrNotFound) {
+				return c.subject(string(entry.Key)).Classify(err)
+			}
+			return nil
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, "", err
+	}
+	for _, info := range found {
+		if info != nil {
+			page = append(page, *info)
+		}
+	}
+	return page, next, nil
+}
