@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -27,11 +28,10 @@ func (e editor) handle(ctx context.Context, name string) (tier2.Handle, error) {
 	info, err := e.Info(ctx, name)
 	// A listing also has a segment whose open ledger is lost.
 	if errors.Is(err, tier2.ErrTooFewBookies) || errors.Is(err, tier2.ErrCorrupt) {
-		for listed := range e.List(ctx, name, "") {
-			if listed.Name == name {
-				info, err = listed, nil
-			}
-			break
+		next, stop := iter.Pull2(e.List(ctx, name, ""))
+		defer stop()
+		if first, listErr, _ := next(); listErr == nil && first.Name == name {
+			info, err = first, nil
 		}
 	}
 	return tier2.Handle{Name: name, Incarnation: info.Incarnation, Epoch: info.Epoch, Mode: storageledger.ModeWrite}, err

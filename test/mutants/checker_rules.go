@@ -41,8 +41,8 @@ var checkerRules = []mutant{
 		recoveryRead, "r.replicator.recovery = true", "r.replicator.recovery, r.replicator.quorum.Ack = true, 1"),
 	without("checker: a writer gives up unless its ledger is open", ledgerSim,
 		writer, "case record.State != Open:", "case record.State == Closed:"),
-	without("checker: confirming resumes without a spare", ledgerSim,
-		replicator, "r.sincePick = false, false, 0", "r.sincePick = false, len(offers) == 0, 0"),
+	without("checker: a replacement gets the pending entries", ledgerSim,
+		replicator, "failure = r.confirmed+1, nil", "failure = r.next(), nil"),
 
 	without("checker: a takeover fences the tail", segmentSim,
 		"storageledger/open.go", "_, err = s.settleTail(ctx, h)", ""),

@@ -18,7 +18,7 @@ func (w *world) calm() bool { return w.weather == weather{} }
 // storm has faults happen for a while, at most maxWipes of which empty a disk.
 func (w *world) storm(length time.Duration, maxWipes int, crash func(*process)) {
 	rate := func() float64 { return oneOf(w.random, 0, 0, 0.01, 0.05, 0.2) }
-	w.weather = weather{rate(), rate(), 2 * rate(), rate(), 4 * rate(), rate(), oneOf[time.Duration](w.random, 5, 30, 200) * time.Millisecond}
+	w.weather = weather{rate(), rate(), 2 * rate(), rate(), 4 * rate(), rate(), w.milliseconds(5, 30, 200)}
 	w.log("faults begin: %+v", w.weather)
 	for range w.random.IntN(9) {
 		w.after(w.upTo(length), func() { w.strike(w.upTo(length/2), maxWipes, crash) })

@@ -3,7 +3,6 @@ package sim
 import (
 	"encoding/binary"
 	"slices"
-	"time"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/protocol"
@@ -12,7 +11,7 @@ import (
 // oneLedger has a writer meet recoverers, readers and a deleter.
 func oneLedger(w *world) {
 	owner := w.newWriter()
-	length := oneOf[time.Duration](w.random, 5, 20, 100, 500) * time.Millisecond
+	length := w.milliseconds(5, 20, 100, 500)
 	// Safety must outlast any number of lost disks; progress need not.
 	w.storm(length, oneOf(w.random, w.quorum.Ack-1, w.quorum.Ack-1, 9), func(p *process) { p.dead = true })
 	for range 1 + w.random.IntN(24) {

@@ -238,7 +238,7 @@ func (t *tier) compete(newUser func(*client) (user, int)) {
 	counter := cluster.Encode(&recordsv1.IdCounter{FormatVersion: cluster.FormatVersion, Next: 1})
 	_ = t.apply([]metadata.Op{metadata.Create("/ids", counter), metadata.Create(cluster.PermitPath(clusterID), nil)}) // the store is empty
 
-	t.storm(oneOf[time.Duration](t.random, 100, 300, 800)*time.Millisecond, t.quorum.Ack-1, func(p *process) {
+	t.storm(t.milliseconds(100, 300, 800), t.quorum.Ack-1, func(p *process) {
 		i := slices.IndexFunc(t.gateways, func(g *gateway) bool { return g.process == p })
 		t.gateways[i].crash()
 		t.gateways[i] = t.newGateway()

@@ -100,6 +100,10 @@ func (w *world) upTo(d time.Duration) time.Duration {
 
 func oneOf[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
 
+func (w *world) milliseconds(choices ...int) time.Duration {
+	return time.Duration(oneOf(w.random, choices...)) * time.Millisecond
+}
+
 // after and run move events in and out themselves, which spares container/heap an allocation for each.
 func (w *world) after(d time.Duration, do func()) {
 	w.scheduled++
