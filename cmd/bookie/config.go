@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cast"
@@ -24,6 +25,7 @@ func loadConfig(flags *pflag.FlagSet) error {
 	}
 	if path := settings.GetString(configFlag); path != "" {
 		settings.SetConfigFile(path)
+		settings.SetConfigType(strings.ToLower(strings.TrimPrefix(filepath.Ext(path), ".")))
 		if err := settings.ReadInConfig(); err != nil {
 			return fmt.Errorf("config file %s: %w", path, err)
 		}

@@ -146,7 +146,7 @@ func TestServerSettings(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	config := func(text string) string {
-		path := filepath.Join(t.TempDir(), "bookie.yaml")
+		path := filepath.Join(t.TempDir(), "BOOKIE.YAML")
 		require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 		return path
 	}
