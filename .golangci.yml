@@ -64,6 +64,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/cluster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/fencing
             - github.com/daybook-storage/daybook/metadata
             - github.com/daybook-storage/daybook/internal/pebbledir
@@ -93,6 +94,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/cluster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/fencing
             - github.com/daybook-storage/daybook/metadata
             - github.com/daybook-storage/daybook/api
@@ -117,6 +119,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/cluster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/fencing
             - github.com/daybook-storage/daybook/metadata
             - github.com/daybook-storage/daybook/api
@@ -140,6 +143,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/cluster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/fencing
             - github.com/daybook-storage/daybook/metadata
             - github.com/daybook-storage/daybook/api
@@ -163,6 +167,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/cluster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/fencing
             - github.com/daybook-storage/daybook/metadata
             - github.com/daybook-storage/daybook/api
@@ -185,6 +190,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/cluster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/fencing
             - github.com/daybook-storage/daybook/metadata
             - github.com/daybook-storage/daybook/api
@@ -198,6 +204,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/cluster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/fencing
             - github.com/daybook-storage/daybook/metadata
             - github.com/daybook-storage/daybook/api
@@ -212,18 +219,20 @@ linters:
             - github.com/daybook-storage/daybook/internal/cluster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/fencing
             - github.com/daybook-storage/daybook/metadata
             - github.com/daybook-storage/daybook/internal/pebbledir
             - github.com/daybook-storage/daybook/api
         cluster:
           list-mode: lax
-          files: ["${base-path}/{internal/cluster,internal/entry,internal/rpc}/**", "!$test"]
+          files: ["${base-path}/{internal/cluster,internal/entry,internal/rpc,coord}/**", "!$test"]
           deny: *module
           allow:
             - github.com/daybook-storage/daybook/internal/cluster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/fencing
             - github.com/daybook-storage/daybook/metadata
             - github.com/daybook-storage/daybook/api

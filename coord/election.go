@@ -1,0 +1,48 @@
+package coord
+
+import (
+	"context"
+
+	"github.com/daybook-storage/daybook/metadata"
+)
+
+// Election has one leader at a time, in order of arrival. Each candidate watches
+// only its predecessor.
+type Election struct {
+	Store metadata.Store
+	Path  string
+}
+
+// Campaign waits until the caller leads. Leader shows value to others.
+func (e Election) Campaign(ctx context.Context, value []byte) (*Hold, error) {
+	return Lock(e).acquire(ctx, exclusive, value, true)
+}
+
+// Lead calls work for each term that the caller wins, with a context that ends with
+// the term, and stands again when it returns. It returns when ctx ends or the store is closed.
+func (e Election) Lead(ctx context.Context, value []byte, work func(ctx context.Context, token int64)) error {
+	for ctx.Err() == nil {
+		h, err := e.Campaign(ctx, value)
+		if err != nil {
+			return err
+		}
+		_ = h.during(ctx, func(ctx context.Context) error { work(ctx, h.Token()); return nil })
+		h.abandon()
+	}
+	return ctx.Err()
+}
+
+// Leader returns the leader's value and token, which is 0 if there is no candidate.
+func (e Election) Leader(ctx context.Context) (value []byte, token int64, _ error) {
+	d := directory{e.Store, e.Path}
+	if err := e.Store.Sync(ctx); err != nil {
+		return nil, 0, err
+	}
+	names, err := d.names(ctx)
+	for _, name := range names {
+		if node, _, err := readNode(ctx, e.Store, d.child(name)); node != nil || err != nil {
+			return node.GetData(), numberOf(name), err
+		}
+	}
+	return nil, 0, err
+}

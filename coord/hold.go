@@ -1,0 +1,144 @@
+package coord
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/metadata"
+)
+
+// cleanupWait is how long a cancelled call waits for its node to be removed.
+// The removal goes on after that.
+const cleanupWait = time.Second
+
+// Hold is a lock, a leadership, a membership or a claim. It lasts until it is
+// released or its session ends.
+type Hold struct {
+	dir    directory
+	node   *recordsv1.CoordNode
+	number int64
+	path   string
+
+	// held ends with ErrLost, and ended once the node is gone or about to expire.
+	held    context.Context
+	release context.CancelCauseFunc
+	ended   chan struct{}
+}
+
+// Token is above that of every earlier Hold of the recipe. Send it with each
+// request to a resource, which should refuse a lower one than it has seen.
+func (h *Hold) Token() int64 { return h.number }
+
+// Lost is closed when the Hold has ended. For a holder that is cut off, that is
+// before the store lets anyone else have it. A paused process needs Token too.
+func (h *Hold) Lost() <-chan struct{} { return h.held.Done() }
+
+// Release returns once others can have it. If ctx ends first, the release goes on.
+func (h *Hold) Release(ctx context.Context) error {
+	h.release(ErrLost)
+	select {
+	case <-h.ended:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (h *Hold) abandon() {
+	ctx, cancel := context.WithTimeout(context.Background(), cleanupWait)
+	defer cancel()
+	_ = h.Release(ctx)
+}
+
+// during runs a wait that also ends, with ErrLost, when the Hold does.
+func (h *Hold) during(ctx context.Context, wait func(context.Context) error) error {
+	both, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(h.held, cancel)()
+	err := wait(both)
+	if err != nil && ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return cmp.Or(context.Cause(h.held), err)
+}
+
+// hold adds an ephemeral node. A goroutine sees it through to its removal, whenever the caller leaves.
+func (d directory) hold(ctx context.Context, data []byte, plan func(int64) (string, []metadata.Op, error)) (*Hold, error) {
+	node, err := newNode(data)
+	if err != nil {
+		return nil, err
+	}
+	session, err := persist(ctx, func() (metadata.Session, error) { return d.store.Session(ctx) })
+	if err != nil {
+		return nil, err
+	}
+	h, added := &Hold{dir: d, node: node, ended: make(chan struct{})}, make(chan error, 1)
+	h.held, h.release = context.WithCancelCause(context.Background())
+	go h.live(session, addition{node: node, owner: session.ID, plan: plan}, added)
+	select {
+	case err = <-added:
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	if err != nil {
+		h.abandon()
+		return nil, err
+	}
+	return h, nil
+}
+
+func (h *Hold) live(session metadata.Session, a addition, added chan<- error) {
+	defer close(h.ended)
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	go func() {
+		select {
+		case <-session.Done:
+			h.release(ErrLost)
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	var err error
+	if h.number, h.path, err = h.dir.add(ctx, a); err != nil && ctx.Err() != nil || errors.Is(err, metadata.ErrSessionExpired) {
+		err = ErrLost
+	}
+	if added <- err; err != nil {
+		return
+	}
+	// Someone may remove the node by hand.
+	_ = until(h.held, func() (<-chan struct{}, error) {
+		changed, err := h.dir.store.Watch(h.held, h.path)
+		if err == nil {
+			err = h.check(h.held)
+		}
+		return changed, err
+	})
+	h.release(ErrLost)
+	_ = h.remove(ctx)
+}
+
+func (h *Hold) check(ctx context.Context) error {
+	found, _, err := readNode(ctx, h.dir.store, h.path)
+	if err == nil && !bytes.Equal(found.GetToken(), h.node.Token) {
+		return ErrLost
+	}
+	return err
+}
+
+// remove deletes the node, and others with it. The directory's version keeps a
+// deletion that lands late from taking a later node of the same name.
+func (h *Hold) remove(ctx context.Context, others ...metadata.Op) error {
+	_, err := persist(ctx, func() ([]metadata.Result, error) {
+		_, version, err := h.dir.counter(ctx)
+		if err = cmp.Or(err, h.check(ctx)); err != nil {
+			return nil, err
+		}
+		return h.dir.store.Commit(ctx, append(others, metadata.Check(h.dir.path, version), metadata.Delete(h.path, 0))...)
+	})
+	return err
+}
