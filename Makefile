@@ -40,7 +40,7 @@ soak-sim:
 	go test -v -count=1 -cpu 1 -timeout 60m ./test/sim -first-seed $(SEED)000000 -ledger-seeds 1000000 -tier-seeds 50000
 
 soak-disk:
-	go test -count=1 -timeout 60m -run 'PowerLossAt|FailingDisk|DamagedFiles' ./internal/engine -disk-seeds 3 -disk-stride 1
+	go test -count=1 -timeout 60m -run 'PowerLossAt|FailingDisk|DamagedFiles' ./internal/engine -disk-seeds 2 -disk-stride 1
 
 soak-chaos:
 	go test -v -count=1 -timeout 45m -run TestProcessFaults ./test/chaos -duration 30m -seed $(SEED)

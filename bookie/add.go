@@ -30,6 +30,9 @@ type frame struct {
 }
 
 func (s *service) Add(stream bookiev1.BookieService_AddServer) error {
+	if err := s.checkCaller(stream.Context()); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithCancel(stream.Context())
 	defer cancel()
 	frames, answered := make(chan frame, unansweredFrames), make(chan error, 1)

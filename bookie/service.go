@@ -39,6 +39,11 @@ func newService(b *Bookie) *service {
 	}
 }
 
+// checkCaller keeps this bookie from being taken for another one that has lost its state.
+func (s *service) checkCaller(ctx context.Context) error {
+	return rpc.CheckBookie(ctx, s.bookie.identity.BookieId)
+}
+
 func statusOf(err error) error {
 	switch {
 	case err == nil:
@@ -54,6 +59,9 @@ func statusOf(err error) error {
 }
 
 func (s *service) Read(ctx context.Context, request *bookiev1.ReadRequest) (*bookiev1.ReadResponse, error) {
+	if err := s.checkCaller(ctx); err != nil {
+		return nil, err
+	}
 	query := engine.Query{
 		Ledger: request.LedgerId, First: request.FirstEntry, Last: request.LastEntry,
 		Start: request.Bytes.GetStart(), End: request.Bytes.GetEnd(), MaxBytes: int(min(request.MaxBytes, rpc.FrameBytes)),
@@ -78,6 +86,9 @@ func (s *service) Read(ctx context.Context, request *bookiev1.ReadRequest) (*boo
 }
 
 func (s *service) Fence(ctx context.Context, request *bookiev1.FenceRequest) (*bookiev1.FenceResponse, error) {
+	if err := s.checkCaller(ctx); err != nil {
+		return nil, err
+	}
 	state, err := s.bookie.engine.Do(ctx, engine.Op{Kind: engine.Fence, Ledger: request.LedgerId})
 	if err != nil {
 		return nil, statusOf(err)
@@ -87,6 +98,9 @@ func (s *service) Fence(ctx context.Context, request *bookiev1.FenceRequest) (*b
 }
 
 func (s *service) ReadLac(ctx context.Context, request *bookiev1.ReadLacRequest) (*bookiev1.ReadLacResponse, error) {
+	if err := s.checkCaller(ctx); err != nil {
+		return nil, err
+	}
 	if !s.longPolls.TryAcquire(1) {
 		return nil, status.Errorf(codes.ResourceExhausted, "%d long polls are waiting already; try again", maxLongPolls)
 	}

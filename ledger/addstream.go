@@ -107,7 +107,7 @@ func (s *addStream) exchange() error {
 	if err != nil {
 		return err
 	}
-	stream, err := service.Add(s.ctx)
+	stream, err := service.Add(rpc.ForBookie(s.ctx, s.peer.id))
 	if err != nil {
 		return err
 	}

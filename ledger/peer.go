@@ -108,7 +108,7 @@ func call[Request, Response any](ctx context.Context, p *peer, wait time.Duratio
 	if err != nil {
 		return nil, plain(err)
 	}
-	response, err := method(service, ctx, request)
+	response, err := method(service, rpc.ForBookie(ctx, p.id), request)
 	if code := status.Code(err); code == codes.Unavailable || code == codes.DeadlineExceeded {
 		p.suspect(true)
 	}

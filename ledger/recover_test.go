@@ -8,8 +8,13 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	"github.com/daybook-storage/daybook/fencing"
+	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/test/harness"
 	"github.com/daybook-storage/daybook/test/inproc"
@@ -134,4 +139,30 @@ func TestRecoveryReplacesABookieToReachTheAckQuorum(t *testing.T) {
 	nodes[0].Stop()
 	f.readsThrough(f.recover(writer), 9)
 	f.NotSame(nodes[0], f.ensemble(writer)[0])
+}
+
+func TestBookieAtAnothersAddressIsNotTakenForIt(t *testing.T) {
+	t.Parallel()
+	c, ctx := inproc.Start(t, 2), harness.Context(t)
+	owner, _ := c.Ledgers(ledger.Options{})
+	rival, _ := c.Ledgers(ledger.Options{})
+	writer, err := owner.Create(ctx, ledger.CreateOptions{Quorum: fencing.Quorum{Ensemble: 1, Write: 1, Ack: 1}})
+	require.NoError(t, err)
+	_, err = rival.Open(ctx, writer.ID())
+	require.NoError(t, err)
+	a, b := c.Nodes[0], c.Nodes[1]
+	a.Stop()
+	b.Stop()
+	a.Config.Address, b.Config.Address = b.Config.Address, a.Config.Address
+	a.Start()
+	b.Start()
+
+	harness.Await(t, "the rival finds the bookie", func() bool { return rival.Fence(ctx, writer.ID()) == nil })
+	_, err = writer.Append(ctx, []byte("late"))
+	require.ErrorIs(t, err, ledger.ErrFenced)
+	stream, err := bookiev1.NewBookieServiceClient(a.Conn()).Add(rpc.ForBookie(ctx, "another"))
+	require.NoError(t, err)
+	_, err = stream.Recv()
+	require.Equal(t, codes.Unavailable, status.Code(err))
+	harness.Await(t, "the rival recovers it", func() bool { _, err := rival.Recover(ctx, writer.ID()); return err == nil })
 }

@@ -28,7 +28,8 @@ func Overtaken(err error, headChanged bool, tries int) error {
 // IsStranded reports whether err says that an open ledger cannot be recovered,
 // for want of its bookies or its data.
 func IsStranded(err error) bool {
-	return errors.Is(err, ledger.ErrTooFewBookies) || errors.Is(err, ledger.ErrCorrupt) || errors.Is(err, ledger.ErrNotFound)
+	return errors.Is(err, ledger.ErrTooFewBookies) || errors.Is(err, ledger.ErrUnavailable) ||
+		errors.Is(err, ledger.ErrCorrupt) || errors.Is(err, ledger.ErrNotFound)
 }
 
 // Abandon fences a stranded tail, and returns the link under which it is

@@ -39,8 +39,6 @@ type change struct {
 	ops   []*Op
 	// trimBefore is 0 without a Trim.
 	trimBefore int64
-	// rewrites is set if late entries are merged into stored runs.
-	rewrites bool
 }
 
 type group struct {
@@ -152,7 +150,6 @@ func (e *Engine) persist(g *group) error {
 	batch := e.dir.DB.NewBatch()
 	defer func() { _ = batch.Close() }()
 	var tables []string
-	formerWitness := e.progress.witness
 	for ledger, c := range g.changes {
 		plan, err := planRuns(e.dir.DB, c)
 		if err != nil {
@@ -162,7 +159,6 @@ func (e *Engine) persist(g *group) error {
 			delete(g.changes, ledger)
 			continue
 		}
-		c.rewrites = len(plan.superseded) > 0
 		if rawSize(plan.appended) >= ingestBytes {
 			if table, err := e.stageTable(ledger, plan.appended); err != nil {
 				// The store is untouched, so the log can still take the entries.
@@ -175,8 +171,7 @@ func (e *Engine) persist(g *group) error {
 			return err
 		}
 	}
-	tables = e.keepWitness(g, tables)
-	if err := errors.Join(e.ingest(tables), e.dropMarker(batch, formerWitness)); err != nil {
+	if err := e.ingest(tables); err != nil {
 		return err
 	}
 	if g.sync {

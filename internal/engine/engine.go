@@ -125,11 +125,7 @@ func (e *Engine) inspect() error {
 	case mark != nil && (mark.Incarnation != e.identity.GetIncarnation() || mark.Commit > e.progress.commit):
 		e.loss = fmt.Sprintf("the store is behind its commit mark (commit %d of %d)", e.progress.commit, mark.Commit)
 	}
-	whole, err := e.hasWitness()
-	if err == nil && !whole {
-		e.loss = "the store has lost ingested tables"
-	}
-	return err
+	return nil
 }
 
 // Identity is nil for a store that was never started.
@@ -141,9 +137,6 @@ func (e *Engine) Loss() string { return e.loss }
 // Start stores identity, then resets the commit mark, then takes requests. In
 // that order, a crash cannot leave a store that lost state looking whole.
 func (e *Engine) Start(identity *recordsv1.DirectoryIdentity) error {
-	if identity.Incarnation != e.identity.GetIncarnation() {
-		e.progress.witness = nil
-	}
 	e.identity = identity
 	batch := e.dir.DB.NewBatch()
 	defer func() { _ = batch.Close() }()

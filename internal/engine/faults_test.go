@@ -4,11 +4,11 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -49,7 +49,7 @@ func TestPowerLossAtEverySync(t *testing.T) {
 			}
 			return nil
 		})), scriptDir)
-		require.NoError(t, s.run(losePower))
+		require.NoError(t, s.run(steps, losePower))
 		require.NoError(t, s.engine.Close())
 		require.Greater(t, losses, 2*len(strings.Fields(steps)))
 	}
@@ -70,7 +70,7 @@ var diskFaults = map[string]struct {
 const faultNotReached = "the script ended before the fault"
 
 // Each fault gets a process of its own, since Pebble panics when its log fails.
-// That is a loud end, and leaves one of the states of TestPowerLossAtEverySync.
+// That is a loud end, so the disk is judged at the fault too.
 func TestFailingDisk(t *testing.T) {
 	if *failing != "" {
 		meetFault(t)
@@ -86,7 +86,7 @@ func TestFailingDisk(t *testing.T) {
 				output, err := child.CombinedOutput()
 				_, panicked, _ := strings.Cut(string(output), "panic: ")
 				loud := strings.Contains(strings.Split(panicked, "goroutine")[0], fault.err.Error()) || strings.Contains(panicked, "rotateWAL")
-				require.True(t, err == nil || loud && !strings.Contains(string(output), "Error Trace"), "%v:\n%.4000s", child.Args, output)
+				require.True(t, err == nil || loud && !regexp.MustCompile("Error Trace|test timed out").Match(output), "%v:\n%.4000s", child.Args, output)
 				if strings.Contains(string(output), faultNotReached) {
 					break
 				}
@@ -104,17 +104,21 @@ func meetFault(t *testing.T) {
 	require.NoError(t, err)
 	memory, fault := vfs.NewCrashableMem(), diskFaults[kind]
 	var count atomic.Int64
-	s := newScript(t, seed, errorfs.Wrap(memory, errorfs.InjectorFunc(func(op errorfs.Op) error {
+	var s *script
+	s = newScript(t, seed, errorfs.Wrap(memory, errorfs.InjectorFunc(func(op errorfs.Op) error {
 		if fault.strikes(op) {
 			if n := count.Add(1); n >= first && n < first+fault.times {
+				s.locked(func() { assert.NoError(t, s.judge(memory.CrashClone(vfs.CrashCloneCfg{}), scriptDir, "at the fault")) })
 				return fault.err
 			}
 		}
 		return nil
 	})), scriptDir)
-	err = s.run(func() {
+	err = s.run(steps, func() {
 		if count.Load() >= first {
-			require.NoError(t, s.judge(memory.CrashClone(vfs.CrashCloneCfg{}), scriptDir, "after a power loss"))
+			s.locked(func() {
+				require.NoError(t, s.judge(memory.CrashClone(vfs.CrashCloneCfg{}), scriptDir, "after a power loss"))
+			})
 		}
 		if s.engine != nil {
 			require.NoError(t, s.judgeOpen(s.engine, "while it runs"))
@@ -133,17 +137,18 @@ func TestDamagedFiles(t *testing.T) {
 	t.Parallel()
 	for seed := range *diskSeeds {
 		s, scratch := newScript(t, seed, vfs.Default, t.TempDir()), filepath.Join(t.TempDir(), "copy")
-		require.NoError(t, s.run(func() {}))
+		require.NoError(t, s.run(steps, func() {}))
 		require.NoError(t, s.engine.Close())
 		paths, err := filepath.Glob(filepath.Join(s.dir, pebbledir.StoreName, "*"))
 		require.NoError(t, err)
 		noticed := map[string]bool{}
-		for _, path := range append(paths, filepath.Join(s.dir, pebbledir.MarkName)) {
+		for _, path := range append(paths, filepath.Join(s.dir, pebbledir.MarkName), filepath.Join(s.dir, pebbledir.ManifestMarkName)) {
 			content, err := os.ReadFile(path)
 			require.NoError(t, err)
-			for try := 0; try < 36 / *diskStride && len(content) > 0; try++ {
-				// Every other place is near the end, where footers and the latest records are.
-				at := len(content) - 1 - s.random.IntN(min(len(content), []int{math.MaxInt, 400}[try/2%2]))
+			for try := 0; try < max(6, 36 / *diskStride) && len(content) > 0; try++ {
+				// Footers are at the end, and the records of a reused log at the start.
+				edge := s.random.IntN(min(len(content), 100))
+				at := []int{s.random.IntN(len(content)), edge, len(content) - 1 - edge}[try%3]
 				damaged, where := content[:at], fmt.Sprintf("seed %d, %s cut at %d", seed, filepath.Base(path), at)
 				if try%2 == 0 {
 					damaged, where = slices.Clone(content), strings.Replace(where, "cut", "flipped", 1)
@@ -161,22 +166,26 @@ func TestDamagedFiles(t *testing.T) {
 }
 
 // Pebble takes damage in its manifest for the manifest's end, and forgets the tables that follow.
-func TestLostIngestionIsNoticedWhateverFollows(t *testing.T) {
+func TestDamagedManifestIsRefusedWhateverFollows(t *testing.T) {
 	t.Parallel()
-	for _, lost := range []string{"I1", "I1 a1", "I1 I2 d2", "I1 I2 t2", "I1 I2 d2 I3 d3", "I1 w1"} {
-		memory := vfs.NewCrashableMem()
-		s := newScript(t, 0, memory, scriptDir)
-		s.engine = startOn(t, memory).Engine
-		before := memory.CrashClone(vfs.CrashCloneCfg{})
-		for _, step := range strings.Fields(lost) {
-			require.NoError(t, s.step(rune(step[0]), uint64(step[1]-'0')))
-		}
-		after := memory.CrashClone(vfs.CrashCloneCfg{})
-		require.NoError(t, s.judge(memory.CrashClone(vfs.CrashCloneCfg{}), scriptDir, lost))
-		names, err := before.List(scriptDir + "/store")
+	for _, steps := range []string{"a1 f2 R0 a1", "a1 F0 a1", "I1 a1", "I1 I2 d2", "I3 a1 f2 R0 a1"} {
+		s := newScript(t, 0, vfs.Default, t.TempDir())
+		require.NoError(t, s.run(steps, func() {}))
+		require.NoError(t, s.engine.Close())
+		manifests, err := filepath.Glob(filepath.Join(s.dir, pebbledir.StoreName, "MANIFEST-*"))
 		require.NoError(t, err)
-		manifest := scriptDir + "/store/" + slices.Max(slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, "MANIFEST") }))
-		require.NoError(t, vfs.CopyAcrossFS(before, manifest, after, manifest))
-		assert.ErrorContains(t, s.judge(after, scriptDir, lost), "lost ingested tables", lost)
+		path := slices.Max(manifests)
+		content, err := os.ReadFile(path)
+		require.NoError(t, err)
+		for at := range content {
+			flipped := slices.Clone(content)
+			flipped[at] ^= 1 << (at % 8)
+			for _, damaged := range [][]byte{flipped, content[:at]} {
+				require.NoError(t, os.WriteFile(path, damaged, 0o600))
+				require.ErrorIs(t, s.judge(vfs.Default, s.dir, steps), pebbledir.ErrDamaged, "%s, at %d", steps, at)
+			}
+		}
+		require.NoError(t, os.WriteFile(path, content, 0o600))
+		require.NoError(t, s.judge(vfs.Default, s.dir, steps), "a refusal changes nothing")
 	}
 }

@@ -31,26 +31,8 @@ func (e *Engine) resetStaging() error {
 	return e.files.MkdirAll(staging, 0o750)
 }
 
-// stageTable stages entries that lie past all stored ones, and makes their last run the witness.
+// stageTable writes and syncs a table of entries that lie past all stored ones, or leaves none.
 func (e *Engine) stageTable(ledger uint64, entries []entry.Entry) (string, error) {
-	var key []byte
-	path, err := e.stage(func(table *sstable.Writer) error {
-		for run := range cutRuns(entries) {
-			key, e.scratch = boundsOfRun(run).key(ledger), appendRun(e.scratch[:0], run)
-			if err := table.Set(key, e.scratch); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	if err == nil {
-		e.progress.witness = key
-	}
-	return path, err
-}
-
-// stage writes and syncs a table, or leaves none.
-func (e *Engine) stage(fill func(*sstable.Writer) error) (string, error) {
 	e.staged++
 	path := e.files.PathJoin(e.path, stagingName, fmt.Sprintf("%d.sst", e.staged))
 	file, err := e.files.Create(path, vfs.WriteCategoryUnspecified)
@@ -59,7 +41,13 @@ func (e *Engine) stage(fill func(*sstable.Writer) error) (string, error) {
 	}
 	e.tableBuffer.Reset(file)
 	table := sstable.NewWriter(tableFile{file, e.tableBuffer}, e.options.MakeWriterOptions(0, e.dir.DB.TableFormat()))
-	if err := errors.Join(fill(table), table.Close()); err != nil {
+	for run := range cutRuns(entries) {
+		e.scratch = appendRun(e.scratch[:0], run)
+		if err = table.Set(boundsOfRun(run).key(ledger), e.scratch); err != nil {
+			break
+		}
+	}
+	if err := errors.Join(err, table.Close()); err != nil {
 		return "", errors.Join(err, e.files.RemoveAll(path))
 	}
 	return path, nil

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -12,11 +11,10 @@ import (
 // Everything that changes in place sorts before the runs, so that ingesting a
 // run never overlaps it. docs/formats.md describes the values.
 const (
-	commitKey    = "c"
-	markerPrefix = 'g'
-	identityKey  = "i"
-	statePrefix  = 'l'
-	runPrefix    = 'r'
+	commitKey   = "c"
+	identityKey = "i"
+	statePrefix = 'l'
+	runPrefix   = 'r'
 
 	formatVersion = 1
 )
@@ -93,26 +91,21 @@ func (s *State) decode(value []byte) error {
 	return nil
 }
 
-// progress is how far the store's two logs have come: Pebble's write-ahead log
-// by the commit number, and its manifest by the witness.
-type progress struct {
-	commit uint64
-	// witness is empty before the first ingestion.
-	witness []byte
-}
+// progress is how far Pebble's write-ahead log has come.
+type progress struct{ commit uint64 }
 
 func (p progress) encode() []byte {
-	return append(binary.BigEndian.AppendUint64([]byte{formatVersion}, p.commit), p.witness...)
+	return binary.BigEndian.AppendUint64([]byte{formatVersion}, p.commit)
 }
 
 func (p *progress) decode(value []byte) error {
 	if len(value) > 0 && value[0] != formatVersion {
 		return fmt.Errorf("store has format version %d and this program reads %d; upgrade it", value[0], formatVersion)
 	}
-	if len(value) < 1+8 {
+	if len(value) != 1+8 {
 		return fmt.Errorf("%w: commit record has %d bytes", ErrCorrupt, len(value))
 	}
-	p.commit, p.witness = binary.BigEndian.Uint64(value[1:]), bytes.Clone(value[1+8:])
+	p.commit = binary.BigEndian.Uint64(value[1:])
 	return nil
 }
 

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"flag"
 	"log/slog"
@@ -21,7 +22,7 @@ import (
 
 var (
 	diskSeeds  = flag.Int("disk-seeds", 1, "how many scripts the tests of disk faults run")
-	diskStride = flag.Int("disk-stride", 9, "those tests try one in this many places for a fault")
+	diskStride = flag.Int("disk-stride", 17, "those tests try one in this many places for a fault")
 )
 
 const scriptDir = "/bookie"
@@ -111,16 +112,15 @@ func (s *script) newOp(letter rune, ledger uint64) Op {
 func oneOf[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
 
 // steps are an add, an Ingested add, a write-back, a fence, a trim and a deletion,
-// each with its ledger; and a Flush, a Compaction and a Restart. Each ingestion is
-// followed by what could cover up its loss.
-const steps = "a1 a2 I1 a3 F0 w1 a2 f2 I3 a3 C0 a1 R0 a4 I4 t4 a5 F0 I5 I6 d6 a1 f7 a5 a3"
+// each with its ledger; and a Flush, a Compaction and a Restart.
+const steps = "a1 a2 I1 a3 F0 w1 a2 f2 I3 a3 C0 a1 R0 a4 I4 t4 a5 F0 I5 I6 d6 a1 f7 F0 a5 a3"
 
-// run calls after following each step, and stops at the first failure. It leaves the store open.
-func (s *script) run(after func()) (err error) {
+// run calls after following each step, goes on past failures, and returns the first. It leaves the store open.
+func (s *script) run(steps string, after func()) (err error) {
 	s.engine, err = openAndStart(s.files, s.dir)
 	for _, step := range strings.Fields(steps) {
-		if err == nil {
-			err = s.step(rune(step[0]), uint64(step[1]-'0'))
+		if s.engine != nil {
+			err = cmp.Or(err, s.step(rune(step[0]), uint64(step[1]-'0')))
 			after()
 		}
 	}

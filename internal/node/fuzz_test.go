@@ -27,6 +27,7 @@ import (
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	logv1 "github.com/daybook-storage/daybook/api/proto/daybook/log/v1"
 	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
+	"github.com/daybook-storage/daybook/internal/entry"
 	"github.com/daybook-storage/daybook/test/harness"
 	"github.com/daybook-storage/daybook/test/inproc"
 )
@@ -99,6 +100,9 @@ func (f filler) scalar(field protoreflect.FieldDescriptor) protoreflect.Value {
 	return protoreflect.ValueOf(reflect.ValueOf(number).Convert(kind).Interface())
 }
 
+// oversize, as the raw bytes, stands for more than a message may have.
+const oversize = "oversize"
+
 // FuzzRequests sends any method well-formed nonsense, with raw bytes after it, and
 // abandons the call if it lasts. The server must give a status that means something.
 func FuzzRequests(f *testing.F) {
@@ -106,12 +110,16 @@ func FuzzRequests(f *testing.F) {
 	for seed := range uint64(12 * len(all)) {
 		f.Add(uint8(seed%uint64(len(all))), seed, [][]byte{nil, nil, nil, nil, {0x0a, 0x7f}}[seed%5])
 	}
+	for method := range all {
+		f.Add(uint8(method), uint64(0), []byte(oversize))
+	}
 	server := inproc.Start(f, 3).Nodes[0]
 	conn := server.Conn()
 	f.Fuzz(func(t *testing.T, choice uint8, seed uint64, raw []byte) {
 		method := all[int(choice)%len(all)]
-		values, malformed := filler{rand.New(rand.NewPCG(seed, 0)), subject(t, conn, method)}, false
-		ctx, abandon := context.WithTimeout(t.Context(), 100*time.Millisecond)
+		random := rand.New(rand.NewPCG(seed, 0))
+		values, malformed := filler{random, subject(t, conn, method, random)}, false
+		ctx, abandon := context.WithTimeout(t.Context(), 300*time.Millisecond)
 		defer abandon()
 		stream, err := conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true},
 			fmt.Sprintf("/%s/%s", method.Parent().FullName(), method.Name()), grpc.ForceCodec(rawCodec{}))
@@ -119,7 +127,9 @@ func FuzzRequests(f *testing.F) {
 			request := values.fill(dynamicpb.NewMessage(method.Input())).Interface()
 			encoded, err := proto.Marshal(request)
 			require.NoError(t, err)
-			encoded = append(encoded, raw...)
+			if encoded = append(encoded, raw...); string(raw) == oversize {
+				encoded = append(encoded, make([]byte, 7<<20)...)
+			}
 			malformed = malformed || proto.Unmarshal(encoded, request) != nil
 			_ = stream.SendMsg(encoded)
 		}
@@ -138,7 +148,7 @@ func FuzzRequests(f *testing.F) {
 }
 
 // subject makes a segment or log for a method to be called on.
-func subject(t *testing.T, conn *grpc.ClientConn, method protoreflect.MethodDescriptor) map[protoreflect.Name]any {
+func subject(t *testing.T, conn *grpc.ClientConn, method protoreflect.MethodDescriptor, random *rand.Rand) map[protoreflect.Name]any {
 	name := uuid.NewString()
 	valid := map[protoreflect.Name]any{"name": name, "mode": 1, "length": 3, "data": "abc"}
 	switch method.Parent().Name() {
@@ -153,7 +163,9 @@ func subject(t *testing.T, conn *grpc.ClientConn, method protoreflect.MethodDesc
 	case "BookieService":
 		probed, err := bookiev1.NewBookieServiceClient(conn).Probe(t.Context(), &bookiev1.ProbeRequest{})
 		require.NoError(t, err)
-		valid["incarnation"] = probed.Incarnation
+		id, at := 1<<40+random.Uint64N(4), random.Int64N(math.MaxInt64)>>random.IntN(64)
+		stored := entry.Entry{Ledger: id, ID: at, LAC: -1, End: random.Int64N(math.MaxInt64) >> random.IntN(64)}
+		valid["incarnation"], valid["ledger_id"], valid["entries"] = probed.Incarnation, id, string(stored.AppendTo(nil))
 	}
 	return valid
 }

@@ -1,30 +1,26 @@
 package pebbledir
 
 import (
-	"io"
+	"bytes"
 	"testing"
 
-	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/stretchr/testify/require"
 )
 
-// A mark is found only as Set would have written it.
+type written []byte
+
+func (w *written) WriteAt(p []byte, _ int64) (int, error) { *w = p; return len(p), nil }
+
+// A mark is found only as it would have been written.
 func FuzzMark(f *testing.F) {
-	written := func(p Position) []byte {
-		var content []byte
-		memory := vfs.NewMem()
-		mark, err := openMark(memory, "")
-		if err == nil && mark.Set(p) == nil {
-			file, _ := memory.Open(MarkName)
-			content, _ = io.ReadAll(file)
-		}
-		return content
-	}
-	f.Add(written(Position{Incarnation: 7, Commit: 9}))
+	var mark written
+	require.NoError(f, writeFields(&mark, 7, 9))
+	f.Add([]byte(mark))
 	f.Add([]byte{markVersion})
 	f.Fuzz(func(t *testing.T, content []byte) {
-		if found, _ := readMark(vfs.NewMemFile(content)); found != nil {
-			require.Equal(t, content[:markSize], written(*found))
+		if fields, _ := readFields(bytes.NewReader(content), 2); fields != nil {
+			require.NoError(t, writeFields(&mark, fields...))
+			require.True(t, bytes.HasPrefix(content, mark))
 		}
 	})
 }

@@ -1,5 +1,5 @@
-// Package pebbledir opens a directory that holds a Pebble store and its commit
-// mark, the way both the bookie and the embedded metadata store need it.
+// Package pebbledir opens a directory that holds a Pebble store and its
+// marks, the way both the bookie and the embedded metadata store need it.
 package pebbledir
 
 import (
@@ -20,9 +20,10 @@ var ErrInUse = errors.New("directory is in use by another process; stop that one
 
 // Dir is an open, locked directory.
 type Dir struct {
-	DB   *pebble.DB
-	Mark *Mark
-	lock *pebble.Lock
+	DB       *pebble.DB
+	Mark     *Mark
+	manifest *manifestGuard
+	lock     *pebble.Lock
 }
 
 // Open creates the directory if need be. It sets the options that safety
@@ -37,6 +38,11 @@ func Open(path string, options *pebble.Options, log *slog.Logger) (*Dir, error) 
 	} else if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, ErrInUse)
 	}
+	manifest, err := guardManifest(options.FS, path)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("open store in %s: %w", path, err), lock.Close())
+	}
+	options.FS = manifest
 	// Pinned, so that upgrading Pebble never changes the stored format by itself.
 	options.FormatMajorVersion = pebble.FormatValueSeparation
 	options.Logger = logger{log}
@@ -49,18 +55,18 @@ func Open(path string, options *pebble.Options, log *slog.Logger) (*Dir, error) 
 	}
 	db, err := pebble.Open(options.FS.PathJoin(path, StoreName), options)
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("open store in %s: %w", path, err), lock.Close())
+		return nil, errors.Join(fmt.Errorf("open store in %s: %w", path, err), manifest.mark.Close(), lock.Close())
 	}
 	mark, err := openMark(options.FS, path)
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("open commit mark in %s: %w", path, err), db.Close(), lock.Close())
+		return nil, errors.Join(fmt.Errorf("open commit mark in %s: %w", path, err), db.Close(), manifest.mark.Close(), lock.Close())
 	}
-	return &Dir{DB: db, Mark: mark, lock: lock}, nil
+	return &Dir{DB: db, Mark: mark, manifest: manifest, lock: lock}, nil
 }
 
 // Close syncs the mark and releases the directory.
 func (d *Dir) Close() error {
-	return errors.Join(d.DB.Close(), d.Mark.Sync(), d.Mark.file.Close(), d.lock.Close())
+	return errors.Join(d.DB.Close(), d.Mark.Sync(), d.Mark.file.Close(), d.manifest.mark.Close(), d.lock.Close())
 }
 
 // makeDurably creates path and its missing parents so that they survive power loss.

@@ -29,18 +29,33 @@ const (
 	keepaliveTimeout = 5 * time.Second
 
 	clusterHeader = "daybook-cluster"
+	bookieHeader  = "daybook-bookie"
 )
+
+// ForBookie makes the calls under ctx fail on any other bookie that has its address by now.
+func ForBookie(ctx context.Context, id string) context.Context {
+	return grpcmetadata.AppendToOutgoingContext(ctx, bookieHeader, id)
+}
+
+// CheckBookie is the server's side of ForBookie. Its status has the caller look the address up again.
+func CheckBookie(ctx context.Context, id string) error {
+	return checkHeader(ctx, bookieHeader, "is bookie", id)
+}
+
+func checkHeader(ctx context.Context, header, relation, own string) error {
+	for _, wanted := range grpcmetadata.ValueFromIncomingContext(ctx, header) {
+		if wanted != own {
+			return status.Errorf(codes.Unavailable, "this server %s %s, not %q", relation, own, wanted)
+		}
+	}
+	return nil
+}
 
 // NewServer returns a server that refuses calls meant for another cluster:
 // addresses get reused, and another cluster's ledger 7 has valid checksums too.
 func NewServer(clusterID string, options ...grpc.ServerOption) *grpc.Server {
 	check := func(ctx context.Context) error {
-		for _, wanted := range grpcmetadata.ValueFromIncomingContext(ctx, clusterHeader) {
-			if wanted != clusterID {
-				return status.Errorf(codes.Unavailable, "this server belongs to cluster %s, not %q", clusterID, wanted)
-			}
-		}
-		return nil
+		return checkHeader(ctx, clusterHeader, "belongs to cluster", clusterID)
 	}
 	return grpc.NewServer(append([]grpc.ServerOption{
 		grpc.ChainUnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {

@@ -49,6 +49,7 @@ func TestProcessFaults(t *testing.T) {
 	for _, reread := range rereads {
 		reread()
 	}
+	require.GreaterOrEqual(t, rounds*len(faults), int(*duration/(9*time.Second)), "200 faults in half an hour")
 	t.Logf("%d faults in %d rounds; %d acknowledged writes were read back", rounds*len(faults), rounds, acknowledged)
 }
 

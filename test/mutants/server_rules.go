@@ -48,6 +48,8 @@ var bookieRules = []mutant{
 		gate, "\tif g.IsCurrent(request.Incarnation) {", "\tif true {"),
 	without("a new incarnation does not count as fenced", "bookie TestLostState",
 		gate, "if !g.IsCurrent(request.Incarnation) {", "if false {"),
+	without("a bookie does not answer for another", "ledger TestBookieAtAnothersAddressIsNotTakenForIt",
+		"ledger/peer.go", "rpc.ForBookie(ctx, p.id)", "ctx"),
 	without("a directory of another cluster is refused", "bookie TestDirectoryOfAnotherClusterIsRefused",
 		join, "err != nil || clusterID == stored.ClusterId", "true"),
 	without("a nearly full disk turns the bookie read-only", "bookie TestNearlyFullDiskTurnsReadOnlyAndBack",

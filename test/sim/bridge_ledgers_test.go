@@ -152,8 +152,10 @@ func (r *reader) fetch(first, last int64) (entries []ledger.Entry, err error) {
 		i := slices.IndexFunc(replicas, func(m protocol.Member) bool {
 			return !w.bookie(m).down && w.bookie(m).visible[h.id].entries[id].Raw != nil
 		})
-		if i < 0 {
+		if i < 0 && slices.ContainsFunc(replicas, func(m protocol.Member) bool { return w.bookie(m).down }) {
 			return nil, ledger.ErrUnavailable
+		} else if i < 0 {
+			return nil, ledger.ErrCorrupt
 		}
 		e := w.bookie(replicas[i]).visible[h.id].entries[id]
 		entries = append(entries, ledger.Entry{ID: id, Offset: e.Start(), Header: e.Header, Payload: e.Payload})

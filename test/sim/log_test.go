@@ -24,7 +24,7 @@ type logClient struct {
 func newLogClient(c *client) (user, int) { return &logClient{client: c}, 1 }
 
 func (c *logClient) open(g *gateway) error {
-	handle, next, err := g.logs.Open(c.ctx, name, tier1.OpenOptions{RolloverBytes: oneOf[int64](c.random, 1, 20, 1000)})
+	handle, next, err := g.logs.Open(c.ctx, name, tier1.OpenOptions{MustExist: c.tier.doomed, RolloverBytes: oneOf[int64](c.random, 1, 20, 1000)})
 	if err == nil {
 		c.handle, c.next, c.appender = handle, next, nil
 		c.opened(fencing.Epoch{Number: handle.Epoch}, true)
@@ -110,5 +110,7 @@ func (c *logClient) read(g *gateway) (start int64, data []byte, err error) {
 func (c *logClient) truncate(g *gateway, position int64) error {
 	return g.logs.Truncate(c.ctx, c.handle, position)
 }
+
+func (c *logClient) remove(g *gateway) error { return g.logs.Delete(c.ctx, name, 0) }
 
 func (c *logClient) extra(g *gateway) error { return c.check(g) }

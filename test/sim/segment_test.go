@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -27,7 +28,7 @@ func (c *segmentClient) open(g *gateway) (err error) {
 		}
 	})
 	handle, err := g.segments.Open(c.ctx, name, options)
-	if errors.Is(err, storageledger.ErrNotFound) {
+	if errors.Is(err, storageledger.ErrNotFound) && !c.tier.doomed {
 		handle, err = g.segments.Create(c.ctx, name, storageledger.CreateOptions{RolloverBytes: oneOf[int64](c.random, 1, 30, 1000)})
 	}
 	if err == nil {
@@ -100,6 +101,18 @@ func (c *segmentClient) read(g *gateway) (start int64, data []byte, err error) {
 
 func (c *segmentClient) truncate(g *gateway, position int64) error {
 	return g.segments.Truncate(c.ctx, c.handle, position*unitBytes, nil)
+}
+
+// remove acts for the owner, whose writes go on.
+func (c *segmentClient) remove(g *gateway) error {
+	listed, _, err := g.segments.List(c.ctx, name, "", 1)
+	if err != nil || len(listed) == 0 {
+		return cmp.Or(err, storageledger.ErrNotFound)
+	}
+	if listed[0].Length < 0 {
+		c.note(func(s *stream) { s.reach("a lost tail") })
+	}
+	return g.segments.Delete(c.ctx, storageledger.Handle{Name: name, Incarnation: listed[0].Incarnation, Epoch: listed[0].Epoch, Mode: storageledger.ModeWrite})
 }
 
 func (c *segmentClient) extra(g *gateway) error {

@@ -68,11 +68,12 @@ func TestLedger(t *testing.T) {
 }
 
 func TestSegment(t *testing.T) {
-	tierScenario(newSegmentClient).explore(t, *tierSeeds, "an old owner's write", "a write that is sent again", "a concat", "a truncation")
+	tierScenario(newSegmentClient).explore(t, *tierSeeds, "an old owner's write", "a write that is sent again", "a concat", "a truncation",
+		"a write after a deletion")
 }
 
 func TestLog(t *testing.T) {
-	tierScenario(newLogClient).explore(t, *tierSeeds, "an old owner's write", "a write that is sent again", "a truncation")
+	tierScenario(newLogClient).explore(t, *tierSeeds, "an old owner's write", "a write that is sent again", "a truncation", "a write after a deletion")
 }
 
 func TestSeedsReplayExactly(t *testing.T) {

@@ -34,8 +34,9 @@ type stream struct {
 	// length is the most that anyone was told, and truncated the most that anyone asked to drop.
 	length, truncated int64
 	// owners has the length that each epoch's owner found.
-	owners map[fencing.Epoch]int64
-	owner  fencing.Epoch
+	owners  map[fencing.Epoch]int64
+	owner   fencing.Epoch
+	deleted bool
 }
 
 func (s *stream) newWrite(epoch fencing.Epoch, units int, previous *write) *write {
@@ -43,6 +44,9 @@ func (s *stream) newWrite(epoch fencing.Epoch, units int, previous *write) *writ
 	if s.writes = append(s.writes, w); epoch.Compare(s.owner) < 0 {
 		s.reach("an old owner's write")
 		w.barred = "it began after a takeover"
+	} else if s.deleted {
+		s.reach("a write after a deletion")
+		w.barred = "it began after a deletion"
 	}
 	s.log("write %d has %d units and epoch %v", w.id, units, epoch)
 	return w

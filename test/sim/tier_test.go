@@ -31,6 +31,7 @@ type user interface {
 	flush(g *gateway, patient bool) error
 	read(g *gateway) (start int64, data []byte, err error)
 	truncate(g *gateway, position int64) error
+	remove(g *gateway) error
 	// extra is what only this tier has.
 	extra(g *gateway) error
 }
@@ -42,6 +43,8 @@ type tier struct {
 	gateways []*gateway
 	ctx      context.Context
 	running  int
+	// doomed is set in a run that deletes the segment or log, and so never makes it anew.
+	doomed bool
 }
 
 // client is a goroutine that uses the segment or log.
@@ -134,7 +137,7 @@ func (c *client) work(units int) {
 	for calm := false; !calm; {
 		c.pause(10*time.Millisecond, func(s *stream) {
 			s.log("%s got: %v", c.name, err)
-			s.require(!errors.Is(err, failure.ErrCorrupt), "%s got: %v", c.name, err)
+			s.require(!errors.Is(err, failure.ErrCorrupt) || s.wipes >= s.quorum.Ack, "%s got: %v", c.name, err)
 			if calm = s.calm(); g == nil || err != nil || s.chance(0.1) {
 				g = oneOf(s.random, c.tier.gateways...)
 			}
@@ -159,9 +162,24 @@ func (c *client) janitor() {
 	}
 }
 
+// delete must work however many disks are lost.
+func (c *client) delete(g *gateway) error {
+	err := c.remove(g)
+	if errors.Is(err, failure.ErrNotFound) {
+		return nil
+	} else if err == nil {
+		c.note(func(s *stream) { s.reach("a deletion"); s.deleted = true })
+	}
+	return err
+}
+
 // succeed is what must work once the faults have ended.
 func (c *client) succeed(g *gateway) {
-	for i, step := range []func(*gateway) error{c.open, func(g *gateway) error { return c.write(g, 1, true) }, c.check, c.tidy, c.tidy, c.check} {
+	steps := []func(*gateway) error{c.open, func(g *gateway) error { return c.write(g, 1, true) }, c.check, c.tidy, c.tidy, c.check}
+	if c.tier.doomed {
+		steps = []func(*gateway) error{c.delete, c.tidy, c.tidy}
+	}
+	for i, step := range steps {
 		err := step(g)
 		c.note(func(s *stream) { s.require(err == nil, "step %d after the faults fails: %v", i, err) })
 	}
@@ -238,7 +256,23 @@ func (t *tier) compete(newUser func(*client) (user, int)) {
 	counter := cluster.Encode(&recordsv1.IdCounter{FormatVersion: cluster.FormatVersion, Next: 1})
 	_ = t.apply([]metadata.Op{metadata.Create("/ids", counter), metadata.Create(cluster.PermitPath(clusterID), nil)}) // the store is empty
 
-	t.storm(t.milliseconds(100, 300, 800), t.quorum.Ack-1, func(p *process) {
+	length, maxWipes := t.milliseconds(100, 300, 800), t.quorum.Ack-1
+	if t.chance(0.25) {
+		t.start("founder", func(c *client) {
+			c.user, _ = newUser(c)
+			_ = c.open(t.gateways[0]) // nothing fails yet
+		})
+		t.finish()
+		t.doomed, maxWipes = true, 9
+		t.start("deleter", func(c *client) {
+			c.user, _ = newUser(c)
+			var g *gateway
+			c.pause(length, func(*stream) {})
+			c.note(func(s *stream) { g = oneOf(s.random, t.gateways...) })
+			_ = c.delete(g)
+		})
+	}
+	t.storm(length, maxWipes, func(p *process) {
 		i := slices.IndexFunc(t.gateways, func(g *gateway) bool { return g.process == p })
 		t.gateways[i].crash()
 		t.gateways[i] = t.newGateway()

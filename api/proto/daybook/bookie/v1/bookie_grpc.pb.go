@@ -34,6 +34,9 @@ const (
 // BookieServiceClient is the client API for BookieService service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
+//
+// A call may name the bookie that it is meant for in a "daybook-bookie" header.
+// Any other then answers an add, read or fence with UNAVAILABLE.
 type BookieServiceClient interface {
 	// Add answers each add in order, after it is synced.
 	Add(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[AddRequest, AddResponse], error)
@@ -134,6 +137,9 @@ func (c *bookieServiceClient) Probe(ctx context.Context, in *ProbeRequest, opts 
 // BookieServiceServer is the server API for BookieService service.
 // All implementations must embed UnimplementedBookieServiceServer
 // for forward compatibility.
+//
+// A call may name the bookie that it is meant for in a "daybook-bookie" header.
+// Any other then answers an add, read or fence with UNAVAILABLE.
 type BookieServiceServer interface {
 	// Add answers each add in order, after it is synced.
 	Add(grpc.BidiStreamingServer[AddRequest, AddResponse]) error
