@@ -68,7 +68,7 @@ var checkerRules = []mutant{
 	without("checker: an ingested table is synced", powerLoss,
 		"internal/engine/ingest.go", "t.file.Sync(), ", ""),
 	without("checker: a store is held to its manifest mark", "internal/engine TestDamagedFiles -disk-stride=2",
-		"internal/pebbledir/manifest.go", "if fields != nil {", "if false {"),
+		"internal/pebbledir/manifest.go", "err = g.verify(path)", ""),
 	without("checker: a store is held to its commit mark", "internal/engine TestDamagedFiles",
 		"internal/engine/engine.go", " || mark.Commit > e.progress.commit", ""),
 }
