@@ -51,7 +51,7 @@ func (b DoubleBarrier) Enter(ctx context.Context) (*Passage, error) {
 	if b.Size < 1 {
 		return nil, fmt.Errorf("%w: a double barrier's size cannot be %d", metadata.ErrInvalid, b.Size)
 	}
-	h, err := directory{b.Store, b.Path}.hold(ctx, nil, func(number int64) (string, []metadata.Op, error) { return numbered(number), nil, nil })
+	h, err := directory{b.Store, b.Path}.hold(ctx, nil, always(""))
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +85,8 @@ func (p *Passage) tryEnter(ctx context.Context, size int) (<-chan struct{}, erro
 	return changed, err
 }
 
-// Leave waits until everyone of the round has left or died.
+// Leave waits until everyone of the round has left or died. Where rounds overlap, it
+// also waits for those let in before its Enter returned.
 func (p *Passage) Leave(ctx context.Context) error {
 	if err := p.Release(ctx); err != nil {
 		return err

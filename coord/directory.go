@@ -20,6 +20,7 @@ const rememberedTokens = 64
 
 // directory numbers its nodes by compare-and-swap on its own record. Unlike with
 // sequential nodes, a create that is repeated, or lands late, cannot land twice.
+// No name comes again, so a late deletion cannot take another's node.
 type directory struct {
 	store metadata.Store
 	path  string
@@ -30,6 +31,12 @@ func numbered(number int64) string { return fmt.Sprintf("%019d", number) }
 func numberOf(name string) int64 {
 	number, _ := strconv.ParseInt(strings.Split(name, "-")[0], 10, 64) // 0 for a stranger's node
 	return number
+}
+
+// labelOf is what follows the number and its dash.
+func labelOf(name string) string {
+	_, label, _ := strings.Cut(name, "-")
+	return label
 }
 
 func (d directory) child(name string) string { return d.path + "/" + name }
@@ -54,6 +61,20 @@ func (d directory) names(ctx context.Context) ([]string, error) {
 	return names, err
 }
 
+// unlessTaken plans a node with a label that no other has.
+func (d directory) unlessTaken(ctx context.Context, label string, checks ...metadata.Op) planner {
+	return func(int64) (string, []metadata.Op, error) {
+		if err := d.store.Sync(ctx); err != nil {
+			return "", nil, err
+		}
+		names, err := d.names(ctx)
+		if slices.ContainsFunc(names, func(name string) bool { return labelOf(name) == label }) {
+			err = ErrHeld
+		}
+		return "-" + label, checks, err
+	}
+}
+
 // watchNames returns the names, and a channel that is closed when they may have changed.
 func (d directory) watchNames(ctx context.Context) ([]string, <-chan struct{}, error) {
 	changed, err := d.store.WatchChildren(ctx, d.path)
@@ -68,13 +89,21 @@ func (d directory) watchNames(ctx context.Context) ([]string, <-chan struct{}, e
 	return names, changed, err
 }
 
+type planner func(number int64) (suffix string, checks []metadata.Op, err error)
+
+func always(suffix string) planner {
+	return func(int64) (string, []metadata.Op, error) { return suffix, nil, nil }
+}
+
 // addition describes a new node.
 type addition struct {
 	node *recordsv1.CoordNode
 	// owner is the session of an ephemeral node.
 	owner int64
-	// plan gives its name, and checks to commit with it.
-	plan func(number int64) (name string, checks []metadata.Op, err error)
+	// plan gives what follows the number in its name, and checks to commit with it.
+	// A check that has failed must fail for good. No other node is added between
+	// plan and the commit.
+	plan planner
 }
 
 // add returns the node's number and path. Once a commit has gone unanswered it is
@@ -101,7 +130,7 @@ func (d directory) add(ctx context.Context, a addition) (number int64, path stri
 		doubtful = false
 		return struct{}{}, err
 	})
-	if errors.Is(err, errForgotten) {
+	if err != nil && doubtful {
 		err = fmt.Errorf("%w: %w", metadata.ErrOutcomeUnknown, err)
 	}
 	return number, path, err
@@ -114,10 +143,10 @@ func (d directory) planAddition(ctx context.Context, a addition) (int64, []metad
 	}
 	counter.Last++
 	counter.Tokens = append(counter.Tokens[max(0, len(counter.Tokens)+1-rememberedTokens):], a.node.Token)
-	name, checks, err := a.plan(counter.Last)
+	suffix, checks, err := a.plan(counter.Last)
 	return counter.Last, append([]metadata.Op{
 		metadata.Set(d.path, cluster.Encode(counter), version),
-		{Kind: metadata.OpCreate, Path: d.child(name), Data: cluster.Encode(a.node), Owner: a.owner},
+		{Kind: metadata.OpCreate, Path: d.child(numbered(counter.Last) + suffix), Data: cluster.Encode(a.node), Owner: a.owner},
 	}, checks...), err
 }
 

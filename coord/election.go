@@ -20,14 +20,17 @@ func (e Election) Campaign(ctx context.Context, value []byte) (*Hold, error) {
 
 // Lead calls work for each term that the caller wins, with a context that ends with
 // the term, and stands again when it returns. It returns when ctx ends or the store is closed.
-func (e Election) Lead(ctx context.Context, value []byte, work func(ctx context.Context, token int64)) error {
+func (e Election) Lead(ctx context.Context, value []byte, work func(context.Context, *Hold)) error {
 	for ctx.Err() == nil {
 		h, err := e.Campaign(ctx, value)
 		if err != nil {
 			return err
 		}
-		_ = h.during(ctx, func(ctx context.Context) error { work(ctx, h.Token()); return nil })
-		h.abandon()
+		_ = h.during(ctx, func(ctx context.Context) error {
+			defer h.abandon()
+			work(ctx, h)
+			return nil
+		})
 	}
 	return ctx.Err()
 }

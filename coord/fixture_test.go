@@ -33,9 +33,9 @@ func (c *client) Children(ctx context.Context, path string) ([]string, error) {
 	return c.Store.Children(ctx, path)
 }
 
-func (c *client) Watch(ctx context.Context, path string) (<-chan struct{}, error) {
+func (c *client) WatchChildren(ctx context.Context, path string) (<-chan struct{}, error) {
 	defer c.watches.Add(1)
-	return c.Store.Watch(ctx, path)
+	return c.Store.WatchChildren(ctx, path)
 }
 
 type fixture struct {

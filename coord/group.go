@@ -2,6 +2,7 @@ package coord
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,12 +11,11 @@ import (
 	"slices"
 	"strings"
 
-	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/metadata"
 )
-
-// memberPrefix keeps a name such as ".." from being a path.
-const memberPrefix = "member-"
 
 // Group is the members whose sessions are alive.
 type Group struct {
@@ -29,16 +29,58 @@ type Member struct {
 	Data []byte
 }
 
-// Join fails with ErrHeld while another member has the name, which has 1 to 255 bytes.
+// Join fails with ErrHeld while another member has the name, which has 1 to 255 bytes,
+// and with ErrLost if the session ends meanwhile.
 func (g Group) Join(ctx context.Context, name string, data []byte) (*Hold, error) {
 	if name == "" || len(name) > 255 {
 		return nil, fmt.Errorf("%w: a member's name has 1 to 255 bytes", metadata.ErrInvalid)
 	}
-	h, err := directory{g.Store, g.Path}.hold(ctx, data, func(int64) (string, []metadata.Op, error) { return memberPrefix + url.QueryEscape(name), nil, nil })
-	if errors.Is(err, metadata.ErrExists) {
-		err = fmt.Errorf("member %q: %w", name, ErrHeld)
+	d := directory{g.Store, g.Path}
+	h, err := d.hold(ctx, data, d.unlessTaken(ctx, url.QueryEscape(name)))
+	if err != nil {
+		return nil, fmt.Errorf("member %q: %w", name, err)
 	}
-	return h, err
+	return h, nil
+}
+
+// Evict ends the membership under a name, if any, without waiting for its session.
+// It is for a successor who knows that the member is dead: a live one hears of it late.
+func (g Group) Evict(ctx context.Context, name string) error {
+	d := directory{g.Store, g.Path}
+	nodes, err := d.names(ctx)
+	for _, node := range nodes {
+		if labelOf(node) == url.QueryEscape(name) {
+			err = (&Hold{dir: d, path: d.child(node)}).remove(ctx)
+		}
+	}
+	if errors.Is(err, metadata.ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+// Members returns them in order of name. It may lag behind other clients' changes.
+func (g Group) Members(ctx context.Context) ([]Member, error) {
+	d := directory{g.Store, g.Path}
+	names, err := d.names(ctx)
+	members := make([]Member, len(names))
+	var reads errgroup.Group
+	reads.SetLimit(cluster.ParallelReads)
+	for i, name := range names {
+		reads.Go(func() error {
+			node, _, err := readNode(ctx, g.Store, d.child(name))
+			if node != nil {
+				members[i].Name, _ = url.QueryUnescape(labelOf(name)) // Join escaped it
+				members[i].Data = node.Data
+			}
+			return err
+		})
+	}
+	if err = cmp.Or(reads.Wait(), err); err != nil {
+		return nil, err
+	}
+	slices.SortFunc(members, func(a, b Member) int { return strings.Compare(a.Name, b.Name) })
+	return slices.DeleteFunc(members, func(m Member) bool { return m.Name == "" }), nil
 }
 
 // Watch yields the members in order of name, now and after each change. Changes
@@ -52,15 +94,10 @@ func (g Group) Watch(ctx context.Context) iter.Seq2[[]Member, error] {
 		if err := g.Store.Sync(ctx); err != nil {
 			return nil, nil, err
 		}
-		names, changed, err := d.watchNames(ctx)
-		for i := 0; err == nil && i < len(names); i++ {
-			var node *recordsv1.CoordNode
-			if node, _, err = readNode(ctx, g.Store, d.child(names[i])); node != nil {
-				name, _ := url.QueryUnescape(strings.TrimPrefix(names[i], memberPrefix)) // Join escaped it
-				members = append(members, Member{name, node.Data})
-			}
+		_, changed, err := d.watchNames(ctx)
+		if err == nil {
+			members, err = g.Members(ctx)
 		}
-		slices.SortFunc(members, func(a, b Member) int { return strings.Compare(a.Name, b.Name) })
 		return members, changed, err
 	})
 }

@@ -1,13 +1,11 @@
 package coord
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"time"
 
-	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -19,7 +17,6 @@ const cleanupWait = time.Second
 // released or its session ends.
 type Hold struct {
 	dir    directory
-	node   *recordsv1.CoordNode
 	number int64
 	path   string
 
@@ -37,7 +34,11 @@ func (h *Hold) Token() int64 { return h.number }
 // before the store lets anyone else have it. A paused process needs Token too.
 func (h *Hold) Lost() <-chan struct{} { return h.held.Done() }
 
-// Release returns once others can have it. If ctx ends first, the release goes on.
+// Check is an operation that fails a transaction, with metadata.ErrNotFound, once others can have the Hold.
+func (h *Hold) Check() metadata.Op { return metadata.Check(h.path, 0) }
+
+// Release returns once others can have it, or its session has ended. If ctx ends
+// first, the release goes on.
 func (h *Hold) Release(ctx context.Context) error {
 	h.release(ErrLost)
 	select {
@@ -67,7 +68,7 @@ func (h *Hold) during(ctx context.Context, wait func(context.Context) error) err
 }
 
 // hold adds an ephemeral node. A goroutine sees it through to its removal, whenever the caller leaves.
-func (d directory) hold(ctx context.Context, data []byte, plan func(int64) (string, []metadata.Op, error)) (*Hold, error) {
+func (d directory) hold(ctx context.Context, data []byte, plan planner) (*Hold, error) {
 	node, err := newNode(data)
 	if err != nil {
 		return nil, err
@@ -76,7 +77,7 @@ func (d directory) hold(ctx context.Context, data []byte, plan func(int64) (stri
 	if err != nil {
 		return nil, err
 	}
-	h, added := &Hold{dir: d, node: node, ended: make(chan struct{})}, make(chan error, 1)
+	h, added := &Hold{dir: d, ended: make(chan struct{})}, make(chan error, 1)
 	h.held, h.release = context.WithCancelCause(context.Background())
 	go h.live(session, addition{node: node, owner: session.ID, plan: plan}, added)
 	select {
@@ -111,34 +112,15 @@ func (h *Hold) live(session metadata.Session, a addition, added chan<- error) {
 		return
 	}
 	// Someone may remove the node by hand.
-	_ = until(h.held, func() (<-chan struct{}, error) {
-		changed, err := h.dir.store.Watch(h.held, h.path)
-		if err == nil {
-			err = h.check(h.held)
-		}
-		return changed, err
-	})
+	_ = until(h.held, func() (<-chan struct{}, error) { return h.dir.store.WatchChildren(h.held, h.path) })
 	h.release(ErrLost)
 	_ = h.remove(ctx)
 }
 
-func (h *Hold) check(ctx context.Context) error {
-	found, _, err := readNode(ctx, h.dir.store, h.path)
-	if err == nil && !bytes.Equal(found.GetToken(), h.node.Token) {
-		return ErrLost
-	}
-	return err
-}
-
-// remove deletes the node, and others with it. The directory's version keeps a
-// deletion that lands late from taking a later node of the same name.
+// remove deletes the node, and others with it.
 func (h *Hold) remove(ctx context.Context, others ...metadata.Op) error {
 	_, err := persist(ctx, func() ([]metadata.Result, error) {
-		_, version, err := h.dir.counter(ctx)
-		if err = cmp.Or(err, h.check(ctx)); err != nil {
-			return nil, err
-		}
-		return h.dir.store.Commit(ctx, append(others, metadata.Check(h.dir.path, version), metadata.Delete(h.path, 0))...)
+		return h.dir.store.Commit(ctx, append(others, metadata.Delete(h.path, 0))...)
 	})
 	return err
 }

@@ -37,7 +37,7 @@ func (l Lock) RLock(ctx context.Context) (*Hold, error) { return l.acquire(ctx, 
 
 func (l Lock) acquire(ctx context.Context, kind string, data []byte, wait bool) (*Hold, error) {
 	for {
-		h, err := directory{l.Store, l.Path}.hold(ctx, data, func(number int64) (string, []metadata.Op, error) { return numbered(number) + kind, nil, nil })
+		h, err := directory{l.Store, l.Path}.hold(ctx, data, always(kind))
 		if err == nil {
 			if err = h.during(ctx, func(ctx context.Context) error { return h.awaitTurn(ctx, kind, wait) }); err == nil {
 				return h, nil
@@ -64,11 +64,7 @@ func (h *Hold) awaitTurn(ctx context.Context, kind string, wait bool) error {
 			} else if !wait {
 				return nil, ErrHeld
 			}
-			changed, err := h.dir.store.Watch(ctx, h.dir.child(name))
-			if err == nil {
-				_, err = h.dir.store.Get(ctx, h.dir.child(name))
-			}
-			if !errors.Is(err, metadata.ErrNotFound) {
+			if changed, err := h.dir.store.WatchChildren(ctx, h.dir.child(name)); !errors.Is(err, metadata.ErrNotFound) {
 				return changed, err
 			}
 		}

@@ -135,6 +135,21 @@ func TestCallsThatGiveUpLeaveNothing(t *testing.T) {
 	_, err = f.observer.Commit(f.ctx, metadata.Delete(path+"/"+names[0], 0))
 	f.NoError(err)
 	harness.Receive(t, "the signal of a removal by hand", hold.Lost())
+	_, err = f.observer.Commit(f.ctx, hold.Check())
+	f.ErrorIs(err, metadata.ErrNotFound)
+}
+
+func TestReleaseIsNotHeldUpByArrivals(t *testing.T) {
+	f := start(t)
+	hold := begin(f.ctx, lock(f.clients[1]).Lock).result(f)
+	_, err := f.observer.Commit(f.ctx, hold.Check())
+	f.NoError(err)
+	f.clients[1].SetHook(func(_ []metadata.Op, apply func() error) error {
+		begin(f.ctx, lock(f.clients[2]).TryLock).fails(f, coord.ErrHeld)
+		return apply()
+	})
+	beginWait(f.ctx, hold.Release).result(f)
+	f.awaitNodes(path, 0)
 }
 
 func TestLeaderThatIsCutOffStopsAndIsElectedAgain(t *testing.T) {
@@ -146,7 +161,7 @@ func TestLeaderThatIsCutOffStopsAndIsElectedAgain(t *testing.T) {
 	terms, resign := make(chan term, 9), make(chan struct{})
 	for i, c := range f.clients {
 		beginWait(f.ctx, func(ctx context.Context) error {
-			return coord.Election(lock(c)).Lead(ctx, fmt.Append(nil, i), func(ctx context.Context, _ int64) {
+			return coord.Election(lock(c)).Lead(ctx, fmt.Append(nil, i), func(ctx context.Context, _ *coord.Hold) {
 				terms <- term{i, ctx.Done()}
 				select {
 				case <-resign:

@@ -37,18 +37,24 @@ func (q Queue) Put(ctx context.Context, data []byte) error {
 	}
 	_, _, err = q.items().add(ctx, addition{node: node, plan: func(number int64) (string, []metadata.Op, error) {
 		if number <= MaxQueueItems {
-			return numbered(number), nil, nil
+			return "", nil, nil
 		}
 		oldest, _, err := readNode(ctx, q.Store, q.items().child(numbered(number-MaxQueueItems)))
 		if err == nil && oldest != nil {
 			err = ErrQueueFull
 		}
-		return numbered(number), nil, err
+		return "", nil, err
 	}})
 	return err
 }
 
-// Claim waits for the oldest item that no one holds.
+// Len counts the items, claimed or not. It may lag behind other clients' changes.
+func (q Queue) Len(ctx context.Context) (int, error) {
+	names, err := q.items().names(ctx)
+	return len(names), err
+}
+
+// Claim waits for the oldest item that no one holds. It lists the whole queue.
 func (q Queue) Claim(ctx context.Context) (*Claim, error) {
 	for {
 		var claim *Claim
@@ -77,7 +83,11 @@ func (q Queue) tryClaim(ctx context.Context) (_ *Claim, changes [2]<-chan struct
 	if err != nil {
 		return nil, changes, err
 	}
-	i := slices.IndexFunc(items, func(name string) bool { _, taken := slices.BinarySearch(claimed, name); return !taken })
+	taken := map[string]bool{}
+	for _, claim := range claimed {
+		taken[labelOf(claim)] = true
+	}
+	i := slices.IndexFunc(items, func(name string) bool { return !taken[name] })
 	if i < 0 {
 		return nil, changes, nil
 	}
@@ -86,11 +96,9 @@ func (q Queue) tryClaim(ctx context.Context) (_ *Claim, changes [2]<-chan struct
 	if err != nil {
 		return nil, changes, err
 	}
-	h, err := q.claims().hold(ctx, nil, func(int64) (string, []metadata.Op, error) {
-		return items[i], []metadata.Op{metadata.Check(item, 0)}, nil
-	})
+	h, err := q.claims().hold(ctx, nil, q.claims().unlessTaken(ctx, items[i], metadata.Check(item, 0)))
 	switch {
-	case errors.Is(err, metadata.ErrExists), errors.Is(err, metadata.ErrNotFound), errors.Is(err, ErrLost):
+	case errors.Is(err, ErrHeld), errors.Is(err, metadata.ErrNotFound), errors.Is(err, ErrLost):
 		return nil, changes, metadata.ErrConflict
 	case err != nil:
 		return nil, changes, err
@@ -102,7 +110,7 @@ func (q Queue) tryClaim(ctx context.Context) (_ *Claim, changes [2]<-chan struct
 // ended while the item is still there.
 func (c *Claim) Acknowledge(ctx context.Context) error {
 	err := c.remove(ctx, metadata.Delete(c.item, 0))
-	if errors.Is(err, ErrLost) || errors.Is(err, metadata.ErrNotFound) {
+	if errors.Is(err, metadata.ErrNotFound) {
 		// An attempt that went unanswered may have removed both.
 		var item *recordsv1.CoordNode
 		item, err = persist(ctx, func() (*recordsv1.CoordNode, error) {

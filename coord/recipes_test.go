@@ -36,6 +36,9 @@ func TestGroup(t *testing.T) {
 	f.NoError(err)
 	f.Greater(again.Token(), holds[5].Token())
 	f.allSee(watchers[:5], "[{.. back} {a/b 1} {c d 2} {é 3}]")
+	f.NoError(coord.Group(lock(f.observer)).Evict(f.ctx, "a/b"))
+	harness.Receive(t, "the signal of an eviction", holds[1].Lost())
+	f.allSee(watchers[:5], "[{.. back} {c d 2} {é 3}]")
 }
 
 func queue(c metadata.Store) coord.Queue { return coord.Queue(lock(c)) }
@@ -80,6 +83,21 @@ func TestItemConsumedBeforeItsPutIsAnsweredIsNotPutAgain(t *testing.T) {
 	f.NoError(queue(f.clients[1]).Put(f.ctx, nil))
 	f.True(fired.Load())
 	f.awaitNodes(path+"/items", 0)
+}
+
+func TestChangeThatEndsUnansweredSaysSo(t *testing.T) {
+	f := start(t)
+	for i, change := range []func(*client) error{
+		func(c *client) error { return queue(c).Put(f.ctx, nil) },
+		func(c *client) error { return coord.Setting{Store: c, Path: path + "/items/s"}.Set(f.ctx, nil) },
+	} {
+		c := f.clients[i+1]
+		c.Once(metadata.OpCreate, path+"/items/", func(apply func() error) error {
+			defer func() { _ = c.Close() }()
+			return inproc.LoseReply(apply)
+		})
+		f.ErrorIs(change(c), metadata.ErrOutcomeUnknown)
+	}
 }
 
 func TestQueueLimits(t *testing.T) {

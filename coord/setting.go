@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
@@ -33,6 +34,7 @@ func (s Setting) Set(ctx context.Context, value []byte) error {
 		return err
 	}
 	var op metadata.Op
+	doubtful := false
 	_, err = persist(ctx, func() (_ struct{}, err error) {
 		if op.Kind == 0 {
 			if op, err = s.replacement(ctx, node); err != nil {
@@ -44,8 +46,12 @@ func (s Setting) Set(ctx context.Context, value []byte) error {
 		if err = cluster.Commit(ctx, s.Store, op); errors.Is(err, metadata.ErrConflict) || errors.Is(err, metadata.ErrExists) {
 			err = nil
 		}
+		doubtful = doubtful || errors.Is(err, metadata.ErrOutcomeUnknown)
 		return struct{}{}, err
 	})
+	if err != nil && doubtful {
+		return fmt.Errorf("%w: %w", metadata.ErrOutcomeUnknown, err)
+	}
 	return err
 }
 

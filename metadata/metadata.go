@@ -28,7 +28,8 @@ type Store interface {
 	// Watch returns a channel that is closed once path is created, changed or
 	// deleted. It may also close for no such reason. Watch first, then read.
 	Watch(ctx context.Context, path string) (<-chan struct{}, error)
-	// WatchChildren is Watch for the set of children of an existing node.
+	// WatchChildren is Watch for the set of children of an existing node, and for
+	// its deletion. Unlike Watch, it keeps nothing for a node that is gone.
 	WatchChildren(ctx context.Context, path string) (<-chan struct{}, error)
 	// Session returns the current session, which is replaced when it expires.
 	Session(ctx context.Context) (Session, error)

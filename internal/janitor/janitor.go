@@ -22,16 +22,24 @@ type Chore struct {
 	Do    func(context.Context) error
 }
 
-// failurePause keeps a lasting failure from filling the log.
-const failurePause = 15 * time.Second
+const (
+	// failurePause keeps a lasting failure from filling the log.
+	failurePause = 15 * time.Second
+	maxFailures  = 4
+)
 
 // Run does the chores whenever the gateway at address is elected, until ctx ends.
 func Run(ctx context.Context, store metadata.Store, address string, log *slog.Logger, chores []Chore) {
 	for ctx.Err() == nil {
-		err := coord.Election{Store: store, Path: electionPath}.Lead(ctx, []byte(address), func(term context.Context, _ int64) {
+		err := coord.Election{Store: store, Path: electionPath}.Lead(ctx, []byte(address), func(term context.Context, _ *coord.Hold) {
+			term, giveWay := context.WithCancel(term)
+			defer giveWay()
 			var running sync.WaitGroup
 			for _, chore := range chores {
-				running.Go(func() { repeat(term, log, chore) })
+				running.Go(func() {
+					defer giveWay()
+					repeat(term, log, chore)
+				})
 			}
 			running.Wait()
 		})
@@ -42,9 +50,12 @@ func Run(ctx context.Context, store metadata.Store, address string, log *slog.Lo
 	}
 }
 
+// repeat gives up after some failures in a row, as another gateway may fare better.
 func repeat(ctx context.Context, log *slog.Logger, chore Chore) {
-	for pause(ctx, chore.Pause) {
-		if err := chore.Do(ctx); err != nil && ctx.Err() == nil {
+	for failures := 0; failures < maxFailures && pause(ctx, chore.Pause); {
+		if err := chore.Do(ctx); err == nil {
+			failures = 0
+		} else if failures++; ctx.Err() == nil {
 			log.Warn("background work failed, and will be tried again", "work", chore.Name, "error", err)
 			pause(ctx, failurePause)
 		}

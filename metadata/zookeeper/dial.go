@@ -1,6 +1,7 @@
 package zookeeper
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"math"
@@ -22,6 +23,7 @@ func (s *session) dial(network, address string, timeout time.Duration) (net.Conn
 		return nil, net.ErrClosed
 	default:
 	}
+	dialed := time.Now()
 	conn, err := (&net.Dialer{Timeout: timeout}).DialContext(context.Background(), network, address)
 	if err != nil {
 		s.mu.Lock()
@@ -31,50 +33,68 @@ func (s *session) dial(network, address string, timeout time.Duration) (net.Conn
 	}
 	// The library would wait several session timeouts for a stalled handshake.
 	stalled := time.AfterFunc(handshakeTimeout, func() { _ = conn.Close() })
-	return &leasedConn{Conn: conn, lease: &s.lease, stalled: stalled}, nil
+	return &leasedConn{Conn: conn, lease: &s.lease, dialed: dialed, stalled: stalled}, nil
 }
 
-// leasedConn renews a lease with everything it hears. It reads the negotiated
-// timeout off the handshake, as the library has no getter for it.
+// leasedConn renews a lease with its handshake. It reads the negotiated timeout
+// off that, as the library has no getter for it.
 type leasedConn struct {
 	net.Conn
 	lease   *lease
+	dialed  time.Time
 	stalled *time.Timer
 	prefix  []byte
 }
 
 func (c *leasedConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
-	c.prefix = append(c.prefix, p[:min(n, handshakePrefix-len(c.prefix))]...)
-	if n > 0 && len(c.prefix) == handshakePrefix {
+	missing := handshakePrefix - len(c.prefix)
+	c.prefix = append(c.prefix, p[:min(n, missing)]...)
+	if missing > 0 && n >= missing {
 		c.stalled.Stop()
-		timeout := time.Duration(binary.BigEndian.Uint32(c.prefix[8:])) * time.Millisecond
-		// The server's clock started a round trip earlier; end first.
-		c.lease.renew(timeout * 9 / 10)
+		c.lease.grant(c.dialed, time.Duration(binary.BigEndian.Uint32(c.prefix[8:]))*time.Millisecond)
 	}
 	return n, err
 }
 
-// lease is how long a session is sure to live on the server. It does not run
-// before the first handshake.
+// lease is how long a session is sure to live on the server: most of a timeout from
+// the sending of a request that was answered. Hearing from the server proves nothing,
+// as it may not be hearing us. The lease does not run before the first handshake.
 type lease struct {
-	mu    sync.Mutex
-	until time.Time
+	mu      sync.Mutex
+	timeout time.Duration
+	heard   time.Time
 }
 
-func (l *lease) renew(term time.Duration) {
+func (l *lease) grant(sent time.Time, timeout time.Duration) {
+	l.mu.Lock()
+	l.timeout = timeout
+	l.mu.Unlock()
+	l.renew(sent)
+}
+
+func (l *lease) renew(sent time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.until = time.Now().Add(term)
+	if sent.After(l.heard) {
+		l.heard = sent
+	}
+}
+
+// pause is the time between renewals.
+func (l *lease) pause() time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return cmp.Or(l.timeout/6, 100*time.Millisecond)
 }
 
 func (l *lease) remaining() time.Duration {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.until.IsZero() {
+	if l.heard.IsZero() {
 		return math.MaxInt64
 	}
-	return time.Until(l.until)
+	return time.Until(l.heard.Add(l.timeout * 9 / 10))
 }
 
 // hostNames hands the library names, so that each dial resolves them afresh

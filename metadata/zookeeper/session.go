@@ -55,7 +55,22 @@ func (s *store) startSession(downSince time.Time) (*session, error) {
 	}
 	started.conn = conn
 	go s.replaceWhenOver(started)
+	go started.renewLease(s.root)
 	return started, nil
+}
+
+// renewLease uses barriers, since a server that is cut off from its quorum still answers pings.
+func (s *session) renewLease(root string) {
+	for {
+		select {
+		case <-s.done:
+			return
+		case <-time.After(s.lease.pause()):
+		}
+		if sent := time.Now(); s.state().connected && s.barrier(root) == nil {
+			s.lease.renew(sent)
+		}
+	}
 }
 
 // replaceWhenOver runs the session's lease: a client that is cut off hears of

@@ -1,6 +1,7 @@
 package zookeeper
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync/atomic"
@@ -76,6 +77,36 @@ func TestSessionOutlivesARestartOfTheServer(t *testing.T) {
 	after, err := store.Session(ctx)
 	require.NoError(t, err)
 	require.Equal(t, []int64{before.ID, before.ID}, []int64{node.Owner, after.ID})
+}
+
+// The server goes on sending watch events to a client that it no longer hears.
+func TestSessionEndsBeforeItsNodesThoughEventsKeepComing(t *testing.T) {
+	t.Parallel()
+	const events = 4000
+	ctx, server := harness.Context(t), harness.SharedZooKeeper(t)
+	proxy := harness.StartProxy(t, server.Address)
+	store, other := dial(t, "zk://"+proxy.Address+"/events", 4*time.Second), dial(t, server.URL("events"), 0)
+	session, err := store.Session(ctx)
+	require.NoError(t, err)
+	_, err = store.Commit(ctx, metadata.Op{Kind: metadata.OpCreate, Path: "/held", Owner: session.ID})
+	require.NoError(t, err)
+	for i := range events {
+		_, err := store.Watch(ctx, fmt.Sprint("/", i))
+		require.NoError(t, err)
+	}
+	proxy.DropRequests.Store(true)
+	fired := 0
+	harness.Await(t, "the session's node is gone", func() bool {
+		_, err := other.Commit(ctx, metadata.Check("/held", 0), metadata.Create(fmt.Sprint("/", fired), nil))
+		fired++
+		return errors.Is(err, metadata.ErrNotFound)
+	})
+	require.Less(t, fired, events)
+	select {
+	case <-session.Done:
+	default:
+		require.Fail(t, "the session has expired, and its client does not know")
+	}
 }
 
 func TestParseURL(t *testing.T) {

@@ -60,6 +60,8 @@ var bookieRules = []mutant{
 		"bookie/disk.go", "full := free < needed", "full := free < needed || b.disk.readOnly.Load()"),
 	without("losing ZooKeeper stops neither appends nor reads", "bookie TestLosingZooKeeperStopsNeitherAppendsNorReads",
 		"ledger/peer.go", "if address == \"\" || unreachable {", "if true {", "} else if address == \"\" {", "} else {"),
+	without("a session's lease is renewed only by answers", "metadata/zookeeper TestSessionEndsBeforeItsNodesThoughEventsKeepComing",
+		"metadata/zookeeper/dial.go", "\tmissing := ", "\tif n > 0 && len(c.prefix) == handshakePrefix {\nc.lease.renew(time.Now())\n}\n\tmissing := "),
 	without("a bookie registers again", "bookie TestLosingZooKeeperStopsNeitherAppendsNorReads",
 		"bookie/bookie.go", "b.stayRegistered(ctx, registered)", "_ = registered"),
 }

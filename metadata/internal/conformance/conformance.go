@@ -187,6 +187,8 @@ func (s suite) watches() {
 		{s.WatchChildren, metadata.Create("/w/child", nil)},
 		{s.WatchChildren, metadata.Delete("/w/child", 0)},
 		{s.Watch, metadata.Delete("/w", 1)},
+		{s.Watch, metadata.Create("/w", nil)},
+		{s.WatchChildren, metadata.Delete("/w", 0)},
 	} {
 		first, err := step.watch(s.ctx, "/w")
 		s.NoError(err)
