@@ -42,10 +42,15 @@ func (b *bridge) post(key string, do func()) {
 	b.inbox = append(b.inbox, posted{key, do})
 }
 
+func (b *bridge) collect() (inbox []posted) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	inbox, b.inbox = b.inbox, nil
+	return inbox
+}
+
 func (b *bridge) serve() {
-	for len(b.inbox) > 0 {
-		inbox := b.inbox
-		b.inbox = nil
+	for inbox := b.collect(); len(inbox) > 0; inbox = b.collect() {
 		slices.SortStableFunc(inbox, func(x, y posted) int { return strings.Compare(x.key, y.key) })
 		for _, p := range inbox {
 			p.do()
