@@ -44,6 +44,9 @@ linters:
             - github.com/daybook-storage/daybook/internal/admin
             - github.com/daybook-storage/daybook/internal/bench
             - github.com/daybook-storage/daybook/internal/janitor
+            - github.com/daybook-storage/daybook/internal/repair
+            - github.com/daybook-storage/daybook/internal/settings
+            - github.com/daybook-storage/daybook/internal/cli
             - github.com/daybook-storage/daybook/tier2
             - github.com/daybook-storage/daybook/tier1
             - github.com/daybook-storage/daybook/storageledger
@@ -58,10 +61,13 @@ linters:
             - github.com/daybook-storage/daybook/internal/ledgerapi
             - github.com/daybook-storage/daybook/ledger
             - github.com/daybook-storage/daybook/internal/protocol
+            - github.com/daybook-storage/daybook/internal/placement
+            - github.com/daybook-storage/daybook/internal/summons
             - github.com/daybook-storage/daybook/bookie
             - github.com/daybook-storage/daybook/internal/engine
             - github.com/daybook-storage/daybook/internal/admission
             - github.com/daybook-storage/daybook/internal/cluster
+            - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
             - github.com/daybook-storage/daybook/coord
@@ -71,12 +77,15 @@ linters:
             - github.com/daybook-storage/daybook/api
         admin:
           list-mode: lax
-          files: ["${base-path}/{internal/admin,internal/bench,internal/janitor}/**", "!$test"]
+          files: ["${base-path}/{internal/admin,internal/bench,internal/janitor,internal/repair,internal/settings}/**", "!$test"]
           deny: *module
           allow:
             - github.com/daybook-storage/daybook/internal/admin
             - github.com/daybook-storage/daybook/internal/bench
             - github.com/daybook-storage/daybook/internal/janitor
+            - github.com/daybook-storage/daybook/internal/repair
+            - github.com/daybook-storage/daybook/internal/settings
+            - github.com/daybook-storage/daybook/internal/cli
             - github.com/daybook-storage/daybook/tier2
             - github.com/daybook-storage/daybook/tier1
             - github.com/daybook-storage/daybook/storageledger
@@ -91,7 +100,10 @@ linters:
             - github.com/daybook-storage/daybook/internal/ledgerapi
             - github.com/daybook-storage/daybook/ledger
             - github.com/daybook-storage/daybook/internal/protocol
+            - github.com/daybook-storage/daybook/internal/placement
+            - github.com/daybook-storage/daybook/internal/summons
             - github.com/daybook-storage/daybook/internal/cluster
+            - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
             - github.com/daybook-storage/daybook/coord
@@ -116,7 +128,10 @@ linters:
             - github.com/daybook-storage/daybook/internal/ledgerapi
             - github.com/daybook-storage/daybook/ledger
             - github.com/daybook-storage/daybook/internal/protocol
+            - github.com/daybook-storage/daybook/internal/placement
+            - github.com/daybook-storage/daybook/internal/summons
             - github.com/daybook-storage/daybook/internal/cluster
+            - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
             - github.com/daybook-storage/daybook/coord
@@ -140,7 +155,10 @@ linters:
             - github.com/daybook-storage/daybook/internal/ledgerapi
             - github.com/daybook-storage/daybook/ledger
             - github.com/daybook-storage/daybook/internal/protocol
+            - github.com/daybook-storage/daybook/internal/placement
+            - github.com/daybook-storage/daybook/internal/summons
             - github.com/daybook-storage/daybook/internal/cluster
+            - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
             - github.com/daybook-storage/daybook/coord
@@ -164,7 +182,10 @@ linters:
             - github.com/daybook-storage/daybook/internal/ledgerapi
             - github.com/daybook-storage/daybook/ledger
             - github.com/daybook-storage/daybook/internal/protocol
+            - github.com/daybook-storage/daybook/internal/placement
+            - github.com/daybook-storage/daybook/internal/summons
             - github.com/daybook-storage/daybook/internal/cluster
+            - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
             - github.com/daybook-storage/daybook/coord
@@ -187,7 +208,10 @@ linters:
             - github.com/daybook-storage/daybook/internal/ledgerapi
             - github.com/daybook-storage/daybook/ledger
             - github.com/daybook-storage/daybook/internal/protocol
+            - github.com/daybook-storage/daybook/internal/placement
+            - github.com/daybook-storage/daybook/internal/summons
             - github.com/daybook-storage/daybook/internal/cluster
+            - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
             - github.com/daybook-storage/daybook/coord
@@ -196,12 +220,15 @@ linters:
             - github.com/daybook-storage/daybook/api
         ledger:
           list-mode: lax
-          files: ["${base-path}/{ledger,internal/protocol}/**", "!$test"]
+          files: ["${base-path}/{ledger,internal/protocol,internal/placement,internal/summons}/**", "!$test"]
           deny: *module
           allow:
             - github.com/daybook-storage/daybook/ledger
             - github.com/daybook-storage/daybook/internal/protocol
+            - github.com/daybook-storage/daybook/internal/placement
+            - github.com/daybook-storage/daybook/internal/summons
             - github.com/daybook-storage/daybook/internal/cluster
+            - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
             - github.com/daybook-storage/daybook/coord
@@ -217,6 +244,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/engine
             - github.com/daybook-storage/daybook/internal/admission
             - github.com/daybook-storage/daybook/internal/cluster
+            - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
             - github.com/daybook-storage/daybook/coord
@@ -226,10 +254,11 @@ linters:
             - github.com/daybook-storage/daybook/api
         cluster:
           list-mode: lax
-          files: ["${base-path}/{internal/cluster,internal/entry,internal/rpc,coord}/**", "!$test"]
+          files: ["${base-path}/{internal/cluster,internal/roster,internal/entry,internal/rpc,coord}/**", "!$test"]
           deny: *module
           allow:
             - github.com/daybook-storage/daybook/internal/cluster
+            - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
             - github.com/daybook-storage/daybook/coord
@@ -264,6 +293,7 @@ linters:
             - "${base-path}/fencing/**"
             - "${base-path}/internal/protocol/**"
             - "${base-path}/internal/admission/**"
+            - "${base-path}/internal/placement/**"
             - "!$test"
           deny:
             - { pkg: context, desc: protocol logic does no I/O }

@@ -1,13 +1,17 @@
 TOOLS := $(CURDIR)/.cache/tools
 PYTHON := $(CURDIR)/.cache/python
 
-.PHONY: build test test-python lint generate check-generated mutants mutants-checkers soak soak-sim soak-disk soak-chaos soak-fuzz bench bench-scale bench-space bench-engine
+# These open a store thousands of times, which takes ten times as long under the race detector.
+DISK_FAULTS := TestPowerLossAtEverySync|TestFailingDisk|TestDamagedFiles
+
+.PHONY: build test test-python lint generate check-generated mutants mutants-checkers soak soak-sim soak-disk soak-chaos soak-fuzz bench bench-scale bench-space bench-engine bench-repair
 
 build: ## bin/bookie and bin/ledgerctl
 	go build -o bin/ ./cmd/...
 
-test: ## Every test, with the race detector and a real ZooKeeper (needs Java and Maven)
-	go test -race -count=1 -parallel 4 -timeout 9m ./...
+test: ## Every test, with a real ZooKeeper (needs Java and Maven)
+	go test -race -count=1 -parallel 4 -timeout 9m -skip '$(DISK_FAULTS)' ./...
+	go test -count=1 -timeout 3m -run '$(DISK_FAULTS)' ./internal/engine
 
 test-python: $(PYTHON)/installed ## Type-check examples/python, and run it against a server
 	PATH="$(PYTHON)/bin:$$PATH" python -m grpc_tools.protoc -I api/proto api/proto/daybook/*/v1/*.proto \
@@ -40,7 +44,7 @@ soak-sim:
 	go test -v -count=1 -cpu 1 -timeout 60m ./test/sim -first-seed $(SEED)000000 -ledger-seeds 1000000 -tier-seeds 50000
 
 soak-disk:
-	go test -count=1 -timeout 60m -run 'PowerLossAt|FailingDisk|DamagedFiles' ./internal/engine -disk-seeds 2 -disk-stride 1
+	go test -count=1 -timeout 60m -run '$(DISK_FAULTS)' ./internal/engine -disk-seeds 2 -disk-stride 1
 
 soak-chaos:
 	go test -v -count=1 -timeout 45m -run TestProcessFaults ./test/chaos -duration 30m -seed $(SEED)
@@ -56,6 +60,9 @@ bench-scale: ## 100,000 segments, 100,000 extents and over 4 GiB, each beside a 
 
 bench-space: ## How soon 1 GiB that is deleted or truncated leaves the disks
 	go test -run '^$$' -bench Space -benchtime 1x -timeout 20m ./test/e2e
+
+bench-repair: ## Refilling 4 GiB beside the disk's rate, and an audit of 10,000 and of 100,000 ledgers
+	go test -p 1 -run '^$$' -bench 'Repair|Audit' -benchtime 1x -timeout 40m ./test/e2e ./internal/repair
 
 bench-engine: ## One store: ingestion beside small writes, and the cost of many tables
 	go test -run '^$$' -bench . -benchtime 1x -timeout 20m ./internal/engine

@@ -84,7 +84,7 @@ func (s *service) receiveFrames(ctx context.Context, stream bookiev1.BookieServi
 }
 
 func (s *service) screen(add *bookiev1.Add) (engine.Op, bookiev1.AddResult) {
-	op, result := s.gate.Screen(add, s.bookie.disk.readOnly.Load())
+	op, result := s.gate.Screen(add, s.bookie.room())
 	if op.Err != nil {
 		s.bookie.log.Warn("refused an add", "ledger", add.LedgerId, "error", op.Err)
 	}

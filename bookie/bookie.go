@@ -16,6 +16,7 @@ import (
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/coord"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/engine"
 	"github.com/daybook-storage/daybook/internal/pebbledir"
@@ -43,9 +44,13 @@ type Config struct {
 	ID string
 	// Pool is the group of bookies from which ledgers choose this one. The default is "default".
 	Pool string
+	// Rack names what the bookie may fail together with. Write sets are spread over racks.
+	Rack string
 	// DiskReserve is the free space below which the bookie is read-only.
 	// Zero means DefaultDiskReserve.
 	DiskReserve uint64
+	// Tier1Reserve is the space above that which only tier-1 may use. Zero means as much as DiskReserve.
+	Tier1Reserve uint64
 	// Logger defaults to slog.Default.
 	Logger *slog.Logger
 	// FS defaults to the operating system's.
@@ -59,9 +64,10 @@ type Bookie struct {
 	engine   *engine.Engine
 	identity *recordsv1.DirectoryIdentity
 
-	disk diskWatch
-	// publishedMark is the commit mark last copied to the metadata store.
-	publishedMark atomic.Uint64
+	disk         diskWatch
+	madeReadOnly atomic.Bool
+	// published is what this bookie last stored in its record.
+	published vitals
 
 	stop       context.CancelFunc
 	background sync.WaitGroup
@@ -73,23 +79,25 @@ func Open(ctx context.Context, config Config) (*Bookie, error) {
 	if config.Dir == "" || config.Address == "" || config.Metadata == nil {
 		return nil, errors.New("a bookie needs a directory, an address and a metadata store")
 	}
-	if err := cluster.ValidatePool(config.Pool); err != nil {
+	if err := cmp.Or(cluster.ValidatePool(config.Pool), cluster.ValidateRack(config.Rack)); err != nil {
 		return nil, err
 	}
 	config.Pool = cmp.Or(config.Pool, cluster.DefaultPool)
 	config.DiskReserve = cmp.Or(config.DiskReserve, DefaultDiskReserve)
+	config.Tier1Reserve = cmp.Or(config.Tier1Reserve, config.DiskReserve)
 	if config.FS == nil {
 		config.FS = vfs.Default
 	}
 	b := &Bookie{config: config, log: cmp.Or(config.Logger, slog.Default())}
-	b.disk.changed = make(chan struct{}, 1)
+	b.disk.changed, b.disk.ballast = make(chan struct{}, 1), newBallast(config)
 	var err error
-	if b.engine, err = engine.Open(config.Dir, config.FS, b.log); err != nil {
+	if b.engine, err = engine.Open(config.Dir, vfs.OnDiskFull(config.FS, b.disk.ballast.drop), b.log); err != nil {
 		return nil, err
 	}
-	var registered registration
+	var registered *coord.Hold
+	b.disk.ballast.drop()
+	b.checkDisk()
 	if err = b.join(ctx); err == nil {
-		b.checkDisk()
 		registered, err = b.register(ctx)
 	}
 	if err != nil {
@@ -99,7 +107,7 @@ func Open(ctx context.Context, config Config) (*Bookie, error) {
 	b.background.Go(func() { b.stayRegistered(ctx, registered) })
 	b.background.Go(func() { every(ctx, time.Second, b.checkDisk) })
 	b.background.Go(func() { every(ctx, time.Second, b.syncMark) })
-	b.background.Go(func() { every(ctx, markCopyInterval, func() { b.copyMark(ctx) }) })
+	b.background.Go(func() { b.keepRecord(ctx) })
 	b.background.Go(func() { b.collectGarbage(ctx) })
 	return b, nil
 }
@@ -133,7 +141,6 @@ func (b *Bookie) Close() error {
 	b.background.Wait()
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
-	b.copyMark(ctx)
-	b.deregister(ctx)
+	b.publishVitals(ctx)
 	return b.engine.Close()
 }

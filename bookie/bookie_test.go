@@ -18,9 +18,9 @@ import (
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	"github.com/daybook-storage/daybook/bookie"
 	"github.com/daybook-storage/daybook/fencing"
-	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/entry"
 	"github.com/daybook-storage/daybook/internal/pebbledir"
+	"github.com/daybook-storage/daybook/internal/roster"
 	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
@@ -83,9 +83,9 @@ func (f fixture) read(fence bool) (*bookiev1.ReadResponse, error) {
 }
 
 func (f fixture) registration() (registered, readOnly bool) {
-	bookies, err := cluster.Bookies(f.ctx, f.cluster.Metadata)
+	bookies, err := roster.List(f.ctx, f.cluster.Metadata)
 	f.NoError(err)
-	return bookies[0].Registration != nil, bookies[0].Registration.GetReadOnly()
+	return bookies[0].Registration != nil, bookies[0].Full
 }
 
 func TestBookieVerifiesChecksums(t *testing.T) {
@@ -303,7 +303,7 @@ func TestRunningBookieIsNotDisplaced(t *testing.T) {
 	defer cancel()
 	_, err := bookie.Open(ctx, sameID)
 	f.Error(err)
-	bookies, err := cluster.Bookies(f.ctx, f.cluster.Metadata)
+	bookies, err := roster.List(f.ctx, f.cluster.Metadata)
 	f.NoError(err)
 	f.Equal(f.incarnation, bookies[0].Incarnation)
 }
@@ -339,6 +339,17 @@ func TestNearlyFullDiskTurnsReadOnlyAndBack(t *testing.T) {
 	f.False(f.Probe().ReadOnly)
 }
 
+func TestFillingDiskRefusesTier2First(t *testing.T) {
+	f := start(t)
+	f.Stop()
+	f.Config.Tier1Reserve = 1 << 60
+	f.Start()
+	logged, repaired := f.addOf(0), f.addOf(1)
+	logged.Tier1, repaired.Repair = true, true
+	refused := bookiev1.AddResult_ADD_RESULT_READ_ONLY
+	f.Equal([]bookiev1.AddResult{stored, refused, refused}, f.send(logged, f.addOf(1), repaired))
+}
+
 func TestLosingZooKeeperStopsNeitherAppendsNorReads(t *testing.T) {
 	t.Parallel()
 	ctx, server := harness.Context(t), harness.StartZooKeeper(t)
@@ -351,7 +362,7 @@ func TestLosingZooKeeperStopsNeitherAppendsNorReads(t *testing.T) {
 	t.Cleanup(func() { _ = direct.Close() })
 	c := inproc.StartOn(t, store, 1)
 	registered := func() bool {
-		bookies, err := cluster.Bookies(ctx, direct)
+		bookies, err := roster.List(ctx, direct)
 		return err == nil && bookies[0].Registration != nil
 	}
 	client, _ := c.Ledgers(ledger.Options{})

@@ -3,16 +3,19 @@ package bookie
 import (
 	"sync"
 	"sync/atomic"
+
+	"github.com/daybook-storage/daybook/internal/admission"
 )
 
 // diskWatch turns the bookie read-only before its disk fills. Pebble cannot
 // survive a full one, and fences, deletions and compactions need room too.
 type diskWatch struct {
 	mu        sync.Mutex
-	readOnly  atomic.Bool
+	room      atomic.Int32
 	free      atomic.Uint64
 	unchecked atomic.Uint64
-	// changed asks for the registration to be brought up to date.
+	ballast   *ballast
+	// changed asks for the bookie's record to be brought up to date.
 	changed chan struct{}
 }
 
@@ -32,22 +35,44 @@ func (b *Bookie) checkDisk() {
 		b.log.Error("cannot tell the free disk space", "error", err)
 		return
 	}
-	b.disk.free.Store(free)
-	needed := b.config.DiskReserve
-	if b.disk.readOnly.Load() {
-		needed += needed / 4 // or it would flap
+	held := b.disk.ballast.bytes()
+	if free < b.config.DiskReserve/8 {
+		b.disk.ballast.drop()
+	} else if free > b.config.DiskReserve {
+		b.disk.ballast.take()
 	}
-	full := free < needed
-	if b.disk.readOnly.Swap(full) == full {
+	free += held
+	b.disk.free.Store(free)
+	before, room := admission.Room(b.disk.room.Load()), admission.Ample
+	// A bookie turns back a little above where it turned, or it would flap.
+	below := func(level admission.Room, watermark uint64) bool {
+		return free < watermark || before >= level && free < watermark+b.config.DiskReserve/4
+	}
+	if below(admission.ReadOnly, b.config.DiskReserve) {
+		room = admission.ReadOnly
+	} else if below(admission.Tier1Only, b.config.DiskReserve+b.config.Tier1Reserve) {
+		room = admission.Tier1Only
+	}
+	if b.disk.room.Store(int32(room)); room == before {
 		return
 	}
-	if full {
-		b.log.Warn("the disk is nearly full; read-only until space is freed", "free_bytes", free, "reserve_bytes", needed)
-	} else {
+	switch room {
+	case admission.ReadOnly:
+		b.log.Warn("the disk is nearly full; read-only until space is freed", "free_bytes", free)
+	case admission.Tier1Only:
+		b.log.Warn("the disk is filling up; only logs are written until space is freed", "free_bytes", free)
+	case admission.Ample:
 		b.log.Info("the disk has room; writable again", "free_bytes", free)
 	}
 	select {
 	case b.disk.changed <- struct{}{}:
 	default:
 	}
+}
+
+func (b *Bookie) room() admission.Room {
+	if b.madeReadOnly.Load() {
+		return admission.ReadOnly
+	}
+	return admission.Room(b.disk.room.Load())
 }

@@ -7,14 +7,11 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"regexp"
-	"time"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/metadata"
 )
-
-const markCopyInterval = 5 * time.Second
 
 var validID = regexp.MustCompile(`^[[:alnum:]\[][[:graph:]]{0,254}$`)
 
@@ -61,6 +58,10 @@ func (b *Bookie) join(ctx context.Context) error {
 	if err := b.engine.Start(b.identity); err != nil {
 		return err
 	}
+	// An operator's choice was about the old disk.
+	if stored == nil && record != nil {
+		record.Mode = cluster.Normal
+	}
 	return b.publishIdentity(ctx, record, version)
 }
 
@@ -103,8 +104,11 @@ func (b *Bookie) publishIdentity(ctx context.Context, judged *recordsv1.Bookie, 
 	}
 	record := &recordsv1.Bookie{
 		FormatVersion: cluster.FormatVersion, Id: b.identity.BookieId, Incarnation: b.identity.Incarnation,
-		Address: b.config.Address, CommitMark: commit, Pool: b.config.Pool,
+		Address: b.config.Address, Pool: b.config.Pool, Rack: b.config.Rack, Mode: judged.GetMode(),
 	}
+	b.published = b.vitals(commit)
+	b.published.storeIn(record)
+	b.madeReadOnly.Store(record.Mode != cluster.Normal)
 	op := metadata.Create(path, cluster.Encode(record))
 	if judged != nil {
 		op = metadata.Set(path, op.Data, version)
@@ -119,11 +123,10 @@ func (b *Bookie) publishIdentity(ctx context.Context, judged *recordsv1.Bookie, 
 			return struct{}{}, err
 		}
 		if found.Incarnation != record.Incarnation || found.Address != record.Address || found.CommitMark != commit {
-			err = fmt.Errorf("%w: another process is joining as %s, at %s", ErrIdentity, found.Id, found.Address)
+			err = fmt.Errorf("%w: another process is joining as %s, at %s, or an operator has just changed it", ErrIdentity, found.Id, found.Address)
 		}
 		return struct{}{}, err
 	})
-	b.publishedMark.Store(commit)
 	return err
 }
 
@@ -131,23 +134,4 @@ func (b *Bookie) syncMark() {
 	if _, err := b.engine.SyncMark(); err != nil {
 		b.log.Error("cannot sync the commit mark", "error", err)
 	}
-}
-
-// copyMark keeps the commit mark where restoring the directory cannot roll it back.
-func (b *Bookie) copyMark(ctx context.Context) {
-	commit, err := b.engine.SyncMark()
-	if err != nil || commit == b.publishedMark.Load() {
-		return
-	}
-	path, record := cluster.BookiePath(b.identity.BookieId), &recordsv1.Bookie{}
-	version, err := cluster.Get(ctx, b.config.Metadata, path, record)
-	if err == nil && record.Incarnation == b.identity.Incarnation {
-		record.CommitMark = commit
-		_, err = b.config.Metadata.Commit(ctx, metadata.Set(path, cluster.Encode(record), version))
-	}
-	if err != nil {
-		b.log.Debug("cannot copy the commit mark", "error", err)
-		return
-	}
-	b.publishedMark.Store(commit)
 }

@@ -16,9 +16,10 @@ import (
 )
 
 const (
-	concurrentReads = 16
-	maxLongPolls    = 1 << 16
-	maxLongPollWait = time.Minute
+	concurrentReads       = 16
+	concurrentInspections = 4
+	maxLongPolls          = 1 << 16
+	maxLongPollWait       = time.Minute
 	// hungCommit is below a client's timeout, so that a writer who has dropped
 	// this bookie for its silence does not take it back at once.
 	hungCommit = 3 * time.Second
@@ -26,16 +27,18 @@ const (
 
 type service struct {
 	bookiev1.UnimplementedBookieServiceServer
-	bookie    *Bookie
-	gate      admission.Gate
-	reads     *semaphore.Weighted
-	longPolls *semaphore.Weighted
+	bookie      *Bookie
+	gate        admission.Gate
+	reads       *semaphore.Weighted
+	longPolls   *semaphore.Weighted
+	inspections *semaphore.Weighted
 }
 
 func newService(b *Bookie) *service {
 	return &service{
 		bookie: b, gate: admission.Gate(b.identity.Incarnation),
 		reads: semaphore.NewWeighted(concurrentReads), longPolls: semaphore.NewWeighted(maxLongPolls),
+		inspections: semaphore.NewWeighted(concurrentInspections),
 	}
 }
 
@@ -133,8 +136,10 @@ func (s *service) Probe(context.Context, *bookiev1.ProbeRequest) (*bookiev1.Prob
 	if age := b.engine.CommitAge(); age > hungCommit {
 		return nil, status.Errorf(codes.Unavailable, "its disk has not finished a write for %v", age.Round(time.Second))
 	}
+	room := b.room()
 	return &bookiev1.ProbeResponse{
 		BookieId: b.identity.BookieId, Incarnation: b.identity.Incarnation,
-		ReadOnly: b.disk.readOnly.Load() || b.engine.Failed(), FreeBytes: b.disk.free.Load(),
+		ReadOnly: room != admission.Ample || b.engine.Failed(), TakesTier1: room == admission.Tier1Only && !b.engine.Failed(),
+		FreeBytes: b.disk.free.Load(),
 	}, nil
 }

@@ -6,6 +6,7 @@ package fencing
 import (
 	"errors"
 	"fmt"
+	"math"
 	"math/bits"
 	"strconv"
 	"strings"
@@ -69,6 +70,14 @@ func (q Quorum) All() Slots { return Slot(q.Ensemble) - 1 }
 func (q Quorum) WriteSet(entry int64) Slots {
 	unwrapped := (Slot(q.Write) - 1) << (entry % int64(q.Ensemble))
 	return (unwrapped | unwrapped>>q.Ensemble) & q.All()
+}
+
+// NextEntry is the first entry from one on that a slot stores.
+func (q Quorum) NextEntry(position int, from int64) int64 {
+	for from < math.MaxInt64 && !q.WriteSet(from).Has(position) {
+		from++
+	}
+	return from
 }
 
 // veto is how many members of a write set leave the rest short of Ack.

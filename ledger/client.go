@@ -35,6 +35,8 @@ type Options struct {
 	// HedgeDelay is how long a read waits before it asks another replica too.
 	// The default is 50 milliseconds.
 	HedgeDelay time.Duration
+	// Tier1 lets the client's ledgers use the space that bookies keep for logs.
+	Tier1 bool
 }
 
 // Client is safe for concurrent use.
@@ -52,8 +54,9 @@ type Client struct {
 	ctx  context.Context
 	stop context.CancelCauseFunc
 
-	mu    sync.Mutex
-	peers map[string]*peer
+	mu      sync.Mutex
+	peers   map[string]*peer
+	writers map[uint64]*Writer
 }
 
 // NewClient connects to the cluster that store describes. Closing the client
@@ -64,6 +67,7 @@ func NewClient(ctx context.Context, store metadata.Store, options Options) (*Cli
 		MaxBytesInFlight: cmp.Or(options.MaxBytesInFlight, 32<<20),
 		BookieTimeout:    cmp.Or(options.BookieTimeout, 5*time.Second),
 		HedgeDelay:       cmp.Or(options.HedgeDelay, 50*time.Millisecond),
+		Tier1:            options.Tier1,
 	}
 	if err := options.Quorum.Validate(); err != nil {
 		return nil, err
@@ -78,9 +82,10 @@ func NewClient(ctx context.Context, store metadata.Store, options Options) (*Cli
 	c := &Client{
 		store: store, clusterID: clusterID, options: options, ids: cluster.NewIDs(store), budget: semaphore.NewWeighted(options.MaxBytesInFlight),
 		reads: semaphore.NewWeighted(concurrentReads), pool: rpc.NewPool(clusterID), polls: rpc.NewPool(clusterID),
-		peers: map[string]*peer{},
+		peers: map[string]*peer{}, writers: map[uint64]*Writer{},
 	}
 	c.ctx, c.stop = context.WithCancelCause(context.Background())
+	go c.answerSummonses()
 	return c, nil
 }
 

@@ -16,7 +16,7 @@ import (
 type driver struct {
 	client *Client
 	ledger uint64
-	pool   string
+	terms  terms
 	// ctx bounds the I/O.
 	ctx context.Context
 	// drained runs under mu after each Drain. What it returns runs next,
@@ -69,9 +69,10 @@ func (d *driver) tick() {
 // start begins the actions that both machines have. It does not block.
 func (d *driver) start(actions protocol.Actions) {
 	for _, add := range actions.Adds {
-		ref := add.AddRef
+		ref, request := add.AddRef, add.Request(d.ledger)
+		request.Tier1 = d.client.options.Tier1
 		d.client.peer(add.To.ID).send(outgoing{
-			add:      add.Request(d.ledger),
+			add:      request,
 			bytes:    add.Bytes,
 			answered: func(err error) { d.do(func() { d.machine.AddAnswered(ref, err) }) },
 		})
@@ -81,7 +82,7 @@ func (d *driver) start(actions protocol.Actions) {
 	}
 	if pick := actions.Pick; pick != nil {
 		go func() {
-			offers := d.client.replacements(d.ctx, d.pool, pick)
+			offers := d.client.replacements(d.ctx, d.terms, pick)
 			d.do(func() { d.machine.Picked(offers) })
 		}()
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sort"
 	"time"
 
@@ -118,7 +117,7 @@ func (c *Client) replicas(record *recordsv1.Ledger, fragment *recordsv1.Fragment
 			position = (int(q.first%int64(quorum.Ensemble)) + quorum.Write - 1 - i + quorum.Ensemble) % quorum.Ensemble
 		}
 		member := ensemble[position]
-		hasGap := slices.ContainsFunc(record.Gaps, func(gap *recordsv1.Gap) bool { return protocol.MemberOf(gap.Member) == member })
+		_, hasGap := protocol.GapOf(record, member)
 		switch {
 		case q.bytes == nil && !quorum.WriteSet(q.first).Has(position):
 		case hasGap || c.peer(member.ID).suspected():

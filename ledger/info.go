@@ -55,6 +55,8 @@ type Fragment struct {
 type Gap struct {
 	Member     Member
 	FirstEntry int64
+	// EndEntry, unless it is 0, is the first entry past the gap.
+	EndEntry int64
 }
 
 // Info returns a ledger's current metadata.
@@ -86,7 +88,7 @@ func infoOf(record *recordsv1.Ledger) Info {
 		info.Fragments = append(info.Fragments, fragment)
 	}
 	for _, gap := range record.Gaps {
-		info.Gaps = append(info.Gaps, Gap{Member(protocol.MemberOf(gap.Member)), gap.FirstEntry})
+		info.Gaps = append(info.Gaps, Gap{Member(protocol.MemberOf(gap.Member)), gap.FirstEntry, gap.EndEntry})
 	}
 	return info
 }
@@ -101,14 +103,7 @@ func (c *Client) readRecord(ctx context.Context, id uint64) (*recordsv1.Ledger, 
 	if err != nil {
 		return nil, 0, fmt.Errorf("ledger %d: %w", id, err)
 	}
-	quorum := cluster.QuorumOf(record.Quorum)
-	valid := record.Id == id && quorum.Validate() == nil && len(record.Fragments) > 0 &&
-		record.State >= protocol.Open && record.State <= protocol.Closed
-	for i, fragment := range record.Fragments {
-		valid = valid && len(fragment.Ensemble) == quorum.Ensemble &&
-			(i == 0 && fragment.FirstEntry == 0 && fragment.FirstOffset == 0 || i > 0 && fragment.FirstEntry > record.Fragments[i-1].FirstEntry)
-	}
-	if !valid {
+	if record.Id != id || !protocol.IsWellFormed(record) {
 		return nil, 0, fmt.Errorf("%w: the metadata of ledger %d is malformed", ErrCorrupt, id)
 	}
 	return record, version, nil

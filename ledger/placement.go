@@ -11,48 +11,63 @@ import (
 	"time"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/placement"
 	"github.com/daybook-storage/daybook/internal/protocol"
+	"github.com/daybook-storage/daybook/internal/roster"
 )
 
 // probeTimeout bounds what a frozen bookie, or metadata store, adds to a placement.
 const probeTimeout = 2 * time.Second
 
+// terms is what a ledger asks of its bookies.
+type terms struct {
+	quorum fencing.Quorum
+	pool   string
+}
+
+func termsOf(record *recordsv1.Ledger) terms {
+	return terms{cluster.QuorumOf(record.Quorum), record.Pool}
+}
+
 // candidate is a bookie that has joined the cluster.
 type candidate struct {
-	member protocol.Member
-	pool   string
-	// doubt ranks it: 0 if it is registered, writable and has not just failed.
-	doubt int
+	member     protocol.Member
+	pool, rack string
+	leaving    bool
+	// A doubtful one is not registered or not writable, as far as the metadata store knows.
+	doubtful, probed bool
 	// unfit is the outcome of its probe.
 	unfit error
 }
 
-// candidates lists the bookies in random order, the likeliest to work first.
+// candidates lists the bookies in an order that is random, but favours free space
+// and puts those that have just failed last.
 func (c *Client) candidates(ctx context.Context) ([]candidate, error) {
-	bookies, err := cluster.Bookies(ctx, c.store)
+	bookies, err := roster.List(ctx, c.store)
 	if err != nil {
 		return nil, fmt.Errorf("list bookies: %w", err)
 	}
-	candidates := make([]candidate, len(bookies))
-	for i, from := range rand.Perm(len(bookies)) {
-		bookie := bookies[from]
-		candidates[i].member = protocol.Member{ID: bookie.Id, Incarnation: bookie.Incarnation}
-		candidates[i].pool = bookie.Pool
-		c.peer(bookie.Id).setAddress(bookie.Address)
-		if bookie.Registration == nil || bookie.Registration.ReadOnly {
-			candidates[i].doubt = 2
-		} else if c.peer(bookie.Id).suspected() {
-			candidates[i].doubt = 1
+	placement.Shuffle(bookies, roster.Bookie.GetFreeBytes, func(roster.Bookie) float64 { return rand.Float64() })
+	var likely, suspected []candidate
+	for _, bookie := range bookies {
+		next := candidate{
+			member: protocol.Member{ID: bookie.Id, Incarnation: bookie.Incarnation}, pool: bookie.Pool, rack: bookie.Rack, leaving: bookie.IsLeaving(),
+			doubtful: bookie.Registration == nil || bookie.Full || bookie.Mode != cluster.Normal,
+		}
+		if c.peer(bookie.Id).setAddress(bookie.Address); c.peer(bookie.Id).suspected() {
+			suspected = append(suspected, next)
+		} else {
+			likely = append(likely, next)
 		}
 	}
-	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Compare(a.doubt, b.doubt) })
-	return candidates, nil
+	return append(likely, suspected...), nil
 }
 
 func inPool(pool string, candidates []candidate) []candidate {
-	return slices.DeleteFunc(candidates, func(c candidate) bool { return c.pool != pool })
+	return slices.DeleteFunc(candidates, func(c candidate) bool { return c.pool != pool || c.leaving })
 }
 
 // probe asks the bookie itself, since registrations lag behind both deaths and returns.
@@ -65,7 +80,7 @@ func (c *Client) probe(ctx context.Context, candidate *candidate) {
 		candidate.unfit = err
 	case response.BookieId != candidate.member.ID:
 		candidate.unfit = errors.New("another bookie has its address")
-	case response.ReadOnly:
+	case response.ReadOnly && (!response.TakesTier1 || !c.options.Tier1):
 		candidate.unfit = ErrStorageFull
 	default:
 		candidate.member.Incarnation = response.Incarnation
@@ -112,29 +127,46 @@ func (c *Client) sharedSurvey() survey {
 
 func (c *Client) freshSurvey() survey { return survey{list: c.candidates, probe: c.probe} }
 
-// choose probes candidates in order until wanted are fit. Once it comes to the
-// doubtful ones it probes many at a time, so that their timeouts overlap.
-func (s survey) choose(ctx context.Context, candidates []candidate, wanted int) (fit []protocol.Member, unfit []candidate) {
-	for len(fit) < wanted && len(candidates) > 0 {
-		round := candidates[:min(wanted-len(fit), len(candidates))]
-		if round[len(round)-1].doubt > 0 {
-			round = candidates[:min(len(round)+fencing.MaxEnsemble, len(candidates))]
-		}
-		var probes sync.WaitGroup
-		for i := range round {
-			probes.Go(func() { s.probe(ctx, &round[i]) })
-		}
-		probes.Wait()
-		for _, probed := range round {
-			if probed.unfit != nil {
-				unfit = append(unfit, probed)
-			} else if len(fit) < wanted {
-				fit = append(fit, probed.member)
+// choose returns fit members for as many vacancies as it can, in their order. Once it
+// needs doubtful candidates it probes many at a time, so that their timeouts overlap.
+func (s survey) choose(ctx context.Context, layout placement.Layout, vacant []int, candidates []candidate) (fit []protocol.Member, unfit []candidate) {
+	for {
+		var likely, round []*candidate
+		var racks []string
+		for i := range candidates {
+			if c := &candidates[i]; !c.doubtful {
+				likely, racks = append(likely, c), append(racks, c.rack)
+			} else if len(round) < len(vacant)+fencing.MaxEnsemble {
+				round = append(round, c)
 			}
 		}
-		candidates = candidates[len(round):]
+		if fit = nil; len(likely) >= len(vacant) {
+			round = nil
+		}
+		for _, i := range layout.Fill(vacant, racks) {
+			if fit = append(fit, likely[i].member); !likely[i].probed {
+				round = append(round, likely[i])
+			}
+		}
+		if len(round) == 0 {
+			return fit, unfit
+		}
+		s.probeAll(ctx, round)
+		for _, c := range round {
+			if c.doubtful, c.probed = false, true; c.unfit != nil {
+				unfit = append(unfit, *c)
+			}
+		}
+		candidates = slices.DeleteFunc(candidates, func(c candidate) bool { return c.unfit != nil })
 	}
-	return fit, unfit
+}
+
+func (s survey) probeAll(ctx context.Context, candidates []*candidate) {
+	var probes sync.WaitGroup
+	for _, c := range candidates {
+		probes.Go(func() { s.probe(ctx, c) })
+	}
+	probes.Wait()
 }
 
 // CheckPlacement returns the error, if any, for which a ledger with this quorum
@@ -158,7 +190,8 @@ func (c *Client) newEnsemble(ctx context.Context, quorum fencing.Quorum, pool st
 		return nil, fmt.Errorf("%w: quorum %v needs %d and the cluster has %d in pool %q; add bookies, or ask for a smaller quorum or another pool",
 			ErrTooFewBookies, quorum, quorum.Ensemble, len(candidates), pool)
 	}
-	fit, unfit := c.freshSurvey().choose(ctx, candidates, quorum.Ensemble)
+	layout := placement.NewLayout(quorum)
+	fit, unfit := c.freshSurvey().choose(ctx, layout, layout.Slots(), candidates)
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -187,7 +220,7 @@ func (c *Client) newEnsemble(ctx context.Context, quorum fencing.Quorum, pool st
 
 // replacements answers a Pick. Without the metadata store it can still find
 // that a member has returned.
-func (c *Client) replacements(ctx context.Context, pool string, pick *protocol.Pick) map[int]protocol.Member {
+func (c *Client) replacements(ctx context.Context, ledger terms, pick *protocol.Pick) map[int]protocol.Member {
 	s := c.freshSurvey()
 	if pick.MayReturn {
 		s = c.sharedSurvey()
@@ -195,9 +228,15 @@ func (c *Client) replacements(ctx context.Context, pool string, pick *protocol.P
 	bounded, cancel := context.WithTimeout(ctx, probeTimeout)
 	candidates, listErr := s.list(bounded)
 	cancel()
-	spares, _ := s.choose(ctx, slices.DeleteFunc(inPool(pool, candidates), func(spare candidate) bool {
-		return slices.ContainsFunc(pick.Ensemble, func(member protocol.Member) bool { return member.ID == spare.member.ID })
-	}), len(pick.Vacant))
+	layout := placement.NewLayout(ledger.quorum)
+	others := slices.DeleteFunc(candidates, func(known candidate) bool {
+		position := slices.IndexFunc(pick.Ensemble, func(member protocol.Member) bool { return member.ID == known.member.ID })
+		if position >= 0 {
+			layout.Racks[position] = known.rack
+		}
+		return position >= 0
+	})
+	spares, _ := s.choose(ctx, layout, pick.Vacant, inPool(ledger.pool, others))
 	offers := map[int]protocol.Member{}
 	for i, spare := range spares {
 		offers[pick.Vacant[i]] = spare
@@ -205,16 +244,16 @@ func (c *Client) replacements(ctx context.Context, pool string, pick *protocol.P
 	if !pick.MayReturn {
 		return offers
 	}
-	var former []candidate
-	for _, position := range pick.Vacant[len(spares):] {
-		former = append(former, candidate{member: pick.Ensemble[position]})
+	unfilled := pick.Vacant[len(spares):]
+	former := make([]*candidate, len(unfilled))
+	for i, position := range unfilled {
+		former[i] = &candidate{member: pick.Ensemble[position]}
 	}
-	returned, _ := s.choose(ctx, former, len(former))
-	for _, member := range returned {
-		position := slices.IndexFunc(pick.Ensemble, func(old protocol.Member) bool { return old.ID == member.ID })
+	s.probeAll(ctx, former)
+	for i, position := range unfilled {
 		// A new incarnation needs a new fragment, and so the metadata store.
-		if member == pick.Ensemble[position] || listErr == nil {
-			offers[position] = member
+		if back := former[i]; back.unfit == nil && (back.member == pick.Ensemble[position] || listErr == nil) {
+			offers[position] = back.member
 		}
 	}
 	return offers

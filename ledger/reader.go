@@ -129,6 +129,20 @@ func (r *Reader) Read(ctx context.Context, first, last int64) ([]Entry, error) {
 	return r.read(ctx, query{first: first, last: last})
 }
 
+// ReadEncoded is Read for one who copies entries between bookies: it returns each
+// as they store it. The caller must know that last is confirmed.
+func (r *Reader) ReadEncoded(ctx context.Context, first, last int64) ([][]byte, error) {
+	if first < 0 || last < first {
+		return nil, fmt.Errorf("%w: entries %d to %d", ErrInvalid, first, last)
+	}
+	found, err := r.fetch(ctx, query{first: first, last: last})
+	encoded := make([][]byte, len(found))
+	for i := range found {
+		encoded[i] = found[i].Raw
+	}
+	return encoded, err
+}
+
 // ReadBytes is Read by payload offset: it returns a batch of the entries that
 // overlap the length bytes at offset, starting with the one that holds offset.
 // It returns io.EOF if no confirmed entry does.
@@ -151,9 +165,17 @@ func (r *Reader) ReadBytes(ctx context.Context, offset, length int64) ([]Entry, 
 	return entries, err
 }
 
-// read rereads the metadata when every replica fails: the writer or a repair
-// may have moved the entries, also those of a closed ledger.
 func (r *Reader) read(ctx context.Context, q query) ([]Entry, error) {
+	found, err := r.fetch(ctx, q)
+	if err != nil {
+		return nil, err
+	}
+	return entriesOf(found), nil
+}
+
+// fetch rereads the metadata when every replica fails: the writer or a repair
+// may have moved the entries, also those of a closed ledger.
+func (r *Reader) fetch(ctx context.Context, q query) ([]entry.Entry, error) {
 	record, _ := r.view()
 	found, err := r.client.fetchBatch(ctx, record, q)
 	if err != nil && ctx.Err() == nil {
@@ -161,12 +183,9 @@ func (r *Reader) read(ctx context.Context, q query) ([]Entry, error) {
 			return nil, err
 		}
 		record, _ = r.view()
-		found, err = r.client.fetchBatch(ctx, record, q)
+		return r.client.fetchBatch(ctx, record, q)
 	}
-	if err != nil {
-		return nil, err
-	}
-	return entriesOf(found), nil
+	return found, err
 }
 
 func entriesOf(found []entry.Entry) []Entry {

@@ -38,7 +38,7 @@ func (c *Client) recover(ctx context.Context, id uint64, fenceOnly bool) (*recor
 	state := protocol.NewRecovery(record, version, fenceOnly)
 	ended := make(chan struct{}, 1)
 	// The client's context lets fences to slow bookies outlive the recovery.
-	d := &driver{client: c, ledger: id, pool: record.Pool, ctx: c.ctx, machine: state}
+	d := &driver{client: c, ledger: id, terms: termsOf(record), ctx: c.ctx, machine: state}
 	d.drained = func(actions protocol.Actions) func() {
 		done, _, _ := state.Done()
 		return func() {

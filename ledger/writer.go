@@ -30,9 +30,10 @@ type Writer struct {
 
 func newWriter(c *Client, record *recordsv1.Ledger) *Writer {
 	w := &Writer{state: protocol.NewWriter(record, 0), reported: -1, ended: make(chan struct{})}
-	w.driver = driver{client: c, ledger: record.Id, pool: record.Pool, ctx: c.ctx, machine: w.state, drained: w.report}
+	w.driver = driver{client: c, ledger: record.Id, terms: termsOf(record), ctx: c.ctx, machine: w.state, drained: w.report}
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	c.enrol(record.Id, w)
 	w.detach = context.AfterFunc(c.ctx, func() { w.abort(ErrClientClosed) })
 	return w
 }
@@ -145,6 +146,7 @@ func (w *Writer) report(protocol.Actions) func() {
 		clear(callbacks)
 		if last {
 			w.detach()
+			w.client.strikeOff(w.ledger)
 			close(w.ended)
 		}
 	}

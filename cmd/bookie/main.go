@@ -18,6 +18,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/cli"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/node"
+	"github.com/daybook-storage/daybook/internal/settings"
 )
 
 const defaultListen = "127.0.0.1:4181"
@@ -36,12 +37,12 @@ func main() {
 // options are the flags of both commands.
 type options struct {
 	node.Settings
-	diskReserve cli.Size
-	logLevel    slog.Level
+	diskReserve, tier1Reserve cli.Size
+	logLevel                  slog.Level
 }
 
 func (o *options) addTo(flags *pflag.FlagSet, dir, http string) {
-	o.diskReserve = bookie.DefaultDiskReserve
+	o.diskReserve, o.RepairDelay = bookie.DefaultDiskReserve, settings.Defaults.RepairDelay
 	flags.String(configFlag, "", "YAML, TOML or JSON `file` with a key for any flag")
 	flags.StringVar(&o.Dir, "dir", dir, "data `directory`, created if need be")
 	flags.StringVar(&o.Listen, "listen", defaultListen, "gRPC `address`")
@@ -49,6 +50,8 @@ func (o *options) addTo(flags *pflag.FlagSet, dir, http string) {
 	flags.StringVar(&o.HTTP, "http", http, "`address` for GET /healthz, or empty for none")
 	flags.BoolVar(&o.Insecure, "insecure", false, "allow listening beyond loopback, without encryption or authentication")
 	flags.Var(&o.diskReserve, "disk-reserve", "free space below which a bookie is read-only")
+	flags.Var(&o.tier1Reserve, "tier1-reserve", "free space above that which only logs may use (default: as much again)")
+	flags.Var(&o.RepairDelay, "repair-delay", "how long a bookie may be down before its ledgers are copied to others, unless the cluster has a setting")
 	flags.TextVar(&o.logLevel, "log-level", slog.LevelInfo, "least `level` logged: debug, info, warn or error")
 }
 
@@ -62,7 +65,7 @@ func (o *options) load(cmd *cobra.Command, _ []string) error {
 	if o.diskReserve == 0 {
 		return errors.New("--disk-reserve must be above 0: a bookie cannot survive a full disk")
 	}
-	o.DiskReserve = uint64(o.diskReserve)
+	o.DiskReserve, o.Tier1Reserve = uint64(o.diskReserve), uint64(o.tier1Reserve)
 	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: o.logLevel})))
 	return nil
 }
@@ -126,6 +129,7 @@ func serveCommand() *cobra.Command {
 	cmd.Flags().StringVar(&o.Metadata, "metadata", "", "ZooKeeper `URL`: zk://host:2181,host:2181/daybook")
 	cmd.Flags().StringVar(&o.ID, "id", "", "this bookie's `name`, fixed when --dir is first used (default: its address then)")
 	cmd.Flags().StringVar(&o.Pool, "pool", cluster.DefaultPool, "the `pool` that this bookie's disk belongs to")
+	cmd.Flags().StringVar(&o.Rack, "rack", "", "`name` of what this bookie may fail together with; copies are spread over racks")
 	cmd.Flags().StringVar(&o.LogPool, "tier1-pool", cluster.DefaultPool, "`pool` for logs created through this server that name none")
 	cmd.Flags().StringVar(&o.SegmentPool, "tier2-pool", cluster.DefaultPool, "`pool` for segments created through this server that name none")
 	cmd.Flags().DurationVar(&o.SessionTimeout, "session-timeout", 10*time.Second, "ZooKeeper session timeout")

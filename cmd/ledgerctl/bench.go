@@ -7,13 +7,16 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/google/uuid"
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
 
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
+	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/bench"
 	"github.com/daybook-storage/daybook/internal/cli"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/gateways"
 	"github.com/daybook-storage/daybook/tier2"
 )
 
@@ -21,7 +24,7 @@ type benchFlags struct {
 	quorum                     quorumFlag
 	size, entrySize, writeSize cli.Size
 	duration                   time.Duration
-	ledgers                    int64
+	ledgers, clients           int64
 	pool                       string
 	ledgersOnly                bool
 }
@@ -43,9 +46,9 @@ type benchJSON struct {
 	Quorum    quorumJSON     `json:"quorum"`
 	Workloads []workloadJSON `json:"workloads"`
 	// DiskShare is the pipelined append rate over (disk rate / write quorum).
-	DiskShare float64 `json:"pipelined_share_of_disk"`
+	DiskShare float64 `json:"pipelined_share_of_disk,omitempty"`
 	// LoneSyncs is the median lone append over the median 1 KiB sync.
-	LoneSyncs float64 `json:"lone_append_in_syncs"`
+	LoneSyncs float64 `json:"lone_append_in_syncs,omitempty"`
 }
 
 func (a *app) bench() *cobra.Command {
@@ -63,47 +66,68 @@ func (a *app) bench() *cobra.Command {
 	flags.Var(&f.entrySize, "entry-size", "size of a ledger entry, and of a lone segment append")
 	flags.Var(&f.writeSize, "write-size", "size of a segment write or read")
 	flags.Int64Var(&f.ledgers, "ledgers", 1, "ledgers to write at once")
+	flags.Int64Var(&f.clients, "clients", 1, "run only the segment workloads, each together with this many processes that were started the same way")
 	flags.BoolVar(&f.ledgersOnly, "ledgers-only", false, "leave out the segment workloads")
 	return cmd
 }
 
 func (a *app) runBench(ctx context.Context, client *tier2.Client, f benchFlags) error {
-	if f.writeSize < 1 || f.writeSize > tier2.MaxWriteBytes {
-		return errors.New("--write-size must be from 1 byte to 64MiB")
+	if min(f.writeSize, f.entrySize) < 1 || max(f.writeSize, f.entrySize) > tier2.MaxWriteBytes || f.size < 1 || f.duration <= 0 {
+		return errors.New("--write-size and --entry-size must be from 1 byte to 64MiB, and --size and --duration above 0")
 	}
-	progress := newProgress("measuring", -1, nil)
-	defer func() { _ = progress.Finish() }()
-	response, err := a.benchServer(ctx, f)
+	if f.clients < 1 || f.clients > 1 && f.ledgersOnly {
+		return errors.New("--clients must be 1 or more, and 1 with --ledgers-only")
+	}
+	set, err := a.dialAdmin(ctx)
 	if err != nil {
 		return err
 	}
-	report := benchJSON{Quorum: quorumJSON(cluster.QuorumOf(response.Quorum))}
-	measurements := response.Measurements
-	if !f.ledgersOnly {
-		name := "bench/" + time.Now().UTC().Format("20060102T150405.000")
-		handle, err := client.Create(ctx, name, tier2.CreateOptions{Quorum: f.quorum.Quorum, Pool: f.pool})
+	defer set.Close()
+	progress := newProgress("measuring", -1, nil)
+	defer func() { _ = progress.Finish() }()
+	var report benchJSON
+	var measurements []*adminv1.Measurement
+	if f.clients == 1 {
+		response, err := benchServer(ctx, set, f)
 		if err != nil {
 			return err
 		}
-		segment, err := bench.Segment{
-			Client: client, Handle: handle, SmallBytes: int(f.entrySize), LargeBytes: int(f.writeSize),
-			Limits: bench.Limits{Bytes: int64(f.size), Duration: f.duration},
-		}.Run(ctx)
-		if err := cmp.Or(err, client.Delete(context.WithoutCancel(ctx), handle)); err != nil {
+		report.Quorum, measurements = quorumJSON(cluster.QuorumOf(response.Quorum)), response.Measurements
+	}
+	if !f.ledgersOnly {
+		segment, quorum, err := benchSegment(ctx, client, set, f)
+		if err != nil {
 			return err
 		}
-		measurements = append(measurements, segment...)
+		report.Quorum, measurements = quorumJSON(quorum), append(measurements, segment...)
 	}
 	_ = progress.Finish()
 	return a.showBench(report, measurements)
 }
 
-func (a *app) benchServer(ctx context.Context, f benchFlags) (response *adminv1.BenchResponse, err error) {
-	set, err := a.dialAdmin(ctx)
+func benchSegment(ctx context.Context, client *tier2.Client, set *gateways.Set, f benchFlags) (_ []*adminv1.Measurement, _ fencing.Quorum, err error) {
+	handle, err := client.Create(ctx, "bench/"+uuid.NewString(), tier2.CreateOptions{Quorum: f.quorum.Quorum, Pool: f.pool})
 	if err != nil {
-		return nil, err
+		return nil, fencing.Quorum{}, err
 	}
-	defer set.Close()
+	defer func() { err = cmp.Or(err, client.Delete(context.WithoutCancel(ctx), handle)) }()
+	info, err := client.Info(ctx, handle.Name)
+	if err != nil {
+		return nil, fencing.Quorum{}, err
+	}
+	workloads := bench.Segment{
+		Client: client, Handle: handle, SmallBytes: int(f.entrySize), LargeBytes: int(f.writeSize),
+		Limits: bench.Limits{Bytes: int64(f.size), Duration: f.duration},
+		Around: func(_ context.Context, workload func() error) error { return workload() },
+	}
+	if f.clients > 1 {
+		workloads.Around = together(set, f.clients, f.duration)
+	}
+	measurements, err := workloads.Run(ctx)
+	return measurements, info.Quorum, err
+}
+
+func benchServer(ctx context.Context, set *gateways.Set, f benchFlags) (response *adminv1.BenchResponse, err error) {
 	// The call is silent for as long as its five workloads take, so it gets its own deadline.
 	running, cancel := context.WithTimeout(ctx, 5*f.duration.Abs()+2*time.Minute)
 	defer cancel()
@@ -133,6 +157,9 @@ func (a *app) showBench(report benchJSON, measurements []*adminv1.Measurement) e
 		rows = append(rows, row{
 			w.Name, fixed(1, w.MiBPerSecond), fixed(0, w.OpsPerSecond), fixed(3, w.P50Ms), fixed(3, w.P99Ms), fixed(3, w.P999Ms), fixed(3, w.MaxMs),
 		})
+	}
+	if _, measured := byName[bench.DiskWrite]; !measured {
+		return a.show(report, rows...)
 	}
 	report.DiskShare = byName[bench.LedgerPipelined].MiBPerSecond * float64(report.Quorum.Write) / byName[bench.DiskWrite].MiBPerSecond
 	report.LoneSyncs = byName[bench.LedgerLone].P50Ms / byName[bench.DiskSync].P50Ms

@@ -51,6 +51,8 @@ type memberJSON struct {
 type gapJSON struct {
 	memberJSON
 	FirstEntry int64 `json:"first_entry"`
+	// EndEntry is left out for a gap without an end.
+	EndEntry int64 `json:"end_entry,omitempty"`
 }
 
 // incarnationText is a string because JSON numbers lose 64-bit precision.
@@ -81,7 +83,7 @@ func describeLedger(record *recordsv1.Ledger) ledgerJSON {
 		l.Fragments = append(l.Fragments, fragment)
 	}
 	for _, gap := range record.Gaps {
-		l.Gaps = append(l.Gaps, gapJSON{member(gap.Member), gap.FirstEntry})
+		l.Gaps = append(l.Gaps, gapJSON{member(gap.Member), gap.FirstEntry, gap.EndEntry})
 	}
 	return l
 }
@@ -109,7 +111,11 @@ func (a *app) showLedger(record *recordsv1.Ledger) error {
 		rows = append(rows, row{"fragment", fmt.Sprintf("from entry %d on %s", fragment.FirstEntry, strings.Join(bookies, ", "))})
 	}
 	for _, gap := range l.Gaps {
-		rows = append(rows, row{"gap", fmt.Sprintf("%s may lack entries from %d", gap.Bookie, gap.FirstEntry)})
+		text := fmt.Sprintf("%s may lack entries from %d", gap.Bookie, gap.FirstEntry)
+		if gap.EndEntry != 0 {
+			text += fmt.Sprint(" to ", gap.EndEntry-1)
+		}
+		rows = append(rows, row{"gap", text})
 	}
 	for _, key := range slices.Sorted(maps.Keys(l.Custom)) {
 		rows = append(rows, row{"custom", key + " = " + string(l.Custom[key])})

@@ -1,12 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
 
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	"github.com/daybook-storage/daybook/internal/gateways"
@@ -23,38 +25,47 @@ type badCopiesJSON struct {
 	Bookie  string `json:"bookie"`
 	Entries int64  `json:"entries"`
 	// Cause is that of the first.
-	Cause string `json:"cause"`
-}
-
-func (v *verificationJSON) add(batch *adminv1.VerifyLedgerResponse) {
-	v.Entries, v.Unreadable = v.Entries+batch.Entries, v.Unreadable+batch.Unreadable
-	for _, bad := range batch.BadCopies {
-		if i := slices.IndexFunc(v.BadCopies, func(b badCopiesJSON) bool { return b.Bookie == bad.BookieId }); i >= 0 {
-			v.BadCopies[i].Entries += bad.Entries
-		} else {
-			v.BadCopies = append(v.BadCopies, badCopiesJSON{bad.BookieId, bad.Entries, bad.Cause})
-		}
-	}
+	Cause  string `json:"cause"`
+	Mended bool   `json:"mended"`
 }
 
 func (a *app) ledgerVerify() *cobra.Command {
-	return a.ledgerCommand("verify", "Check every copy of a ledger's confirmed entries, without fencing it", func(ctx context.Context, set *gateways.Set, id uint64) error {
-		v := verificationJSON{ID: id, BadCopies: []badCopiesJSON{}}
-		for request, more := (&adminv1.VerifyLedgerRequest{Id: id}), true; more; {
-			batch, err := callAdmin(ctx, set, adminv1.AdminServiceClient.VerifyLedger, request)
-			if err != nil {
-				return err
-			}
-			v.add(batch)
-			request.FirstEntry, more = batch.FirstEntry+batch.Entries, batch.Entries > 0
-		}
-		rows := []row{{"entries checked", v.Entries}, {"unreadable", v.Unreadable}}
-		for _, bad := range v.BadCopies {
-			rows = append(rows, row{"bad copies", fmt.Sprintf("%d on %s: %s", bad.Entries, bad.Bookie, bad.Cause)})
-		}
-		if err := a.show(v, rows...); err != nil || len(v.BadCopies) == 0 {
+	var checkOnly bool
+	cmd := a.ledgerCommand("verify", "Check every copy of a ledger's confirmed entries and mend the bad ones, without fencing it", func(ctx context.Context, set *gateways.Set, id uint64) error {
+		result, err := verifyLedger(ctx, set, &adminv1.VerifyLedgerRequest{Id: id, CheckOnly: checkOnly})
+		if err != nil {
 			return err
 		}
-		return errors.New("some copies are missing or damaged")
+		v := verificationJSON{ID: id, Entries: result.GetEntries(), Unreadable: result.GetUnreadable(), BadCopies: []badCopiesJSON{}}
+		rows := []row{{"entries checked", v.Entries}, {"unreadable", v.Unreadable}}
+		var left error
+		for _, bad := range result.GetBadCopies() {
+			label := "mended"
+			if !bad.Mended {
+				label, left = "bad copies", errors.New(strings.TrimSuffix("some copies are missing or damaged: "+result.Obstacle, ": "))
+			}
+			v.BadCopies = append(v.BadCopies, badCopiesJSON{bad.BookieId, bad.Entries, bad.Cause, bad.Mended})
+			rows = append(rows, row{label, fmt.Sprintf("%d on %s: %s", bad.Entries, bad.BookieId, bad.Cause)})
+		}
+		return cmp.Or(a.show(v, rows...), left)
 	})
+	cmd.Flags().BoolVar(&checkOnly, "check-only", false, "change nothing")
+	return cmd
+}
+
+func verifyLedger(ctx context.Context, set *gateways.Set, request *adminv1.VerifyLedgerRequest) (result *adminv1.Verification, _ error) {
+	bar := newProgress("verifying", -1, nil)
+	defer func() { _ = bar.Finish() }()
+	err := set.Do(ctx, func(ctx context.Context, conn grpc.ClientConnInterface, progress func()) error {
+		stream, err := adminv1.NewAdminServiceClient(conn).VerifyLedger(ctx, request)
+		if err != nil {
+			return err
+		}
+		return gateways.Receive(stream, progress, func(response *adminv1.VerifyLedgerResponse) bool {
+			result = response.Result
+			_ = bar.Set64(response.CheckedBytes)
+			return true
+		})
+	})
+	return result, plain(err)
 }

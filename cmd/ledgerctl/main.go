@@ -39,7 +39,8 @@ func main() {
 			a.logAppend(), a.logRead(), a.logInfo(), a.logList(), a.logTakeover(), a.logTruncate(), a.logDisable(), a.logEnable(), a.logRemove())),
 		cli.Group("ledger", "The replicated sequences of entries that segments and logs are made of",
 			a.ledgerList(), a.ledgerInfo(), a.ledgerRead(), a.ledgerRecover(), a.ledgerVerify(), a.ledgerRemove()),
-		cli.Group("bookie", "Storage nodes", a.bookieList()),
+		cli.Group("bookie", "Storage nodes", a.bookieList(), a.bookieInfo(), a.bookieReadOnly(), a.bookieDecommission()),
+		cli.Group("config", "Settings that change while the cluster runs", a.configGet(), a.configSet(), a.configUnset()),
 		cli.Group("cluster", "The cluster as a whole", a.clusterStatus()),
 		a.bench())
 	flags := root.PersistentFlags()

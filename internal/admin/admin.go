@@ -1,17 +1,14 @@
-// Package admin is the service behind ledgerctl's ledger, bookie, cluster and
-// bench commands.
+// Package admin is the service behind ledgerctl's ledger, bookie, cluster,
+// config and bench commands.
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"slices"
-	"strings"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
@@ -21,12 +18,13 @@ import (
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/intents"
+	"github.com/daybook-storage/daybook/internal/repair"
+	"github.com/daybook-storage/daybook/internal/roster"
 	"github.com/daybook-storage/daybook/internal/rpc"
+	"github.com/daybook-storage/daybook/internal/settings"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
 )
-
-const ledgerPage = 512
 
 // Service needs every exported field set.
 type Service struct {
@@ -34,8 +32,7 @@ type Service struct {
 	ClusterID string
 	Metadata  metadata.Store
 	Ledgers   *ledger.Client
-	// Bookies is for probing them.
-	Bookies *rpc.Pool
+	Repair    *repair.Repairer
 	// Dir is on the disk that Bench measures, and BenchPool is its default pool.
 	Dir, BenchPool string
 
@@ -47,13 +44,14 @@ func statusOf(err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case errors.Is(err, ledger.ErrNotFound):
+	case errors.Is(err, ledger.ErrNotFound), errors.Is(err, roster.ErrUnknown):
 		code = codes.NotFound
-	case errors.Is(err, ledger.ErrInvalid), errors.Is(err, ledger.ErrTooLarge), errors.Is(err, fencing.ErrInvalidQuorum), errors.Is(err, cluster.ErrInvalidPool):
+	case errors.Is(err, ledger.ErrInvalid), errors.Is(err, ledger.ErrTooLarge), errors.Is(err, fencing.ErrInvalidQuorum), errors.Is(err, cluster.ErrInvalidPool),
+		errors.Is(err, settings.ErrInvalid):
 		code = codes.InvalidArgument
 	case errors.Is(err, ledger.ErrTrimmed):
 		code = codes.OutOfRange
-	case errors.Is(err, ledger.ErrTooFewBookies):
+	case errors.Is(err, ledger.ErrTooFewBookies), errors.Is(err, repair.ErrCannotDrain):
 		code = codes.FailedPrecondition
 	case errors.Is(err, ledger.ErrCorrupt), errors.Is(err, cluster.ErrBadRecord):
 		code = codes.DataLoss
@@ -62,31 +60,15 @@ func statusOf(err error) error {
 }
 
 // ledgersAfter returns the next page of records, which is empty only at the end.
-func (s *Service) ledgersAfter(ctx context.Context, after uint64) ([]*recordsv1.Ledger, error) {
+func (s *Service) ledgersAfter(ctx context.Context, after uint64) (records []*recordsv1.Ledger, _ error) {
 	for {
-		ids, err := s.Ledgers.List(ctx, after, ledgerPage)
-		if err != nil || len(ids) == 0 {
-			return nil, err
+		page, err := s.Repair.PageAfter(ctx, after)
+		for _, stored := range page.Ledgers {
+			records = append(records, stored.Ledger)
 		}
-		records := make([]*recordsv1.Ledger, len(ids))
-		var group errgroup.Group
-		group.SetLimit(cluster.ParallelReads)
-		for i, id := range ids {
-			group.Go(func() error {
-				record := &recordsv1.Ledger{}
-				_, err := cluster.Get(ctx, s.Metadata, cluster.Ledgers.Path(id), record)
-				if errors.Is(err, metadata.ErrNotFound) {
-					return nil // deleted since the listing
-				}
-				records[i] = record
-				return err
-			})
-		}
-		err = group.Wait()
-		if records = slices.DeleteFunc(records, func(r *recordsv1.Ledger) bool { return r == nil }); err != nil || len(records) > 0 {
+		if after, err = page.Last, cmp.Or(err, cmp.Or(page.Unreadable...)); err != nil || len(records) > 0 || after == 0 {
 			return records, err
 		}
-		after = ids[len(ids)-1]
 	}
 }
 
@@ -101,12 +83,8 @@ func (s *Service) ListLedgers(ctx context.Context, request *adminv1.ListLedgersR
 }
 
 func (s *Service) ledger(ctx context.Context, id uint64) (*recordsv1.Ledger, error) {
-	record := &recordsv1.Ledger{}
-	_, err := cluster.GetLatest(ctx, s.Metadata, cluster.Ledgers.Path(id), record)
-	if errors.Is(err, metadata.ErrNotFound) {
-		err = fmt.Errorf("%w: %d", ledger.ErrNotFound, id)
-	}
-	return record, statusOf(err)
+	stored, err := s.Repair.Latest(ctx, id)
+	return stored.Ledger, statusOf(err)
 }
 
 // GetLedger implements the service.
@@ -137,25 +115,6 @@ func (s *Service) ReadLedger(ctx context.Context, request *adminv1.ReadLedgerReq
 	response := &adminv1.ReadLedgerResponse{}
 	for i, size := 0, 0; i < len(entries) && size < rpc.FrameBytes; i++ {
 		response.Payloads, size = append(response.Payloads, entries[i].Payload), size+len(entries[i].Payload)
-	}
-	return response, nil
-}
-
-// VerifyLedger implements the service.
-func (s *Service) VerifyLedger(ctx context.Context, request *adminv1.VerifyLedgerRequest) (*adminv1.VerifyLedgerResponse, error) {
-	reader, err := s.Ledgers.Open(ctx, request.Id)
-	if err != nil {
-		return nil, statusOf(err)
-	}
-	v, err := reader.Verify(ctx, request.FirstEntry)
-	if err != nil && !errors.Is(err, io.EOF) {
-		return nil, statusOf(err)
-	}
-	response := &adminv1.VerifyLedgerResponse{FirstEntry: v.First, Entries: v.Entries, Unreadable: v.Unreadable}
-	for _, bad := range v.BadCopies {
-		response.BadCopies = append(response.BadCopies, &adminv1.BadCopies{
-			BookieId: bad.Member.ID, Entries: bad.Entries, Cause: strings.ToValidUTF8(bad.Cause.Error(), ""),
-		})
 	}
 	return response, nil
 }

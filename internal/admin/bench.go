@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
+	"github.com/daybook-storage/daybook/coord"
 	"github.com/daybook-storage/daybook/internal/bench"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/ledger"
@@ -21,6 +22,7 @@ import (
 
 const (
 	maxBenchLedgers  = 1000
+	maxBenchClients  = 1000
 	maxBenchDuration = 10 * time.Minute
 	diskJobs         = 3
 	diskBlock        = 1 << 20
@@ -90,4 +92,30 @@ func (s *Service) measureDisk(ctx context.Context, limits bench.Limits) ([]*admi
 		results = append(results, run.Result())
 	}
 	return results, nil
+}
+
+// Rendezvous implements the service.
+func (s *Service) Rendezvous(stream adminv1.AdminService_RendezvousServer) error {
+	request, err := stream.Recv()
+	if err != nil {
+		return status.Error(codes.InvalidArgument, "a rendezvous starts with a message")
+	} else if request.Clients < 1 || request.Clients > maxBenchClients {
+		return status.Errorf(codes.InvalidArgument, "a benchmark takes 1 to %d clients", maxBenchClients)
+	}
+	ctx := stream.Context()
+	passage, err := coord.DoubleBarrier{Store: s.Metadata, Path: fmt.Sprint("/bench/", request.Clients), Size: int(request.Clients)}.Enter(ctx)
+	if err != nil {
+		return statusOf(err)
+	}
+	defer func() { _ = passage.Release(ctx) }()
+	if err := stream.Send(&adminv1.RendezvousResponse{}); err != nil {
+		return err
+	}
+	if _, err := stream.Recv(); err != nil {
+		return status.Error(codes.Canceled, "the caller has left")
+	}
+	if err := passage.Leave(ctx); err != nil {
+		return statusOf(err)
+	}
+	return stream.Send(&adminv1.RendezvousResponse{})
 }

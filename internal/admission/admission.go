@@ -23,17 +23,27 @@ type Gate uint64
 // IsCurrent reports whether a request is meant for this incarnation.
 func (g Gate) IsCurrent(incarnation uint64) bool { return incarnation == uint64(g) }
 
+// Room is which adds a bookie takes.
+type Room int32
+
+// Each takes less than the one before.
+const (
+	Ample Room = iota
+	Tier1Only
+	ReadOnly
+)
+
 // Screen verifies an add, and returns either its operation or a refusal.
-func (g Gate) Screen(add *bookiev1.Add, readOnly bool) (engine.Op, bookiev1.AddResult) {
+func (g Gate) Screen(add *bookiev1.Add, room Room) (engine.Op, bookiev1.AddResult) {
 	op := engine.Op{Kind: engine.Add, Ledger: add.LedgerId}
-	if add.Recovery {
+	if add.Recovery || add.Repair {
 		op.Kind = engine.WriteBack
 	}
 	if !g.IsCurrent(add.Incarnation) {
 		return op, bookiev1.AddResult_ADD_RESULT_WRONG_INCARNATION
 	}
 	// Recovery may use the reserve: until it ends, the ledger cannot be read.
-	if readOnly && !add.Recovery {
+	if readOnly := room == ReadOnly || room == Tier1Only && !add.Tier1; readOnly && !add.Recovery {
 		return op, bookiev1.AddResult_ADD_RESULT_READ_ONLY
 	}
 	for _, piece := range add.Entries {

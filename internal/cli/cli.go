@@ -107,3 +107,29 @@ func (d *Duration) String() string {
 
 // Type implements pflag.Value.
 func (d *Duration) Type() string { return "duration" }
+
+// Switch is a flag that is on or off.
+type Switch bool
+
+// Set implements pflag.Value.
+func (s *Switch) Set(text string) error {
+	switch strings.ToLower(strings.TrimSpace(text)) {
+	case "on", "true", "yes", "1":
+		*s = true
+	case "off", "false", "no", "0":
+		*s = false
+	default:
+		return fmt.Errorf("%q is neither on nor off", text)
+	}
+	return nil
+}
+
+func (s *Switch) String() string {
+	if *s {
+		return "on"
+	}
+	return "off"
+}
+
+// Type implements pflag.Value.
+func (s *Switch) Type() string { return "on|off" }

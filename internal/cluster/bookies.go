@@ -1,32 +1,38 @@
 package cluster
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/url"
 	"regexp"
 
-	"golang.org/x/sync/errgroup"
-
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
-	"github.com/daybook-storage/daybook/metadata"
 )
 
-const (
-	bookiesPath = "/bookies"
-	livePath    = "/live"
-	// ParallelReads bounds the metadata reads that one listing has in flight.
-	ParallelReads = 32
-)
+// BookiesPath has a lasting record for each bookie that has ever joined.
+const BookiesPath = "/bookies"
+
+// ParallelReads bounds the metadata reads that one listing has in flight.
+const ParallelReads = 32
 
 // DefaultPool is the pool of a bookie or ledger that names none.
 const DefaultPool = "default"
 
+// The modes of a bookie.
+const (
+	Normal         = recordsv1.BookieMode_BOOKIE_MODE_UNSPECIFIED
+	ReadOnly       = recordsv1.BookieMode_BOOKIE_MODE_READ_ONLY
+	Draining       = recordsv1.BookieMode_BOOKIE_MODE_DRAINING
+	Decommissioned = recordsv1.BookieMode_BOOKIE_MODE_DECOMMISSIONED
+)
+
 // ErrInvalidPool refuses a pool's name.
 var ErrInvalidPool = errors.New("invalid pool")
 
-var validPool = regexp.MustCompile(`^[[:alnum:]][[:alnum:]._-]{0,62}$`)
+var (
+	validPool = regexp.MustCompile(`^[[:alnum:]][[:alnum:]._-]{0,62}$`)
+	validRack = regexp.MustCompile(`^[[:graph:]]{0,255}$`)
+)
 
 // ValidatePool accepts the empty name, which stands for a default.
 func ValidatePool(name string) error {
@@ -36,43 +42,13 @@ func ValidatePool(name string) error {
 	return nil
 }
 
+// ValidateRack accepts the empty name, which all bookies without a rack share.
+func ValidateRack(name string) error {
+	if !validRack.MatchString(name) {
+		return fmt.Errorf("invalid rack %.80q: a name has up to 255 visible ASCII characters", name)
+	}
+	return nil
+}
+
 // BookiePath holds a bookie's lasting record.
-func BookiePath(id string) string { return bookiesPath + "/" + url.QueryEscape(id) }
-
-// RegistrationPath holds a running bookie's ephemeral record.
-func RegistrationPath(id string) string { return livePath + "/" + url.QueryEscape(id) }
-
-// Bookie is what the metadata store knows of a bookie.
-type Bookie struct {
-	*recordsv1.Bookie
-	// Registration is nil for a bookie without a session. Either way it lags
-	// behind the truth by up to a session timeout.
-	Registration *recordsv1.Registration
-}
-
-// Bookies lists every bookie that has joined, in a stable order.
-func Bookies(ctx context.Context, store metadata.Store) ([]Bookie, error) {
-	names, err := store.Children(ctx, bookiesPath)
-	if err != nil {
-		return nil, err
-	}
-	bookies := make([]Bookie, len(names))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(ParallelReads)
-	for i, name := range names {
-		bookies[i] = Bookie{&recordsv1.Bookie{}, &recordsv1.Registration{}}
-		group.Go(func() error {
-			_, err := Get(ctx, store, bookiesPath+"/"+name, bookies[i].Bookie)
-			return err
-		})
-		group.Go(func() error {
-			_, err := Get(ctx, store, livePath+"/"+name, bookies[i].Registration)
-			if errors.Is(err, metadata.ErrNotFound) {
-				bookies[i].Registration = nil
-				return nil
-			}
-			return err
-		})
-	}
-	return bookies, group.Wait()
-}
+func BookiePath(id string) string { return BookiesPath + "/" + url.QueryEscape(id) }

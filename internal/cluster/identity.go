@@ -54,8 +54,7 @@ func Initialize(ctx context.Context, store metadata.Store) (string, error) {
 			metadata.Create(identityPath, Encode(&recordsv1.Cluster{FormatVersion: FormatVersion, Id: id})),
 			metadata.Create(PermitPath(id), nil),
 			metadata.Create(counterPath, Encode(&recordsv1.IdCounter{FormatVersion: FormatVersion, Next: 1})),
-			metadata.Create(bookiesPath, nil),
-			metadata.Create(livePath, nil))
+			metadata.Create(BookiesPath, nil))
 		if err != nil && !errors.Is(err, metadata.ErrExists) {
 			return "", err
 		}

@@ -83,6 +83,9 @@ func (e *Engine) commitLoop() {
 			for i := range request.Ops {
 				request.Ops[i].Entries = nil // no longer within the budget
 			}
+			if request.alone != nil {
+				request.alone()
+			}
 			close(request.done)
 		}
 	}

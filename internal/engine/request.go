@@ -12,7 +12,7 @@ type OpKind int
 // The kinds of Op.
 const (
 	Add OpKind = iota + 1
-	// WriteBack is an add by recovery, which passes a fence.
+	// WriteBack is an add by recovery or repair, which passes a fence.
 	WriteBack
 	AdvanceLAC
 	// Fence is also a barrier: once it is done, so is every earlier add.
@@ -41,7 +41,9 @@ const entryCost = 128
 
 // Request is operations that are applied in order.
 type Request struct {
-	Ops   []Op
+	Ops []Op
+	// alone, if set, runs between two commits.
+	alone func()
 	bytes int64
 	done  chan struct{}
 }
@@ -52,6 +54,29 @@ func (e *Engine) Submit(ctx context.Context, ops []Op) (*Request, error) {
 	for i := range ops {
 		request.bytes += int64(rawSize(ops[i].Entries) + entryCost*len(ops[i].Entries))
 	}
+	return e.enqueue(ctx, request)
+}
+
+// betweenCommits runs work on the committer, once all that the store shows is durable.
+func (e *Engine) betweenCommits(ctx context.Context, work func() error) error {
+	var outcome error
+	request, err := e.enqueue(ctx, &Request{done: make(chan struct{}), alone: func() {
+		if failure := e.failed.Load(); failure != nil {
+			outcome = *failure
+		} else {
+			outcome = work()
+		}
+	}})
+	if err == nil {
+		err = request.Wait(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	return outcome
+}
+
+func (e *Engine) enqueue(ctx context.Context, request *Request) (*Request, error) {
 	request.bytes = min(request.bytes, admittedBytes)
 	// A fence carries no bytes and must not wait in line for room.
 	if request.bytes > 0 {

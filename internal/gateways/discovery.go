@@ -5,7 +5,7 @@ import (
 	"time"
 
 	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
-	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/roster"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -22,7 +22,7 @@ func (d Discovery) Discover(ctx context.Context, _ *gatewayv1.DiscoverRequest) (
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	response := &gatewayv1.DiscoverResponse{ClusterId: d.ClusterID}
-	if bookies, err := cluster.Bookies(ctx, d.Metadata); err == nil {
+	if bookies, err := roster.List(ctx, d.Metadata); err == nil {
 		for _, bookie := range bookies {
 			if bookie.Registration != nil {
 				response.Gateways = append(response.Gateways, bookie.Registration.Address)

@@ -23,7 +23,9 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/gateways"
 	"github.com/daybook-storage/daybook/internal/janitor"
+	"github.com/daybook-storage/daybook/internal/repair"
 	"github.com/daybook-storage/daybook/internal/rpc"
+	"github.com/daybook-storage/daybook/internal/settings"
 	"github.com/daybook-storage/daybook/internal/tails"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/storageledger"
@@ -43,6 +45,8 @@ type Config struct {
 	// LogPool and SegmentPool are the defaults for what is created through this node.
 	LogPool, SegmentPool string
 	ServerOptions        []grpc.ServerOption
+	// Settings are this node's defaults for what the cluster has not set. Unset, the node takes no part in repair.
+	Settings settings.Values
 	// TidyOnDemand leaves background work to calls of Tidy, and makes every unlinked ledger an orphan.
 	TidyOnDemand bool
 }
@@ -56,6 +60,7 @@ type Node struct {
 	tails               *tails.Table
 	segments            *storageledger.Store
 	logs                *tier1.Store
+	repair              *repair.Repairer
 	health              *health.Server
 	server              *grpc.Server
 	// failed gets the error of a listener that fails.
@@ -76,6 +81,10 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	n.segments = storageledger.New(storageledger.Config{Metadata: store, Ledgers: n.ledgers, Pool: config.SegmentPool, Tails: n.tails})
 	n.logs = tier1.NewStore(tier1.StoreConfig{Metadata: store, Ledgers: n.logLedgers, Pool: config.LogPool, Tails: n.tails})
 
+	log := cmp.Or(config.Bookie.Logger, slog.Default())
+	n.repair = repair.New(repair.Config{
+		Metadata: store, Ledgers: n.ledgers, Defaults: cmp.Or(config.Settings, settings.Defaults), Address: config.Bookie.Address, Log: log,
+	})
 	n.server = rpc.NewServer(clusterID, config.ServerOptions...)
 	n.bookie.Register(n.server)
 	n.tails.Register(n.server)
@@ -83,7 +92,7 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	tier2.RegisterServer(n.server, n.segments, n.tails.Peers())
 	gatewayv1.RegisterDiscoveryServiceServer(n.server, gateways.Discovery{ClusterID: clusterID, Metadata: store})
 	adminv1.RegisterAdminServiceServer(n.server, &admin.Service{
-		ClusterID: clusterID, Metadata: store, Ledgers: n.ledgers, Bookies: n.tails.Peers(), Dir: config.Bookie.Dir, BenchPool: config.SegmentPool,
+		ClusterID: clusterID, Metadata: store, Ledgers: n.ledgers, Repair: n.repair, Dir: config.Bookie.Dir, BenchPool: config.SegmentPool,
 	})
 	for service := range n.server.GetServiceInfo() {
 		n.health.SetServingStatus(service, healthv1.HealthCheckResponse_SERVING)
@@ -94,9 +103,10 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 
 	ctx, n.stopJanitor = context.WithCancel(context.WithoutCancel(ctx))
 	if !config.TidyOnDemand {
-		n.janitor.Go(func() {
-			janitor.Run(ctx, store, config.Bookie.Address, cmp.Or(config.Bookie.Logger, slog.Default()), n.chores())
-		})
+		n.janitor.Go(func() { janitor.Run(ctx, store, config.Bookie.Address, log, n.chores()) })
+	}
+	if config.Settings != (settings.Values{}) {
+		n.janitor.Go(func() { n.repair.Run(ctx) })
 	}
 	return n, nil
 }
@@ -111,7 +121,9 @@ func (n *Node) open(ctx context.Context) (err error) {
 	if n.ledgers, err = ledger.NewClient(ctx, n.config.Bookie.Metadata, n.config.Ledger); err != nil {
 		return errors.Join(err, n.bookie.Close())
 	}
-	if n.logLedgers, err = ledger.NewClient(ctx, n.config.Bookie.Metadata, n.config.Ledger); err != nil {
+	forLogs := n.config.Ledger
+	forLogs.Tier1 = true
+	if n.logLedgers, err = ledger.NewClient(ctx, n.config.Bookie.Metadata, forLogs); err != nil {
 		n.ledgers.Close()
 		return errors.Join(err, n.bookie.Close())
 	}
@@ -145,6 +157,7 @@ func (n *Node) Stop() error {
 	n.ledgers.Close()
 	n.segments.Close(ended)
 	n.tails.Close()
+	n.repair.Close()
 	n.janitor.Wait()
 	return n.bookie.Close()
 }

@@ -14,6 +14,8 @@ import (
 
 	"github.com/daybook-storage/daybook/bookie"
 	"github.com/daybook-storage/daybook/fencing"
+	"github.com/daybook-storage/daybook/internal/cli"
+	"github.com/daybook-storage/daybook/internal/settings"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
 	"github.com/daybook-storage/daybook/metadata/zookeeper"
@@ -23,10 +25,11 @@ import (
 type Settings struct {
 	Dir, Listen, Advertise, HTTP string
 	Insecure                     bool
-	DiskReserve                  uint64
+	DiskReserve, Tier1Reserve    uint64
+	RepairDelay                  cli.Duration
 
 	// For Serve.
-	Metadata, ID               string
+	Metadata, ID, Rack         string
 	Pool, LogPool, SegmentPool string
 	SessionTimeout             time.Duration
 
@@ -137,8 +140,14 @@ func (p *Process) listenHTTP() error {
 }
 
 func (p *Process) startNode(ctx context.Context, dir, id, address string, listener net.Listener) error {
+	defaults := settings.Defaults
+	defaults.RepairDelay = p.settings.RepairDelay
 	n, err := Start(ctx, Config{
-		Bookie:   bookie.Config{Dir: dir, ID: id, Address: address, Pool: p.settings.Pool, Metadata: p.store, DiskReserve: p.settings.DiskReserve},
+		Bookie: bookie.Config{
+			Dir: dir, ID: id, Address: address, Pool: p.settings.Pool, Rack: p.settings.Rack, Metadata: p.store,
+			DiskReserve: p.settings.DiskReserve, Tier1Reserve: p.settings.Tier1Reserve,
+		},
+		Settings: defaults,
 		Listener: listener, Ledger: ledger.Options{Quorum: p.Quorum}, LogPool: p.settings.LogPool, SegmentPool: p.settings.SegmentPool,
 	})
 	if err == nil {

@@ -3,11 +3,11 @@ package protocol
 import (
 	"errors"
 	"fmt"
-	"slices"
 
 	"google.golang.org/protobuf/proto"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/cluster"
 )
 
 // The states of a ledger.
@@ -22,7 +22,8 @@ func MemberOf(record *recordsv1.Member) Member {
 	return Member{ID: record.GetBookieId(), Incarnation: record.GetIncarnation()}
 }
 
-func (m Member) record() *recordsv1.Member {
+// Record undoes MemberOf.
+func (m Member) Record() *recordsv1.Member {
 	return &recordsv1.Member{BookieId: m.ID, Incarnation: m.Incarnation}
 }
 
@@ -39,9 +40,20 @@ func Ensemble(fragment *recordsv1.Fragment) []Member {
 func NewFragment(firstEntry, firstOffset int64, ensemble []Member) *recordsv1.Fragment {
 	fragment := &recordsv1.Fragment{FirstEntry: firstEntry, FirstOffset: firstOffset}
 	for _, member := range ensemble {
-		fragment.Ensemble = append(fragment.Ensemble, member.record())
+		fragment.Ensemble = append(fragment.Ensemble, member.Record())
 	}
 	return fragment
+}
+
+// IsWellFormed reports whether a record has the shape that the rest of this package relies on.
+func IsWellFormed(record *recordsv1.Ledger) bool {
+	quorum := cluster.QuorumOf(record.Quorum)
+	valid := quorum.Validate() == nil && len(record.Fragments) > 0 && record.State >= Open && record.State <= Closed
+	for i, fragment := range record.Fragments {
+		valid = valid && len(fragment.Ensemble) == quorum.Ensemble &&
+			(i == 0 && fragment.FirstEntry == 0 && fragment.FirstOffset == 0 || i > 0 && fragment.FirstEntry > record.Fragments[i-1].FirstEntry)
+	}
+	return valid
 }
 
 // LastFragment is the fragment that an unclosed ledger is written to.
@@ -55,32 +67,6 @@ func addFragment(record *recordsv1.Ledger, fragment *recordsv1.Fragment) {
 		record.Fragments = record.Fragments[:len(record.Fragments)-1]
 	}
 	record.Fragments = append(record.Fragments, fragment)
-}
-
-// gap says that member may lack its entries from first on.
-type gap struct {
-	member Member
-	first  int64
-}
-
-func (g gap) indexIn(record *recordsv1.Ledger) int {
-	return slices.IndexFunc(record.Gaps, func(stored *recordsv1.Gap) bool { return MemberOf(stored.Member) == g.member })
-}
-
-func (g gap) isIn(record *recordsv1.Ledger) bool {
-	i := g.indexIn(record)
-	return i >= 0 && record.Gaps[i].FirstEntry <= g.first
-}
-
-// addGaps keeps one gap for each member: the earliest.
-func addGaps(record *recordsv1.Ledger, gaps []gap) {
-	for _, g := range gaps {
-		if i := g.indexIn(record); i >= 0 {
-			record.Gaps[i].FirstEntry = min(record.Gaps[i].FirstEntry, g.first)
-		} else {
-			record.Gaps = append(record.Gaps, &recordsv1.Gap{Member: g.member.record(), FirstEntry: g.first})
-		}
-	}
 }
 
 // recordCell is a machine's view of the ledger's record, with at most one write

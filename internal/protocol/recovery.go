@@ -193,10 +193,7 @@ func (r *Recovery) noteWitnessGaps() {
 		if r.fenced.Has(position) {
 			missing = max(missing, w.lastEntry+1)
 		}
-		for !r.quorum.WriteSet(missing).Has(position) {
-			missing++
-		}
-		if missing < r.start {
+		if missing = r.quorum.NextEntry(position, missing); missing < r.start {
 			r.replicator.noteGap(w.member, missing)
 		}
 	}
@@ -207,6 +204,7 @@ func (r *Recovery) closeRecord(record *recordsv1.Ledger) {
 		addFragment(record, proto.CloneOf(fragment))
 	}
 	addGaps(record, r.replicator.gaps)
+	record.NeedsInspection = r.replicator.confirmed >= 0
 	record.State, record.LastEntry, record.Length = Closed, r.replicator.confirmed, r.replicator.confirmedLength
 }
 

@@ -47,7 +47,7 @@ type replicator struct {
 	confirmed, confirmedLength int64
 	// released totals the cost of the entries no longer pending.
 	released int64
-	gaps     []gap
+	gaps     []Gap
 
 	// Confirming stops from a failure until its pick is answered, and then for
 	// as long as a proposed fragment is not installed.
@@ -125,12 +125,30 @@ func (r *replicator) dropLaggards() {
 }
 
 func (r *replicator) noteGap(member Member, first int64) {
-	i := slices.IndexFunc(r.gaps, func(g gap) bool { return g.member == member })
+	i := slices.IndexFunc(r.gaps, func(g Gap) bool { return g.Member == member })
 	if i < 0 {
-		r.gaps = append(r.gaps, gap{member, first})
+		r.gaps = append(r.gaps, Gap{Member: member, First: first})
 		return
 	}
-	r.gaps[i].first = min(r.gaps[i].first, first)
+	r.gaps[i].First, r.gaps[i].End = min(r.gaps[i].First, first), 0
+}
+
+// endGap is for a member that will miss no more, as it is back or replaced. A
+// recovery cannot tell, since it does not know what the writer left out.
+func (r *replicator) endGap(member Member) {
+	if i := slices.IndexFunc(r.gaps, func(g Gap) bool { return g.Member == member }); i >= 0 && !r.recovery {
+		r.gaps[i].End = r.confirmed + 1
+	}
+}
+
+// reconsider drops the members to leave, and looks again for every slot that is down.
+func (r *replicator) reconsider(leave []Member) {
+	for position, s := range r.slots {
+		if slices.Contains(leave, s.member) && !r.down.Has(position) {
+			r.drop(position, errors.New("it is lost or leaving"))
+		}
+	}
+	r.skipped, r.sincePick = true, repickTicks
 }
 
 func (r *replicator) paused() bool { return r.failedSincePick || r.urgentPick || r.proposal != nil }
@@ -212,6 +230,7 @@ func (r *replicator) picked(offers map[int]Member) {
 	ensemble := r.ensemble()
 	for position, member := range ensemble {
 		if offer, ok := offers[position]; ok && offer == member {
+			r.endGap(member)
 			r.resume(position)
 		} else if ok {
 			ensemble[position] = offer
@@ -231,6 +250,7 @@ func (r *replicator) install() {
 		for i := range r.pending {
 			r.pending[i].acked &^= fencing.Slot(position)
 		}
+		r.endGap(r.slots[position].member)
 		r.slots[position].member = member
 		r.resume(position)
 	}

@@ -9,7 +9,7 @@ import (
 )
 
 // ErrStorageFull is a read-only bookie's answer to an add.
-var ErrStorageFull = errors.New("read-only, as its disk is nearly full or has failed")
+var ErrStorageFull = errors.New("read-only, as its disk is nearly full or has failed, or by an operator's choice")
 
 // ErrLostState is the answer to a Fence of a bookie that is another incarnation by now.
 var ErrLostState = errors.New("it has lost its state and cannot say what it held")

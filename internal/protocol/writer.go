@@ -34,6 +34,9 @@ type Writer struct {
 	announced int64
 	idleTicks int
 
+	// summoned is the number of the latest summons.
+	summoned int64
+
 	closing      bool
 	closingTicks int
 	done         bool
@@ -70,6 +73,15 @@ func (w *Writer) Append(header, payload []byte) int64 {
 
 // Close closes the ledger once every entry is confirmed.
 func (w *Writer) Close() { w.closing = true }
+
+// Summon has the writer replace the members to leave, take back those that have
+// returned, and store number to show that it lives.
+func (w *Writer) Summon(number int64, leave []Member) {
+	if !w.done && number > w.summoned {
+		w.summoned = number
+		w.replicator.reconsider(leave)
+	}
+}
 
 // Confirmed is the last-add-confirmed and the ledger's length at that entry.
 func (w *Writer) Confirmed() (lastEntry, length int64) {
@@ -138,19 +150,20 @@ func (w *Writer) drainLACs() []LACUpdate {
 	return updates
 }
 
-func (w *Writer) hasUnrecordedGap() bool {
-	return slices.ContainsFunc(w.replicator.gaps, func(g gap) bool { return !g.isIn(w.cell.record) })
+func (w *Writer) hasNews() bool {
+	return w.cell.record.Answered < w.summoned || slices.ContainsFunc(w.replicator.gaps, func(g Gap) bool { return !g.isIn(w.cell.record) })
 }
 
 // drainMetadata writes a fragment or the close, which the writer waits for, or
-// just a gap, which it does not.
+// just a gap or an answer, which it does not.
 func (w *Writer) drainMetadata() *MetadataWrite {
 	r := &w.replicator
-	if !w.cell.ready() || r.proposal == nil && !w.mayClose() && !w.hasUnrecordedGap() {
+	if !w.cell.ready() || r.proposal == nil && !w.mayClose() && !w.hasNews() {
 		return nil
 	}
 	return w.cell.write(func(record *recordsv1.Ledger) {
 		addGaps(record, r.gaps)
+		record.Answered = w.summoned
 		if r.proposal != nil {
 			addFragment(record, r.proposal)
 		}
@@ -186,6 +199,8 @@ func (w *Writer) MetadataSeen(record *recordsv1.Ledger, version int64) {
 	}
 	w.cell.seen(record, version)
 	r, record := &w.replicator, w.cell.record
+	// From here on these are repair's, and must not come back once it has filled them.
+	r.gaps = slices.DeleteFunc(r.gaps, func(g Gap) bool { return g.End != 0 && g.isIn(record) })
 	switch last := LastFragment(record); {
 	case record.State == Closed && w.finishing() && record.LastEntry == r.confirmed:
 		w.end(nil)

@@ -34,7 +34,7 @@ func newRecord(quorum string) *recordsv1.Ledger {
 	}
 }
 
-// layout prints fragments as "0:abc 2:abd", then gaps as "c<1".
+// layout prints fragments as "0:abc 2:abd", then gaps as "c<1", or "c<1-3" with an end.
 func layout(record *recordsv1.Ledger) (text string) {
 	for _, fragment := range record.Fragments {
 		text += fmt.Sprintf(" %d:", fragment.FirstEntry)
@@ -44,6 +44,9 @@ func layout(record *recordsv1.Ledger) (text string) {
 	}
 	for _, gap := range record.Gaps {
 		text += fmt.Sprintf(" %s<%d", gap.Member.BookieId, gap.FirstEntry)
+		if gap.EndEntry != 0 {
+			text += fmt.Sprint("-", gap.EndEntry)
+		}
 	}
 	return text[1:]
 }

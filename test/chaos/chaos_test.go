@@ -45,6 +45,7 @@ func TestProcessFaults(t *testing.T) {
 				require.NoError(t, w.remove(t.Context()))
 			}
 		}
+		c.awaitRepair()
 	}
 	for _, reread := range rereads {
 		reread()

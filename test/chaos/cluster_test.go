@@ -1,8 +1,10 @@
 package chaos
 
 import (
+	"context"
 	"math"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -11,6 +13,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/daybook-storage/daybook/coord"
+	"github.com/daybook-storage/daybook/metadata/zookeeper"
 	"github.com/daybook-storage/daybook/test/harness"
 )
 
@@ -26,12 +30,14 @@ type cluster struct {
 	zooKeepers []*harness.ZooKeeper
 	members    []member
 	addresses  []string
+	// wiped has the bookies whose directories were ever emptied.
+	wiped map[string]bool
 }
 
 func startCluster(t *testing.T) *cluster {
-	c := &cluster{t: t, zooKeepers: harness.StartEnsemble(t, 3)}
+	c := &cluster{t: t, wiped: map[string]bool{}, zooKeepers: harness.StartEnsemble(t, 3)}
 	for range 5 {
-		m, hosts := member{Bookie: harness.NewBookie(t, "serve", "--session-timeout", "4s")}, []string{}
+		m, hosts := member{Bookie: harness.NewBookie(t, "serve", "--session-timeout", "4s", "--repair-delay", "1s")}, []string{}
 		m.inbound = harness.StartProxy(t, m.Address)
 		for _, z := range c.zooKeepers {
 			proxy := harness.StartProxy(t, z.Address)
@@ -41,14 +47,51 @@ func startCluster(t *testing.T) *cluster {
 		c.members, c.addresses = append(c.members, m), append(c.addresses, m.inbound.Address)
 		harness.StartBookies(t, m.Bookie)
 	}
+	c.ledgerctl().Run("", "config", "set", "scrub-interval", "20s")
 	return c
+}
+
+func (c *cluster) ledgerctl() harness.Ledgerctl {
+	return harness.Ledgerctl{T: c.t, Servers: strings.Join(c.addresses, ",")}
+}
+
+// awaitRepair must come between two lost disks, as the data survives only one at a time.
+func (c *cluster) awaitRepair() {
+	pace := time.NewTicker(250 * time.Millisecond)
+	defer pace.Stop()
+	harness.Await(c.t, "no ledger is under-replicated", func() bool {
+		<-pace.C
+		var status struct {
+			UnderReplicated *int `json:"under_replicated"`
+		}
+		c.ledgerctl().JSON(&status, "cluster", "status")
+		return *status.UnderReplicated == 0
+	})
+}
+
+// auditor is m if there is none.
+func (c *cluster) auditor(m member) member {
+	ctx, cancel := context.WithTimeout(c.t.Context(), 2*time.Second)
+	defer cancel()
+	store, err := zookeeper.Dial(ctx, c.leader().URL("daybook"), zookeeper.Options{})
+	if err != nil {
+		return m
+	}
+	defer func() { _ = store.Close() }()
+	address, _, _ := coord.Election{Store: store, Path: "/repair/auditor"}.Leader(ctx)
+	if i := slices.Index(c.addresses, string(address)); i >= 0 {
+		return c.members[i]
+	}
+	return m
 }
 
 // check fails on a server that has died by itself, or has lost state. One that
 // starts while ZooKeeper is away gives up, and is started again.
 func (c *cluster) check(m member) {
 	output := m.Output()
-	require.NotRegexp(c.t, "panic|fatal error|new incarnation", output)
+	require.NotRegexp(c.t, "panic|fatal error|damaged", output)
+	require.NotRegexp(c.t, `new incarnation.*cause="the (store|directory was)`, output)
+	require.True(c.t, c.wiped[m.Address] || !strings.Contains(output, "new incarnation"), output)
 	if m.Exited() {
 		require.NotContains(c.t, output, harness.ReadyText)
 		m.Launch(c.t)
@@ -125,6 +168,13 @@ const (
 
 var faults = []fault{
 	{"SIGKILL a bookie", oneBookie, func(c *cluster, m member) func() { return c.kill(m) }},
+	{"destroy a bookie's disk", oneBookie, func(c *cluster, m member) func() {
+		restart := c.kill(m)
+		c.wiped[m.Address] = true
+		require.NoError(c.t, os.RemoveAll(m.Dir))
+		return restart
+	}},
+	{"SIGKILL the auditor", everything, func(c *cluster, m member) func() { return c.kill(c.auditor(m)) }},
 	{"SIGSTOP a bookie", oneBookie, func(_ *cluster, m member) func() { return freeze(m.Process) }},
 	{"lose what is sent to a bookie", oneBookie, func(_ *cluster, m member) func() { return cut(true, false, m.inbound) }},
 	{"lose a bookie's replies", oneBookie, func(_ *cluster, m member) func() { return cut(false, true, m.inbound) }},

@@ -214,6 +214,7 @@ func TestVerifyAndRemoveALedger(t *testing.T) {
 	require.NoError(t, err)
 	defer client.Close()
 
+	run(bookies[0].Ledgerctl(t), "config set repair off")
 	bookies[2].Kill()
 	writer, err := client.Create(ctx, ledger.CreateOptions{})
 	require.NoError(t, err)
@@ -222,9 +223,11 @@ func TestVerifyAndRemoveALedger(t *testing.T) {
 	harness.StartBookies(t, bookies[2])
 
 	ctl, id := bookies[2].Ledgerctl(t), fmt.Sprint(writer.ID())
-	report, _, err := ctl.Try(nil, "ledger", "verify", id)
+	report, _, err := ctl.Try(nil, "ledger", "verify", "--check-only", id)
 	require.Error(t, err)
 	require.Regexp(t, "unreadable +0\nbad copies +1 on "+bookies[2].Address+": it has no copy", report)
+	require.Regexp(t, "mended +1 on "+bookies[2].Address, run(ctl, "ledger verify "+id))
+	require.Regexp(t, "unreadable +0\n$", run(ctl, "ledger verify "+id))
 	run(ctl, "ledger rm "+id)
 	require.Empty(t, ledgersOf(ctl))
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/daybook-storage/daybook/bookie"
 	"github.com/daybook-storage/daybook/internal/node"
 	"github.com/daybook-storage/daybook/internal/rpc"
+	"github.com/daybook-storage/daybook/internal/settings"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
 	"github.com/daybook-storage/daybook/metadata/embedded"
@@ -115,6 +116,8 @@ type Node struct {
 	Config   bookie.Config
 	Metadata *Store
 	Disk     *Disk
+	// Settings, if set, has the node take part in repair.
+	Settings settings.Values
 	hook     atomic.Pointer[Hook]
 	running  *node.Node
 }
@@ -124,7 +127,7 @@ func (n *Node) TryStart() error {
 	ctx := harness.Context(n.t)
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", n.Config.Address)
 	require.NoError(n.t, err)
-	n.running, err = node.Start(ctx, node.Config{Bookie: n.Config, Listener: listener, TidyOnDemand: true, ServerOptions: []grpc.ServerOption{
+	n.running, err = node.Start(ctx, node.Config{Bookie: n.Config, Listener: listener, Settings: n.Settings, TidyOnDemand: true, ServerOptions: []grpc.ServerOption{
 		grpc.ChainUnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
 			if err := n.see(ctx, request); err != nil {
 				return nil, err

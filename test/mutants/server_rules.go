@@ -57,7 +57,7 @@ var bookieRules = []mutant{
 	without("a read-only bookie still takes part in recovery", "bookie TestNearlyFullDiskTurnsReadOnlyAndBack",
 		gate, " && !add.Recovery", ""),
 	without("a read-only bookie turns back by itself", "bookie TestNearlyFullDiskTurnsReadOnlyAndBack",
-		"bookie/disk.go", "full := free < needed", "full := free < needed || b.disk.readOnly.Load()"),
+		"bookie/disk.go", "return free < watermark ||", "return free < watermark || before >= level ||"),
 	without("losing ZooKeeper stops neither appends nor reads", "bookie TestLosingZooKeeperStopsNeitherAppendsNorReads",
 		"ledger/peer.go", "if address == \"\" || unreachable {", "if true {", "} else if address == \"\" {", "} else {"),
 	without("a session's lease is renewed only by answers", "metadata/zookeeper TestSessionEndsBeforeItsNodesThoughEventsKeepComing",

@@ -137,14 +137,16 @@ func (b *bookie) apply(op *engine.Op) error {
 }
 
 func (b *bookie) add(request *bookiev1.Add, reply func(bookiev1.AddResult, error)) {
-	op, result := b.gate.Screen(request, b.readOnly)
+	op, result := b.gate.Screen(request, map[bool]admission.Room{true: admission.ReadOnly}[b.readOnly])
 	if result != admission.Admitted {
 		reply(result, nil)
 		return
 	}
 	b.submit(op, func(_ engine.State, err error) {
 		result := admission.ResultOf(err)
-		b.world.log("%s answers entries %d to %d of ledger %d: %v", b.id, op.Entries[0].ID, op.Entries[len(op.Entries)-1].ID, op.Ledger, result)
+		if n := len(op.Entries); n > 0 {
+			b.world.log("%s answers entries %d to %d of ledger %d: %v", b.id, op.Entries[0].ID, op.Entries[n-1].ID, op.Ledger, result)
+		}
 		if errors.Is(err, engine.ErrDeleted) {
 			b.world.reach("an add to a deleted ledger")
 		}

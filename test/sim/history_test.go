@@ -62,6 +62,19 @@ func (h *history) isDurable(id int64) {
 	}
 }
 
+// isAccountedFor holds for a ledger that its writer has closed: repair knows of every missing copy.
+func (h *history) isAccountedFor(id int64) {
+	for _, member := range h.world.replicas(h.record, id) {
+		b := h.world.bookie(member)
+		gap, found := protocol.GapOf(h.record, member)
+		_, held := b.durable[h.id].entries[id]
+		known := found && id >= gap.First && (gap.End == 0 || id < gap.End)
+		if !held && !known && b.member() == member && !h.record.NeedsInspection && !h.deleted {
+			h.world.require(false, "%s lacks entry %d of ledger %d, and no gap says so", b.id, id, h.id)
+		}
+	}
+}
+
 func (h *history) promise(id int64) {
 	h.promised = max(h.promised, id)
 	if h.record.State == protocol.Closed && id > h.record.LastEntry {
@@ -127,6 +140,7 @@ func (h *history) checkClosed() {
 	var length int64
 	for id := range h.record.LastEntry + 1 {
 		h.isDurable(id)
+		h.isAccountedFor(id)
 		length += int64(len(h.payloads[id]))
 	}
 	h.world.require(h.record.Length == length, "ledger %d has %d bytes, and its record says %d", h.id, length, h.record.Length)

@@ -8,7 +8,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/protocol"
 )
 
-// oneLedger has a writer meet recoverers, readers and a deleter.
+// oneLedger has a writer meet recoverers, readers, repairers and a deleter.
 func oneLedger(w *world) {
 	owner := w.newWriter()
 	length := w.milliseconds(5, 20, 100, 500)
@@ -29,6 +29,10 @@ func oneLedger(w *world) {
 		default:
 			rival.later(start, func() { rival.recover(owner.ledger, false, func(*recordsv1.Ledger, error) {}) })
 		}
+	}
+	for range oneOf(w.random, 0, 0, 2, 8) {
+		repairer := w.spawn("repairer")
+		repairer.later(w.upTo(length*2), func() { repairer.repair(owner) })
 	}
 	w.run()
 	w.requireProgress(owner)

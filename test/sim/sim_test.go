@@ -64,7 +64,8 @@ func (s scenario) explore(t *testing.T, seeds uint64, situations ...string) {
 func TestLedger(t *testing.T) {
 	scenario(ledgerScenario).explore(t, *ledgerSeeds, "a wiped disk", "a crash before a sync", "a commit that lands unanswered",
 		"an add to a deleted ledger", "an unacknowledged entry that recovery keeps", "a writer that outlives the faults",
-		"an ensemble change, published in LEDGER_STATE_OPEN", "an ensemble change, published in LEDGER_STATE_CLOSED")
+		"an ensemble change, published in LEDGER_STATE_OPEN", "an ensemble change, published in LEDGER_STATE_CLOSED",
+		"a gap that is filled, in LEDGER_STATE_OPEN", "a member that repair replaces, in LEDGER_STATE_OPEN", "a member that repair replaces, in LEDGER_STATE_CLOSED")
 }
 
 func TestSegment(t *testing.T) {

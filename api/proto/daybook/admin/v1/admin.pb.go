@@ -31,6 +31,10 @@ const (
 	BookieState_BOOKIE_STATE_WRITABLE    BookieState = 1
 	BookieState_BOOKIE_STATE_READ_ONLY   BookieState = 2
 	BookieState_BOOKIE_STATE_DOWN        BookieState = 3
+	// Its disk is so full that it takes only tier-1's writes.
+	BookieState_BOOKIE_STATE_TIER1_ONLY     BookieState = 4
+	BookieState_BOOKIE_STATE_DRAINING       BookieState = 5
+	BookieState_BOOKIE_STATE_DECOMMISSIONED BookieState = 6
 )
 
 // Enum value maps for BookieState.
@@ -40,12 +44,18 @@ var (
 		1: "BOOKIE_STATE_WRITABLE",
 		2: "BOOKIE_STATE_READ_ONLY",
 		3: "BOOKIE_STATE_DOWN",
+		4: "BOOKIE_STATE_TIER1_ONLY",
+		5: "BOOKIE_STATE_DRAINING",
+		6: "BOOKIE_STATE_DECOMMISSIONED",
 	}
 	BookieState_value = map[string]int32{
-		"BOOKIE_STATE_UNSPECIFIED": 0,
-		"BOOKIE_STATE_WRITABLE":    1,
-		"BOOKIE_STATE_READ_ONLY":   2,
-		"BOOKIE_STATE_DOWN":        3,
+		"BOOKIE_STATE_UNSPECIFIED":    0,
+		"BOOKIE_STATE_WRITABLE":       1,
+		"BOOKIE_STATE_READ_ONLY":      2,
+		"BOOKIE_STATE_DOWN":           3,
+		"BOOKIE_STATE_TIER1_ONLY":     4,
+		"BOOKIE_STATE_DRAINING":       5,
+		"BOOKIE_STATE_DECOMMISSIONED": 6,
 	}
 )
 
@@ -121,8 +131,14 @@ type ClusterStatusResponse struct {
 	Ledgers         int64                  `protobuf:"varint,5,opt,name=ledgers,proto3" json:"ledgers,omitempty"`
 	// Ledgers with a recorded gap, or with a member that is down or has lost its disk.
 	UnderReplicated int64 `protobuf:"varint,6,opt,name=under_replicated,json=underReplicated,proto3" json:"under_replicated,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Those of them with entries of which no running bookie has a copy, or whose end none can tell.
+	Unrecoverable int64 `protobuf:"varint,7,opt,name=unrecoverable,proto3" json:"unrecoverable,omitempty"`
+	// Ledgers whose write sets could span more racks, or with a member outside their pool.
+	BadlyPlaced int64 `protobuf:"varint,8,opt,name=badly_placed,json=badlyPlaced,proto3" json:"badly_placed,omitempty"`
+	// When the latest complete scrub ended, or 0.
+	ScrubbedUnixMs int64 `protobuf:"varint,9,opt,name=scrubbed_unix_ms,json=scrubbedUnixMs,proto3" json:"scrubbed_unix_ms,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ClusterStatusResponse) Reset() {
@@ -197,6 +213,27 @@ func (x *ClusterStatusResponse) GetUnderReplicated() int64 {
 	return 0
 }
 
+func (x *ClusterStatusResponse) GetUnrecoverable() int64 {
+	if x != nil {
+		return x.Unrecoverable
+	}
+	return 0
+}
+
+func (x *ClusterStatusResponse) GetBadlyPlaced() int64 {
+	if x != nil {
+		return x.BadlyPlaced
+	}
+	return 0
+}
+
+func (x *ClusterStatusResponse) GetScrubbedUnixMs() int64 {
+	if x != nil {
+		return x.ScrubbedUnixMs
+	}
+	return 0
+}
+
 type Bookie struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -205,6 +242,7 @@ type Bookie struct {
 	State         BookieState            `protobuf:"varint,4,opt,name=state,proto3,enum=daybook.admin.v1.BookieState" json:"state,omitempty"`
 	FreeBytes     uint64                 `protobuf:"varint,5,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
 	Pool          string                 `protobuf:"bytes,6,opt,name=pool,proto3" json:"pool,omitempty"`
+	Rack          string                 `protobuf:"bytes,7,opt,name=rack,proto3" json:"rack,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -277,6 +315,13 @@ func (x *Bookie) GetFreeBytes() uint64 {
 func (x *Bookie) GetPool() string {
 	if x != nil {
 		return x.Pool
+	}
+	return ""
+}
+
+func (x *Bookie) GetRack() string {
+	if x != nil {
+		return x.Rack
 	}
 	return ""
 }
@@ -732,10 +777,9 @@ func (x *RecoverLedgerResponse) GetLedger() *v1.Ledger {
 }
 
 type VerifyLedgerRequest struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	// The batch starts here, or where the ledger does if that is later.
-	FirstEntry    int64 `protobuf:"varint,2,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	CheckOnly     bool                   `protobuf:"varint,2,opt,name=check_only,json=checkOnly,proto3" json:"check_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -777,21 +821,19 @@ func (x *VerifyLedgerRequest) GetId() uint64 {
 	return 0
 }
 
-func (x *VerifyLedgerRequest) GetFirstEntry() int64 {
+func (x *VerifyLedgerRequest) GetCheckOnly() bool {
 	if x != nil {
-		return x.FirstEntry
+		return x.CheckOnly
 	}
-	return 0
+	return false
 }
 
 type VerifyLedgerResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The batch has no entries past the last confirmed one.
-	FirstEntry int64 `protobuf:"varint,1,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
-	Entries    int64 `protobuf:"varint,2,opt,name=entries,proto3" json:"entries,omitempty"`
-	// Those of them of which no bookie returned a good copy.
-	Unreadable    int64        `protobuf:"varint,3,opt,name=unreadable,proto3" json:"unreadable,omitempty"`
-	BadCopies     []*BadCopies `protobuf:"bytes,4,rep,name=bad_copies,json=badCopies,proto3" json:"bad_copies,omitempty"`
+	// What the bookies have read so far.
+	CheckedBytes int64 `protobuf:"varint,1,opt,name=checked_bytes,json=checkedBytes,proto3" json:"checked_bytes,omitempty"`
+	// Only the last message has it.
+	Result        *Verification `protobuf:"bytes,2,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -826,47 +868,104 @@ func (*VerifyLedgerResponse) Descriptor() ([]byte, []int) {
 	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
-func (x *VerifyLedgerResponse) GetFirstEntry() int64 {
+func (x *VerifyLedgerResponse) GetCheckedBytes() int64 {
 	if x != nil {
-		return x.FirstEntry
+		return x.CheckedBytes
 	}
 	return 0
 }
 
-func (x *VerifyLedgerResponse) GetEntries() int64 {
+func (x *VerifyLedgerResponse) GetResult() *Verification {
+	if x != nil {
+		return x.Result
+	}
+	return nil
+}
+
+type Verification struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Entries int64                  `protobuf:"varint,1,opt,name=entries,proto3" json:"entries,omitempty"`
+	// Those of them for which no bookie vouched.
+	Unreadable int64        `protobuf:"varint,2,opt,name=unreadable,proto3" json:"unreadable,omitempty"`
+	BadCopies  []*BadCopies `protobuf:"bytes,3,rep,name=bad_copies,json=badCopies,proto3" json:"bad_copies,omitempty"`
+	// Why some are not mended.
+	Obstacle      string `protobuf:"bytes,4,opt,name=obstacle,proto3" json:"obstacle,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Verification) Reset() {
+	*x = Verification{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Verification) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Verification) ProtoMessage() {}
+
+func (x *Verification) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Verification.ProtoReflect.Descriptor instead.
+func (*Verification) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Verification) GetEntries() int64 {
 	if x != nil {
 		return x.Entries
 	}
 	return 0
 }
 
-func (x *VerifyLedgerResponse) GetUnreadable() int64 {
+func (x *Verification) GetUnreadable() int64 {
 	if x != nil {
 		return x.Unreadable
 	}
 	return 0
 }
 
-func (x *VerifyLedgerResponse) GetBadCopies() []*BadCopies {
+func (x *Verification) GetBadCopies() []*BadCopies {
 	if x != nil {
 		return x.BadCopies
 	}
 	return nil
 }
 
-// BadCopies counts what one bookie should have returned, and did not.
+func (x *Verification) GetObstacle() string {
+	if x != nil {
+		return x.Obstacle
+	}
+	return ""
+}
+
+// BadCopies counts what one bookie should have had, and did not vouch for.
 type BadCopies struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	BookieId      string                 `protobuf:"bytes,1,opt,name=bookie_id,json=bookieId,proto3" json:"bookie_id,omitempty"`
 	Entries       int64                  `protobuf:"varint,2,opt,name=entries,proto3" json:"entries,omitempty"`
 	Cause         string                 `protobuf:"bytes,3,opt,name=cause,proto3" json:"cause,omitempty"`
+	Mended        bool                   `protobuf:"varint,4,opt,name=mended,proto3" json:"mended,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BadCopies) Reset() {
 	*x = BadCopies{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[15]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -878,7 +977,7 @@ func (x *BadCopies) String() string {
 func (*BadCopies) ProtoMessage() {}
 
 func (x *BadCopies) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[15]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -891,7 +990,7 @@ func (x *BadCopies) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BadCopies.ProtoReflect.Descriptor instead.
 func (*BadCopies) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *BadCopies) GetBookieId() string {
@@ -915,6 +1014,542 @@ func (x *BadCopies) GetCause() string {
 	return ""
 }
 
+func (x *BadCopies) GetMended() bool {
+	if x != nil {
+		return x.Mended
+	}
+	return false
+}
+
+type SetBookieReadOnlyRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	BookieId      string                 `protobuf:"bytes,1,opt,name=bookie_id,json=bookieId,proto3" json:"bookie_id,omitempty"`
+	ReadOnly      bool                   `protobuf:"varint,2,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetBookieReadOnlyRequest) Reset() {
+	*x = SetBookieReadOnlyRequest{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetBookieReadOnlyRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetBookieReadOnlyRequest) ProtoMessage() {}
+
+func (x *SetBookieReadOnlyRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetBookieReadOnlyRequest.ProtoReflect.Descriptor instead.
+func (*SetBookieReadOnlyRequest) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *SetBookieReadOnlyRequest) GetBookieId() string {
+	if x != nil {
+		return x.BookieId
+	}
+	return ""
+}
+
+func (x *SetBookieReadOnlyRequest) GetReadOnly() bool {
+	if x != nil {
+		return x.ReadOnly
+	}
+	return false
+}
+
+type SetBookieReadOnlyResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetBookieReadOnlyResponse) Reset() {
+	*x = SetBookieReadOnlyResponse{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetBookieReadOnlyResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetBookieReadOnlyResponse) ProtoMessage() {}
+
+func (x *SetBookieReadOnlyResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetBookieReadOnlyResponse.ProtoReflect.Descriptor instead.
+func (*SetBookieReadOnlyResponse) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{18}
+}
+
+type DecommissionBookieRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	BookieId      string                 `protobuf:"bytes,1,opt,name=bookie_id,json=bookieId,proto3" json:"bookie_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DecommissionBookieRequest) Reset() {
+	*x = DecommissionBookieRequest{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DecommissionBookieRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DecommissionBookieRequest) ProtoMessage() {}
+
+func (x *DecommissionBookieRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DecommissionBookieRequest.ProtoReflect.Descriptor instead.
+func (*DecommissionBookieRequest) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *DecommissionBookieRequest) GetBookieId() string {
+	if x != nil {
+		return x.BookieId
+	}
+	return ""
+}
+
+type DecommissionBookieResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Done  bool                   `protobuf:"varint,1,opt,name=done,proto3" json:"done,omitempty"`
+	// The ledgers that still name the bookie, and about how much it holds of the closed ones.
+	Ledgers int64 `protobuf:"varint,2,opt,name=ledgers,proto3" json:"ledgers,omitempty"`
+	Bytes   int64 `protobuf:"varint,3,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// Those of them that cannot be moved as things stand, and why the first cannot.
+	BlockedLedgers int64  `protobuf:"varint,4,opt,name=blocked_ledgers,json=blockedLedgers,proto3" json:"blocked_ledgers,omitempty"`
+	Obstacle       string `protobuf:"bytes,5,opt,name=obstacle,proto3" json:"obstacle,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *DecommissionBookieResponse) Reset() {
+	*x = DecommissionBookieResponse{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DecommissionBookieResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DecommissionBookieResponse) ProtoMessage() {}
+
+func (x *DecommissionBookieResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DecommissionBookieResponse.ProtoReflect.Descriptor instead.
+func (*DecommissionBookieResponse) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *DecommissionBookieResponse) GetDone() bool {
+	if x != nil {
+		return x.Done
+	}
+	return false
+}
+
+func (x *DecommissionBookieResponse) GetLedgers() int64 {
+	if x != nil {
+		return x.Ledgers
+	}
+	return 0
+}
+
+func (x *DecommissionBookieResponse) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *DecommissionBookieResponse) GetBlockedLedgers() int64 {
+	if x != nil {
+		return x.BlockedLedgers
+	}
+	return 0
+}
+
+func (x *DecommissionBookieResponse) GetObstacle() string {
+	if x != nil {
+		return x.Obstacle
+	}
+	return ""
+}
+
+type Setting struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Value string                 `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	// The value is this server's default.
+	IsDefault     bool   `protobuf:"varint,3,opt,name=is_default,json=isDefault,proto3" json:"is_default,omitempty"`
+	Meaning       string `protobuf:"bytes,4,opt,name=meaning,proto3" json:"meaning,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Setting) Reset() {
+	*x = Setting{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Setting) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Setting) ProtoMessage() {}
+
+func (x *Setting) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Setting.ProtoReflect.Descriptor instead.
+func (*Setting) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *Setting) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Setting) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
+func (x *Setting) GetIsDefault() bool {
+	if x != nil {
+		return x.IsDefault
+	}
+	return false
+}
+
+func (x *Setting) GetMeaning() string {
+	if x != nil {
+		return x.Meaning
+	}
+	return ""
+}
+
+type GetSettingsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetSettingsRequest) Reset() {
+	*x = GetSettingsRequest{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetSettingsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetSettingsRequest) ProtoMessage() {}
+
+func (x *GetSettingsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetSettingsRequest.ProtoReflect.Descriptor instead.
+func (*GetSettingsRequest) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{22}
+}
+
+type GetSettingsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Settings      []*Setting             `protobuf:"bytes,1,rep,name=settings,proto3" json:"settings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetSettingsResponse) Reset() {
+	*x = GetSettingsResponse{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetSettingsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetSettingsResponse) ProtoMessage() {}
+
+func (x *GetSettingsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetSettingsResponse.ProtoReflect.Descriptor instead.
+func (*GetSettingsResponse) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *GetSettingsResponse) GetSettings() []*Setting {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+type SetSettingRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Empty restores the default.
+	Value         string `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetSettingRequest) Reset() {
+	*x = SetSettingRequest{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetSettingRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetSettingRequest) ProtoMessage() {}
+
+func (x *SetSettingRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetSettingRequest.ProtoReflect.Descriptor instead.
+func (*SetSettingRequest) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *SetSettingRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SetSettingRequest) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
+type SetSettingResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetSettingResponse) Reset() {
+	*x = SetSettingResponse{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetSettingResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetSettingResponse) ProtoMessage() {}
+
+func (x *SetSettingResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetSettingResponse.ProtoReflect.Descriptor instead.
+func (*SetSettingResponse) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{25}
+}
+
+type RendezvousRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many callers take part, up to 1,000. Only the first message needs it.
+	Clients       int64 `protobuf:"varint,1,opt,name=clients,proto3" json:"clients,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RendezvousRequest) Reset() {
+	*x = RendezvousRequest{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RendezvousRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RendezvousRequest) ProtoMessage() {}
+
+func (x *RendezvousRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RendezvousRequest.ProtoReflect.Descriptor instead.
+func (*RendezvousRequest) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *RendezvousRequest) GetClients() int64 {
+	if x != nil {
+		return x.Clients
+	}
+	return 0
+}
+
+type RendezvousResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RendezvousResponse) Reset() {
+	*x = RendezvousResponse{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RendezvousResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RendezvousResponse) ProtoMessage() {}
+
+func (x *RendezvousResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RendezvousResponse.ProtoReflect.Descriptor instead.
+func (*RendezvousResponse) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{27}
+}
+
 type DeleteLedgerRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -924,7 +1559,7 @@ type DeleteLedgerRequest struct {
 
 func (x *DeleteLedgerRequest) Reset() {
 	*x = DeleteLedgerRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[16]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -936,7 +1571,7 @@ func (x *DeleteLedgerRequest) String() string {
 func (*DeleteLedgerRequest) ProtoMessage() {}
 
 func (x *DeleteLedgerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[16]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -949,7 +1584,7 @@ func (x *DeleteLedgerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteLedgerRequest.ProtoReflect.Descriptor instead.
 func (*DeleteLedgerRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *DeleteLedgerRequest) GetId() uint64 {
@@ -967,7 +1602,7 @@ type DeleteLedgerResponse struct {
 
 func (x *DeleteLedgerResponse) Reset() {
 	*x = DeleteLedgerResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[17]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -979,7 +1614,7 @@ func (x *DeleteLedgerResponse) String() string {
 func (*DeleteLedgerResponse) ProtoMessage() {}
 
 func (x *DeleteLedgerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[17]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -992,7 +1627,7 @@ func (x *DeleteLedgerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteLedgerResponse.ProtoReflect.Descriptor instead.
 func (*DeleteLedgerResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 type BenchRequest struct {
@@ -1011,7 +1646,7 @@ type BenchRequest struct {
 
 func (x *BenchRequest) Reset() {
 	*x = BenchRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[18]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1023,7 +1658,7 @@ func (x *BenchRequest) String() string {
 func (*BenchRequest) ProtoMessage() {}
 
 func (x *BenchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[18]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1036,7 +1671,7 @@ func (x *BenchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BenchRequest.ProtoReflect.Descriptor instead.
 func (*BenchRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *BenchRequest) GetQuorum() *v1.Quorum {
@@ -1091,7 +1726,7 @@ type BenchResponse struct {
 
 func (x *BenchResponse) Reset() {
 	*x = BenchResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[19]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1103,7 +1738,7 @@ func (x *BenchResponse) String() string {
 func (*BenchResponse) ProtoMessage() {}
 
 func (x *BenchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[19]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1116,7 +1751,7 @@ func (x *BenchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BenchResponse.ProtoReflect.Descriptor instead.
 func (*BenchResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *BenchResponse) GetMeasurements() []*Measurement {
@@ -1149,7 +1784,7 @@ type Measurement struct {
 
 func (x *Measurement) Reset() {
 	*x = Measurement{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[20]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1161,7 +1796,7 @@ func (x *Measurement) String() string {
 func (*Measurement) ProtoMessage() {}
 
 func (x *Measurement) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[20]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1174,7 +1809,7 @@ func (x *Measurement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Measurement.ProtoReflect.Descriptor instead.
 func (*Measurement) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Measurement) GetWorkload() string {
@@ -1238,7 +1873,7 @@ var File_daybook_admin_v1_admin_proto protoreflect.FileDescriptor
 const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"\x1cdaybook/admin/v1/admin.proto\x12\x10daybook.admin.v1\x1a\x1fdaybook/records/v1/ledger.proto\"\x16\n" +
-	"\x14ClusterStatusRequest\"\x83\x02\n" +
+	"\x14ClusterStatusRequest\"\xf6\x02\n" +
 	"\x15ClusterStatusResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12A\n" +
@@ -1246,7 +1881,10 @@ const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"\abookies\x18\x03 \x01(\x03R\abookies\x12)\n" +
 	"\x10writable_bookies\x18\x04 \x01(\x03R\x0fwritableBookies\x12\x18\n" +
 	"\aledgers\x18\x05 \x01(\x03R\aledgers\x12)\n" +
-	"\x10under_replicated\x18\x06 \x01(\x03R\x0funderReplicated\"\xbc\x01\n" +
+	"\x10under_replicated\x18\x06 \x01(\x03R\x0funderReplicated\x12$\n" +
+	"\runrecoverable\x18\a \x01(\x03R\runrecoverable\x12!\n" +
+	"\fbadly_placed\x18\b \x01(\x03R\vbadlyPlaced\x12(\n" +
+	"\x10scrubbed_unix_ms\x18\t \x01(\x03R\x0escrubbedUnixMs\"\xd0\x01\n" +
 	"\x06Bookie\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12 \n" +
@@ -1254,7 +1892,8 @@ const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"\x05state\x18\x04 \x01(\x0e2\x1d.daybook.admin.v1.BookieStateR\x05state\x12\x1d\n" +
 	"\n" +
 	"free_bytes\x18\x05 \x01(\x04R\tfreeBytes\x12\x12\n" +
-	"\x04pool\x18\x06 \x01(\tR\x04pool\"\x14\n" +
+	"\x04pool\x18\x06 \x01(\tR\x04pool\x12\x12\n" +
+	"\x04rack\x18\a \x01(\tR\x04rack\"\x14\n" +
 	"\x12ListBookiesRequest\"I\n" +
 	"\x13ListBookiesResponse\x122\n" +
 	"\abookies\x18\x01 \x03(\v2\x18.daybook.admin.v1.BookieR\abookies\"/\n" +
@@ -1277,24 +1916,55 @@ const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"\x14RecoverLedgerRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\"K\n" +
 	"\x15RecoverLedgerResponse\x122\n" +
-	"\x06ledger\x18\x01 \x01(\v2\x1a.daybook.records.v1.LedgerR\x06ledger\"F\n" +
+	"\x06ledger\x18\x01 \x01(\v2\x1a.daybook.records.v1.LedgerR\x06ledger\"D\n" +
 	"\x13VerifyLedgerRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1f\n" +
-	"\vfirst_entry\x18\x02 \x01(\x03R\n" +
-	"firstEntry\"\xad\x01\n" +
-	"\x14VerifyLedgerResponse\x12\x1f\n" +
-	"\vfirst_entry\x18\x01 \x01(\x03R\n" +
-	"firstEntry\x12\x18\n" +
-	"\aentries\x18\x02 \x01(\x03R\aentries\x12\x1e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1d\n" +
 	"\n" +
-	"unreadable\x18\x03 \x01(\x03R\n" +
+	"check_only\x18\x02 \x01(\bR\tcheckOnly\"s\n" +
+	"\x14VerifyLedgerResponse\x12#\n" +
+	"\rchecked_bytes\x18\x01 \x01(\x03R\fcheckedBytes\x126\n" +
+	"\x06result\x18\x02 \x01(\v2\x1e.daybook.admin.v1.VerificationR\x06result\"\xa0\x01\n" +
+	"\fVerification\x12\x18\n" +
+	"\aentries\x18\x01 \x01(\x03R\aentries\x12\x1e\n" +
+	"\n" +
+	"unreadable\x18\x02 \x01(\x03R\n" +
 	"unreadable\x12:\n" +
 	"\n" +
-	"bad_copies\x18\x04 \x03(\v2\x1b.daybook.admin.v1.BadCopiesR\tbadCopies\"X\n" +
+	"bad_copies\x18\x03 \x03(\v2\x1b.daybook.admin.v1.BadCopiesR\tbadCopies\x12\x1a\n" +
+	"\bobstacle\x18\x04 \x01(\tR\bobstacle\"p\n" +
 	"\tBadCopies\x12\x1b\n" +
 	"\tbookie_id\x18\x01 \x01(\tR\bbookieId\x12\x18\n" +
 	"\aentries\x18\x02 \x01(\x03R\aentries\x12\x14\n" +
-	"\x05cause\x18\x03 \x01(\tR\x05cause\"%\n" +
+	"\x05cause\x18\x03 \x01(\tR\x05cause\x12\x16\n" +
+	"\x06mended\x18\x04 \x01(\bR\x06mended\"T\n" +
+	"\x18SetBookieReadOnlyRequest\x12\x1b\n" +
+	"\tbookie_id\x18\x01 \x01(\tR\bbookieId\x12\x1b\n" +
+	"\tread_only\x18\x02 \x01(\bR\breadOnly\"\x1b\n" +
+	"\x19SetBookieReadOnlyResponse\"8\n" +
+	"\x19DecommissionBookieRequest\x12\x1b\n" +
+	"\tbookie_id\x18\x01 \x01(\tR\bbookieId\"\xa5\x01\n" +
+	"\x1aDecommissionBookieResponse\x12\x12\n" +
+	"\x04done\x18\x01 \x01(\bR\x04done\x12\x18\n" +
+	"\aledgers\x18\x02 \x01(\x03R\aledgers\x12\x14\n" +
+	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\x12'\n" +
+	"\x0fblocked_ledgers\x18\x04 \x01(\x03R\x0eblockedLedgers\x12\x1a\n" +
+	"\bobstacle\x18\x05 \x01(\tR\bobstacle\"l\n" +
+	"\aSetting\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value\x12\x1d\n" +
+	"\n" +
+	"is_default\x18\x03 \x01(\bR\tisDefault\x12\x18\n" +
+	"\ameaning\x18\x04 \x01(\tR\ameaning\"\x14\n" +
+	"\x12GetSettingsRequest\"L\n" +
+	"\x13GetSettingsResponse\x125\n" +
+	"\bsettings\x18\x01 \x03(\v2\x19.daybook.admin.v1.SettingR\bsettings\"=\n" +
+	"\x11SetSettingRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value\"\x14\n" +
+	"\x12SetSettingResponse\"-\n" +
+	"\x11RendezvousRequest\x12\x18\n" +
+	"\aclients\x18\x01 \x01(\x03R\aclients\"\x14\n" +
+	"\x12RendezvousResponse\"%\n" +
 	"\x13DeleteLedgerRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\"\x16\n" +
 	"\x14DeleteLedgerResponse\"\xd6\x01\n" +
@@ -1320,12 +1990,16 @@ const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"\x06p50_ns\x18\x05 \x01(\x03R\x05p50Ns\x12\x15\n" +
 	"\x06p99_ns\x18\x06 \x01(\x03R\x05p99Ns\x12\x17\n" +
 	"\ap999_ns\x18\a \x01(\x03R\x06p999Ns\x12\x15\n" +
-	"\x06max_ns\x18\b \x01(\x03R\x05maxNs*y\n" +
+	"\x06max_ns\x18\b \x01(\x03R\x05maxNs*\xd2\x01\n" +
 	"\vBookieState\x12\x1c\n" +
 	"\x18BOOKIE_STATE_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15BOOKIE_STATE_WRITABLE\x10\x01\x12\x1a\n" +
 	"\x16BOOKIE_STATE_READ_ONLY\x10\x02\x12\x15\n" +
-	"\x11BOOKIE_STATE_DOWN\x10\x032\xc1\x06\n" +
+	"\x11BOOKIE_STATE_DOWN\x10\x03\x12\x1b\n" +
+	"\x17BOOKIE_STATE_TIER1_ONLY\x10\x04\x12\x19\n" +
+	"\x15BOOKIE_STATE_DRAINING\x10\x05\x12\x1f\n" +
+	"\x1bBOOKIE_STATE_DECOMMISSIONED\x10\x062\xb4\n" +
+	"\n" +
 	"\fAdminService\x12`\n" +
 	"\rClusterStatus\x12&.daybook.admin.v1.ClusterStatusRequest\x1a'.daybook.admin.v1.ClusterStatusResponse\x12Z\n" +
 	"\vListBookies\x12$.daybook.admin.v1.ListBookiesRequest\x1a%.daybook.admin.v1.ListBookiesResponse\x12Z\n" +
@@ -1333,9 +2007,16 @@ const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"\tGetLedger\x12\".daybook.admin.v1.GetLedgerRequest\x1a#.daybook.admin.v1.GetLedgerResponse\x12W\n" +
 	"\n" +
 	"ReadLedger\x12#.daybook.admin.v1.ReadLedgerRequest\x1a$.daybook.admin.v1.ReadLedgerResponse\x12`\n" +
-	"\rRecoverLedger\x12&.daybook.admin.v1.RecoverLedgerRequest\x1a'.daybook.admin.v1.RecoverLedgerResponse\x12]\n" +
-	"\fVerifyLedger\x12%.daybook.admin.v1.VerifyLedgerRequest\x1a&.daybook.admin.v1.VerifyLedgerResponse\x12]\n" +
-	"\fDeleteLedger\x12%.daybook.admin.v1.DeleteLedgerRequest\x1a&.daybook.admin.v1.DeleteLedgerResponse\x12H\n" +
+	"\rRecoverLedger\x12&.daybook.admin.v1.RecoverLedgerRequest\x1a'.daybook.admin.v1.RecoverLedgerResponse\x12_\n" +
+	"\fVerifyLedger\x12%.daybook.admin.v1.VerifyLedgerRequest\x1a&.daybook.admin.v1.VerifyLedgerResponse0\x01\x12]\n" +
+	"\fDeleteLedger\x12%.daybook.admin.v1.DeleteLedgerRequest\x1a&.daybook.admin.v1.DeleteLedgerResponse\x12l\n" +
+	"\x11SetBookieReadOnly\x12*.daybook.admin.v1.SetBookieReadOnlyRequest\x1a+.daybook.admin.v1.SetBookieReadOnlyResponse\x12o\n" +
+	"\x12DecommissionBookie\x12+.daybook.admin.v1.DecommissionBookieRequest\x1a,.daybook.admin.v1.DecommissionBookieResponse\x12Z\n" +
+	"\vGetSettings\x12$.daybook.admin.v1.GetSettingsRequest\x1a%.daybook.admin.v1.GetSettingsResponse\x12W\n" +
+	"\n" +
+	"SetSetting\x12#.daybook.admin.v1.SetSettingRequest\x1a$.daybook.admin.v1.SetSettingResponse\x12[\n" +
+	"\n" +
+	"Rendezvous\x12#.daybook.admin.v1.RendezvousRequest\x1a$.daybook.admin.v1.RendezvousResponse(\x010\x01\x12H\n" +
 	"\x05Bench\x12\x1e.daybook.admin.v1.BenchRequest\x1a\x1f.daybook.admin.v1.BenchResponseB^\n" +
 	"\x13io.daybook.admin.v1P\x01ZEgithub.com/daybook-storage/daybook/api/proto/daybook/admin/v1;adminv1b\x06proto3"
 
@@ -1352,67 +2033,91 @@ func file_daybook_admin_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_daybook_admin_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_daybook_admin_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_daybook_admin_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_daybook_admin_v1_admin_proto_goTypes = []any{
-	(BookieState)(0),              // 0: daybook.admin.v1.BookieState
-	(*ClusterStatusRequest)(nil),  // 1: daybook.admin.v1.ClusterStatusRequest
-	(*ClusterStatusResponse)(nil), // 2: daybook.admin.v1.ClusterStatusResponse
-	(*Bookie)(nil),                // 3: daybook.admin.v1.Bookie
-	(*ListBookiesRequest)(nil),    // 4: daybook.admin.v1.ListBookiesRequest
-	(*ListBookiesResponse)(nil),   // 5: daybook.admin.v1.ListBookiesResponse
-	(*ListLedgersRequest)(nil),    // 6: daybook.admin.v1.ListLedgersRequest
-	(*ListLedgersResponse)(nil),   // 7: daybook.admin.v1.ListLedgersResponse
-	(*GetLedgerRequest)(nil),      // 8: daybook.admin.v1.GetLedgerRequest
-	(*GetLedgerResponse)(nil),     // 9: daybook.admin.v1.GetLedgerResponse
-	(*ReadLedgerRequest)(nil),     // 10: daybook.admin.v1.ReadLedgerRequest
-	(*ReadLedgerResponse)(nil),    // 11: daybook.admin.v1.ReadLedgerResponse
-	(*RecoverLedgerRequest)(nil),  // 12: daybook.admin.v1.RecoverLedgerRequest
-	(*RecoverLedgerResponse)(nil), // 13: daybook.admin.v1.RecoverLedgerResponse
-	(*VerifyLedgerRequest)(nil),   // 14: daybook.admin.v1.VerifyLedgerRequest
-	(*VerifyLedgerResponse)(nil),  // 15: daybook.admin.v1.VerifyLedgerResponse
-	(*BadCopies)(nil),             // 16: daybook.admin.v1.BadCopies
-	(*DeleteLedgerRequest)(nil),   // 17: daybook.admin.v1.DeleteLedgerRequest
-	(*DeleteLedgerResponse)(nil),  // 18: daybook.admin.v1.DeleteLedgerResponse
-	(*BenchRequest)(nil),          // 19: daybook.admin.v1.BenchRequest
-	(*BenchResponse)(nil),         // 20: daybook.admin.v1.BenchResponse
-	(*Measurement)(nil),           // 21: daybook.admin.v1.Measurement
-	(*v1.Quorum)(nil),             // 22: daybook.records.v1.Quorum
-	(*v1.Ledger)(nil),             // 23: daybook.records.v1.Ledger
+	(BookieState)(0),                   // 0: daybook.admin.v1.BookieState
+	(*ClusterStatusRequest)(nil),       // 1: daybook.admin.v1.ClusterStatusRequest
+	(*ClusterStatusResponse)(nil),      // 2: daybook.admin.v1.ClusterStatusResponse
+	(*Bookie)(nil),                     // 3: daybook.admin.v1.Bookie
+	(*ListBookiesRequest)(nil),         // 4: daybook.admin.v1.ListBookiesRequest
+	(*ListBookiesResponse)(nil),        // 5: daybook.admin.v1.ListBookiesResponse
+	(*ListLedgersRequest)(nil),         // 6: daybook.admin.v1.ListLedgersRequest
+	(*ListLedgersResponse)(nil),        // 7: daybook.admin.v1.ListLedgersResponse
+	(*GetLedgerRequest)(nil),           // 8: daybook.admin.v1.GetLedgerRequest
+	(*GetLedgerResponse)(nil),          // 9: daybook.admin.v1.GetLedgerResponse
+	(*ReadLedgerRequest)(nil),          // 10: daybook.admin.v1.ReadLedgerRequest
+	(*ReadLedgerResponse)(nil),         // 11: daybook.admin.v1.ReadLedgerResponse
+	(*RecoverLedgerRequest)(nil),       // 12: daybook.admin.v1.RecoverLedgerRequest
+	(*RecoverLedgerResponse)(nil),      // 13: daybook.admin.v1.RecoverLedgerResponse
+	(*VerifyLedgerRequest)(nil),        // 14: daybook.admin.v1.VerifyLedgerRequest
+	(*VerifyLedgerResponse)(nil),       // 15: daybook.admin.v1.VerifyLedgerResponse
+	(*Verification)(nil),               // 16: daybook.admin.v1.Verification
+	(*BadCopies)(nil),                  // 17: daybook.admin.v1.BadCopies
+	(*SetBookieReadOnlyRequest)(nil),   // 18: daybook.admin.v1.SetBookieReadOnlyRequest
+	(*SetBookieReadOnlyResponse)(nil),  // 19: daybook.admin.v1.SetBookieReadOnlyResponse
+	(*DecommissionBookieRequest)(nil),  // 20: daybook.admin.v1.DecommissionBookieRequest
+	(*DecommissionBookieResponse)(nil), // 21: daybook.admin.v1.DecommissionBookieResponse
+	(*Setting)(nil),                    // 22: daybook.admin.v1.Setting
+	(*GetSettingsRequest)(nil),         // 23: daybook.admin.v1.GetSettingsRequest
+	(*GetSettingsResponse)(nil),        // 24: daybook.admin.v1.GetSettingsResponse
+	(*SetSettingRequest)(nil),          // 25: daybook.admin.v1.SetSettingRequest
+	(*SetSettingResponse)(nil),         // 26: daybook.admin.v1.SetSettingResponse
+	(*RendezvousRequest)(nil),          // 27: daybook.admin.v1.RendezvousRequest
+	(*RendezvousResponse)(nil),         // 28: daybook.admin.v1.RendezvousResponse
+	(*DeleteLedgerRequest)(nil),        // 29: daybook.admin.v1.DeleteLedgerRequest
+	(*DeleteLedgerResponse)(nil),       // 30: daybook.admin.v1.DeleteLedgerResponse
+	(*BenchRequest)(nil),               // 31: daybook.admin.v1.BenchRequest
+	(*BenchResponse)(nil),              // 32: daybook.admin.v1.BenchResponse
+	(*Measurement)(nil),                // 33: daybook.admin.v1.Measurement
+	(*v1.Quorum)(nil),                  // 34: daybook.records.v1.Quorum
+	(*v1.Ledger)(nil),                  // 35: daybook.records.v1.Ledger
 }
 var file_daybook_admin_v1_admin_proto_depIdxs = []int32{
-	22, // 0: daybook.admin.v1.ClusterStatusResponse.default_quorum:type_name -> daybook.records.v1.Quorum
+	34, // 0: daybook.admin.v1.ClusterStatusResponse.default_quorum:type_name -> daybook.records.v1.Quorum
 	0,  // 1: daybook.admin.v1.Bookie.state:type_name -> daybook.admin.v1.BookieState
 	3,  // 2: daybook.admin.v1.ListBookiesResponse.bookies:type_name -> daybook.admin.v1.Bookie
-	23, // 3: daybook.admin.v1.ListLedgersResponse.ledgers:type_name -> daybook.records.v1.Ledger
-	23, // 4: daybook.admin.v1.GetLedgerResponse.ledger:type_name -> daybook.records.v1.Ledger
-	23, // 5: daybook.admin.v1.RecoverLedgerResponse.ledger:type_name -> daybook.records.v1.Ledger
-	16, // 6: daybook.admin.v1.VerifyLedgerResponse.bad_copies:type_name -> daybook.admin.v1.BadCopies
-	22, // 7: daybook.admin.v1.BenchRequest.quorum:type_name -> daybook.records.v1.Quorum
-	21, // 8: daybook.admin.v1.BenchResponse.measurements:type_name -> daybook.admin.v1.Measurement
-	22, // 9: daybook.admin.v1.BenchResponse.quorum:type_name -> daybook.records.v1.Quorum
-	1,  // 10: daybook.admin.v1.AdminService.ClusterStatus:input_type -> daybook.admin.v1.ClusterStatusRequest
-	4,  // 11: daybook.admin.v1.AdminService.ListBookies:input_type -> daybook.admin.v1.ListBookiesRequest
-	6,  // 12: daybook.admin.v1.AdminService.ListLedgers:input_type -> daybook.admin.v1.ListLedgersRequest
-	8,  // 13: daybook.admin.v1.AdminService.GetLedger:input_type -> daybook.admin.v1.GetLedgerRequest
-	10, // 14: daybook.admin.v1.AdminService.ReadLedger:input_type -> daybook.admin.v1.ReadLedgerRequest
-	12, // 15: daybook.admin.v1.AdminService.RecoverLedger:input_type -> daybook.admin.v1.RecoverLedgerRequest
-	14, // 16: daybook.admin.v1.AdminService.VerifyLedger:input_type -> daybook.admin.v1.VerifyLedgerRequest
-	17, // 17: daybook.admin.v1.AdminService.DeleteLedger:input_type -> daybook.admin.v1.DeleteLedgerRequest
-	19, // 18: daybook.admin.v1.AdminService.Bench:input_type -> daybook.admin.v1.BenchRequest
-	2,  // 19: daybook.admin.v1.AdminService.ClusterStatus:output_type -> daybook.admin.v1.ClusterStatusResponse
-	5,  // 20: daybook.admin.v1.AdminService.ListBookies:output_type -> daybook.admin.v1.ListBookiesResponse
-	7,  // 21: daybook.admin.v1.AdminService.ListLedgers:output_type -> daybook.admin.v1.ListLedgersResponse
-	9,  // 22: daybook.admin.v1.AdminService.GetLedger:output_type -> daybook.admin.v1.GetLedgerResponse
-	11, // 23: daybook.admin.v1.AdminService.ReadLedger:output_type -> daybook.admin.v1.ReadLedgerResponse
-	13, // 24: daybook.admin.v1.AdminService.RecoverLedger:output_type -> daybook.admin.v1.RecoverLedgerResponse
-	15, // 25: daybook.admin.v1.AdminService.VerifyLedger:output_type -> daybook.admin.v1.VerifyLedgerResponse
-	18, // 26: daybook.admin.v1.AdminService.DeleteLedger:output_type -> daybook.admin.v1.DeleteLedgerResponse
-	20, // 27: daybook.admin.v1.AdminService.Bench:output_type -> daybook.admin.v1.BenchResponse
-	19, // [19:28] is the sub-list for method output_type
-	10, // [10:19] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	35, // 3: daybook.admin.v1.ListLedgersResponse.ledgers:type_name -> daybook.records.v1.Ledger
+	35, // 4: daybook.admin.v1.GetLedgerResponse.ledger:type_name -> daybook.records.v1.Ledger
+	35, // 5: daybook.admin.v1.RecoverLedgerResponse.ledger:type_name -> daybook.records.v1.Ledger
+	16, // 6: daybook.admin.v1.VerifyLedgerResponse.result:type_name -> daybook.admin.v1.Verification
+	17, // 7: daybook.admin.v1.Verification.bad_copies:type_name -> daybook.admin.v1.BadCopies
+	22, // 8: daybook.admin.v1.GetSettingsResponse.settings:type_name -> daybook.admin.v1.Setting
+	34, // 9: daybook.admin.v1.BenchRequest.quorum:type_name -> daybook.records.v1.Quorum
+	33, // 10: daybook.admin.v1.BenchResponse.measurements:type_name -> daybook.admin.v1.Measurement
+	34, // 11: daybook.admin.v1.BenchResponse.quorum:type_name -> daybook.records.v1.Quorum
+	1,  // 12: daybook.admin.v1.AdminService.ClusterStatus:input_type -> daybook.admin.v1.ClusterStatusRequest
+	4,  // 13: daybook.admin.v1.AdminService.ListBookies:input_type -> daybook.admin.v1.ListBookiesRequest
+	6,  // 14: daybook.admin.v1.AdminService.ListLedgers:input_type -> daybook.admin.v1.ListLedgersRequest
+	8,  // 15: daybook.admin.v1.AdminService.GetLedger:input_type -> daybook.admin.v1.GetLedgerRequest
+	10, // 16: daybook.admin.v1.AdminService.ReadLedger:input_type -> daybook.admin.v1.ReadLedgerRequest
+	12, // 17: daybook.admin.v1.AdminService.RecoverLedger:input_type -> daybook.admin.v1.RecoverLedgerRequest
+	14, // 18: daybook.admin.v1.AdminService.VerifyLedger:input_type -> daybook.admin.v1.VerifyLedgerRequest
+	29, // 19: daybook.admin.v1.AdminService.DeleteLedger:input_type -> daybook.admin.v1.DeleteLedgerRequest
+	18, // 20: daybook.admin.v1.AdminService.SetBookieReadOnly:input_type -> daybook.admin.v1.SetBookieReadOnlyRequest
+	20, // 21: daybook.admin.v1.AdminService.DecommissionBookie:input_type -> daybook.admin.v1.DecommissionBookieRequest
+	23, // 22: daybook.admin.v1.AdminService.GetSettings:input_type -> daybook.admin.v1.GetSettingsRequest
+	25, // 23: daybook.admin.v1.AdminService.SetSetting:input_type -> daybook.admin.v1.SetSettingRequest
+	27, // 24: daybook.admin.v1.AdminService.Rendezvous:input_type -> daybook.admin.v1.RendezvousRequest
+	31, // 25: daybook.admin.v1.AdminService.Bench:input_type -> daybook.admin.v1.BenchRequest
+	2,  // 26: daybook.admin.v1.AdminService.ClusterStatus:output_type -> daybook.admin.v1.ClusterStatusResponse
+	5,  // 27: daybook.admin.v1.AdminService.ListBookies:output_type -> daybook.admin.v1.ListBookiesResponse
+	7,  // 28: daybook.admin.v1.AdminService.ListLedgers:output_type -> daybook.admin.v1.ListLedgersResponse
+	9,  // 29: daybook.admin.v1.AdminService.GetLedger:output_type -> daybook.admin.v1.GetLedgerResponse
+	11, // 30: daybook.admin.v1.AdminService.ReadLedger:output_type -> daybook.admin.v1.ReadLedgerResponse
+	13, // 31: daybook.admin.v1.AdminService.RecoverLedger:output_type -> daybook.admin.v1.RecoverLedgerResponse
+	15, // 32: daybook.admin.v1.AdminService.VerifyLedger:output_type -> daybook.admin.v1.VerifyLedgerResponse
+	30, // 33: daybook.admin.v1.AdminService.DeleteLedger:output_type -> daybook.admin.v1.DeleteLedgerResponse
+	19, // 34: daybook.admin.v1.AdminService.SetBookieReadOnly:output_type -> daybook.admin.v1.SetBookieReadOnlyResponse
+	21, // 35: daybook.admin.v1.AdminService.DecommissionBookie:output_type -> daybook.admin.v1.DecommissionBookieResponse
+	24, // 36: daybook.admin.v1.AdminService.GetSettings:output_type -> daybook.admin.v1.GetSettingsResponse
+	26, // 37: daybook.admin.v1.AdminService.SetSetting:output_type -> daybook.admin.v1.SetSettingResponse
+	28, // 38: daybook.admin.v1.AdminService.Rendezvous:output_type -> daybook.admin.v1.RendezvousResponse
+	32, // 39: daybook.admin.v1.AdminService.Bench:output_type -> daybook.admin.v1.BenchResponse
+	26, // [26:40] is the sub-list for method output_type
+	12, // [12:26] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_daybook_admin_v1_admin_proto_init() }
@@ -1426,7 +2131,7 @@ func file_daybook_admin_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_daybook_admin_v1_admin_proto_rawDesc), len(file_daybook_admin_v1_admin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   21,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

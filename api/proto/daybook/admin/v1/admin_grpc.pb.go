@@ -21,15 +21,20 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	AdminService_ClusterStatus_FullMethodName = "/daybook.admin.v1.AdminService/ClusterStatus"
-	AdminService_ListBookies_FullMethodName   = "/daybook.admin.v1.AdminService/ListBookies"
-	AdminService_ListLedgers_FullMethodName   = "/daybook.admin.v1.AdminService/ListLedgers"
-	AdminService_GetLedger_FullMethodName     = "/daybook.admin.v1.AdminService/GetLedger"
-	AdminService_ReadLedger_FullMethodName    = "/daybook.admin.v1.AdminService/ReadLedger"
-	AdminService_RecoverLedger_FullMethodName = "/daybook.admin.v1.AdminService/RecoverLedger"
-	AdminService_VerifyLedger_FullMethodName  = "/daybook.admin.v1.AdminService/VerifyLedger"
-	AdminService_DeleteLedger_FullMethodName  = "/daybook.admin.v1.AdminService/DeleteLedger"
-	AdminService_Bench_FullMethodName         = "/daybook.admin.v1.AdminService/Bench"
+	AdminService_ClusterStatus_FullMethodName      = "/daybook.admin.v1.AdminService/ClusterStatus"
+	AdminService_ListBookies_FullMethodName        = "/daybook.admin.v1.AdminService/ListBookies"
+	AdminService_ListLedgers_FullMethodName        = "/daybook.admin.v1.AdminService/ListLedgers"
+	AdminService_GetLedger_FullMethodName          = "/daybook.admin.v1.AdminService/GetLedger"
+	AdminService_ReadLedger_FullMethodName         = "/daybook.admin.v1.AdminService/ReadLedger"
+	AdminService_RecoverLedger_FullMethodName      = "/daybook.admin.v1.AdminService/RecoverLedger"
+	AdminService_VerifyLedger_FullMethodName       = "/daybook.admin.v1.AdminService/VerifyLedger"
+	AdminService_DeleteLedger_FullMethodName       = "/daybook.admin.v1.AdminService/DeleteLedger"
+	AdminService_SetBookieReadOnly_FullMethodName  = "/daybook.admin.v1.AdminService/SetBookieReadOnly"
+	AdminService_DecommissionBookie_FullMethodName = "/daybook.admin.v1.AdminService/DecommissionBookie"
+	AdminService_GetSettings_FullMethodName        = "/daybook.admin.v1.AdminService/GetSettings"
+	AdminService_SetSetting_FullMethodName         = "/daybook.admin.v1.AdminService/SetSetting"
+	AdminService_Rendezvous_FullMethodName         = "/daybook.admin.v1.AdminService/Rendezvous"
+	AdminService_Bench_FullMethodName              = "/daybook.admin.v1.AdminService/Bench"
 )
 
 // AdminServiceClient is the client API for AdminService service.
@@ -44,10 +49,20 @@ type AdminServiceClient interface {
 	ReadLedger(ctx context.Context, in *ReadLedgerRequest, opts ...grpc.CallOption) (*ReadLedgerResponse, error)
 	// RecoverLedger fences the writer and closes the ledger.
 	RecoverLedger(ctx context.Context, in *RecoverLedgerRequest, opts ...grpc.CallOption) (*RecoverLedgerResponse, error)
-	// VerifyLedger checks every copy of one batch of confirmed entries. It does not fence.
-	VerifyLedger(ctx context.Context, in *VerifyLedgerRequest, opts ...grpc.CallOption) (*VerifyLedgerResponse, error)
+	// VerifyLedger checks every copy of the confirmed entries, and mends what it can. It does not fence.
+	VerifyLedger(ctx context.Context, in *VerifyLedgerRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[VerifyLedgerResponse], error)
 	// DeleteLedger refuses a ledger that a segment or log has made.
 	DeleteLedger(ctx context.Context, in *DeleteLedgerRequest, opts ...grpc.CallOption) (*DeleteLedgerResponse, error)
+	// SetBookieReadOnly also ends a decommission.
+	SetBookieReadOnly(ctx context.Context, in *SetBookieReadOnlyRequest, opts ...grpc.CallOption) (*SetBookieReadOnlyResponse, error)
+	// DecommissionBookie starts to drain a bookie, unless that could not finish, and
+	// says how far it has come. Call it until it is done.
+	DecommissionBookie(ctx context.Context, in *DecommissionBookieRequest, opts ...grpc.CallOption) (*DecommissionBookieResponse, error)
+	GetSettings(ctx context.Context, in *GetSettingsRequest, opts ...grpc.CallOption) (*GetSettingsResponse, error)
+	SetSetting(ctx context.Context, in *SetSettingRequest, opts ...grpc.CallOption) (*SetSettingResponse, error)
+	// Rendezvous answers the first message once all clients have sent theirs, and
+	// the second once all have sent that or gone.
+	Rendezvous(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[RendezvousRequest, RendezvousResponse], error)
 	// Bench measures this server's disk, then writes, reads and deletes ledgers
 	// with this server's ledger client. A server runs one at a time.
 	Bench(ctx context.Context, in *BenchRequest, opts ...grpc.CallOption) (*BenchResponse, error)
@@ -121,15 +136,24 @@ func (c *adminServiceClient) RecoverLedger(ctx context.Context, in *RecoverLedge
 	return out, nil
 }
 
-func (c *adminServiceClient) VerifyLedger(ctx context.Context, in *VerifyLedgerRequest, opts ...grpc.CallOption) (*VerifyLedgerResponse, error) {
+func (c *adminServiceClient) VerifyLedger(ctx context.Context, in *VerifyLedgerRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[VerifyLedgerResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(VerifyLedgerResponse)
-	err := c.cc.Invoke(ctx, AdminService_VerifyLedger_FullMethodName, in, out, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &AdminService_ServiceDesc.Streams[0], AdminService_VerifyLedger_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
-	return out, nil
+	x := &grpc.GenericClientStream[VerifyLedgerRequest, VerifyLedgerResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
 }
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AdminService_VerifyLedgerClient = grpc.ServerStreamingClient[VerifyLedgerResponse]
 
 func (c *adminServiceClient) DeleteLedger(ctx context.Context, in *DeleteLedgerRequest, opts ...grpc.CallOption) (*DeleteLedgerResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -140,6 +164,59 @@ func (c *adminServiceClient) DeleteLedger(ctx context.Context, in *DeleteLedgerR
 	}
 	return out, nil
 }
+
+func (c *adminServiceClient) SetBookieReadOnly(ctx context.Context, in *SetBookieReadOnlyRequest, opts ...grpc.CallOption) (*SetBookieReadOnlyResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SetBookieReadOnlyResponse)
+	err := c.cc.Invoke(ctx, AdminService_SetBookieReadOnly_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) DecommissionBookie(ctx context.Context, in *DecommissionBookieRequest, opts ...grpc.CallOption) (*DecommissionBookieResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DecommissionBookieResponse)
+	err := c.cc.Invoke(ctx, AdminService_DecommissionBookie_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) GetSettings(ctx context.Context, in *GetSettingsRequest, opts ...grpc.CallOption) (*GetSettingsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetSettingsResponse)
+	err := c.cc.Invoke(ctx, AdminService_GetSettings_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) SetSetting(ctx context.Context, in *SetSettingRequest, opts ...grpc.CallOption) (*SetSettingResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SetSettingResponse)
+	err := c.cc.Invoke(ctx, AdminService_SetSetting_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) Rendezvous(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[RendezvousRequest, RendezvousResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &AdminService_ServiceDesc.Streams[1], AdminService_Rendezvous_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[RendezvousRequest, RendezvousResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AdminService_RendezvousClient = grpc.BidiStreamingClient[RendezvousRequest, RendezvousResponse]
 
 func (c *adminServiceClient) Bench(ctx context.Context, in *BenchRequest, opts ...grpc.CallOption) (*BenchResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -163,10 +240,20 @@ type AdminServiceServer interface {
 	ReadLedger(context.Context, *ReadLedgerRequest) (*ReadLedgerResponse, error)
 	// RecoverLedger fences the writer and closes the ledger.
 	RecoverLedger(context.Context, *RecoverLedgerRequest) (*RecoverLedgerResponse, error)
-	// VerifyLedger checks every copy of one batch of confirmed entries. It does not fence.
-	VerifyLedger(context.Context, *VerifyLedgerRequest) (*VerifyLedgerResponse, error)
+	// VerifyLedger checks every copy of the confirmed entries, and mends what it can. It does not fence.
+	VerifyLedger(*VerifyLedgerRequest, grpc.ServerStreamingServer[VerifyLedgerResponse]) error
 	// DeleteLedger refuses a ledger that a segment or log has made.
 	DeleteLedger(context.Context, *DeleteLedgerRequest) (*DeleteLedgerResponse, error)
+	// SetBookieReadOnly also ends a decommission.
+	SetBookieReadOnly(context.Context, *SetBookieReadOnlyRequest) (*SetBookieReadOnlyResponse, error)
+	// DecommissionBookie starts to drain a bookie, unless that could not finish, and
+	// says how far it has come. Call it until it is done.
+	DecommissionBookie(context.Context, *DecommissionBookieRequest) (*DecommissionBookieResponse, error)
+	GetSettings(context.Context, *GetSettingsRequest) (*GetSettingsResponse, error)
+	SetSetting(context.Context, *SetSettingRequest) (*SetSettingResponse, error)
+	// Rendezvous answers the first message once all clients have sent theirs, and
+	// the second once all have sent that or gone.
+	Rendezvous(grpc.BidiStreamingServer[RendezvousRequest, RendezvousResponse]) error
 	// Bench measures this server's disk, then writes, reads and deletes ledgers
 	// with this server's ledger client. A server runs one at a time.
 	Bench(context.Context, *BenchRequest) (*BenchResponse, error)
@@ -198,11 +285,26 @@ func (UnimplementedAdminServiceServer) ReadLedger(context.Context, *ReadLedgerRe
 func (UnimplementedAdminServiceServer) RecoverLedger(context.Context, *RecoverLedgerRequest) (*RecoverLedgerResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RecoverLedger not implemented")
 }
-func (UnimplementedAdminServiceServer) VerifyLedger(context.Context, *VerifyLedgerRequest) (*VerifyLedgerResponse, error) {
-	return nil, status.Error(codes.Unimplemented, "method VerifyLedger not implemented")
+func (UnimplementedAdminServiceServer) VerifyLedger(*VerifyLedgerRequest, grpc.ServerStreamingServer[VerifyLedgerResponse]) error {
+	return status.Error(codes.Unimplemented, "method VerifyLedger not implemented")
 }
 func (UnimplementedAdminServiceServer) DeleteLedger(context.Context, *DeleteLedgerRequest) (*DeleteLedgerResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteLedger not implemented")
+}
+func (UnimplementedAdminServiceServer) SetBookieReadOnly(context.Context, *SetBookieReadOnlyRequest) (*SetBookieReadOnlyResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetBookieReadOnly not implemented")
+}
+func (UnimplementedAdminServiceServer) DecommissionBookie(context.Context, *DecommissionBookieRequest) (*DecommissionBookieResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DecommissionBookie not implemented")
+}
+func (UnimplementedAdminServiceServer) GetSettings(context.Context, *GetSettingsRequest) (*GetSettingsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetSettings not implemented")
+}
+func (UnimplementedAdminServiceServer) SetSetting(context.Context, *SetSettingRequest) (*SetSettingResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetSetting not implemented")
+}
+func (UnimplementedAdminServiceServer) Rendezvous(grpc.BidiStreamingServer[RendezvousRequest, RendezvousResponse]) error {
+	return status.Error(codes.Unimplemented, "method Rendezvous not implemented")
 }
 func (UnimplementedAdminServiceServer) Bench(context.Context, *BenchRequest) (*BenchResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Bench not implemented")
@@ -336,23 +438,16 @@ func _AdminService_RecoverLedger_Handler(srv interface{}, ctx context.Context, d
 	return interceptor(ctx, in, info, handler)
 }
 
-func _AdminService_VerifyLedger_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(VerifyLedgerRequest)
-	if err := dec(in); err != nil {
-		return nil, err
+func _AdminService_VerifyLedger_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(VerifyLedgerRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
 	}
-	if interceptor == nil {
-		return srv.(AdminServiceServer).VerifyLedger(ctx, in)
-	}
-	info := &grpc.UnaryServerInfo{
-		Server:     srv,
-		FullMethod: AdminService_VerifyLedger_FullMethodName,
-	}
-	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(AdminServiceServer).VerifyLedger(ctx, req.(*VerifyLedgerRequest))
-	}
-	return interceptor(ctx, in, info, handler)
+	return srv.(AdminServiceServer).VerifyLedger(m, &grpc.GenericServerStream[VerifyLedgerRequest, VerifyLedgerResponse]{ServerStream: stream})
 }
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AdminService_VerifyLedgerServer = grpc.ServerStreamingServer[VerifyLedgerResponse]
 
 func _AdminService_DeleteLedger_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(DeleteLedgerRequest)
@@ -371,6 +466,85 @@ func _AdminService_DeleteLedger_Handler(srv interface{}, ctx context.Context, de
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _AdminService_SetBookieReadOnly_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetBookieReadOnlyRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).SetBookieReadOnly(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_SetBookieReadOnly_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).SetBookieReadOnly(ctx, req.(*SetBookieReadOnlyRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_DecommissionBookie_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DecommissionBookieRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).DecommissionBookie(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_DecommissionBookie_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).DecommissionBookie(ctx, req.(*DecommissionBookieRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_GetSettings_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetSettingsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).GetSettings(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_GetSettings_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).GetSettings(ctx, req.(*GetSettingsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_SetSetting_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetSettingRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).SetSetting(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_SetSetting_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).SetSetting(ctx, req.(*SetSettingRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_Rendezvous_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(AdminServiceServer).Rendezvous(&grpc.GenericServerStream[RendezvousRequest, RendezvousResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AdminService_RendezvousServer = grpc.BidiStreamingServer[RendezvousRequest, RendezvousResponse]
 
 func _AdminService_Bench_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(BenchRequest)
@@ -422,18 +596,42 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _AdminService_RecoverLedger_Handler,
 		},
 		{
-			MethodName: "VerifyLedger",
-			Handler:    _AdminService_VerifyLedger_Handler,
-		},
-		{
 			MethodName: "DeleteLedger",
 			Handler:    _AdminService_DeleteLedger_Handler,
+		},
+		{
+			MethodName: "SetBookieReadOnly",
+			Handler:    _AdminService_SetBookieReadOnly_Handler,
+		},
+		{
+			MethodName: "DecommissionBookie",
+			Handler:    _AdminService_DecommissionBookie_Handler,
+		},
+		{
+			MethodName: "GetSettings",
+			Handler:    _AdminService_GetSettings_Handler,
+		},
+		{
+			MethodName: "SetSetting",
+			Handler:    _AdminService_SetSetting_Handler,
 		},
 		{
 			MethodName: "Bench",
 			Handler:    _AdminService_Bench_Handler,
 		},
 	},
-	Streams:  []grpc.StreamDesc{},
+	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "VerifyLedger",
+			Handler:       _AdminService_VerifyLedger_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "Rendezvous",
+			Handler:       _AdminService_Rendezvous_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+	},
 	Metadata: "daybook/admin/v1/admin.proto",
 }

@@ -148,7 +148,11 @@ type Add struct {
 	// Recovery's write-back passes the fence.
 	Recovery bool `protobuf:"varint,3,opt,name=recovery,proto3" json:"recovery,omitempty"`
 	// Each element is one or more whole entries.
-	Entries       [][]byte `protobuf:"bytes,4,rep,name=entries,proto3" json:"entries,omitempty"`
+	Entries [][]byte `protobuf:"bytes,4,rep,name=entries,proto3" json:"entries,omitempty"`
+	// A copy of confirmed entries passes the fence too, but needs a writable bookie.
+	Repair bool `protobuf:"varint,5,opt,name=repair,proto3" json:"repair,omitempty"`
+	// It may use the space that the bookie keeps for tier-1.
+	Tier1         bool `protobuf:"varint,6,opt,name=tier1,proto3" json:"tier1,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -209,6 +213,20 @@ func (x *Add) GetEntries() [][]byte {
 		return x.Entries
 	}
 	return nil
+}
+
+func (x *Add) GetRepair() bool {
+	if x != nil {
+		return x.Repair
+	}
+	return false
+}
+
+func (x *Add) GetTier1() bool {
+	if x != nil {
+		return x.Tier1
+	}
+	return false
 }
 
 type LacUpdate struct {
@@ -896,6 +914,326 @@ func (*TrimResponse) Descriptor() ([]byte, []int) {
 	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{14}
 }
 
+type InspectRequest struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	LedgerId    uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
+	Incarnation uint64                 `protobuf:"fixed64,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	FirstEntry  int64                  `protobuf:"varint,3,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
+	LastEntry   int64                  `protobuf:"varint,4,opt,name=last_entry,json=lastEntry,proto3" json:"last_entry,omitempty"`
+	// The bookie should have the entries whose write sets include this slot.
+	Ensemble      uint32 `protobuf:"varint,5,opt,name=ensemble,proto3" json:"ensemble,omitempty"`
+	WriteQuorum   uint32 `protobuf:"varint,6,opt,name=write_quorum,json=writeQuorum,proto3" json:"write_quorum,omitempty"`
+	Slot          uint32 `protobuf:"varint,7,opt,name=slot,proto3" json:"slot,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InspectRequest) Reset() {
+	*x = InspectRequest{}
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InspectRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InspectRequest) ProtoMessage() {}
+
+func (x *InspectRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InspectRequest.ProtoReflect.Descriptor instead.
+func (*InspectRequest) Descriptor() ([]byte, []int) {
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *InspectRequest) GetLedgerId() uint64 {
+	if x != nil {
+		return x.LedgerId
+	}
+	return 0
+}
+
+func (x *InspectRequest) GetIncarnation() uint64 {
+	if x != nil {
+		return x.Incarnation
+	}
+	return 0
+}
+
+func (x *InspectRequest) GetFirstEntry() int64 {
+	if x != nil {
+		return x.FirstEntry
+	}
+	return 0
+}
+
+func (x *InspectRequest) GetLastEntry() int64 {
+	if x != nil {
+		return x.LastEntry
+	}
+	return 0
+}
+
+func (x *InspectRequest) GetEnsemble() uint32 {
+	if x != nil {
+		return x.Ensemble
+	}
+	return 0
+}
+
+func (x *InspectRequest) GetWriteQuorum() uint32 {
+	if x != nil {
+		return x.WriteQuorum
+	}
+	return 0
+}
+
+func (x *InspectRequest) GetSlot() uint32 {
+	if x != nil {
+		return x.Slot
+	}
+	return 0
+}
+
+type InspectResponse struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Faults []*Fault               `protobuf:"bytes,1,rep,name=faults,proto3" json:"faults,omitempty"`
+	// The entries before this one were looked at. Ask again from here.
+	NextEntry     int64 `protobuf:"varint,2,opt,name=next_entry,json=nextEntry,proto3" json:"next_entry,omitempty"`
+	BytesRead     int64 `protobuf:"varint,3,opt,name=bytes_read,json=bytesRead,proto3" json:"bytes_read,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InspectResponse) Reset() {
+	*x = InspectResponse{}
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InspectResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InspectResponse) ProtoMessage() {}
+
+func (x *InspectResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InspectResponse.ProtoReflect.Descriptor instead.
+func (*InspectResponse) Descriptor() ([]byte, []int) {
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *InspectResponse) GetFaults() []*Fault {
+	if x != nil {
+		return x.Faults
+	}
+	return nil
+}
+
+func (x *InspectResponse) GetNextEntry() int64 {
+	if x != nil {
+		return x.NextEntry
+	}
+	return 0
+}
+
+func (x *InspectResponse) GetBytesRead() int64 {
+	if x != nil {
+		return x.BytesRead
+	}
+	return 0
+}
+
+// Fault is a range of which the bookie cannot return what it should have.
+type Fault struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	FirstEntry int64                  `protobuf:"varint,1,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
+	LastEntry  int64                  `protobuf:"varint,2,opt,name=last_entry,json=lastEntry,proto3" json:"last_entry,omitempty"`
+	// Damage may reach outside the range asked about, as far as its file does.
+	Damaged       bool `protobuf:"varint,3,opt,name=damaged,proto3" json:"damaged,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Fault) Reset() {
+	*x = Fault{}
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Fault) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Fault) ProtoMessage() {}
+
+func (x *Fault) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Fault.ProtoReflect.Descriptor instead.
+func (*Fault) Descriptor() ([]byte, []int) {
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Fault) GetFirstEntry() int64 {
+	if x != nil {
+		return x.FirstEntry
+	}
+	return 0
+}
+
+func (x *Fault) GetLastEntry() int64 {
+	if x != nil {
+		return x.LastEntry
+	}
+	return 0
+}
+
+func (x *Fault) GetDamaged() bool {
+	if x != nil {
+		return x.Damaged
+	}
+	return false
+}
+
+type DiscardRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	LedgerId      uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
+	Incarnation   uint64                 `protobuf:"fixed64,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	FirstEntry    int64                  `protobuf:"varint,3,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
+	LastEntry     int64                  `protobuf:"varint,4,opt,name=last_entry,json=lastEntry,proto3" json:"last_entry,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiscardRequest) Reset() {
+	*x = DiscardRequest{}
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiscardRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiscardRequest) ProtoMessage() {}
+
+func (x *DiscardRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiscardRequest.ProtoReflect.Descriptor instead.
+func (*DiscardRequest) Descriptor() ([]byte, []int) {
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *DiscardRequest) GetLedgerId() uint64 {
+	if x != nil {
+		return x.LedgerId
+	}
+	return 0
+}
+
+func (x *DiscardRequest) GetIncarnation() uint64 {
+	if x != nil {
+		return x.Incarnation
+	}
+	return 0
+}
+
+func (x *DiscardRequest) GetFirstEntry() int64 {
+	if x != nil {
+		return x.FirstEntry
+	}
+	return 0
+}
+
+func (x *DiscardRequest) GetLastEntry() int64 {
+	if x != nil {
+		return x.LastEntry
+	}
+	return 0
+}
+
+type DiscardResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiscardResponse) Reset() {
+	*x = DiscardResponse{}
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiscardResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiscardResponse) ProtoMessage() {}
+
+func (x *DiscardResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiscardResponse.ProtoReflect.Descriptor instead.
+func (*DiscardResponse) Descriptor() ([]byte, []int) {
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{19}
+}
+
 type ProbeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -904,7 +1242,7 @@ type ProbeRequest struct {
 
 func (x *ProbeRequest) Reset() {
 	*x = ProbeRequest{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[15]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -916,7 +1254,7 @@ func (x *ProbeRequest) String() string {
 func (*ProbeRequest) ProtoMessage() {}
 
 func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[15]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -929,22 +1267,24 @@ func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeRequest.ProtoReflect.Descriptor instead.
 func (*ProbeRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{15}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{20}
 }
 
 type ProbeResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	BookieId      string                 `protobuf:"bytes,1,opt,name=bookie_id,json=bookieId,proto3" json:"bookie_id,omitempty"`
-	Incarnation   uint64                 `protobuf:"fixed64,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	ReadOnly      bool                   `protobuf:"varint,3,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
-	FreeBytes     uint64                 `protobuf:"varint,4,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	BookieId    string                 `protobuf:"bytes,1,opt,name=bookie_id,json=bookieId,proto3" json:"bookie_id,omitempty"`
+	Incarnation uint64                 `protobuf:"fixed64,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	ReadOnly    bool                   `protobuf:"varint,3,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
+	FreeBytes   uint64                 `protobuf:"varint,4,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
+	// It is read-only, but takes the adds of tier-1.
+	TakesTier1    bool `protobuf:"varint,5,opt,name=takes_tier1,json=takesTier1,proto3" json:"takes_tier1,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ProbeResponse) Reset() {
 	*x = ProbeResponse{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[16]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -956,7 +1296,7 @@ func (x *ProbeResponse) String() string {
 func (*ProbeResponse) ProtoMessage() {}
 
 func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[16]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -969,7 +1309,7 @@ func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeResponse.ProtoReflect.Descriptor instead.
 func (*ProbeResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{16}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ProbeResponse) GetBookieId() string {
@@ -1000,6 +1340,13 @@ func (x *ProbeResponse) GetFreeBytes() uint64 {
 	return 0
 }
 
+func (x *ProbeResponse) GetTakesTier1() bool {
+	if x != nil {
+		return x.TakesTier1
+	}
+	return false
+}
+
 var File_daybook_bookie_v1_bookie_proto protoreflect.FileDescriptor
 
 const file_daybook_bookie_v1_bookie_proto_rawDesc = "" +
@@ -1009,12 +1356,14 @@ const file_daybook_bookie_v1_bookie_proto_rawDesc = "" +
 	"AddRequest\x12*\n" +
 	"\x04adds\x18\x01 \x03(\v2\x16.daybook.bookie.v1.AddR\x04adds\x12=\n" +
 	"\vlac_updates\x18\x02 \x03(\v2\x1c.daybook.bookie.v1.LacUpdateR\n" +
-	"lacUpdates\"z\n" +
+	"lacUpdates\"\xa8\x01\n" +
 	"\x03Add\x12\x1b\n" +
 	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x06R\vincarnation\x12\x1a\n" +
 	"\brecovery\x18\x03 \x01(\bR\brecovery\x12\x18\n" +
-	"\aentries\x18\x04 \x03(\fR\aentries\":\n" +
+	"\aentries\x18\x04 \x03(\fR\aentries\x12\x16\n" +
+	"\x06repair\x18\x05 \x01(\bR\x06repair\x12\x14\n" +
+	"\x05tier1\x18\x06 \x01(\bR\x05tier1\":\n" +
 	"\tLacUpdate\x12\x1b\n" +
 	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12\x10\n" +
 	"\x03lac\x18\x02 \x01(\x12R\x03lac\"E\n" +
@@ -1057,14 +1406,46 @@ const file_daybook_bookie_v1_bookie_proto_rawDesc = "" +
 	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12\x1f\n" +
 	"\vfirst_entry\x18\x02 \x01(\x03R\n" +
 	"firstEntry\"\x0e\n" +
-	"\fTrimResponse\"\x0e\n" +
-	"\fProbeRequest\"\x8a\x01\n" +
+	"\fTrimResponse\"\xe2\x01\n" +
+	"\x0eInspectRequest\x12\x1b\n" +
+	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12 \n" +
+	"\vincarnation\x18\x02 \x01(\x06R\vincarnation\x12\x1f\n" +
+	"\vfirst_entry\x18\x03 \x01(\x03R\n" +
+	"firstEntry\x12\x1d\n" +
+	"\n" +
+	"last_entry\x18\x04 \x01(\x03R\tlastEntry\x12\x1a\n" +
+	"\bensemble\x18\x05 \x01(\rR\bensemble\x12!\n" +
+	"\fwrite_quorum\x18\x06 \x01(\rR\vwriteQuorum\x12\x12\n" +
+	"\x04slot\x18\a \x01(\rR\x04slot\"\x81\x01\n" +
+	"\x0fInspectResponse\x120\n" +
+	"\x06faults\x18\x01 \x03(\v2\x18.daybook.bookie.v1.FaultR\x06faults\x12\x1d\n" +
+	"\n" +
+	"next_entry\x18\x02 \x01(\x03R\tnextEntry\x12\x1d\n" +
+	"\n" +
+	"bytes_read\x18\x03 \x01(\x03R\tbytesRead\"a\n" +
+	"\x05Fault\x12\x1f\n" +
+	"\vfirst_entry\x18\x01 \x01(\x03R\n" +
+	"firstEntry\x12\x1d\n" +
+	"\n" +
+	"last_entry\x18\x02 \x01(\x03R\tlastEntry\x12\x18\n" +
+	"\adamaged\x18\x03 \x01(\bR\adamaged\"\x8f\x01\n" +
+	"\x0eDiscardRequest\x12\x1b\n" +
+	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12 \n" +
+	"\vincarnation\x18\x02 \x01(\x06R\vincarnation\x12\x1f\n" +
+	"\vfirst_entry\x18\x03 \x01(\x03R\n" +
+	"firstEntry\x12\x1d\n" +
+	"\n" +
+	"last_entry\x18\x04 \x01(\x03R\tlastEntry\"\x11\n" +
+	"\x0fDiscardResponse\"\x0e\n" +
+	"\fProbeRequest\"\xab\x01\n" +
 	"\rProbeResponse\x12\x1b\n" +
 	"\tbookie_id\x18\x01 \x01(\tR\bbookieId\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x06R\vincarnation\x12\x1b\n" +
 	"\tread_only\x18\x03 \x01(\bR\breadOnly\x12\x1d\n" +
 	"\n" +
-	"free_bytes\x18\x04 \x01(\x04R\tfreeBytes*\xc4\x01\n" +
+	"free_bytes\x18\x04 \x01(\x04R\tfreeBytes\x12\x1f\n" +
+	"\vtakes_tier1\x18\x05 \x01(\bR\n" +
+	"takesTier1*\xc4\x01\n" +
 	"\tAddResult\x12\x1a\n" +
 	"\x16ADD_RESULT_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11ADD_RESULT_STORED\x10\x01\x12\x15\n" +
@@ -1072,14 +1453,16 @@ const file_daybook_bookie_v1_bookie_proto_rawDesc = "" +
 	"\x1cADD_RESULT_WRONG_INCARNATION\x10\x03\x12\x18\n" +
 	"\x14ADD_RESULT_READ_ONLY\x10\x04\x12\x18\n" +
 	"\x14ADD_RESULT_BAD_ENTRY\x10\x05\x12\x17\n" +
-	"\x13ADD_RESULT_IO_ERROR\x10\x062\xa4\x04\n" +
+	"\x13ADD_RESULT_IO_ERROR\x10\x062\xc8\x05\n" +
 	"\rBookieService\x12H\n" +
 	"\x03Add\x12\x1d.daybook.bookie.v1.AddRequest\x1a\x1e.daybook.bookie.v1.AddResponse(\x010\x01\x12G\n" +
 	"\x04Read\x12\x1e.daybook.bookie.v1.ReadRequest\x1a\x1f.daybook.bookie.v1.ReadResponse\x12J\n" +
 	"\x05Fence\x12\x1f.daybook.bookie.v1.FenceRequest\x1a .daybook.bookie.v1.FenceResponse\x12P\n" +
 	"\aReadLac\x12!.daybook.bookie.v1.ReadLacRequest\x1a\".daybook.bookie.v1.ReadLacResponse\x12M\n" +
 	"\x06Delete\x12 .daybook.bookie.v1.DeleteRequest\x1a!.daybook.bookie.v1.DeleteResponse\x12G\n" +
-	"\x04Trim\x12\x1e.daybook.bookie.v1.TrimRequest\x1a\x1f.daybook.bookie.v1.TrimResponse\x12J\n" +
+	"\x04Trim\x12\x1e.daybook.bookie.v1.TrimRequest\x1a\x1f.daybook.bookie.v1.TrimResponse\x12P\n" +
+	"\aInspect\x12!.daybook.bookie.v1.InspectRequest\x1a\".daybook.bookie.v1.InspectResponse\x12P\n" +
+	"\aDiscard\x12!.daybook.bookie.v1.DiscardRequest\x1a\".daybook.bookie.v1.DiscardResponse\x12J\n" +
 	"\x05Probe\x12\x1f.daybook.bookie.v1.ProbeRequest\x1a .daybook.bookie.v1.ProbeResponseBa\n" +
 	"\x14io.daybook.bookie.v1P\x01ZGgithub.com/daybook-storage/daybook/api/proto/daybook/bookie/v1;bookiev1b\x06proto3"
 
@@ -1096,7 +1479,7 @@ func file_daybook_bookie_v1_bookie_proto_rawDescGZIP() []byte {
 }
 
 var file_daybook_bookie_v1_bookie_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_daybook_bookie_v1_bookie_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_daybook_bookie_v1_bookie_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_daybook_bookie_v1_bookie_proto_goTypes = []any{
 	(AddResult)(0),          // 0: daybook.bookie.v1.AddResult
 	(*AddRequest)(nil),      // 1: daybook.bookie.v1.AddRequest
@@ -1114,33 +1497,43 @@ var file_daybook_bookie_v1_bookie_proto_goTypes = []any{
 	(*DeleteResponse)(nil),  // 13: daybook.bookie.v1.DeleteResponse
 	(*TrimRequest)(nil),     // 14: daybook.bookie.v1.TrimRequest
 	(*TrimResponse)(nil),    // 15: daybook.bookie.v1.TrimResponse
-	(*ProbeRequest)(nil),    // 16: daybook.bookie.v1.ProbeRequest
-	(*ProbeResponse)(nil),   // 17: daybook.bookie.v1.ProbeResponse
+	(*InspectRequest)(nil),  // 16: daybook.bookie.v1.InspectRequest
+	(*InspectResponse)(nil), // 17: daybook.bookie.v1.InspectResponse
+	(*Fault)(nil),           // 18: daybook.bookie.v1.Fault
+	(*DiscardRequest)(nil),  // 19: daybook.bookie.v1.DiscardRequest
+	(*DiscardResponse)(nil), // 20: daybook.bookie.v1.DiscardResponse
+	(*ProbeRequest)(nil),    // 21: daybook.bookie.v1.ProbeRequest
+	(*ProbeResponse)(nil),   // 22: daybook.bookie.v1.ProbeResponse
 }
 var file_daybook_bookie_v1_bookie_proto_depIdxs = []int32{
 	2,  // 0: daybook.bookie.v1.AddRequest.adds:type_name -> daybook.bookie.v1.Add
 	3,  // 1: daybook.bookie.v1.AddRequest.lac_updates:type_name -> daybook.bookie.v1.LacUpdate
 	0,  // 2: daybook.bookie.v1.AddResponse.results:type_name -> daybook.bookie.v1.AddResult
 	6,  // 3: daybook.bookie.v1.ReadRequest.bytes:type_name -> daybook.bookie.v1.ByteRange
-	1,  // 4: daybook.bookie.v1.BookieService.Add:input_type -> daybook.bookie.v1.AddRequest
-	5,  // 5: daybook.bookie.v1.BookieService.Read:input_type -> daybook.bookie.v1.ReadRequest
-	8,  // 6: daybook.bookie.v1.BookieService.Fence:input_type -> daybook.bookie.v1.FenceRequest
-	10, // 7: daybook.bookie.v1.BookieService.ReadLac:input_type -> daybook.bookie.v1.ReadLacRequest
-	12, // 8: daybook.bookie.v1.BookieService.Delete:input_type -> daybook.bookie.v1.DeleteRequest
-	14, // 9: daybook.bookie.v1.BookieService.Trim:input_type -> daybook.bookie.v1.TrimRequest
-	16, // 10: daybook.bookie.v1.BookieService.Probe:input_type -> daybook.bookie.v1.ProbeRequest
-	4,  // 11: daybook.bookie.v1.BookieService.Add:output_type -> daybook.bookie.v1.AddResponse
-	7,  // 12: daybook.bookie.v1.BookieService.Read:output_type -> daybook.bookie.v1.ReadResponse
-	9,  // 13: daybook.bookie.v1.BookieService.Fence:output_type -> daybook.bookie.v1.FenceResponse
-	11, // 14: daybook.bookie.v1.BookieService.ReadLac:output_type -> daybook.bookie.v1.ReadLacResponse
-	13, // 15: daybook.bookie.v1.BookieService.Delete:output_type -> daybook.bookie.v1.DeleteResponse
-	15, // 16: daybook.bookie.v1.BookieService.Trim:output_type -> daybook.bookie.v1.TrimResponse
-	17, // 17: daybook.bookie.v1.BookieService.Probe:output_type -> daybook.bookie.v1.ProbeResponse
-	11, // [11:18] is the sub-list for method output_type
-	4,  // [4:11] is the sub-list for method input_type
-	4,  // [4:4] is the sub-list for extension type_name
-	4,  // [4:4] is the sub-list for extension extendee
-	0,  // [0:4] is the sub-list for field type_name
+	18, // 4: daybook.bookie.v1.InspectResponse.faults:type_name -> daybook.bookie.v1.Fault
+	1,  // 5: daybook.bookie.v1.BookieService.Add:input_type -> daybook.bookie.v1.AddRequest
+	5,  // 6: daybook.bookie.v1.BookieService.Read:input_type -> daybook.bookie.v1.ReadRequest
+	8,  // 7: daybook.bookie.v1.BookieService.Fence:input_type -> daybook.bookie.v1.FenceRequest
+	10, // 8: daybook.bookie.v1.BookieService.ReadLac:input_type -> daybook.bookie.v1.ReadLacRequest
+	12, // 9: daybook.bookie.v1.BookieService.Delete:input_type -> daybook.bookie.v1.DeleteRequest
+	14, // 10: daybook.bookie.v1.BookieService.Trim:input_type -> daybook.bookie.v1.TrimRequest
+	16, // 11: daybook.bookie.v1.BookieService.Inspect:input_type -> daybook.bookie.v1.InspectRequest
+	19, // 12: daybook.bookie.v1.BookieService.Discard:input_type -> daybook.bookie.v1.DiscardRequest
+	21, // 13: daybook.bookie.v1.BookieService.Probe:input_type -> daybook.bookie.v1.ProbeRequest
+	4,  // 14: daybook.bookie.v1.BookieService.Add:output_type -> daybook.bookie.v1.AddResponse
+	7,  // 15: daybook.bookie.v1.BookieService.Read:output_type -> daybook.bookie.v1.ReadResponse
+	9,  // 16: daybook.bookie.v1.BookieService.Fence:output_type -> daybook.bookie.v1.FenceResponse
+	11, // 17: daybook.bookie.v1.BookieService.ReadLac:output_type -> daybook.bookie.v1.ReadLacResponse
+	13, // 18: daybook.bookie.v1.BookieService.Delete:output_type -> daybook.bookie.v1.DeleteResponse
+	15, // 19: daybook.bookie.v1.BookieService.Trim:output_type -> daybook.bookie.v1.TrimResponse
+	17, // 20: daybook.bookie.v1.BookieService.Inspect:output_type -> daybook.bookie.v1.InspectResponse
+	20, // 21: daybook.bookie.v1.BookieService.Discard:output_type -> daybook.bookie.v1.DiscardResponse
+	22, // 22: daybook.bookie.v1.BookieService.Probe:output_type -> daybook.bookie.v1.ProbeResponse
+	14, // [14:23] is the sub-list for method output_type
+	5,  // [5:14] is the sub-list for method input_type
+	5,  // [5:5] is the sub-list for extension type_name
+	5,  // [5:5] is the sub-list for extension extendee
+	0,  // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_daybook_bookie_v1_bookie_proto_init() }
@@ -1154,7 +1547,7 @@ func file_daybook_bookie_v1_bookie_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_daybook_bookie_v1_bookie_proto_rawDesc), len(file_daybook_bookie_v1_bookie_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   17,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

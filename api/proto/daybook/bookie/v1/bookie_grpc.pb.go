@@ -28,6 +28,8 @@ const (
 	BookieService_ReadLac_FullMethodName = "/daybook.bookie.v1.BookieService/ReadLac"
 	BookieService_Delete_FullMethodName  = "/daybook.bookie.v1.BookieService/Delete"
 	BookieService_Trim_FullMethodName    = "/daybook.bookie.v1.BookieService/Trim"
+	BookieService_Inspect_FullMethodName = "/daybook.bookie.v1.BookieService/Inspect"
+	BookieService_Discard_FullMethodName = "/daybook.bookie.v1.BookieService/Discard"
 	BookieService_Probe_FullMethodName   = "/daybook.bookie.v1.BookieService/Probe"
 )
 
@@ -50,6 +52,12 @@ type BookieServiceClient interface {
 	Delete(ctx context.Context, in *DeleteRequest, opts ...grpc.CallOption) (*DeleteResponse, error)
 	// Trim fences a closed ledger and frees what it can before an entry.
 	Trim(ctx context.Context, in *TrimRequest, opts ...grpc.CallOption) (*TrimResponse, error)
+	// Inspect verifies the bookie's copies of a range of entries without sending
+	// them. What it does not report is durable.
+	Inspect(ctx context.Context, in *InspectRequest, opts ...grpc.CallOption) (*InspectResponse, error)
+	// Discard drops a range if it is damaged, so that good copies can be added. The ledger
+	// must be closed, as the bookie denies having those entries from then on.
+	Discard(ctx context.Context, in *DiscardRequest, opts ...grpc.CallOption) (*DiscardResponse, error)
 	Probe(ctx context.Context, in *ProbeRequest, opts ...grpc.CallOption) (*ProbeResponse, error)
 }
 
@@ -124,6 +132,26 @@ func (c *bookieServiceClient) Trim(ctx context.Context, in *TrimRequest, opts ..
 	return out, nil
 }
 
+func (c *bookieServiceClient) Inspect(ctx context.Context, in *InspectRequest, opts ...grpc.CallOption) (*InspectResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(InspectResponse)
+	err := c.cc.Invoke(ctx, BookieService_Inspect_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *bookieServiceClient) Discard(ctx context.Context, in *DiscardRequest, opts ...grpc.CallOption) (*DiscardResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DiscardResponse)
+	err := c.cc.Invoke(ctx, BookieService_Discard_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *bookieServiceClient) Probe(ctx context.Context, in *ProbeRequest, opts ...grpc.CallOption) (*ProbeResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ProbeResponse)
@@ -153,6 +181,12 @@ type BookieServiceServer interface {
 	Delete(context.Context, *DeleteRequest) (*DeleteResponse, error)
 	// Trim fences a closed ledger and frees what it can before an entry.
 	Trim(context.Context, *TrimRequest) (*TrimResponse, error)
+	// Inspect verifies the bookie's copies of a range of entries without sending
+	// them. What it does not report is durable.
+	Inspect(context.Context, *InspectRequest) (*InspectResponse, error)
+	// Discard drops a range if it is damaged, so that good copies can be added. The ledger
+	// must be closed, as the bookie denies having those entries from then on.
+	Discard(context.Context, *DiscardRequest) (*DiscardResponse, error)
 	Probe(context.Context, *ProbeRequest) (*ProbeResponse, error)
 	mustEmbedUnimplementedBookieServiceServer()
 }
@@ -181,6 +215,12 @@ func (UnimplementedBookieServiceServer) Delete(context.Context, *DeleteRequest) 
 }
 func (UnimplementedBookieServiceServer) Trim(context.Context, *TrimRequest) (*TrimResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Trim not implemented")
+}
+func (UnimplementedBookieServiceServer) Inspect(context.Context, *InspectRequest) (*InspectResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Inspect not implemented")
+}
+func (UnimplementedBookieServiceServer) Discard(context.Context, *DiscardRequest) (*DiscardResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Discard not implemented")
 }
 func (UnimplementedBookieServiceServer) Probe(context.Context, *ProbeRequest) (*ProbeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Probe not implemented")
@@ -303,6 +343,42 @@ func _BookieService_Trim_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _BookieService_Inspect_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(InspectRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BookieServiceServer).Inspect(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BookieService_Inspect_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BookieServiceServer).Inspect(ctx, req.(*InspectRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BookieService_Discard_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DiscardRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BookieServiceServer).Discard(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BookieService_Discard_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BookieServiceServer).Discard(ctx, req.(*DiscardRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _BookieService_Probe_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ProbeRequest)
 	if err := dec(in); err != nil {
@@ -347,6 +423,14 @@ var BookieService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Trim",
 			Handler:    _BookieService_Trim_Handler,
+		},
+		{
+			MethodName: "Inspect",
+			Handler:    _BookieService_Inspect_Handler,
+		},
+		{
+			MethodName: "Discard",
+			Handler:    _BookieService_Discard_Handler,
 		},
 		{
 			MethodName: "Probe",

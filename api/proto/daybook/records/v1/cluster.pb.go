@@ -24,6 +24,62 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// BookieMode is what an operator has decided.
+type BookieMode int32
+
+const (
+	// It takes writes while it has room.
+	BookieMode_BOOKIE_MODE_UNSPECIFIED BookieMode = 0
+	BookieMode_BOOKIE_MODE_READ_ONLY   BookieMode = 1
+	// It is read-only, and its ledgers are moved to others.
+	BookieMode_BOOKIE_MODE_DRAINING BookieMode = 2
+	// It is draining, and was found empty.
+	BookieMode_BOOKIE_MODE_DECOMMISSIONED BookieMode = 3
+)
+
+// Enum value maps for BookieMode.
+var (
+	BookieMode_name = map[int32]string{
+		0: "BOOKIE_MODE_UNSPECIFIED",
+		1: "BOOKIE_MODE_READ_ONLY",
+		2: "BOOKIE_MODE_DRAINING",
+		3: "BOOKIE_MODE_DECOMMISSIONED",
+	}
+	BookieMode_value = map[string]int32{
+		"BOOKIE_MODE_UNSPECIFIED":    0,
+		"BOOKIE_MODE_READ_ONLY":      1,
+		"BOOKIE_MODE_DRAINING":       2,
+		"BOOKIE_MODE_DECOMMISSIONED": 3,
+	}
+)
+
+func (x BookieMode) Enum() *BookieMode {
+	p := new(BookieMode)
+	*p = x
+	return p
+}
+
+func (x BookieMode) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (BookieMode) Descriptor() protoreflect.EnumDescriptor {
+	return file_daybook_records_v1_cluster_proto_enumTypes[0].Descriptor()
+}
+
+func (BookieMode) Type() protoreflect.EnumType {
+	return &file_daybook_records_v1_cluster_proto_enumTypes[0]
+}
+
+func (x BookieMode) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use BookieMode.Descriptor instead.
+func (BookieMode) EnumDescriptor() ([]byte, []int) {
+	return file_daybook_records_v1_cluster_proto_rawDescGZIP(), []int{0}
+}
+
 // Cluster is the identity that every bookie directory is bound to.
 type Cluster struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -138,8 +194,13 @@ type Bookie struct {
 	Incarnation   uint64                 `protobuf:"fixed64,3,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	Address       string                 `protobuf:"bytes,4,opt,name=address,proto3" json:"address,omitempty"`
 	// A commit number that this incarnation has synced.
-	CommitMark    uint64 `protobuf:"varint,5,opt,name=commit_mark,json=commitMark,proto3" json:"commit_mark,omitempty"`
-	Pool          string `protobuf:"bytes,6,opt,name=pool,proto3" json:"pool,omitempty"`
+	CommitMark uint64     `protobuf:"varint,5,opt,name=commit_mark,json=commitMark,proto3" json:"commit_mark,omitempty"`
+	Pool       string     `protobuf:"bytes,6,opt,name=pool,proto3" json:"pool,omitempty"`
+	Rack       string     `protobuf:"bytes,7,opt,name=rack,proto3" json:"rack,omitempty"`
+	Mode       BookieMode `protobuf:"varint,8,opt,name=mode,proto3,enum=daybook.records.v1.BookieMode" json:"mode,omitempty"`
+	// Hints for placement, as the bookie last stored them.
+	FreeBytes     uint64 `protobuf:"varint,9,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
+	Full          bool   `protobuf:"varint,10,opt,name=full,proto3" json:"full,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -216,12 +277,39 @@ func (x *Bookie) GetPool() string {
 	return ""
 }
 
-// Registration is the ephemeral record of a running bookie.
+func (x *Bookie) GetRack() string {
+	if x != nil {
+		return x.Rack
+	}
+	return ""
+}
+
+func (x *Bookie) GetMode() BookieMode {
+	if x != nil {
+		return x.Mode
+	}
+	return BookieMode_BOOKIE_MODE_UNSPECIFIED
+}
+
+func (x *Bookie) GetFreeBytes() uint64 {
+	if x != nil {
+		return x.FreeBytes
+	}
+	return 0
+}
+
+func (x *Bookie) GetFull() bool {
+	if x != nil {
+		return x.Full
+	}
+	return false
+}
+
+// Registration is the data of a running bookie's membership.
 type Registration struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
 	Address       string                 `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
-	ReadOnly      bool                   `protobuf:"varint,3,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -268,13 +356,6 @@ func (x *Registration) GetAddress() string {
 		return x.Address
 	}
 	return ""
-}
-
-func (x *Registration) GetReadOnly() bool {
-	if x != nil {
-		return x.ReadOnly
-	}
-	return false
 }
 
 // DirectoryIdentity is kept in a bookie's own store.
@@ -356,7 +437,7 @@ const file_daybook_records_v1_cluster_proto_rawDesc = "" +
 	"\x02id\x18\x02 \x01(\tR\x02id\"F\n" +
 	"\tIdCounter\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\x04R\x04next\"\xb0\x01\n" +
+	"\x04next\x18\x02 \x01(\x04R\x04next\"\xab\x02\n" +
 	"\x06Bookie\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12 \n" +
@@ -364,17 +445,28 @@ const file_daybook_records_v1_cluster_proto_rawDesc = "" +
 	"\aaddress\x18\x04 \x01(\tR\aaddress\x12\x1f\n" +
 	"\vcommit_mark\x18\x05 \x01(\x04R\n" +
 	"commitMark\x12\x12\n" +
-	"\x04pool\x18\x06 \x01(\tR\x04pool\"l\n" +
+	"\x04pool\x18\x06 \x01(\tR\x04pool\x12\x12\n" +
+	"\x04rack\x18\a \x01(\tR\x04rack\x122\n" +
+	"\x04mode\x18\b \x01(\x0e2\x1e.daybook.records.v1.BookieModeR\x04mode\x12\x1d\n" +
+	"\n" +
+	"free_bytes\x18\t \x01(\x04R\tfreeBytes\x12\x12\n" +
+	"\x04full\x18\n" +
+	" \x01(\bR\x04full\"O\n" +
 	"\fRegistration\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x1b\n" +
-	"\tread_only\x18\x03 \x01(\bR\breadOnly\"\x98\x01\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\"\x98\x01\n" +
 	"\x11DirectoryIdentity\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x02 \x01(\tR\tclusterId\x12\x1b\n" +
 	"\tbookie_id\x18\x03 \x01(\tR\bbookieId\x12 \n" +
-	"\vincarnation\x18\x04 \x01(\x06R\vincarnationBd\n" +
+	"\vincarnation\x18\x04 \x01(\x06R\vincarnation*~\n" +
+	"\n" +
+	"BookieMode\x12\x1b\n" +
+	"\x17BOOKIE_MODE_UNSPECIFIED\x10\x00\x12\x19\n" +
+	"\x15BOOKIE_MODE_READ_ONLY\x10\x01\x12\x18\n" +
+	"\x14BOOKIE_MODE_DRAINING\x10\x02\x12\x1e\n" +
+	"\x1aBOOKIE_MODE_DECOMMISSIONED\x10\x03Bd\n" +
 	"\x15io.daybook.records.v1P\x01ZIgithub.com/daybook-storage/daybook/api/proto/daybook/records/v1;recordsv1b\x06proto3"
 
 var (
@@ -389,20 +481,23 @@ func file_daybook_records_v1_cluster_proto_rawDescGZIP() []byte {
 	return file_daybook_records_v1_cluster_proto_rawDescData
 }
 
+var file_daybook_records_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_daybook_records_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_daybook_records_v1_cluster_proto_goTypes = []any{
-	(*Cluster)(nil),           // 0: daybook.records.v1.Cluster
-	(*IdCounter)(nil),         // 1: daybook.records.v1.IdCounter
-	(*Bookie)(nil),            // 2: daybook.records.v1.Bookie
-	(*Registration)(nil),      // 3: daybook.records.v1.Registration
-	(*DirectoryIdentity)(nil), // 4: daybook.records.v1.DirectoryIdentity
+	(BookieMode)(0),           // 0: daybook.records.v1.BookieMode
+	(*Cluster)(nil),           // 1: daybook.records.v1.Cluster
+	(*IdCounter)(nil),         // 2: daybook.records.v1.IdCounter
+	(*Bookie)(nil),            // 3: daybook.records.v1.Bookie
+	(*Registration)(nil),      // 4: daybook.records.v1.Registration
+	(*DirectoryIdentity)(nil), // 5: daybook.records.v1.DirectoryIdentity
 }
 var file_daybook_records_v1_cluster_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	0, // 0: daybook.records.v1.Bookie.mode:type_name -> daybook.records.v1.BookieMode
+	1, // [1:1] is the sub-list for method output_type
+	1, // [1:1] is the sub-list for method input_type
+	1, // [1:1] is the sub-list for extension type_name
+	1, // [1:1] is the sub-list for extension extendee
+	0, // [0:1] is the sub-list for field type_name
 }
 
 func init() { file_daybook_records_v1_cluster_proto_init() }
@@ -415,13 +510,14 @@ func file_daybook_records_v1_cluster_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_daybook_records_v1_cluster_proto_rawDesc), len(file_daybook_records_v1_cluster_proto_rawDesc)),
-			NumEnums:      0,
+			NumEnums:      1,
 			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_daybook_records_v1_cluster_proto_goTypes,
 		DependencyIndexes: file_daybook_records_v1_cluster_proto_depIdxs,
+		EnumInfos:         file_daybook_records_v1_cluster_proto_enumTypes,
 		MessageInfos:      file_daybook_records_v1_cluster_proto_msgTypes,
 	}.Build()
 	File_daybook_records_v1_cluster_proto = out.File

@@ -252,9 +252,11 @@ func (x *Fragment) GetEnsemble() []*Member {
 
 // Gap says that a member may lack any of its entries from first_entry on.
 type Gap struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Member        *Member                `protobuf:"bytes,1,opt,name=member,proto3" json:"member,omitempty"`
-	FirstEntry    int64                  `protobuf:"varint,2,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Member     *Member                `protobuf:"bytes,1,opt,name=member,proto3" json:"member,omitempty"`
+	FirstEntry int64                  `protobuf:"varint,2,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
+	// If not 0, it lacks none from this one on, and all earlier ones are confirmed.
+	EndEntry      int64 `protobuf:"varint,3,opt,name=end_entry,json=endEntry,proto3" json:"end_entry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -303,6 +305,13 @@ func (x *Gap) GetFirstEntry() int64 {
 	return 0
 }
 
+func (x *Gap) GetEndEntry() int64 {
+	if x != nil {
+		return x.EndEntry
+	}
+	return 0
+}
+
 type Ledger struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
@@ -320,10 +329,16 @@ type Ledger struct {
 	Pool string `protobuf:"bytes,11,opt,name=pool,proto3" json:"pool,omitempty"`
 	// A closed ledger can be trimmed: what precedes this entry, which starts at
 	// this offset, may be gone.
-	FirstEntry    int64 `protobuf:"varint,12,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
-	FirstOffset   int64 `protobuf:"varint,13,opt,name=first_offset,json=firstOffset,proto3" json:"first_offset,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	FirstEntry  int64 `protobuf:"varint,12,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
+	FirstOffset int64 `protobuf:"varint,13,opt,name=first_offset,json=firstOffset,proto3" json:"first_offset,omitempty"`
+	// The number of the latest Summons that the writer has answered.
+	Answered int64 `protobuf:"varint,14,opt,name=answered,proto3" json:"answered,omitempty"`
+	// Recovery sets this: a writer that died may have left gaps unrecorded.
+	NeedsInspection bool `protobuf:"varint,15,opt,name=needs_inspection,json=needsInspection,proto3" json:"needs_inspection,omitempty"`
+	// Repair sets this when it finds entries of which no bookie has a good copy.
+	HasLostEntries bool `protobuf:"varint,16,opt,name=has_lost_entries,json=hasLostEntries,proto3" json:"has_lost_entries,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Ledger) Reset() {
@@ -447,6 +462,27 @@ func (x *Ledger) GetFirstOffset() int64 {
 	return 0
 }
 
+func (x *Ledger) GetAnswered() int64 {
+	if x != nil {
+		return x.Answered
+	}
+	return 0
+}
+
+func (x *Ledger) GetNeedsInspection() bool {
+	if x != nil {
+		return x.NeedsInspection
+	}
+	return false
+}
+
+func (x *Ledger) GetHasLostEntries() bool {
+	if x != nil {
+		return x.HasLostEntries
+	}
+	return false
+}
+
 var File_daybook_records_v1_ledger_proto protoreflect.FileDescriptor
 
 const file_daybook_records_v1_ledger_proto_rawDesc = "" +
@@ -463,11 +499,12 @@ const file_daybook_records_v1_ledger_proto_rawDesc = "" +
 	"\vfirst_entry\x18\x01 \x01(\x03R\n" +
 	"firstEntry\x12!\n" +
 	"\ffirst_offset\x18\x02 \x01(\x03R\vfirstOffset\x126\n" +
-	"\bensemble\x18\x03 \x03(\v2\x1a.daybook.records.v1.MemberR\bensemble\"Z\n" +
+	"\bensemble\x18\x03 \x03(\v2\x1a.daybook.records.v1.MemberR\bensemble\"w\n" +
 	"\x03Gap\x122\n" +
 	"\x06member\x18\x01 \x01(\v2\x1a.daybook.records.v1.MemberR\x06member\x12\x1f\n" +
 	"\vfirst_entry\x18\x02 \x01(\x03R\n" +
-	"firstEntry\"\xc5\x04\n" +
+	"firstEntry\x12\x1b\n" +
+	"\tend_entry\x18\x03 \x01(\x03R\bendEntry\"\xb6\x05\n" +
 	"\x06Ledger\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x122\n" +
@@ -484,7 +521,10 @@ const file_daybook_records_v1_ledger_proto_rawDesc = "" +
 	"\x04pool\x18\v \x01(\tR\x04pool\x12\x1f\n" +
 	"\vfirst_entry\x18\f \x01(\x03R\n" +
 	"firstEntry\x12!\n" +
-	"\ffirst_offset\x18\r \x01(\x03R\vfirstOffset\x1a9\n" +
+	"\ffirst_offset\x18\r \x01(\x03R\vfirstOffset\x12\x1a\n" +
+	"\banswered\x18\x0e \x01(\x03R\banswered\x12)\n" +
+	"\x10needs_inspection\x18\x0f \x01(\bR\x0fneedsInspection\x12(\n" +
+	"\x10has_lost_entries\x18\x10 \x01(\bR\x0ehasLostEntries\x1a9\n" +
 	"\vCustomEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01*y\n" +

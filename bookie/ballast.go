@@ -1,0 +1,54 @@
+package bookie
+
+import (
+	"errors"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+const ballastName = "ballast"
+
+// ballast keeps half of the reserve in a file, where no other program can take it.
+// If one fills the disk, the file makes room for fences and deletions.
+type ballast struct {
+	files vfs.FS
+	path  string
+	size  uint64
+
+	mu   sync.Mutex
+	held bool
+}
+
+func newBallast(config Config) *ballast {
+	return &ballast{files: config.FS, path: config.FS.PathJoin(config.Dir, ballastName), size: config.DiskReserve / 2}
+}
+
+func (b *ballast) bytes() uint64 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.held {
+		return b.size
+	}
+	return 0
+}
+
+// take does without the file on a filesystem that cannot set space aside.
+func (b *ballast) take() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.held {
+		return
+	}
+	if file, err := b.files.Create(b.path, vfs.WriteCategoryUnspecified); err == nil {
+		b.held = errors.Join(file.Preallocate(0, int64(b.size)), file.Close()) == nil
+	}
+}
+
+// drop also removes an earlier process's file.
+func (b *ballast) drop() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.held = false
+	_ = b.files.Remove(b.path)
+}

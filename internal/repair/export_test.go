@@ -1,0 +1,32 @@
+package repair
+
+import (
+	"context"
+
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/cluster"
+)
+
+// Audit is one pass over the records, with the queue left alone.
+func (r *Repairer) Audit(ctx context.Context) error {
+	view, err := r.Survey(ctx)
+	if err != nil {
+		return err
+	}
+	return newAuditor(r).audit(ctx, view, r.Defaults)
+}
+
+// Scrub is one pass over the entries, by this server's defaults.
+func (r *Repairer) Scrub(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	s := &scrubber{Repairer: New(r.Config), progress: &recordsv1.ScrubProgress{FormatVersion: cluster.FormatVersion}}
+	defer s.Close()
+	go s.settings.Run(ctx, r.Metadata, r.Log)
+	for s.progress.FinishedUnixMs == 0 {
+		if err := s.step(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}

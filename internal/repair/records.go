@@ -1,0 +1,96 @@
+package repair
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"golang.org/x/sync/errgroup"
+
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/protocol"
+	"github.com/daybook-storage/daybook/ledger"
+	"github.com/daybook-storage/daybook/metadata"
+)
+
+const ledgerPage = 512
+
+// Stored is a ledger's record at a version.
+type Stored struct {
+	*recordsv1.Ledger
+	version int64
+}
+
+// read fails with ledger.ErrNotFound for a ledger that is gone. It can be stale.
+func (r *Repairer) read(ctx context.Context, id uint64) (Stored, error) {
+	stored := Stored{Ledger: &recordsv1.Ledger{}}
+	var err error
+	if stored.version, err = cluster.Get(ctx, r.Metadata, cluster.Ledgers.Path(id), stored.Ledger); errors.Is(err, metadata.ErrNotFound) {
+		err = fmt.Errorf("%w: %d", ledger.ErrNotFound, id)
+	} else if err == nil && (stored.Id != id || !protocol.IsWellFormed(stored.Ledger)) {
+		err = fmt.Errorf("%w: that of ledger %d is malformed", cluster.ErrBadRecord, id)
+	}
+	return stored, err
+}
+
+// Latest reads a ledger's record.
+func (r *Repairer) Latest(ctx context.Context, id uint64) (Stored, error) {
+	if err := r.Metadata.Sync(ctx); err != nil {
+		return Stored{}, err
+	}
+	return r.read(ctx, id)
+}
+
+// Page is ledgers in order of id.
+type Page struct {
+	Ledgers []Stored
+	// Unreadable has the error of each record that cannot be understood.
+	Unreadable []error
+	// Last is where the next page starts after, or 0 at the end.
+	Last uint64
+}
+
+// PageAfter reads the records that follow an id.
+func (r *Repairer) PageAfter(ctx context.Context, after uint64) (Page, error) {
+	ids, err := r.Ledgers.List(ctx, after, ledgerPage)
+	if err != nil || len(ids) == 0 {
+		return Page{}, err
+	}
+	records, failures := make([]Stored, len(ids)), make([]error, len(ids))
+	var reads errgroup.Group
+	reads.SetLimit(cluster.ParallelReads)
+	for i, id := range ids {
+		reads.Go(func() error {
+			records[i], failures[i] = r.read(ctx, id)
+			return nil
+		})
+	}
+	_ = reads.Wait() // failures has the errors
+	page := Page{Last: ids[len(ids)-1]}
+	for i, err := range failures {
+		switch {
+		case err == nil:
+			page.Ledgers = append(page.Ledgers, records[i])
+		case errors.Is(err, cluster.ErrBadRecord):
+			page.Unreadable = append(page.Unreadable, err)
+		case !errors.Is(err, ledger.ErrNotFound):
+			return Page{}, err
+		}
+	}
+	return page, nil
+}
+
+// EachLedger visits every record, and counts those that cannot be understood.
+func (r *Repairer) EachLedger(ctx context.Context, visit func(Stored)) (unreadable int64, _ error) {
+	for after := uint64(0); ; {
+		page, err := r.PageAfter(ctx, after)
+		if after = page.Last; after == 0 {
+			return unreadable, err
+		}
+		for _, stored := range page.Ledgers {
+			visit(stored)
+		}
+		unreadable += int64(len(page.Unreadable))
+	}
+}

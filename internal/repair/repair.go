@@ -1,0 +1,123 @@
+// Package repair keeps every ledger at its full number of good copies.
+//
+// All that is known to be wrong is in the ledgers' records, as gaps or as members
+// that are gone. One elected auditor reads them and queues the worst first; workers on
+// every server copy, and then change the record by compare-and-swap. Each step is
+// safe to repeat, and all but the discarding of damage safe to run twice at once.
+package repair
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/daybook-storage/daybook/coord"
+	"github.com/daybook-storage/daybook/internal/rpc"
+	"github.com/daybook-storage/daybook/internal/settings"
+	"github.com/daybook-storage/daybook/ledger"
+	"github.com/daybook-storage/daybook/metadata"
+)
+
+const (
+	// pollInterval paces the looks at bookies and settings.
+	pollInterval = time.Second
+	// failurePause keeps a lasting failure from filling the log.
+	failurePause     = 5 * time.Second
+	workersPerServer = 2
+)
+
+// Config needs every field set.
+type Config struct {
+	Metadata metadata.Store
+	Ledgers  *ledger.Client
+	// Defaults are this server's, for settings that the cluster has not set.
+	Defaults settings.Values
+	// Address names this server in the election.
+	Address string
+	Log     *slog.Logger
+}
+
+// Repairer is one server's part in repair.
+type Repairer struct {
+	Config
+	bookies  *rpc.Pool
+	settings *settings.Live
+	copying  throttle
+}
+
+// New does no I/O. Close the result.
+func New(config Config) *Repairer {
+	return &Repairer{Config: config, bookies: rpc.NewPool(config.Ledgers.ClusterID()), settings: settings.NewLive(config.Defaults)}
+}
+
+// Close ends the calls to bookies.
+func (r *Repairer) Close() { r.bookies.Close() }
+
+// Run works, and audits whenever this server is elected, until ctx ends.
+func (r *Repairer) Run(ctx context.Context) {
+	var running sync.WaitGroup
+	running.Go(func() { r.settings.Run(ctx, r.Metadata, r.Log) })
+	for range workersPerServer {
+		running.Go(func() { r.repeat(ctx, "repair", r.work) })
+	}
+	r.repeat(ctx, "standing for auditor", func(ctx context.Context) error {
+		return coord.Election{Store: r.Metadata, Path: "/repair/auditor"}.Lead(ctx, []byte(r.Address), func(term context.Context, _ *coord.Hold) {
+			r.Log.Info("this server is the auditor")
+			a, s := newAuditor(r), &scrubber{Repairer: r}
+			var duties sync.WaitGroup
+			duties.Go(func() { r.repeat(term, "queueing repairs", a.feed) })
+			duties.Go(func() { r.repeat(term, "scrub", s.step) })
+			r.repeat(term, "audit", a.step)
+			duties.Wait()
+		})
+	})
+	running.Wait()
+}
+
+func (r *Repairer) repeat(ctx context.Context, what string, step func(context.Context) error) {
+	for ctx.Err() == nil {
+		if err := step(ctx); err != nil && ctx.Err() == nil {
+			r.Log.Warn("background work failed, and will be tried again", "work", what, "error", err)
+			_ = pause(ctx, failurePause)
+		}
+	}
+}
+
+func pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (r *Repairer) queue() coord.Queue { return coord.Queue{Store: r.Metadata, Path: "/repair/queue"} }
+
+// lockOf shares a few locks among all ledgers, since a lock's path stays for good.
+func (r *Repairer) lockOf(id uint64) coord.Lock {
+	const locks = 251
+	return coord.Lock{Store: r.Metadata, Path: fmt.Sprint("/repair/locks/", id%locks)}
+}
+
+// release lets a hold go, in the background if the store is away.
+func release(ctx context.Context, hold *coord.Hold) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	_ = hold.Release(ctx)
+}
+
+// whileHeld returns a context that also ends when hold is lost.
+func whileHeld(ctx context.Context, hold *coord.Hold) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		select {
+		case <-hold.Lost():
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	return ctx, cancel
+}

@@ -1,0 +1,35 @@
+package repair
+
+import (
+	"context"
+	"sync"
+
+	"golang.org/x/time/rate"
+
+	"github.com/daybook-storage/daybook/internal/cli"
+)
+
+// throttle limits the bytes a second of all who share it. The zero value is ready to use.
+type throttle struct {
+	once    sync.Once
+	limiter *rate.Limiter
+}
+
+// wait asks for the limit, where 0 is none, every tenth of a second, so that a change takes effect at once.
+func (t *throttle) wait(ctx context.Context, bytes int64, limit func() (cli.Size, error)) error {
+	const maxSlice = 1 << 20
+	t.once.Do(func() { t.limiter = rate.NewLimiter(1, maxSlice) })
+	for bytes > 0 {
+		perSecond, err := limit()
+		if err != nil || perSecond == 0 {
+			return err
+		}
+		slice := min(bytes, maxSlice, 1+int64(perSecond)/10)
+		t.limiter.SetLimit(rate.Limit(perSecond))
+		if err := t.limiter.WaitN(ctx, int(slice)); err != nil {
+			return err
+		}
+		bytes -= slice
+	}
+	return nil
+}

@@ -1,0 +1,81 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/daybook-storage/daybook/test/harness"
+	"github.com/daybook-storage/daybook/tier1"
+	"github.com/daybook-storage/daybook/tier2"
+)
+
+// onSmallDisk starts a standalone server on a filesystem of its own, which only it can see.
+// The path returned leads there.
+func onSmallDisk(t *testing.T, size string, flags ...string) (*harness.Bookie, string) {
+	server := harness.NewBookie(t, "standalone", flags...)
+	mount := filepath.Dir(server.Dir)
+	server.Process = harness.Start(t, exec.CommandContext(t.Context(), "unshare", append([]string{
+		"--map-root-user", "--mount", "sh", "-c", `mount -t tmpfs -o "size=$1" small "$2" && shift 2 && exec "$@"`, "sh", size, mount,
+	}, harness.Command(t, "bookie", server.Args...).Args...)...))
+	server.AwaitOutput(t, harness.ReadyText)
+	return server, fmt.Sprint("/proc/", server.Cmd.Process.Pid, "/root", mount)
+}
+
+func TestFullFilesystem(t *testing.T) {
+	t.Parallel()
+	server, mount := onSmallDisk(t, "480m", "--disk-reserve", "160MiB", "--tier1-reserve", "48MiB")
+	ctx, ctl, client := harness.Context(t), server.Ledgerctl(t), dial(t, server)
+	ctl.Run("kept", "segment", "put", "small", "-")
+	awaitState := func(state string) {
+		harness.Await(t, "the bookie is "+state, func() bool { return strings.Contains(run(ctl, "bookie ls"), " "+state+" ") })
+	}
+
+	bulk, err := client.Create(ctx, "bulk", tier2.CreateOptions{})
+	require.NoError(t, err)
+	block, blocks := harness.RandomBytes(1, 4<<20), 0
+	for ; err == nil; blocks++ {
+		_, err = client.Append(ctx, bulk, block)
+	}
+	require.ErrorIs(t, err, tier2.ErrStorageFull)
+	require.Contains(t, ctl.Fail("x", "segment", "put", "another", "-"), "storage full")
+	awaitState("tier1_only")
+
+	logs, err := tier1.Dial(ctx, []string{server.Address}, tier1.Options{})
+	require.NoError(t, err)
+	defer logs.Close()
+	log, err := logs.Open(ctx, "wal", tier1.OpenOptions{})
+	require.NoError(t, err)
+	records := -1
+	for ; err == nil; records++ {
+		_, err = log.Append(ctx, block[:1<<20])
+	}
+	require.ErrorIs(t, err, tier1.ErrStorageFull)
+	require.Greater(t, records, 16, "a log goes on where segments are refused")
+	awaitState("read_only")
+
+	// Another program takes the very last byte, and keeps it.
+	hog, err := os.Create(filepath.Join(mount, "hog"))
+	require.NoError(t, err)
+	for err == nil {
+		_, err = hog.Write(block)
+	}
+	require.ErrorIs(t, err, syscall.ENOSPC)
+	require.NoError(t, hog.Close())
+	harness.Await(t, "the ballast is dropped", func() bool { _, err := os.Stat(filepath.Join(mount, "data", "ballast")); return err != nil })
+
+	require.Equal(t, "kept", run(ctl, "segment cat small"))
+	require.True(t, run(ctl, "segment cat bulk") == strings.Repeat(string(block), blocks-1), "every acknowledged write, and no part of the refused one")
+	run(ctl, "log rm wal")
+	run(ctl, "segment rm bulk")
+	awaitState("writable")
+	ctl.Run(" and more", "segment", "append", "small", "-")
+	require.Equal(t, "kept and more", run(ctl, "segment cat small"))
+	require.False(t, server.Exited())
+}
