@@ -3,6 +3,8 @@ PYTHON := $(CURDIR)/.cache/python
 
 # These open a store thousands of times, which takes ten times as long under the race detector.
 DISK_FAULTS := TestPowerLossAtEverySync|TestFailingDisk|TestDamagedFiles
+# This one starts no goroutine.
+ONE_THREAD := ^TestLedger$$
 
 .PHONY: build test test-python lint generate check-generated mutants mutants-checkers soak soak-sim soak-disk soak-chaos soak-fuzz bench bench-scale bench-space bench-engine bench-repair
 
@@ -10,8 +12,8 @@ build: ## bin/bookie and bin/ledgerctl
 	go build -o bin/ ./cmd/...
 
 test: ## Every test, with a real ZooKeeper (needs Java and Maven)
-	go test -race -count=1 -parallel 4 -timeout 9m -skip '$(DISK_FAULTS)' ./...
-	go test -count=1 -timeout 3m -run '$(DISK_FAULTS)' ./internal/engine
+	go test -race -count=1 -parallel 4 -timeout 9m -skip '$(DISK_FAULTS)|$(ONE_THREAD)' ./...
+	go test -count=1 -timeout 3m -run '$(DISK_FAULTS)|$(ONE_THREAD)' ./internal/engine ./test/sim
 
 test-python: $(PYTHON)/installed ## Type-check examples/python, and run it against a server
 	PATH="$(PYTHON)/bin:$$PATH" python -m grpc_tools.protoc -I api/proto api/proto/daybook/*/v1/*.proto \

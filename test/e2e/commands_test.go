@@ -137,7 +137,7 @@ func TestBenchReportsEveryWorkload(t *testing.T) {
 	}
 	require.Equal(t, []string{
 		"disk_sync_1kib", "disk_write", "ledger_append_lone", "ledger_append_pipelined", "ledger_read",
-		"segment_append_lone", "segment_write", "segment_read",
+		"segment_write", "segment_read", "segment_append_lone",
 	}, names)
 	harness.Await(t, "it leaves no ledger", func() bool { return len(ledgersOf(ctl)) == 0 })
 }
