@@ -2,6 +2,7 @@ package bookie
 
 import (
 	"errors"
+	"runtime"
 	"sync"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -33,11 +34,11 @@ func (b *ballast) bytes() uint64 {
 	return 0
 }
 
-// take does without the file on a filesystem that cannot set space aside.
+// take does without the file where space cannot be set aside, as Pebble does that only on Linux.
 func (b *ballast) take() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.held {
+	if b.held || runtime.GOOS != "linux" {
 		return
 	}
 	if file, err := b.files.Create(b.path, vfs.WriteCategoryUnspecified); err == nil {

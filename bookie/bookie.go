@@ -66,6 +66,7 @@ type Bookie struct {
 
 	disk         diskWatch
 	madeReadOnly atomic.Bool
+	damaged      chan uint64
 	// published is what this bookie last stored in its record.
 	published vitals
 
@@ -88,7 +89,7 @@ func Open(ctx context.Context, config Config) (*Bookie, error) {
 	if config.FS == nil {
 		config.FS = vfs.Default
 	}
-	b := &Bookie{config: config, log: cmp.Or(config.Logger, slog.Default())}
+	b := &Bookie{config: config, log: cmp.Or(config.Logger, slog.Default()), damaged: make(chan uint64, damageReports)}
 	b.disk.changed, b.disk.ballast = make(chan struct{}, 1), newBallast(config)
 	var err error
 	if b.engine, err = engine.Open(config.Dir, vfs.OnDiskFull(config.FS, b.disk.ballast.drop), b.log); err != nil {
@@ -108,6 +109,7 @@ func Open(ctx context.Context, config Config) (*Bookie, error) {
 	b.background.Go(func() { every(ctx, time.Second, b.checkDisk) })
 	b.background.Go(func() { every(ctx, time.Second, b.syncMark) })
 	b.background.Go(func() { b.keepRecord(ctx) })
+	b.background.Go(func() { b.reportDamage(ctx) })
 	b.background.Go(func() { b.collectGarbage(ctx) })
 	return b, nil
 }

@@ -83,6 +83,9 @@ func (s *service) Read(ctx context.Context, request *bookiev1.ReadRequest) (*boo
 	defer s.reads.Release(1)
 	result, err := s.bookie.engine.Read(query)
 	if err != nil {
+		if !errors.Is(err, engine.ErrDeleted) {
+			s.bookie.noteDamage(request.LedgerId)
+		}
 		return nil, statusOf(err)
 	}
 	return s.gate.ReadResponse(request, result), nil

@@ -19,6 +19,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/internal/rpc"
+	"github.com/daybook-storage/daybook/internal/summons"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -54,9 +55,10 @@ type Client struct {
 	ctx  context.Context
 	stop context.CancelCauseFunc
 
-	mu      sync.Mutex
-	peers   map[string]*peer
-	writers map[uint64]*Writer
+	mu        sync.Mutex
+	peers     map[string]*peer
+	writers   map[uint64]*Writer
+	summonses map[uint64]summons.Summons
 }
 
 // NewClient connects to the cluster that store describes. Closing the client

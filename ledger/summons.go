@@ -1,14 +1,22 @@
 package ledger
 
 import (
+	"maps"
+
 	"github.com/daybook-storage/daybook/internal/summons"
 )
 
+// enrol looks for a summons that came while the ledger was being created.
 func (c *Client) enrol(id uint64, w *Writer) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.writers[id] = w
+	if s, found := c.summonses[id]; found {
+		go w.summon(s)
+	}
 }
+
+func (w *Writer) summon(s summons.Summons) { w.do(func() { w.state.Summon(s.Number, s.Leave) }) }
 
 func (c *Client) strikeOff(id uint64) {
 	c.mu.Lock()
@@ -20,12 +28,15 @@ func (c *Client) strikeOff(id uint64) {
 // no watch. Repair recovers the ledger of a writer that does not answer.
 func (c *Client) answerSummonses() {
 	for c.ctx.Err() == nil {
-		summons.Follow(c.ctx, c.store, func(s summons.Summons) {
+		summons.Follow(c.ctx, c.store, func(list map[uint64]summons.Summons) {
 			c.mu.Lock()
-			w := c.writers[s.Ledger]
+			c.summonses = list
+			writers := maps.Clone(c.writers)
 			c.mu.Unlock()
-			if w != nil {
-				w.do(func() { w.state.Summon(s.Number, s.Leave) })
+			for id, s := range list {
+				if w := writers[id]; w != nil {
+					w.summon(s)
+				}
 			}
 		})
 		pause(c.ctx, followRetry)

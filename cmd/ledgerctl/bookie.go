@@ -118,7 +118,7 @@ func drain(ctx context.Context, set *gateways.Set, id string) error {
 	var bar *progressbar.ProgressBar
 	for {
 		began := time.Now()
-		left, err := callAdmin(ctx, set, adminv1.AdminServiceClient.DecommissionBookie, &adminv1.DecommissionBookieRequest{BookieId: id})
+		left, err := callAdmin(ctx, set, adminv1.AdminServiceClient.DecommissionBookie, &adminv1.DecommissionBookieRequest{BookieId: id, Started: bar != nil})
 		if err != nil || left.Done {
 			return err
 		}

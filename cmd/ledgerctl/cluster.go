@@ -33,12 +33,14 @@ func (a *app) clusterStatus() *cobra.Command {
 			UnderReplicated int64      `json:"under_replicated"`
 			Unrecoverable   int64      `json:"unrecoverable"`
 			BadlyPlaced     int64      `json:"badly_placed"`
+			AwaitingCheck   int64      `json:"awaiting_check"`
 			// LastScrub is null before the first has ended.
 			LastScrub *string `json:"last_scrub"`
-		}{s.ClusterId, quorum, s.Bookies, s.WritableBookies, s.Ledgers, s.UnderReplicated, s.Unrecoverable, s.BadlyPlaced, scrubbed},
+		}{s.ClusterId, quorum, s.Bookies, s.WritableBookies, s.Ledgers, s.UnderReplicated, s.Unrecoverable, s.BadlyPlaced, s.AwaitingCheck, scrubbed},
 			row{"cluster", s.ClusterId}, row{"default quorum", quorum},
 			row{"writable bookies", fmt.Sprintf("%d of %d", s.WritableBookies, s.Bookies)},
 			row{"ledgers", s.Ledgers}, row{"under-replicated", s.UnderReplicated},
-			row{"unrecoverable", s.Unrecoverable}, row{"badly placed", s.BadlyPlaced}, row{"last scrub", *cmp.Or(scrubbed, new("never"))})
+			row{"unrecoverable", s.Unrecoverable}, row{"badly placed", s.BadlyPlaced}, row{"awaiting a check", s.AwaitingCheck},
+			row{"last scrub", *cmp.Or(scrubbed, new("never"))})
 	})
 }

@@ -75,6 +75,7 @@ func (s *Service) ClusterStatus(ctx context.Context, _ *adminv1.ClusterStatusReq
 		response.Ledgers++
 		count(&response.UnderReplicated, health.UnderReplicated)
 		count(&response.Unrecoverable, health.Unrecoverable)
+		count(&response.AwaitingCheck, stored.NeedsInspection)
 		count(&response.BadlyPlaced, health.BadlyPlaced)
 	})
 	response.Ledgers += unreadable

@@ -75,7 +75,7 @@ func (s *Service) awaitMode(ctx context.Context, id string, readOnly bool) {
 
 // DecommissionBookie implements the service.
 func (s *Service) DecommissionBookie(ctx context.Context, request *adminv1.DecommissionBookieRequest) (*adminv1.DecommissionBookieResponse, error) {
-	progress, err := s.Repair.Decommission(ctx, request.BookieId)
+	progress, err := s.Repair.Decommission(ctx, request.BookieId, request.Started)
 	return progress, statusOf(err)
 }
 

@@ -204,7 +204,7 @@ func (r *Recovery) closeRecord(record *recordsv1.Ledger) {
 		addFragment(record, proto.CloneOf(fragment))
 	}
 	addGaps(record, r.replicator.gaps)
-	record.NeedsInspection = r.replicator.confirmed >= 0
+	record.NeedsInspection = record.NeedsInspection || r.replicator.confirmed >= 0 && r.quorum.Ack < r.quorum.Write
 	record.State, record.LastEntry, record.Length = Closed, r.replicator.confirmed, r.replicator.confirmedLength
 }
 

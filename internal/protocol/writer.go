@@ -162,7 +162,13 @@ func (w *Writer) drainMetadata() *MetadataWrite {
 		return nil
 	}
 	return w.cell.write(func(record *recordsv1.Ledger) {
-		addGaps(record, r.gaps)
+		for _, g := range r.gaps {
+			// While it had no end, it stood also for what others found missing.
+			if stored, found := GapOf(record, g.Member); found && stored.End == 0 && g.End != 0 {
+				g.End = r.confirmed + 1
+			}
+			addGaps(record, []Gap{g})
+		}
 		record.Answered = w.summoned
 		if r.proposal != nil {
 			addFragment(record, r.proposal)

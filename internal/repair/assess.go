@@ -25,12 +25,14 @@ func (v View) Assess(record *recordsv1.Ledger) Health {
 	quorum := cluster.QuorumOf(record.Quorum)
 	h := Health{copies: quorum.Write, Unrecoverable: record.HasLostEntries}
 	for fragment := range slices.Chunk(protocol.Shares(record), quorum.Ensemble) {
-		var present, whole fencing.Slots
+		var present, whole, down fencing.Slots
 		for _, share := range fragment {
 			if gap, found := protocol.GapOf(record, share.Member); v.isPresent(share.Member) {
 				if present |= fencing.Slot(share.Slot); !found || share.In(gap).IsEmpty() {
 					whole |= fencing.Slot(share.Slot)
 				}
+			} else if !v.isGone(share.Member) {
+				down |= fencing.Slot(share.Slot)
 			}
 			h.BadlyPlaced = h.BadlyPlaced || v.isMisplaced(record, share)
 		}
@@ -39,7 +41,7 @@ func (v View) Assess(record *recordsv1.Ledger) Health {
 		for i := range min(int64(quorum.Ensemble), span.Last-span.First+1) {
 			writeSet := quorum.WriteSet(span.First + i)
 			h.copies = min(h.copies, (writeSet & whole).Len())
-			h.Unrecoverable = h.Unrecoverable || writeSet&present == 0
+			h.Unrecoverable = h.Unrecoverable || writeSet&present == 0 || writeSet&whole == 0 && writeSet&down != 0
 		}
 		h.Unrecoverable = h.Unrecoverable || span.Growing && !quorum.Covered(present)
 	}
@@ -118,9 +120,6 @@ type step struct {
 
 // steps lists what can be done for a ledger now.
 func (v View) steps(record *recordsv1.Ledger, rebalance bool) (steps []step) {
-	if record.State == protocol.InRecovery {
-		return nil
-	}
 	shares := protocol.Shares(record)
 	for _, stored := range record.Gaps {
 		gap, _ := protocol.GapOf(record, protocol.MemberOf(stored.Member))

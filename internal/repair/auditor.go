@@ -73,7 +73,9 @@ func (a *auditor) markLost(view View, delay time.Duration) (lost []string) {
 func (a *auditor) audit(ctx context.Context, view View, values settings.Values) error {
 	began := time.Now()
 	var found []chore
-	a.writers.begin(time.Duration(values.RepairDelay))
+	if err := a.writers.begin(ctx, a.Metadata, time.Duration(values.RepairDelay)); err != nil {
+		return err
+	}
 	unreadable, err := a.EachLedger(ctx, func(stored Stored) {
 		abandoned := stored.State != protocol.Closed && a.writers.isAbandoned(stored, view)
 		if abandoned || stored.NeedsInspection || len(view.steps(stored.Ledger, bool(values.RebalanceRacks))) > 0 {

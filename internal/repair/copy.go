@@ -16,8 +16,12 @@ import (
 	"github.com/daybook-storage/daybook/ledger"
 )
 
-// framesAhead is how many frames a copy reads, and sends, ahead of the answers.
-const framesAhead = 4
+const (
+	// framesAhead is how many frames a copy reads, and sends, ahead of the answers.
+	framesAhead = 4
+	// lostEntryCost is what the search for an entry counts against the rate.
+	lostEntryCost = 32 << 10
+)
 
 // frame is whole entries, as bookies store them.
 type frame struct {
@@ -35,13 +39,13 @@ func (j *job) readFaults(ctx context.Context, share protocol.Share, faults []fau
 	quorum, filling := j.quorum(), frame{}
 	for _, f := range faults {
 		part := share.Within(f.first, f.last)
-		for next, stride := quorum.NextEntry(share.Slot, part.First), int64(1); next <= part.Last; next = quorum.NextEntry(share.Slot, next) {
+		for next := quorum.NextEntry(share.Slot, part.First); next <= part.Last; next = quorum.NextEntry(share.Slot, next) {
 			entries, err := reader.ReadEncoded(ctx, next, part.Last)
 			switch {
 			case errors.Is(err, ledger.ErrCorrupt):
-				// The stride doubles, so that a long loss takes few reads.
-				lost, next, stride = errLost, next+stride, min(2*stride, part.Last-next+1)
-				continue
+				if lost, next = errLost, j.nextHeld(ctx, part.Within(next+1, part.Last)); j.pace(ctx, "", lostEntryCost) != nil {
+					return cmp.Or(ctx.Err(), errPaused)
+				}
 			case errors.Is(err, ledger.ErrTrimmed):
 				return errOvertaken
 			case err != nil:
@@ -51,7 +55,7 @@ func (j *job) readFaults(ctx context.Context, share protocol.Share, faults []fau
 				if quorum.WriteSet(next).Has(share.Slot) {
 					filling.pieces, filling.bytes = entry.AppendPiece(filling.pieces, encoded), filling.bytes+len(encoded)
 				}
-				if next, stride = next+1, 1; filling.bytes >= rpc.FrameBytes {
+				if next++; filling.bytes >= rpc.FrameBytes {
 					if err := take(filling); err != nil {
 						return err
 					}
@@ -64,6 +68,32 @@ func (j *job) readFaults(ctx context.Context, share protocol.Share, faults []fau
 		return cmp.Or(take(filling), lost)
 	}
 	return lost
+}
+
+// nextHeld skips the start of a share that none of its fragment's bookies has, of whichever
+// incarnation. It skips nothing past a bookie that cannot say.
+func (j *job) nextHeld(ctx context.Context, share protocol.Share) int64 {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	next := share.Last + 1
+	for _, member := range j.Fragments[share.Fragment].Ensemble {
+		b := j.view[member.BookieId]
+		if !b.IsUp() || share.IsEmpty() {
+			return share.First
+		}
+		service, err := j.serviceOf(b)
+		if err != nil {
+			return share.First
+		}
+		response, err := service.Read(rpc.ForBookie(ctx, b.Id), &bookiev1.ReadRequest{LedgerId: j.Id, FirstEntry: share.First, LastEntry: share.Last, MaxBytes: 1})
+		held, damage := entry.DecodeAll(nil, response.GetEntries(), j.Id)
+		if err != nil || damage != nil {
+			return share.First
+		} else if len(held) > 0 {
+			next = min(next, max(held[0].ID, share.First))
+		}
+	}
+	return next
 }
 
 func (j *job) hasLost(ctx context.Context, share protocol.Share, faults []fault) bool {

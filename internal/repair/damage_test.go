@@ -1,13 +1,11 @@
 package repair_test
 
 import (
-	"bytes"
 	"context"
 	"sync/atomic"
 	"testing"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
-	"github.com/daybook-storage/daybook/internal/entry"
 	"github.com/daybook-storage/daybook/test/harness"
 	"github.com/daybook-storage/daybook/test/inproc"
 )
@@ -107,19 +105,7 @@ func TestScrubFindsEachMissingEntry(t *testing.T) {
 	f.set("repair", "off")
 	w := f.create("3/2/1", 10, 30)
 	liar := f.member(w, 1)
-	// It answers for entries that it never gets.
-	liar.SetHook(inproc.On(func(_ context.Context, request *bookiev1.AddRequest) error {
-		for _, add := range request.Adds {
-			entries, _ := entry.DecodeAll(nil, bytes.Join(add.Entries, nil), add.LedgerId)
-			add.Entries = nil
-			for _, e := range entries {
-				if e.ID != 40 || add.Repair {
-					add.Entries = append(add.Entries, e.Raw)
-				}
-			}
-		}
-		return nil
-	}))
+	drop(liar, 40, 40)
 	f.append(w, 30)
 	f.NoError(w.Close(f.ctx))
 	found := f.verify(w, true).BadCopies
@@ -128,4 +114,12 @@ func TestScrubFindsEachMissingEntry(t *testing.T) {
 	harness.Await(t, "the scrub finds it", func() bool { return f.health(w).UnderReplicated })
 	f.set("repair", "on")
 	f.awaitWhole(w)
+}
+
+func TestDamageThatAReadMeetsIsMendedWithoutAScrub(t *testing.T) {
+	f := start(t, "aaa")
+	w := f.closed("3/3/2", sizeFor[".blob"], 4)
+	f.rot(f.Nodes[0], w, 2)
+	f.Less(len(f.copiesOn(f.Nodes[0], w)), 4)
+	harness.Await(t, "it is mended", func() bool { return len(f.verify(w, true).BadCopies) == 0 })
 }

@@ -18,7 +18,8 @@ import (
 var ErrCannotDrain = errors.New("the bookie cannot be drained")
 
 // Decommission marks a bookie as draining, for the auditor to act on, and says how far that has come.
-func (r *Repairer) Decommission(ctx context.Context, id string) (*adminv1.DecommissionBookieResponse, error) {
+// A caller that has started one does not start it again.
+func (r *Repairer) Decommission(ctx context.Context, id string, started bool) (*adminv1.DecommissionBookieResponse, error) {
 	values, _, err := settings.Get(ctx, r.Metadata, r.Defaults)
 	if err != nil {
 		return nil, err
@@ -31,11 +32,23 @@ func (r *Repairer) Decommission(ctx context.Context, id string) (*adminv1.Decomm
 	if b == nil {
 		return nil, fmt.Errorf("%w: %.300q", roster.ErrUnknown, id)
 	}
+	if started && !b.IsLeaving() {
+		return nil, fmt.Errorf("%w: its decommission was called off", ErrCannotDrain)
+	}
+	staying := map[string]uint32{}
+	for _, other := range view {
+		if other != b && !other.IsLeaving() {
+			staying[other.Pool]++
+		}
+	}
 	progress := &adminv1.DecommissionBookieResponse{}
 	var noRoom error
 	unreadable, err := r.EachLedger(ctx, func(stored Stored) {
 		if obstacle := view.countRemainder(progress, stored.Ledger, id); errors.Is(obstacle, errNoSpare) {
 			noRoom = cmp.Or(noRoom, obstacle)
+		} else if stored.Pool == b.Pool && staying[b.Pool] < stored.Quorum.Ensemble {
+			// Another drain counts on this bookie, or on the same spare.
+			noRoom = cmp.Or(noRoom, noSpareFor(stored.Ledger))
 		}
 	})
 	if err != nil {
@@ -58,7 +71,7 @@ func (r *Repairer) Decommission(ctx context.Context, id string) (*adminv1.Decomm
 		before := record.Mode
 		if progress.Done = empty && before == b.Mode; progress.Done {
 			record.Mode = cluster.Decommissioned
-		} else {
+		} else if before == b.Mode {
 			record.Mode = cluster.Draining
 		}
 		return record.Mode != before
@@ -66,6 +79,10 @@ func (r *Repairer) Decommission(ctx context.Context, id string) (*adminv1.Decomm
 }
 
 var errNoSpare = errors.New("no other writable bookie")
+
+func noSpareFor(record *recordsv1.Ledger) error {
+	return fmt.Errorf("ledger %d needs %d bookies, and pool %q has %w; add one", record.Id, record.Quorum.Ensemble, record.Pool, errNoSpare)
+}
 
 // countRemainder adds a ledger that names the bookie, and returns why it cannot be moved.
 func (v View) countRemainder(progress *adminv1.DecommissionBookieResponse, record *recordsv1.Ledger, id string) (obstacle error) {
@@ -80,7 +97,7 @@ func (v View) countRemainder(progress *adminv1.DecommissionBookieResponse, recor
 		}
 		progress.Bytes += max(0, end-max(record.FirstOffset, record.Fragments[share.Fragment].FirstOffset)) * int64(record.Quorum.Write) / int64(record.Quorum.Ensemble)
 		if _, found := v.spare(record, share); !found {
-			obstacle = fmt.Errorf("ledger %d needs %d bookies, and pool %q has %w; add one", record.Id, record.Quorum.Ensemble, record.Pool, errNoSpare)
+			obstacle = noSpareFor(record)
 		}
 	}
 	if !named {

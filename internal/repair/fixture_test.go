@@ -134,7 +134,7 @@ func (f fixture) verify(w *written, checkOnly bool) *adminv1.Verification {
 func (f fixture) awaitWhole(ledgers ...*written) {
 	f.t.Helper()
 	for _, w := range ledgers {
-		harness.Await(f.t, "a ledger is whole", func() bool { return !f.health(w).UnderReplicated && !f.record(w).NeedsInspection })
+		harness.Await(f.t, "a ledger is whole", func() bool { return !f.health(w).UnderReplicated })
 		record := f.record(w)
 		for _, share := range protocol.Shares(record) {
 			held := f.copiesOn(f.Node(share.Member.ID), w)

@@ -142,12 +142,16 @@ func (j *job) move(ctx context.Context, share protocol.Share, to *Bookie) error 
 	}
 	copied := share
 	copied.Member = to.member()
-	return cmp.Or(j.update(ctx, func(record *recordsv1.Ledger) {
+	updateErr := j.update(ctx, func(record *recordsv1.Ledger) {
 		if protocol.Replace(record, share, copied.Member) && short {
 			protocol.NoteGap(record, gapOver(copied))
 			record.HasLostEntries = true
 		}
-	}), err)
+	})
+	if updateErr == nil && protocol.MemberOf(j.Fragments[share.Fragment].Ensemble[share.Slot]) != copied.Member {
+		return errOvertaken
+	}
+	return cmp.Or(updateErr, err)
 }
 
 // fill makes a bookie hold a share, durably. It sends only what the bookie lacks.

@@ -208,7 +208,7 @@ func TestPlacementSpreadsOverRacksAndRepairCanRestoreThat(t *testing.T) {
 func TestDecommission(t *testing.T) {
 	f := start(t, "aaa")
 	closed, live, leaving := f.closed("3/3/2", 1000, 100), f.create("3/3/2", 100, 10), f.Nodes[0]
-	_, err := f.operator.Decommission(f.ctx, leaving.Config.Address)
+	_, err := f.operator.Decommission(f.ctx, leaving.Config.Address, false)
 	f.ErrorIs(err, repair.ErrCannotDrain)
 	f.ErrorContains(err, `pool "default" has no other writable bookie`)
 	f.False(leaving.Probe().ReadOnly)
@@ -216,12 +216,16 @@ func TestDecommission(t *testing.T) {
 	spare, release := f.add("a"), make(chan struct{})
 	spare.SetHook(inproc.Hold[*bookiev1.InspectRequest](release))
 	progress := func() *adminv1.DecommissionBookieResponse {
-		left, err := f.operator.Decommission(f.ctx, leaving.Config.Address)
+		left, err := f.operator.Decommission(f.ctx, leaving.Config.Address, false)
 		f.NoError(err)
 		return left
 	}
 	first := progress()
 	f.Equal([]int64{2, 100_000, 0}, []int64{first.Ledgers, first.Bytes, first.BlockedLedgers})
+	_, err = f.operator.Decommission(f.ctx, f.Nodes[1].Config.Address, false)
+	f.ErrorIs(err, repair.ErrCannotDrain, "two cannot count on one spare")
+	_, err = f.operator.Decommission(f.ctx, spare.Config.Address, true)
+	f.ErrorContains(err, "called off")
 	spare.Stop()
 	leaving.Stop()
 	leaving.Start()

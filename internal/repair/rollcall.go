@@ -1,9 +1,9 @@
 package repair
 
 import (
+	"bytes"
 	"cmp"
 	"context"
-	"reflect"
 	"slices"
 	"time"
 
@@ -25,7 +25,8 @@ type rollCall struct {
 	// open has the ledgers that were not closed at the last audit, and seen those of this one.
 	open, seen map[uint64]*watched
 	// urgent summonses are for ledgers whose repair waits for them.
-	urgent, routine, published []summons.Summons
+	urgent, routine, overdue []summons.Summons
+	published                []byte
 }
 
 type watched struct {
@@ -43,8 +44,17 @@ func (c *rollCall) hurry() {
 	}
 }
 
-func (c *rollCall) begin(delay time.Duration) {
-	c.patience, c.seen, c.urgent, c.routine = max(delay, leastPatience), map[uint64]*watched{}, nil, nil
+// begin blames no writer for a list that an earlier auditor's late write has replaced.
+func (c *rollCall) begin(ctx context.Context, store metadata.Store, delay time.Duration) error {
+	c.patience, c.seen, c.urgent, c.routine, c.overdue = max(delay, leastPatience), map[uint64]*watched{}, nil, nil, nil
+	found, err := summons.Board(store).Get(ctx)
+	if err == nil && !bytes.Equal(found, c.published) {
+		c.published = found
+		for _, w := range c.open {
+			w.askedAt = time.Time{}
+		}
+	}
+	return err
 }
 
 // isAbandoned takes each ledger that is not closed, and summons its writer if need be.
@@ -65,9 +75,13 @@ func (c *rollCall) isAbandoned(stored Stored, view View) bool {
 	}
 	w.awaited = stored.Answered + 1
 	abandoned := !w.askedAt.IsZero() && now.Sub(w.askedAt) > c.patience
-	if next := (summons.Summons{Ledger: stored.Id, Number: w.awaited, Leave: leave}); needed && !abandoned {
+	switch next := (summons.Summons{Ledger: stored.Id, Number: w.awaited, Leave: leave}); {
+	case abandoned:
+		// It may still answer while its recovery waits in the queue.
+		c.overdue = append(c.overdue, next)
+	case needed:
 		c.urgent = append(c.urgent, next)
-	} else if !abandoned {
+	default:
 		c.routine = append(c.routine, next)
 	}
 	return abandoned
@@ -77,12 +91,12 @@ func (c *rollCall) isAbandoned(stored Stored, view View) bool {
 func (c *rollCall) end(ctx context.Context, store metadata.Store) (awaited bool, _ error) {
 	c.open = c.seen
 	list := slices.Concat(c.urgent, c.routine)
-	if reflect.DeepEqual(list, c.published) {
-		return len(c.urgent) > 0, nil
-	}
-	n, err := summons.Publish(ctx, store, list)
-	if err != nil {
-		return true, err
+	data, n := summons.Encode(append(list, c.overdue...))
+	if !bytes.Equal(data, c.published) {
+		if err := summons.Board(store).Set(ctx, data); err != nil {
+			return true, err
+		}
+		c.published = data
 	}
 	// Only a writer that could hear of its summons all the while can be blamed for silence.
 	for i, s := range list {
@@ -92,6 +106,5 @@ func (c *rollCall) end(ctx context.Context, store metadata.Store) (awaited bool,
 			w.askedAt = time.Time{}
 		}
 	}
-	c.published = list
 	return len(c.urgent) > 0 || n < len(list), nil
 }

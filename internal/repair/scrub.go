@@ -96,8 +96,12 @@ func (s *scrubber) scrubAll(ctx context.Context, batch []Stored) error {
 	scrubs.SetLimit(parallelScrubs)
 	for _, stored := range batch {
 		scrubs.Go(func() error {
-			err := (&job{Repairer: s.Repairer, Stored: stored, view: view, pace: s.pace}).scrub(ctx)
-			if errors.Is(err, ledger.ErrNotFound) || errors.Is(err, ledger.ErrUnavailable) {
+			j := &job{Repairer: s.Repairer, Stored: stored, view: view, pace: s.pace}
+			err := j.scrub(ctx)
+			if errors.Is(err, ledger.ErrUnavailable) {
+				err = j.update(ctx, func(record *recordsv1.Ledger) { record.NeedsInspection = true })
+			}
+			if errors.Is(err, ledger.ErrNotFound) {
 				return nil
 			}
 			return err
@@ -117,17 +121,24 @@ func (s *scrubber) pace(ctx context.Context, bookie string, bytes int64) error {
 	})
 }
 
-// scrub passes over a bookie that is down, which the audit knows of.
+// scrub notes a gap also for a member that is down, so that it is looked at when it returns.
 func (j *job) scrub(ctx context.Context) error {
+	asked := j.NeedsInspection
 	_, findings, err := j.inspectConfirmed(ctx)
-	if findings = slices.DeleteFunc(findings, func(f finding) bool { return !j.view.isPresent(f.Member) }); err != nil || len(findings) == 0 {
+	if err != nil {
 		return err
 	}
-	if err := j.update(ctx, func(record *recordsv1.Ledger) { noteFindings(record, findings) }); err != nil {
-		return err
+	for _, f := range findings {
+		if j.view.isPresent(f.Member) {
+			j.Log.Warn("found a bad copy", "ledger", j.Id, "bookie", f.Member.ID, "cause", f.cause)
+		}
 	}
-	j.Log.Warn("the scrub found a bad copy", "ledger", j.Id, "bookie", findings[0].Member.ID, "cause", findings[0].cause)
-	return nil
+	state := j.State
+	return j.update(ctx, func(record *recordsv1.Ledger) {
+		noteFindings(record, findings)
+		// A recovery meanwhile asks for another look.
+		record.NeedsInspection = record.NeedsInspection && (!asked || record.State != state)
+	})
 }
 
 // inspectConfirmed looks at all that can be read, and returns the last such entry.
@@ -142,7 +153,9 @@ func (j *job) inspectConfirmed(ctx context.Context) (last int64, _ []finding, er
 		if err != nil {
 			return 0, nil, err
 		}
-		last, j.Stored = reader.LastConfirmed(), latest
+		if last, j.Stored = reader.LastConfirmed(), latest; j.State == protocol.Closed {
+			last = j.LastEntry
+		}
 	}
 	findings, err := j.inspectAll(ctx, 0, last, "")
 	return last, findings, err

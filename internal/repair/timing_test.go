@@ -60,14 +60,25 @@ func TestChoresThatFailWaitAndComeLast(t *testing.T) {
 	})
 }
 
-// board keeps nothing: a roll call only publishes.
-type board struct{ metadata.Store }
-
-func (board) Sync(context.Context) error { return nil }
-func (board) Get(context.Context, string) (metadata.Node, error) {
-	return metadata.Node{}, metadata.ErrNotFound
+// board is a store of one node, without the goroutines that would keep a bubble's clock still.
+type board struct {
+	metadata.Store
+	data []byte
 }
-func (board) Commit(context.Context, ...metadata.Op) ([]metadata.Result, error) { return nil, nil }
+
+func (*board) Sync(context.Context) error { return nil }
+
+func (b *board) Get(context.Context, string) (metadata.Node, error) {
+	if b.data == nil {
+		return metadata.Node{}, metadata.ErrNotFound
+	}
+	return metadata.Node{Data: b.data}, nil
+}
+
+func (b *board) Commit(_ context.Context, ops ...metadata.Op) ([]metadata.Result, error) {
+	b.data = ops[0].Data
+	return nil, nil
+}
 
 func TestHealthyLedgerIsAbandonedOnlyAfterASummonsGoesUnanswered(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -83,21 +94,24 @@ func TestHealthyLedgerIsAbandonedOnlyAfterASummonsGoesUnanswered(t *testing.T) {
 			}
 		}
 		var call rollCall
+		store := &board{}
 		auditAfter := func(wait time.Duration) (abandoned int) {
 			<-time.After(wait)
-			call.begin(delay)
+			require.NoError(t, call.begin(t.Context(), store, delay))
 			for _, stored := range ledgers {
 				if call.isAbandoned(stored, view) {
 					abandoned++
 				}
 			}
-			_, err := call.end(t.Context(), board{})
+			_, err := call.end(t.Context(), store)
 			require.NoError(t, err)
 			return abandoned
 		}
 		require.Zero(t, auditAfter(0))
-		require.Empty(t, call.published)
+		require.Empty(t, call.routine)
 		require.Zero(t, auditAfter(time.Hour))
+		store.data = nil
+		require.Zero(t, auditAfter(time.Hour), "no one could see the summonses")
 		ledgers[0].Answered, ledgers[0].version = 1, 1
 		require.Zero(t, auditAfter(delay))
 		heard := auditAfter(time.Second)

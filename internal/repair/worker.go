@@ -102,11 +102,11 @@ func (r *Repairer) repairLedger(ctx context.Context, view View, id uint64, unans
 	if j.State != protocol.Closed && j.Answered < unanswered.GetNumber() {
 		unrecovered = j.recover(ctx)
 	}
-	// What is known to be missing comes before the search for more.
-	if err = j.mend(ctx); j.NeedsInspection && !errors.Is(err, errPaused) {
-		err = cmp.Or(j.inspectRecovered(ctx), j.mend(ctx))
+	// This comes first, or the ledger would count as whole for a moment with gaps still to be found.
+	if j.NeedsInspection {
+		err = j.scrub(ctx)
 	}
-	return cmp.Or(err, unrecovered)
+	return cmp.Or(j.mend(ctx), err, unrecovered)
 }
 
 func (j *job) recover(ctx context.Context) error {
@@ -119,16 +119,4 @@ func (j *job) recover(ctx context.Context) error {
 		j.Stored = latest
 	}
 	return err
-}
-
-// inspectRecovered notes a gap also for a member that is down, so that it is looked at when it returns.
-func (j *job) inspectRecovered(ctx context.Context) error {
-	findings, err := j.inspectAll(ctx, 0, j.LastEntry, "")
-	if err != nil {
-		return err
-	}
-	return j.update(ctx, func(record *recordsv1.Ledger) {
-		noteFindings(record, findings)
-		record.NeedsInspection = false
-	})
 }

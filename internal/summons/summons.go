@@ -21,12 +21,13 @@ type Summons struct {
 	Leave  []protocol.Member
 }
 
-func board(store metadata.Store) coord.Setting {
+// Board holds the list.
+func Board(store metadata.Store) coord.Setting {
 	return coord.Setting{Store: store, Path: "/repair/summonses"}
 }
 
-// Publish replaces the list with as many of summonses as fit, and says how many.
-func Publish(ctx context.Context, store metadata.Store, summonses []Summons) (int, error) {
+// Encode makes a list of as many of summonses as fit, and says how many.
+func Encode(summonses []Summons) ([]byte, int) {
 	// This covers what one more summons may add: a full ensemble of the longest ids.
 	const margin = 16 << 10
 	list, indexes, size := &recordsv1.SummonsList{FormatVersion: cluster.FormatVersion}, map[protocol.Member]uint32{}, 0
@@ -41,16 +42,17 @@ func Publish(ctx context.Context, store metadata.Store, summonses []Summons) (in
 		}
 		list.Summonses, size = append(list.Summonses, record), size+proto.Size(record)+2
 	}
-	return len(list.Summonses), board(store).Set(ctx, cluster.Encode(list))
+	return cluster.Encode(list), len(list.Summonses)
 }
 
-// Follow passes on each summons of each list, and returns when ctx ends or the store fails for good.
-func Follow(ctx context.Context, store metadata.Store, deliver func(Summons)) {
-	for data, err := range board(store).Watch(ctx) {
+// Follow passes on each list, by ledger, and returns when ctx ends or the store fails for good.
+func Follow(ctx context.Context, store metadata.Store, deliver func(map[uint64]Summons)) {
+	for data, err := range Board(store).Watch(ctx) {
 		list := &recordsv1.SummonsList{}
 		if err != nil || cluster.Decode(data, list) != nil {
 			continue
 		}
+		byLedger := map[uint64]Summons{}
 		for _, record := range list.Summonses {
 			next := Summons{Ledger: record.LedgerId, Number: record.Number}
 			for _, i := range record.Leave {
@@ -58,7 +60,8 @@ func Follow(ctx context.Context, store metadata.Store, deliver func(Summons)) {
 					next.Leave = append(next.Leave, protocol.MemberOf(list.Members[i]))
 				}
 			}
-			deliver(next)
+			byLedger[next.Ledger] = next
 		}
+		deliver(byLedger)
 	}
 }

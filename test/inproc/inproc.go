@@ -103,6 +103,7 @@ func (c *Cluster) Ledgers(options ledger.Options) (*ledger.Client, *Store) {
 	require.NoError(c.t, err)
 	c.t.Cleanup(client.Close)
 	store.onCrash(client.Close)
+	store.awaitClients(c.t, 1)
 	return client, store
 }
 
@@ -127,6 +128,7 @@ func (n *Node) TryStart() error {
 	ctx := harness.Context(n.t)
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", n.Config.Address)
 	require.NoError(n.t, err)
+	before := n.Metadata.boardReads.Load()
 	n.running, err = node.Start(ctx, node.Config{Bookie: n.Config, Listener: listener, Settings: n.Settings, TidyOnDemand: true, ServerOptions: []grpc.ServerOption{
 		grpc.ChainUnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
 			if err := n.see(ctx, request); err != nil {
@@ -142,6 +144,9 @@ func (n *Node) TryStart() error {
 			return handle(service, hookedStream{stream, n})
 		}),
 	}})
+	if err == nil {
+		n.Metadata.awaitClients(n.t, before+2)
+	}
 	return err
 }
 

@@ -6,8 +6,11 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"testing"
 
+	"github.com/daybook-storage/daybook/internal/summons"
 	"github.com/daybook-storage/daybook/metadata"
+	"github.com/daybook-storage/daybook/test/harness"
 )
 
 // CommitHook stands in for a commit, which it makes by calling apply.
@@ -22,6 +25,9 @@ type Store struct {
 	Calls atomic.Int64
 	// BeforeGet, if set, is called before each Get.
 	BeforeGet func(path string)
+
+	// boardReads counts the reads of the summonses.
+	boardReads atomic.Int64
 
 	mu    sync.Mutex
 	hook  CommitHook
@@ -43,6 +49,12 @@ func (s *Store) crash() {
 	if s.die != nil {
 		s.die()
 	}
+}
+
+// awaitClients waits until so many ledger clients have made their first background
+// call, whose Sync would otherwise end a Lag or a Hide at some random time.
+func (s *Store) awaitClients(t testing.TB, reads int64) {
+	harness.Await(t, "the ledger clients are idle", func() bool { return s.boardReads.Load() >= reads })
 }
 
 // SetHook replaces the hook. Nil removes it.
@@ -135,6 +147,9 @@ func (s *Store) reach() error {
 func (s *Store) Get(ctx context.Context, path string) (metadata.Node, error) {
 	if err := s.reach(); err != nil {
 		return metadata.Node{}, err
+	}
+	if path == summons.Board(s).Path {
+		s.boardReads.Add(1)
 	}
 	if s.BeforeGet != nil {
 		s.BeforeGet(path)

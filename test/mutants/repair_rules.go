@@ -18,7 +18,7 @@ var repairRules = []mutant{
 	without("a bookie is lost only after the delay", "internal/repair TestLostBookieIsReplacedOnlyAfterTheDelay",
 		"internal/repair/auditor.go", ">= delay", ">= 0"),
 	without("a recovered ledger is inspected", "internal/repair TestAbandonedLedgerIsRecoveredAndItsUnrecordedGapFound",
-		"internal/protocol/recovery.go", "record.NeedsInspection = r.replicator.confirmed >= 0", ""),
+		"internal/protocol/recovery.go", "r.quorum.Ack < r.quorum.Write", "false"),
 	without("a writer that answers is not fenced", "internal/repair TestHealthyLedgerIsAbandonedOnlyAfterASummonsGoesUnanswered",
 		"internal/repair/rollcall.go", "stored.Answered >= w.awaited", "false"),
 	without("only what others vouch for is discarded", "internal/repair TestLastCopyIsNeverDiscarded",

@@ -53,7 +53,7 @@ var bookieRules = []mutant{
 	without("a directory of another cluster is refused", "bookie TestDirectoryOfAnotherClusterIsRefused",
 		join, "err != nil || clusterID == stored.ClusterId", "true"),
 	without("a nearly full disk turns the bookie read-only", "bookie TestNearlyFullDiskTurnsReadOnlyAndBack",
-		gate, "readOnly && !add.Recovery", "false"),
+		gate, "readOnly && !add.Recovery", "readOnly && false"),
 	without("a read-only bookie still takes part in recovery", "bookie TestNearlyFullDiskTurnsReadOnlyAndBack",
 		gate, " && !add.Recovery", ""),
 	without("a read-only bookie turns back by itself", "bookie TestNearlyFullDiskTurnsReadOnlyAndBack",

@@ -137,8 +137,10 @@ type ClusterStatusResponse struct {
 	BadlyPlaced int64 `protobuf:"varint,8,opt,name=badly_placed,json=badlyPlaced,proto3" json:"badly_placed,omitempty"`
 	// When the latest complete scrub ended, or 0.
 	ScrubbedUnixMs int64 `protobuf:"varint,9,opt,name=scrubbed_unix_ms,json=scrubbedUnixMs,proto3" json:"scrubbed_unix_ms,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Ledgers whose copies are about to be checked, after a recovery or a failed read.
+	AwaitingCheck int64 `protobuf:"varint,10,opt,name=awaiting_check,json=awaitingCheck,proto3" json:"awaiting_check,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ClusterStatusResponse) Reset() {
@@ -230,6 +232,13 @@ func (x *ClusterStatusResponse) GetBadlyPlaced() int64 {
 func (x *ClusterStatusResponse) GetScrubbedUnixMs() int64 {
 	if x != nil {
 		return x.ScrubbedUnixMs
+	}
+	return 0
+}
+
+func (x *ClusterStatusResponse) GetAwaitingCheck() int64 {
+	if x != nil {
+		return x.AwaitingCheck
 	}
 	return 0
 }
@@ -1110,8 +1119,10 @@ func (*SetBookieReadOnlyResponse) Descriptor() ([]byte, []int) {
 }
 
 type DecommissionBookieRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	BookieId      string                 `protobuf:"bytes,1,opt,name=bookie_id,json=bookieId,proto3" json:"bookie_id,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	BookieId string                 `protobuf:"bytes,1,opt,name=bookie_id,json=bookieId,proto3" json:"bookie_id,omitempty"`
+	// Fail, rather than start again, if it has been called off.
+	Started       bool `protobuf:"varint,2,opt,name=started,proto3" json:"started,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1151,6 +1162,13 @@ func (x *DecommissionBookieRequest) GetBookieId() string {
 		return x.BookieId
 	}
 	return ""
+}
+
+func (x *DecommissionBookieRequest) GetStarted() bool {
+	if x != nil {
+		return x.Started
+	}
+	return false
 }
 
 type DecommissionBookieResponse struct {
@@ -1873,7 +1891,7 @@ var File_daybook_admin_v1_admin_proto protoreflect.FileDescriptor
 const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"\x1cdaybook/admin/v1/admin.proto\x12\x10daybook.admin.v1\x1a\x1fdaybook/records/v1/ledger.proto\"\x16\n" +
-	"\x14ClusterStatusRequest\"\xf6\x02\n" +
+	"\x14ClusterStatusRequest\"\x9d\x03\n" +
 	"\x15ClusterStatusResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12A\n" +
@@ -1884,7 +1902,9 @@ const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"\x10under_replicated\x18\x06 \x01(\x03R\x0funderReplicated\x12$\n" +
 	"\runrecoverable\x18\a \x01(\x03R\runrecoverable\x12!\n" +
 	"\fbadly_placed\x18\b \x01(\x03R\vbadlyPlaced\x12(\n" +
-	"\x10scrubbed_unix_ms\x18\t \x01(\x03R\x0escrubbedUnixMs\"\xd0\x01\n" +
+	"\x10scrubbed_unix_ms\x18\t \x01(\x03R\x0escrubbedUnixMs\x12%\n" +
+	"\x0eawaiting_check\x18\n" +
+	" \x01(\x03R\rawaitingCheck\"\xd0\x01\n" +
 	"\x06Bookie\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12 \n" +
@@ -1940,9 +1960,10 @@ const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"\x18SetBookieReadOnlyRequest\x12\x1b\n" +
 	"\tbookie_id\x18\x01 \x01(\tR\bbookieId\x12\x1b\n" +
 	"\tread_only\x18\x02 \x01(\bR\breadOnly\"\x1b\n" +
-	"\x19SetBookieReadOnlyResponse\"8\n" +
+	"\x19SetBookieReadOnlyResponse\"R\n" +
 	"\x19DecommissionBookieRequest\x12\x1b\n" +
-	"\tbookie_id\x18\x01 \x01(\tR\bbookieId\"\xa5\x01\n" +
+	"\tbookie_id\x18\x01 \x01(\tR\bbookieId\x12\x18\n" +
+	"\astarted\x18\x02 \x01(\bR\astarted\"\xa5\x01\n" +
 	"\x1aDecommissionBookieResponse\x12\x12\n" +
 	"\x04done\x18\x01 \x01(\bR\x04done\x12\x18\n" +
 	"\aledgers\x18\x02 \x01(\x03R\aledgers\x12\x14\n" +

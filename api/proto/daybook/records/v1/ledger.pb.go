@@ -333,7 +333,7 @@ type Ledger struct {
 	FirstOffset int64 `protobuf:"varint,13,opt,name=first_offset,json=firstOffset,proto3" json:"first_offset,omitempty"`
 	// The number of the latest Summons that the writer has answered.
 	Answered int64 `protobuf:"varint,14,opt,name=answered,proto3" json:"answered,omitempty"`
-	// Recovery sets this: a writer that died may have left gaps unrecorded.
+	// Recovery sets this, as a writer that died may have left gaps unrecorded. So does a bookie that cannot read its copy.
 	NeedsInspection bool `protobuf:"varint,15,opt,name=needs_inspection,json=needsInspection,proto3" json:"needs_inspection,omitempty"`
 	// Repair sets this when it finds entries of which no bookie has a good copy.
 	HasLostEntries bool `protobuf:"varint,16,opt,name=has_lost_entries,json=hasLostEntries,proto3" json:"has_lost_entries,omitempty"`
