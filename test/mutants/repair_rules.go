@@ -33,7 +33,7 @@ var repairRules = []mutant{
 		gate, "Tier1Only && !add.Tier1", "Tier1Only"),
 	without("checker: repair leaves the last fragment of an unclosed ledger alone", "test/sim TestLedger",
 		share, "copied.Growing || ", ""),
-	without("checker: repair clears only the gap that it has filled", "test/sim TestLedger -ledger-seeds=400000",
+	without("repair clears only the gap that it has filled", "internal/protocol TestGapThatGrowsAgainIsNotCleared",
 		gap, "stored == filled && ", "stored.Member == filled.Member && "),
 	without("checker: a gap ends where its member resumes", "test/sim TestLedger",
 		replicator, "End = r.confirmed + 1", "End = max(1, r.confirmed)"),
