@@ -307,3 +307,13 @@ func TestSegmentWhoseOpenLedgerIsLostCanBeListedAndDeleted(t *testing.T) {
 		f.Audit()
 	})
 }
+
+func TestWriterThatRefusedAWriteDoesNotCloseCleanly(t *testing.T) {
+	f := start(t)
+	ctx, cancel := context.WithCancel(f.ctx)
+	writer := f.clients[0].NewWriter(ctx, f.create("s", tier2.CreateOptions{}))
+	cancel()
+	_, err := writer.Write([]byte("never sent"))
+	f.ErrorIs(err, context.Canceled)
+	f.ErrorIs(writer.Close(), context.Canceled)
+}

@@ -2,6 +2,7 @@ package tier2
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -29,6 +30,8 @@ type Writer struct {
 	next         *int64
 	acknowledged atomic.Int64
 	closed       bool
+	// refusal is why a write was not even sent. No later one may take its place.
+	refusal error
 }
 
 // NewWriter returns a Writer that appends at the end, until ctx ends.
@@ -47,10 +50,16 @@ func (c *Client) NewWriterAt(ctx context.Context, handle Handle, offset int64) *
 // Write copies p and sends it as one atomic write, or as several if it is
 // longer than MaxWriteBytes. For many small writes, add a bufio.Writer.
 func (w *Writer) Write(p []byte) (int, error) {
+	if w.closed {
+		return 0, fs.ErrClosed
+	}
 	n := 0
 	for data := range slices.Chunk(p, MaxWriteBytes) {
-		if err := w.send(data); err != nil {
-			return n, err
+		if w.refusal == nil {
+			w.refusal = w.send(data)
+		}
+		if w.refusal != nil {
+			return n, w.refusal
 		}
 		n += len(data)
 	}
@@ -59,9 +68,6 @@ func (w *Writer) Write(p []byte) (int, error) {
 
 func (w *Writer) send(data []byte) error {
 	p, size := w.pipeline, int64(len(data))
-	if w.closed {
-		return fs.ErrClosed
-	}
 	if err := storageledger.ValidateWrite(p.handle, size); err != nil {
 		return err
 	}
@@ -126,14 +132,14 @@ func (w *Writer) Flush() error {
 		return err
 	}
 	w.window.Release(windowBytes)
-	return w.Err()
+	return cmp.Or(w.Err(), w.refusal)
 }
 
 // Close flushes the Writer. The segment stays open to others.
 func (w *Writer) Close() error {
 	if w.closed {
-		return w.Err()
+		return cmp.Or(w.Err(), w.refusal)
 	}
 	w.closed = true
-	return w.pipeline.close()
+	return cmp.Or(w.pipeline.close(), w.refusal)
 }

@@ -50,6 +50,14 @@ func unlessGone(err error) error {
 	return err
 }
 
+// unlessLost also gives up a trim whose place can never be read. That space goes with the ledger.
+func unlessLost(err error) error {
+	if errors.Is(err, ledger.ErrCorrupt) {
+		return nil
+	}
+	return unlessGone(err)
+}
+
 func (c Collector) collect(ctx context.Context, id uint64) error {
 	path, intent := cluster.Intents.Path(id), &recordsv1.Intent{}
 	version, err := cluster.Get(ctx, c.Metadata, path, intent)
@@ -68,7 +76,7 @@ func (c Collector) collect(ctx context.Context, id uint64) error {
 			return unlessGone(err)
 		}
 	}
-	if err := errors.Join(c.delete(ctx, deletion.Links), unlessGone(c.trim(ctx, deletion))); err != nil {
+	if err := errors.Join(c.delete(ctx, deletion.Links), unlessLost(c.trim(ctx, deletion))); err != nil {
 		return err
 	}
 	return c.remove(ctx, path)

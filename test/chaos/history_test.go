@@ -134,7 +134,8 @@ func (h *history) check(content []byte, width func(*record) int64) error {
 	}
 	for _, r := range h.records {
 		if r.err == nil && !stored[r.id] {
-			return fmt.Errorf("write %d of epoch %d was acknowledged, and is lost", r.id, r.epoch)
+			return fmt.Errorf("write %d of %d, of epoch %d, was acknowledged at %s and position %d, and is lost; the next is stored: %t",
+				r.id, len(h.records), r.epoch, h.began.Add(time.Duration(r.ended)).Format("15:04:05.000"), r.told, stored[r.id+1])
 		}
 	}
 	for _, g := range h.glimpses {

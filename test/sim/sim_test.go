@@ -73,6 +73,11 @@ func TestSegment(t *testing.T) {
 		"a write after a deletion")
 }
 
+// A truncation's intent meets a ledger whose only disk is gone.
+func TestTrimOfLostDataIsGivenUp(t *testing.T) {
+	require.Empty(t, tierScenario(newSegmentClient).play(t, 6960, map[string]int{}, nil))
+}
+
 func TestLog(t *testing.T) {
 	tierScenario(newLogClient).explore(t, *tierSeeds, "an old owner's write", "a write that is sent again", "a truncation", "a write after a deletion")
 }
