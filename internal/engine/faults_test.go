@@ -67,6 +67,9 @@ var diskFaults = map[string]struct {
 	}, 20, syscall.ENOSPC},
 }
 
+// Pebble's panics do not name their cause when it cannot start a log or finish a blob file.
+var pebblesOwnPanics = regexp.MustCompile(`rotateWAL|fileBufferedWritable\)\.Abort`)
+
 const faultNotReached = "the script ended before the fault"
 
 // Each fault gets a process of its own, since Pebble panics when its log fails.
@@ -85,7 +88,7 @@ func TestFailingDisk(t *testing.T) {
 				child.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0")
 				output, err := child.CombinedOutput()
 				_, panicked, _ := strings.Cut(string(output), "panic: ")
-				loud := strings.Contains(strings.Split(panicked, "goroutine")[0], fault.err.Error()) || strings.Contains(panicked, "rotateWAL")
+				loud := strings.Contains(strings.Split(panicked, "goroutine")[0], fault.err.Error()) || pebblesOwnPanics.MatchString(panicked)
 				require.True(t, err == nil || loud && !regexp.MustCompile("Error Trace|test timed out").Match(output), "%v:\n%.4000s", child.Args, output)
 				if strings.Contains(string(output), faultNotReached) {
 					break
