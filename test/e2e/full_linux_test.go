@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -60,14 +61,17 @@ func TestFullFilesystem(t *testing.T) {
 	require.Greater(t, records, 16, "a log goes on where segments are refused")
 	awaitState("read_only")
 
-	// Another program takes the very last byte, and keeps it.
+	// Another program takes the very last byte, and keeps it. The server is paused, or the
+	// program could take the ballast's space too, after which nothing can be written.
+	require.NoError(t, server.Cmd.Process.Signal(syscall.SIGSTOP))
+	require.FileExists(t, filepath.Join(mount, "data", "ballast"))
 	hog, err := os.Create(filepath.Join(mount, "hog"))
 	require.NoError(t, err)
 	for err == nil {
 		_, err = hog.Write(block)
 	}
 	require.ErrorIs(t, err, syscall.ENOSPC)
-	require.NoError(t, hog.Close())
+	require.NoError(t, errors.Join(hog.Close(), server.Cmd.Process.Signal(syscall.SIGCONT)))
 	harness.Await(t, "the ballast is dropped", func() bool { _, err := os.Stat(filepath.Join(mount, "data", "ballast")); return err != nil })
 
 	require.Equal(t, "kept", run(ctl, "segment cat small"))
