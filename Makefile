@@ -3,8 +3,8 @@ PYTHON := $(CURDIR)/.cache/python
 
 # These open a store thousands of times, which takes ten times as long under the race detector.
 DISK_FAULTS := TestPowerLossAtEverySync|TestFailingDisk|TestDamagedFiles
-# This one starts no goroutine.
-ONE_THREAD := ^TestLedger$$
+# The first starts no goroutine. The second measures the heap, where race builds of Pebble may put memtables.
+NO_RACE := ^TestLedger$$|TestIdleSegmentsHoldNoGoroutineOrBuffer
 
 .PHONY: build test test-python lint generate check-generated mutants mutants-checkers soak soak-sim soak-disk soak-chaos soak-fuzz bench bench-scale bench-space bench-engine bench-repair
 
@@ -12,8 +12,8 @@ build: ## bin/bookie and bin/ledgerctl
 	go build -o bin/ ./cmd/...
 
 test: ## Every test, with a real ZooKeeper (needs Java and Maven)
-	go test -race -count=1 -parallel 4 -timeout 9m -skip '$(DISK_FAULTS)|$(ONE_THREAD)' ./...
-	go test -count=1 -timeout 3m -run '$(DISK_FAULTS)|$(ONE_THREAD)' ./internal/engine ./test/sim
+	go test -race -count=1 -parallel 4 -timeout 9m -skip '$(DISK_FAULTS)|$(NO_RACE)' ./...
+	go test -count=1 -timeout 3m -run '$(DISK_FAULTS)|$(NO_RACE)' ./internal/engine ./test/sim ./tier2
 
 test-python: $(PYTHON)/installed ## Type-check examples/python, and run it against a server
 	PATH="$(PYTHON)/bin:$$PATH" python -m grpc_tools.protoc -I api/proto api/proto/daybook/*/v1/*.proto \

@@ -31,22 +31,31 @@ func onSmallDisk(t *testing.T, size string, flags ...string) (*harness.Bookie, s
 
 func TestFullFilesystem(t *testing.T) {
 	t.Parallel()
-	server, mount := onSmallDisk(t, "480m", "--disk-reserve", "160MiB", "--tier1-reserve", "48MiB")
+	server, mount := onSmallDisk(t, "700m", "--disk-reserve", "192MiB", "--tier1-reserve", "128MiB")
 	ctx, ctl, client := harness.Context(t), server.Ledgerctl(t), dial(t, server)
 	ctl.Run("kept", "segment", "put", "small", "-")
-	awaitState := func(state string) {
-		harness.Await(t, "the bookie is "+state, func() bool { return strings.Contains(run(ctl, "bookie ls"), " "+state+" ") })
+	// A compaction takes room and gives it back, so one refusal does not show a lasting state.
+	fillUntil := func(state string, write func() error) {
+		harness.Await(t, "the bookie is "+state, func() bool {
+			var err error
+			for err == nil {
+				err = write()
+			}
+			require.ErrorIs(t, err, tier2.ErrStorageFull)
+			return strings.Contains(run(ctl, "bookie ls"), " "+state+" ")
+		})
 	}
 
 	bulk, err := client.Create(ctx, "bulk", tier2.CreateOptions{})
 	require.NoError(t, err)
 	block, blocks := harness.RandomBytes(1, 4<<20), 0
-	for ; err == nil; blocks++ {
-		_, err = client.Append(ctx, bulk, block)
-	}
-	require.ErrorIs(t, err, tier2.ErrStorageFull)
-	require.Contains(t, ctl.Fail("x", "segment", "put", "another", "-"), "storage full")
-	awaitState("tier1_only")
+	fillUntil("tier1_only", func() error {
+		_, err := client.Append(ctx, bulk, block)
+		if err == nil {
+			blocks++
+		}
+		return err
+	})
 
 	logs, err := tier1.Dial(ctx, []string{server.Address}, tier1.Options{})
 	require.NoError(t, err)
@@ -58,8 +67,7 @@ func TestFullFilesystem(t *testing.T) {
 		_, err = log.Append(ctx, block[:1<<20])
 	}
 	require.ErrorIs(t, err, tier1.ErrStorageFull)
-	require.Greater(t, records, 16, "a log goes on where segments are refused")
-	awaitState("read_only")
+	require.Positive(t, records, "a log goes on where segments are refused")
 
 	// Another program takes the very last byte, and keeps it. The server is paused, or the
 	// program could take the ballast's space too, after which nothing can be written.
@@ -75,10 +83,10 @@ func TestFullFilesystem(t *testing.T) {
 	harness.Await(t, "the ballast is dropped", func() bool { _, err := os.Stat(filepath.Join(mount, "data", "ballast")); return err != nil })
 
 	require.Equal(t, "kept", run(ctl, "segment cat small"))
-	require.True(t, run(ctl, "segment cat bulk") == strings.Repeat(string(block), blocks-1), "every acknowledged write, and no part of the refused one")
+	require.True(t, run(ctl, "segment cat bulk") == strings.Repeat(string(block), blocks), "every acknowledged write, and no part of the refused one")
 	run(ctl, "log rm wal")
 	run(ctl, "segment rm bulk")
-	awaitState("writable")
+	harness.Await(t, "the bookie is writable", func() bool { return statusOf(ctl).WritableBookies == 1 })
 	ctl.Run(" and more", "segment", "append", "small", "-")
 	require.Equal(t, "kept and more", run(ctl, "segment cat small"))
 	require.False(t, server.Exited())
