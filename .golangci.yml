@@ -70,10 +70,12 @@ linters:
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/internal/shortcut
             - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/fencing
             - github.com/daybook-storage/daybook/metadata
             - github.com/daybook-storage/daybook/internal/pebbledir
+            - github.com/daybook-storage/daybook/internal/directio
             - github.com/daybook-storage/daybook/api
         admin:
           list-mode: lax
@@ -106,6 +108,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/internal/shortcut
             - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/fencing
             - github.com/daybook-storage/daybook/metadata
@@ -134,6 +137,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/internal/shortcut
             - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/fencing
             - github.com/daybook-storage/daybook/metadata
@@ -161,6 +165,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/internal/shortcut
             - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/fencing
             - github.com/daybook-storage/daybook/metadata
@@ -188,6 +193,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/internal/shortcut
             - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/fencing
             - github.com/daybook-storage/daybook/metadata
@@ -214,6 +220,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/internal/shortcut
             - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/fencing
             - github.com/daybook-storage/daybook/metadata
@@ -231,6 +238,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/internal/shortcut
             - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/fencing
             - github.com/daybook-storage/daybook/metadata
@@ -247,20 +255,23 @@ linters:
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/internal/shortcut
             - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/fencing
             - github.com/daybook-storage/daybook/metadata
             - github.com/daybook-storage/daybook/internal/pebbledir
+            - github.com/daybook-storage/daybook/internal/directio
             - github.com/daybook-storage/daybook/api
         cluster:
           list-mode: lax
-          files: ["${base-path}/{internal/cluster,internal/roster,internal/entry,internal/rpc,coord}/**", "!$test"]
+          files: ["${base-path}/{internal/cluster,internal/roster,internal/entry,internal/rpc,internal/shortcut,coord}/**", "!$test"]
           deny: *module
           allow:
             - github.com/daybook-storage/daybook/internal/cluster
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/internal/shortcut
             - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/fencing
             - github.com/daybook-storage/daybook/metadata
@@ -275,11 +286,12 @@ linters:
             - github.com/daybook-storage/daybook/api
         metadata:
           list-mode: lax
-          files: ["${base-path}/{metadata,internal/pebbledir}/**", "!$test", "!**/conformance/**"]
+          files: ["${base-path}/{metadata,internal/pebbledir,internal/directio}/**", "!$test", "!**/conformance/**"]
           deny: *module
           allow:
             - github.com/daybook-storage/daybook/metadata
             - github.com/daybook-storage/daybook/internal/pebbledir
+            - github.com/daybook-storage/daybook/internal/directio
             - github.com/daybook-storage/daybook/api
         api:
           list-mode: lax

@@ -130,6 +130,9 @@ func every(ctx context.Context, interval time.Duration, do func()) {
 // ClusterID is the identity of the cluster that the bookie belongs to.
 func (b *Bookie) ClusterID() string { return b.identity.ClusterId }
 
+// ID is the name by which ledgers know the bookie.
+func (b *Bookie) ID() string { return b.identity.BookieId }
+
 // Register adds the bookie's service to a gRPC server, which must accept
 // messages of 6 MiB.
 func (b *Bookie) Register(server grpc.ServiceRegistrar) {

@@ -18,8 +18,7 @@ const (
 	vacancyWait   = 15 * time.Second
 	registerRetry = 250 * time.Millisecond
 	// joinWait keeps a join from waiting into a session on whose store the cluster was not checked.
-	joinWait  = 10 * time.Second
-	leaveWait = 2 * time.Second
+	joinWait = 10 * time.Second
 )
 
 // awaitVacancy keeps a copied directory or a reused id from displacing a live
@@ -73,9 +72,7 @@ func (b *Bookie) stayRegistered(ctx context.Context, membership *coord.Hold) {
 			membership = b.registerAgain(ctx)
 		case <-ctx.Done():
 			// This spares clients the wait for the session to end.
-			leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveWait)
-			_ = membership.Release(leaving)
-			cancel()
+			membership.Abandon()
 			return
 		}
 	}
@@ -91,10 +88,7 @@ func (b *Bookie) registerAgain(ctx context.Context) *coord.Hold {
 		} else if attempt == 0 && ctx.Err() == nil {
 			b.log.Warn("cannot register; still serving, and trying again", "error", err)
 		}
-		select {
-		case <-time.After(registerRetry):
-		case <-ctx.Done():
-		}
+		_ = cluster.Pause(ctx, registerRetry)
 	}
 	return nil
 }

@@ -68,6 +68,7 @@ func (s *service) Read(ctx context.Context, request *bookiev1.ReadRequest) (*boo
 	query := engine.Query{
 		Ledger: request.LedgerId, First: request.FirstEntry, Last: request.LastEntry,
 		Start: request.Bytes.GetStart(), End: request.Bytes.GetEnd(), MaxBytes: int(min(request.MaxBytes, rpc.FrameBytes)),
+		Buffer: rpc.EntryBuffer,
 	}
 	if query.First < 0 || query.Last < query.First || request.Bytes != nil && (query.Start < 0 || query.End <= query.Start) {
 		return nil, status.Error(codes.InvalidArgument, "a range is empty or negative")

@@ -56,11 +56,11 @@ func (b DoubleBarrier) Enter(ctx context.Context) (*Passage, error) {
 		return nil, err
 	}
 	p := &Passage{Hold: h}
-	err = h.during(ctx, func(ctx context.Context) error {
+	err = h.During(ctx, func(ctx context.Context) error {
 		return until(ctx, func() (<-chan struct{}, error) { return p.tryEnter(ctx, b.Size) })
 	})
 	if err != nil {
-		h.abandon()
+		h.Abandon()
 		return nil, err
 	}
 	return p, nil

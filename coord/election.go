@@ -26,8 +26,8 @@ func (e Election) Lead(ctx context.Context, value []byte, work func(context.Cont
 		if err != nil {
 			return err
 		}
-		_ = h.during(ctx, func(ctx context.Context) error {
-			defer h.abandon()
+		_ = h.During(ctx, func(ctx context.Context) error {
+			defer h.Abandon()
 			work(ctx, h)
 			return nil
 		})

@@ -49,18 +49,19 @@ func (h *Hold) Release(ctx context.Context) error {
 	}
 }
 
-func (h *Hold) abandon() {
+// Abandon is Release that waits for a second at most, which suits a defer.
+func (h *Hold) Abandon() {
 	ctx, cancel := context.WithTimeout(context.Background(), cleanupWait)
 	defer cancel()
 	_ = h.Release(ctx)
 }
 
-// during runs a wait that also ends, with ErrLost, when the Hold does.
-func (h *Hold) during(ctx context.Context, wait func(context.Context) error) error {
+// During runs work under a context that also ends when the Hold does, and then returns ErrLost.
+func (h *Hold) During(ctx context.Context, work func(context.Context) error) error {
 	both, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(h.held, cancel)()
-	err := wait(both)
+	err := work(both)
 	if err != nil && ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -86,7 +87,7 @@ func (d directory) hold(ctx context.Context, data []byte, plan planner) (*Hold, 
 		err = ctx.Err()
 	}
 	if err != nil {
-		h.abandon()
+		h.Abandon()
 		return nil, err
 	}
 	return h, nil

@@ -39,10 +39,10 @@ func (l Lock) acquire(ctx context.Context, kind string, data []byte, wait bool) 
 	for {
 		h, err := directory{l.Store, l.Path}.hold(ctx, data, always(kind))
 		if err == nil {
-			if err = h.during(ctx, func(ctx context.Context) error { return h.awaitTurn(ctx, kind, wait) }); err == nil {
+			if err = h.During(ctx, func(ctx context.Context) error { return h.awaitTurn(ctx, kind, wait) }); err == nil {
 				return h, nil
 			}
-			h.abandon()
+			h.Abandon()
 		}
 		if !errors.Is(err, ErrLost) {
 			return nil, err

@@ -156,6 +156,7 @@ func (s *addStream) takeFrame() *bookiev1.AddRequest {
 	}
 	clear(s.queued[:n])
 	s.queued = s.queued[n:]
+	frame.More = len(s.queued) > 0
 	return frame
 }
 

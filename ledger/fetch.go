@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sort"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/entry"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/internal/rpc"
+	"github.com/daybook-storage/daybook/internal/shortcut"
 )
 
 // concurrentReads bounds the batches, of about 1 MiB each, on their way to one client.
@@ -28,6 +30,8 @@ var errNoCopy = errors.New("it has no copy")
 type query struct {
 	first, last int64
 	bytes       *bookiev1.ByteRange
+	// patient is for background work, which should not double the load on busy bookies.
+	patient bool
 }
 
 func (q query) startsAt(e *entry.Entry) bool {
@@ -83,7 +87,7 @@ func (c *Client) fetchBatch(ctx context.Context, record *recordsv1.Ledger, q que
 			return batch[:n], nil
 		}
 		// If this fails, the next read starts at the missing entry, and reports it.
-		fill, _ := c.fetchHedged(ctx, record, fragment, query{first: batch[n-1].ID + 1, last: last})
+		fill, _ := c.fetchHedged(ctx, record, fragment, query{first: batch[n-1].ID + 1, last: last, patient: q.patient})
 		if len(fill) == 0 {
 			return batch[:n], nil
 		}
@@ -106,7 +110,7 @@ func mergeByID(a, b []entry.Entry) []entry.Entry {
 	return append(append(merged, a...), b...)
 }
 
-// replicas orders the members to ask: those with a gap or a recent failure last.
+// replicas orders the members to ask: one in this process first, and those with a gap or a recent failure last.
 func (c *Client) replicas(record *recordsv1.Ledger, fragment *recordsv1.Fragment, q query) []protocol.Member {
 	quorum, ensemble := cluster.QuorumOf(record.Quorum), protocol.Ensemble(fragment)
 	var likely, doubtful []protocol.Member
@@ -122,6 +126,8 @@ func (c *Client) replicas(record *recordsv1.Ledger, fragment *recordsv1.Fragment
 		case q.bytes == nil && !quorum.WriteSet(q.first).Has(position):
 		case hasGap || c.peer(member.ID).suspected():
 			doubtful = append(doubtful, member)
+		case quorum.Write == quorum.Ensemble && shortcut.Reaches(c.clusterID, member.ID):
+			likely = slices.Insert(likely, 0, member)
 		default:
 			likely = append(likely, member)
 		}
@@ -142,7 +148,10 @@ func (c *Client) fetchHedged(ctx context.Context, record *recordsv1.Ledger, frag
 	replicas := c.replicas(record, fragment, q)
 	replies := make(chan reply, len(replicas))
 	var causes error
-	kind := ErrCorrupt
+	kind, delay := ErrCorrupt, c.options.HedgeDelay
+	if q.patient {
+		delay = max(delay, c.options.BookieTimeout/4)
+	}
 	for asked, answered := 0, 0; answered < len(replicas); {
 		var hedge <-chan time.Time
 		if asked < len(replicas) {
@@ -152,7 +161,7 @@ func (c *Client) fetchHedged(ctx context.Context, record *recordsv1.Ledger, frag
 				replies <- reply{member.ID, entries, err}
 			}()
 			if asked++; asked < len(replicas) {
-				hedge = time.After(c.options.HedgeDelay)
+				hedge = time.After(delay)
 			}
 		}
 		select {

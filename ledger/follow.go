@@ -95,7 +95,7 @@ func (r *Reader) awaitNews(ctx context.Context, record *recordsv1.Ledger, known 
 					news <- nil
 					return
 				} else if err != nil {
-					pause(polls, followRetry)
+					_ = cluster.Pause(polls, followRetry)
 				}
 			}
 		}()
@@ -132,7 +132,7 @@ func (r *Reader) awaitRecordChange(ctx context.Context, seen *recordsv1.Ledger) 
 		err = r.refresh(ctx)
 	}
 	if errors.Is(err, metadata.ErrUnavailable) {
-		pause(ctx, followRetry)
+		_ = cluster.Pause(ctx, followRetry)
 		return nil
 	}
 	if err == nil {
@@ -141,11 +141,4 @@ func (r *Reader) awaitRecordChange(ctx context.Context, seen *recordsv1.Ledger) 
 		r.mu.Unlock()
 	}
 	return err
-}
-
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }

@@ -14,6 +14,7 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/rpc"
+	"github.com/daybook-storage/daybook/internal/shortcut"
 )
 
 const (
@@ -85,7 +86,7 @@ func (p *peer) connect(ctx context.Context, pool *rpc.Pool) (bookiev1.BookieServ
 		p.setAddress(address)
 	}
 	conn, err := pool.Get(address)
-	return bookiev1.NewBookieServiceClient(conn), err
+	return shortcut.To(p.client.clusterID, p.id, bookiev1.NewBookieServiceClient(conn)), err
 }
 
 // bookieError prints without gRPC's boilerplate.

@@ -135,7 +135,7 @@ func (r *Reader) ReadEncoded(ctx context.Context, first, last int64) ([][]byte, 
 	if first < 0 || last < first {
 		return nil, fmt.Errorf("%w: entries %d to %d", ErrInvalid, first, last)
 	}
-	found, err := r.fetch(ctx, query{first: first, last: last})
+	found, err := r.fetch(ctx, query{first: first, last: last, patient: true})
 	encoded := make([][]byte, len(found))
 	for i := range found {
 		encoded[i] = found[i].Raw

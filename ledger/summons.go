@@ -3,6 +3,7 @@ package ledger
 import (
 	"maps"
 
+	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/summons"
 )
 
@@ -39,6 +40,6 @@ func (c *Client) answerSummonses() {
 				}
 			}
 		})
-		pause(c.ctx, followRetry)
+		_ = cluster.Pause(c.ctx, followRetry)
 	}
 }

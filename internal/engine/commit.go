@@ -1,10 +1,10 @@
 package engine
 
 import (
-	"bufio"
+	"cmp"
 	"errors"
+	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -12,22 +12,17 @@ import (
 	"github.com/daybook-storage/daybook/internal/pebbledir"
 )
 
-// groupBytes is where a group stops growing, to bound the wait of the next one.
-const groupBytes = 8 << 20
-
-// committer is the state of the one goroutine that writes.
-type committer struct {
-	progress progress
-	// synced is progress.commit, for other goroutines.
+// journal is what all commits share.
+type journal struct {
+	// numbering keeps the commit numbers in the order of the write-ahead log.
+	numbering sync.Mutex
+	progress  progress
+	// synced is progress.commit, for those who do not wait for a commit.
 	synced atomic.Uint64
-	// failed is set by a commit that may have half landed. Nothing is written
+	// failed is set by a commit that may have half landed. No commit starts
 	// after it, since the cached states may no longer match the store.
 	failed atomic.Pointer[error]
-	// began is when the commit in progress did, or nil.
-	began       atomic.Pointer[time.Time]
-	staged      int
-	scratch     []byte
-	tableBuffer *bufio.Writer
+	staged atomic.Uint64
 }
 
 // change is what one group does to one ledger.
@@ -35,152 +30,74 @@ type change struct {
 	ledger        uint64
 	before, after State
 	// added has the entries of each add admitted.
-	added [][]entry.Entry
-	ops   []*Op
+	added      [][]entry.Entry
+	addedBytes int
+	ops        []*Op
 	// trimBefore is 0 without a Trim.
 	trimBefore int64
-}
-
-type group struct {
-	changes map[uint64]*change
-	// sync is false if the group only advances LACs. Those are true whether or
-	// not they survive, and get no answer.
+	// sync is false if it only advances the LAC. That is true whether or not it
+	// survives, and gets no answer.
 	sync   bool
 	fences bool
+	// err keeps a change out of the store.
+	err error
 }
 
 // Failed reports whether a failed commit has ended all writing.
 func (e *Engine) Failed() bool { return e.failed.Load() != nil }
 
-// CommitAge is how long the commit in progress has taken so far.
-func (e *Engine) CommitAge() time.Duration {
-	if began := e.began.Load(); began != nil {
-		return time.Since(*began)
-	}
-	return 0
-}
-
-func (e *Engine) commitLoop() {
-	defer close(e.stopped)
-	for {
-		var requests []*Request
-		select {
-		case first := <-e.queue:
-			requests = append(requests, first)
-		case <-e.stop:
-			return
-		}
-		size := requests[0].bytes
-		for len(e.queue) > 0 && size < groupBytes && len(requests) < queuedRequests {
-			next := <-e.queue
-			requests, size = append(requests, next), size+next.bytes
-		}
-		e.began.Store(new(time.Now()))
-		e.commit(requests)
-		e.began.Store(nil)
-		e.admitted.Release(size)
-		for _, request := range requests {
-			for i := range request.Ops {
-				request.Ops[i].Entries = nil // no longer within the budget
-			}
-			if request.alone != nil {
-				request.alone()
-			}
-			close(request.done)
-		}
-	}
-}
-
-func (e *Engine) commit(requests []*Request) {
-	g := &group{changes: map[uint64]*change{}}
-	for _, request := range requests {
-		for i := range request.Ops {
-			request.Ops[i].Err = e.admit(g, &request.Ops[i])
-		}
-	}
-	if err := e.persist(g); err != nil {
+// commit stores changes to different ledgers with one sync, and answers their operations.
+func (e *Engine) commit(changes []*change) {
+	err := e.persist(changes)
+	if err != nil {
 		e.log.Error("a commit failed; this bookie takes no more writes until it is restarted", "error", err)
 		e.failed.Store(&err)
-		for _, c := range g.changes {
-			c.fail(err)
-		}
-		return
 	}
-	for ledger, c := range g.changes {
-		e.states.Add(ledger, c.after)
-		if c.after.LAC != c.before.LAC || c.after.Deleted {
-			e.waiters.wake(ledger)
-		}
-	}
-}
-
-func (e *Engine) admit(g *group, op *Op) error {
-	if failure := e.failed.Load(); failure != nil {
-		return *failure
-	}
-	c := g.changes[op.Ledger]
-	if c == nil {
-		state, cached := e.states.Get(op.Ledger)
-		if !cached {
-			var err error
-			if state, err = loadState(e.dir.DB, op.Ledger); err != nil {
-				return err
+	for _, c := range changes {
+		if c.err = cmp.Or(err, c.err); c.err == nil {
+			e.states.Add(c.ledger, c.after)
+			if c.after.LAC != c.before.LAC || c.after.Deleted {
+				e.waiters.wake(c.ledger)
 			}
-			// From here on, readers do not see the store's unsynced state.
-			e.states.Add(op.Ledger, state)
 		}
-		c = &change{ledger: op.Ledger, before: state, after: state}
-		g.changes[op.Ledger] = c
-	}
-	c.ops = append(c.ops, op)
-	if err := c.after.Apply(op); err != nil {
-		return err
-	}
-	op.State = c.after
-	c.added, c.trimBefore = append(c.added, op.Entries), max(c.trimBefore, op.Before)
-	g.sync = g.sync || op.NeedsSync(c.before)
-	g.fences = g.fences || op.Kind == Fence || op.Kind == Delete
-	return nil
-}
-
-func (c *change) fail(err error) {
-	for _, op := range c.ops {
-		op.Err = err
+		for _, op := range c.ops {
+			e.answer(op, cmp.Or(c.err, op.Err))
+		}
 	}
 }
 
-func (e *Engine) persist(g *group) error {
+func (e *Engine) persist(changes []*change) error {
 	batch := e.dir.DB.NewBatch()
 	defer func() { _ = batch.Close() }()
 	var tables []string
-	for ledger, c := range g.changes {
-		plan, err := planRuns(e.dir.DB, c)
-		if err != nil {
+	var needsSync, fences bool
+	for _, c := range changes {
+		var plan runPlan
+		if plan, c.err = planRuns(e.dir.DB, c); c.err != nil {
 			// Damage in one ledger's runs must not stop the others.
-			e.log.Error("cannot merge entries into stored ones", "ledger", ledger, "error", err)
-			c.fail(err)
-			delete(g.changes, ledger)
+			e.log.Error("cannot merge entries into stored ones", "ledger", c.ledger, "error", c.err)
 			continue
 		}
 		if rawSize(plan.appended) >= ingestBytes {
-			if table, err := e.stageTable(ledger, plan.appended); err != nil {
+			if table, err := e.stageTable(c.ledger, plan.appended); err != nil {
 				// The store is untouched, so the log can still take the entries.
 				e.log.Warn("cannot stage a table", "error", err)
 			} else {
 				tables, plan.appended = append(tables, table), nil
 			}
 		}
-		if err := errors.Join(plan.addTo(batch, ledger), c.addStateTo(batch)); err != nil {
+		if err := errors.Join(plan.addTo(batch, c.ledger), c.addStateTo(batch)); err != nil {
 			return err
 		}
+		needsSync, fences = needsSync || c.sync, fences || c.fences
 	}
 	if err := e.ingest(tables); err != nil {
 		return err
 	}
-	if g.sync {
-		return e.commitSynced(batch, g.fences)
+	if needsSync {
+		return e.commitSynced(batch, fences)
 	}
-	if g.fences {
+	if fences {
 		if err := e.dir.Mark.Sync(); err != nil {
 			return err
 		}
@@ -206,6 +123,8 @@ func (c *change) addStateTo(batch *pebble.Batch) error {
 
 // commitSynced numbers and syncs a batch, and then advances the commit mark.
 func (e *Engine) commitSynced(batch *pebble.Batch, syncMark bool) error {
+	e.numbering.Lock()
+	defer e.numbering.Unlock()
 	e.progress.commit++
 	if err := batch.Set([]byte(commitKey), e.progress.encode(), nil); err != nil {
 		return err

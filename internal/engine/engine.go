@@ -1,12 +1,12 @@
 // Package engine is a bookie's store: entries, fences and tombstones in Pebble.
 //
-// One goroutine makes every change. It takes all waiting requests, applies
-// them in order, syncs once, and only then answers. That order is the
-// serialisation of adds, fences and deletes that the protocol depends on.
+// One goroutine takes all waiting requests and applies them in order. They are synced
+// together, and only then answered. A ledger that gets a lot is committed apart, and its
+// later requests wait for that. So each ledger's adds, fences and deletes are serialised,
+// which the protocol depends on.
 package engine
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/objstorage/objstorageprovider"
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -21,6 +22,7 @@ import (
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/directio"
 	"github.com/daybook-storage/daybook/internal/pebbledir"
 )
 
@@ -50,20 +52,24 @@ type Engine struct {
 	queue    chan *Request
 	stop     chan struct{}
 	stopped  chan struct{}
-	// states holds only what is committed. Only the committer adds to it.
+	// states holds only what is committed.
 	states  *lru.Cache[uint64, State]
 	waiters lacWaiters
-	committer
+	journal
+	sequencer
 }
 
 func pebbleOptions(files vfs.FS) *pebble.Options {
 	options := &pebble.Options{
-		FS:                    blobGuard{files},
+		FS:                    blobGuard{directio.Wrap(files)},
 		CacheSize:             cacheBytes,
 		MemTableSize:          memTableBytes,
 		L0StopWritesThreshold: 64,
 		FlushDelayDeleteRange: 10 * time.Second,
 	}
+	// directio reads ahead by itself.
+	options.Local.ReadaheadConfig = objstorageprovider.NewReadaheadConfig()
+	options.Local.ReadaheadConfig.Set(objstorageprovider.NoReadahead, objstorageprovider.NoReadahead)
 	options.Levels[0].BlockSize = 32 << 10
 	options.Levels[0].Compression = func() *sstable.CompressionProfile { return sstable.NoCompression }
 	options.Experimental.ValueSeparationPolicy = func() pebble.ValueSeparationPolicy {
@@ -98,7 +104,7 @@ func Open(path string, files vfs.FS, log *slog.Logger) (*Engine, error) {
 	e := &Engine{
 		files: files, path: path, log: log, dir: dir, options: options, states: states,
 		admitted: semaphore.NewWeighted(admittedBytes), queue: make(chan *Request, queuedRequests),
-		stop: make(chan struct{}), committer: committer{tableBuffer: bufio.NewWriterSize(nil, tableWriteBytes)},
+		stop: make(chan struct{}), sequencer: sequencer{behind: map[uint64][]*Op{}, finished: make(chan []*change)},
 	}
 	if err := errors.Join(e.inspect(), e.resetStaging()); err != nil {
 		return nil, errors.Join(fmt.Errorf("open store in %s: %w", path, err), dir.Close())
@@ -147,7 +153,7 @@ func (e *Engine) Start(identity *recordsv1.DirectoryIdentity) error {
 		return err
 	}
 	e.stopped = make(chan struct{})
-	go e.commitLoop()
+	go e.sequence()
 	return nil
 }
 

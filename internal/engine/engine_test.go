@@ -144,13 +144,7 @@ func TestRepeatIsNotAnsweredBeforeTheOriginalIsSynced(t *testing.T) {
 			if name == "Add" {
 				harness.Await(t, "the entry is visible", func() bool { ids, _ := f.read(all); return len(ids) == 1 })
 			}
-			for _, request := range []*Request{original, repeat} {
-				select {
-				case <-request.done:
-					f.Fail("answered before the sync")
-				default:
-				}
-			}
+			f.False(isAnswered(original) || isAnswered(repeat), "answered before the sync")
 			release()
 			f.NoError(repeat.Wait(t.Context()))
 			f.NoError(repeat.Ops[0].Err)

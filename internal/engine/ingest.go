@@ -1,10 +1,10 @@
 package engine
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -17,9 +17,6 @@ const (
 	// write-ahead log as a table of its own, which writes each byte once.
 	ingestBytes = 1 << 20
 	stagingName = "staging"
-	// tableWriteBytes makes writes large and aligned, which the page cache takes
-	// much faster than Pebble's block at a time.
-	tableWriteBytes = 256 << 10
 )
 
 // resetStaging drops tables that a crash left half written.
@@ -33,17 +30,23 @@ func (e *Engine) resetStaging() error {
 
 // stageTable writes and syncs a table of entries that lie past all stored ones, or leaves none.
 func (e *Engine) stageTable(ledger uint64, entries []entry.Entry) (string, error) {
-	e.staged++
-	path := e.files.PathJoin(e.path, stagingName, fmt.Sprintf("%d.sst", e.staged))
-	file, err := e.files.Create(path, vfs.WriteCategoryUnspecified)
+	path := e.files.PathJoin(e.path, stagingName, fmt.Sprintf("%d.sst", e.staged.Add(1)))
+	file, err := e.options.FS.Create(path, vfs.WriteCategoryUnspecified)
 	if err != nil {
 		return "", err
 	}
-	e.tableBuffer.Reset(file)
-	table := sstable.NewWriter(tableFile{file, e.tableBuffer}, e.options.MakeWriterOptions(0, e.dir.DB.TableFormat()))
+	table := sstable.NewWriter(tableFile{file}, e.options.MakeWriterOptions(0, e.dir.DB.TableFormat()))
+	var pieces [][]byte
 	for run := range cutRuns(entries) {
-		e.scratch = appendRun(e.scratch[:0], run)
-		if err = table.Set(boundsOfRun(run).key(ledger), e.scratch); err != nil {
+		pieces = pieces[:0]
+		for i := range run {
+			pieces = entry.AppendPiece(pieces, run[i].Raw)
+		}
+		value := pieces[0]
+		if len(pieces) > 1 {
+			value = slices.Concat(pieces...)
+		}
+		if err = table.Set(boundsOfRun(run).key(ledger), value); err != nil {
 			break
 		}
 	}
@@ -54,19 +57,15 @@ func (e *Engine) stageTable(ledger uint64, entries []entry.Entry) (string, error
 }
 
 // tableFile is where sstable writes a staged table.
-type tableFile struct {
-	file   vfs.File
-	buffer *bufio.Writer
-}
+type tableFile struct{ file vfs.File }
 
 func (t tableFile) Write(p []byte) error {
-	_, err := t.buffer.Write(p)
+	_, err := t.file.Write(p)
 	return err
 }
 
-func (t tableFile) Finish() error {
-	return errors.Join(t.buffer.Flush(), t.file.Sync(), t.file.Close())
-}
+func (t tableFile) Finish() error { return errors.Join(t.file.Sync(), t.file.Close()) }
+
 func (t tableFile) Abort() { _ = t.file.Close() }
 
 // ingest moves staged tables into the store, durably.

@@ -57,7 +57,7 @@ func (e *Engine) Inspect(ctx context.Context, ledger uint64, first, last int64, 
 		}
 		_ = runs.Close() // its error is walk's
 	}
-	err := e.betweenCommits(ctx, func() error {
+	err := e.betweenCommits(ctx, ledger, func() error {
 		_, err := e.committedState(ledger)
 		return err
 	})
@@ -149,7 +149,7 @@ func (e *Engine) Discard(ctx context.Context, ledger uint64, first, last int64) 
 		}
 		next, damaged = found.Next, slices.ContainsFunc(found.Faults, func(f Fault) bool { return f.Damaged })
 	}
-	return e.betweenCommits(ctx, func() error {
+	return e.betweenCommits(ctx, ledger, func() error {
 		span := pebble.KeyRange{Start: seekKey(ledger, first), End: seekKey(ledger, last+1)}
 		runs, err := e.dir.DB.NewIter(&pebble.IterOptions{LowerBound: span.Start, UpperBound: span.End})
 		if err != nil {

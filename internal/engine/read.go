@@ -18,6 +18,8 @@ type Query struct {
 	Start, End int64
 	// MaxBytes is where the result stops growing.
 	MaxBytes int
+	// Buffer, if set, gives the result's memory: empty, with room for about so many bytes.
+	Buffer func(size int) []byte
 }
 
 // Result is the entries held, in order.
@@ -100,14 +102,14 @@ func (r *Result) complete(q Query) Result {
 }
 
 func (r *Result) add(found *entry.Entry, q Query) {
-	if r.Entries == nil {
+	if r.Entries == nil && q.Buffer != nil {
 		// Sized as if the other entries were like this one.
 		size := int64(len(found.Raw))
 		count := min(q.Last-found.ID, int64(q.MaxBytes)/size) + 1
 		if q.End != 0 {
 			count = min(count, max(0, q.End-found.End)/int64(len(found.Payload)+1)+2)
 		}
-		r.Entries = make([]byte, 0, count*(size+4))
+		r.Entries = q.Buffer(int(count * (size + 4)))
 	}
 	r.Entries, r.Next = append(r.Entries, found.Raw...), found.ID+1
 }

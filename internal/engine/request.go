@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/daybook-storage/daybook/internal/entry"
 )
@@ -34,49 +35,34 @@ type Op struct {
 	// The outcome: the ledger's state just after the Op, or why it was refused.
 	State State
 	Err   error
+
+	request *Request
+	// work takes the place of a Kind.
+	work func() error
 }
 
 // entryCost stands for the decoded form of an entry.
 const entryCost = 128
 
-// Request is operations that are applied in order.
+// Request is operations, of which those on one ledger are applied in order.
 type Request struct {
-	Ops []Op
-	// alone, if set, runs between two commits.
-	alone func()
-	bytes int64
-	done  chan struct{}
+	Ops        []Op
+	bytes      int64
+	unanswered atomic.Int64
+	done       chan struct{}
 }
 
 // Submit queues ops behind all earlier ones, waiting for room if need be.
 func (e *Engine) Submit(ctx context.Context, ops []Op) (*Request, error) {
 	request := &Request{Ops: ops, done: make(chan struct{})}
+	if request.unanswered.Store(int64(len(ops))); len(ops) == 0 {
+		close(request.done)
+		return request, nil
+	}
 	for i := range ops {
+		ops[i].request = request
 		request.bytes += int64(rawSize(ops[i].Entries) + entryCost*len(ops[i].Entries))
 	}
-	return e.enqueue(ctx, request)
-}
-
-// betweenCommits runs work on the committer, once all that the store shows is durable.
-func (e *Engine) betweenCommits(ctx context.Context, work func() error) error {
-	var outcome error
-	request, err := e.enqueue(ctx, &Request{done: make(chan struct{}), alone: func() {
-		if failure := e.failed.Load(); failure != nil {
-			outcome = *failure
-		} else {
-			outcome = work()
-		}
-	}})
-	if err == nil {
-		err = request.Wait(ctx)
-	}
-	if err != nil {
-		return err
-	}
-	return outcome
-}
-
-func (e *Engine) enqueue(ctx context.Context, request *Request) (*Request, error) {
 	request.bytes = min(request.bytes, admittedBytes)
 	// A fence carries no bytes and must not wait in line for room.
 	if request.bytes > 0 {
@@ -90,6 +76,20 @@ func (e *Engine) enqueue(ctx context.Context, request *Request) (*Request, error
 	case <-ctx.Done():
 		e.admitted.Release(request.bytes)
 		return nil, ctx.Err()
+	}
+}
+
+// betweenCommits runs work while a ledger is in no commit, so that all that the store shows of it is durable.
+func (e *Engine) betweenCommits(ctx context.Context, ledger uint64, work func() error) error {
+	_, err := e.Do(ctx, Op{Ledger: ledger, work: work})
+	return err
+}
+
+func (e *Engine) answer(op *Op, err error) {
+	op.Err, op.Entries = err, nil // they are no longer within the budget
+	if request := op.request; request.unanswered.Add(-1) == 0 {
+		e.admitted.Release(request.bytes)
+		close(request.done)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/daybook-storage/daybook/coord"
+	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -45,29 +46,19 @@ func Run(ctx context.Context, store metadata.Store, address string, log *slog.Lo
 		})
 		if ctx.Err() == nil {
 			log.Warn("cannot stand for background work", "error", err)
-			pause(ctx, failurePause)
+			_ = cluster.Pause(ctx, failurePause)
 		}
 	}
 }
 
 // repeat gives up after some failures in a row, as another gateway may fare better.
 func repeat(ctx context.Context, log *slog.Logger, chore Chore) {
-	for failures := 0; failures < maxFailures && pause(ctx, chore.Pause); {
+	for failures := 0; failures < maxFailures && cluster.Pause(ctx, chore.Pause) == nil; {
 		if err := chore.Do(ctx); err == nil {
 			failures = 0
 		} else if failures++; ctx.Err() == nil {
 			log.Warn("background work failed, and will be tried again", "work", chore.Name, "error", err)
-			pause(ctx, failurePause)
+			_ = cluster.Pause(ctx, failurePause)
 		}
-	}
-}
-
-// pause reports false if ctx ends first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

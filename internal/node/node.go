@@ -26,6 +26,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/repair"
 	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/internal/settings"
+	"github.com/daybook-storage/daybook/internal/shortcut"
 	"github.com/daybook-storage/daybook/internal/tails"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/storageledger"
@@ -49,6 +50,8 @@ type Config struct {
 	Settings settings.Values
 	// TidyOnDemand leaves background work to calls of Tidy, and makes every unlinked ledger an orphan.
 	TidyOnDemand bool
+	// Shortcut lets this process add to and read from the bookie directly, past Listener and ServerOptions.
+	Shortcut bool
 }
 
 // Node is a running bookie and gateway.
@@ -63,6 +66,7 @@ type Node struct {
 	repair              *repair.Repairer
 	health              *health.Server
 	server              *grpc.Server
+	shortcut            *shortcut.Server
 	// failed gets the error of a listener that fails.
 	failed      chan error
 	stopJanitor context.CancelFunc
@@ -87,6 +91,9 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	})
 	n.server = rpc.NewServer(clusterID, config.ServerOptions...)
 	n.bookie.Register(n.server)
+	if n.shortcut = shortcut.NewServer(clusterID, n.bookie.ID()); config.Shortcut {
+		n.bookie.Register(n.shortcut)
+	}
 	n.tails.Register(n.server)
 	tier1.RegisterServer(n.server, n.logs)
 	tier2.RegisterServer(n.server, n.segments, n.tails.Peers())
@@ -152,6 +159,7 @@ func (n *Node) Stop() error {
 	// The server waits for its handlers, and those of logs for their ledgers.
 	n.logLedgers.Close()
 	n.logs.Close(ended)
+	n.shortcut.Stop()
 	n.server.Stop()
 	n.serving.Wait()
 	n.ledgers.Close()

@@ -147,7 +147,7 @@ func (p *Process) startNode(ctx context.Context, dir, id, address string, listen
 			Dir: dir, ID: id, Address: address, Pool: p.settings.Pool, Rack: p.settings.Rack, Metadata: p.store,
 			DiskReserve: p.settings.DiskReserve, Tier1Reserve: p.settings.Tier1Reserve,
 		},
-		Settings: defaults,
+		Settings: defaults, Shortcut: true,
 		Listener: listener, Ledger: ledger.Options{Quorum: p.Quorum}, LogPool: p.settings.LogPool, SegmentPool: p.settings.SegmentPool,
 	})
 	if err == nil {

@@ -29,7 +29,9 @@ type auditor struct {
 	due           time.Time
 }
 
-func newAuditor(r *Repairer) *auditor { return &auditor{Repairer: r} }
+func newAuditor(r *Repairer) *auditor {
+	return &auditor{Repairer: r, backlog: backlog{filled: make(chan struct{}, 1)}}
+}
 
 // step audits when a bookie or a setting has changed, and otherwise when one is due.
 func (a *auditor) step(ctx context.Context) error {
@@ -52,7 +54,7 @@ func (a *auditor) step(ctx context.Context) error {
 			return err
 		}
 	}
-	return pause(ctx, pollInterval)
+	return cluster.Pause(ctx, pollInterval)
 }
 
 func (a *auditor) markLost(view View, delay time.Duration) (lost []string) {
@@ -106,8 +108,8 @@ func (a *auditor) feed(ctx context.Context) error {
 		window    = 64
 		feedPause = 50 * time.Millisecond
 	)
-	if a.isEmpty() {
-		return pause(ctx, feedPause)
+	if err := a.awaitChores(ctx); err != nil {
+		return err
 	}
 	members, err := roster.Live(a.Metadata).Members(ctx)
 	if err != nil {
@@ -119,7 +121,7 @@ func (a *auditor) feed(ctx context.Context) error {
 			return err
 		}
 		if length > min(window, workersPerServer*len(members)) {
-			err = pause(ctx, feedPause)
+			err = cluster.Pause(ctx, feedPause)
 		} else if task := a.take(); len(task.LedgerIds) > 0 {
 			err = a.queue().Put(ctx, cluster.Encode(task))
 		}

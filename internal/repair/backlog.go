@@ -2,6 +2,7 @@ package repair
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"sync"
 	"time"
@@ -47,6 +48,8 @@ type attempt struct {
 
 // backlog is the chores not yet queued. Those that keep failing do not hold up the rest.
 type backlog struct {
+	filled chan struct{}
+
 	mu       sync.Mutex
 	pending  []chore
 	attempts map[uint64]attempt
@@ -79,7 +82,22 @@ func (b *backlog) replace(found []chore) (soonest time.Duration) {
 		return cmp.Or(cmp.Compare(attempts[x.id].wait, attempts[y.id].wait), cmp.Compare(x.copies, y.copies))
 	})
 	b.attempts = attempts
+	select {
+	case b.filled <- struct{}{}:
+	default:
+	}
 	return soonest
+}
+
+func (b *backlog) awaitChores(ctx context.Context) error {
+	for b.isEmpty() {
+		select {
+		case <-b.filled:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
 }
 
 func (b *backlog) isEmpty() bool {

@@ -13,12 +13,14 @@ import (
 	"github.com/daybook-storage/daybook/internal/entry"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/internal/rpc"
+	"github.com/daybook-storage/daybook/internal/shortcut"
 	"github.com/daybook-storage/daybook/ledger"
 )
 
 const (
-	// framesAhead is how many frames a copy reads, and sends, ahead of the answers.
-	framesAhead = 4
+	// framesAhead is how many frames a copy reads ahead of sending them.
+	framesAhead    = 2
+	framesPerBurst = rpc.BurstBytes / rpc.FrameBytes
 	// lostEntryCost is what the search for an entry counts against the rate.
 	lostEntryCost = 32 << 10
 )
@@ -135,41 +137,43 @@ func (j *job) send(ctx context.Context, frames <-chan frame, to *Bookie) error {
 	// It runs only while the bookie is waited for, and not the throttle.
 	silence := time.AfterFunc(callTimeout, cancel)
 	defer silence.Stop()
-	stream, err := service.Add(ctx)
+	stream, err := shortcut.To(j.Ledgers.ClusterID(), to.Id, service).Add(ctx)
 	if err != nil {
 		return blame(to, err)
 	}
-	for unanswered, more := 0, true; more || unanswered > 0; {
+	for sent, answered, more := 0, 0, true; more; {
 		var next frame
 		silence.Stop()
 		next, more = <-frames
 		if silence.Reset(callTimeout); more {
+			sent++
 			add := &bookiev1.Add{LedgerId: j.Id, Incarnation: to.member().Incarnation, Repair: true, Entries: next.pieces}
-			_ = stream.Send(&bookiev1.AddRequest{Adds: []*bookiev1.Add{add}}) // Recv has the error
-			unanswered++
+			_ = stream.Send(&bookiev1.AddRequest{Adds: []*bookiev1.Add{add}, More: sent%framesPerBurst != 0}) // Recv has the error
+		} else {
+			_ = stream.CloseSend()
 		}
-		if unanswered > framesAhead || !more && unanswered > 0 {
-			if err := receiveAnswer(stream, to); err != nil {
+		for sent-answered > 2*framesPerBurst || !more && answered < sent {
+			n, err := receiveAnswers(stream, to)
+			if answered += n; err != nil {
 				return err
 			}
-			unanswered--
+			silence.Reset(callTimeout)
 		}
 	}
 	return nil
 }
 
-func receiveAnswer(stream bookiev1.BookieService_AddClient, from *Bookie) error {
+func receiveAnswers(stream bookiev1.BookieService_AddClient, from *Bookie) (int, error) {
 	response, err := stream.Recv()
-	switch {
-	case err != nil:
-		return blame(from, err)
-	case len(response.Results) != 1:
-		return fmt.Errorf("%s answered adds that were not sent", from.Id)
-	case response.Results[0] == bookiev1.AddResult_ADD_RESULT_FENCED:
-		return fmt.Errorf("%w: %s has deleted it", ledger.ErrNotFound, from.Id)
+	if err != nil {
+		return 0, blame(from, err)
 	}
-	if err := protocol.AddError(response.Results[0]); err != nil {
-		return fmt.Errorf("%s: %w: %w", from.Id, errInPlace, err)
+	for _, result := range response.Results {
+		if result == bookiev1.AddResult_ADD_RESULT_FENCED {
+			return 0, fmt.Errorf("%w: %s has deleted it", ledger.ErrNotFound, from.Id)
+		} else if err := protocol.AddError(result); err != nil {
+			return 0, fmt.Errorf("%s: %w: %w", from.Id, errInPlace, err)
+		}
 	}
-	return nil
+	return len(response.Results), nil
 }

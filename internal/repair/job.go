@@ -46,6 +46,14 @@ type job struct {
 
 func (j *job) quorum() fencing.Quorum { return cluster.QuorumOf(j.Quorum) }
 
+func (j *job) refresh(ctx context.Context) error {
+	latest, err := j.Latest(ctx, j.Id)
+	if err == nil {
+		j.Stored = latest
+	}
+	return err
+}
+
 // update applies change to the record as it stands, again after each conflict or lost reply.
 func (j *job) update(ctx context.Context, change func(*recordsv1.Ledger)) error {
 	_, err := cluster.Retry(ctx, func() (struct{}, error) {
@@ -58,11 +66,7 @@ func (j *job) update(ctx context.Context, change func(*recordsv1.Ledger)) error 
 			j.Stored = Stored{wanted, j.version + 1}
 			return struct{}{}, nil
 		}
-		latest, readErr := j.Latest(ctx, j.Id)
-		if readErr == nil {
-			j.Stored = latest
-		}
-		return struct{}{}, cmp.Or(readErr, err)
+		return struct{}{}, cmp.Or(j.refresh(ctx), err)
 	})
 	return err
 }

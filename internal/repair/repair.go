@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/daybook-storage/daybook/coord"
+	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/internal/settings"
 	"github.com/daybook-storage/daybook/ledger"
@@ -80,17 +81,8 @@ func (r *Repairer) repeat(ctx context.Context, what string, step func(context.Co
 	for ctx.Err() == nil {
 		if err := step(ctx); err != nil && ctx.Err() == nil {
 			r.Log.Warn("background work failed, and will be tried again", "work", what, "error", err)
-			_ = pause(ctx, failurePause)
+			_ = cluster.Pause(ctx, failurePause)
 		}
-	}
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 }
 
@@ -100,24 +92,4 @@ func (r *Repairer) queue() coord.Queue { return coord.Queue{Store: r.Metadata, P
 func (r *Repairer) lockOf(id uint64) coord.Lock {
 	const locks = 251
 	return coord.Lock{Store: r.Metadata, Path: fmt.Sprint("/repair/locks/", id%locks)}
-}
-
-// release lets a hold go, in the background if the store is away.
-func release(ctx context.Context, hold *coord.Hold) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-	defer cancel()
-	_ = hold.Release(ctx)
-}
-
-// whileHeld returns a context that also ends when hold is lost.
-func whileHeld(ctx context.Context, hold *coord.Hold) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(ctx)
-	go func() {
-		select {
-		case <-hold.Lost():
-			cancel()
-		case <-ctx.Done():
-		}
-	}()
-	return ctx, cancel
 }

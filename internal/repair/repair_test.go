@@ -14,6 +14,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/internal/repair"
+	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
 	"github.com/daybook-storage/daybook/test/harness"
@@ -126,11 +127,11 @@ func TestFewestCopiesComeFirst(t *testing.T) {
 
 func TestCopyOfAWorkerThatDiesIsFinishedByAnother(t *testing.T) {
 	f := start(t, "aaa")
-	w, target := f.closed("3/3/2", 256<<10, 24), f.Nodes[0]
+	w, target := f.closed("3/3/2", 256<<10, 40), f.Nodes[0]
 	var frames, sent atomic.Int64
 	stalled := make(chan struct{})
 	onCopy(target, func(ctx context.Context, add *bookiev1.Add) error {
-		if frames.Add(1) == 3 {
+		if frames.Add(1) == rpc.BurstBytes/rpc.FrameBytes+1 {
 			close(stalled)
 			<-ctx.Done()
 			return ctx.Err()
@@ -140,11 +141,11 @@ func TestCopyOfAWorkerThatDiesIsFinishedByAnother(t *testing.T) {
 	})
 	target.Wipe()
 	harness.Receive(t, "the copy", stalled)
-	harness.Await(t, "the first frames are stored", func() bool { return target.Holds(w.ID(), 7) })
+	harness.Await(t, "the first burst is stored", func() bool { return target.Holds(w.ID(), 31) })
 	f.True(f.health(w).UnderReplicated)
 	f.restart()
 	f.awaitWhole(w)
-	f.Less(sent.Load(), int64(25*w.size), "nothing is sent twice")
+	f.Less(sent.Load(), int64(41*w.size), "nothing is sent twice")
 }
 
 func TestEachWayInWhichTheSwapCanFail(t *testing.T) {

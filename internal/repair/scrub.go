@@ -60,7 +60,7 @@ func (s *scrubber) step(ctx context.Context) error {
 	}
 	rested := time.Since(time.UnixMilli(s.progress.FinishedUnixMs)) > max(pollInterval, time.Duration(values.ScrubInterval))
 	if values.ScrubInterval == 0 || s.progress.AfterLedgerId == 0 && !rested {
-		return pause(ctx, pollInterval)
+		return cluster.Pause(ctx, pollInterval)
 	}
 	page, err := s.PageAfter(ctx, s.progress.AfterLedgerId)
 	for batch := range slices.Chunk(page.Ledgers, scrubBatch) {
@@ -149,11 +149,10 @@ func (j *job) inspectConfirmed(ctx context.Context) (last int64, _ []finding, er
 			return 0, nil, err
 		}
 		// A record read after that places every one of those entries.
-		latest, err := j.Latest(ctx, j.Id)
-		if err != nil {
+		if err := j.refresh(ctx); err != nil {
 			return 0, nil, err
 		}
-		if last, j.Stored = reader.LastConfirmed(), latest; j.State == protocol.Closed {
+		if last = reader.LastConfirmed(); j.State == protocol.Closed {
 			last = j.LastEntry
 		}
 	}

@@ -22,7 +22,7 @@ func (r *Repairer) Verify(ctx context.Context, id uint64, checkOnly bool, checke
 		if j.lock, err = r.lockOf(id).Lock(ctx); err != nil {
 			return nil, err
 		}
-		defer release(ctx, j.lock)
+		defer j.lock.Abandon()
 	}
 	if j.Stored, err = r.Latest(ctx, id); err != nil {
 		return nil, err

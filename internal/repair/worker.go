@@ -24,14 +24,12 @@ func (r *Repairer) work(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer release(ctx, claim.Hold)
-	held, cancel := whileHeld(ctx, claim.Hold)
-	defer cancel()
+	defer claim.Abandon()
 	task := &recordsv1.RepairTask{}
 	if err = cluster.Decode(claim.Data, task); err == nil {
-		err = r.do(held, task)
+		err = claim.During(ctx, func(ctx context.Context) error { return r.do(ctx, task) })
 	}
-	if held.Err() != nil {
+	if errors.Is(err, coord.ErrLost) || ctx.Err() != nil {
 		return nil
 	}
 	if acknowledged := claim.Acknowledge(ctx); errors.Is(err, errPaused) || err == nil {
@@ -92,7 +90,7 @@ func (r *Repairer) repairLedger(ctx context.Context, view View, id uint64, unans
 	if err != nil {
 		return err
 	}
-	defer release(ctx, lock)
+	defer lock.Abandon()
 	// Taking the lock has brought this client up to date.
 	j := &job{Repairer: r, lock: lock, view: view, rebalance: bool(values.RebalanceRacks), pace: r.paceRepair}
 	if j.Stored, err = r.read(ctx, id); err != nil {
@@ -114,9 +112,5 @@ func (j *job) recover(ctx context.Context) error {
 		return err
 	}
 	j.Log.Info("recovered a ledger whose writer does not answer", "ledger", j.Id)
-	latest, err := j.Latest(ctx, j.Id)
-	if err == nil {
-		j.Stored = latest
-	}
-	return err
+	return j.refresh(ctx)
 }

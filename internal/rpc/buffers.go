@@ -3,6 +3,8 @@ package rpc
 import (
 	"math/bits"
 	"sync"
+
+	"google.golang.org/protobuf/proto"
 )
 
 // maxPooledBytes leaves rare, large buffers to the garbage collector.
@@ -12,25 +14,48 @@ const maxPooledBytes = 2 * FrameBytes
 // overwrite, and has no size between 32 KiB and 1 MiB.
 var buffers = &bufferPool{}
 
-// bufferPool has a tier for each power of two.
-type bufferPool struct{ tiers [bits.UintSize]sync.Pool }
+// bufferPool has four tiers for each power of two.
+type bufferPool struct{ tiers [4 * bits.UintSize]sync.Pool }
 
-func tierOf(size int) int { return bits.Len(uint(max(size, 256) - 1)) }
+func tierOf(length int) (tier, size int) {
+	last := max(length, 256) - 1
+	shift := bits.Len(uint(last)) - 3
+	return 4*shift + last>>shift, (last>>shift + 1) << shift
+}
 
 func (p *bufferPool) Get(length int) *[]byte {
 	if length > maxPooledBytes {
 		return new(make([]byte, length))
 	}
-	buffer, ok := p.tiers[tierOf(length)].Get().(*[]byte)
+	tier, size := tierOf(length)
+	buffer, ok := p.tiers[tier].Get().(*[]byte)
 	if !ok {
-		buffer = new(make([]byte, 1<<tierOf(length)))
+		buffer = new(make([]byte, size))
 	}
 	*buffer = (*buffer)[:length]
 	return buffer
 }
 
 func (p *bufferPool) Put(buffer *[]byte) {
-	if size := cap(*buffer); size <= maxPooledBytes && size == 1<<tierOf(size) {
-		p.tiers[tierOf(size)].Put(buffer)
+	if tier, size := tierOf(cap(*buffer)); size <= maxPooledBytes && size == cap(*buffer) {
+		p.tiers[tier].Put(buffer)
+	}
+}
+
+// EntryBuffer is empty, with room for size bytes. It suits the entries of a bookie's
+// ReadResponse, which go back to the pool once they are sent.
+func EntryBuffer(size int) []byte { return (*buffers.Get(size))[:0] }
+
+// Borrowed has RecvMsg put a message's bulk fields in a pooled buffer.
+type Borrowed struct {
+	Message proto.Message
+	buffer  *[]byte
+}
+
+// Release ends all use of the message's bytes. It is optional.
+func (b *Borrowed) Release() {
+	if b.buffer != nil {
+		buffers.Put(b.buffer)
+		b.buffer = nil
 	}
 }

@@ -34,6 +34,7 @@ func (codec) Marshal(value any) (mem.BufferSlice, error) {
 	case *bookiev1.AddRequest, *bookiev1.ReadResponse, *storagev1.ReadResponse:
 		if size >= bulkBytes {
 			var l lender
+			_, l.recycles = message.(*bookiev1.ReadResponse)
 			err := l.add(message.ProtoReflect())
 			return append(l.pieces, mem.SliceBuffer(l.small)), err
 		}
@@ -52,6 +53,8 @@ type lender struct {
 	pieces mem.BufferSlice
 	// small is the encoding since the last piece.
 	small []byte
+	// recycles gives the bulk fields to the pool once they are sent.
+	recycles bool
 }
 
 func isNested(field protoreflect.FieldDescriptor) bool {
@@ -95,12 +98,20 @@ func (l *lender) addField(field protoreflect.FieldDescriptor, value protoreflect
 		l.small = protowire.AppendBytes(l.small, data)
 		return nil
 	}
-	l.pieces = append(l.pieces, mem.SliceBuffer(protowire.AppendVarint(l.small, uint64(len(data)))), mem.SliceBuffer(data))
+	var bulk mem.Buffer = mem.SliceBuffer(data)
+	if l.recycles {
+		bulk = mem.NewBuffer(&data, buffers)
+	}
+	l.pieces = append(l.pieces, mem.SliceBuffer(protowire.AppendVarint(l.small, uint64(len(data)))), bulk)
 	l.small = nil
 	return nil
 }
 
 func (codec) Unmarshal(data mem.BufferSlice, value any) error {
+	borrowed, _ := value.(*Borrowed)
+	if borrowed != nil {
+		value = borrowed.Message
+	}
 	message, ok := value.(proto.Message)
 	if !ok {
 		return fmt.Errorf("cannot decode a %T", value)
@@ -108,11 +119,7 @@ func (codec) Unmarshal(data mem.BufferSlice, value any) error {
 	switch message.(type) {
 	case *bookiev1.AddRequest, *bookiev1.ReadResponse, *storagev1.WriteRequest, *storagev1.ReadResponse:
 		if data.Len() >= bulkBytes {
-			pieces := make([][]byte, len(data))
-			for i, buffer := range data {
-				pieces[i] = buffer.ReadOnlyData()
-			}
-			encoded := bytes.Join(pieces, nil)
+			encoded := join(data, borrowed)
 			if err := checkFields(encoded, message.ProtoReflect().Descriptor()); err != nil {
 				return err
 			}
@@ -126,6 +133,20 @@ func (codec) Unmarshal(data mem.BufferSlice, value any) error {
 		return err
 	}
 	return proto.Unmarshal(buffer.ReadOnlyData(), message)
+}
+
+// join does not clear the memory that it is about to fill.
+func join(data mem.BufferSlice, borrowed *Borrowed) []byte {
+	if borrowed != nil {
+		borrowed.buffer = buffers.Get(data.Len())
+		data.CopyTo(*borrowed.buffer)
+		return *borrowed.buffer
+	}
+	pieces := make([][]byte, len(data))
+	for i, buffer := range data {
+		pieces[i] = buffer.ReadOnlyData()
+	}
+	return bytes.Join(pieces, nil)
 }
 
 // mergeInPlace leaves bulk fields pointing into encoded, and all else to the library.

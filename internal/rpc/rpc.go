@@ -16,6 +16,8 @@ import (
 const (
 	// FrameBytes is where senders stop filling a message.
 	FrameBytes = 1 << 20
+	// BurstBytes is where a bookie stops waiting for the frames that a sender has announced.
+	BurstBytes = 8 * FrameBytes
 	// FrameItems bounds the adds and LAC updates of one frame, and so the reply to it.
 	FrameItems = 4096
 	// maxMessageBytes fits a nearly full frame and one more entry of the largest size.

@@ -165,7 +165,7 @@ func awaitReplicated(t testing.TB, ctl harness.Ledgerctl) {
 	set, err := gateways.Dial(t.Context(), []string{ctl.Servers}, harness.Patience)
 	require.NoError(t, err)
 	defer set.Close()
-	pace := time.NewTicker(50 * time.Millisecond)
+	pace := time.NewTicker(200 * time.Millisecond)
 	defer pace.Stop()
 	harness.Await(t, "no ledger is under-replicated", func() bool {
 		<-pace.C

@@ -119,6 +119,8 @@ type Node struct {
 	Disk     *Disk
 	// Settings, if set, has the node take part in repair.
 	Settings settings.Values
+	// Shortcut has all clients in the process add and read past the hook.
+	Shortcut bool
 	hook     atomic.Pointer[Hook]
 	running  *node.Node
 }
@@ -129,7 +131,7 @@ func (n *Node) TryStart() error {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", n.Config.Address)
 	require.NoError(n.t, err)
 	before := n.Metadata.boardReads.Load()
-	n.running, err = node.Start(ctx, node.Config{Bookie: n.Config, Listener: listener, Settings: n.Settings, TidyOnDemand: true, ServerOptions: []grpc.ServerOption{
+	n.running, err = node.Start(ctx, node.Config{Bookie: n.Config, Listener: listener, Shortcut: n.Shortcut, Settings: n.Settings, TidyOnDemand: true, ServerOptions: []grpc.ServerOption{
 		grpc.ChainUnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
 			if err := n.see(ctx, request); err != nil {
 				return nil, err
@@ -270,6 +272,9 @@ type hookedStream struct {
 func (s hookedStream) RecvMsg(message any) error {
 	if err := s.ServerStream.RecvMsg(message); err != nil {
 		return err
+	}
+	if borrowed, ok := message.(*rpc.Borrowed); ok {
+		message = borrowed.Message
 	}
 	return s.node.see(s.Context(), message)
 }

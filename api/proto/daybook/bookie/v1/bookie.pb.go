@@ -92,7 +92,10 @@ type AddRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Adds  []*Add                 `protobuf:"bytes,1,rep,name=adds,proto3" json:"adds,omitempty"`
 	// These get no answer.
-	LacUpdates    []*LacUpdate `protobuf:"bytes,2,rep,name=lac_updates,json=lacUpdates,proto3" json:"lac_updates,omitempty"`
+	LacUpdates []*LacUpdate `protobuf:"bytes,2,rep,name=lac_updates,json=lacUpdates,proto3" json:"lac_updates,omitempty"`
+	// Another frame follows without waiting for an answer. The bookie may wait for it,
+	// and store both at once, which is cheaper.
+	More          bool `protobuf:"varint,3,opt,name=more,proto3" json:"more,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -139,6 +142,13 @@ func (x *AddRequest) GetLacUpdates() []*LacUpdate {
 		return x.LacUpdates
 	}
 	return nil
+}
+
+func (x *AddRequest) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
 }
 
 type Add struct {
@@ -1351,12 +1361,13 @@ var File_daybook_bookie_v1_bookie_proto protoreflect.FileDescriptor
 
 const file_daybook_bookie_v1_bookie_proto_rawDesc = "" +
 	"\n" +
-	"\x1edaybook/bookie/v1/bookie.proto\x12\x11daybook.bookie.v1\"w\n" +
+	"\x1edaybook/bookie/v1/bookie.proto\x12\x11daybook.bookie.v1\"\x8b\x01\n" +
 	"\n" +
 	"AddRequest\x12*\n" +
 	"\x04adds\x18\x01 \x03(\v2\x16.daybook.bookie.v1.AddR\x04adds\x12=\n" +
 	"\vlac_updates\x18\x02 \x03(\v2\x1c.daybook.bookie.v1.LacUpdateR\n" +
-	"lacUpdates\"\xa8\x01\n" +
+	"lacUpdates\x12\x12\n" +
+	"\x04more\x18\x03 \x01(\bR\x04more\"\xa8\x01\n" +
 	"\x03Add\x12\x1b\n" +
 	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x06R\vincarnation\x12\x1a\n" +

@@ -1,0 +1,9 @@
+//go:build !linux
+
+package directio
+
+import "github.com/cockroachdb/pebble/v2/vfs"
+
+func bypassCache(vfs.File, bool) {}
+
+func transferMemory(size int) []byte { return make([]byte, size) }

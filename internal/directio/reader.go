@@ -1,0 +1,126 @@
+package directio
+
+import (
+	"errors"
+	"io"
+	"sync"
+	"sync/atomic"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+const (
+	// windowBytes is what a read loads when it goes on from an earlier one.
+	windowBytes = 8 * blockBytes
+	windowCount = 24
+)
+
+// reader reads a file that no longer changes.
+type reader struct {
+	vfs.File
+	id       uint64
+	position int64
+}
+
+func newReader(file vfs.File) *reader {
+	bypassCache(file, true)
+	return &reader{File: file, id: readers.Add(1)}
+}
+
+func (r *reader) Read(p []byte) (int, error) {
+	n, err := r.ReadAt(p, r.position)
+	r.position += int64(n)
+	return n, err
+}
+
+func (r *reader) ReadAt(p []byte, offset int64) (read int, _ error) {
+	for read < len(p) {
+		at := offset + int64(read)
+		window, wanted := shared().assign(r.id, at, len(p)-read)
+		n, err := window.copyOut(p[read:], r.File, wanted, int(at-wanted.start))
+		if read += n; err != nil {
+			return read, err
+		}
+	}
+	return read, nil
+}
+
+// Prefetch would fill the cache that is bypassed.
+func (r *reader) Prefetch(_, _ int64) error { return nil }
+
+// place is whole blocks of an open file. The zero value is none.
+type place struct {
+	reader     uint64
+	start, end int64
+}
+
+// windows are the parts of files that were read last.
+type windows struct {
+	mu    sync.Mutex
+	clock uint64
+	slots [windowCount]struct {
+		assigned place
+		used     uint64
+		window   window
+	}
+}
+
+var (
+	readers atomic.Uint64
+	shared  = sync.OnceValue(func() *windows {
+		w, memory := &windows{}, transferMemory(windowCount*windowBytes)
+		for i := range w.slots {
+			w.slots[i].window.data = memory[i*windowBytes:][:0:windowBytes]
+		}
+		return w
+	})
+)
+
+// assign returns a place that includes offset, and the window that has it or is least missed.
+func (w *windows) assign(reader uint64, offset int64, length int) (*window, place) {
+	start := offset / blockBytes * blockBytes
+	end := (offset + int64(length) + blockBytes - 1) / blockBytes * blockBytes
+	wanted := place{reader, start, min(end, start+windowBytes)}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	chosen := &w.slots[0]
+	for i := range w.slots {
+		slot := &w.slots[i]
+		if had := slot.assigned; had.reader == reader && had.start <= start && start < had.end {
+			chosen, wanted = slot, had
+			break
+		} else if had.reader == reader && had.end == start {
+			wanted.end = start + windowBytes
+		}
+		if slot.used < chosen.used {
+			chosen = slot
+		}
+	}
+	w.clock++
+	chosen.assigned, chosen.used = wanted, w.clock
+	return &chosen.window, wanted
+}
+
+type window struct {
+	mu     sync.Mutex
+	loaded place
+	data   []byte
+}
+
+// copyOut returns io.EOF if the file ends within skip bytes of the place's start.
+func (w *window) copyOut(p []byte, file io.ReaderAt, wanted place, skip int) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.loaded != wanted {
+		w.loaded = place{}
+		n, err := file.ReadAt(w.data[:wanted.end-wanted.start], wanted.start)
+		if err != nil && !errors.Is(err, io.EOF) {
+			return 0, err
+		}
+		w.loaded, w.data = wanted, w.data[:n]
+	}
+	if skip >= len(w.data) {
+		return 0, io.EOF
+	}
+	return copy(p, w.data[skip:]), nil
+}

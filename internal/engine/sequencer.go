@@ -1,0 +1,154 @@
+package engine
+
+import (
+	"sync"
+	"time"
+)
+
+const (
+	// groupBytes is where a group stops taking requests, to bound the wait of the next one.
+	groupBytes = 8 << 20
+	// maxBehind is where the queue is left alone until a bulk commit ends.
+	maxBehind = 1 << 16
+)
+
+// sequencer is the state of the one goroutine that orders operations. A ledger is in
+// one commit at a time, and its operations are admitted in the order of the queue.
+type sequencer struct {
+	// behind has an element for each ledger in a bulk commit: the operations that wait for it.
+	behind      map[uint64][]*Op
+	behindCount int
+	// finished takes the changes of each bulk commit.
+	finished    chan []*change
+	bulkCommits sync.WaitGroup
+	// began has the start of each commit in progress, by its first change.
+	began sync.Map
+}
+
+// CommitAge is how long the oldest commit in progress has taken so far.
+func (e *Engine) CommitAge() (age time.Duration) {
+	for _, began := range e.began.Range {
+		age = max(age, time.Since(began.(time.Time)))
+	}
+	return age
+}
+
+func (e *Engine) sequence() {
+	defer close(e.stopped)
+	defer e.bulkCommits.Wait()
+	for {
+		var ops []*Op
+		size := int64(0)
+		take := func(request *Request) {
+			for i := range request.Ops {
+				ops = append(ops, &request.Ops[i])
+			}
+			size += request.bytes
+		}
+		queue := e.queue
+		if e.behindCount >= maxBehind {
+			queue = nil
+		}
+		select {
+		case changes := <-e.finished:
+			for _, c := range changes {
+				ops = append(ops, e.behind[c.ledger]...)
+				delete(e.behind, c.ledger)
+			}
+			e.behindCount -= len(ops)
+		case request := <-queue:
+			take(request)
+		case <-e.stop:
+			return
+		}
+		for n := len(queue); n > 0 && size < groupBytes; n-- {
+			take(<-queue)
+		}
+		e.dispatch(e.admitAll(ops))
+	}
+}
+
+// admitAll applies the operations whose ledgers are free, and returns what they change.
+func (e *Engine) admitAll(ops []*Op) map[uint64]*change {
+	free := ops[:0]
+	for _, op := range ops {
+		waiting, busy := e.behind[op.Ledger]
+		switch failure := e.failed.Load(); {
+		case busy:
+			e.behind[op.Ledger] = append(waiting, op)
+			e.behindCount++
+		case failure != nil:
+			e.answer(op, *failure)
+		case op.work != nil:
+			e.answer(op, op.work())
+		default:
+			free = append(free, op)
+		}
+	}
+	changes := map[uint64]*change{}
+	for _, op := range free {
+		if changes[op.Ledger] == nil {
+			state, err := e.stateToChange(op.Ledger)
+			if err != nil {
+				e.answer(op, err)
+				continue
+			}
+			changes[op.Ledger] = &change{ledger: op.Ledger, before: state, after: state}
+		}
+		changes[op.Ledger].admit(op)
+	}
+	return changes
+}
+
+func (e *Engine) stateToChange(ledger uint64) (state State, err error) {
+	state, cached := e.states.Get(ledger)
+	if !cached {
+		if state, err = loadState(e.dir.DB, ledger); err == nil {
+			// From here on, readers do not see the store's unsynced state.
+			e.states.Add(ledger, state)
+		}
+	}
+	return state, err
+}
+
+func (c *change) admit(op *Op) {
+	c.ops = append(c.ops, op)
+	if op.Err = c.after.Apply(op); op.Err != nil {
+		return
+	}
+	op.State = c.after
+	c.added, c.addedBytes = append(c.added, op.Entries), c.addedBytes+rawSize(op.Entries)
+	c.trimBefore = max(c.trimBefore, op.Before)
+	c.sync = c.sync || op.NeedsSync(c.before)
+	c.fences = c.fences || op.Kind == Fence || op.Kind == Delete
+}
+
+// dispatch commits the small changes, and lets the large ones take their time beside later groups.
+func (e *Engine) dispatch(changes map[uint64]*change) {
+	var small, bulk []*change
+	for ledger, c := range changes {
+		if c.addedBytes < ingestBytes {
+			small = append(small, c)
+		} else {
+			bulk, e.behind[ledger] = append(bulk, c), nil
+		}
+	}
+	if len(bulk) > 0 {
+		e.bulkCommits.Go(func() {
+			e.timedCommit(bulk)
+			select {
+			case e.finished <- bulk:
+			case <-e.stop:
+			}
+		})
+	}
+	if len(small) > 0 {
+		e.timedCommit(small)
+	}
+}
+
+func (e *Engine) timedCommit(changes []*change) {
+	e.began.Store(changes[0], time.Now())
+	defer e.began.Delete(changes[0])
+	e.commit(changes)
+}

@@ -1,0 +1,99 @@
+package engine
+
+import (
+	"bytes"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/daybook-storage/daybook/internal/entry"
+	"github.com/daybook-storage/daybook/test/harness"
+)
+
+func isAnswered(request *Request) bool {
+	select {
+	case <-request.done:
+		return true
+	default:
+		return false
+	}
+}
+
+func TestBulkCommitHoldsUpItsLedgerAlone(t *testing.T) {
+	f := start(t)
+	reached, release := f.gate.HoldTable()
+	defer release()
+	bulk := f.submit(Op{Kind: Add, Ledger: 1, Entries: sized(ingestBytes, 0)})
+	harness.Receive(t, "the table's sync", reached)
+	inspected := f.submit(Op{Ledger: 1, work: func() error { return nil }})
+	later := f.submit(Op{Kind: Add, Ledger: 1, Entries: sized(ingestBytes, 1)})
+	fenced := f.submit(fence)
+	refused := f.submit(add(2))
+
+	f.True(f.do(Op{Kind: Fence, Ledger: 2}).Fenced)
+	for i, request := range []*Request{bulk, inspected, later, fenced, refused} {
+		f.False(isAnswered(request), "request %d", i)
+	}
+	f.Positive(f.CommitAge())
+
+	release()
+	f.NoError(fenced.Wait(t.Context()))
+	f.Equal(State{Fenced: true, LAC: 0, LastEntry: 1}, fenced.Ops[0].State)
+	recovered := f.afterPowerLoss()
+	recovered.holds(0, 1)
+	recovered.refuses(add(2), ErrFenced)
+	f.NoError(refused.Wait(t.Context()))
+	f.ErrorIs(refused.Ops[0].Err, ErrFenced)
+}
+
+func TestRequestsBehindAStuckBulkCommitAreBounded(t *testing.T) {
+	f := start(t)
+	reached, release := f.gate.HoldTable()
+	defer release()
+	f.submit(Op{Kind: Add, Ledger: 1, Entries: sized(ingestBytes, 0)})
+	harness.Receive(t, "the table's sync", reached)
+	taken := make(chan struct{})
+	f.submit(append(slices.Repeat([]Op{fence}, maxBehind), Op{Ledger: 2, work: func() error { close(taken); return nil }})...)
+	harness.Receive(t, "the fences to be taken", taken)
+	var last *Request
+	for range queuedRequests {
+		last = f.submit(fence)
+	}
+	f.Len(f.queue, queuedRequests)
+	release()
+	f.NoError(last.Wait(t.Context()))
+}
+
+func TestConcurrentBulkAndSmallAddsAllSurvive(t *testing.T) {
+	f := start(t)
+	const ledgers, entries = 6, 8
+	var writers sync.WaitGroup
+	written := make([][]byte, ledgers)
+	for ledger := range uint64(ledgers) {
+		writers.Go(func() {
+			var last *Request
+			random, end := rand.New(rand.NewPCG(ledger, 0)), int64(0)
+			for id := range int64(entries) {
+				e := entry.Entry{Ledger: ledger, ID: id, LAC: id - 1, Payload: harness.RandomBytes(byte(id), 10+ingestBytes*random.IntN(2))}
+				end += int64(len(e.Payload))
+				e.End = end
+				e.Raw = e.AppendTo(nil)
+				written[ledger] = append(written[ledger], e.Raw...)
+				last = f.submit(Op{Kind: Add, Ledger: ledger, Entries: []entry.Entry{e}})
+			}
+			assert.NoError(t, last.Wait(t.Context()))
+		})
+	}
+	writers.Wait()
+	recovered := f.afterPowerLoss()
+	f.Empty(recovered.Loss())
+	for ledger, want := range written {
+		result, err := recovered.Read(Query{Ledger: uint64(ledger), Last: MaxEntry, MaxBytes: math.MaxInt32})
+		f.NoError(err)
+		f.True(bytes.Equal(want, result.Entries), "ledger %d", ledger)
+	}
+}
