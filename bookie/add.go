@@ -1,9 +1,11 @@
 package bookie
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc/codes"
@@ -22,13 +24,19 @@ const (
 	unansweredItems  = 4 * rpc.FrameItems
 )
 
+const (
+	// heldBackBytes bounds the frames of all streams that wait for the rest of their bursts.
+	heldBackBytes = 32 << 20
+	// burstTime keeps a bookie behind a slow link from seeming silent.
+	burstTime = 100 * time.Millisecond
+)
+
 // burst is frames that go through the engine together, and get one answer.
 type burst struct {
 	// results has the refusals filled in. The others are request's first Ops, in order.
 	results []bookiev1.AddResult
 	request *engine.Request
 	items   int64
-	frames  []*rpc.Borrowed
 }
 
 func (s *service) Add(stream bookiev1.BookieService_AddServer) error {
@@ -53,50 +61,78 @@ func (s *service) Add(stream bookiev1.BookieService_AddServer) error {
 
 func (s *service) submitBursts(ctx context.Context, stream bookiev1.BookieService_AddServer, bursts chan<- burst, room *semaphore.Weighted) error {
 	for ended := false; !ended; {
-		next, ops, err := s.receiveBurst(stream)
-		if ended = errors.Is(err, io.EOF); err != nil && !ended {
+		var in intake
+		err := s.receiveBurst(stream, &in)
+		if ended = errors.Is(err, io.EOF); err == nil || ended {
+			err = statusOf(s.submit(ctx, &in, bursts, room))
+		}
+		if s.heldBack.Release(in.heldBack); err != nil {
 			return err
-		}
-		if err := room.Acquire(ctx, next.items); err != nil {
-			return statusOf(err)
-		}
-		if next.request, err = s.bookie.engine.Submit(ctx, ops); err != nil {
-			return statusOf(err)
-		}
-		select {
-		case bursts <- next:
-		case <-ctx.Done():
-			return statusOf(ctx.Err())
 		}
 	}
 	return io.EOF
 }
 
-func (s *service) receiveBurst(stream bookiev1.BookieService_AddServer) (next burst, ops []engine.Op, _ error) {
-	for size, more := 0, true; more && size < rpc.BurstBytes && next.items < rpc.FrameItems; {
+func (s *service) submit(ctx context.Context, in *intake, bursts chan<- burst, room *semaphore.Weighted) (err error) {
+	if err := room.Acquire(ctx, in.items); err != nil {
+		return err
+	}
+	if in.request, err = s.bookie.engine.SubmitBorrowed(ctx, in.ops, in.release); err != nil {
+		return err
+	}
+	select {
+	case bursts <- in.burst:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// intake is a burst that is still arriving.
+type intake struct {
+	burst
+	ops    []engine.Op
+	frames []*rpc.Borrowed
+	// heldBack is its share of heldBackBytes.
+	heldBack int64
+}
+
+func (in *intake) release() {
+	for _, frame := range in.frames {
+		frame.Release()
+	}
+}
+
+func (s *service) receiveBurst(stream bookiev1.BookieService_AddServer, in *intake) error {
+	for began := (time.Time{}); ; {
 		frame := &rpc.Borrowed{Message: &bookiev1.AddRequest{}}
 		if err := stream.RecvMsg(frame); err != nil {
-			return next, ops, err
+			return err
 		}
 		request := frame.Message.(*bookiev1.AddRequest)
-		next.frames = append(next.frames, frame)
 		items := int64(len(request.Adds) + len(request.LacUpdates))
 		if items > rpc.FrameItems {
-			return next, ops, status.Errorf(codes.InvalidArgument, "a frame has %d items, and the limit is %d", items, rpc.FrameItems)
+			return status.Errorf(codes.InvalidArgument, "a frame has %d items, and the limit is %d", items, rpc.FrameItems)
 		}
+		in.frames, in.items = append(in.frames, frame), in.items+items
 		for _, add := range request.Adds {
 			op, result := s.screen(add)
-			if next.results = append(next.results, result); result == admission.Admitted {
-				ops = append(ops, op)
+			if in.results = append(in.results, result); result == admission.Admitted {
+				in.ops = append(in.ops, op)
 			}
 		}
 		for _, update := range request.LacUpdates {
-			ops = append(ops, engine.Op{Kind: engine.AdvanceLAC, Ledger: update.LedgerId, LAC: update.Lac})
+			in.ops = append(in.ops, engine.Op{Kind: engine.AdvanceLAC, Ledger: update.LedgerId, LAC: update.Lac})
 		}
-		// An empty frame counts as an item, which bounds their number too.
-		size, more, next.items = size+proto.Size(request), request.More, next.items+max(items, 1)
+		if !request.More || items == 0 || in.items >= rpc.FrameItems {
+			return nil
+		}
+		size := int64(proto.Size(request))
+		if began = cmp.Or(began, time.Now()); time.Since(began) > burstTime || in.heldBack+size >= rpc.BurstBytes || !s.heldBack.TryAcquire(size) {
+			return nil
+		}
+		in.heldBack += size
 	}
-	return next, ops, nil
 }
 
 func (s *service) screen(add *bookiev1.Add) (engine.Op, bookiev1.AddResult) {
@@ -114,9 +150,6 @@ func answerBursts(ctx context.Context, stream bookiev1.BookieService_AddServer, 
 	for next := range bursts {
 		if err := next.request.Wait(ctx); err != nil {
 			return statusOf(err)
-		}
-		for _, frame := range next.frames {
-			frame.Release()
 		}
 		if room.Release(next.items); len(next.results) == 0 {
 			continue

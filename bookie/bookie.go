@@ -66,7 +66,7 @@ type Bookie struct {
 
 	disk         diskWatch
 	madeReadOnly atomic.Bool
-	damaged      chan uint64
+	damaged      chan damage
 	// published is what this bookie last stored in its record.
 	published vitals
 
@@ -89,7 +89,7 @@ func Open(ctx context.Context, config Config) (*Bookie, error) {
 	if config.FS == nil {
 		config.FS = vfs.Default
 	}
-	b := &Bookie{config: config, log: cmp.Or(config.Logger, slog.Default()), damaged: make(chan uint64, damageReports)}
+	b := &Bookie{config: config, log: cmp.Or(config.Logger, slog.Default()), damaged: make(chan damage, damageReports)}
 	b.disk.changed, b.disk.ballast = make(chan struct{}, 1), newBallast(config)
 	var err error
 	if b.engine, err = engine.Open(config.Dir, vfs.OnDiskFull(config.FS, b.disk.ballast.drop), b.log); err != nil {

@@ -12,9 +12,15 @@ import (
 // damageReports bounds the reports on their way. One that is dropped comes again with the next read, or the scrub.
 const damageReports = 64
 
-func (b *Bookie) noteDamage(ledger uint64) {
+// damage is where a read that failed began.
+type damage struct {
+	ledger uint64
+	entry  int64
+}
+
+func (b *Bookie) noteDamage(found damage) {
 	select {
-	case b.damaged <- ledger:
+	case b.damaged <- found:
 	default:
 	}
 }
@@ -23,9 +29,9 @@ func (b *Bookie) noteDamage(ledger uint64) {
 func (b *Bookie) reportDamage(ctx context.Context) {
 	for {
 		select {
-		case ledger := <-b.damaged:
-			if err := b.askInspection(ctx, ledger); err != nil {
-				b.log.Debug("cannot report damage", "ledger", ledger, "error", err)
+		case found := <-b.damaged:
+			if err := b.askInspection(ctx, found); err != nil {
+				b.log.Debug("cannot report damage", "ledger", found.ledger, "error", err)
 			}
 		case <-ctx.Done():
 			return
@@ -33,11 +39,13 @@ func (b *Bookie) reportDamage(ctx context.Context) {
 	}
 }
 
-func (b *Bookie) askInspection(ctx context.Context, ledger uint64) error {
-	path, record := cluster.Ledgers.Path(ledger), &recordsv1.Ledger{}
+func (b *Bookie) askInspection(ctx context.Context, found damage) error {
+	path, record := cluster.Ledgers.Path(found.ledger), &recordsv1.Ledger{}
 	version, err := cluster.Get(ctx, b.config.Metadata, path, record)
-	isOwn := func(gap *recordsv1.Gap) bool { return gap.Member.GetBookieId() == b.identity.BookieId }
-	if err != nil || record.NeedsInspection || slices.ContainsFunc(record.Gaps, isOwn) {
+	covers := func(gap *recordsv1.Gap) bool {
+		return gap.Member.GetBookieId() == b.identity.BookieId && gap.FirstEntry <= found.entry && (gap.EndEntry == 0 || found.entry < gap.EndEntry)
+	}
+	if err != nil || record.NeedsInspection || slices.ContainsFunc(record.Gaps, covers) {
 		return err
 	}
 	record.NeedsInspection = true

@@ -32,13 +32,14 @@ type service struct {
 	reads       *semaphore.Weighted
 	longPolls   *semaphore.Weighted
 	inspections *semaphore.Weighted
+	heldBack    *semaphore.Weighted
 }
 
 func newService(b *Bookie) *service {
 	return &service{
 		bookie: b, gate: admission.Gate(b.identity.Incarnation),
 		reads: semaphore.NewWeighted(concurrentReads), longPolls: semaphore.NewWeighted(maxLongPolls),
-		inspections: semaphore.NewWeighted(concurrentInspections),
+		inspections: semaphore.NewWeighted(concurrentInspections), heldBack: semaphore.NewWeighted(heldBackBytes),
 	}
 }
 
@@ -85,7 +86,7 @@ func (s *service) Read(ctx context.Context, request *bookiev1.ReadRequest) (*boo
 	result, err := s.bookie.engine.Read(query)
 	if err != nil {
 		if !errors.Is(err, engine.ErrDeleted) {
-			s.bookie.noteDamage(request.LedgerId)
+			s.bookie.noteDamage(damage{request.LedgerId, request.FirstEntry})
 		}
 		return nil, statusOf(err)
 	}

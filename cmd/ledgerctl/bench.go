@@ -115,15 +115,12 @@ func benchSegment(ctx context.Context, client *tier2.Client, set *gateways.Set, 
 	if err != nil {
 		return nil, fencing.Quorum{}, err
 	}
-	workloads := bench.Segment{
-		Client: client, Handle: handle, SmallBytes: int(f.entrySize), LargeBytes: int(f.writeSize),
-		Limits: bench.Limits{Bytes: int64(f.size), Duration: f.duration},
-		Around: func(_ context.Context, workload func() error) error { return workload() },
-	}
+	around := func(_ context.Context, workload func() error) error { return workload() }
 	if f.clients > 1 {
-		workloads.Around = together(set, f.clients, f.duration)
+		around = together(set, f.clients, f.duration)
 	}
-	measurements, err := workloads.Run(ctx)
+	measurements, err := bench.NewSegment(client, handle, int(f.writeSize)).
+		Run(ctx, bench.Limits{Bytes: int64(f.size), Duration: f.duration}, int(f.entrySize), around)
 	return measurements, info.Quorum, err
 }
 

@@ -3,13 +3,9 @@ package admin
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"path/filepath"
-	"sync/atomic"
 	"time"
 
-	"github.com/cockroachdb/pebble/v2/vfs"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -24,9 +20,6 @@ const (
 	maxBenchLedgers  = 1000
 	maxBenchClients  = 1000
 	maxBenchDuration = 10 * time.Minute
-	diskJobs         = 3
-	diskBlock        = 1 << 20
-	maxDiskBytes     = 2 << 30
 )
 
 // Bench implements the service.
@@ -45,7 +38,7 @@ func (s *Service) Bench(ctx context.Context, request *adminv1.BenchRequest) (*ad
 	}
 	defer s.benchmarking.Unlock()
 	limits := bench.Limits{Bytes: request.MaxBytes, Duration: time.Duration(request.MaxDurationMs) * time.Millisecond}
-	disk, err := s.measureDisk(ctx, limits)
+	disk, err := bench.Disk(ctx, s.Dir, limits)
 	if err != nil {
 		return nil, status.Errorf(codes.FailedPrecondition, "measure the disk: %v", err)
 	}
@@ -56,42 +49,6 @@ func (s *Service) Bench(ctx context.Context, request *adminv1.BenchRequest) (*ad
 		return nil, status.Errorf(codes.Aborted, "ledger workloads: %v", err)
 	}
 	return &adminv1.BenchResponse{Measurements: append(disk, ledgers...), Quorum: cluster.QuorumRecord(quorum)}, nil
-}
-
-// measureDisk appends to files beside the bookie's, with an fdatasync after each write.
-func (s *Service) measureDisk(ctx context.Context, limits bench.Limits) ([]*adminv1.Measurement, error) {
-	usage, err := vfs.Default.GetDiskUsage(s.Dir)
-	if err != nil {
-		return nil, err
-	}
-	limits.Bytes = min(limits.Bytes, maxDiskBytes, int64(usage.AvailBytes/4))
-	var results []*adminv1.Measurement
-	for _, workload := range []struct {
-		name        string
-		jobs, block int
-		limits      bench.Limits
-	}{{bench.DiskSync, 1, 1 << 10, limits.Lone(1 << 10)}, {bench.DiskWrite, diskJobs, diskBlock, limits}} {
-		payloads := bench.NewPayloads(workload.block)
-		var numbers atomic.Int64
-		run := bench.Start(workload.name, workload.limits)
-		err := bench.InParallel(workload.jobs, func() error {
-			path := filepath.Join(s.Dir, fmt.Sprintf("bench-%d.tmp", numbers.Add(1)))
-			file, err := vfs.Default.Create(path, vfs.WriteCategoryUnspecified)
-			if err != nil {
-				return err
-			}
-			// Unlinked at once, so that not even a crash leaves it behind.
-			return errors.Join(vfs.Default.Remove(path), run.Repeat(workload.block, func() error {
-				_, err := file.Write(payloads.Get(numbers.Add(1)))
-				return cmp.Or(err, file.SyncData(), ctx.Err())
-			}), file.Close())
-		})
-		if err != nil {
-			return nil, err
-		}
-		results = append(results, run.Result())
-	}
-	return results, nil
 }
 
 // Rendezvous implements the service.

@@ -25,7 +25,8 @@ const (
 // loneOperations is enough for a stable median and a rough 99.9th percentile.
 const loneOperations = 2000
 
-var errWrongBytes = errors.New("a read returned other bytes than were written")
+// ErrWrongBytes ends a workload.
+var ErrWrongBytes = errors.New("a read returned other bytes than were written")
 
 // Limits end a workload at whichever comes first.
 type Limits struct {

@@ -101,7 +101,7 @@ func (l Ledgers) readBack(ctx context.Context, run *Run, writer *ledger.Writer, 
 		run.Record(began, len(entries)*l.EntryBytes)
 		for _, entry := range entries {
 			if !bytes.Equal(entry.Payload, payloads.Get(next)) {
-				return errWrongBytes
+				return ErrWrongBytes
 			}
 			next++
 		}

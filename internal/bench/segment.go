@@ -18,61 +18,80 @@ const (
 // Around runs a workload, and may wait before and after it.
 type Around func(ctx context.Context, workload func() error) error
 
-// Segment describes the Storage API workloads.
+// Segment has the Storage API workloads.
 type Segment struct {
-	Client *tier2.Client
-	// Handle is of an empty segment.
-	Handle                 tier2.Handle
-	SmallBytes, LargeBytes int
-	Limits                 Limits
-	Around                 Around
+	client   *tier2.Client
+	handle   tier2.Handle
+	payloads Payloads
+	// numberAt has the payload's number for the offset of each of the writes.
+	numberAt sync.Map
+	writes   atomic.Int64
+}
+
+// NewSegment takes an empty segment, and the size of its large writes.
+func NewSegment(client *tier2.Client, handle tier2.Handle, writeBytes int) *Segment {
+	return &Segment{client: client, handle: handle, payloads: NewPayloads(writeBytes)}
 }
 
 // Run makes large writes, reads them back, and makes small ones one at a time.
-func (s Segment) Run(ctx context.Context) ([]*adminv1.Measurement, error) {
-	payloads := NewPayloads(s.LargeBytes)
-	var numberAt sync.Map
-	var written, read atomic.Int64
+func (s *Segment) Run(ctx context.Context, limits Limits, smallBytes int, around Around) ([]*adminv1.Measurement, error) {
 	var results []*adminv1.Measurement
-	measure := func(name string, limits Limits, parallel, size int, newOperation func() func() error) error {
-		return s.Around(ctx, func() error {
-			run := Start(name, limits)
-			err := InParallel(parallel, func() error { return run.Repeat(size, newOperation()) })
-			results = append(results, run.Result())
+	for _, workload := range []func() (*adminv1.Measurement, error){
+		func() (*adminv1.Measurement, error) { return s.Write(ctx, limits) },
+		func() (*adminv1.Measurement, error) { return s.Read(ctx, Limits{results[0].Bytes, limits.Duration}) },
+		func() (*adminv1.Measurement, error) { return s.appendLone(ctx, limits, smallBytes) },
+	} {
+		err := around(ctx, func() error {
+			result, err := workload()
+			results = append(results, result)
 			return err
 		})
-	}
-	err := measure("segment_write", s.Limits, segmentWriters, s.LargeBytes, func() func() error {
-		return func() error {
-			number := written.Add(1)
-			offset, err := s.Client.Append(ctx, s.Handle, payloads.Get(number))
-			numberAt.Store(offset, number)
-			return err
+		if err != nil {
+			return nil, err
 		}
-	})
-	if err != nil {
-		return nil, err
 	}
-	err = measure("segment_read", Limits{Bytes: results[0].Bytes, Duration: s.Limits.Duration}, segmentReaders, s.LargeBytes, func() func() error {
-		buffer := make([]byte, s.LargeBytes)
-		return func() error {
-			offset := (read.Add(1) - 1) * int64(s.LargeBytes)
-			n, err := s.Client.Read(ctx, s.Handle, offset, buffer)
-			if number, ok := numberAt.Load(offset); err == nil && (!ok || !bytes.Equal(buffer[:n], payloads.Get(number.(int64)))) {
-				return errWrongBytes
+	return results, nil
+}
+
+// Write makes large writes.
+func (s *Segment) Write(ctx context.Context, limits Limits) (*adminv1.Measurement, error) {
+	run := Start("segment_write", limits)
+	err := InParallel(segmentWriters, func() error {
+		return run.Repeat(s.payloads.size, func() error {
+			number := s.writes.Add(1)
+			offset, err := s.client.Append(ctx, s.handle, s.payloads.Get(number))
+			s.numberAt.Store(offset, number)
+			return err
+		})
+	})
+	return run.Result(), err
+}
+
+// Read reads those back, and starts again at their end.
+func (s *Segment) Read(ctx context.Context, limits Limits) (*adminv1.Measurement, error) {
+	var reads atomic.Int64
+	run := Start("segment_read", limits)
+	err := InParallel(segmentReaders, func() error {
+		buffer := make([]byte, s.payloads.size)
+		return run.Repeat(len(buffer), func() error {
+			offset := (reads.Add(1) - 1) % s.writes.Load() * int64(len(buffer))
+			n, err := s.client.Read(ctx, s.handle, offset, buffer)
+			if number, ok := s.numberAt.Load(offset); err == nil && (!ok || !bytes.Equal(buffer[:n], s.payloads.Get(number.(int64)))) {
+				return ErrWrongBytes
 			}
 			return err
-		}
+		})
 	})
-	if err != nil {
-		return nil, err
-	}
-	small := NewPayloads(s.SmallBytes)
-	err = measure("segment_append_lone", s.Limits.Lone(s.SmallBytes), 1, s.SmallBytes, func() func() error {
-		return func() error {
-			_, err := s.Client.Append(ctx, s.Handle, small.Get(written.Add(1)))
-			return err
-		}
+	return run.Result(), err
+}
+
+func (s *Segment) appendLone(ctx context.Context, limits Limits, size int) (*adminv1.Measurement, error) {
+	payloads, number := NewPayloads(size), int64(0)
+	run := Start("segment_append_lone", limits.Lone(size))
+	err := run.Repeat(size, func() error {
+		number++
+		_, err := s.client.Append(ctx, s.handle, payloads.Get(number))
+		return err
 	})
-	return results, err
+	return run.Result(), err
 }

@@ -24,3 +24,6 @@ func transferMemory(size int) []byte {
 	_ = unix.Madvise(memory, unix.MADV_HUGEPAGE) // small pages work too
 	return memory
 }
+
+// freeBeyond gives back the space that was reserved past a file's end.
+func freeBeyond(file vfs.File, end int64) { _ = unix.Ftruncate(int(file.Fd()), end) }

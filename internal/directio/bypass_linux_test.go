@@ -1,6 +1,7 @@
 package directio
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
@@ -27,4 +28,14 @@ func TestTablesBypassTheCacheWhereTheFileSystemCan(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, want, isDirect(file), name)
 	}
+}
+
+func TestBlobFileKeepsNoReservedSpace(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "1.blob")
+	file := create(t, Wrap(vfs.Default), path)
+	_, err := file.Write([]byte{1})
+	require.NoError(t, errors.Join(err, file.Sync(), file.Close()))
+	var stat unix.Stat_t
+	require.NoError(t, unix.Stat(path, &stat))
+	require.Less(t, stat.Blocks*512, int64(writeBytes/2))
 }

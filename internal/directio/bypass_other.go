@@ -7,3 +7,5 @@ import "github.com/cockroachdb/pebble/v2/vfs"
 func bypassCache(vfs.File, bool) {}
 
 func transferMemory(size int) []byte { return make([]byte, size) }
+
+func freeBeyond(vfs.File, int64) {}

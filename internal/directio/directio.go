@@ -9,8 +9,12 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// blockBytes is a multiple of any device's block. Direct transfers are whole blocks.
-const blockBytes = 64 << 10
+const (
+	// blockBytes is a multiple of any device's sector. Direct transfers are whole blocks.
+	blockBytes = 64 << 10
+	// sectorBytes is what most devices can read, or fail to, at a time.
+	sectorBytes = 4 << 10
+)
 
 type fileSystem struct{ vfs.FS }
 
@@ -30,7 +34,7 @@ func (f fileSystem) Create(name string, category vfs.DiskWriteCategory) (vfs.Fil
 	if err != nil || !isBulk(name) {
 		return file, err
 	}
-	return newWriter(file), nil
+	return newWriter(file, filepath.Ext(name) == ".blob"), nil
 }
 
 func (f fileSystem) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -31,7 +32,7 @@ func TestFilesReadBackWhateverThePieces(t *testing.T) {
 	sizes := []int{0, 1, blockBytes - 1, blockBytes, windowBytes, writeBytes, writeBytes + 1, 2*writeBytes + blockBytes + 7}
 	var group errgroup.Group
 	for seed := range 2 * windowCount {
-		path := filepath.Join(dir, fmt.Sprint(seed, ".sst"))
+		path := filepath.Join(dir, fmt.Sprint(seed, []string{".sst", ".blob"}[seed/len(sizes)%2]))
 		file, want := create(t, files, path), harness.RandomBytes(byte(seed), sizes[seed%len(sizes)])
 		group.Go(func() error {
 			random := rand.New(rand.NewPCG(uint64(seed), 0))
@@ -92,5 +93,49 @@ func TestOnlyAReadThatGoesOnLoadsAhead(t *testing.T) {
 	} {
 		_, got := w.assign(1, read.offset, 100)
 		require.Equal(t, place{1, read.start, read.end}, got)
+	}
+}
+
+func TestFullDiskFailsTheFirstWriteToABlobFile(t *testing.T) {
+	file := create(t, Wrap(errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if op.Kind == errorfs.OpFilePreallocate {
+			return syscall.ENOSPC
+		}
+		return nil
+	}))), "1.blob")
+	_, err := file.Write([]byte{1})
+	require.ErrorIs(t, err, syscall.ENOSPC)
+	require.ErrorIs(t, file.Close(), syscall.ENOSPC)
+}
+
+// oldDisk has one bad sector, and refuses to read at a file's end.
+type oldDisk struct {
+	vfs.File
+	content []byte
+	bad     int
+}
+
+func (oldDisk) Fd() uintptr { return vfs.InvalidFd }
+
+func (d oldDisk) ReadAt(p []byte, offset int64) (int, error) {
+	if int(offset) <= d.bad && d.bad < int(offset)+len(p) {
+		return 0, syscall.EIO
+	} else if n := copy(p, d.content[offset:]); n < len(p) {
+		return n, syscall.EINVAL
+	}
+	return len(p), nil
+}
+
+func TestBadSectorHidesNoOther(t *testing.T) {
+	disk := oldDisk{content: harness.RandomBytes(1, 5*sectorBytes+9), bad: 2 * sectorBytes}
+	file := newReader(disk)
+	for offset := 0; offset < len(disk.content); offset += sectorBytes {
+		got := make([]byte, 9)
+		if _, err := file.ReadAt(got, int64(offset)); offset == disk.bad {
+			require.ErrorIs(t, err, syscall.EIO)
+		} else {
+			require.NoError(t, err)
+			require.Equal(t, disk.content[offset:][:9], got)
+		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"io"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
@@ -38,6 +39,11 @@ func (r *reader) ReadAt(p []byte, offset int64) (read int, _ error) {
 		at := offset + int64(read)
 		window, wanted := shared().assign(r.id, at, len(p)-read)
 		n, err := window.copyOut(p[read:], r.File, wanted, int(at-wanted.start))
+		if err != nil && !errors.Is(err, io.EOF) {
+			// A bad sector nearby must not hide these bytes.
+			wanted = around(r.id, at, len(p)-read, sectorBytes)
+			n, err = window.copyOut(p[read:], r.File, wanted, int(at-wanted.start))
+		}
 		if read += n; err != nil {
 			return read, err
 		}
@@ -48,10 +54,16 @@ func (r *reader) ReadAt(p []byte, offset int64) (read int, _ error) {
 // Prefetch would fill the cache that is bypassed.
 func (r *reader) Prefetch(_, _ int64) error { return nil }
 
-// place is whole blocks of an open file. The zero value is none.
+// place is part of an open file. The zero value is none.
 type place struct {
 	reader     uint64
 	start, end int64
+}
+
+// around is the whole units that cover some bytes, as far as they fit a window.
+func around(reader uint64, offset int64, length int, unit int64) place {
+	start := offset / unit * unit
+	return place{reader, start, min((offset+int64(length)+unit-1)/unit*unit, start+windowBytes)}
 }
 
 // windows are the parts of files that were read last.
@@ -78,9 +90,8 @@ var (
 
 // assign returns a place that includes offset, and the window that has it or is least missed.
 func (w *windows) assign(reader uint64, offset int64, length int) (*window, place) {
-	start := offset / blockBytes * blockBytes
-	end := (offset + int64(length) + blockBytes - 1) / blockBytes * blockBytes
-	wanted := place{reader, start, min(end, start+windowBytes)}
+	wanted := around(reader, offset, length, blockBytes)
+	start := wanted.start
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	chosen := &w.slots[0]
@@ -114,7 +125,8 @@ func (w *window) copyOut(p []byte, file io.ReaderAt, wanted place, skip int) (in
 	if w.loaded != wanted {
 		w.loaded = place{}
 		n, err := file.ReadAt(w.data[:wanted.end-wanted.start], wanted.start)
-		if err != nil && !errors.Is(err, io.EOF) {
+		// After a short read, ReadAt asks again at the file's end, which some kernels refuse as unaligned.
+		if ended := errors.Is(err, io.EOF) || n > 0 && errors.Is(err, syscall.EINVAL); err != nil && !ended {
 			return 0, err
 		}
 		w.loaded, w.data = wanted, w.data[:n]

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"syscall"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
@@ -46,10 +47,14 @@ type writer struct {
 	pending []byte
 	// err is the first failure, after which the file has a hole.
 	err error
+	// reserves takes the space for pending bytes beforehand, so that a full disk fails
+	// a Write and not the Sync. Pebble survives only the first for a blob file.
+	reserves bool
+	written  int64
 }
 
-func newWriter(file vfs.File) *writer {
-	w := &writer{File: file, pending: spares().pop()}
+func newWriter(file vfs.File, reserves bool) *writer {
+	w := &writer{File: file, pending: spares().pop(), reserves: reserves}
 	bypassCache(file, w.pending != nil)
 	return w
 }
@@ -59,6 +64,11 @@ func (w *writer) Write(p []byte) (int, error) {
 		w.pass(p)
 	}
 	for rest := p; w.pending != nil && len(rest) > 0 && w.err == nil; {
+		if w.reserves && len(w.pending) == 0 {
+			if err := w.Preallocate(w.written, writeBytes); errors.Is(err, syscall.ENOSPC) {
+				w.err = err
+			}
+		}
 		n := min(len(rest), writeBytes-len(w.pending))
 		if w.pending, rest = append(w.pending, rest[:n]...), rest[n:]; len(w.pending) == writeBytes {
 			w.pass(w.pending)
@@ -74,6 +84,7 @@ func (w *writer) Write(p []byte) (int, error) {
 func (w *writer) pass(p []byte) {
 	if w.err == nil && len(p) > 0 {
 		_, w.err = w.File.Write(p)
+		w.written += int64(len(p))
 	}
 }
 
@@ -86,6 +97,9 @@ func (w *writer) drain() error {
 		w.pass(w.pending[whole:])
 		spares().push(w.pending)
 		w.pending = nil
+	}
+	if w.reserves && w.err == nil {
+		freeBeyond(w.File, w.written)
 	}
 	return w.err
 }

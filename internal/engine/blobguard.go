@@ -2,39 +2,138 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
 
+	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/sstable/blob"
+	"github.com/cockroachdb/pebble/v2/sstable/block"
+	"github.com/cockroachdb/pebble/v2/sstable/colblk"
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// blobGuard checks each blob file as it is opened. Pebble v2.1 panics when it
-// finds one missing or its footer damaged, but passes on any other error.
-type blobGuard struct{ vfs.FS }
+const (
+	blobSuffix = ".blob"
+	// rewriteAge is how old a blob file must be before it is rewritten without its garbage.
+	rewriteAge = 10 * time.Second
+	// rewriteCategory is how Pebble marks the output of a rewrite.
+	rewriteCategory = "pebble-blob-file-rewrite"
+)
 
-func (g blobGuard) Unwrap() vfs.FS { return g.FS }
+// blobGuard meets trouble with blob files before Pebble does. Pebble v2.1 panics when one is
+// missing or its footer damaged, and when a rewrite fails once its output is created.
+type blobGuard struct {
+	vfs.FS
+	log *slog.Logger
+	// rewriting is the input of the latest rewrite. There is one at a time.
+	rewriting atomic.Pointer[pebble.BlobFileInfo]
+	// refusedAt keeps Pebble from trying a refused rewrite again at once.
+	refusedAt atomic.Pointer[time.Time]
+}
 
-func (g blobGuard) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {
-	if strings.HasSuffix(name, ".blob") {
-		if err := g.check(name); err != nil {
-			// Not wrapped, or Pebble would recognise it.
-			return nil, fmt.Errorf("%w: %s: %s", ErrCorrupt, name, err.Error())
+// guardBlobs wraps options.FS, and separates large values into blob files.
+func guardBlobs(options *pebble.Options, log *slog.Logger) {
+	g := &blobGuard{FS: options.FS, log: log}
+	options.FS = g
+	options.AddEventListener(pebble.EventListener{
+		BlobFileRewriteBegin: func(info pebble.BlobFileRewriteInfo) { g.rewriting.Store(&info.Input) },
+	})
+	options.Experimental.ValueSeparationPolicy = func() pebble.ValueSeparationPolicy {
+		policy := pebble.ValueSeparationPolicy{
+			Enabled: true, MinimumSize: 512, MaxBlobReferenceDepth: 10, RewriteMinimumAge: rewriteAge, TargetGarbageRatio: 0.1,
+		}
+		if at := g.refusedAt.Load(); at != nil && time.Since(*at) < rewriteAge {
+			policy.TargetGarbageRatio = 1
+		}
+		return policy
+	}
+}
+
+func (g *blobGuard) Unwrap() vfs.FS { return g.FS }
+
+func (g *blobGuard) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {
+	if strings.HasSuffix(name, blobSuffix) {
+		if err := g.check(name, func(*blob.FileReader) error { return nil }); err != nil {
+			return nil, err
 		}
 	}
 	return g.FS.Open(name, options...)
 }
 
-func (g blobGuard) check(name string) error {
+// Create lets a rewrite begin only if its whole input can be read.
+func (g *blobGuard) Create(name string, category vfs.DiskWriteCategory) (file vfs.File, err error) {
+	if category != rewriteCategory {
+		return g.FS.Create(name, category)
+	}
+	input := g.rewriting.Load()
+	if err = g.check(g.PathJoin(g.PathDir(name), input.DiskFileNum.String()+blobSuffix), readAllBlocks); err == nil {
+		file, err = g.createWithRoom(name, input.Size)
+	}
+	if err != nil {
+		g.log.Error("cannot free the space of deleted entries that share a file with others", "error", err)
+		g.refusedAt.Store(new(time.Now()))
+	}
+	return file, err
+}
+
+func (g *blobGuard) createWithRoom(name string, size uint64) (vfs.File, error) {
+	file, err := g.FS.Create(name, rewriteCategory)
+	if err != nil {
+		return nil, err
+	}
+	if err := file.Preallocate(0, int64(size)); errors.Is(err, syscall.ENOSPC) {
+		return nil, errors.Join(err, file.Close(), g.Remove(name))
+	}
+	return file, nil
+}
+
+// check does not wrap what it finds, or Pebble would recognise it.
+func (g *blobGuard) check(name string, read func(*blob.FileReader) error) (err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("%w: %s: %s", ErrCorrupt, name, err.Error())
+		}
+	}()
 	file, err := g.FS.Open(name)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = file.Close() }()
 	readable, err := sstable.NewSimpleReadable(file)
-	if err == nil {
-		_, err = blob.NewFileReader(context.Background(), readable, blob.FileReaderOptions{})
+	if err != nil {
+		return err
 	}
-	return err
+	reader, err := blob.NewFileReader(context.Background(), readable, blob.FileReaderOptions{})
+	if err != nil {
+		return err
+	}
+	return read(reader)
+}
+
+// readAllBlocks takes their places from the index block: after a header, its second column has
+// the offset of each, and then the end of the last.
+func readAllBlocks(reader *blob.FileReader) error {
+	const headerBytes, offsetsColumn = 4, 1
+	index, err := reader.ReadIndexBlock(context.Background(), block.NoReadEnv, nil)
+	if err != nil {
+		return err
+	}
+	defer index.Release()
+	columns := colblk.DecodeBlock(index.BlockData(), headerBytes)
+	offsets := colblk.DecodeColumn(&columns, offsetsColumn, columns.Rows()+1, colblk.DataTypeUint, colblk.DecodeUnsafeUints)
+	for i := range columns.Rows() {
+		place := block.Handle{Offset: offsets.At(i), Length: offsets.At(i+1) - offsets.At(i) - block.TrailerLen}
+		values, err := reader.ReadValueBlock(context.Background(), block.NoReadEnv, nil, place)
+		if err != nil {
+			return err
+		}
+		values.Release()
+	}
+	return nil
 }

@@ -59,9 +59,9 @@ type Engine struct {
 	sequencer
 }
 
-func pebbleOptions(files vfs.FS) *pebble.Options {
+func pebbleOptions(files vfs.FS, log *slog.Logger) *pebble.Options {
 	options := &pebble.Options{
-		FS:                    blobGuard{directio.Wrap(files)},
+		FS:                    directio.Wrap(files),
 		CacheSize:             cacheBytes,
 		MemTableSize:          memTableBytes,
 		L0StopWritesThreshold: 64,
@@ -72,12 +72,7 @@ func pebbleOptions(files vfs.FS) *pebble.Options {
 	options.Local.ReadaheadConfig.Set(objstorageprovider.NoReadahead, objstorageprovider.NoReadahead)
 	options.Levels[0].BlockSize = 32 << 10
 	options.Levels[0].Compression = func() *sstable.CompressionProfile { return sstable.NoCompression }
-	options.Experimental.ValueSeparationPolicy = func() pebble.ValueSeparationPolicy {
-		return pebble.ValueSeparationPolicy{
-			Enabled: true, MinimumSize: 512, MaxBlobReferenceDepth: 10,
-			RewriteMinimumAge: 10 * time.Second, TargetGarbageRatio: 0.1,
-		}
-	}
+	guardBlobs(options, log)
 	// Tables end where the runs begin, or each flush would overlap them all.
 	options.Experimental.SpanPolicyFunc = pebble.MakeStaticSpanPolicyFunc(pebble.DefaultComparer.Compare,
 		pebble.KeyRange{Start: []byte(commitKey), End: []byte{runPrefix}},
@@ -95,7 +90,7 @@ func Open(path string, files vfs.FS, log *slog.Logger) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	options := pebbleOptions(files)
+	options := pebbleOptions(files, log)
 	dir, err := pebbledir.Open(path, options, log)
 	if err != nil {
 		return nil, err

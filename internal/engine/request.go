@@ -50,13 +50,19 @@ type Request struct {
 	bytes      int64
 	unanswered atomic.Int64
 	done       chan struct{}
+	free       func()
 }
 
 // Submit queues ops behind all earlier ones, waiting for room if need be.
 func (e *Engine) Submit(ctx context.Context, ops []Op) (*Request, error) {
-	request := &Request{Ops: ops, done: make(chan struct{})}
+	return e.SubmitBorrowed(ctx, ops, func() {})
+}
+
+// SubmitBorrowed is Submit that calls free, unless it fails, once it has no more use for the entries' bytes.
+func (e *Engine) SubmitBorrowed(ctx context.Context, ops []Op, free func()) (*Request, error) {
+	request := &Request{Ops: ops, done: make(chan struct{}), free: free}
 	if request.unanswered.Store(int64(len(ops))); len(ops) == 0 {
-		close(request.done)
+		e.finish(request)
 		return request, nil
 	}
 	for i := range ops {
@@ -87,10 +93,16 @@ func (e *Engine) betweenCommits(ctx context.Context, ledger uint64, work func() 
 
 func (e *Engine) answer(op *Op, err error) {
 	op.Err, op.Entries = err, nil // they are no longer within the budget
-	if request := op.request; request.unanswered.Add(-1) == 0 {
-		e.admitted.Release(request.bytes)
-		close(request.done)
+	if op.request.unanswered.Add(-1) == 0 {
+		e.finish(op.request)
 	}
+}
+
+func (e *Engine) finish(request *Request) {
+	request.free()
+	request.free = nil
+	e.admitted.Release(request.bytes)
+	close(request.done)
 }
 
 // Wait returns nil once each Op holds its outcome, and that outcome is durable.

@@ -46,13 +46,13 @@ func Open(path string, options *pebble.Options, log *slog.Logger) (*Dir, error) 
 	// Pinned, so that upgrading Pebble never changes the stored format by itself.
 	options.FormatMajorVersion = pebble.FormatValueSeparation
 	options.Logger = logger{log}
-	options.EventListener = &pebble.EventListener{
+	options.AddEventListener(pebble.EventListener{
 		// The default exits. The read that hit the damage gets an error instead.
 		DataCorruption: func(info pebble.DataCorruptionInfo) {
 			log.Error("damaged file", "path", info.Path, "error", info.Details)
 		},
 		BackgroundError: func(err error) { log.Error("background storage work failed", "error", err) },
-	}
+	})
 	db, err := pebble.Open(options.FS.PathJoin(path, StoreName), options)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("open store in %s: %w", path, err), manifest.mark.Close(), lock.Close())

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	"github.com/daybook-storage/daybook/internal/entry"
@@ -32,8 +34,8 @@ type frame struct {
 }
 
 // readFaults passes on the entries of a share that faults cover, from whichever bookies
-// have them. It goes on past those that none has, and then returns errLost.
-func (j *job) readFaults(ctx context.Context, share protocol.Share, faults []fault, take func(frame) error) (lost error) {
+// have them. It goes on past those that it cannot read, and then returns errOutOfReach or else errLost.
+func (j *job) readFaults(ctx context.Context, share protocol.Share, faults []fault, take func(frame) error) (missed error) {
 	reader, err := j.Ledgers.OpenAt(ctx, j.Id, -1)
 	if err != nil {
 		return err
@@ -43,15 +45,12 @@ func (j *job) readFaults(ctx context.Context, share protocol.Share, faults []fau
 		part := share.Within(f.first, f.last)
 		for next := quorum.NextEntry(share.Slot, part.First); next <= part.Last; next = quorum.NextEntry(share.Slot, next) {
 			entries, err := reader.ReadEncoded(ctx, next, part.Last)
-			switch {
-			case errors.Is(err, ledger.ErrCorrupt):
-				if lost, next = errLost, j.nextHeld(ctx, part.Within(next+1, part.Last)); j.pace(ctx, "", lostEntryCost) != nil {
-					return cmp.Or(ctx.Err(), errPaused)
-				}
-			case errors.Is(err, ledger.ErrTrimmed):
+			if errors.Is(err, ledger.ErrTrimmed) {
 				return errOvertaken
-			case err != nil:
-				return err
+			} else if err != nil {
+				if next, err = j.skip(ctx, part.Within(next+1, part.Last), err, &missed); err != nil {
+					return err
+				}
 			}
 			for _, encoded := range entries {
 				if quorum.WriteSet(next).Has(share.Slot) {
@@ -67,35 +66,58 @@ func (j *job) readFaults(ctx context.Context, share protocol.Share, faults []fau
 		}
 	}
 	if filling.bytes > 0 {
-		return cmp.Or(take(filling), lost)
+		return cmp.Or(take(filling), missed)
 	}
-	return lost
+	return missed
 }
 
-// nextHeld skips the start of a share that none of its fragment's bookies has, of whichever
-// incarnation. It skips nothing past a bookie that cannot say.
-func (j *job) nextHeld(ctx context.Context, share protocol.Share) int64 {
+// skip returns where to go on after an entry that could not be read, and notes why in missed.
+func (j *job) skip(ctx context.Context, rest protocol.Share, cause error, missed *error) (next int64, _ error) {
+	lost := errors.Is(cause, ledger.ErrCorrupt)
+	if !lost && !errors.Is(cause, ledger.ErrUnavailable) {
+		return 0, cause
+	}
+	next, err := j.nextHeld(ctx, rest, !lost)
+	if err != nil {
+		return 0, err
+	}
+	if lost {
+		*missed = cmp.Or(*missed, errLost)
+	} else {
+		*missed = fmt.Errorf("%w: %w", errOutOfReach, cause)
+	}
+	return next, j.pace(ctx, "", lostEntryCost)
+}
+
+// nextHeld skips the start of a share that none of its fragment's bookies has, of whichever incarnation.
+// It skips nothing past a bookie that cannot say, or that is down unless those are left for later.
+func (j *job) nextHeld(ctx context.Context, share protocol.Share, ignoreDown bool) (int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	next := share.Last + 1
 	for _, member := range j.Fragments[share.Fragment].Ensemble {
 		b := j.view[member.BookieId]
-		if !b.IsUp() || share.IsEmpty() {
-			return share.First
+		if !b.IsUp() && ignoreDown {
+			continue
+		} else if !b.IsUp() || share.IsEmpty() {
+			return share.First, nil
 		}
 		service, err := j.serviceOf(b)
 		if err != nil {
-			return share.First
+			return 0, err
 		}
 		response, err := service.Read(rpc.ForBookie(ctx, b.Id), &bookiev1.ReadRequest{LedgerId: j.Id, FirstEntry: share.First, LastEntry: share.Last, MaxBytes: 1})
 		held, damage := entry.DecodeAll(nil, response.GetEntries(), j.Id)
-		if err != nil || damage != nil {
-			return share.First
-		} else if len(held) > 0 {
+		switch {
+		case err != nil && status.Code(err) != codes.DataLoss:
+			return 0, blame(b, err)
+		case err != nil || damage != nil:
+			next = share.First
+		case len(held) > 0:
 			next = min(next, max(held[0].ID, share.First))
 		}
 	}
-	return next
+	return next, nil
 }
 
 func (j *job) hasLost(ctx context.Context, share protocol.Share, faults []fault) bool {
@@ -106,7 +128,7 @@ func (j *job) hasLost(ctx context.Context, share protocol.Share, faults []fault)
 func (j *job) copy(ctx context.Context, share protocol.Share, faults []fault, to *Bookie) error {
 	group, ctx := errgroup.WithContext(ctx)
 	frames := make(chan frame, framesAhead)
-	var lost error
+	var missed error
 	group.Go(func() error {
 		defer close(frames)
 		err := j.readFaults(ctx, share, faults, func(f frame) error {
@@ -117,14 +139,14 @@ func (j *job) copy(ctx context.Context, share protocol.Share, faults []fault, to
 				return ctx.Err()
 			}
 		})
-		if errors.Is(err, errLost) {
-			lost, err = err, nil
+		if errors.Is(err, errLost) || errors.Is(err, errOutOfReach) {
+			missed, err = err, nil
 		}
 		return err
 	})
 	group.Go(func() error { return j.send(ctx, frames, to) })
 	err := group.Wait()
-	return cmp.Or(err, lost)
+	return cmp.Or(err, missed)
 }
 
 func (j *job) send(ctx context.Context, frames <-chan frame, to *Bookie) error {

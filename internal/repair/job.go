@@ -26,10 +26,11 @@ const (
 
 var (
 	// errInPlace means that a bookie answers, and cannot take the entries that it lacks.
-	errInPlace   = errors.New("it cannot be mended in place")
-	errLost      = errors.New("some entries have no good copy on any bookie")
-	errDiscarded = errors.New("damage keeps coming back")
-	errOvertaken = errors.New("the ledger has changed meanwhile")
+	errInPlace    = errors.New("it cannot be mended in place")
+	errLost       = errors.New("some entries have no good copy on any bookie")
+	errOutOfReach = errors.New("some entries may be only on bookies that do not answer")
+	errDiscarded  = errors.New("damage keeps coming back")
+	errOvertaken  = errors.New("the ledger has changed meanwhile")
 )
 
 // job is the work on one ledger.

@@ -98,3 +98,19 @@ func TestSummonsReachesAWriterThatIsStillBeingCreated(t *testing.T) {
 	late := f.create("3/3/2", 100, 0)
 	harness.Await(t, "the writer answers", func() bool { return f.record(late).Answered == 100 })
 }
+
+func TestAllThatCanBeReadIsCopiedPastEntriesOnABookieThatIsDown(t *testing.T) {
+	f := start(t, "aaa")
+	f.set("repair", "off")
+	f.restart()
+	holed, down, wiped := f.Nodes[0], f.Nodes[1], f.Nodes[2]
+	drop(holed, 10, 79)
+	w := f.closed("3/3/3", 100, 200)
+	down.Stop()
+	wiped.Wipe()
+	f.set("repair", "on")
+	harness.Await(t, "the rest is copied", func() bool { return len(f.copiesOn(wiped, w)) == 130 })
+	f.False(f.record(w).HasLostEntries)
+	down.Start()
+	harness.Await(t, "all is copied", func() bool { return len(f.copiesOn(wiped, w)) == 200 })
+}
