@@ -33,6 +33,11 @@ func (d *driver) do(event func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	event()
+	d.drainSoon()
+}
+
+// drainSoon needs mu.
+func (d *driver) drainSoon() {
 	d.dirty = true
 	if !d.running {
 		d.running = true

@@ -74,22 +74,20 @@ func (w *Writer) AppendAsync(ctx context.Context, header, payload []byte, done f
 			ErrTooLarge, len(payload), len(header), MaxEntryBytes, MaxHeaderBytes)
 	}
 	cost := protocol.Cost(header, payload)
-	err := w.client.budget.Acquire(ctx, cost)
-	if err != nil {
+	if err := w.client.budget.Acquire(ctx, cost); err != nil {
 		return err
 	}
-	w.do(func() {
-		if ended, cause := w.state.Done(); ended || w.closing {
-			err = cmp.Or(cause, ErrWriterClosed)
-			return
-		}
-		w.state.Append(header, payload)
-		w.callbacks = append(w.callbacks, done)
-	})
-	if err != nil {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if ended, cause := w.state.Done(); ended || w.closing {
 		w.client.budget.Release(cost)
+		return cmp.Or(cause, ErrWriterClosed)
 	}
-	return err
+	w.state.Append(header, payload)
+	if w.callbacks = append(w.callbacks, done); w.state.BatchIsDue() {
+		w.drainSoon()
+	}
+	return nil
 }
 
 // Close waits for every entry and closes the ledger at the last one. If it

@@ -247,7 +247,7 @@ func TestDiskThatFillsInsideAWriteLeavesNoPartOfIt(t *testing.T) {
 		for _, node := range f.Nodes {
 			var requests atomic.Int64
 			node.SetHook(inproc.On(func(ctx context.Context, request *bookiev1.AddRequest) error {
-				if proto.Size(request) < 64<<10 || requests.Add(1) == 1 {
+				if request.More = false; proto.Size(request) < 64<<10 || requests.Add(1) == 1 {
 					return nil
 				}
 				return inproc.Hold[*bookiev1.AddRequest](full)(ctx, request)

@@ -35,7 +35,7 @@ const (
 
 // Screen verifies an add, and returns either its operation or a refusal.
 func (g Gate) Screen(add *bookiev1.Add, room Room) (engine.Op, bookiev1.AddResult) {
-	op := engine.Op{Kind: engine.Add, Ledger: add.LedgerId}
+	op := engine.Op{Kind: engine.Add, Ledger: add.LedgerId, Tier1: add.Tier1}
 	if add.Recovery || add.Repair {
 		op.Kind = engine.WriteBack
 	}

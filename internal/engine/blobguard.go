@@ -46,7 +46,9 @@ func guardBlobs(options *pebble.Options, log *slog.Logger) {
 	})
 	options.Experimental.ValueSeparationPolicy = func() pebble.ValueSeparationPolicy {
 		policy := pebble.ValueSeparationPolicy{
-			Enabled: true, MinimumSize: 512, MaxBlobReferenceDepth: 10, RewriteMinimumAge: rewriteAge, TargetGarbageRatio: 0.1,
+			Enabled: true, MinimumSize: 512, RewriteMinimumAge: rewriteAge, TargetGarbageRatio: 0.1,
+			// A ledger is read through each of its blob files once, so merging them gains nothing.
+			MaxBlobReferenceDepth: 1000,
 		}
 		if at := g.refusedAt.Load(); at != nil && time.Since(*at) < rewriteAge {
 			policy.TargetGarbageRatio = 1

@@ -47,8 +47,8 @@ type change struct {
 func (e *Engine) Failed() bool { return e.failed.Load() != nil }
 
 // commit stores changes to different ledgers with one sync, and answers their operations.
-func (e *Engine) commit(changes []*change) {
-	err := e.persist(changes)
+func (e *Engine) commit(changes []*change, batch *pebble.Batch) {
+	err := e.persist(changes, batch)
 	if err != nil {
 		e.log.Error("a commit failed; this bookie takes no more writes until it is restarted", "error", err)
 		e.failed.Store(&err)
@@ -61,14 +61,13 @@ func (e *Engine) commit(changes []*change) {
 			}
 		}
 		for _, op := range c.ops {
-			e.answer(op, cmp.Or(c.err, op.Err))
+			op.answer(cmp.Or(c.err, op.Err))
 		}
 	}
 }
 
-func (e *Engine) persist(changes []*change) error {
-	batch := e.dir.DB.NewBatch()
-	defer func() { _ = batch.Close() }()
+func (e *Engine) persist(changes []*change, batch *pebble.Batch) error {
+	defer batch.Reset()
 	var tables []string
 	var needsSync, fences bool
 	for _, c := range changes {

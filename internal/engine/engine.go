@@ -28,11 +28,13 @@ import (
 
 const (
 	memTableBytes = 32 << 20
-	// Pebble charges memtables to the cache: two, and 32 MiB of blocks.
-	cacheBytes = 2*memTableBytes + 32<<20
+	// Pebble charges memtables to the cache: two, and 16 MiB of blocks.
+	cacheBytes = 2*memTableBytes + 16<<20
 	// admittedBytes bounds the entries waiting for a commit. Pebble's write
 	// stalls cannot be cancelled, so callers wait here instead.
-	admittedBytes  = 32 << 20
+	admittedBytes = 32 << 20
+	// tier1Bytes is a budget beside that one, so that a log never waits in line behind bulk data.
+	tier1Bytes     = 16 << 20
 	queuedRequests = 4096
 	cachedStates   = 1 << 16
 )
@@ -48,10 +50,10 @@ type Engine struct {
 	identity *recordsv1.DirectoryIdentity
 	loss     string
 
-	admitted *semaphore.Weighted
-	queue    chan *Request
-	stop     chan struct{}
-	stopped  chan struct{}
+	admitted, admittedTier1 *semaphore.Weighted
+	queue                   chan *Request
+	stop                    chan struct{}
+	stopped                 chan struct{}
 	// states holds only what is committed.
 	states  *lru.Cache[uint64, State]
 	waiters lacWaiters
@@ -70,6 +72,8 @@ func pebbleOptions(files vfs.FS, log *slog.Logger) *pebble.Options {
 	// directio reads ahead by itself.
 	options.Local.ReadaheadConfig = objstorageprovider.NewReadaheadConfig()
 	options.Local.ReadaheadConfig.Set(objstorageprovider.NoReadahead, objstorageprovider.NoReadahead)
+	// A table's size counts the values that it has in blob files.
+	options.TargetFileSizes[0] = memTableBytes / 2
 	options.Levels[0].BlockSize = 32 << 10
 	options.Levels[0].Compression = func() *sstable.CompressionProfile { return sstable.NoCompression }
 	guardBlobs(options, log)
@@ -98,8 +102,9 @@ func Open(path string, files vfs.FS, log *slog.Logger) (*Engine, error) {
 	options.EnsureDefaults()
 	e := &Engine{
 		files: files, path: path, log: log, dir: dir, options: options, states: states,
-		admitted: semaphore.NewWeighted(admittedBytes), queue: make(chan *Request, queuedRequests),
-		stop: make(chan struct{}), sequencer: sequencer{behind: map[uint64][]*Op{}, finished: make(chan []*change)},
+		admitted: semaphore.NewWeighted(admittedBytes), admittedTier1: semaphore.NewWeighted(tier1Bytes),
+		queue: make(chan *Request, queuedRequests),
+		stop:  make(chan struct{}), sequencer: sequencer{behind: map[uint64][]*Op{}, finished: make(chan []*change)},
 	}
 	if err := errors.Join(e.inspect(), e.resetStaging()); err != nil {
 		return nil, errors.Join(fmt.Errorf("open store in %s: %w", path, err), dir.Close())

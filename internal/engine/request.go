@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync/atomic"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/daybook-storage/daybook/internal/entry"
 )
 
@@ -31,6 +33,8 @@ type Op struct {
 	LAC     int64
 	// Before is the first entry that a Trim keeps.
 	Before int64
+	// Tier1 on a request's first Op admits the request within the budget for logs.
+	Tier1 bool
 
 	// The outcome: the ledger's state just after the Op, or why it was refused.
 	State State
@@ -47,6 +51,7 @@ const entryCost = 128
 // Request is operations, of which those on one ledger are applied in order.
 type Request struct {
 	Ops        []Op
+	budget     *semaphore.Weighted
 	bytes      int64
 	unanswered atomic.Int64
 	done       chan struct{}
@@ -60,19 +65,21 @@ func (e *Engine) Submit(ctx context.Context, ops []Op) (*Request, error) {
 
 // SubmitBorrowed is Submit that calls free, unless it fails, once it has no more use for the entries' bytes.
 func (e *Engine) SubmitBorrowed(ctx context.Context, ops []Op, free func()) (*Request, error) {
-	request := &Request{Ops: ops, done: make(chan struct{}), free: free}
+	request := &Request{Ops: ops, done: make(chan struct{}), free: free, budget: e.admitted}
 	if request.unanswered.Store(int64(len(ops))); len(ops) == 0 {
-		e.finish(request)
+		request.finish()
 		return request, nil
 	}
 	for i := range ops {
 		ops[i].request = request
 		request.bytes += int64(rawSize(ops[i].Entries) + entryCost*len(ops[i].Entries))
 	}
-	request.bytes = min(request.bytes, admittedBytes)
+	if request.bytes = min(request.bytes, admittedBytes); ops[0].Tier1 {
+		request.budget, request.bytes = e.admittedTier1, min(request.bytes, tier1Bytes)
+	}
 	// A fence carries no bytes and must not wait in line for room.
 	if request.bytes > 0 {
-		if err := e.admitted.Acquire(ctx, request.bytes); err != nil {
+		if err := request.budget.Acquire(ctx, request.bytes); err != nil {
 			return nil, err
 		}
 	}
@@ -80,7 +87,7 @@ func (e *Engine) SubmitBorrowed(ctx context.Context, ops []Op, free func()) (*Re
 	case e.queue <- request:
 		return request, nil
 	case <-ctx.Done():
-		e.admitted.Release(request.bytes)
+		request.budget.Release(request.bytes)
 		return nil, ctx.Err()
 	}
 }
@@ -91,18 +98,18 @@ func (e *Engine) betweenCommits(ctx context.Context, ledger uint64, work func() 
 	return err
 }
 
-func (e *Engine) answer(op *Op, err error) {
+func (op *Op) answer(err error) {
 	op.Err, op.Entries = err, nil // they are no longer within the budget
 	if op.request.unanswered.Add(-1) == 0 {
-		e.finish(op.request)
+		op.request.finish()
 	}
 }
 
-func (e *Engine) finish(request *Request) {
-	request.free()
-	request.free = nil
-	e.admitted.Release(request.bytes)
-	close(request.done)
+func (r *Request) finish() {
+	r.free()
+	r.free = nil
+	r.budget.Release(r.bytes)
+	close(r.done)
 }
 
 // Wait returns nil once each Op holds its outcome, and that outcome is durable.

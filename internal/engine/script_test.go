@@ -14,6 +14,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/stretchr/testify/assert"
+	"golang.org/x/sync/errgroup"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/entry"
@@ -112,23 +113,23 @@ func (s *script) newOp(letter rune, ledger uint64) Op {
 func oneOf[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
 
 // steps are an add, an Ingested add, a write-back, a fence, a trim and a deletion,
-// each with its ledger; and a Flush, a Compaction and a Restart.
-const steps = "a1 a2 I1 a3 F0 w1 a2 f2 I3 a3 C0 a1 R0 a4 I4 t4 a5 F0 I5 I6 d6 a1 f7 F0 a5 a3"
+// each with its ledger; and a Flush, a Compaction and a Restart. Those joined by + are submitted at once.
+const steps = "a1 a2 I1 a3 F0 w1 a2 f2 I3 a3 C0 a1 R0 a4 I4 t4 a5 F0 I5 I6 d6 a1 f7 F0 a5 a3 I8+a1+I9+a8+f8+a3"
 
 // run calls after following each step, goes on past failures, and returns the first. It leaves the store open.
 func (s *script) run(steps string, after func()) (err error) {
 	s.engine, err = openAndStart(s.files, s.dir)
 	for _, step := range strings.Fields(steps) {
 		if s.engine != nil {
-			err = cmp.Or(err, s.step(rune(step[0]), uint64(step[1]-'0')))
+			err = cmp.Or(err, s.step(step))
 			after()
 		}
 	}
 	return err
 }
 
-func (s *script) step(letter rune, ledger uint64) (err error) {
-	switch letter {
+func (s *script) step(step string) (err error) {
+	switch step[0] {
 	case 'F':
 		return s.engine.dir.DB.Flush()
 	case 'C':
@@ -139,13 +140,29 @@ func (s *script) step(letter rune, ledger uint64) (err error) {
 		}
 		return err
 	}
-	var op Op
-	s.locked(func() { op = s.newOp(letter, ledger) })
-	if _, err := s.engine.Do(s.t.Context(), op); err != nil {
+	var answers errgroup.Group
+	for part := range strings.SplitSeq(step, "+") {
+		var op Op
+		s.locked(func() { op = s.newOp(rune(part[0]), uint64(part[1]-'0')) })
+		request, err := s.engine.Submit(s.t.Context(), []Op{op})
+		answers.Go(func() error {
+			if err != nil {
+				return err
+			}
+			return s.await(request, op)
+		})
+	}
+	return answers.Wait()
+}
+
+func (s *script) await(request *Request, op Op) error {
+	if err := request.Wait(s.t.Context()); err != nil {
+		return err
+	} else if err := request.Ops[0].Err; err != nil {
 		return err
 	}
 	s.locked(func() {
-		p := s.promises[ledger]
+		p := s.promises[op.Ledger]
 		for _, e := range op.Entries {
 			p.stored = append(p.stored, e.ID)
 		}

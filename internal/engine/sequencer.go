@@ -3,11 +3,13 @@ package engine
 import (
 	"sync"
 	"time"
+
+	"github.com/cockroachdb/pebble/v2"
 )
 
 const (
 	// groupBytes is where a group stops taking requests, to bound the wait of the next one.
-	groupBytes = 8 << 20
+	groupBytes = 4 << 20
 	// maxBehind is where the queue is left alone until a bulk commit ends.
 	maxBehind = 1 << 16
 )
@@ -36,6 +38,9 @@ func (e *Engine) CommitAge() (age time.Duration) {
 func (e *Engine) sequence() {
 	defer close(e.stopped)
 	defer e.bulkCommits.Wait()
+	// Every small commit uses this one's memory.
+	batch := e.dir.DB.NewBatch(pebble.WithMaxRetainedSizeBytes(4 * groupBytes))
+	defer func() { _ = batch.Close() }()
 	for {
 		var ops []*Op
 		size := int64(0)
@@ -64,7 +69,7 @@ func (e *Engine) sequence() {
 		for n := len(queue); n > 0 && size < groupBytes; n-- {
 			take(<-queue)
 		}
-		e.dispatch(e.admitAll(ops))
+		e.dispatch(e.admitAll(ops), batch)
 	}
 }
 
@@ -78,9 +83,9 @@ func (e *Engine) admitAll(ops []*Op) map[uint64]*change {
 			e.behind[op.Ledger] = append(waiting, op)
 			e.behindCount++
 		case failure != nil:
-			e.answer(op, *failure)
+			op.answer(*failure)
 		case op.work != nil:
-			e.answer(op, op.work())
+			op.answer(op.work())
 		default:
 			free = append(free, op)
 		}
@@ -90,7 +95,7 @@ func (e *Engine) admitAll(ops []*Op) map[uint64]*change {
 		if changes[op.Ledger] == nil {
 			state, err := e.stateToChange(op.Ledger)
 			if err != nil {
-				e.answer(op, err)
+				op.answer(err)
 				continue
 			}
 			changes[op.Ledger] = &change{ledger: op.Ledger, before: state, after: state}
@@ -124,7 +129,7 @@ func (c *change) admit(op *Op) {
 }
 
 // dispatch commits the small changes, and lets the large ones take their time beside later groups.
-func (e *Engine) dispatch(changes map[uint64]*change) {
+func (e *Engine) dispatch(changes map[uint64]*change, batch *pebble.Batch) {
 	var small, bulk []*change
 	for ledger, c := range changes {
 		if c.addedBytes < ingestBytes {
@@ -135,7 +140,9 @@ func (e *Engine) dispatch(changes map[uint64]*change) {
 	}
 	if len(bulk) > 0 {
 		e.bulkCommits.Go(func() {
-			e.timedCommit(bulk)
+			own := e.dir.DB.NewBatch()
+			e.timedCommit(bulk, own)
+			_ = own.Close()
 			select {
 			case e.finished <- bulk:
 			case <-e.stop:
@@ -143,12 +150,12 @@ func (e *Engine) dispatch(changes map[uint64]*change) {
 		})
 	}
 	if len(small) > 0 {
-		e.timedCommit(small)
+		e.timedCommit(small, batch)
 	}
 }
 
-func (e *Engine) timedCommit(changes []*change) {
+func (e *Engine) timedCommit(changes []*change, batch *pebble.Batch) {
 	e.began.Store(changes[0], time.Now())
 	defer e.began.Delete(changes[0])
-	e.commit(changes)
+	e.commit(changes, batch)
 }

@@ -97,3 +97,15 @@ func TestConcurrentBulkAndSmallAddsAllSurvive(t *testing.T) {
 		f.True(bytes.Equal(want, result.Entries), "ledger %d", ledger)
 	}
 }
+
+func TestLogsAreAdmittedPastBulkDataThatWaitsForRoom(t *testing.T) {
+	f := start(t)
+	reached, release := f.gate.HoldTable()
+	defer release()
+	f.submit(Op{Kind: Add, Ledger: 1, Entries: slices.Repeat(sized(ingestBytes, 0), admittedBytes/ingestBytes)})
+	harness.Receive(t, "the table's sync", reached)
+	f.False(f.admitted.TryAcquire(1))
+	record := entry.Entry{Ledger: 2, LAC: -1}
+	record.Raw = record.AppendTo(nil)
+	f.Zero(f.do(Op{Kind: Add, Ledger: 2, Entries: []entry.Entry{record}, Tier1: true}).LastEntry)
+}

@@ -124,7 +124,7 @@ func (r *Recovery) Drain() Actions {
 	}
 	if r.phase == reading || r.phase == settling {
 		r.replicator.advance()
-		actions.Adds = r.replicator.drainAdds()
+		actions.Adds = r.replicator.drainAdds(r.replicator.next())
 		if !r.replicator.allConfirmed() {
 			actions.Pick = r.replicator.drainPick()
 		}

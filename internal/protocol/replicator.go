@@ -176,12 +176,13 @@ func (r *replicator) advance() {
 	}
 }
 
-func (r *replicator) drainAdds() []Add {
+// drainAdds sends the entries before end.
+func (r *replicator) drainAdds(end int64) []Add {
 	var adds []Add
 	for position := range r.slots {
 		s := &r.slots[position]
 		filling := false
-		for id := max(s.unsent, r.first); id < r.next(); id++ {
+		for id := max(s.unsent, r.first); id < end; id++ {
 			p := r.at(id)
 			if !p.awaited.Has(position) {
 				continue
@@ -193,7 +194,7 @@ func (r *replicator) drainAdds() []Add {
 			add.Entries, add.Bytes, add.Last = entry.AppendPiece(add.Entries, p.raw), add.Bytes+len(p.raw), id
 			filling = add.Bytes < addBytes
 		}
-		s.unsent = r.next()
+		s.unsent = end
 	}
 	return adds
 }

@@ -24,6 +24,7 @@ func Cost(header, payload []byte) int64 { return int64(len(header)+len(payload))
 // Writer is the one writer that a ledger ever has.
 type Writer struct {
 	replicator replicator
+	batcher    batcher
 	cell       recordCell
 	length     int64
 	// arena lays consecutive entries side by side, so that they are sent as one piece.
@@ -67,9 +68,13 @@ func (w *Writer) Append(header, payload []byte) int64 {
 	cost := Cost(header, payload)
 	r.push(w.arena[start:], e.End, cost)
 	w.pushed += cost
+	w.batcher.gathered += cost
 	w.announced, w.idleTicks = e.LAC, 0
 	return e.ID
 }
+
+// BatchIsDue is false while new entries wait for a later event, so that Append needs no Drain.
+func (w *Writer) BatchIsDue() bool { return w.closing || w.batcher.isDue(w.replicator.confirmed) }
 
 // Close closes the ledger once every entry is confirmed.
 func (w *Writer) Close() { w.closing = true }
@@ -120,7 +125,10 @@ func (w *Writer) Drain() Actions {
 	if len(r.pending) == 0 {
 		w.arena = nil
 	}
-	actions := Actions{Adds: r.drainAdds(), LACs: w.drainLACs(), Metadata: w.drainMetadata()}
+	if w.BatchIsDue() {
+		w.batcher.cut(r.next())
+	}
+	actions := Actions{Adds: r.drainAdds(w.batcher.end()), LACs: w.drainLACs(), Metadata: w.drainMetadata()}
 	if !w.finishing() {
 		actions.Pick = r.drainPick()
 	}

@@ -169,8 +169,30 @@ func startWriter(t *testing.T, quorum string) writerScript {
 func (s writerScript) write(n int) {
 	for range n {
 		s.Append(nil, make([]byte, 10))
+		s.batcher.cut(s.replicator.next())
 		s.drain()
 	}
+}
+
+func TestEntriesGatherBehindOpenBatches(t *testing.T) {
+	s := startWriter(t, "1/1/1")
+	appendEach := func(sizes ...int) {
+		for _, size := range sizes {
+			s.Append(nil, make([]byte, size))
+			s.drain()
+		}
+	}
+	appendEach(1, 1, 1, 1)
+	s.Equal([]int64{0, 1}, s.sentIDs("a"))
+	s.answerAdds(s.take("a")[:1], nil)
+	s.Equal([]int64{2, 3}, s.sentIDs("a"))
+	s.Len(s.take("a"), 1)
+
+	appendEach(1, batchBytes, 1)
+	s.Equal([]int64{4, 5}, s.sentIDs("a"), "a full batch does not wait")
+	s.Close()
+	s.drain()
+	s.Equal([]int64{4, 5, 6}, s.sentIDs("a"))
 }
 
 func (s writerScript) confirmedIs(want int64) {

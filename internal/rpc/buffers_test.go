@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 )
 
 func TestEachTierHasOneSizeThatWastesLittle(t *testing.T) {
@@ -15,4 +17,18 @@ func TestEachTierHasOneSizeThatWastesLittle(t *testing.T) {
 			require.Failf(t, "wrong tier", "%d bytes get %d in tier %d, of %d", length, size, tier, sizes[tier])
 		}
 	}
+}
+
+// The race detector has a pool drop buffers at random, hence the tries.
+func TestEntriesOfAReadComeBackOnceSent(t *testing.T) {
+	reused := false
+	for try := 0; try < 100 && !reused; try++ {
+		entries := append(EntryBuffer(FrameBytes+1), make([]byte, bulkBytes)...)
+		encoded, err := codec{}.Marshal(&bookiev1.ReadResponse{Entries: entries})
+		require.NoError(t, err)
+		require.NotSame(t, &entries[0], &EntryBuffer(FrameBytes + 1)[:1][0])
+		encoded.Free()
+		reused = &entries[0] == &EntryBuffer(FrameBytes + 1)[:1][0]
+	}
+	require.True(t, reused)
 }

@@ -34,7 +34,9 @@ func (codec) Marshal(value any) (mem.BufferSlice, error) {
 	case *bookiev1.AddRequest, *bookiev1.ReadResponse, *storagev1.ReadResponse:
 		if size >= bulkBytes {
 			var l lender
-			_, l.recycles = message.(*bookiev1.ReadResponse)
+			if response, ok := message.(*bookiev1.ReadResponse); ok {
+				l.pooled = new(response.Entries)
+			}
 			err := l.add(message.ProtoReflect())
 			return append(l.pieces, mem.SliceBuffer(l.small)), err
 		}
@@ -53,8 +55,8 @@ type lender struct {
 	pieces mem.BufferSlice
 	// small is the encoding since the last piece.
 	small []byte
-	// recycles gives the bulk fields to the pool once they are sent.
-	recycles bool
+	// pooled, if set, is the only bulk field. It goes to the pool once it is sent.
+	pooled *[]byte
 }
 
 func isNested(field protoreflect.FieldDescriptor) bool {
@@ -99,8 +101,8 @@ func (l *lender) addField(field protoreflect.FieldDescriptor, value protoreflect
 		return nil
 	}
 	var bulk mem.Buffer = mem.SliceBuffer(data)
-	if l.recycles {
-		bulk = mem.NewBuffer(&data, buffers)
+	if l.pooled != nil {
+		bulk = mem.NewBuffer(l.pooled, buffers)
 	}
 	l.pieces = append(l.pieces, mem.SliceBuffer(protowire.AppendVarint(l.small, uint64(len(data)))), bulk)
 	l.small = nil

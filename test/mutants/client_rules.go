@@ -84,7 +84,7 @@ var readingRules = []mutant{
 	without("reads stop at the closed end", "ledger TestReadsStopAtTheLACAndAtTheClosedEnd",
 		"ledger/reader.go", "record, record.LastEntry", "record, record.LastEntry+1"),
 	without("a slow replica is hedged", "ledger TestSlowReplicaIsHedged",
-		"ledger/fetch.go", "time.After(c.options.HedgeDelay)", "nil"),
+		"ledger/fetch.go", "hedge = time.After(delay)", "_ = delay"),
 	without("metadata is reread when all replicas fail, for closed ledgers too", "ledger TestReaderOfAClosedLedgerRereadsMetadata",
 		"ledger/reader.go", "err != nil && ctx.Err() == nil", "err != nil && record.State != protocol.Closed"),
 }

@@ -12,7 +12,7 @@ var repairRules = []mutant{
 	without("a lost member is replaced even where it held no entries", "internal/repair TestReplacedDiskIsRefilledInPlace",
 		assess, "if !share.Growing && (v.mustGo", "if !share.Growing && !share.IsEmpty() && (v.mustGo"),
 	without("entries before the last fragment are confirmed, whatever the LAC", "internal/repair TestLiveWriterIsMovedBeforeItsLedgerIsRepaired",
-		"ledger/reader.go", "r.fetch(ctx, query{first: first, last: last})", "r.fetch(ctx, query{first: first, last: min(last, r.LastConfirmed()-1)})"),
+		"ledger/reader.go", "last: last, patient: true", "last: min(last, r.LastConfirmed()-1)"),
 	without("a copy comes before the swap", "internal/repair TestReplacedDiskIsRefilledInPlace",
 		job, "\terr := j.fill(ctx, share, to)\n", "\tvar err error\n"),
 	without("a bookie is lost only after the delay", "internal/repair TestLostBookieIsReplacedOnlyAfterTheDelay",
