@@ -1,5 +1,6 @@
 TOOLS := $(CURDIR)/.cache/tools
 PYTHON := $(CURDIR)/.cache/python
+BENCH := $(CURDIR)/.cache/bench
 
 # These open a store thousands of times, which takes ten times as long under the race detector.
 DISK_FAULTS := TestPowerLossAtEverySync|TestFailingDisk|TestDamagedFiles
@@ -21,9 +22,10 @@ test-python: $(PYTHON)/installed ## Type-check examples/python, and run it again
 	cd examples/python && $(PYTHON)/bin/mypy --strict --follow-imports=silent --cache-dir=$(PYTHON)/mypy segment.py
 	go test -tags python -count=1 -run TestPythonExample ./test/e2e
 
-lint: $(TOOLS)/golangci-lint $(TOOLS)/buf
+lint: $(TOOLS)/golangci-lint $(TOOLS)/buf $(BENCH)/bookkeeper/Driver.class
 	go vet ./...
 	$(TOOLS)/golangci-lint run
+	cd bench && go vet ./... && $(TOOLS)/golangci-lint run
 	cd api/proto && $(TOOLS)/buf lint && $(TOOLS)/buf format --diff --exit-code
 
 generate: $(TOOLS)/buf ## Go code from api/proto
@@ -32,6 +34,7 @@ generate: $(TOOLS)/buf ## Go code from api/proto
 check-generated: generate
 	git diff --exit-code -- api/proto
 	go mod tidy -diff
+	cd bench && go mod tidy -diff
 
 mutants: ## Remove each protocol rule in turn, and check that its test fails
 	go run ./test/mutants
@@ -54,8 +57,8 @@ soak-chaos:
 soak-fuzz:
 	test/fuzz.sh 30s
 
-bench: ## `ledgerctl bench` on ZooKeeper and three bookie processes
-	go test -run '^$$' -bench Cluster -benchtime 1x -count 3 -timeout 20m ./test/e2e
+bench: $(BENCH)/bookkeeper/Driver.class $(BENCH)/nats-server ## Beside Apache BookKeeper, NATS JetStream and the disk; BENCH_FLAGS narrows it
+	cd bench && go build -o $(BENCH)/ ./driver && go test -run '^$$' -bench Compare -benchtime 1x -timeout 3h . $(BENCH_FLAGS)
 
 bench-scale: ## 100,000 segments, 100,000 extents and over 4 GiB, each beside a tenth of that
 	go test -run '^$$' -bench Scale -benchtime 1x -timeout 60m ./test/e2e
@@ -76,6 +79,15 @@ $(TOOLS)/golangci-lint: tools/lint/go.mod
 $(TOOLS)/buf: tools/proto/go.mod
 	cd tools/proto && GOBIN="$(TOOLS)" go install tool
 	touch $@
+
+$(BENCH)/nats-server: bench/go.mod
+	cd bench && GOBIN="$(BENCH)" go install tool
+	touch $@
+
+$(BENCH)/bookkeeper/Driver.class: bench/bookkeeper/pom.xml bench/bookkeeper/Driver.java
+	rm -rf $(@D)
+	mvn --batch-mode --quiet --file $< org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies -DoutputDirectory=$(@D)
+	javac -Xlint:all,-path,-processing -Werror -cp '$(@D)/*' -d $(@D) bench/bookkeeper/Driver.java
 
 $(PYTHON)/installed: tools/python/requirements.txt examples/python/requirements.txt
 	python3 -m venv $(PYTHON)

@@ -1,0 +1,101 @@
+package bench
+
+import (
+	"flag"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	workloads "github.com/daybook-storage/daybook/internal/bench"
+)
+
+var (
+	rounds  = flag.Int("rounds", 3, "how often each system runs")
+	systems = flag.String("systems", "BookKeeper,Daybook,JetStream", "which systems run")
+	output  = flag.String("output", built("results"), "the directory for the table and the plots")
+)
+
+const disk = "disk"
+
+type figure struct{ system, name string }
+
+// figures are the results of one round.
+type figures map[figure]float64
+
+func (f figures) set(c *cluster, name string, value float64) {
+	f[figure{c.system, name}] = value
+	fmt.Printf("%s  %-12s %-22s %10.2f\n", time.Now().Format(time.TimeOnly), c.system, name, value)
+}
+
+func median(values []float64) float64 {
+	sorted := slices.Sorted(slices.Values(values))
+	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+}
+
+// turn runs one system, and stops it and removes its data at the end.
+func turn(b *testing.B, system string, work func(*testing.B)) {
+	if slices.Contains(strings.Split(*systems, ","), system) && !b.Run(system, work) {
+		b.FailNow()
+	}
+}
+
+// BenchmarkCompare needs -benchtime 1x. BookKeeper goes first, as its top rate sets the fixed rates.
+func BenchmarkCompare(b *testing.B) {
+	var all []figures
+	for range *rounds {
+		f := figures{}
+		turn(b, bookKeeper, func(b *testing.B) {
+			c := startBookKeeper(b, false)
+			c.warmUp()
+			c.measureThroughput(f)
+			c.measurePaced(f)
+			c.measureFootprint(f)
+		})
+		turn(b, bookKeeper, func(b *testing.B) {
+			c := startBookKeeper(b, true)
+			c.warmUp()
+			c.measureLone(f)
+			c.measurePaced(f)
+			c.measureRecovery(f)
+		})
+		turn(b, daybook, func(b *testing.B) { measureDaybook(startDaybook(b, 3), f) })
+		turn(b, jetStream, func(b *testing.B) {
+			c := startJetStream(b)
+			c.warmUp()
+			c.measureLone(f)
+			c.measurePaced(f)
+			c.measureThroughput(f)
+		})
+		if wanted(growth) {
+			turn(b, daybook, func(b *testing.B) { startDaybook(b, 1).measureGrowth(f) })
+		}
+		all = append(all, f)
+	}
+	report(b, all)
+}
+
+// measureDaybook measures the disk before, between and after the work that is compared with it.
+func measureDaybook(c *cluster, f figures) {
+	var rates []float64
+	measureDisk := func() {
+		limits := workloads.Limits{Bytes: int64(largestRun * *scale), Duration: pacedRun * time.Second}
+		results, err := workloads.Disk(c.Context(), c.TempDir(), limits)
+		require.NoError(c, err)
+		rates = append(rates, result{results[1]}.mibPerSecond())
+	}
+	c.warmUp()
+	c.measureLone(f)
+	c.measurePaced(f)
+	c.measureRecovery(f)
+	measureDisk()
+	c.measureThroughput(f)
+	measureDisk()
+	c.measureTiers(f)
+	measureDisk()
+	f.set(c, disk, median(rates))
+	c.measureFootprint(f)
+}

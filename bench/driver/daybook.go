@@ -1,0 +1,162 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
+	"github.com/daybook-storage/daybook/bench/order"
+	"github.com/daybook-storage/daybook/fencing"
+	"github.com/daybook-storage/daybook/internal/bench"
+	"github.com/daybook-storage/daybook/ledger"
+	"github.com/daybook-storage/daybook/metadata/zookeeper"
+	"github.com/daybook-storage/daybook/tier1"
+	"github.com/daybook-storage/daybook/tier2"
+)
+
+// batchEntries is what each read asks for, as in the Java driver.
+const batchEntries = 1000
+
+type daybook struct {
+	ledgers  *ledger.Client
+	logs     *tier1.Client
+	segments *tier2.Client
+
+	// What was written last.
+	writer   *ledger.Writer
+	payloads bench.Payloads
+	segment  *bench.Segment
+}
+
+func dialDaybook(ctx context.Context, url, gateway string, single bool) (*daybook, error) {
+	store, err := zookeeper.Dial(ctx, url, zookeeper.Options{SessionTimeout: time.Minute})
+	if err != nil {
+		return nil, err
+	}
+	options := ledger.Options{BookieTimeout: time.Minute}
+	if single {
+		options.Quorum = fencing.Quorum{Ensemble: 1, Write: 1, Ack: 1}
+	}
+	var d daybook
+	var failures [3]error
+	d.ledgers, failures[0] = ledger.NewClient(ctx, store, options)
+	d.logs, failures[1] = tier1.Dial(ctx, []string{gateway}, tier1.Options{})
+	d.segments, failures[2] = tier2.Dial(ctx, []string{gateway}, tier2.Options{})
+	return &d, errors.Join(failures[:]...)
+}
+
+func (d *daybook) do(ctx context.Context, o order.Order) (_ *adminv1.Measurement, err error) {
+	switch o.Kind {
+	case order.Append:
+		return d.append(ctx, o)
+	case order.Read:
+		return d.read(ctx, o)
+	case order.Begin:
+		d.payloads = bench.NewPayloads(o.Size)
+		if d.writer, err = d.ledgers.Create(ctx, ledger.CreateOptions{}); err != nil {
+			return nil, err
+		}
+		_, err = d.writer.Append(ctx, d.payloads.Get(0))
+		return &adminv1.Measurement{Operations: int64(d.writer.ID())}, err
+	case order.Abandon:
+		for n := 0; n < o.InFlight && err == nil; n++ {
+			err = d.writer.AppendAsync(ctx, nil, d.payloads.Get(int64(n)), nil)
+		}
+		// This sends the last few too. It cannot get further while the bookies are stopped.
+		go func(w *ledger.Writer) { _ = w.Close(ctx) }(d.writer)
+		return &adminv1.Measurement{}, err
+	case order.Recover:
+		began := time.Now()
+		reader, err := d.ledgers.Recover(ctx, o.Ledger)
+		if err != nil {
+			return nil, err
+		}
+		return &adminv1.Measurement{Operations: reader.LastConfirmed() + 1, ElapsedNs: int64(time.Since(began))}, nil
+	case order.Log:
+		return d.appendToLog(ctx, o)
+	case order.Segment:
+		return d.writeSegment(ctx, o)
+	case order.CatchUp:
+		return d.segment.Read(ctx, limitsOf(o))
+	}
+	return nil, fmt.Errorf("no such order: %q", o.Kind)
+}
+
+func (d *daybook) append(ctx context.Context, o order.Order) (_ *adminv1.Measurement, err error) {
+	writers := make([]*ledger.Writer, o.Ledgers)
+	for i := range writers {
+		if writers[i], err = d.ledgers.Create(ctx, ledger.CreateOptions{}); err != nil {
+			return nil, err
+		}
+	}
+	d.writer, d.payloads = writers[0], bench.NewPayloads(o.Size)
+	result, err := appendAll(ctx, o, d.payloads, func(n int64, payload []byte, done func(int64, error)) error {
+		return writers[n%int64(len(writers))].AppendAsync(ctx, nil, payload, done)
+	})
+	for _, writer := range writers {
+		err = errors.Join(err, writer.Close(ctx))
+	}
+	return result, err
+}
+
+func (d *daybook) read(ctx context.Context, o order.Order) (*adminv1.Measurement, error) {
+	reader, err := d.ledgers.Open(ctx, d.writer.ID())
+	if err != nil {
+		return nil, err
+	}
+	var taken atomic.Int64
+	run := start(o)
+	err = bench.InParallel(o.InFlight, func() error {
+		for next, end := int64(0), int64(0); ; {
+			if next == end {
+				next = taken.Add(batchEntries) - batchEntries
+				end = min(next+batchEntries, reader.LastConfirmed()+1)
+			}
+			if next >= end || !run.Admit(0) {
+				return nil
+			}
+			began := time.Now()
+			entries, err := reader.Read(ctx, next, end-1)
+			if err != nil {
+				return err
+			}
+			for _, entry := range entries {
+				if !bytes.Equal(entry.Payload, d.payloads.Get(next)) {
+					return bench.ErrWrongBytes
+				}
+				next++
+			}
+			run.Record(began, len(entries)*o.Size)
+		}
+	})
+	return run.Result(), err
+}
+
+func (d *daybook) appendToLog(ctx context.Context, o order.Order) (*adminv1.Measurement, error) {
+	log, err := d.logs.Open(ctx, rand.Text(), tier1.OpenOptions{})
+	if err != nil {
+		return nil, err
+	}
+	// The first record opens the stream and the ledger.
+	if _, err := log.Append(ctx, []byte{0}); err != nil {
+		return nil, err
+	}
+	result, err := appendAll(ctx, o, bench.NewPayloads(o.Size), func(_ int64, payload []byte, done func(int64, error)) error {
+		return log.AppendAsync(ctx, payload, done)
+	})
+	return result, errors.Join(err, log.Close(ctx))
+}
+
+func (d *daybook) writeSegment(ctx context.Context, o order.Order) (*adminv1.Measurement, error) {
+	handle, err := d.segments.Create(ctx, rand.Text(), tier2.CreateOptions{})
+	if err != nil {
+		return nil, err
+	}
+	d.segment = bench.NewSegment(d.segments, handle, o.Size)
+	return d.segment.Write(ctx, limitsOf(o))
+}

@@ -1,0 +1,50 @@
+// Command driver does orders on Daybook or on NATS JetStream.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"log"
+	"os"
+	"runtime/debug"
+
+	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
+	"github.com/daybook-storage/daybook/bench/order"
+)
+
+type system interface {
+	do(context.Context, order.Order) (*adminv1.Measurement, error)
+}
+
+func main() {
+	// The Java driver has a heap of 1 GiB.
+	debug.SetGCPercent(400)
+	if err := serve(context.Background(), os.Args[1:]); !errors.Is(err, io.EOF) {
+		log.Fatal(err)
+	}
+}
+
+func serve(ctx context.Context, args []string) (err error) {
+	var s system
+	switch {
+	case len(args) == 4 && args[0] == "daybook":
+		s, err = dialDaybook(ctx, args[1], args[2], args[3] == "1")
+	case len(args) == 1:
+		s, err = dialJetStream(args[0])
+	default:
+		err = errors.New("usage: driver daybook ZOOKEEPER_URL GATEWAY BOOKIES | driver NATS_URL")
+	}
+	for orders, results := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout); err == nil; {
+		var next order.Order
+		var result *adminv1.Measurement
+		if err = orders.Decode(&next); err != nil {
+			break
+		}
+		if result, err = s.do(ctx, next); err == nil {
+			err = results.Encode(result)
+		}
+	}
+	return err
+}

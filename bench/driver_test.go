@@ -1,0 +1,52 @@
+package bench
+
+import (
+	"encoding/json"
+	"os/exec"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
+	"github.com/daybook-storage/daybook/bench/order"
+	"github.com/daybook-storage/daybook/test/harness"
+)
+
+// driver is a client process, which does one order at a time.
+type driver struct {
+	b       *testing.B
+	process *harness.Process
+	orders  *json.Encoder
+	results *json.Decoder
+}
+
+func startDriver(b *testing.B, cmd *exec.Cmd) *driver {
+	orders, err := cmd.StdinPipe()
+	require.NoError(b, err)
+	results, err := cmd.StdoutPipe()
+	require.NoError(b, err)
+	return &driver{b, harness.Start(b, cmd), json.NewEncoder(orders), json.NewDecoder(results)}
+}
+
+// begin gives an order, and returns a way to wait for its result.
+func (d *driver) begin(o order.Order) (await func() result) {
+	require.NoError(d.b, d.orders.Encode(o))
+	overdue := time.AfterFunc(time.Duration(o.Seconds)*time.Second+3*harness.Patience, d.process.Kill)
+	return func() result {
+		defer overdue.Stop()
+		r := result{&adminv1.Measurement{}}
+		require.NoError(d.b, d.results.Decode(r.Measurement), "%+v", o)
+		return r
+	}
+}
+
+func (d *driver) do(o order.Order) result { return d.begin(o)() }
+
+type result struct{ *adminv1.Measurement }
+
+func (r result) seconds() float64      { return time.Duration(r.ElapsedNs).Seconds() }
+func (r result) mibPerSecond() float64 { return float64(r.Bytes) / (1 << 20) / r.seconds() }
+func (r result) perSecond() float64    { return float64(r.Operations) / r.seconds() }
+
+func milliseconds[Nanoseconds ~int64](ns Nanoseconds) float64 { return float64(ns) / 1e6 }

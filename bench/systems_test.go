@@ -1,0 +1,121 @@
+package bench
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/daybook-storage/daybook/test/harness"
+)
+
+const (
+	daybook    = "Daybook"
+	bookKeeper = "BookKeeper"
+	jetStream  = "JetStream"
+)
+
+// server is a storage process that can be started again.
+type server struct {
+	*harness.Process
+	dir     string
+	command func() *exec.Cmd
+	// ready is what it prints once it serves.
+	ready string
+}
+
+func (s *server) launch(b *testing.B) { s.Process = harness.Start(b, s.command()) }
+
+// cluster is one system, running. Its window is the appends in flight at its top rate.
+type cluster struct {
+	*testing.B
+	system    string
+	window    int
+	servers   []*server
+	newDriver func() *exec.Cmd
+	*driver
+}
+
+func (c *cluster) start() *cluster {
+	for _, s := range c.servers {
+		s.launch(c.B)
+	}
+	for _, s := range c.servers {
+		s.AwaitOutput(c.B, s.ready)
+	}
+	c.driver = startDriver(c.B, c.newDriver())
+	return c
+}
+
+func built(name string) string { return filepath.Join(harness.Root(), ".cache", "bench", name) }
+
+func startDaybook(b *testing.B, bookies int) *cluster {
+	c, url := &cluster{B: b, system: daybook, window: 1 << 16}, harness.StartZooKeeper(b).URL("daybook")
+	var gateway string
+	for range bookies {
+		bookie := harness.NewBookie(b, "serve", "--metadata", url, "--session-timeout", "1m")
+		gateway = bookie.Address
+		c.servers = append(c.servers, &server{
+			dir: bookie.Dir, ready: harness.ReadyText, command: func() *exec.Cmd { return harness.Command(b, "bookie", bookie.Args...) },
+		})
+	}
+	c.newDriver = func() *exec.Cmd {
+		return exec.CommandContext(b.Context(), built("driver"), "daybook", url, gateway, fmt.Sprint(bookies))
+	}
+	return c.start()
+}
+
+func java(b *testing.B, args ...string) *exec.Cmd {
+	return exec.CommandContext(b.Context(), "java", append([]string{
+		"@bookkeeper/jvm.options", "-Dlog4j2.configurationFile=bookkeeper/log4j2.properties", "-cp", built("bookkeeper") + ":" + built("bookkeeper/*"),
+	}, args...)...)
+}
+
+func writeFile(b *testing.B, path string, lines ...string) string {
+	require.NoError(b, os.WriteFile(path, []byte(strings.Join(lines, "\n")), 0o600))
+	return path
+}
+
+// startBookKeeper gives it either the least latency or the largest groups.
+func startBookKeeper(b *testing.B, syncAtOnce bool) *cluster {
+	c, uri := &cluster{B: b, system: bookKeeper, window: 10_000}, harness.StartZooKeeper(b).URL("ledgers")
+	uri = strings.Replace(uri, "zk:", "zk+hierarchical:", 1)
+	require.NoError(b, harness.Start(b, java(b, "Driver", uri, "init")).Wait())
+	shared, err := os.ReadFile("bookkeeper/bookie.properties")
+	require.NoError(b, err)
+	for range 3 {
+		dir := b.TempDir()
+		_, port, _ := net.SplitHostPort(harness.Address(b))
+		config := writeFile(b, filepath.Join(dir, "bookie.properties"), string(shared),
+			"metadataServiceUri="+uri, "bookiePort="+port, "journalDirectories="+dir+"/journal", "ledgerDirectories="+dir+"/ledgers",
+			fmt.Sprint("journalFlushWhenQueueEmpty=", syncAtOnce))
+		c.servers = append(c.servers, &server{
+			dir: dir, ready: "Started component", command: func() *exec.Cmd { return java(b, "org.apache.bookkeeper.server.Main", "--conf", config) },
+		})
+	}
+	c.newDriver = func() *exec.Cmd { return java(b, "Driver", uri) }
+	return c.start()
+}
+
+func startJetStream(b *testing.B) *cluster {
+	c := &cluster{B: b, system: jetStream, window: 4000}
+	routes, address := []string{harness.Address(b), harness.Address(b), harness.Address(b)}, ""
+	for i, route := range routes {
+		dir := b.TempDir()
+		address = harness.Address(b)
+		config := writeFile(b, filepath.Join(dir, "nats.conf"),
+			fmt.Sprintf("server_name: n%d", i), "listen: "+address,
+			fmt.Sprintf("jetstream { store_dir: %q, sync_interval: always }", dir),
+			fmt.Sprintf(`cluster { name: bench, listen: %s, routes: ["nats://%s"] }`, route, strings.Join(routes, `", "nats://`)))
+		c.servers = append(c.servers, &server{
+			dir: dir, ready: "Server is ready", command: func() *exec.Cmd { return exec.CommandContext(b.Context(), built("nats-server"), "--config", config) },
+		})
+	}
+	c.newDriver = func() *exec.Cmd { return exec.CommandContext(b.Context(), built("driver"), "nats://"+address) }
+	return c.start()
+}

@@ -1,0 +1,111 @@
+package bench
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// row compares a figure of Daybook's with another, which is first divided by per.
+type row struct {
+	work, unit string
+	ours       string
+	against    string
+	theirs     figure
+	per        float64
+	// The target is a ratio from least to most.
+	least, most float64
+}
+
+func rows() (all []row) {
+	versus := func(work, unit, name, system string, least, most float64) {
+		all = append(all, row{work, unit, name, system, figure{system, name}, 1, least, most})
+	}
+	versusDisk := func(work, name string, least float64) {
+		all = append(all, row{work, "MiB/s", name, "disk / 3", figure{daybook, disk}, 3, least, unlimited})
+	}
+	versusItself := func(work, unit, name, against, other string, least, most float64) {
+		all = append(all, row{work, unit, name, against, figure{daybook, other}, 1, least, most})
+	}
+	for _, name := range []string{oneLedger, manyLedgers} {
+		versus("Pipelined "+name, "MiB/s", name, bookKeeper, 2, unlimited)
+		versus("Pipelined "+name, "MiB/s", name, jetStream, 3, unlimited)
+		versusDisk("Pipelined "+name, name, 0.5)
+	}
+	versus("Pipelined 100 B", "1,000/s", tiny, bookKeeper, 4, unlimited)
+	versus("Lone 1 KiB append, median", "ms", lone, bookKeeper, 0, 0.7)
+	versus("Lone 1 KiB append, median", "ms", lone, jetStream, 0, unlimited)
+	versus("p99 at half of BookKeeper's top rate", "ms", p99At(0.5), bookKeeper, 0, 0.5)
+	versusDisk("4 MiB segment writes", segment, 0.7)
+	all = append(all, row{work: "Their disk bytes per byte and replica", ours: diskBytes, most: 1.3})
+	versus("Sequential read, cold", "MiB/s", coldRead, bookKeeper, 2, unlimited)
+	versus("Sequential read, warm", "MiB/s", warmRead, bookKeeper, 2, unlimited)
+	versus("Recovery with 1,000 entries in flight", "ms", recovery, bookKeeper, 0, 0.5)
+	versus("A bookie's peak resident memory", "MiB", memory, bookKeeper, 0, 0.25)
+	versus("A bookie's start", "ms", startup, bookKeeper, 0, 0.2)
+	versusItself("Tier-1 p99 beside a bulk write and a catch-up read", "ms", logBeside, "alone", logAlone, 0, 3)
+	versusItself("Appends with 20 GiB on a bookie", "MiB/s", "last tenth", "2 GiB", "first tenth", 0.85, unlimited)
+	versusItself("Peak memory with 20 GiB on a bookie", "MiB", "last tenth's memory", "2 GiB", "first tenth's memory", 0, 1.25)
+	return all
+}
+
+const unlimited = math.MaxFloat64
+
+func threeDigits(value float64) string {
+	return fmt.Sprintf("%.*f", min(2, max(0, 2-int(math.Floor(math.Log10(value))))), value)
+}
+
+func (r row) verdict(ratio float64) string {
+	verdict := "met"
+	if ratio < r.least || ratio > r.most {
+		verdict = "**missed**"
+	}
+	switch {
+	case r.least > 0:
+		return fmt.Sprintf("≥ %g, %s", r.least, verdict)
+	case r.most < unlimited:
+		return fmt.Sprintf("≤ %g, %s", r.most, verdict)
+	}
+	return ""
+}
+
+// cells is nil for work that was left out.
+func (r row) cells(all []figures) []string {
+	var ours, theirs, ratios []float64
+	for _, f := range all {
+		our, their := f[figure{daybook, r.ours}], 1.0
+		if r.against != "" {
+			their = f[r.theirs] / r.per
+		}
+		if our == 0 || their == 0 {
+			return nil
+		}
+		ours, theirs, ratios = append(ours, our), append(theirs, their), append(ratios, our/their)
+	}
+	if r.against == "" {
+		return []string{r.work, threeDigits(median(ours)), "", "", r.verdict(median(ratios))}
+	}
+	return []string{
+		r.work, threeDigits(median(ours)) + " " + r.unit, r.against + ": " + threeDigits(median(theirs)),
+		fmt.Sprintf("%s (%s to %s)", threeDigits(median(ratios)), threeDigits(slices.Min(ratios)), threeDigits(slices.Max(ratios))), r.verdict(median(ratios)),
+	}
+}
+
+func report(b *testing.B, all []figures) {
+	lines := []string{"| Work | Daybook | Against | Ratio | Target |", "|---|---|---|---|---|"}
+	for _, r := range rows() {
+		if cells := r.cells(all); cells != nil {
+			lines = append(lines, "| "+strings.Join(cells, " | ")+" |")
+		}
+	}
+	fmt.Println(strings.Join(lines, "\n"))
+	require.NoError(b, os.MkdirAll(*output, 0o750))
+	writeFile(b, filepath.Join(*output, "table.md"), append(lines, "")...)
+	require.NoError(b, plotLatency(all, filepath.Join(*output, "latency.png")))
+}

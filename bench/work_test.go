@@ -1,0 +1,251 @@
+package bench
+
+import (
+	"flag"
+	"fmt"
+	"io/fs"
+	"math"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/daybook-storage/daybook/bench/order"
+	daybookcluster "github.com/daybook-storage/daybook/internal/cluster"
+)
+
+var (
+	only  = flag.String("work", "", "do only the work whose name matches this")
+	scale = flag.Float64("scale", 1, "multiply the length of each piece of work by this")
+)
+
+// The names of work, which are also those of its figures.
+const (
+	oneLedger   = "1 KiB, 1 ledger"
+	manyLedgers = "1 KiB, 100 ledgers"
+	tiny        = "100 B"
+	lone        = "lone"
+	coldRead    = "cold read"
+	warmRead    = "warm read"
+	recovery    = "recovery"
+	memory      = "memory"
+	startup     = "start"
+	segment     = "segment"
+	diskBytes   = "disk bytes"
+	logAlone    = "log alone"
+	logBeside   = "log beside bulk"
+	growth      = "growth"
+)
+
+const (
+	kib         = 1 << 10
+	longestRun  = 60
+	largestRun  = 2 << 30
+	pacedRun    = 8
+	abandoned   = 1000
+	readsAtOnce = 4
+)
+
+func wanted(work string) bool { return regexp.MustCompile(*only).MatchString(work) }
+
+func limited(o order.Order, seconds float64, bytes int64) order.Order {
+	o.Seconds, o.MaxBytes = seconds**scale, int64(float64(bytes)**scale)
+	return o
+}
+
+func (c *cluster) appends(ledgers, size int) order.Order {
+	return limited(order.Order{Kind: order.Append, Ledgers: ledgers, Size: size, InFlight: c.window}, longestRun, largestRun)
+}
+
+func (c *cluster) paced(kind string, rate float64) order.Order {
+	return limited(order.Order{Kind: kind, Ledgers: 1, Size: kib, InFlight: c.window, Rate: rate}, pacedRun, largestRun)
+}
+
+func (c *cluster) pause(d time.Duration) { require.NoError(c, daybookcluster.Pause(c.Context(), d)) }
+
+// settled does an order once the disk has taken what earlier ones left.
+func (c *cluster) settled(o order.Order) result {
+	unix.Sync()
+	c.pause(time.Second)
+	return c.do(o)
+}
+
+// warmUp lets a JVM compile what the work will run, and everyone touch their memory.
+func (c *cluster) warmUp() {
+	c.do(limited(c.appends(10, kib), 12, largestRun/4))
+	if c.system != jetStream {
+		c.do(limited(c.appends(1, kib), 8, largestRun/8))
+		c.do(limited(order.Order{Kind: order.Read, Size: kib, InFlight: readsAtOnce}, 5, largestRun))
+	}
+}
+
+func (c *cluster) measureThroughput(f figures) {
+	if wanted(oneLedger) || wanted(coldRead) || wanted(warmRead) {
+		f.set(c, oneLedger, c.settled(c.appends(1, kib)).mibPerSecond())
+	}
+	if c.system != jetStream && (wanted(coldRead) || wanted(warmRead)) {
+		read := limited(order.Order{Kind: order.Read, Size: kib, InFlight: readsAtOnce}, longestRun, largestRun)
+		c.emptyPageCache()
+		f.set(c, coldRead, c.settled(read).mibPerSecond())
+		f.set(c, warmRead, c.do(read).mibPerSecond())
+	}
+	if wanted(manyLedgers) {
+		f.set(c, manyLedgers, c.settled(c.appends(100, kib)).mibPerSecond())
+	}
+	if c.system != jetStream && wanted(tiny) {
+		f.set(c, tiny, c.settled(c.appends(1, 100)).perSecond()/1000)
+	}
+}
+
+func (c *cluster) emptyPageCache() {
+	unix.Sync()
+	for _, s := range c.servers {
+		require.NoError(c, filepath.WalkDir(s.dir, func(path string, _ fs.DirEntry, _ error) error {
+			// A compaction may have removed it.
+			if file, err := os.Open(path); err == nil {
+				defer func() { _ = file.Close() }()
+				return unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED)
+			}
+			return nil
+		}))
+	}
+}
+
+func (c *cluster) measureLone(f figures) {
+	if wanted(lone) {
+		one := order.Order{Kind: order.Append, Ledgers: 1, Size: kib, InFlight: 1}
+		c.do(limited(one, 5, largestRun))
+		f.set(c, lone, milliseconds(c.settled(limited(one, 5, largestRun)).P50Ns))
+	}
+}
+
+// shares are the fixed rates, as parts of BookKeeper's top rate.
+var shares = []float64{0.1, 0.5, 0.9, 2}
+
+func p99At(share float64) string  { return fmt.Sprint("p99 at ", share) }
+func rateAt(share float64) string { return fmt.Sprint("rate at ", share) }
+
+// measurePaced keeps the better of two results, as BookKeeper runs with two settings.
+func (c *cluster) measurePaced(f figures) {
+	top, known := f[figure{bookKeeper, oneLedger}]
+	for _, share := range shares {
+		if known && wanted(p99At(share)) {
+			r := c.settled(c.paced(order.Append, share*top*(1<<20)/kib))
+			// Past its top rate, a system would only show how long the run was.
+			known = r.mibPerSecond() > 0.95*share*top
+			if before, found := f[figure{c.system, p99At(share)}]; !found || milliseconds(r.P99Ns) < before {
+				f.set(c, p99At(share), milliseconds(r.P99Ns))
+				f.set(c, rateAt(share), r.mibPerSecond())
+			}
+		}
+	}
+}
+
+func (c *cluster) signalServers(signal os.Signal) {
+	for _, s := range c.servers {
+		require.NoError(c, s.Cmd.Process.Signal(signal))
+	}
+}
+
+// measureRecovery stops the bookies while a writer sends, and then the writer before it can hear from them.
+func (c *cluster) measureRecovery(f figures) {
+	if !wanted(recovery) {
+		return
+	}
+	const warmUps, samples, transit = 20, 11, 150 * time.Millisecond
+	writer := startDriver(c.B, c.newDriver())
+	defer writer.process.Kill()
+	writer.do(limited(c.appends(1, kib), 3, largestRun/16))
+	var times []float64
+	for range warmUps + samples {
+		id := writer.do(order.Order{Kind: order.Begin, Size: kib}).Operations
+		c.signalServers(syscall.SIGSTOP)
+		writer.do(order.Order{Kind: order.Abandon, Size: kib, InFlight: abandoned})
+		c.pause(transit)
+		require.NoError(c, writer.process.Cmd.Process.Signal(syscall.SIGSTOP))
+		c.signalServers(syscall.SIGCONT)
+		c.pause(transit)
+		if r := c.do(order.Order{Kind: order.Recover, Ledger: uint64(id)}); r.Operations == 1+abandoned {
+			times = append(times, milliseconds(r.ElapsedNs))
+		}
+		require.NoError(c, writer.process.Cmd.Process.Signal(syscall.SIGCONT))
+	}
+	require.GreaterOrEqual(c, len(times), samples, "the entries did not reach the bookies")
+	f.set(c, recovery, median(times[len(times)-samples:]))
+}
+
+func (c *cluster) peakMiB() (peak float64) {
+	for _, s := range c.servers {
+		peak = math.Max(peak, float64(s.PeakResident()>>20))
+	}
+	return peak
+}
+
+// measureFootprint ends with a bookie that starts again on all that it has stored, after a clean stop.
+func (c *cluster) measureFootprint(f figures) {
+	f.set(c, memory, c.peakMiB())
+	if s := c.servers[0]; wanted(startup) {
+		require.NoError(c, s.Cmd.Process.Signal(syscall.SIGTERM))
+		_ = s.Wait() // a JVM reports the signal
+		unix.Sync()
+		began := time.Now()
+		s.launch(c.B)
+		s.AwaitOutput(c.B, s.ready)
+		f.set(c, startup, milliseconds(time.Since(began)))
+	}
+}
+
+// written is what the servers have sent to the disk.
+func (c *cluster) written() (total float64) {
+	for _, s := range c.servers {
+		counters, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", s.Cmd.Process.Pid))
+		require.NoError(c, err)
+		_, counter, _ := strings.Cut(string(counters), "\nwrite_bytes:")
+		var bytes float64
+		_, err = fmt.Sscan(counter, &bytes)
+		require.NoError(c, err)
+		total += bytes
+	}
+	return total
+}
+
+func (c *cluster) measureTiers(f figures) {
+	if !wanted(segment) && !wanted(logBeside) {
+		return
+	}
+	const writeBytes, recordsPerSecond = 4 << 20, 1000
+	reader, writer := startDriver(c.B, c.newDriver()), startDriver(c.B, c.newDriver())
+	defer reader.process.Kill()
+	defer writer.process.Kill()
+	bulk := limited(order.Order{Kind: order.Segment, Size: writeBytes}, longestRun, largestRun)
+	before := c.written()
+	r := reader.do(bulk)
+	f.set(c, segment, r.mibPerSecond())
+	f.set(c, diskBytes, (c.written()-before)/float64(3*r.Bytes))
+	if wanted(logBeside) {
+		log := c.paced(order.Log, recordsPerSecond)
+		f.set(c, logAlone, milliseconds(c.settled(log).P99Ns))
+		writing := writer.begin(limited(bulk, pacedRun, 4*largestRun))
+		reading := reader.begin(limited(order.Order{Kind: order.CatchUp}, pacedRun, 8*largestRun))
+		f.set(c, logBeside, milliseconds(c.do(log).P99Ns))
+		f.set(c, "write beside log", writing().mibPerSecond())
+		f.set(c, "read beside log", reading().mibPerSecond())
+	}
+}
+
+// measureGrowth compares the first tenth of a bookie's data with the last.
+func (c *cluster) measureGrowth(f figures) {
+	fill := limited(c.appends(1, kib), 10*longestRun, largestRun)
+	f.set(c, "first tenth", c.settled(fill).mibPerSecond())
+	f.set(c, "first tenth's memory", c.peakMiB())
+	for range 8 {
+		c.do(fill)
+	}
+	f.set(c, "last tenth", c.settled(fill).mibPerSecond())
+	f.set(c, "last tenth's memory", c.peakMiB())
+}
