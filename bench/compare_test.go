@@ -1,3 +1,5 @@
+//go:build linux
+
 package bench
 
 import (
@@ -7,10 +9,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/stretchr/testify/require"
-
-	workloads "github.com/daybook-storage/daybook/internal/bench"
 )
 
 var (
@@ -18,8 +16,6 @@ var (
 	systems = flag.String("systems", "BookKeeper,Daybook,JetStream", "which systems run")
 	output  = flag.String("output", built("results"), "the directory for the table and the plots")
 )
-
-const disk = "disk"
 
 type figure struct{ system, name string }
 
@@ -59,7 +55,6 @@ func BenchmarkCompare(b *testing.B) {
 			c := startBookKeeper(b, true)
 			c.warmUp()
 			c.measureLone(f)
-			c.measurePaced(f)
 			c.measureRecovery(f)
 		})
 		turn(b, daybook, func(b *testing.B) { measureDaybook(startDaybook(b, 3), f) })
@@ -74,18 +69,15 @@ func BenchmarkCompare(b *testing.B) {
 			turn(b, daybook, func(b *testing.B) { startDaybook(b, 1).measureGrowth(f) })
 		}
 		all = append(all, f)
+		report(b, all)
 	}
-	report(b, all)
 }
 
 // measureDaybook measures the disk before, between and after the work that is compared with it.
 func measureDaybook(c *cluster, f figures) {
-	var rates []float64
+	var cached, direct []float64
 	measureDisk := func() {
-		limits := workloads.Limits{Bytes: int64(largestRun * *scale), Duration: pacedRun * time.Second}
-		results, err := workloads.Disk(c.Context(), c.TempDir(), limits)
-		require.NoError(c, err)
-		rates = append(rates, result{results[1]}.mibPerSecond())
+		cached, direct = append(cached, cachedRate(c.B)), append(direct, directRate(c.B))
 	}
 	c.warmUp()
 	c.measureLone(f)
@@ -96,6 +88,7 @@ func measureDaybook(c *cluster, f figures) {
 	measureDisk()
 	c.measureTiers(f)
 	measureDisk()
-	f.set(c, disk, median(rates))
+	f.set(c, disk, median(cached))
+	f.set(c, directDisk, median(direct))
 	c.measureFootprint(f)
 }

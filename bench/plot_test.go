@@ -1,3 +1,5 @@
+//go:build linux
+
 package bench
 
 import (
@@ -7,10 +9,13 @@ import (
 	"gonum.org/v1/plot/vg"
 )
 
+// medianOf is 0 unless every round has the figure.
 func medianOf(all []figures, wanted figure) float64 {
 	var values []float64
 	for _, f := range all {
-		values = append(values, f[wanted])
+		if values = append(values, f[wanted]); f[wanted] == 0 {
+			return 0
+		}
 	}
 	return median(values)
 }

@@ -1,3 +1,5 @@
+//go:build linux
+
 package bench
 
 import (
@@ -104,10 +106,10 @@ func startBookKeeper(b *testing.B, syncAtOnce bool) *cluster {
 
 func startJetStream(b *testing.B) *cluster {
 	c := &cluster{B: b, system: jetStream, window: 4000}
-	routes, address := []string{harness.Address(b), harness.Address(b), harness.Address(b)}, ""
+	routes, args := []string{harness.Address(b), harness.Address(b), harness.Address(b)}, []string{"jetstream"}
 	for i, route := range routes {
-		dir := b.TempDir()
-		address = harness.Address(b)
+		dir, address := b.TempDir(), harness.Address(b)
+		args = append(args, "nats://"+address)
 		config := writeFile(b, filepath.Join(dir, "nats.conf"),
 			fmt.Sprintf("server_name: n%d", i), "listen: "+address,
 			fmt.Sprintf("jetstream { store_dir: %q, sync_interval: always }", dir),
@@ -116,6 +118,6 @@ func startJetStream(b *testing.B) *cluster {
 			dir: dir, ready: "Server is ready", command: func() *exec.Cmd { return exec.CommandContext(b.Context(), built("nats-server"), "--config", config) },
 		})
 	}
-	c.newDriver = func() *exec.Cmd { return exec.CommandContext(b.Context(), built("driver"), "nats://"+address) }
+	c.newDriver = func() *exec.Cmd { return exec.CommandContext(b.Context(), built("driver"), args...) }
 	return c.start()
 }

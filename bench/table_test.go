@@ -1,3 +1,5 @@
+//go:build linux
+
 package bench
 
 import (
@@ -28,7 +30,9 @@ func rows() (all []row) {
 		all = append(all, row{work, unit, name, system, figure{system, name}, 1, least, most})
 	}
 	versusDisk := func(work, name string, least float64) {
-		all = append(all, row{work, "MiB/s", name, "disk / 3", figure{daybook, disk}, 3, least, unlimited})
+		all = append(all,
+			row{work, "MiB/s", name, "disk / 3", figure{daybook, disk}, 3, least, unlimited},
+			row{work, "MiB/s", name, "direct disk / 3", figure{daybook, directDisk}, 3, 0, unlimited})
 	}
 	versusItself := func(work, unit, name, against, other string, least, most float64) {
 		all = append(all, row{work, unit, name, against, figure{daybook, other}, 1, least, most})
@@ -41,7 +45,7 @@ func rows() (all []row) {
 	versus("Pipelined 100 B", "1,000/s", tiny, bookKeeper, 4, unlimited)
 	versus("Lone 1 KiB append, median", "ms", lone, bookKeeper, 0, 0.7)
 	versus("Lone 1 KiB append, median", "ms", lone, jetStream, 0, unlimited)
-	versus("p99 at half of BookKeeper's top rate", "ms", p99At(0.5), bookKeeper, 0, 0.5)
+	versus("p99 at half of BookKeeper's top rate", "ms", p99At(targetShare), bookKeeper, 0, 0.5)
 	versusDisk("4 MiB segment writes", segment, 0.7)
 	all = append(all, row{work: "Their disk bytes per byte and replica", ours: diskBytes, most: 1.3})
 	versus("Sequential read, cold", "MiB/s", coldRead, bookKeeper, 2, unlimited)

@@ -1,3 +1,5 @@
+//go:build linux
+
 package bench
 
 import (
@@ -17,6 +19,7 @@ import (
 
 	"github.com/daybook-storage/daybook/bench/order"
 	daybookcluster "github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/test/harness"
 )
 
 var (
@@ -85,6 +88,9 @@ func (c *cluster) warmUp() {
 }
 
 func (c *cluster) measureThroughput(f figures) {
+	if wanted(manyLedgers) {
+		f.set(c, manyLedgers, c.settled(c.appends(100, kib)).mibPerSecond())
+	}
 	if wanted(oneLedger) || wanted(coldRead) || wanted(warmRead) {
 		f.set(c, oneLedger, c.settled(c.appends(1, kib)).mibPerSecond())
 	}
@@ -93,9 +99,6 @@ func (c *cluster) measureThroughput(f figures) {
 		c.emptyPageCache()
 		f.set(c, coldRead, c.settled(read).mibPerSecond())
 		f.set(c, warmRead, c.do(read).mibPerSecond())
-	}
-	if wanted(manyLedgers) {
-		f.set(c, manyLedgers, c.settled(c.appends(100, kib)).mibPerSecond())
 	}
 	if c.system != jetStream && wanted(tiny) {
 		f.set(c, tiny, c.settled(c.appends(1, 100)).perSecond()/1000)
@@ -125,23 +128,28 @@ func (c *cluster) measureLone(f figures) {
 }
 
 // shares are the fixed rates, as parts of BookKeeper's top rate.
-var shares = []float64{0.1, 0.5, 0.9, 2}
+var shares = []float64{0.1, targetShare, 0.9, 1.5}
+
+const targetShare = 0.5
 
 func p99At(share float64) string  { return fmt.Sprint("p99 at ", share) }
 func rateAt(share float64) string { return fmt.Sprint("rate at ", share) }
 
-// measurePaced keeps the better of two results, as BookKeeper runs with two settings.
+// measurePaced stops after a rate that the system cannot keep.
 func (c *cluster) measurePaced(f figures) {
-	top, known := f[figure{bookKeeper, oneLedger}]
+	top := max(f[figure{bookKeeper, oneLedger}], f[figure{bookKeeper, manyLedgers}])
 	for _, share := range shares {
-		if known && wanted(p99At(share)) {
-			r := c.settled(c.paced(order.Append, share*top*(1<<20)/kib))
-			// Past its top rate, a system would only show how long the run was.
-			known = r.mibPerSecond() > 0.95*share*top
-			if before, found := f[figure{c.system, p99At(share)}]; !found || milliseconds(r.P99Ns) < before {
-				f.set(c, p99At(share), milliseconds(r.P99Ns))
-				f.set(c, rateAt(share), r.mibPerSecond())
-			}
+		if top == 0 || !wanted(p99At(share)) {
+			continue
+		}
+		o := c.paced(order.Append, share*top*(1<<20)/kib)
+		if share == targetShare && c.system != jetStream {
+			o = limited(o, longestRun, largestRun)
+		}
+		r := c.settled(o)
+		f.set(c, p99At(share), milliseconds(r.P99Ns))
+		if f.set(c, rateAt(share), r.mibPerSecond()); r.mibPerSecond() < 0.95*share*top {
+			return
 		}
 	}
 }
@@ -214,6 +222,18 @@ func (c *cluster) written() (total float64) {
 	return total
 }
 
+// settledWrites is written, once flushes and compactions have ended.
+func (c *cluster) settledWrites() float64 {
+	last := math.Inf(-1)
+	harness.Await(c, "the servers are idle", func() bool {
+		c.pause(time.Second)
+		before := last
+		last = c.written()
+		return last-before < 1<<20
+	})
+	return last
+}
+
 func (c *cluster) measureTiers(f figures) {
 	if !wanted(segment) && !wanted(logBeside) {
 		return
@@ -223,13 +243,15 @@ func (c *cluster) measureTiers(f figures) {
 	defer reader.process.Kill()
 	defer writer.process.Kill()
 	bulk := limited(order.Order{Kind: order.Segment, Size: writeBytes}, longestRun, largestRun)
-	before := c.written()
+	log := c.paced(order.Log, recordsPerSecond)
+	c.settledWrites()
+	c.do(limited(log, 2, largestRun))
+	f.set(c, logAlone, milliseconds(c.do(log).P99Ns))
+	before := c.settledWrites()
 	r := reader.do(bulk)
 	f.set(c, segment, r.mibPerSecond())
-	f.set(c, diskBytes, (c.written()-before)/float64(3*r.Bytes))
+	f.set(c, diskBytes, (c.settledWrites()-before)/float64(3*r.Bytes))
 	if wanted(logBeside) {
-		log := c.paced(order.Log, recordsPerSecond)
-		f.set(c, logAlone, milliseconds(c.settled(log).P99Ns))
 		writing := writer.begin(limited(bulk, pacedRun, 4*largestRun))
 		reading := reader.begin(limited(order.Order{Kind: order.CatchUp}, pacedRun, 8*largestRun))
 		f.set(c, logBeside, milliseconds(c.do(log).P99Ns))

@@ -1,3 +1,5 @@
+//go:build linux
+
 package main
 
 import (
@@ -17,32 +19,49 @@ import (
 
 // jetStream has a stream for each ledger.
 type jetStream struct {
-	client  jetstream.JetStream
+	// clients are by server name, so that each message goes straight to its stream's leader.
+	clients map[string]jetstream.JetStream
+	admin   jetstream.JetStream
 	created int
 }
 
-func dialJetStream(url string) (*jetStream, error) {
-	conn, err := nats.Connect(url)
-	if err != nil {
-		return nil, err
+func dialJetStream(urls []string) (*jetStream, error) {
+	j := &jetStream{clients: map[string]jetstream.JetStream{}}
+	for _, url := range urls {
+		conn, err := nats.Connect(url)
+		if err != nil {
+			return nil, err
+		}
+		if j.admin, err = jetstream.New(conn, jetstream.WithPublishAsyncMaxPending(1<<20), jetstream.WithPublishAsyncTimeout(time.Minute)); err != nil {
+			return nil, err
+		}
+		j.clients[conn.ConnectedServerName()] = j.admin
 	}
-	client, err := jetstream.New(conn, jetstream.WithPublishAsyncMaxPending(1<<20), jetstream.WithPublishAsyncTimeout(time.Minute))
-	return &jetStream{client: client}, err
+	return j, nil
 }
 
-func (j *jetStream) do(ctx context.Context, o order.Order) (*adminv1.Measurement, error) {
+// create returns the client for a new stream's leader. The servers may still be electing theirs.
+func (j *jetStream) create(ctx context.Context, name string) (jetstream.JetStream, error) {
+	return backoff.Retry(ctx, func() (jetstream.JetStream, error) {
+		stream, err := j.admin.CreateStream(ctx, jetstream.StreamConfig{Name: name, Replicas: 3, Storage: jetstream.FileStorage})
+		if err != nil {
+			return nil, err
+		} else if leader := j.clients[stream.CachedInfo().Cluster.Leader]; leader != nil {
+			return leader, nil
+		}
+		return nil, errors.New("the stream has no leader")
+	}, backoff.WithMaxElapsedTime(time.Minute))
+}
+
+func (j *jetStream) do(ctx context.Context, o order.Order) (_ *adminv1.Measurement, err error) {
 	if o.Kind != order.Append {
 		return nil, fmt.Errorf("no such order: %q", o.Kind)
 	}
-	names := make([]string, o.Ledgers)
+	names, leaders := make([]string, o.Ledgers), make([]jetstream.JetStream, o.Ledgers)
 	for i := range names {
 		j.created++
 		names[i] = fmt.Sprint("s", j.created)
-		// The servers may still be electing a leader.
-		_, err := backoff.Retry(ctx, func() (jetstream.Stream, error) {
-			return j.client.CreateStream(ctx, jetstream.StreamConfig{Name: names[i], Replicas: 3, Storage: jetstream.FileStorage})
-		}, backoff.WithMaxElapsedTime(time.Minute))
-		if err != nil {
+		if leaders[i], err = j.create(ctx, names[i]); err != nil {
 			return nil, err
 		}
 	}
@@ -59,7 +78,7 @@ func (j *jetStream) do(ctx context.Context, o order.Order) (*adminv1.Measurement
 	}
 	result, err := appendAll(ctx, o, bench.NewPayloads(o.Size), func(n int64, payload []byte, done func(int64, error)) error {
 		i := n % int64(len(names))
-		future, err := j.client.PublishAsync(names[i], payload)
+		future, err := leaders[i].PublishAsync(names[i], payload)
 		if err == nil {
 			queues[i] <- func() {
 				select {
@@ -73,7 +92,7 @@ func (j *jetStream) do(ctx context.Context, o order.Order) (*adminv1.Measurement
 		return err
 	})
 	for _, name := range names {
-		err = errors.Join(err, j.client.DeleteStream(ctx, name))
+		err = errors.Join(err, j.admin.DeleteStream(ctx, name))
 	}
 	return result, err
 }

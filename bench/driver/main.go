@@ -1,3 +1,5 @@
+//go:build linux
+
 // Command driver does orders on Daybook or on NATS JetStream.
 package main
 
@@ -31,10 +33,10 @@ func serve(ctx context.Context, args []string) (err error) {
 	switch {
 	case len(args) == 4 && args[0] == "daybook":
 		s, err = dialDaybook(ctx, args[1], args[2], args[3] == "1")
-	case len(args) == 1:
-		s, err = dialJetStream(args[0])
+	case len(args) > 1 && args[0] == "jetstream":
+		s, err = dialJetStream(args[1:])
 	default:
-		err = errors.New("usage: driver daybook ZOOKEEPER_URL GATEWAY BOOKIES | driver NATS_URL")
+		err = errors.New("usage: driver daybook ZOOKEEPER_URL GATEWAY BOOKIES | driver jetstream URL URL URL")
 	}
 	for orders, results := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout); err == nil; {
 		var next order.Order

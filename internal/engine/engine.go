@@ -72,8 +72,11 @@ func pebbleOptions(files vfs.FS, log *slog.Logger) *pebble.Options {
 	// directio reads ahead by itself.
 	options.Local.ReadaheadConfig = objstorageprovider.NewReadaheadConfig()
 	options.Local.ReadaheadConfig.Set(objstorageprovider.NoReadahead, objstorageprovider.NoReadahead)
-	// A table's size counts the values that it has in blob files.
-	options.TargetFileSizes[0] = memTableBytes / 2
+	// A table's size counts the values that it has in blob files. Pebble would double it
+	// at each level, and a compaction must fit the disk's reserve.
+	for level := range options.TargetFileSizes {
+		options.TargetFileSizes[level] = memTableBytes / 2
+	}
 	options.Levels[0].BlockSize = 32 << 10
 	options.Levels[0].Compression = func() *sstable.CompressionProfile { return sstable.NoCompression }
 	guardBlobs(options, log)

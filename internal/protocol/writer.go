@@ -33,6 +33,8 @@ type Writer struct {
 
 	// announced is the highest LAC sent, on an entry or by itself.
 	announced int64
+	// carried is the LAC on the latest entry, which may not be sent yet.
+	carried   int64
 	idleTicks int
 
 	// summoned is the number of the latest summons.
@@ -50,6 +52,7 @@ func NewWriter(record *recordsv1.Ledger, version int64) *Writer {
 		replicator: newReplicator(cluster.QuorumOf(record.Quorum), Ensemble(LastFragment(record)), 0, 0),
 		cell:       recordCell{record: record, version: version},
 		announced:  -1,
+		carried:    -1,
 	}
 }
 
@@ -69,7 +72,7 @@ func (w *Writer) Append(header, payload []byte) int64 {
 	r.push(w.arena[start:], e.End, cost)
 	w.pushed += cost
 	w.batcher.gathered += cost
-	w.announced, w.idleTicks = e.LAC, 0
+	w.carried, w.idleTicks = e.LAC, 0
 	return e.ID
 }
 
@@ -127,6 +130,7 @@ func (w *Writer) Drain() Actions {
 	}
 	if w.BatchIsDue() {
 		w.batcher.cut(r.next())
+		w.announced = max(w.announced, w.carried)
 	}
 	actions := Actions{Adds: r.drainAdds(w.batcher.end()), LACs: w.drainLACs(), Metadata: w.drainMetadata()}
 	if !w.finishing() {

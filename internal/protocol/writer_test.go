@@ -169,9 +169,20 @@ func startWriter(t *testing.T, quorum string) writerScript {
 func (s writerScript) write(n int) {
 	for range n {
 		s.Append(nil, make([]byte, 10))
-		s.batcher.cut(s.replicator.next())
+		s.batcher.gathered = batchBytes
 		s.drain()
 	}
+}
+
+func TestLACOfAnEntryThatIsHeldIsAnnouncedByItself(t *testing.T) {
+	s := startWriter(t, "1/1/1")
+	s.write(1 + openBatches)
+	s.answerAdds(s.take("a")[:1], nil)
+	s.Append(nil, nil)
+	s.drain()
+	s.Empty(s.Adds)
+	s.tick(2)
+	s.Equal([]LACUpdate{{To: members("a")[0], LAC: 0}}, s.LACs)
 }
 
 func TestEntriesGatherBehindOpenBatches(t *testing.T) {
