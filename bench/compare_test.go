@@ -51,12 +51,14 @@ func BenchmarkCompare(b *testing.B) {
 			c.measurePaced(f)
 			c.measureFootprint(f)
 		})
-		turn(b, bookKeeper, func(b *testing.B) {
-			c := startBookKeeper(b, true)
-			c.warmUp()
-			c.measureLone(f)
-			c.measureRecovery(f)
-		})
+		if wanted(lone) || wanted(recovery) {
+			turn(b, bookKeeper, func(b *testing.B) {
+				c := startBookKeeper(b, true)
+				c.warmUp()
+				c.measureLone(f)
+				c.measureRecovery(f)
+			})
+		}
 		turn(b, daybook, func(b *testing.B) { measureDaybook(startDaybook(b, 3), f) })
 		turn(b, jetStream, func(b *testing.B) {
 			c := startJetStream(b)

@@ -23,7 +23,7 @@ import (
 )
 
 var (
-	only  = flag.String("work", "", "do only the work whose name matches this")
+	only  = flag.String("only", "", "do only the work whose name matches this")
 	scale = flag.Float64("scale", 1, "multiply the length of each piece of work by this")
 )
 
