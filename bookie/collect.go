@@ -25,9 +25,7 @@ func (b *Bookie) collectGarbage(ctx context.Context) {
 			b.log.Warn("cannot collect garbage", "error", err)
 			began = time.Now()
 		}
-		select {
-		case <-time.After(max(sweepPause, sweepRest*time.Since(began))):
-		case <-ctx.Done():
+		if cluster.Pause(ctx, max(sweepPause, sweepRest*time.Since(began))) != nil {
 			return
 		}
 	}

@@ -100,6 +100,7 @@ func (w *writer) drain() error {
 	}
 	if w.reserves && w.err == nil {
 		freeBeyond(w.File, w.written)
+		w.reserves = false
 	}
 	return w.err
 }

@@ -20,6 +20,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
+	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/rpc"
 )
 
@@ -155,10 +156,8 @@ func (s *Set) Do(ctx context.Context, attempt Attempt) error {
 		if time.Now().After(giveUp) {
 			return unavailable(causes)
 		}
-		select {
-		case <-time.After(roundPause):
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := cluster.Pause(ctx, roundPause); err != nil {
+			return err
 		}
 	}
 }
