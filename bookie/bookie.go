@@ -63,6 +63,8 @@ type Bookie struct {
 	log      *slog.Logger
 	engine   *engine.Engine
 	identity *recordsv1.DirectoryIdentity
+	// service is one for all servers, so that its bounds are the bookie's.
+	service *service
 
 	disk         diskWatch
 	madeReadOnly atomic.Bool
@@ -104,6 +106,7 @@ func Open(ctx context.Context, config Config) (*Bookie, error) {
 	if err != nil {
 		return nil, errors.Join(err, b.engine.Close())
 	}
+	b.service = newService(b)
 	ctx, b.stop = context.WithCancel(context.WithoutCancel(ctx))
 	b.background.Go(func() { b.stayRegistered(ctx, registered) })
 	b.background.Go(func() { every(ctx, time.Second, b.checkDisk) })
@@ -136,7 +139,7 @@ func (b *Bookie) ID() string { return b.identity.BookieId }
 // Register adds the bookie's service to a gRPC server, which must accept
 // messages of 6 MiB.
 func (b *Bookie) Register(server grpc.ServiceRegistrar) {
-	bookiev1.RegisterBookieServiceServer(server, newService(b))
+	bookiev1.RegisterBookieServiceServer(server, b.service)
 }
 
 // Close leaves the cluster and releases the directory. Stop the gRPC server
