@@ -44,7 +44,10 @@ func (s *Store) claim(ctx context.Context, name string, options OpenOptions) (he
 	id, err := s.heads.Resolve(ctx, name, 0)
 	if errors.Is(err, ErrNotFound) && !options.MustExist {
 		var named head
-		named, err = s.create(ctx, name, options)
+		// Creating is claiming. A second claim would take the log back from whoever opened it since.
+		if named, err = s.create(ctx, name, options); err == nil && bytes.Equal(named.Record.ClaimToken, options.Token) {
+			return named, nil
+		}
 		id = named.ID
 	}
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/daybook-storage/daybook/ledger"
+	"github.com/daybook-storage/daybook/metadata"
 	"github.com/daybook-storage/daybook/test/inproc"
 	"github.com/daybook-storage/daybook/tier1"
 )
@@ -103,4 +104,23 @@ func TestEveryMetadataStepLeavesTheOldStateOrTheNew(t *testing.T) {
 			f.Audit()
 		})
 	}
+}
+
+func TestCreatorDoesNotTakeTheLogBackFromALaterOwner(t *testing.T) {
+	f := start(t)
+	g := f.newGateway()
+	defer g.crash()
+	var later *tier1.Log
+	g.metadata.SetHook(func(_ []metadata.Op, apply func() error) error {
+		err := apply()
+		if _, missing := f.clients[1].Info(f.ctx, "l"); missing == nil && later == nil {
+			later = f.open(1, tier1.OpenOptions{})
+		}
+		return err
+	})
+	creator, _, err := g.Open(f.ctx, "l", tier1.OpenOptions{})
+	f.NoError(err)
+	f.Equal([]int64{1, 2}, []int64{creator.Epoch, later.Epoch()})
+	f.ErrorIs(g.append(f.ctx, creator, "late"), tier1.ErrNotOwner)
+	f.EqualValues(1, f.append(later, "a"))
 }
