@@ -45,17 +45,20 @@ func BenchmarkCompare(b *testing.B) {
 	for range *rounds {
 		f := figures{}
 		turn(b, bookKeeper, func(b *testing.B) {
-			c := startBookKeeper(b, false)
+			c := startBookKeeper(b, "throughput")
 			c.warmUp()
 			c.measureThroughput(f)
 			c.measurePaced(f)
-			c.measureFootprint(f)
+			c.measureMemory(f)
+			c.measureStart(f)
 		})
-		if wanted(lone) || wanted(recovery) {
+		if slices.ContainsFunc([]string{lone, recovery, coldRead, warmRead, p99At(targetShare)}, wanted) {
 			turn(b, bookKeeper, func(b *testing.B) {
-				c := startBookKeeper(b, true)
+				c := startBookKeeper(b, "latency")
 				c.warmUp()
+				c.measureReads(f)
 				c.measureLone(f)
+				c.measurePaced(f)
 				c.measureRecovery(f)
 			})
 		}
@@ -87,10 +90,13 @@ func measureDaybook(c *cluster, f figures) {
 	c.measureRecovery(f)
 	measureDisk()
 	c.measureThroughput(f)
+	c.measureReads(f)
+	c.measureMemory(f)
 	measureDisk()
 	c.measureTiers(f)
 	measureDisk()
 	f.set(c, disk, median(cached))
 	f.set(c, directDisk, median(direct))
-	c.measureFootprint(f)
+	f.set(c, gatewayMemory, c.peakMiB())
+	c.measureStart(f)
 }

@@ -74,7 +74,8 @@ func startDaybook(b *testing.B, bookies int) *cluster {
 
 func java(b *testing.B, args ...string) *exec.Cmd {
 	return exec.CommandContext(b.Context(), "java", append([]string{
-		"@bookkeeper/jvm.options", "-Dlog4j2.configurationFile=bookkeeper/log4j2.properties", "-cp", built("bookkeeper") + ":" + built("bookkeeper/*"),
+		"@bookkeeper/jvm.options", "-Dlog4j2.configurationFile=bookkeeper/log4j2.properties", "-Djava.io.tmpdir=" + b.TempDir(),
+		"-cp", built("bookkeeper") + ":" + built("bookkeeper/*"),
 	}, args...)...)
 }
 
@@ -83,19 +84,22 @@ func writeFile(b *testing.B, path string, lines ...string) string {
 	return path
 }
 
-// startBookKeeper gives it either the least latency or the largest groups.
-func startBookKeeper(b *testing.B, syncAtOnce bool) *cluster {
-	c, uri := &cluster{B: b, system: bookKeeper, window: 10_000}, harness.StartZooKeeper(b).URL("ledgers")
+func bookKeeperSettings(b *testing.B, name string) string {
+	settings, err := os.ReadFile(filepath.Join("bookkeeper", name+".properties"))
+	require.NoError(b, err)
+	return string(settings)
+}
+
+// startBookKeeper is tuned for "throughput" or for "latency".
+func startBookKeeper(b *testing.B, tuning string) *cluster {
+	c, uri := &cluster{B: b, system: bookKeeper, window: 5000}, harness.StartZooKeeper(b).URL("ledgers")
 	uri = strings.Replace(uri, "zk:", "zk+hierarchical:", 1)
 	require.NoError(b, harness.Start(b, java(b, "Driver", uri, "init")).Wait())
-	shared, err := os.ReadFile("bookkeeper/bookie.properties")
-	require.NoError(b, err)
 	for range 3 {
 		dir := b.TempDir()
 		_, port, _ := net.SplitHostPort(harness.Address(b))
-		config := writeFile(b, filepath.Join(dir, "bookie.properties"), string(shared),
-			"metadataServiceUri="+uri, "bookiePort="+port, "journalDirectories="+dir+"/journal", "ledgerDirectories="+dir+"/ledgers",
-			fmt.Sprint("journalFlushWhenQueueEmpty=", syncAtOnce))
+		config := writeFile(b, filepath.Join(dir, "bookie.properties"), bookKeeperSettings(b, "bookie"), bookKeeperSettings(b, tuning),
+			"metadataServiceUri="+uri, "bookiePort="+port, "journalDirectories="+dir+"/journal", "ledgerDirectories="+dir+"/ledgers")
 		c.servers = append(c.servers, &server{
 			dir: dir, ready: "Started component", command: func() *exec.Cmd { return java(b, "org.apache.bookkeeper.server.Main", "--conf", config) },
 		})

@@ -52,6 +52,7 @@ func rows() (all []row) {
 	versus("Sequential read, warm", "MiB/s", warmRead, bookKeeper, 2, unlimited)
 	versus("Recovery with 1,000 entries in flight", "ms", recovery, bookKeeper, 0, 0.5)
 	versus("A bookie's peak resident memory", "MiB", memory, bookKeeper, 0, 0.25)
+	all = append(all, row{"The same, after serving both tiers as a gateway", "MiB", gatewayMemory, bookKeeper, figure{bookKeeper, memory}, 1, 0, unlimited})
 	versus("A bookie's start", "ms", startup, bookKeeper, 0, 0.2)
 	versusItself("Tier-1 p99 beside a bulk write and a catch-up read", "ms", logBeside, "alone", logAlone, 0, 3)
 	versusItself("Appends with 20 GiB on a bookie", "MiB/s", "last tenth", "2 GiB", "first tenth", 0.85, unlimited)

@@ -29,20 +29,21 @@ var (
 
 // The names of work, which are also those of its figures.
 const (
-	oneLedger   = "1 KiB, 1 ledger"
-	manyLedgers = "1 KiB, 100 ledgers"
-	tiny        = "100 B"
-	lone        = "lone"
-	coldRead    = "cold read"
-	warmRead    = "warm read"
-	recovery    = "recovery"
-	memory      = "memory"
-	startup     = "start"
-	segment     = "segment"
-	diskBytes   = "disk bytes"
-	logAlone    = "log alone"
-	logBeside   = "log beside bulk"
-	growth      = "growth"
+	oneLedger     = "1 KiB, 1 ledger"
+	manyLedgers   = "1 KiB, 100 ledgers"
+	tiny          = "100 B"
+	lone          = "lone"
+	coldRead      = "cold read"
+	warmRead      = "warm read"
+	recovery      = "recovery"
+	memory        = "memory"
+	gatewayMemory = "memory as a gateway"
+	startup       = "start"
+	segment       = "segment"
+	diskBytes     = "disk bytes"
+	logAlone      = "log alone"
+	logBeside     = "log beside bulk"
+	growth        = "growth"
 )
 
 const (
@@ -78,31 +79,40 @@ func (c *cluster) settled(o order.Order) result {
 	return c.do(o)
 }
 
-// warmUp lets a JVM compile what the work will run, and everyone touch their memory.
+// warmUp lets everyone touch their memory. Four JVMs on two cores take most of a minute to compile what they run.
 func (c *cluster) warmUp() {
-	c.do(limited(c.appends(10, kib), 12, largestRun/4))
-	if c.system != jetStream {
-		c.do(limited(c.appends(1, kib), 8, largestRun/8))
-		c.do(limited(order.Order{Kind: order.Read, Size: kib, InFlight: readsAtOnce}, 5, largestRun))
+	if c.system == bookKeeper {
+		c.do(limited(c.appends(100, kib), 40, largestRun))
 	}
+	c.do(limited(c.appends(10, kib), 10, largestRun/4))
 }
 
 func (c *cluster) measureThroughput(f figures) {
 	if wanted(manyLedgers) {
 		f.set(c, manyLedgers, c.settled(c.appends(100, kib)).mibPerSecond())
 	}
-	if wanted(oneLedger) || wanted(coldRead) || wanted(warmRead) {
+	if wanted(oneLedger) {
 		f.set(c, oneLedger, c.settled(c.appends(1, kib)).mibPerSecond())
-	}
-	if c.system != jetStream && (wanted(coldRead) || wanted(warmRead)) {
-		read := limited(order.Order{Kind: order.Read, Size: kib, InFlight: readsAtOnce}, longestRun, largestRun)
-		c.emptyPageCache()
-		f.set(c, coldRead, c.settled(read).mibPerSecond())
-		f.set(c, warmRead, c.do(read).mibPerSecond())
 	}
 	if c.system != jetStream && wanted(tiny) {
 		f.set(c, tiny, c.settled(c.appends(1, 100)).perSecond()/1000)
 	}
+}
+
+// measureReads reads a ledger several times over, for the JVMs' sake, before the two passes that count.
+func (c *cluster) measureReads(f figures) {
+	if !wanted(coldRead) && !wanted(warmRead) {
+		return
+	}
+	const passes = 4
+	c.do(c.appends(1, kib))
+	read := limited(order.Order{Kind: order.Read, Size: kib, InFlight: readsAtOnce}, longestRun, largestRun)
+	for range passes {
+		c.do(read)
+	}
+	f.set(c, warmRead, c.settled(read).mibPerSecond())
+	c.emptyPageCache()
+	f.set(c, coldRead, c.settled(read).mibPerSecond())
 }
 
 func (c *cluster) emptyPageCache() {
@@ -135,7 +145,7 @@ const targetShare = 0.5
 func p99At(share float64) string  { return fmt.Sprint("p99 at ", share) }
 func rateAt(share float64) string { return fmt.Sprint("rate at ", share) }
 
-// measurePaced stops after a rate that the system cannot keep.
+// measurePaced stops after a rate that the system cannot keep. Of two tunings, the better one counts at each rate.
 func (c *cluster) measurePaced(f figures) {
 	top := max(f[figure{bookKeeper, oneLedger}], f[figure{bookKeeper, manyLedgers}])
 	for _, share := range shares {
@@ -147,8 +157,11 @@ func (c *cluster) measurePaced(f figures) {
 			o = limited(o, longestRun, largestRun)
 		}
 		r := c.settled(o)
-		f.set(c, p99At(share), milliseconds(r.P99Ns))
-		if f.set(c, rateAt(share), r.mibPerSecond()); r.mibPerSecond() < 0.95*share*top {
+		if other := f[figure{c.system, p99At(share)}]; other == 0 || milliseconds(r.P99Ns) < other {
+			f.set(c, p99At(share), milliseconds(r.P99Ns))
+			f.set(c, rateAt(share), r.mibPerSecond())
+		}
+		if r.mibPerSecond() < 0.95*share*top {
 			return
 		}
 	}
@@ -194,9 +207,10 @@ func (c *cluster) peakMiB() (peak float64) {
 	return peak
 }
 
-// measureFootprint ends with a bookie that starts again on all that it has stored, after a clean stop.
-func (c *cluster) measureFootprint(f figures) {
-	f.set(c, memory, c.peakMiB())
+func (c *cluster) measureMemory(f figures) { f.set(c, memory, c.peakMiB()) }
+
+// measureStart starts a bookie again on all that it has stored, after a clean stop.
+func (c *cluster) measureStart(f figures) {
 	if s := c.servers[0]; wanted(startup) {
 		require.NoError(c, s.Cmd.Process.Signal(syscall.SIGTERM))
 		_ = s.Wait() // a JVM reports the signal

@@ -21,7 +21,7 @@ type system interface {
 }
 
 func main() {
-	// The Java driver has a heap of 1 GiB.
+	// The Java driver has a heap of 512 MiB.
 	debug.SetGCPercent(400)
 	if err := serve(context.Background(), os.Args[1:]); !errors.Is(err, io.EOF) {
 		log.Fatal(err)
