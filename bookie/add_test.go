@@ -1,11 +1,15 @@
 package bookie_test
 
 import (
+	"net"
 	"slices"
 	"sync/atomic"
 	"testing"
 
+	"google.golang.org/grpc"
+
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	"github.com/daybook-storage/daybook/bookie"
 	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/test/harness"
 )
@@ -70,4 +74,22 @@ func TestFenceOvertakesAFrameThatIsHeldBack(t *testing.T) {
 	answer, err := stream.Recv()
 	f.NoError(err)
 	f.Equal([]bookiev1.AddResult{fenced}, answer.Results)
+}
+
+func TestBookieTakesAddsOnAPlainGRPCServer(t *testing.T) {
+	f := start(t)
+	f.Stop()
+	b, err := bookie.Open(f.ctx, bookie.Config{Dir: f.Config.Dir, Address: f.Config.Address, Metadata: f.cluster.Metadata})
+	f.NoError(err)
+	defer func() { f.NoError(b.Close()) }()
+	listener, err := new(net.ListenConfig).Listen(f.ctx, "tcp", f.Config.Address)
+	f.NoError(err)
+	server := grpc.NewServer(grpc.WaitForHandlers(true))
+	defer server.Stop()
+	b.Register(server)
+	go func() { _ = server.Serve(listener) }()
+	f.Equal(stored, f.add(0))
+	response, err := f.read(false)
+	f.NoError(err)
+	f.Equal(encoded(0), response.Entries)
 }

@@ -46,10 +46,10 @@ func (p *bufferPool) Put(buffer *[]byte) {
 // ReadResponse, which go back to the pool once they are sent.
 func EntryBuffer(size int) []byte { return (*buffers.Get(size))[:0] }
 
-// Borrowed has RecvMsg put a message's bulk fields in a pooled buffer.
+// Borrowed has RecvMsg put a message's bulk fields in a pooled buffer. To gRPC's own codec it is just the message.
 type Borrowed struct {
-	Message proto.Message
-	buffer  *[]byte
+	proto.Message
+	buffer *[]byte
 }
 
 // Release ends all use of the message's bytes. It is optional.
