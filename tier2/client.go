@@ -1,6 +1,7 @@
 package tier2
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"iter"
@@ -200,14 +201,16 @@ func (c *Client) Read(ctx context.Context, handle Handle, offset int64, p []byte
 // error. Any handle will do, and the owner is not disturbed.
 func (c *Client) Follow(ctx context.Context, handle Handle, offset int64) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
-		err := c.stream(ctx, handle, &storagev1.ReadRequest{Offset: offset, Follow: true}, func(data []byte) bool { return yield(data, nil) })
+		err := c.stream(ctx, handle, &storagev1.ReadRequest{Offset: offset, Follow: true}, func(data []byte) bool {
+			return yield(bytes.Clone(data), nil)
+		})
 		if err != nil {
 			yield(nil, err)
 		}
 	}
 }
 
-// stream moves request on with each piece, so that another gateway can take it up.
+// stream moves request on with each piece, so that another gateway can take it up. A piece is only lent to take.
 func (c *Client) stream(ctx context.Context, handle Handle, request *storagev1.ReadRequest, take func([]byte) (more bool)) error {
 	if err := failure.Segment(handle.Name).ValidateName(); err != nil {
 		return err

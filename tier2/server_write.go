@@ -9,6 +9,7 @@ import (
 	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
 	"github.com/daybook-storage/daybook/internal/failure"
 	"github.com/daybook-storage/daybook/internal/gateways"
+	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/storageledger"
 )
 
@@ -24,6 +25,8 @@ const (
 type incomingWrite struct {
 	header *storagev1.WriteHeader
 	data   [][]byte
+	// borrowed are the buffers that data lies in.
+	borrowed []*rpc.Borrowed
 	// release returns the write's share of the server's budget. It may be called twice.
 	release func()
 
@@ -44,8 +47,20 @@ type writeStream struct {
 	receiveErr error
 }
 
+// writeFrame is a message whose data may lie in a pooled buffer.
+type writeFrame struct {
+	*storagev1.WriteRequest
+	borrowed *rpc.Borrowed
+}
+
+func receiveFrame(stream storagev1.StorageService_WriteServer) (writeFrame, error) {
+	request := &storagev1.WriteRequest{}
+	frame := writeFrame{request, &rpc.Borrowed{Message: request}}
+	return frame, stream.RecvMsg(frame.borrowed)
+}
+
 func (s *server) Write(stream storagev1.StorageService_WriteServer) error {
-	first, err := stream.Recv()
+	first, err := receiveFrame(stream)
 	if errors.Is(err, io.EOF) {
 		return nil
 	} else if err != nil {
@@ -79,7 +94,7 @@ func (w *writeStream) invalid(detail string) error {
 	return &Error{Kind: ErrInvalidArgument, Segment: w.handle.Name, Detail: detail}
 }
 
-func (w *writeStream) receive(frame *storagev1.WriteRequest) error {
+func (w *writeStream) receive(frame writeFrame) error {
 	appender := w.server.store.NewAppender(w.ctx, w.handle)
 	for {
 		write, err := w.assemble(frame)
@@ -95,7 +110,7 @@ func (w *writeStream) receive(frame *storagev1.WriteRequest) error {
 			return err
 		}
 		w.submitted <- write
-		if frame, err = w.stream.Recv(); errors.Is(err, io.EOF) {
+		if frame, err = receiveFrame(w.stream); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err
@@ -106,16 +121,21 @@ func (w *writeStream) receive(frame *storagev1.WriteRequest) error {
 // settle frees the write at once, however slowly the client reads its answers,
 // unless it has yet to be forwarded.
 func (w *incomingWrite) settle(offset int64, err error) {
-	w.offset, w.err = offset, err
+	// A write that has failed may still be on its way into a ledger, where other bytes must not take its place.
+	if w.offset, w.err = offset, err; err == nil {
+		for _, buffer := range w.borrowed {
+			buffer.Release()
+		}
+	}
 	if _, elsewhere := errors.AsType[*storageledger.HeldElsewhereError](err); !elsewhere {
-		w.data = nil
+		w.data, w.borrowed = nil, nil
 		w.release()
 	}
 	close(w.answered)
 }
 
 // assemble receives the rest of the write that frame begins.
-func (w *writeStream) assemble(frame *storagev1.WriteRequest) (_ *incomingWrite, err error) {
+func (w *writeStream) assemble(frame writeFrame) (_ *incomingWrite, err error) {
 	if err := storageledger.ValidateWrite(w.handle, frame.Header.GetLength()); err != nil {
 		return nil, err
 	}
@@ -142,11 +162,11 @@ func (w *writeStream) assemble(frame *storagev1.WriteRequest) (_ *incomingWrite,
 		if missing -= int64(len(frame.Data)); missing < 0 {
 			return nil, w.invalid("a write has more data than its header says")
 		}
-		if write.add(frame.Data); missing == 0 {
+		if write.add(frame); missing == 0 {
 			return write, nil
 		}
 		stop := gateways.WatchForStall(w.cancel, failure.Segment(w.handle.Name), true)
-		frame, err = w.stream.Recv()
+		frame, err = receiveFrame(w.stream)
 		stop()
 		if errors.Is(err, io.EOF) || err == nil && (frame.Header != nil || len(frame.Data) == 0) {
 			return nil, w.invalid("a write has less data than its header says")
@@ -156,11 +176,11 @@ func (w *writeStream) assemble(frame *storagev1.WriteRequest) (_ *incomingWrite,
 	}
 }
 
-func (w *incomingWrite) add(data []byte) {
+func (w *incomingWrite) add(frame writeFrame) {
 	if last := len(w.data) - 1; last >= 0 && len(w.data[last]) < smallFrame {
-		w.data[last] = append(w.data[last], data...)
-	} else if len(data) > 0 {
-		w.data = append(w.data, data)
+		w.data[last] = append(w.data[last], frame.Data...)
+	} else if len(frame.Data) > 0 {
+		w.data, w.borrowed = append(w.data, frame.Data), append(w.borrowed, frame.borrowed)
 	}
 }
 

@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
@@ -199,10 +200,12 @@ func Call[Client, Request, Response any](ctx context.Context, s *Set, newClient 
 }
 
 // Receive passes a stream's messages to take, until it ends or take wants no more.
+// The data of a segment is reused once take returns.
 func Receive[Message any](stream grpc.ServerStreamingClient[Message], progress func(), take func(*Message) (more bool)) error {
 	for {
-		message, err := stream.Recv()
-		if errors.Is(err, io.EOF) {
+		message := new(Message)
+		borrowed := rpc.Borrowed{Message: any(message).(proto.Message)}
+		if err := stream.RecvMsg(&borrowed); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err
@@ -210,5 +213,6 @@ func Receive[Message any](stream grpc.ServerStreamingClient[Message], progress f
 		if progress(); !take(message) {
 			return nil
 		}
+		borrowed.Release()
 	}
 }
