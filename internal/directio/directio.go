@@ -1,9 +1,11 @@
 // Package directio keeps a store's tables and blob files out of the operating system's
 // page cache. They are written once and read in order, so copying them through it costs
 // more processor time than all the rest of storing them, and evicts what others need.
+// Only a file that is read repeatedly goes through it.
 package directio
 
 import (
+	"errors"
 	"path/filepath"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -42,5 +44,9 @@ func (f fileSystem) Open(name string, options ...vfs.OpenOption) (vfs.File, erro
 	if err != nil || !isBulk(name) {
 		return file, err
 	}
-	return newReader(file), nil
+	info, err := file.Stat()
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return newReader(file, info.Size()), nil
 }

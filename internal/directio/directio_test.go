@@ -128,7 +128,7 @@ func (d oldDisk) ReadAt(p []byte, offset int64) (int, error) {
 
 func TestBadSectorHidesNoOther(t *testing.T) {
 	disk := oldDisk{content: harness.RandomBytes(1, 5*sectorBytes+9), bad: 2 * sectorBytes}
-	file := newReader(disk)
+	file := newReader(disk, writeBytes)
 	for offset := 0; offset < len(disk.content); offset += sectorBytes {
 		got := make([]byte, 9)
 		if _, err := file.ReadAt(got, int64(offset)); offset == disk.bad {

@@ -14,6 +14,9 @@ const (
 	// windowBytes is what a read loads when it goes on from an earlier one.
 	windowBytes = 8 * blockBytes
 	windowCount = 24
+	// hotPasses is how many times over a file is loaded before the page cache gets it. One pass
+	// loads more than the file, with its index, its footer and what is read ahead in vain.
+	hotPasses = 2
 )
 
 // reader reads a file that no longer changes.
@@ -21,11 +24,26 @@ type reader struct {
 	vfs.File
 	id       uint64
 	position int64
+	// untilHot counts down the bytes to load directly.
+	untilHot atomic.Int64
+	hot      atomic.Bool
 }
 
-func newReader(file vfs.File) *reader {
+func newReader(file vfs.File, size int64) *reader {
 	bypassCache(file, true)
-	return &reader{File: file, id: readers.Add(1)}
+	r := &reader{File: file, id: readers.Add(1)}
+	r.untilHot.Store(hotPasses * size)
+	return r
+}
+
+// load fills a window, and notices a file that is read again and again, as by many consumers.
+func (r *reader) load(p []byte, offset int64) (int, error) {
+	n, err := r.File.ReadAt(p, offset)
+	if r.untilHot.Add(-int64(n)) < 0 {
+		bypassCache(r.File, false)
+		r.hot.Store(true)
+	}
+	return n, err
 }
 
 func (r *reader) Read(p []byte) (int, error) {
@@ -35,14 +53,17 @@ func (r *reader) Read(p []byte) (int, error) {
 }
 
 func (r *reader) ReadAt(p []byte, offset int64) (read int, _ error) {
+	if r.hot.Load() {
+		return r.File.ReadAt(p, offset)
+	}
 	for read < len(p) {
 		at := offset + int64(read)
 		window, wanted := shared().assign(r.id, at, len(p)-read)
-		n, err := window.copyOut(p[read:], r.File, wanted, int(at-wanted.start))
+		n, err := window.copyOut(p[read:], r, wanted, int(at-wanted.start))
 		if err != nil && !errors.Is(err, io.EOF) {
 			// A bad sector nearby must not hide these bytes.
 			wanted = around(r.id, at, len(p)-read, sectorBytes)
-			n, err = window.copyOut(p[read:], r.File, wanted, int(at-wanted.start))
+			n, err = window.copyOut(p[read:], r, wanted, int(at-wanted.start))
 		}
 		if read += n; err != nil {
 			return read, err
@@ -119,12 +140,12 @@ type window struct {
 }
 
 // copyOut returns io.EOF if the file ends within skip bytes of the place's start.
-func (w *window) copyOut(p []byte, file io.ReaderAt, wanted place, skip int) (int, error) {
+func (w *window) copyOut(p []byte, file *reader, wanted place, skip int) (int, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.loaded != wanted {
 		w.loaded = place{}
-		n, err := file.ReadAt(w.data[:wanted.end-wanted.start], wanted.start)
+		n, err := file.load(w.data[:wanted.end-wanted.start], wanted.start)
 		// After a short read, ReadAt asks again at the file's end, which some kernels refuse as unaligned.
 		if ended := errors.Is(err, io.EOF) || n > 0 && errors.Is(err, syscall.EINVAL); err != nil && !ended {
 			return 0, err
