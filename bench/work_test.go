@@ -79,10 +79,14 @@ func (c *cluster) settled(o order.Order) result {
 	return c.do(o)
 }
 
-// warmUp lets everyone touch their memory. Four JVMs on two cores take most of a minute to compile what they run.
+// warmUp lets everyone touch their memory and fill their journals once.
+// Four JVMs on two cores take most of a minute to compile what they run.
 func (c *cluster) warmUp() {
-	if c.system == bookKeeper {
+	switch c.system {
+	case bookKeeper:
 		c.do(limited(c.appends(100, kib), 40, largestRun))
+	case daybook:
+		c.do(limited(c.appends(100, kib), 5, largestRun/8))
 	}
 	c.do(limited(c.appends(10, kib), 10, largestRun/4))
 }
