@@ -7,7 +7,7 @@ DISK_FAULTS := TestPowerLossAtEverySync|TestFailingDisk|TestDamagedFiles
 # The first starts no goroutine. The second measures the heap, where race builds of Pebble may put memtables.
 NO_RACE := ^TestLedger$$|TestIdleSegmentsHoldNoGoroutineOrBuffer
 
-.PHONY: build test test-python lint generate check-generated mutants mutants-checkers soak soak-sim soak-disk soak-chaos soak-fuzz bench bench-scale bench-space bench-engine bench-repair
+.PHONY: build test test-python lint generate check-generated mutants mutants-checkers soak soak-sim soak-disk soak-chaos soak-fuzz bench bench-scale bench-sizing bench-space bench-engine bench-repair
 
 build: ## bin/bookie and bin/ledgerctl
 	go build -o bin/ ./cmd/...
@@ -62,6 +62,9 @@ bench: $(BENCH)/bookkeeper/Driver.class $(BENCH)/nats-server ## Beside Apache Bo
 
 bench-scale: ## 100,000 segments, 100,000 extents and over 4 GiB, each beside a tenth of that
 	go test -run '^$$' -bench Scale -benchtime 1x -timeout 60m ./test/e2e
+
+bench-sizing: ## ZooKeeper's memory for a segment and for an extent, and a bookie's files for a GiB
+	go test -run '^$$' -bench Sizing -benchtime 1x -timeout 20m ./test/e2e
 
 bench-space: ## How soon 1 GiB that is deleted or truncated leaves the disks
 	go test -run '^$$' -bench Space -benchtime 1x -timeout 20m ./test/e2e

@@ -27,6 +27,7 @@ const scaleSamples = 101
 // site is a cluster of its own that holds one size of one scenario.
 type site struct {
 	b       *testing.B
+	cluster *harness.Cluster
 	store   metadata.Store
 	ledgers *ledger.Client
 	clients []*tier2.Client
@@ -38,6 +39,7 @@ type site struct {
 
 func newSite(b *testing.B) *site {
 	c, s := harness.StartCluster(b, 3), &site{b: b, pattern: harness.RandomBytes(1, 1<<10), times: map[string][]time.Duration{}}
+	s.cluster = c
 	var err error
 	s.store, err = zookeeper.Dial(b.Context(), c.ZooKeeper.URL("daybook"), zookeeper.Options{SessionTimeout: time.Minute})
 	require.NoError(b, err)
