@@ -103,20 +103,22 @@ func (c *cluster) measureThroughput(f figures) {
 	}
 }
 
-// measureReads reads a ledger several times over, for the JVMs' sake, before the two passes that count.
+// measureReads takes the first and the fourth pass over a ledger, once the JVMs have practised on another.
 func (c *cluster) measureReads(f figures) {
 	if !wanted(coldRead) && !wanted(warmRead) {
 		return
 	}
-	const passes = 4
-	c.do(c.appends(1, kib))
 	read := limited(order.Order{Kind: order.Read, Size: kib, InFlight: readsAtOnce}, longestRun, largestRun)
-	for range passes {
+	c.do(limited(c.appends(1, kib), longestRun, largestRun/8))
+	for range 16 {
 		c.do(read)
 	}
-	f.set(c, warmRead, c.settled(read).mibPerSecond())
+	c.do(c.appends(1, kib))
 	c.emptyPageCache()
 	f.set(c, coldRead, c.settled(read).mibPerSecond())
+	c.do(read)
+	c.do(read)
+	f.set(c, warmRead, c.do(read).mibPerSecond())
 }
 
 func (c *cluster) emptyPageCache() {
