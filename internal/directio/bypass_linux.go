@@ -14,6 +14,9 @@ func bypassCache(file vfs.File, bypass bool) {
 	_, _ = unix.FcntlInt(file.Fd(), unix.F_SETFL, flags)
 }
 
+// readAhead takes back Pebble's advice that reads are random.
+func readAhead(file vfs.File) { _ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_NORMAL) }
+
 // transferMemory lasts as long as the process, and is resident only once used. In huge
 // pages, a transfer is one piece for the device and not hundreds.
 func transferMemory(size int) []byte {

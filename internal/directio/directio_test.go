@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
@@ -94,6 +95,14 @@ func TestOnlyAReadThatGoesOnLoadsAhead(t *testing.T) {
 		_, got := w.assign(1, read.offset, 100)
 		require.Equal(t, place{1, read.start, read.end}, got)
 	}
+}
+
+func TestPassesFarApartDoNotAddUp(t *testing.T) {
+	var d demand
+	now := time.Now()
+	require.EqualValues(t, 1, d.add(1, now))
+	require.EqualValues(t, 3, d.add(2, now.Add(hotSpan)))
+	require.EqualValues(t, 4, d.add(4, now.Add(hotSpan+1)))
 }
 
 func TestFullDiskFailsTheFirstWriteToABlobFile(t *testing.T) {

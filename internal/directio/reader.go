@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
@@ -14,9 +15,10 @@ const (
 	// windowBytes is what a read loads when it goes on from an earlier one.
 	windowBytes = 8 * blockBytes
 	windowCount = 24
-	// hotPasses is how many times over a file is loaded before the page cache gets it. One pass
+	// The page cache gets a file that is loaded hotPasses times over within hotSpan. One pass
 	// loads more than the file, with its index, its footer and what is read ahead in vain.
 	hotPasses = 2
+	hotSpan   = 10 * time.Minute
 )
 
 // reader reads a file that no longer changes.
@@ -24,23 +26,39 @@ type reader struct {
 	vfs.File
 	id       uint64
 	position int64
-	// untilHot counts down the bytes to load directly.
-	untilHot atomic.Int64
+	size     int64
+	demand   demand
 	hot      atomic.Bool
+}
+
+// demand counts the bytes loaded in the present hotSpan.
+type demand struct {
+	mu     sync.Mutex
+	since  time.Time
+	loaded int64
+}
+
+func (d *demand) add(bytes int, now time.Time) int64 {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if now.Sub(d.since) > hotSpan {
+		d.since, d.loaded = now, 0
+	}
+	d.loaded += int64(bytes)
+	return d.loaded
 }
 
 func newReader(file vfs.File, size int64) *reader {
 	bypassCache(file, true)
-	r := &reader{File: file, id: readers.Add(1)}
-	r.untilHot.Store(hotPasses * size)
-	return r
+	return &reader{File: file, id: readers.Add(1), size: size}
 }
 
 // load fills a window, and notices a file that is read again and again, as by many consumers.
 func (r *reader) load(p []byte, offset int64) (int, error) {
 	n, err := r.File.ReadAt(p, offset)
-	if r.untilHot.Add(-int64(n)) < 0 {
+	if r.demand.add(n, time.Now()) > hotPasses*r.size {
 		bypassCache(r.File, false)
+		readAhead(r.File)
 		r.hot.Store(true)
 	}
 	return n, err
