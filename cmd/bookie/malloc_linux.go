@@ -5,10 +5,13 @@ package main
 
 /*
 #include <malloc.h>
+#include <stdlib.h>
 
 __attribute__((constructor)) static void use_one_arena(void) {
 #ifdef M_ARENA_MAX
-	mallopt(M_ARENA_MAX, 1);
+	if (!getenv("MALLOC_ARENA_MAX")) {
+		mallopt(M_ARENA_MAX, 1);
+	}
 #endif
 }
 */
