@@ -63,7 +63,7 @@ var diskFaults = map[string]struct {
 }{
 	"sync": {isSync, 1, syscall.EIO},
 	"full": {func(op errorfs.Op) bool {
-		return op.Kind == errorfs.OpFileWrite || op.Kind == errorfs.OpFileWriteAt || op.Kind == errorfs.OpCreate
+		return slices.Contains([]errorfs.OpKind{errorfs.OpFileWrite, errorfs.OpFileWriteAt, errorfs.OpCreate, errorfs.OpFilePreallocate}, op.Kind)
 	}, 20, syscall.ENOSPC},
 }
 

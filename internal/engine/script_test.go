@@ -114,7 +114,7 @@ func oneOf[T any](random *rand.Rand, choices ...T) T { return choices[random.Int
 
 // steps are an add, an Ingested add, a write-back, a fence, a trim and a deletion,
 // each with its ledger; and a Flush, a Compaction and a Restart. Those joined by + are submitted at once.
-const steps = "a1 a2 I1 a3 F0 w1 a2 f2 I3 a3 C0 a1 R0 a4 I4 t4 a5 F0 I5 I6 d6 a1 f7 F0 a5 a3 I8+a1+I9+a8+f8+a3"
+const steps = "a1 a2 I1 a3 F0 I1+a2+w1 a2 f2 I3 a3 C0 a1 R0 a4 I4 t4 a5 F0 I5 I6 d6 a1 f7 F0 a5 a3 I8+a1+I9+a8+f8+a3 F0 R0 a9"
 
 // run calls after following each step, goes on past failures, and returns the first. It leaves the store open.
 func (s *script) run(steps string, after func()) (err error) {
@@ -144,7 +144,7 @@ func (s *script) step(step string) (err error) {
 	for part := range strings.SplitSeq(step, "+") {
 		var op Op
 		s.locked(func() { op = s.newOp(rune(part[0]), uint64(part[1]-'0')) })
-		request, err := s.engine.Submit(s.t.Context(), []Op{op})
+		request, err := s.lend(op)
 		answers.Go(func() error {
 			if err != nil {
 				return err
@@ -153,6 +153,21 @@ func (s *script) step(step string) (err error) {
 		})
 	}
 	return answers.Wait()
+}
+
+// lend submits a copy of the entries, and wipes it as soon as the store lets go of it.
+func (s *script) lend(op Op) (*Request, error) {
+	op.Entries = slices.Clone(op.Entries)
+	var lent [][]byte
+	for i := range op.Entries {
+		op.Entries[i].Raw = bytes.Clone(op.Entries[i].Raw)
+		lent = append(lent, op.Entries[i].Raw)
+	}
+	return s.engine.SubmitBorrowed(s.t.Context(), []Op{op}, func() {
+		for _, raw := range lent {
+			clear(raw)
+		}
+	})
 }
 
 func (s *script) await(request *Request, op Op) error {

@@ -55,6 +55,9 @@ type Borrowed struct {
 // Release ends all use of the message's bytes. It is optional.
 func (b *Borrowed) Release() {
 	if b.buffer != nil {
+		if wipeReleased {
+			clear(*b.buffer)
+		}
 		buffers.Put(b.buffer)
 		b.buffer = nil
 	}

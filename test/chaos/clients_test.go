@@ -161,9 +161,9 @@ func (w *worker) write(ctx context.Context) error {
 	records := make([]*record, []int{1, 1, 2, 6}[w.random.IntN(4)])
 	for i := range records {
 		size := 2 << 10
-		if choice := w.random.IntN(150); choice == 0 {
+		if choice := w.random.IntN(150); choice < 2 {
 			size = 4<<20 - headerBytes // a burst of frames, and an ingested table
-		} else if choice <= 5 {
+		} else if choice < 7 {
 			size = 300 << 10 // several entries
 		}
 		records[i] = w.history.newRecord(w.epoch, headerBytes+1+w.random.IntN(size))

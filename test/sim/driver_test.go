@@ -156,7 +156,9 @@ func (w *writer) refusal() error {
 func (w *writer) append(header, payload []byte, done func(int64, error)) {
 	w.state.Append(header, payload)
 	w.history.payloads, w.callbacks = append(w.history.payloads, payload), append(w.callbacks, done)
-	w.poke()
+	if w.state.BatchIsDue() {
+		w.poke()
+	}
 }
 
 func (w *writer) close(done func(error)) {

@@ -44,9 +44,14 @@ func (w *world) newWriter() (created *writer) {
 	return created
 }
 
+// fullBatch is sent however many batches are on their way.
+var fullBatch = make([]byte, 256<<10)
+
 func (w *writer) appendRandom(done func(int64, error)) {
 	if err := w.refusal(); err != nil {
 		done(-1, err)
+	} else if w.world.random.IntN(2000) == 0 {
+		w.append(nil, fullBatch, done)
 	} else {
 		w.append(nil, binary.LittleEndian.AppendUint64(nil, w.world.random.Uint64())[:w.world.random.IntN(9)], done)
 	}
