@@ -48,15 +48,15 @@ func rows() (all []row) {
 	versus("p99 at half of BookKeeper's top rate", "ms", p99At(targetShare), bookKeeper, 0, 0.5)
 	versusDisk("4 MiB segment writes", segment, 0.7)
 	all = append(all, row{work: "Their disk bytes per byte and replica", ours: diskBytes, most: 1.3})
-	versus("Sequential read, cold", "MiB/s", coldRead, bookKeeper, 2, unlimited)
-	versus("Sequential read, warm", "MiB/s", warmRead, bookKeeper, 2, unlimited)
+	versus("Sequential read, cold (first pass)", "MiB/s", coldRead, bookKeeper, 2, unlimited)
+	versus("Sequential read, warm (fourth pass)", "MiB/s", warmRead, bookKeeper, 2, unlimited)
 	versus("Recovery with 1,000 entries in flight", "ms", recovery, bookKeeper, 0, 0.5)
 	versus("A bookie's peak resident memory", "MiB", memory, bookKeeper, 0, 0.25)
 	all = append(all, row{"The same, after serving both tiers as a gateway", "MiB", gatewayMemory, bookKeeper, figure{bookKeeper, memory}, 1, 0, unlimited})
 	versus("A bookie's start", "ms", startup, bookKeeper, 0, 0.2)
 	versusItself("Tier-1 p99 beside a bulk write and a catch-up read", "ms", logBeside, "alone", logAlone, 0, 3)
-	versusItself("Appends with 20 GiB on a bookie", "MiB/s", "last tenth", "2 GiB", "first tenth", 0.85, unlimited)
-	versusItself("Peak memory with 20 GiB on a bookie", "MiB", "last tenth's memory", "2 GiB", "first tenth's memory", 0, 1.25)
+	versusItself("Appends with 20 GiB on a lone bookie", "MiB/s", "last tenth", "2 GiB", "first tenth", 0.85, unlimited)
+	versusItself("Peak memory with 20 GiB on a lone bookie", "MiB", "last tenth's memory", "2 GiB", "first tenth's memory", 0, 1.25)
 	return all
 }
 

@@ -282,6 +282,7 @@ func (c *cluster) measureTiers(f figures) {
 
 // measureGrowth compares the first tenth of a bookie's data with the last.
 func (c *cluster) measureGrowth(f figures) {
+	c.warmUp()
 	fill := limited(c.appends(1, kib), 10*longestRun, largestRun)
 	f.set(c, "first tenth", c.settled(fill).mibPerSecond())
 	f.set(c, "first tenth's memory", c.peakMiB())
