@@ -92,7 +92,7 @@ func bookKeeperSettings(b *testing.B, name string) string {
 
 // startBookKeeper is tuned for "throughput" or for "latency".
 func startBookKeeper(b *testing.B, tuning string) *cluster {
-	c, uri := &cluster{B: b, system: bookKeeper, window: 5000}, harness.StartZooKeeper(b).URL("ledgers")
+	c, uri := &cluster{B: b, system: bookKeeper, window: 20000}, harness.StartZooKeeper(b).URL("ledgers")
 	uri = strings.Replace(uri, "zk:", "zk+hierarchical:", 1)
 	require.NoError(b, harness.Start(b, java(b, "Driver", uri, "init")).Wait())
 	for range 3 {
