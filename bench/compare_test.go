@@ -71,7 +71,7 @@ func BenchmarkCompare(b *testing.B) {
 			c.measureThroughput(f)
 		})
 		if wanted(growth) {
-			turn(b, daybook, func(b *testing.B) { startDaybook(b, 1).measureGrowth(f) })
+			turn(b, daybook, func(b *testing.B) { measureGrowth(startDaybook(b, 1), startDaybook(b, 1), f) })
 		}
 		all = append(all, f)
 		report(b, all)

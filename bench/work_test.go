@@ -280,15 +280,23 @@ func (c *cluster) measureTiers(f figures) {
 	}
 }
 
-// measureGrowth compares the first tenth of a bookie's data with the last.
-func (c *cluster) measureGrowth(f figures) {
-	c.warmUp()
-	fill := limited(c.appends(1, kib), 10*longestRun, largestRun)
-	f.set(c, "first tenth", c.settled(fill).mibPerSecond())
-	f.set(c, "first tenth's memory", c.peakMiB())
-	for range 8 {
-		c.do(fill)
+// measureGrowth compares one bookie's first 2 GiB with another's last of 20. They
+// take turns, since the disk's rate can halve within seconds.
+func measureGrowth(small, large *cluster, f figures) {
+	const turns = 8
+	small.warmUp()
+	large.warmUp()
+	for range 9 {
+		large.do(limited(large.appends(1, kib), 10*longestRun, largestRun))
 	}
-	f.set(c, "last tenth", c.settled(fill).mibPerSecond())
-	f.set(c, "last tenth's memory", c.peakMiB())
+	var secondsPerMiB [2]float64
+	for range turns {
+		for i, c := range []*cluster{small, large} {
+			secondsPerMiB[i] += 1 / c.do(limited(c.appends(1, kib), longestRun, largestRun/turns)).mibPerSecond() / turns
+		}
+	}
+	f.set(small, "first tenth", 1/secondsPerMiB[0])
+	f.set(small, "first tenth's memory", small.peakMiB())
+	f.set(large, "last tenth", 1/secondsPerMiB[1])
+	f.set(large, "last tenth's memory", large.peakMiB())
 }
