@@ -41,6 +41,8 @@ linters:
           deny: &module [{ pkg: github.com/daybook-storage/daybook, desc: imports point down }]
           allow:
             - github.com/daybook-storage/daybook/internal/node
+            - github.com/daybook-storage/daybook/internal/access
+            - github.com/daybook-storage/daybook/internal/clusterflags
             - github.com/daybook-storage/daybook/internal/admin
             - github.com/daybook-storage/daybook/internal/bench
             - github.com/daybook-storage/daybook/internal/janitor
@@ -70,6 +72,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/auth
             - github.com/daybook-storage/daybook/internal/shortcut
             - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/fencing
@@ -108,6 +111,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/auth
             - github.com/daybook-storage/daybook/internal/shortcut
             - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/fencing
@@ -137,6 +141,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/auth
             - github.com/daybook-storage/daybook/internal/shortcut
             - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/fencing
@@ -165,6 +170,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/auth
             - github.com/daybook-storage/daybook/internal/shortcut
             - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/fencing
@@ -193,6 +199,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/auth
             - github.com/daybook-storage/daybook/internal/shortcut
             - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/fencing
@@ -220,6 +227,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/auth
             - github.com/daybook-storage/daybook/internal/shortcut
             - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/fencing
@@ -238,6 +246,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/auth
             - github.com/daybook-storage/daybook/internal/shortcut
             - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/fencing
@@ -255,6 +264,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/auth
             - github.com/daybook-storage/daybook/internal/shortcut
             - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/fencing
@@ -271,6 +281,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/auth
             - github.com/daybook-storage/daybook/internal/shortcut
             - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/fencing

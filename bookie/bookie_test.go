@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	"github.com/daybook-storage/daybook/auth"
 	"github.com/daybook-storage/daybook/bookie"
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/entry"
@@ -278,7 +279,7 @@ func TestDirectoryOfAnotherClusterIsRefused(t *testing.T) {
 
 func TestCallsForAnotherClusterAreRefused(t *testing.T) {
 	f := start(t)
-	pool := rpc.NewPool("another")
+	pool := rpc.NewPool("another", auth.Credentials{})
 	defer pool.Close()
 	conn, err := pool.Get(f.Config.Address)
 	f.NoError(err)

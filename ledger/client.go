@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/auth"
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/protocol"
@@ -38,6 +39,8 @@ type Options struct {
 	HedgeDelay time.Duration
 	// Tier1 lets the client's ledgers use the space that bookies keep for logs.
 	Tier1 bool
+	// Credentials are for a cluster that uses TLS. Their identity needs the right `bookie`.
+	Credentials auth.Credentials
 }
 
 // Client is safe for concurrent use.
@@ -70,6 +73,7 @@ func NewClient(ctx context.Context, store metadata.Store, options Options) (*Cli
 		BookieTimeout:    cmp.Or(options.BookieTimeout, 5*time.Second),
 		HedgeDelay:       cmp.Or(options.HedgeDelay, 50*time.Millisecond),
 		Tier1:            options.Tier1,
+		Credentials:      options.Credentials,
 	}
 	if err := options.Quorum.Validate(); err != nil {
 		return nil, err
@@ -83,7 +87,7 @@ func NewClient(ctx context.Context, store metadata.Store, options Options) (*Cli
 	}
 	c := &Client{
 		store: store, clusterID: clusterID, options: options, ids: cluster.NewIDs(store), budget: semaphore.NewWeighted(options.MaxBytesInFlight),
-		reads: semaphore.NewWeighted(concurrentReads), pool: rpc.NewPool(clusterID), polls: rpc.NewPool(clusterID),
+		reads: semaphore.NewWeighted(concurrentReads), pool: rpc.NewPool(clusterID, options.Credentials), polls: rpc.NewPool(clusterID, options.Credentials),
 		peers: map[string]*peer{}, writers: map[uint64]*Writer{},
 	}
 	c.ctx, c.stop = context.WithCancelCause(context.Background())

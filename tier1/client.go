@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc"
 
 	logv1 "github.com/daybook-storage/daybook/api/proto/daybook/log/v1"
+	"github.com/daybook-storage/daybook/auth"
 	"github.com/daybook-storage/daybook/internal/catalog"
 	"github.com/daybook-storage/daybook/internal/failure"
 	"github.com/daybook-storage/daybook/internal/gateways"
@@ -26,6 +27,8 @@ type Options struct {
 	// Patience is how long a call is retried while no gateway can serve it.
 	// The default is 10 seconds.
 	Patience time.Duration
+	// Credentials are for a cluster that uses TLS.
+	Credentials auth.Credentials
 }
 
 // Client is safe for concurrent use. When a gateway fails, its calls move to
@@ -38,7 +41,7 @@ type Client struct {
 // Dial connects through the first of addresses that answers, and learns the
 // cluster's other gateways from it.
 func Dial(ctx context.Context, addresses []string, options Options) (*Client, error) {
-	set, err := gateways.Dial(ctx, addresses, cmp.Or(options.Patience, gateways.DefaultPatience))
+	set, err := gateways.Dial(ctx, addresses, cmp.Or(options.Patience, gateways.DefaultPatience), options.Credentials)
 	if err != nil {
 		return nil, gateways.DialFailure(err)
 	}

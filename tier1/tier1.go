@@ -108,6 +108,9 @@ var (
 	// ErrOutcomeUnknown matches an Error of any kind that has MaybeApplied set.
 	ErrOutcomeUnknown = failure.ErrOutcomeUnknown
 	ErrCorrupt        = failure.ErrCorrupt
+	// The server does not know the caller, or the caller lacks a right.
+	ErrUnauthenticated  = failure.ErrUnauthenticated
+	ErrPermissionDenied = failure.ErrPermissionDenied
 )
 
 // ErrClosed fails calls on a closed Client, Log or Appender.

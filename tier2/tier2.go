@@ -3,6 +3,7 @@
 package tier2
 
 import (
+	"github.com/daybook-storage/daybook/internal/failure"
 	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/storageledger"
 )
@@ -51,6 +52,9 @@ var (
 	ErrUnavailable        = storageledger.ErrUnavailable
 	ErrOutcomeUnknown     = storageledger.ErrOutcomeUnknown
 	ErrCorrupt            = storageledger.ErrCorrupt
+	// The server does not know the caller, or the caller lacks a right.
+	ErrUnauthenticated  = failure.ErrUnauthenticated
+	ErrPermissionDenied = failure.ErrPermissionDenied
 )
 
 // ErrClientClosed fails calls on a closed Client.

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -17,6 +16,7 @@ import (
 	"github.com/daybook-storage/daybook/bookie"
 	"github.com/daybook-storage/daybook/internal/cli"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/clusterflags"
 	"github.com/daybook-storage/daybook/internal/node"
 	"github.com/daybook-storage/daybook/internal/settings"
 )
@@ -43,12 +43,15 @@ type options struct {
 
 func (o *options) addTo(flags *pflag.FlagSet, dir, http string) {
 	o.diskReserve, o.RepairDelay = bookie.DefaultDiskReserve, settings.Defaults.RepairDelay
-	flags.String(configFlag, "", "YAML, TOML or JSON `file` with a key for any flag")
+	flags.String(cli.ConfigFlag, "", "YAML, TOML or JSON `file` with a key for any flag")
 	flags.StringVar(&o.Dir, "dir", dir, "data `directory`, created if need be")
 	flags.StringVar(&o.Listen, "listen", defaultListen, "gRPC `address`")
 	flags.StringVar(&o.Advertise, "advertise", "", "`address` at which others reach this server (default: --listen)")
 	flags.StringVar(&o.HTTP, "http", http, "`address` for GET /healthz, or empty for none")
-	flags.BoolVar(&o.Insecure, "insecure", false, "allow listening beyond loopback, without encryption or authentication")
+	flags.BoolVar(&o.Insecure, "insecure", false, "allow listening beyond loopback without TLS and authentication")
+	clusterflags.AddTLS(flags, &o.Access.TLS)
+	flags.BoolVar(&o.Access.MutualTLS, "mutual-tls", false, "refuse connections without a client certificate from --tls-ca")
+	flags.StringVar(&o.Access.Identities, "identities", "", "YAML `file` of who may call, and their rights")
 	flags.Var(&o.diskReserve, "disk-reserve", "free space below which a bookie is read-only")
 	flags.Var(&o.tier1Reserve, "tier1-reserve", "free space above that which only logs may use (default: as much again)")
 	flags.Var(&o.RepairDelay, "repair-delay", "how long a bookie may be down before its ledgers are copied to others, unless the cluster has a setting")
@@ -56,7 +59,7 @@ func (o *options) addTo(flags *pflag.FlagSet, dir, http string) {
 }
 
 func (o *options) load(cmd *cobra.Command, _ []string) error {
-	if err := loadConfig(cmd.Flags()); err != nil {
+	if err := cli.LoadConfig(cmd.Flags()); err != nil {
 		return err
 	}
 	if o.Dir == "" {
@@ -82,6 +85,9 @@ func standaloneCommand() *cobra.Command {
 			fmt.Printf("Daybook is serving on %s, with quorum %v and its data in %s\nTry this next, in another terminal:\n\n",
 				process.Address, process.Quorum, cli.Printable(o.Dir))
 			ledgerctl := ledgerctlCommand(process.Address)
+			if o.Access.TLS.CA != "" {
+				ledgerctl += " --tls-ca CA_FILE --token-file TOKEN_FILE"
+			}
 			fmt.Printf("  echo 'Hello, Daybook' | %s segment put hello -\n  %s segment cat hello\n\n", ledgerctl, ledgerctl)
 			return process.Run(cmd.Context())
 		},
@@ -111,12 +117,6 @@ func serveCommand() *cobra.Command {
 		Use: "serve", Short: "Run one member of a cluster whose metadata is in ZooKeeper", Args: cobra.NoArgs, PreRunE: o.load,
 		Example: "  bookie serve --dir /var/lib/daybook --listen 127.0.0.1:4181 --metadata zk://127.0.0.1:2181/daybook",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if o.Metadata == "" {
-				return errors.New("--metadata is required, such as zk://127.0.0.1:2181/daybook; without ZooKeeper, use `bookie standalone`")
-			}
-			if o.SessionTimeout < time.Second {
-				return fmt.Errorf("--session-timeout is %v; give a second or more", o.SessionTimeout)
-			}
 			process, err := node.Serve(cmd.Context(), o.Settings)
 			if err != nil {
 				return err
@@ -126,12 +126,11 @@ func serveCommand() *cobra.Command {
 		},
 	}
 	o.addTo(cmd.Flags(), "", "")
-	cmd.Flags().StringVar(&o.Metadata, "metadata", "", "ZooKeeper `URL`: zk://host:2181,host:2181/daybook")
+	o.ZooKeeper.AddTo(cmd.Flags())
 	cmd.Flags().StringVar(&o.ID, "id", "", "this bookie's `name`, fixed when --dir is first used (default: its address then)")
 	cmd.Flags().StringVar(&o.Pool, "pool", cluster.DefaultPool, "the `pool` that this bookie's disk belongs to")
 	cmd.Flags().StringVar(&o.Rack, "rack", "", "`name` of what this bookie may fail together with; copies are spread over racks")
 	cmd.Flags().StringVar(&o.LogPool, "tier1-pool", cluster.DefaultPool, "`pool` for logs created through this server that name none")
 	cmd.Flags().StringVar(&o.SegmentPool, "tier2-pool", cluster.DefaultPool, "`pool` for segments created through this server that name none")
-	cmd.Flags().DurationVar(&o.SessionTimeout, "session-timeout", 10*time.Second, "ZooKeeper session timeout")
 	return cmd
 }

@@ -2,21 +2,22 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
 
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
+	"github.com/daybook-storage/daybook/auth"
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cli"
+	"github.com/daybook-storage/daybook/internal/clusterflags"
 	"github.com/daybook-storage/daybook/internal/gateways"
 	"github.com/daybook-storage/daybook/tier1"
 	"github.com/daybook-storage/daybook/tier2"
@@ -27,6 +28,7 @@ type app struct {
 	servers  string
 	json     bool
 	patience time.Duration
+	files    auth.Files
 }
 
 func main() {
@@ -44,8 +46,13 @@ func main() {
 		cli.Group("cluster", "The cluster as a whole", a.clusterStatus()),
 		a.bench())
 	flags := root.PersistentFlags()
-	flags.StringVar(&a.servers, "server", cmp.Or(os.Getenv("DAYBOOK_SERVER"), "127.0.0.1:4181"),
-		"comma-separated `addresses` of any of the cluster's servers (DAYBOOK_SERVER)")
+	root.Long = root.Short + ".\nThe flags of the connection are also environment variables: --tls-ca is DAYBOOK_TLS_CA."
+	connection := pflag.NewFlagSet("connection", pflag.ContinueOnError)
+	connection.StringVar(&a.servers, "server", "127.0.0.1:4181", "comma-separated `addresses` of any of the cluster's servers")
+	clusterflags.AddTLS(connection, &a.files)
+	connection.StringVar(&a.files.Token, "token-file", "", "`file` with a bearer token, which names the caller in place of a certificate")
+	flags.AddFlagSet(connection)
+	root.PersistentPreRunE = func(*cobra.Command, []string) error { return cli.LoadConfig(connection) }
 	flags.BoolVar(&a.json, "json", false, "print JSON")
 	flags.DurationVar(&a.patience, "patience", gateways.DefaultPatience, "how long to retry while no server can answer")
 	cli.Main(root)
@@ -55,7 +62,10 @@ func (a *app) addresses() []string { return strings.Split(a.servers, ",") }
 
 func withDialHint(err error) error {
 	if errors.Is(err, gateways.ErrUnavailable) {
-		return fmt.Errorf("%w\nCheck --server, or start one with `bookie standalone`", err)
+		return fmt.Errorf("%w\nCheck --server, and --tls-ca if it uses TLS, or start one with `bookie standalone`", err)
+	}
+	if errors.Is(err, tier2.ErrUnauthenticated) {
+		return fmt.Errorf("%w\nGive --token-file, or --tls-cert and --tls-key", err)
 	}
 	return err
 }
@@ -105,15 +115,27 @@ func command[Client interface{ Close() }](use, short string, dial func(context.C
 }
 
 func (a *app) dialStorage(ctx context.Context) (*tier2.Client, error) {
-	return tier2.Dial(ctx, a.addresses(), tier2.Options{Patience: a.patience})
+	credentials, err := a.files.Load()
+	if err != nil {
+		return nil, err
+	}
+	return tier2.Dial(ctx, a.addresses(), tier2.Options{Patience: a.patience, Credentials: credentials})
 }
 
 func (a *app) dialLogs(ctx context.Context) (*tier1.Client, error) {
-	return tier1.Dial(ctx, a.addresses(), tier1.Options{Patience: a.patience})
+	credentials, err := a.files.Load()
+	if err != nil {
+		return nil, err
+	}
+	return tier1.Dial(ctx, a.addresses(), tier1.Options{Patience: a.patience, Credentials: credentials})
 }
 
 func (a *app) dialAdmin(ctx context.Context) (*gateways.Set, error) {
-	return gateways.Dial(ctx, a.addresses(), a.patience)
+	credentials, err := a.files.Load()
+	if err != nil {
+		return nil, err
+	}
+	return gateways.Dial(ctx, a.addresses(), a.patience, credentials)
 }
 
 func callAdmin[Request, Response any](ctx context.Context, set *gateways.Set,

@@ -31,6 +31,8 @@ var (
 	ErrUnavailable        = errors.New("unavailable")
 	ErrOutcomeUnknown     = errors.New("outcome unknown")
 	ErrCorrupt            = errors.New("data lost or damaged")
+	ErrUnauthenticated    = errors.New("unauthenticated")
+	ErrPermissionDenied   = errors.New("permission denied")
 )
 
 // Error is a failure concerning one segment or one log.
@@ -69,6 +71,11 @@ func (e *Error) Unwrap() []error {
 		return []error{e.Kind, ErrOutcomeUnknown}
 	}
 	return []error{e.Kind}
+}
+
+// IsRefusedCaller reports whether err is about who the caller is, which no retry changes.
+func IsRefusedCaller(err error) bool {
+	return errors.Is(err, ErrUnauthenticated) || errors.Is(err, ErrPermissionDenied)
 }
 
 // Subject is what errors are about. Make one with Segment or Log.

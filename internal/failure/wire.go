@@ -35,6 +35,8 @@ var kinds = []struct {
 	{ErrUnavailable, failurev1.Reason_REASON_UNAVAILABLE, codes.Unavailable},
 	{ErrOutcomeUnknown, failurev1.Reason_REASON_OUTCOME_UNKNOWN, codes.Aborted},
 	{ErrCorrupt, failurev1.Reason_REASON_CORRUPT, codes.DataLoss},
+	{ErrUnauthenticated, failurev1.Reason_REASON_UNAUTHENTICATED, codes.Unauthenticated},
+	{ErrPermissionDenied, failurev1.Reason_REASON_PERMISSION_DENIED, codes.PermissionDenied},
 }
 
 // Status is what a handler returns for err.

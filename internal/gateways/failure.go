@@ -33,7 +33,7 @@ func Failure(subject failure.Subject, err error) error {
 }
 
 // Change is Call for a method that changes subject, with its error as Failure
-// has it. An outage, or a subject that is gone, may hide what an earlier attempt did.
+// has it. An outage, a refused caller or a subject that is gone may hide what an earlier attempt did.
 func Change[Client, Request, Response any](ctx context.Context, s *Set, subject failure.Subject, newClient func(grpc.ClientConnInterface) Client,
 	method func(Client, context.Context, Request, ...grpc.CallOption) (*Response, error), request Request,
 ) (response *Response, err error) {
@@ -47,7 +47,7 @@ func Change[Client, Request, Response any](ctx context.Context, s *Set, subject 
 		doubtful = doubtful || !answered || verdict.MaybeApplied
 		return err
 	}))
-	if verdict, ok := errors.AsType[*failure.Error](err); ok && (errors.Is(err, failure.ErrUnavailable) || errors.Is(err, failure.ErrNotFound)) {
+	if verdict, ok := errors.AsType[*failure.Error](err); ok && (errors.Is(err, failure.ErrUnavailable) || errors.Is(err, failure.ErrNotFound) || failure.IsRefusedCaller(err)) {
 		verdict.MaybeApplied = doubtful
 	} else if ok && verdict.Log != "" && errors.Is(err, failure.ErrNotOwner) {
 		// A log, unlike a segment, does not recognise a change that it has made.

@@ -21,7 +21,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
+	"github.com/daybook-storage/daybook/auth"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/failure"
 	"github.com/daybook-storage/daybook/internal/rpc"
 )
 
@@ -52,7 +54,10 @@ type Set struct {
 }
 
 // Dial asks each address in turn, once, until one answers.
-func Dial(ctx context.Context, addresses []string, patience time.Duration) (*Set, error) {
+func Dial(ctx context.Context, addresses []string, patience time.Duration, own auth.Credentials) (*Set, error) {
+	if own.Token != nil && own.TLS == nil {
+		return nil, fmt.Errorf("%w: a token is only sent over TLS", failure.ErrInvalidArgument)
+	}
 	var seeds []string
 	for _, address := range addresses {
 		if address = strings.TrimSpace(address); address == "" {
@@ -66,18 +71,21 @@ func Dial(ctx context.Context, addresses []string, patience time.Duration) (*Set
 	if len(seeds) == 0 {
 		return nil, fmt.Errorf("%w: none was given", ErrBadAddress)
 	}
-	bootstrap := rpc.NewPool("")
+	bootstrap := rpc.NewPool("", own)
 	defer bootstrap.Close()
 	causes := map[string]error{}
 	for _, address := range seeds {
 		found, err := discover(ctx, bootstrap, address)
 		if err == nil {
-			s := &Set{pool: rpc.NewPool(found.ClusterId), seeds: seeds, patience: patience}
+			s := &Set{pool: rpc.NewPool(found.ClusterId, own), seeds: seeds, patience: patience}
 			s.learn(address, found.Gateways)
 			return s, nil
 		}
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
+		}
+		if verdict, ok := failure.FromStatus(err); ok && failure.IsRefusedCaller(verdict) {
+			return nil, verdict
 		}
 		causes[address] = err
 	}

@@ -19,6 +19,7 @@ import (
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
 	"github.com/daybook-storage/daybook/bookie"
+	"github.com/daybook-storage/daybook/internal/access"
 	"github.com/daybook-storage/daybook/internal/admin"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/gateways"
@@ -46,11 +47,13 @@ type Config struct {
 	// LogPool and SegmentPool are the defaults for what is created through this node.
 	LogPool, SegmentPool string
 	ServerOptions        []grpc.ServerOption
+	// Guard also has the credentials of the calls that the node makes. Unset, there is no security.
+	Guard *access.Guard
 	// Settings are this node's defaults for what the cluster has not set. Unset, the node takes no part in repair.
 	Settings settings.Values
 	// TidyOnDemand leaves background work to calls of Tidy, and makes every unlinked ledger an orphan.
 	TidyOnDemand bool
-	// Shortcut lets this process add to and read from the bookie directly, past Listener and ServerOptions.
+	// Shortcut lets this process add to and read from the bookie directly, past Listener, ServerOptions and Guard.
 	Shortcut bool
 }
 
@@ -76,20 +79,23 @@ type Node struct {
 
 // Start returns once the node is registered and serving.
 func Start(ctx context.Context, config Config) (*Node, error) {
+	config.Guard = cmp.Or(config.Guard, &access.Guard{})
+	config.Ledger.Credentials = config.Guard.Own
 	n := &Node{config: config, health: health.NewServer(), failed: make(chan error, 1)}
 	if err := n.open(ctx); err != nil {
 		return nil, errors.Join(err, config.Listener.Close())
 	}
 	store, clusterID := config.Bookie.Metadata, n.bookie.ClusterID()
-	n.tails = tails.NewTable(clusterID, config.Bookie.Address)
+	n.tails = tails.NewTable(clusterID, config.Bookie.Address, config.Guard.Own)
 	n.segments = storageledger.New(storageledger.Config{Metadata: store, Ledgers: n.ledgers, Pool: config.SegmentPool, Tails: n.tails})
 	n.logs = tier1.NewStore(tier1.StoreConfig{Metadata: store, Ledgers: n.logLedgers, Pool: config.LogPool, Tails: n.tails})
 
 	log := cmp.Or(config.Bookie.Logger, slog.Default())
 	n.repair = repair.New(repair.Config{
 		Metadata: store, Ledgers: n.ledgers, Defaults: cmp.Or(config.Settings, settings.Defaults), Address: config.Bookie.Address, Log: log,
+		Credentials: config.Guard.Own,
 	})
-	n.server = rpc.NewServer(clusterID, config.ServerOptions...)
+	n.server = rpc.NewServer(clusterID, config.Guard.Admit, append(config.ServerOptions, config.Guard.ServerOptions()...)...)
 	n.bookie.Register(n.server)
 	if n.shortcut = shortcut.NewServer(clusterID, n.bookie.ID()); config.Shortcut {
 		n.bookie.Register(n.shortcut)

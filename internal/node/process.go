@@ -3,35 +3,33 @@ package node
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"net"
-	"net/http"
 	"slices"
-	"strconv"
-	"time"
 
 	"github.com/daybook-storage/daybook/bookie"
 	"github.com/daybook-storage/daybook/fencing"
+	"github.com/daybook-storage/daybook/internal/access"
 	"github.com/daybook-storage/daybook/internal/cli"
+	"github.com/daybook-storage/daybook/internal/clusterflags"
 	"github.com/daybook-storage/daybook/internal/settings"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
-	"github.com/daybook-storage/daybook/metadata/zookeeper"
 )
 
 // Settings are a server process's flags.
 type Settings struct {
 	Dir, Listen, Advertise, HTTP string
 	Insecure                     bool
+	Access                       access.Config
 	DiskReserve, Tier1Reserve    uint64
 	RepairDelay                  cli.Duration
 
 	// For Serve.
-	Metadata, ID, Rack         string
+	ZooKeeper                  clusterflags.ZooKeeper
+	ID, Rack                   string
 	Pool, LogPool, SegmentPool string
-	SessionTimeout             time.Duration
 
 	// For Standalone. Zero means as many as before, or one.
 	Bookies int
@@ -39,16 +37,15 @@ type Settings struct {
 
 // Process is everything that one `bookie` command runs.
 type Process struct {
-	// Address is where clients reach it.
-	Address string
-	Quorum  fencing.Quorum
+	// Address is where clients reach it, and HTTP the URL of its HTTP listener if it has one.
+	Address, HTTP string
+	Quorum        fencing.Quorum
 
-	settings Settings
-	store    metadata.Store
-	listener net.Listener
-	nodes    []*Node
-	// serveHTTP is nil without --http.
-	serveHTTP func()
+	settings               Settings
+	store                  metadata.Store
+	guard                  *access.Guard
+	listener, httpListener net.Listener
+	nodes                  []*Node
 	// closers end what was started, in reverse.
 	closers []io.Closer
 }
@@ -60,7 +57,7 @@ func Serve(ctx context.Context, settings Settings) (*Process, error) {
 		if err := p.listen(); err != nil {
 			return err
 		}
-		if p.store, err = zookeeper.Dial(ctx, settings.Metadata, zookeeper.Options{SessionTimeout: settings.SessionTimeout}); err != nil {
+		if p.store, err = settings.ZooKeeper.Dial(ctx); err != nil {
 			return err
 		}
 		p.closers = append(p.closers, p.store)
@@ -76,69 +73,6 @@ func (p *Process) start(steps func() error) error {
 	return err
 }
 
-// resolve refuses an address before anything listens on it.
-func (p *Process) resolve(flag, address string) (*net.TCPAddr, error) {
-	resolved, err := net.ResolveTCPAddr("tcp", address)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w; write it as host:port", flag, err)
-	}
-	if !resolved.IP.IsLoopback() && !p.settings.Insecure {
-		return nil, fmt.Errorf("%s %q is open to other hosts, without encryption or authentication; add --insecure to allow that", flag, address)
-	}
-	return resolved, nil
-}
-
-func (p *Process) bind(flag string, address *net.TCPAddr) (net.Listener, error) {
-	listener, err := net.ListenTCP("tcp", address)
-	if err != nil {
-		return nil, fmt.Errorf("%w; choose another address with %s", err, flag)
-	}
-	p.closers = append(p.closers, listener)
-	return listener, nil
-}
-
-func (p *Process) listen() error {
-	address, err := p.resolve("--listen", p.settings.Listen)
-	if err != nil {
-		return err
-	}
-	if p.Address = p.settings.Advertise; p.Address != "" {
-		if host, port, err := net.SplitHostPort(p.Address); err != nil || host == "" || port == "" {
-			return fmt.Errorf("--advertise %q is not of the form host:port", p.Address)
-		}
-	} else if address.IP == nil || address.IP.IsUnspecified() {
-		return fmt.Errorf("--listen %s does not tell others how to reach this server; add --advertise HOST:PORT", p.settings.Listen)
-	}
-	if p.listener, err = p.bind("--listen", address); err != nil {
-		return err
-	}
-	if p.Address == "" {
-		host, _, _ := net.SplitHostPort(p.settings.Listen) // it has just been resolved
-		p.Address = net.JoinHostPort(host, strconv.Itoa(p.listener.Addr().(*net.TCPAddr).Port))
-	}
-	return p.listenHTTP()
-}
-
-func (p *Process) listenHTTP() error {
-	if p.settings.HTTP == "" {
-		return nil
-	}
-	address, err := p.resolve("--http", p.settings.HTTP)
-	if err != nil {
-		return err
-	}
-	listener, err := p.bind("--http", address)
-	if err != nil {
-		return err
-	}
-	routes := http.NewServeMux()
-	routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
-	server := &http.Server{Handler: routes, ReadTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second}
-	p.serveHTTP = func() { _ = server.Serve(listener) }
-	p.closers = append(p.closers, server)
-	return nil
-}
-
 func (p *Process) startNode(ctx context.Context, dir, id, address string, listener net.Listener) error {
 	defaults := settings.Defaults
 	defaults.RepairDelay = p.settings.RepairDelay
@@ -147,7 +81,7 @@ func (p *Process) startNode(ctx context.Context, dir, id, address string, listen
 			Dir: dir, ID: id, Address: address, Pool: p.settings.Pool, Rack: p.settings.Rack, Metadata: p.store,
 			DiskReserve: p.settings.DiskReserve, Tier1Reserve: p.settings.Tier1Reserve,
 		},
-		Settings: defaults, Shortcut: true,
+		Settings: defaults, Shortcut: true, Guard: p.guard,
 		Listener: listener, Ledger: ledger.Options{Quorum: p.Quorum}, LogPool: p.settings.LogPool, SegmentPool: p.settings.SegmentPool,
 	})
 	if err == nil {
@@ -158,8 +92,8 @@ func (p *Process) startNode(ctx context.Context, dir, id, address string, listen
 
 // Run serves until ctx ends or the listener fails, and then stops everything.
 func (p *Process) Run(ctx context.Context) error {
-	if p.serveHTTP != nil {
-		go p.serveHTTP()
+	if p.httpListener != nil {
+		p.serveHTTP()
 	}
 	var err error
 	select {

@@ -32,6 +32,7 @@ func Standalone(ctx context.Context, settings Settings) (*Process, error) {
 		if err := p.listen(); err != nil {
 			return err
 		}
+		p.guard.Own = expectingOnly(p.guard.Own, p.Address)
 		// The first starts last: clients come to it, and must find the others up.
 		for number := 2; number <= count; number++ {
 			listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")

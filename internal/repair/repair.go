@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/daybook-storage/daybook/auth"
 	"github.com/daybook-storage/daybook/coord"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/rpc"
@@ -38,6 +39,8 @@ type Config struct {
 	// Address names this server in the election.
 	Address string
 	Log     *slog.Logger
+	// Credentials may be unset.
+	Credentials auth.Credentials
 }
 
 // Repairer is one server's part in repair.
@@ -50,7 +53,7 @@ type Repairer struct {
 
 // New does no I/O. Close the result.
 func New(config Config) *Repairer {
-	return &Repairer{Config: config, bookies: rpc.NewPool(config.Ledgers.ClusterID()), settings: settings.NewLive(config.Defaults)}
+	return &Repairer{Config: config, bookies: rpc.NewPool(config.Ledgers.ClusterID(), config.Credentials), settings: settings.NewLive(config.Defaults)}
 }
 
 // Close ends the calls to bookies.

@@ -1,7 +1,6 @@
 package rpc
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -10,9 +9,10 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/connectivity"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/keepalive"
+
+	"github.com/daybook-storage/daybook/auth"
 )
 
 // ConnectTimeout bounds an attempt to connect.
@@ -24,14 +24,15 @@ var ErrClosed = errors.New("client is closed")
 // Pool keeps one connection for each server address.
 type Pool struct {
 	clusterID string
+	own       auth.Credentials
 	mu        sync.Mutex
 	conns     map[string]*grpc.ClientConn // nil once closed
 }
 
 // NewPool returns a pool whose calls only clusterID's servers accept, or any
 // server if it is empty.
-func NewPool(clusterID string) *Pool {
-	return &Pool{clusterID: clusterID, conns: map[string]*grpc.ClientConn{}}
+func NewPool(clusterID string, own auth.Credentials) *Pool {
+	return &Pool{clusterID: clusterID, own: own, conns: map[string]*grpc.ClientConn{}}
 }
 
 // Get returns the connection to address. One that has failed is replaced, so
@@ -51,8 +52,8 @@ func (p *Pool) Get(address string) (*grpc.ClientConn, error) {
 		time.AfterFunc(time.Second, func() { _ = conn.Close() })
 	}
 	conn, err := grpc.NewClient("passthrough:///"+address,
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithPerRPCCredentials(clusterTag(p.clusterID)),
+		grpc.WithTransportCredentials(transportCredentials(p.own.TLS)),
+		grpc.WithPerRPCCredentials(headers{p.clusterID, p.own.Token}),
 		grpc.WithNoProxy(),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessageBytes), grpc.ForceCodecV2(codec{})),
 		experimental.WithBufferPool(buffers),
@@ -77,15 +78,4 @@ func (p *Pool) Close() {
 		_ = conn.Close()
 	}
 	p.conns = nil
-}
-
-type clusterTag string
-
-func (t clusterTag) RequireTransportSecurity() bool { return false }
-
-func (t clusterTag) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
-	if t == "" {
-		return nil, nil
-	}
-	return map[string]string{clusterHeader: string(t)}, nil
 }

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 	grpcmetadata "google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/tap"
 )
 
 const (
@@ -26,6 +27,8 @@ const (
 	connectionWindow = 16 << 20
 	socketBuffer     = 256 << 10
 	maxStreams       = 4096
+	maxHeaderBytes   = 64 << 10
+	handshakeTimeout = 10 * time.Second
 	// A frozen peer is noticed within keepaliveTime + keepaliveTimeout.
 	keepaliveTime    = 10 * time.Second
 	keepaliveTimeout = 5 * time.Second
@@ -55,23 +58,17 @@ func checkHeader(ctx context.Context, header, relation, own string) error {
 
 // NewServer returns a server that refuses calls meant for another cluster:
 // addresses get reused, and another cluster's ledger 7 has valid checksums too.
-func NewServer(clusterID string, options ...grpc.ServerOption) *grpc.Server {
-	check := func(ctx context.Context) error {
-		return checkHeader(ctx, clusterHeader, "belongs to cluster", clusterID)
-	}
+// Then admit judges each call, before any message of it is read.
+func NewServer(clusterID string, admit func(ctx context.Context, method string) error, options ...grpc.ServerOption) *grpc.Server {
 	return grpc.NewServer(append([]grpc.ServerOption{
-		grpc.ChainUnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
-			if err := check(ctx); err != nil {
-				return nil, err
+		grpc.InTapHandle(func(ctx context.Context, info *tap.Info) (context.Context, error) {
+			if err := checkHeader(ctx, clusterHeader, "belongs to cluster", clusterID); err != nil {
+				return ctx, err
 			}
-			return handle(ctx, request)
+			return ctx, admit(ctx, info.FullMethodName)
 		}),
-		grpc.ChainStreamInterceptor(func(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
-			if err := check(stream.Context()); err != nil {
-				return err
-			}
-			return handle(service, stream)
-		}),
+		grpc.ConnectionTimeout(handshakeTimeout),
+		grpc.MaxHeaderListSize(maxHeaderBytes),
 		grpc.ForceServerCodecV2(codec{}),
 		experimental.BufferPool(buffers),
 		grpc.MaxRecvMsgSize(maxMessageBytes),

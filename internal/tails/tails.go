@@ -10,6 +10,7 @@ import (
 
 	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/auth"
 	"github.com/daybook-storage/daybook/internal/rpc"
 )
 
@@ -43,14 +44,15 @@ type Table struct {
 }
 
 // NewTable is for the gateway at address. One without an address cannot be asked.
-func NewTable(clusterID, address string) *Table {
-	return &Table{address: address, calls: rpc.NewPool(clusterID), polls: rpc.NewPool(clusterID), held: map[uint64]*Held{}}
+func NewTable(clusterID, address string, own auth.Credentials) *Table {
+	return &Table{address: address, calls: rpc.NewPool(clusterID, own), polls: rpc.NewPool(clusterID, own), held: map[uint64]*Held{}}
 }
 
 // OrPrivate returns t, or if that is nil a table without an address that lasts as long as ctx.
+// That has no credentials, so to it the gateways of a secured cluster are silent.
 func OrPrivate(ctx context.Context, t *Table, clusterID string) *Table {
 	if t == nil {
-		t = NewTable(clusterID, "")
+		t = NewTable(clusterID, "", auth.Credentials{})
 		context.AfterFunc(ctx, t.Close)
 	}
 	return t

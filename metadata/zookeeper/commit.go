@@ -15,8 +15,6 @@ import (
 	"github.com/daybook-storage/daybook/metadata/internal/validate"
 )
 
-var openACL = zk.WorldACL(zk.PermAll)
-
 func (s *store) Commit(ctx context.Context, ops ...metadata.Op) ([]metadata.Result, error) {
 	if err := validate.Ops(ops); err != nil || len(ops) == 0 {
 		return nil, err
@@ -80,7 +78,7 @@ func (s *store) request(op metadata.Op) any {
 		if op.Sequential {
 			flags |= zk.FlagSequence
 		}
-		return &zk.CreateRequest{Path: full, Data: op.Data, Acl: openACL, Flags: flags}
+		return &zk.CreateRequest{Path: full, Data: op.Data, Acl: s.acl, Flags: flags}
 	case metadata.OpSet:
 		return &zk.SetDataRequest{Path: full, Data: op.Data, Version: version}
 	case metadata.OpDelete:
@@ -95,7 +93,11 @@ func (s *store) createRoot(ctx context.Context) error {
 		prefix := ""
 		for name := range strings.SplitSeq(s.root[1:], "/") {
 			prefix += "/" + name
-			if _, err := current.conn.Create(prefix, nil, 0, openACL); err != nil && !errors.Is(err, zk.ErrNodeExists) {
+			acl := s.acl
+			if prefix != s.root {
+				acl = openACL // other clusters may share it
+			}
+			if _, err := current.conn.Create(prefix, nil, 0, acl); err != nil && !errors.Is(err, zk.ErrNodeExists) {
 				return struct{}{}, err
 			}
 		}

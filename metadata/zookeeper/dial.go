@@ -3,7 +3,9 @@ package zookeeper
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"encoding/binary"
+	"fmt"
 	"math"
 	"net"
 	"sync"
@@ -24,16 +26,24 @@ func (s *session) dial(network, address string, timeout time.Duration) (net.Conn
 	default:
 	}
 	dialed := time.Now()
-	conn, err := (&net.Dialer{Timeout: timeout}).DialContext(context.Background(), network, address)
+	dial := (&net.Dialer{Timeout: timeout}).DialContext
+	if s.tls != nil {
+		dial = (&tls.Dialer{NetDialer: &net.Dialer{Timeout: timeout + handshakeTimeout}, Config: s.tls()}).DialContext
+	}
+	conn, err := dial(context.Background(), network, address)
 	if err != nil {
-		s.mu.Lock()
-		s.link.cause = err
-		s.mu.Unlock()
+		s.blame(err)
 		return nil, err
 	}
 	// The library would wait several session timeouts for a stalled handshake.
 	stalled := time.AfterFunc(handshakeTimeout, func() { _ = conn.Close() })
-	return &leasedConn{Conn: conn, lease: &s.lease, dialed: dialed, stalled: stalled}, nil
+	return &leasedConn{Conn: conn, lease: &s.lease, dialed: dialed, stalled: stalled, blame: s.blame}, nil
+}
+
+func (s *session) blame(cause error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.link.cause = cause
 }
 
 // leasedConn renews a lease with its handshake. It reads the negotiated timeout
@@ -44,6 +54,8 @@ type leasedConn struct {
 	dialed  time.Time
 	stalled *time.Timer
 	prefix  []byte
+	// blame is told of a failed handshake, which is how a refused certificate shows.
+	blame func(error)
 }
 
 func (c *leasedConn) Read(p []byte) (int, error) {
@@ -53,6 +65,8 @@ func (c *leasedConn) Read(p []byte) (int, error) {
 	if missing > 0 && n >= missing {
 		c.stalled.Stop()
 		c.lease.grant(c.dialed, time.Duration(binary.BigEndian.Uint32(c.prefix[8:]))*time.Millisecond)
+	} else if missing > 0 && err != nil {
+		c.blame(fmt.Errorf("it hung up on the handshake: %w", err))
 	}
 	return n, err
 }

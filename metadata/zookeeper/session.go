@@ -1,6 +1,7 @@
 package zookeeper
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -21,11 +22,15 @@ type session struct {
 	done     chan struct{}
 	caughtUp atomic.Bool
 	lease    lease
+	tls      func() *tls.Config
 
 	mu      sync.Mutex
 	link    linkState
 	ended   bool
 	watches map[watchKey]chan struct{}
+	// The link counts as connected only once the library has a session and a password to repeat on every connection.
+	hasSession, anonymous bool
+	drops                 int
 }
 
 type linkState struct {
@@ -46,6 +51,7 @@ func (s *store) startSession(downSince time.Time) (*session, error) {
 		done:    make(chan struct{}),
 		link:    linkState{downSince: downSince, cause: errNoAnswer, changed: make(chan struct{})},
 		watches: map[watchKey]chan struct{}{},
+		tls:     s.options.TLS, anonymous: s.options.Digest != "",
 	}
 	conn, _, err := zk.Connect(s.servers, s.options.SessionTimeout,
 		zk.WithDialer(started.dial), zk.WithHostProvider(&hostNames{}), zk.WithEventCallback(started.onEvent),
@@ -56,6 +62,9 @@ func (s *store) startSession(downSince time.Time) (*session, error) {
 	started.conn = conn
 	go s.replaceWhenOver(started)
 	go started.renewLease(s.root)
+	if s.options.Digest != "" {
+		go started.logIn(s.options.Digest)
+	}
 	return started, nil
 }
 
@@ -125,8 +134,11 @@ func (s *session) onEvent(event zk.Event) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.ended {
-		s.setConnected(event.State == zk.StateHasSession)
+	if s.hasSession && event.State != zk.StateHasSession {
+		s.drops++
+	}
+	if s.hasSession = event.State == zk.StateHasSession; !s.ended {
+		s.setConnected(s.hasSession && !s.anonymous)
 	}
 }
 

@@ -3,6 +3,7 @@ package zookeeper
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -34,12 +35,17 @@ type Options struct {
 	SessionTimeout time.Duration
 	// Logger defaults to slog.Default.
 	Logger *slog.Logger
+	// TLS, if set, is called before each connection.
+	TLS func() *tls.Config
+	// Digest is user:password. With it, the nodes that the store creates are closed to everyone else.
+	Digest string
 }
 
 type store struct {
 	servers []string
 	root    string
 	options Options
+	acl     []zk.ACL
 	// calls counts requests inside the zk library, abandoned ones included.
 	calls chan struct{}
 	syncs syncRounds
@@ -62,11 +68,14 @@ func Dial(ctx context.Context, url string, options Options) (metadata.Store, err
 		options.Logger = slog.Default()
 	}
 	s := &store{servers: servers, root: root, options: options, calls: make(chan struct{}, maxCalls)}
+	if s.acl, err = aclFor(options.Digest); err != nil {
+		return nil, err
+	}
 	s.syncs.turn = make(chan struct{}, 1)
 	if s.session, err = s.startSession(time.Now()); err != nil {
 		return nil, err
 	}
-	if _, err := s.connected(ctx); err != nil {
+	if err := s.checkAccess(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
@@ -75,6 +84,10 @@ func Dial(ctx context.Context, url string, options Options) (metadata.Store, err
 func parseURL(url string) (servers []string, root string, err error) {
 	invalid := func(problem string) error {
 		return fmt.Errorf("%w: ZooKeeper URL %q %s; write it as zk://host:2181,host:2181/daybook", metadata.ErrInvalid, url, problem)
+	}
+	if strings.Contains(url, "@") {
+		url = "zk://..."
+		return nil, "", invalid("has an @, and a password does not belong in it")
 	}
 	rest, ok := strings.CutPrefix(strings.TrimSpace(url), "zk://")
 	if !ok {

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
+	"github.com/daybook-storage/daybook/auth"
 	"github.com/daybook-storage/daybook/coord"
 	"github.com/daybook-storage/daybook/internal/gateways"
 	"github.com/daybook-storage/daybook/metadata"
@@ -162,7 +163,7 @@ func TestEveryBookieIsDestroyedAndReplacedUnderWrites(t *testing.T) {
 }
 
 func awaitReplicated(t testing.TB, ctl harness.Ledgerctl) {
-	set, err := gateways.Dial(t.Context(), []string{ctl.Servers}, harness.Patience)
+	set, err := gateways.Dial(t.Context(), []string{ctl.Servers}, harness.Patience, auth.Credentials{})
 	require.NoError(t, err)
 	defer set.Close()
 	pace := time.NewTicker(200 * time.Millisecond)

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -82,14 +83,16 @@ func StartCluster(t testing.TB, n int, flags ...string) *Cluster {
 type Ledgerctl struct {
 	T       testing.TB
 	Servers string
+	// Flags come before every command's own.
+	Flags []string
 }
 
 // Ledgerctl talks to this server first.
-func (b *Bookie) Ledgerctl(t testing.TB) Ledgerctl { return Ledgerctl{t, b.Address} }
+func (b *Bookie) Ledgerctl(t testing.TB) Ledgerctl { return Ledgerctl{T: t, Servers: b.Address} }
 
 // Command is the command, not yet started.
 func (l Ledgerctl) Command(args ...string) *exec.Cmd {
-	return Command(l.T, "ledgerctl", append([]string{"--server", l.Servers}, args...)...)
+	return Command(l.T, "ledgerctl", slices.Concat([]string{"--server", l.Servers}, l.Flags, args)...)
 }
 
 // Try returns standard output, standard error and the exit status.

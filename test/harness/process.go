@@ -68,6 +68,20 @@ func Root() string {
 	return filepath.Join(filepath.Dir(file), "..", "..")
 }
 
+// WriteFile replaces a file at once, and returns its path.
+func WriteFile(t testing.TB, path, content string) string {
+	require.NoError(t, os.WriteFile(path+".new", []byte(content), 0o600))
+	require.NoError(t, os.Rename(path+".new", path))
+	return path
+}
+
+// ReadFile reads a file that must exist.
+func ReadFile(t testing.TB, path string) string {
+	content, err := os.ReadFile(path)
+	require.NoError(t, err)
+	return string(content)
+}
+
 func cacheDir(t testing.TB, name string) string {
 	dir := filepath.Join(Root(), ".cache", name)
 	require.NoError(t, os.MkdirAll(dir, 0o750))

@@ -2,6 +2,7 @@ package harness
 
 import (
 	"crypto/sha256"
+	"crypto/tls"
 	"fmt"
 	"io"
 	"net"
@@ -47,6 +48,24 @@ func StartZooKeeper(t testing.TB) *ZooKeeper {
 	z := newZooKeeper(t)
 	z.Restart(t)
 	return z
+}
+
+// StartSecureZooKeeper also listens at the address returned, for clients with a certificate from ca.
+func StartSecureZooKeeper(t testing.TB, ca *CA) (_ *ZooKeeper, secure string) {
+	own, secure := ca.Issue("zookeeper"), Address(t)
+	keyStore := WriteFile(t, filepath.Join(t.TempDir(), "both.pem"), ReadFile(t, own.Key)+ReadFile(t, own.Cert))
+	host, port, _ := net.SplitHostPort(secure)
+	z := newZooKeeper(t, "secureClientPortAddress="+host, "secureClientPort="+port, "ssl.keyStore.location="+keyStore, "ssl.trustStore.location="+own.CA,
+		"serverCnxnFactory=org.apache.zookeeper.server.NettyServerCnxnFactory")
+	z.Restart(t)
+	credentials, err := own.Load()
+	require.NoError(t, err)
+	// The JVM's first handshake can outlast a client's patience.
+	Await(t, "ZooKeeper serves TLS", func() bool {
+		conn, err := (&tls.Dialer{Config: credentials.TLS()}).DialContext(t.Context(), "tcp", secure)
+		return err == nil && conn.Close() == nil
+	})
+	return z, secure
 }
 
 func newZooKeeper(t testing.TB, settings ...string) *ZooKeeper {

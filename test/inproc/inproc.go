@@ -20,6 +20,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	"github.com/daybook-storage/daybook/auth"
 	"github.com/daybook-storage/daybook/bookie"
 	"github.com/daybook-storage/daybook/internal/node"
 	"github.com/daybook-storage/daybook/internal/rpc"
@@ -248,7 +249,7 @@ func Hold[Message any](release <-chan struct{}) Hook {
 
 // Conn is a new connection to the node.
 func (n *Node) Conn() *grpc.ClientConn {
-	pool := rpc.NewPool("")
+	pool := rpc.NewPool("", auth.Credentials{})
 	n.t.Cleanup(pool.Close)
 	conn, err := pool.Get(n.Config.Address)
 	require.NoError(n.t, err)

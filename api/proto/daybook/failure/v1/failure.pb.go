@@ -44,6 +44,8 @@ const (
 	Reason_REASON_TRUNCATED           Reason = 14
 	Reason_REASON_FAILED_PRECONDITION Reason = 15
 	Reason_REASON_DISABLED            Reason = 16
+	Reason_REASON_UNAUTHENTICATED     Reason = 17
+	Reason_REASON_PERMISSION_DENIED   Reason = 18
 )
 
 // Enum value maps for Reason.
@@ -66,6 +68,8 @@ var (
 		14: "REASON_TRUNCATED",
 		15: "REASON_FAILED_PRECONDITION",
 		16: "REASON_DISABLED",
+		17: "REASON_UNAUTHENTICATED",
+		18: "REASON_PERMISSION_DENIED",
 	}
 	Reason_value = map[string]int32{
 		"REASON_UNSPECIFIED":         0,
@@ -85,6 +89,8 @@ var (
 		"REASON_TRUNCATED":           14,
 		"REASON_FAILED_PRECONDITION": 15,
 		"REASON_DISABLED":            16,
+		"REASON_UNAUTHENTICATED":     17,
+		"REASON_PERMISSION_DENIED":   18,
 	}
 )
 
@@ -234,7 +240,7 @@ const file_daybook_failure_v1_failure_proto_rawDesc = "" +
 	"\x06offset\x18\x05 \x01(\x03R\x06offset\x12\x16\n" +
 	"\x06length\x18\x06 \x01(\x03R\x06length\x12\x14\n" +
 	"\x05start\x18\a \x01(\x03R\x05start\x12#\n" +
-	"\rmaybe_applied\x18\b \x01(\bR\fmaybeApplied*\x9d\x03\n" +
+	"\rmaybe_applied\x18\b \x01(\bR\fmaybeApplied*\xd7\x03\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10REASON_NOT_FOUND\x10\x01\x12\x11\n" +
@@ -253,7 +259,9 @@ const file_daybook_failure_v1_failure_proto_rawDesc = "" +
 	"\rREASON_SEALED\x10\r\x12\x14\n" +
 	"\x10REASON_TRUNCATED\x10\x0e\x12\x1e\n" +
 	"\x1aREASON_FAILED_PRECONDITION\x10\x0f\x12\x13\n" +
-	"\x0fREASON_DISABLED\x10\x10Bd\n" +
+	"\x0fREASON_DISABLED\x10\x10\x12\x1a\n" +
+	"\x16REASON_UNAUTHENTICATED\x10\x11\x12\x1c\n" +
+	"\x18REASON_PERMISSION_DENIED\x10\x12Bd\n" +
 	"\x15io.daybook.failure.v1P\x01ZIgithub.com/daybook-storage/daybook/api/proto/daybook/failure/v1;failurev1b\x06proto3"
 
 var (

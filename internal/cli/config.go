@@ -1,6 +1,7 @@
-package main
+package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -11,19 +12,18 @@ import (
 	"github.com/spf13/viper"
 )
 
-const configFlag = "config"
+// ConfigFlag names the config file, in a command that has one.
+const ConfigFlag = "config"
 
-// loadConfig fills the flags that were not given from the environment and the
+// LoadConfig fills the flags that were not given from the environment and the
 // config file. Values go through the flags' own parsers, so all three agree.
-func loadConfig(flags *pflag.FlagSet) error {
+func LoadConfig(flags *pflag.FlagSet) error {
 	settings := viper.New()
 	settings.SetEnvPrefix("DAYBOOK")
 	settings.SetEnvKeyReplacer(strings.NewReplacer("-", "_"))
 	settings.AutomaticEnv()
-	if err := settings.BindPFlag(configFlag, flags.Lookup(configFlag)); err != nil {
-		return err
-	}
-	if path := settings.GetString(configFlag); path != "" {
+	if flag := flags.Lookup(ConfigFlag); flag != nil && cmp.Or(flag.Value.String(), settings.GetString(ConfigFlag)) != "" {
+		path := cmp.Or(flag.Value.String(), settings.GetString(ConfigFlag))
 		settings.SetConfigFile(path)
 		settings.SetConfigType(strings.ToLower(strings.TrimPrefix(filepath.Ext(path), ".")))
 		if err := settings.ReadInConfig(); err != nil {
