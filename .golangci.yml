@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [python]
+  build-tags: [python, browser, dist]
 
 linters:
   default: standard
@@ -43,6 +43,8 @@ linters:
             - github.com/daybook-storage/daybook/internal/node
             - github.com/daybook-storage/daybook/internal/access
             - github.com/daybook-storage/daybook/internal/clusterflags
+            - github.com/daybook-storage/daybook/internal/metrics
+            - github.com/daybook-storage/daybook/internal/statuspage
             - github.com/daybook-storage/daybook/internal/admin
             - github.com/daybook-storage/daybook/internal/bench
             - github.com/daybook-storage/daybook/internal/janitor

@@ -7,7 +7,7 @@ DISK_FAULTS := TestPowerLossAtEverySync|TestFailingDisk|TestDamagedFiles
 # The first starts no goroutine. The second measures the heap, where race builds of Pebble may put memtables.
 NO_RACE := ^TestLedger$$|TestIdleSegmentsHoldNoGoroutineOrBuffer
 
-.PHONY: build test test-python lint generate check-generated mutants mutants-checkers soak soak-sim soak-disk soak-chaos soak-fuzz bench bench-scale bench-sizing bench-space bench-engine bench-repair
+.PHONY: build test test-python test-browser lint generate check-generated mutants mutants-checkers soak soak-sim soak-disk soak-chaos soak-fuzz bench bench-scale bench-sizing bench-space bench-engine bench-repair
 
 build: ## bin/bookie and bin/ledgerctl
 	go build -o bin/ ./cmd/...
@@ -21,6 +21,9 @@ test-python: $(PYTHON)/installed ## Type-check examples/python, and run it again
 	  $(foreach kind,python grpc_python mypy mypy_grpc,--$(kind)_out=examples/python)
 	cd examples/python && $(PYTHON)/bin/mypy --strict --follow-imports=silent --cache-dir=$(PYTHON)/mypy segment.py
 	go test -tags python -count=1 -run TestPythonExample ./test/e2e
+
+test-browser: ## The status page in headless Chromium; SCREENSHOTS=DIR keeps its pictures
+	go test -tags browser -count=1 -run TestStatusPage ./test/e2e -screenshots "$(abspath $(SCREENSHOTS))"
 
 lint: $(TOOLS)/golangci-lint $(TOOLS)/buf $(BENCH)/bookkeeper/Driver.class
 	go vet ./...

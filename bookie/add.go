@@ -37,6 +37,7 @@ type burst struct {
 	results []bookiev1.AddResult
 	request *engine.Request
 	items   int64
+	arrived time.Time
 }
 
 func (s *service) Add(stream bookiev1.BookieService_AddServer) error {
@@ -49,7 +50,7 @@ func (s *service) Add(stream bookiev1.BookieService_AddServer) error {
 	room := semaphore.NewWeighted(unansweredItems)
 	go func() {
 		defer cancel()
-		answered <- answerBursts(ctx, stream, bursts, room)
+		answered <- s.answerBursts(ctx, stream, bursts, room)
 	}()
 	err := s.submitBursts(ctx, stream, bursts, room)
 	close(bursts)
@@ -74,6 +75,7 @@ func (s *service) submitBursts(ctx context.Context, stream bookiev1.BookieServic
 }
 
 func (s *service) submit(ctx context.Context, in *intake, bursts chan<- burst, room *semaphore.Weighted) (err error) {
+	in.arrived = time.Now()
 	if err := room.Acquire(ctx, in.items); err != nil {
 		return err
 	}
@@ -140,13 +142,19 @@ func (s *service) screen(add *bookiev1.Add) (engine.Op, bookiev1.AddResult) {
 	if op.Err != nil {
 		s.bookie.log.Warn("refused an add", "ledger", add.LedgerId, "error", op.Err)
 	}
+	taken := &s.bookie.activity.added
+	if add.Repair {
+		taken = &s.bookie.activity.repaired
+	}
 	for _, piece := range add.Entries {
-		s.bookie.noteAdded(len(piece))
+		if s.bookie.noteAdded(len(piece)); result == admission.Admitted {
+			taken.Add(uint64(len(piece)))
+		}
 	}
 	return op, result
 }
 
-func answerBursts(ctx context.Context, stream bookiev1.BookieService_AddServer, bursts <-chan burst, room *semaphore.Weighted) error {
+func (s *service) answerBursts(ctx context.Context, stream bookiev1.BookieService_AddServer, bursts <-chan burst, room *semaphore.Weighted) error {
 	for next := range bursts {
 		if err := next.request.Wait(ctx); err != nil {
 			return statusOf(err)
@@ -154,6 +162,7 @@ func answerBursts(ctx context.Context, stream bookiev1.BookieService_AddServer, 
 		if room.Release(next.items); len(next.results) == 0 {
 			continue
 		}
+		s.bookie.activity.addSeconds.Observe(time.Since(next.arrived).Seconds())
 		ops := next.request.Ops
 		for i, refusal := range next.results {
 			if refusal == admission.Admitted {

@@ -67,6 +67,7 @@ type Bookie struct {
 	service *service
 
 	disk         diskWatch
+	activity     activity
 	madeReadOnly atomic.Bool
 	damaged      chan damage
 	// published is what this bookie last stored in its record.
@@ -93,6 +94,7 @@ func Open(ctx context.Context, config Config) (*Bookie, error) {
 	}
 	b := &Bookie{config: config, log: cmp.Or(config.Logger, slog.Default()), damaged: make(chan damage, damageReports)}
 	b.disk.changed, b.disk.ballast = make(chan struct{}, 1), newBallast(config)
+	b.activity.addSeconds = newAddSeconds()
 	var err error
 	if b.engine, err = engine.Open(config.Dir, vfs.OnDiskFull(config.FS, b.disk.ballast.drop), b.log); err != nil {
 		return nil, err

@@ -10,11 +10,11 @@ import (
 // diskWatch turns the bookie read-only before its disk fills. Pebble cannot
 // survive a full one, and fences, deletions and compactions need room too.
 type diskWatch struct {
-	mu        sync.Mutex
-	room      atomic.Int32
-	free      atomic.Uint64
-	unchecked atomic.Uint64
-	ballast   *ballast
+	mu          sync.Mutex
+	room        atomic.Int32
+	free, total atomic.Uint64
+	unchecked   atomic.Uint64
+	ballast     *ballast
 	// changed asks for the bookie's record to be brought up to date.
 	changed chan struct{}
 }
@@ -30,12 +30,13 @@ func (b *Bookie) checkDisk() {
 	b.disk.mu.Lock()
 	defer b.disk.mu.Unlock()
 	b.disk.unchecked.Store(0)
-	free, err := b.engine.FreeBytes()
+	usage, err := b.engine.DiskUsage()
 	if err != nil {
 		b.log.Error("cannot tell the free disk space", "error", err)
 		return
 	}
-	held := b.disk.ballast.bytes()
+	b.disk.total.Store(usage.TotalBytes)
+	free, held := usage.AvailBytes, b.disk.ballast.bytes()
 	if free < b.config.DiskReserve/8 {
 		b.disk.ballast.drop()
 	} else if free > b.config.DiskReserve {

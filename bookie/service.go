@@ -86,10 +86,12 @@ func (s *service) Read(ctx context.Context, request *bookiev1.ReadRequest) (*boo
 	result, err := s.bookie.engine.Read(query)
 	if err != nil {
 		if !errors.Is(err, engine.ErrDeleted) {
+			s.bookie.activity.damage.Add(1)
 			s.bookie.noteDamage(damage{request.LedgerId, request.FirstEntry})
 		}
 		return nil, statusOf(err)
 	}
+	s.bookie.activity.read.Add(uint64(len(result.Entries)))
 	return s.gate.ReadResponse(request, result), nil
 }
 
@@ -141,10 +143,5 @@ func (s *service) Probe(context.Context, *bookiev1.ProbeRequest) (*bookiev1.Prob
 	if age := b.engine.CommitAge(); age > hungCommit {
 		return nil, status.Errorf(codes.Unavailable, "its disk has not finished a write for %v", age.Round(time.Second))
 	}
-	room := b.room()
-	return &bookiev1.ProbeResponse{
-		BookieId: b.identity.BookieId, Incarnation: b.identity.Incarnation,
-		ReadOnly: room != admission.Ample || b.engine.Failed(), TakesTier1: room == admission.Tier1Only && !b.engine.Failed(),
-		FreeBytes: b.disk.free.Load(),
-	}, nil
+	return b.Status(), nil
 }

@@ -19,8 +19,6 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-const indexRoot = "/segment-names"
-
 // Config connects a Store. Metadata and Ledgers are required.
 type Config struct {
 	Metadata metadata.Store
@@ -62,7 +60,7 @@ func New(config Config) *Store {
 	ledgers := cmp.Or(config.Backend, ledgerapi.Of(config.Ledgers))
 	s := &Store{
 		config: config, ledgers: ledgers,
-		heads: catalog.New[*recordsv1.SegmentHead](config.Metadata, ids, cluster.Segments, indexRoot, failure.Segment),
+		heads: catalog.New[*recordsv1.SegmentHead](config.Metadata, ids, cluster.Segments, cluster.SegmentNames, failure.Segment),
 		pages: chain.NewPages(config.Metadata, ids), readers: tails.NewReaders(ledgers), holders: map[uint64]*holder{},
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())

@@ -19,8 +19,6 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-const indexRoot = "/log-names"
-
 // StoreConfig connects a Store. Metadata and Ledgers are required.
 type StoreConfig struct {
 	Metadata metadata.Store
@@ -58,7 +56,7 @@ func NewStore(config StoreConfig) *Store {
 	ctx, stop := context.WithCancel(context.Background())
 	ledgers := cmp.Or(config.Backend, ledgerapi.Of(config.Ledgers))
 	return &Store{
-		config: config, ledgers: ledgers, heads: catalog.New[*recordsv1.LogHead](config.Metadata, ids, cluster.Logs, indexRoot, failure.Log),
+		config: config, ledgers: ledgers, heads: catalog.New[*recordsv1.LogHead](config.Metadata, ids, cluster.Logs, cluster.LogNames, failure.Log),
 		pages: chain.NewPages(config.Metadata, ids), readers: tails.NewReaders(ledgers),
 		tails: tails.OrPrivate(ctx, config.Tails, ledgers.ClusterID()), ctx: ctx, stop: stop, appenders: map[*Appender]struct{}{},
 	}

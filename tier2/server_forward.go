@@ -5,31 +5,24 @@ import (
 	"fmt"
 	"io"
 
-	grpcmetadata "google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
+	"github.com/daybook-storage/daybook/internal/rpc"
 )
-
-// forwardedHeader keeps two gateways from passing a stream back and forth.
-const forwardedHeader = "daybook-forwarded"
-
-func (w *writeStream) isForwarded() bool {
-	return len(grpcmetadata.ValueFromIncomingContext(w.ctx, forwardedHeader)) > 0
-}
 
 // forward relays the rest of the stream, from first on, to the gateway that holds
 // the segment's tail. The appender fails every later write as it did first.
 func (w *writeStream) forward(address string, first *incomingWrite) error {
 	defer first.release()
-	if w.isForwarded() {
+	if rpc.IsForwarded(w.ctx) {
 		return &Error{Kind: ErrUnavailable, Segment: w.handle.Name, Detail: "its tail has moved; try again"}
 	}
 	conn, err := w.server.peers.Get(address)
 	if err != nil {
 		return w.holderFailed(address, err)
 	}
-	holder, err := storagev1.NewStorageServiceClient(conn).Write(grpcmetadata.AppendToOutgoingContext(w.ctx, forwardedHeader, "1"))
+	holder, err := storagev1.NewStorageServiceClient(conn).Write(rpc.Forwarding(w.ctx))
 	if err != nil {
 		return w.holderFailed(address, err)
 	}

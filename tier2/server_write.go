@@ -144,7 +144,7 @@ func (w *writeStream) assemble(frame writeFrame) (_ *incomingWrite, err error) {
 	}
 	cost := frame.Header.Length + writeCost
 	budget := w.server.writes
-	if w.isForwarded() {
+	if rpc.IsForwarded(w.ctx) {
 		budget = w.server.forwarded
 	}
 	if err := budget.Admit(w.ctx, failure.Segment(w.handle.Name), cost); err != nil {

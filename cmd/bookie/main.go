@@ -39,6 +39,7 @@ type options struct {
 	node.Settings
 	diskReserve, tier1Reserve cli.Size
 	logLevel                  slog.Level
+	logFormat                 string
 }
 
 func (o *options) addTo(flags *pflag.FlagSet, dir, http string) {
@@ -47,7 +48,8 @@ func (o *options) addTo(flags *pflag.FlagSet, dir, http string) {
 	flags.StringVar(&o.Dir, "dir", dir, "data `directory`, created if need be")
 	flags.StringVar(&o.Listen, "listen", defaultListen, "gRPC `address`")
 	flags.StringVar(&o.Advertise, "advertise", "", "`address` at which others reach this server (default: --listen)")
-	flags.StringVar(&o.HTTP, "http", http, "`address` for GET /healthz, or empty for none")
+	flags.StringVar(&o.HTTP, "http", http, "`address` of the status page, metrics and health checks, or empty for none")
+	flags.BoolVar(&o.Pprof, "pprof", false, "serve profiles under /debug/pprof/")
 	flags.BoolVar(&o.Insecure, "insecure", false, "allow listening beyond loopback without TLS and authentication")
 	clusterflags.AddTLS(flags, &o.Access.TLS)
 	flags.BoolVar(&o.Access.MutualTLS, "mutual-tls", false, "refuse connections without a client certificate from --tls-ca")
@@ -56,6 +58,7 @@ func (o *options) addTo(flags *pflag.FlagSet, dir, http string) {
 	flags.Var(&o.tier1Reserve, "tier1-reserve", "free space above that which only logs may use (default: as much again)")
 	flags.Var(&o.RepairDelay, "repair-delay", "how long a bookie may be down before its ledgers are copied to others, unless the cluster has a setting")
 	flags.TextVar(&o.logLevel, "log-level", slog.LevelInfo, "least `level` logged: debug, info, warn or error")
+	flags.StringVar(&o.logFormat, "log-format", "text", "`format` of the log: text or json")
 }
 
 func (o *options) load(cmd *cobra.Command, _ []string) error {
@@ -69,7 +72,14 @@ func (o *options) load(cmd *cobra.Command, _ []string) error {
 		return errors.New("--disk-reserve must be above 0: a bookie cannot survive a full disk")
 	}
 	o.DiskReserve, o.Tier1Reserve = uint64(o.diskReserve), uint64(o.tier1Reserve)
-	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: o.logLevel})))
+	switch logging := (&slog.HandlerOptions{Level: o.logLevel}); strings.ToLower(o.logFormat) {
+	case "text":
+		slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, logging)))
+	case "json":
+		slog.SetDefault(slog.New(slog.NewJSONHandler(os.Stderr, logging)))
+	default:
+		return fmt.Errorf("--log-format is %q; give text or json", o.logFormat)
+	}
 	return nil
 }
 
@@ -82,8 +92,9 @@ func standaloneCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			fmt.Printf("Daybook is serving on %s, with quorum %v and its data in %s\nTry this next, in another terminal:\n\n",
-				process.Address, process.Quorum, cli.Printable(o.Dir))
+			fmt.Printf("Daybook is serving on %s, with quorum %v and its data in %s\n", process.Address, process.Quorum, cli.Printable(o.Dir))
+			printStatusPage(process)
+			fmt.Print("Try this next, in another terminal:\n\n")
 			ledgerctl := ledgerctlCommand(process.Address)
 			if o.Access.TLS.CA != "" {
 				ledgerctl += " --tls-ca CA_FILE --token-file TOKEN_FILE"
@@ -95,6 +106,12 @@ func standaloneCommand() *cobra.Command {
 	o.addTo(cmd.Flags(), "daybook-data", "127.0.0.1:4182")
 	cmd.Flags().IntVar(&o.Bookies, "bookies", 0, "how many bookies to run (default: as many as before, or 1)")
 	return cmd
+}
+
+func printStatusPage(process *node.Process) {
+	if process.HTTP != "" {
+		fmt.Println("Its status page is at", process.HTTP)
+	}
 }
 
 // ledgerctlCommand is how someone who started this program their way would start ledgerctl.
@@ -122,6 +139,7 @@ func serveCommand() *cobra.Command {
 				return err
 			}
 			fmt.Printf("Daybook is serving on %s\n", process.Address)
+			printStatusPage(process)
 			return process.Run(cmd.Context())
 		},
 	}

@@ -43,7 +43,7 @@ func main() {
 			a.ledgerList(), a.ledgerInfo(), a.ledgerRead(), a.ledgerRecover(), a.ledgerVerify(), a.ledgerRemove()),
 		cli.Group("bookie", "Storage nodes", a.bookieList(), a.bookieInfo(), a.bookieReadOnly(), a.bookieDecommission()),
 		cli.Group("config", "Settings that change while the cluster runs", a.configGet(), a.configSet(), a.configUnset()),
-		cli.Group("cluster", "The cluster as a whole", a.clusterStatus()),
+		cli.Group("cluster", "The cluster as a whole", a.clusterStatus(), a.clusterCheck()),
 		a.bench())
 	flags := root.PersistentFlags()
 	root.Long = root.Short + ".\nThe flags of the connection are also environment variables: --tls-ca is DAYBOOK_TLS_CA."

@@ -18,16 +18,17 @@ func (s *Service) survey(ctx context.Context) (repair.View, []*adminv1.Bookie, e
 	view, err := s.Repair.Survey(ctx)
 	var bookies []*adminv1.Bookie
 	for _, id := range slices.Sorted(maps.Keys(view)) {
-		if b := view[id]; b.IsUp() || b.Mode != cluster.Decommissioned {
+		if b := view[id]; !b.IsRetired() {
 			bookies = append(bookies, &adminv1.Bookie{
-				Id: id, Address: b.Address, Pool: b.Pool, Rack: b.Rack, Incarnation: b.Incarnation, State: stateOf(b), FreeBytes: b.Probe.GetFreeBytes(),
+				Id: id, Address: b.Address, Pool: b.Pool, Rack: b.Rack, Incarnation: b.Incarnation, State: StateOf(b), FreeBytes: b.Probe.GetFreeBytes(),
 			})
 		}
 	}
 	return view, bookies, err
 }
 
-func stateOf(b *repair.Bookie) adminv1.BookieState {
+// StateOf is how operators see a bookie.
+func StateOf(b *repair.Bookie) adminv1.BookieState {
 	switch {
 	case !b.IsUp():
 		return adminv1.BookieState_BOOKIE_STATE_DOWN
@@ -51,7 +52,7 @@ func (s *Service) ListBookies(ctx context.Context, _ *adminv1.ListBookiesRequest
 
 // ClusterStatus implements the service. It reads every ledger's record, and takes no auditor's word.
 func (s *Service) ClusterStatus(ctx context.Context, _ *adminv1.ClusterStatusRequest) (*adminv1.ClusterStatusResponse, error) {
-	view, bookies, err := s.survey(ctx)
+	view, _, err := s.survey(ctx)
 	if err != nil {
 		return nil, statusOf(err)
 	}
@@ -59,27 +60,12 @@ func (s *Service) ClusterStatus(ctx context.Context, _ *adminv1.ClusterStatusReq
 	if err != nil {
 		return nil, statusOf(err)
 	}
-	response := &adminv1.ClusterStatusResponse{
-		ClusterId: s.ClusterID, DefaultQuorum: cluster.QuorumRecord(s.Ledgers.DefaultQuorum()), Bookies: int64(len(bookies)), ScrubbedUnixMs: scrub.FinishedUnixMs,
-	}
-	count := func(counter *int64, counts bool) {
-		if counts {
-			*counter++
-		}
-	}
-	for _, bookie := range bookies {
-		count(&response.WritableBookies, bookie.State == adminv1.BookieState_BOOKIE_STATE_WRITABLE)
-	}
-	unreadable, err := s.Repair.EachLedger(ctx, func(stored repair.Stored) {
-		health := view.Assess(stored.Ledger)
-		response.Ledgers++
-		count(&response.UnderReplicated, health.UnderReplicated)
-		count(&response.Unrecoverable, health.Unrecoverable)
-		count(&response.AwaitingCheck, stored.NeedsInspection)
-		count(&response.BadlyPlaced, health.BadlyPlaced)
-	})
-	response.Ledgers += unreadable
-	response.UnderReplicated += unreadable
-	response.Unrecoverable += unreadable
-	return response, statusOf(err)
+	audit := repair.NewAudit(view)
+	unreadable, err := s.Repair.EachLedger(ctx, func(stored repair.Stored) { audit.Add(view, stored) })
+	audit.AddUnreadable(unreadable)
+	return &adminv1.ClusterStatusResponse{
+		ClusterId: s.ClusterID, DefaultQuorum: cluster.QuorumRecord(s.Ledgers.DefaultQuorum()), ScrubbedUnixMs: scrub.FinishedUnixMs,
+		Bookies: audit.Bookies, WritableBookies: audit.WritableBookies, Ledgers: audit.Ledgers, UnderReplicated: audit.UnderReplicated,
+		Unrecoverable: audit.Unrecoverable, AwaitingCheck: audit.AwaitingCheck, BadlyPlaced: audit.BadlyPlaced,
+	}, statusOf(err)
 }

@@ -28,6 +28,12 @@ const (
 	Retained Tree = "/retained"
 )
 
+// The roots of the two indexes of names.
+const (
+	SegmentNames = "/segment-names"
+	LogNames     = "/log-names"
+)
+
 // Trees is all of them.
 var Trees = []Tree{Ledgers, Segments, ChainPages, IndexPages, Intents, Logs, Unmerged, Retained}
 

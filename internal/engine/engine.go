@@ -164,11 +164,8 @@ func (e *Engine) Start(identity *recordsv1.DirectoryIdentity) error {
 // store has synced. Call it about once a second.
 func (e *Engine) SyncMark() (uint64, error) { return e.synced.Load(), e.dir.Mark.Sync() }
 
-// FreeBytes is the space left on the store's disk.
-func (e *Engine) FreeBytes() (uint64, error) {
-	usage, err := e.files.GetDiskUsage(e.path)
-	return usage.AvailBytes, err
-}
+// DiskUsage is that of the store's disk.
+func (e *Engine) DiskUsage() (vfs.DiskUsage, error) { return e.files.GetDiskUsage(e.path) }
 
 // Close must not overlap other calls. Requests still queued are never answered.
 func (e *Engine) Close() error {

@@ -2,6 +2,7 @@ package node
 
 import (
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
 	"strconv"
@@ -36,6 +37,7 @@ func (p *Process) listen() (err error) {
 	if p.guard, err = access.NewGuard(p.settings.Access); err != nil {
 		return err
 	}
+	p.guard.Refused = p.metrics.Refused
 	address, err := p.resolve("--listen", p.settings.Listen)
 	if err != nil {
 		return err
@@ -62,7 +64,9 @@ func (p *Process) listen() (err error) {
 }
 
 func (p *Process) listenHTTP() error {
-	if p.settings.HTTP == "" {
+	if p.settings.HTTP == "" && p.settings.Pprof {
+		return errors.New("--pprof needs --http")
+	} else if p.settings.HTTP == "" {
 		return nil
 	}
 	address, err := p.resolve("--http", p.settings.HTTP)

@@ -67,6 +67,7 @@ type Node struct {
 	segments            *storageledger.Store
 	logs                *tier1.Store
 	repair              *repair.Repairer
+	admin               *admin.Service
 	health              *health.Server
 	server              *grpc.Server
 	shortcut            *shortcut.Server
@@ -104,9 +105,10 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	tier1.RegisterServer(n.server, n.logs)
 	tier2.RegisterServer(n.server, n.segments, n.tails.Peers())
 	gatewayv1.RegisterDiscoveryServiceServer(n.server, gateways.Discovery{ClusterID: clusterID, Metadata: store})
-	adminv1.RegisterAdminServiceServer(n.server, &admin.Service{
+	n.admin = &admin.Service{
 		ClusterID: clusterID, Metadata: store, Ledgers: n.ledgers, Repair: n.repair, Dir: config.Bookie.Dir, BenchPool: config.SegmentPool,
-	})
+	}
+	adminv1.RegisterAdminServiceServer(n.server, n.admin)
 	for service := range n.server.GetServiceInfo() {
 		n.health.SetServingStatus(service, healthv1.HealthCheckResponse_SERVING)
 	}

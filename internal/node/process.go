@@ -1,18 +1,22 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"log/slog"
 	"net"
 	"slices"
+	"sync/atomic"
 
 	"github.com/daybook-storage/daybook/bookie"
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/access"
 	"github.com/daybook-storage/daybook/internal/cli"
 	"github.com/daybook-storage/daybook/internal/clusterflags"
+	"github.com/daybook-storage/daybook/internal/metrics"
+	"github.com/daybook-storage/daybook/internal/repair"
 	"github.com/daybook-storage/daybook/internal/settings"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
@@ -21,7 +25,7 @@ import (
 // Settings are a server process's flags.
 type Settings struct {
 	Dir, Listen, Advertise, HTTP string
-	Insecure                     bool
+	Insecure, Pprof              bool
 	Access                       access.Config
 	DiskReserve, Tier1Reserve    uint64
 	RepairDelay                  cli.Duration
@@ -46,6 +50,8 @@ type Process struct {
 	guard                  *access.Guard
 	listener, httpListener net.Listener
 	nodes                  []*Node
+	metrics                *metrics.Metrics
+	stopping               atomic.Bool
 	// closers end what was started, in reverse.
 	closers []io.Closer
 }
@@ -66,12 +72,25 @@ func Serve(ctx context.Context, settings Settings) (*Process, error) {
 }
 
 func (p *Process) start(steps func() error) error {
-	err := steps()
-	if err != nil {
+	p.metrics = metrics.New()
+	if err := steps(); err != nil {
 		_ = p.stop()
+		return err
 	}
-	return err
+	p.metrics.Gauge("metadata_connected", "1 if this server has a session with the metadata store.", func() float64 {
+		return metrics.One(p.checkMetadata(context.Background()) == nil)
+	})
+	p.metrics.AddAudit(func() (latest *repair.Audit) {
+		for _, n := range p.nodes {
+			latest = cmp.Or(latest, n.repair.LatestAudit())
+		}
+		return latest
+	})
+	return nil
 }
+
+// front is the node at the process's address.
+func (p *Process) front() *Node { return p.nodes[len(p.nodes)-1] }
 
 func (p *Process) startNode(ctx context.Context, dir, id, address string, listener net.Listener) error {
 	defaults := settings.Defaults
@@ -81,11 +100,12 @@ func (p *Process) startNode(ctx context.Context, dir, id, address string, listen
 			Dir: dir, ID: id, Address: address, Pool: p.settings.Pool, Rack: p.settings.Rack, Metadata: p.store,
 			DiskReserve: p.settings.DiskReserve, Tier1Reserve: p.settings.Tier1Reserve,
 		},
-		Settings: defaults, Shortcut: true, Guard: p.guard,
+		Settings: defaults, Shortcut: true, Guard: p.guard, ServerOptions: p.metrics.ServerOptions(),
 		Listener: listener, Ledger: ledger.Options{Quorum: p.Quorum}, LogPool: p.settings.LogPool, SegmentPool: p.settings.SegmentPool,
 	})
 	if err == nil {
 		p.nodes, p.Quorum = append(p.nodes, n), n.ledgers.DefaultQuorum()
+		p.metrics.AddBookie(n.bookie.Status)
 	}
 	return err
 }
@@ -99,12 +119,13 @@ func (p *Process) Run(ctx context.Context) error {
 	select {
 	case <-ctx.Done():
 		slog.Info("shutting down")
-	case err = <-p.nodes[len(p.nodes)-1].failed:
+	case err = <-p.front().failed:
 	}
 	return errors.Join(err, p.stop())
 }
 
 func (p *Process) stop() error {
+	p.stopping.Store(true)
 	var failures error
 	for _, n := range p.nodes {
 		n.Drain()

@@ -27,6 +27,7 @@ var rights = map[string]string{
 	"keeper":    "admin: [mine/]",
 	"neighbour": "admin: [theirs/, mine/deeper/]",
 	"monitor":   "monitor: true",
+	"viewer":    "monitor: true\n    read: [mine/, mine/x]",
 	"raw":       "bookie: true",
 	"operator":  `admin: "*"`,
 	"member":    "member: true",
@@ -56,12 +57,16 @@ func prepare(t *testing.T) *secured {
 }
 
 func (s *secured) settings() node.Settings {
-	return node.Settings{Dir: s.t.TempDir(), Listen: "127.0.0.1:0", HTTP: "127.0.0.1:0", Bookies: 3, DiskReserve: 1 << 20, Access: s.access}
+	return node.Settings{Dir: s.t.TempDir(), Listen: "127.0.0.1:0", HTTP: "127.0.0.1:0", Bookies: 3, Pprof: true, DiskReserve: 1 << 20, Access: s.access}
 }
 
-func (s *secured) start() *secured {
+func (s *secured) start(changes ...func(*node.Settings)) *secured {
+	settings := s.settings()
+	for _, change := range changes {
+		change(&settings)
+	}
 	var err error
-	s.Process, err = node.Standalone(s.ctx, s.settings())
+	s.Process, err = node.Standalone(s.ctx, settings)
 	s.NoError(err)
 	stopped := make(chan error, 1)
 	go func() { stopped <- s.Run(s.t.Context()) }()

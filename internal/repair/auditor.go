@@ -73,12 +73,13 @@ func (a *auditor) markLost(view View, delay time.Duration) (lost []string) {
 
 // audit reads every ledger's record, and sets workers and writers to what it finds.
 func (a *auditor) audit(ctx context.Context, view View, values settings.Values) error {
-	began := time.Now()
+	tally := NewAudit(view)
 	var found []chore
 	if err := a.writers.begin(ctx, a.Metadata, time.Duration(values.RepairDelay)); err != nil {
 		return err
 	}
 	unreadable, err := a.EachLedger(ctx, func(stored Stored) {
+		tally.Add(view, stored)
 		abandoned := stored.State != protocol.Closed && a.writers.isAbandoned(stored, view)
 		if abandoned || stored.NeedsInspection || len(view.steps(stored.Ledger, bool(values.RebalanceRacks))) > 0 {
 			found = append(found, newChore(stored, view, abandoned))
@@ -87,12 +88,13 @@ func (a *auditor) audit(ctx context.Context, view View, values settings.Values) 
 	if err != nil {
 		return err
 	}
-	if unreadable > 0 {
+	tally.AddUnreadable(unreadable)
+	if a.latest.Store(tally); unreadable > 0 {
 		a.Log.Error("some ledgers' records cannot be read, and they are not repaired", "ledgers", unreadable)
 	}
 	soonest := a.replace(found)
 	awaited, err := a.writers.end(ctx, a.Metadata)
-	if took := time.Since(began); awaited {
+	if took := time.Since(tally.Began); awaited {
 		a.due = time.Now().Add(max(busyPause, busyRest*took))
 	} else if soonest < idlePause {
 		a.due = time.Now().Add(max(soonest, busyPause, busyRest*took))

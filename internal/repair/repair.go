@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/daybook-storage/daybook/auth"
@@ -49,6 +50,7 @@ type Repairer struct {
 	bookies  *rpc.Pool
 	settings *settings.Live
 	copying  throttle
+	latest   atomic.Pointer[Audit]
 }
 
 // New does no I/O. Close the result.
@@ -74,6 +76,7 @@ func (r *Repairer) Run(ctx context.Context) {
 			duties.Go(func() { r.repeat(term, "queueing repairs", a.feed) })
 			duties.Go(func() { r.repeat(term, "scrub", s.step) })
 			r.repeat(term, "audit", a.step)
+			r.latest.Store(nil)
 			duties.Wait()
 		})
 	})

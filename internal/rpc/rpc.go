@@ -35,7 +35,19 @@ const (
 
 	clusterHeader = "daybook-cluster"
 	bookieHeader  = "daybook-bookie"
+	// forwardedHeader keeps two gateways from passing a stream back and forth.
+	forwardedHeader = "daybook-forwarded"
 )
+
+// Forwarding marks the calls under ctx as passed on by a gateway.
+func Forwarding(ctx context.Context) context.Context {
+	return grpcmetadata.AppendToOutgoingContext(ctx, forwardedHeader, "1")
+}
+
+// IsForwarded is the server's side of Forwarding.
+func IsForwarded(ctx context.Context) bool {
+	return len(grpcmetadata.ValueFromIncomingContext(ctx, forwardedHeader)) > 0
+}
 
 // ForBookie makes the calls under ctx fail on any other bookie that has its address by now.
 func ForBookie(ctx context.Context, id string) context.Context {

@@ -155,16 +155,14 @@ func TestServerSettings(t *testing.T) {
 		"--config", config("\ufeffdir: "+dir+"\r\nbookies: 3\r\nlisten: overridden\r\ndisk-reserve: 1 MiB\r\n"))
 	command.Env = append(os.Environ(), "DAYBOOK_BOOKIES=2", "DAYBOOK_HTTP="+health)
 	harness.Start(t, command).AwaitOutput(t, "serving on "+address+", with quorum 2/2/2 and its data in "+dir)
-	request, err := http.NewRequestWithContext(harness.Context(t), http.MethodGet, "http://"+health+"/healthz", nil)
-	require.NoError(t, err)
-	response, err := http.DefaultClient.Do(request)
-	require.NoError(t, err)
-	require.NoError(t, response.Body.Close())
-	require.Equal(t, http.StatusOK, response.StatusCode)
+	status, _ := httpGet(t, "http://"+health+"/healthz")
+	require.Equal(t, http.StatusOK, status)
 
 	for want, args := range map[string][]string{
 		`unknown key "bookys"`:   {"--config", config("bookys: 3")},
 		`log-level.*"loud"`:      {"--config", config("log-level: loud")},
+		`disk-reserve.*"1x"`:     {"--config", config("tier1-reserve: 1g\nrepair-delay: 90s"), "--disk-reserve", "1x"},
+		`log-format is "xml"`:    {"--config", config("log-format: xml")},
 		"address already in use": {"--listen", address},
 		"add --insecure":         {"--listen", "0.0.0.0:0"},
 		"add --advertise":        {"--listen", "0.0.0.0:0", "--insecure"},

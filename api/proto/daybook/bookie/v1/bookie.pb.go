@@ -1287,7 +1287,11 @@ type ProbeResponse struct {
 	ReadOnly    bool                   `protobuf:"varint,3,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
 	FreeBytes   uint64                 `protobuf:"varint,4,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
 	// It is read-only, but takes the adds of tier-1.
-	TakesTier1    bool `protobuf:"varint,5,opt,name=takes_tier1,json=takesTier1,proto3" json:"takes_tier1,omitempty"`
+	TakesTier1 bool `protobuf:"varint,5,opt,name=takes_tier1,json=takesTier1,proto3" json:"takes_tier1,omitempty"`
+	// A failed write has made it read-only until it is restarted.
+	Failed        bool      `protobuf:"varint,6,opt,name=failed,proto3" json:"failed,omitempty"`
+	DiskBytes     uint64    `protobuf:"varint,7,opt,name=disk_bytes,json=diskBytes,proto3" json:"disk_bytes,omitempty"`
+	Activity      *Activity `protobuf:"bytes,8,opt,name=activity,proto3" json:"activity,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1355,6 +1359,175 @@ func (x *ProbeResponse) GetTakesTier1() bool {
 		return x.TakesTier1
 	}
 	return false
+}
+
+func (x *ProbeResponse) GetFailed() bool {
+	if x != nil {
+		return x.Failed
+	}
+	return false
+}
+
+func (x *ProbeResponse) GetDiskBytes() uint64 {
+	if x != nil {
+		return x.DiskBytes
+	}
+	return 0
+}
+
+func (x *ProbeResponse) GetActivity() *Activity {
+	if x != nil {
+		return x.Activity
+	}
+	return nil
+}
+
+// Activity counts from the bookie's start.
+type Activity struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Entries that it has taken from writers, and from repair.
+	AddedBytes    uint64 `protobuf:"varint,1,opt,name=added_bytes,json=addedBytes,proto3" json:"added_bytes,omitempty"`
+	RepairedBytes uint64 `protobuf:"varint,2,opt,name=repaired_bytes,json=repairedBytes,proto3" json:"repaired_bytes,omitempty"`
+	ReadBytes     uint64 `protobuf:"varint,3,opt,name=read_bytes,json=readBytes,proto3" json:"read_bytes,omitempty"`
+	FailedReads   uint64 `protobuf:"varint,4,opt,name=failed_reads,json=failedReads,proto3" json:"failed_reads,omitempty"`
+	// Batches of adds, and the time from their arrival to their sync.
+	Adds          uint64           `protobuf:"varint,5,opt,name=adds,proto3" json:"adds,omitempty"`
+	AddSeconds    float64          `protobuf:"fixed64,6,opt,name=add_seconds,json=addSeconds,proto3" json:"add_seconds,omitempty"`
+	AddLatencies  []*LatencyBucket `protobuf:"bytes,7,rep,name=add_latencies,json=addLatencies,proto3" json:"add_latencies,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Activity) Reset() {
+	*x = Activity{}
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Activity) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Activity) ProtoMessage() {}
+
+func (x *Activity) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Activity.ProtoReflect.Descriptor instead.
+func (*Activity) Descriptor() ([]byte, []int) {
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Activity) GetAddedBytes() uint64 {
+	if x != nil {
+		return x.AddedBytes
+	}
+	return 0
+}
+
+func (x *Activity) GetRepairedBytes() uint64 {
+	if x != nil {
+		return x.RepairedBytes
+	}
+	return 0
+}
+
+func (x *Activity) GetReadBytes() uint64 {
+	if x != nil {
+		return x.ReadBytes
+	}
+	return 0
+}
+
+func (x *Activity) GetFailedReads() uint64 {
+	if x != nil {
+		return x.FailedReads
+	}
+	return 0
+}
+
+func (x *Activity) GetAdds() uint64 {
+	if x != nil {
+		return x.Adds
+	}
+	return 0
+}
+
+func (x *Activity) GetAddSeconds() float64 {
+	if x != nil {
+		return x.AddSeconds
+	}
+	return 0
+}
+
+func (x *Activity) GetAddLatencies() []*LatencyBucket {
+	if x != nil {
+		return x.AddLatencies
+	}
+	return nil
+}
+
+// LatencyBucket counts the adds that took no longer than its seconds.
+type LatencyBucket struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Seconds       float64                `protobuf:"fixed64,1,opt,name=seconds,proto3" json:"seconds,omitempty"`
+	Adds          uint64                 `protobuf:"varint,2,opt,name=adds,proto3" json:"adds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LatencyBucket) Reset() {
+	*x = LatencyBucket{}
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LatencyBucket) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LatencyBucket) ProtoMessage() {}
+
+func (x *LatencyBucket) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LatencyBucket.ProtoReflect.Descriptor instead.
+func (*LatencyBucket) Descriptor() ([]byte, []int) {
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *LatencyBucket) GetSeconds() float64 {
+	if x != nil {
+		return x.Seconds
+	}
+	return 0
+}
+
+func (x *LatencyBucket) GetAdds() uint64 {
+	if x != nil {
+		return x.Adds
+	}
+	return 0
 }
 
 var File_daybook_bookie_v1_bookie_proto protoreflect.FileDescriptor
@@ -1448,7 +1621,7 @@ const file_daybook_bookie_v1_bookie_proto_rawDesc = "" +
 	"\n" +
 	"last_entry\x18\x04 \x01(\x03R\tlastEntry\"\x11\n" +
 	"\x0fDiscardResponse\"\x0e\n" +
-	"\fProbeRequest\"\xab\x01\n" +
+	"\fProbeRequest\"\x9b\x02\n" +
 	"\rProbeResponse\x12\x1b\n" +
 	"\tbookie_id\x18\x01 \x01(\tR\bbookieId\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x06R\vincarnation\x12\x1b\n" +
@@ -1456,7 +1629,25 @@ const file_daybook_bookie_v1_bookie_proto_rawDesc = "" +
 	"\n" +
 	"free_bytes\x18\x04 \x01(\x04R\tfreeBytes\x12\x1f\n" +
 	"\vtakes_tier1\x18\x05 \x01(\bR\n" +
-	"takesTier1*\xc4\x01\n" +
+	"takesTier1\x12\x16\n" +
+	"\x06failed\x18\x06 \x01(\bR\x06failed\x12\x1d\n" +
+	"\n" +
+	"disk_bytes\x18\a \x01(\x04R\tdiskBytes\x127\n" +
+	"\bactivity\x18\b \x01(\v2\x1b.daybook.bookie.v1.ActivityR\bactivity\"\x90\x02\n" +
+	"\bActivity\x12\x1f\n" +
+	"\vadded_bytes\x18\x01 \x01(\x04R\n" +
+	"addedBytes\x12%\n" +
+	"\x0erepaired_bytes\x18\x02 \x01(\x04R\rrepairedBytes\x12\x1d\n" +
+	"\n" +
+	"read_bytes\x18\x03 \x01(\x04R\treadBytes\x12!\n" +
+	"\ffailed_reads\x18\x04 \x01(\x04R\vfailedReads\x12\x12\n" +
+	"\x04adds\x18\x05 \x01(\x04R\x04adds\x12\x1f\n" +
+	"\vadd_seconds\x18\x06 \x01(\x01R\n" +
+	"addSeconds\x12E\n" +
+	"\radd_latencies\x18\a \x03(\v2 .daybook.bookie.v1.LatencyBucketR\faddLatencies\"=\n" +
+	"\rLatencyBucket\x12\x18\n" +
+	"\aseconds\x18\x01 \x01(\x01R\aseconds\x12\x12\n" +
+	"\x04adds\x18\x02 \x01(\x04R\x04adds*\xc4\x01\n" +
 	"\tAddResult\x12\x1a\n" +
 	"\x16ADD_RESULT_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11ADD_RESULT_STORED\x10\x01\x12\x15\n" +
@@ -1490,7 +1681,7 @@ func file_daybook_bookie_v1_bookie_proto_rawDescGZIP() []byte {
 }
 
 var file_daybook_bookie_v1_bookie_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_daybook_bookie_v1_bookie_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_daybook_bookie_v1_bookie_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_daybook_bookie_v1_bookie_proto_goTypes = []any{
 	(AddResult)(0),          // 0: daybook.bookie.v1.AddResult
 	(*AddRequest)(nil),      // 1: daybook.bookie.v1.AddRequest
@@ -1515,6 +1706,8 @@ var file_daybook_bookie_v1_bookie_proto_goTypes = []any{
 	(*DiscardResponse)(nil), // 20: daybook.bookie.v1.DiscardResponse
 	(*ProbeRequest)(nil),    // 21: daybook.bookie.v1.ProbeRequest
 	(*ProbeResponse)(nil),   // 22: daybook.bookie.v1.ProbeResponse
+	(*Activity)(nil),        // 23: daybook.bookie.v1.Activity
+	(*LatencyBucket)(nil),   // 24: daybook.bookie.v1.LatencyBucket
 }
 var file_daybook_bookie_v1_bookie_proto_depIdxs = []int32{
 	2,  // 0: daybook.bookie.v1.AddRequest.adds:type_name -> daybook.bookie.v1.Add
@@ -1522,29 +1715,31 @@ var file_daybook_bookie_v1_bookie_proto_depIdxs = []int32{
 	0,  // 2: daybook.bookie.v1.AddResponse.results:type_name -> daybook.bookie.v1.AddResult
 	6,  // 3: daybook.bookie.v1.ReadRequest.bytes:type_name -> daybook.bookie.v1.ByteRange
 	18, // 4: daybook.bookie.v1.InspectResponse.faults:type_name -> daybook.bookie.v1.Fault
-	1,  // 5: daybook.bookie.v1.BookieService.Add:input_type -> daybook.bookie.v1.AddRequest
-	5,  // 6: daybook.bookie.v1.BookieService.Read:input_type -> daybook.bookie.v1.ReadRequest
-	8,  // 7: daybook.bookie.v1.BookieService.Fence:input_type -> daybook.bookie.v1.FenceRequest
-	10, // 8: daybook.bookie.v1.BookieService.ReadLac:input_type -> daybook.bookie.v1.ReadLacRequest
-	12, // 9: daybook.bookie.v1.BookieService.Delete:input_type -> daybook.bookie.v1.DeleteRequest
-	14, // 10: daybook.bookie.v1.BookieService.Trim:input_type -> daybook.bookie.v1.TrimRequest
-	16, // 11: daybook.bookie.v1.BookieService.Inspect:input_type -> daybook.bookie.v1.InspectRequest
-	19, // 12: daybook.bookie.v1.BookieService.Discard:input_type -> daybook.bookie.v1.DiscardRequest
-	21, // 13: daybook.bookie.v1.BookieService.Probe:input_type -> daybook.bookie.v1.ProbeRequest
-	4,  // 14: daybook.bookie.v1.BookieService.Add:output_type -> daybook.bookie.v1.AddResponse
-	7,  // 15: daybook.bookie.v1.BookieService.Read:output_type -> daybook.bookie.v1.ReadResponse
-	9,  // 16: daybook.bookie.v1.BookieService.Fence:output_type -> daybook.bookie.v1.FenceResponse
-	11, // 17: daybook.bookie.v1.BookieService.ReadLac:output_type -> daybook.bookie.v1.ReadLacResponse
-	13, // 18: daybook.bookie.v1.BookieService.Delete:output_type -> daybook.bookie.v1.DeleteResponse
-	15, // 19: daybook.bookie.v1.BookieService.Trim:output_type -> daybook.bookie.v1.TrimResponse
-	17, // 20: daybook.bookie.v1.BookieService.Inspect:output_type -> daybook.bookie.v1.InspectResponse
-	20, // 21: daybook.bookie.v1.BookieService.Discard:output_type -> daybook.bookie.v1.DiscardResponse
-	22, // 22: daybook.bookie.v1.BookieService.Probe:output_type -> daybook.bookie.v1.ProbeResponse
-	14, // [14:23] is the sub-list for method output_type
-	5,  // [5:14] is the sub-list for method input_type
-	5,  // [5:5] is the sub-list for extension type_name
-	5,  // [5:5] is the sub-list for extension extendee
-	0,  // [0:5] is the sub-list for field type_name
+	23, // 5: daybook.bookie.v1.ProbeResponse.activity:type_name -> daybook.bookie.v1.Activity
+	24, // 6: daybook.bookie.v1.Activity.add_latencies:type_name -> daybook.bookie.v1.LatencyBucket
+	1,  // 7: daybook.bookie.v1.BookieService.Add:input_type -> daybook.bookie.v1.AddRequest
+	5,  // 8: daybook.bookie.v1.BookieService.Read:input_type -> daybook.bookie.v1.ReadRequest
+	8,  // 9: daybook.bookie.v1.BookieService.Fence:input_type -> daybook.bookie.v1.FenceRequest
+	10, // 10: daybook.bookie.v1.BookieService.ReadLac:input_type -> daybook.bookie.v1.ReadLacRequest
+	12, // 11: daybook.bookie.v1.BookieService.Delete:input_type -> daybook.bookie.v1.DeleteRequest
+	14, // 12: daybook.bookie.v1.BookieService.Trim:input_type -> daybook.bookie.v1.TrimRequest
+	16, // 13: daybook.bookie.v1.BookieService.Inspect:input_type -> daybook.bookie.v1.InspectRequest
+	19, // 14: daybook.bookie.v1.BookieService.Discard:input_type -> daybook.bookie.v1.DiscardRequest
+	21, // 15: daybook.bookie.v1.BookieService.Probe:input_type -> daybook.bookie.v1.ProbeRequest
+	4,  // 16: daybook.bookie.v1.BookieService.Add:output_type -> daybook.bookie.v1.AddResponse
+	7,  // 17: daybook.bookie.v1.BookieService.Read:output_type -> daybook.bookie.v1.ReadResponse
+	9,  // 18: daybook.bookie.v1.BookieService.Fence:output_type -> daybook.bookie.v1.FenceResponse
+	11, // 19: daybook.bookie.v1.BookieService.ReadLac:output_type -> daybook.bookie.v1.ReadLacResponse
+	13, // 20: daybook.bookie.v1.BookieService.Delete:output_type -> daybook.bookie.v1.DeleteResponse
+	15, // 21: daybook.bookie.v1.BookieService.Trim:output_type -> daybook.bookie.v1.TrimResponse
+	17, // 22: daybook.bookie.v1.BookieService.Inspect:output_type -> daybook.bookie.v1.InspectResponse
+	20, // 23: daybook.bookie.v1.BookieService.Discard:output_type -> daybook.bookie.v1.DiscardResponse
+	22, // 24: daybook.bookie.v1.BookieService.Probe:output_type -> daybook.bookie.v1.ProbeResponse
+	16, // [16:25] is the sub-list for method output_type
+	7,  // [7:16] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_daybook_bookie_v1_bookie_proto_init() }
@@ -1558,7 +1753,7 @@ func file_daybook_bookie_v1_bookie_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_daybook_bookie_v1_bookie_proto_rawDesc), len(file_daybook_bookie_v1_bookie_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   22,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

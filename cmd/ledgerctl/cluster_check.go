@@ -1,0 +1,253 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
+	"github.com/daybook-storage/daybook/internal/failure"
+	"github.com/daybook-storage/daybook/internal/gateways"
+	"github.com/daybook-storage/daybook/tier1"
+	"github.com/daybook-storage/daybook/tier2"
+)
+
+const checkTimeout = time.Minute
+
+type stepJSON struct {
+	Step string `json:"step"`
+	// Result is ok, warning, skipped or failed.
+	Result string `json:"result"`
+	Detail string `json:"detail,omitempty"`
+	Advice string `json:"advice,omitempty"`
+}
+
+// checkup is the steps taken so far.
+type checkup struct {
+	*app
+	name   string
+	steps  []stepJSON
+	failed bool
+}
+
+func (a *app) clusterCheck() *cobra.Command {
+	var prefix string
+	cmd := &cobra.Command{
+		Use: "check", Short: "Write, read and take over a segment and a log, and explain what is wrong", Args: argumentsOf("check"),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			c := &checkup{app: a, name: prefix + rand.Text()}
+			if c.checkCluster(cmd.Context()) {
+				c.checkSegment(cmd.Context())
+				c.checkLog(cmd.Context())
+			}
+			return c.report()
+		},
+	}
+	cmd.Flags().StringVar(&prefix, "prefix", "daybook-check/", "how the `names` of the segment and the log start; both are removed afterwards")
+	return cmd
+}
+
+func (c *checkup) report() error {
+	var rows []row
+	advised := map[string]bool{"": true}
+	for _, step := range c.steps {
+		if rows = append(rows, row{step.Result, step.Step, step.Detail}); !advised[step.Advice] {
+			rows, advised[step.Advice] = append(rows, row{"", "", step.Advice}), true
+		}
+	}
+	err := c.show(struct {
+		OK    bool       `json:"ok"`
+		Steps []stepJSON `json:"steps"`
+	}{!c.failed, c.steps}, rows...)
+	if err == nil && c.failed {
+		err = errors.New("the check has failed")
+	}
+	return err
+}
+
+// step reports whether it succeeded.
+func (c *checkup) step(ctx context.Context, name string, do func(context.Context) error) bool {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	began := time.Now()
+	err := do(ctx)
+	step := stepJSON{Step: name, Result: "ok", Detail: time.Since(began).Round(100 * time.Microsecond).String()}
+	if err != nil {
+		step.Result, step.Detail, step.Advice, c.failed = "failed", err.Error(), adviceFor(err), true
+		if typed, ok := errors.AsType[*failure.Error](err); ok {
+			step.Detail = (&failure.Error{Kind: typed.Kind, Detail: typed.Detail}).Error()
+		}
+	}
+	c.steps = append(c.steps, step)
+	return err == nil
+}
+
+func adviceFor(err error) string {
+	switch {
+	case errors.Is(err, failure.ErrUnauthenticated):
+		return "The server does not know you. Give --token-file, or --tls-cert and --tls-key."
+	case errors.Is(err, failure.ErrPermissionDenied):
+		return "You lack a right. Give --prefix with names that you may write, or use another identity."
+	case errors.Is(err, failure.ErrStorageFull):
+		return "Too many bookies are full or read-only. Delete or truncate data, or add bookies; `ledgerctl bookie ls` shows which."
+	case errors.Is(err, failure.ErrTooFewBookies):
+		return "Too few bookies run to keep the copies. Start those that are down, or add some."
+	case errors.Is(err, gateways.ErrUnavailable):
+		return "No server answers. Check --server, that the servers run, and --tls-ca if they use TLS."
+	case errors.Is(err, failure.ErrUnavailable), errors.Is(err, context.DeadlineExceeded):
+		return "The server cannot do its work now. Check that it reaches ZooKeeper and the bookies, and read its log."
+	}
+	return ""
+}
+
+// checkCluster reports whether a server answers.
+func (c *checkup) checkCluster(ctx context.Context) bool {
+	var set *gateways.Set
+	if !c.step(ctx, "reach a server", func(ctx context.Context) (err error) {
+		set, err = c.dialAdmin(ctx)
+		return err
+	}) {
+		return false
+	}
+	defer set.Close()
+	response, err := gateways.Call(ctx, set, adminv1.NewAdminServiceClient, adminv1.AdminServiceClient.ListBookies, &adminv1.ListBookiesRequest{})
+	if err = gateways.Failure(failure.Subject{}, err); errors.Is(err, failure.ErrPermissionDenied) {
+		c.steps = append(c.steps, stepJSON{Step: "ask the bookies", Result: "skipped", Detail: "it needs the right `monitor`"})
+		return true
+	} else if !c.step(ctx, "ask the bookies", func(context.Context) error { return err }) {
+		return false
+	}
+	c.steps[len(c.steps)-1].Detail = fmt.Sprint("there are ", len(response.Bookies))
+	for _, bookie := range response.Bookies {
+		if advice := bookieAdvice[bookie.State]; advice != [2]string{} {
+			c.steps = append(c.steps, stepJSON{"bookie " + bookie.Id, "warning", advice[0], advice[1]})
+		}
+	}
+	if status, err := callAdmin(ctx, set, adminv1.AdminServiceClient.ClusterStatus, &adminv1.ClusterStatusRequest{}); c.step(ctx, "count copies", func(context.Context) error { return err }) {
+		c.judgeCopies(&c.steps[len(c.steps)-1], status)
+	}
+	return true
+}
+
+var bookieAdvice = map[adminv1.BookieState][2]string{
+	adminv1.BookieState_BOOKIE_STATE_DOWN:       {"it does not answer", "Start it, or if it is lost run `ledgerctl bookie decommission` for it."},
+	adminv1.BookieState_BOOKIE_STATE_READ_ONLY:  {"it takes no writes", "Its disk is full or has failed, or it was made read-only; its log says which."},
+	adminv1.BookieState_BOOKIE_STATE_TIER1_ONLY: {"its disk is nearly full", "It takes only logs. Delete or truncate data, or add bookies."},
+}
+
+func (c *checkup) judgeCopies(step *stepJSON, status *adminv1.ClusterStatusResponse) {
+	step.Detail = fmt.Sprintf("%d of %d ledgers lack a copy", status.UnderReplicated, status.Ledgers)
+	if status.Unrecoverable > 0 {
+		step.Result, step.Detail, c.failed = "failed", fmt.Sprintf("%d of %d ledgers cannot be read whole", status.Unrecoverable, status.Ledgers), true
+		step.Advice = "Start the bookies that are down, on the disks that they had."
+	} else if status.UnderReplicated > 0 {
+		step.Result, step.Advice = "warning", "Repair makes them again if it has a bookie to put them on. Stop no other bookie meanwhile."
+	}
+}
+
+var (
+	checkData     = []byte("Daybook checks itself")
+	errWrongBytes = errors.New("it returned other bytes than were written")
+)
+
+func fenced(err error) error {
+	if err == nil {
+		return errors.New("the old owner could still write")
+	} else if errors.Is(err, failure.ErrNotOwner) {
+		return nil
+	}
+	return err
+}
+
+func (c *checkup) checkSegment(ctx context.Context) {
+	var client *tier2.Client
+	var first, owner tier2.Handle
+	written := c.step(ctx, "write a segment", func(ctx context.Context) (err error) {
+		if client, err = c.dialStorage(ctx); err != nil {
+			return err
+		}
+		if first, err = client.Create(ctx, c.name, tier2.CreateOptions{}); err != nil {
+			return err
+		}
+		owner = first
+		return client.Write(ctx, first, 0, checkData)
+	})
+	if client == nil {
+		return
+	}
+	defer client.Close()
+	if written {
+		c.step(ctx, "take it over", func(ctx context.Context) error {
+			second, err := client.OpenWrite(ctx, c.name, tier2.NextEpoch)
+			if err != nil {
+				return err
+			}
+			owner = second
+			_, err = client.Append(ctx, first, checkData)
+			return fenced(err)
+		})
+		c.step(ctx, "read it", func(ctx context.Context) error {
+			data, err := io.ReadAll(client.NewReader(ctx, owner))
+			if err == nil && !bytes.Equal(data, checkData) {
+				err = errWrongBytes
+			}
+			return err
+		})
+	}
+	if owner.Name != "" {
+		c.step(context.WithoutCancel(ctx), "remove it", func(ctx context.Context) error { return client.Delete(ctx, owner) })
+	}
+}
+
+func (c *checkup) checkLog(ctx context.Context) {
+	var client *tier1.Client
+	var first *tier1.Log
+	written := c.step(ctx, "write a log", func(ctx context.Context) (err error) {
+		if client, err = c.dialLogs(ctx); err != nil {
+			return err
+		}
+		if first, err = client.Open(ctx, c.name, tier1.OpenOptions{}); err == nil {
+			_, err = first.Append(ctx, checkData)
+		}
+		return err
+	})
+	if client == nil {
+		return
+	}
+	defer client.Close()
+	if written {
+		c.step(ctx, "take it over", func(ctx context.Context) error {
+			second, err := client.Open(ctx, c.name, tier1.OpenOptions{MustExist: true})
+			if err != nil {
+				return err
+			}
+			_, err = first.Append(ctx, checkData)
+			return errors.Join(fenced(err), second.Close(ctx))
+		})
+		c.step(ctx, "read it", func(ctx context.Context) error {
+			var data []byte
+			for record, err := range client.Read(ctx, c.name, 0) {
+				if err != nil {
+					return err
+				}
+				data = append(data, record.Data...)
+			}
+			if !bytes.Equal(data, checkData) {
+				return errWrongBytes
+			}
+			return nil
+		})
+	}
+	if first != nil {
+		c.step(context.WithoutCancel(ctx), "remove it", func(ctx context.Context) error {
+			_ = first.Close(ctx) // it has been fenced, or its failure has been reported
+			return client.Delete(ctx, c.name)
+		})
+	}
+}
