@@ -46,6 +46,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/metrics
             - github.com/daybook-storage/daybook/internal/statuspage
             - github.com/daybook-storage/daybook/internal/admin
+            - github.com/daybook-storage/daybook/internal/backup
             - github.com/daybook-storage/daybook/internal/bench
             - github.com/daybook-storage/daybook/internal/janitor
             - github.com/daybook-storage/daybook/internal/repair
@@ -56,6 +57,7 @@ linters:
             - github.com/daybook-storage/daybook/storageledger
             - github.com/daybook-storage/daybook/internal/gateways
             - github.com/daybook-storage/daybook/internal/catalog
+            - github.com/daybook-storage/daybook/internal/cut
             - github.com/daybook-storage/daybook/internal/intents
             - github.com/daybook-storage/daybook/internal/tails
             - github.com/daybook-storage/daybook/internal/chain
@@ -84,10 +86,11 @@ linters:
             - github.com/daybook-storage/daybook/api
         admin:
           list-mode: lax
-          files: ["${base-path}/{internal/admin,internal/bench,internal/janitor,internal/repair,internal/settings}/**", "!$test"]
+          files: ["${base-path}/{internal/admin,internal/backup,internal/bench,internal/janitor,internal/repair,internal/settings}/**", "!$test"]
           deny: *module
           allow:
             - github.com/daybook-storage/daybook/internal/admin
+            - github.com/daybook-storage/daybook/internal/backup
             - github.com/daybook-storage/daybook/internal/bench
             - github.com/daybook-storage/daybook/internal/janitor
             - github.com/daybook-storage/daybook/internal/repair
@@ -98,6 +101,7 @@ linters:
             - github.com/daybook-storage/daybook/storageledger
             - github.com/daybook-storage/daybook/internal/gateways
             - github.com/daybook-storage/daybook/internal/catalog
+            - github.com/daybook-storage/daybook/internal/cut
             - github.com/daybook-storage/daybook/internal/intents
             - github.com/daybook-storage/daybook/internal/tails
             - github.com/daybook-storage/daybook/internal/chain
@@ -128,6 +132,7 @@ linters:
             - github.com/daybook-storage/daybook/storageledger
             - github.com/daybook-storage/daybook/internal/gateways
             - github.com/daybook-storage/daybook/internal/catalog
+            - github.com/daybook-storage/daybook/internal/cut
             - github.com/daybook-storage/daybook/internal/intents
             - github.com/daybook-storage/daybook/internal/tails
             - github.com/daybook-storage/daybook/internal/chain
@@ -157,6 +162,7 @@ linters:
             - github.com/daybook-storage/daybook/tier1
             - github.com/daybook-storage/daybook/internal/gateways
             - github.com/daybook-storage/daybook/internal/catalog
+            - github.com/daybook-storage/daybook/internal/cut
             - github.com/daybook-storage/daybook/internal/intents
             - github.com/daybook-storage/daybook/internal/tails
             - github.com/daybook-storage/daybook/internal/chain
@@ -186,6 +192,7 @@ linters:
             - github.com/daybook-storage/daybook/storageledger
             - github.com/daybook-storage/daybook/internal/gateways
             - github.com/daybook-storage/daybook/internal/catalog
+            - github.com/daybook-storage/daybook/internal/cut
             - github.com/daybook-storage/daybook/internal/intents
             - github.com/daybook-storage/daybook/internal/tails
             - github.com/daybook-storage/daybook/internal/chain
@@ -209,11 +216,12 @@ linters:
             - github.com/daybook-storage/daybook/api
         chains:
           list-mode: lax
-          files: ["${base-path}/{internal/gateways,internal/catalog,internal/intents,internal/tails,internal/chain,internal/nameindex,internal/receipts,internal/failure,internal/ledgerapi}/**", "!$test"]
+          files: ["${base-path}/{internal/gateways,internal/catalog,internal/cut,internal/intents,internal/tails,internal/chain,internal/nameindex,internal/receipts,internal/failure,internal/ledgerapi}/**", "!$test"]
           deny: *module
           allow:
             - github.com/daybook-storage/daybook/internal/gateways
             - github.com/daybook-storage/daybook/internal/catalog
+            - github.com/daybook-storage/daybook/internal/cut
             - github.com/daybook-storage/daybook/internal/intents
             - github.com/daybook-storage/daybook/internal/tails
             - github.com/daybook-storage/daybook/internal/chain

@@ -67,8 +67,7 @@ func (b *Bookie) sweepLedger(ctx context.Context, held engine.Holding) error {
 	switch gone := errors.Is(err, metadata.ErrNotFound); {
 	case gone:
 		op.Kind = engine.Delete
-		// An id that was never handed out shows that the metadata was rolled back.
-		if issued, err := cluster.Issued(ctx, store, held.Ledger); !issued {
+		if deleted, err := cluster.IsAccountedFor(ctx, store, b.ID(), held.Ledger); !deleted {
 			return err
 		}
 	case err != nil || op.Kind == engine.Delete:

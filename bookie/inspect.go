@@ -55,3 +55,24 @@ func (s *service) Discard(ctx context.Context, request *bookiev1.DiscardRequest)
 	s.bookie.log.Warn("discarding damaged entries, for repair to replace", "ledger", request.LedgerId, "first", request.FirstEntry, "last", request.LastEntry)
 	return &bookiev1.DiscardResponse{}, statusOf(s.bookie.engine.Discard(ctx, request.LedgerId, request.FirstEntry, request.LastEntry))
 }
+
+const listedLedgers = 4096
+
+func (s *service) ListLedgers(ctx context.Context, request *bookiev1.ListLedgersRequest) (*bookiev1.ListLedgersResponse, error) {
+	if err := s.checkCaller(ctx); err != nil {
+		return nil, err
+	}
+	next := s.bookie.engine.NextLedger
+	if request.Deleted {
+		next = func(from uint64) (engine.Holding, bool, error) { return s.bookie.engine.NextDeleted(ctx, from) }
+	}
+	response := &bookiev1.ListLedgersResponse{}
+	for from := request.AfterId + 1; from != 0 && len(response.Ledgers) < listedLedgers; {
+		held, found, err := next(from)
+		if err != nil || !found {
+			return response, statusOf(err)
+		}
+		response.Ledgers, from = append(response.Ledgers, &bookiev1.Holding{LedgerId: held.Ledger, FirstEntry: held.FirstEntry}), held.Ledger+1
+	}
+	return response, nil
+}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"regexp"
+	"slices"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
@@ -22,7 +23,7 @@ func (b *Bookie) join(ctx context.Context) error {
 	if !validID.MatchString(id) {
 		return fmt.Errorf("%w: %q must be up to 255 visible ASCII characters, starting with a letter or digit", ErrIdentity, id)
 	}
-	clusterID, err := b.joinCluster(ctx, stored)
+	joined, err := b.joinCluster(ctx, stored)
 	if err != nil {
 		return err
 	}
@@ -45,7 +46,10 @@ func (b *Bookie) join(ctx context.Context) error {
 		return err
 	}
 	b.identity = &recordsv1.DirectoryIdentity{
-		FormatVersion: cluster.FormatVersion, ClusterId: clusterID, BookieId: id, Incarnation: stored.GetIncarnation(),
+		FormatVersion: cluster.FormatVersion, ClusterId: joined.Id, Era: joined.Era, BookieId: id, Incarnation: stored.GetIncarnation(),
+	}
+	if stored != nil && joined.Era > stored.Era && !joined.Restoring && !slices.Contains(joined.ConsultedBookieIds, id) {
+		b.log.Warn("the metadata was restored without this bookie; it keeps the ledgers that no record names, for another restore to find", "bookie", id)
 	}
 	loss := cmp.Or(b.engine.Loss(), lossByRecord(stored, commit, record))
 	if loss != "" {
@@ -80,19 +84,24 @@ func lossByRecord(stored *recordsv1.DirectoryIdentity, commit uint64, record *re
 	return ""
 }
 
-func (b *Bookie) joinCluster(ctx context.Context, stored *recordsv1.DirectoryIdentity) (string, error) {
+func (b *Bookie) joinCluster(ctx context.Context, stored *recordsv1.DirectoryIdentity) (*recordsv1.Cluster, error) {
 	if stored == nil {
-		return cluster.Initialize(ctx, b.config.Metadata)
+		if _, err := cluster.Initialize(ctx, b.config.Metadata); err != nil {
+			return nil, err
+		}
 	}
-	clusterID, err := cluster.ID(ctx, b.config.Metadata)
+	found, err := cluster.Read(ctx, b.config.Metadata)
 	switch {
-	case errors.Is(err, cluster.ErrNoCluster):
-		clusterID = "none"
-	case err != nil || clusterID == stored.ClusterId:
-		return clusterID, err
+	case stored == nil || err != nil && !errors.Is(err, cluster.ErrNoCluster):
+		return found, err
+	case found.GetId() != stored.ClusterId:
+		return nil, fmt.Errorf("%w: %s is of cluster %s, and the metadata store holds %s; check the directory and the metadata path, "+
+			"and if the metadata is lost, run `ledgerctl metadata restore`", ErrWrongCluster, b.config.Dir, stored.ClusterId, cmp.Or(found.GetId(), "none"))
+	case found.Era < stored.Era:
+		return nil, fmt.Errorf("%w: %s has moved on to restored metadata, and this store is from before; use `bookie serve` with the restore's --metadata",
+			ErrWrongCluster, b.config.Dir)
 	}
-	return "", fmt.Errorf("%w: %s is of cluster %s, and the metadata store holds %s; check the directory and the metadata path",
-		ErrWrongCluster, b.config.Dir, stored.ClusterId, clusterID)
+	return found, nil
 }
 
 // publishIdentity replaces the record that join judged by, and no other.

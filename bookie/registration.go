@@ -51,8 +51,10 @@ func (b *Bookie) register(ctx context.Context) (*coord.Hold, error) {
 	ctx, cancel := context.WithTimeout(ctx, joinWait)
 	defer cancel()
 	live, id := roster.Live(b.config.Metadata), b.identity.BookieId
-	if _, err := b.joinCluster(ctx, b.identity); err != nil {
+	if found, err := b.joinCluster(ctx, b.identity); err != nil {
 		return nil, err
+	} else if found.Era != b.identity.Era {
+		return nil, errors.New("the metadata has been restored since this bookie started; start it again")
 	}
 	members, err := live.Members(ctx)
 	if err = cmp.Or(err, b.checkVacant(members, id)); err != nil {

@@ -1,7 +1,10 @@
 package storageledger
 
 import (
+	"cmp"
 	"context"
+
+	"google.golang.org/protobuf/proto"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/fencing"
@@ -24,6 +27,15 @@ func headOf(h storedHead) head { return head{h.Record, h.ID, h.Version} }
 
 func (h head) epoch() fencing.Epoch { return epochOf(h.Epoch) }
 func (h head) chainEnd() int64      { return h.ChainOffset + chain.Length(h.Chain) }
+
+func (h head) origin() uint64 { return cmp.Or(h.Origin, h.id) }
+
+// firstLabel adds to a ledger's label what only its first entry has.
+func (h head) firstLabel(label *recordsv1.Label) *recordsv1.Label {
+	first := proto.CloneOf(label)
+	first.Name, first.Policy = h.Name, h.Policy
+	return first
+}
 
 func epochOf(record *recordsv1.Epoch) fencing.Epoch {
 	return fencing.Epoch{Number: record.GetNumber(), Automatic: record.GetAutomatic()}

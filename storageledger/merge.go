@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/intents"
@@ -121,7 +122,7 @@ func (s *Store) rewrite(ctx context.Context, h head, r run) (head, error) {
 	for _, extent := range r.extents {
 		merged.ClosedUnixMs = max(merged.ClosedUnixMs, extent.ClosedUnixMs)
 	}
-	if err = s.fill(ctx, writer, data); err == nil {
+	if err = s.fill(ctx, writer, h, r.offset, data); err == nil {
 		// Should an attempt land unanswered, the next one finds the intent consumed.
 		h, err = s.updateHead(ctx, h.Name, h.id, func(h head) (ops []metadata.Op, err error) {
 			edit := s.pages.Edit(ctx, h.Chain)
@@ -151,11 +152,15 @@ func (s *Store) readRun(ctx context.Context, h head, r run) ([]byte, error) {
 }
 
 // fill fails unless every replica has all of data: a merge must not cost redundancy.
-func (s *Store) fill(ctx context.Context, writer ledgerapi.Writer, data []byte) error {
+func (s *Store) fill(ctx context.Context, writer ledgerapi.Writer, h head, offset int64, data []byte) error {
+	label := &recordsv1.Label{Owner: h.origin(), Offset: offset}
+	header := &recordsv1.SegmentEntryHeader{FormatVersion: cluster.FormatVersion, Label: h.firstLabel(label)}
 	for payload := range slices.Chunk(data, entryBytes) {
-		if err := writer.AppendAsync(ctx, nil, payload, nil); err != nil {
+		header.CompleteLength += int64(len(payload))
+		if err := writer.AppendAsync(ctx, cluster.Encode(header), payload, nil); err != nil {
 			return err
 		}
+		header.Label = label
 	}
 	if err := writer.Close(ctx); err != nil {
 		return err

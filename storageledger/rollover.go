@@ -25,19 +25,21 @@ func (h *holder) startTail(judged head) error {
 	}
 	judged.Tail = &recordsv1.Tail{LedgerId: writer.ID(), Holder: s.tails.Address(), Epoch: judged.Epoch}
 	h.setTail(newTail(h, judged, writer))
-	_, err = s.updateHead(s.ctx, judged.Name, h.id, func(latest head) ([]metadata.Op, error) {
+	linked, err := s.updateHead(s.ctx, judged.Name, h.id, func(latest head) ([]metadata.Op, error) {
 		switch {
 		case latest.Tail.GetLedgerId() == writer.ID():
 			return nil, catalog.ErrUnchanged
 		case latest.Tail != nil, latest.epoch() != judged.epoch(), latest.Sealed, latest.chainEnd() != judged.chainEnd():
 			return nil, errAgain
 		}
-		latest.Tail = judged.Tail
+		latest.Tail, latest.Tails = judged.Tail, latest.Tails+1
 		return []metadata.Op{intents.Link(writer.ID())}, nil
 	})
 	if err != nil {
 		h.setTail(nil)
 		intents.GiveUp(s.ctx, s.config.Metadata, writer)
+	} else {
+		h.tail.label = &recordsv1.Label{Owner: linked.origin(), Offset: h.tail.base, TailNumber: linked.Tails, Epoch: judged.Epoch}
 	}
 	if errors.Is(err, intents.ErrCollected) {
 		return errAgain

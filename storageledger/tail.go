@@ -31,6 +31,7 @@ type tail struct {
 	// table do not change while the tail is linked.
 	head   head
 	base   int64
+	label  *recordsv1.Label
 	writer ledgerapi.Writer
 	held   *tails.Held
 
@@ -97,13 +98,15 @@ func (t *tail) append(r *request) {
 	t.locked(func() { t.inFlight, t.idle = append(t.inFlight, r), false })
 	var partial []byte
 	if r.length > entryBytes || len(r.Data) > 1 {
-		partial = cluster.Encode(t.header())
+		partial = cluster.Encode(t.header(t.label))
 	}
 	remaining := r.length
 	for _, piece := range r.Data {
 		for payload := range slices.Chunk(piece, entryBytes) {
 			var err error
-			if remaining -= int64(len(payload)); remaining > 0 {
+			if remaining -= int64(len(payload)); remaining > 0 && t.entries == 0 {
+				err = t.writer.AppendAsync(t.holder.store.ctx, cluster.Encode(t.header(t.nextLabel())), payload, nil)
+			} else if remaining > 0 {
 				err = t.writer.AppendAsync(t.holder.store.ctx, partial, payload, nil)
 			} else {
 				err = t.appendLast(r, payload)
@@ -117,13 +120,20 @@ func (t *tail) append(r *request) {
 	}
 }
 
-func (t *tail) header() *recordsv1.SegmentEntryHeader {
-	return &recordsv1.SegmentEntryHeader{FormatVersion: cluster.FormatVersion, CompleteLength: t.length, ReplayFrom: t.replayFrom}
+func (t *tail) nextLabel() *recordsv1.Label {
+	if t.entries == 0 {
+		return t.head.firstLabel(t.label)
+	}
+	return t.label
+}
+
+func (t *tail) header(label *recordsv1.Label) *recordsv1.SegmentEntryHeader {
+	return &recordsv1.SegmentEntryHeader{FormatVersion: cluster.FormatVersion, CompleteLength: t.length, ReplayFrom: t.replayFrom, Label: label}
 }
 
 func (t *tail) appendLast(r *request, payload []byte) error {
 	t.length += r.length
-	header, length := t.header(), t.length
+	header, length := t.header(t.nextLabel()), t.length
 	if len(r.WriterID) > 0 {
 		header.WriterId, header.Receipt = r.WriterID, &recordsv1.Receipt{Sequence: r.Sequence, Offset: r.offset, Length: r.length}
 		t.writers.Add(header.WriterId, header.Receipt)

@@ -14,9 +14,6 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// floorPath keeps epochs ascending across a deletion, since callers pass them on to tier-2.
-const floorPath = "/log-epoch-floor"
-
 // Open creates a log or takes it over. When it returns, the previous owner is
 // fenced, and next is the address after every record ever acknowledged.
 func (s *Store) Open(ctx context.Context, name string, options OpenOptions) (handle Handle, next int64, err error) {
@@ -84,11 +81,11 @@ func (s *Store) create(ctx context.Context, name string, options OpenOptions) (h
 // epochFloor also returns the operation that replaces it, which lacks its data.
 func (s *Store) epochFloor(ctx context.Context) (int64, metadata.Op, error) {
 	floor := &recordsv1.EpochFloor{}
-	version, err := cluster.Get(ctx, s.config.Metadata, floorPath, floor)
+	version, err := cluster.Get(ctx, s.config.Metadata, cluster.EpochFloorPath, floor)
 	if errors.Is(err, metadata.ErrNotFound) {
-		return 0, metadata.Create(floorPath, nil), nil
+		return 0, metadata.Create(cluster.EpochFloorPath, nil), nil
 	}
-	return floor.Epoch, metadata.Set(floorPath, nil, version), err
+	return floor.Epoch, metadata.Set(cluster.EpochFloorPath, nil, version), err
 }
 
 // raiseFloor returns the operations to commit with the deletion of a log at epoch.

@@ -9,6 +9,7 @@ import (
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/catalog"
+	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/intents"
 	"github.com/daybook-storage/daybook/internal/ledgerapi"
 	"github.com/daybook-storage/daybook/internal/tails"
@@ -27,10 +28,12 @@ const (
 // that writes nothing leaves nothing.
 type tail struct {
 	// head is as it was linked, and base is where its chain ends.
-	head   head
-	base   int64
-	writer ledgerapi.Writer
-	held   *tails.Held
+	head head
+	base int64
+	// A restore places the ledger by these headers. It may have lost its first entries to a truncation.
+	firstHeader, batchHeader []byte
+	writer                   ledgerapi.Writer
+	held                     *tails.Held
 	// release ends the tail as soon as the appender has its turn free.
 	release func()
 
@@ -65,10 +68,14 @@ func (a *Appender) send(ctx context.Context, records [][]byte) {
 	for i, record := range records {
 		// A failure reaches every later entry, so the last speaks for all.
 		var done func(int64, error)
+		var header []byte
 		if t.bytes += int64(len(record)); i == len(records)-1 {
-			done = a.acknowledger(t, t.bytes)
+			done, header = a.acknowledger(t, t.bytes), t.batchHeader
 		}
-		if err := t.writer.AppendAsync(ctx, nil, record, done); err != nil {
+		if t.records == 0 {
+			header = t.firstHeader
+		}
+		if err := t.writer.AppendAsync(ctx, header, record, done); err != nil {
 			a.endTail()
 			return
 		}
@@ -125,6 +132,7 @@ func (a *Appender) startTail(ctx context.Context) error {
 		if h.Record.Tail != nil || chainEnd(h) != a.Next() {
 			return nil, a.log.Errorf(ErrCorrupt, "its chain ends before address %d, and its records before %d", chainEnd(h), a.Next())
 		}
+		h.Record.Tails++
 		h.Record.Tail = &recordsv1.Tail{LedgerId: writer.ID(), Holder: s.tails.Address(), Epoch: &recordsv1.Epoch{Number: a.handle.Epoch}}
 		return []metadata.Op{intents.Link(writer.ID())}, nil
 	})
@@ -134,7 +142,18 @@ func (a *Appender) startTail(ctx context.Context) error {
 		return err
 	}
 	a.tail, t.base = t, chainEnd(t.head)
+	t.label()
 	return nil
+}
+
+func (t *tail) label() {
+	h := t.head.Record
+	header := &recordsv1.LogEntryHeader{
+		FormatVersion: cluster.FormatVersion, Label: &recordsv1.Label{Owner: cmp.Or(h.Origin, t.head.ID), Log: true, Offset: t.base, TailNumber: h.Tails},
+	}
+	t.batchHeader = cluster.Encode(header)
+	header.Label.Name, header.Label.Policy = h.Name, &recordsv1.SegmentPolicy{Quorum: h.Quorum, Pool: h.Pool, RolloverBytes: h.RolloverBytes}
+	t.firstHeader = cluster.Encode(header)
 }
 
 func (a *Appender) release(t *tail) {

@@ -134,13 +134,17 @@ func serveCommand() *cobra.Command {
 		Use: "serve", Short: "Run one member of a cluster whose metadata is in ZooKeeper", Args: cobra.NoArgs, PreRunE: o.load,
 		Example: "  bookie serve --dir /var/lib/daybook --listen 127.0.0.1:4181 --metadata zk://127.0.0.1:2181/daybook",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			process, err := node.Serve(cmd.Context(), o.Settings)
-			if err != nil {
-				return err
+			for {
+				process, err := node.Serve(cmd.Context(), o.Settings)
+				if err != nil {
+					return err
+				}
+				fmt.Printf("Daybook is serving on %s\n", process.Address)
+				printStatusPage(process)
+				if err := process.Run(cmd.Context()); !errors.Is(err, node.ErrRestored) {
+					return err
+				}
 			}
-			fmt.Printf("Daybook is serving on %s\n", process.Address)
-			printStatusPage(process)
-			return process.Run(cmd.Context())
 		},
 	}
 	o.addTo(cmd.Flags(), "", "")

@@ -24,6 +24,10 @@ func (a *app) clusterStatus() *cobra.Command {
 		if s.ScrubbedUnixMs != 0 {
 			scrubbed = new(timestamp(time.UnixMilli(s.ScrubbedUnixMs)))
 		}
+		freeing := "is freed"
+		if s.RestoreUnconfirmed {
+			freeing = "is kept until `ledgerctl metadata confirm`"
+		}
 		return a.show(struct {
 			ClusterID       string     `json:"cluster_id"`
 			DefaultQuorum   quorumJSON `json:"default_quorum"`
@@ -35,12 +39,13 @@ func (a *app) clusterStatus() *cobra.Command {
 			BadlyPlaced     int64      `json:"badly_placed"`
 			AwaitingCheck   int64      `json:"awaiting_check"`
 			// LastScrub is null before the first has ended.
-			LastScrub *string `json:"last_scrub"`
-		}{s.ClusterId, quorum, s.Bookies, s.WritableBookies, s.Ledgers, s.UnderReplicated, s.Unrecoverable, s.BadlyPlaced, s.AwaitingCheck, scrubbed},
+			LastScrub          *string `json:"last_scrub"`
+			RestoreUnconfirmed bool    `json:"restore_unconfirmed"`
+		}{s.ClusterId, quorum, s.Bookies, s.WritableBookies, s.Ledgers, s.UnderReplicated, s.Unrecoverable, s.BadlyPlaced, s.AwaitingCheck, scrubbed, s.RestoreUnconfirmed},
 			row{"cluster", s.ClusterId}, row{"default quorum", quorum},
 			row{"writable bookies", fmt.Sprintf("%d of %d", s.WritableBookies, s.Bookies)},
 			row{"ledgers", s.Ledgers}, row{"under-replicated", s.UnderReplicated},
 			row{"unrecoverable", s.Unrecoverable}, row{"badly placed", s.BadlyPlaced}, row{"awaiting a check", s.AwaitingCheck},
-			row{"last scrub", *cmp.Or(scrubbed, new("never"))})
+			row{"last scrub", *cmp.Or(scrubbed, new("never"))}, row{"deleted data", freeing})
 	})
 }

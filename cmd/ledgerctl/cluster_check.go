@@ -149,6 +149,9 @@ func (c *checkup) judgeCopies(step *stepJSON, status *adminv1.ClusterStatusRespo
 	} else if status.UnderReplicated > 0 {
 		step.Result, step.Advice = "warning", "Repair makes them again if it has a bookie to put them on. Stop no other bookie meanwhile."
 	}
+	if status.RestoreUnconfirmed {
+		c.steps = append(c.steps, stepJSON{"free space", "warning", "a restore is not confirmed", "Check its data, and run `ledgerctl metadata confirm`."})
+	}
 }
 
 var (

@@ -60,12 +60,16 @@ func (s *Service) ClusterStatus(ctx context.Context, _ *adminv1.ClusterStatusReq
 	if err != nil {
 		return nil, statusOf(err)
 	}
+	onHold, err := s.isOnHold(ctx)
+	if err != nil {
+		return nil, statusOf(err)
+	}
 	audit := repair.NewAudit(view)
 	unreadable, err := s.Repair.EachLedger(ctx, func(stored repair.Stored) { audit.Add(view, stored) })
 	audit.AddUnreadable(unreadable)
 	return &adminv1.ClusterStatusResponse{
 		ClusterId: s.ClusterID, DefaultQuorum: cluster.QuorumRecord(s.Ledgers.DefaultQuorum()), ScrubbedUnixMs: scrub.FinishedUnixMs,
 		Bookies: audit.Bookies, WritableBookies: audit.WritableBookies, Ledgers: audit.Ledgers, UnderReplicated: audit.UnderReplicated,
-		Unrecoverable: audit.Unrecoverable, AwaitingCheck: audit.AwaitingCheck, BadlyPlaced: audit.BadlyPlaced,
+		Unrecoverable: audit.Unrecoverable, AwaitingCheck: audit.AwaitingCheck, BadlyPlaced: audit.BadlyPlaced, RestoreUnconfirmed: onHold,
 	}, statusOf(err)
 }

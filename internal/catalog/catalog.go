@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/cut"
 	"github.com/daybook-storage/daybook/internal/failure"
 	"github.com/daybook-storage/daybook/internal/intents"
 	"github.com/daybook-storage/daybook/internal/nameindex"
@@ -35,6 +36,7 @@ type Head[R Record] struct {
 // Catalog is safe for concurrent use.
 type Catalog[R Record] struct {
 	store   metadata.Store
+	changes *cut.Committer
 	ids     *cluster.IDs
 	tree    cluster.Tree
 	index   nameindex.Index
@@ -46,7 +48,7 @@ type Catalog[R Record] struct {
 // New returns the catalog whose heads are in tree. It does no I/O.
 func New[R Record](store metadata.Store, ids *cluster.IDs, tree cluster.Tree, indexRoot string, subject func(string) failure.Subject) *Catalog[R] {
 	return &Catalog[R]{
-		store: store, ids: ids, tree: tree, subject: subject, naming: make(chan struct{}, 1),
+		store: store, changes: &cut.Committer{Store: store}, ids: ids, tree: tree, subject: subject, naming: make(chan struct{}, 1),
 		index: nameindex.Index{Store: store, IDs: ids, Root: indexRoot},
 	}
 }
@@ -147,10 +149,10 @@ func (c *Catalog[R]) Update(ctx context.Context, name string, id uint64, change 
 
 // commit reports a node that came or went since it was read as a conflict.
 func (c *Catalog[R]) commit(ctx context.Context, ops []metadata.Op) error {
-	err := cluster.Commit(ctx, c.store, ops...)
+	err := c.changes.Commit(ctx, ops...)
 	failed, refused := errors.AsType[*metadata.OpError](err)
 	switch {
-	case refused && intents.IsLink(ops[failed.Index]):
+	case refused && failed.Index < len(ops) && intents.IsLink(ops[failed.Index]):
 		return intents.ErrCollected
 	case errors.Is(err, metadata.ErrNotFound), errors.Is(err, metadata.ErrExists):
 		return fmt.Errorf("%q: %w", failed.Path, metadata.ErrConflict)

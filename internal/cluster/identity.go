@@ -10,17 +10,30 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-const identityPath = "/cluster"
+// The cluster's single records.
+const (
+	IdentityPath = "/cluster"
+	CounterPath  = "/ids"
+	// CutPath has the marker of package cut.
+	CutPath = "/cut"
+	// EpochFloorPath keeps logs' epochs ascending across a deletion, since callers pass them on to tier-2.
+	EpochFloorPath = "/log-epoch-floor"
+)
+
+// CreateCutMarker makes a closed one.
+func CreateCutMarker() metadata.Op {
+	return metadata.Create(CutPath, Encode(&recordsv1.CutMarker{FormatVersion: FormatVersion}))
+}
 
 // ErrNoCluster means that the metadata store holds no cluster.
 var ErrNoCluster = errors.New("no Daybook cluster at this metadata path; check the path, or start a bookie on it")
 
 // ErrHeld means that nothing may be deleted.
-var ErrHeld = errors.New("collection is on hold: the metadata store lacks this cluster's permit")
+var ErrHeld = errors.New("collection is on hold: the metadata store lacks this cluster's permit; after a restore, run `ledgerctl metadata confirm`")
 
 // PermitPath is an empty node without which nothing is collected. It is named
 // after the cluster, so that no other cluster's store has it.
-func PermitPath(clusterID string) string { return identityPath + "/" + clusterID }
+func PermitPath(clusterID string) string { return IdentityPath + "/" + clusterID }
 
 // MayCollect makes check in one transaction with a check of the permit. Unlike a
 // read's, its verdict is up to date and known to come from this cluster's store.
@@ -32,14 +45,21 @@ func MayCollect(ctx context.Context, store metadata.Store, clusterID string, che
 	return err
 }
 
+// Read returns the cluster's latest record.
+func Read(ctx context.Context, store metadata.Store) (*recordsv1.Cluster, error) {
+	record := &recordsv1.Cluster{}
+	if _, err := GetLatest(ctx, store, IdentityPath, record); errors.Is(err, metadata.ErrNotFound) {
+		return nil, ErrNoCluster
+	} else if err != nil {
+		return nil, err
+	}
+	return record, nil
+}
+
 // ID returns the cluster's identity.
 func ID(ctx context.Context, store metadata.Store) (string, error) {
-	record := &recordsv1.Cluster{}
-	_, err := GetLatest(ctx, store, identityPath, record)
-	if errors.Is(err, metadata.ErrNotFound) {
-		return "", ErrNoCluster
-	}
-	return record.Id, err
+	record, err := Read(ctx, store)
+	return record.GetId(), err
 }
 
 // Initialize returns the cluster's identity, creating the cluster if there is
@@ -51,10 +71,10 @@ func Initialize(ctx context.Context, store metadata.Store) (string, error) {
 		}
 		id := uuid.NewString()
 		_, err := store.Commit(ctx,
-			metadata.Create(identityPath, Encode(&recordsv1.Cluster{FormatVersion: FormatVersion, Id: id})),
+			metadata.Create(IdentityPath, Encode(&recordsv1.Cluster{FormatVersion: FormatVersion, Id: id})),
 			metadata.Create(PermitPath(id), nil),
-			metadata.Create(counterPath, Encode(&recordsv1.IdCounter{FormatVersion: FormatVersion, Next: 1})),
-			metadata.Create(BookiesPath, nil))
+			metadata.Create(CounterPath, Encode(&recordsv1.IdCounter{FormatVersion: FormatVersion, Next: 1})),
+			metadata.Create(BookiesPath, nil), CreateCutMarker())
 		if err != nil && !errors.Is(err, metadata.ErrExists) {
 			return "", err
 		}

@@ -3,15 +3,13 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-const (
-	counterPath = "/ids"
-	idBlock     = 32
-)
+const idBlock = 32
 
 // IDs hands out 64-bit ids that the cluster never hands out again.
 type IDs struct {
@@ -47,19 +45,23 @@ func (a *IDs) Next(ctx context.Context) (uint64, error) {
 
 func (a *IDs) reserve(ctx context.Context) (uint64, error) {
 	counter := &recordsv1.IdCounter{}
-	version, err := Get(ctx, a.store, counterPath, counter)
+	version, err := Get(ctx, a.store, CounterPath, counter)
 	if err != nil {
 		return 0, err
 	}
 	first := counter.Next
 	counter.Next += idBlock
-	_, err = a.store.Commit(ctx, metadata.Set(counterPath, Encode(counter), version))
+	_, err = a.store.Commit(ctx, metadata.Set(CounterPath, Encode(counter), version))
 	return first, err
 }
 
-// Issued reports whether the cluster has handed id out.
-func Issued(ctx context.Context, store metadata.Store, id uint64) (bool, error) {
-	counter := &recordsv1.IdCounter{}
-	_, err := Get(ctx, store, counterPath, counter)
-	return err == nil && id < counter.Next, err
+// IsAccountedFor reports whether a ledger that a bookie holds would have a record unless it was deleted. An id that was
+// never handed out shows that the metadata was rolled back, and a restore knows only the ledgers of the bookies that it asked.
+func IsAccountedFor(ctx context.Context, store metadata.Store, bookieID string, ledgerID uint64) (bool, error) {
+	counter, record := &recordsv1.IdCounter{}, &recordsv1.Cluster{}
+	_, err := Get(ctx, store, CounterPath, counter)
+	if err == nil {
+		_, err = Get(ctx, store, IdentityPath, record)
+	}
+	return err == nil && ledgerID < counter.Next && (ledgerID >= record.Era || slices.Contains(record.ConsultedBookieIds, bookieID)), err
 }

@@ -45,6 +45,16 @@ func (t Tree) Path(id uint64) string {
 	return strings.Join([]string{string(t), hex[:7], hex[7:10], hex[10:13], hex[13:]}, "/")
 }
 
+// ID undoes Path. It reports false for any other node.
+func (t Tree) ID(path string) (uint64, bool) {
+	hex, inside := strings.CutPrefix(path, string(t)+"/")
+	if !inside {
+		return 0, false
+	}
+	id, err := strconv.ParseUint(strings.ReplaceAll(hex, "/", ""), 16, 64)
+	return id, err == nil && t.Path(id) == path
+}
+
 // List returns up to limit ids above after, in order.
 func (t Tree) List(ctx context.Context, store metadata.Store, after uint64, limit int) ([]uint64, error) {
 	var ids []uint64

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"encoding/binary"
 	"errors"
 	"math"
 
@@ -132,23 +131,4 @@ func seek(runs *pebble.Iterator, q Query) bool {
 		}
 	}
 	return runs.Error() == nil && runs.SeekGE(seekKey(q.Ledger, low))
-}
-
-// Holding is a ledger that has entries in the store.
-type Holding struct {
-	Ledger uint64
-	// FirstRunEnd is the entry that a Trim must pass to free anything.
-	FirstRunEnd int64
-}
-
-// NextLedger finds the lowest ledger from an id on that has entries.
-func (e *Engine) NextLedger(from uint64) (held Holding, found bool, err error) {
-	runs, err := e.dir.DB.NewIter(&pebble.IterOptions{LowerBound: ledgerKey(runPrefix, from), UpperBound: []byte{runPrefix + 1}})
-	if err != nil {
-		return held, false, err
-	}
-	if found = runs.First(); found {
-		held = Holding{Ledger: binary.BigEndian.Uint64(runs.Key()[1:]), FirstRunEnd: boundsOf(runs.Key()).last}
-	}
-	return held, found, runs.Close()
 }

@@ -11,6 +11,7 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/cut"
 	"github.com/daybook-storage/daybook/internal/ledgerapi"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
@@ -105,7 +106,8 @@ func (c Collector) deletePage(ctx context.Context, link *chain.Link) error {
 	if err := c.delete(ctx, below); err != nil {
 		return err
 	}
-	return c.remove(ctx, cluster.ChainPages.Path(link.GetPage().GetPageId()))
+	page := cluster.ChainPages.Path(link.GetPage().GetPageId())
+	return unlessGone((&cut.Committer{Store: c.Metadata}).Commit(ctx, metadata.Delete(page, metadata.AnyVersion)))
 }
 
 func (c Collector) remove(ctx context.Context, path string) error {

@@ -124,3 +124,25 @@ func TestEachNameGetsOneIDThroughSplitsAndJoins(t *testing.T) {
 	require.NoError(t, err)
 	require.LessOrEqual(t, len(pages), 2, "empty pages go")
 }
+
+func TestBuiltIndexWorksLikeAGrownOne(t *testing.T) {
+	ctx, store := t.Context(), inproc.Start(t, 0).Metadata
+	_, err := cluster.Initialize(ctx, store)
+	require.NoError(t, err)
+	index, ids := nameindex.Index{Store: store, IDs: cluster.NewIDs(store), Root: "/names"}, map[string]uint64{}
+	for n := range uint64(200) {
+		ids[fmt.Sprint(n, strings.Repeat("/", 1000))] = n + 1
+	}
+	ops, err := index.Build(ctx, ids)
+	require.NoError(t, err)
+	require.NoError(t, cluster.Commit(ctx, store, ops...))
+	for name, id := range ids {
+		left, err := index.List(ctx, "", "", 1000)
+		require.NoError(t, err)
+		require.Len(t, left, len(ids))
+		ops, err := index.Remove(ctx, name, id)
+		require.NoError(t, err)
+		require.NoError(t, cluster.Commit(ctx, store, ops...))
+		delete(ids, name)
+	}
+}

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -11,6 +12,8 @@ import (
 	"net/url"
 	"strings"
 	"time"
+
+	"google.golang.org/grpc/status"
 
 	"github.com/daybook-storage/daybook/internal/access"
 	"github.com/daybook-storage/daybook/internal/cli"
@@ -33,7 +36,7 @@ func (p *Process) Routes() []Route {
 	}
 	front := p.front()
 	for pattern, handler := range statuspage.New(front.admin, front.segments, front.logs).Routes() {
-		routes = append(routes, Route{pattern, access.Monitor, handler})
+		routes = append(routes, Route{pattern, access.Monitor, p.whileServing(handler)})
 	}
 	if p.settings.Pprof {
 		routes = append(routes, Route{"GET /debug/pprof/", access.Operate, pprof.Index},
@@ -54,10 +57,27 @@ func verdict(check func(context.Context) error) http.HandlerFunc {
 
 // checkReady asks whether the gateway can take calls. A read-only bookie is no reason against.
 func (p *Process) checkReady(ctx context.Context) error {
-	if p.stopping.Load() {
-		return errors.New("this server is stopping")
+	return cmp.Or(p.checkServing(), p.checkMetadata(ctx))
+}
+
+func (p *Process) checkServing() error {
+	if reason := p.stopped.Load(); reason != nil {
+		return *reason
+	} else if !isClosed(p.restored) {
+		return errors.New(status.Convert(errRestoring).Message())
 	}
-	return p.checkMetadata(ctx)
+	return nil
+}
+
+// whileServing keeps a page from showing an empty cluster in place of one that is not restored yet.
+func (p *Process) whileServing(next http.HandlerFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if err := p.checkServing(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		next(w, r)
+	}
 }
 
 func (p *Process) checkMetadata(ctx context.Context) error {

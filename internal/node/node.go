@@ -49,6 +49,8 @@ type Config struct {
 	ServerOptions        []grpc.ServerOption
 	// Guard also has the credentials of the calls that the node makes. Unset, there is no security.
 	Guard *access.Guard
+	// Restored, if set, is closed when a restore has finished. Until then only the bookie works.
+	Restored <-chan struct{}
 	// Settings are this node's defaults for what the cluster has not set. Unset, the node takes no part in repair.
 	Settings settings.Values
 	// TidyOnDemand leaves background work to calls of Tidy, and makes every unlinked ledger an orphan.
@@ -96,7 +98,7 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 		Metadata: store, Ledgers: n.ledgers, Defaults: cmp.Or(config.Settings, settings.Defaults), Address: config.Bookie.Address, Log: log,
 		Credentials: config.Guard.Own,
 	})
-	n.server = rpc.NewServer(clusterID, config.Guard.Admit, append(config.ServerOptions, config.Guard.ServerOptions()...)...)
+	n.server = rpc.NewServer(clusterID, n.admit, append(config.ServerOptions, config.Guard.ServerOptions()...)...)
 	n.bookie.Register(n.server)
 	if n.shortcut = shortcut.NewServer(clusterID, n.bookie.ID()); config.Shortcut {
 		n.bookie.Register(n.shortcut)
@@ -118,12 +120,25 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 
 	ctx, n.stopJanitor = context.WithCancel(context.WithoutCancel(ctx))
 	if !config.TidyOnDemand {
-		n.janitor.Go(func() { janitor.Run(ctx, store, config.Bookie.Address, log, n.chores()) })
+		n.inBackground(ctx, func() { janitor.Run(ctx, store, config.Bookie.Address, log, n.chores()) })
 	}
 	if config.Settings != (settings.Values{}) {
-		n.janitor.Go(func() { n.repair.Run(ctx) })
+		n.inBackground(ctx, func() { n.repair.Run(ctx) })
 	}
 	return n, nil
+}
+
+func (n *Node) inBackground(ctx context.Context, run func()) {
+	n.janitor.Go(func() {
+		if n.config.Restored != nil {
+			select {
+			case <-n.config.Restored:
+			case <-ctx.Done():
+				return
+			}
+		}
+		run()
+	})
 }
 
 func (n *Node) open(ctx context.Context) (err error) {

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/daybook-storage/daybook/bookie"
@@ -51,7 +52,11 @@ type Process struct {
 	listener, httpListener net.Listener
 	nodes                  []*Node
 	metrics                *metrics.Metrics
-	stopping               atomic.Bool
+	// era is that of the metadata that it started on, and restored is nil unless that was being restored.
+	era      uint64
+	restored chan struct{}
+	// stopped says why the nodes are stopping, once they are.
+	stopped atomic.Pointer[error]
 	// closers end what was started, in reverse.
 	closers []io.Closer
 }
@@ -67,6 +72,9 @@ func Serve(ctx context.Context, settings Settings) (*Process, error) {
 			return err
 		}
 		p.closers = append(p.closers, p.store)
+		if err := p.readEra(ctx); err != nil {
+			return err
+		}
 		return p.startNode(ctx, settings.Dir, settings.ID, p.Address, p.listener)
 	})
 }
@@ -100,7 +108,7 @@ func (p *Process) startNode(ctx context.Context, dir, id, address string, listen
 			Dir: dir, ID: id, Address: address, Pool: p.settings.Pool, Rack: p.settings.Rack, Metadata: p.store,
 			DiskReserve: p.settings.DiskReserve, Tier1Reserve: p.settings.Tier1Reserve,
 		},
-		Settings: defaults, Shortcut: true, Guard: p.guard, ServerOptions: p.metrics.ServerOptions(),
+		Settings: defaults, Shortcut: true, Guard: p.guard, Restored: p.restored, ServerOptions: p.metrics.ServerOptions(),
 		Listener: listener, Ledger: ledger.Options{Quorum: p.Quorum}, LogPool: p.settings.LogPool, SegmentPool: p.settings.SegmentPool,
 	})
 	if err == nil {
@@ -115,24 +123,41 @@ func (p *Process) Run(ctx context.Context) error {
 	if p.httpListener != nil {
 		p.serveHTTP()
 	}
+	serving, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		p.awaitLoss(serving)
+		end(ErrRestored)
+	})
 	var err error
 	select {
-	case <-ctx.Done():
-		slog.Info("shutting down")
+	case <-serving.Done():
 	case err = <-p.front().failed:
+		end(err)
 	}
+	if watching.Wait(); errors.Is(context.Cause(serving), ErrRestored) {
+		err = p.awaitRestore(ctx)
+	}
+	slog.Info("shutting down")
 	return errors.Join(err, p.stop())
 }
 
-func (p *Process) stop() error {
-	p.stopping.Store(true)
-	var failures error
-	for _, n := range p.nodes {
-		n.Drain()
+func (p *Process) stopNodes(reason error, drain bool) (failures error) {
+	if !p.stopped.CompareAndSwap(nil, &reason) {
+		return nil
+	}
+	for i := 0; drain && i < len(p.nodes); i++ {
+		p.nodes[i].Drain()
 	}
 	for _, n := range p.nodes {
 		failures = errors.Join(failures, n.Stop())
 	}
+	return failures
+}
+
+func (p *Process) stop() error {
+	failures := p.stopNodes(errors.New("this server is stopping"), true)
 	for _, closer := range slices.Backward(p.closers) {
 		if err := closer.Close(); !errors.Is(err, net.ErrClosed) {
 			failures = errors.Join(failures, err)

@@ -45,8 +45,11 @@ func (v *Values) table() *pflag.FlagSet {
 	return table
 }
 
+// Path has a node for each setting that was ever set.
+const Path = "/settings"
+
 func stored(store metadata.Store, name string) coord.Setting {
-	return coord.Setting{Store: store, Path: "/settings/" + name}
+	return coord.Setting{Store: store, Path: Path + "/" + name}
 }
 
 // Set stores a value as it was typed. An empty one restores the default.

@@ -53,7 +53,7 @@ func TestStatusPage(t *testing.T) {
 	for i := range 6 {
 		ctl.Run(string(harness.RandomBytes(byte(i), (i%3+1)<<20)), "segment", "append", "orders/2026-12", "-")
 	}
-	finish := keepWriting(t, addresses(bookies))
+	finish := keepWriting(t, addresses(bookies), harness.Patience)
 
 	page := startChromium(t).MustPage().MustSetViewport(1180, 860, 1, false)
 	var mu sync.Mutex

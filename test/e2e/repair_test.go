@@ -33,12 +33,12 @@ func direct(t testing.TB, url string) metadata.Store {
 
 // keepWriting appends to a segment and a log until the result is called. No append may
 // fail. The result returns a function that reads all of them back through a server.
-func keepWriting(t *testing.T, addresses []string) func() func(*harness.Bookie) {
+func keepWriting(t *testing.T, addresses []string, patience time.Duration) func() func(*harness.Bookie) {
 	ctx := harness.Context(t)
-	segments, err := tier2.Dial(ctx, addresses, tier2.Options{Patience: harness.Patience})
+	segments, err := tier2.Dial(ctx, addresses, tier2.Options{Patience: patience})
 	require.NoError(t, err)
 	t.Cleanup(segments.Close)
-	logs, err := tier1.Dial(ctx, addresses, tier1.Options{Patience: harness.Patience})
+	logs, err := tier1.Dial(ctx, addresses, tier1.Options{Patience: patience})
 	require.NoError(t, err)
 	t.Cleanup(logs.Close)
 	segment, err := segments.Create(ctx, "live", tier2.CreateOptions{})
@@ -112,7 +112,7 @@ func TestEveryBookieIsDestroyedAndReplacedUnderWrites(t *testing.T) {
 	harness.StartBookies(t, bookies...)
 	store, old := direct(t, url), string(harness.RandomBytes(1, 24<<20))
 	bookies[0].Ledgerctl(t).Run(old, "segment", "put", "old", "-", "--rollover-size", "8MiB")
-	finish := keepWriting(t, []string{bookies[0].Address, bookies[1].Address, bookies[2].Address})
+	finish := keepWriting(t, []string{bookies[0].Address, bookies[1].Address, bookies[2].Address}, harness.Patience)
 
 	for i := range bookies {
 		ctl := bookies[(i+1)%3].Ledgerctl(t)
@@ -188,7 +188,7 @@ func TestShrinkAClusterUnderWrites(t *testing.T) {
 	require.Equal(t, 2, statusOf(ctl).WritableBookies)
 	require.Regexp(t, "state +writable", run(ctl, "bookie read-only old --off"))
 
-	finish := keepWriting(t, []string{bookies[1].Address})
+	finish := keepWriting(t, []string{bookies[1].Address}, harness.Patience)
 	startOn(t, path, nil)
 	require.Contains(t, run(ctl, "bookie decommission old"), "No ledger is left on old")
 	require.Regexp(t, "state +decommissioned", run(ctl, "bookie info old"))

@@ -31,7 +31,7 @@ func TestRollingRestartShowsCallersNoError(t *testing.T) {
 	t.Parallel()
 	probes := []string{harness.Address(t), harness.Address(t), harness.Address(t)}
 	bookies := startOn(t, rand.Text(), []string{"--http", probes[0]}, []string{"--http", probes[1]}, []string{"--http", probes[2], "--log-format", "json"})
-	finish, reader := keepWriting(t, addresses(bookies)), dial(t, bookies[0])
+	finish, reader := keepWriting(t, addresses(bookies), 0), dial(t, bookies[0])
 	stop, failed := make(chan struct{}), make(chan error, 1)
 	go func() {
 		handle, err := reader.Observe(t.Context(), "live")

@@ -92,6 +92,13 @@ func (z *ZooKeeper) Restart(t testing.TB) {
 	require.False(t, z.Exited(), "ZooKeeper has exited")
 }
 
+// Wipe kills a lone server, and starts it without its data.
+func (z *ZooKeeper) Wipe(t testing.TB) {
+	z.Kill()
+	require.NoError(t, os.RemoveAll(filepath.Join(filepath.Dir(z.config), "version-2")))
+	z.Restart(t)
+}
+
 // Mode is standalone, leader or follower, or empty if the server does not serve.
 func (z *ZooKeeper) Mode(t testing.TB) string {
 	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", z.Address)

@@ -108,11 +108,22 @@ var collectionRules = []mutant{
 	without("a bookie confirms by a transaction that a ledger is gone", "tier2 TestBookieTakesNoStaleReadForADeletion",
 		"bookie/collect.go", "err = cluster.MayCollect(ctx, store, b.ClusterID(), metadata.Check(path, version))", "_ = version"),
 	without("collection needs the cluster's permit", "tier2 TestNothingIsCollectedWithoutTheClustersPermit",
-		"internal/cluster/identity.go", "Check(PermitPath(clusterID),", "Check(identityPath,"),
+		"internal/cluster/identity.go", "Check(PermitPath(clusterID),", "Check(IdentityPath,"),
 	without("a collected ledger is never linked", "tier2 TestLedgerCollectedBeforeItIsLinkedIsNeverLinked",
 		"storageledger/rollover.go", "return []metadata.Op{intents.Link(writer.ID())}, nil", "return nil, nil"),
 	without("a linked ledger is never collected", "tier2 TestLedgerCollectedBeforeItIsLinkedIsNeverLinked",
 		"internal/intents/collector.go", "condemn(ctx, c.Metadata, id); err != nil", "condemn(ctx, c.Metadata, id); false"),
 	without("an intent goes after its ledgers", "tier2 TestEveryMetadataStepLeavesTheOldStateOrTheNew/Collect/Embedded",
 		"internal/intents/collector.go", "errors.Join(c.delete(", "errors.Join(c.remove(ctx, path), c.delete("),
+}
+
+var restoreRules = []mutant{
+	without("a change during a backup leaves an image", "internal/cut TestCutIsOneMomentWhateverChangesDuringIt/Embedded",
+		"internal/cut/cut.go", "seen.open && err == nil", "false"),
+	without("a restore ends every handle and epoch", "internal/backup TestNothingFromBeforeIsUsedAgain",
+		"internal/backup/owner.go", "o.name, o.origin, era, era, nil, nil", "o.name, o.origin, era, 0, nil, nil"),
+	without("a restore fences open ledgers", "internal/backup TestLedgersOfProgramsAreFencedAndKept",
+		"internal/backup/census.go", "record.State == protocol.Closed ||", "true ||"),
+	without("a bookie that a restore did not ask frees nothing", "internal/backup TestBookieThatWasNotAskedKeepsItsLedgersForTheNextRestore",
+		"internal/cluster/ids.go", "ledgerID >= record.Era ||", "true ||"),
 }

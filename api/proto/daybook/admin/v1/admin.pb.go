@@ -86,6 +86,158 @@ func (BookieState) EnumDescriptor() ([]byte, []int) {
 	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{0}
 }
 
+type BackupMetadataRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupMetadataRequest) Reset() {
+	*x = BackupMetadataRequest{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupMetadataRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupMetadataRequest) ProtoMessage() {}
+
+func (x *BackupMetadataRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupMetadataRequest.ProtoReflect.Descriptor instead.
+func (*BackupMetadataRequest) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{0}
+}
+
+type BackupMetadataResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupMetadataResponse) Reset() {
+	*x = BackupMetadataResponse{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupMetadataResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupMetadataResponse) ProtoMessage() {}
+
+func (x *BackupMetadataResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupMetadataResponse.ProtoReflect.Descriptor instead.
+func (*BackupMetadataResponse) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *BackupMetadataResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+type ConfirmRestoreRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConfirmRestoreRequest) Reset() {
+	*x = ConfirmRestoreRequest{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConfirmRestoreRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConfirmRestoreRequest) ProtoMessage() {}
+
+func (x *ConfirmRestoreRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConfirmRestoreRequest.ProtoReflect.Descriptor instead.
+func (*ConfirmRestoreRequest) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{2}
+}
+
+type ConfirmRestoreResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConfirmRestoreResponse) Reset() {
+	*x = ConfirmRestoreResponse{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConfirmRestoreResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConfirmRestoreResponse) ProtoMessage() {}
+
+func (x *ConfirmRestoreResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConfirmRestoreResponse.ProtoReflect.Descriptor instead.
+func (*ConfirmRestoreResponse) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{3}
+}
+
 type ClusterStatusRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -94,7 +246,7 @@ type ClusterStatusRequest struct {
 
 func (x *ClusterStatusRequest) Reset() {
 	*x = ClusterStatusRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[0]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -106,7 +258,7 @@ func (x *ClusterStatusRequest) String() string {
 func (*ClusterStatusRequest) ProtoMessage() {}
 
 func (x *ClusterStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[0]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -119,7 +271,7 @@ func (x *ClusterStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterStatusRequest.ProtoReflect.Descriptor instead.
 func (*ClusterStatusRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{0}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{4}
 }
 
 type ClusterStatusResponse struct {
@@ -139,13 +291,15 @@ type ClusterStatusResponse struct {
 	ScrubbedUnixMs int64 `protobuf:"varint,9,opt,name=scrubbed_unix_ms,json=scrubbedUnixMs,proto3" json:"scrubbed_unix_ms,omitempty"`
 	// Ledgers whose copies are about to be checked, after a recovery or a failed read.
 	AwaitingCheck int64 `protobuf:"varint,10,opt,name=awaiting_check,json=awaitingCheck,proto3" json:"awaiting_check,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// Nothing is freed until ConfirmRestore.
+	RestoreUnconfirmed bool `protobuf:"varint,11,opt,name=restore_unconfirmed,json=restoreUnconfirmed,proto3" json:"restore_unconfirmed,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *ClusterStatusResponse) Reset() {
 	*x = ClusterStatusResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[1]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -157,7 +311,7 @@ func (x *ClusterStatusResponse) String() string {
 func (*ClusterStatusResponse) ProtoMessage() {}
 
 func (x *ClusterStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[1]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -170,7 +324,7 @@ func (x *ClusterStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterStatusResponse.ProtoReflect.Descriptor instead.
 func (*ClusterStatusResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{1}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ClusterStatusResponse) GetClusterId() string {
@@ -243,6 +397,13 @@ func (x *ClusterStatusResponse) GetAwaitingCheck() int64 {
 	return 0
 }
 
+func (x *ClusterStatusResponse) GetRestoreUnconfirmed() bool {
+	if x != nil {
+		return x.RestoreUnconfirmed
+	}
+	return false
+}
+
 type Bookie struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -258,7 +419,7 @@ type Bookie struct {
 
 func (x *Bookie) Reset() {
 	*x = Bookie{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[2]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -270,7 +431,7 @@ func (x *Bookie) String() string {
 func (*Bookie) ProtoMessage() {}
 
 func (x *Bookie) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[2]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -283,7 +444,7 @@ func (x *Bookie) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bookie.ProtoReflect.Descriptor instead.
 func (*Bookie) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{2}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Bookie) GetId() string {
@@ -343,7 +504,7 @@ type ListBookiesRequest struct {
 
 func (x *ListBookiesRequest) Reset() {
 	*x = ListBookiesRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[3]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -355,7 +516,7 @@ func (x *ListBookiesRequest) String() string {
 func (*ListBookiesRequest) ProtoMessage() {}
 
 func (x *ListBookiesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[3]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -368,7 +529,7 @@ func (x *ListBookiesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBookiesRequest.ProtoReflect.Descriptor instead.
 func (*ListBookiesRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{3}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{7}
 }
 
 type ListBookiesResponse struct {
@@ -380,7 +541,7 @@ type ListBookiesResponse struct {
 
 func (x *ListBookiesResponse) Reset() {
 	*x = ListBookiesResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[4]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -392,7 +553,7 @@ func (x *ListBookiesResponse) String() string {
 func (*ListBookiesResponse) ProtoMessage() {}
 
 func (x *ListBookiesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[4]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -405,7 +566,7 @@ func (x *ListBookiesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBookiesResponse.ProtoReflect.Descriptor instead.
 func (*ListBookiesResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{4}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListBookiesResponse) GetBookies() []*Bookie {
@@ -424,7 +585,7 @@ type ListLedgersRequest struct {
 
 func (x *ListLedgersRequest) Reset() {
 	*x = ListLedgersRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[5]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -436,7 +597,7 @@ func (x *ListLedgersRequest) String() string {
 func (*ListLedgersRequest) ProtoMessage() {}
 
 func (x *ListLedgersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[5]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -449,7 +610,7 @@ func (x *ListLedgersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLedgersRequest.ProtoReflect.Descriptor instead.
 func (*ListLedgersRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{5}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListLedgersRequest) GetAfterId() uint64 {
@@ -469,7 +630,7 @@ type ListLedgersResponse struct {
 
 func (x *ListLedgersResponse) Reset() {
 	*x = ListLedgersResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[6]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -481,7 +642,7 @@ func (x *ListLedgersResponse) String() string {
 func (*ListLedgersResponse) ProtoMessage() {}
 
 func (x *ListLedgersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[6]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -494,7 +655,7 @@ func (x *ListLedgersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLedgersResponse.ProtoReflect.Descriptor instead.
 func (*ListLedgersResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{6}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListLedgersResponse) GetLedgers() []*v1.Ledger {
@@ -513,7 +674,7 @@ type GetLedgerRequest struct {
 
 func (x *GetLedgerRequest) Reset() {
 	*x = GetLedgerRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[7]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -525,7 +686,7 @@ func (x *GetLedgerRequest) String() string {
 func (*GetLedgerRequest) ProtoMessage() {}
 
 func (x *GetLedgerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[7]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -538,7 +699,7 @@ func (x *GetLedgerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLedgerRequest.ProtoReflect.Descriptor instead.
 func (*GetLedgerRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{7}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *GetLedgerRequest) GetId() uint64 {
@@ -557,7 +718,7 @@ type GetLedgerResponse struct {
 
 func (x *GetLedgerResponse) Reset() {
 	*x = GetLedgerResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[8]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -569,7 +730,7 @@ func (x *GetLedgerResponse) String() string {
 func (*GetLedgerResponse) ProtoMessage() {}
 
 func (x *GetLedgerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[8]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -582,7 +743,7 @@ func (x *GetLedgerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLedgerResponse.ProtoReflect.Descriptor instead.
 func (*GetLedgerResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{8}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GetLedgerResponse) GetLedger() *v1.Ledger {
@@ -603,7 +764,7 @@ type ReadLedgerRequest struct {
 
 func (x *ReadLedgerRequest) Reset() {
 	*x = ReadLedgerRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[9]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -615,7 +776,7 @@ func (x *ReadLedgerRequest) String() string {
 func (*ReadLedgerRequest) ProtoMessage() {}
 
 func (x *ReadLedgerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[9]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -628,7 +789,7 @@ func (x *ReadLedgerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLedgerRequest.ProtoReflect.Descriptor instead.
 func (*ReadLedgerRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{9}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ReadLedgerRequest) GetId() uint64 {
@@ -662,7 +823,7 @@ type ReadLedgerResponse struct {
 
 func (x *ReadLedgerResponse) Reset() {
 	*x = ReadLedgerResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[10]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -674,7 +835,7 @@ func (x *ReadLedgerResponse) String() string {
 func (*ReadLedgerResponse) ProtoMessage() {}
 
 func (x *ReadLedgerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[10]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -687,7 +848,7 @@ func (x *ReadLedgerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLedgerResponse.ProtoReflect.Descriptor instead.
 func (*ReadLedgerResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ReadLedgerResponse) GetPayloads() [][]byte {
@@ -706,7 +867,7 @@ type RecoverLedgerRequest struct {
 
 func (x *RecoverLedgerRequest) Reset() {
 	*x = RecoverLedgerRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[11]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -718,7 +879,7 @@ func (x *RecoverLedgerRequest) String() string {
 func (*RecoverLedgerRequest) ProtoMessage() {}
 
 func (x *RecoverLedgerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[11]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -731,7 +892,7 @@ func (x *RecoverLedgerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverLedgerRequest.ProtoReflect.Descriptor instead.
 func (*RecoverLedgerRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *RecoverLedgerRequest) GetId() uint64 {
@@ -750,7 +911,7 @@ type RecoverLedgerResponse struct {
 
 func (x *RecoverLedgerResponse) Reset() {
 	*x = RecoverLedgerResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[12]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -762,7 +923,7 @@ func (x *RecoverLedgerResponse) String() string {
 func (*RecoverLedgerResponse) ProtoMessage() {}
 
 func (x *RecoverLedgerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[12]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -775,7 +936,7 @@ func (x *RecoverLedgerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverLedgerResponse.ProtoReflect.Descriptor instead.
 func (*RecoverLedgerResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RecoverLedgerResponse) GetLedger() *v1.Ledger {
@@ -795,7 +956,7 @@ type VerifyLedgerRequest struct {
 
 func (x *VerifyLedgerRequest) Reset() {
 	*x = VerifyLedgerRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[13]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -807,7 +968,7 @@ func (x *VerifyLedgerRequest) String() string {
 func (*VerifyLedgerRequest) ProtoMessage() {}
 
 func (x *VerifyLedgerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[13]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -820,7 +981,7 @@ func (x *VerifyLedgerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyLedgerRequest.ProtoReflect.Descriptor instead.
 func (*VerifyLedgerRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *VerifyLedgerRequest) GetId() uint64 {
@@ -849,7 +1010,7 @@ type VerifyLedgerResponse struct {
 
 func (x *VerifyLedgerResponse) Reset() {
 	*x = VerifyLedgerResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[14]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -861,7 +1022,7 @@ func (x *VerifyLedgerResponse) String() string {
 func (*VerifyLedgerResponse) ProtoMessage() {}
 
 func (x *VerifyLedgerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[14]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -874,7 +1035,7 @@ func (x *VerifyLedgerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyLedgerResponse.ProtoReflect.Descriptor instead.
 func (*VerifyLedgerResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *VerifyLedgerResponse) GetCheckedBytes() int64 {
@@ -905,7 +1066,7 @@ type Verification struct {
 
 func (x *Verification) Reset() {
 	*x = Verification{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[15]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -917,7 +1078,7 @@ func (x *Verification) String() string {
 func (*Verification) ProtoMessage() {}
 
 func (x *Verification) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[15]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -930,7 +1091,7 @@ func (x *Verification) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verification.ProtoReflect.Descriptor instead.
 func (*Verification) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Verification) GetEntries() int64 {
@@ -974,7 +1135,7 @@ type BadCopies struct {
 
 func (x *BadCopies) Reset() {
 	*x = BadCopies{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[16]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -986,7 +1147,7 @@ func (x *BadCopies) String() string {
 func (*BadCopies) ProtoMessage() {}
 
 func (x *BadCopies) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[16]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -999,7 +1160,7 @@ func (x *BadCopies) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BadCopies.ProtoReflect.Descriptor instead.
 func (*BadCopies) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *BadCopies) GetBookieId() string {
@@ -1040,7 +1201,7 @@ type SetBookieReadOnlyRequest struct {
 
 func (x *SetBookieReadOnlyRequest) Reset() {
 	*x = SetBookieReadOnlyRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[17]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1052,7 +1213,7 @@ func (x *SetBookieReadOnlyRequest) String() string {
 func (*SetBookieReadOnlyRequest) ProtoMessage() {}
 
 func (x *SetBookieReadOnlyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[17]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1065,7 +1226,7 @@ func (x *SetBookieReadOnlyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetBookieReadOnlyRequest.ProtoReflect.Descriptor instead.
 func (*SetBookieReadOnlyRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *SetBookieReadOnlyRequest) GetBookieId() string {
@@ -1090,7 +1251,7 @@ type SetBookieReadOnlyResponse struct {
 
 func (x *SetBookieReadOnlyResponse) Reset() {
 	*x = SetBookieReadOnlyResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[18]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1102,7 +1263,7 @@ func (x *SetBookieReadOnlyResponse) String() string {
 func (*SetBookieReadOnlyResponse) ProtoMessage() {}
 
 func (x *SetBookieReadOnlyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[18]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1115,7 +1276,7 @@ func (x *SetBookieReadOnlyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetBookieReadOnlyResponse.ProtoReflect.Descriptor instead.
 func (*SetBookieReadOnlyResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 type DecommissionBookieRequest struct {
@@ -1129,7 +1290,7 @@ type DecommissionBookieRequest struct {
 
 func (x *DecommissionBookieRequest) Reset() {
 	*x = DecommissionBookieRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[19]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1141,7 +1302,7 @@ func (x *DecommissionBookieRequest) String() string {
 func (*DecommissionBookieRequest) ProtoMessage() {}
 
 func (x *DecommissionBookieRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[19]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1154,7 +1315,7 @@ func (x *DecommissionBookieRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecommissionBookieRequest.ProtoReflect.Descriptor instead.
 func (*DecommissionBookieRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *DecommissionBookieRequest) GetBookieId() string {
@@ -1186,7 +1347,7 @@ type DecommissionBookieResponse struct {
 
 func (x *DecommissionBookieResponse) Reset() {
 	*x = DecommissionBookieResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[20]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1198,7 +1359,7 @@ func (x *DecommissionBookieResponse) String() string {
 func (*DecommissionBookieResponse) ProtoMessage() {}
 
 func (x *DecommissionBookieResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[20]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1211,7 +1372,7 @@ func (x *DecommissionBookieResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecommissionBookieResponse.ProtoReflect.Descriptor instead.
 func (*DecommissionBookieResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *DecommissionBookieResponse) GetDone() bool {
@@ -1262,7 +1423,7 @@ type Setting struct {
 
 func (x *Setting) Reset() {
 	*x = Setting{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[21]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1274,7 +1435,7 @@ func (x *Setting) String() string {
 func (*Setting) ProtoMessage() {}
 
 func (x *Setting) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[21]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1287,7 +1448,7 @@ func (x *Setting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Setting.ProtoReflect.Descriptor instead.
 func (*Setting) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Setting) GetName() string {
@@ -1326,7 +1487,7 @@ type GetSettingsRequest struct {
 
 func (x *GetSettingsRequest) Reset() {
 	*x = GetSettingsRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[22]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1338,7 +1499,7 @@ func (x *GetSettingsRequest) String() string {
 func (*GetSettingsRequest) ProtoMessage() {}
 
 func (x *GetSettingsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[22]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1351,7 +1512,7 @@ func (x *GetSettingsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSettingsRequest.ProtoReflect.Descriptor instead.
 func (*GetSettingsRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 type GetSettingsResponse struct {
@@ -1363,7 +1524,7 @@ type GetSettingsResponse struct {
 
 func (x *GetSettingsResponse) Reset() {
 	*x = GetSettingsResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[23]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1375,7 +1536,7 @@ func (x *GetSettingsResponse) String() string {
 func (*GetSettingsResponse) ProtoMessage() {}
 
 func (x *GetSettingsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[23]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1388,7 +1549,7 @@ func (x *GetSettingsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSettingsResponse.ProtoReflect.Descriptor instead.
 func (*GetSettingsResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *GetSettingsResponse) GetSettings() []*Setting {
@@ -1409,7 +1570,7 @@ type SetSettingRequest struct {
 
 func (x *SetSettingRequest) Reset() {
 	*x = SetSettingRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[24]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1421,7 +1582,7 @@ func (x *SetSettingRequest) String() string {
 func (*SetSettingRequest) ProtoMessage() {}
 
 func (x *SetSettingRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[24]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1434,7 +1595,7 @@ func (x *SetSettingRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSettingRequest.ProtoReflect.Descriptor instead.
 func (*SetSettingRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *SetSettingRequest) GetName() string {
@@ -1459,7 +1620,7 @@ type SetSettingResponse struct {
 
 func (x *SetSettingResponse) Reset() {
 	*x = SetSettingResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[25]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1471,7 +1632,7 @@ func (x *SetSettingResponse) String() string {
 func (*SetSettingResponse) ProtoMessage() {}
 
 func (x *SetSettingResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[25]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1484,7 +1645,7 @@ func (x *SetSettingResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSettingResponse.ProtoReflect.Descriptor instead.
 func (*SetSettingResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 type RendezvousRequest struct {
@@ -1497,7 +1658,7 @@ type RendezvousRequest struct {
 
 func (x *RendezvousRequest) Reset() {
 	*x = RendezvousRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[26]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1509,7 +1670,7 @@ func (x *RendezvousRequest) String() string {
 func (*RendezvousRequest) ProtoMessage() {}
 
 func (x *RendezvousRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[26]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1522,7 +1683,7 @@ func (x *RendezvousRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RendezvousRequest.ProtoReflect.Descriptor instead.
 func (*RendezvousRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *RendezvousRequest) GetClients() int64 {
@@ -1540,7 +1701,7 @@ type RendezvousResponse struct {
 
 func (x *RendezvousResponse) Reset() {
 	*x = RendezvousResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[27]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1552,7 +1713,7 @@ func (x *RendezvousResponse) String() string {
 func (*RendezvousResponse) ProtoMessage() {}
 
 func (x *RendezvousResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[27]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1565,7 +1726,7 @@ func (x *RendezvousResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RendezvousResponse.ProtoReflect.Descriptor instead.
 func (*RendezvousResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 type DeleteLedgerRequest struct {
@@ -1577,7 +1738,7 @@ type DeleteLedgerRequest struct {
 
 func (x *DeleteLedgerRequest) Reset() {
 	*x = DeleteLedgerRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[28]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1589,7 +1750,7 @@ func (x *DeleteLedgerRequest) String() string {
 func (*DeleteLedgerRequest) ProtoMessage() {}
 
 func (x *DeleteLedgerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[28]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1602,7 +1763,7 @@ func (x *DeleteLedgerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteLedgerRequest.ProtoReflect.Descriptor instead.
 func (*DeleteLedgerRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *DeleteLedgerRequest) GetId() uint64 {
@@ -1620,7 +1781,7 @@ type DeleteLedgerResponse struct {
 
 func (x *DeleteLedgerResponse) Reset() {
 	*x = DeleteLedgerResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[29]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1632,7 +1793,7 @@ func (x *DeleteLedgerResponse) String() string {
 func (*DeleteLedgerResponse) ProtoMessage() {}
 
 func (x *DeleteLedgerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[29]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1645,7 +1806,7 @@ func (x *DeleteLedgerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteLedgerResponse.ProtoReflect.Descriptor instead.
 func (*DeleteLedgerResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 type BenchRequest struct {
@@ -1664,7 +1825,7 @@ type BenchRequest struct {
 
 func (x *BenchRequest) Reset() {
 	*x = BenchRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[30]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1676,7 +1837,7 @@ func (x *BenchRequest) String() string {
 func (*BenchRequest) ProtoMessage() {}
 
 func (x *BenchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[30]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1689,7 +1850,7 @@ func (x *BenchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BenchRequest.ProtoReflect.Descriptor instead.
 func (*BenchRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *BenchRequest) GetQuorum() *v1.Quorum {
@@ -1744,7 +1905,7 @@ type BenchResponse struct {
 
 func (x *BenchResponse) Reset() {
 	*x = BenchResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[31]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1756,7 +1917,7 @@ func (x *BenchResponse) String() string {
 func (*BenchResponse) ProtoMessage() {}
 
 func (x *BenchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[31]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1769,7 +1930,7 @@ func (x *BenchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BenchResponse.ProtoReflect.Descriptor instead.
 func (*BenchResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *BenchResponse) GetMeasurements() []*Measurement {
@@ -1802,7 +1963,7 @@ type Measurement struct {
 
 func (x *Measurement) Reset() {
 	*x = Measurement{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[32]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1814,7 +1975,7 @@ func (x *Measurement) String() string {
 func (*Measurement) ProtoMessage() {}
 
 func (x *Measurement) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[32]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1827,7 +1988,7 @@ func (x *Measurement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Measurement.ProtoReflect.Descriptor instead.
 func (*Measurement) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Measurement) GetWorkload() string {
@@ -1890,8 +2051,13 @@ var File_daybook_admin_v1_admin_proto protoreflect.FileDescriptor
 
 const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x1cdaybook/admin/v1/admin.proto\x12\x10daybook.admin.v1\x1a\x1fdaybook/records/v1/ledger.proto\"\x16\n" +
-	"\x14ClusterStatusRequest\"\x9d\x03\n" +
+	"\x1cdaybook/admin/v1/admin.proto\x12\x10daybook.admin.v1\x1a\x1fdaybook/records/v1/ledger.proto\"\x17\n" +
+	"\x15BackupMetadataRequest\",\n" +
+	"\x16BackupMetadataResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\x17\n" +
+	"\x15ConfirmRestoreRequest\"\x18\n" +
+	"\x16ConfirmRestoreResponse\"\x16\n" +
+	"\x14ClusterStatusRequest\"\xce\x03\n" +
 	"\x15ClusterStatusResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12A\n" +
@@ -1904,7 +2070,8 @@ const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"\fbadly_placed\x18\b \x01(\x03R\vbadlyPlaced\x12(\n" +
 	"\x10scrubbed_unix_ms\x18\t \x01(\x03R\x0escrubbedUnixMs\x12%\n" +
 	"\x0eawaiting_check\x18\n" +
-	" \x01(\x03R\rawaitingCheck\"\xd0\x01\n" +
+	" \x01(\x03R\rawaitingCheck\x12/\n" +
+	"\x13restore_unconfirmed\x18\v \x01(\bR\x12restoreUnconfirmed\"\xd0\x01\n" +
 	"\x06Bookie\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12 \n" +
@@ -2019,8 +2186,7 @@ const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"\x11BOOKIE_STATE_DOWN\x10\x03\x12\x1b\n" +
 	"\x17BOOKIE_STATE_TIER1_ONLY\x10\x04\x12\x19\n" +
 	"\x15BOOKIE_STATE_DRAINING\x10\x05\x12\x1f\n" +
-	"\x1bBOOKIE_STATE_DECOMMISSIONED\x10\x062\xb4\n" +
-	"\n" +
+	"\x1bBOOKIE_STATE_DECOMMISSIONED\x10\x062\x80\f\n" +
 	"\fAdminService\x12`\n" +
 	"\rClusterStatus\x12&.daybook.admin.v1.ClusterStatusRequest\x1a'.daybook.admin.v1.ClusterStatusResponse\x12Z\n" +
 	"\vListBookies\x12$.daybook.admin.v1.ListBookiesRequest\x1a%.daybook.admin.v1.ListBookiesResponse\x12Z\n" +
@@ -2038,7 +2204,9 @@ const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"SetSetting\x12#.daybook.admin.v1.SetSettingRequest\x1a$.daybook.admin.v1.SetSettingResponse\x12[\n" +
 	"\n" +
 	"Rendezvous\x12#.daybook.admin.v1.RendezvousRequest\x1a$.daybook.admin.v1.RendezvousResponse(\x010\x01\x12H\n" +
-	"\x05Bench\x12\x1e.daybook.admin.v1.BenchRequest\x1a\x1f.daybook.admin.v1.BenchResponseB^\n" +
+	"\x05Bench\x12\x1e.daybook.admin.v1.BenchRequest\x1a\x1f.daybook.admin.v1.BenchResponse\x12e\n" +
+	"\x0eBackupMetadata\x12'.daybook.admin.v1.BackupMetadataRequest\x1a(.daybook.admin.v1.BackupMetadataResponse0\x01\x12c\n" +
+	"\x0eConfirmRestore\x12'.daybook.admin.v1.ConfirmRestoreRequest\x1a(.daybook.admin.v1.ConfirmRestoreResponseB^\n" +
 	"\x13io.daybook.admin.v1P\x01ZEgithub.com/daybook-storage/daybook/api/proto/daybook/admin/v1;adminv1b\x06proto3"
 
 var (
@@ -2054,88 +2222,96 @@ func file_daybook_admin_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_daybook_admin_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_daybook_admin_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_daybook_admin_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_daybook_admin_v1_admin_proto_goTypes = []any{
 	(BookieState)(0),                   // 0: daybook.admin.v1.BookieState
-	(*ClusterStatusRequest)(nil),       // 1: daybook.admin.v1.ClusterStatusRequest
-	(*ClusterStatusResponse)(nil),      // 2: daybook.admin.v1.ClusterStatusResponse
-	(*Bookie)(nil),                     // 3: daybook.admin.v1.Bookie
-	(*ListBookiesRequest)(nil),         // 4: daybook.admin.v1.ListBookiesRequest
-	(*ListBookiesResponse)(nil),        // 5: daybook.admin.v1.ListBookiesResponse
-	(*ListLedgersRequest)(nil),         // 6: daybook.admin.v1.ListLedgersRequest
-	(*ListLedgersResponse)(nil),        // 7: daybook.admin.v1.ListLedgersResponse
-	(*GetLedgerRequest)(nil),           // 8: daybook.admin.v1.GetLedgerRequest
-	(*GetLedgerResponse)(nil),          // 9: daybook.admin.v1.GetLedgerResponse
-	(*ReadLedgerRequest)(nil),          // 10: daybook.admin.v1.ReadLedgerRequest
-	(*ReadLedgerResponse)(nil),         // 11: daybook.admin.v1.ReadLedgerResponse
-	(*RecoverLedgerRequest)(nil),       // 12: daybook.admin.v1.RecoverLedgerRequest
-	(*RecoverLedgerResponse)(nil),      // 13: daybook.admin.v1.RecoverLedgerResponse
-	(*VerifyLedgerRequest)(nil),        // 14: daybook.admin.v1.VerifyLedgerRequest
-	(*VerifyLedgerResponse)(nil),       // 15: daybook.admin.v1.VerifyLedgerResponse
-	(*Verification)(nil),               // 16: daybook.admin.v1.Verification
-	(*BadCopies)(nil),                  // 17: daybook.admin.v1.BadCopies
-	(*SetBookieReadOnlyRequest)(nil),   // 18: daybook.admin.v1.SetBookieReadOnlyRequest
-	(*SetBookieReadOnlyResponse)(nil),  // 19: daybook.admin.v1.SetBookieReadOnlyResponse
-	(*DecommissionBookieRequest)(nil),  // 20: daybook.admin.v1.DecommissionBookieRequest
-	(*DecommissionBookieResponse)(nil), // 21: daybook.admin.v1.DecommissionBookieResponse
-	(*Setting)(nil),                    // 22: daybook.admin.v1.Setting
-	(*GetSettingsRequest)(nil),         // 23: daybook.admin.v1.GetSettingsRequest
-	(*GetSettingsResponse)(nil),        // 24: daybook.admin.v1.GetSettingsResponse
-	(*SetSettingRequest)(nil),          // 25: daybook.admin.v1.SetSettingRequest
-	(*SetSettingResponse)(nil),         // 26: daybook.admin.v1.SetSettingResponse
-	(*RendezvousRequest)(nil),          // 27: daybook.admin.v1.RendezvousRequest
-	(*RendezvousResponse)(nil),         // 28: daybook.admin.v1.RendezvousResponse
-	(*DeleteLedgerRequest)(nil),        // 29: daybook.admin.v1.DeleteLedgerRequest
-	(*DeleteLedgerResponse)(nil),       // 30: daybook.admin.v1.DeleteLedgerResponse
-	(*BenchRequest)(nil),               // 31: daybook.admin.v1.BenchRequest
-	(*BenchResponse)(nil),              // 32: daybook.admin.v1.BenchResponse
-	(*Measurement)(nil),                // 33: daybook.admin.v1.Measurement
-	(*v1.Quorum)(nil),                  // 34: daybook.records.v1.Quorum
-	(*v1.Ledger)(nil),                  // 35: daybook.records.v1.Ledger
+	(*BackupMetadataRequest)(nil),      // 1: daybook.admin.v1.BackupMetadataRequest
+	(*BackupMetadataResponse)(nil),     // 2: daybook.admin.v1.BackupMetadataResponse
+	(*ConfirmRestoreRequest)(nil),      // 3: daybook.admin.v1.ConfirmRestoreRequest
+	(*ConfirmRestoreResponse)(nil),     // 4: daybook.admin.v1.ConfirmRestoreResponse
+	(*ClusterStatusRequest)(nil),       // 5: daybook.admin.v1.ClusterStatusRequest
+	(*ClusterStatusResponse)(nil),      // 6: daybook.admin.v1.ClusterStatusResponse
+	(*Bookie)(nil),                     // 7: daybook.admin.v1.Bookie
+	(*ListBookiesRequest)(nil),         // 8: daybook.admin.v1.ListBookiesRequest
+	(*ListBookiesResponse)(nil),        // 9: daybook.admin.v1.ListBookiesResponse
+	(*ListLedgersRequest)(nil),         // 10: daybook.admin.v1.ListLedgersRequest
+	(*ListLedgersResponse)(nil),        // 11: daybook.admin.v1.ListLedgersResponse
+	(*GetLedgerRequest)(nil),           // 12: daybook.admin.v1.GetLedgerRequest
+	(*GetLedgerResponse)(nil),          // 13: daybook.admin.v1.GetLedgerResponse
+	(*ReadLedgerRequest)(nil),          // 14: daybook.admin.v1.ReadLedgerRequest
+	(*ReadLedgerResponse)(nil),         // 15: daybook.admin.v1.ReadLedgerResponse
+	(*RecoverLedgerRequest)(nil),       // 16: daybook.admin.v1.RecoverLedgerRequest
+	(*RecoverLedgerResponse)(nil),      // 17: daybook.admin.v1.RecoverLedgerResponse
+	(*VerifyLedgerRequest)(nil),        // 18: daybook.admin.v1.VerifyLedgerRequest
+	(*VerifyLedgerResponse)(nil),       // 19: daybook.admin.v1.VerifyLedgerResponse
+	(*Verification)(nil),               // 20: daybook.admin.v1.Verification
+	(*BadCopies)(nil),                  // 21: daybook.admin.v1.BadCopies
+	(*SetBookieReadOnlyRequest)(nil),   // 22: daybook.admin.v1.SetBookieReadOnlyRequest
+	(*SetBookieReadOnlyResponse)(nil),  // 23: daybook.admin.v1.SetBookieReadOnlyResponse
+	(*DecommissionBookieRequest)(nil),  // 24: daybook.admin.v1.DecommissionBookieRequest
+	(*DecommissionBookieResponse)(nil), // 25: daybook.admin.v1.DecommissionBookieResponse
+	(*Setting)(nil),                    // 26: daybook.admin.v1.Setting
+	(*GetSettingsRequest)(nil),         // 27: daybook.admin.v1.GetSettingsRequest
+	(*GetSettingsResponse)(nil),        // 28: daybook.admin.v1.GetSettingsResponse
+	(*SetSettingRequest)(nil),          // 29: daybook.admin.v1.SetSettingRequest
+	(*SetSettingResponse)(nil),         // 30: daybook.admin.v1.SetSettingResponse
+	(*RendezvousRequest)(nil),          // 31: daybook.admin.v1.RendezvousRequest
+	(*RendezvousResponse)(nil),         // 32: daybook.admin.v1.RendezvousResponse
+	(*DeleteLedgerRequest)(nil),        // 33: daybook.admin.v1.DeleteLedgerRequest
+	(*DeleteLedgerResponse)(nil),       // 34: daybook.admin.v1.DeleteLedgerResponse
+	(*BenchRequest)(nil),               // 35: daybook.admin.v1.BenchRequest
+	(*BenchResponse)(nil),              // 36: daybook.admin.v1.BenchResponse
+	(*Measurement)(nil),                // 37: daybook.admin.v1.Measurement
+	(*v1.Quorum)(nil),                  // 38: daybook.records.v1.Quorum
+	(*v1.Ledger)(nil),                  // 39: daybook.records.v1.Ledger
 }
 var file_daybook_admin_v1_admin_proto_depIdxs = []int32{
-	34, // 0: daybook.admin.v1.ClusterStatusResponse.default_quorum:type_name -> daybook.records.v1.Quorum
+	38, // 0: daybook.admin.v1.ClusterStatusResponse.default_quorum:type_name -> daybook.records.v1.Quorum
 	0,  // 1: daybook.admin.v1.Bookie.state:type_name -> daybook.admin.v1.BookieState
-	3,  // 2: daybook.admin.v1.ListBookiesResponse.bookies:type_name -> daybook.admin.v1.Bookie
-	35, // 3: daybook.admin.v1.ListLedgersResponse.ledgers:type_name -> daybook.records.v1.Ledger
-	35, // 4: daybook.admin.v1.GetLedgerResponse.ledger:type_name -> daybook.records.v1.Ledger
-	35, // 5: daybook.admin.v1.RecoverLedgerResponse.ledger:type_name -> daybook.records.v1.Ledger
-	16, // 6: daybook.admin.v1.VerifyLedgerResponse.result:type_name -> daybook.admin.v1.Verification
-	17, // 7: daybook.admin.v1.Verification.bad_copies:type_name -> daybook.admin.v1.BadCopies
-	22, // 8: daybook.admin.v1.GetSettingsResponse.settings:type_name -> daybook.admin.v1.Setting
-	34, // 9: daybook.admin.v1.BenchRequest.quorum:type_name -> daybook.records.v1.Quorum
-	33, // 10: daybook.admin.v1.BenchResponse.measurements:type_name -> daybook.admin.v1.Measurement
-	34, // 11: daybook.admin.v1.BenchResponse.quorum:type_name -> daybook.records.v1.Quorum
-	1,  // 12: daybook.admin.v1.AdminService.ClusterStatus:input_type -> daybook.admin.v1.ClusterStatusRequest
-	4,  // 13: daybook.admin.v1.AdminService.ListBookies:input_type -> daybook.admin.v1.ListBookiesRequest
-	6,  // 14: daybook.admin.v1.AdminService.ListLedgers:input_type -> daybook.admin.v1.ListLedgersRequest
-	8,  // 15: daybook.admin.v1.AdminService.GetLedger:input_type -> daybook.admin.v1.GetLedgerRequest
-	10, // 16: daybook.admin.v1.AdminService.ReadLedger:input_type -> daybook.admin.v1.ReadLedgerRequest
-	12, // 17: daybook.admin.v1.AdminService.RecoverLedger:input_type -> daybook.admin.v1.RecoverLedgerRequest
-	14, // 18: daybook.admin.v1.AdminService.VerifyLedger:input_type -> daybook.admin.v1.VerifyLedgerRequest
-	29, // 19: daybook.admin.v1.AdminService.DeleteLedger:input_type -> daybook.admin.v1.DeleteLedgerRequest
-	18, // 20: daybook.admin.v1.AdminService.SetBookieReadOnly:input_type -> daybook.admin.v1.SetBookieReadOnlyRequest
-	20, // 21: daybook.admin.v1.AdminService.DecommissionBookie:input_type -> daybook.admin.v1.DecommissionBookieRequest
-	23, // 22: daybook.admin.v1.AdminService.GetSettings:input_type -> daybook.admin.v1.GetSettingsRequest
-	25, // 23: daybook.admin.v1.AdminService.SetSetting:input_type -> daybook.admin.v1.SetSettingRequest
-	27, // 24: daybook.admin.v1.AdminService.Rendezvous:input_type -> daybook.admin.v1.RendezvousRequest
-	31, // 25: daybook.admin.v1.AdminService.Bench:input_type -> daybook.admin.v1.BenchRequest
-	2,  // 26: daybook.admin.v1.AdminService.ClusterStatus:output_type -> daybook.admin.v1.ClusterStatusResponse
-	5,  // 27: daybook.admin.v1.AdminService.ListBookies:output_type -> daybook.admin.v1.ListBookiesResponse
-	7,  // 28: daybook.admin.v1.AdminService.ListLedgers:output_type -> daybook.admin.v1.ListLedgersResponse
-	9,  // 29: daybook.admin.v1.AdminService.GetLedger:output_type -> daybook.admin.v1.GetLedgerResponse
-	11, // 30: daybook.admin.v1.AdminService.ReadLedger:output_type -> daybook.admin.v1.ReadLedgerResponse
-	13, // 31: daybook.admin.v1.AdminService.RecoverLedger:output_type -> daybook.admin.v1.RecoverLedgerResponse
-	15, // 32: daybook.admin.v1.AdminService.VerifyLedger:output_type -> daybook.admin.v1.VerifyLedgerResponse
-	30, // 33: daybook.admin.v1.AdminService.DeleteLedger:output_type -> daybook.admin.v1.DeleteLedgerResponse
-	19, // 34: daybook.admin.v1.AdminService.SetBookieReadOnly:output_type -> daybook.admin.v1.SetBookieReadOnlyResponse
-	21, // 35: daybook.admin.v1.AdminService.DecommissionBookie:output_type -> daybook.admin.v1.DecommissionBookieResponse
-	24, // 36: daybook.admin.v1.AdminService.GetSettings:output_type -> daybook.admin.v1.GetSettingsResponse
-	26, // 37: daybook.admin.v1.AdminService.SetSetting:output_type -> daybook.admin.v1.SetSettingResponse
-	28, // 38: daybook.admin.v1.AdminService.Rendezvous:output_type -> daybook.admin.v1.RendezvousResponse
-	32, // 39: daybook.admin.v1.AdminService.Bench:output_type -> daybook.admin.v1.BenchResponse
-	26, // [26:40] is the sub-list for method output_type
-	12, // [12:26] is the sub-list for method input_type
+	7,  // 2: daybook.admin.v1.ListBookiesResponse.bookies:type_name -> daybook.admin.v1.Bookie
+	39, // 3: daybook.admin.v1.ListLedgersResponse.ledgers:type_name -> daybook.records.v1.Ledger
+	39, // 4: daybook.admin.v1.GetLedgerResponse.ledger:type_name -> daybook.records.v1.Ledger
+	39, // 5: daybook.admin.v1.RecoverLedgerResponse.ledger:type_name -> daybook.records.v1.Ledger
+	20, // 6: daybook.admin.v1.VerifyLedgerResponse.result:type_name -> daybook.admin.v1.Verification
+	21, // 7: daybook.admin.v1.Verification.bad_copies:type_name -> daybook.admin.v1.BadCopies
+	26, // 8: daybook.admin.v1.GetSettingsResponse.settings:type_name -> daybook.admin.v1.Setting
+	38, // 9: daybook.admin.v1.BenchRequest.quorum:type_name -> daybook.records.v1.Quorum
+	37, // 10: daybook.admin.v1.BenchResponse.measurements:type_name -> daybook.admin.v1.Measurement
+	38, // 11: daybook.admin.v1.BenchResponse.quorum:type_name -> daybook.records.v1.Quorum
+	5,  // 12: daybook.admin.v1.AdminService.ClusterStatus:input_type -> daybook.admin.v1.ClusterStatusRequest
+	8,  // 13: daybook.admin.v1.AdminService.ListBookies:input_type -> daybook.admin.v1.ListBookiesRequest
+	10, // 14: daybook.admin.v1.AdminService.ListLedgers:input_type -> daybook.admin.v1.ListLedgersRequest
+	12, // 15: daybook.admin.v1.AdminService.GetLedger:input_type -> daybook.admin.v1.GetLedgerRequest
+	14, // 16: daybook.admin.v1.AdminService.ReadLedger:input_type -> daybook.admin.v1.ReadLedgerRequest
+	16, // 17: daybook.admin.v1.AdminService.RecoverLedger:input_type -> daybook.admin.v1.RecoverLedgerRequest
+	18, // 18: daybook.admin.v1.AdminService.VerifyLedger:input_type -> daybook.admin.v1.VerifyLedgerRequest
+	33, // 19: daybook.admin.v1.AdminService.DeleteLedger:input_type -> daybook.admin.v1.DeleteLedgerRequest
+	22, // 20: daybook.admin.v1.AdminService.SetBookieReadOnly:input_type -> daybook.admin.v1.SetBookieReadOnlyRequest
+	24, // 21: daybook.admin.v1.AdminService.DecommissionBookie:input_type -> daybook.admin.v1.DecommissionBookieRequest
+	27, // 22: daybook.admin.v1.AdminService.GetSettings:input_type -> daybook.admin.v1.GetSettingsRequest
+	29, // 23: daybook.admin.v1.AdminService.SetSetting:input_type -> daybook.admin.v1.SetSettingRequest
+	31, // 24: daybook.admin.v1.AdminService.Rendezvous:input_type -> daybook.admin.v1.RendezvousRequest
+	35, // 25: daybook.admin.v1.AdminService.Bench:input_type -> daybook.admin.v1.BenchRequest
+	1,  // 26: daybook.admin.v1.AdminService.BackupMetadata:input_type -> daybook.admin.v1.BackupMetadataRequest
+	3,  // 27: daybook.admin.v1.AdminService.ConfirmRestore:input_type -> daybook.admin.v1.ConfirmRestoreRequest
+	6,  // 28: daybook.admin.v1.AdminService.ClusterStatus:output_type -> daybook.admin.v1.ClusterStatusResponse
+	9,  // 29: daybook.admin.v1.AdminService.ListBookies:output_type -> daybook.admin.v1.ListBookiesResponse
+	11, // 30: daybook.admin.v1.AdminService.ListLedgers:output_type -> daybook.admin.v1.ListLedgersResponse
+	13, // 31: daybook.admin.v1.AdminService.GetLedger:output_type -> daybook.admin.v1.GetLedgerResponse
+	15, // 32: daybook.admin.v1.AdminService.ReadLedger:output_type -> daybook.admin.v1.ReadLedgerResponse
+	17, // 33: daybook.admin.v1.AdminService.RecoverLedger:output_type -> daybook.admin.v1.RecoverLedgerResponse
+	19, // 34: daybook.admin.v1.AdminService.VerifyLedger:output_type -> daybook.admin.v1.VerifyLedgerResponse
+	34, // 35: daybook.admin.v1.AdminService.DeleteLedger:output_type -> daybook.admin.v1.DeleteLedgerResponse
+	23, // 36: daybook.admin.v1.AdminService.SetBookieReadOnly:output_type -> daybook.admin.v1.SetBookieReadOnlyResponse
+	25, // 37: daybook.admin.v1.AdminService.DecommissionBookie:output_type -> daybook.admin.v1.DecommissionBookieResponse
+	28, // 38: daybook.admin.v1.AdminService.GetSettings:output_type -> daybook.admin.v1.GetSettingsResponse
+	30, // 39: daybook.admin.v1.AdminService.SetSetting:output_type -> daybook.admin.v1.SetSettingResponse
+	32, // 40: daybook.admin.v1.AdminService.Rendezvous:output_type -> daybook.admin.v1.RendezvousResponse
+	36, // 41: daybook.admin.v1.AdminService.Bench:output_type -> daybook.admin.v1.BenchResponse
+	2,  // 42: daybook.admin.v1.AdminService.BackupMetadata:output_type -> daybook.admin.v1.BackupMetadataResponse
+	4,  // 43: daybook.admin.v1.AdminService.ConfirmRestore:output_type -> daybook.admin.v1.ConfirmRestoreResponse
+	28, // [28:44] is the sub-list for method output_type
+	12, // [12:28] is the sub-list for method input_type
 	12, // [12:12] is the sub-list for extension type_name
 	12, // [12:12] is the sub-list for extension extendee
 	0,  // [0:12] is the sub-list for field type_name
@@ -2152,7 +2328,7 @@ func file_daybook_admin_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_daybook_admin_v1_admin_proto_rawDesc), len(file_daybook_admin_v1_admin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   33,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

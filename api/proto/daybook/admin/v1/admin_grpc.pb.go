@@ -35,6 +35,8 @@ const (
 	AdminService_SetSetting_FullMethodName         = "/daybook.admin.v1.AdminService/SetSetting"
 	AdminService_Rendezvous_FullMethodName         = "/daybook.admin.v1.AdminService/Rendezvous"
 	AdminService_Bench_FullMethodName              = "/daybook.admin.v1.AdminService/Bench"
+	AdminService_BackupMetadata_FullMethodName     = "/daybook.admin.v1.AdminService/BackupMetadata"
+	AdminService_ConfirmRestore_FullMethodName     = "/daybook.admin.v1.AdminService/ConfirmRestore"
 )
 
 // AdminServiceClient is the client API for AdminService service.
@@ -66,6 +68,10 @@ type AdminServiceClient interface {
 	// Bench measures this server's disk, then writes, reads and deletes ledgers
 	// with this server's ledger client. A server runs one at a time.
 	Bench(ctx context.Context, in *BenchRequest, opts ...grpc.CallOption) (*BenchResponse, error)
+	// BackupMetadata streams a backup file. It waits for any other backup to end.
+	BackupMetadata(ctx context.Context, in *BackupMetadataRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupMetadataResponse], error)
+	// ConfirmRestore lets the cluster free deleted data again.
+	ConfirmRestore(ctx context.Context, in *ConfirmRestoreRequest, opts ...grpc.CallOption) (*ConfirmRestoreResponse, error)
 }
 
 type adminServiceClient struct {
@@ -228,6 +234,35 @@ func (c *adminServiceClient) Bench(ctx context.Context, in *BenchRequest, opts .
 	return out, nil
 }
 
+func (c *adminServiceClient) BackupMetadata(ctx context.Context, in *BackupMetadataRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupMetadataResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &AdminService_ServiceDesc.Streams[2], AdminService_BackupMetadata_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[BackupMetadataRequest, BackupMetadataResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AdminService_BackupMetadataClient = grpc.ServerStreamingClient[BackupMetadataResponse]
+
+func (c *adminServiceClient) ConfirmRestore(ctx context.Context, in *ConfirmRestoreRequest, opts ...grpc.CallOption) (*ConfirmRestoreResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ConfirmRestoreResponse)
+	err := c.cc.Invoke(ctx, AdminService_ConfirmRestore_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AdminServiceServer is the server API for AdminService service.
 // All implementations must embed UnimplementedAdminServiceServer
 // for forward compatibility.
@@ -257,6 +292,10 @@ type AdminServiceServer interface {
 	// Bench measures this server's disk, then writes, reads and deletes ledgers
 	// with this server's ledger client. A server runs one at a time.
 	Bench(context.Context, *BenchRequest) (*BenchResponse, error)
+	// BackupMetadata streams a backup file. It waits for any other backup to end.
+	BackupMetadata(*BackupMetadataRequest, grpc.ServerStreamingServer[BackupMetadataResponse]) error
+	// ConfirmRestore lets the cluster free deleted data again.
+	ConfirmRestore(context.Context, *ConfirmRestoreRequest) (*ConfirmRestoreResponse, error)
 	mustEmbedUnimplementedAdminServiceServer()
 }
 
@@ -308,6 +347,12 @@ func (UnimplementedAdminServiceServer) Rendezvous(grpc.BidiStreamingServer[Rende
 }
 func (UnimplementedAdminServiceServer) Bench(context.Context, *BenchRequest) (*BenchResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Bench not implemented")
+}
+func (UnimplementedAdminServiceServer) BackupMetadata(*BackupMetadataRequest, grpc.ServerStreamingServer[BackupMetadataResponse]) error {
+	return status.Error(codes.Unimplemented, "method BackupMetadata not implemented")
+}
+func (UnimplementedAdminServiceServer) ConfirmRestore(context.Context, *ConfirmRestoreRequest) (*ConfirmRestoreResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ConfirmRestore not implemented")
 }
 func (UnimplementedAdminServiceServer) mustEmbedUnimplementedAdminServiceServer() {}
 func (UnimplementedAdminServiceServer) testEmbeddedByValue()                      {}
@@ -564,6 +609,35 @@ func _AdminService_Bench_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_BackupMetadata_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(BackupMetadataRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(AdminServiceServer).BackupMetadata(m, &grpc.GenericServerStream[BackupMetadataRequest, BackupMetadataResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AdminService_BackupMetadataServer = grpc.ServerStreamingServer[BackupMetadataResponse]
+
+func _AdminService_ConfirmRestore_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ConfirmRestoreRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ConfirmRestore(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ConfirmRestore_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ConfirmRestore(ctx, req.(*ConfirmRestoreRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // AdminService_ServiceDesc is the grpc.ServiceDesc for AdminService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -619,6 +693,10 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "Bench",
 			Handler:    _AdminService_Bench_Handler,
 		},
+		{
+			MethodName: "ConfirmRestore",
+			Handler:    _AdminService_ConfirmRestore_Handler,
+		},
 	},
 	Streams: []grpc.StreamDesc{
 		{
@@ -631,6 +709,11 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 			Handler:       _AdminService_Rendezvous_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
+		},
+		{
+			StreamName:    "BackupMetadata",
+			Handler:       _AdminService_BackupMetadata_Handler,
+			ServerStreams: true,
 		},
 	},
 	Metadata: "daybook/admin/v1/admin.proto",

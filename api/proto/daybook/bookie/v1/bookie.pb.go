@@ -1244,6 +1244,154 @@ func (*DiscardResponse) Descriptor() ([]byte, []int) {
 	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{19}
 }
 
+type ListLedgersRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	AfterId       uint64                 `protobuf:"varint,1,opt,name=after_id,json=afterId,proto3" json:"after_id,omitempty"`
+	Deleted       bool                   `protobuf:"varint,2,opt,name=deleted,proto3" json:"deleted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListLedgersRequest) Reset() {
+	*x = ListLedgersRequest{}
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListLedgersRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListLedgersRequest) ProtoMessage() {}
+
+func (x *ListLedgersRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListLedgersRequest.ProtoReflect.Descriptor instead.
+func (*ListLedgersRequest) Descriptor() ([]byte, []int) {
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *ListLedgersRequest) GetAfterId() uint64 {
+	if x != nil {
+		return x.AfterId
+	}
+	return 0
+}
+
+func (x *ListLedgersRequest) GetDeleted() bool {
+	if x != nil {
+		return x.Deleted
+	}
+	return false
+}
+
+type ListLedgersResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Ledgers       []*Holding             `protobuf:"bytes,1,rep,name=ledgers,proto3" json:"ledgers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListLedgersResponse) Reset() {
+	*x = ListLedgersResponse{}
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListLedgersResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListLedgersResponse) ProtoMessage() {}
+
+func (x *ListLedgersResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListLedgersResponse.ProtoReflect.Descriptor instead.
+func (*ListLedgersResponse) Descriptor() ([]byte, []int) {
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *ListLedgersResponse) GetLedgers() []*Holding {
+	if x != nil {
+		return x.Ledgers
+	}
+	return nil
+}
+
+type Holding struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	LedgerId      uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
+	FirstEntry    int64                  `protobuf:"varint,2,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Holding) Reset() {
+	*x = Holding{}
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Holding) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Holding) ProtoMessage() {}
+
+func (x *Holding) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Holding.ProtoReflect.Descriptor instead.
+func (*Holding) Descriptor() ([]byte, []int) {
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Holding) GetLedgerId() uint64 {
+	if x != nil {
+		return x.LedgerId
+	}
+	return 0
+}
+
+func (x *Holding) GetFirstEntry() int64 {
+	if x != nil {
+		return x.FirstEntry
+	}
+	return 0
+}
+
 type ProbeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1252,7 +1400,7 @@ type ProbeRequest struct {
 
 func (x *ProbeRequest) Reset() {
 	*x = ProbeRequest{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[20]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1264,7 +1412,7 @@ func (x *ProbeRequest) String() string {
 func (*ProbeRequest) ProtoMessage() {}
 
 func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[20]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1277,7 +1425,7 @@ func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeRequest.ProtoReflect.Descriptor instead.
 func (*ProbeRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{20}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{23}
 }
 
 type ProbeResponse struct {
@@ -1289,16 +1437,18 @@ type ProbeResponse struct {
 	// It is read-only, but takes the adds of tier-1.
 	TakesTier1 bool `protobuf:"varint,5,opt,name=takes_tier1,json=takesTier1,proto3" json:"takes_tier1,omitempty"`
 	// A failed write has made it read-only until it is restarted.
-	Failed        bool      `protobuf:"varint,6,opt,name=failed,proto3" json:"failed,omitempty"`
-	DiskBytes     uint64    `protobuf:"varint,7,opt,name=disk_bytes,json=diskBytes,proto3" json:"disk_bytes,omitempty"`
-	Activity      *Activity `protobuf:"bytes,8,opt,name=activity,proto3" json:"activity,omitempty"`
+	Failed    bool      `protobuf:"varint,6,opt,name=failed,proto3" json:"failed,omitempty"`
+	DiskBytes uint64    `protobuf:"varint,7,opt,name=disk_bytes,json=diskBytes,proto3" json:"disk_bytes,omitempty"`
+	Activity  *Activity `protobuf:"bytes,8,opt,name=activity,proto3" json:"activity,omitempty"`
+	// That of the cluster, when this process joined it.
+	Era           uint64 `protobuf:"varint,9,opt,name=era,proto3" json:"era,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ProbeResponse) Reset() {
 	*x = ProbeResponse{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[21]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1310,7 +1460,7 @@ func (x *ProbeResponse) String() string {
 func (*ProbeResponse) ProtoMessage() {}
 
 func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[21]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1323,7 +1473,7 @@ func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeResponse.ProtoReflect.Descriptor instead.
 func (*ProbeResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{21}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ProbeResponse) GetBookieId() string {
@@ -1382,6 +1532,13 @@ func (x *ProbeResponse) GetActivity() *Activity {
 	return nil
 }
 
+func (x *ProbeResponse) GetEra() uint64 {
+	if x != nil {
+		return x.Era
+	}
+	return 0
+}
+
 // Activity counts from the bookie's start.
 type Activity struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1400,7 +1557,7 @@ type Activity struct {
 
 func (x *Activity) Reset() {
 	*x = Activity{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[22]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1412,7 +1569,7 @@ func (x *Activity) String() string {
 func (*Activity) ProtoMessage() {}
 
 func (x *Activity) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[22]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1425,7 +1582,7 @@ func (x *Activity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Activity.ProtoReflect.Descriptor instead.
 func (*Activity) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{22}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Activity) GetAddedBytes() uint64 {
@@ -1488,7 +1645,7 @@ type LatencyBucket struct {
 
 func (x *LatencyBucket) Reset() {
 	*x = LatencyBucket{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[23]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1500,7 +1657,7 @@ func (x *LatencyBucket) String() string {
 func (*LatencyBucket) ProtoMessage() {}
 
 func (x *LatencyBucket) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[23]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1513,7 +1670,7 @@ func (x *LatencyBucket) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LatencyBucket.ProtoReflect.Descriptor instead.
 func (*LatencyBucket) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{23}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *LatencyBucket) GetSeconds() float64 {
@@ -1620,8 +1777,17 @@ const file_daybook_bookie_v1_bookie_proto_rawDesc = "" +
 	"firstEntry\x12\x1d\n" +
 	"\n" +
 	"last_entry\x18\x04 \x01(\x03R\tlastEntry\"\x11\n" +
-	"\x0fDiscardResponse\"\x0e\n" +
-	"\fProbeRequest\"\x9b\x02\n" +
+	"\x0fDiscardResponse\"I\n" +
+	"\x12ListLedgersRequest\x12\x19\n" +
+	"\bafter_id\x18\x01 \x01(\x04R\aafterId\x12\x18\n" +
+	"\adeleted\x18\x02 \x01(\bR\adeleted\"K\n" +
+	"\x13ListLedgersResponse\x124\n" +
+	"\aledgers\x18\x01 \x03(\v2\x1a.daybook.bookie.v1.HoldingR\aledgers\"G\n" +
+	"\aHolding\x12\x1b\n" +
+	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12\x1f\n" +
+	"\vfirst_entry\x18\x02 \x01(\x03R\n" +
+	"firstEntry\"\x0e\n" +
+	"\fProbeRequest\"\xad\x02\n" +
 	"\rProbeResponse\x12\x1b\n" +
 	"\tbookie_id\x18\x01 \x01(\tR\bbookieId\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x06R\vincarnation\x12\x1b\n" +
@@ -1633,7 +1799,8 @@ const file_daybook_bookie_v1_bookie_proto_rawDesc = "" +
 	"\x06failed\x18\x06 \x01(\bR\x06failed\x12\x1d\n" +
 	"\n" +
 	"disk_bytes\x18\a \x01(\x04R\tdiskBytes\x127\n" +
-	"\bactivity\x18\b \x01(\v2\x1b.daybook.bookie.v1.ActivityR\bactivity\"\x90\x02\n" +
+	"\bactivity\x18\b \x01(\v2\x1b.daybook.bookie.v1.ActivityR\bactivity\x12\x10\n" +
+	"\x03era\x18\t \x01(\x04R\x03era\"\x90\x02\n" +
 	"\bActivity\x12\x1f\n" +
 	"\vadded_bytes\x18\x01 \x01(\x04R\n" +
 	"addedBytes\x12%\n" +
@@ -1655,7 +1822,7 @@ const file_daybook_bookie_v1_bookie_proto_rawDesc = "" +
 	"\x1cADD_RESULT_WRONG_INCARNATION\x10\x03\x12\x18\n" +
 	"\x14ADD_RESULT_READ_ONLY\x10\x04\x12\x18\n" +
 	"\x14ADD_RESULT_BAD_ENTRY\x10\x05\x12\x17\n" +
-	"\x13ADD_RESULT_IO_ERROR\x10\x062\xc8\x05\n" +
+	"\x13ADD_RESULT_IO_ERROR\x10\x062\xa6\x06\n" +
 	"\rBookieService\x12H\n" +
 	"\x03Add\x12\x1d.daybook.bookie.v1.AddRequest\x1a\x1e.daybook.bookie.v1.AddResponse(\x010\x01\x12G\n" +
 	"\x04Read\x12\x1e.daybook.bookie.v1.ReadRequest\x1a\x1f.daybook.bookie.v1.ReadResponse\x12J\n" +
@@ -1664,7 +1831,8 @@ const file_daybook_bookie_v1_bookie_proto_rawDesc = "" +
 	"\x06Delete\x12 .daybook.bookie.v1.DeleteRequest\x1a!.daybook.bookie.v1.DeleteResponse\x12G\n" +
 	"\x04Trim\x12\x1e.daybook.bookie.v1.TrimRequest\x1a\x1f.daybook.bookie.v1.TrimResponse\x12P\n" +
 	"\aInspect\x12!.daybook.bookie.v1.InspectRequest\x1a\".daybook.bookie.v1.InspectResponse\x12P\n" +
-	"\aDiscard\x12!.daybook.bookie.v1.DiscardRequest\x1a\".daybook.bookie.v1.DiscardResponse\x12J\n" +
+	"\aDiscard\x12!.daybook.bookie.v1.DiscardRequest\x1a\".daybook.bookie.v1.DiscardResponse\x12\\\n" +
+	"\vListLedgers\x12%.daybook.bookie.v1.ListLedgersRequest\x1a&.daybook.bookie.v1.ListLedgersResponse\x12J\n" +
 	"\x05Probe\x12\x1f.daybook.bookie.v1.ProbeRequest\x1a .daybook.bookie.v1.ProbeResponseBa\n" +
 	"\x14io.daybook.bookie.v1P\x01ZGgithub.com/daybook-storage/daybook/api/proto/daybook/bookie/v1;bookiev1b\x06proto3"
 
@@ -1681,33 +1849,36 @@ func file_daybook_bookie_v1_bookie_proto_rawDescGZIP() []byte {
 }
 
 var file_daybook_bookie_v1_bookie_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_daybook_bookie_v1_bookie_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_daybook_bookie_v1_bookie_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_daybook_bookie_v1_bookie_proto_goTypes = []any{
-	(AddResult)(0),          // 0: daybook.bookie.v1.AddResult
-	(*AddRequest)(nil),      // 1: daybook.bookie.v1.AddRequest
-	(*Add)(nil),             // 2: daybook.bookie.v1.Add
-	(*LacUpdate)(nil),       // 3: daybook.bookie.v1.LacUpdate
-	(*AddResponse)(nil),     // 4: daybook.bookie.v1.AddResponse
-	(*ReadRequest)(nil),     // 5: daybook.bookie.v1.ReadRequest
-	(*ByteRange)(nil),       // 6: daybook.bookie.v1.ByteRange
-	(*ReadResponse)(nil),    // 7: daybook.bookie.v1.ReadResponse
-	(*FenceRequest)(nil),    // 8: daybook.bookie.v1.FenceRequest
-	(*FenceResponse)(nil),   // 9: daybook.bookie.v1.FenceResponse
-	(*ReadLacRequest)(nil),  // 10: daybook.bookie.v1.ReadLacRequest
-	(*ReadLacResponse)(nil), // 11: daybook.bookie.v1.ReadLacResponse
-	(*DeleteRequest)(nil),   // 12: daybook.bookie.v1.DeleteRequest
-	(*DeleteResponse)(nil),  // 13: daybook.bookie.v1.DeleteResponse
-	(*TrimRequest)(nil),     // 14: daybook.bookie.v1.TrimRequest
-	(*TrimResponse)(nil),    // 15: daybook.bookie.v1.TrimResponse
-	(*InspectRequest)(nil),  // 16: daybook.bookie.v1.InspectRequest
-	(*InspectResponse)(nil), // 17: daybook.bookie.v1.InspectResponse
-	(*Fault)(nil),           // 18: daybook.bookie.v1.Fault
-	(*DiscardRequest)(nil),  // 19: daybook.bookie.v1.DiscardRequest
-	(*DiscardResponse)(nil), // 20: daybook.bookie.v1.DiscardResponse
-	(*ProbeRequest)(nil),    // 21: daybook.bookie.v1.ProbeRequest
-	(*ProbeResponse)(nil),   // 22: daybook.bookie.v1.ProbeResponse
-	(*Activity)(nil),        // 23: daybook.bookie.v1.Activity
-	(*LatencyBucket)(nil),   // 24: daybook.bookie.v1.LatencyBucket
+	(AddResult)(0),              // 0: daybook.bookie.v1.AddResult
+	(*AddRequest)(nil),          // 1: daybook.bookie.v1.AddRequest
+	(*Add)(nil),                 // 2: daybook.bookie.v1.Add
+	(*LacUpdate)(nil),           // 3: daybook.bookie.v1.LacUpdate
+	(*AddResponse)(nil),         // 4: daybook.bookie.v1.AddResponse
+	(*ReadRequest)(nil),         // 5: daybook.bookie.v1.ReadRequest
+	(*ByteRange)(nil),           // 6: daybook.bookie.v1.ByteRange
+	(*ReadResponse)(nil),        // 7: daybook.bookie.v1.ReadResponse
+	(*FenceRequest)(nil),        // 8: daybook.bookie.v1.FenceRequest
+	(*FenceResponse)(nil),       // 9: daybook.bookie.v1.FenceResponse
+	(*ReadLacRequest)(nil),      // 10: daybook.bookie.v1.ReadLacRequest
+	(*ReadLacResponse)(nil),     // 11: daybook.bookie.v1.ReadLacResponse
+	(*DeleteRequest)(nil),       // 12: daybook.bookie.v1.DeleteRequest
+	(*DeleteResponse)(nil),      // 13: daybook.bookie.v1.DeleteResponse
+	(*TrimRequest)(nil),         // 14: daybook.bookie.v1.TrimRequest
+	(*TrimResponse)(nil),        // 15: daybook.bookie.v1.TrimResponse
+	(*InspectRequest)(nil),      // 16: daybook.bookie.v1.InspectRequest
+	(*InspectResponse)(nil),     // 17: daybook.bookie.v1.InspectResponse
+	(*Fault)(nil),               // 18: daybook.bookie.v1.Fault
+	(*DiscardRequest)(nil),      // 19: daybook.bookie.v1.DiscardRequest
+	(*DiscardResponse)(nil),     // 20: daybook.bookie.v1.DiscardResponse
+	(*ListLedgersRequest)(nil),  // 21: daybook.bookie.v1.ListLedgersRequest
+	(*ListLedgersResponse)(nil), // 22: daybook.bookie.v1.ListLedgersResponse
+	(*Holding)(nil),             // 23: daybook.bookie.v1.Holding
+	(*ProbeRequest)(nil),        // 24: daybook.bookie.v1.ProbeRequest
+	(*ProbeResponse)(nil),       // 25: daybook.bookie.v1.ProbeResponse
+	(*Activity)(nil),            // 26: daybook.bookie.v1.Activity
+	(*LatencyBucket)(nil),       // 27: daybook.bookie.v1.LatencyBucket
 }
 var file_daybook_bookie_v1_bookie_proto_depIdxs = []int32{
 	2,  // 0: daybook.bookie.v1.AddRequest.adds:type_name -> daybook.bookie.v1.Add
@@ -1715,31 +1886,34 @@ var file_daybook_bookie_v1_bookie_proto_depIdxs = []int32{
 	0,  // 2: daybook.bookie.v1.AddResponse.results:type_name -> daybook.bookie.v1.AddResult
 	6,  // 3: daybook.bookie.v1.ReadRequest.bytes:type_name -> daybook.bookie.v1.ByteRange
 	18, // 4: daybook.bookie.v1.InspectResponse.faults:type_name -> daybook.bookie.v1.Fault
-	23, // 5: daybook.bookie.v1.ProbeResponse.activity:type_name -> daybook.bookie.v1.Activity
-	24, // 6: daybook.bookie.v1.Activity.add_latencies:type_name -> daybook.bookie.v1.LatencyBucket
-	1,  // 7: daybook.bookie.v1.BookieService.Add:input_type -> daybook.bookie.v1.AddRequest
-	5,  // 8: daybook.bookie.v1.BookieService.Read:input_type -> daybook.bookie.v1.ReadRequest
-	8,  // 9: daybook.bookie.v1.BookieService.Fence:input_type -> daybook.bookie.v1.FenceRequest
-	10, // 10: daybook.bookie.v1.BookieService.ReadLac:input_type -> daybook.bookie.v1.ReadLacRequest
-	12, // 11: daybook.bookie.v1.BookieService.Delete:input_type -> daybook.bookie.v1.DeleteRequest
-	14, // 12: daybook.bookie.v1.BookieService.Trim:input_type -> daybook.bookie.v1.TrimRequest
-	16, // 13: daybook.bookie.v1.BookieService.Inspect:input_type -> daybook.bookie.v1.InspectRequest
-	19, // 14: daybook.bookie.v1.BookieService.Discard:input_type -> daybook.bookie.v1.DiscardRequest
-	21, // 15: daybook.bookie.v1.BookieService.Probe:input_type -> daybook.bookie.v1.ProbeRequest
-	4,  // 16: daybook.bookie.v1.BookieService.Add:output_type -> daybook.bookie.v1.AddResponse
-	7,  // 17: daybook.bookie.v1.BookieService.Read:output_type -> daybook.bookie.v1.ReadResponse
-	9,  // 18: daybook.bookie.v1.BookieService.Fence:output_type -> daybook.bookie.v1.FenceResponse
-	11, // 19: daybook.bookie.v1.BookieService.ReadLac:output_type -> daybook.bookie.v1.ReadLacResponse
-	13, // 20: daybook.bookie.v1.BookieService.Delete:output_type -> daybook.bookie.v1.DeleteResponse
-	15, // 21: daybook.bookie.v1.BookieService.Trim:output_type -> daybook.bookie.v1.TrimResponse
-	17, // 22: daybook.bookie.v1.BookieService.Inspect:output_type -> daybook.bookie.v1.InspectResponse
-	20, // 23: daybook.bookie.v1.BookieService.Discard:output_type -> daybook.bookie.v1.DiscardResponse
-	22, // 24: daybook.bookie.v1.BookieService.Probe:output_type -> daybook.bookie.v1.ProbeResponse
-	16, // [16:25] is the sub-list for method output_type
-	7,  // [7:16] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	23, // 5: daybook.bookie.v1.ListLedgersResponse.ledgers:type_name -> daybook.bookie.v1.Holding
+	26, // 6: daybook.bookie.v1.ProbeResponse.activity:type_name -> daybook.bookie.v1.Activity
+	27, // 7: daybook.bookie.v1.Activity.add_latencies:type_name -> daybook.bookie.v1.LatencyBucket
+	1,  // 8: daybook.bookie.v1.BookieService.Add:input_type -> daybook.bookie.v1.AddRequest
+	5,  // 9: daybook.bookie.v1.BookieService.Read:input_type -> daybook.bookie.v1.ReadRequest
+	8,  // 10: daybook.bookie.v1.BookieService.Fence:input_type -> daybook.bookie.v1.FenceRequest
+	10, // 11: daybook.bookie.v1.BookieService.ReadLac:input_type -> daybook.bookie.v1.ReadLacRequest
+	12, // 12: daybook.bookie.v1.BookieService.Delete:input_type -> daybook.bookie.v1.DeleteRequest
+	14, // 13: daybook.bookie.v1.BookieService.Trim:input_type -> daybook.bookie.v1.TrimRequest
+	16, // 14: daybook.bookie.v1.BookieService.Inspect:input_type -> daybook.bookie.v1.InspectRequest
+	19, // 15: daybook.bookie.v1.BookieService.Discard:input_type -> daybook.bookie.v1.DiscardRequest
+	21, // 16: daybook.bookie.v1.BookieService.ListLedgers:input_type -> daybook.bookie.v1.ListLedgersRequest
+	24, // 17: daybook.bookie.v1.BookieService.Probe:input_type -> daybook.bookie.v1.ProbeRequest
+	4,  // 18: daybook.bookie.v1.BookieService.Add:output_type -> daybook.bookie.v1.AddResponse
+	7,  // 19: daybook.bookie.v1.BookieService.Read:output_type -> daybook.bookie.v1.ReadResponse
+	9,  // 20: daybook.bookie.v1.BookieService.Fence:output_type -> daybook.bookie.v1.FenceResponse
+	11, // 21: daybook.bookie.v1.BookieService.ReadLac:output_type -> daybook.bookie.v1.ReadLacResponse
+	13, // 22: daybook.bookie.v1.BookieService.Delete:output_type -> daybook.bookie.v1.DeleteResponse
+	15, // 23: daybook.bookie.v1.BookieService.Trim:output_type -> daybook.bookie.v1.TrimResponse
+	17, // 24: daybook.bookie.v1.BookieService.Inspect:output_type -> daybook.bookie.v1.InspectResponse
+	20, // 25: daybook.bookie.v1.BookieService.Discard:output_type -> daybook.bookie.v1.DiscardResponse
+	22, // 26: daybook.bookie.v1.BookieService.ListLedgers:output_type -> daybook.bookie.v1.ListLedgersResponse
+	25, // 27: daybook.bookie.v1.BookieService.Probe:output_type -> daybook.bookie.v1.ProbeResponse
+	18, // [18:28] is the sub-list for method output_type
+	8,  // [8:18] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_daybook_bookie_v1_bookie_proto_init() }
@@ -1753,7 +1927,7 @@ func file_daybook_bookie_v1_bookie_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_daybook_bookie_v1_bookie_proto_rawDesc), len(file_daybook_bookie_v1_bookie_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   24,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -22,15 +22,16 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	BookieService_Add_FullMethodName     = "/daybook.bookie.v1.BookieService/Add"
-	BookieService_Read_FullMethodName    = "/daybook.bookie.v1.BookieService/Read"
-	BookieService_Fence_FullMethodName   = "/daybook.bookie.v1.BookieService/Fence"
-	BookieService_ReadLac_FullMethodName = "/daybook.bookie.v1.BookieService/ReadLac"
-	BookieService_Delete_FullMethodName  = "/daybook.bookie.v1.BookieService/Delete"
-	BookieService_Trim_FullMethodName    = "/daybook.bookie.v1.BookieService/Trim"
-	BookieService_Inspect_FullMethodName = "/daybook.bookie.v1.BookieService/Inspect"
-	BookieService_Discard_FullMethodName = "/daybook.bookie.v1.BookieService/Discard"
-	BookieService_Probe_FullMethodName   = "/daybook.bookie.v1.BookieService/Probe"
+	BookieService_Add_FullMethodName         = "/daybook.bookie.v1.BookieService/Add"
+	BookieService_Read_FullMethodName        = "/daybook.bookie.v1.BookieService/Read"
+	BookieService_Fence_FullMethodName       = "/daybook.bookie.v1.BookieService/Fence"
+	BookieService_ReadLac_FullMethodName     = "/daybook.bookie.v1.BookieService/ReadLac"
+	BookieService_Delete_FullMethodName      = "/daybook.bookie.v1.BookieService/Delete"
+	BookieService_Trim_FullMethodName        = "/daybook.bookie.v1.BookieService/Trim"
+	BookieService_Inspect_FullMethodName     = "/daybook.bookie.v1.BookieService/Inspect"
+	BookieService_Discard_FullMethodName     = "/daybook.bookie.v1.BookieService/Discard"
+	BookieService_ListLedgers_FullMethodName = "/daybook.bookie.v1.BookieService/ListLedgers"
+	BookieService_Probe_FullMethodName       = "/daybook.bookie.v1.BookieService/Probe"
 )
 
 // BookieServiceClient is the client API for BookieService service.
@@ -58,6 +59,8 @@ type BookieServiceClient interface {
 	// Discard drops a range if it is damaged, so that good copies can be added. The ledger
 	// must be closed, as the bookie denies having those entries from then on.
 	Discard(ctx context.Context, in *DiscardRequest, opts ...grpc.CallOption) (*DiscardResponse, error)
+	// ListLedgers returns a page of the ledgers that have entries here, or a tombstone. It is empty at the end.
+	ListLedgers(ctx context.Context, in *ListLedgersRequest, opts ...grpc.CallOption) (*ListLedgersResponse, error)
 	Probe(ctx context.Context, in *ProbeRequest, opts ...grpc.CallOption) (*ProbeResponse, error)
 }
 
@@ -152,6 +155,16 @@ func (c *bookieServiceClient) Discard(ctx context.Context, in *DiscardRequest, o
 	return out, nil
 }
 
+func (c *bookieServiceClient) ListLedgers(ctx context.Context, in *ListLedgersRequest, opts ...grpc.CallOption) (*ListLedgersResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListLedgersResponse)
+	err := c.cc.Invoke(ctx, BookieService_ListLedgers_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *bookieServiceClient) Probe(ctx context.Context, in *ProbeRequest, opts ...grpc.CallOption) (*ProbeResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ProbeResponse)
@@ -187,6 +200,8 @@ type BookieServiceServer interface {
 	// Discard drops a range if it is damaged, so that good copies can be added. The ledger
 	// must be closed, as the bookie denies having those entries from then on.
 	Discard(context.Context, *DiscardRequest) (*DiscardResponse, error)
+	// ListLedgers returns a page of the ledgers that have entries here, or a tombstone. It is empty at the end.
+	ListLedgers(context.Context, *ListLedgersRequest) (*ListLedgersResponse, error)
 	Probe(context.Context, *ProbeRequest) (*ProbeResponse, error)
 	mustEmbedUnimplementedBookieServiceServer()
 }
@@ -221,6 +236,9 @@ func (UnimplementedBookieServiceServer) Inspect(context.Context, *InspectRequest
 }
 func (UnimplementedBookieServiceServer) Discard(context.Context, *DiscardRequest) (*DiscardResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Discard not implemented")
+}
+func (UnimplementedBookieServiceServer) ListLedgers(context.Context, *ListLedgersRequest) (*ListLedgersResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListLedgers not implemented")
 }
 func (UnimplementedBookieServiceServer) Probe(context.Context, *ProbeRequest) (*ProbeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Probe not implemented")
@@ -379,6 +397,24 @@ func _BookieService_Discard_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _BookieService_ListLedgers_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListLedgersRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BookieServiceServer).ListLedgers(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BookieService_ListLedgers_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BookieServiceServer).ListLedgers(ctx, req.(*ListLedgersRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _BookieService_Probe_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ProbeRequest)
 	if err := dec(in); err != nil {
@@ -431,6 +467,10 @@ var BookieService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Discard",
 			Handler:    _BookieService_Discard_Handler,
+		},
+		{
+			MethodName: "ListLedgers",
+			Handler:    _BookieService_ListLedgers_Handler,
 		},
 		{
 			MethodName: "Probe",

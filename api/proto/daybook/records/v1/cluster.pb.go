@@ -85,8 +85,14 @@ type Cluster struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
 	Id            string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// Set by a restore: the first id that it handed out, which is above all earlier ones.
+	Era uint64 `protobuf:"varint,3,opt,name=era,proto3" json:"era,omitempty"`
+	// The restore has not finished, and there are no segments, logs or ledgers to go by.
+	Restoring bool `protobuf:"varint,4,opt,name=restoring,proto3" json:"restoring,omitempty"`
+	// The bookies that it asked. Any other may hold ledgers from before that no record names.
+	ConsultedBookieIds []string `protobuf:"bytes,5,rep,name=consulted_bookie_ids,json=consultedBookieIds,proto3" json:"consulted_bookie_ids,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *Cluster) Reset() {
@@ -131,6 +137,27 @@ func (x *Cluster) GetId() string {
 		return x.Id
 	}
 	return ""
+}
+
+func (x *Cluster) GetEra() uint64 {
+	if x != nil {
+		return x.Era
+	}
+	return 0
+}
+
+func (x *Cluster) GetRestoring() bool {
+	if x != nil {
+		return x.Restoring
+	}
+	return false
+}
+
+func (x *Cluster) GetConsultedBookieIds() []string {
+	if x != nil {
+		return x.ConsultedBookieIds
+	}
+	return nil
 }
 
 // IdCounter is the first id not yet handed out. Ledgers, segments and pages share it.
@@ -365,6 +392,8 @@ type DirectoryIdentity struct {
 	ClusterId     string                 `protobuf:"bytes,2,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	BookieId      string                 `protobuf:"bytes,3,opt,name=bookie_id,json=bookieId,proto3" json:"bookie_id,omitempty"`
 	Incarnation   uint64                 `protobuf:"fixed64,4,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	// That of the cluster, as the bookie last joined it. Metadata of an earlier era is out of date.
+	Era           uint64 `protobuf:"varint,5,opt,name=era,proto3" json:"era,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -427,14 +456,24 @@ func (x *DirectoryIdentity) GetIncarnation() uint64 {
 	return 0
 }
 
+func (x *DirectoryIdentity) GetEra() uint64 {
+	if x != nil {
+		return x.Era
+	}
+	return 0
+}
+
 var File_daybook_records_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_daybook_records_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	" daybook/records/v1/cluster.proto\x12\x12daybook.records.v1\"@\n" +
+	" daybook/records/v1/cluster.proto\x12\x12daybook.records.v1\"\xa2\x01\n" +
 	"\aCluster\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\tR\x02id\"F\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\x10\n" +
+	"\x03era\x18\x03 \x01(\x04R\x03era\x12\x1c\n" +
+	"\trestoring\x18\x04 \x01(\bR\trestoring\x120\n" +
+	"\x14consulted_bookie_ids\x18\x05 \x03(\tR\x12consultedBookieIds\"F\n" +
 	"\tIdCounter\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x12\n" +
 	"\x04next\x18\x02 \x01(\x04R\x04next\"\xab\x02\n" +
@@ -454,13 +493,14 @@ const file_daybook_records_v1_cluster_proto_rawDesc = "" +
 	" \x01(\bR\x04full\"O\n" +
 	"\fRegistration\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress\"\x98\x01\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\"\xaa\x01\n" +
 	"\x11DirectoryIdentity\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x02 \x01(\tR\tclusterId\x12\x1b\n" +
 	"\tbookie_id\x18\x03 \x01(\tR\bbookieId\x12 \n" +
-	"\vincarnation\x18\x04 \x01(\x06R\vincarnation*~\n" +
+	"\vincarnation\x18\x04 \x01(\x06R\vincarnation\x12\x10\n" +
+	"\x03era\x18\x05 \x01(\x04R\x03era*~\n" +
 	"\n" +
 	"BookieMode\x12\x1b\n" +
 	"\x17BOOKIE_MODE_UNSPECIFIED\x10\x00\x12\x19\n" +

@@ -45,7 +45,10 @@ type LogHead struct {
 	Tail          *Tail `protobuf:"bytes,12,opt,name=tail,proto3" json:"tail,omitempty"`
 	CreatedUnixMs int64 `protobuf:"varint,13,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
 	// Counts the appenders there have been. Only the latest may link a ledger.
-	Appenders     int64 `protobuf:"varint,14,opt,name=appenders,proto3" json:"appenders,omitempty"`
+	Appenders int64 `protobuf:"varint,14,opt,name=appenders,proto3" json:"appenders,omitempty"`
+	// As in SegmentHead.
+	Tails         int64  `protobuf:"varint,15,opt,name=tails,proto3" json:"tails,omitempty"`
+	Origin        uint64 `protobuf:"varint,16,opt,name=origin,proto3" json:"origin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -178,6 +181,74 @@ func (x *LogHead) GetAppenders() int64 {
 	return 0
 }
 
+func (x *LogHead) GetTails() int64 {
+	if x != nil {
+		return x.Tails
+	}
+	return 0
+}
+
+func (x *LogHead) GetOrigin() uint64 {
+	if x != nil {
+		return x.Origin
+	}
+	return 0
+}
+
+// LogEntryHeader is the header of a ledger's first record, and of the last of each batch.
+type LogEntryHeader struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
+	// Its number is that in SegmentEntryHeader.
+	Label         *Label `protobuf:"bytes,7,opt,name=label,proto3" json:"label,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogEntryHeader) Reset() {
+	*x = LogEntryHeader{}
+	mi := &file_daybook_records_v1_log_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogEntryHeader) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogEntryHeader) ProtoMessage() {}
+
+func (x *LogEntryHeader) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_records_v1_log_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogEntryHeader.ProtoReflect.Descriptor instead.
+func (*LogEntryHeader) Descriptor() ([]byte, []int) {
+	return file_daybook_records_v1_log_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *LogEntryHeader) GetFormatVersion() uint32 {
+	if x != nil {
+		return x.FormatVersion
+	}
+	return 0
+}
+
+func (x *LogEntryHeader) GetLabel() *Label {
+	if x != nil {
+		return x.Label
+	}
+	return nil
+}
+
 // EpochFloor is the highest epoch that a deleted log has had.
 type EpochFloor struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -189,7 +260,7 @@ type EpochFloor struct {
 
 func (x *EpochFloor) Reset() {
 	*x = EpochFloor{}
-	mi := &file_daybook_records_v1_log_proto_msgTypes[1]
+	mi := &file_daybook_records_v1_log_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -201,7 +272,7 @@ func (x *EpochFloor) String() string {
 func (*EpochFloor) ProtoMessage() {}
 
 func (x *EpochFloor) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_records_v1_log_proto_msgTypes[1]
+	mi := &file_daybook_records_v1_log_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -214,7 +285,7 @@ func (x *EpochFloor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EpochFloor.ProtoReflect.Descriptor instead.
 func (*EpochFloor) Descriptor() ([]byte, []int) {
-	return file_daybook_records_v1_log_proto_rawDescGZIP(), []int{1}
+	return file_daybook_records_v1_log_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *EpochFloor) GetFormatVersion() uint32 {
@@ -235,7 +306,7 @@ var File_daybook_records_v1_log_proto protoreflect.FileDescriptor
 
 const file_daybook_records_v1_log_proto_rawDesc = "" +
 	"\n" +
-	"\x1cdaybook/records/v1/log.proto\x12\x12daybook.records.v1\x1a\x1fdaybook/records/v1/ledger.proto\x1a daybook/records/v1/segment.proto\"\xf4\x03\n" +
+	"\x1cdaybook/records/v1/log.proto\x12\x12daybook.records.v1\x1a\x1fdaybook/records/v1/ledger.proto\x1a daybook/records/v1/segment.proto\"\xa2\x04\n" +
 	"\aLogHead\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -252,7 +323,12 @@ const file_daybook_records_v1_log_proto_rawDesc = "" +
 	"\x05chain\x18\v \x03(\v2\x18.daybook.records.v1.LinkR\x05chain\x12,\n" +
 	"\x04tail\x18\f \x01(\v2\x18.daybook.records.v1.TailR\x04tail\x12&\n" +
 	"\x0fcreated_unix_ms\x18\r \x01(\x03R\rcreatedUnixMs\x12\x1c\n" +
-	"\tappenders\x18\x0e \x01(\x03R\tappenders\"I\n" +
+	"\tappenders\x18\x0e \x01(\x03R\tappenders\x12\x14\n" +
+	"\x05tails\x18\x0f \x01(\x03R\x05tails\x12\x16\n" +
+	"\x06origin\x18\x10 \x01(\x04R\x06origin\"h\n" +
+	"\x0eLogEntryHeader\x12%\n" +
+	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12/\n" +
+	"\x05label\x18\a \x01(\v2\x19.daybook.records.v1.LabelR\x05label\"I\n" +
 	"\n" +
 	"EpochFloor\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x14\n" +
@@ -271,23 +347,26 @@ func file_daybook_records_v1_log_proto_rawDescGZIP() []byte {
 	return file_daybook_records_v1_log_proto_rawDescData
 }
 
-var file_daybook_records_v1_log_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_daybook_records_v1_log_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_daybook_records_v1_log_proto_goTypes = []any{
-	(*LogHead)(nil),    // 0: daybook.records.v1.LogHead
-	(*EpochFloor)(nil), // 1: daybook.records.v1.EpochFloor
-	(*Quorum)(nil),     // 2: daybook.records.v1.Quorum
-	(*Link)(nil),       // 3: daybook.records.v1.Link
-	(*Tail)(nil),       // 4: daybook.records.v1.Tail
+	(*LogHead)(nil),        // 0: daybook.records.v1.LogHead
+	(*LogEntryHeader)(nil), // 1: daybook.records.v1.LogEntryHeader
+	(*EpochFloor)(nil),     // 2: daybook.records.v1.EpochFloor
+	(*Quorum)(nil),         // 3: daybook.records.v1.Quorum
+	(*Link)(nil),           // 4: daybook.records.v1.Link
+	(*Tail)(nil),           // 5: daybook.records.v1.Tail
+	(*Label)(nil),          // 6: daybook.records.v1.Label
 }
 var file_daybook_records_v1_log_proto_depIdxs = []int32{
-	2, // 0: daybook.records.v1.LogHead.quorum:type_name -> daybook.records.v1.Quorum
-	3, // 1: daybook.records.v1.LogHead.chain:type_name -> daybook.records.v1.Link
-	4, // 2: daybook.records.v1.LogHead.tail:type_name -> daybook.records.v1.Tail
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	3, // 0: daybook.records.v1.LogHead.quorum:type_name -> daybook.records.v1.Quorum
+	4, // 1: daybook.records.v1.LogHead.chain:type_name -> daybook.records.v1.Link
+	5, // 2: daybook.records.v1.LogHead.tail:type_name -> daybook.records.v1.Tail
+	6, // 3: daybook.records.v1.LogEntryHeader.label:type_name -> daybook.records.v1.Label
+	4, // [4:4] is the sub-list for method output_type
+	4, // [4:4] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_daybook_records_v1_log_proto_init() }
@@ -303,7 +382,7 @@ func file_daybook_records_v1_log_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_daybook_records_v1_log_proto_rawDesc), len(file_daybook_records_v1_log_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -104,9 +104,15 @@ type SegmentHead struct {
 	ChangeTokens [][]byte `protobuf:"bytes,15,rep,name=change_tokens,json=changeTokens,proto3" json:"change_tokens,omitempty"`
 	// How many extents were ever added to the chain, and how many of them the
 	// merger has looked at. It has no more to do below merged_before.
-	ExtentsAdded  int64 `protobuf:"varint,16,opt,name=extents_added,json=extentsAdded,proto3" json:"extents_added,omitempty"`
-	ExtentsSeen   int64 `protobuf:"varint,17,opt,name=extents_seen,json=extentsSeen,proto3" json:"extents_seen,omitempty"`
-	MergedBefore  int64 `protobuf:"varint,18,opt,name=merged_before,json=mergedBefore,proto3" json:"merged_before,omitempty"`
+	ExtentsAdded int64 `protobuf:"varint,16,opt,name=extents_added,json=extentsAdded,proto3" json:"extents_added,omitempty"`
+	ExtentsSeen  int64 `protobuf:"varint,17,opt,name=extents_seen,json=extentsSeen,proto3" json:"extents_seen,omitempty"`
+	MergedBefore int64 `protobuf:"varint,18,opt,name=merged_before,json=mergedBefore,proto3" json:"merged_before,omitempty"`
+	// The number of the latest tail.
+	Tails int64 `protobuf:"varint,19,opt,name=tails,proto3" json:"tails,omitempty"`
+	// A restore gives a head a new id. This is its first, by which labels name it.
+	Origin uint64 `protobuf:"varint,20,opt,name=origin,proto3" json:"origin,omitempty"`
+	// No automatic epoch up to this one is handed out: it may have been before a restore.
+	EpochFloor    int64 `protobuf:"varint,21,opt,name=epoch_floor,json=epochFloor,proto3" json:"epoch_floor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -263,6 +269,27 @@ func (x *SegmentHead) GetExtentsSeen() int64 {
 func (x *SegmentHead) GetMergedBefore() int64 {
 	if x != nil {
 		return x.MergedBefore
+	}
+	return 0
+}
+
+func (x *SegmentHead) GetTails() int64 {
+	if x != nil {
+		return x.Tails
+	}
+	return 0
+}
+
+func (x *SegmentHead) GetOrigin() uint64 {
+	if x != nil {
+		return x.Origin
+	}
+	return 0
+}
+
+func (x *SegmentHead) GetEpochFloor() int64 {
+	if x != nil {
+		return x.EpochFloor
 	}
 	return 0
 }
@@ -862,6 +889,7 @@ type SegmentEntryHeader struct {
 	Receipt  *Receipt `protobuf:"bytes,5,opt,name=receipt,proto3" json:"receipt,omitempty"`
 	// Now and then, the whole table as it stands after this entry.
 	Writers       *WriterTable `protobuf:"bytes,6,opt,name=writers,proto3" json:"writers,omitempty"`
+	Label         *Label       `protobuf:"bytes,7,opt,name=label,proto3" json:"label,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -938,6 +966,111 @@ func (x *SegmentEntryHeader) GetWriters() *WriterTable {
 	return nil
 }
 
+func (x *SegmentEntryHeader) GetLabel() *Label {
+	if x != nil {
+		return x.Label
+	}
+	return nil
+}
+
+// Label tells a restore where a ledger belongs that its backup does not know.
+type Label struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The id of a head, or its origin.
+	Owner uint64 `protobuf:"varint,1,opt,name=owner,proto3" json:"owner,omitempty"`
+	Log   bool   `protobuf:"varint,2,opt,name=log,proto3" json:"log,omitempty"`
+	// The offset or address of the ledger's start, when it was made.
+	Offset int64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	// Ascends with each tail of the owner. It is 0 for a merger's copy.
+	TailNumber int64 `protobuf:"varint,4,opt,name=tail_number,json=tailNumber,proto3" json:"tail_number,omitempty"`
+	// That of a segment's writer.
+	Epoch *Epoch `protobuf:"bytes,5,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// Only a ledger's first entry has these.
+	Name          string         `protobuf:"bytes,6,opt,name=name,proto3" json:"name,omitempty"`
+	Policy        *SegmentPolicy `protobuf:"bytes,7,opt,name=policy,proto3" json:"policy,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Label) Reset() {
+	*x = Label{}
+	mi := &file_daybook_records_v1_segment_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Label) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Label) ProtoMessage() {}
+
+func (x *Label) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_records_v1_segment_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Label.ProtoReflect.Descriptor instead.
+func (*Label) Descriptor() ([]byte, []int) {
+	return file_daybook_records_v1_segment_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Label) GetOwner() uint64 {
+	if x != nil {
+		return x.Owner
+	}
+	return 0
+}
+
+func (x *Label) GetLog() bool {
+	if x != nil {
+		return x.Log
+	}
+	return false
+}
+
+func (x *Label) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *Label) GetTailNumber() int64 {
+	if x != nil {
+		return x.TailNumber
+	}
+	return 0
+}
+
+func (x *Label) GetEpoch() *Epoch {
+	if x != nil {
+		return x.Epoch
+	}
+	return nil
+}
+
+func (x *Label) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Label) GetPolicy() *SegmentPolicy {
+	if x != nil {
+		return x.Policy
+	}
+	return nil
+}
+
 // Intent is the only thing that justifies deleting a ledger of a segment or log.
 type Intent struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -954,7 +1087,7 @@ type Intent struct {
 
 func (x *Intent) Reset() {
 	*x = Intent{}
-	mi := &file_daybook_records_v1_segment_proto_msgTypes[12]
+	mi := &file_daybook_records_v1_segment_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -966,7 +1099,7 @@ func (x *Intent) String() string {
 func (*Intent) ProtoMessage() {}
 
 func (x *Intent) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_records_v1_segment_proto_msgTypes[12]
+	mi := &file_daybook_records_v1_segment_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -979,7 +1112,7 @@ func (x *Intent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Intent.ProtoReflect.Descriptor instead.
 func (*Intent) Descriptor() ([]byte, []int) {
-	return file_daybook_records_v1_segment_proto_rawDescGZIP(), []int{12}
+	return file_daybook_records_v1_segment_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Intent) GetFormatVersion() uint32 {
@@ -1055,7 +1188,7 @@ type Deletion struct {
 
 func (x *Deletion) Reset() {
 	*x = Deletion{}
-	mi := &file_daybook_records_v1_segment_proto_msgTypes[13]
+	mi := &file_daybook_records_v1_segment_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1067,7 +1200,7 @@ func (x *Deletion) String() string {
 func (*Deletion) ProtoMessage() {}
 
 func (x *Deletion) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_records_v1_segment_proto_msgTypes[13]
+	mi := &file_daybook_records_v1_segment_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1080,7 +1213,7 @@ func (x *Deletion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deletion.ProtoReflect.Descriptor instead.
 func (*Deletion) Descriptor() ([]byte, []int) {
-	return file_daybook_records_v1_segment_proto_rawDescGZIP(), []int{13}
+	return file_daybook_records_v1_segment_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Deletion) GetLinks() []*Link {
@@ -1148,7 +1281,7 @@ type IndexPage struct {
 
 func (x *IndexPage) Reset() {
 	*x = IndexPage{}
-	mi := &file_daybook_records_v1_segment_proto_msgTypes[14]
+	mi := &file_daybook_records_v1_segment_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1160,7 +1293,7 @@ func (x *IndexPage) String() string {
 func (*IndexPage) ProtoMessage() {}
 
 func (x *IndexPage) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_records_v1_segment_proto_msgTypes[14]
+	mi := &file_daybook_records_v1_segment_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1173,7 +1306,7 @@ func (x *IndexPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IndexPage.ProtoReflect.Descriptor instead.
 func (*IndexPage) Descriptor() ([]byte, []int) {
-	return file_daybook_records_v1_segment_proto_rawDescGZIP(), []int{14}
+	return file_daybook_records_v1_segment_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *IndexPage) GetFormatVersion() uint32 {
@@ -1221,7 +1354,7 @@ type IndexEntry struct {
 
 func (x *IndexEntry) Reset() {
 	*x = IndexEntry{}
-	mi := &file_daybook_records_v1_segment_proto_msgTypes[15]
+	mi := &file_daybook_records_v1_segment_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1233,7 +1366,7 @@ func (x *IndexEntry) String() string {
 func (*IndexEntry) ProtoMessage() {}
 
 func (x *IndexEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_records_v1_segment_proto_msgTypes[15]
+	mi := &file_daybook_records_v1_segment_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1246,7 +1379,7 @@ func (x *IndexEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IndexEntry.ProtoReflect.Descriptor instead.
 func (*IndexEntry) Descriptor() ([]byte, []int) {
-	return file_daybook_records_v1_segment_proto_rawDescGZIP(), []int{15}
+	return file_daybook_records_v1_segment_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *IndexEntry) GetKey() []byte {
@@ -1270,7 +1403,7 @@ const file_daybook_records_v1_segment_proto_rawDesc = "" +
 	" daybook/records/v1/segment.proto\x12\x12daybook.records.v1\x1a\x1fdaybook/records/v1/ledger.proto\"=\n" +
 	"\x05Epoch\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x03R\x06number\x12\x1c\n" +
-	"\tautomatic\x18\x02 \x01(\bR\tautomatic\"\xb9\x06\n" +
+	"\tautomatic\x18\x02 \x01(\bR\tautomatic\"\x88\a\n" +
 	"\vSegmentHead\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12/\n" +
@@ -1293,7 +1426,11 @@ const file_daybook_records_v1_segment_proto_rawDesc = "" +
 	"\rchange_tokens\x18\x0f \x03(\fR\fchangeTokens\x12#\n" +
 	"\rextents_added\x18\x10 \x01(\x03R\fextentsAdded\x12!\n" +
 	"\fextents_seen\x18\x11 \x01(\x03R\vextentsSeen\x12#\n" +
-	"\rmerged_before\x18\x12 \x01(\x03R\fmergedBefore\x1a=\n" +
+	"\rmerged_before\x18\x12 \x01(\x03R\fmergedBefore\x12\x14\n" +
+	"\x05tails\x18\x13 \x01(\x03R\x05tails\x12\x16\n" +
+	"\x06origin\x18\x14 \x01(\x04R\x06origin\x12\x1f\n" +
+	"\vepoch_floor\x18\x15 \x01(\x03R\n" +
+	"epochFloor\x1a=\n" +
 	"\x0fAttributesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xf9\x01\n" +
@@ -1333,7 +1470,7 @@ const file_daybook_records_v1_segment_proto_rawDesc = "" +
 	"\aReceipt\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x16\n" +
-	"\x06length\x18\x03 \x01(\x03R\x06length\"\x94\x02\n" +
+	"\x06length\x18\x03 \x01(\x03R\x06length\"\xc5\x02\n" +
 	"\x12SegmentEntryHeader\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12'\n" +
 	"\x0fcomplete_length\x18\x02 \x01(\x03R\x0ecompleteLength\x12\x1f\n" +
@@ -1341,7 +1478,17 @@ const file_daybook_records_v1_segment_proto_rawDesc = "" +
 	"replayFrom\x12\x1b\n" +
 	"\twriter_id\x18\x04 \x01(\fR\bwriterId\x125\n" +
 	"\areceipt\x18\x05 \x01(\v2\x1b.daybook.records.v1.ReceiptR\areceipt\x129\n" +
-	"\awriters\x18\x06 \x01(\v2\x1f.daybook.records.v1.WriterTableR\awriters\"\xcb\x01\n" +
+	"\awriters\x18\x06 \x01(\v2\x1f.daybook.records.v1.WriterTableR\awriters\x12/\n" +
+	"\x05label\x18\a \x01(\v2\x19.daybook.records.v1.LabelR\x05label\"\xe8\x01\n" +
+	"\x05Label\x12\x14\n" +
+	"\x05owner\x18\x01 \x01(\x04R\x05owner\x12\x10\n" +
+	"\x03log\x18\x02 \x01(\bR\x03log\x12\x16\n" +
+	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x1f\n" +
+	"\vtail_number\x18\x04 \x01(\x03R\n" +
+	"tailNumber\x12/\n" +
+	"\x05epoch\x18\x05 \x01(\v2\x19.daybook.records.v1.EpochR\x05epoch\x12\x12\n" +
+	"\x04name\x18\x06 \x01(\tR\x04name\x129\n" +
+	"\x06policy\x18\a \x01(\v2!.daybook.records.v1.SegmentPolicyR\x06policy\"\xcb\x01\n" +
 	"\x06Intent\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12&\n" +
 	"\x0fcreated_unix_ms\x18\x02 \x01(\x03R\rcreatedUnixMs\x12.\n" +
@@ -1378,7 +1525,7 @@ func file_daybook_records_v1_segment_proto_rawDescGZIP() []byte {
 	return file_daybook_records_v1_segment_proto_rawDescData
 }
 
-var file_daybook_records_v1_segment_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_daybook_records_v1_segment_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_daybook_records_v1_segment_proto_goTypes = []any{
 	(*Epoch)(nil),              // 0: daybook.records.v1.Epoch
 	(*SegmentHead)(nil),        // 1: daybook.records.v1.SegmentHead
@@ -1392,21 +1539,22 @@ var file_daybook_records_v1_segment_proto_goTypes = []any{
 	(*WriterHistory)(nil),      // 9: daybook.records.v1.WriterHistory
 	(*Receipt)(nil),            // 10: daybook.records.v1.Receipt
 	(*SegmentEntryHeader)(nil), // 11: daybook.records.v1.SegmentEntryHeader
-	(*Intent)(nil),             // 12: daybook.records.v1.Intent
-	(*Deletion)(nil),           // 13: daybook.records.v1.Deletion
-	(*IndexPage)(nil),          // 14: daybook.records.v1.IndexPage
-	(*IndexEntry)(nil),         // 15: daybook.records.v1.IndexEntry
-	nil,                        // 16: daybook.records.v1.SegmentHead.AttributesEntry
-	(*Quorum)(nil),             // 17: daybook.records.v1.Quorum
+	(*Label)(nil),              // 12: daybook.records.v1.Label
+	(*Intent)(nil),             // 13: daybook.records.v1.Intent
+	(*Deletion)(nil),           // 14: daybook.records.v1.Deletion
+	(*IndexPage)(nil),          // 15: daybook.records.v1.IndexPage
+	(*IndexEntry)(nil),         // 16: daybook.records.v1.IndexEntry
+	nil,                        // 17: daybook.records.v1.SegmentHead.AttributesEntry
+	(*Quorum)(nil),             // 18: daybook.records.v1.Quorum
 }
 var file_daybook_records_v1_segment_proto_depIdxs = []int32{
 	0,  // 0: daybook.records.v1.SegmentHead.epoch:type_name -> daybook.records.v1.Epoch
 	2,  // 1: daybook.records.v1.SegmentHead.policy:type_name -> daybook.records.v1.SegmentPolicy
-	16, // 2: daybook.records.v1.SegmentHead.attributes:type_name -> daybook.records.v1.SegmentHead.AttributesEntry
+	17, // 2: daybook.records.v1.SegmentHead.attributes:type_name -> daybook.records.v1.SegmentHead.AttributesEntry
 	4,  // 3: daybook.records.v1.SegmentHead.chain:type_name -> daybook.records.v1.Link
 	3,  // 4: daybook.records.v1.SegmentHead.tail:type_name -> daybook.records.v1.Tail
 	8,  // 5: daybook.records.v1.SegmentHead.writers:type_name -> daybook.records.v1.WriterTable
-	17, // 6: daybook.records.v1.SegmentPolicy.quorum:type_name -> daybook.records.v1.Quorum
+	18, // 6: daybook.records.v1.SegmentPolicy.quorum:type_name -> daybook.records.v1.Quorum
 	0,  // 7: daybook.records.v1.Tail.epoch:type_name -> daybook.records.v1.Epoch
 	5,  // 8: daybook.records.v1.Link.extent:type_name -> daybook.records.v1.Extent
 	6,  // 9: daybook.records.v1.Link.page:type_name -> daybook.records.v1.PageRef
@@ -1415,16 +1563,19 @@ var file_daybook_records_v1_segment_proto_depIdxs = []int32{
 	10, // 12: daybook.records.v1.WriterHistory.receipts:type_name -> daybook.records.v1.Receipt
 	10, // 13: daybook.records.v1.SegmentEntryHeader.receipt:type_name -> daybook.records.v1.Receipt
 	8,  // 14: daybook.records.v1.SegmentEntryHeader.writers:type_name -> daybook.records.v1.WriterTable
-	13, // 15: daybook.records.v1.Intent.deletion:type_name -> daybook.records.v1.Deletion
-	4,  // 16: daybook.records.v1.Deletion.links:type_name -> daybook.records.v1.Link
-	5,  // 17: daybook.records.v1.Deletion.before_byte:type_name -> daybook.records.v1.Extent
-	5,  // 18: daybook.records.v1.Deletion.before_entry:type_name -> daybook.records.v1.Extent
-	15, // 19: daybook.records.v1.IndexPage.entries:type_name -> daybook.records.v1.IndexEntry
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	12, // 15: daybook.records.v1.SegmentEntryHeader.label:type_name -> daybook.records.v1.Label
+	0,  // 16: daybook.records.v1.Label.epoch:type_name -> daybook.records.v1.Epoch
+	2,  // 17: daybook.records.v1.Label.policy:type_name -> daybook.records.v1.SegmentPolicy
+	14, // 18: daybook.records.v1.Intent.deletion:type_name -> daybook.records.v1.Deletion
+	4,  // 19: daybook.records.v1.Deletion.links:type_name -> daybook.records.v1.Link
+	5,  // 20: daybook.records.v1.Deletion.before_byte:type_name -> daybook.records.v1.Extent
+	5,  // 21: daybook.records.v1.Deletion.before_entry:type_name -> daybook.records.v1.Extent
+	16, // 22: daybook.records.v1.IndexPage.entries:type_name -> daybook.records.v1.IndexEntry
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_daybook_records_v1_segment_proto_init() }
@@ -1437,11 +1588,11 @@ func file_daybook_records_v1_segment_proto_init() {
 		(*Link_Extent)(nil),
 		(*Link_Page)(nil),
 	}
-	file_daybook_records_v1_segment_proto_msgTypes[12].OneofWrappers = []any{
+	file_daybook_records_v1_segment_proto_msgTypes[13].OneofWrappers = []any{
 		(*Intent_UnlinkedLedgerId)(nil),
 		(*Intent_Deletion)(nil),
 	}
-	file_daybook_records_v1_segment_proto_msgTypes[13].OneofWrappers = []any{
+	file_daybook_records_v1_segment_proto_msgTypes[14].OneofWrappers = []any{
 		(*Deletion_BeforeByte)(nil),
 		(*Deletion_BeforeEntry)(nil),
 	}
@@ -1451,7 +1602,7 @@ func file_daybook_records_v1_segment_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_daybook_records_v1_segment_proto_rawDesc), len(file_daybook_records_v1_segment_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,149 @@
+// Package backup saves a cluster's metadata, and restores it to agree with bookies that have moved on since.
+package backup
+
+import (
+	"bufio"
+	"cmp"
+	"compress/gzip"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protodelim"
+	"google.golang.org/protobuf/proto"
+
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/cut"
+	"github.com/daybook-storage/daybook/internal/settings"
+	"github.com/daybook-storage/daybook/metadata"
+)
+
+// magic comes first, within the compression, whose checksum and length end the file.
+const magic = "Daybook metadata backup\n"
+
+// ErrBadFile means that a file is not a whole backup.
+var ErrBadFile = errors.New("not a whole Daybook backup")
+
+// Write saves one cut of the heads and chains, and the other records as they are
+// afterwards. It leaves out what a restore can rebuild. After an error, out has no whole backup.
+func Write(ctx context.Context, store metadata.Store, clusterID string, out io.Writer) error {
+	compressed := gzip.NewWriter(out)
+	var mu sync.Mutex
+	write := func(message proto.Message) error {
+		mu.Lock()
+		defer mu.Unlock()
+		_, err := protodelim.MarshalTo(compressed, message)
+		return err
+	}
+	visit := func(image *recordsv1.NodeImage) error { return write(image) }
+	_, _ = io.WriteString(compressed, magic) // the next write repeats its error
+	err := write(&recordsv1.BackupHeader{FormatVersion: cluster.FormatVersion, ClusterId: clusterID, TakenUnixMs: time.Now().UnixMilli()})
+	for _, step := range []func() error{
+		func() error { return cut.Read(ctx, store, visit) },
+		func() error { return cut.Scan(ctx, store, cluster.Intents, visit) },
+		func() error { return cut.Scan(ctx, store, cluster.Ledgers, visit) },
+		func() error { return visitChildren(ctx, store, cluster.BookiesPath, visit) },
+		func() error { return visitChildren(ctx, store, settings.Path, visit) },
+		func() error { return cut.VisitNode(ctx, store, cluster.CounterPath, visit) },
+		func() error { return checkStillThere(ctx, store, clusterID) },
+		compressed.Close,
+	} {
+		if err == nil {
+			err = step()
+		}
+	}
+	return err
+}
+
+func visitChildren(ctx context.Context, store metadata.Store, dir string, visit cut.Visit) error {
+	names, err := store.Children(ctx, dir)
+	if errors.Is(err, metadata.ErrNotFound) {
+		return nil
+	}
+	for i := 0; err == nil && i < len(names); i++ {
+		err = cut.VisitNode(ctx, store, dir+"/"+names[i], visit)
+	}
+	return err
+}
+
+// checkStillThere keeps a store that is wiped midway from passing for a small one.
+func checkStillThere(ctx context.Context, store metadata.Store, clusterID string) error {
+	record, err := cluster.Read(ctx, store)
+	if err == nil && (record.Id != clusterID || record.Restoring) {
+		err = cluster.ErrNoCluster
+	}
+	return err
+}
+
+// File is a backup in memory.
+type File struct {
+	ClusterID string
+	Taken     time.Time
+	nodes     map[string][]byte
+}
+
+// Read verifies a backup to its end.
+func Read(in io.Reader) (*File, error) {
+	f, err := read(in)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrBadFile, err)
+	}
+	return f, nil
+}
+
+func read(in io.Reader) (*File, error) {
+	compressed, err := gzip.NewReader(in)
+	if err != nil {
+		return nil, err
+	}
+	content, header := bufio.NewReader(compressed), &recordsv1.BackupHeader{}
+	if start, err := content.Peek(len(magic)); string(start) != magic {
+		return nil, cmp.Or(err, errors.New("it starts otherwise"))
+	}
+	_, _ = content.Discard(len(magic)) // they are buffered
+	if err := protodelim.UnmarshalFrom(content, header); err != nil {
+		return nil, err
+	}
+	if header.FormatVersion != cluster.FormatVersion {
+		return nil, fmt.Errorf("it has format version %d, and this program reads %d", header.FormatVersion, cluster.FormatVersion)
+	}
+	f := &File{ClusterID: header.ClusterId, Taken: time.UnixMilli(header.TakenUnixMs), nodes: map[string][]byte{}}
+	for {
+		image := &recordsv1.NodeImage{}
+		if _, err := content.Peek(1); errors.Is(err, io.EOF) {
+			return f, nil
+		} else if err = cmp.Or(err, protodelim.UnmarshalFrom(content, image)); err != nil {
+			return nil, err
+		}
+		if f.nodes[image.Path] = image.Data; image.Absent {
+			delete(f.nodes, image.Path)
+		}
+	}
+}
+
+// Count is how many records of a tree the backup has.
+func (f *File) Count(tree cluster.Tree) (n int) {
+	for path := range f.nodes {
+		if _, ok := tree.ID(path); ok {
+			n++
+		}
+	}
+	return n
+}
+
+func recordsOf[R cluster.Record](f *File, tree cluster.Tree) (map[uint64]R, error) {
+	records := map[uint64]R{}
+	for path, data := range f.nodes {
+		if id, ok := tree.ID(path); ok {
+			records[id] = (*new(R)).ProtoReflect().New().Interface().(R)
+			if err := cluster.Decode(data, records[id]); err != nil {
+				return nil, fmt.Errorf("%s in the backup: %w", path, err)
+			}
+		}
+	}
+	return records, nil
+}
