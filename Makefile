@@ -7,10 +7,20 @@ DISK_FAULTS := TestPowerLossAtEverySync|TestFailingDisk|TestDamagedFiles
 # The first starts no goroutine. The second measures the heap, where race builds of Pebble may put memtables.
 NO_RACE := ^TestLedger$$|TestIdleSegmentsHoldNoGoroutineOrBuffer
 
-.PHONY: build test test-python test-browser lint generate check-generated mutants mutants-checkers soak soak-sim soak-disk soak-chaos soak-fuzz bench bench-scale bench-sizing bench-space bench-engine bench-repair
+.PHONY: build dist test test-python test-browser test-dist lint generate check-generated check-proto check-api check-compose mutants mutants-checkers soak soak-sim soak-disk soak-chaos soak-fuzz bench bench-scale bench-sizing bench-space bench-engine bench-repair
 
 build: ## bin/bookie and bin/ledgerctl
 	go build -o bin/ ./cmd/...
+
+dist: ## Static archives in dist/
+	rm -rf dist
+	set -e; for target in linux-amd64 linux-arm64 darwin-amd64 darwin-arm64; do \
+	  CGO_ENABLED=0 GOOS=$${target%-*} GOARCH=$${target#*-} go build -trimpath -ldflags '-s -w' -o dist/daybook-$$target/ ./cmd/...; \
+	  cp -R README.md docs deploy dist/daybook-$$target; \
+	  tar -czf dist/daybook-$$target.tar.gz -C dist daybook-$$target; \
+	  rm -r dist/daybook-$$target; \
+	done
+	cd dist && shasum -a 256 *.tar.gz > SHA256SUMS
 
 test: ## Every test, with a real ZooKeeper (needs Java and Maven)
 	go test -race -count=1 -parallel 4 -timeout 9m -skip '$(DISK_FAULTS)|$(NO_RACE)' ./...
@@ -25,6 +35,9 @@ test-python: $(PYTHON)/installed ## Type-check examples/python, and run it again
 test-browser: ## The status page in headless Chromium; SCREENSHOTS=DIR keeps its pictures
 	go test -tags browser -count=1 -run TestStatusPage ./test/e2e -screenshots "$(abspath $(SCREENSHOTS))"
 
+test-dist: dist ## The archives, an install from a clone of HEAD, and a module that imports both tiers
+	go test -tags dist -count=1 -timeout 20m -run TestDist ./test/e2e
+
 lint: $(TOOLS)/golangci-lint $(TOOLS)/buf $(BENCH)/bookkeeper/Driver.class
 	go vet ./...
 	$(TOOLS)/golangci-lint run
@@ -38,6 +51,16 @@ check-generated: generate
 	git diff --exit-code -- api/proto
 	go mod tidy -diff
 	cd bench && go mod tidy -diff
+
+BASE ?= HEAD
+check-proto: $(TOOLS)/buf ## No RPC or stored record breaks what the git revision BASE has
+	cd api/proto && $(TOOLS)/buf breaking --against "$$(git rev-parse --path-format=absolute --git-common-dir)#format=git,ref=$$(git rev-parse $(BASE)),subdir=api/proto"
+
+check-api: $(TOOLS)/apidiff ## Nor does the exported Go API
+	test/compatible.sh $(BASE) $<
+
+check-compose:
+	docker compose config --quiet
 
 mutants: ## Remove each protocol rule in turn, and check that its test fails
 	go run ./test/mutants
@@ -84,6 +107,10 @@ $(TOOLS)/golangci-lint: tools/lint/go.mod
 
 $(TOOLS)/buf: tools/proto/go.mod
 	cd tools/proto && GOBIN="$(TOOLS)" go install tool
+	touch $@
+
+$(TOOLS)/apidiff: tools/api/go.mod
+	cd tools/api && GOBIN="$(TOOLS)" go install tool
 	touch $@
 
 $(BENCH)/nats-server: bench/go.mod

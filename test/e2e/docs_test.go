@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -73,4 +74,27 @@ func TestTheSecurityPageSecuresACluster(t *testing.T) {
 		secret := strings.TrimSpace(harness.ReadFile(t, file))
 		require.NotContains(t, logged, secret[len(secret)-10:])
 	}
+}
+
+// The environment moves the README's server off its usual ports and directory.
+func TestTheReadmesFirstCommandsWork(t *testing.T) {
+	t.Parallel()
+	blocks, address, page := codeBlocks(t, "README.md"), harness.Address(t), harness.Address(t)
+	env := []string{"DAYBOOK_LISTEN=" + address, "DAYBOOK_SERVER=" + address, "DAYBOOK_HTTP=" + page, "DAYBOOK_DIR=" + t.TempDir()}
+	command := exec.CommandContext(t.Context(), "sh", "-ec", blocks[0])
+	command.Dir, command.Env, command.SysProcAttr = harness.Root(), append(os.Environ(), env...), &syscall.SysProcAttr{Setpgid: true}
+	// go run leaves its program behind if it is killed alone.
+	command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGKILL) }
+	server := harness.Start(t, command)
+	t.Cleanup(func() { _ = command.Cancel() })
+	server.AwaitOutput(t, "Its status page is at http://"+page)
+	require.Regexp(t, `^wrote 15 bytes to hello\nHello, Daybook\n1\n2\none\ntwo\nok `, shell(t, harness.Root(), blocks[1], env...))
+	_, body := httpGet(t, "http://"+page)
+	require.Contains(t, body, ">hello</a>")
+}
+
+func TestTheSampleConfigFileHasOnlyGoodSettings(t *testing.T) {
+	t.Parallel()
+	require.Regexp(t, `^bookie: unusable credentials: .*/no/such/ca`,
+		refusal(t, "serve", "--config", filepath.Join(harness.Root(), "deploy", "bookie.yaml"), "--tls-ca", "/no/such/ca"))
 }
