@@ -28,7 +28,10 @@ func headOf(h storedHead) head { return head{h.Record, h.ID, h.Version} }
 func (h head) epoch() fencing.Epoch { return epochOf(h.Epoch) }
 func (h head) chainEnd() int64      { return h.ChainOffset + chain.Length(h.Chain) }
 
-func (h head) origin() uint64 { return cmp.Or(h.Origin, h.id) }
+// label is for a ledger that starts at offset. Only a tail has a number.
+func (h head) label(offset, tailNumber int64) *recordsv1.Label {
+	return &recordsv1.Label{Owner: cmp.Or(h.Origin, h.id), Offset: offset, TailNumber: tailNumber, Epoch: h.Epoch, Restoration: h.Restoration}
+}
 
 // firstLabel adds to a ledger's label what only its first entry has.
 func (h head) firstLabel(label *recordsv1.Label) *recordsv1.Label {

@@ -62,7 +62,7 @@ func (s *Store) claim(ctx context.Context, name string, id uint64, options OpenO
 			return nil, catalog.ErrUnchanged
 		}
 		var err error
-		if epoch, err = (fencing.Epoch{Number: max(h.epoch().Number, h.EpochFloor)}).Claim(options.Epoch); err != nil {
+		if epoch, err = (fencing.Epoch{Number: max(h.epoch().Number, h.Restoration.GetEra())}).Claim(options.Epoch); err != nil {
 			return nil, err
 		}
 		if epoch.Compare(h.epoch()) <= 0 {

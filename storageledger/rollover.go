@@ -39,7 +39,7 @@ func (h *holder) startTail(judged head) error {
 		h.setTail(nil)
 		intents.GiveUp(s.ctx, s.config.Metadata, writer)
 	} else {
-		h.tail.label = &recordsv1.Label{Owner: linked.origin(), Offset: h.tail.base, TailNumber: linked.Tails, Epoch: judged.Epoch}
+		h.tail.label = judged.label(h.tail.base, linked.Tails)
 	}
 	if errors.Is(err, intents.ErrCollected) {
 		return errAgain

@@ -149,7 +149,8 @@ func (a *Appender) startTail(ctx context.Context) error {
 func (t *tail) label() {
 	h := t.head.Record
 	header := &recordsv1.LogEntryHeader{
-		FormatVersion: cluster.FormatVersion, Label: &recordsv1.Label{Owner: cmp.Or(h.Origin, t.head.ID), Log: true, Offset: t.base, TailNumber: h.Tails},
+		FormatVersion: cluster.FormatVersion,
+		Label:         &recordsv1.Label{Owner: cmp.Or(h.Origin, t.head.ID), Log: true, Offset: t.base, TailNumber: h.Tails, Restoration: h.Restoration},
 	}
 	t.batchHeader = cluster.Encode(header)
 	header.Label.Name, header.Label.Policy = h.Name, &recordsv1.SegmentPolicy{Quorum: h.Quorum, Pool: h.Pool, RolloverBytes: h.RolloverBytes}

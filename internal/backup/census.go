@@ -66,7 +66,7 @@ func (r *restore) awaitBookies(ctx context.Context, pool *rpc.Pool) (map[string]
 		}
 		var missing []string
 		for _, b := range bookies {
-			if witnesses[b.Id] != nil {
+			if witnesses[b.Id] != nil || slices.Contains(r.Without, b.Id) {
 				continue
 			}
 			w, err := r.greet(ctx, pool, b)
@@ -75,7 +75,7 @@ func (r *restore) awaitBookies(ctx context.Context, pool *rpc.Pool) (map[string]
 				return nil, err
 			case w != nil:
 				witnesses[b.Id], lastArrival = w, time.Now()
-			case slices.Contains(r.Without, b.Id) || b.Mode == cluster.Decommissioned:
+			case b.Mode == cluster.Decommissioned:
 			case err != nil:
 				missing = append(missing, err.Error())
 			default:
@@ -130,6 +130,8 @@ type census struct {
 	held      map[uint64][]holding
 	// deleted has a ledger if any bookie has its tombstone, which only a deletion leaves.
 	deleted map[uint64]bool
+	// absent are the backup's bookies that were not asked, or have lost their disks since.
+	absent []string
 }
 
 // isPresent reports whether a member still has the disk that it had.
@@ -139,6 +141,11 @@ func (c *census) isPresent(member protocol.Member) bool {
 
 func (r *restore) takeCensus(ctx context.Context, witnesses map[string]*witness) (*census, error) {
 	c := &census{witnesses: witnesses, held: map[uint64][]holding{}, deleted: map[uint64]bool{}}
+	for id, record := range r.bookies {
+		if record.Mode != cluster.Decommissioned && !c.isPresent(protocol.Member{ID: id, Incarnation: record.Incarnation}) {
+			c.absent = append(c.absent, id)
+		}
+	}
 	var mu sync.Mutex
 	var highest uint64
 	group, ctx := errgroup.WithContext(ctx)
@@ -172,7 +179,7 @@ func (r *restore) fenceOpenLedgers(ctx context.Context, w *witness) error {
 		if record.State == protocol.Closed || !slices.Contains(protocol.Ensemble(protocol.LastFragment(record)), w.Member) {
 			continue
 		}
-		if _, err := w.fence(ctx, id); err != nil && status.Code(err) != codes.NotFound {
+		if _, err := w.fence(ctx, id); err != nil && status.Code(err) != codes.NotFound && status.Code(err) != codes.DataLoss {
 			return err
 		}
 	}

@@ -50,8 +50,12 @@ type remains struct {
 	// ends are the places at which it may have been closed, ascending. There are none if no bookie can tell,
 	// or if the record has the end and no one needs more.
 	ends []mark
-	// short is set if entries that were confirmed are found nowhere.
-	short bool
+	// short is set if entries past those are known to have been confirmed, or are damaged.
+	short, metDamage bool
+	// incomplete is set if no bookie has some part of it.
+	incomplete bool
+	// aside is set if it has data that no chain can take.
+	aside bool
 }
 
 func (l *remains) isClosed() bool { return l.record.GetState() == protocol.Closed }
@@ -82,7 +86,8 @@ func (c *census) examine(ctx context.Context, l *remains, settled bool) error {
 	if l.isClosed() && l.record.LastEntry < 0 || !l.isClosed() && len(l.holders) == 0 && len(l.record.Fragments) == 1 && c.canVouch(l.record) {
 		l.ends = []mark{{copies: confirmed}}
 		return nil
-	} else if len(l.holders) == 0 {
+	}
+	if l.incomplete = l.lacksAWriteSet(); len(l.holders) == 0 {
 		return nil
 	}
 	first := slices.MinFunc(l.holders, func(a, b holding) int { return cmp.Compare(a.firstEntry, b.firstEntry) }).firstEntry
@@ -94,6 +99,40 @@ func (c *census) examine(ctx context.Context, l *remains, settled bool) error {
 		return err
 	}
 	return l.findEnds(ctx)
+}
+
+func (l *remains) isHeldBy(member protocol.Member) bool {
+	return slices.ContainsFunc(l.holders, func(h holding) bool { return h.Member == member })
+}
+
+// hasMoved reports whether a bookie that the backup does not name for it has a part of it.
+func (l *remains) hasMoved() bool {
+	shares := protocol.Shares(cmp.Or(l.record, &recordsv1.Ledger{}))
+	return slices.ContainsFunc(l.holders, func(h holding) bool {
+		return !slices.ContainsFunc(shares, func(s protocol.Share) bool { return s.Member == h.Member })
+	})
+}
+
+// lacksAWriteSet goes by the backup's record, so it knows nothing of a ledger that has moved.
+func (l *remains) lacksAWriteSet() bool {
+	if !l.isClosed() || l.hasMoved() {
+		return len(l.holders) == 0
+	}
+	quorum := cluster.QuorumOf(l.record.Quorum)
+	for fragment := range slices.Chunk(protocol.Shares(l.record), quorum.Ensemble) {
+		var held fencing.Slots
+		for _, share := range fragment {
+			if l.isHeldBy(share.Member) {
+				held |= fencing.Slot(share.Slot)
+			}
+		}
+		for e := fragment[0].First; e <= min(fragment[0].Last, fragment[0].First+int64(quorum.Ensemble)); e++ {
+			if quorum.WriteSet(e)&held == 0 {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // canVouch reports whether every acknowledged entry of a ledger would be on one of its members who are present.
@@ -110,16 +149,16 @@ func (c *census) canVouch(record *recordsv1.Ledger) bool {
 }
 
 // scan visits a bookie's entries from first to last, until visit returns false. It takes damage for their end.
-func (h holding) scan(ctx context.Context, ledger uint64, first, last int64, visit func(*entry.Entry) bool) error {
+func (l *remains) scan(ctx context.Context, h holding, first, last int64, visit func(*entry.Entry) bool) error {
 	for maxBytes := uint32(4 << 10); first <= last; maxBytes = rpc.FrameBytes {
 		response, err := ask(ctx, h.witness, bookiev1.BookieServiceClient.Read, &bookiev1.ReadRequest{
-			LedgerId: ledger, Incarnation: h.Incarnation, FirstEntry: first, LastEntry: last, MaxBytes: maxBytes,
+			LedgerId: l.id, Incarnation: h.Incarnation, FirstEntry: first, LastEntry: last, MaxBytes: maxBytes,
 		})
 		if err != nil && status.Code(err) != codes.DataLoss {
 			return err
 		}
-		entries, _ := entry.DecodeAll(nil, response.GetEntries(), ledger)
-		if len(entries) == 0 || entries[0].ID < first {
+		entries, damage := entry.DecodeAll(nil, response.GetEntries(), l.id)
+		if l.metDamage = l.metDamage || err != nil || damage != nil; len(entries) == 0 || entries[0].ID < first {
 			return nil
 		}
 		for i := range entries {
@@ -144,7 +183,7 @@ func headerOf(e *entry.Entry) *recordsv1.SegmentEntryHeader {
 func (l *remains) readStart(ctx context.Context, first int64) error {
 	l.from.entries = math.MaxInt64
 	for _, h := range l.holders {
-		err := h.scan(ctx, l.id, first, max(first, h.firstEntry)+labelDistance, func(e *entry.Entry) bool {
+		err := l.scan(ctx, h, first, max(first, h.firstEntry)+labelDistance, func(e *entry.Entry) bool {
 			if e.ID < l.from.entries {
 				l.from = mark{entries: e.ID, bytes: e.Start()}
 			}
@@ -159,7 +198,7 @@ func (l *remains) readStart(ctx context.Context, first int64) error {
 		}
 	}
 	if l.from.entries == math.MaxInt64 {
-		l.from, l.holders = mark{}, nil
+		l.from, l.holders, l.incomplete = mark{}, nil, true
 	}
 	// What a bookie lists and cannot read was not trimmed.
 	l.trimmed = l.trimmed && l.from.entries == first
@@ -170,37 +209,52 @@ func (l *remains) readStart(ctx context.Context, first int64) error {
 func (l *remains) findEnds(ctx context.Context) error {
 	lac, last := int64(-1), int64(-1)
 	for _, h := range l.holders {
-		fenced, err := h.fence(ctx, l.id)
-		if err != nil {
+		switch fenced, err := h.fence(ctx, l.id); {
+		case status.Code(err) == codes.DataLoss:
+			l.metDamage, last = true, math.MaxInt64-1
+		case err != nil:
 			return err
+		default:
+			lac, last = max(lac, fenced.Lac), max(last, fenced.LastEntry)
 		}
-		lac, last = max(lac, fenced.Lac), max(last, fenced.LastEntry)
 	}
 	if l.isClosed() {
 		lac, last = l.record.LastEntry, min(last, l.record.LastEntry)
 	} else if l.record != nil {
 		lac = max(lac, protocol.LastFragment(l.record).FirstEntry-1)
 	}
-	next, marks := max(l.from.entries, min(lac, last)), map[int64]mark{}
-	for _, h := range l.holders {
-		err := h.scan(ctx, l.id, next, last, func(e *entry.Entry) bool {
-			marks[e.ID] = mark{entries: e.ID + 1, bytes: e.End, complete: headerOf(e).CompleteLength, copies: marks[e.ID].copies + 1}
-			return true
-		})
-		if err != nil {
-			return err
-		}
+	next := max(l.from.entries, min(lac, last))
+	marks, err := l.marksOf(ctx, next, last)
+	// Without that entry, the ledger is taken as far as it can be read from its start.
+	if err == nil && marks[next].copies == 0 {
+		next = l.from.entries
+		marks, err = l.marksOf(ctx, next, last)
 	}
 	if lac < 0 && next == 0 && len(marks) > 0 {
 		l.ends = []mark{{copies: confirmed}}
 	}
 	for ; marks[next].copies > 0; next++ {
 		end := marks[next]
-		if len(l.ends) == 0 {
-			end.copies = confirmed
+		if len(l.ends) == 0 || next <= lac {
+			end.copies, l.ends = confirmed, nil
 		}
 		l.ends = append(l.ends, end)
 	}
-	l.short = next <= lac
-	return nil
+	l.short = next <= lac || l.metDamage && next <= last
+	return err
+}
+
+// marksOf has the place after each entry that anyone has.
+func (l *remains) marksOf(ctx context.Context, first, last int64) (map[int64]mark, error) {
+	marks := map[int64]mark{}
+	for _, h := range l.holders {
+		err := l.scan(ctx, h, first, last, func(e *entry.Entry) bool {
+			marks[e.ID] = mark{entries: e.ID + 1, bytes: e.End, complete: headerOf(e).CompleteLength, copies: marks[e.ID].copies + 1}
+			return true
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return marks, nil
 }

@@ -134,16 +134,3 @@ func (f *File) Count(tree cluster.Tree) (n int) {
 	}
 	return n
 }
-
-func recordsOf[R cluster.Record](f *File, tree cluster.Tree) (map[uint64]R, error) {
-	records := map[uint64]R{}
-	for path, data := range f.nodes {
-		if id, ok := tree.ID(path); ok {
-			records[id] = (*new(R)).ProtoReflect().New().Interface().(R)
-			if err := cluster.Decode(data, records[id]); err != nil {
-				return nil, fmt.Errorf("%s in the backup: %w", path, err)
-			}
-		}
-	}
-	return records, nil
-}

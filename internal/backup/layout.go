@@ -8,13 +8,13 @@ import (
 )
 
 // piece is the part of a segment or log, from one offset to another, that one ledger has.
-// Pieces agree where they overlap, since the byte at an offset never changes.
+// Pieces of one era agree where they overlap, since the byte at an offset never changes.
 type piece struct {
 	// ledger is 0 for a hole.
 	ledger uint64
 	// base is the offset of the ledger's start.
-	base, from, to int64
-	closedUnixMs   int64
+	base, from, to    int64
+	closedUnixMs, era int64
 	// damaged is set if some of it is found on no bookie.
 	damaged bool
 }
@@ -28,6 +28,10 @@ type layout struct {
 	pieces []piece
 	// doubtful is set if its last ledger may have had more.
 	doubtful bool
+	// stranded is set if that is the backup's tail, which then stays open.
+	stranded bool
+	// superseded is what an earlier restore did not know of, and whose offsets it has given out again.
+	superseded []piece
 }
 
 // offsetOf is a mark's distance from its ledger's start: in records, or in bytes of whole writes.
@@ -53,51 +57,71 @@ type placed struct {
 	number int64
 }
 
+func (p placed) era() int64 { return p.label.GetRestoration().GetEra() }
+
 // survey takes ledgers, which lacks those that are deleted, and later, the ones whose labels name o.
-func (o *owner) survey(ledgers map[uint64]*remains, deleted map[uint64]bool, later []placed) layout {
+func (o *owner) survey(c *census, ledgers map[uint64]*remains, later []placed) layout {
 	l := layout{start: o.start, end: o.chainStart, kept: noOffset}
 	for _, link := range o.extents {
 		id, from := link.GetExtent().GetLedgerId(), l.end
 		l.end += link.Length
 		if found := ledgers[id]; found != nil {
 			l.add(o, found, piece{base: from - link.GetExtent().GetStart(), from: from, to: l.end, closedUnixMs: link.ClosedUnixMs})
-		} else if !deleted[id] {
+		} else if !c.deleted[id] {
 			l.kept = min(l.kept, from)
 		}
 	}
-	if o.tail != nil {
-		if found := ledgers[o.tail.LedgerId]; found != nil {
-			later = append(later, placed{found, l.end, max(1, o.tails)})
-		} else {
-			l.doubtful = true
-		}
+	chainEnd, tail := l.end, ledgers[o.tail.GetLedgerId()]
+	switch {
+	case tail == nil:
+		l.doubtful = o.tail != nil
+	case tail.record != nil && len(later) == 0 && (len(tail.ends) == 0 || !tail.hasMoved() && o.mayGoOn(c, tail)):
+		l.stranded, l.doubtful, l.kept = true, true, min(l.kept, l.end)
+	default:
+		later = append(later, placed{tail, l.end, max(1, o.tails)})
 	}
-	chainEnd := l.end
 	slices.SortFunc(later, func(a, b placed) int { return cmp.Compare(a.number, b.number) })
 	for i, p := range later {
-		if len(p.ends) == 0 {
-			if p.number > 0 {
-				l.doubtful, l.kept, l.end = true, min(l.kept, p.base), max(l.end, p.base)
-			}
-			continue
+		to, limit := p.base, int64(noOffset)
+		if len(p.ends) > 0 {
+			to = o.endOf(p, later[i+1:], later)
+		} else if p.aside = true; p.number > 0 {
+			l.kept = min(l.kept, p.base)
 		}
-		to := o.endOf(p, later[i+1:], later)
+		for _, other := range later {
+			if other.era() > max(p.era(), o.era()) {
+				limit = min(limit, other.label.Restoration.End)
+			}
+		}
+		if to > limit {
+			l.superseded, p.aside = append(l.superseded, piece{ledger: p.id, from: max(p.base, limit), to: to}), true
+			to = limit
+		}
 		if p.number > 0 {
-			l.doubtful = p.short
-		} else if to > chainEnd && o.tail != nil && ledgers[o.tail.LedgerId] == nil {
+			l.doubtful = len(p.ends) == 0 || p.short || o.mayGoOn(c, p.remains)
+		} else if to > chainEnd && tail == nil {
 			l.doubtful = false
 		}
-		// A tail shows how long the chain was when it began.
+		// Even an empty tail shows how long the chain was when it began.
 		l.end = max(l.end, to)
-		l.add(o, p.remains, piece{base: p.base, from: p.base, to: to})
+		l.add(o, p.remains, piece{base: p.base, from: p.base, to: to, era: p.era()})
 	}
 	return l
+}
+
+// mayGoOn reports whether absent bookies could have acknowledged entries that no one else has.
+func (o *owner) mayGoOn(c *census, l *remains) bool {
+	if l.record != nil && (l.isClosed() || c.canVouch(l.record)) {
+		return false
+	}
+	quorum := o.quorum()
+	return len(c.absent) >= int(quorum.GetAck()) && len(l.holders) <= int(quorum.GetEnsemble()-quorum.GetAck())
 }
 
 const noOffset = 1<<63 - 1
 
 func (l *layout) add(o *owner, found *remains, p piece) {
-	p.ledger, p.damaged = found.id, len(found.holders) == 0 || found.record.GetHasLostEntries()
+	p.ledger, p.damaged = found.id, found.incomplete || found.short && found.metDamage || found.record.GetHasLostEntries()
 	if held := p.base + o.startOf(found); held > p.from && found.trimmed {
 		p.from = held
 	} else if held > p.from {
@@ -117,17 +141,19 @@ func (o *owner) endOf(p placed, successors, all []placed) int64 {
 	}
 	next := int64(noOffset)
 	for _, other := range successors {
-		next = min(next, other.base)
+		if other.era() == p.era() {
+			next = min(next, other.base)
+		}
 	}
 	for _, other := range all {
-		if other.number == 0 && other.base >= sure {
+		if other.number == 0 && other.base >= sure && other.era() == p.era() {
 			next = min(next, other.base)
 		}
 	}
 	switch {
 	case p.number == 0 || next == noOffset:
 		return most
-	case next <= most:
+	case next <= sure || slices.ContainsFunc(p.ends, func(m mark) bool { return p.base+o.offsetOf(m) == next }):
 		return next
 	}
 	return sure
@@ -147,7 +173,7 @@ func (l layout) cover() (start int64, stretches []piece) {
 		best := piece{to: l.end, damaged: true}
 		if len(begun) > 0 {
 			best = slices.MaxFunc(begun, func(a, b piece) int {
-				return cmp.Or(cmp.Compare(soundness(a), soundness(b)), cmp.Compare(a.to, b.to), cmp.Compare(a.ledger, b.ledger))
+				return cmp.Or(cmp.Compare(a.era, b.era), cmp.Compare(soundness(a), soundness(b)), cmp.Compare(a.to, b.to), cmp.Compare(a.ledger, b.ledger))
 			})
 		} else if len(pieces) > 0 {
 			best.to = pieces[0].from

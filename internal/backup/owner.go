@@ -74,6 +74,11 @@ func (o *owner) quorum() *recordsv1.Quorum {
 	return cmp.Or(o.log.GetQuorum(), o.segment.GetPolicy().GetQuorum())
 }
 
+// era is that of its head in the backup.
+func (o *owner) era() int64 {
+	return cmp.Or(o.log.GetRestoration(), o.segment.GetRestoration()).GetEra()
+}
+
 func (o *owner) pool() string { return cmp.Or(o.log.GetPool(), o.segment.GetPolicy().GetPool()) }
 
 // span words a range of offsets.
@@ -95,8 +100,9 @@ type restored struct {
 
 // head is to be stored under a fresh id, which ends every handle from before.
 func (o *owner) head(now restored, later []placed, era int64) cluster.Record {
+	restoration := &recordsv1.Restoration{Era: era, End: now.end}
 	if h := o.log; h != nil {
-		h.Name, h.Origin, h.Tails, h.Epoch, h.ClaimToken = o.name, o.origin, era, era, nil
+		h.Name, h.Origin, h.Restoration, h.Tails, h.Epoch, h.ClaimToken = o.name, o.origin, restoration, era, era, nil
 		h.FirstAddress, h.ChainAddress, h.Chain, h.Tail = now.start, now.chainStart, now.chain, now.tail
 		return h
 	}
@@ -113,7 +119,7 @@ func (o *owner) head(now restored, later []placed, era int64) cluster.Record {
 	if h.ExtentsSeen = h.ExtentsAdded; now.hasHoles {
 		h.MergedBefore = now.end
 	}
-	h.Name, h.Origin, h.Tails, h.EpochFloor, h.CreateToken, h.ClaimToken = o.name, o.origin, era, era, nil, nil
+	h.Name, h.Origin, h.Restoration, h.Tails, h.CreateToken, h.ClaimToken = o.name, o.origin, restoration, era, nil, nil
 	h.StartOffset, h.ChainOffset, h.Chain, h.Tail = now.start, now.chainStart, now.chain, now.tail
 	return h
 }

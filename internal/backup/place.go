@@ -29,19 +29,21 @@ func (c *census) recordOf(l *remains, quorum *recordsv1.Quorum, pool string, cus
 	if l.from.entries > record.FirstEntry && (l.trimmed || l.record == nil) {
 		record.FirstEntry, record.FirstOffset = l.from.entries, l.from.bytes
 	}
-	var members, holders []protocol.Member
-	for _, share := range protocol.Shares(record) {
-		members = append(members, share.Member)
-	}
+	var members, ensemble []protocol.Member
 	for _, h := range l.holders {
-		holders = append(holders, h.Member)
+		ensemble = append(ensemble, h.Member)
 	}
-	outside := func(some, all []protocol.Member) bool {
-		return slices.ContainsFunc(some, func(m protocol.Member) bool { return !slices.Contains(all, m) })
+	deserted := false
+	for _, share := range protocol.Shares(record) {
+		members, deserted = append(members, share.Member), deserted || !l.isHeldBy(share.Member)
+		// It may come back with what no one else has.
+		if l.incomplete && c.witnesses[share.Member.ID] == nil && !slices.Contains(ensemble, share.Member) {
+			ensemble = append(ensemble, share.Member)
+		}
 	}
-	deserted := outside(members, holders)
-	if moved = record.State == protocol.Closed && outside(holders, members) && (deserted || !l.isClosed()); moved {
-		c.seat(record, holders, members)
+	moved = l.hasMoved() && (deserted || !l.isClosed()) || deserted && len(record.Fragments) > 1
+	if moved = moved && record.State == protocol.Closed && len(l.holders) > 0; moved {
+		c.seat(record, ensemble, members)
 	}
 	record.NeedsInspection = record.State == protocol.Closed && (record.NeedsInspection || moved || deserted)
 	return record, moved && l.record != nil

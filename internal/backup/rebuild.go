@@ -87,6 +87,12 @@ func (r *restore) rebuild(ctx context.Context, out *batch, found *census, ledger
 	for _, l := range b.left {
 		b.restoreLoose(ctx, l)
 	}
+	for _, id := range found.absent {
+		b.add(Doubtful, "bookie", id, "it was not asked, or has lost its disk; a newer ledger that only such bookies had leaves no trace")
+	}
+	for _, path := range r.unreadable {
+		b.add(Doubtful, "record", path, "it was unreadable when the backup was taken, so every ledger is kept")
+	}
 	for kind, root := range map[string]string{intents.SegmentTag: cluster.SegmentNames, intents.LogTag: cluster.LogNames} {
 		ops, err := nameindex.Index{IDs: ids, Root: root}.Build(ctx, b.names[kind])
 		out.fail(err)
@@ -112,7 +118,11 @@ func (b *rebuilder) readLabels() (added []*owner) {
 		if l.label == nil || taken[id] || b.condemned[id] {
 			continue
 		}
-		if o := known[l.label.Owner]; o == nil || l.label.TailNumber == 0 || l.label.TailNumber > o.tails {
+		switch o := known[l.label.Owner]; {
+		case o != nil && l.label.Restoration.GetEra() < o.era():
+			// An earlier restore did not ask its bookies, and others may have its offsets by now.
+			l.aside = l.record == nil
+		case o == nil || l.label.TailNumber == 0 || l.label.TailNumber > o.tails:
 			b.later[l.label.Owner] = append(b.later[l.label.Owner], placed{l, l.label.Offset, l.label.TailNumber})
 		}
 	}
@@ -125,11 +135,15 @@ func (b *rebuilder) readLabels() (added []*owner) {
 }
 
 func (b *rebuilder) note(o *owner, verdict, format string, args ...any) {
-	b.report.Findings = append(b.report.Findings, Finding{verdict, o.kind(), o.name, fmt.Sprintf(format, args...)})
+	b.add(verdict, o.kind(), o.name, fmt.Sprintf(format, args...))
+}
+
+func (b *rebuilder) add(verdict, kind, name, detail string) {
+	b.report.Findings = append(b.report.Findings, Finding{verdict, kind, name, detail})
 }
 
 func (b *rebuilder) restoreOwner(ctx context.Context, o *owner) {
-	known := o.survey(b.left, b.deleted, b.later[o.origin])
+	known := o.survey(b.census, b.left, b.later[o.origin])
 	tail := o.tail.GetLedgerId()
 	if known.kept == noOffset && len(b.later[o.origin]) == 0 && (b.deleted[tail] || tail == 0 && len(o.extents) > 0) {
 		b.note(o, Deleted, "left out, as all its ledgers are deleted: it was removed, wholly truncated, or joined to another")
@@ -165,7 +179,8 @@ func (b *rebuilder) name(o *owner) {
 
 // lay writes an owner's chain and its ledgers.
 func (b *rebuilder) lay(ctx context.Context, o *owner, known layout) (now restored) {
-	if l := b.left[o.tail.GetLedgerId()]; l != nil && l.record != nil && len(l.ends) == 0 && known.end == o.chainStart+chain.Length(o.extents) {
+	if l := b.left[o.tail.GetLedgerId()]; known.stranded {
+		l.ends = nil
 		now.tail, known.start = &recordsv1.Tail{LedgerId: l.id, Epoch: o.tail.Epoch}, min(known.start, known.end)
 		b.writeLedger(ctx, l, o)
 	}
@@ -189,8 +204,11 @@ func (b *rebuilder) lay(ctx context.Context, o *owner, known layout) (now restor
 		now.hasHoles = now.hasHoles || p.damaged
 		edit.Append(p.link(holeID, b.now))
 	}
+	for _, p := range known.superseded {
+		b.note(o, Lost, "an earlier restore ended it before %s in ledger %d, which are no part of it now", o.span(p.from, p.to), p.ledger)
+	}
 	if known.doubtful {
-		b.note(o, Doubtful, "it may go on past %d: its last ledger is deleted, or on bookies that were not asked", now.end)
+		b.note(o, Doubtful, "it may go on past %d: its last ledger is deleted, damaged, or on bookies that are absent", now.end)
 	}
 	links, ops, err := edit.Finish()
 	b.out.fail(err)
@@ -214,22 +232,25 @@ func (b *rebuilder) writeLedger(ctx context.Context, l *remains, o *owner) {
 	}
 }
 
-// restoreLoose keeps a ledger that a program made for itself. One of a segment or log that
-// no chain needs gets no record, so its bookies free it once the restore is confirmed.
+// restoreLoose keeps a ledger that a program made for itself. One whose data a chain has no need of, or
+// has from another, gets no record, so its bookies free it once the restore is confirmed.
 func (b *rebuilder) restoreLoose(ctx context.Context, l *remains) {
-	note := func(verdict, detail string) {
-		b.report.Findings = append(b.report.Findings, Finding{verdict, "ledger", fmt.Sprint(l.id), detail})
-	}
+	name := fmt.Sprint(l.id)
 	switch {
-	case l.label != nil || l.isTagged():
+	case (l.label != nil || l.isTagged()) && !l.aside && len(b.unreadable) == 0:
 		return
 	case l.record == nil && len(l.ends) == 0:
-		note(Lost, "it was made after the backup, and its copies are damaged")
+		b.add(Lost, "ledger", name, "it was made after the backup, and its copies are damaged")
 		return
+	case l.label != nil:
+		b.add(Found, "ledger", name, fmt.Sprintf("it had a part of %q from %d on, and cannot be joined to it; `ledgerctl ledger read` shows it", l.label.Name, l.label.Offset))
 	case l.record == nil:
-		note(Found, "it was made after the backup, and names no segment or log; it is closed, without custom metadata")
-	case len(l.holders) == 0 && len(l.ends) == 0 || l.short:
-		note(Lost, "the bookies that were asked lack its entries")
+		b.add(Found, "ledger", name, "it was made after the backup, and names no segment or log; it is closed, without custom metadata")
+	case l.incomplete || l.short:
+		b.add(Lost, "ledger", name, "the bookies that were asked lack entries of it")
+	}
+	if l.record != nil && !l.isClosed() && !l.hasMoved() && !b.canVouch(l.record) {
+		l.ends = nil // it is recovered as usual once its bookies are back
 	}
 	b.writeLedger(ctx, l, &owner{})
 }

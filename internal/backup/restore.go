@@ -25,7 +25,7 @@ var ErrOccupied = errors.New("the metadata path is in use")
 type Options struct {
 	// Credentials need the right `bookie`.
 	Credentials auth.Credentials
-	// Without are the ids of bookies that are gone for good.
+	// Without are the ids of bookies that are gone for good, and are not asked.
 	Without []string
 	// Bookies is the fewest to wait for, which covers those that joined after the backup.
 	Bookies int
@@ -51,13 +51,10 @@ func eraAt(now time.Time) uint64 { return uint64(now.UnixMilli()) * 1000 }
 // Restore first writes only what bookies need to start, and servers refuse clients from then
 // on. It adds the rest once it has asked the bookies what they hold. It can be run again after a failure.
 func Restore(ctx context.Context, store metadata.Store, f *File, options Options) (*Report, error) {
-	records, err := decode(f)
-	if err != nil {
-		return nil, err
-	}
-	r := &restore{saved: records, Options: options, store: store, era: eraAt(time.Now())}
+	r := &restore{saved: decode(f), Options: options, store: store, era: eraAt(time.Now())}
+	var err error
 	for _, id := range r.Without {
-		if r.bookies[id] == nil {
+		if _, err := store.Get(ctx, cluster.BookiePath(id)); r.bookies[id] == nil && err != nil {
 			return nil, fmt.Errorf("the backup has no bookie %q, only %q", id, slices.Sorted(maps.Keys(r.bookies)))
 		}
 	}

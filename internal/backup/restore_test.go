@@ -2,12 +2,14 @@ package backup_test
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
 	"testing"
 
+	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	"github.com/daybook-storage/daybook/bookie"
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/backup"
@@ -39,10 +41,21 @@ func TestNothingFromBeforeIsUsedAgain(t *testing.T) {
 	newer, err := f.segments.OpenWrite(f.ctx, "explicit", 7)
 	f.NoError(err)
 	f.append(newer, "b")
+	merged := f.create("merged", tier2.CreateOptions{Epoch: 5, RolloverBytes: 100})
+	for epoch := range int64(8) {
+		merged, err = f.segments.OpenWrite(f.ctx, merged.Name, 6+epoch)
+		f.NoError(err)
+		f.append(merged, "x")
+	}
+	f.NoError(f.segments.Seal(f.ctx, merged))
+	f.NoError(f.Nodes[0].Tidy())
 	unwritten := f.create("unwritten", tier2.CreateOptions{})
 	known, unknown := openLog("known"), openLog("unknown")
 
-	f.Empty(f.restore(saved))
+	f.Equal([]string{"found merged"}, f.restore(saved))
+	info, err := f.segments.Info(f.ctx, merged.Name)
+	f.NoError(err)
+	f.Equal([]int64{8, 1, 13}, []int64{info.Length, info.Extents, info.Epoch.Number})
 	for _, stale := range []tier2.Handle{automatic, taken, newer} {
 		_, err := f.segments.Append(f.ctx, stale, []byte("x"))
 		f.ErrorIs(err, tier2.ErrNotFound)
@@ -58,7 +71,7 @@ func TestNothingFromBeforeIsUsedAgain(t *testing.T) {
 	f.Greater(openLog("unknown"), unknown)
 	f.Greater(f.create("unwritten", tier2.CreateOptions{}).Incarnation, unwritten.Incarnation+1000)
 	f.Equal("ab", f.read("explicit", 0))
-	info, err := f.segments.Info(f.ctx, "automatic")
+	info, err = f.segments.Info(f.ctx, "automatic")
 	f.NoError(err)
 	f.Equal("v", string(info.Attributes["k"]))
 	values, _, err := settings.Get(f.ctx, f.Metadata, settings.Defaults)
@@ -139,7 +152,7 @@ func TestLedgersThatMovedAreFound(t *testing.T) {
 		})
 		client.Close()
 	}
-	f.Empty(f.restore(saved, former...))
+	f.Len(f.restore(saved, former...), 3, "only that they were not asked")
 	f.Equal("all", f.read("closed", 0))
 	f.Equal("before,after,after,after", f.read("open", 0))
 }
@@ -153,18 +166,65 @@ func TestBookieThatWasNotAskedKeepsItsLedgersForTheNextRestore(t *testing.T) {
 	single := tier2.CreateOptions{Quorum: fencing.Quorum{Ensemble: 1, Write: 1, Ack: 1}}
 	f.NoError(f.segments.Seal(f.ctx, f.create("closed", single, "a")))
 	f.create("open", single, "b")
+	grown := f.create("grown", single)
 	saved := f.save()
 	f.create("later", single, "c")
+	f.append(grown, "hidden")
+	hidden := slices.Max(f.IDs(cluster.Ledgers))
 
-	f.Equal([]string{"lost closed", "doubtful open"}, f.restore(saved, lone))
+	f.Equal([]string{"doubtful " + lone.Config.Address, "lost closed", "doubtful open"}, f.restore(saved, lone))
 	_, err := f.segments.Info(f.ctx, "open")
 	f.Error(err, "its length is not known")
+	grown, err = f.segments.OpenWrite(f.ctx, "grown", tier2.NextEpoch)
+	f.NoError(err)
+	f.append(grown, "new")
 	f.confirm()
 	lone.Start()
 	f.NoError(lone.Sweep())
 	f.Equal("ab", f.read("closed", 0)+f.read("open", 0))
-	f.Equal([]string{"found later"}, f.restore(f.save()))
-	f.Equal("c", f.read("later", 0))
+	aside := fmt.Sprint("found ", hidden)
+	for _, again := range []struct {
+		saved    []byte
+		findings []string
+	}{
+		{f.save(), []string{aside, "found later"}}, {saved, []string{aside, "lost grown", "found later"}},
+	} {
+		f.Equal(again.findings, f.restore(again.saved))
+		f.confirm()
+		f.NoError(lone.Sweep())
+		f.Equal("c,new", f.read("later", 0)+","+f.read("grown", 0))
+		f.True(lone.Holds(hidden, 0))
+	}
+}
+
+func TestTailThatTooFewBookiesVouchForStaysOpen(t *testing.T) {
+	f := start(t, 3)
+	handle := f.create("s", tier2.CreateOptions{}, "on three,")
+	harness.Await(t, "the third has it", func() bool { return f.Nodes[2].Holds(f.IDs(cluster.Ledgers)[0], 0) })
+	saved := f.save()
+	f.Nodes[2].Stop()
+	f.append(handle, "on two")
+	f.Contains(f.restore(saved, f.Nodes[:2]...), "doubtful s")
+	_, err := f.tryRead("s", 0)
+	f.Error(err)
+	f.Nodes[0].Start()
+	f.Equal("on three,on two", f.read("s", 0))
+}
+
+func TestDamagedEntriesAndRecordsAreReported(t *testing.T) {
+	f := start(t, 1)
+	single := tier2.CreateOptions{Quorum: fencing.Quorum{Ensemble: 1, Write: 1, Ack: 1}}
+	damaged, headless := f.create("damaged", single), f.create("headless", single, "whole")
+	_, err := f.Metadata.Commit(f.ctx, metadata.Set(cluster.Segments.Path(headless.Incarnation), []byte("?"), metadata.AnyVersion))
+	f.NoError(err)
+	saved := f.save()
+	f.append(damaged, "good", "good", "rot", "unreachable")
+	f.Nodes[0].SetHook(inproc.On(func(_ context.Context, response *bookiev1.ReadResponse) error {
+		response.Entries = bytes.Replace(response.Entries, []byte("rot"), []byte("rut"), 1)
+		return nil
+	}))
+	f.Equal([]string{"doubtful " + cluster.Segments.Path(headless.Incarnation), "lost damaged", "doubtful damaged", "found headless"}, f.restore(saved))
+	f.Equal("goodgoodwhole", f.read("damaged", 0)+f.read("headless", 0))
 }
 
 func TestLedgersOfProgramsAreFencedAndKept(t *testing.T) {

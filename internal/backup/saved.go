@@ -1,8 +1,6 @@
 package backup
 
 import (
-	"errors"
-	"fmt"
 	"path"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
@@ -23,47 +21,57 @@ type saved struct {
 	owners   []*owner
 	// condemned are the ledgers that were waiting to be deleted.
 	condemned map[uint64]bool
+	// unreadable are the paths of records that were damaged before the backup.
+	unreadable []string
 }
 
-func decode(f *File) (*saved, error) {
-	segments, segmentsErr := recordsOf[*recordsv1.SegmentHead](f, cluster.Segments)
-	logs, logsErr := recordsOf[*recordsv1.LogHead](f, cluster.Logs)
-	pages, pagesErr := recordsOf[*recordsv1.ChainPage](f, cluster.ChainPages)
-	intents, intentsErr := recordsOf[*recordsv1.Intent](f, cluster.Intents)
-	ledgers, ledgersErr := recordsOf[*recordsv1.Ledger](f, cluster.Ledgers)
-	counter := &recordsv1.IdCounter{}
-	err := errors.Join(segmentsErr, logsErr, pagesErr, intentsErr, ledgersErr, cluster.Decode(f.nodes[cluster.CounterPath], counter))
-	s := &saved{
-		File: f, nextID: counter.Next, ledgers: ledgers, pages: pages,
-		bookies: map[string]*recordsv1.Bookie{}, settings: map[string][]byte{}, condemned: map[uint64]bool{},
+// decode reports whether a record can be used, and notes it if not.
+func (s *saved) decode(node string, record cluster.Record) bool {
+	err := cluster.Decode(s.nodes[node], record)
+	if ledger, ok := record.(*recordsv1.Ledger); err != nil || ok && (cluster.Ledgers.Path(ledger.Id) != node || !protocol.IsWellFormed(ledger)) {
+		s.unreadable = append(s.unreadable, node)
+		return false
+	}
+	return true
+}
+
+func recordsOf[R cluster.Record](s *saved, tree cluster.Tree) map[uint64]R {
+	records := map[uint64]R{}
+	for node := range s.nodes {
+		if id, ok := tree.ID(node); ok {
+			if record := (*new(R)).ProtoReflect().New().Interface().(R); s.decode(node, record) {
+				records[id] = record
+			}
+		}
+	}
+	return records
+}
+
+func decode(f *File) *saved {
+	s, counter := &saved{File: f, bookies: map[string]*recordsv1.Bookie{}, settings: map[string][]byte{}, condemned: map[uint64]bool{}}, &recordsv1.IdCounter{}
+	s.ledgers, s.pages = recordsOf[*recordsv1.Ledger](s, cluster.Ledgers), recordsOf[*recordsv1.ChainPage](s, cluster.ChainPages)
+	if s.decode(cluster.CounterPath, counter) {
+		s.nextID = counter.Next
 	}
 	for node, data := range f.nodes {
-		switch path.Dir(node) {
-		case cluster.BookiesPath:
-			record := &recordsv1.Bookie{}
-			err = errors.Join(err, cluster.Decode(data, record))
-			s.bookies[record.Id] = record
-		case settings.Path:
+		if path.Dir(node) == settings.Path {
 			s.settings[node] = data
+		} else if record := new(recordsv1.Bookie); path.Dir(node) == cluster.BookiesPath && s.decode(node, record) {
+			s.bookies[record.Id] = record
 		}
 	}
-	for id, record := range ledgers {
-		if record.Id != id || !protocol.IsWellFormed(record) {
-			err = errors.Join(err, fmt.Errorf("%w: that of ledger %d in the backup is malformed", cluster.ErrBadRecord, id))
-		}
-	}
-	for _, intent := range intents {
+	for _, intent := range recordsOf[*recordsv1.Intent](s, cluster.Intents) {
 		for _, link := range s.extentsOf(intent.GetDeletion().GetLinks()) {
 			s.condemned[link.GetExtent().GetLedgerId()] = true
 		}
 	}
-	for id, head := range segments {
+	for id, head := range recordsOf[*recordsv1.SegmentHead](s, cluster.Segments) {
 		s.owners = append(s.owners, segmentOwner(id, head, s.extentsOf(head.Chain)))
 	}
-	for id, head := range logs {
+	for id, head := range recordsOf[*recordsv1.LogHead](s, cluster.Logs) {
 		s.owners = append(s.owners, logOwner(id, head, s.extentsOf(head.Chain)))
 	}
-	return s, err
+	return s
 }
 
 // extentsOf leaves a page that the backup lacks as a link to no ledger.

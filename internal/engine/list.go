@@ -40,9 +40,8 @@ func (e *Engine) NextDeleted(ctx context.Context, from uint64) (held Holding, fo
 		return held, false, err
 	}
 	var state State
-	for ok := states.First(); ok && err == nil && !state.Deleted; ok = states.Next() {
-		held.Ledger = binary.BigEndian.Uint64(states.Key()[1:])
-		err = errors.Join(state.decode(states.Value()), ctx.Err())
+	for ok := states.First(); ok && !found && ctx.Err() == nil; ok = states.Next() {
+		held.Ledger, found = binary.BigEndian.Uint64(states.Key()[1:]), state.decode(states.Value()) == nil && state.Deleted
 	}
-	return held, state.Deleted, errors.Join(err, states.Close())
+	return held, found, errors.Join(ctx.Err(), states.Close())
 }

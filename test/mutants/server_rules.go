@@ -121,7 +121,7 @@ var restoreRules = []mutant{
 	without("a change during a backup leaves an image", "internal/cut TestCutIsOneMomentWhateverChangesDuringIt/Embedded",
 		"internal/cut/cut.go", "seen.open && err == nil", "false"),
 	without("a restore ends every handle and epoch", "internal/backup TestNothingFromBeforeIsUsedAgain",
-		"internal/backup/owner.go", "o.name, o.origin, era, era, nil, nil", "o.name, o.origin, era, 0, nil, nil"),
+		"storageledger/open.go", "h.Restoration.GetEra()", "0"),
 	without("a restore fences open ledgers", "internal/backup TestLedgersOfProgramsAreFencedAndKept",
 		"internal/backup/census.go", "record.State == protocol.Closed ||", "true ||"),
 	without("a bookie that a restore did not ask frees nothing", "internal/backup TestBookieThatWasNotAskedKeepsItsLedgersForTheNextRestore",

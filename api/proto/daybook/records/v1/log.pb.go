@@ -47,8 +47,9 @@ type LogHead struct {
 	// Counts the appenders there have been. Only the latest may link a ledger.
 	Appenders int64 `protobuf:"varint,14,opt,name=appenders,proto3" json:"appenders,omitempty"`
 	// As in SegmentHead.
-	Tails         int64  `protobuf:"varint,15,opt,name=tails,proto3" json:"tails,omitempty"`
-	Origin        uint64 `protobuf:"varint,16,opt,name=origin,proto3" json:"origin,omitempty"`
+	Tails         int64        `protobuf:"varint,15,opt,name=tails,proto3" json:"tails,omitempty"`
+	Origin        uint64       `protobuf:"varint,16,opt,name=origin,proto3" json:"origin,omitempty"`
+	Restoration   *Restoration `protobuf:"bytes,17,opt,name=restoration,proto3" json:"restoration,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -195,6 +196,13 @@ func (x *LogHead) GetOrigin() uint64 {
 	return 0
 }
 
+func (x *LogHead) GetRestoration() *Restoration {
+	if x != nil {
+		return x.Restoration
+	}
+	return nil
+}
+
 // LogEntryHeader is the header of a ledger's first record, and of the last of each batch.
 type LogEntryHeader struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -306,7 +314,7 @@ var File_daybook_records_v1_log_proto protoreflect.FileDescriptor
 
 const file_daybook_records_v1_log_proto_rawDesc = "" +
 	"\n" +
-	"\x1cdaybook/records/v1/log.proto\x12\x12daybook.records.v1\x1a\x1fdaybook/records/v1/ledger.proto\x1a daybook/records/v1/segment.proto\"\xa2\x04\n" +
+	"\x1cdaybook/records/v1/log.proto\x12\x12daybook.records.v1\x1a\x1fdaybook/records/v1/ledger.proto\x1a daybook/records/v1/segment.proto\"\xe5\x04\n" +
 	"\aLogHead\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -325,7 +333,8 @@ const file_daybook_records_v1_log_proto_rawDesc = "" +
 	"\x0fcreated_unix_ms\x18\r \x01(\x03R\rcreatedUnixMs\x12\x1c\n" +
 	"\tappenders\x18\x0e \x01(\x03R\tappenders\x12\x14\n" +
 	"\x05tails\x18\x0f \x01(\x03R\x05tails\x12\x16\n" +
-	"\x06origin\x18\x10 \x01(\x04R\x06origin\"h\n" +
+	"\x06origin\x18\x10 \x01(\x04R\x06origin\x12A\n" +
+	"\vrestoration\x18\x11 \x01(\v2\x1f.daybook.records.v1.RestorationR\vrestoration\"h\n" +
 	"\x0eLogEntryHeader\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12/\n" +
 	"\x05label\x18\a \x01(\v2\x19.daybook.records.v1.LabelR\x05label\"I\n" +
@@ -355,18 +364,20 @@ var file_daybook_records_v1_log_proto_goTypes = []any{
 	(*Quorum)(nil),         // 3: daybook.records.v1.Quorum
 	(*Link)(nil),           // 4: daybook.records.v1.Link
 	(*Tail)(nil),           // 5: daybook.records.v1.Tail
-	(*Label)(nil),          // 6: daybook.records.v1.Label
+	(*Restoration)(nil),    // 6: daybook.records.v1.Restoration
+	(*Label)(nil),          // 7: daybook.records.v1.Label
 }
 var file_daybook_records_v1_log_proto_depIdxs = []int32{
 	3, // 0: daybook.records.v1.LogHead.quorum:type_name -> daybook.records.v1.Quorum
 	4, // 1: daybook.records.v1.LogHead.chain:type_name -> daybook.records.v1.Link
 	5, // 2: daybook.records.v1.LogHead.tail:type_name -> daybook.records.v1.Tail
-	6, // 3: daybook.records.v1.LogEntryHeader.label:type_name -> daybook.records.v1.Label
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	6, // 3: daybook.records.v1.LogHead.restoration:type_name -> daybook.records.v1.Restoration
+	7, // 4: daybook.records.v1.LogEntryHeader.label:type_name -> daybook.records.v1.Label
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_daybook_records_v1_log_proto_init() }

@@ -110,9 +110,8 @@ type SegmentHead struct {
 	// The number of the latest tail.
 	Tails int64 `protobuf:"varint,19,opt,name=tails,proto3" json:"tails,omitempty"`
 	// A restore gives a head a new id. This is its first, by which labels name it.
-	Origin uint64 `protobuf:"varint,20,opt,name=origin,proto3" json:"origin,omitempty"`
-	// No automatic epoch up to this one is handed out: it may have been before a restore.
-	EpochFloor    int64 `protobuf:"varint,21,opt,name=epoch_floor,json=epochFloor,proto3" json:"epoch_floor,omitempty"`
+	Origin        uint64       `protobuf:"varint,20,opt,name=origin,proto3" json:"origin,omitempty"`
+	Restoration   *Restoration `protobuf:"bytes,21,opt,name=restoration,proto3" json:"restoration,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -287,11 +286,11 @@ func (x *SegmentHead) GetOrigin() uint64 {
 	return 0
 }
 
-func (x *SegmentHead) GetEpochFloor() int64 {
+func (x *SegmentHead) GetRestoration() *Restoration {
 	if x != nil {
-		return x.EpochFloor
+		return x.Restoration
 	}
-	return 0
+	return nil
 }
 
 type SegmentPolicy struct {
@@ -973,6 +972,61 @@ func (x *SegmentEntryHeader) GetLabel() *Label {
 	return nil
 }
 
+// Restoration is the latest restore of a segment or log.
+type Restoration struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// No automatic epoch up to this one is handed out.
+	Era int64 `protobuf:"varint,1,opt,name=era,proto3" json:"era,omitempty"`
+	// Where it ended then. What ledgers of earlier eras have past this is no part of it.
+	End           int64 `protobuf:"varint,2,opt,name=end,proto3" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Restoration) Reset() {
+	*x = Restoration{}
+	mi := &file_daybook_records_v1_segment_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Restoration) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Restoration) ProtoMessage() {}
+
+func (x *Restoration) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_records_v1_segment_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Restoration.ProtoReflect.Descriptor instead.
+func (*Restoration) Descriptor() ([]byte, []int) {
+	return file_daybook_records_v1_segment_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Restoration) GetEra() int64 {
+	if x != nil {
+		return x.Era
+	}
+	return 0
+}
+
+func (x *Restoration) GetEnd() int64 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
 // Label tells a restore where a ledger belongs that its backup does not know.
 type Label struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -983,18 +1037,19 @@ type Label struct {
 	Offset int64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
 	// Ascends with each tail of the owner. It is 0 for a merger's copy.
 	TailNumber int64 `protobuf:"varint,4,opt,name=tail_number,json=tailNumber,proto3" json:"tail_number,omitempty"`
-	// That of a segment's writer.
+	// That of the segment, when the ledger was made.
 	Epoch *Epoch `protobuf:"bytes,5,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	// Only a ledger's first entry has these.
 	Name          string         `protobuf:"bytes,6,opt,name=name,proto3" json:"name,omitempty"`
 	Policy        *SegmentPolicy `protobuf:"bytes,7,opt,name=policy,proto3" json:"policy,omitempty"`
+	Restoration   *Restoration   `protobuf:"bytes,8,opt,name=restoration,proto3" json:"restoration,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Label) Reset() {
 	*x = Label{}
-	mi := &file_daybook_records_v1_segment_proto_msgTypes[12]
+	mi := &file_daybook_records_v1_segment_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1006,7 +1061,7 @@ func (x *Label) String() string {
 func (*Label) ProtoMessage() {}
 
 func (x *Label) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_records_v1_segment_proto_msgTypes[12]
+	mi := &file_daybook_records_v1_segment_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1019,7 +1074,7 @@ func (x *Label) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Label.ProtoReflect.Descriptor instead.
 func (*Label) Descriptor() ([]byte, []int) {
-	return file_daybook_records_v1_segment_proto_rawDescGZIP(), []int{12}
+	return file_daybook_records_v1_segment_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Label) GetOwner() uint64 {
@@ -1071,6 +1126,13 @@ func (x *Label) GetPolicy() *SegmentPolicy {
 	return nil
 }
 
+func (x *Label) GetRestoration() *Restoration {
+	if x != nil {
+		return x.Restoration
+	}
+	return nil
+}
+
 // Intent is the only thing that justifies deleting a ledger of a segment or log.
 type Intent struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1087,7 +1149,7 @@ type Intent struct {
 
 func (x *Intent) Reset() {
 	*x = Intent{}
-	mi := &file_daybook_records_v1_segment_proto_msgTypes[13]
+	mi := &file_daybook_records_v1_segment_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1099,7 +1161,7 @@ func (x *Intent) String() string {
 func (*Intent) ProtoMessage() {}
 
 func (x *Intent) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_records_v1_segment_proto_msgTypes[13]
+	mi := &file_daybook_records_v1_segment_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1112,7 +1174,7 @@ func (x *Intent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Intent.ProtoReflect.Descriptor instead.
 func (*Intent) Descriptor() ([]byte, []int) {
-	return file_daybook_records_v1_segment_proto_rawDescGZIP(), []int{13}
+	return file_daybook_records_v1_segment_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Intent) GetFormatVersion() uint32 {
@@ -1188,7 +1250,7 @@ type Deletion struct {
 
 func (x *Deletion) Reset() {
 	*x = Deletion{}
-	mi := &file_daybook_records_v1_segment_proto_msgTypes[14]
+	mi := &file_daybook_records_v1_segment_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1200,7 +1262,7 @@ func (x *Deletion) String() string {
 func (*Deletion) ProtoMessage() {}
 
 func (x *Deletion) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_records_v1_segment_proto_msgTypes[14]
+	mi := &file_daybook_records_v1_segment_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1213,7 +1275,7 @@ func (x *Deletion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deletion.ProtoReflect.Descriptor instead.
 func (*Deletion) Descriptor() ([]byte, []int) {
-	return file_daybook_records_v1_segment_proto_rawDescGZIP(), []int{14}
+	return file_daybook_records_v1_segment_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Deletion) GetLinks() []*Link {
@@ -1281,7 +1343,7 @@ type IndexPage struct {
 
 func (x *IndexPage) Reset() {
 	*x = IndexPage{}
-	mi := &file_daybook_records_v1_segment_proto_msgTypes[15]
+	mi := &file_daybook_records_v1_segment_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1293,7 +1355,7 @@ func (x *IndexPage) String() string {
 func (*IndexPage) ProtoMessage() {}
 
 func (x *IndexPage) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_records_v1_segment_proto_msgTypes[15]
+	mi := &file_daybook_records_v1_segment_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1306,7 +1368,7 @@ func (x *IndexPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IndexPage.ProtoReflect.Descriptor instead.
 func (*IndexPage) Descriptor() ([]byte, []int) {
-	return file_daybook_records_v1_segment_proto_rawDescGZIP(), []int{15}
+	return file_daybook_records_v1_segment_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *IndexPage) GetFormatVersion() uint32 {
@@ -1354,7 +1416,7 @@ type IndexEntry struct {
 
 func (x *IndexEntry) Reset() {
 	*x = IndexEntry{}
-	mi := &file_daybook_records_v1_segment_proto_msgTypes[16]
+	mi := &file_daybook_records_v1_segment_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1366,7 +1428,7 @@ func (x *IndexEntry) String() string {
 func (*IndexEntry) ProtoMessage() {}
 
 func (x *IndexEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_records_v1_segment_proto_msgTypes[16]
+	mi := &file_daybook_records_v1_segment_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1379,7 +1441,7 @@ func (x *IndexEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IndexEntry.ProtoReflect.Descriptor instead.
 func (*IndexEntry) Descriptor() ([]byte, []int) {
-	return file_daybook_records_v1_segment_proto_rawDescGZIP(), []int{16}
+	return file_daybook_records_v1_segment_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *IndexEntry) GetKey() []byte {
@@ -1403,7 +1465,7 @@ const file_daybook_records_v1_segment_proto_rawDesc = "" +
 	" daybook/records/v1/segment.proto\x12\x12daybook.records.v1\x1a\x1fdaybook/records/v1/ledger.proto\"=\n" +
 	"\x05Epoch\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x03R\x06number\x12\x1c\n" +
-	"\tautomatic\x18\x02 \x01(\bR\tautomatic\"\x88\a\n" +
+	"\tautomatic\x18\x02 \x01(\bR\tautomatic\"\xaa\a\n" +
 	"\vSegmentHead\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12/\n" +
@@ -1428,9 +1490,8 @@ const file_daybook_records_v1_segment_proto_rawDesc = "" +
 	"\fextents_seen\x18\x11 \x01(\x03R\vextentsSeen\x12#\n" +
 	"\rmerged_before\x18\x12 \x01(\x03R\fmergedBefore\x12\x14\n" +
 	"\x05tails\x18\x13 \x01(\x03R\x05tails\x12\x16\n" +
-	"\x06origin\x18\x14 \x01(\x04R\x06origin\x12\x1f\n" +
-	"\vepoch_floor\x18\x15 \x01(\x03R\n" +
-	"epochFloor\x1a=\n" +
+	"\x06origin\x18\x14 \x01(\x04R\x06origin\x12A\n" +
+	"\vrestoration\x18\x15 \x01(\v2\x1f.daybook.records.v1.RestorationR\vrestoration\x1a=\n" +
 	"\x0fAttributesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xf9\x01\n" +
@@ -1479,7 +1540,10 @@ const file_daybook_records_v1_segment_proto_rawDesc = "" +
 	"\twriter_id\x18\x04 \x01(\fR\bwriterId\x125\n" +
 	"\areceipt\x18\x05 \x01(\v2\x1b.daybook.records.v1.ReceiptR\areceipt\x129\n" +
 	"\awriters\x18\x06 \x01(\v2\x1f.daybook.records.v1.WriterTableR\awriters\x12/\n" +
-	"\x05label\x18\a \x01(\v2\x19.daybook.records.v1.LabelR\x05label\"\xe8\x01\n" +
+	"\x05label\x18\a \x01(\v2\x19.daybook.records.v1.LabelR\x05label\"1\n" +
+	"\vRestoration\x12\x10\n" +
+	"\x03era\x18\x01 \x01(\x03R\x03era\x12\x10\n" +
+	"\x03end\x18\x02 \x01(\x03R\x03end\"\xab\x02\n" +
 	"\x05Label\x12\x14\n" +
 	"\x05owner\x18\x01 \x01(\x04R\x05owner\x12\x10\n" +
 	"\x03log\x18\x02 \x01(\bR\x03log\x12\x16\n" +
@@ -1488,7 +1552,8 @@ const file_daybook_records_v1_segment_proto_rawDesc = "" +
 	"tailNumber\x12/\n" +
 	"\x05epoch\x18\x05 \x01(\v2\x19.daybook.records.v1.EpochR\x05epoch\x12\x12\n" +
 	"\x04name\x18\x06 \x01(\tR\x04name\x129\n" +
-	"\x06policy\x18\a \x01(\v2!.daybook.records.v1.SegmentPolicyR\x06policy\"\xcb\x01\n" +
+	"\x06policy\x18\a \x01(\v2!.daybook.records.v1.SegmentPolicyR\x06policy\x12A\n" +
+	"\vrestoration\x18\b \x01(\v2\x1f.daybook.records.v1.RestorationR\vrestoration\"\xcb\x01\n" +
 	"\x06Intent\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12&\n" +
 	"\x0fcreated_unix_ms\x18\x02 \x01(\x03R\rcreatedUnixMs\x12.\n" +
@@ -1525,7 +1590,7 @@ func file_daybook_records_v1_segment_proto_rawDescGZIP() []byte {
 	return file_daybook_records_v1_segment_proto_rawDescData
 }
 
-var file_daybook_records_v1_segment_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_daybook_records_v1_segment_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_daybook_records_v1_segment_proto_goTypes = []any{
 	(*Epoch)(nil),              // 0: daybook.records.v1.Epoch
 	(*SegmentHead)(nil),        // 1: daybook.records.v1.SegmentHead
@@ -1539,43 +1604,46 @@ var file_daybook_records_v1_segment_proto_goTypes = []any{
 	(*WriterHistory)(nil),      // 9: daybook.records.v1.WriterHistory
 	(*Receipt)(nil),            // 10: daybook.records.v1.Receipt
 	(*SegmentEntryHeader)(nil), // 11: daybook.records.v1.SegmentEntryHeader
-	(*Label)(nil),              // 12: daybook.records.v1.Label
-	(*Intent)(nil),             // 13: daybook.records.v1.Intent
-	(*Deletion)(nil),           // 14: daybook.records.v1.Deletion
-	(*IndexPage)(nil),          // 15: daybook.records.v1.IndexPage
-	(*IndexEntry)(nil),         // 16: daybook.records.v1.IndexEntry
-	nil,                        // 17: daybook.records.v1.SegmentHead.AttributesEntry
-	(*Quorum)(nil),             // 18: daybook.records.v1.Quorum
+	(*Restoration)(nil),        // 12: daybook.records.v1.Restoration
+	(*Label)(nil),              // 13: daybook.records.v1.Label
+	(*Intent)(nil),             // 14: daybook.records.v1.Intent
+	(*Deletion)(nil),           // 15: daybook.records.v1.Deletion
+	(*IndexPage)(nil),          // 16: daybook.records.v1.IndexPage
+	(*IndexEntry)(nil),         // 17: daybook.records.v1.IndexEntry
+	nil,                        // 18: daybook.records.v1.SegmentHead.AttributesEntry
+	(*Quorum)(nil),             // 19: daybook.records.v1.Quorum
 }
 var file_daybook_records_v1_segment_proto_depIdxs = []int32{
 	0,  // 0: daybook.records.v1.SegmentHead.epoch:type_name -> daybook.records.v1.Epoch
 	2,  // 1: daybook.records.v1.SegmentHead.policy:type_name -> daybook.records.v1.SegmentPolicy
-	17, // 2: daybook.records.v1.SegmentHead.attributes:type_name -> daybook.records.v1.SegmentHead.AttributesEntry
+	18, // 2: daybook.records.v1.SegmentHead.attributes:type_name -> daybook.records.v1.SegmentHead.AttributesEntry
 	4,  // 3: daybook.records.v1.SegmentHead.chain:type_name -> daybook.records.v1.Link
 	3,  // 4: daybook.records.v1.SegmentHead.tail:type_name -> daybook.records.v1.Tail
 	8,  // 5: daybook.records.v1.SegmentHead.writers:type_name -> daybook.records.v1.WriterTable
-	18, // 6: daybook.records.v1.SegmentPolicy.quorum:type_name -> daybook.records.v1.Quorum
-	0,  // 7: daybook.records.v1.Tail.epoch:type_name -> daybook.records.v1.Epoch
-	5,  // 8: daybook.records.v1.Link.extent:type_name -> daybook.records.v1.Extent
-	6,  // 9: daybook.records.v1.Link.page:type_name -> daybook.records.v1.PageRef
-	4,  // 10: daybook.records.v1.ChainPage.links:type_name -> daybook.records.v1.Link
-	9,  // 11: daybook.records.v1.WriterTable.writers:type_name -> daybook.records.v1.WriterHistory
-	10, // 12: daybook.records.v1.WriterHistory.receipts:type_name -> daybook.records.v1.Receipt
-	10, // 13: daybook.records.v1.SegmentEntryHeader.receipt:type_name -> daybook.records.v1.Receipt
-	8,  // 14: daybook.records.v1.SegmentEntryHeader.writers:type_name -> daybook.records.v1.WriterTable
-	12, // 15: daybook.records.v1.SegmentEntryHeader.label:type_name -> daybook.records.v1.Label
-	0,  // 16: daybook.records.v1.Label.epoch:type_name -> daybook.records.v1.Epoch
-	2,  // 17: daybook.records.v1.Label.policy:type_name -> daybook.records.v1.SegmentPolicy
-	14, // 18: daybook.records.v1.Intent.deletion:type_name -> daybook.records.v1.Deletion
-	4,  // 19: daybook.records.v1.Deletion.links:type_name -> daybook.records.v1.Link
-	5,  // 20: daybook.records.v1.Deletion.before_byte:type_name -> daybook.records.v1.Extent
-	5,  // 21: daybook.records.v1.Deletion.before_entry:type_name -> daybook.records.v1.Extent
-	16, // 22: daybook.records.v1.IndexPage.entries:type_name -> daybook.records.v1.IndexEntry
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	12, // 6: daybook.records.v1.SegmentHead.restoration:type_name -> daybook.records.v1.Restoration
+	19, // 7: daybook.records.v1.SegmentPolicy.quorum:type_name -> daybook.records.v1.Quorum
+	0,  // 8: daybook.records.v1.Tail.epoch:type_name -> daybook.records.v1.Epoch
+	5,  // 9: daybook.records.v1.Link.extent:type_name -> daybook.records.v1.Extent
+	6,  // 10: daybook.records.v1.Link.page:type_name -> daybook.records.v1.PageRef
+	4,  // 11: daybook.records.v1.ChainPage.links:type_name -> daybook.records.v1.Link
+	9,  // 12: daybook.records.v1.WriterTable.writers:type_name -> daybook.records.v1.WriterHistory
+	10, // 13: daybook.records.v1.WriterHistory.receipts:type_name -> daybook.records.v1.Receipt
+	10, // 14: daybook.records.v1.SegmentEntryHeader.receipt:type_name -> daybook.records.v1.Receipt
+	8,  // 15: daybook.records.v1.SegmentEntryHeader.writers:type_name -> daybook.records.v1.WriterTable
+	13, // 16: daybook.records.v1.SegmentEntryHeader.label:type_name -> daybook.records.v1.Label
+	0,  // 17: daybook.records.v1.Label.epoch:type_name -> daybook.records.v1.Epoch
+	2,  // 18: daybook.records.v1.Label.policy:type_name -> daybook.records.v1.SegmentPolicy
+	12, // 19: daybook.records.v1.Label.restoration:type_name -> daybook.records.v1.Restoration
+	15, // 20: daybook.records.v1.Intent.deletion:type_name -> daybook.records.v1.Deletion
+	4,  // 21: daybook.records.v1.Deletion.links:type_name -> daybook.records.v1.Link
+	5,  // 22: daybook.records.v1.Deletion.before_byte:type_name -> daybook.records.v1.Extent
+	5,  // 23: daybook.records.v1.Deletion.before_entry:type_name -> daybook.records.v1.Extent
+	17, // 24: daybook.records.v1.IndexPage.entries:type_name -> daybook.records.v1.IndexEntry
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_daybook_records_v1_segment_proto_init() }
@@ -1588,11 +1656,11 @@ func file_daybook_records_v1_segment_proto_init() {
 		(*Link_Extent)(nil),
 		(*Link_Page)(nil),
 	}
-	file_daybook_records_v1_segment_proto_msgTypes[13].OneofWrappers = []any{
+	file_daybook_records_v1_segment_proto_msgTypes[14].OneofWrappers = []any{
 		(*Intent_UnlinkedLedgerId)(nil),
 		(*Intent_Deletion)(nil),
 	}
-	file_daybook_records_v1_segment_proto_msgTypes[14].OneofWrappers = []any{
+	file_daybook_records_v1_segment_proto_msgTypes[15].OneofWrappers = []any{
 		(*Deletion_BeforeByte)(nil),
 		(*Deletion_BeforeEntry)(nil),
 	}
@@ -1602,7 +1670,7 @@ func file_daybook_records_v1_segment_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_daybook_records_v1_segment_proto_rawDesc), len(file_daybook_records_v1_segment_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
