@@ -54,6 +54,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Bookie {{ $labels.bookie }} has met damage. Repair mends it; replace the disk if it recurs."
+      - alert: DaybookCertificateExpiring
+        expr: daybook_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} expires in {{ $value | humanizeDuration }}. Replace its files."
       - alert: DaybookSlowDisk
         expr: histogram_quantile(0.99, rate(daybook_bookie_add_seconds_bucket[5m])) > 1
         for: 10m

@@ -68,10 +68,11 @@ func (a *Appender) Submit(write Write, done func(offset int64, err error)) error
 		<-a.window
 		return failure.Segment(a.handle.Name).ShuttingDown()
 	}
-	h := s.holders[a.handle.Incarnation]
+	key := holderKey{a.handle.Incarnation, a.handle.Name}
+	h := s.holders[key]
 	if h == nil {
-		h = &holder{store: s, id: a.handle.Incarnation}
-		s.holders[h.id] = h
+		h = &holder{store: s, holderKey: key}
+		s.holders[key] = h
 	}
 	h.queue = append(h.queue, r)
 	h.wake()

@@ -12,6 +12,12 @@ import (
 // maxTries bounds how often one call follows its segment to a new tail or chain.
 const maxTries = 8
 
+// holderKey has the name, so that a handle with another's incarnation cannot hold up that one's writes.
+type holderKey struct {
+	id   uint64
+	name string
+}
+
 // holder serialises everything that this gateway writes to one segment. It has a
 // goroutine only while there is work, and exists only while there is work or a tail.
 //
@@ -20,7 +26,7 @@ const maxTries = 8
 // what we remember of the segment may be out of date.
 type holder struct {
 	store *Store
-	id    uint64
+	holderKey
 
 	// Guarded by Store.mu. Only run's goroutine changes tail.
 	queue   []*request
@@ -30,7 +36,7 @@ type holder struct {
 
 // wake needs Store.mu.
 func (h *holder) wake() {
-	if !h.running && h.store.holders[h.id] == h {
+	if !h.running && h.store.holders[h.holderKey] == h {
 		h.running = true
 		h.store.working.Go(h.run)
 	}
@@ -65,7 +71,7 @@ func (h *holder) next() func() {
 		t.idle = false
 		return h.rollOver
 	case t == nil:
-		delete(s.holders, h.id)
+		delete(s.holders, h.holderKey)
 	}
 	h.queue, h.running = nil, false
 	return nil

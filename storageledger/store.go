@@ -49,7 +49,7 @@ type Store struct {
 
 	// mu also guards the shared fields of every holder and tail.
 	mu      sync.Mutex
-	holders map[uint64]*holder
+	holders map[holderKey]*holder
 	closed  bool
 }
 
@@ -61,7 +61,7 @@ func New(config Config) *Store {
 	s := &Store{
 		config: config, ledgers: ledgers,
 		heads: catalog.New[*recordsv1.SegmentHead](config.Metadata, ids, cluster.Segments, cluster.SegmentNames, failure.Segment),
-		pages: chain.NewPages(config.Metadata, ids), readers: tails.NewReaders(ledgers), holders: map[uint64]*holder{},
+		pages: chain.NewPages(config.Metadata, ids), readers: tails.NewReaders(ledgers), holders: map[holderKey]*holder{},
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.tails = tails.OrPrivate(s.ctx, config.Tails, ledgers.ClusterID())

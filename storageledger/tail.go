@@ -82,7 +82,7 @@ func (t *tail) end() int64 { return t.base + t.length }
 func (t *tail) accepts(r *request) bool {
 	verdict, _ := r.check(t.writers)
 	return verdict == receipts.New && r.length > 0 && (r.Offset == nil || *r.Offset == t.end()) &&
-		r.appender.handle.Epoch == t.head.epoch() && r.name() == t.head.Name
+		r.appender.handle.Epoch == t.head.epoch()
 }
 
 func (t *tail) isDue() bool {

@@ -136,7 +136,7 @@ func (c *checkup) checkCluster(ctx context.Context) bool {
 }
 
 var bookieAdvice = map[adminv1.BookieState][2]string{
-	adminv1.BookieState_BOOKIE_STATE_DOWN:       {"it does not answer", "Start it, or if it is lost run `ledgerctl bookie decommission` for it."},
+	adminv1.BookieState_BOOKIE_STATE_DOWN:       {"it does not answer", "Start it. If it runs, check its address and certificate; if it is lost, decommission it."},
 	adminv1.BookieState_BOOKIE_STATE_READ_ONLY:  {"it takes no writes", "Its disk is full or has failed, or it was made read-only; its log says which."},
 	adminv1.BookieState_BOOKIE_STATE_TIER1_ONLY: {"its disk is nearly full", "It takes only logs. Delete or truncate data, or add bookies."},
 }

@@ -40,15 +40,21 @@ type identitiesFile struct {
 	tokens map[[sha256.Size]byte]*Identity
 }
 
-// readIdentities returns the rest of the file along with an error that only
-// concerns tokens, so that removing a token's file revokes it.
-func readIdentities(name string) (*identitiesFile, error) {
-	f, err := parseIdentities(name)
+// identitiesReader reads one file again and again.
+type identitiesReader struct {
+	name     string
+	lastGood []*Identity
+}
+
+// read always reads the tokens, so that removing a token's file revokes it even while the rest is broken.
+func (r *identitiesReader) read() (*identitiesFile, error) {
+	parsed, err := parseIdentities(r.name)
 	if err == nil {
-		err = f.readTokens(filepath.Dir(name))
+		r.lastGood = parsed.Identities
 	}
-	if err != nil {
-		err = fmt.Errorf("identities file %s: %w", name, err)
+	f := &identitiesFile{Identities: r.lastGood}
+	if err = errors.Join(err, f.readTokens(filepath.Dir(r.name))); err != nil {
+		err = fmt.Errorf("identities file %s: %w", r.name, err)
 	}
 	return f, err
 }

@@ -19,7 +19,7 @@ const token = "0123456789abcdefghij"
 func read(t *testing.T, text, tokenText string) (*identitiesFile, error) {
 	dir := t.TempDir()
 	harness.WriteFile(t, filepath.Join(dir, "token"), tokenText)
-	return readIdentities(harness.WriteFile(t, filepath.Join(dir, "identities.yaml"), text))
+	return (&identitiesReader{name: harness.WriteFile(t, filepath.Join(dir, "identities.yaml"), text)}).read()
 }
 
 func TestFilesWorkAsEditorsSaveThem(t *testing.T) {
@@ -60,6 +60,21 @@ func TestBadFilesAreRefusedWithoutShowingTokens(t *testing.T) {
 		require.ErrorContains(t, err, want)
 		require.NotRegexp(t, "hunter2|"+token, err.Error())
 	}
+}
+
+func TestTokenIsRevokedEvenWhileTheFileIsBroken(t *testing.T) {
+	dir := t.TempDir()
+	reader := &identitiesReader{name: harness.WriteFile(t, filepath.Join(dir, "identities.yaml"), "identities: [{name: a, token-files: token}]")}
+	harness.WriteFile(t, filepath.Join(dir, "token"), token)
+	_, err := reader.read()
+	require.NoError(t, err)
+	harness.WriteFile(t, reader.name, "identities: [{")
+	file, err := reader.read()
+	require.Error(t, err)
+	require.Len(t, file.tokens, 1)
+	harness.WriteFile(t, filepath.Join(dir, "token"), "")
+	file, _ = reader.read()
+	require.Empty(t, file.tokens)
 }
 
 func TestCertificatesMatchByAnyOfTheirNames(t *testing.T) {

@@ -49,62 +49,13 @@ func NewGuard(config Config) (g *Guard, err error) {
 		return nil, err
 	}
 	if config.Identities != "" {
-		g.identities, err = reload.New(func() (*identitiesFile, error) { return readIdentities(config.Identities) })
+		g.identities, err = reload.New((&identitiesReader{name: config.Identities}).read)
 	}
 	return g, err
 }
 
 // Authenticates reports whether callers must prove who they are, which implies TLS.
 func (g *Guard) Authenticates() bool { return g.mutual || g.identities != nil }
-
-// CheckOwn finds at the start what would make other members, who have the same files, refuse this server at host.
-func (g *Guard) CheckOwn(host string) error {
-	if g.Own.TLS == nil {
-		return nil
-	}
-	config := g.Own.TLS()
-	own, intermediates := config.Certificates[0], x509.NewCertPool()
-	for _, encoded := range own.Certificate[1:] {
-		if certificate, err := x509.ParseCertificate(encoded); err == nil {
-			intermediates.AddCert(certificate)
-		}
-	}
-	if _, err := own.Leaf.Verify(x509.VerifyOptions{Roots: config.RootCAs, Intermediates: intermediates, DNSName: host}); err != nil {
-		return fmt.Errorf("--tls-cert is no good for a server at %s under --tls-ca: %w", host, err)
-	}
-	if !g.Authenticates() {
-		return nil
-	}
-	asClient := x509.VerifyOptions{Roots: config.RootCAs, Intermediates: intermediates, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}
-	if _, err := own.Leaf.Verify(asClient); err != nil {
-		return fmt.Errorf("--tls-cert must also allow clientAuth, since servers call each other: %w", err)
-	}
-	if identity, _ := g.identify(caller{certificate: own.Leaf}); identity == nil || !identity.Member {
-		return fmt.Errorf("--tls-cert is for %q; list one of these under an identity with `member: true`, before any other that matches", namesIn(own.Leaf))
-	}
-	return nil
-}
-
-// ServerTLS is nil for a server without TLS.
-func (g *Guard) ServerTLS(protocols ...string) *tls.Config {
-	if g.Own.TLS == nil {
-		return nil
-	}
-	clients := tls.NoClientCert
-	if g.mutual {
-		clients = tls.RequireAndVerifyClientCert
-	} else if g.identities != nil {
-		clients = tls.VerifyClientCertIfGiven
-	}
-	return &tls.Config{MinVersion: tls.VersionTLS12, GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
-		own := g.Own.TLS()
-		// A resumed session would outlast the removal of its CA.
-		return &tls.Config{
-			MinVersion: tls.VersionTLS12, Certificates: own.Certificates, ClientCAs: own.RootCAs, ClientAuth: clients,
-			NextProtos: protocols, SessionTicketsDisabled: true,
-		}, nil
-	}}
-}
 
 // caller is what a call has shown. It is judged anew at each use, so that a revocation reaches open streams.
 type caller struct {

@@ -52,7 +52,10 @@ func (m *Metrics) measureStream(server any, stream grpc.ServerStream, info *grpc
 	return err
 }
 
-// dataStream pairs writes with their answers. The service's admission bounds how many wait.
+// maxUnanswered is where a log's further messages are timed with the one before. A segment admits fewer.
+const maxUnanswered = 1024
+
+// dataStream pairs writes with their answers.
 type dataStream struct {
 	grpc.ServerStream
 	seconds       prometheus.Observer
@@ -90,7 +93,11 @@ func (s *dataStream) RecvMsg(message any) error {
 		s.received++
 		s.unanswered = append(s.unanswered, write{time.Now(), max(0, r.Header.Length), s.received})
 	} else if r, ok := message.(*logv1.AppendRequest); ok && len(r.Records) > 0 {
-		s.unanswered = append(s.unanswered, write{time.Now(), totalBytes(r.Records), r.FirstAddress + int64(len(r.Records))})
+		if len(s.unanswered) < maxUnanswered {
+			s.unanswered = append(s.unanswered, write{arrived: time.Now()})
+		}
+		last := &s.unanswered[len(s.unanswered)-1]
+		last.bytes, last.end = last.bytes+totalBytes(r.Records), r.FirstAddress+int64(len(r.Records))
 	}
 	return nil
 }

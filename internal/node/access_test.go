@@ -93,12 +93,19 @@ func (s *secured) call(conn *grpc.ClientConn, method protoreflect.MethodDescript
 
 // strangers have no identity, or a wrong one.
 func (s *secured) strangers() map[string]auth.Files {
-	foreign, wrongToken := harness.NewCA(s.t).Issue("member"), s.ca.Issue("member")
-	foreign.CA, wrongToken.Token = s.ca.File, harness.WriteFile(s.t, filepath.Join(s.t.TempDir(), "token"), rand.Text())
+	wrongToken := s.ca.Issue("member")
+	wrongToken.Token = harness.WriteFile(s.t, filepath.Join(s.t.TempDir(), "token"), rand.Text())
 	return map[string]auth.Files{
 		"nothing": {CA: s.ca.File}, "a wrong token": {CA: s.ca.File, Token: wrongToken.Token}, "a wrong token and a good certificate": wrongToken,
-		"an unlisted certificate": s.ca.Issue("unlisted"), "another CA's certificate": foreign,
+		"an unlisted certificate": s.ca.Issue("unlisted"),
 	}
+}
+
+// forged has a member's name from another CA.
+func (s *secured) forged() auth.Files {
+	files := harness.NewCA(s.t).Issue("member")
+	files.CA = s.ca.File
+	return files
 }
 
 func TestEveryCallNeedsItsRight(t *testing.T) {
@@ -126,6 +133,7 @@ func TestEveryCallNeedsItsRight(t *testing.T) {
 		}
 	}
 	s.Equal(codes.Unavailable, s.call(s.conn(auth.Files{}), methods[0]), "without TLS")
+	s.Equal(codes.Unavailable, s.call(s.conn(s.forged()), methods[0]), "no handshake")
 }
 
 func TestEveryRouteNeedsItsRight(t *testing.T) {
@@ -134,6 +142,8 @@ func TestEveryRouteNeedsItsRight(t *testing.T) {
 	for _, route := range s.Routes() {
 		path := strings.TrimSuffix(strings.Fields(route.Pattern)[1], "{$}")
 		s.Contains(permitted, path)
+		code, _ := s.get(s.forged(), path)
+		s.Zero(code, "no handshake")
 		for what, files := range strangers {
 			code, _ := s.get(files, path)
 			s.Equal(http.StatusUnauthorized, code, "%s with %s", path, what)
@@ -240,7 +250,7 @@ func TestCertificatesChangeWithoutARestart(t *testing.T) {
 	next := harness.NewCA(t)
 	before, after, renewed := s.ca.Issue("client"), next.Issue("client"), next.Issue("member")
 	s.True(serves(before))
-	refuses(after)
+	refuses(s.forged())
 	refuses(auth.Files{CA: s.ca.File})
 
 	for to, from := range map[string]string{s.access.TLS.CA: renewed.CA, s.access.TLS.Cert: renewed.Cert, s.access.TLS.Key: renewed.Key} {

@@ -51,8 +51,13 @@ func (p *Process) listen() (err error) {
 	} else if address.IP == nil || address.IP.IsUnspecified() {
 		return fmt.Errorf("--listen %s does not tell others how to reach this server; add --advertise HOST:PORT", p.settings.Listen)
 	}
-	if err := p.guard.CheckOwn(host); err != nil {
+	if err := p.guard.ServeAs(host); err != nil {
 		return err
+	}
+	if p.guard.Own.TLS != nil {
+		p.metrics.Gauge("certificate_expiry_timestamp_seconds", "When this server's certificate expires.", func() float64 {
+			return float64(p.guard.Certificate().NotAfter.Unix())
+		})
 	}
 	if p.listener, err = p.bind("--listen", address); err != nil {
 		return err

@@ -3,6 +3,7 @@ package node_test
 import (
 	"context"
 	"crypto/rand"
+	"crypto/tls"
 	"io"
 	"net/http"
 	"path/filepath"
@@ -81,6 +82,12 @@ func (s *secured) token(name string) auth.Files {
 func (s *secured) load(files auth.Files) auth.Credentials {
 	credentials, err := files.Load()
 	s.NoError(err)
+	if files.Cert != "" {
+		// Left alone, a client withholds a certificate that the server would not accept.
+		config := credentials.TLS().Clone()
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &config.Certificates[0], nil }
+		credentials.TLS = func() *tls.Config { return config }
+	}
 	return credentials
 }
 

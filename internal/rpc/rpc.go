@@ -29,6 +29,7 @@ const (
 	maxStreams       = 4096
 	maxHeaderBytes   = 64 << 10
 	handshakeTimeout = 10 * time.Second
+	maxIdleTime      = 5 * time.Minute
 	// A frozen peer is noticed within keepaliveTime + keepaliveTimeout.
 	keepaliveTime    = 10 * time.Second
 	keepaliveTimeout = 5 * time.Second
@@ -90,7 +91,7 @@ func NewServer(clusterID string, admit func(ctx context.Context, method string) 
 		grpc.WriteBufferSize(socketBuffer),
 		grpc.ReadBufferSize(socketBuffer),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: keepaliveTime / 2, PermitWithoutStream: true}),
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 3 * keepaliveTime, Timeout: 3 * keepaliveTimeout}),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 3 * keepaliveTime, Timeout: 3 * keepaliveTimeout, MaxConnectionIdle: maxIdleTime}),
 		grpc.WaitForHandlers(true),
 	}, options...)...)
 }
