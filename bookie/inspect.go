@@ -72,7 +72,8 @@ func (s *service) ListLedgers(ctx context.Context, request *bookiev1.ListLedgers
 		if err != nil || !found {
 			return response, statusOf(err)
 		}
-		response.Ledgers, from = append(response.Ledgers, &bookiev1.Holding{LedgerId: held.Ledger, FirstEntry: held.FirstEntry}), held.Ledger+1
+		response.Ledgers = append(response.Ledgers, &bookiev1.Holding{LedgerId: held.Ledger, FirstEntry: held.FirstEntry, TrimmedBefore: held.TrimmedBefore})
+		from = held.Ledger + 1
 	}
 	return response, nil
 }

@@ -121,7 +121,7 @@ func (r *restore) greet(ctx context.Context, pool *rpc.Pool, b roster.Bookie) (*
 // holding is one bookie's copy of a ledger.
 type holding struct {
 	*witness
-	firstEntry int64
+	firstEntry, trimmedBefore int64
 }
 
 // census is what the bookies have.
@@ -158,7 +158,7 @@ func (r *restore) takeCensus(ctx context.Context, witnesses map[string]*witness)
 				if highest = max(highest, ledger.LedgerId); deleted {
 					c.deleted[ledger.LedgerId] = true
 				} else {
-					c.held[ledger.LedgerId] = append(c.held[ledger.LedgerId], holding{w, ledger.FirstEntry})
+					c.held[ledger.LedgerId] = append(c.held[ledger.LedgerId], holding{w, ledger.FirstEntry, ledger.TrimmedBefore})
 				}
 			}
 			if err := r.fenceOpenLedgers(ctx, w); err != nil {

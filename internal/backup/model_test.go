@@ -13,7 +13,7 @@ import (
 	"github.com/daybook-storage/daybook/tier2"
 )
 
-var modelSeeds = flag.Uint64("model-seeds", 3, "how many seeds the model test runs")
+var modelSeeds = flag.Uint64("model-seeds", 1, "how many further seeds the model test runs")
 
 // stream is a segment and a log of one name, with the same writes.
 type stream struct {
@@ -155,7 +155,12 @@ func (m *model) lostLog(s *stream) (name string) {
 // The last restore is from a backup older than the one before it.
 func TestEveryAcknowledgedWriteOutlivesTheMetadata(t *testing.T) {
 	t.Parallel()
+	// These two trim a striped ledger.
+	seeds := []uint64{30, 44}
 	for seed := range *modelSeeds {
+		seeds = append(seeds, 101+seed)
+	}
+	for _, seed := range seeds {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			m := &model{fixture: start(t, 4), Rand: rand.New(rand.NewPCG(seed, 0))}
 			var saved []byte

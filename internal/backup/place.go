@@ -26,7 +26,7 @@ func (c *census) recordOf(l *remains, quorum *recordsv1.Quorum, pool string, cus
 	if n := len(l.ends); n > 0 && !l.isClosed() {
 		record.State, record.LastEntry, record.Length, record.NeedsInspection = protocol.Closed, l.ends[n-1].entries-1, l.ends[n-1].bytes, true
 	}
-	if l.from.entries > record.FirstEntry && (l.trimmed || l.record == nil) {
+	if l.from.entries > record.FirstEntry && l.trimmed {
 		record.FirstEntry, record.FirstOffset = l.from.entries, l.from.bytes
 	}
 	var members, ensemble []protocol.Member

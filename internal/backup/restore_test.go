@@ -218,7 +218,7 @@ func TestDamagedEntriesAndRecordsAreReported(t *testing.T) {
 	_, err := f.Metadata.Commit(f.ctx, metadata.Set(cluster.Segments.Path(headless.Incarnation), []byte("?"), metadata.AnyVersion))
 	f.NoError(err)
 	saved := f.save()
-	f.append(damaged, "good", "good", "rot", "unreachable")
+	f.append(damaged, "good", "good", "rot")
 	f.Nodes[0].SetHook(inproc.On(func(_ context.Context, response *bookiev1.ReadResponse) error {
 		response.Entries = bytes.Replace(response.Entries, []byte("rot"), []byte("rut"), 1)
 		return nil

@@ -7,7 +7,7 @@ import (
 )
 
 func FuzzStoredValues(f *testing.F) {
-	for _, value := range [][]byte{nil, State{Fenced: true, LAC: 300}.encode(), State{Deleted: true}.encode(), progress{commit: 9}.encode()} {
+	for _, value := range [][]byte{nil, State{Fenced: true, LAC: 300}.encode(), State{Fenced: true, TrimmedBefore: 7}.encode(), State{Deleted: true}.encode(), progress{commit: 9}.encode()} {
 		f.Add(value)
 	}
 	f.Fuzz(func(t *testing.T, value []byte) {

@@ -64,6 +64,7 @@ func runRange(ledger uint64) *pebble.IterOptions {
 const (
 	flagFenced = 1 << iota
 	flagDeleted
+	flagTrimmed
 )
 
 // encode makes a tombstone one byte.
@@ -71,6 +72,8 @@ func (s State) encode() []byte {
 	switch {
 	case s.Deleted:
 		return []byte{flagFenced | flagDeleted}
+	case s.TrimmedBefore > 0:
+		return binary.AppendVarint(binary.AppendVarint([]byte{flagFenced | flagTrimmed}, s.LAC), s.TrimmedBefore)
 	case s.Fenced:
 		return binary.AppendVarint([]byte{flagFenced}, s.LAC)
 	}
@@ -84,7 +87,10 @@ func (s *State) decode(value []byte) error {
 	s.Fenced, s.Deleted = value[0]&flagFenced != 0, value[0]&flagDeleted != 0
 	if !s.Deleted {
 		var n int
-		if s.LAC, n = binary.Varint(value[1:]); n <= 0 {
+		if s.LAC, n = binary.Varint(value[1:]); n > 0 && s.Fenced && value[0]&flagTrimmed != 0 {
+			s.TrimmedBefore, n = binary.Varint(value[1+n:])
+		}
+		if n <= 0 || s.TrimmedBefore < 0 {
 			return fmt.Errorf("%w: ledger state is cut short", ErrCorrupt)
 		}
 	}

@@ -18,6 +18,8 @@ type State struct {
 	Fenced  bool
 	Deleted bool
 	LAC     int64
+	// TrimmedBefore lets a restore tell entries that were given up from lost ones.
+	TrimmedBefore int64
 	// LastEntry is the highest entry held. It is derived from the runs: an
 	// ingested run can survive a crash that the rest of its commit does not.
 	LastEntry int64
@@ -38,8 +40,10 @@ func (s *State) Apply(op *Op) error {
 		}
 	case AdvanceLAC:
 		s.LAC = max(s.LAC, op.LAC)
-	case Fence, Trim:
+	case Fence:
 		s.Fenced = true
+	case Trim:
+		s.Fenced, s.TrimmedBefore = true, max(s.TrimmedBefore, op.Before)
 	case Delete:
 		*s = State{Fenced: true, Deleted: true, LAC: -1, LastEntry: -1}
 	}

@@ -94,8 +94,12 @@ func (p *Process) awaitRestore(ctx context.Context) error {
 	if err := p.stopNodes(errors.New("the cluster's metadata is gone; restore it"), false); err != nil {
 		return err
 	}
-	if p.awaitCluster(ctx, func(record *recordsv1.Cluster) bool { return record.GetId() == p.front().bookie.ClusterID() }); ctx.Err() != nil {
-		return nil
-	}
-	return ErrRestored
+	var restored error
+	p.awaitCluster(ctx, func(record *recordsv1.Cluster) bool {
+		if record.GetId() == p.front().bookie.ClusterID() {
+			restored = ErrRestored
+		}
+		return restored != nil
+	})
+	return restored
 }

@@ -61,7 +61,7 @@ func TestMetricsCountWorkAndAreAllThatIsNamed(t *testing.T) {
 	named := regexp.MustCompile(`\b(daybook|process|go)_\w+`).FindAllString(alerts+dashboard+page, -1)
 	s.NotEmpty(named)
 	for _, name := range named {
-		s.Regexp(`(?m)^(# TYPE )?`+name+`[ {]`, scrape, name)
+		s.True(regexp.MustCompile(`(?m)^(# TYPE )?`+name+`[ {]`).MatchString(scrape), name)
 	}
 	for _, served := range regexp.MustCompile(`# TYPE (daybook_\w+)`).FindAllStringSubmatch(scrape, -1) {
 		s.Contains(page, "`"+served[1]+"`")

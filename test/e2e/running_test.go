@@ -105,7 +105,12 @@ func TestNamesStayTextInEveryTable(t *testing.T) {
 	ctl.Run("x", "segment", "put", name, "-", "--attr", name+"="+name)
 	ctl.Run("x\n", "log", "append", name)
 	for _, args := range [][]string{
-		{"segment", "ls"}, {"segment", "info", name}, {"segment", "attr", "ls", name}, {"log", "ls"}, {"log", "info", name}, {"ledger", "ls"},
+		{"segment", "ls"},
+		{"segment", "info", name},
+		{"segment", "attr", "ls", name},
+		{"log", "ls"},
+		{"log", "info", name},
+		{"ledger", "ls"},
 		{"ledger", "info", fmt.Sprint(ledgersOf(ctl)[0].ID)},
 	} {
 		output := ctl.Run("", args...)

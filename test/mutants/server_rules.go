@@ -57,7 +57,7 @@ var bookieRules = []mutant{
 	without("a bookie does not answer for another", "ledger TestBookieAtAnothersAddressIsNotTakenForIt",
 		"ledger/peer.go", "rpc.ForBookie(ctx, p.id)", "ctx"),
 	without("a directory of another cluster is refused", "bookie TestDirectoryOfAnotherClusterIsRefused",
-		join, "err != nil || clusterID == stored.ClusterId", "true"),
+		join, "found.GetId() != stored.ClusterId", "found == nil"),
 	without("a nearly full disk turns the bookie read-only", "bookie TestNearlyFullDiskTurnsReadOnlyAndBack",
 		gate, "readOnly && !add.Recovery", "readOnly && false"),
 	without("a read-only bookie still takes part in recovery", "bookie TestNearlyFullDiskTurnsReadOnlyAndBack",

@@ -1341,9 +1341,11 @@ func (x *ListLedgersResponse) GetLedgers() []*Holding {
 }
 
 type Holding struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	LedgerId      uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
-	FirstEntry    int64                  `protobuf:"varint,2,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	LedgerId   uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
+	FirstEntry int64                  `protobuf:"varint,2,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
+	// The entries before this one were given up, though some may be left.
+	TrimmedBefore int64 `protobuf:"varint,3,opt,name=trimmed_before,json=trimmedBefore,proto3" json:"trimmed_before,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1388,6 +1390,13 @@ func (x *Holding) GetLedgerId() uint64 {
 func (x *Holding) GetFirstEntry() int64 {
 	if x != nil {
 		return x.FirstEntry
+	}
+	return 0
+}
+
+func (x *Holding) GetTrimmedBefore() int64 {
+	if x != nil {
+		return x.TrimmedBefore
 	}
 	return 0
 }
@@ -1782,11 +1791,12 @@ const file_daybook_bookie_v1_bookie_proto_rawDesc = "" +
 	"\bafter_id\x18\x01 \x01(\x04R\aafterId\x12\x18\n" +
 	"\adeleted\x18\x02 \x01(\bR\adeleted\"K\n" +
 	"\x13ListLedgersResponse\x124\n" +
-	"\aledgers\x18\x01 \x03(\v2\x1a.daybook.bookie.v1.HoldingR\aledgers\"G\n" +
+	"\aledgers\x18\x01 \x03(\v2\x1a.daybook.bookie.v1.HoldingR\aledgers\"n\n" +
 	"\aHolding\x12\x1b\n" +
 	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12\x1f\n" +
 	"\vfirst_entry\x18\x02 \x01(\x03R\n" +
-	"firstEntry\"\x0e\n" +
+	"firstEntry\x12%\n" +
+	"\x0etrimmed_before\x18\x03 \x01(\x03R\rtrimmedBefore\"\x0e\n" +
 	"\fProbeRequest\"\xad\x02\n" +
 	"\rProbeResponse\x12\x1b\n" +
 	"\tbookie_id\x18\x01 \x01(\tR\bbookieId\x12 \n" +
