@@ -6,8 +6,8 @@ trap 'rm -rf "$work"' EXIT
 git archive "$1" | tar -x -C "$work"
 (cd "$work" && "$apidiff" -m -w old.api "$module")
 "$apidiff" -m -w "$work/new.api" "$module"
-# The packages of tests are no part of it.
-broken=$("$apidiff" -m -incompatible "$work/old.api" "$work/new.api" 2>"$work/notes" | { grep -v -e '^- \./test/' -e "^- package $module/test/" || true; })
+# The packages of tests are no part of it, and a new RPC adds a method to its generated client.
+broken=$("$apidiff" -m -incompatible "$work/old.api" "$work/new.api" 2>"$work/notes" | { grep -v -e '^- \./test/' -e "^- package $module/test/" -e '^- \./api/proto/.*Client\.[A-Za-z]*: added$' || true; })
 if [ -n "$broken" ]; then
   echo "$broken"
   exit 1

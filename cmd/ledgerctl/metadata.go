@@ -40,7 +40,7 @@ func (a *app) metadataBackup() *cobra.Command {
 			return err
 		}
 		if err := renameio.WriteFile(args[0], content, 0o600); err != nil {
-			return err
+			return fmt.Errorf("cannot write %s: %w", args[0], err)
 		}
 		segments, logs, ledgers := f.Count(cluster.Segments), f.Count(cluster.Logs), f.Count(cluster.Ledgers)
 		return a.show(map[string]any{"cluster_id": f.ClusterID, "segments": segments, "logs": logs, "ledgers": ledgers, "bytes": len(content)},
