@@ -218,9 +218,10 @@ func TestRevocationEndsOpenStreams(t *testing.T) {
 
 	harness.WriteFile(t, s.access.Identities, strings.Replace(harness.ReadFile(t, s.access.Identities), rights["reader"], "read: other/", 1))
 	s.NoError(os.Remove(s.token("writer").Token))
-	harness.Await(t, "the token is refused", func() bool {
-		_, err := writer.Info(s.ctx, handle.Name)
-		return err != nil
+	harness.Await(t, "both are refused", func() bool {
+		_, writerErr := writer.Info(s.ctx, handle.Name)
+		_, readerErr := reader.Info(s.ctx, handle.Name)
+		return writerErr != nil && readerErr != nil
 	})
 	_, err = log.Append(s.ctx, nil)
 	s.ErrorIs(err, tier1.ErrUnauthenticated)

@@ -20,9 +20,9 @@ import (
 func TestClusterOutlivesAWipedZooKeeper(t *testing.T) {
 	t.Parallel()
 	probe, file := harness.Address(t), filepath.Join(t.TempDir(), "daybook.backup")
-	c := harness.StartCluster(t, 2, "--session-timeout", "3s")
+	c := harness.StartCluster(t, 2, "--session-timeout", "4s")
 	url := c.ZooKeeper.URL("daybook")
-	c.Bookies = append(c.Bookies, harness.NewBookie(t, "serve", "--metadata", url, "--session-timeout", "3s", "--http", probe))
+	c.Bookies = append(c.Bookies, harness.NewBookie(t, "serve", "--metadata", url, "--session-timeout", "4s", "--http", probe))
 	harness.StartBookies(t, c.Bookies[2])
 	ctl, large := c.Bookies[0].Ledgerctl(t), string(harness.RandomBytes(1, 12<<20))
 	ctl.Run(large, "segment", "put", "large", "-", "--rollover-size", "4MiB")

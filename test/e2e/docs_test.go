@@ -79,6 +79,7 @@ func TestTheSecurityPageSecuresACluster(t *testing.T) {
 // The environment moves the README's server off its usual ports and directory.
 func TestTheReadmesFirstCommandsWork(t *testing.T) {
 	t.Parallel()
+	harness.Command(t, "bookie") // so that go run finds it compiled
 	blocks, address, page := codeBlocks(t, "README.md"), harness.Address(t), harness.Address(t)
 	env := []string{"DAYBOOK_LISTEN=" + address, "DAYBOOK_SERVER=" + address, "DAYBOOK_HTTP=" + page, "DAYBOOK_DIR=" + t.TempDir()}
 	command := exec.CommandContext(t.Context(), "sh", "-ec", blocks[0])
