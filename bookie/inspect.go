@@ -72,7 +72,9 @@ func (s *service) ListLedgers(ctx context.Context, request *bookiev1.ListLedgers
 		if err != nil || !found {
 			return response, statusOf(err)
 		}
-		response.Ledgers = append(response.Ledgers, &bookiev1.Holding{LedgerId: held.Ledger, FirstEntry: held.FirstEntry, TrimmedBefore: held.TrimmedBefore})
+		response.Ledgers = append(response.Ledgers, &bookiev1.Holding{
+			LedgerId: held.Ledger, FirstEntry: held.FirstEntry, TrimmedBefore: s.bookie.engine.TrimmedBefore(held.Ledger),
+		})
 		from = held.Ledger + 1
 	}
 	return response, nil

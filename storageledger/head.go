@@ -25,7 +25,7 @@ type head struct {
 
 func headOf(h storedHead) head { return head{h.Record, h.ID, h.Version} }
 
-func (h head) epoch() fencing.Epoch { return epochOf(h.Epoch) }
+func (h head) epoch() fencing.Epoch { return cluster.EpochOf(h.Epoch) }
 func (h head) chainEnd() int64      { return h.ChainOffset + chain.Length(h.Chain) }
 
 // label is for a ledger that starts at offset. Only a tail has a number.
@@ -38,10 +38,6 @@ func (h head) firstLabel(label *recordsv1.Label) *recordsv1.Label {
 	first := proto.CloneOf(label)
 	first.Name, first.Policy = h.Name, h.Policy
 	return first
-}
-
-func epochOf(record *recordsv1.Epoch) fencing.Epoch {
-	return fencing.Epoch{Number: record.GetNumber(), Automatic: record.GetAutomatic()}
 }
 
 func epochRecord(epoch fencing.Epoch) *recordsv1.Epoch {

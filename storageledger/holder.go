@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/failure"
 	"github.com/daybook-storage/daybook/internal/receipts"
 )
@@ -136,7 +137,7 @@ func (h *holder) decide(r *request) error {
 	case latest.Tail != nil && s.tails.Address() == "":
 		return cmp.Or(s.closeTail(s.ctx, latest), errAgain)
 	case latest.Tail != nil:
-		if epochOf(latest.Tail.Epoch) == latest.epoch() {
+		if cluster.EpochOf(latest.Tail.Epoch) == latest.epoch() {
 			if _, held := s.tails.Ask(s.ctx, latest.Tail); held {
 				return &HeldElsewhereError{Address: latest.Tail.Holder}
 			}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/catalog"
+	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/failure"
 	"github.com/daybook-storage/daybook/metadata"
 )
@@ -41,7 +42,7 @@ func (s *Store) open(ctx context.Context, name string, options OpenOptions) (Han
 	case epoch != h.epoch() && options.Mode == ModeWrite:
 		err = errNotOwner(h, epoch)
 	// Also at an equal epoch: whoever claimed it may have died before fencing.
-	case epoch == h.epoch() && h.Tail != nil && epochOf(h.Tail.Epoch) != epoch:
+	case epoch == h.epoch() && h.Tail != nil && cluster.EpochOf(h.Tail.Epoch) != epoch:
 		_, err = s.settleTail(ctx, h)
 	}
 	if err != nil {

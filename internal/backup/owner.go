@@ -108,7 +108,7 @@ func (o *owner) head(now restored, later []placed, era int64) cluster.Record {
 	}
 	h := o.segment
 	for _, l := range later {
-		if epochOf(l.label.Epoch).Compare(epochOf(h.Epoch)) > 0 {
+		if cluster.EpochOf(l.label.Epoch).Compare(cluster.EpochOf(h.Epoch)) > 0 {
 			h.Epoch = l.label.Epoch
 		}
 	}
@@ -122,8 +122,4 @@ func (o *owner) head(now restored, later []placed, era int64) cluster.Record {
 	h.Name, h.Origin, h.Restoration, h.Tails, h.CreateToken, h.ClaimToken = o.name, o.origin, restoration, era, nil, nil
 	h.StartOffset, h.ChainOffset, h.Chain, h.Tail = now.start, now.chainStart, now.chain, now.tail
 	return h
-}
-
-func epochOf(record *recordsv1.Epoch) fencing.Epoch {
-	return fencing.Epoch{Number: record.GetNumber(), Automatic: record.GetAutomatic()}
 }

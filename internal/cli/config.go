@@ -22,8 +22,11 @@ func LoadConfig(flags *pflag.FlagSet) error {
 	settings.SetEnvPrefix("DAYBOOK")
 	settings.SetEnvKeyReplacer(strings.NewReplacer("-", "_"))
 	settings.AutomaticEnv()
-	if flag := flags.Lookup(ConfigFlag); flag != nil && cmp.Or(flag.Value.String(), settings.GetString(ConfigFlag)) != "" {
-		path := cmp.Or(flag.Value.String(), settings.GetString(ConfigFlag))
+	var path string
+	if flag := flags.Lookup(ConfigFlag); flag != nil {
+		path = cmp.Or(flag.Value.String(), settings.GetString(ConfigFlag))
+	}
+	if path != "" {
 		settings.SetConfigFile(path)
 		settings.SetConfigType(strings.ToLower(strings.TrimPrefix(filepath.Ext(path), ".")))
 		if err := settings.ReadInConfig(); err != nil {

@@ -101,6 +101,11 @@ func QuorumOf(record *recordsv1.Quorum) fencing.Quorum {
 	return fencing.Quorum{Ensemble: int(record.GetEnsemble()), Write: int(record.GetWrite()), Ack: int(record.GetAck())}
 }
 
+// EpochOf reads a stored epoch. A nil record gives the zero Epoch.
+func EpochOf(record *recordsv1.Epoch) fencing.Epoch {
+	return fencing.Epoch{Number: record.GetNumber(), Automatic: record.GetAutomatic()}
+}
+
 // Milliseconds is the stored form of d. It rounds away from 0, which stands for a default.
 func Milliseconds(d time.Duration) int64 {
 	return d.Milliseconds() + int64(cmp.Compare(d%time.Millisecond, 0))

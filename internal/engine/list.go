@@ -10,8 +10,8 @@ import (
 
 // Holding is a ledger that has entries in the store.
 type Holding struct {
-	Ledger                    uint64
-	FirstEntry, TrimmedBefore int64
+	Ledger     uint64
+	FirstEntry int64
 	// FirstRunEnd is the entry that a Trim must pass to free anything.
 	FirstRunEnd int64
 }
@@ -29,11 +29,14 @@ func (e *Engine) NextLedger(from uint64) (held Holding, found bool, err error) {
 	if found = runs.First(); found {
 		bounds := boundsOf(runs.Key())
 		held = Holding{Ledger: binary.BigEndian.Uint64(runs.Key()[1:]), FirstEntry: bounds.first, FirstRunEnd: bounds.last}
-		// A state that cannot be read shows no trim.
-		state, _ := storedState(e.dir.DB, held.Ledger)
-		held.TrimmedBefore = state.TrimmedBefore
 	}
 	return held, found, runs.Close()
+}
+
+// TrimmedBefore is 0 for a ledger that was never trimmed, or whose state cannot be read.
+func (e *Engine) TrimmedBefore(ledger uint64) int64 {
+	state, _ := storedState(e.dir.DB, ledger)
+	return state.TrimmedBefore
 }
 
 // NextDeleted finds the lowest ledger from an id on that has a tombstone.
