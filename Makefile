@@ -1,16 +1,22 @@
 TOOLS := $(CURDIR)/.cache/tools
 PYTHON := $(CURDIR)/.cache/python
 BENCH := $(CURDIR)/.cache/bench
+ZOOKEEPER := $(CURDIR)/.cache/pravega-zookeeper
+MAVEN := mvn --batch-mode --quiet
+COPY_JARS := org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies
 
 # These open a store thousands of times, which takes ten times as long under the race detector.
 DISK_FAULTS := TestPowerLossAtEverySync|TestFailingDisk|TestDamagedFiles
 # The first starts no goroutine. The second measures the heap, where race builds of Pebble may put memtables.
 NO_RACE := ^TestLedger$$|TestIdleSegmentsHoldNoGoroutineOrBuffer
 
-.PHONY: build dist test test-python test-browser test-dist lint generate check-generated check-proto check-api check-compose mutants mutants-checkers soak soak-sim soak-disk soak-chaos soak-fuzz bench bench-scale bench-sizing bench-space bench-engine bench-repair
+.PHONY: build dist test test-python test-browser test-dist test-pravega pravega lint generate check-generated check-proto check-api check-compose mutants mutants-checkers soak soak-sim soak-disk soak-chaos soak-fuzz bench bench-scale bench-sizing bench-space bench-engine bench-repair
 
 build: ## bin/bookie and bin/ledgerctl
 	go build -o bin/ ./cmd/...
+
+pravega: ## bindings/pravega/plugin/target/daybook-pravega.jar
+	$(MAVEN) --file bindings/pravega package --projects plugin --also-make -DskipTests
 
 dist: ## Static archives in dist/
 	rm -rf dist
@@ -34,6 +40,10 @@ test-python: $(PYTHON)/installed ## Type-check examples/python, and run it again
 
 test-browser: ## The status page in headless Chromium; SCREENSHOTS=DIR keeps its pictures
 	go test -tags browser -count=1 -run TestStatusPage ./test/e2e -screenshots "$(abspath $(SCREENSHOTS))"
+
+test-pravega: build $(ZOOKEEPER) ## Lint and test the Java client and the plug-in, and run Pravega on them (needs JDK 17, Maven and OpenSSL)
+	rm -rf bindings/pravega/*/target/logs
+	$(MAVEN) --file bindings/pravega checkstyle:check verify
 
 test-dist: dist ## The archives, an install from a clone of HEAD, and a module that imports both tiers
 	go test -tags dist -count=1 -timeout 20m -run TestDist ./test/e2e
@@ -119,8 +129,13 @@ $(BENCH)/nats-server: bench/go.mod
 
 $(BENCH)/bookkeeper/Driver.class: bench/bookkeeper/pom.xml bench/bookkeeper/Driver.java
 	rm -rf $(@D)
-	mvn --batch-mode --quiet --file $< org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies -DoutputDirectory=$(@D)
+	$(MAVEN) --file $< $(COPY_JARS) -DoutputDirectory=$(@D)
 	javac -Xlint:all,-path,-processing -Werror -cp '$(@D)/*' -d $(@D) bench/bookkeeper/Driver.java
+
+$(ZOOKEEPER): test/harness/zookeeper/pom.xml
+	rm -rf $@ $@.part
+	$(MAVEN) --file $< $(COPY_JARS) -DoutputDirectory=$@.part
+	mv $@.part $@
 
 $(PYTHON)/installed: tools/python/requirements.txt examples/python/requirements.txt
 	python3 -m venv $(PYTHON)

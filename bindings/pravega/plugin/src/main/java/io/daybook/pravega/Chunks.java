@@ -1,0 +1,206 @@
+package io.daybook.pravega;
+
+import static io.daybook.failure.v1.Reason.REASON_EXISTS;
+import static io.daybook.failure.v1.Reason.REASON_FAILED_PRECONDITION;
+import static io.daybook.failure.v1.Reason.REASON_NOT_FOUND;
+import static io.daybook.failure.v1.Reason.REASON_TOO_LARGE;
+import static io.daybook.pravega.Segments.unless;
+
+import com.google.protobuf.ByteString;
+import io.daybook.client.StorageClient;
+import io.daybook.storage.v1.AttributeUpdate;
+import io.daybook.storage.v1.Handle;
+import io.pravega.segmentstore.storage.chunklayer.ChunkNotFoundException;
+import io.pravega.segmentstore.storage.chunklayer.ChunkStorageException;
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.util.Map;
+import java.util.Optional;
+
+/**
+ * Keeps every chunk readable from its creation until its own deletion, wherever its bytes are.
+ *
+ * <p>Daybook's concat removes its source. Pravega concatenates chunks first and commits its metadata later, and needs the
+ * source for good if that fails. So a chunk leaves its name only after a forwarding record names its host, and the host
+ * lists it as a guest. A host is deleted only after its guests have been copied back. The steps are so ordered that a
+ * crash, or a second segment store, between any two loses nothing.
+ */
+final class Chunks {
+    /** Bounds the memory of one call. */
+    static final int PIECE_BYTES = 8 << 20;
+    /** A chunk changes its place at most twice: into a host, and back. */
+    private static final int PLACES = 3;
+
+    final Segments segments;
+    private final StorageClient client;
+
+    Chunks(Segments segments) {
+        this.segments = segments;
+        client = segments.client;
+    }
+
+    Optional<Location> find(String chunk) throws IOException {
+        Optional<Location> own = findOwn(chunk);
+        if (own.isPresent()) {
+            return own;
+        }
+        Optional<Segment> forward = segments.forward(chunk);
+        if (forward.isEmpty()) {
+            return Optional.empty();
+        }
+        Optional<Location> moved = hostOf(forward.get())
+            .flatMap(host -> host.attribute(Segment.GUEST + chunk).map(range -> Location.guest(host, range))).filter(Location::isComplete);
+        // A host that has gone meanwhile has given its guests back.
+        return moved.isPresent() ? moved : findOwn(chunk);
+    }
+
+    Location locate(String chunk) throws IOException {
+        return find(chunk).orElseThrow(() -> notFound(chunk));
+    }
+
+    /** Whether the chunk takes no more bytes for good, as it was cut or has been the source of a concat. */
+    boolean isFinal(String chunk, Location location) throws IOException {
+        return location.moved || location.segment.finalLength().isPresent()
+            || location.segment.info.getSealed() && segments.forward(chunk).isPresent();
+    }
+
+    /** Fills buffer, which the chunk has enough bytes for, and follows the chunk if it has left location. */
+    void read(String chunk, Location location, long offset, ByteBuffer buffer) throws IOException {
+        for (int place = 0; place < PLACES; place++) {
+            Location current = place == 0 ? location : locate(chunk);
+            ByteBuffer unfilled = buffer.duplicate();
+            if (offset + buffer.remaining() > current.length) {
+                throw new ChunkStorageException(chunk, "chunk " + chunk + " was cut or replaced during a read");
+            }
+            if (unless(() -> client.read(current.segment.handle(), current.offset + offset, unfilled), REASON_NOT_FOUND)) {
+                if (unfilled.hasRemaining()) {
+                    throw new ChunkStorageException(chunk, "segment " + current.segment.info.getName() + " is shorter than it was");
+                }
+                return;
+            }
+        }
+        throw new ChunkStorageException(chunk, "chunk " + chunk + " keeps changing its place; try again");
+    }
+
+    /** Adds the first length bytes of source to target, which must end at offset. It copies only what it cannot move. */
+    void join(String target, Handle handle, long offset, String source, Location location, long length) throws IOException {
+        if (length > 0 && !move(target, handle, offset, source, location, length)) {
+            copy(source, location, 0, length, handle, offset);
+        }
+    }
+
+    private boolean move(String target, Handle handle, long offset, String source, Location location, long length) throws IOException {
+        if (location.moved || !isMovable(location.segment, length)) {
+            return false;
+        }
+        // Only the creator of both records moves a chunk, so they cannot tell of another place.
+        AttributeUpdate guest = Segments.set(Segment.GUEST + source, Location.formatRange(offset, length)).setExpectedAbsent(true).build();
+        if (!unless(() -> client.updateAttributes(handle, guest), REASON_FAILED_PRECONDITION, REASON_TOO_LARGE)
+            || !unless(() -> segments.createForward(source, target), REASON_EXISTS)) {
+            return false;
+        }
+        // Under the seal it gains neither bytes nor guests.
+        client.seal(location.segment.handle());
+        if (segments.own(source).filter(sealed -> isMovable(sealed, length)).isEmpty()) {
+            return false;
+        }
+        client.concat(handle, offset, location.segment.handle());
+        return true;
+    }
+
+    private static boolean isMovable(Segment segment, long length) {
+        return segment.info.getLength() == length && segment.finalLength().isEmpty() && segment.guests().isEmpty();
+    }
+
+    private void copy(String source, Location location, long from, long to, Handle target, long shift) throws IOException {
+        for (long offset = from; offset < to; offset += PIECE_BYTES) {
+            ByteBuffer piece = ByteBuffer.allocate((int) Math.min(PIECE_BYTES, to - offset));
+            read(source, location, offset, piece);
+            client.write(target, shift + offset, piece);
+        }
+    }
+
+    /** Hides the bytes from length on. They stay in the segment, where they may be a guest's. */
+    void cut(String chunk, Location location, long length) throws IOException {
+        Segment segment = location.moved ? bringBack(chunk, location) : location.segment;
+        AttributeUpdate.Builder update = Segments.set(Segment.FINAL_LENGTH, Long.toString(length));
+        // So that a slower call cannot uncover what a faster one has cut.
+        if (segment.finalLength().isPresent()) {
+            update.setExpectedValue(ByteString.copyFromUtf8(Long.toString(location.length)));
+        } else {
+            update.setExpectedAbsent(true);
+        }
+        client.updateAttributes(segment.handle(), update.build());
+    }
+
+    /** Copies a guest to its own name, or goes on with an earlier copy. Readers use the host until that is complete. */
+    private Segment bringBack(String chunk, Location location) throws IOException {
+        unless(() -> segments.createOwn(chunk, Map.of(Segment.FINAL_LENGTH, Long.toString(location.length))), REASON_EXISTS);
+        Segment own = segments.own(chunk).orElseThrow(() -> notFound(chunk));
+        copy(chunk, location, own.info.getLength(), own.chunkLength(), own.handle(), 0);
+        return own;
+    }
+
+    void delete(String chunk) throws IOException {
+        Optional<Segment> own = segments.own(chunk);
+        if (own.isPresent()) {
+            releaseGuests(chunk, own.get());
+        }
+        // The record goes first: left alone, it could tell of a move that never happened.
+        Optional<Segment> forward = segments.forward(chunk);
+        if (forward.isPresent()) {
+            unless(() -> client.delete(forward.get().handle()), REASON_NOT_FOUND);
+            Optional<Segment> host = hostOf(forward.get());
+            if (host.isPresent()) {
+                unless(() -> client.updateAttributes(host.get().handle(), AttributeUpdate.newBuilder().setKey(Segment.GUEST + chunk).build()),
+                    REASON_NOT_FOUND);
+            }
+            own = own.isPresent() ? own : segments.own(chunk);
+        } else if (own.isEmpty()) {
+            throw notFound(chunk);
+        }
+        if (own.isPresent()) {
+            client.delete(own.get().handle());
+        }
+    }
+
+    private void releaseGuests(String chunk, Segment host) throws IOException {
+        // Under the seal no chunk moves in.
+        client.seal(host.handle());
+        for (String guest : segments.own(chunk).orElseThrow(() -> notFound(chunk)).guests()) {
+            Optional<Location> location = find(guest).filter(found -> found.moved && found.segment.handle().equals(host.handle()));
+            if (location.isPresent()) {
+                release(guest, location.get());
+            }
+        }
+    }
+
+    /** Pravega deletes chunks side by side, so the guest's own deletion may come at any step. */
+    private void release(String guest, Location location) throws IOException {
+        try {
+            bringBack(guest, location);
+        } catch (IOException failure) {
+            if (segments.forward(guest).isPresent()) {
+                throw failure;
+            }
+        }
+        if (segments.forward(guest).isEmpty()) {
+            Optional<Segment> copy = segments.own(guest).filter(own -> own.finalLength().isPresent());
+            if (copy.isPresent()) {
+                unless(() -> client.delete(copy.get().handle()), REASON_NOT_FOUND);
+            }
+        }
+    }
+
+    private Optional<Location> findOwn(String chunk) throws IOException {
+        return segments.own(chunk).map(Location::own).filter(Location::isComplete);
+    }
+
+    private Optional<Segment> hostOf(Segment forward) throws IOException {
+        return segments.own(forward.attribute(Segment.HOST).orElseThrow());
+    }
+
+    private static ChunkNotFoundException notFound(String chunk) {
+        return new ChunkNotFoundException(chunk, "Daybook has no segment for it");
+    }
+}

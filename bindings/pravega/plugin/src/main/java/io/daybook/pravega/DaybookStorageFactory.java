@@ -1,0 +1,49 @@
+package io.daybook.pravega;
+
+import io.daybook.client.StorageClient;
+import io.pravega.segmentstore.storage.SimpleStorageFactory;
+import io.pravega.segmentstore.storage.Storage;
+import io.pravega.segmentstore.storage.chunklayer.ChunkStorage;
+import io.pravega.segmentstore.storage.chunklayer.ChunkedSegmentStorage;
+import io.pravega.segmentstore.storage.chunklayer.ChunkedSegmentStorageConfig;
+import io.pravega.segmentstore.storage.metadata.ChunkMetadataStore;
+import java.util.concurrent.Executor;
+import java.util.concurrent.ScheduledExecutorService;
+
+/** The storage of a segment store's containers. They share one client, which lasts as long as the process: Pravega closes no factory. */
+final class DaybookStorageFactory implements SimpleStorageFactory {
+    private final Segments segments;
+    private final ChunkedSegmentStorageConfig config;
+    private final ScheduledExecutorService executor;
+
+    DaybookStorageFactory(StorageClient client, Settings settings, ChunkedSegmentStorageConfig config, ScheduledExecutorService executor) {
+        segments = new Segments(client, settings);
+        this.config = config;
+        this.executor = executor;
+    }
+
+    @Override
+    public Storage createStorageAdapter(int containerId, ChunkMetadataStore metadataStore) {
+        return new ChunkedSegmentStorage(containerId, createChunkStorage(), metadataStore, executor, config);
+    }
+
+    @Override
+    public Storage createStorageAdapter() {
+        throw new UnsupportedOperationException("Daybook stores chunks, and needs a container's metadata store to make segments of them");
+    }
+
+    @Override
+    public ChunkStorage createChunkStorage() {
+        return new DaybookChunkStorage(new Chunks(segments), config.getMaxSafeStorageSize() < Long.MAX_VALUE, executor);
+    }
+
+    @Override
+    public Executor getExecutor() {
+        return executor;
+    }
+
+    @Override
+    public ChunkedSegmentStorageConfig getChunkedSegmentStorageConfig() {
+        return config;
+    }
+}
