@@ -14,8 +14,10 @@ import io.pravega.segmentstore.storage.chunklayer.ChunkNotFoundException;
 import io.pravega.segmentstore.storage.chunklayer.ChunkStorageException;
 import java.io.IOException;
 import java.nio.ByteBuffer;
+import java.util.List;
 import java.util.Map;
 import java.util.Optional;
+import java.util.concurrent.atomic.AtomicReference;
 
 /**
  * Keeps every chunk readable from its creation until its own deletion, wherever its bytes are.
@@ -95,12 +97,16 @@ final class Chunks {
         }
         // Only the creator of both records moves a chunk, so they cannot tell of another place.
         AttributeUpdate guest = Segments.set(Segment.GUEST + source, Location.formatRange(offset, length)).setExpectedAbsent(true).build();
+        AtomicReference<Handle> forward = new AtomicReference<>();
         if (!unless(() -> client.updateAttributes(handle, guest), REASON_FAILED_PRECONDITION, REASON_TOO_LARGE)
-            || !unless(() -> segments.createForward(source, target), REASON_EXISTS)) {
+            || !unless(() -> forward.set(segments.createForward(source, target)), REASON_EXISTS)) {
             return false;
         }
-        // Under the seal it gains neither bytes nor guests.
-        client.seal(location.segment.handle());
+        // Under the seal it gains neither bytes nor guests. If it was deleted before the record came, the record would bring it back.
+        if (!unless(() -> client.seal(location.segment.handle()), REASON_NOT_FOUND)) {
+            unless(() -> client.delete(forward.get()), REASON_NOT_FOUND);
+            throw notFound(source);
+        }
         if (segments.own(source).filter(sealed -> isMovable(sealed, length)).isEmpty()) {
             return false;
         }
@@ -160,14 +166,18 @@ final class Chunks {
             throw notFound(chunk);
         }
         if (own.isPresent()) {
-            client.delete(own.get().handle());
+            Handle handle = own.get().handle();
+            // A concat that has moved it meanwhile has left a record.
+            if (!unless(() -> client.delete(handle), REASON_NOT_FOUND)) {
+                delete(chunk);
+            }
         }
     }
 
     private void releaseGuests(String chunk, Segment host) throws IOException {
         // Under the seal no chunk moves in.
-        client.seal(host.handle());
-        for (String guest : segments.own(chunk).orElseThrow(() -> notFound(chunk)).guests()) {
+        unless(() -> client.seal(host.handle()), REASON_NOT_FOUND);
+        for (String guest : segments.own(chunk).map(Segment::guests).orElse(List.of())) {
             Optional<Location> location = find(guest).filter(found -> found.moved && found.segment.handle().equals(host.handle()));
             if (location.isPresent()) {
                 release(guest, location.get());

@@ -8,7 +8,6 @@ import io.pravega.segmentstore.storage.chunklayer.BaseChunkStorage;
 import io.pravega.segmentstore.storage.chunklayer.ChunkAlreadyExistsException;
 import io.pravega.segmentstore.storage.chunklayer.ChunkHandle;
 import io.pravega.segmentstore.storage.chunklayer.ChunkInfo;
-import io.pravega.segmentstore.storage.chunklayer.ChunkNotFoundException;
 import io.pravega.segmentstore.storage.chunklayer.ChunkStorageException;
 import io.pravega.segmentstore.storage.chunklayer.ChunkStorageFullException;
 import io.pravega.segmentstore.storage.chunklayer.ConcatArgument;
@@ -20,7 +19,7 @@ import java.nio.ByteBuffer;
 import java.util.Map;
 import java.util.concurrent.Executor;
 
-/** Pravega's contract for chunks. It keeps no state: each call looks its chunk up, and none opens a segment. */
+/** Pravega's contract for chunks. Each call looks its chunk up, and none opens a segment. */
 final class DaybookChunkStorage extends BaseChunkStorage {
     private interface Operation<T> {
         T run() throws IOException;
@@ -28,12 +27,14 @@ final class DaybookChunkStorage extends BaseChunkStorage {
 
     private final Chunks chunks;
     private final StorageClient client;
+    private final JournalFiles journal;
     private final boolean measuresSpace;
 
     DaybookChunkStorage(Chunks chunks, boolean measuresSpace, Executor executor) {
         super(executor);
         this.chunks = chunks;
         client = chunks.segments.client;
+        journal = new JournalFiles(chunks.segments);
         this.measuresSpace = measuresSpace;
     }
 
@@ -55,10 +56,12 @@ final class DaybookChunkStorage extends BaseChunkStorage {
     @Override
     protected ChunkHandle doCreate(String chunk) throws ChunkStorageException {
         return translating(chunk, () -> {
-            if (chunks.find(chunk).isPresent()) {
-                throw new ChunkAlreadyExistsException(chunk, "Daybook has it");
-            }
-            chunks.segments.createOwn(chunk, Map.of());
+            journal.create(chunk, () -> {
+                if (chunks.find(chunk).isPresent()) {
+                    throw new ChunkAlreadyExistsException(chunk, "Daybook has it");
+                }
+                chunks.segments.createOwn(chunk, Map.of());
+            });
             return ChunkHandle.writeHandle(chunk);
         });
     }
@@ -211,7 +214,7 @@ final class DaybookChunkStorage extends BaseChunkStorage {
         }
     }
 
-    /** An outage is never "not found", which Pravega would take for the end of its journal. */
+    /** Only a lookup says "not found", which Pravega takes for the end of its journal: a segment that vanishes under a call may have moved. */
     private static <T> T translating(String chunk, Operation<T> operation) throws ChunkStorageException {
         try {
             return operation.run();
@@ -219,8 +222,6 @@ final class DaybookChunkStorage extends BaseChunkStorage {
             throw translated;
         } catch (IOException failure) {
             switch (failure instanceof DaybookException ? ((DaybookException) failure).reason() : Reason.REASON_UNSPECIFIED) {
-                case REASON_NOT_FOUND:
-                    throw new ChunkNotFoundException(chunk, failure.getMessage(), failure);
                 case REASON_EXISTS:
                     throw new ChunkAlreadyExistsException(chunk, failure.getMessage(), failure);
                 case REASON_STORAGE_FULL:

@@ -1,6 +1,5 @@
 package io.daybook.pravega;
 
-import io.daybook.client.StorageClient;
 import io.pravega.segmentstore.storage.SimpleStorageFactory;
 import io.pravega.segmentstore.storage.Storage;
 import io.pravega.segmentstore.storage.chunklayer.ChunkStorage;
@@ -16,8 +15,8 @@ final class DaybookStorageFactory implements SimpleStorageFactory {
     private final ChunkedSegmentStorageConfig config;
     private final ScheduledExecutorService executor;
 
-    DaybookStorageFactory(StorageClient client, Settings settings, ChunkedSegmentStorageConfig config, ScheduledExecutorService executor) {
-        segments = new Segments(client, settings);
+    DaybookStorageFactory(Segments segments, ChunkedSegmentStorageConfig config, ScheduledExecutorService executor) {
+        this.segments = segments;
         this.config = config;
         this.executor = executor;
     }

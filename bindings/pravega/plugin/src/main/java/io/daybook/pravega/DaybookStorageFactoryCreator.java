@@ -2,6 +2,7 @@ package io.daybook.pravega;
 
 import io.daybook.client.DaybookException;
 import io.daybook.client.StorageClient;
+import io.daybook.failure.v1.Reason;
 import io.pravega.segmentstore.storage.ConfigSetup;
 import io.pravega.segmentstore.storage.StorageFactory;
 import io.pravega.segmentstore.storage.StorageFactoryCreator;
@@ -10,6 +11,7 @@ import io.pravega.segmentstore.storage.StorageLayoutType;
 import io.pravega.segmentstore.storage.chunklayer.ChunkedSegmentStorageConfig;
 import java.io.UncheckedIOException;
 import java.util.concurrent.ScheduledExecutorService;
+import org.slf4j.LoggerFactory;
 
 /** What Pravega's service loader finds, and {@code pravegaservice.storage.impl.name=DAYBOOK} chooses. */
 public final class DaybookStorageFactoryCreator implements StorageFactoryCreator {
@@ -28,9 +30,25 @@ public final class DaybookStorageFactoryCreator implements StorageFactoryCreator
         Settings settings = setup.getConfig(Settings::builder);
         ChunkedSegmentStorageConfig config = setup.getConfig(ChunkedSegmentStorageConfig::builder);
         try {
-            return new DaybookStorageFactory(StorageClient.connect(settings.client), settings, config, executor);
+            Segments segments = new Segments(StorageClient.connect(settings.client), settings);
+            probe(segments);
+            return new DaybookStorageFactory(segments, config, executor);
         } catch (DaybookException failure) {
             throw new UncheckedIOException("cannot use Daybook with these daybook.* properties: " + failure.getMessage(), failure);
+        }
+    }
+
+    /** A cluster that is full or short of bookies can still serve reads and deletions, so that does not stop the start. */
+    private static void probe(Segments segments) throws DaybookException {
+        try {
+            segments.probe();
+        } catch (DaybookException failure) {
+            if (failure.reason() == Reason.REASON_PERMISSION_DENIED || failure.reason() == Reason.REASON_INVALID_ARGUMENT) {
+                segments.client.close();
+                throw failure;
+            }
+            LoggerFactory.getLogger(DaybookStorageFactoryCreator.class)
+                .error("Daybook cannot take chunks now; check daybook.pool, daybook.system.pool and daybook.quorum: {}", failure.getMessage());
         }
     }
 }

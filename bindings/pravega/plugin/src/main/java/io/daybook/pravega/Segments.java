@@ -13,8 +13,10 @@ import io.daybook.storage.v1.ListResponse;
 import io.pravega.segmentstore.storage.chunklayer.ChunkStorageException;
 import java.io.IOException;
 import java.util.Arrays;
+import java.util.List;
 import java.util.Map;
 import java.util.Optional;
+import java.util.UUID;
 
 /** Names, finds and creates the segments under one Pravega cluster's prefix. */
 final class Segments {
@@ -64,8 +66,15 @@ final class Segments {
         return create(chunk, ownName(chunk), attributes);
     }
 
-    void createForward(String chunk, String host) throws DaybookException {
-        create(chunk, forwardName(chunk), Map.of(Segment.HOST, host));
+    Handle createForward(String chunk, String host) throws DaybookException {
+        return create(chunk, forwardName(chunk), Map.of(Segment.HOST, host));
+    }
+
+    /** Shows that the pools, the quorum and the caller's rights allow chunks to be made. */
+    void probe() throws DaybookException {
+        for (String kind : List.of("", "_system/")) {
+            client.delete(create(kind, forwardName("probe-" + UUID.randomUUID()), Map.of()));
+        }
     }
 
     long usedBytes() throws DaybookException {

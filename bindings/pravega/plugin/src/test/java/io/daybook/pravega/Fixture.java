@@ -83,7 +83,7 @@ abstract class Fixture {
     DaybookStorageFactory factory(Faults through, ChunkedSegmentStorageConfig config, String properties) throws IOException {
         Settings settings = settings("daybook.servers=" + server.address + "\ndaybook.prefix=" + prefix + "\n" + properties);
         clients.add(through.connect(settings.client));
-        return new DaybookStorageFactory(clients.get(clients.size() - 1), settings, config, executor);
+        return new DaybookStorageFactory(new Segments(clients.get(clients.size() - 1), settings), config, executor);
     }
 
     static InputStream stream(String text) {

@@ -34,7 +34,10 @@ class MoveStepsTest extends Fixture {
             AtomicInteger left = new AtomicInteger(step);
             faults.before = method -> {
                 if (left.getAndDecrement() == 0) {
-                    meanwhile.run();
+                    if (meanwhile == CRASH) {
+                        CRASH.run();
+                    }
+                    assertTrue(tried(meanwhile), "the other segment store succeeds");
                 }
             };
             succeeded = tried(operation);
@@ -119,6 +122,16 @@ class MoveStepsTest extends Fixture {
     @Test
     void concatMeetsTheDeletionOfItsTarget() throws Exception {
         atEachStep(NOTHING, move, () -> delete(other, "t"), this::sourceOutlivesTheRest);
+    }
+
+    @Test
+    void concatAndTheDeletionOfItsSourceMeet() throws Exception {
+        Runnable gone = () -> assertFalse(other.exists("s").join());
+        atEachStep(NOTHING, move, () -> {
+            moved.run();
+            delete(other, "s");
+        }, gone);
+        atEachStep(NOTHING, () -> delete(storage, "s"), () -> tried(moved), gone);
     }
 
     @Test

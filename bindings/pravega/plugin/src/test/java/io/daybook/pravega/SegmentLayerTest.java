@@ -107,6 +107,22 @@ class SegmentLayerTest extends Fixture {
     }
 
     @Test
+    void journalRecordsAfterManyFailedFilesAreRecovered() throws Exception {
+        Container container = new Container(factory(faults, ChunkedSegmentStorageConfig.DEFAULT_CONFIG.toBuilder().appendEnabled(false).build(), ""));
+        String segment = SystemJournal.getChunkStorageSystemSegments(Container.ID)[0];
+        container.write(segment, 0, "one ".getBytes(UTF_8));
+        faults.before = method -> {
+            throw new IllegalStateException("refused");
+        };
+        for (int i = 0; i < 15; i++) {
+            assertThrows(CompletionException.class, () -> container.storage.truncate(container.open(segment), 1, null).join());
+        }
+        faults.before = method -> { };
+        container.write(segment, 4, "two".getBytes(UTF_8));
+        assertEquals("one two", new String(container.successor().read(segment), UTF_8));
+    }
+
+    @Test
     void aTransactionOutlivesAConcatThatPravegaFailsToCommit() throws Exception {
         Container container = start(false);
         create(container, "stream", "before ".getBytes(UTF_8));

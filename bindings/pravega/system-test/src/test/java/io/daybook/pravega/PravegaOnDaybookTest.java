@@ -96,7 +96,7 @@ class PravegaOnDaybookTest {
                     for (int number = BATCH; number < 4 * BATCH; number++) {
                         assertEquals(event(number), reader.readNextEvent(60_000).getEvent(), "event " + number);
                     }
-                    assertNull(reader.readNextEvent(0).getEvent());
+                    assertNull(reader.readNextEvent(1000).getEvent());
                 }
                 assertTrue(bytesRead(daybook) - before >= 3 * BATCH * STORED_EVENT_BYTES, "every event came from Daybook");
             }
@@ -109,17 +109,16 @@ class PravegaOnDaybookTest {
     }
 
     @Test
-    void aWrongTokenStopsTheSegmentStoreWithItsCause(@TempDir Path dir) throws Exception {
+    void aTokenWithoutRightsStopsTheSegmentStoreWithItsCause(@TempDir Path dir) throws Exception {
         try (Processes processes = new Processes(dir)) {
             Secrets.make(processes);
-            Files.writeString(dir.resolve("wrong.token"), "w".repeat(32));
             Servers.Bookie server = Servers.standalone(processes, Secrets.FLAGS.toArray(String[]::new));
             Processes.Child segmentStore = new Pravega(processes, Servers.zooKeeper(processes)).startSegmentStore(String.join("\n",
                 "pravegaservice.dataLog.impl.name=INMEMORY", "pravegaservice.storage.impl.name=DAYBOOK",
-                "daybook.servers=" + server.address, "daybook.tls.ca=ca.pem", "daybook.token.file=wrong.token"));
-            segmentStore.awaitOutput("cannot use Daybook with these daybook.* properties: unauthenticated");
+                "daybook.servers=" + server.address, "daybook.tls.ca=ca.pem", "daybook.token.file=app.token"));
+            segmentStore.awaitOutput("cannot use Daybook with these daybook.* properties: permission denied");
             assertEquals(1, segmentStore.awaitExit());
-            assertFalse(segmentStore.output().contains("w".repeat(32)));
+            assertFalse(segmentStore.output().contains(Files.readString(dir.resolve("app.token")).strip()));
         }
     }
 
