@@ -52,6 +52,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/repair
             - github.com/daybook-storage/daybook/internal/settings
             - github.com/daybook-storage/daybook/internal/cli
+            - github.com/daybook-storage/daybook/stream
             - github.com/daybook-storage/daybook/tier2
             - github.com/daybook-storage/daybook/tier1
             - github.com/daybook-storage/daybook/storageledger
@@ -96,6 +97,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/repair
             - github.com/daybook-storage/daybook/internal/settings
             - github.com/daybook-storage/daybook/internal/cli
+            - github.com/daybook-storage/daybook/stream
             - github.com/daybook-storage/daybook/tier2
             - github.com/daybook-storage/daybook/tier1
             - github.com/daybook-storage/daybook/storageledger
@@ -119,6 +121,17 @@ linters:
             - github.com/daybook-storage/daybook/internal/rpc
             - github.com/daybook-storage/daybook/auth
             - github.com/daybook-storage/daybook/internal/shortcut
+            - github.com/daybook-storage/daybook/coord
+            - github.com/daybook-storage/daybook/fencing
+            - github.com/daybook-storage/daybook/metadata
+            - github.com/daybook-storage/daybook/api
+        stream:
+          list-mode: lax
+          files: ["${base-path}/stream/**", "!$test"]
+          deny: *module
+          allow:
+            - github.com/daybook-storage/daybook/stream
+            - github.com/daybook-storage/daybook/storageledger
             - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/fencing
             - github.com/daybook-storage/daybook/metadata

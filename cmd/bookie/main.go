@@ -49,6 +49,9 @@ func (o *options) addTo(flags *pflag.FlagSet, dir, http string) {
 	flags.StringVar(&o.Listen, "listen", defaultListen, "gRPC `address`")
 	flags.StringVar(&o.Advertise, "advertise", "", "`address` at which others reach this server (default: --listen)")
 	flags.StringVar(&o.HTTP, "http", http, "`address` of the status page, metrics and health checks, or empty for none")
+	flags.StringVar(&o.Kafka.Listen, "kafka", "", "`address` for Kafka's clients, or empty for none")
+	flags.StringVar(&o.Kafka.Advertise, "kafka-advertise", "", "`address` at which they reach this server (default: --kafka)")
+	flags.Int32Var(&o.Kafka.AutoCreate, "kafka-auto-create", 1, "`partitions` of a topic that a client creates by using it, or 0 for no such topics")
 	flags.BoolVar(&o.Pprof, "pprof", false, "serve profiles under /debug/pprof/")
 	flags.BoolVar(&o.Insecure, "insecure", false, "allow listening beyond loopback without TLS and authentication")
 	clusterflags.AddTLS(flags, &o.Access.TLS)
@@ -93,7 +96,7 @@ func standaloneCommand() *cobra.Command {
 				return err
 			}
 			fmt.Printf("Daybook is serving on %s, with quorum %v and its data in %s\n", process.Address, process.Quorum, cli.Printable(o.Dir))
-			printStatusPage(process)
+			printListeners(process)
 			fmt.Print("Try this next, in another terminal:\n\n")
 			ledgerctl := ledgerctlCommand(process.Address)
 			if o.Access.TLS.CA != "" {
@@ -108,7 +111,10 @@ func standaloneCommand() *cobra.Command {
 	return cmd
 }
 
-func printStatusPage(process *node.Process) {
+func printListeners(process *node.Process) {
+	if process.Kafka != "" {
+		fmt.Println("Kafka's clients reach it at", process.Kafka)
+	}
 	if process.HTTP != "" {
 		fmt.Println("Its status page is at", process.HTTP)
 	}
@@ -140,7 +146,7 @@ func serveCommand() *cobra.Command {
 					return err
 				}
 				fmt.Printf("Daybook is serving on %s\n", process.Address)
-				printStatusPage(process)
+				printListeners(process)
 				if err := process.Run(cmd.Context()); !errors.Is(err, node.ErrRestored) {
 					return err
 				}

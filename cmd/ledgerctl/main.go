@@ -39,6 +39,8 @@ func main() {
 			a.segmentSeal(), a.segmentUnseal(), a.segmentConcat(), a.segmentTruncate(), a.segmentAttr(), a.segmentRemove())),
 		a.completingLogs(cli.Group("log", "Durable logs of records (tier-1)",
 			a.logAppend(), a.logRead(), a.logInfo(), a.logList(), a.logTakeover(), a.logTruncate(), a.logDisable(), a.logEnable(), a.logRemove())),
+		cli.Group("topic", "Topics of Kafka's clients", a.topicList(), a.topicInfo()),
+		cli.Group("group", "Consumer groups of Kafka's clients", a.groupList(), a.groupInfo()),
 		cli.Group("ledger", "The replicated sequences of entries that segments and logs are made of",
 			a.ledgerList(), a.ledgerInfo(), a.ledgerRead(), a.ledgerRecover(), a.ledgerVerify(), a.ledgerRemove()),
 		cli.Group("bookie", "Storage nodes", a.bookieList(), a.bookieInfo(), a.bookieReadOnly(), a.bookieDecommission()),

@@ -1,5 +1,5 @@
 // Package admin is the service behind ledgerctl's ledger, bookie, cluster,
-// config and bench commands.
+// config, topic, group and bench commands.
 package admin
 
 import (
@@ -15,6 +15,7 @@ import (
 
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/auth"
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/intents"
@@ -35,6 +36,8 @@ type Service struct {
 	Repair    *repair.Repairer
 	// Dir is on the disk that Bench measures, and BenchPool is its default pool.
 	Dir, BenchPool string
+	// Own is how it calls Kafka brokers.
+	Own auth.Credentials
 
 	benchmarking sync.Mutex
 }

@@ -1,18 +1,26 @@
-// Package metrics is a server's Prometheus metrics. No label has a value that a client chooses.
+// Package metrics is a server's Prometheus metrics. A label has a name that a client chose only for a caller who may read it.
 package metrics
 
 import (
+	"context"
+	"maps"
 	"net/http"
+	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"golang.org/x/sync/semaphore"
 
+	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	"github.com/daybook-storage/daybook/internal/access"
 	"github.com/daybook-storage/daybook/internal/failure"
 	"github.com/daybook-storage/daybook/internal/repair"
 )
+
+const concurrentScrapes = 8
 
 // Metrics are those of one process.
 type Metrics struct {
@@ -45,7 +53,7 @@ func New() *Metrics {
 	for _, kind := range []error{failure.ErrUnauthenticated, failure.ErrPermissionDenied} {
 		m.refusals.WithLabelValues(kind.Error())
 	}
-	for _, tier := range tiers {
+	for _, tier := range append(slices.Collect(maps.Values(tiers)), kafkaTier) {
 		m.writeSeconds.WithLabelValues(tier)
 		m.writtenBytes.WithLabelValues(tier)
 		m.readBytes.WithLabelValues(tier)
@@ -53,9 +61,18 @@ func New() *Metrics {
 	return m
 }
 
-// Handler serves them.
-func (m *Metrics) Handler() http.Handler {
-	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8})
+// Handler serves them to callers whom access.Guard has let in, with those of streams unless that returns nil.
+func (m *Metrics) Handler(streams func(context.Context) *adminv1.DescribeStreamsResponse) http.HandlerFunc {
+	turns := semaphore.NewWeighted(concurrentScrapes)
+	return func(w http.ResponseWriter, r *http.Request) {
+		if !turns.TryAcquire(1) {
+			http.Error(w, "too many scrapes at once; try again", http.StatusServiceUnavailable)
+			return
+		}
+		defer turns.Release(1)
+		all := prometheus.Gatherers{m.registry, streamMetrics(streams(r.Context()), access.IdentityOf(r.Context()))}
+		promhttp.HandlerFor(all, promhttp.HandlerOpts{}).ServeHTTP(w, r)
+	}
 }
 
 // Refused counts a refusal of one of the two kinds.

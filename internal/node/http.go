@@ -32,7 +32,7 @@ func (p *Process) Routes() []Route {
 	routes := []Route{
 		{"GET /healthz", access.Connect, verdict(func(context.Context) error { return nil })},
 		{"GET /readyz", access.Connect, verdict(p.checkReady)},
-		{"GET /metrics", access.Monitor, p.metrics.Handler().ServeHTTP},
+		{"GET /metrics", access.Monitor, p.metrics.Handler(p.streamsToReport)},
 	}
 	front := p.front()
 	for pattern, handler := range statuspage.New(front.admin, front.segments, front.logs).Routes() {

@@ -38,20 +38,7 @@ func (p *Process) listen() (err error) {
 		return err
 	}
 	p.guard.Refused = p.metrics.Refused
-	address, err := p.resolve("--listen", p.settings.Listen)
-	if err != nil {
-		return err
-	}
-	host, _, _ := net.SplitHostPort(p.settings.Listen) // it has just been resolved
-	if p.Address = p.settings.Advertise; p.Address != "" {
-		var port string
-		if host, port, err = net.SplitHostPort(p.Address); err != nil || host == "" || port == "" {
-			return fmt.Errorf("--advertise %q is not of the form host:port", p.Address)
-		}
-	} else if address.IP == nil || address.IP.IsUnspecified() {
-		return fmt.Errorf("--listen %s does not tell others how to reach this server; add --advertise HOST:PORT", p.settings.Listen)
-	}
-	if err := p.guard.ServeAs(host); err != nil {
+	if p.listener, p.Address, err = p.advertised("--listen", p.settings.Listen, "--advertise", p.settings.Advertise); err != nil {
 		return err
 	}
 	if p.guard.Own.TLS != nil {
@@ -59,13 +46,38 @@ func (p *Process) listen() (err error) {
 			return float64(p.guard.Certificate().NotAfter.Unix())
 		})
 	}
-	if p.listener, err = p.bind("--listen", address); err != nil {
+	if err := p.listenKafka(); err != nil {
 		return err
 	}
-	if p.Address == "" {
-		p.Address = net.JoinHostPort(host, strconv.Itoa(p.listener.Addr().(*net.TCPAddr).Port))
-	}
 	return p.listenHTTP()
+}
+
+// advertised binds a listener whose address is passed on to others, and returns that address.
+func (p *Process) advertised(listenFlag, listen, advertiseFlag, advertise string) (net.Listener, string, error) {
+	address, err := p.resolve(listenFlag, listen)
+	if err != nil {
+		return nil, "", err
+	}
+	host, _, _ := net.SplitHostPort(listen) // it has just been resolved
+	if advertise != "" {
+		var port string
+		host, port, err = net.SplitHostPort(advertise)
+		if _, badPort := strconv.ParseUint(port, 10, 16); err != nil || host == "" || badPort != nil {
+			return nil, "", fmt.Errorf("%s %q is not of the form host:port", advertiseFlag, advertise)
+		}
+	} else if address.IP == nil || address.IP.IsUnspecified() {
+		return nil, "", fmt.Errorf("%s %s does not tell others how to reach this server; add %s HOST:PORT", listenFlag, listen, advertiseFlag)
+	}
+	if known, _, _ := net.SplitHostPort(p.Address); host != known {
+		if err := p.guard.ServeAs(host); err != nil {
+			return nil, "", err
+		}
+	}
+	listener, err := p.bind(listenFlag, address)
+	if err == nil && advertise == "" {
+		advertise = net.JoinHostPort(host, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
+	}
+	return listener, advertise, err
 }
 
 func (p *Process) listenHTTP() error {

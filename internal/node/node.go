@@ -74,7 +74,9 @@ type Node struct {
 	server              *grpc.Server
 	shortcut            *shortcut.Server
 	// failed gets the error of a listener that fails.
-	failed      chan error
+	failed chan error
+	// background ends, by stopJanitor, before the node stops serving.
+	background  context.Context
 	stopJanitor context.CancelFunc
 	janitor     sync.WaitGroup
 	serving     sync.WaitGroup
@@ -109,6 +111,7 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	gatewayv1.RegisterDiscoveryServiceServer(n.server, gateways.Discovery{ClusterID: clusterID, Metadata: store})
 	n.admin = &admin.Service{
 		ClusterID: clusterID, Metadata: store, Ledgers: n.ledgers, Repair: n.repair, Dir: config.Bookie.Dir, BenchPool: config.SegmentPool,
+		Own: config.Guard.Own,
 	}
 	adminv1.RegisterAdminServiceServer(n.server, n.admin)
 	for service := range n.server.GetServiceInfo() {
@@ -119,6 +122,7 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	n.serving.Go(func() { n.failed <- n.server.Serve(config.Listener) })
 
 	ctx, n.stopJanitor = context.WithCancel(context.WithoutCancel(ctx))
+	n.background = ctx
 	if !config.TidyOnDemand {
 		n.inBackground(ctx, func() { janitor.Run(ctx, store, config.Bookie.Address, log, n.chores()) })
 	}

@@ -30,6 +30,7 @@ type Settings struct {
 	Access                       access.Config
 	DiskReserve, Tier1Reserve    uint64
 	RepairDelay                  cli.Duration
+	Kafka                        KafkaSettings
 
 	// For Serve.
 	ZooKeeper                  clusterflags.ZooKeeper
@@ -42,16 +43,16 @@ type Settings struct {
 
 // Process is everything that one `bookie` command runs.
 type Process struct {
-	// Address is where clients reach it, and HTTP the URL of its HTTP listener if it has one.
-	Address, HTTP string
-	Quorum        fencing.Quorum
+	// Address is where clients reach it. If it has such listeners, Kafka is where Kafka's do, and HTTP is a URL.
+	Address, Kafka, HTTP string
+	Quorum               fencing.Quorum
 
-	settings               Settings
-	store                  metadata.Store
-	guard                  *access.Guard
-	listener, httpListener net.Listener
-	nodes                  []*Node
-	metrics                *metrics.Metrics
+	settings                              Settings
+	store                                 metadata.Store
+	guard                                 *access.Guard
+	listener, kafkaListener, httpListener net.Listener
+	nodes                                 []*Node
+	metrics                               *metrics.Metrics
 	// era is that of the metadata that it started on, and restored is nil unless that was being restored.
 	era      uint64
 	restored chan struct{}
@@ -122,6 +123,9 @@ func (p *Process) startNode(ctx context.Context, dir, id, address string, listen
 func (p *Process) Run(ctx context.Context) error {
 	if p.httpListener != nil {
 		p.serveHTTP()
+	}
+	if p.kafkaListener != nil {
+		p.serveKafka()
 	}
 	serving, end := context.WithCancelCause(ctx)
 	defer end(nil)

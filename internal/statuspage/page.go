@@ -43,8 +43,9 @@ type Page struct {
 	logs     *tier1.Store
 	turns    *semaphore.Weighted
 	// However many watch, the cluster is asked at a bounded rate.
-	view   shared[repair.View]
-	status shared[*adminv1.ClusterStatusResponse]
+	view    shared[repair.View]
+	status  shared[*adminv1.ClusterStatusResponse]
+	streams shared[*adminv1.DescribeStreamsResponse]
 }
 
 // New does no I/O.
@@ -53,6 +54,9 @@ func New(service *admin.Service, segments *storageledger.Store, logs *tier1.Stor
 	p.view.load = service.Repair.Survey
 	p.status.load = func(ctx context.Context) (*adminv1.ClusterStatusResponse, error) {
 		return service.ClusterStatus(ctx, &adminv1.ClusterStatusRequest{})
+	}
+	p.streams.load = func(ctx context.Context) (*adminv1.DescribeStreamsResponse, error) {
+		return service.DescribeStreams(ctx, &adminv1.DescribeStreamsRequest{})
 	}
 	return p
 }

@@ -28,6 +28,7 @@ type home struct {
 	Summary        summary
 	Query          string
 	Segments, Logs listing
+	Streams        streams
 }
 
 type listing struct {
@@ -45,7 +46,7 @@ type item struct {
 func (p *Page) home(r *http.Request) (any, error) {
 	ctx, query := r.Context(), r.FormValue("q")
 	return home{
-		Summary: p.summary(ctx), Query: query,
+		Summary: p.summary(ctx), Query: query, Streams: p.listStreams(ctx, query),
 		Segments: p.list(r, "segment", cluster.SegmentNames, p.describeSegment), Logs: p.list(r, "log", cluster.LogNames, p.describeLog),
 	}, nil
 }

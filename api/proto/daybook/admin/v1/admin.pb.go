@@ -86,6 +86,422 @@ func (BookieState) EnumDescriptor() ([]byte, []int) {
 	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{0}
 }
 
+type DescribeStreamsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DescribeStreamsRequest) Reset() {
+	*x = DescribeStreamsRequest{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DescribeStreamsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DescribeStreamsRequest) ProtoMessage() {}
+
+func (x *DescribeStreamsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DescribeStreamsRequest.ProtoReflect.Descriptor instead.
+func (*DescribeStreamsRequest) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{0}
+}
+
+// Each list is in order of id or name.
+type DescribeStreamsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Brokers       []*KafkaBroker         `protobuf:"bytes,1,rep,name=brokers,proto3" json:"brokers,omitempty"`
+	Topics        []*KafkaTopic          `protobuf:"bytes,2,rep,name=topics,proto3" json:"topics,omitempty"`
+	Groups        []*KafkaGroup          `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DescribeStreamsResponse) Reset() {
+	*x = DescribeStreamsResponse{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DescribeStreamsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DescribeStreamsResponse) ProtoMessage() {}
+
+func (x *DescribeStreamsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DescribeStreamsResponse.ProtoReflect.Descriptor instead.
+func (*DescribeStreamsResponse) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *DescribeStreamsResponse) GetBrokers() []*KafkaBroker {
+	if x != nil {
+		return x.Brokers
+	}
+	return nil
+}
+
+func (x *DescribeStreamsResponse) GetTopics() []*KafkaTopic {
+	if x != nil {
+		return x.Topics
+	}
+	return nil
+}
+
+func (x *DescribeStreamsResponse) GetGroups() []*KafkaGroup {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+type KafkaBroker struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Id      int32                  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Address string                 `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	// How many partitions it leads.
+	Leaders       int32 `protobuf:"varint,3,opt,name=leaders,proto3" json:"leaders,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KafkaBroker) Reset() {
+	*x = KafkaBroker{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KafkaBroker) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KafkaBroker) ProtoMessage() {}
+
+func (x *KafkaBroker) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KafkaBroker.ProtoReflect.Descriptor instead.
+func (*KafkaBroker) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *KafkaBroker) GetId() int32 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *KafkaBroker) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *KafkaBroker) GetLeaders() int32 {
+	if x != nil {
+		return x.Leaders
+	}
+	return 0
+}
+
+type KafkaTopic struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Partitions    []*KafkaPartition      `protobuf:"bytes,2,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KafkaTopic) Reset() {
+	*x = KafkaTopic{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KafkaTopic) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KafkaTopic) ProtoMessage() {}
+
+func (x *KafkaTopic) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KafkaTopic.ProtoReflect.Descriptor instead.
+func (*KafkaTopic) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *KafkaTopic) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *KafkaTopic) GetPartitions() []*KafkaPartition {
+	if x != nil {
+		return x.Partitions
+	}
+	return nil
+}
+
+type KafkaPartition struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Leader int32                  `protobuf:"varint,1,opt,name=leader,proto3" json:"leader,omitempty"`
+	Epoch  int32                  `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// Both are -1 if the leader does not tell.
+	StartOffset   int64 `protobuf:"varint,3,opt,name=start_offset,json=startOffset,proto3" json:"start_offset,omitempty"`
+	EndOffset     int64 `protobuf:"varint,4,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KafkaPartition) Reset() {
+	*x = KafkaPartition{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KafkaPartition) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KafkaPartition) ProtoMessage() {}
+
+func (x *KafkaPartition) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KafkaPartition.ProtoReflect.Descriptor instead.
+func (*KafkaPartition) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *KafkaPartition) GetLeader() int32 {
+	if x != nil {
+		return x.Leader
+	}
+	return 0
+}
+
+func (x *KafkaPartition) GetEpoch() int32 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *KafkaPartition) GetStartOffset() int64 {
+	if x != nil {
+		return x.StartOffset
+	}
+	return 0
+}
+
+func (x *KafkaPartition) GetEndOffset() int64 {
+	if x != nil {
+		return x.EndOffset
+	}
+	return 0
+}
+
+type KafkaGroup struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	State         string                 `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
+	Members       int32                  `protobuf:"varint,3,opt,name=members,proto3" json:"members,omitempty"`
+	Commits       []*KafkaCommit         `protobuf:"bytes,4,rep,name=commits,proto3" json:"commits,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KafkaGroup) Reset() {
+	*x = KafkaGroup{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KafkaGroup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KafkaGroup) ProtoMessage() {}
+
+func (x *KafkaGroup) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KafkaGroup.ProtoReflect.Descriptor instead.
+func (*KafkaGroup) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *KafkaGroup) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *KafkaGroup) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *KafkaGroup) GetMembers() int32 {
+	if x != nil {
+		return x.Members
+	}
+	return 0
+}
+
+func (x *KafkaGroup) GetCommits() []*KafkaCommit {
+	if x != nil {
+		return x.Commits
+	}
+	return nil
+}
+
+type KafkaCommit struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Topic     string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	Partition int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
+	Offset    int64                  `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	// The records from there to the end, or -1 if that is unknown.
+	Lag           int64 `protobuf:"varint,4,opt,name=lag,proto3" json:"lag,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KafkaCommit) Reset() {
+	*x = KafkaCommit{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KafkaCommit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KafkaCommit) ProtoMessage() {}
+
+func (x *KafkaCommit) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KafkaCommit.ProtoReflect.Descriptor instead.
+func (*KafkaCommit) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *KafkaCommit) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *KafkaCommit) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *KafkaCommit) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *KafkaCommit) GetLag() int64 {
+	if x != nil {
+		return x.Lag
+	}
+	return 0
+}
+
 type BackupMetadataRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -94,7 +510,7 @@ type BackupMetadataRequest struct {
 
 func (x *BackupMetadataRequest) Reset() {
 	*x = BackupMetadataRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[0]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -106,7 +522,7 @@ func (x *BackupMetadataRequest) String() string {
 func (*BackupMetadataRequest) ProtoMessage() {}
 
 func (x *BackupMetadataRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[0]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -119,7 +535,7 @@ func (x *BackupMetadataRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupMetadataRequest.ProtoReflect.Descriptor instead.
 func (*BackupMetadataRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{0}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{7}
 }
 
 type BackupMetadataResponse struct {
@@ -131,7 +547,7 @@ type BackupMetadataResponse struct {
 
 func (x *BackupMetadataResponse) Reset() {
 	*x = BackupMetadataResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[1]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -143,7 +559,7 @@ func (x *BackupMetadataResponse) String() string {
 func (*BackupMetadataResponse) ProtoMessage() {}
 
 func (x *BackupMetadataResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[1]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -156,7 +572,7 @@ func (x *BackupMetadataResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupMetadataResponse.ProtoReflect.Descriptor instead.
 func (*BackupMetadataResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{1}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *BackupMetadataResponse) GetData() []byte {
@@ -174,7 +590,7 @@ type ConfirmRestoreRequest struct {
 
 func (x *ConfirmRestoreRequest) Reset() {
 	*x = ConfirmRestoreRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[2]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -186,7 +602,7 @@ func (x *ConfirmRestoreRequest) String() string {
 func (*ConfirmRestoreRequest) ProtoMessage() {}
 
 func (x *ConfirmRestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[2]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -199,7 +615,7 @@ func (x *ConfirmRestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmRestoreRequest.ProtoReflect.Descriptor instead.
 func (*ConfirmRestoreRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{2}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{9}
 }
 
 type ConfirmRestoreResponse struct {
@@ -210,7 +626,7 @@ type ConfirmRestoreResponse struct {
 
 func (x *ConfirmRestoreResponse) Reset() {
 	*x = ConfirmRestoreResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[3]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -222,7 +638,7 @@ func (x *ConfirmRestoreResponse) String() string {
 func (*ConfirmRestoreResponse) ProtoMessage() {}
 
 func (x *ConfirmRestoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[3]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -235,7 +651,7 @@ func (x *ConfirmRestoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmRestoreResponse.ProtoReflect.Descriptor instead.
 func (*ConfirmRestoreResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{3}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{10}
 }
 
 type ClusterStatusRequest struct {
@@ -246,7 +662,7 @@ type ClusterStatusRequest struct {
 
 func (x *ClusterStatusRequest) Reset() {
 	*x = ClusterStatusRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[4]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -258,7 +674,7 @@ func (x *ClusterStatusRequest) String() string {
 func (*ClusterStatusRequest) ProtoMessage() {}
 
 func (x *ClusterStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[4]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -271,7 +687,7 @@ func (x *ClusterStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterStatusRequest.ProtoReflect.Descriptor instead.
 func (*ClusterStatusRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{4}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 type ClusterStatusResponse struct {
@@ -299,7 +715,7 @@ type ClusterStatusResponse struct {
 
 func (x *ClusterStatusResponse) Reset() {
 	*x = ClusterStatusResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[5]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -311,7 +727,7 @@ func (x *ClusterStatusResponse) String() string {
 func (*ClusterStatusResponse) ProtoMessage() {}
 
 func (x *ClusterStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[5]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -324,7 +740,7 @@ func (x *ClusterStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterStatusResponse.ProtoReflect.Descriptor instead.
 func (*ClusterStatusResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{5}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ClusterStatusResponse) GetClusterId() string {
@@ -419,7 +835,7 @@ type Bookie struct {
 
 func (x *Bookie) Reset() {
 	*x = Bookie{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[6]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -431,7 +847,7 @@ func (x *Bookie) String() string {
 func (*Bookie) ProtoMessage() {}
 
 func (x *Bookie) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[6]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -444,7 +860,7 @@ func (x *Bookie) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bookie.ProtoReflect.Descriptor instead.
 func (*Bookie) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{6}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Bookie) GetId() string {
@@ -504,7 +920,7 @@ type ListBookiesRequest struct {
 
 func (x *ListBookiesRequest) Reset() {
 	*x = ListBookiesRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[7]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -516,7 +932,7 @@ func (x *ListBookiesRequest) String() string {
 func (*ListBookiesRequest) ProtoMessage() {}
 
 func (x *ListBookiesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[7]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -529,7 +945,7 @@ func (x *ListBookiesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBookiesRequest.ProtoReflect.Descriptor instead.
 func (*ListBookiesRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{7}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 type ListBookiesResponse struct {
@@ -541,7 +957,7 @@ type ListBookiesResponse struct {
 
 func (x *ListBookiesResponse) Reset() {
 	*x = ListBookiesResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[8]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -553,7 +969,7 @@ func (x *ListBookiesResponse) String() string {
 func (*ListBookiesResponse) ProtoMessage() {}
 
 func (x *ListBookiesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[8]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -566,7 +982,7 @@ func (x *ListBookiesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBookiesResponse.ProtoReflect.Descriptor instead.
 func (*ListBookiesResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{8}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListBookiesResponse) GetBookies() []*Bookie {
@@ -585,7 +1001,7 @@ type ListLedgersRequest struct {
 
 func (x *ListLedgersRequest) Reset() {
 	*x = ListLedgersRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[9]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -597,7 +1013,7 @@ func (x *ListLedgersRequest) String() string {
 func (*ListLedgersRequest) ProtoMessage() {}
 
 func (x *ListLedgersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[9]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -610,7 +1026,7 @@ func (x *ListLedgersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLedgersRequest.ProtoReflect.Descriptor instead.
 func (*ListLedgersRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{9}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListLedgersRequest) GetAfterId() uint64 {
@@ -630,7 +1046,7 @@ type ListLedgersResponse struct {
 
 func (x *ListLedgersResponse) Reset() {
 	*x = ListLedgersResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[10]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -642,7 +1058,7 @@ func (x *ListLedgersResponse) String() string {
 func (*ListLedgersResponse) ProtoMessage() {}
 
 func (x *ListLedgersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[10]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -655,7 +1071,7 @@ func (x *ListLedgersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLedgersResponse.ProtoReflect.Descriptor instead.
 func (*ListLedgersResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ListLedgersResponse) GetLedgers() []*v1.Ledger {
@@ -674,7 +1090,7 @@ type GetLedgerRequest struct {
 
 func (x *GetLedgerRequest) Reset() {
 	*x = GetLedgerRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[11]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -686,7 +1102,7 @@ func (x *GetLedgerRequest) String() string {
 func (*GetLedgerRequest) ProtoMessage() {}
 
 func (x *GetLedgerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[11]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -699,7 +1115,7 @@ func (x *GetLedgerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLedgerRequest.ProtoReflect.Descriptor instead.
 func (*GetLedgerRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *GetLedgerRequest) GetId() uint64 {
@@ -718,7 +1134,7 @@ type GetLedgerResponse struct {
 
 func (x *GetLedgerResponse) Reset() {
 	*x = GetLedgerResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[12]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -730,7 +1146,7 @@ func (x *GetLedgerResponse) String() string {
 func (*GetLedgerResponse) ProtoMessage() {}
 
 func (x *GetLedgerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[12]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -743,7 +1159,7 @@ func (x *GetLedgerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLedgerResponse.ProtoReflect.Descriptor instead.
 func (*GetLedgerResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *GetLedgerResponse) GetLedger() *v1.Ledger {
@@ -764,7 +1180,7 @@ type ReadLedgerRequest struct {
 
 func (x *ReadLedgerRequest) Reset() {
 	*x = ReadLedgerRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[13]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -776,7 +1192,7 @@ func (x *ReadLedgerRequest) String() string {
 func (*ReadLedgerRequest) ProtoMessage() {}
 
 func (x *ReadLedgerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[13]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -789,7 +1205,7 @@ func (x *ReadLedgerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLedgerRequest.ProtoReflect.Descriptor instead.
 func (*ReadLedgerRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ReadLedgerRequest) GetId() uint64 {
@@ -823,7 +1239,7 @@ type ReadLedgerResponse struct {
 
 func (x *ReadLedgerResponse) Reset() {
 	*x = ReadLedgerResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[14]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -835,7 +1251,7 @@ func (x *ReadLedgerResponse) String() string {
 func (*ReadLedgerResponse) ProtoMessage() {}
 
 func (x *ReadLedgerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[14]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -848,7 +1264,7 @@ func (x *ReadLedgerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLedgerResponse.ProtoReflect.Descriptor instead.
 func (*ReadLedgerResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ReadLedgerResponse) GetPayloads() [][]byte {
@@ -867,7 +1283,7 @@ type RecoverLedgerRequest struct {
 
 func (x *RecoverLedgerRequest) Reset() {
 	*x = RecoverLedgerRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[15]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -879,7 +1295,7 @@ func (x *RecoverLedgerRequest) String() string {
 func (*RecoverLedgerRequest) ProtoMessage() {}
 
 func (x *RecoverLedgerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[15]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -892,7 +1308,7 @@ func (x *RecoverLedgerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverLedgerRequest.ProtoReflect.Descriptor instead.
 func (*RecoverLedgerRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RecoverLedgerRequest) GetId() uint64 {
@@ -911,7 +1327,7 @@ type RecoverLedgerResponse struct {
 
 func (x *RecoverLedgerResponse) Reset() {
 	*x = RecoverLedgerResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[16]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -923,7 +1339,7 @@ func (x *RecoverLedgerResponse) String() string {
 func (*RecoverLedgerResponse) ProtoMessage() {}
 
 func (x *RecoverLedgerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[16]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -936,7 +1352,7 @@ func (x *RecoverLedgerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverLedgerResponse.ProtoReflect.Descriptor instead.
 func (*RecoverLedgerResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *RecoverLedgerResponse) GetLedger() *v1.Ledger {
@@ -956,7 +1372,7 @@ type VerifyLedgerRequest struct {
 
 func (x *VerifyLedgerRequest) Reset() {
 	*x = VerifyLedgerRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[17]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -968,7 +1384,7 @@ func (x *VerifyLedgerRequest) String() string {
 func (*VerifyLedgerRequest) ProtoMessage() {}
 
 func (x *VerifyLedgerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[17]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -981,7 +1397,7 @@ func (x *VerifyLedgerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyLedgerRequest.ProtoReflect.Descriptor instead.
 func (*VerifyLedgerRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *VerifyLedgerRequest) GetId() uint64 {
@@ -1010,7 +1426,7 @@ type VerifyLedgerResponse struct {
 
 func (x *VerifyLedgerResponse) Reset() {
 	*x = VerifyLedgerResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[18]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1022,7 +1438,7 @@ func (x *VerifyLedgerResponse) String() string {
 func (*VerifyLedgerResponse) ProtoMessage() {}
 
 func (x *VerifyLedgerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[18]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1035,7 +1451,7 @@ func (x *VerifyLedgerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyLedgerResponse.ProtoReflect.Descriptor instead.
 func (*VerifyLedgerResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *VerifyLedgerResponse) GetCheckedBytes() int64 {
@@ -1066,7 +1482,7 @@ type Verification struct {
 
 func (x *Verification) Reset() {
 	*x = Verification{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[19]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1078,7 +1494,7 @@ func (x *Verification) String() string {
 func (*Verification) ProtoMessage() {}
 
 func (x *Verification) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[19]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1091,7 +1507,7 @@ func (x *Verification) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verification.ProtoReflect.Descriptor instead.
 func (*Verification) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Verification) GetEntries() int64 {
@@ -1135,7 +1551,7 @@ type BadCopies struct {
 
 func (x *BadCopies) Reset() {
 	*x = BadCopies{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[20]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1147,7 +1563,7 @@ func (x *BadCopies) String() string {
 func (*BadCopies) ProtoMessage() {}
 
 func (x *BadCopies) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[20]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1160,7 +1576,7 @@ func (x *BadCopies) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BadCopies.ProtoReflect.Descriptor instead.
 func (*BadCopies) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *BadCopies) GetBookieId() string {
@@ -1201,7 +1617,7 @@ type SetBookieReadOnlyRequest struct {
 
 func (x *SetBookieReadOnlyRequest) Reset() {
 	*x = SetBookieReadOnlyRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[21]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1213,7 +1629,7 @@ func (x *SetBookieReadOnlyRequest) String() string {
 func (*SetBookieReadOnlyRequest) ProtoMessage() {}
 
 func (x *SetBookieReadOnlyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[21]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1226,7 +1642,7 @@ func (x *SetBookieReadOnlyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetBookieReadOnlyRequest.ProtoReflect.Descriptor instead.
 func (*SetBookieReadOnlyRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *SetBookieReadOnlyRequest) GetBookieId() string {
@@ -1251,7 +1667,7 @@ type SetBookieReadOnlyResponse struct {
 
 func (x *SetBookieReadOnlyResponse) Reset() {
 	*x = SetBookieReadOnlyResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[22]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1263,7 +1679,7 @@ func (x *SetBookieReadOnlyResponse) String() string {
 func (*SetBookieReadOnlyResponse) ProtoMessage() {}
 
 func (x *SetBookieReadOnlyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[22]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1276,7 +1692,7 @@ func (x *SetBookieReadOnlyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetBookieReadOnlyResponse.ProtoReflect.Descriptor instead.
 func (*SetBookieReadOnlyResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 type DecommissionBookieRequest struct {
@@ -1290,7 +1706,7 @@ type DecommissionBookieRequest struct {
 
 func (x *DecommissionBookieRequest) Reset() {
 	*x = DecommissionBookieRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[23]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1302,7 +1718,7 @@ func (x *DecommissionBookieRequest) String() string {
 func (*DecommissionBookieRequest) ProtoMessage() {}
 
 func (x *DecommissionBookieRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[23]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1315,7 +1731,7 @@ func (x *DecommissionBookieRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecommissionBookieRequest.ProtoReflect.Descriptor instead.
 func (*DecommissionBookieRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *DecommissionBookieRequest) GetBookieId() string {
@@ -1347,7 +1763,7 @@ type DecommissionBookieResponse struct {
 
 func (x *DecommissionBookieResponse) Reset() {
 	*x = DecommissionBookieResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[24]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1359,7 +1775,7 @@ func (x *DecommissionBookieResponse) String() string {
 func (*DecommissionBookieResponse) ProtoMessage() {}
 
 func (x *DecommissionBookieResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[24]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1372,7 +1788,7 @@ func (x *DecommissionBookieResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecommissionBookieResponse.ProtoReflect.Descriptor instead.
 func (*DecommissionBookieResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *DecommissionBookieResponse) GetDone() bool {
@@ -1423,7 +1839,7 @@ type Setting struct {
 
 func (x *Setting) Reset() {
 	*x = Setting{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[25]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1435,7 +1851,7 @@ func (x *Setting) String() string {
 func (*Setting) ProtoMessage() {}
 
 func (x *Setting) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[25]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1448,7 +1864,7 @@ func (x *Setting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Setting.ProtoReflect.Descriptor instead.
 func (*Setting) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Setting) GetName() string {
@@ -1487,7 +1903,7 @@ type GetSettingsRequest struct {
 
 func (x *GetSettingsRequest) Reset() {
 	*x = GetSettingsRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[26]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1499,7 +1915,7 @@ func (x *GetSettingsRequest) String() string {
 func (*GetSettingsRequest) ProtoMessage() {}
 
 func (x *GetSettingsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[26]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1512,7 +1928,7 @@ func (x *GetSettingsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSettingsRequest.ProtoReflect.Descriptor instead.
 func (*GetSettingsRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 type GetSettingsResponse struct {
@@ -1524,7 +1940,7 @@ type GetSettingsResponse struct {
 
 func (x *GetSettingsResponse) Reset() {
 	*x = GetSettingsResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[27]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1536,7 +1952,7 @@ func (x *GetSettingsResponse) String() string {
 func (*GetSettingsResponse) ProtoMessage() {}
 
 func (x *GetSettingsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[27]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1549,7 +1965,7 @@ func (x *GetSettingsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSettingsResponse.ProtoReflect.Descriptor instead.
 func (*GetSettingsResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *GetSettingsResponse) GetSettings() []*Setting {
@@ -1570,7 +1986,7 @@ type SetSettingRequest struct {
 
 func (x *SetSettingRequest) Reset() {
 	*x = SetSettingRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[28]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1582,7 +1998,7 @@ func (x *SetSettingRequest) String() string {
 func (*SetSettingRequest) ProtoMessage() {}
 
 func (x *SetSettingRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[28]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1595,7 +2011,7 @@ func (x *SetSettingRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSettingRequest.ProtoReflect.Descriptor instead.
 func (*SetSettingRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *SetSettingRequest) GetName() string {
@@ -1620,7 +2036,7 @@ type SetSettingResponse struct {
 
 func (x *SetSettingResponse) Reset() {
 	*x = SetSettingResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[29]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1632,7 +2048,7 @@ func (x *SetSettingResponse) String() string {
 func (*SetSettingResponse) ProtoMessage() {}
 
 func (x *SetSettingResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[29]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1645,7 +2061,7 @@ func (x *SetSettingResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSettingResponse.ProtoReflect.Descriptor instead.
 func (*SetSettingResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 type RendezvousRequest struct {
@@ -1658,7 +2074,7 @@ type RendezvousRequest struct {
 
 func (x *RendezvousRequest) Reset() {
 	*x = RendezvousRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[30]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1670,7 +2086,7 @@ func (x *RendezvousRequest) String() string {
 func (*RendezvousRequest) ProtoMessage() {}
 
 func (x *RendezvousRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[30]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1683,7 +2099,7 @@ func (x *RendezvousRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RendezvousRequest.ProtoReflect.Descriptor instead.
 func (*RendezvousRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *RendezvousRequest) GetClients() int64 {
@@ -1701,7 +2117,7 @@ type RendezvousResponse struct {
 
 func (x *RendezvousResponse) Reset() {
 	*x = RendezvousResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[31]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1713,7 +2129,7 @@ func (x *RendezvousResponse) String() string {
 func (*RendezvousResponse) ProtoMessage() {}
 
 func (x *RendezvousResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[31]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1726,7 +2142,7 @@ func (x *RendezvousResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RendezvousResponse.ProtoReflect.Descriptor instead.
 func (*RendezvousResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{38}
 }
 
 type DeleteLedgerRequest struct {
@@ -1738,7 +2154,7 @@ type DeleteLedgerRequest struct {
 
 func (x *DeleteLedgerRequest) Reset() {
 	*x = DeleteLedgerRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[32]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1750,7 +2166,7 @@ func (x *DeleteLedgerRequest) String() string {
 func (*DeleteLedgerRequest) ProtoMessage() {}
 
 func (x *DeleteLedgerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[32]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1763,7 +2179,7 @@ func (x *DeleteLedgerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteLedgerRequest.ProtoReflect.Descriptor instead.
 func (*DeleteLedgerRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *DeleteLedgerRequest) GetId() uint64 {
@@ -1781,7 +2197,7 @@ type DeleteLedgerResponse struct {
 
 func (x *DeleteLedgerResponse) Reset() {
 	*x = DeleteLedgerResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[33]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1793,7 +2209,7 @@ func (x *DeleteLedgerResponse) String() string {
 func (*DeleteLedgerResponse) ProtoMessage() {}
 
 func (x *DeleteLedgerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[33]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1806,7 +2222,7 @@ func (x *DeleteLedgerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteLedgerResponse.ProtoReflect.Descriptor instead.
 func (*DeleteLedgerResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{33}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{40}
 }
 
 type BenchRequest struct {
@@ -1825,7 +2241,7 @@ type BenchRequest struct {
 
 func (x *BenchRequest) Reset() {
 	*x = BenchRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[34]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1837,7 +2253,7 @@ func (x *BenchRequest) String() string {
 func (*BenchRequest) ProtoMessage() {}
 
 func (x *BenchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[34]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1850,7 +2266,7 @@ func (x *BenchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BenchRequest.ProtoReflect.Descriptor instead.
 func (*BenchRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{34}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *BenchRequest) GetQuorum() *v1.Quorum {
@@ -1905,7 +2321,7 @@ type BenchResponse struct {
 
 func (x *BenchResponse) Reset() {
 	*x = BenchResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[35]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1917,7 +2333,7 @@ func (x *BenchResponse) String() string {
 func (*BenchResponse) ProtoMessage() {}
 
 func (x *BenchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[35]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1930,7 +2346,7 @@ func (x *BenchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BenchResponse.ProtoReflect.Descriptor instead.
 func (*BenchResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{35}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *BenchResponse) GetMeasurements() []*Measurement {
@@ -1963,7 +2379,7 @@ type Measurement struct {
 
 func (x *Measurement) Reset() {
 	*x = Measurement{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[36]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1975,7 +2391,7 @@ func (x *Measurement) String() string {
 func (*Measurement) ProtoMessage() {}
 
 func (x *Measurement) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[36]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1988,7 +2404,7 @@ func (x *Measurement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Measurement.ProtoReflect.Descriptor instead.
 func (*Measurement) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{36}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Measurement) GetWorkload() string {
@@ -2051,7 +2467,39 @@ var File_daybook_admin_v1_admin_proto protoreflect.FileDescriptor
 
 const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x1cdaybook/admin/v1/admin.proto\x12\x10daybook.admin.v1\x1a\x1fdaybook/records/v1/ledger.proto\"\x17\n" +
+	"\x1cdaybook/admin/v1/admin.proto\x12\x10daybook.admin.v1\x1a\x1fdaybook/records/v1/ledger.proto\"\x18\n" +
+	"\x16DescribeStreamsRequest\"\xbe\x01\n" +
+	"\x17DescribeStreamsResponse\x127\n" +
+	"\abrokers\x18\x01 \x03(\v2\x1d.daybook.admin.v1.KafkaBrokerR\abrokers\x124\n" +
+	"\x06topics\x18\x02 \x03(\v2\x1c.daybook.admin.v1.KafkaTopicR\x06topics\x124\n" +
+	"\x06groups\x18\x03 \x03(\v2\x1c.daybook.admin.v1.KafkaGroupR\x06groups\"Q\n" +
+	"\vKafkaBroker\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x18\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x18\n" +
+	"\aleaders\x18\x03 \x01(\x05R\aleaders\"b\n" +
+	"\n" +
+	"KafkaTopic\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12@\n" +
+	"\n" +
+	"partitions\x18\x02 \x03(\v2 .daybook.admin.v1.KafkaPartitionR\n" +
+	"partitions\"\x80\x01\n" +
+	"\x0eKafkaPartition\x12\x16\n" +
+	"\x06leader\x18\x01 \x01(\x05R\x06leader\x12\x14\n" +
+	"\x05epoch\x18\x02 \x01(\x05R\x05epoch\x12!\n" +
+	"\fstart_offset\x18\x03 \x01(\x03R\vstartOffset\x12\x1d\n" +
+	"\n" +
+	"end_offset\x18\x04 \x01(\x03R\tendOffset\"\x89\x01\n" +
+	"\n" +
+	"KafkaGroup\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05state\x18\x02 \x01(\tR\x05state\x12\x18\n" +
+	"\amembers\x18\x03 \x01(\x05R\amembers\x127\n" +
+	"\acommits\x18\x04 \x03(\v2\x1d.daybook.admin.v1.KafkaCommitR\acommits\"k\n" +
+	"\vKafkaCommit\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
+	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x16\n" +
+	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x10\n" +
+	"\x03lag\x18\x04 \x01(\x03R\x03lag\"\x17\n" +
 	"\x15BackupMetadataRequest\",\n" +
 	"\x16BackupMetadataResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"\x17\n" +
@@ -2186,7 +2634,7 @@ const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"\x11BOOKIE_STATE_DOWN\x10\x03\x12\x1b\n" +
 	"\x17BOOKIE_STATE_TIER1_ONLY\x10\x04\x12\x19\n" +
 	"\x15BOOKIE_STATE_DRAINING\x10\x05\x12\x1f\n" +
-	"\x1bBOOKIE_STATE_DECOMMISSIONED\x10\x062\x80\f\n" +
+	"\x1bBOOKIE_STATE_DECOMMISSIONED\x10\x062\xe8\f\n" +
 	"\fAdminService\x12`\n" +
 	"\rClusterStatus\x12&.daybook.admin.v1.ClusterStatusRequest\x1a'.daybook.admin.v1.ClusterStatusResponse\x12Z\n" +
 	"\vListBookies\x12$.daybook.admin.v1.ListBookiesRequest\x1a%.daybook.admin.v1.ListBookiesResponse\x12Z\n" +
@@ -2206,7 +2654,8 @@ const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"Rendezvous\x12#.daybook.admin.v1.RendezvousRequest\x1a$.daybook.admin.v1.RendezvousResponse(\x010\x01\x12H\n" +
 	"\x05Bench\x12\x1e.daybook.admin.v1.BenchRequest\x1a\x1f.daybook.admin.v1.BenchResponse\x12e\n" +
 	"\x0eBackupMetadata\x12'.daybook.admin.v1.BackupMetadataRequest\x1a(.daybook.admin.v1.BackupMetadataResponse0\x01\x12c\n" +
-	"\x0eConfirmRestore\x12'.daybook.admin.v1.ConfirmRestoreRequest\x1a(.daybook.admin.v1.ConfirmRestoreResponseB^\n" +
+	"\x0eConfirmRestore\x12'.daybook.admin.v1.ConfirmRestoreRequest\x1a(.daybook.admin.v1.ConfirmRestoreResponse\x12f\n" +
+	"\x0fDescribeStreams\x12(.daybook.admin.v1.DescribeStreamsRequest\x1a).daybook.admin.v1.DescribeStreamsResponseB^\n" +
 	"\x13io.daybook.admin.v1P\x01ZEgithub.com/daybook-storage/daybook/api/proto/daybook/admin/v1;adminv1b\x06proto3"
 
 var (
@@ -2222,99 +2671,113 @@ func file_daybook_admin_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_daybook_admin_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_daybook_admin_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
+var file_daybook_admin_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
 var file_daybook_admin_v1_admin_proto_goTypes = []any{
 	(BookieState)(0),                   // 0: daybook.admin.v1.BookieState
-	(*BackupMetadataRequest)(nil),      // 1: daybook.admin.v1.BackupMetadataRequest
-	(*BackupMetadataResponse)(nil),     // 2: daybook.admin.v1.BackupMetadataResponse
-	(*ConfirmRestoreRequest)(nil),      // 3: daybook.admin.v1.ConfirmRestoreRequest
-	(*ConfirmRestoreResponse)(nil),     // 4: daybook.admin.v1.ConfirmRestoreResponse
-	(*ClusterStatusRequest)(nil),       // 5: daybook.admin.v1.ClusterStatusRequest
-	(*ClusterStatusResponse)(nil),      // 6: daybook.admin.v1.ClusterStatusResponse
-	(*Bookie)(nil),                     // 7: daybook.admin.v1.Bookie
-	(*ListBookiesRequest)(nil),         // 8: daybook.admin.v1.ListBookiesRequest
-	(*ListBookiesResponse)(nil),        // 9: daybook.admin.v1.ListBookiesResponse
-	(*ListLedgersRequest)(nil),         // 10: daybook.admin.v1.ListLedgersRequest
-	(*ListLedgersResponse)(nil),        // 11: daybook.admin.v1.ListLedgersResponse
-	(*GetLedgerRequest)(nil),           // 12: daybook.admin.v1.GetLedgerRequest
-	(*GetLedgerResponse)(nil),          // 13: daybook.admin.v1.GetLedgerResponse
-	(*ReadLedgerRequest)(nil),          // 14: daybook.admin.v1.ReadLedgerRequest
-	(*ReadLedgerResponse)(nil),         // 15: daybook.admin.v1.ReadLedgerResponse
-	(*RecoverLedgerRequest)(nil),       // 16: daybook.admin.v1.RecoverLedgerRequest
-	(*RecoverLedgerResponse)(nil),      // 17: daybook.admin.v1.RecoverLedgerResponse
-	(*VerifyLedgerRequest)(nil),        // 18: daybook.admin.v1.VerifyLedgerRequest
-	(*VerifyLedgerResponse)(nil),       // 19: daybook.admin.v1.VerifyLedgerResponse
-	(*Verification)(nil),               // 20: daybook.admin.v1.Verification
-	(*BadCopies)(nil),                  // 21: daybook.admin.v1.BadCopies
-	(*SetBookieReadOnlyRequest)(nil),   // 22: daybook.admin.v1.SetBookieReadOnlyRequest
-	(*SetBookieReadOnlyResponse)(nil),  // 23: daybook.admin.v1.SetBookieReadOnlyResponse
-	(*DecommissionBookieRequest)(nil),  // 24: daybook.admin.v1.DecommissionBookieRequest
-	(*DecommissionBookieResponse)(nil), // 25: daybook.admin.v1.DecommissionBookieResponse
-	(*Setting)(nil),                    // 26: daybook.admin.v1.Setting
-	(*GetSettingsRequest)(nil),         // 27: daybook.admin.v1.GetSettingsRequest
-	(*GetSettingsResponse)(nil),        // 28: daybook.admin.v1.GetSettingsResponse
-	(*SetSettingRequest)(nil),          // 29: daybook.admin.v1.SetSettingRequest
-	(*SetSettingResponse)(nil),         // 30: daybook.admin.v1.SetSettingResponse
-	(*RendezvousRequest)(nil),          // 31: daybook.admin.v1.RendezvousRequest
-	(*RendezvousResponse)(nil),         // 32: daybook.admin.v1.RendezvousResponse
-	(*DeleteLedgerRequest)(nil),        // 33: daybook.admin.v1.DeleteLedgerRequest
-	(*DeleteLedgerResponse)(nil),       // 34: daybook.admin.v1.DeleteLedgerResponse
-	(*BenchRequest)(nil),               // 35: daybook.admin.v1.BenchRequest
-	(*BenchResponse)(nil),              // 36: daybook.admin.v1.BenchResponse
-	(*Measurement)(nil),                // 37: daybook.admin.v1.Measurement
-	(*v1.Quorum)(nil),                  // 38: daybook.records.v1.Quorum
-	(*v1.Ledger)(nil),                  // 39: daybook.records.v1.Ledger
+	(*DescribeStreamsRequest)(nil),     // 1: daybook.admin.v1.DescribeStreamsRequest
+	(*DescribeStreamsResponse)(nil),    // 2: daybook.admin.v1.DescribeStreamsResponse
+	(*KafkaBroker)(nil),                // 3: daybook.admin.v1.KafkaBroker
+	(*KafkaTopic)(nil),                 // 4: daybook.admin.v1.KafkaTopic
+	(*KafkaPartition)(nil),             // 5: daybook.admin.v1.KafkaPartition
+	(*KafkaGroup)(nil),                 // 6: daybook.admin.v1.KafkaGroup
+	(*KafkaCommit)(nil),                // 7: daybook.admin.v1.KafkaCommit
+	(*BackupMetadataRequest)(nil),      // 8: daybook.admin.v1.BackupMetadataRequest
+	(*BackupMetadataResponse)(nil),     // 9: daybook.admin.v1.BackupMetadataResponse
+	(*ConfirmRestoreRequest)(nil),      // 10: daybook.admin.v1.ConfirmRestoreRequest
+	(*ConfirmRestoreResponse)(nil),     // 11: daybook.admin.v1.ConfirmRestoreResponse
+	(*ClusterStatusRequest)(nil),       // 12: daybook.admin.v1.ClusterStatusRequest
+	(*ClusterStatusResponse)(nil),      // 13: daybook.admin.v1.ClusterStatusResponse
+	(*Bookie)(nil),                     // 14: daybook.admin.v1.Bookie
+	(*ListBookiesRequest)(nil),         // 15: daybook.admin.v1.ListBookiesRequest
+	(*ListBookiesResponse)(nil),        // 16: daybook.admin.v1.ListBookiesResponse
+	(*ListLedgersRequest)(nil),         // 17: daybook.admin.v1.ListLedgersRequest
+	(*ListLedgersResponse)(nil),        // 18: daybook.admin.v1.ListLedgersResponse
+	(*GetLedgerRequest)(nil),           // 19: daybook.admin.v1.GetLedgerRequest
+	(*GetLedgerResponse)(nil),          // 20: daybook.admin.v1.GetLedgerResponse
+	(*ReadLedgerRequest)(nil),          // 21: daybook.admin.v1.ReadLedgerRequest
+	(*ReadLedgerResponse)(nil),         // 22: daybook.admin.v1.ReadLedgerResponse
+	(*RecoverLedgerRequest)(nil),       // 23: daybook.admin.v1.RecoverLedgerRequest
+	(*RecoverLedgerResponse)(nil),      // 24: daybook.admin.v1.RecoverLedgerResponse
+	(*VerifyLedgerRequest)(nil),        // 25: daybook.admin.v1.VerifyLedgerRequest
+	(*VerifyLedgerResponse)(nil),       // 26: daybook.admin.v1.VerifyLedgerResponse
+	(*Verification)(nil),               // 27: daybook.admin.v1.Verification
+	(*BadCopies)(nil),                  // 28: daybook.admin.v1.BadCopies
+	(*SetBookieReadOnlyRequest)(nil),   // 29: daybook.admin.v1.SetBookieReadOnlyRequest
+	(*SetBookieReadOnlyResponse)(nil),  // 30: daybook.admin.v1.SetBookieReadOnlyResponse
+	(*DecommissionBookieRequest)(nil),  // 31: daybook.admin.v1.DecommissionBookieRequest
+	(*DecommissionBookieResponse)(nil), // 32: daybook.admin.v1.DecommissionBookieResponse
+	(*Setting)(nil),                    // 33: daybook.admin.v1.Setting
+	(*GetSettingsRequest)(nil),         // 34: daybook.admin.v1.GetSettingsRequest
+	(*GetSettingsResponse)(nil),        // 35: daybook.admin.v1.GetSettingsResponse
+	(*SetSettingRequest)(nil),          // 36: daybook.admin.v1.SetSettingRequest
+	(*SetSettingResponse)(nil),         // 37: daybook.admin.v1.SetSettingResponse
+	(*RendezvousRequest)(nil),          // 38: daybook.admin.v1.RendezvousRequest
+	(*RendezvousResponse)(nil),         // 39: daybook.admin.v1.RendezvousResponse
+	(*DeleteLedgerRequest)(nil),        // 40: daybook.admin.v1.DeleteLedgerRequest
+	(*DeleteLedgerResponse)(nil),       // 41: daybook.admin.v1.DeleteLedgerResponse
+	(*BenchRequest)(nil),               // 42: daybook.admin.v1.BenchRequest
+	(*BenchResponse)(nil),              // 43: daybook.admin.v1.BenchResponse
+	(*Measurement)(nil),                // 44: daybook.admin.v1.Measurement
+	(*v1.Quorum)(nil),                  // 45: daybook.records.v1.Quorum
+	(*v1.Ledger)(nil),                  // 46: daybook.records.v1.Ledger
 }
 var file_daybook_admin_v1_admin_proto_depIdxs = []int32{
-	38, // 0: daybook.admin.v1.ClusterStatusResponse.default_quorum:type_name -> daybook.records.v1.Quorum
-	0,  // 1: daybook.admin.v1.Bookie.state:type_name -> daybook.admin.v1.BookieState
-	7,  // 2: daybook.admin.v1.ListBookiesResponse.bookies:type_name -> daybook.admin.v1.Bookie
-	39, // 3: daybook.admin.v1.ListLedgersResponse.ledgers:type_name -> daybook.records.v1.Ledger
-	39, // 4: daybook.admin.v1.GetLedgerResponse.ledger:type_name -> daybook.records.v1.Ledger
-	39, // 5: daybook.admin.v1.RecoverLedgerResponse.ledger:type_name -> daybook.records.v1.Ledger
-	20, // 6: daybook.admin.v1.VerifyLedgerResponse.result:type_name -> daybook.admin.v1.Verification
-	21, // 7: daybook.admin.v1.Verification.bad_copies:type_name -> daybook.admin.v1.BadCopies
-	26, // 8: daybook.admin.v1.GetSettingsResponse.settings:type_name -> daybook.admin.v1.Setting
-	38, // 9: daybook.admin.v1.BenchRequest.quorum:type_name -> daybook.records.v1.Quorum
-	37, // 10: daybook.admin.v1.BenchResponse.measurements:type_name -> daybook.admin.v1.Measurement
-	38, // 11: daybook.admin.v1.BenchResponse.quorum:type_name -> daybook.records.v1.Quorum
-	5,  // 12: daybook.admin.v1.AdminService.ClusterStatus:input_type -> daybook.admin.v1.ClusterStatusRequest
-	8,  // 13: daybook.admin.v1.AdminService.ListBookies:input_type -> daybook.admin.v1.ListBookiesRequest
-	10, // 14: daybook.admin.v1.AdminService.ListLedgers:input_type -> daybook.admin.v1.ListLedgersRequest
-	12, // 15: daybook.admin.v1.AdminService.GetLedger:input_type -> daybook.admin.v1.GetLedgerRequest
-	14, // 16: daybook.admin.v1.AdminService.ReadLedger:input_type -> daybook.admin.v1.ReadLedgerRequest
-	16, // 17: daybook.admin.v1.AdminService.RecoverLedger:input_type -> daybook.admin.v1.RecoverLedgerRequest
-	18, // 18: daybook.admin.v1.AdminService.VerifyLedger:input_type -> daybook.admin.v1.VerifyLedgerRequest
-	33, // 19: daybook.admin.v1.AdminService.DeleteLedger:input_type -> daybook.admin.v1.DeleteLedgerRequest
-	22, // 20: daybook.admin.v1.AdminService.SetBookieReadOnly:input_type -> daybook.admin.v1.SetBookieReadOnlyRequest
-	24, // 21: daybook.admin.v1.AdminService.DecommissionBookie:input_type -> daybook.admin.v1.DecommissionBookieRequest
-	27, // 22: daybook.admin.v1.AdminService.GetSettings:input_type -> daybook.admin.v1.GetSettingsRequest
-	29, // 23: daybook.admin.v1.AdminService.SetSetting:input_type -> daybook.admin.v1.SetSettingRequest
-	31, // 24: daybook.admin.v1.AdminService.Rendezvous:input_type -> daybook.admin.v1.RendezvousRequest
-	35, // 25: daybook.admin.v1.AdminService.Bench:input_type -> daybook.admin.v1.BenchRequest
-	1,  // 26: daybook.admin.v1.AdminService.BackupMetadata:input_type -> daybook.admin.v1.BackupMetadataRequest
-	3,  // 27: daybook.admin.v1.AdminService.ConfirmRestore:input_type -> daybook.admin.v1.ConfirmRestoreRequest
-	6,  // 28: daybook.admin.v1.AdminService.ClusterStatus:output_type -> daybook.admin.v1.ClusterStatusResponse
-	9,  // 29: daybook.admin.v1.AdminService.ListBookies:output_type -> daybook.admin.v1.ListBookiesResponse
-	11, // 30: daybook.admin.v1.AdminService.ListLedgers:output_type -> daybook.admin.v1.ListLedgersResponse
-	13, // 31: daybook.admin.v1.AdminService.GetLedger:output_type -> daybook.admin.v1.GetLedgerResponse
-	15, // 32: daybook.admin.v1.AdminService.ReadLedger:output_type -> daybook.admin.v1.ReadLedgerResponse
-	17, // 33: daybook.admin.v1.AdminService.RecoverLedger:output_type -> daybook.admin.v1.RecoverLedgerResponse
-	19, // 34: daybook.admin.v1.AdminService.VerifyLedger:output_type -> daybook.admin.v1.VerifyLedgerResponse
-	34, // 35: daybook.admin.v1.AdminService.DeleteLedger:output_type -> daybook.admin.v1.DeleteLedgerResponse
-	23, // 36: daybook.admin.v1.AdminService.SetBookieReadOnly:output_type -> daybook.admin.v1.SetBookieReadOnlyResponse
-	25, // 37: daybook.admin.v1.AdminService.DecommissionBookie:output_type -> daybook.admin.v1.DecommissionBookieResponse
-	28, // 38: daybook.admin.v1.AdminService.GetSettings:output_type -> daybook.admin.v1.GetSettingsResponse
-	30, // 39: daybook.admin.v1.AdminService.SetSetting:output_type -> daybook.admin.v1.SetSettingResponse
-	32, // 40: daybook.admin.v1.AdminService.Rendezvous:output_type -> daybook.admin.v1.RendezvousResponse
-	36, // 41: daybook.admin.v1.AdminService.Bench:output_type -> daybook.admin.v1.BenchResponse
-	2,  // 42: daybook.admin.v1.AdminService.BackupMetadata:output_type -> daybook.admin.v1.BackupMetadataResponse
-	4,  // 43: daybook.admin.v1.AdminService.ConfirmRestore:output_type -> daybook.admin.v1.ConfirmRestoreResponse
-	28, // [28:44] is the sub-list for method output_type
-	12, // [12:28] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	3,  // 0: daybook.admin.v1.DescribeStreamsResponse.brokers:type_name -> daybook.admin.v1.KafkaBroker
+	4,  // 1: daybook.admin.v1.DescribeStreamsResponse.topics:type_name -> daybook.admin.v1.KafkaTopic
+	6,  // 2: daybook.admin.v1.DescribeStreamsResponse.groups:type_name -> daybook.admin.v1.KafkaGroup
+	5,  // 3: daybook.admin.v1.KafkaTopic.partitions:type_name -> daybook.admin.v1.KafkaPartition
+	7,  // 4: daybook.admin.v1.KafkaGroup.commits:type_name -> daybook.admin.v1.KafkaCommit
+	45, // 5: daybook.admin.v1.ClusterStatusResponse.default_quorum:type_name -> daybook.records.v1.Quorum
+	0,  // 6: daybook.admin.v1.Bookie.state:type_name -> daybook.admin.v1.BookieState
+	14, // 7: daybook.admin.v1.ListBookiesResponse.bookies:type_name -> daybook.admin.v1.Bookie
+	46, // 8: daybook.admin.v1.ListLedgersResponse.ledgers:type_name -> daybook.records.v1.Ledger
+	46, // 9: daybook.admin.v1.GetLedgerResponse.ledger:type_name -> daybook.records.v1.Ledger
+	46, // 10: daybook.admin.v1.RecoverLedgerResponse.ledger:type_name -> daybook.records.v1.Ledger
+	27, // 11: daybook.admin.v1.VerifyLedgerResponse.result:type_name -> daybook.admin.v1.Verification
+	28, // 12: daybook.admin.v1.Verification.bad_copies:type_name -> daybook.admin.v1.BadCopies
+	33, // 13: daybook.admin.v1.GetSettingsResponse.settings:type_name -> daybook.admin.v1.Setting
+	45, // 14: daybook.admin.v1.BenchRequest.quorum:type_name -> daybook.records.v1.Quorum
+	44, // 15: daybook.admin.v1.BenchResponse.measurements:type_name -> daybook.admin.v1.Measurement
+	45, // 16: daybook.admin.v1.BenchResponse.quorum:type_name -> daybook.records.v1.Quorum
+	12, // 17: daybook.admin.v1.AdminService.ClusterStatus:input_type -> daybook.admin.v1.ClusterStatusRequest
+	15, // 18: daybook.admin.v1.AdminService.ListBookies:input_type -> daybook.admin.v1.ListBookiesRequest
+	17, // 19: daybook.admin.v1.AdminService.ListLedgers:input_type -> daybook.admin.v1.ListLedgersRequest
+	19, // 20: daybook.admin.v1.AdminService.GetLedger:input_type -> daybook.admin.v1.GetLedgerRequest
+	21, // 21: daybook.admin.v1.AdminService.ReadLedger:input_type -> daybook.admin.v1.ReadLedgerRequest
+	23, // 22: daybook.admin.v1.AdminService.RecoverLedger:input_type -> daybook.admin.v1.RecoverLedgerRequest
+	25, // 23: daybook.admin.v1.AdminService.VerifyLedger:input_type -> daybook.admin.v1.VerifyLedgerRequest
+	40, // 24: daybook.admin.v1.AdminService.DeleteLedger:input_type -> daybook.admin.v1.DeleteLedgerRequest
+	29, // 25: daybook.admin.v1.AdminService.SetBookieReadOnly:input_type -> daybook.admin.v1.SetBookieReadOnlyRequest
+	31, // 26: daybook.admin.v1.AdminService.DecommissionBookie:input_type -> daybook.admin.v1.DecommissionBookieRequest
+	34, // 27: daybook.admin.v1.AdminService.GetSettings:input_type -> daybook.admin.v1.GetSettingsRequest
+	36, // 28: daybook.admin.v1.AdminService.SetSetting:input_type -> daybook.admin.v1.SetSettingRequest
+	38, // 29: daybook.admin.v1.AdminService.Rendezvous:input_type -> daybook.admin.v1.RendezvousRequest
+	42, // 30: daybook.admin.v1.AdminService.Bench:input_type -> daybook.admin.v1.BenchRequest
+	8,  // 31: daybook.admin.v1.AdminService.BackupMetadata:input_type -> daybook.admin.v1.BackupMetadataRequest
+	10, // 32: daybook.admin.v1.AdminService.ConfirmRestore:input_type -> daybook.admin.v1.ConfirmRestoreRequest
+	1,  // 33: daybook.admin.v1.AdminService.DescribeStreams:input_type -> daybook.admin.v1.DescribeStreamsRequest
+	13, // 34: daybook.admin.v1.AdminService.ClusterStatus:output_type -> daybook.admin.v1.ClusterStatusResponse
+	16, // 35: daybook.admin.v1.AdminService.ListBookies:output_type -> daybook.admin.v1.ListBookiesResponse
+	18, // 36: daybook.admin.v1.AdminService.ListLedgers:output_type -> daybook.admin.v1.ListLedgersResponse
+	20, // 37: daybook.admin.v1.AdminService.GetLedger:output_type -> daybook.admin.v1.GetLedgerResponse
+	22, // 38: daybook.admin.v1.AdminService.ReadLedger:output_type -> daybook.admin.v1.ReadLedgerResponse
+	24, // 39: daybook.admin.v1.AdminService.RecoverLedger:output_type -> daybook.admin.v1.RecoverLedgerResponse
+	26, // 40: daybook.admin.v1.AdminService.VerifyLedger:output_type -> daybook.admin.v1.VerifyLedgerResponse
+	41, // 41: daybook.admin.v1.AdminService.DeleteLedger:output_type -> daybook.admin.v1.DeleteLedgerResponse
+	30, // 42: daybook.admin.v1.AdminService.SetBookieReadOnly:output_type -> daybook.admin.v1.SetBookieReadOnlyResponse
+	32, // 43: daybook.admin.v1.AdminService.DecommissionBookie:output_type -> daybook.admin.v1.DecommissionBookieResponse
+	35, // 44: daybook.admin.v1.AdminService.GetSettings:output_type -> daybook.admin.v1.GetSettingsResponse
+	37, // 45: daybook.admin.v1.AdminService.SetSetting:output_type -> daybook.admin.v1.SetSettingResponse
+	39, // 46: daybook.admin.v1.AdminService.Rendezvous:output_type -> daybook.admin.v1.RendezvousResponse
+	43, // 47: daybook.admin.v1.AdminService.Bench:output_type -> daybook.admin.v1.BenchResponse
+	9,  // 48: daybook.admin.v1.AdminService.BackupMetadata:output_type -> daybook.admin.v1.BackupMetadataResponse
+	11, // 49: daybook.admin.v1.AdminService.ConfirmRestore:output_type -> daybook.admin.v1.ConfirmRestoreResponse
+	2,  // 50: daybook.admin.v1.AdminService.DescribeStreams:output_type -> daybook.admin.v1.DescribeStreamsResponse
+	34, // [34:51] is the sub-list for method output_type
+	17, // [17:34] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_daybook_admin_v1_admin_proto_init() }
@@ -2328,7 +2791,7 @@ func file_daybook_admin_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_daybook_admin_v1_admin_proto_rawDesc), len(file_daybook_admin_v1_admin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   37,
+			NumMessages:   44,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -37,6 +37,7 @@ const (
 	AdminService_Bench_FullMethodName              = "/daybook.admin.v1.AdminService/Bench"
 	AdminService_BackupMetadata_FullMethodName     = "/daybook.admin.v1.AdminService/BackupMetadata"
 	AdminService_ConfirmRestore_FullMethodName     = "/daybook.admin.v1.AdminService/ConfirmRestore"
+	AdminService_DescribeStreams_FullMethodName    = "/daybook.admin.v1.AdminService/DescribeStreams"
 )
 
 // AdminServiceClient is the client API for AdminService service.
@@ -72,6 +73,8 @@ type AdminServiceClient interface {
 	BackupMetadata(ctx context.Context, in *BackupMetadataRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupMetadataResponse], error)
 	// ConfirmRestore lets the cluster free deleted data again.
 	ConfirmRestore(ctx context.Context, in *ConfirmRestoreRequest, opts ...grpc.CallOption) (*ConfirmRestoreResponse, error)
+	// DescribeStreams asks the Kafka brokers for their topics and consumer groups.
+	DescribeStreams(ctx context.Context, in *DescribeStreamsRequest, opts ...grpc.CallOption) (*DescribeStreamsResponse, error)
 }
 
 type adminServiceClient struct {
@@ -263,6 +266,16 @@ func (c *adminServiceClient) ConfirmRestore(ctx context.Context, in *ConfirmRest
 	return out, nil
 }
 
+func (c *adminServiceClient) DescribeStreams(ctx context.Context, in *DescribeStreamsRequest, opts ...grpc.CallOption) (*DescribeStreamsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DescribeStreamsResponse)
+	err := c.cc.Invoke(ctx, AdminService_DescribeStreams_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AdminServiceServer is the server API for AdminService service.
 // All implementations must embed UnimplementedAdminServiceServer
 // for forward compatibility.
@@ -296,6 +309,8 @@ type AdminServiceServer interface {
 	BackupMetadata(*BackupMetadataRequest, grpc.ServerStreamingServer[BackupMetadataResponse]) error
 	// ConfirmRestore lets the cluster free deleted data again.
 	ConfirmRestore(context.Context, *ConfirmRestoreRequest) (*ConfirmRestoreResponse, error)
+	// DescribeStreams asks the Kafka brokers for their topics and consumer groups.
+	DescribeStreams(context.Context, *DescribeStreamsRequest) (*DescribeStreamsResponse, error)
 	mustEmbedUnimplementedAdminServiceServer()
 }
 
@@ -353,6 +368,9 @@ func (UnimplementedAdminServiceServer) BackupMetadata(*BackupMetadataRequest, gr
 }
 func (UnimplementedAdminServiceServer) ConfirmRestore(context.Context, *ConfirmRestoreRequest) (*ConfirmRestoreResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ConfirmRestore not implemented")
+}
+func (UnimplementedAdminServiceServer) DescribeStreams(context.Context, *DescribeStreamsRequest) (*DescribeStreamsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DescribeStreams not implemented")
 }
 func (UnimplementedAdminServiceServer) mustEmbedUnimplementedAdminServiceServer() {}
 func (UnimplementedAdminServiceServer) testEmbeddedByValue()                      {}
@@ -638,6 +656,24 @@ func _AdminService_ConfirmRestore_Handler(srv interface{}, ctx context.Context, 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_DescribeStreams_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DescribeStreamsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).DescribeStreams(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_DescribeStreams_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).DescribeStreams(ctx, req.(*DescribeStreamsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // AdminService_ServiceDesc is the grpc.ServiceDesc for AdminService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -696,6 +732,10 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ConfirmRestore",
 			Handler:    _AdminService_ConfirmRestore_Handler,
+		},
+		{
+			MethodName: "DescribeStreams",
+			Handler:    _AdminService_DescribeStreams_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -1,0 +1,131 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
+	"github.com/daybook-storage/daybook/internal/admin"
+	"github.com/daybook-storage/daybook/internal/gateways"
+)
+
+type topicJSON struct {
+	Name       string          `json:"name"`
+	Records    int64           `json:"records"`
+	Partitions []partitionJSON `json:"partitions"`
+}
+
+type partitionJSON struct {
+	Partition   int    `json:"partition"`
+	Leader      int32  `json:"leader"`
+	Address     string `json:"address"`
+	Epoch       int32  `json:"epoch"`
+	StartOffset int64  `json:"start_offset"`
+	EndOffset   int64  `json:"end_offset"`
+}
+
+type groupJSON struct {
+	Name    string       `json:"name"`
+	State   string       `json:"state"`
+	Members int32        `json:"members"`
+	Lag     int64        `json:"lag"`
+	Commits []commitJSON `json:"commits"`
+}
+
+type commitJSON struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	Offset    int64  `json:"offset"`
+	Lag       int64  `json:"lag"`
+}
+
+func (a *app) streamCommand(use, short string, run func(topics []topicJSON, groups []groupJSON, args []string) error) *cobra.Command {
+	return command(use, short, a.dialAdmin, func(ctx context.Context, set *gateways.Set, args []string) error {
+		streams, err := callAdmin(ctx, set, adminv1.AdminServiceClient.DescribeStreams, &adminv1.DescribeStreamsRequest{})
+		if err != nil {
+			return err
+		} else if len(streams.Brokers) == 0 {
+			return errors.New("no server of this cluster is a Kafka broker; start one with --kafka ADDRESS")
+		}
+		return run(topicsOf(streams), groupsOf(streams), args)
+	})
+}
+
+func topicsOf(streams *adminv1.DescribeStreamsResponse) []topicJSON {
+	topics, addresses := []topicJSON{}, map[int32]string{}
+	for _, b := range streams.Brokers {
+		addresses[b.Id] = b.Address
+	}
+	for _, t := range streams.Topics {
+		one := topicJSON{Name: t.Name, Records: admin.Records(t)}
+		for number, p := range t.Partitions {
+			one.Partitions = append(one.Partitions, partitionJSON{number, p.Leader, addresses[p.Leader], p.Epoch, p.StartOffset, p.EndOffset})
+		}
+		topics = append(topics, one)
+	}
+	return topics
+}
+
+func groupsOf(streams *adminv1.DescribeStreamsResponse) []groupJSON {
+	groups := []groupJSON{}
+	for _, g := range streams.Groups {
+		one := groupJSON{g.Name, g.State, g.Members, admin.Lag(g), []commitJSON{}}
+		for _, c := range g.Commits {
+			one.Commits = append(one.Commits, commitJSON{c.Topic, c.Partition, c.Offset, c.Lag})
+		}
+		groups = append(groups, one)
+	}
+	return groups
+}
+
+func (a *app) topicList() *cobra.Command {
+	return a.streamCommand("ls", "List the topics", func(topics []topicJSON, _ []groupJSON, _ []string) error {
+		rows := []row{{"NAME", "PARTITIONS", "RECORDS"}}
+		for _, t := range topics {
+			rows = append(rows, row{t.Name, len(t.Partitions), orUnknown(t.Records)})
+		}
+		return a.show(topics, rows...)
+	})
+}
+
+func (a *app) topicInfo() *cobra.Command {
+	return a.streamCommand("info NAME", "Show each partition's leader and offsets", func(topics []topicJSON, _ []groupJSON, args []string) error {
+		i := slices.IndexFunc(topics, func(t topicJSON) bool { return t.Name == args[0] })
+		if i < 0 {
+			return fmt.Errorf("no such topic: %q; `ledgerctl topic ls` lists them", args[0])
+		}
+		rows := []row{{"PARTITION", "LEADER", "ADDRESS", "EPOCH", "START", "END"}}
+		for _, p := range topics[i].Partitions {
+			rows = append(rows, row{p.Partition, p.Leader, p.Address, p.Epoch, orUnknown(p.StartOffset), orUnknown(p.EndOffset)})
+		}
+		return a.show(topics[i], rows...)
+	})
+}
+
+func (a *app) groupList() *cobra.Command {
+	return a.streamCommand("ls", "List the groups, with their lag", func(_ []topicJSON, groups []groupJSON, _ []string) error {
+		rows := []row{{"NAME", "STATE", "MEMBERS", "LAG"}}
+		for _, g := range groups {
+			rows = append(rows, row{g.Name, g.State, g.Members, orUnknown(g.Lag)})
+		}
+		return a.show(groups, rows...)
+	})
+}
+
+func (a *app) groupInfo() *cobra.Command {
+	return a.streamCommand("info NAME", "Show a group's commit and lag in each partition", func(_ []topicJSON, groups []groupJSON, args []string) error {
+		i := slices.IndexFunc(groups, func(g groupJSON) bool { return g.Name == args[0] })
+		if i < 0 {
+			return fmt.Errorf("no such group: %q; `ledgerctl group ls` lists them", args[0])
+		}
+		rows := []row{{"TOPIC", "PARTITION", "OFFSET", "LAG"}}
+		for _, c := range groups[i].Commits {
+			rows = append(rows, row{c.Topic, c.Partition, c.Offset, orUnknown(c.Lag)})
+		}
+		return a.show(groups[i], rows...)
+	})
+}

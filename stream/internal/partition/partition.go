@@ -1,0 +1,288 @@
+// Package partition is one leader's term over a partition: a segment of record batches as clients
+// sent them, an index of it, and a checkpoint that bounds what the next leader reads.
+package partition
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/storageledger"
+	"github.com/daybook-storage/daybook/stream/internal/batch"
+	"github.com/daybook-storage/daybook/stream/internal/segment"
+)
+
+const (
+	checkpointKey = "checkpoint"
+	indexSuffix   = ".index"
+	// markEvery bounds what a seek reads in vain.
+	markEvery = 256 << 10
+	// checkpointEvery bounds what a takeover reads. A batch counts as at least leastBatchCost.
+	checkpointEvery = 8 << 20
+	leastBatchCost  = 1 << 10
+)
+
+// Config describes a term.
+type Config struct {
+	Store *storageledger.Store
+	Name  string
+	// Options has the term's epoch.
+	Options storageledger.CreateOptions
+	// Created is called for each segment that may be new. Its error ends the call that made it.
+	Created func(context.Context, segment.Segment) error
+}
+
+// summary is what the batches up to some place amount to.
+type summary struct {
+	end       mark
+	producers producers
+}
+
+func (s *summary) add(b batch.Batch) {
+	s.end.Offset, s.end.Position = b.Offset()+b.Count(), s.end.Position+int64(len(b))
+	s.end.MaxTimestamp, s.producers = max(s.end.MaxTimestamp, b.MaxTimestamp()), s.producers.with(b)
+}
+
+// Partition is safe for concurrent use. Its first failed write ends it, since what it has accepted is then in doubt; open it again.
+type Partition struct {
+	config Config
+	data   segment.Segment
+	life   context.Context
+	end    context.CancelCauseFunc
+
+	// order is held from accepting a batch until it is submitted.
+	order    *semaphore.Weighted
+	appender *storageledger.Appender
+	accepted summary
+
+	// upkeep is held while the index, the checkpoint or the start changes.
+	upkeep *semaphore.Weighted
+	// nextToExpire is the first stored mark past the start, if that is known.
+	nextToExpire mark
+	due          chan struct{}
+
+	mu      sync.Mutex
+	durable summary
+	// start has the first offset that may be read, and the position of its batch.
+	start mark
+	index index
+	// marks are not in the index yet, and marked is the position of the latest one made.
+	marks  []mark
+	marked int64
+	// unsaved is the cost of the batches since the checkpoint, and unmarkedSince when the first after a mark arrived.
+	unsaved       int64
+	unmarkedSince time.Time
+	stored, read  hints
+	watchers      map[chan<- struct{}]struct{}
+}
+
+// Open fences earlier leaders, and reads what they have stored since their checkpoint. The partition lasts until life ends.
+func Open(ctx, life context.Context, config Config) (*Partition, error) {
+	p := &Partition{
+		config: config, order: semaphore.NewWeighted(1), upkeep: semaphore.NewWeighted(1), due: make(chan struct{}, 1),
+		watchers: map[chan<- struct{}]struct{}{},
+	}
+	var err error
+	if p.data, err = p.own(ctx, config.Name); err != nil {
+		return nil, err
+	}
+	if p.data.Info.Length > 0 {
+		if err := p.recover(ctx); err != nil {
+			return nil, err
+		}
+	}
+	p.accepted = summary{p.durable.end, slices.Clone(p.durable.producers)}
+	p.life, p.end = context.WithCancelCause(life)
+	p.appender = config.Store.NewAppender(p.life, p.data.Handle)
+	context.AfterFunc(p.life, func() { p.locked(p.wake) })
+	return p, nil
+}
+
+func (p *Partition) own(ctx context.Context, name string) (segment.Segment, error) {
+	s, err := segment.Own(ctx, p.config.Store, name, p.config.Options)
+	if err == nil && s.Info.Length == 0 {
+		err = p.config.Created(ctx, s)
+	}
+	return s, err
+}
+
+func (p *Partition) recover(ctx context.Context) (err error) {
+	info, checkpoint := p.data.Info, &recordsv1.PartitionCheckpoint{}
+	if stored, ok := info.Attributes[checkpointKey]; ok {
+		if err := segment.Decode(stored, checkpoint); err != nil {
+			return p.data.Corrupt("%v", err)
+		}
+	}
+	if p.index, err = observeIndex(ctx, p.config.Store, p.config.Name+indexSuffix); err != nil {
+		return err
+	}
+	p.start, p.marked = mark{Offset: checkpoint.StartOffset, Position: checkpoint.StartPosition}, p.index.last.Position
+	p.durable = summary{mark{checkpoint.NextOffset, checkpoint.Position, checkpoint.MaxTimestamp, 0}, producersOf(checkpoint.Producers)}
+	if max(checkpoint.Position, p.marked) > info.Length {
+		return p.data.Corrupt("it is shorter than its checkpoint or index says")
+	}
+	if p.start.Position < info.StartOffset {
+		if err := p.findStart(ctx); err != nil {
+			return err
+		}
+	}
+	return p.scan(ctx, p.durable.end.Position, info.Length, func(b batch.Batch, _ int64) (bool, error) {
+		if _, err := batch.Check(b); err != nil || b.Offset() != p.durable.end.Offset {
+			return false, p.data.Corrupt("byte %d does not begin a batch at offset %d", p.durable.end.Position, p.durable.end.Offset)
+		}
+		p.advance(b)
+		return true, nil
+	})
+}
+
+// findStart is for a checkpoint that is older than a truncation, as after a restore.
+func (p *Partition) findStart(ctx context.Context) error {
+	info := p.data.Info
+	p.start = mark{Offset: -1, Position: info.StartOffset}
+	for _, known := range []mark{p.durable.end, p.index.last} {
+		if known.Position == info.StartOffset {
+			p.start.Offset = known.Offset
+		}
+	}
+	err := p.scan(ctx, info.StartOffset, info.Length, func(b batch.Batch, _ int64) (bool, error) {
+		p.start.Offset = b.Offset()
+		return false, nil
+	})
+	if err == nil && p.start.Offset < 0 {
+		return p.data.Corrupt("it is truncated to its end, and nothing tells its next offset")
+	}
+	if p.durable.end.Position < info.StartOffset {
+		p.durable.end = mark{p.start.Offset, p.start.Position, max(p.durable.end.MaxTimestamp, p.index.last.MaxTimestamp), 0}
+	}
+	return err
+}
+
+func (p *Partition) locked(do func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	do()
+}
+
+// advance takes a batch that is durable. It needs mu.
+func (p *Partition) advance(b batch.Batch) {
+	p.stored.add(p.durable.end)
+	if p.durable.add(b); p.unmarkedSince.IsZero() && p.durable.end.Position > p.marked {
+		p.unmarkedSince = time.Now()
+	}
+	if p.durable.end.Position-p.marked >= markEvery {
+		p.markEnd()
+	}
+	if p.unsaved += max(int64(len(b)), leastBatchCost); p.unsaved >= checkpointEvery {
+		signal(p.due)
+	}
+	p.wake()
+}
+
+// markEnd needs mu. While the index cannot be written, marks past a bound are left out, which only slows seeks.
+func (p *Partition) markEnd() {
+	end := p.durable.end
+	if end.ArrivedMs = time.Now().UnixMilli(); len(p.marks) < 4*blockMarks {
+		p.marks = append(p.marks, end)
+	}
+	p.marked, p.unmarkedSince = end.Position, time.Time{}
+}
+
+func signal(channel chan<- struct{}) {
+	select {
+	case channel <- struct{}{}:
+	default:
+	}
+}
+
+func (p *Partition) wake() {
+	for watcher := range p.watchers {
+		signal(watcher)
+	}
+}
+
+// Watch signals, without blocking, whenever the partition grows or ends.
+func (p *Partition) Watch(changed chan<- struct{}) (stop func()) {
+	p.locked(func() { p.watchers[changed] = struct{}{} })
+	return func() { p.locked(func() { delete(p.watchers, changed) }) }
+}
+
+// Err says why the partition has ended, or is nil.
+func (p *Partition) Err() error { return context.Cause(p.life) }
+
+// Epoch is the storage epoch as clients see it, which is -1 for one that is too large for them.
+func Epoch(storage int64) int32 {
+	if storage > math.MaxInt32 {
+		return -1
+	}
+	return int32(storage)
+}
+
+// Append submits b, which it changes and keeps, and returns its offset. For a batch that it has, it returns the first
+// copy's. Neither is durable before Await says so.
+func (p *Partition) Append(ctx context.Context, b batch.Batch) (int64, error) {
+	if err := p.order.Acquire(ctx, 1); err != nil {
+		return 0, err
+	}
+	defer p.order.Release(1)
+	if err := p.Err(); err != nil {
+		return 0, err
+	}
+	if offset, err := p.accepted.producers.check(b); err != nil || offset >= 0 {
+		return offset, err
+	}
+	at := p.accepted.end
+	b.Place(at.Offset, Epoch(p.config.Options.Epoch))
+	p.accepted.add(b)
+	// With its position, a write cannot land behind one of unknown outcome from before the partition was opened.
+	err := p.appender.Submit(storageledger.Write{Data: [][]byte{b}, Offset: &at.Position}, func(_ int64, err error) {
+		if err != nil {
+			p.end(err)
+			return
+		}
+		p.locked(func() { p.advance(b) })
+	})
+	if err != nil {
+		p.end(err)
+	}
+	return at.Offset, err
+}
+
+// Await returns once the record at offset is durable.
+func (p *Partition) Await(ctx context.Context, offset int64) error {
+	changed := make(chan struct{}, 1)
+	defer p.Watch(changed)()
+	for {
+		err := errors.Join(p.Err(), ctx.Err())
+		if _, end := p.Bounds(); end > offset {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// Bounds returns the first offset that may be read, and the one after the last durable record.
+func (p *Partition) Bounds() (start, end int64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.start.Offset, p.durable.end.Offset
+}
+
+// Confirm succeeds if Bounds now covers every record that any leader had acknowledged before the call.
+func (p *Partition) Confirm(ctx context.Context) error {
+	_, err := p.data.Confirm(ctx)
+	if errors.Is(err, storageledger.ErrNotOwner) || errors.Is(err, storageledger.ErrNotFound) {
+		p.end(err)
+	}
+	return errors.Join(err, p.Err())
+}
