@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [python, browser, dist]
+  build-tags: [python, browser, dist, kafka]
 
 linters:
   default: standard

@@ -10,7 +10,7 @@ DISK_FAULTS := TestPowerLossAtEverySync|TestFailingDisk|TestDamagedFiles
 # The first starts no goroutine. The second measures the heap, where race builds of Pebble may put memtables.
 NO_RACE := ^TestLedger$$|TestIdleSegmentsHoldNoGoroutineOrBuffer
 
-.PHONY: build dist test test-python test-browser test-dist test-pravega pravega lint generate check-generated check-proto check-api check-compose mutants mutants-checkers soak soak-sim soak-disk soak-chaos soak-fuzz bench bench-scale bench-sizing bench-space bench-engine bench-repair
+.PHONY: build dist test test-python test-browser test-dist test-kafka test-pravega pravega lint generate check-generated check-proto check-api check-compose mutants mutants-checkers soak soak-sim soak-disk soak-chaos soak-fuzz bench bench-scale bench-sizing bench-space bench-engine bench-repair
 
 build: ## bin/bookie and bin/ledgerctl
 	go build -o bin/ ./cmd/...
@@ -40,6 +40,9 @@ test-python: $(PYTHON)/installed ## Type-check examples/python, and run it again
 
 test-browser: ## The status page in headless Chromium; SCREENSHOTS=DIR keeps its pictures
 	go test -tags browser -count=1 -run TestStatusPage ./test/e2e -screenshots "$(abspath $(SCREENSHOTS))"
+
+test-kafka: ## kcat, and Apache Kafka's Java clients and tools, against a cluster (needs kcat and Java 17)
+	go test -tags kafka -count=1 -run OfOthers ./test/e2e
 
 test-pravega: build $(ZOOKEEPER) ## Lint and test the Java client and the plug-in, and run Pravega on them (needs JDK 17, Maven and OpenSSL)
 	rm -rf bindings/pravega/*/target/logs
@@ -93,7 +96,7 @@ soak-chaos:
 soak-fuzz:
 	test/fuzz.sh 30s
 
-bench: $(BENCH)/bookkeeper/Driver.class $(BENCH)/nats-server ## Beside Apache BookKeeper, NATS JetStream and the disk; BENCH_FLAGS narrows it
+bench: $(BENCH)/bookkeeper/Driver.class $(BENCH)/nats-server ## Beside Apache BookKeeper, Apache Kafka, NATS JetStream and the disk; BENCH_FLAGS narrows it
 	cd bench && go build -o $(BENCH)/ ./driver && go test -run '^$$' -bench Compare -benchtime 1x -timeout 3h . $(BENCH_FLAGS)
 
 bench-scale: ## 100,000 segments, 100,000 extents and over 4 GiB, each beside a tenth of that

@@ -13,7 +13,7 @@ import (
 
 var (
 	rounds  = flag.Int("rounds", 3, "how often each system runs")
-	systems = flag.String("systems", "BookKeeper,Daybook,JetStream", "which systems run")
+	systems = flag.String("systems", "BookKeeper,Daybook,JetStream,Kafka", "which systems run")
 	output  = flag.String("output", built("results"), "the directory for the table and the plots")
 )
 

@@ -36,9 +36,11 @@ func (s *server) launch(b *testing.B) { s.Process = harness.Start(b, s.command()
 // cluster is one system, running. Its window is the appends in flight at its top rate.
 type cluster struct {
 	*testing.B
-	system    string
-	window    int
-	servers   []*server
+	system  string
+	window  int
+	servers []*server
+	// broker is an address for Kafka's clients.
+	broker    string
 	newDriver func() *exec.Cmd
 	*driver
 }
@@ -56,12 +58,17 @@ func (c *cluster) start() *cluster {
 
 func built(name string) string { return filepath.Join(harness.Root(), ".cache", "bench", name) }
 
-func startDaybook(b *testing.B, bookies int) *cluster {
+func startDaybook(b *testing.B, bookies int) *cluster { return newDaybook(b, bookies, 0).start() }
+
+func newDaybook(b *testing.B, bookies, brokers int) *cluster {
 	c, url := &cluster{B: b, system: daybook, window: 1 << 16}, harness.StartZooKeeper(b).URL("daybook")
 	var gateway string
-	for range bookies {
+	for i := range bookies {
 		bookie := harness.NewBookie(b, "serve", "--metadata", url, "--session-timeout", "1m")
-		gateway = bookie.Address
+		if gateway = bookie.Address; i < brokers {
+			c.broker = harness.Address(b)
+			bookie.Args = append(bookie.Args, "--kafka", c.broker)
+		}
 		c.servers = append(c.servers, &server{
 			dir: bookie.Dir, ready: harness.ReadyText, command: func() *exec.Cmd { return harness.Command(b, "bookie", bookie.Args...) },
 		})
@@ -69,7 +76,7 @@ func startDaybook(b *testing.B, bookies int) *cluster {
 	c.newDriver = func() *exec.Cmd {
 		return exec.CommandContext(b.Context(), built("driver"), "daybook", url, gateway, fmt.Sprint(bookies))
 	}
-	return c.start()
+	return c
 }
 
 func java(b *testing.B, args ...string) *exec.Cmd {

@@ -103,14 +103,18 @@ func (r row) cells(all []figures) []string {
 }
 
 func report(b *testing.B, all []figures) {
+	writeTable(b, "table.md", rows(), all)
+	require.NoError(b, plotLatency(all, filepath.Join(*output, "latency.png")))
+}
+
+func writeTable(b *testing.B, name string, rows []row, all []figures) {
 	lines := []string{"| Work | Daybook | Against | Ratio | Target |", "|---|---|---|---|---|"}
-	for _, r := range rows() {
+	for _, r := range rows {
 		if cells := r.cells(all); cells != nil {
 			lines = append(lines, "| "+strings.Join(cells, " | ")+" |")
 		}
 	}
 	fmt.Println(strings.Join(lines, "\n"))
 	require.NoError(b, os.MkdirAll(*output, 0o750))
-	writeFile(b, filepath.Join(*output, "table.md"), append(lines, "")...)
-	require.NoError(b, plotLatency(all, filepath.Join(*output, "latency.png")))
+	writeFile(b, filepath.Join(*output, name), append(lines, "")...)
 }

@@ -9,12 +9,12 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"golang.org/x/sync/semaphore"
 )
 
 const (
@@ -22,12 +22,7 @@ const (
 	maxProduceBytes  = 100 << 20
 	maxRequestBytes  = 1 << 20
 	maxStrangerBytes = 16 << 10
-	// decodedFactor covers what a request other than Produce can grow to in memory.
-	decodedFactor = 32
-
-	produceBudget = 112 << 20
-	askingBudget  = 96 << 20
-	maxUnanswered = 32
+	maxUnanswered    = 32
 
 	idleTimeout = 10 * time.Minute
 	// A stranger has stallTimeout to say who it is, and anyone that long for each stallBytes of a request.
@@ -130,22 +125,6 @@ func (c *connection) fill(buffer []byte, patience time.Duration) error {
 	return nil
 }
 
-func (r *request) hold(ctx context.Context, budget *semaphore.Weighted, bytes int) error {
-	ctx, cancel := context.WithTimeout(ctx, storageTimeout)
-	defer cancel()
-	if err := budget.Acquire(ctx, int64(bytes)); err != nil {
-		return err
-	}
-	r.held = append(r.held, func() { budget.Release(int64(bytes)) })
-	return nil
-}
-
-func (r *request) release() {
-	for _, release := range r.held {
-		release()
-	}
-}
-
 // receive judges a request by its size and kind before it takes memory for it.
 func (u *unanswered) receive(ctx context.Context) error {
 	c, patience := u.connection, idleTimeout
@@ -171,12 +150,12 @@ func (u *unanswered) receive(ctx context.Context) error {
 	if !known || key != kmsg.ApiVersions && (version < kind.least || version > kind.most) {
 		return fmt.Errorf("%w: %s version %d is not supported", errMalformed, key.Name(), version)
 	}
-	limit, budget, cost := maxRequestBytes, u.asking, size*decodedFactor
+	limit, budget, cost := maxRequestBytes, u.receiving, size
 	switch key {
 	case kmsg.ApiVersions, kmsg.SASLHandshake, kmsg.SASLAuthenticate:
 		limit, cost = maxStrangerBytes, 0
 	case kmsg.Produce:
-		limit, budget, cost = maxProduceBytes, u.producing, size
+		limit, budget = maxProduceBytes, u.producing
 	}
 	if size > limit {
 		return fmt.Errorf("%w: %s takes at most %d bytes, not %d", errMalformed, key.Name(), limit, size)
@@ -208,11 +187,8 @@ func (u *unanswered) handle(ctx context.Context, key kmsg.Key, version int16, bo
 		kmsg.SkipTags(&header)
 	}
 	err := header.Complete()
-	if err == nil && key == kmsg.Produce {
-		err = u.holdForPartitions(ctx, version, header.Src)
-	}
 	if err == nil {
-		err = decoded.ReadFrom(header.Src)
+		err = u.decode(ctx, decoded, header.Src)
 	}
 	if err != nil {
 		return fmt.Errorf("%w: %s version %d: %w", errMalformed, key.Name(), version, err)
@@ -245,7 +221,11 @@ func (u unanswered) respond(ctx context.Context) error {
 }
 
 func (c *connection) send(frame []byte) error {
-	_ = c.SetWriteDeadline(time.Now().Add(storageTimeout))
-	_, err := c.Write(frame)
-	return err
+	for piece := range slices.Chunk(frame, stallBytes) {
+		_ = c.SetWriteDeadline(time.Now().Add(storageTimeout))
+		if _, err := c.Write(piece); err != nil {
+			return err
+		}
+	}
+	return nil
 }

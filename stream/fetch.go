@@ -12,10 +12,13 @@ import (
 
 const (
 	// maxFetchBytes bounds a response, but for its first batch.
-	maxFetchBytes     = 8 << 20
-	maxFetchWait      = 20 * time.Second
-	concurrentFetches = 4
-	sendingBudget     = 64 << 20
+	maxFetchBytes = 8 << 20
+	maxFetchWait  = 20 * time.Second
+	// smallFetchBytes takes its place while half of the budget waits for slow consumers.
+	smallFetchBytes   = 512 << 10
+	concurrentFetches = 8
+	// readTimeout keeps a partition whose bookies are away from holding the others up for long.
+	readTimeout = 8 * time.Second
 )
 
 // source is one partition of a fetch.
@@ -117,12 +120,19 @@ func (r *request) readRecords(ctx context.Context, sources []*source, room int) 
 		return err
 	}
 	defer r.reading.Release(1)
-	for len(waiting) > 0 && (room >= batch.HeaderBytes || r.responseBytes == 0) {
+	if r.sending.TryAcquire(sendingBudget / 2) {
+		r.sending.Release(sendingBudget / 2)
+	} else {
+		room = min(room, smallFetchBytes)
+	}
+	brief, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	for len(waiting) > 0 && brief.Err() == nil && (room >= batch.HeaderBytes || r.responseBytes == 0) {
 		reads, count, left, before := newCalls(), 0, room, r.responseBytes
 		for ; count < min(len(waiting), parallelCalls) && (count == 0 || waiting[count].ready() <= left); count++ {
 			s, limit := waiting[count], min(waiting[count].limit, left)
 			left -= s.ready()
-			reads.start(func() { s.batches, s.err = s.Read(ctx, s.offset, limit) })
+			reads.start(func() { s.batches, s.err = s.Read(brief, s.offset, limit) })
 		}
 		reads.wait()
 		refused := false
@@ -135,7 +145,7 @@ func (r *request) readRecords(ctx context.Context, sources []*source, room int) 
 			break
 		}
 	}
-	return r.hold(ctx, r.sending, 2*r.responseBytes)
+	return r.hold(ctx, r.sending, r.responseBytes)
 }
 
 // take puts the batches that fit into the result. The first of a response goes whatever its size, so that no consumer is stuck.

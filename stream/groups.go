@@ -23,7 +23,9 @@ func (r *request) coordinator(name string, write bool) (*term, *kerr.Error) {
 }
 
 // await waits for a step of a rebalance, which its members' timeouts bound. It returns nil if the term or the connection ends first.
+// Its caller has dropped the request, since the members that it waits for may need that memory.
 func await[Response any](r *request, t *term, step <-chan *Response) *Response {
+	r.release()
 	select {
 	case response := <-step:
 		return response
@@ -45,7 +47,9 @@ func (r *request) joinGroup(ctx context.Context, asked *kmsg.JoinGroupRequest) *
 			}
 		}
 		host, _, _ := net.SplitHostPort(r.connection.RemoteAddr().String())
-		if response := await(r, t, t.members.Join(time.Now(), notBefore, group.Client{ID: r.clientID, Host: "/" + host}, asked)); response != nil {
+		step := t.members.Join(time.Now(), notBefore, group.Client{ID: r.clientID, Host: "/" + host}, asked)
+		*asked = kmsg.JoinGroupRequest{MemberID: asked.MemberID}
+		if response := await(r, t, step); response != nil {
 			return response
 		}
 	}
@@ -56,7 +60,9 @@ func (r *request) syncGroup(_ context.Context, asked *kmsg.SyncGroupRequest) *km
 	t, refusal := r.coordinator(asked.Group, writing)
 	if refusal == nil {
 		refusal = kerr.NotCoordinator
-		if response := await(r, t, t.members.Sync(time.Now(), asked)); response != nil {
+		step := t.members.Sync(time.Now(), asked)
+		*asked = kmsg.SyncGroupRequest{}
+		if response := await(r, t, step); response != nil {
 			return response
 		}
 	}

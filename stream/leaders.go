@@ -244,9 +244,9 @@ func (l *leaders) tend(t *term, p *partition.Partition) error {
 		}
 		err := bounded(t.life, l.tending, func(ctx context.Context) error {
 			err := p.Tend(ctx, partition.Retention{Ms: of.Get(topic.RetentionMs), Bytes: of.Get(topic.RetentionBytes)})
-			if err != nil {
-				// This ends a partition that has been taken over.
-				_ = p.Confirm(ctx)
+			// Confirm ends a partition that has been taken over. Otherwise only its index can have been.
+			if err != nil && p.Confirm(ctx) == nil {
+				return l.outrank(ctx, t, of.Segment(t.number)+partition.IndexSuffix, err)
 			}
 			return err
 		})

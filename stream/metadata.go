@@ -15,24 +15,23 @@ import (
 	"github.com/daybook-storage/daybook/stream/internal/view"
 )
 
-// settled returns the view once this broker has read it, and the topics, for the first time. Any broker can act as controller.
-func (r *request) settled(ctx context.Context) (v view.View, controller int32) {
-	for v, _ = r.keeper.Current(); (v.BrokerView == nil || !r.catalog.IsRead()) && ctx.Err() == nil; v, _ = r.keeper.Current() {
-		segment.Pause(ctx)
+// settled returns the view, and a controller, which any broker can be. A broker that is not in the view, or has not
+// read the topics, would mislead its client: it waits a little, and then closes the connection.
+func (r *request) settled(ctx context.Context) (view.View, int32) {
+	ctx, cancel := context.WithTimeout(ctx, 2*openingPatience)
+	defer cancel()
+	for ; ctx.Err() == nil; segment.Pause(ctx) {
+		if v, self := r.keeper.Current(); self != nil && r.catalog.IsRead() {
+			return v, v.Up()[0].Id
+		}
 	}
-	if up := v.Up(); len(up) > 0 {
-		return v, up[0].Id
-	}
-	return v, -1
+	_ = r.connection.Close()
+	return view.View{}, -1
 }
 
 func (r *request) metadata(ctx context.Context, asked *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 	response := kmsg.NewPtrMetadataResponse()
 	v, controller := r.settled(ctx)
-	// An answer from before that would show a cluster without its topics.
-	if ctx.Err() != nil {
-		_ = r.connection.Close()
-	}
 	response.ClusterID, response.ControllerID = &r.ClusterID, controller
 	for _, b := range v.Up() {
 		response.Brokers = append(response.Brokers, kmsg.MetadataResponseBroker{NodeID: b.Id, Host: b.Host, Port: b.Port})
@@ -117,13 +116,13 @@ func (r *request) describeCluster(ctx context.Context, _ *kmsg.DescribeClusterRe
 
 func (r *request) findCoordinator(_ context.Context, asked *kmsg.FindCoordinatorRequest) *kmsg.FindCoordinatorResponse {
 	response := &kmsg.FindCoordinatorResponse{NodeID: -1, Port: -1}
-	v, _ := r.keeper.Current()
+	v, self := r.keeper.Current()
 	brokers := v.Role(journalNames, journalOf(asked.CoordinatorKey)).Brokers
 	if asked.CoordinatorType != 0 {
 		response.ErrorCode, response.ErrorMessage = r.verdict(errTransactions, nil)
 	} else if refusal := r.checkGroup(asked.CoordinatorKey, reading); refusal != nil {
 		response.ErrorCode = refusal.Code
-	} else if len(brokers) == 0 {
+	} else if self == nil {
 		response.ErrorCode = kerr.CoordinatorNotAvailable.Code
 	} else {
 		response.NodeID, response.Host, response.Port = brokers[0].Id, brokers[0].Host, brokers[0].Port

@@ -16,9 +16,6 @@ import (
 	"github.com/daybook-storage/daybook/stream/internal/topic"
 )
 
-// partitionCost is the memory for one topic or partition of a Produce request, beside its batch.
-const partitionCost = 1 << 10
-
 var errTransactions = fmt.Errorf("%w: Daybook does not support transactions; remove transactional.id", kerr.InvalidRequest)
 
 // holdForPartitions counts them before they are decoded, since each takes far more in memory than on the wire.
@@ -32,8 +29,8 @@ func (r *request) holdForPartitions(ctx context.Context, version int16, body []b
 	for topics := wire.ArrayLen(); topics > 0 && wire.Ok(); topics-- {
 		wire.Span(int(wire.Int16()))
 		partitions := wire.ArrayLen()
-		if count += 1 + max(0, int(partitions)); count > topic.MaxTopics+topic.MaxPartitions {
-			return errors.New("it names more partitions than a cluster can have")
+		if count += 1 + max(0, int(partitions)); count > maxItems {
+			return errManyItems
 		}
 		for ; partitions > 0 && wire.Ok(); partitions-- {
 			wire.Int32()
@@ -43,7 +40,7 @@ func (r *request) holdForPartitions(ctx context.Context, version int16, body []b
 	if err := wire.Complete(); err != nil {
 		return err
 	}
-	return r.hold(ctx, r.asking, count*partitionCost)
+	return r.hold(ctx, r.placing, count*itemCost)
 }
 
 // produce submits each batch at once, so that a connection's batches keep their order and overlap on their way to the bookies.

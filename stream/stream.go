@@ -74,8 +74,7 @@ type server struct {
 	leaders *leaders
 	// stale and changed each ask a loop for one more round.
 	stale, changed chan struct{}
-	// These count bytes: of Produce requests, of other requests once decoded, and of records on their way to consumers.
-	producing, asking, sending *semaphore.Weighted
+	budgets
 	// reading counts the fetches that are reading storage.
 	reading  *semaphore.Weighted
 	complain rate.Sometimes
@@ -91,17 +90,7 @@ func Serve(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	s.repeat(ctx, "serving as a Kafka broker", s.keeper.Serve)
-	s.repeat(ctx, "watching topics", func(ctx context.Context) error { return s.catalog.Watch(ctx, func() { signal(s.stale) }) })
-	s.repeat(ctx, "reading topics", s.refresh)
-	s.repeat(ctx, "taking partitions", func(ctx context.Context) error {
-		select {
-		case <-s.changed:
-			s.leaders.reconcile()
-		case <-ctx.Done():
-		}
-		return nil
-	})
+	s.start(ctx)
 	connections := semaphore.NewWeighted(maxConnections)
 	s.repeat(ctx, "accepting a Kafka client", func(ctx context.Context) error {
 		conn, err := config.Listener.Accept()
@@ -129,14 +118,30 @@ func newServer(ctx context.Context, config Config) (*server, error) {
 	}
 	s := &server{
 		Config: config, stale: make(chan struct{}, 1), changed: make(chan struct{}, 1), complain: rate.Sometimes{First: 10, Interval: time.Second},
-		producing: semaphore.NewWeighted(produceBudget), asking: semaphore.NewWeighted(askingBudget), sending: semaphore.NewWeighted(sendingBudget),
 		reading: semaphore.NewWeighted(concurrentFetches),
+	}
+	for budget, size := range s.sizes() {
+		*budget = semaphore.NewWeighted(size)
 	}
 	changed := func() { signal(s.changed) }
 	s.keeper = &view.Keeper{Store: config.Metadata, Self: &recordsv1.Broker{Name: config.Name, Host: host, Port: int32(port)}, Changed: changed}
 	s.catalog = topic.NewCatalog(config.Segments, config.Metadata, changed)
 	s.leaders = newLeaders(ctx, s)
 	return s, nil
+}
+
+func (s *server) start(ctx context.Context) {
+	s.repeat(ctx, "serving as a Kafka broker", s.keeper.Serve)
+	s.repeat(ctx, "watching topics", func(ctx context.Context) error { return s.catalog.Watch(ctx, func() { signal(s.stale) }) })
+	s.repeat(ctx, "reading topics", s.refresh)
+	s.repeat(ctx, "taking partitions", func(ctx context.Context) error {
+		select {
+		case <-s.changed:
+			s.leaders.reconcile()
+		case <-ctx.Done():
+		}
+		return nil
+	})
 }
 
 func (s *server) repeat(ctx context.Context, what string, work func(context.Context) error) {

@@ -1,6 +1,6 @@
 //go:build linux
 
-// Command driver does orders on Daybook or on NATS JetStream.
+// Command driver does orders on Daybook, on NATS JetStream, or through Kafka's protocol.
 package main
 
 import (
@@ -35,8 +35,10 @@ func serve(ctx context.Context, args []string) (err error) {
 		s, err = dialDaybook(ctx, args[1], args[2], args[3] == "1")
 	case len(args) > 1 && args[0] == "jetstream":
 		s, err = dialJetStream(args[1:])
+	case len(args) > 2 && args[0] == "kafka":
+		s, err = dialKafka(args[1], args[2], args[3:])
 	default:
-		err = errors.New("usage: driver daybook ZOOKEEPER_URL GATEWAY BOOKIES | driver jetstream URL URL URL")
+		err = errors.New("usage: driver daybook ZOOKEEPER_URL GATEWAY BOOKIES | driver jetstream URL URL URL | driver kafka BROKER COPIES [SETTING=VALUE...]")
 	}
 	for orders, results := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout); err == nil; {
 		var next order.Order

@@ -43,7 +43,7 @@ type commitJSON struct {
 	Lag       int64  `json:"lag"`
 }
 
-func (a *app) streamCommand(use, short string, run func(topics []topicJSON, groups []groupJSON, args []string) error) *cobra.Command {
+func streamCommand[Item any](a *app, use, short string, describe func(*adminv1.DescribeStreamsResponse) ([]Item, error), run func([]Item, []string) error) *cobra.Command {
 	return command(use, short, a.dialAdmin, func(ctx context.Context, set *gateways.Set, args []string) error {
 		streams, err := callAdmin(ctx, set, adminv1.AdminServiceClient.DescribeStreams, &adminv1.DescribeStreamsRequest{})
 		if err != nil {
@@ -51,11 +51,15 @@ func (a *app) streamCommand(use, short string, run func(topics []topicJSON, grou
 		} else if len(streams.Brokers) == 0 {
 			return errors.New("no server of this cluster is a Kafka broker; start one with --kafka ADDRESS")
 		}
-		return run(topicsOf(streams), groupsOf(streams), args)
+		items, err := describe(streams)
+		if err != nil {
+			return err
+		}
+		return run(items, args)
 	})
 }
 
-func topicsOf(streams *adminv1.DescribeStreamsResponse) []topicJSON {
+func topicsOf(streams *adminv1.DescribeStreamsResponse) ([]topicJSON, error) {
 	topics, addresses := []topicJSON{}, map[int32]string{}
 	for _, b := range streams.Brokers {
 		addresses[b.Id] = b.Address
@@ -67,10 +71,13 @@ func topicsOf(streams *adminv1.DescribeStreamsResponse) []topicJSON {
 		}
 		topics = append(topics, one)
 	}
-	return topics
+	return topics, nil
 }
 
-func groupsOf(streams *adminv1.DescribeStreamsResponse) []groupJSON {
+func groupsOf(streams *adminv1.DescribeStreamsResponse) ([]groupJSON, error) {
+	if streams.GroupsProblem != "" {
+		return nil, fmt.Errorf("a coordinator does not answer; try again: %s", streams.GroupsProblem)
+	}
 	groups := []groupJSON{}
 	for _, g := range streams.Groups {
 		one := groupJSON{g.Name, g.State, g.Members, admin.Lag(g), []commitJSON{}}
@@ -79,11 +86,11 @@ func groupsOf(streams *adminv1.DescribeStreamsResponse) []groupJSON {
 		}
 		groups = append(groups, one)
 	}
-	return groups
+	return groups, nil
 }
 
 func (a *app) topicList() *cobra.Command {
-	return a.streamCommand("ls", "List the topics", func(topics []topicJSON, _ []groupJSON, _ []string) error {
+	return streamCommand(a, "ls", "List the topics", topicsOf, func(topics []topicJSON, _ []string) error {
 		rows := []row{{"NAME", "PARTITIONS", "RECORDS"}}
 		for _, t := range topics {
 			rows = append(rows, row{t.Name, len(t.Partitions), orUnknown(t.Records)})
@@ -93,7 +100,7 @@ func (a *app) topicList() *cobra.Command {
 }
 
 func (a *app) topicInfo() *cobra.Command {
-	return a.streamCommand("info NAME", "Show each partition's leader and offsets", func(topics []topicJSON, _ []groupJSON, args []string) error {
+	return streamCommand(a, "info NAME", "Show each partition's leader and offsets", topicsOf, func(topics []topicJSON, args []string) error {
 		i := slices.IndexFunc(topics, func(t topicJSON) bool { return t.Name == args[0] })
 		if i < 0 {
 			return fmt.Errorf("no such topic: %q; `ledgerctl topic ls` lists them", args[0])
@@ -107,7 +114,7 @@ func (a *app) topicInfo() *cobra.Command {
 }
 
 func (a *app) groupList() *cobra.Command {
-	return a.streamCommand("ls", "List the groups, with their lag", func(_ []topicJSON, groups []groupJSON, _ []string) error {
+	return streamCommand(a, "ls", "List the groups, with their lag", groupsOf, func(groups []groupJSON, _ []string) error {
 		rows := []row{{"NAME", "STATE", "MEMBERS", "LAG"}}
 		for _, g := range groups {
 			rows = append(rows, row{g.Name, g.State, g.Members, orUnknown(g.Lag)})
@@ -117,7 +124,7 @@ func (a *app) groupList() *cobra.Command {
 }
 
 func (a *app) groupInfo() *cobra.Command {
-	return a.streamCommand("info NAME", "Show a group's commit and lag in each partition", func(_ []topicJSON, groups []groupJSON, args []string) error {
+	return streamCommand(a, "info NAME", "Show a group's commit and lag in each partition", groupsOf, func(groups []groupJSON, args []string) error {
 		i := slices.IndexFunc(groups, func(g groupJSON) bool { return g.Name == args[0] })
 		if i < 0 {
 			return fmt.Errorf("no such group: %q; `ledgerctl group ls` lists them", args[0])

@@ -40,10 +40,13 @@ func (s *Service) DescribeStreams(ctx context.Context, _ *adminv1.DescribeStream
 	}
 	defer client.Close()
 	admin := kadm.NewClient(client)
-	if err = describeTopics(ctx, admin, response); err == nil {
-		err = describeGroups(ctx, admin, response)
+	if err := describeTopics(ctx, admin, response); err != nil {
+		return nil, statusOf(err)
 	}
-	return response, statusOf(err)
+	if err := describeGroups(ctx, admin, response); err != nil {
+		response.Groups, response.GroupsProblem = nil, err.Error()
+	}
+	return response, nil
 }
 
 func describeTopics(ctx context.Context, admin *kadm.Client, response *adminv1.DescribeStreamsResponse) error {

@@ -52,9 +52,11 @@ func streamMetrics(streams *adminv1.DescribeStreamsResponse, reader *access.Iden
 			}
 		}
 		gauge("topics", "Topics in the cluster.", int64(len(streams.Topics)), nil)
-		gauge("groups", "Consumer groups in the cluster.", int64(len(streams.Groups)), nil)
 		gauge("partitions_offline", "Partitions whose leader does not answer.", offline, nil)
-		gauge("worst_lag_records", "The lag of the group that is furthest behind.", worstLag, nil)
+		if streams.GroupsProblem == "" {
+			gauge("groups", "Consumer groups in the cluster.", int64(len(streams.Groups)), nil)
+			gauge("worst_lag_records", "The lag of the group that is furthest behind.", worstLag, nil)
+		}
 	}})
 	return registry
 }

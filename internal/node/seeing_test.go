@@ -19,7 +19,7 @@ import (
 )
 
 func TestMetricsCountWorkAndAreAllThatIsNamed(t *testing.T) {
-	s := prepare(t).start()
+	s := prepare(t).start(withKafka)
 	client := s.dial("writer")
 	handle, err := client.Create(s.ctx, "mine/private", tier2.CreateOptions{})
 	s.NoError(err)
@@ -54,6 +54,8 @@ func TestMetricsCountWorkAndAreAllThatIsNamed(t *testing.T) {
 	s.Regexp(`daybook_bookie_added_bytes_total\{bookie="bookie-."\} 30\d{4}\n`, scrape)
 	s.NotContains(scrape, "private")
 
+	s.useTopic("t")
+	_, scrape = s.get(s.token("operator"), "/metrics")
 	read := func(path string) string { return harness.ReadFile(t, filepath.Join(harness.Root(), path)) }
 	alerts, dashboard, page := read("deploy/alerts.yml"), read("deploy/dashboard.json"), read("docs/monitoring.md")
 	s.NoError(yaml.Unmarshal([]byte(alerts), new(any)))

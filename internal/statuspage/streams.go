@@ -17,11 +17,11 @@ import (
 
 // streams has the first of the topics and groups that match the search, and that the caller may read.
 type streams struct {
-	Problem string
-	Brokers []*adminv1.KafkaBroker
-	Topics  []topicRow
-	Groups  []groupRow
-	More    bool
+	Problem             string
+	Brokers             []*adminv1.KafkaBroker
+	Topics              []topicRow
+	Groups              []groupRow
+	More, GroupsUnknown bool
 }
 
 type topicRow struct {
@@ -45,7 +45,8 @@ func (p *Page) listStreams(ctx context.Context, query string) (s streams) {
 		s.More = s.More || matches && rows == pageNames
 		return matches && rows < pageNames
 	}
-	s.Brokers = all.Brokers
+	// The cause may name a group.
+	s.Brokers, s.GroupsUnknown = all.Brokers, all.GroupsProblem != ""
 	for _, t := range all.Topics {
 		if shown(t.Name, stream.TopicPrefix(t.Name), len(s.Topics)) {
 			s.Topics = append(s.Topics, topicRow{t.Name, leadersOf(t), len(t.Partitions), admin.Records(t)})

@@ -25,7 +25,7 @@ var (
 
 func TestMain(m *testing.M) { harness.Main(m) }
 
-// Each round meets every kind of fault, with new segments and logs. Those of every
+// Each round meets every kind of fault, with new segments, logs and a topic. The first two of every
 // other round are deleted, and the rest are read once more at the end.
 func TestProcessFaults(t *testing.T) {
 	c, random, longest := startCluster(t), rand.New(rand.NewPCG(*seed, 0)), 2*time.Second
@@ -36,6 +36,7 @@ func TestProcessFaults(t *testing.T) {
 	var rounds int
 	var acknowledged int64
 	for began := time.Now(); !t.Failed() && (rounds == 0 || time.Since(began) < *duration); rounds++ {
+		records := startTopic(t, c.brokers, fmt.Sprint("round-", rounds), 5)
 		for _, w := range c.round(rounds, random, longest) {
 			acknowledged += w.history.acknowledged.Load()
 			content := c.verify(w)
@@ -45,6 +46,9 @@ func TestProcessFaults(t *testing.T) {
 				require.NoError(t, w.remove(t.Context()))
 			}
 		}
+		records.finish()
+		records.verify()
+		acknowledged += records.acknowledged.Load()
 		c.awaitRepair()
 	}
 	for _, reread := range rereads {

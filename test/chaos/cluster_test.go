@@ -29,7 +29,8 @@ type cluster struct {
 	t          *testing.T
 	zooKeepers []*harness.ZooKeeper
 	members    []member
-	addresses  []string
+	// addresses are for gRPC, and brokers for Kafka's protocol.
+	addresses, brokers []string
 	// wiped has the bookies whose directories were ever emptied.
 	wiped map[string]bool
 }
@@ -43,7 +44,8 @@ func startCluster(t *testing.T) *cluster {
 			proxy := harness.StartProxy(t, z.Address)
 			m.toZooKeeper, hosts = append(m.toZooKeeper, proxy), append(hosts, proxy.Address)
 		}
-		m.Args = append(m.Args, "--advertise", m.inbound.Address, "--metadata", "zk://"+strings.Join(hosts, ",")+"/daybook")
+		c.brokers = append(c.brokers, harness.Address(t))
+		m.Args = append(m.Args, "--kafka", c.brokers[len(c.brokers)-1], "--advertise", m.inbound.Address, "--metadata", "zk://"+strings.Join(hosts, ",")+"/daybook")
 		c.members, c.addresses = append(c.members, m), append(c.addresses, m.inbound.Address)
 		harness.StartBookies(t, m.Bookie)
 	}

@@ -24,20 +24,20 @@ type ZooKeeper struct {
 	config  string
 }
 
-// zooKeeperJars fetches the server once for each version of its pom.xml. A
-// machine without Java or Maven fails the test; it is never skipped.
-func zooKeeperJars(t testing.TB) string {
-	pom := filepath.Join(Root(), "test", "harness", "zookeeper", "pom.xml")
+// jars fetches a program once for each version of its pom.xml. A machine
+// without Java or Maven fails the test; it is never skipped.
+func jars(t testing.TB, program string) string {
+	pom := filepath.Join(Root(), "test", "harness", program, "pom.xml")
 	content, err := os.ReadFile(pom)
 	require.NoError(t, err)
-	dir := cacheDir(t, fmt.Sprintf("zookeeper-%.4x", sha256.Sum256(content)))
+	dir := cacheDir(t, fmt.Sprintf("%s-%.4x", program, sha256.Sum256(content)))
 	lock, complete := flock.New(filepath.Join(dir, "lock")), filepath.Join(dir, "complete")
 	require.NoError(t, lock.Lock())
 	defer func() { _ = lock.Unlock() }()
 	if _, err := os.Stat(complete); err != nil {
 		output, err := exec.CommandContext(t.Context(), "mvn", "--batch-mode", "--quiet", "--file", pom,
 			"org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies", "-DoutputDirectory="+dir).CombinedOutput()
-		require.NoError(t, err, "fetching ZooKeeper needs Java and Maven:\n%s", output)
+		require.NoError(t, err, "fetching %s needs Java and Maven:\n%s", program, output)
 		require.NoError(t, os.WriteFile(complete, nil, 0o600))
 	}
 	return dir
@@ -82,7 +82,7 @@ func newZooKeeper(t testing.TB, settings ...string) *ZooKeeper {
 // Launch starts the server, on the data it had, and does not wait for it.
 func (z *ZooKeeper) Launch(t testing.TB) {
 	z.Process = Start(t, exec.CommandContext(t.Context(), "java", "-Xmx1g", "-Xms64m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1",
-		"-cp", filepath.Join(zooKeeperJars(t), "*"), "org.apache.zookeeper.server.quorum.QuorumPeerMain", z.config))
+		"-cp", filepath.Join(jars(t, "zookeeper"), "*"), "org.apache.zookeeper.server.quorum.QuorumPeerMain", z.config))
 }
 
 // Restart is Launch that waits for a lone server.

@@ -43,6 +43,9 @@ func (b Batch) Size() int { return lengthEnd + int(b.int32At(8)) }
 // MaxTimestamp is the latest of its records.
 func (b Batch) MaxTimestamp() int64 { return b.int64At(35) }
 
+// Checksum covers all but the offset and the leader's epoch.
+func (b Batch) Checksum() uint32 { return uint32(b.int32At(checksumAt)) }
+
 // Producer has a negative id unless the producer is idempotent.
 func (b Batch) Producer() (id int64, epoch int16, sequence int32) {
 	return b.int64At(43), b.int16At(51), b.int32At(53)
@@ -62,7 +65,7 @@ func Check(data []byte) (Batch, error) {
 		return nil, fmt.Errorf("%w: message format %d is not supported; use a client for Kafka 0.11 or later", kerr.UnsupportedForMessageFormat, b[magicAt])
 	case len(b) < HeaderBytes || b.Size() != len(b):
 		return nil, fmt.Errorf("%w: a partition takes exactly one whole batch in each request", kerr.InvalidRecord)
-	case crc32.Checksum(b[checkedFrom:], castagnoli) != uint32(b.int32At(checksumAt)):
+	case crc32.Checksum(b[checkedFrom:], castagnoli) != b.Checksum():
 		return nil, fmt.Errorf("%w: the batch does not match its checksum", kerr.CorruptMessage)
 	case b.attributes()&transactionFlags != 0:
 		return nil, fmt.Errorf("%w: Daybook does not support transactions", kerr.InvalidRecord)

@@ -3,6 +3,7 @@
 package partition
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -12,7 +13,6 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/storageledger"
 	"github.com/daybook-storage/daybook/stream/internal/batch"
 	"github.com/daybook-storage/daybook/stream/internal/segment"
@@ -20,7 +20,8 @@ import (
 
 const (
 	checkpointKey = "checkpoint"
-	indexSuffix   = ".index"
+	// IndexSuffix follows a partition's name in that of its index.
+	IndexSuffix = ".index"
 	// markEvery bounds what a seek reads in vain.
 	markEvery = 256 << 10
 	// checkpointEvery bounds what a takeover reads. A batch counts as at least leastBatchCost.
@@ -92,10 +93,8 @@ func Open(ctx, life context.Context, config Config) (*Partition, error) {
 	if p.data, err = p.own(ctx, config.Name); err != nil {
 		return nil, err
 	}
-	if p.data.Info.Length > 0 {
-		if err := p.recover(ctx); err != nil {
-			return nil, err
-		}
+	if err := p.recover(ctx); err != nil {
+		return nil, err
 	}
 	p.accepted = summary{p.durable.end, slices.Clone(p.durable.producers)}
 	p.life, p.end = context.WithCancelCause(life)
@@ -110,57 +109,6 @@ func (p *Partition) own(ctx context.Context, name string) (segment.Segment, erro
 		err = p.config.Created(ctx, s)
 	}
 	return s, err
-}
-
-func (p *Partition) recover(ctx context.Context) (err error) {
-	info, checkpoint := p.data.Info, &recordsv1.PartitionCheckpoint{}
-	if stored, ok := info.Attributes[checkpointKey]; ok {
-		if err := segment.Decode(stored, checkpoint); err != nil {
-			return p.data.Corrupt("%v", err)
-		}
-	}
-	if p.index, err = observeIndex(ctx, p.config.Store, p.config.Name+indexSuffix); err != nil {
-		return err
-	}
-	p.start, p.marked = mark{Offset: checkpoint.StartOffset, Position: checkpoint.StartPosition}, p.index.last.Position
-	p.durable = summary{mark{checkpoint.NextOffset, checkpoint.Position, checkpoint.MaxTimestamp, 0}, producersOf(checkpoint.Producers)}
-	if max(checkpoint.Position, p.marked) > info.Length {
-		return p.data.Corrupt("it is shorter than its checkpoint or index says")
-	}
-	if p.start.Position < info.StartOffset {
-		if err := p.findStart(ctx); err != nil {
-			return err
-		}
-	}
-	return p.scan(ctx, p.durable.end.Position, info.Length, func(b batch.Batch, _ int64) (bool, error) {
-		if _, err := batch.Check(b); err != nil || b.Offset() != p.durable.end.Offset {
-			return false, p.data.Corrupt("byte %d does not begin a batch at offset %d", p.durable.end.Position, p.durable.end.Offset)
-		}
-		p.advance(b)
-		return true, nil
-	})
-}
-
-// findStart is for a checkpoint that is older than a truncation, as after a restore.
-func (p *Partition) findStart(ctx context.Context) error {
-	info := p.data.Info
-	p.start = mark{Offset: -1, Position: info.StartOffset}
-	for _, known := range []mark{p.durable.end, p.index.last} {
-		if known.Position == info.StartOffset {
-			p.start.Offset = known.Offset
-		}
-	}
-	err := p.scan(ctx, info.StartOffset, info.Length, func(b batch.Batch, _ int64) (bool, error) {
-		p.start.Offset = b.Offset()
-		return false, nil
-	})
-	if err == nil && p.start.Offset < 0 {
-		return p.data.Corrupt("it is truncated to its end, and nothing tells its next offset")
-	}
-	if p.durable.end.Position < info.StartOffset {
-		p.durable.end = mark{p.start.Offset, p.start.Position, max(p.durable.end.MaxTimestamp, p.index.last.MaxTimestamp), 0}
-	}
-	return err
 }
 
 func (p *Partition) locked(do func()) {
@@ -233,8 +181,11 @@ func (p *Partition) Append(ctx context.Context, b batch.Batch) (int64, error) {
 	if err := p.Err(); err != nil {
 		return 0, err
 	}
-	if offset, err := p.accepted.producers.check(b); err != nil || offset >= 0 {
-		return offset, err
+	if offset, refusal := p.accepted.producers.check(b); refusal != nil {
+		// The producer would send again, under a new sequence, what a later leader may have stored.
+		return 0, cmp.Or(p.Confirm(ctx), refusal)
+	} else if offset >= 0 {
+		return offset, nil
 	}
 	at := p.accepted.end
 	b.Place(at.Offset, Epoch(p.config.Options.Epoch))

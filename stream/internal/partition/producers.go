@@ -13,12 +13,13 @@ import (
 
 const (
 	// maxProducers keeps a checkpoint within a segment's attributes.
-	maxProducers = 500
+	maxProducers = 400
 	// rememberedBatches is how many requests Kafka lets an idempotent producer have in flight.
 	rememberedBatches = 5
 )
 
-type sent struct{ sequence, count, offset int64 }
+// sent has a checksum, since a client that has given up on a stored batch may reuse its sequence for another.
+type sent struct{ sequence, count, offset, checksum int64 }
 
 type producer struct {
 	id    int64
@@ -54,7 +55,7 @@ func (ps producers) check(b batch.Batch) (int64, error) {
 	expected := int64(0)
 	if epoch == ps[i].epoch {
 		for _, earlier := range ps[i].batches {
-			if earlier.sequence == int64(sequence) && earlier.count == b.Count() {
+			if earlier.sequence == int64(sequence) && earlier.checksum == int64(b.Checksum()) {
 				return earlier.offset, nil
 			}
 			expected = (earlier.sequence + earlier.count) & math.MaxInt32
@@ -80,14 +81,14 @@ func (ps producers) with(b batch.Batch) producers {
 	} else if len(ps) == maxProducers {
 		ps = slices.Delete(ps, 0, 1)
 	}
-	return append(ps, producer{id, epoch, append(slices.Clip(earlier), sent{int64(sequence), b.Count(), b.Offset()})})
+	return append(ps, producer{id, epoch, append(slices.Clip(earlier), sent{int64(sequence), b.Count(), b.Offset(), int64(b.Checksum())})})
 }
 
 func (ps producers) records() (records []*recordsv1.Producer) {
 	for _, p := range ps {
 		record := &recordsv1.Producer{Id: p.id, Epoch: int32(p.epoch)}
 		for _, b := range p.batches {
-			record.Batches = append(record.Batches, b.sequence, b.count, b.offset)
+			record.Batches = append(record.Batches, b.sequence, b.count, b.offset, b.checksum)
 		}
 		records = append(records, record)
 	}
@@ -97,8 +98,8 @@ func (ps producers) records() (records []*recordsv1.Producer) {
 func producersOf(records []*recordsv1.Producer) (ps producers) {
 	for _, record := range records {
 		p := producer{id: record.Id, epoch: int16(record.Epoch)}
-		for numbers := record.Batches; len(numbers) >= 3; numbers = numbers[3:] {
-			p.batches = append(p.batches, sent{numbers[0], numbers[1], numbers[2]})
+		for numbers := record.Batches; len(numbers) >= 4; numbers = numbers[4:] {
+			p.batches = append(p.batches, sent{numbers[0], numbers[1], numbers[2], numbers[3]})
 		}
 		ps = append(ps, p)
 	}

@@ -108,7 +108,7 @@ func (p *Partition) ownIndex(ctx context.Context) error {
 	if p.index.segment.Handle.Mode == storageledger.ModeWrite {
 		return nil
 	}
-	s, err := p.own(ctx, p.config.Name+indexSuffix)
+	s, err := p.own(ctx, p.config.Name+IndexSuffix)
 	if err != nil {
 		return err
 	}

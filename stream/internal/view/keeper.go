@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"sync/atomic"
 
 	"google.golang.org/protobuf/proto"
@@ -18,7 +19,8 @@ const (
 	membersPath = "/kafka/brokers"
 	viewPath    = "/kafka/view"
 	// absent is the version of a view that has never been stored.
-	absent = -2
+	absent   = -2
+	maxEpoch = 1 << 60
 )
 
 // Keeper keeps one broker in the view. Every broker brings the view up to date with the members, by compare-and-swap.
@@ -115,6 +117,9 @@ func (k *Keeper) follow(ctx context.Context, group coord.Group) error {
 // Outrank raises every epoch above one that a segment has, unless that can be a later view's. Epochs
 // get ahead of the view when the metadata is restored, and when an operator takes a segment over.
 func (k *Keeper) Outrank(ctx context.Context, topic string, partition int32, refused, found int64) error {
+	if found > maxEpoch {
+		return fmt.Errorf("epoch %d leaves no room above it; delete the topic", found)
+	}
 	v, version, err := read(ctx, k.Store)
 	if err != nil || v.Role(topic, partition).Epoch != refused {
 		return err

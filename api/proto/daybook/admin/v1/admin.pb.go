@@ -124,10 +124,12 @@ func (*DescribeStreamsRequest) Descriptor() ([]byte, []int) {
 
 // Each list is in order of id or name.
 type DescribeStreamsResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Brokers       []*KafkaBroker         `protobuf:"bytes,1,rep,name=brokers,proto3" json:"brokers,omitempty"`
-	Topics        []*KafkaTopic          `protobuf:"bytes,2,rep,name=topics,proto3" json:"topics,omitempty"`
-	Groups        []*KafkaGroup          `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Brokers []*KafkaBroker         `protobuf:"bytes,1,rep,name=brokers,proto3" json:"brokers,omitempty"`
+	Topics  []*KafkaTopic          `protobuf:"bytes,2,rep,name=topics,proto3" json:"topics,omitempty"`
+	Groups  []*KafkaGroup          `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
+	// If set, it says why there are no groups.
+	GroupsProblem string `protobuf:"bytes,4,opt,name=groups_problem,json=groupsProblem,proto3" json:"groups_problem,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -181,6 +183,13 @@ func (x *DescribeStreamsResponse) GetGroups() []*KafkaGroup {
 		return x.Groups
 	}
 	return nil
+}
+
+func (x *DescribeStreamsResponse) GetGroupsProblem() string {
+	if x != nil {
+		return x.GroupsProblem
+	}
+	return ""
 }
 
 type KafkaBroker struct {
@@ -2468,11 +2477,12 @@ var File_daybook_admin_v1_admin_proto protoreflect.FileDescriptor
 const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"\x1cdaybook/admin/v1/admin.proto\x12\x10daybook.admin.v1\x1a\x1fdaybook/records/v1/ledger.proto\"\x18\n" +
-	"\x16DescribeStreamsRequest\"\xbe\x01\n" +
+	"\x16DescribeStreamsRequest\"\xe5\x01\n" +
 	"\x17DescribeStreamsResponse\x127\n" +
 	"\abrokers\x18\x01 \x03(\v2\x1d.daybook.admin.v1.KafkaBrokerR\abrokers\x124\n" +
 	"\x06topics\x18\x02 \x03(\v2\x1c.daybook.admin.v1.KafkaTopicR\x06topics\x124\n" +
-	"\x06groups\x18\x03 \x03(\v2\x1c.daybook.admin.v1.KafkaGroupR\x06groups\"Q\n" +
+	"\x06groups\x18\x03 \x03(\v2\x1c.daybook.admin.v1.KafkaGroupR\x06groups\x12%\n" +
+	"\x0egroups_problem\x18\x04 \x01(\tR\rgroupsProblem\"Q\n" +
 	"\vKafkaBroker\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x18\n" +

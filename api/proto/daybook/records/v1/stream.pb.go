@@ -383,7 +383,7 @@ type Producer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    int64                  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	Epoch int32                  `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// Its latest batches, oldest first: for each the first sequence, the count of records, and the first offset.
+	// Its latest batches, oldest first: for each the first sequence, the count of records, the first offset and the checksum.
 	Batches       []int64 `protobuf:"varint,3,rep,packed,name=batches,proto3" json:"batches,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -1,0 +1,110 @@
+//go:build linux
+
+package bench
+
+import (
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/daybook-storage/daybook/bench/order"
+	"github.com/daybook-storage/daybook/test/harness"
+)
+
+const (
+	kafka = "Kafka"
+
+	produced       = "produce"
+	producedSynced = "produce, synced"
+	consumed       = "consume"
+	manyPartitions = "1,000 partitions"
+
+	partitions  = 6
+	kafkaWindow = 1 << 15
+	kafkaRun    = 30
+)
+
+// startKafka starts three brokers that are also the controllers.
+func startKafka(b *testing.B) *cluster {
+	c, controllers := &cluster{B: b, system: kafka}, []string{harness.Address(b), harness.Address(b), harness.Address(b)}
+	for id, controller := range controllers {
+		dir := b.TempDir()
+		c.broker = harness.Address(b)
+		config := writeFile(b, filepath.Join(dir, "server.properties"), "process.roles=broker,controller", fmt.Sprint("node.id=", id),
+			fmt.Sprintf("controller.quorum.voters=0@%s,1@%s,2@%s", controllers[0], controllers[1], controllers[2]), "controller.listener.names=CONTROLLER",
+			"listeners=PLAINTEXT://"+c.broker+",CONTROLLER://"+controller, "log.dirs="+filepath.Join(dir, "data"))
+		require.NoError(b, harness.Start(b, harness.Kafka(b, "kafka.tools.StorageTool", "format", "--cluster-id", "ZGF5Ym9va19iZW5jaG1hcg", "--config", config)).Wait())
+		// The options of Kafka's own start script. It prints nothing without a logger, and the driver waits for it.
+		c.servers = append(c.servers, &server{dir: dir, command: func() *exec.Cmd {
+			return harness.Kafka(b, "-Xms1g", "-Xmx1g", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20", "-XX:InitiatingHeapOccupancyPercent=35", "kafka.Kafka", config)
+		}})
+	}
+	return c
+}
+
+// throughKafka replaces the cluster's driver with franz-go. Each of settings is NAME=VALUE for its topics.
+func (c *cluster) throughKafka(settings ...string) *cluster {
+	args := []string{"kafka", c.broker, fmt.Sprint(len(c.servers)), fmt.Sprint("min.insync.replicas=", len(c.servers)/2+1)}
+	c.window, c.newDriver = kafkaWindow, func() *exec.Cmd {
+		return exec.CommandContext(c.Context(), built("driver"), append(args, settings...)...)
+	}
+	if c.driver == nil {
+		return c.start()
+	}
+	c.driver.process.Kill()
+	c.driver = startDriver(c.B, c.newDriver())
+	return c
+}
+
+func (c *cluster) produce(f figures, name string) {
+	f.set(c, name, c.settled(limited(c.appends(partitions, kib), kafkaRun, largestRun)).mibPerSecond())
+}
+
+func (c *cluster) consume() float64 {
+	return c.do(limited(order.Order{Kind: order.Read}, longestRun, largestRun)).mibPerSecond()
+}
+
+// BenchmarkCompareKafka needs -benchtime 1x.
+func BenchmarkCompareKafka(b *testing.B) {
+	if !strings.Contains(*systems, kafka) || !wanted(produced) {
+		return
+	}
+	var all []figures
+	for range *rounds {
+		f := figures{}
+		turn(b, kafka, func(b *testing.B) {
+			c := startKafka(b).throughKafka()
+			// The JVMs compile what they run.
+			c.do(limited(c.appends(partitions, kib), kafkaRun, 2*largestRun))
+			c.consume()
+			c.produce(f, produced)
+			f.set(c, consumed, c.consume())
+			c.throughKafka("flush.messages=1").produce(f, producedSynced)
+		})
+		turn(b, daybook, func(b *testing.B) {
+			c := newDaybook(b, 3, 3).start()
+			c.warmUp()
+			f.set(c, segment, c.settled(limited(order.Order{Kind: order.Segment, Size: 4 << 20}, kafkaRun, largestRun)).mibPerSecond())
+			c.throughKafka().produce(f, produced)
+			f.set(c, consumed, c.consume())
+		})
+		turn(b, daybook, func(b *testing.B) {
+			c := newDaybook(b, 3, 1).throughKafka()
+			c.do(limited(c.appends(1000, kib), kafkaRun, largestRun/2))
+			c.consume()
+			f.set(c, manyPartitions, c.peakMiB())
+		})
+		all = append(all, f)
+		writeTable(b, "kafka.md", []row{
+			{"Produce", "MiB/s", produced, "Kafka with flush.messages=1", figure{kafka, producedSynced}, 1, 1.5, unlimited},
+			{"Produce", "MiB/s", produced, "Kafka, unsynced", figure{kafka, produced}, 1, 0, unlimited},
+			{"Produce", "MiB/s", produced, "4 MiB segment writes", figure{daybook, segment}, 1, 0.7, unlimited},
+			{"Consume", "MiB/s", consumed, "Kafka", figure{kafka, consumed}, 1, 0, unlimited},
+			{work: "Peak MiB of a node that leads 1,000 partitions", ours: manyPartitions, most: 1024},
+		}, all)
+	}
+}

@@ -1,0 +1,73 @@
+package stream_test
+
+import (
+	"context"
+	"net"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/daybook-storage/daybook/stream"
+	"github.com/daybook-storage/daybook/stream/internal/batch"
+	"github.com/daybook-storage/daybook/stream/internal/batchtest"
+)
+
+// FuzzRequests gives a connection any bytes. Whatever they are, it ends and gives its memory back.
+func FuzzRequests(f *testing.F) {
+	fixture := startFixture(f, 1)
+	fixture.create("t", 1)
+	fixture.stop[0]()
+	ctx, stop := context.WithCancel(context.Background())
+	serve, wait, err := stream.StartWithoutListener(ctx, fixture.brokers[0])
+	require.NoError(f, err)
+	f.Cleanup(func() {
+		stop()
+		wait()
+	})
+	seeds := []kmsg.Request{
+		produceRequest("t", batchtest.New(batchtest.Anonymous, []byte("v"))),
+		&kmsg.FetchRequest{MaxBytes: 99, Topics: []kmsg.FetchRequestTopic{{Topic: "t", Partitions: []kmsg.FetchRequestTopicPartition{{CurrentLeaderEpoch: -1}}}}},
+		&kmsg.ListOffsetsRequest{Topics: []kmsg.ListOffsetsRequestTopic{{Topic: "t", Partitions: []kmsg.ListOffsetsRequestTopicPartition{{CurrentLeaderEpoch: -1}}}}},
+		&kmsg.JoinGroupRequest{Group: "g", SessionTimeoutMillis: 1000, ProtocolType: "c", Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "p"}}},
+		&kmsg.OffsetCommitRequest{Group: "h", Generation: -1, Topics: []kmsg.OffsetCommitRequestTopic{{Topic: "t", Partitions: make([]kmsg.OffsetCommitRequestTopicPartition, 1)}}},
+		&kmsg.CreateTopicsRequest{ValidateOnly: true, Topics: []kmsg.CreateTopicsRequestTopic{{Topic: "u", NumPartitions: 1, ReplicationFactor: 1}}},
+	}
+	versions := map[int16][]int16{}
+	for _, api := range stream.Versions().ApiKeys {
+		seeds, versions[api.ApiKey] = append(seeds, kmsg.RequestForKey(api.ApiKey)), []int16{api.MinVersion, api.MaxVersion}
+	}
+	for _, seed := range seeds {
+		for _, version := range versions[seed.Key()] {
+			seed.SetVersion(version)
+			f.Add(kmsg.NewRequestFormatter().AppendRequest(nil, seed, 1))
+		}
+	}
+	f.Fuzz(func(t *testing.T, input []byte) {
+		client, conn := net.Pipe()
+		go func() {
+			defer func() { _ = client.Close() }()
+			_ = client.SetDeadline(time.Now().Add(20 * time.Millisecond))
+			_, _ = client.Write(input)
+			_, _ = client.Read(make([]byte, 1<<16))
+		}()
+		require.True(t, serve(conn))
+	})
+}
+
+func FuzzBatch(f *testing.F) {
+	for codec := range int16(5) {
+		f.Add(batchtest.New(kmsg.RecordBatch{Attributes: codec}, []byte("a"), []byte("b")), int64(5))
+	}
+	f.Fuzz(func(t *testing.T, data []byte, timestamp int64) {
+		if len(data) >= batch.HeaderBytes {
+			batchtest.Sign(data)
+		}
+		if b, err := batch.Check(data); err == nil {
+			b.Place(100, 0)
+			offset, at, found := b.FirstSince(timestamp, 0)
+			require.True(t, !found || offset >= 100 && offset < 100+b.Count() && at >= timestamp)
+		}
+	})
+}
