@@ -70,11 +70,13 @@ func TestAGroupResumesFromItsCommitsOnAnotherCoordinator(t *testing.T) {
 	second.Close()
 
 	coordinator := fmt.Sprint("127.0.0.1:", f.admin.FindGroupCoordinators(f.ctx, "g")["g"].Port)
-	f.stop[slices.IndexFunc(f.brokers, func(b stream.Config) bool { return b.Address == coordinator })]()
+	stopped := slices.IndexFunc(f.brokers, func(b stream.Config) bool { return b.Address == coordinator })
+	f.stop[stopped]()
 	third := f.member()
 	f.EqualValues(7, f.poll(third, 1)[0].Offset)
 	third.Close()
-	f.admin = kadm.NewClient(f.client())
+	// The client does not repeat an administrative call whose seed refuses the connection.
+	f.admin = kadm.NewClient(f.client(kgo.SeedBrokers(f.brokers[1-stopped].Address)))
 	_, err := f.admin.DeleteGroup(f.ctx, "g")
 	f.NoError(err)
 	groups, err := f.admin.ListGroups(f.ctx)

@@ -25,8 +25,8 @@ var (
 
 func TestMain(m *testing.M) { harness.Main(m) }
 
-// Each round meets every kind of fault, with new segments, logs and a topic. The first two of every
-// other round are deleted, and the rest are read once more at the end.
+// Each round meets every kind of fault, with new segments, new logs and a new topic. The segments and logs
+// of every other round are deleted, and the rest are read once more at the end.
 func TestProcessFaults(t *testing.T) {
 	c, random, longest := startCluster(t), rand.New(rand.NewPCG(*seed, 0)), 2*time.Second
 	if *duration > 0 {
