@@ -4,6 +4,7 @@ package bench
 
 import (
 	"fmt"
+	"io/fs"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -21,6 +22,7 @@ const (
 	produced       = "produce"
 	producedSynced = "produce, synced"
 	consumed       = "consume"
+	filesPerGiB    = "files for a GiB"
 	manyPartitions = "1,000 partitions"
 
 	partitions  = 6
@@ -60,8 +62,19 @@ func (c *cluster) throughKafka(settings ...string) *cluster {
 	return c
 }
 
-func (c *cluster) produce(f figures, name string) {
-	f.set(c, name, c.settled(limited(c.appends(partitions, kib), kafkaRun, largestRun)).mibPerSecond())
+func (c *cluster) produce(f figures, name string) (gib float64) {
+	done := c.settled(limited(c.appends(partitions, kib), kafkaRun, largestRun))
+	f.set(c, name, done.mibPerSecond())
+	return float64(done.Bytes) / (1 << 30)
+}
+
+// files counts those of one bookie.
+func (c *cluster) files() (count float64) {
+	require.NoError(c, filepath.WalkDir(c.servers[0].dir, func(_ string, _ fs.DirEntry, err error) error {
+		count++
+		return err
+	}))
+	return count
 }
 
 func (c *cluster) consume() float64 {
@@ -89,7 +102,9 @@ func BenchmarkCompareKafka(b *testing.B) {
 			c := newDaybook(b, 3, 3).start()
 			c.warmUp()
 			f.set(c, segment, c.settled(limited(order.Order{Kind: order.Segment, Size: 4 << 20}, kafkaRun, largestRun)).mibPerSecond())
-			c.throughKafka().produce(f, produced)
+			before := c.files()
+			gib := c.throughKafka().produce(f, produced)
+			f.set(c, filesPerGiB, (c.files()-before)/gib)
 			f.set(c, consumed, c.consume())
 		})
 		turn(b, daybook, func(b *testing.B) {
@@ -104,6 +119,7 @@ func BenchmarkCompareKafka(b *testing.B) {
 			{"Produce", "MiB/s", produced, "Kafka, unsynced", figure{kafka, produced}, 1, 0, unlimited},
 			{"Produce", "MiB/s", produced, "4 MiB segment writes", figure{daybook, segment}, 1, 0.7, unlimited},
 			{"Consume", "MiB/s", consumed, "Kafka", figure{kafka, consumed}, 1, 0, unlimited},
+			{work: "Files that a GiB leaves on a bookie", ours: filesPerGiB, most: unlimited},
 			{work: "Peak MiB of a node that leads 1,000 partitions", ours: manyPartitions, most: 1024},
 		}, all)
 	}

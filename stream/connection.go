@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	pool "github.com/libp2p/go-buffer-pool"
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -207,7 +208,9 @@ func (u unanswered) respond(ctx context.Context) error {
 		return err
 	}
 	response.SetVersion(u.version)
-	frame := kbin.AppendInt32(make([]byte, 4, 512+u.responseBytes), u.correlationID)
+	buffer := pool.Get(512 + u.responseBytes)
+	defer pool.Put(buffer)
+	frame := kbin.AppendInt32(buffer[:4], u.correlationID)
 	// A client reads the answer to ApiVersions before it knows which headers the broker has.
 	if response.IsFlexible() && response.Key() != kmsg.ApiVersions.Int16() {
 		frame = append(frame, 0)

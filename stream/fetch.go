@@ -2,6 +2,7 @@ package stream
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -154,9 +155,11 @@ func (s *source) take(limit int, first bool) (bytes int) {
 	for ; count < len(s.batches) && (bytes+len(s.batches[count]) <= limit || first && count == 0); count++ {
 		bytes += len(s.batches[count])
 	}
-	s.result.RecordBatches = make([]byte, 0, bytes)
-	for _, b := range s.batches[:count] {
-		s.result.RecordBatches = append(s.result.RecordBatches, b...)
+	// A large batch is not worth copying, and a small one must not keep all that was read with it.
+	if count == 1 && bytes >= smallFetchBytes {
+		s.result.RecordBatches = s.batches[0]
+	} else if count > 0 {
+		s.result.RecordBatches = slices.Concat(s.batches[:count]...)
 	}
 	s.batches = nil
 	return bytes

@@ -14,8 +14,9 @@ import (
 
 const (
 	// ingestBytes is how much of one ledger a group must hold to bypass the
-	// write-ahead log as a table of its own, which writes each byte once.
-	ingestBytes = 1 << 20
+	// write-ahead log as a table of its own, which writes each byte once. It is below
+	// the million bytes at which Kafka's producers cut their batches.
+	ingestBytes = 896 << 10
 	stagingName = "staging"
 )
 
