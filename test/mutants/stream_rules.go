@@ -1,0 +1,28 @@
+package main
+
+const (
+	partitionSource = "stream/internal/partition/"
+	replacedLeader  = "stream/internal/partition TestAReplacedLeaderAcknowledgesNothingAndTellsNoConsumerToStartOver"
+	sequences       = "stream/internal/partition TestSequencesAreJudgedAcrossTakeoversAndDeletion"
+)
+
+var streamRules = []mutant{
+	without("kafka: a record is acknowledged only once it is durable", "stream TestAFullClusterRefusesRecordsAndServesThoseItHas",
+		"stream/produce.go", "err = p.Await(ctx, offset+count-1)", "_ = count"),
+	without("kafka: a batch matches its checksum", "stream TestBadBatchesAreRefusedAndLeaveNoTrace",
+		"stream/internal/batch/batch.go", "castagnoli) != b.Checksum():", "castagnoli) != b.Checksum() && false:"),
+	without("kafka: every change of leader raises the epoch", "stream/internal/view TestEveryChangeOfLeaderRaisesTheEpoch",
+		"stream/internal/view/view.go", `if epoch = max(epoch, b.Since); b.Token != "" {`, `if epoch = b.Since; b.Token != "" {`),
+	without("kafka: a replaced leader refuses no sequence", replacedLeader,
+		partitionSource+"partition.go", "cmp.Or(p.Confirm(ctx), refusal)", "cmp.Or(refusal)"),
+	without("kafka: a replaced leader calls no offset out of range", replacedLeader,
+		partitionSource+"read.go", "p.Confirm(ctx); err != nil", "p.Err(); err != nil"),
+	without("kafka: a new leader reads the batches after the checkpoint", "stream/internal/partition TestAPartitionFollowsItsModel",
+		partitionSource+"recover.go", "p.durable.end.Position, info.Length, func", "info.Length, info.Length, func"),
+	without("kafka: a checkpoint has the producers", sequences,
+		partitionSource+"upkeep.go", ", Producers: p.durable.producers.records()", ""),
+	without("kafka: a repeated sequence is a duplicate only with the same bytes", sequences,
+		partitionSource+"producers.go", " && earlier.checksum == int64(b.Checksum())", ""),
+	without("kafka: a replaced coordinator tells no offsets", "stream TestCommitsTakeBoundedSpaceAndEndWithTheirTopic",
+		"stream/internal/group/offsets.go", "o.journal.Confirm(ctx); err != nil", "o.journal.Confirm(ctx); false"),
+}
