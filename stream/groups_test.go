@@ -17,8 +17,8 @@ import (
 	"github.com/daybook-storage/daybook/test/harness"
 )
 
-func (f *fixture) member(options ...kgo.Opt) *kgo.Client {
-	return f.client(append(options, kgo.ConsumerGroup("g"), kgo.ConsumeTopics("t"), kgo.DisableAutoCommit(), kgo.HeartbeatInterval(100*time.Millisecond))...)
+func (f *fixture) member() *kgo.Client {
+	return f.client(kgo.ConsumerGroup("g"), kgo.ConsumeTopics("t"), kgo.DisableAutoCommit(), kgo.HeartbeatInterval(100*time.Millisecond))
 }
 
 func (f *fixture) awaitShares(want ...int) {
