@@ -35,6 +35,10 @@ type everything struct{}
 func (everything) Has(string, bool) bool      { return true }
 func (everything) Require(string, bool) error { return nil }
 
+func isForStrangers(key kmsg.Key) bool {
+	return key == kmsg.ApiVersions || key == kmsg.SASLHandshake || key == kmsg.SASLAuthenticate
+}
+
 // identify fails for a stranger, unless the request is one that strangers may make.
 func (r *request) identify(forStrangers bool) (err error) {
 	c := r.connection
@@ -110,7 +114,10 @@ func (r *request) checkTopic(name string, write bool) error {
 func TopicPrefix(name string) string { return topic.Prefix(name) }
 
 // GroupPrefix is the name on which a caller needs rights to use a consumer group.
-func GroupPrefix(name string) string { return "kafka/groups/" + name + "/" }
+func GroupPrefix(name string) string { return "kafka/groups/" + groupEscapes.Replace(name) + "/" }
+
+// groupEscapes keeps the rights on one group from covering another.
+var groupEscapes = strings.NewReplacer("%", "%25", "/", "%2F")
 
 func (r *request) checkGroup(name string, write bool) *kerr.Error {
 	if name == "" || len(name) > maxGroupBytes || !utf8.ValidString(name) {

@@ -47,7 +47,7 @@ func (r *request) offsetCommit(ctx context.Context, asked *kmsg.OffsetCommitRequ
 		results, topics := make([]kmsg.OffsetCommitResponseTopicPartition, len(t.Partitions)), r.lookUp(ctx, t.Topic, reading)
 		response.Topics = append(response.Topics, kmsg.OffsetCommitResponseTopic{Topic: t.Topic, Partitions: results})
 		for i, p := range t.Partitions {
-			of, err := topics.topic(p.Partition)
+			of, err := topics.latest(p.Partition)
 			note := *cmp.Or(p.Metadata, new(""))
 			if err == nil && len(note) > maxCommitMetadata {
 				err = kerr.OffsetMetadataTooLarge

@@ -23,6 +23,7 @@ const (
 	maxProduceBytes  = 100 << 20
 	maxRequestBytes  = 1 << 20
 	maxStrangerBytes = 16 << 10
+	maxStrangerItems = 16
 	maxUnanswered    = 32
 
 	idleTimeout = 10 * time.Minute
@@ -56,22 +57,28 @@ type unanswered struct {
 	*request
 	version int16
 	answer  answer
+	// answered is nil for a request that others may follow before it is answered.
+	answered chan struct{}
 }
 
-// connection reads requests ahead of their answers, which it gives in order.
+// connection gives its answers in order. It reads ahead only of Produce requests, whose wait is short: behind
+// any other, a request would hold everyone's memory for as long as a fetch or a rebalance takes.
 type connection struct {
 	net.Conn
 	reader *bufio.Reader
 	caller Caller
 	sasl   saslStep
-	// known is set once the caller has been let in.
-	known bool
+	// known is set once the caller has been let in, which must be before knownBy.
+	known   bool
+	knownBy time.Time
+	// blocked, if set, is closed when the next request may be read.
+	blocked <-chan struct{}
 }
 
 func (s *server) serve(ctx context.Context, conn net.Conn) {
 	ctx, end := context.WithCancelCause(ctx)
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
-	c := &connection{Conn: conn, reader: bufio.NewReader(conn), caller: Caller{Address: conn.RemoteAddr().String()}}
+	c := &connection{Conn: conn, reader: bufio.NewReader(conn), caller: Caller{Address: conn.RemoteAddr().String()}, knownBy: time.Now().Add(stallTimeout)}
 	queue := make(chan unanswered, maxUnanswered)
 	var answering sync.WaitGroup
 	answering.Go(func() {
@@ -79,7 +86,9 @@ func (s *server) serve(ctx context.Context, conn net.Conn) {
 			if err := next.respond(ctx); err != nil {
 				end(err)
 			}
-			next.release()
+			if next.release(); next.answered != nil {
+				close(next.answered)
+			}
 		}
 	})
 	err := c.handshake(ctx)
@@ -88,6 +97,7 @@ func (s *server) serve(ctx context.Context, conn net.Conn) {
 		if err = next.receive(ctx); err != nil {
 			next.release()
 		} else {
+			c.blocked = next.answered
 			queue <- next
 		}
 	}
@@ -130,11 +140,15 @@ func (c *connection) fill(buffer []byte, patience time.Duration) error {
 func (u *unanswered) receive(ctx context.Context) error {
 	c, patience := u.connection, idleTimeout
 	if !c.known {
-		patience = stallTimeout
+		patience = time.Until(c.knownBy)
 	}
 	var head [8]byte
 	if err := c.fill(head[:4], patience); err != nil {
 		return err
+	}
+	if c.blocked != nil {
+		// Every answer is bounded in time, and ends with the connection.
+		<-c.blocked
 	}
 	size := int(int32(binary.BigEndian.Uint32(head[:])))
 	if c.sasl == bareToken {
@@ -152,16 +166,18 @@ func (u *unanswered) receive(ctx context.Context) error {
 		return fmt.Errorf("%w: %s version %d is not supported", errMalformed, key.Name(), version)
 	}
 	limit, budget, cost := maxRequestBytes, u.receiving, size
-	switch key {
-	case kmsg.ApiVersions, kmsg.SASLHandshake, kmsg.SASLAuthenticate:
+	if isForStrangers(key) {
 		limit, cost = maxStrangerBytes, 0
-	case kmsg.Produce:
+	}
+	if key == kmsg.Produce {
 		limit, budget = maxProduceBytes, u.producing
+	} else {
+		u.answered = make(chan struct{})
 	}
 	if size > limit {
 		return fmt.Errorf("%w: %s takes at most %d bytes, not %d", errMalformed, key.Name(), limit, size)
 	}
-	if err := u.identify(limit == maxStrangerBytes); err != nil {
+	if err := u.identify(isForStrangers(key)); err != nil {
 		return err
 	}
 	if err := u.hold(ctx, budget, cost); err != nil {

@@ -8,17 +8,26 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/daybook-storage/daybook/metadata"
 	"github.com/daybook-storage/daybook/storageledger"
 	"github.com/daybook-storage/daybook/stream"
 	"github.com/daybook-storage/daybook/test/harness"
+	"github.com/daybook-storage/daybook/test/inproc"
 )
 
 func (f *fixture) member() *kgo.Client {
 	return f.client(kgo.ConsumerGroup("g"), kgo.ConsumeTopics("t"), kgo.DisableAutoCommit(), kgo.HeartbeatInterval(100*time.Millisecond))
+}
+
+func (f *fixture) coordinator() int {
+	address := fmt.Sprint("127.0.0.1:", f.admin.FindGroupCoordinators(f.ctx, "g")["g"].Port)
+	return slices.IndexFunc(f.brokers, func(b stream.Config) bool { return b.Address == address })
 }
 
 func (f *fixture) awaitShares(want ...int) {
@@ -69,8 +78,7 @@ func TestAGroupResumesFromItsCommitsOnAnotherCoordinator(t *testing.T) {
 	f.NoError(second.CommitRecords(f.ctx, again...))
 	second.Close()
 
-	coordinator := fmt.Sprint("127.0.0.1:", f.admin.FindGroupCoordinators(f.ctx, "g")["g"].Port)
-	stopped := slices.IndexFunc(f.brokers, func(b stream.Config) bool { return b.Address == coordinator })
+	stopped := f.coordinator()
 	f.stop[stopped]()
 	third := f.member()
 	f.EqualValues(7, f.poll(third, 1)[0].Offset)
@@ -82,6 +90,46 @@ func TestAGroupResumesFromItsCommitsOnAnotherCoordinator(t *testing.T) {
 	groups, err := f.admin.ListGroups(f.ctx)
 	f.NoError(err)
 	f.Empty(groups)
+}
+
+func TestACoordinatorThatMissedATopicsReplacementKeepsItsCommitsApart(t *testing.T) {
+	f := newFixture(t, 2)
+	f.create("t", 1)
+	commit := func(at int64) {
+		f.NoError(f.admin.CommitAllOffsets(f.ctx, "g", kadm.Offsets{"t": {0: {At: at}}}))
+	}
+	fetch := func() kadm.OffsetResponses {
+		fetched, err := f.admin.FetchOffsets(f.ctx, "g")
+		f.NoError(err)
+		return fetched
+	}
+	// The coordinator is told of no change, and none passes through it.
+	other := f.brokers[1-f.coordinator()]
+	other.Metadata.(*inproc.Store).SetHook(func(ops []metadata.Op, apply func() error) error {
+		if ops[0].Path == "/kafka/topics-changed" {
+			return metadata.ErrTooLarge
+		}
+		return apply()
+	})
+	replace := func() {
+		for _, request := range []kmsg.Request{
+			&kmsg.DeleteTopicsRequest{TopicNames: []string{"t"}},
+			&kmsg.CreateTopicsRequest{Topics: []kmsg.CreateTopicsRequestTopic{{Topic: "t", NumPartitions: 1, ReplicationFactor: -1}}},
+		} {
+			_, err := f.client(kgo.SeedBrokers(other.Address)).SeedBrokers()[0].Request(f.ctx, request)
+			f.NoError(err)
+		}
+	}
+	commit(5)
+	replace()
+	f.Empty(fetch())
+	replace()
+	commit(7)
+	f.EqualValues(7, fetch()["t"][0].At)
+}
+
+func TestRightsOnAGroupCoverNoOther(t *testing.T) {
+	require.Equal(t, []string{"kafka/groups/a%2Fb/", "kafka/groups/a%252Fb/"}, []string{stream.GroupPrefix("a/b"), stream.GroupPrefix("a%2Fb")})
 }
 
 func TestCommitsTakeBoundedSpaceAndEndWithTheirTopic(t *testing.T) {

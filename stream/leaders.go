@@ -106,7 +106,7 @@ func (l *leaders) begin(p place, epoch int64) *term {
 		name := fmt.Sprint(journalNames, p.number)
 		s, err := segment.Own(ctx, l.Segments, name, storageledger.CreateOptions{Epoch: epoch})
 		return s, l.outrank(ctx, t, name, err)
-	}, l.isGone)
+	}, l.isKnownGone)
 	l.running.Go(func() {
 		for ticks := time.Tick(tickInterval); t.life.Err() == nil; {
 			t.members.Tick(<-ticks)
@@ -115,11 +115,13 @@ func (l *leaders) begin(p place, epoch int64) *term {
 	return t
 }
 
-func (l *leaders) isGone(ctx context.Context, offset *recordsv1.CommittedOffset) bool {
+// isKnownGone is isGone that may miss a recent deletion, and does no I/O for a topic that is in use.
+func (l *leaders) isKnownGone(ctx context.Context, offset *recordsv1.CommittedOffset) bool {
 	t := l.catalog.Known(offset.Topic)
-	if t != nil && string(t.Id) == string(offset.TopicId) {
-		return false
-	}
+	return (t == nil || string(t.Id) != string(offset.TopicId)) && l.isGone(ctx, offset)
+}
+
+func (l *leaders) isGone(ctx context.Context, offset *recordsv1.CommittedOffset) bool {
 	t, err := l.catalog.Reload(ctx, offset.Topic)
 	return errors.Is(err, kerr.UnknownTopicOrPartition) || err == nil && string(t.Id) != string(offset.TopicId)
 }
@@ -216,15 +218,16 @@ func (l *leaders) open(ctx context.Context, t *term) (*partition.Partition, erro
 	return p, l.outrank(ctx, t, of.Segment(t.number), err)
 }
 
-// outrank returns err, and if that is a refusal of the term's epoch, asks for a higher one.
+// outrank returns err, and if that is a refusal of the term's epoch by a segment or its index, asks for a higher one.
 func (l *leaders) outrank(ctx context.Context, t *term, name string, err error) error {
 	if !errors.Is(err, storageledger.ErrNotOwner) {
 		return err
 	}
 	info, failure := l.Segments.Info(ctx, name, 0)
+	index, _ := l.Segments.Info(ctx, name+partition.IndexSuffix, 0) // there may be none
 	// A topic is marked as deleted before its segments are taken over to be deleted.
 	if failure == nil && (t.topicID == "" || !l.isGone(ctx, &recordsv1.CommittedOffset{Topic: t.topic, TopicId: []byte(t.topicID)})) {
-		failure = l.keeper.Outrank(ctx, t.topic, t.number, t.epoch, info.Epoch.Number)
+		failure = l.keeper.Outrank(ctx, t.topic, t.number, t.epoch, max(info.Epoch.Number, index.Epoch.Number))
 	}
 	return errors.Join(err, failure)
 }
@@ -246,7 +249,7 @@ func (l *leaders) tend(t *term, p *partition.Partition) error {
 			err := p.Tend(ctx, partition.Retention{Ms: of.Get(topic.RetentionMs), Bytes: of.Get(topic.RetentionBytes)})
 			// Confirm ends a partition that has been taken over. Otherwise only its index can have been.
 			if err != nil && p.Confirm(ctx) == nil {
-				return l.outrank(ctx, t, of.Segment(t.number)+partition.IndexSuffix, err)
+				return l.outrank(ctx, t, of.Segment(t.number), err)
 			}
 			return err
 		})

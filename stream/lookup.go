@@ -43,6 +43,16 @@ func (l *lookup) topic(number int32) (t *topic.Topic, err error) {
 	return t, nil
 }
 
+// latest is topic for what is stored with a topic's id, and would be lost with that of a deleted one.
+func (l *lookup) latest(number int32) (*topic.Topic, error) {
+	if l.refusal == nil {
+		if _, err := l.reloaded(); err != nil {
+			return nil, err
+		}
+	}
+	return l.topic(number)
+}
+
 // led is a partition that this broker leads.
 type led struct {
 	*partition.Partition

@@ -3,6 +3,7 @@ package stream
 import (
 	"context"
 	"errors"
+	"fmt"
 	"reflect"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -19,7 +20,7 @@ const (
 	maxItems = topic.MaxTopics + topic.MaxPartitions
 )
 
-var errManyItems = errors.New("it names more than a cluster can have")
+var errManyItems = errors.New("it has too many items")
 
 // budgets count bytes. A request takes from each once at most, and in this order, so that none waits for one that waits for it.
 type budgets struct {
@@ -72,13 +73,18 @@ func (r *request) decode(ctx context.Context, decoded kmsg.Request, body []byte)
 		return err
 	}
 	items := countItems(reflect.ValueOf(decoded).Elem())
-	if items > maxItems {
-		return errManyItems
+	most, cost := maxItems, 2*len(body)+items*itemCost
+	// A stranger must not hold what others wait for.
+	if isForStrangers(kmsg.Key(decoded.Key())) {
+		most, cost = maxStrangerItems, 0
+	}
+	if items > most {
+		return fmt.Errorf("%w: the limit is %d", errManyItems, most)
 	}
 	passed := r.held
 	r.held = nil
 	defer (&request{held: passed}).release()
-	return r.hold(ctx, r.asking, 2*len(body)+items*itemCost)
+	return r.hold(ctx, r.asking, cost)
 }
 
 func countItems(value reflect.Value) (items int) {

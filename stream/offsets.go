@@ -32,6 +32,8 @@ func (r *request) listOffsets(ctx context.Context, asked *kmsg.ListOffsetsReques
 					err = kerr.UnsupportedVersion
 				default:
 					err = bounded(ctx, r.reading, func(ctx context.Context) (err error) {
+						ctx, cancel := context.WithTimeout(ctx, readTimeout)
+						defer cancel()
 						result.Offset, result.Timestamp, err = p.FirstSince(ctx, wanted.Timestamp)
 						return err
 					})

@@ -168,3 +168,24 @@ func TestLeadersOutrankWhoeverTakesTheirSegment(t *testing.T) {
 	f.EqualValues(101, f.poll(f.client(kgo.ConsumeTopics("t")), 3)[2].LeaderEpoch)
 	f.EqualValues(101, f.segments(stream.TopicPrefix("t"))[0].Epoch.Number)
 }
+
+// A restore can leave an index without its batches, at an epoch far above the new view's.
+func TestLeadersOutrankAnIndexInOneStep(t *testing.T) {
+	f := newFixture(t, 1)
+	f.create("t", 1)
+	f.produce(f.client(), numbered("t", 2)...)
+	_, err := f.admin.DeleteRecords(f.ctx, kadm.Offsets{"t": {0: {At: 2}}})
+	f.NoError(err)
+	f.stop[0]()
+	store, segments := f.brokers[0].Segments, f.segments(stream.TopicPrefix("t"))
+	for i, info := range segments {
+		handle, err := store.Open(f.ctx, info.Name, storageledger.OpenOptions{Mode: storageledger.ModeWrite, Epoch: 1_000_000})
+		if f.NoError(err); i == 0 {
+			f.NoError(store.Delete(f.ctx, handle))
+		}
+	}
+	f.start(0)
+	record := numbered("t", 1)[0]
+	f.produce(f.client(), record)
+	f.EqualValues(2, record.Offset)
+}

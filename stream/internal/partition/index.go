@@ -93,7 +93,7 @@ func (x index) with(ctx context.Context, marks []mark) (index, error) {
 }
 
 // search returns how many marks are before, which holds for the first ones only, and the marks on either side of that place.
-// A side that has none gets the zero mark.
+// A side that has none gets the zero mark, and so do both once an operator has deleted the index.
 func (x index) search(ctx context.Context, before func(mark) bool) (place int64, below, above mark, _ error) {
 	if x.first == x.end || before(x.last) {
 		return x.end, x.last, mark{}, nil
@@ -106,7 +106,9 @@ func (x index) search(ctx context.Context, before func(mark) bool) (place int64,
 			to = from + 1
 		}
 		marks, err := x.read(ctx, from, to)
-		if err != nil {
+		if errors.Is(err, storageledger.ErrNotFound) {
+			return 0, mark{}, mark{}, nil
+		} else if err != nil {
 			return 0, mark{}, mark{}, err
 		}
 		n := sort.Search(len(marks), func(i int) bool { return !before(marks[i]) })

@@ -228,15 +228,61 @@ func TestAnIndexThatOutlivesItsBatchesHidesNoNewOnes(t *testing.T) {
 		f.mustStore(p, large())
 	}
 	f.NoError(p.Tend(f.ctx, forever))
-	handle, err := f.stores[0].Open(f.ctx, "p", storageledger.OpenOptions{Mode: storageledger.ModeWrite, Epoch: f.epoch})
-	f.NoError(err)
-	f.NoError(f.stores[0].Delete(f.ctx, handle))
+	f.remove("p")
 	p = f.lead()
 	f.EqualValues(3, f.mustStore(p, large()))
 	f.NoError(p.Tend(f.ctx, partition.Retention{Ms: -1, Bytes: 1}))
 	read, err := f.lead().Read(f.ctx, 3, 1)
 	f.NoError(err)
 	f.EqualValues(3, read[0].Offset())
+}
+
+func (f *fixture) remove(name string) {
+	handle, err := f.stores[0].Open(f.ctx, name, storageledger.OpenOptions{Mode: storageledger.ModeWrite, Epoch: f.epoch})
+	f.NoError(err)
+	f.NoError(f.stores[0].Delete(f.ctx, handle))
+}
+
+func TestOffsetsOfDeletedRecordsAreNotUsedAgainWithoutTheirSegment(t *testing.T) {
+	f := newFixture(t)
+	p := f.lead()
+	f.mustStore(p, from(1, 0, 0))
+	f.NoError(p.DeleteBefore(f.ctx, 2))
+	f.remove("p")
+	f.EqualValues(2, f.mustStore(f.lead(), from(2, 0, 0)))
+}
+
+func TestADeletedIndexHidesNothing(t *testing.T) {
+	f := newFixture(t)
+	p, large := f.lead(), func() []byte { return batchtest.New(batchtest.Anonymous, make([]byte, partition.MarkEvery)) }
+	for range 4 {
+		f.mustStore(p, large())
+	}
+	f.NoError(p.Tend(f.ctx, forever))
+	p = f.lead()
+	f.remove("p" + partition.IndexSuffix)
+	read, err := p.Read(f.ctx, 2, 1)
+	f.NoError(err)
+	f.EqualValues(2, read[0].Offset())
+	f.mustStore(p, large())
+	f.NoError(p.Tend(f.ctx, forever))
+}
+
+func TestASeekThatFailsKeepsItsProgress(t *testing.T) {
+	f := newFixture(t)
+	p, broken := f.lead(), batch.Batch(batchtest.New(batchtest.Anonymous, []byte("x")))
+	broken[8] = 0x7f
+	f.mustStore(p, batchtest.New(batchtest.Anonymous, make([]byte, partition.MarkEvery)))
+	_, err := p.Append(f.ctx, broken)
+	f.NoError(err)
+	f.mustStore(p, from(1, 0, 0))
+	f.NoError(p.Tend(f.ctx, forever))
+	f.remove("p" + partition.IndexSuffix)
+	p = f.lead()
+	f.Greater(p.Backlog(2), int64(partition.MarkEvery))
+	_, err = p.Read(f.ctx, 2, 1)
+	f.ErrorIs(err, storageledger.ErrCorrupt)
+	f.Less(p.Backlog(2), int64(partition.MarkEvery))
 }
 
 func TestACheckpointOlderThanATruncationDoesNotHideTheRest(t *testing.T) {

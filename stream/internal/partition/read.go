@@ -98,9 +98,23 @@ func (p *Partition) from(ctx context.Context, offset int64, visit func(b batch.B
 			best = below
 		}
 	}
-	return p.scan(ctx, best.Position, end.Position, func(b batch.Batch, position int64) (bool, error) {
-		return b.Offset()+b.Count() <= offset || visit(b, position), nil
+	passed := best
+	err := p.scan(ctx, best.Position, end.Position, func(b batch.Batch, position int64) (bool, error) {
+		if next := after(b, position); next.Offset <= offset {
+			passed = next
+			return true, nil
+		}
+		return visit(b, position), nil
 	})
+	// Without an index a seek can outlast its request, and the next must not start over.
+	if err != nil && passed != best {
+		p.locked(func() { p.read.add(passed) })
+	}
+	return err
+}
+
+func after(b batch.Batch, position int64) mark {
+	return mark{Offset: b.Offset() + b.Count(), Position: position + int64(len(b))}
 }
 
 // Read returns the batch that has offset, whatever its size, and those after it that fit in limit.
@@ -110,7 +124,7 @@ func (p *Partition) Read(ctx context.Context, offset int64, limit int) (batches 
 		if limit -= len(b); limit < 0 && len(batches) > 0 {
 			return false
 		}
-		batches, next = append(batches, b), mark{Offset: b.Offset() + b.Count(), Position: position + int64(len(b))}
+		batches, next = append(batches, b), after(b, position)
 		// Batches come in like sizes, and one that does not fit would be read in vain.
 		return limit >= len(b)
 	})

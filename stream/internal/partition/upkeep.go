@@ -69,6 +69,10 @@ func (p *Partition) DeleteBefore(ctx context.Context, offset int64) error {
 	defer p.upkeep.Release(1)
 	p.mu.Lock()
 	start, end := p.start, p.durable.end
+	// With every batch gone, only the index tells the next offset after a restore.
+	if offset == end.Offset && end.Position > p.marked {
+		p.markEnd()
+	}
 	p.mu.Unlock()
 	if offset <= start.Offset {
 		return p.Confirm(ctx)

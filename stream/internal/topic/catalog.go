@@ -64,6 +64,12 @@ func (c *Catalog) Reload(ctx context.Context, name string) (*Topic, error) {
 	if err := CheckName(name); err != nil {
 		return nil, err
 	}
+	// Every commit asks, so the usual answer takes no turn.
+	if t := c.Known(name); t != nil {
+		if s, err := segment.Observe(ctx, c.store, definitions+name); err == nil && c.unchanged(name, s.Info) == t {
+			return t, nil
+		}
+	}
 	if err := c.reading.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -19,8 +20,10 @@ const (
 	membersPath = "/kafka/brokers"
 	viewPath    = "/kafka/view"
 	// absent is the version of a view that has never been stored.
-	absent   = -2
-	maxEpoch = 1 << 60
+	absent = -2
+	// A restore takes epochs from the clock, in microseconds. The bound on those that are outranked moves with it,
+	// so that whoever picks one at the bound leaves room for the next.
+	epochsAhead = 24 * time.Hour
 )
 
 // Keeper keeps one broker in the view. Every broker brings the view up to date with the members, by compare-and-swap.
@@ -117,8 +120,8 @@ func (k *Keeper) follow(ctx context.Context, group coord.Group) error {
 // Outrank raises every epoch above one that a segment has, unless that can be a later view's. Epochs
 // get ahead of the view when the metadata is restored, and when an operator takes a segment over.
 func (k *Keeper) Outrank(ctx context.Context, topic string, partition int32, refused, found int64) error {
-	if found > maxEpoch {
-		return fmt.Errorf("epoch %d leaves no room above it; delete the topic", found)
+	if found > time.Now().Add(epochsAhead).UnixMicro() {
+		return fmt.Errorf("epoch %d is too high for every partition to go above it; delete the topic", found)
 	}
 	v, version, err := read(ctx, k.Store)
 	if err != nil || v.Role(topic, partition).Epoch != refused {

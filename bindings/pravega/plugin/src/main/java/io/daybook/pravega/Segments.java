@@ -120,7 +120,8 @@ final class Segments {
             }
             throw failure;
         }
-        String format = segment.attribute(Segment.FORMAT).orElse("none");
+        // A restore brings back without attributes what was made after its backup.
+        String format = segment.attribute(Segment.FORMAT).orElse(Segment.FORMAT_VERSION);
         if (!format.equals(Segment.FORMAT_VERSION)) {
             throw new ChunkStorageException(chunk, "segment " + name + " has " + Segment.FORMAT + " " + format + ", and this plug-in reads "
                 + Segment.FORMAT_VERSION + "; upgrade the plug-in, or give Pravega a daybook.prefix of its own");

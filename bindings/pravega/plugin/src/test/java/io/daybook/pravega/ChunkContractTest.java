@@ -208,6 +208,15 @@ class ChunkContractTest extends Fixture {
     }
 
     @Test
+    void aSegmentWithoutAttributesIsAChunk() throws Exception {
+        put("c", "a");
+        client.updateAttributes(new Segment(client.info(prefix + "c")).handle(), Segments.set(Segment.FORMAT, "").clearValue().build());
+        assertTrue(client.info(prefix + "c").getAttributesMap().isEmpty());
+        assertEquals(1, storage.getInfo("c").join().getLength());
+        delete(storage, "c");
+    }
+
+    @Test
     void spaceIsMeasuredWhenPravegaHasALimit() throws Exception {
         put("a", "abc");
         put("b", "de");
