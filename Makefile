@@ -28,7 +28,7 @@ dist: ## Static archives in dist/
 	done
 	cd dist && shasum -a 256 *.tar.gz > SHA256SUMS
 
-test: ## Every test, with a real ZooKeeper (needs Java and Maven)
+test: ## The tests that have no target of their own, with a real ZooKeeper (needs Java and Maven)
 	go test -race -count=1 -parallel 4 -timeout 9m -skip '$(DISK_FAULTS)|$(NO_RACE)' ./...
 	go test -count=1 -timeout 3m -run '$(DISK_FAULTS)|$(NO_RACE)' ./internal/engine ./test/sim ./tier2
 

@@ -93,18 +93,17 @@ type Error = failure.Error
 // The kinds of Error. Match them with errors.Is.
 var (
 	// ErrNotFound is never the result of an outage.
-	ErrNotFound           = failure.ErrNotFound
-	ErrNotOwner           = failure.ErrNotOwner
-	ErrDisabled           = failure.ErrDisabled
-	ErrBadOffset          = failure.ErrBadOffset
-	ErrOutOfRange         = failure.ErrOutOfRange
-	ErrTruncated          = failure.ErrTruncated
-	ErrFailedPrecondition = failure.ErrFailedPrecondition
-	ErrInvalidArgument    = failure.ErrInvalidArgument
-	ErrTooLarge           = failure.ErrTooLarge
-	ErrTooFewBookies      = failure.ErrTooFewBookies
-	ErrStorageFull        = failure.ErrStorageFull
-	ErrUnavailable        = failure.ErrUnavailable
+	ErrNotFound        = failure.ErrNotFound
+	ErrNotOwner        = failure.ErrNotOwner
+	ErrDisabled        = failure.ErrDisabled
+	ErrBadOffset       = failure.ErrBadOffset
+	ErrOutOfRange      = failure.ErrOutOfRange
+	ErrTruncated       = failure.ErrTruncated
+	ErrInvalidArgument = failure.ErrInvalidArgument
+	ErrTooLarge        = failure.ErrTooLarge
+	ErrTooFewBookies   = failure.ErrTooFewBookies
+	ErrStorageFull     = failure.ErrStorageFull
+	ErrUnavailable     = failure.ErrUnavailable
 	// ErrOutcomeUnknown matches an Error of any kind that has MaybeApplied set.
 	ErrOutcomeUnknown = failure.ErrOutcomeUnknown
 	ErrCorrupt        = failure.ErrCorrupt
