@@ -13,6 +13,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/daybook-storage/daybook/test/harness"
 )
@@ -73,11 +75,12 @@ func TestSamplesOfEachReleaseOpenAndMoveToZooKeeper(t *testing.T) {
 	require.NoError(t, err)
 	require.NotEmpty(t, samples)
 	for _, sample := range samples {
-		server, url := harness.NewBookie(t, "standalone"), harness.SharedZooKeeper(t).URL(rand.Text())
+		broker := harness.Address(t)
+		server, url := harness.NewBookie(t, "standalone", "--kafka", broker), harness.SharedZooKeeper(t).URL(rand.Text())
 		shell(t, ".", fmt.Sprintf("tar -xzf %s -C %s", sample, filepath.Dir(server.Dir)))
 		harness.StartBookies(t, server)
 		ctl := server.Ledgerctl(t)
-		checkSample(ctl)
+		checkSample(ctl, broker)
 		server.Kill()
 
 		// The backup is older than the directory.
@@ -87,7 +90,7 @@ func TestSamplesOfEachReleaseOpenAndMoveToZooKeeper(t *testing.T) {
 		server.Args = append([]string{"serve", "--metadata", url}, standalone[1:]...)
 		harness.StartBookies(t, server)
 		require.NoError(t, restore.Wait(), restore.Output())
-		checkSample(ctl)
+		checkSample(ctl, broker)
 		ctl.Run("!", "segment", "append", "open", "-")
 		require.Equal(t, "before, after!", run(ctl, "segment cat open"))
 		server.Kill()
@@ -98,7 +101,7 @@ func TestSamplesOfEachReleaseOpenAndMoveToZooKeeper(t *testing.T) {
 // sampleBytes is enough to be ingested as a table, and packs small.
 var sampleBytes = string(bytes.Repeat([]byte("0123456789abcde\n"), 1<<17))
 
-func checkSample(ctl harness.Ledgerctl) {
+func checkSample(ctl harness.Ledgerctl, broker string) {
 	require.True(ctl.T, sampleBytes == run(ctl, "segment cat large"))
 	require.Equal(ctl.T, strings.Repeat("x", 67)+"joined", run(ctl, "segment cat paged"))
 	require.Equal(ctl.T, "before, after", run(ctl, "segment cat open"))
@@ -106,12 +109,26 @@ func checkSample(ctl harness.Ledgerctl) {
 	require.Equal(ctl.T, "value\n1.0MiB\n", run(ctl, "segment attr get large key")+run(ctl, "config get repair-rate"))
 	require.Contains(ctl.T, run(ctl, "segment info large --json"), `"sealed": true`)
 	require.EqualValues(ctl.T, 7, infoOf(ctl, "large").Epoch)
+	ctx, consumer := harness.Context(ctl.T), harness.KafkaClient(ctl.T, []string{broker}, kgo.ConsumeTopics("topic"))
+	defer consumer.Close()
+	records := consumer.PollRecords(ctx, 1).Records()
+	require.Len(ctl.T, records, 1)
+	require.Equal(ctl.T, []any{int64(2), "0"}, []any{records[0].Offset, string(records[0].Value)})
+	committed, err := kadm.NewClient(consumer).FetchOffsets(ctx, "group")
+	require.NoError(ctl.T, err)
+	require.EqualValues(ctl.T, 1, committed["topic"][0].At)
 }
 
 func makeSample(t *testing.T, dir string) {
 	require.NoError(t, os.MkdirAll(dir, 0o750))
-	server := harness.NewBookie(t, "standalone", "--disk-reserve", "1MiB")
+	broker := harness.Address(t)
+	server := harness.NewBookie(t, "standalone", "--disk-reserve", "1MiB", "--kafka", broker)
 	harness.StartBookies(t, server)
+	// Dropping every record stores a mark and a checkpoint.
+	useTopic(t, broker, "topic", "group", 2)
+	_, err := kadm.NewClient(harness.KafkaClient(t, []string{broker})).DeleteRecords(t.Context(), kadm.Offsets{"topic": {0: {At: 2}}})
+	require.NoError(t, err)
+	useTopic(t, broker, "topic", "group", 1)
 	ctl := server.Ledgerctl(t)
 	ctl.Run(sampleBytes, "segment", "put", "large", "-", "--atomic", "--epoch", "7", "--attr", "key=value", "--retention-size", "1GiB")
 	ctl.Run("", "segment", "put", "paged", "-", "--rollover-size", "1")
