@@ -21,6 +21,8 @@ const (
 
 	produced       = "produce"
 	producedSynced = "produce, synced"
+	small          = "16 KiB batches"
+	smallSynced    = "16 KiB batches, synced"
 	consumed       = "consume"
 	filesPerGiB    = "files for a GiB"
 	manyPartitions = "1,000 partitions"
@@ -28,6 +30,8 @@ const (
 	partitions  = 6
 	kafkaWindow = 1 << 15
 	kafkaRun    = 30
+	// These are the limits on a batch that franz-go and the Java client have by default.
+	largeBatch, smallBatch = 1_000_012, 16 << 10
 )
 
 // startKafka starts three brokers that are also the controllers.
@@ -49,8 +53,8 @@ func startKafka(b *testing.B) *cluster {
 }
 
 // throughKafka replaces the cluster's driver with franz-go. Each of settings is NAME=VALUE for its topics.
-func (c *cluster) throughKafka(settings ...string) *cluster {
-	args := []string{"kafka", c.broker, fmt.Sprint(len(c.servers)), fmt.Sprint("min.insync.replicas=", len(c.servers)/2+1)}
+func (c *cluster) throughKafka(batchBytes int, settings ...string) *cluster {
+	args := []string{"kafka", c.broker, fmt.Sprint(len(c.servers)), fmt.Sprint(batchBytes), fmt.Sprint("min.insync.replicas=", len(c.servers)/2+1)}
 	c.window, c.newDriver = kafkaWindow, func() *exec.Cmd {
 		return exec.CommandContext(c.Context(), built("driver"), append(args, settings...)...)
 	}
@@ -90,25 +94,29 @@ func BenchmarkCompareKafka(b *testing.B) {
 	for range *rounds {
 		f := figures{}
 		turn(b, kafka, func(b *testing.B) {
-			c := startKafka(b).throughKafka()
+			c := startKafka(b).throughKafka(largeBatch)
 			// The JVMs compile what they run.
 			c.do(limited(c.appends(partitions, kib), kafkaRun, 2*largestRun))
 			c.consume()
 			c.produce(f, produced)
 			f.set(c, consumed, c.consume())
-			c.throughKafka("flush.messages=1").produce(f, producedSynced)
+			c.throughKafka(largeBatch, "flush.messages=1").produce(f, producedSynced)
+			c.throughKafka(smallBatch).do(limited(c.appends(partitions, kib), kafkaRun, largestRun))
+			c.produce(f, small)
+			c.throughKafka(smallBatch, "flush.messages=1").produce(f, smallSynced)
 		})
 		turn(b, daybook, func(b *testing.B) {
 			c := newDaybook(b, 3, 3).start()
 			c.warmUp()
 			f.set(c, segment, c.settled(limited(order.Order{Kind: order.Segment, Size: 4 << 20}, kafkaRun, largestRun)).mibPerSecond())
 			before := c.files()
-			gib := c.throughKafka().produce(f, produced)
+			gib := c.throughKafka(largeBatch).produce(f, produced)
 			f.set(c, filesPerGiB, (c.files()-before)/gib)
 			f.set(c, consumed, c.consume())
+			c.throughKafka(smallBatch).produce(f, small)
 		})
 		turn(b, daybook, func(b *testing.B) {
-			c := newDaybook(b, 3, 1).throughKafka()
+			c := newDaybook(b, 3, 1).throughKafka(largeBatch)
 			c.do(limited(c.appends(1000, kib), kafkaRun, largestRun/2))
 			c.consume()
 			f.set(c, manyPartitions, c.peakMiB())
@@ -118,6 +126,8 @@ func BenchmarkCompareKafka(b *testing.B) {
 			{"Produce", "MiB/s", produced, "Kafka with flush.messages=1", figure{kafka, producedSynced}, 1, 1.5, unlimited},
 			{"Produce", "MiB/s", produced, "Kafka, unsynced", figure{kafka, produced}, 1, 0, unlimited},
 			{"Produce", "MiB/s", produced, "4 MiB segment writes", figure{daybook, segment}, 1, 0.7, unlimited},
+			{"Produce in 16 KiB batches", "MiB/s", small, "Kafka with flush.messages=1", figure{kafka, smallSynced}, 1, 1.5, unlimited},
+			{"Produce in 16 KiB batches", "MiB/s", small, "Kafka, unsynced", figure{kafka, small}, 1, 0, unlimited},
 			{"Consume", "MiB/s", consumed, "Kafka", figure{kafka, consumed}, 1, 0, unlimited},
 			{work: "Files that a GiB leaves on a bookie", ours: filesPerGiB, most: unlimited},
 			{work: "Peak MiB of a node that leads 1,000 partitions", ours: manyPartitions, most: 1024},

@@ -34,8 +34,12 @@ type kafka struct {
 	payloads bench.Payloads
 }
 
-func dialKafka(broker, copies string, settings []string) (*kafka, error) {
+func dialKafka(broker, copies, batchBytes string, settings []string) (*kafka, error) {
 	number, err := strconv.ParseInt(copies, 10, 16)
+	if err != nil {
+		return nil, err
+	}
+	limit, err := strconv.ParseInt(batchBytes, 10, 32)
 	if err != nil {
 		return nil, err
 	}
@@ -44,7 +48,7 @@ func dialKafka(broker, copies string, settings []string) (*kafka, error) {
 		name, value, _ := strings.Cut(setting, "=")
 		k.settings[name] = &value
 	}
-	k.client, err = kgo.NewClient(kgo.SeedBrokers(broker), kgo.RecordPartitioner(kgo.ManualPartitioner()),
+	k.client, err = kgo.NewClient(kgo.SeedBrokers(broker), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchMaxBytes(int32(limit)),
 		kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.MaxBufferedRecords(1<<20), kgo.MetadataMinAge(100*time.Millisecond), kgo.UnknownTopicRetries(-1))
 	return k, err
 }

@@ -35,10 +35,10 @@ func serve(ctx context.Context, args []string) (err error) {
 		s, err = dialDaybook(ctx, args[1], args[2], args[3] == "1")
 	case len(args) > 1 && args[0] == "jetstream":
 		s, err = dialJetStream(args[1:])
-	case len(args) > 2 && args[0] == "kafka":
-		s, err = dialKafka(args[1], args[2], args[3:])
+	case len(args) > 3 && args[0] == "kafka":
+		s, err = dialKafka(args[1], args[2], args[3], args[4:])
 	default:
-		err = errors.New("usage: driver daybook ZOOKEEPER_URL GATEWAY BOOKIES | driver jetstream URL URL URL | driver kafka BROKER COPIES [SETTING=VALUE...]")
+		err = errors.New("usage: driver daybook ZOOKEEPER_URL GATEWAY BOOKIES | driver jetstream URL URL URL | driver kafka BROKER COPIES BATCH_BYTES [SETTING=VALUE...]")
 	}
 	for orders, results := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout); err == nil; {
 		var next order.Order
