@@ -61,7 +61,7 @@ func (c *cluster) throughKafka(batchBytes int, settings ...string) *cluster {
 	if c.driver == nil {
 		return c.start()
 	}
-	c.driver.process.Kill()
+	c.process.Kill()
 	c.driver = startDriver(c.B, c.newDriver())
 	return c
 }
