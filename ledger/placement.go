@@ -10,6 +10,9 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/fencing"
@@ -74,7 +77,14 @@ func inPool(pool string, candidates []candidate) []candidate {
 func (c *Client) probe(ctx context.Context, candidate *candidate) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	response, err := call(ctx, c.peer(candidate.member.ID), 0, bookiev1.BookieServiceClient.Probe, &bookiev1.ProbeRequest{})
+	ask := func() (*bookiev1.ProbeResponse, error) {
+		return call(ctx, c.peer(candidate.member.ID), 0, bookiev1.BookieServiceClient.Probe, &bookiev1.ProbeRequest{})
+	}
+	response, err := ask()
+	// The connection may have been one to its last process, whose end shows only when it is used.
+	if status.Code(err) == codes.Unavailable {
+		response, err = ask()
+	}
 	switch {
 	case err != nil:
 		candidate.unfit = err

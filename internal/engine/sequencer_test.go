@@ -102,7 +102,7 @@ func TestLogsAreAdmittedPastBulkDataThatWaitsForRoom(t *testing.T) {
 	f := start(t)
 	reached, release := f.gate.HoldTable()
 	defer release()
-	f.submit(Op{Kind: Add, Ledger: 1, Entries: slices.Repeat(sized(ingestBytes, 0), admittedBytes/ingestBytes)})
+	f.submit(Op{Kind: Add, Ledger: 1, Entries: slices.Repeat(sized(1<<20, 0), admittedBytes>>20)})
 	harness.Receive(t, "the table's sync", reached)
 	f.False(f.admitted.TryAcquire(1))
 	record := entry.Entry{Ledger: 2, LAC: -1}
