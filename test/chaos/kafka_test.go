@@ -2,6 +2,8 @@ package chaos
 
 import (
 	"context"
+	"crypto/rand"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -13,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/daybook-storage/daybook/test/harness"
@@ -36,7 +39,8 @@ func startTopic(t *testing.T, seeds []string, name string, partitions int) *topi
 		kgo.ProduceRequestTimeout(time.Second), kgo.RequestTimeoutOverhead(2*time.Second), kgo.UnknownTopicRetries(-1))
 	harness.Await(t, "the topic is created", func() bool {
 		_, err := kadm.NewClient(s.producer).CreateTopic(t.Context(), int32(partitions), 3, nil, name)
-		return err == nil
+		// An attempt whose answer was lost may have made it.
+		return err == nil || errors.Is(err, kerr.TopicAlreadyExists)
 	})
 	ctx, cancel := context.WithCancel(t.Context())
 	var sending sync.WaitGroup
@@ -105,7 +109,7 @@ func (s *topic) verify() {
 
 func TestKafkaLeadersAndCoordinatorsFail(t *testing.T) {
 	t.Parallel()
-	url, byAddress := harness.SharedZooKeeper(t).URL("kafka"), map[string]*harness.Bookie{}
+	url, byAddress := harness.SharedZooKeeper(t).URL(rand.Text()), map[string]*harness.Bookie{}
 	var seeds []string
 	for range 3 {
 		address := harness.Address(t)
