@@ -182,7 +182,7 @@ func (l *leaders) lead(t *term) {
 	tried := sync.OnceFunc(func() { close(t.tried) })
 	for ; t.life.Err() == nil; segment.Pause(t.life) {
 		var p *partition.Partition
-		err := bounded(t.life, l.opening, func(ctx context.Context) (err error) {
+		err := bounded(t.life, l.opening, storageTimeout, func(ctx context.Context) (err error) {
 			p, err = l.open(ctx, t)
 			return err
 		})
@@ -196,12 +196,12 @@ func (l *leaders) lead(t *term) {
 	}
 }
 
-func bounded(ctx context.Context, turns *semaphore.Weighted, work func(context.Context) error) error {
+func bounded(ctx context.Context, turns *semaphore.Weighted, timeout time.Duration, work func(context.Context) error) error {
 	if err := turns.Acquire(ctx, 1); err != nil {
 		return err
 	}
 	defer turns.Release(1)
-	ctx, cancel := context.WithTimeout(ctx, storageTimeout)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	return work(ctx)
 }
@@ -245,7 +245,7 @@ func (l *leaders) tend(t *term, p *partition.Partition) error {
 		if of == nil || string(of.Id) != t.topicID {
 			continue
 		}
-		err := bounded(t.life, l.tending, func(ctx context.Context) error {
+		err := bounded(t.life, l.tending, storageTimeout, func(ctx context.Context) error {
 			err := p.Tend(ctx, partition.Retention{Ms: of.Get(topic.RetentionMs), Bytes: of.Get(topic.RetentionBytes)})
 			// Confirm ends a partition that has been taken over. Otherwise only its index can have been.
 			if err != nil && p.Confirm(ctx) == nil {

@@ -31,9 +31,7 @@ func (r *request) listOffsets(ctx context.Context, asked *kmsg.ListOffsetsReques
 				case wanted.Timestamp < 0:
 					err = kerr.UnsupportedVersion
 				default:
-					err = bounded(ctx, r.reading, func(ctx context.Context) (err error) {
-						ctx, cancel := context.WithTimeout(ctx, readTimeout)
-						defer cancel()
+					err = bounded(ctx, r.reading, readTimeout, func(ctx context.Context) (err error) {
 						result.Offset, result.Timestamp, err = p.FirstSince(ctx, wanted.Timestamp)
 						return err
 					})

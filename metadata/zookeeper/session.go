@@ -156,7 +156,7 @@ func (s *session) setConnected(connected bool) {
 	}
 }
 
-// barrier returns once this session's server has applied all earlier commits.
+// barrier returns once the ZooKeeper server in use has applied all earlier commits.
 // ZooKeeper's own sync is no quorum operation, but a transaction is, even one
 // that fails.
 func (s *session) barrier(root string) error {

@@ -69,6 +69,31 @@ func (f *fixture) mustStore(p *partition.Partition, data []byte) int64 {
 	return offset
 }
 
+func (f *fixture) remove(name string) {
+	handle, err := f.stores[0].Open(f.ctx, name, storageledger.OpenOptions{Mode: storageledger.ModeWrite, Epoch: f.epoch})
+	f.NoError(err)
+	f.NoError(f.stores[0].Delete(f.ctx, handle))
+}
+
+// large is a batch that gets a mark.
+func large() []byte { return batchtest.New(batchtest.Anonymous, make([]byte, partition.MarkEvery)) }
+
+func (f *fixture) storeIndexed(batches int) {
+	p := f.lead()
+	for range batches {
+		f.mustStore(p, large())
+	}
+	f.NoError(p.Tend(f.ctx, forever))
+}
+
+// appendBroken stores bytes that are no batch.
+func (f *fixture) appendBroken(p *partition.Partition) {
+	broken := batch.Batch(batchtest.New(batchtest.Anonymous, []byte("x")))
+	broken[8] = 0x7f
+	_, err := p.Append(f.ctx, broken)
+	f.NoError(err)
+}
+
 func from(producer int64, epoch int16, sequence int32) []byte {
 	return batchtest.New(kmsg.RecordBatch{ProducerID: producer, ProducerEpoch: epoch, FirstSequence: sequence}, []byte("a"), []byte("b"))
 }
@@ -168,16 +193,13 @@ func TestSequencesAreJudgedAcrossTakeoversAndDeletion(t *testing.T) {
 func TestNeitherATakeoverNorASeekScans(t *testing.T) {
 	f := newFixture(t)
 	p := f.lead()
-	broken := batch.Batch(batchtest.New(batchtest.Anonymous, []byte("x")))
-	broken[8] = 0x7f
-	_, err := p.Append(f.ctx, broken)
-	f.NoError(err)
+	f.appendBroken(p)
 	for n := range int64(20) {
 		f.mustStore(p, batchtest.New(kmsg.RecordBatch{ProducerID: -1, FirstTimestamp: n}, make([]byte, 100<<10)))
 	}
 	f.NoError(p.Tend(f.ctx, forever))
 	p = f.lead()
-	_, err = p.Read(f.ctx, 1, 1)
+	_, err := p.Read(f.ctx, 1, 1)
 	f.ErrorIs(err, storageledger.ErrCorrupt)
 	read, err := p.Read(f.ctx, 8, 1)
 	f.NoError(err)
@@ -202,7 +224,7 @@ func TestRetentionKeepsWhatItPromises(t *testing.T) {
 	f := newFixture(t)
 	p := f.lead()
 	for range 10 {
-		f.mustStore(p, batchtest.New(batchtest.Anonymous, make([]byte, partition.MarkEvery)))
+		f.mustStore(p, large())
 	}
 	startUnder := func(keep partition.Retention) int64 {
 		f.NoError(p.Tend(f.ctx, keep))
@@ -223,24 +245,14 @@ func TestRetentionKeepsWhatItPromises(t *testing.T) {
 
 func TestAnIndexThatOutlivesItsBatchesHidesNoNewOnes(t *testing.T) {
 	f := newFixture(t)
-	p, large := f.lead(), func() []byte { return batchtest.New(batchtest.Anonymous, make([]byte, partition.MarkEvery)) }
-	for range 3 {
-		f.mustStore(p, large())
-	}
-	f.NoError(p.Tend(f.ctx, forever))
+	f.storeIndexed(3)
 	f.remove("p")
-	p = f.lead()
+	p := f.lead()
 	f.EqualValues(3, f.mustStore(p, large()))
 	f.NoError(p.Tend(f.ctx, partition.Retention{Ms: -1, Bytes: 1}))
 	read, err := f.lead().Read(f.ctx, 3, 1)
 	f.NoError(err)
 	f.EqualValues(3, read[0].Offset())
-}
-
-func (f *fixture) remove(name string) {
-	handle, err := f.stores[0].Open(f.ctx, name, storageledger.OpenOptions{Mode: storageledger.ModeWrite, Epoch: f.epoch})
-	f.NoError(err)
-	f.NoError(f.stores[0].Delete(f.ctx, handle))
 }
 
 func TestOffsetsOfDeletedRecordsAreNotUsedAgainWithoutTheirSegment(t *testing.T) {
@@ -254,12 +266,8 @@ func TestOffsetsOfDeletedRecordsAreNotUsedAgainWithoutTheirSegment(t *testing.T)
 
 func TestADeletedIndexHidesNothing(t *testing.T) {
 	f := newFixture(t)
-	p, large := f.lead(), func() []byte { return batchtest.New(batchtest.Anonymous, make([]byte, partition.MarkEvery)) }
-	for range 4 {
-		f.mustStore(p, large())
-	}
-	f.NoError(p.Tend(f.ctx, forever))
-	p = f.lead()
+	f.storeIndexed(4)
+	p := f.lead()
 	f.remove("p" + partition.IndexSuffix)
 	read, err := p.Read(f.ctx, 2, 1)
 	f.NoError(err)
@@ -270,17 +278,15 @@ func TestADeletedIndexHidesNothing(t *testing.T) {
 
 func TestASeekThatFailsKeepsItsProgress(t *testing.T) {
 	f := newFixture(t)
-	p, broken := f.lead(), batch.Batch(batchtest.New(batchtest.Anonymous, []byte("x")))
-	broken[8] = 0x7f
-	f.mustStore(p, batchtest.New(batchtest.Anonymous, make([]byte, partition.MarkEvery)))
-	_, err := p.Append(f.ctx, broken)
-	f.NoError(err)
+	p := f.lead()
+	f.mustStore(p, large())
+	f.appendBroken(p)
 	f.mustStore(p, from(1, 0, 0))
 	f.NoError(p.Tend(f.ctx, forever))
 	f.remove("p" + partition.IndexSuffix)
 	p = f.lead()
 	f.Greater(p.Backlog(2), int64(partition.MarkEvery))
-	_, err = p.Read(f.ctx, 2, 1)
+	_, err := p.Read(f.ctx, 2, 1)
 	f.ErrorIs(err, storageledger.ErrCorrupt)
 	f.Less(p.Backlog(2), int64(partition.MarkEvery))
 }
