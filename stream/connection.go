@@ -75,9 +75,15 @@ type connection struct {
 	blocked <-chan struct{}
 }
 
-func (s *server) serve(ctx context.Context, conn net.Conn) {
-	ctx, end := context.WithCancelCause(ctx)
-	context.AfterFunc(ctx, func() { _ = conn.Close() })
+func (s *server) serve(serving context.Context, conn net.Conn) {
+	ctx, end := context.WithCancelCause(serving)
+	context.AfterFunc(ctx, func() {
+		if serving.Err() != nil || errors.Is(context.Cause(ctx), errBusy) {
+			reset(conn)
+		} else {
+			closeInOrder(conn)
+		}
+	})
 	c := &connection{Conn: conn, reader: bufio.NewReader(conn), caller: Caller{Address: conn.RemoteAddr().String()}, knownBy: time.Now().Add(stallTimeout)}
 	queue := make(chan unanswered, maxUnanswered)
 	var answering sync.WaitGroup

@@ -1,16 +1,19 @@
 package stream_test
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net"
 	"os"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/daybook-storage/daybook/metadata"
 	"github.com/daybook-storage/daybook/stream"
 	"github.com/daybook-storage/daybook/test/harness"
 )
@@ -60,6 +63,26 @@ func TestAStrangerHoldsNeitherMemoryNorAConnection(t *testing.T) {
 		err = exchange(conn, plain)
 	}
 	f.NotErrorIs(err, os.ErrDeadlineExceeded)
+}
+
+func TestABrokerThatCannotServeResetsItsConnections(t *testing.T) {
+	f := newFixture(t, 1)
+	conn, asking := f.dial(), framed(&kmsg.MetadataRequest{})
+	f.NoError(exchange(conn, asking))
+	f.stop[0]()
+	_, err := conn.Read(make([]byte, 1))
+	f.ErrorIs(err, syscall.ECONNRESET)
+
+	f.brokers[0].Metadata = unwritable{f.brokers[0].Metadata}
+	f.start(0)
+	f.ErrorIs(exchange(f.dial(), asking), syscall.ECONNRESET)
+}
+
+// unwritable keeps a broker out of the view.
+type unwritable struct{ metadata.Store }
+
+func (unwritable) Commit(context.Context, ...metadata.Op) ([]metadata.Result, error) {
+	return nil, metadata.ErrUnavailable
 }
 
 // Together, what is queued here is more than the budget for requests.

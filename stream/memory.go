@@ -20,7 +20,10 @@ const (
 	maxItems = topic.MaxTopics + topic.MaxPartitions
 )
 
-var errManyItems = errors.New("it has too many items")
+var (
+	errManyItems = errors.New("it has too many items")
+	errBusy      = errors.New("the broker has no memory for it")
+)
 
 // budgets count bytes. A request takes from each once at most, and in this order, so that none waits for one that waits for it.
 type budgets struct {
@@ -45,7 +48,7 @@ func (r *request) hold(ctx context.Context, budget *semaphore.Weighted, bytes in
 	ctx, cancel := context.WithTimeout(ctx, storageTimeout)
 	defer cancel()
 	if err := budget.Acquire(ctx, int64(bytes)); err != nil {
-		return err
+		return fmt.Errorf("%w: %w", errBusy, err)
 	}
 	r.held = append(r.held, func() { budget.Release(int64(bytes)) })
 	return nil

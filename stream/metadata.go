@@ -16,7 +16,7 @@ import (
 )
 
 // settled returns the view, and a controller, which any broker can be. A broker that is not in the view, or has not
-// read the topics, would mislead its client: it waits a little, and then closes the connection.
+// read the topics, would mislead its client: it waits a little, and then resets the connection.
 func (r *request) settled(ctx context.Context) (view.View, int32) {
 	ctx, cancel := context.WithTimeout(ctx, 2*openingPatience)
 	defer cancel()
@@ -25,7 +25,7 @@ func (r *request) settled(ctx context.Context) (view.View, int32) {
 			return v, v.Up()[0].Id
 		}
 	}
-	_ = r.connection.Close()
+	reset(r.connection.Conn)
 	return view.View{}, -1
 }
 

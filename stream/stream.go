@@ -96,9 +96,11 @@ func Serve(ctx context.Context, config Config) error {
 		conn, err := config.Listener.Accept()
 		if err != nil {
 			return err
-		} else if !connections.TryAcquire(1) {
+		}
+		if armReset(conn); !connections.TryAcquire(1) {
 			s.warn("refused a Kafka client", fmt.Errorf("this broker has %d connections", maxConnections))
-			return conn.Close()
+			reset(conn)
+			return nil
 		}
 		s.running.Go(func() {
 			defer connections.Release(1)

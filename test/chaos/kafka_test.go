@@ -5,10 +5,13 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -17,6 +20,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/daybook-storage/daybook/test/harness"
 )
@@ -107,6 +111,18 @@ func (s *topic) verify() {
 	})
 }
 
+// greet returns a connection whose first request the broker has read.
+func greet(t *testing.T, address string) net.Conn {
+	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", address)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	_, sendErr := conn.Write(kmsg.NewRequestFormatter().AppendRequest(nil, &kmsg.ApiVersionsRequest{}, 1))
+	require.NoError(t, errors.Join(sendErr, conn.SetDeadline(time.Now().Add(harness.Patience))))
+	_, err = conn.Read(make([]byte, 1))
+	require.NoError(t, err)
+	return conn
+}
+
 func TestKafkaLeadersAndCoordinatorsFail(t *testing.T) {
 	t.Parallel()
 	url, byAddress := harness.SharedZooKeeper(t).URL(rand.Text()), map[string]*harness.Bookie{}
@@ -134,8 +150,11 @@ func TestKafkaLeadersAndCoordinatorsFail(t *testing.T) {
 	s.awaitWrites()
 	s.consume(follower, followed, 50)
 
-	killed := byAddress[leader()]
+	address := leader()
+	killed, conn := byAddress[address], greet(t, address)
 	killed.Kill()
+	_, err := io.ReadAll(conn)
+	require.ErrorIs(t, err, syscall.ECONNRESET, "a client may give up on an orderly close")
 	s.awaitWrites()
 	harness.StartBookies(t, killed)
 	s.awaitWrites()
