@@ -76,6 +76,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/cluster
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
+            - github.com/daybook-storage/daybook/internal/buffers
             - github.com/daybook-storage/daybook/internal/rpc
             - github.com/daybook-storage/daybook/auth
             - github.com/daybook-storage/daybook/internal/shortcut
@@ -118,6 +119,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/cluster
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
+            - github.com/daybook-storage/daybook/internal/buffers
             - github.com/daybook-storage/daybook/internal/rpc
             - github.com/daybook-storage/daybook/auth
             - github.com/daybook-storage/daybook/internal/shortcut
@@ -160,6 +162,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/cluster
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
+            - github.com/daybook-storage/daybook/internal/buffers
             - github.com/daybook-storage/daybook/internal/rpc
             - github.com/daybook-storage/daybook/auth
             - github.com/daybook-storage/daybook/internal/shortcut
@@ -190,6 +193,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/cluster
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
+            - github.com/daybook-storage/daybook/internal/buffers
             - github.com/daybook-storage/daybook/internal/rpc
             - github.com/daybook-storage/daybook/auth
             - github.com/daybook-storage/daybook/internal/shortcut
@@ -220,6 +224,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/cluster
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
+            - github.com/daybook-storage/daybook/internal/buffers
             - github.com/daybook-storage/daybook/internal/rpc
             - github.com/daybook-storage/daybook/auth
             - github.com/daybook-storage/daybook/internal/shortcut
@@ -249,6 +254,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/cluster
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
+            - github.com/daybook-storage/daybook/internal/buffers
             - github.com/daybook-storage/daybook/internal/rpc
             - github.com/daybook-storage/daybook/auth
             - github.com/daybook-storage/daybook/internal/shortcut
@@ -268,6 +274,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/cluster
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
+            - github.com/daybook-storage/daybook/internal/buffers
             - github.com/daybook-storage/daybook/internal/rpc
             - github.com/daybook-storage/daybook/auth
             - github.com/daybook-storage/daybook/internal/shortcut
@@ -286,6 +293,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/cluster
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
+            - github.com/daybook-storage/daybook/internal/buffers
             - github.com/daybook-storage/daybook/internal/rpc
             - github.com/daybook-storage/daybook/auth
             - github.com/daybook-storage/daybook/internal/shortcut
@@ -297,12 +305,13 @@ linters:
             - github.com/daybook-storage/daybook/api
         cluster:
           list-mode: lax
-          files: ["${base-path}/{internal/cluster,internal/roster,internal/entry,internal/rpc,internal/shortcut,coord}/**", "!$test"]
+          files: ["${base-path}/{internal/cluster,internal/roster,internal/entry,internal/buffers,internal/rpc,internal/shortcut,coord}/**", "!$test"]
           deny: *module
           allow:
             - github.com/daybook-storage/daybook/internal/cluster
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
+            - github.com/daybook-storage/daybook/internal/buffers
             - github.com/daybook-storage/daybook/internal/rpc
             - github.com/daybook-storage/daybook/auth
             - github.com/daybook-storage/daybook/internal/shortcut

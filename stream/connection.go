@@ -45,6 +45,8 @@ type request struct {
 	connected context.Context
 	// held is given back once the response is written.
 	held []func()
+	// pooled, if set, is its body, which its handler may give back.
+	pooled []byte
 	// responseBytes is about the size of a large response, and last ends the connection after it.
 	responseBytes int
 	last          bool
@@ -186,10 +188,10 @@ func (u *unanswered) receive(ctx context.Context) error {
 	if err := u.identify(isForStrangers(key)); err != nil {
 		return err
 	}
-	if err := u.hold(ctx, budget, cost); err != nil {
+	body, err := u.allocate(ctx, key, size-4, budget, cost)
+	if err != nil {
 		return err
 	}
-	body := make([]byte, size-4)
 	if err := c.fill(body, stallTimeout); err != nil {
 		return err
 	}

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/bits"
 	"reflect"
 
+	pool "github.com/libp2p/go-buffer-pool"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/semaphore"
 
@@ -18,6 +20,8 @@ const (
 	// itemCost is the memory for one topic, partition or other item of a request, with its part of the response.
 	itemCost = 512
 	maxItems = topic.MaxTopics + topic.MaxPartitions
+	// maxPooledBytes keeps the pool's rounding, to a power of two, within a budget.
+	maxPooledBytes = 16 << 20
 )
 
 var (
@@ -52,6 +56,21 @@ func (r *request) hold(ctx context.Context, budget *semaphore.Weighted, bytes in
 	}
 	r.held = append(r.held, func() { budget.Release(int64(bytes)) })
 	return nil
+}
+
+// allocate returns room for a body. That of a Produce request is pooled, since fresh memory costs more than filling it.
+func (r *request) allocate(ctx context.Context, key kmsg.Key, size int, budget *semaphore.Weighted, cost int) ([]byte, error) {
+	pooled := key == kmsg.Produce && size <= maxPooledBytes
+	if pooled {
+		cost = 1 << bits.Len(uint(size-1))
+	}
+	if err := r.hold(ctx, budget, cost); err != nil {
+		return nil, err
+	} else if !pooled {
+		return make([]byte, size), nil
+	}
+	r.pooled = pool.Get(size)
+	return r.pooled, nil
 }
 
 func (r *request) release() {

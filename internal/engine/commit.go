@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/daybook-storage/daybook/internal/entry"
 	"github.com/daybook-storage/daybook/internal/pebbledir"
@@ -39,6 +40,10 @@ type change struct {
 	// survives, and gets no answer.
 	sync   bool
 	fences bool
+	tier1  bool
+	// plan has the runs that go through the log, and table, if set, the others.
+	plan  runPlan
+	table string
 	// err keeps a change out of the store.
 	err error
 }
@@ -70,22 +75,14 @@ func (e *Engine) persist(changes []*change, batch *pebble.Batch) error {
 	defer batch.Reset()
 	var tables []string
 	var needsSync, fences bool
+	e.plan(changes)
 	for _, c := range changes {
-		var plan runPlan
-		if plan, c.err = planRuns(e.dir.DB, c); c.err != nil {
-			// Damage in one ledger's runs must not stop the others.
-			e.log.Error("cannot merge entries into stored ones", "ledger", c.ledger, "error", c.err)
+		if c.err != nil {
 			continue
+		} else if c.table != "" {
+			tables = append(tables, c.table)
 		}
-		if rawSize(plan.appended) >= ingestBytes {
-			if table, err := e.stageTable(c.ledger, plan.appended); err != nil {
-				// The store is untouched, so the log can still take the entries.
-				e.log.Warn("cannot stage a table", "error", err)
-			} else {
-				tables, plan.appended = append(tables, table), nil
-			}
-		}
-		if err := errors.Join(plan.addTo(batch, c.ledger), c.addStateTo(batch)); err != nil {
+		if err := errors.Join(c.plan.addTo(batch, c.ledger), c.addStateTo(batch)); err != nil {
 			return err
 		}
 		needsSync, fences = needsSync || c.sync, fences || c.fences
@@ -102,6 +99,29 @@ func (e *Engine) persist(changes []*change, batch *pebble.Batch) error {
 		}
 	}
 	return batch.Commit(pebble.NoSync)
+}
+
+// plan stages tables side by side, since each waits for the disk several times.
+func (e *Engine) plan(changes []*change) {
+	var staging errgroup.Group
+	staging.SetLimit(parallelTables)
+	for _, c := range changes {
+		if c.plan, c.err = planRuns(e.dir.DB, c); c.err != nil {
+			// Damage in one ledger's runs must not stop the others.
+			e.log.Error("cannot merge entries into stored ones", "ledger", c.ledger, "error", c.err)
+		} else if rawSize(c.plan.appended) >= ingestBytes {
+			staging.Go(func() (err error) {
+				if c.table, err = e.stageTable(c.ledger, c.plan.appended); err == nil {
+					c.plan.appended = nil
+				}
+				return err
+			})
+		}
+	}
+	if err := staging.Wait(); err != nil {
+		// The store is untouched, so the log can still take the entries.
+		e.log.Warn("cannot stage a table", "error", err)
+	}
 }
 
 func (c *change) addStateTo(batch *pebble.Batch) error {

@@ -32,7 +32,7 @@ const (
 	cacheBytes = 2*memTableBytes + 16<<20
 	// admittedBytes bounds the entries waiting for a commit. Pebble's write
 	// stalls cannot be cancelled, so callers wait here instead.
-	admittedBytes = 16 << 20
+	admittedBytes = 32 << 20
 	// tier1Bytes is a budget beside that one, so that a log never waits in line behind bulk data.
 	tier1Bytes     = 16 << 20
 	queuedRequests = 4096
@@ -46,6 +46,7 @@ type Engine struct {
 	log     *slog.Logger
 	dir     *pebbledir.Dir
 	options *pebble.Options
+	staging *stagedFiles
 
 	identity *recordsv1.DirectoryIdentity
 	loss     string
@@ -63,7 +64,7 @@ type Engine struct {
 
 func pebbleOptions(files vfs.FS, log *slog.Logger) *pebble.Options {
 	options := &pebble.Options{
-		FS:                    directio.Wrap(files),
+		FS:                    files,
 		CacheSize:             cacheBytes,
 		MemTableSize:          memTableBytes,
 		L0StopWritesThreshold: 64,
@@ -97,14 +98,15 @@ func Open(path string, files vfs.FS, log *slog.Logger) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	options := pebbleOptions(files, log)
+	staging := &stagedFiles{FS: directio.Wrap(files)}
+	options := pebbleOptions(staging, log)
 	dir, err := pebbledir.Open(path, options, log)
 	if err != nil {
 		return nil, err
 	}
 	options.EnsureDefaults()
 	e := &Engine{
-		files: files, path: path, log: log, dir: dir, options: options, states: states,
+		files: files, path: path, log: log, dir: dir, options: options, staging: staging, states: states,
 		admitted: semaphore.NewWeighted(admittedBytes), admittedTier1: semaphore.NewWeighted(tier1Bytes),
 		queue: make(chan *Request, queuedRequests),
 		stop:  make(chan struct{}), sequencer: sequencer{behind: map[uint64][]*Op{}, finished: make(chan []*change)},

@@ -18,6 +18,11 @@ const (
 	// the million bytes at which Kafka's producers cut their batches.
 	ingestBytes = 896 << 10
 	stagingName = "staging"
+	// stagedFormat keeps rows, and its writer copies each value once less than that of columns. Its footer has no
+	// checksum, and the next version's number is one flipped bit away from a format that Pebble then panics on.
+	stagedFormat = sstable.TableFormatPebblev3
+	// parallelTables is half of directio's buffers.
+	parallelTables = 8
 )
 
 // resetStaging drops tables that a crash left half written.
@@ -36,7 +41,8 @@ func (e *Engine) stageTable(ledger uint64, entries []entry.Entry) (string, error
 	if err != nil {
 		return "", err
 	}
-	table := sstable.NewWriter(tableFile{file}, e.options.MakeWriterOptions(0, e.dir.DB.TableFormat()))
+	ends := newTableEnds(rawSize(entries))
+	table := sstable.NewWriter(tableFile{file, ends}, e.options.MakeWriterOptions(0, stagedFormat))
 	var pieces [][]byte
 	for run := range cutRuns(entries) {
 		pieces = pieces[:0]
@@ -54,13 +60,18 @@ func (e *Engine) stageTable(ledger uint64, entries []entry.Entry) (string, error
 	if err := errors.Join(err, table.Close()); err != nil {
 		return "", errors.Join(err, e.files.RemoveAll(path))
 	}
+	e.staging.ends.Store(path, ends)
 	return path, nil
 }
 
 // tableFile is where sstable writes a staged table.
-type tableFile struct{ file vfs.File }
+type tableFile struct {
+	file vfs.File
+	ends *tableEnds
+}
 
 func (t tableFile) Write(p []byte) error {
+	t.ends.write(p)
 	_, err := t.file.Write(p)
 	return err
 }
@@ -74,5 +85,9 @@ func (e *Engine) ingest(tables []string) error {
 	if len(tables) == 0 {
 		return nil
 	}
-	return e.dir.DB.Ingest(context.Background(), tables)
+	err := e.dir.DB.Ingest(context.Background(), tables)
+	for _, path := range tables {
+		e.staging.forget(path)
+	}
+	return err
 }

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"slices"
 	"sync"
 	"time"
 
@@ -17,9 +18,12 @@ const (
 // sequencer is the state of the one goroutine that orders operations. A ledger is in
 // one commit at a time, and its operations are admitted in the order of the queue.
 type sequencer struct {
-	// behind has an element for each ledger in a bulk commit: the operations that wait for it.
+	// behind has an element for each ledger that is in a bulk commit or is parked: the operations that wait.
 	behind      map[uint64][]*Op
 	behindCount int
+	// storingSegments is set while a bulk commit has more than logs. At its end the parked changes are made afresh.
+	storingSegments bool
+	parked          []*change
 	// finished takes the changes of each bulk commit.
 	finished    chan []*change
 	bulkCommits sync.WaitGroup
@@ -56,6 +60,9 @@ func (e *Engine) sequence() {
 		}
 		select {
 		case changes := <-e.finished:
+			if hasSegments(changes) {
+				changes, e.parked, e.storingSegments = append(changes, e.parked...), nil, false
+			}
 			for _, c := range changes {
 				ops = append(ops, e.behind[c.ledger]...)
 				delete(e.behind, c.ledger)
@@ -126,19 +133,29 @@ func (c *change) admit(op *Op) {
 	c.trimBefore = max(c.trimBefore, op.Before)
 	c.sync = c.sync || op.NeedsSync(c.before)
 	c.fences = c.fences || op.Kind == Fence || op.Kind == Delete
+	c.tier1 = c.tier1 || op.Tier1
 }
 
-// dispatch commits the small changes, and lets the large ones take their time beside later groups.
+func hasSegments(changes []*change) bool {
+	return slices.ContainsFunc(changes, func(c *change) bool { return !c.tier1 })
+}
+
+// dispatch commits the small changes, and lets the large ones take their time beside later groups. Those of
+// segments take turns: they grow while they wait and then share their syncs, and each table has a price of its own.
 func (e *Engine) dispatch(changes map[uint64]*change, batch *pebble.Batch) {
 	var small, bulk []*change
 	for ledger, c := range changes {
-		if c.addedBytes < ingestBytes {
+		switch {
+		case c.addedBytes < ingestBytes:
 			small = append(small, c)
-		} else {
+		case e.storingSegments && !c.tier1:
+			e.parked, e.behind[ledger], e.behindCount = append(e.parked, c), c.ops, e.behindCount+len(c.ops)
+		default:
 			bulk, e.behind[ledger] = append(bulk, c), nil
 		}
 	}
 	if len(bulk) > 0 {
+		e.storingSegments = e.storingSegments || hasSegments(bulk)
 		e.bulkCommits.Go(func() {
 			own := e.dir.DB.NewBatch()
 			e.timedCommit(bulk, own)

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"bytes"
+	"errors"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -48,6 +49,38 @@ func TestBulkCommitHoldsUpItsLedgerAlone(t *testing.T) {
 	recovered.refuses(add(2), ErrFenced)
 	f.NoError(refused.Wait(t.Context()))
 	f.ErrorIs(refused.Ops[0].Err, ErrFenced)
+}
+
+func TestSegmentsGatherBehindABulkCommitAndLogsDoNot(t *testing.T) {
+	f := start(t)
+	of := func(ledger uint64, id int64) Op {
+		e := sized(ingestBytes, id)[0]
+		e.Ledger = ledger
+		e.Raw = e.AppendTo(nil)
+		return Op{Kind: Add, Ledger: ledger, Entries: []entry.Entry{e}}
+	}
+	reached, release := f.gate.HoldTable()
+	defer release()
+	f.submit(of(1, 0))
+	harness.Receive(t, "the table's sync", reached)
+	for _, op := range []Op{of(2, 0), of(3, 0), of(2, 1), {Kind: Fence, Ledger: 3}} {
+		f.submit(op)
+		f.do(Op{Kind: Fence, Ledger: 4})
+	}
+	refused, log := f.submit(of(3, 1)), of(5, 0)
+	log.Tier1 = true
+	logged := f.submit(log)
+	harness.Await(t, "the log's table is begun", func() bool { return f.staged.Load() == 2 })
+
+	release()
+	f.NoError(errors.Join(logged.Wait(t.Context()), refused.Wait(t.Context())))
+	f.ErrorIs(refused.Ops[0].Err, ErrFenced)
+	f.Equal([]uint64{3, 4}, []uint64{f.dir.DB.Metrics().Ingest.Count, f.staged.Load()}, "ingestions and tables")
+	recovered := f.afterPowerLoss()
+	for ledger, want := range map[uint64][]int64{1: {0}, 2: {0, 1}, 3: {0}, 5: {0}} {
+		ids, _ := recovered.read(Query{Ledger: ledger, Last: MaxEntry, MaxBytes: math.MaxInt32})
+		f.Equal(want, ids, "ledger %d", ledger)
+	}
 }
 
 func TestRequestsBehindAStuckBulkCommitAreBounded(t *testing.T) {

@@ -40,6 +40,8 @@ type replicator struct {
 	recovery bool
 	slots    []slot
 	down     fencing.Slots
+	// drops counts the times that a slot's answers were given up.
+	drops int
 
 	// pending[0] is entry first.
 	pending                    []pendingEntry
@@ -100,6 +102,7 @@ func (r *replicator) answered(add AddRef, err error) {
 
 // drop stops sending to a slot and waiting for it. What it has acknowledged stands.
 func (r *replicator) drop(position int, cause error) {
+	r.drops++
 	r.down |= fencing.Slot(position)
 	r.slots[position].generation++
 	r.slots[position].failure = cause

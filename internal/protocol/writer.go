@@ -14,8 +14,7 @@ const (
 	// closeGraceTicks is how long a close waits for the copies past the ack quorum.
 	closeGraceTicks = int(2 * time.Second / TickInterval)
 	// entryCost stands for the bookkeeping of one pending entry.
-	entryCost  = 128
-	arenaBytes = 256 << 10
+	entryCost = 128
 )
 
 // Cost is what an entry counts against a client's budget.
@@ -27,9 +26,8 @@ type Writer struct {
 	batcher    batcher
 	cell       recordCell
 	length     int64
-	// arena lays consecutive entries side by side, so that they are sent as one piece.
-	arena  []byte
-	pushed int64
+	arenas     arenas
+	pushed     int64
 
 	// announced is the highest LAC sent, on an entry or by itself.
 	announced int64
@@ -62,14 +60,8 @@ func (w *Writer) Append(header, payload []byte) int64 {
 	r := &w.replicator
 	w.length += int64(len(payload))
 	e := entry.Entry{Ledger: w.cell.record.Id, ID: r.next(), LAC: r.confirmed, End: w.length, Header: header, Payload: payload}
-	if size := e.MaxSize(); cap(w.arena)-len(w.arena) < size {
-		// Sized by the backlog, so that a lone append allocates only itself.
-		w.arena = make([]byte, 0, size*max(1, int(min(w.pushed-r.released, arenaBytes))/size))
-	}
-	start := len(w.arena)
-	w.arena = e.AppendTo(w.arena)
 	cost := Cost(header, payload)
-	r.push(w.arena[start:], e.End, cost)
+	r.push(w.arenas.encode(&e, w.pushed-r.released, r.drops), e.End, cost)
 	w.pushed += cost
 	w.batcher.gathered += cost
 	w.carried, w.idleTicks = e.LAC, 0
@@ -114,7 +106,7 @@ func (w *Writer) Abort(cause error) { w.end(cause) }
 func (w *Writer) end(err error) {
 	if !w.done {
 		w.done, w.err = true, err
-		w.replicator.pending, w.arena = nil, nil
+		w.replicator.pending, w.arenas = nil, nil
 	}
 }
 
@@ -125,9 +117,7 @@ func (w *Writer) Drain() Actions {
 	}
 	r := &w.replicator
 	r.advance()
-	if len(r.pending) == 0 {
-		w.arena = nil
-	}
+	w.arenas.release(r.first, r.drops)
 	if w.BatchIsDue() {
 		w.batcher.cut(r.next())
 		w.announced = max(w.announced, w.carried)

@@ -11,6 +11,7 @@ import (
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
+	"github.com/daybook-storage/daybook/internal/buffers"
 )
 
 // bulkBytes is the size from which a field is worth not copying.
@@ -45,9 +46,9 @@ func (codec) Marshal(value any) (mem.BufferSlice, error) {
 		data, err := proto.Marshal(message)
 		return mem.BufferSlice{mem.SliceBuffer(data)}, err
 	}
-	buffer := buffers.Get(size)
+	buffer := buffers.Shared.Get(size)
 	_, err := proto.MarshalOptions{UseCachedSize: true}.MarshalAppend((*buffer)[:0], message)
-	return mem.BufferSlice{mem.NewBuffer(buffer, buffers)}, err
+	return mem.BufferSlice{mem.NewBuffer(buffer, buffers.Shared)}, err
 }
 
 // lender encodes a message as pieces, among which are its bulk fields themselves.
@@ -102,7 +103,7 @@ func (l *lender) addField(field protoreflect.FieldDescriptor, value protoreflect
 	}
 	var bulk mem.Buffer = mem.SliceBuffer(data)
 	if l.pooled != nil {
-		bulk = mem.NewBuffer(l.pooled, buffers)
+		bulk = mem.NewBuffer(l.pooled, buffers.Shared)
 	}
 	l.pieces = append(l.pieces, mem.SliceBuffer(protowire.AppendVarint(l.small, uint64(len(data)))), bulk)
 	l.small = nil
@@ -129,7 +130,7 @@ func (codec) Unmarshal(data mem.BufferSlice, value any) error {
 			return mergeInPlace(encoded, message.ProtoReflect())
 		}
 	}
-	buffer := data.MaterializeToBuffer(buffers)
+	buffer := data.MaterializeToBuffer(buffers.Shared)
 	defer buffer.Free()
 	if err := checkFields(buffer.ReadOnlyData(), message.ProtoReflect().Descriptor()); err != nil {
 		return err
@@ -140,7 +141,7 @@ func (codec) Unmarshal(data mem.BufferSlice, value any) error {
 // join does not clear the memory that it is about to fill.
 func join(data mem.BufferSlice, borrowed *Borrowed) []byte {
 	if borrowed != nil {
-		borrowed.buffer = buffers.Get(data.Len())
+		borrowed.buffer = buffers.Shared.Get(data.Len())
 		data.CopyTo(*borrowed.buffer)
 		return *borrowed.buffer
 	}

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 
 	"github.com/daybook-storage/daybook/auth"
+	"github.com/daybook-storage/daybook/internal/buffers"
 )
 
 // ConnectTimeout bounds an attempt to connect.
@@ -56,7 +57,7 @@ func (p *Pool) Get(address string) (*grpc.ClientConn, error) {
 		grpc.WithPerRPCCredentials(headers{p.clusterID, p.own.Token}),
 		grpc.WithNoProxy(),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessageBytes), grpc.ForceCodecV2(codec{})),
-		experimental.WithBufferPool(buffers),
+		experimental.WithBufferPool(buffers.Shared),
 		grpc.WithStaticStreamWindowSize(streamWindow),
 		grpc.WithStaticConnWindowSize(connectionWindow),
 		grpc.WithWriteBufferSize(socketBuffer),

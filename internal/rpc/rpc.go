@@ -12,6 +12,8 @@ import (
 	grpcmetadata "google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/tap"
+
+	"github.com/daybook-storage/daybook/internal/buffers"
 )
 
 const (
@@ -83,7 +85,7 @@ func NewServer(clusterID string, admit func(ctx context.Context, method string) 
 		grpc.ConnectionTimeout(handshakeTimeout),
 		grpc.MaxHeaderListSize(maxHeaderBytes),
 		grpc.ForceServerCodecV2(codec{}),
-		experimental.BufferPool(buffers),
+		experimental.BufferPool(buffers.Shared),
 		grpc.MaxRecvMsgSize(maxMessageBytes),
 		grpc.MaxConcurrentStreams(maxStreams),
 		grpc.StaticStreamWindowSize(streamWindow),

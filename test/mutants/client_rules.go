@@ -17,6 +17,8 @@ var metadataRules = []mutant{
 		"internal/cluster/ids.go", "Encode(counter), version))", "Encode(counter), min(version, metadata.AnyVersion)))"),
 	without("records are spread over small directories", "internal/cluster TestTreeListsInOrderFromSmallDirectories",
 		"internal/cluster/tree.go", "hex[10:13], hex[13:]", "hex[10:12], hex[12:]"),
+	without("an add that is not answered keeps its memory", "internal/protocol TestAnUnansweredAddKeepsItsBytes",
+		replicator, "r.drops++", ""),
 	without("a member is a bookie and its incarnation", "ledger TestReturnedAndWipedBookiesRejoinAWriter",
 		replicator, "ok && offer == member", "ok && offer.ID == member.ID"),
 	without("every update is a compare-and-swap", "ledger TestWriterCannotOverwriteARecovery",

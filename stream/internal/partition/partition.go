@@ -25,7 +25,7 @@ const (
 	// markEvery bounds what a seek reads in vain.
 	markEvery = 256 << 10
 	// checkpointEvery bounds what a takeover reads. A batch counts as at least leastBatchCost.
-	checkpointEvery = 8 << 20
+	checkpointEvery = 32 << 20
 	leastBatchCost  = 1 << 10
 )
 

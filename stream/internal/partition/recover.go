@@ -39,7 +39,7 @@ func (p *Partition) recover(ctx context.Context) (err error) {
 			return false, p.data.Corrupt("byte %d does not begin a batch at offset %d", p.durable.end.Position, p.durable.end.Offset)
 		}
 		// After a restore the checkpoint can be far behind, and the next attempt must not start over.
-		if p.advance(b); p.unsaved >= 8*checkpointEvery {
+		if p.advance(b); p.unsaved >= 2*checkpointEvery {
 			p.unsaved = 0
 			_ = p.save(ctx, p.start)
 		}

@@ -1,0 +1,34 @@
+package protocol
+
+import (
+	"testing"
+)
+
+func TestAnUnansweredAddKeepsItsBytes(t *testing.T) {
+	s := startWriter(t, "3/3/2")
+	s.write(1)
+	late := s.take("c")
+	s.ack("ab")
+	s.answerAdds(late, errTimeout)
+	s.pick(nil)
+	for range 100 {
+		s.write(1)
+		s.ack("ab")
+	}
+	s.Empty(s.arenas)
+	s.Adds = late
+	s.Equal([]int64{0}, s.sentIDs("c"))
+}
+
+// The race detector has a pool drop buffers at random, hence the tries.
+func TestMemoryIsUsedAgainOnceEveryBookieHasAnswered(t *testing.T) {
+	s, seen := startWriter(t, "3/3/2"), map[*byte]bool{}
+	for range 100 {
+		s.write(1)
+		seen[&s.Adds[0].Entries[0][0]] = true
+		s.ack("ab")
+		s.Len(s.arenas, 1)
+		s.ack("c")
+	}
+	s.Less(len(seen), 100)
+}
