@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/daybook-storage/daybook/metadata"
 	"github.com/daybook-storage/daybook/stream"
+	"github.com/daybook-storage/daybook/stream/internal/batchtest"
 	"github.com/daybook-storage/daybook/test/harness"
 )
 
@@ -83,6 +85,24 @@ type unwritable struct{ metadata.Store }
 
 func (unwritable) Commit(context.Context, ...metadata.Op) ([]metadata.Result, error) {
 	return nil, metadata.ErrUnavailable
+}
+
+func TestABodyIsUsedAgainOnlyOnceAllOfItIsStored(t *testing.T) {
+	f := newFixture(t, 1)
+	f.create("t", 1)
+	var recycled atomic.Int64
+	serve := f.restartWithoutListener(func([]byte) { recycled.Add(1) })
+	client, conn := net.Pipe()
+	defer func() { _ = client.Close() }()
+	go serve(conn)
+	asking := produceRequest("t", batchtest.New(batchtest.Anonymous, []byte("v")))
+	harness.Await(t, "a batch is stored", func() bool {
+		f.NoError(exchange(client, framed(asking)))
+		return recycled.Load() == 1
+	})
+	asking.Topics = append(asking.Topics, produceRequest("missing", nil).Topics...)
+	f.NoError(exchange(client, framed(asking)))
+	f.EqualValues(1, recycled.Load())
 }
 
 // Together, what is queued here is more than the budget for requests.

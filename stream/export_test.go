@@ -9,11 +9,12 @@ import (
 var Versions = versions
 
 // StartWithoutListener returns a way to serve one connection, which reports whether it has given all memory back.
-func StartWithoutListener(ctx context.Context, config Config) (serve func(net.Conn) bool, wait func(), _ error) {
+func StartWithoutListener(ctx context.Context, config Config, recycle func([]byte)) (serve func(net.Conn) bool, wait func(), _ error) {
 	s, err := newServer(ctx, config)
 	if err != nil {
 		return nil, nil, err
 	}
+	s.recycle = recycle
 	s.start(ctx)
 	return func(conn net.Conn) bool {
 		s.serve(ctx, conn)

@@ -68,6 +68,18 @@ func (f *fixture) start(i int) {
 	f.t.Cleanup(f.stop[i])
 }
 
+func (f *fixture) restartWithoutListener(recycle func([]byte)) func(net.Conn) bool {
+	f.stop[0]()
+	ctx, stop := context.WithCancel(context.Background())
+	serve, wait, err := stream.StartWithoutListener(ctx, f.brokers[0], recycle)
+	f.NoError(err)
+	f.t.Cleanup(func() {
+		stop()
+		wait()
+	})
+	return serve
+}
+
 func (f *fixture) client(options ...kgo.Opt) *kgo.Client {
 	var seeds []string
 	for _, b := range f.brokers {

@@ -1,7 +1,6 @@
 package stream_test
 
 import (
-	"context"
 	"net"
 	"testing"
 	"time"
@@ -18,14 +17,7 @@ import (
 func FuzzRequests(f *testing.F) {
 	fixture := startFixture(f, 1)
 	fixture.create("t", 1)
-	fixture.stop[0]()
-	ctx, stop := context.WithCancel(context.Background())
-	serve, wait, err := stream.StartWithoutListener(ctx, fixture.brokers[0])
-	require.NoError(f, err)
-	f.Cleanup(func() {
-		stop()
-		wait()
-	})
+	serve := fixture.restartWithoutListener(func(body []byte) { clear(body) })
 	seeds := []kmsg.Request{
 		produceRequest("t", batchtest.New(batchtest.Anonymous, []byte("v"))),
 		&kmsg.FetchRequest{MaxBytes: 99, Topics: []kmsg.FetchRequestTopic{{Topic: "t", Partitions: []kmsg.FetchRequestTopicPartition{{CurrentLeaderEpoch: -1}}}}},

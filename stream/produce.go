@@ -7,7 +7,6 @@ import (
 	"math/rand/v2"
 	"time"
 
-	pool "github.com/libp2p/go-buffer-pool"
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -82,7 +81,7 @@ func (r *request) produce(connected context.Context, asked *kmsg.ProduceRequest)
 		}
 		// After a failure, a batch may still be on its way to storage.
 		if failure == nil {
-			pool.Put(r.pooled)
+			r.recycle(r.pooled)
 		}
 		if asked.Acks == 0 {
 			// Closing the connection is the only way to make such a client look for the leader.

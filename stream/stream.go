@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	pool "github.com/libp2p/go-buffer-pool"
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
@@ -75,6 +76,8 @@ type server struct {
 	// stale and changed each ask a loop for one more round.
 	stale, changed chan struct{}
 	budgets
+	// recycle takes a pooled body that nothing reads any more.
+	recycle func([]byte)
 	// reading counts the fetches that are reading storage.
 	reading  *semaphore.Weighted
 	complain rate.Sometimes
@@ -120,7 +123,7 @@ func newServer(ctx context.Context, config Config) (*server, error) {
 	}
 	s := &server{
 		Config: config, stale: make(chan struct{}, 1), changed: make(chan struct{}, 1), complain: rate.Sometimes{First: 10, Interval: time.Second},
-		reading: semaphore.NewWeighted(concurrentFetches),
+		reading: semaphore.NewWeighted(concurrentFetches), recycle: pool.Put,
 	}
 	for budget, size := range s.sizes() {
 		*budget = semaphore.NewWeighted(size)

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"slices"
 	"sync"
 	"time"
 
@@ -21,7 +20,7 @@ type sequencer struct {
 	// behind has an element for each ledger that is in a bulk commit or is parked: the operations that wait.
 	behind      map[uint64][]*Op
 	behindCount int
-	// storingSegments is set while a bulk commit has more than logs. At its end the parked changes are made afresh.
+	// storingSegments is set during a bulk commit of other ledgers than logs. At its end the parked changes are made afresh.
 	storingSegments bool
 	parked          []*change
 	// finished takes the changes of each bulk commit.
@@ -60,7 +59,7 @@ func (e *Engine) sequence() {
 		}
 		select {
 		case changes := <-e.finished:
-			if hasSegments(changes) {
+			if !changes[0].tier1 {
 				changes, e.parked, e.storingSegments = append(changes, e.parked...), nil, false
 			}
 			for _, c := range changes {
@@ -136,39 +135,46 @@ func (c *change) admit(op *Op) {
 	c.tier1 = c.tier1 || op.Tier1
 }
 
-func hasSegments(changes []*change) bool {
-	return slices.ContainsFunc(changes, func(c *change) bool { return !c.tier1 })
-}
-
 // dispatch commits the small changes, and lets the large ones take their time beside later groups. Those of
 // segments take turns: they grow while they wait and then share their syncs, and each table has a price of its own.
 func (e *Engine) dispatch(changes map[uint64]*change, batch *pebble.Batch) {
-	var small, bulk []*change
+	var small, logs, segments []*change
 	for ledger, c := range changes {
 		switch {
 		case c.addedBytes < ingestBytes:
 			small = append(small, c)
-		case e.storingSegments && !c.tier1:
+		case c.tier1:
+			logs = append(logs, c)
+		case e.storingSegments:
 			e.parked, e.behind[ledger], e.behindCount = append(e.parked, c), c.ops, e.behindCount+len(c.ops)
 		default:
-			bulk, e.behind[ledger] = append(bulk, c), nil
+			segments = append(segments, c)
 		}
 	}
-	if len(bulk) > 0 {
-		e.storingSegments = e.storingSegments || hasSegments(bulk)
-		e.bulkCommits.Go(func() {
-			own := e.dir.DB.NewBatch()
-			e.timedCommit(bulk, own)
-			_ = own.Close()
-			select {
-			case e.finished <- bulk:
-			case <-e.stop:
-			}
-		})
-	}
+	e.storingSegments = e.storingSegments || len(segments) > 0
+	e.commitAside(logs)
+	e.commitAside(segments)
 	if len(small) > 0 {
 		e.timedCommit(small, batch)
 	}
+}
+
+func (e *Engine) commitAside(changes []*change) {
+	if len(changes) == 0 {
+		return
+	}
+	for _, c := range changes {
+		e.behind[c.ledger] = nil
+	}
+	e.bulkCommits.Go(func() {
+		own := e.dir.DB.NewBatch()
+		e.timedCommit(changes, own)
+		_ = own.Close()
+		select {
+		case e.finished <- changes:
+		case <-e.stop:
+		}
+	})
 }
 
 func (e *Engine) timedCommit(changes []*change, batch *pebble.Batch) {

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"bytes"
-	"errors"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -69,11 +68,10 @@ func TestSegmentsGatherBehindABulkCommitAndLogsDoNot(t *testing.T) {
 	}
 	refused, log := f.submit(of(3, 1)), of(5, 0)
 	log.Tier1 = true
-	logged := f.submit(log)
-	harness.Await(t, "the log's table is begun", func() bool { return f.staged.Load() == 2 })
+	f.do(log)
 
 	release()
-	f.NoError(errors.Join(logged.Wait(t.Context()), refused.Wait(t.Context())))
+	f.NoError(refused.Wait(t.Context()))
 	f.ErrorIs(refused.Ops[0].Err, ErrFenced)
 	f.Equal([]uint64{3, 4}, []uint64{f.dir.DB.Metrics().Ingest.Count, f.staged.Load()}, "ingestions and tables")
 	recovered := f.afterPowerLoss()

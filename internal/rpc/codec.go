@@ -30,7 +30,7 @@ func (codec) Marshal(value any) (mem.BufferSlice, error) {
 	}
 	size := proto.Size(message)
 	switch message.(type) {
-	// gRPC reads lent bytes after Send returns. These messages' never change; a
+	// gRPC reads lent bytes after Send returns. These messages' stay until they are sent or answered; a
 	// segment write's belong to the caller again once it has given up.
 	case *bookiev1.AddRequest, *bookiev1.ReadResponse, *storagev1.ReadResponse:
 		if size >= bulkBytes {

@@ -29,7 +29,7 @@ func TestCodecAgreesWithTheLibrary(t *testing.T) {
 			adds, &bookiev1.ReadResponse{Entries: data(), AbsentBefore: random.Int64()}, &storagev1.ReadResponse{Data: data()},
 			&storagev1.WriteRequest{Header: &storagev1.WriteHeader{Offset: new(int64), WriterId: data()}, Data: data()},
 		} {
-			pieces, err := codec{}.Marshal(message)
+			pieces, err := codec{}.Marshal(proto.Clone(message)) // a read's entries go to the pool
 			require.NoError(t, err)
 			encoded := pieces.Materialize()
 			pieces.Free()

@@ -25,6 +25,8 @@ var streamRules = []mutant{
 		partitionSource+"producers.go", " && earlier.checksum == int64(b.Checksum())", ""),
 	without("kafka: a replaced coordinator tells no offsets", "stream TestCommitsTakeBoundedSpaceAndEndWithTheirTopic",
 		"stream/internal/group/offsets.go", "o.journal.Confirm(ctx); err != nil", "o.journal.Confirm(ctx); false"),
+	without("kafka: a body that may yet be stored is not used again", "stream TestABodyIsUsedAgainOnlyOnceAllOfItIsStored",
+		"stream/produce.go", "if failure == nil {", "if true {"),
 	without("kafka: a broker that cannot serve resets its connections", "stream TestABrokerThatCannotServeResetsItsConnections",
 		"stream/hangup.go", "linger(conn, 0)", "linger(conn, -1)"),
 }

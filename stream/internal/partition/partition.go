@@ -171,8 +171,8 @@ func Epoch(storage int64) int32 {
 	return int32(storage)
 }
 
-// Append submits b, which it changes and keeps, and returns its offset. For a batch that it has, it returns the first
-// copy's. Neither is durable before Await says so.
+// Append submits b, which it changes, and returns its offset. For a batch that it has, it returns the first
+// copy's. Neither is durable, nor is b free again, before Await says so.
 func (p *Partition) Append(ctx context.Context, b batch.Batch) (int64, error) {
 	if err := p.order.Acquire(ctx, 1); err != nil {
 		return 0, err
