@@ -37,7 +37,10 @@ func TestPowerLossAtEverySync(t *testing.T) {
 		var s *script
 		losePower := func() {
 			s.locked(func() {
-				losses++
+				// Pebble searches each damaged block for a flipped bit, which takes long.
+				if losses++; t.Failed() {
+					return
+				}
 				survivors := memory.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: oneOf(random, 0, 0, 50, 100), RNG: random})
 				where := fmt.Sprintf("seed %d, power loss %d", seed, losses)
 				assert.NoError(t, s.judge(survivors, scriptDir, where), where)
