@@ -64,7 +64,7 @@ type Engine struct {
 
 func pebbleOptions(files vfs.FS, log *slog.Logger) *pebble.Options {
 	options := &pebble.Options{
-		FS:                    files,
+		FS:                    footerGuard{files},
 		CacheSize:             cacheBytes,
 		MemTableSize:          memTableBytes,
 		L0StopWritesThreshold: 64,

@@ -18,8 +18,7 @@ const (
 	// the million bytes at which Kafka's producers cut their batches.
 	ingestBytes = 896 << 10
 	stagingName = "staging"
-	// stagedFormat keeps rows, and its writer copies each value once less than that of columns. Its footer has no
-	// checksum, and the next version's number is one flipped bit away from a format that Pebble then panics on.
+	// stagedFormat keeps rows, and its writer copies each value once less than that of columns. It needs footerGuard.
 	stagedFormat = sstable.TableFormatPebblev3
 	// parallelTables is half of directio's buffers.
 	parallelTables = 8

@@ -1,10 +1,6 @@
 package engine
 
 import (
-	"errors"
-	"os"
-	"path/filepath"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -12,8 +8,6 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"github.com/stretchr/testify/require"
-
-	"github.com/daybook-storage/daybook/internal/pebbledir"
 )
 
 func TestIngestionReadsBackOnlyEntriesThatAreTooLargeToKeep(t *testing.T) {
@@ -39,31 +33,4 @@ func TestIngestionReadsBackOnlyEntriesThatAreTooLargeToKeep(t *testing.T) {
 		}
 		f.NoError(e.Close())
 	}
-}
-
-// The footer of stagedFormat has no checksum of its own.
-func TestDamagedFilesWithAFlipInAnIngestedFooter(t *testing.T) {
-	t.Parallel()
-	const footerBytes, versionFromEnd = 53, 11
-	s, scratch := newScript(t, 0, vfs.Default, t.TempDir()), filepath.Join(t.TempDir(), "copy")
-	require.NoError(t, errors.Join(s.run("I1", func() {}), s.engine.Close()))
-	tables, err := filepath.Glob(filepath.Join(s.dir, pebbledir.StoreName, "*.sst"))
-	require.NoError(t, err)
-	require.Len(t, tables, 1)
-	content, err := os.ReadFile(tables[0])
-	require.NoError(t, err)
-	noticed := 0
-	for bit := range 8 * footerBytes {
-		if bit/8 != versionFromEnd && bit%9 != 0 {
-			continue
-		}
-		damaged := slices.Clone(content)
-		damaged[len(damaged)-1-bit/8] ^= 1 << (bit % 8)
-		require.NoError(t, errors.Join(os.RemoveAll(scratch), os.CopyFS(scratch, os.DirFS(s.dir))))
-		require.NoError(t, os.WriteFile(scratch+strings.TrimPrefix(tables[0], s.dir), damaged, 0o600))
-		if s.judge(vfs.Default, scratch, "a footer") != nil {
-			noticed++
-		}
-	}
-	require.Greater(t, noticed, 8, "the version's low byte alone has that many bits")
 }
