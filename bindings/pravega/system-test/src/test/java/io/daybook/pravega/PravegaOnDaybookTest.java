@@ -84,6 +84,9 @@ class PravegaOnDaybookTest {
                 Processes.await("all events are flushed", () -> storedBytes(survivor) == 4 * BATCH * STORED_EVENT_BYTES);
                 streams.truncateStream(SCOPE, STREAM, cut);
                 Processes.await("the truncated chunks are deleted", () -> storedBytes(survivor) == 4 * BATCH * STORED_EVENT_BYTES - 3 * CHUNK_BYTES);
+                try (TransactionalEventStreamWriter<String> writer = transactional(clients)) {
+                    Pravega.awaitTier1Truncation(segmentStore, SCOPE + "/" + STREAM + "/0.#epoch.0", () -> writer.beginTxn().abort());
+                }
             }
 
             segmentStore.kill();
@@ -141,8 +144,12 @@ class PravegaOnDaybookTest {
         }
     }
 
+    private static TransactionalEventStreamWriter<String> transactional(EventStreamClientFactory clients) {
+        return clients.createTransactionalEventWriter(STREAM, TEXT, EventWriterConfig.builder().build());
+    }
+
     private static void commit(EventStreamClientFactory clients, int batch) throws Exception {
-        try (TransactionalEventStreamWriter<String> writer = clients.createTransactionalEventWriter(STREAM, TEXT, EventWriterConfig.builder().build())) {
+        try (TransactionalEventStreamWriter<String> writer = transactional(clients)) {
             Transaction<String> transaction = writer.beginTxn();
             for (int i = 0; i < BATCH; i++) {
                 transaction.writeEvent("key", event(batch * BATCH + i));
