@@ -8,6 +8,7 @@ import (
 	"sort"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -32,6 +33,8 @@ type query struct {
 	bytes       *bookiev1.ByteRange
 	// patient is for background work, which should not double the load on busy bookies.
 	patient bool
+	// borrowed, if set, has the entries put in pooled memory, and collects that of each reply used.
+	borrowed *[]*rpc.Borrowed
 }
 
 func (q query) startsAt(e *entry.Entry) bool {
@@ -87,7 +90,7 @@ func (c *Client) fetchBatch(ctx context.Context, record *recordsv1.Ledger, q que
 			return batch[:n], nil
 		}
 		// If this fails, the next read starts at the missing entry, and reports it.
-		fill, _ := c.fetchHedged(ctx, record, fragment, query{first: batch[n-1].ID + 1, last: last, patient: q.patient})
+		fill, _ := c.fetchHedged(ctx, record, fragment, query{first: batch[n-1].ID + 1, last: last, patient: q.patient, borrowed: q.borrowed})
 		if len(fill) == 0 {
 			return batch[:n], nil
 		}
@@ -141,6 +144,7 @@ func (c *Client) fetchHedged(ctx context.Context, record *recordsv1.Ledger, frag
 	type reply struct {
 		from    string
 		entries []entry.Entry
+		memory  *rpc.Borrowed
 		err     error
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -157,8 +161,9 @@ func (c *Client) fetchHedged(ctx context.Context, record *recordsv1.Ledger, frag
 		if asked < len(replicas) {
 			member := replicas[asked]
 			go func() {
-				entries, err := c.fetchFrom(ctx, record.Id, member, q)
-				replies <- reply{member.ID, entries, err}
+				memory := &rpc.Borrowed{}
+				entries, err := c.fetchFrom(ctx, record.Id, member, q, memory)
+				replies <- reply{member.ID, entries, memory, err}
 			}()
 			if asked++; asked < len(replicas) {
 				hedge = time.After(delay)
@@ -169,6 +174,9 @@ func (c *Client) fetchHedged(ctx context.Context, record *recordsv1.Ledger, frag
 			c.peer(replicas[asked-1].ID).suspect(false)
 		case r := <-replies:
 			if r.err == nil {
+				if q.borrowed != nil {
+					*q.borrowed = append(*q.borrowed, r.memory)
+				}
 				return r.entries, nil
 			}
 			answered, causes = answered+1, blame(causes, r.from, r.err)
@@ -185,13 +193,17 @@ func (c *Client) fetchHedged(ctx context.Context, record *recordsv1.Ledger, frag
 
 // fetchFrom returns one bookie's valid entries: ascending, from the start of q,
 // and within it.
-func (c *Client) fetchFrom(ctx context.Context, ledger uint64, member protocol.Member, q query) ([]entry.Entry, error) {
+func (c *Client) fetchFrom(ctx context.Context, ledger uint64, member protocol.Member, q query, memory *rpc.Borrowed) ([]entry.Entry, error) {
 	if q.last < q.first {
 		return nil, errNoCopy
 	}
+	var options []grpc.CallOption
+	if q.borrowed != nil {
+		options = append(options, memory.Option())
+	}
 	response, err := call(ctx, c.peer(member.ID), 0, bookiev1.BookieServiceClient.Read, &bookiev1.ReadRequest{
 		LedgerId: ledger, Incarnation: member.Incarnation, FirstEntry: q.first, LastEntry: q.last, Bytes: q.bytes, MaxBytes: rpc.FrameBytes,
-	})
+	}, options...)
 	if err != nil {
 		return nil, err
 	}

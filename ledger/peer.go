@@ -97,7 +97,7 @@ func (e bookieError) GRPCStatus() *status.Status { return e.status }
 
 // call makes one unary call, allowing the bookie wait on top of the usual timeout.
 func call[Request, Response any](ctx context.Context, p *peer, wait time.Duration,
-	method func(bookiev1.BookieServiceClient, context.Context, Request, ...grpc.CallOption) (*Response, error), request Request,
+	method func(bookiev1.BookieServiceClient, context.Context, Request, ...grpc.CallOption) (*Response, error), request Request, options ...grpc.CallOption,
 ) (*Response, error) {
 	ctx, cancel := context.WithTimeout(ctx, wait+p.client.options.BookieTimeout)
 	defer cancel()
@@ -109,7 +109,7 @@ func call[Request, Response any](ctx context.Context, p *peer, wait time.Duratio
 	if err != nil {
 		return nil, plain(err)
 	}
-	response, err := method(service, rpc.ForBookie(ctx, p.id), request)
+	response, err := method(service, rpc.ForBookie(ctx, p.id), request, options...)
 	if code := status.Code(err); code == codes.Unavailable || code == codes.DeadlineExceeded {
 		p.suspect(true)
 	}

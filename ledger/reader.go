@@ -11,6 +11,7 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/entry"
 	"github.com/daybook-storage/daybook/internal/protocol"
+	"github.com/daybook-storage/daybook/internal/rpc"
 )
 
 // Entry is one verified record of a ledger.
@@ -130,17 +131,26 @@ func (r *Reader) Read(ctx context.Context, first, last int64) ([]Entry, error) {
 }
 
 // ReadEncoded is Read for one who copies entries between bookies: it returns each
-// as they store it. The caller must know that last is confirmed.
-func (r *Reader) ReadEncoded(ctx context.Context, first, last int64) ([][]byte, error) {
+// as they store it. The caller must know that last is confirmed. Calling
+// release, which is optional, ends all use of the entries and lets later reads have their memory.
+func (r *Reader) ReadEncoded(ctx context.Context, first, last int64) (encoded [][]byte, release func(), _ error) {
 	if first < 0 || last < first {
-		return nil, fmt.Errorf("%w: entries %d to %d", ErrInvalid, first, last)
+		return nil, nil, fmt.Errorf("%w: entries %d to %d", ErrInvalid, first, last)
 	}
-	found, err := r.fetch(ctx, query{first: first, last: last, patient: true})
-	encoded := make([][]byte, len(found))
+	var borrowed []*rpc.Borrowed
+	found, err := r.fetch(ctx, query{first: first, last: last, patient: true, borrowed: &borrowed})
+	if err != nil {
+		return nil, nil, err
+	}
+	encoded = make([][]byte, len(found))
 	for i := range found {
 		encoded[i] = found[i].Raw
 	}
-	return encoded, err
+	return encoded, func() {
+		for _, memory := range borrowed {
+			memory.Release()
+		}
+	}, nil
 }
 
 // ReadBytes is Read by payload offset: it returns a batch of the entries that

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -31,6 +32,14 @@ const (
 type frame struct {
 	pieces [][]byte
 	bytes  int
+	// reads are the releases of those that no later frame has a part of. Frames are done with in order.
+	reads []func()
+}
+
+func (f frame) release() {
+	for _, release := range f.reads {
+		release()
+	}
 }
 
 // readFaults passes on the entries of a share that faults cover, from whichever bookies
@@ -44,13 +53,14 @@ func (j *job) readFaults(ctx context.Context, share protocol.Share, faults []fau
 	for _, f := range faults {
 		part := share.Within(f.first, f.last)
 		for next := quorum.NextEntry(share.Slot, part.First); next <= part.Last; next = quorum.NextEntry(share.Slot, next) {
-			entries, err := reader.ReadEncoded(ctx, next, part.Last)
+			entries, release, err := reader.ReadEncoded(ctx, next, part.Last)
 			if errors.Is(err, ledger.ErrTrimmed) {
 				return errOvertaken
 			} else if err != nil {
 				if next, err = j.skip(ctx, part.Within(next+1, part.Last), err, &missed); err != nil {
 					return err
 				}
+				continue
 			}
 			for _, encoded := range entries {
 				if quorum.WriteSet(next).Has(share.Slot) {
@@ -63,6 +73,7 @@ func (j *job) readFaults(ctx context.Context, share protocol.Share, faults []fau
 					filling = frame{}
 				}
 			}
+			filling.reads = append(filling.reads, release)
 		}
 	}
 	if filling.bytes > 0 {
@@ -163,22 +174,30 @@ func (j *job) send(ctx context.Context, frames <-chan frame, to *Bookie) error {
 	if err != nil {
 		return blame(to, err)
 	}
-	for sent, answered, more := 0, 0, true; more; {
+	// Until its answer, gRPC or the bookie may still read a frame. So one without an answer is never released.
+	var unanswered []frame
+	for sent, more := 0, true; more; {
 		var next frame
 		silence.Stop()
 		next, more = <-frames
 		if silence.Reset(callTimeout); more {
-			sent++
+			sent, unanswered = sent+1, append(unanswered, next)
 			add := &bookiev1.Add{LedgerId: j.Id, Incarnation: to.member().Incarnation, Repair: true, Entries: next.pieces}
 			_ = stream.Send(&bookiev1.AddRequest{Adds: []*bookiev1.Add{add}, More: sent%framesPerBurst != 0}) // Recv has the error
 		} else {
 			_ = stream.CloseSend()
 		}
-		for sent-answered > 2*framesPerBurst || !more && answered < sent {
+		for len(unanswered) > 2*framesPerBurst || !more && len(unanswered) > 0 {
 			n, err := receiveAnswers(stream, to)
-			if answered += n; err != nil {
+			if err != nil {
 				return err
+			} else if n > len(unanswered) {
+				return fmt.Errorf("%s answered adds that were not sent", to.Id)
 			}
+			for _, answered := range unanswered[:n] {
+				answered.release()
+			}
+			unanswered = slices.Delete(unanswered, 0, n)
 			silence.Reset(callTimeout)
 		}
 	}

@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/daybook-storage/daybook/internal/buffers"
@@ -15,6 +16,18 @@ type Borrowed struct {
 	proto.Message
 	buffer *[]byte
 }
+
+// Borrow is a call option that does the same for a unary call's reply, whatever its Message.
+type Borrow struct {
+	grpc.CallOption
+	into *Borrowed
+}
+
+// Option returns the Borrow that fills b.
+func (b *Borrowed) Option() Borrow { return Borrow{grpc.ForceCodecV2(codec{into: b}), b} }
+
+// Take is for a call that passes no codec: it hands over the reply's EntryBuffer.
+func (b Borrow) Take(entries []byte) { b.into.buffer = &entries }
 
 // Release ends all use of the message's bytes. It is optional.
 func (b *Borrowed) Release() {

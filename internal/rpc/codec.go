@@ -19,7 +19,10 @@ const bulkBytes = 8 << 10
 
 // codec speaks ordinary protobuf, with fewer copies of entries and segment data
 // than gRPC's own: none to send them, and one to receive them.
-type codec struct{}
+type codec struct {
+	// into, if set, borrows for the one message that is decoded.
+	into *Borrowed
+}
 
 func (codec) Name() string { return "proto" }
 
@@ -110,10 +113,10 @@ func (l *lender) addField(field protoreflect.FieldDescriptor, value protoreflect
 	return nil
 }
 
-func (codec) Unmarshal(data mem.BufferSlice, value any) error {
-	borrowed, _ := value.(*Borrowed)
-	if borrowed != nil {
-		value = borrowed.Message
+func (c codec) Unmarshal(data mem.BufferSlice, value any) error {
+	borrowed := c.into
+	if wrapper, ok := value.(*Borrowed); ok {
+		borrowed, value = wrapper, wrapper.Message
 	}
 	message, ok := value.(proto.Message)
 	if !ok {

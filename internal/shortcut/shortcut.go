@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	"github.com/daybook-storage/daybook/internal/rpc"
 )
 
 var errStopped = status.Error(codes.Unavailable, "it has stopped")
@@ -95,7 +96,7 @@ type client struct {
 	server *Server
 }
 
-func (c client) Read(ctx context.Context, request *bookiev1.ReadRequest, _ ...grpc.CallOption) (*bookiev1.ReadResponse, error) {
+func (c client) Read(ctx context.Context, request *bookiev1.ReadRequest, options ...grpc.CallOption) (*bookiev1.ReadResponse, error) {
 	var response *bookiev1.ReadResponse
 	call := c.server.handle(ctx, func(ctx context.Context) (err error) {
 		response, err = c.server.service.Read(ctx, request)
@@ -103,6 +104,11 @@ func (c client) Read(ctx context.Context, request *bookiev1.ReadRequest, _ ...gr
 	})
 	if <-call.Done(); !errors.Is(context.Cause(call), io.EOF) {
 		return nil, context.Cause(call)
+	}
+	for _, option := range options {
+		if borrow, ok := option.(rpc.Borrow); ok {
+			borrow.Take(response.Entries)
+		}
 	}
 	return response, nil
 }
