@@ -35,6 +35,7 @@ func newAuditor(r *Repairer) *auditor {
 
 // step audits when a bookie or a setting has changed, and otherwise when one is due.
 func (a *auditor) step(ctx context.Context) error {
+	changed := a.settings.Changed()
 	values, err := a.settings.Current(ctx)
 	if err != nil {
 		return err
@@ -54,7 +55,12 @@ func (a *auditor) step(ctx context.Context) error {
 			return err
 		}
 	}
-	return cluster.Pause(ctx, pollInterval)
+	select {
+	case <-changed:
+	case <-time.After(pollInterval):
+	case <-ctx.Done():
+	}
+	return ctx.Err()
 }
 
 func (a *auditor) markLost(view View, delay time.Duration) (lost []string) {

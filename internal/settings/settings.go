@@ -101,11 +101,12 @@ type Live struct {
 	mu      sync.Mutex
 	texts   map[string]string
 	current Values
+	changed chan struct{}
 }
 
 // NewLive returns a Live for Run to fill.
 func NewLive(defaults Values) *Live {
-	return &Live{defaults: defaults, loaded: make(chan struct{}), texts: map[string]string{}}
+	return &Live{defaults: defaults, loaded: make(chan struct{}), texts: map[string]string{}, changed: make(chan struct{})}
 }
 
 // Run watches the store until ctx ends.
@@ -141,7 +142,16 @@ func (l *Live) apply(name, text string) (err error) {
 	if complete && !known {
 		close(l.loaded)
 	}
+	close(l.changed)
+	l.changed = make(chan struct{})
 	return err
+}
+
+// Changed is closed at the next change. Take it before Current, so as to miss none.
+func (l *Live) Changed() <-chan struct{} {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.changed
 }
 
 // Current waits for the first reading, so that no default overrides an operator.
