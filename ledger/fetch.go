@@ -207,7 +207,12 @@ func (c *Client) fetchFrom(ctx context.Context, ledger uint64, member protocol.M
 	if err != nil {
 		return nil, err
 	}
-	entries, damage := entry.DecodeAll(nil, response.Entries, ledger)
+	decode := entry.DecodeAll
+	if memory.Local {
+		// The bookie has just verified these bytes, and the one that they are copied to will.
+		decode = entry.SplitAll
+	}
+	entries, damage := decode(nil, response.Entries, ledger)
 	n := 0
 	for n < len(entries) && entries[n].ID <= q.last && (n == 0 || entries[n].ID > entries[n-1].ID) {
 		n++

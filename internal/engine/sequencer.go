@@ -10,6 +10,8 @@ import (
 const (
 	// groupBytes is where a group stops taking requests, to bound the wait of the next one.
 	groupBytes = 4 << 20
+	// grownBytes is where a change has little more to gain by waiting for its turn.
+	grownBytes = 6 << 20
 	// maxBehind is where the queue is left alone until a bulk commit ends.
 	maxBehind = 1 << 16
 )
@@ -20,9 +22,9 @@ type sequencer struct {
 	// behind has an element for each ledger that is in a bulk commit or is parked: the operations that wait.
 	behind      map[uint64][]*Op
 	behindCount int
-	// storingSegments is set during a bulk commit of other ledgers than logs. At its end the parked changes are made afresh.
-	storingSegments bool
-	parked          []*change
+	// turnTaken is set during a commit of changes that take turns. At its end the parked ones are made afresh.
+	turnTaken bool
+	parked    []*change
 	// finished takes the changes of each bulk commit.
 	finished    chan []*change
 	bulkCommits sync.WaitGroup
@@ -59,8 +61,8 @@ func (e *Engine) sequence() {
 		}
 		select {
 		case changes := <-e.finished:
-			if !changes[0].tier1 {
-				changes, e.parked, e.storingSegments = append(changes, e.parked...), nil, false
+			if changes[0].takesTurns() {
+				changes, e.parked, e.turnTaken = append(changes, e.parked...), nil, false
 			}
 			for _, c := range changes {
 				ops = append(ops, e.behind[c.ledger]...)
@@ -135,25 +137,27 @@ func (c *change) admit(op *Op) {
 	c.tier1 = c.tier1 || op.Tier1
 }
 
-// dispatch commits the small changes, and lets the large ones take their time beside later groups. Those of
-// segments take turns: they grow while they wait and then share their syncs, and each table has a price of its own.
+// takesTurns is for large changes. They grow while they wait and then share their syncs, and each table has a price of its own.
+func (c *change) takesTurns() bool { return !c.tier1 && c.addedBytes < grownBytes }
+
+// dispatch commits the small changes, and lets the large ones take their time beside later groups.
 func (e *Engine) dispatch(changes map[uint64]*change, batch *pebble.Batch) {
-	var small, logs, segments []*change
+	var small, prompt, turn []*change
 	for ledger, c := range changes {
 		switch {
 		case c.addedBytes < ingestBytes:
 			small = append(small, c)
-		case c.tier1:
-			logs = append(logs, c)
-		case e.storingSegments:
+		case !c.takesTurns():
+			prompt = append(prompt, c)
+		case e.turnTaken:
 			e.parked, e.behind[ledger], e.behindCount = append(e.parked, c), c.ops, e.behindCount+len(c.ops)
 		default:
-			segments = append(segments, c)
+			turn = append(turn, c)
 		}
 	}
-	e.storingSegments = e.storingSegments || len(segments) > 0
-	e.commitAside(logs)
-	e.commitAside(segments)
+	e.turnTaken = e.turnTaken || len(turn) > 0
+	e.commitAside(prompt)
+	e.commitAside(turn)
 	if len(small) > 0 {
 		e.timedCommit(small, batch)
 	}

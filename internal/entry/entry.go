@@ -65,7 +65,9 @@ func (e *Entry) AppendTo(buf []byte) []byte {
 
 // Decode verifies the entry at the start of buf, which must belong to ledger.
 // The result points into buf.
-func Decode(buf []byte, ledger uint64) (Entry, error) {
+func Decode(buf []byte, ledger uint64) (Entry, error) { return decode(buf, ledger, true) }
+
+func decode(buf []byte, ledger uint64, checksum bool) (Entry, error) {
 	if len(buf) <= checksumSize || buf[checksumSize] != formatVersion {
 		return Entry{}, fmt.Errorf("%w: no known format version", ErrCorrupt)
 	}
@@ -84,7 +86,7 @@ func Decode(buf []byte, ledger uint64) (Entry, error) {
 	}
 	payloadAt := at + int(headerLen)
 	size := payloadAt + int(payloadLen)
-	if crc32.Checksum(buf[checksumSize:size], castagnoli) != binary.BigEndian.Uint32(buf) {
+	if checksum && crc32.Checksum(buf[checksumSize:size], castagnoli) != binary.BigEndian.Uint32(buf) {
 		return Entry{}, fmt.Errorf("%w: checksum mismatch", ErrCorrupt)
 	}
 	if owner != ledger {
@@ -102,8 +104,17 @@ func Decode(buf []byte, ledger uint64) (Entry, error) {
 // DecodeAll appends the entries in buf to entries. On an error it returns
 // those before the damage.
 func DecodeAll(entries []Entry, buf []byte, ledger uint64) ([]Entry, error) {
+	return decodeAll(entries, buf, ledger, true)
+}
+
+// SplitAll is DecodeAll without the checksums.
+func SplitAll(entries []Entry, buf []byte, ledger uint64) ([]Entry, error) {
+	return decodeAll(entries, buf, ledger, false)
+}
+
+func decodeAll(entries []Entry, buf []byte, ledger uint64, checksum bool) ([]Entry, error) {
 	for len(buf) > 0 {
-		e, err := Decode(buf, ledger)
+		e, err := decode(buf, ledger, checksum)
 		if err != nil {
 			return entries, err
 		}

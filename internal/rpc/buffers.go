@@ -14,6 +14,8 @@ func EntryBuffer(size int) []byte { return (*buffers.Shared.Get(size))[:0] }
 // Borrowed has RecvMsg put a message's bulk fields in a pooled buffer. To gRPC's own codec it is just the message.
 type Borrowed struct {
 	proto.Message
+	// Local is set if the message was made in this process, and never encoded.
+	Local  bool
 	buffer *[]byte
 }
 
@@ -27,7 +29,7 @@ type Borrow struct {
 func (b *Borrowed) Option() Borrow { return Borrow{grpc.ForceCodecV2(codec{into: b}), b} }
 
 // Take is for a call that passes no codec: it hands over the reply's EntryBuffer.
-func (b Borrow) Take(entries []byte) { b.into.buffer = &entries }
+func (b Borrow) Take(entries []byte) { b.into.buffer, b.into.Local = &entries, true }
 
 // Release ends all use of the message's bytes. It is optional.
 func (b *Borrowed) Release() {
