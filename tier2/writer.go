@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"io"
 	"io/fs"
 	"slices"
@@ -12,7 +11,6 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/storageledger"
 )
 
@@ -97,20 +95,8 @@ func (w *Writer) send(data []byte) error {
 	return err
 }
 
-// ReadFrom sends each read from r as it comes, so a slow source is not held back.
-func (w *Writer) ReadFrom(r io.Reader) (int64, error) {
-	buffer := make([]byte, rpc.FrameBytes)
-	for total := int64(0); ; {
-		n, readErr := r.Read(buffer)
-		n, err := w.Write(buffer[:n])
-		total += int64(n)
-		if err != nil || errors.Is(readErr, io.EOF) {
-			return total, err
-		} else if readErr != nil {
-			return total, readErr
-		}
-	}
-}
+// ReadFrom joins reads from r into large writes, but holds no byte for more than 50 ms to do so.
+func (w *Writer) ReadFrom(r io.Reader) (int64, error) { return gather(w, r) }
 
 // Acknowledged counts the bytes known to be durable. Any goroutine may call it.
 func (w *Writer) Acknowledged() int64 { return w.acknowledged.Load() }
