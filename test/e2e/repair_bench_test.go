@@ -4,12 +4,18 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	"github.com/daybook-storage/daybook/auth"
+	"github.com/daybook-storage/daybook/coord"
 	"github.com/daybook-storage/daybook/internal/bench"
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/test/harness"
 )
 
@@ -18,6 +24,7 @@ import (
 func BenchmarkRepair(b *testing.B) {
 	const size = 4 << 30
 	c := harness.StartCluster(b, 3)
+	auditorFirst(b, c)
 	ctl, wiped := c.Bookies[0].Ledgerctl(b), c.Bookies[2]
 	diskRate := func() float64 {
 		var report struct {
@@ -42,9 +49,37 @@ func BenchmarkRepair(b *testing.B) {
 		harness.StartBookies(b, wiped)
 		began := time.Now()
 		run(ctl, "config set repair on")
-		awaitReplicated(b, ctl)
+		awaitReceived(b, wiped, size)
+		pollReplicated(b, ctl, 20*time.Millisecond)
 		rate := size / (1 << 20) / time.Since(began).Seconds()
 		after := diskRate()
 		b.Logf("repair %.0f MiB/s; the disk %.0f before and %.0f after; %.0f%%", rate, before, after, 200*rate/(before+after))
 	}
+}
+
+// auditorFirst orders a cluster's bookies. Killing the auditor would add the expiry of its session to the time of copying.
+func auditorFirst(b *testing.B, c *harness.Cluster) {
+	election := coord.Election{Store: direct(b, c.ZooKeeper.URL("daybook")), Path: "/repair/auditor"}
+	harness.Await(b, "there is an auditor", func() bool {
+		address, _, _ := election.Leader(b.Context())
+		i := slices.IndexFunc(c.Bookies, func(server *harness.Bookie) bool { return server.Address == string(address) })
+		if i > 0 {
+			c.Bookies[0], c.Bookies[i] = c.Bookies[i], c.Bookies[0]
+		}
+		return i >= 0
+	})
+}
+
+// awaitReceived follows a repair at next to no cost, where asking for the cluster's status takes 4% of the cores that it needs.
+func awaitReceived(b *testing.B, target *harness.Bookie, size uint64) {
+	pool := rpc.NewPool("", auth.Credentials{})
+	defer pool.Close()
+	conn, err := pool.Get(target.Address)
+	require.NoError(b, err)
+	harness.Await(b, "the bookie has been sent all", func() bool {
+		require.NoError(b, cluster.Pause(b.Context(), 50*time.Millisecond))
+		status, err := bookiev1.NewBookieServiceClient(conn).Probe(b.Context(), &bookiev1.ProbeRequest{})
+		require.NoError(b, err)
+		return status.Activity.RepairedBytes >= size
+	})
 }

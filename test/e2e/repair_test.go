@@ -163,10 +163,14 @@ func TestEveryBookieIsDestroyedAndReplacedUnderWrites(t *testing.T) {
 }
 
 func awaitReplicated(t testing.TB, ctl harness.Ledgerctl) {
+	pollReplicated(t, ctl, 200*time.Millisecond)
+}
+
+func pollReplicated(t testing.TB, ctl harness.Ledgerctl, interval time.Duration) {
 	set, err := gateways.Dial(t.Context(), []string{ctl.Servers}, harness.Patience, auth.Credentials{})
 	require.NoError(t, err)
 	defer set.Close()
-	pace := time.NewTicker(200 * time.Millisecond)
+	pace := time.NewTicker(interval)
 	defer pace.Stop()
 	harness.Await(t, "no ledger is under-replicated", func() bool {
 		<-pace.C
