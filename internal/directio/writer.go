@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	writeBytes   = 1 << 20
+	writeBytes   = 2 << 20
 	writeBuffers = 16
 )
 

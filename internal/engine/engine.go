@@ -32,7 +32,7 @@ const (
 	cacheBytes = 2*memTableBytes + 16<<20
 	// admittedBytes bounds the entries waiting for a commit. Pebble's write
 	// stalls cannot be cancelled, so callers wait here instead.
-	admittedBytes = 32 << 20
+	admittedBytes = 64 << 20
 	// tier1Bytes is a budget beside that one, so that a log never waits in line behind bulk data.
 	tier1Bytes     = 16 << 20
 	queuedRequests = 4096
