@@ -26,7 +26,7 @@ const defaultListen = "127.0.0.1:4181"
 func main() {
 	// The heap is mostly buffers, which cost little to collect and much to keep.
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(50)
+		debug.SetGCPercent(35)
 	}
 	root := cli.Group("bookie", "Daybook's server", standaloneCommand(), serveCommand())
 	root.Long = "Daybook's server. Every flag is also an environment variable (--disk-reserve is\n" +

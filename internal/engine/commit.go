@@ -13,6 +13,10 @@ import (
 	"github.com/daybook-storage/daybook/internal/pebbledir"
 )
 
+// batchBytes is where a commit goes on in another batch. Pebble copies a batch twice, which costs less time
+// and memory in small pieces.
+const batchBytes = 256 << 10
+
 // journal is what all commits share.
 type journal struct {
 	// numbering keeps the commit numbers in the order of the write-ahead log.
@@ -74,21 +78,31 @@ func (e *Engine) commit(changes []*change, batch *pebble.Batch) {
 func (e *Engine) persist(changes []*change, batch *pebble.Batch) error {
 	defer batch.Reset()
 	var tables []string
-	var needsSync, fences bool
 	e.plan(changes)
+	for _, c := range changes {
+		if c.table != "" {
+			tables = append(tables, c.table)
+		}
+	}
+	if err := e.ingest(tables); err != nil {
+		return err
+	}
+	var needsSync, fences bool
 	for _, c := range changes {
 		if c.err != nil {
 			continue
-		} else if c.table != "" {
-			tables = append(tables, c.table)
+		}
+		// Each change lies whole in one batch, and the sync of the last covers them all.
+		if batch.Len() >= batchBytes {
+			if err := batch.Commit(pebble.NoSync); err != nil {
+				return err
+			}
+			batch.Reset()
 		}
 		if err := errors.Join(c.plan.addTo(batch, c.ledger), c.addStateTo(batch)); err != nil {
 			return err
 		}
 		needsSync, fences = needsSync || c.sync, fences || c.fences
-	}
-	if err := e.ingest(tables); err != nil {
-		return err
 	}
 	if needsSync {
 		return e.commitSynced(batch, fences)

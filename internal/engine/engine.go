@@ -27,9 +27,9 @@ import (
 )
 
 const (
-	memTableBytes = 32 << 20
-	// Pebble charges memtables to the cache: two, and 16 MiB of blocks.
-	cacheBytes = 2*memTableBytes + 16<<20
+	memTableBytes = 28 << 20
+	// Pebble charges memtables to the cache: two, and 8 MiB of blocks.
+	cacheBytes = 2*memTableBytes + 8<<20
 	// admittedBytes bounds the entries waiting for a commit. Pebble's write
 	// stalls cannot be cancelled, so callers wait here instead.
 	admittedBytes = 64 << 20

@@ -44,7 +44,7 @@ func (e *Engine) sequence() {
 	defer close(e.stopped)
 	defer e.bulkCommits.Wait()
 	// Every small commit uses this one's memory.
-	batch := e.dir.DB.NewBatch(pebble.WithMaxRetainedSizeBytes(4 * groupBytes))
+	batch := e.dir.DB.NewBatch(pebble.WithMaxRetainedSizeBytes(4 * ingestBytes))
 	defer func() { _ = batch.Close() }()
 	for {
 		var ops []*Op
