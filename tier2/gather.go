@@ -13,7 +13,25 @@ import (
 const (
 	gatherBytes = windowBytes / 2
 	gatherTime  = 50 * time.Millisecond
+	// A write is no larger than what was acknowledged in sizingTime. On a slow link, a large one would
+	// hold the gateway's memory for long, and outlast the client's patience.
+	sizingTime = 250 * time.Millisecond
 )
+
+// writeSize follows the rate of acknowledgements.
+type writeSize struct {
+	acknowledged func() int64
+	since        time.Time
+	before, size int64
+}
+
+func (s *writeSize) current() int {
+	if elapsed := time.Since(s.since); elapsed >= sizingTime {
+		now := s.acknowledged()
+		s.since, s.before, s.size = time.Now(), now, (now-s.before)/int64(elapsed/sizingTime)
+	}
+	return int(min(max(s.size, rpc.FrameBytes), gatherBytes))
+}
 
 // gathered is what has been read, of which the timer may write a part while more is read behind it.
 type gathered struct {
@@ -28,7 +46,8 @@ type gathered struct {
 }
 
 // gather is io.Copy with fewer and larger writes. It splits no read, and writes nothing once it has returned.
-func gather(to io.Writer, from io.Reader) (int64, error) {
+func gather(to io.Writer, from io.Reader, acknowledged func() int64) (int64, error) {
+	size := writeSize{acknowledged: acknowledged, since: time.Now(), before: acknowledged()}
 	g := &gathered{to: to, buffer: make([]byte, gatherBytes)}
 	timer := time.AfterFunc(gatherTime, func() {
 		g.mu.Lock()
@@ -40,12 +59,14 @@ func gather(to io.Writer, from io.Reader) (int64, error) {
 		n, readErr := from.Read(g.buffer[g.end:][:rpc.FrameBytes])
 		g.mu.Lock()
 		if g.start == g.end {
+			if g.end > 0 {
+				copy(g.buffer, g.buffer[g.end:][:n])
+				g.start, g.end = 0, 0
+			}
 			timer.Reset(gatherTime)
 		}
-		if g.end += n; readErr != nil || len(g.buffer)-g.end < rpc.FrameBytes {
+		if g.end += n; readErr != nil || g.end >= size.current() || len(g.buffer)-g.end < rpc.FrameBytes {
 			g.write()
-		}
-		if g.start == g.end {
 			g.start, g.end = 0, 0
 		}
 		written, err := g.written, g.err

@@ -95,8 +95,15 @@ func (w *Writer) send(data []byte) error {
 	return err
 }
 
-// ReadFrom joins reads from r into large writes, but holds no byte for more than 50 ms to do so.
-func (w *Writer) ReadFrom(r io.Reader) (int64, error) { return gather(w, r) }
+// ReadFrom joins reads from r into writes of up to 8 MiB, but holds no byte for more than 50 ms to do so.
+func (w *Writer) ReadFrom(r io.Reader) (int64, error) {
+	if w.closed {
+		return 0, fs.ErrClosed
+	} else if w.refusal = cmp.Or(w.refusal, storageledger.ValidateWrite(w.pipeline.handle, 0)); w.refusal != nil {
+		return 0, w.refusal
+	}
+	return gather(w, r, w.Acknowledged)
+}
 
 // Acknowledged counts the bytes known to be durable. Any goroutine may call it.
 func (w *Writer) Acknowledged() int64 { return w.acknowledged.Load() }
