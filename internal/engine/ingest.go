@@ -20,7 +20,7 @@ const (
 	stagingName = "staging"
 	// stagedFormat keeps rows, and its writer copies each value once less than that of columns. It needs footerGuard.
 	stagedFormat = sstable.TableFormatPebblev3
-	// parallelTables is half of directio's buffers.
+	// parallelTables is for each commit, and half of directio's buffers. A table that finds none goes through the page cache.
 	parallelTables = 8
 )
 

@@ -93,9 +93,9 @@ func (s *script) newOp(letter rune, ledger uint64) Op {
 		for range 1 + s.random.IntN(3) {
 			op.Entries = append(op.Entries, s.newEntry(ledger, oneOf(s.random, 10, 700, 20<<10)))
 		}
-	case 'I':
+	case 'I', 'B', 'G':
 		p.skipped = append(p.skipped, s.newEntry(ledger, 10))
-		for range ingestBytes / runBytes {
+		for range map[rune]int{'I': ingestBytes, 'B': batchBytes, 'G': grownBytes}[letter] / runBytes {
 			op.Entries = append(op.Entries, s.newEntry(ledger, runBytes))
 		}
 	case 'w':
@@ -112,9 +112,9 @@ func (s *script) newOp(letter rune, ledger uint64) Op {
 
 func oneOf[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
 
-// steps are an add, an Ingested add, a write-back, a fence, a trim and a deletion,
-// each with its ledger; and a Flush, a Compaction and a Restart. Those joined by + are submitted at once.
-const steps = "a1 a2 I1 a3 F0 I1+a2+w1 a2 f2 I3 a3 C0 a1 R0 a4 I4 t4 a5 F0 I5 I6 d6 a1 f7 F0 a5 a3 I8+a1+I9+a8+f8+a3 F0 R0 a9"
+// steps are an add, one that fills a Batch, an Ingested one, one that is Grown past taking turns, a write-back, a fence, a trim and a deletion,
+// each with its ledger; and a Flush, a Compaction and a Restart. Those joined by + are submitted at once, and by & as one request.
+const steps = "a1 a2 I1 a3 F0 I1+a2+w1 a2 f2 I3 a3 C0 a1 R0 a4 I4 t4 a5 F0 I5 I6 d6 a1 f7 F0 a5 a3 I8+a1+I9+a8+f8+a3 B1&B3&B5&f5 I1+G3+f3 F0 R0 a9"
 
 // run calls after following each step, goes on past failures, and returns the first. It leaves the store open.
 func (s *script) run(steps string, after func()) (err error) {
@@ -142,38 +142,46 @@ func (s *script) step(step string) (err error) {
 	}
 	var answers errgroup.Group
 	for part := range strings.SplitSeq(step, "+") {
-		var op Op
-		s.locked(func() { op = s.newOp(rune(part[0]), uint64(part[1]-'0')) })
-		request, err := s.lend(op)
-		answers.Go(func() error {
-			if err != nil {
-				return err
-			}
-			return s.await(request, op)
-		})
+		var ops []Op
+		for name := range strings.SplitSeq(part, "&") {
+			s.locked(func() { ops = append(ops, s.newOp(rune(name[0]), uint64(name[1]-'0'))) })
+		}
+		request, err := s.lend(ops)
+		for i, op := range ops {
+			answers.Go(func() error {
+				if err != nil {
+					return err
+				}
+				return s.await(request, i, op)
+			})
+		}
 	}
 	return answers.Wait()
 }
 
 // lend submits a copy of the entries, and wipes it as soon as the store lets go of it.
-func (s *script) lend(op Op) (*Request, error) {
-	op.Entries = slices.Clone(op.Entries)
+func (s *script) lend(ops []Op) (*Request, error) {
+	ops = slices.Clone(ops)
 	var lent [][]byte
-	for i := range op.Entries {
-		op.Entries[i].Raw = bytes.Clone(op.Entries[i].Raw)
-		lent = append(lent, op.Entries[i].Raw)
+	for n := range ops {
+		entries := slices.Clone(ops[n].Entries)
+		for i := range entries {
+			entries[i].Raw = bytes.Clone(entries[i].Raw)
+			lent = append(lent, entries[i].Raw)
+		}
+		ops[n].Entries = entries
 	}
-	return s.engine.SubmitBorrowed(s.t.Context(), []Op{op}, func() {
+	return s.engine.SubmitBorrowed(s.t.Context(), ops, func() {
 		for _, raw := range lent {
 			clear(raw)
 		}
 	})
 }
 
-func (s *script) await(request *Request, op Op) error {
+func (s *script) await(request *Request, index int, op Op) error {
 	if err := request.Wait(s.t.Context()); err != nil {
 		return err
-	} else if err := request.Ops[0].Err; err != nil {
+	} else if err := request.Ops[index].Err; err != nil {
 		return err
 	}
 	s.locked(func() {

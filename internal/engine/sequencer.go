@@ -142,13 +142,15 @@ func (c *change) takesTurns() bool { return !c.tier1 && c.addedBytes < grownByte
 
 // dispatch commits the small changes, and lets the large ones take their time beside later groups.
 func (e *Engine) dispatch(changes map[uint64]*change, batch *pebble.Batch) {
-	var small, prompt, turn []*change
+	var small, logs, grown, turn []*change
 	for ledger, c := range changes {
 		switch {
 		case c.addedBytes < ingestBytes:
 			small = append(small, c)
+		case c.tier1:
+			logs = append(logs, c)
 		case !c.takesTurns():
-			prompt = append(prompt, c)
+			grown = append(grown, c)
 		case e.turnTaken:
 			e.parked, e.behind[ledger], e.behindCount = append(e.parked, c), c.ops, e.behindCount+len(c.ops)
 		default:
@@ -156,7 +158,8 @@ func (e *Engine) dispatch(changes map[uint64]*change, batch *pebble.Batch) {
 		}
 	}
 	e.turnTaken = e.turnTaken || len(turn) > 0
-	e.commitAside(prompt)
+	e.commitAside(logs)
+	e.commitAside(grown)
 	e.commitAside(turn)
 	if len(small) > 0 {
 		e.timedCommit(small, batch)

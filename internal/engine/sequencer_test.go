@@ -23,6 +23,51 @@ func isAnswered(request *Request) bool {
 	}
 }
 
+func addTo(ledger uint64, entries []entry.Entry) Op {
+	for i := range entries {
+		entries[i].Ledger = ledger
+		entries[i].Raw = entries[i].AppendTo(nil)
+	}
+	return Op{Kind: Add, Ledger: ledger, Entries: entries}
+}
+
+func TestCommitOfManyBatchesIsDurableAcrossPebblesLogs(t *testing.T) {
+	f := start(t)
+	var ops []Op
+	for ledger := range uint64(12) {
+		ops = append(ops, addTo(ledger, sized(batchBytes, 0)))
+	}
+	commits := f.synced.Load()
+	f.NoError(f.submit(ops...).Wait(t.Context()))
+	recovered := f.afterPowerLoss()
+	f.Equal(commits+1, f.synced.Load())
+	f.Empty(recovered.Loss())
+	for _, op := range ops {
+		ids, _ := recovered.read(Query{Ledger: op.Ledger, Last: MaxEntry, MaxBytes: math.MaxInt32})
+		f.Equal([]int64{0}, ids, "ledger %d", op.Ledger)
+	}
+}
+
+func TestGrownChangeNeitherWaitsForATurnNorEndsOne(t *testing.T) {
+	f := start(t)
+	reached, release := f.gate.HoldTable()
+	defer release()
+	f.submit(addTo(2, sized(ingestBytes, 0)))
+	harness.Receive(t, "the table's sync", reached)
+	parked := f.submit(addTo(3, sized(ingestBytes, 0)))
+	f.do(addTo(1, sized(grownBytes/2, 0, 1)))
+	// The first is admitted when the sequencer hears that the commit has ended, and the second after all that it then starts.
+	f.do(fence)
+	f.do(Op{Kind: Fence, Ledger: 4})
+	f.afterPowerLoss().holds(0, 1)
+	f.EqualValues(2, f.staged.Load())
+	f.False(isAnswered(parked))
+
+	release()
+	f.NoError(parked.Wait(t.Context()))
+	f.NoError(parked.Ops[0].Err)
+}
+
 func TestBulkCommitHoldsUpItsLedgerAlone(t *testing.T) {
 	f := start(t)
 	reached, release := f.gate.HoldTable()
@@ -52,12 +97,7 @@ func TestBulkCommitHoldsUpItsLedgerAlone(t *testing.T) {
 
 func TestSegmentsGatherBehindABulkCommitAndLogsDoNot(t *testing.T) {
 	f := start(t)
-	of := func(ledger uint64, id int64) Op {
-		e := sized(ingestBytes, id)[0]
-		e.Ledger = ledger
-		e.Raw = e.AppendTo(nil)
-		return Op{Kind: Add, Ledger: ledger, Entries: []entry.Entry{e}}
-	}
+	of := func(ledger uint64, id int64) Op { return addTo(ledger, sized(ingestBytes, id)) }
 	reached, release := f.gate.HoldTable()
 	defer release()
 	f.submit(of(1, 0))
