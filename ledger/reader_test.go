@@ -13,6 +13,7 @@ import (
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/entry"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
@@ -73,6 +74,37 @@ func TestReaderVerifiesChecksumsAndNeedsOneGoodCopy(t *testing.T) {
 	nodes[2].Stop()
 	_, err = f.open(writer).Read(f.ctx, 9, 9)
 	f.ErrorIs(err, ledger.ErrUnavailable)
+}
+
+func TestEncodedEntriesAreVerifiedAndKeptUntilTheirRelease(t *testing.T) {
+	f := start(t, 3, ledger.Options{})
+	writer := f.create("3/2/2")
+	f.write(writer, 0, 99)
+	f.NoError(writer.Close(f.ctx))
+	// It is asked first, and so sets the span.
+	f.ensemble(writer)[1].SetHook(inproc.On(func(_ context.Context, response *bookiev1.ReadResponse) error {
+		if n := len(response.Entries); n > 0 {
+			response.Entries[n-1]++
+		}
+		return nil
+	}))
+	reader := f.open(writer)
+	var kept [][]byte
+	for next := int64(0); next <= 99; next = int64(len(kept)) {
+		encoded, _, err := reader.ReadEncoded(f.ctx, next, 99)
+		f.NoError(err)
+		kept = append(kept, encoded...)
+		for other := range int64(3) {
+			_, release, err := reader.ReadEncoded(f.ctx, other, 99)
+			f.NoError(err)
+			release()
+		}
+	}
+	for id, encoded := range kept {
+		decoded, err := entry.Decode(encoded, writer.ID())
+		f.NoError(err)
+		f.Equal(payload(int64(id)), decoded.Payload)
+	}
 }
 
 func TestSlowReplicaIsHedged(t *testing.T) {

@@ -32,6 +32,15 @@ func TestReplacedDiskIsRefilledInPlace(t *testing.T) {
 	}
 }
 
+// Race builds wipe a read's memory at its release, and the target refuses what is sent from it after that.
+func TestLongCopyReleasesNoReadThatItStillSends(t *testing.T) {
+	f := start(t, "aaa")
+	// Striping makes frames that span reads.
+	w := f.closed("3/2/2", 200<<10, 180)
+	f.Nodes[0].Wipe()
+	f.awaitWhole(w)
+}
+
 func TestLostBookieIsReplacedOnlyAfterTheDelay(t *testing.T) {
 	f := start(t, "aaaaaa")
 	w, witness := f.closed("5/3/2", 100, 200), f.closed("3/3/2", 100, 1)

@@ -63,6 +63,27 @@ func TestLedgerIsWrittenFencedAndReadAcrossARestart(t *testing.T) {
 	}
 }
 
+func TestEncodedEntriesAreKeptUntilTheirRelease(t *testing.T) {
+	ctx := harness.Context(t)
+	_, client, w := start(t, vfs.Default)
+	const entries, size = 4, 64 << 10
+	for id := range byte(entries) {
+		_, err := w.Append(ctx, harness.RandomBytes(id, size))
+		require.NoError(t, err)
+	}
+	r, err := client.Recover(ctx, w.ID())
+	require.NoError(t, err)
+	kept, _, err := r.ReadEncoded(ctx, 0, 0)
+	require.NoError(t, err)
+	for id := int64(1); id < entries; id++ {
+		encoded, release, err := r.ReadEncoded(ctx, id, id)
+		require.NoError(t, err)
+		require.True(t, bytes.HasSuffix(encoded[0], harness.RandomBytes(byte(id), size)))
+		release()
+	}
+	require.True(t, bytes.HasSuffix(kept[0], harness.RandomBytes(0, size)))
+}
+
 func TestCallsEndWithTheirCallerOrTheirServer(t *testing.T) {
 	gate := harness.NewSyncGate(vfs.Default)
 	n, client, w := start(t, gate)

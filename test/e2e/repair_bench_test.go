@@ -20,7 +20,7 @@ import (
 )
 
 // BenchmarkRepair times the refilling of an emptied bookie, from the moment that repair
-// is switched on, between two measurements of the disk.
+// is switched on, between two measurements of the disk. So it leaves out the time to notice a loss.
 func BenchmarkRepair(b *testing.B) {
 	const size = 4 << 30
 	c := harness.StartCluster(b, 3)

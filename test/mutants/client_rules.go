@@ -51,7 +51,7 @@ var writingRules = []mutant{
 	without("the bookie verifies checksums", "bookie TestBookieVerifiesChecksums",
 		gate, "add.LedgerId); op.Err != nil", "add.LedgerId); false"),
 	without("the reader verifies checksums", "ledger TestReaderVerifiesChecksumsAndNeedsOneGoodCopy",
-		entry, "if crc32.Checksum(buf[checksumSize:size]", "if false && crc32.Checksum(buf[checksumSize:size]"),
+		entry, "if checksum && ", "if false && "),
 	without("confirming takes an ack quorum", "internal/protocol TestConfirmsAtAckQuorumAndInOrder",
 		replicator, "acked.Len() >= r.quorum.Ack", "acked.Len() >= 1"),
 	without("entries are confirmed in order", "internal/protocol TestConfirmsAtAckQuorumAndInOrder",

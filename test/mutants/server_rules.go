@@ -35,7 +35,7 @@ var bookieRules = []mutant{
 	without("damage in a blob file that is rewritten does not end the process", "internal/engine TestOnlyASoundBlobFileIsRewritten",
 		"internal/engine/blobguard.go", "range columns.Rows()", "range 0"),
 	without("damage in an ingested table's footer does not end the process", "internal/engine TestDamagedFilesWithAnIngestedFooter",
-		"internal/engine/footerguard.go", "width <= 0 || number > uint64(t.size)", "number == 1<<63"),
+		"internal/engine/footerguard.go", "if width <= 0 || number > uint64(t.size)", "if width = max(width, 0); number == 1<<63"),
 	without("damage is an error and not absence", "internal/engine TestDamagedRunIsAnErrorAndNotAbsence",
 		"internal/engine/read.go", "\t\tif err != nil {\n\t\t\treturn result, err\n\t\t}\n\t}\n", "\t}\n"),
 	without("deleting an open ledger fences it first", "ledger TestDeletingAnOpenLedgerFencesItFirst",
