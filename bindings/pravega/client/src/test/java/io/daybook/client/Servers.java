@@ -1,5 +1,9 @@
 package io.daybook.client;
 
+import java.io.IOException;
+import java.net.InetAddress;
+import java.net.Socket;
+import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
@@ -17,7 +21,19 @@ public final class Servers {
             "clientPortAddress=127.0.0.1", "clientPort=" + port, "admin.enableServer=false", "tickTime=250", "maxSessionTimeout=60000", "preAllocSize=1024"));
         processes.start("zookeeper", Processes.java(Processes.ROOT.resolve(".cache/pravega-zookeeper") + "/*",
             "org.apache.zookeeper.server.ZooKeeperServerMain", config.toString())).awaitPort(port);
+        Processes.await("ZooKeeper serves", () -> isServing(port));
         return port;
+    }
+
+    /** ZooKeeper listens before it serves, and may never answer a connection that it takes meanwhile. */
+    private static boolean isServing(int port) {
+        try (Socket socket = new Socket(InetAddress.getLoopbackAddress(), port)) {
+            socket.setSoTimeout(1000);
+            socket.getOutputStream().write("srvr".getBytes(StandardCharsets.US_ASCII));
+            return new String(socket.getInputStream().readAllBytes(), StandardCharsets.US_ASCII).contains("Mode: ");
+        } catch (IOException silent) {
+            return false;
+        }
     }
 
     public static Bookie standalone(Processes processes, String... flags) throws Exception {
