@@ -24,10 +24,6 @@ import (
 const defaultListen = "127.0.0.1:4181"
 
 func main() {
-	// The heap is mostly buffers, which cost little to collect and much to keep.
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(35)
-	}
 	root := cli.Group("bookie", "Daybook's server", standaloneCommand(), serveCommand())
 	root.Long = "Daybook's server. Every flag is also an environment variable (--disk-reserve is\n" +
 		"DAYBOOK_DISK_RESERVE) and a key in the --config file, in that order of precedence."
@@ -74,6 +70,9 @@ func (o *options) load(cmd *cobra.Command, _ []string) error {
 	if o.diskReserve == 0 {
 		return errors.New("--disk-reserve must be above 0: a bookie cannot survive a full disk")
 	}
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(o.gcPercent())
+	}
 	o.DiskReserve, o.Tier1Reserve = uint64(o.diskReserve), uint64(o.tier1Reserve)
 	switch logging := (&slog.HandlerOptions{Level: o.logLevel}); strings.ToLower(o.logFormat) {
 	case "text":
@@ -84,6 +83,15 @@ func (o *options) load(cmd *cobra.Command, _ []string) error {
 		return fmt.Errorf("--log-format is %q; give text or json", o.logFormat)
 	}
 	return nil
+}
+
+// gcPercent is low because the heap is mostly buffers, which cost little to collect and much to keep.
+// Kafka's fetches reuse none, and so need more room.
+func (o *options) gcPercent() int {
+	if o.Kafka.Listen != "" {
+		return 75
+	}
+	return 35
 }
 
 func standaloneCommand() *cobra.Command {
