@@ -72,7 +72,7 @@ func TestTreeListsInOrderFromSmallDirectories(t *testing.T) {
 }
 
 func TestUnknownFormatVersionIsRefused(t *testing.T) {
-	for _, data := range [][]byte{nil, {0xff}, cluster.Encode(&recordsv1.Cluster{FormatVersion: 2})} {
+	for _, data := range [][]byte{nil, {0xff}, cluster.Encode(&recordsv1.Cluster{FormatVersion: cluster.LatestFormat + 1})} {
 		require.ErrorIs(t, cluster.Decode(data, &recordsv1.Cluster{}), cluster.ErrBadRecord)
 	}
 }

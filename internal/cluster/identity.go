@@ -71,7 +71,7 @@ func Initialize(ctx context.Context, store metadata.Store) (string, error) {
 		}
 		id := uuid.NewString()
 		_, err := store.Commit(ctx,
-			metadata.Create(IdentityPath, Encode(&recordsv1.Cluster{FormatVersion: FormatVersion, Id: id})),
+			metadata.Create(IdentityPath, Encode(&recordsv1.Cluster{FormatVersion: LatestFormat, Id: id})),
 			metadata.Create(PermitPath(id), nil),
 			metadata.Create(CounterPath, Encode(&recordsv1.IdCounter{FormatVersion: FormatVersion, Next: 1})),
 			metadata.Create(BookiesPath, nil), CreateCutMarker())

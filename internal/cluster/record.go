@@ -18,8 +18,16 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// FormatVersion is the version of every record that this program writes.
-const FormatVersion = 1
+// A record carries the oldest format version whose programs understand it, so that an older program refuses it and
+// never misreads it. The version of the record at IdentityPath is the cluster's, and nothing newer may be written.
+const (
+	// FormatVersion is the version of a record that has nothing of a later format.
+	FormatVersion = 1
+	// Format2 adds the journal, the identities of ledgers and the records of their deletion.
+	Format2 = 2
+	// LatestFormat is the highest version that this program reads.
+	LatestFormat = Format2
+)
 
 // ErrBadRecord means that a stored record cannot be understood.
 var ErrBadRecord = errors.New("unreadable record")
@@ -45,8 +53,8 @@ func Decode(data []byte, record Record) error {
 	if err := proto.Unmarshal(data, record); err != nil {
 		return fmt.Errorf("%w: %w", ErrBadRecord, err)
 	}
-	if version := record.GetFormatVersion(); version != FormatVersion {
-		return fmt.Errorf("%w: it has format version %d and this program reads %d", ErrBadRecord, version, FormatVersion)
+	if version := record.GetFormatVersion(); version < FormatVersion || version > LatestFormat {
+		return fmt.Errorf("%w: it has format version %d and this program reads %d to %d", ErrBadRecord, version, FormatVersion, LatestFormat)
 	}
 	return nil
 }
@@ -69,6 +77,14 @@ func GetLatest(ctx context.Context, store metadata.Store, p string, record Recor
 		return 0, err
 	}
 	return Get(ctx, store, p, record)
+}
+
+// AwaitJournal returns once the bookies hold every change that store has shown so far. Call it before acknowledging
+// a change, or freeing anything because of one, that was only read: whoever committed it may have died before that.
+// A commit waits for the same by itself, even one that is refused or, as here, empty.
+func AwaitJournal(ctx context.Context, store metadata.Store) error {
+	_, err := store.Commit(ctx)
+	return err
 }
 
 // Commit is store.Commit that makes the missing parents of created nodes.
