@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"bytes"
 	"errors"
 	"maps"
 	"math"
@@ -130,8 +129,7 @@ func (b *bookie) apply(op *engine.Op) error {
 		held.entries = make(map[int64]entry.Entry, len(before)+len(op.Entries))
 		maps.Copy(held.entries, before)
 		for _, e := range op.Entries {
-			// The writer uses its memory again once it has every answer.
-			held.entries[e.ID], _ = entry.Decode(bytes.Clone(e.Raw), e.Ledger)
+			held.entries[e.ID] = e
 		}
 	}
 	op.State, b.visible[op.Ledger], b.unsynced = held.State, held, append(b.unsynced, op.Ledger)

@@ -38,9 +38,11 @@ func (d *driver) drain() {
 	w, actions := d.world, d.machine.Drain()
 	d.dirty = false
 	for _, add := range actions.Adds {
-		b := w.bookie(add.To)
+		b, request := w.bookie(add.To), add.Request(d.ledger)
+		// A network carries a copy. A duplicate can arrive after the writer has every answer, and has used its memory again.
+		request.Entries = [][]byte{slices.Concat(add.Entries...)}
 		w.log("%s sends entries %d to %d of ledger %d to %v", d.name, add.First, add.Last, d.ledger, add.To)
-		call(d.process, b, func(reply func(bookiev1.AddResult, error)) { b.add(add.Request(d.ledger), reply) }, func(result bookiev1.AddResult, err error) {
+		call(d.process, b, func(reply func(bookiev1.AddResult, error)) { b.add(request, reply) }, func(result bookiev1.AddResult, err error) {
 			if err == nil {
 				err = protocol.AddError(result)
 			}

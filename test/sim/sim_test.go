@@ -68,6 +68,11 @@ func TestLedger(t *testing.T) {
 		"a gap that is filled, in LEDGER_STATE_OPEN", "a member that repair replaces, in LEDGER_STATE_OPEN", "a member that repair replaces, in LEDGER_STATE_CLOSED")
 }
 
+// A duplicate of an add arrives after the writer has used that add's memory again.
+func TestLateDuplicateCarriesTheBytesThatWereSent(t *testing.T) {
+	require.Empty(t, scenario(ledgerScenario).play(t, 41643, map[string]int{}, nil))
+}
+
 func TestSegment(t *testing.T) {
 	tierScenario(newSegmentClient).explore(t, *tierSeeds, "an old owner's write", "a write that is sent again", "a concat", "a truncation",
 		"a write after a deletion")
