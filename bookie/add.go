@@ -124,7 +124,7 @@ func (s *service) receiveBurst(stream bookiev1.BookieService_AddServer, in *inta
 			}
 		}
 		for _, update := range request.LacUpdates {
-			in.ops = append(in.ops, engine.Op{Kind: engine.AdvanceLAC, Ledger: update.LedgerId, LAC: update.Lac})
+			in.ops = append(in.ops, engine.Op{Kind: engine.AdvanceLAC, Ledger: update.LedgerId, Identity: update.LedgerIdentity, LAC: update.Lac})
 		}
 		if !request.More || items == 0 || in.items >= rpc.FrameItems {
 			return nil

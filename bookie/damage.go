@@ -14,8 +14,8 @@ const damageReports = 64
 
 // damage is where a read that failed began.
 type damage struct {
-	ledger uint64
-	entry  int64
+	ledger, identity uint64
+	entry            int64
 }
 
 func (b *Bookie) noteDamage(found damage) {
@@ -45,7 +45,7 @@ func (b *Bookie) askInspection(ctx context.Context, found damage) error {
 	covers := func(gap *recordsv1.Gap) bool {
 		return gap.Member.GetBookieId() == b.identity.BookieId && gap.FirstEntry <= found.entry && (gap.EndEntry == 0 || found.entry < gap.EndEntry)
 	}
-	if err != nil || record.NeedsInspection || slices.ContainsFunc(record.Gaps, covers) {
+	if err != nil || record.Identity != found.identity || record.NeedsInspection || slices.ContainsFunc(record.Gaps, covers) {
 		return err
 	}
 	record.NeedsInspection = true

@@ -38,7 +38,7 @@ func (s *service) Inspect(ctx context.Context, request *bookiev1.InspectRequest)
 		return nil, statusOf(err)
 	}
 	defer s.inspections.Release(1)
-	found, err := s.bookie.engine.Inspect(ctx, request.LedgerId, request.FirstEntry, request.LastEntry, func(from int64) int64 {
+	found, err := s.bookie.engine.Inspect(ctx, request.LedgerId, request.LedgerIdentity, request.FirstEntry, request.LastEntry, func(from int64) int64 {
 		return quorum.NextEntry(int(request.Slot), from)
 	})
 	response := &bookiev1.InspectResponse{NextEntry: found.Next, BytesRead: found.Bytes}
@@ -53,7 +53,7 @@ func (s *service) Discard(ctx context.Context, request *bookiev1.DiscardRequest)
 		return nil, err
 	}
 	s.bookie.log.Warn("discarding damaged entries, for repair to replace", "ledger", request.LedgerId, "first", request.FirstEntry, "last", request.LastEntry)
-	return &bookiev1.DiscardResponse{}, statusOf(s.bookie.engine.Discard(ctx, request.LedgerId, request.FirstEntry, request.LastEntry))
+	return &bookiev1.DiscardResponse{}, statusOf(s.bookie.engine.Discard(ctx, request.LedgerId, request.LedgerIdentity, request.FirstEntry, request.LastEntry))
 }
 
 const listedLedgers = 4096
@@ -69,11 +69,12 @@ func (s *service) ListLedgers(ctx context.Context, request *bookiev1.ListLedgers
 	response := &bookiev1.ListLedgersResponse{}
 	for from := request.AfterId + 1; from != 0 && len(response.Ledgers) < listedLedgers; {
 		held, found, err := next(from)
-		if err != nil || !found {
+		if err != nil || !found || held.Ledger >= firstJournalLedger {
 			return response, statusOf(err)
 		}
+		state, _ := s.bookie.engine.StateOf(held.Ledger) // a ledger whose state is damaged is listed all the same
 		response.Ledgers = append(response.Ledgers, &bookiev1.Holding{
-			LedgerId: held.Ledger, FirstEntry: held.FirstEntry, TrimmedBefore: s.bookie.engine.TrimmedBefore(held.Ledger),
+			LedgerId: held.Ledger, LedgerIdentity: state.Identity, FirstEntry: held.FirstEntry, TrimmedBefore: state.TrimmedBefore,
 		})
 		from = held.Ledger + 1
 	}

@@ -56,6 +56,8 @@ func statusOf(err error) error {
 		return status.Error(codes.FailedPrecondition, err.Error())
 	case errors.Is(err, engine.ErrDeleted):
 		return status.Error(codes.NotFound, err.Error())
+	case errors.Is(err, engine.ErrOtherLedger):
+		return status.Error(codes.AlreadyExists, err.Error())
 	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
 		return status.FromContextError(err).Err()
 	}
@@ -67,7 +69,7 @@ func (s *service) Read(ctx context.Context, request *bookiev1.ReadRequest) (*boo
 		return nil, err
 	}
 	query := engine.Query{
-		Ledger: request.LedgerId, First: request.FirstEntry, Last: request.LastEntry,
+		Ledger: request.LedgerId, Identity: request.LedgerIdentity, First: request.FirstEntry, Last: request.LastEntry,
 		Start: request.Bytes.GetStart(), End: request.Bytes.GetEnd(), MaxBytes: int(min(request.MaxBytes, rpc.FrameBytes)),
 		Buffer: rpc.EntryBuffer,
 	}
@@ -85,9 +87,9 @@ func (s *service) Read(ctx context.Context, request *bookiev1.ReadRequest) (*boo
 	defer s.reads.Release(1)
 	result, err := s.bookie.engine.Read(query)
 	if err != nil {
-		if !errors.Is(err, engine.ErrDeleted) {
+		if !errors.Is(err, engine.ErrDeleted) && !errors.Is(err, engine.ErrOtherLedger) {
 			s.bookie.activity.damage.Add(1)
-			s.bookie.noteDamage(damage{request.LedgerId, request.FirstEntry})
+			s.bookie.noteDamage(damage{request.LedgerId, request.LedgerIdentity, request.FirstEntry})
 		}
 		return nil, statusOf(err)
 	}
@@ -99,7 +101,7 @@ func (s *service) Fence(ctx context.Context, request *bookiev1.FenceRequest) (*b
 	if err := s.checkCaller(ctx); err != nil {
 		return nil, err
 	}
-	state, err := s.bookie.engine.Do(ctx, engine.Op{Kind: engine.Fence, Ledger: request.LedgerId})
+	state, err := s.bookie.engine.Do(ctx, engine.Op{Kind: engine.Fence, Ledger: request.LedgerId, Identity: request.LedgerIdentity})
 	if err != nil {
 		return nil, statusOf(err)
 	}
@@ -117,7 +119,7 @@ func (s *service) ReadLac(ctx context.Context, request *bookiev1.ReadLacRequest)
 	defer s.longPolls.Release(1)
 	ctx, cancel := context.WithTimeout(ctx, min(time.Duration(request.WaitMs)*time.Millisecond, maxLongPollWait))
 	defer cancel()
-	lac, err := s.bookie.engine.WaitLAC(ctx, request.LedgerId, request.KnownLac)
+	lac, err := s.bookie.engine.WaitLAC(ctx, request.LedgerId, request.LedgerIdentity, request.KnownLac)
 	if err != nil {
 		return nil, statusOf(err)
 	}
@@ -129,12 +131,15 @@ func (s *service) ReadLac(ctx context.Context, request *bookiev1.ReadLacRequest)
 }
 
 func (s *service) Delete(ctx context.Context, request *bookiev1.DeleteRequest) (*bookiev1.DeleteResponse, error) {
-	_, err := s.bookie.engine.Do(ctx, engine.Op{Kind: engine.Delete, Ledger: request.LedgerId})
+	if err := s.checkCaller(ctx); err != nil {
+		return nil, err
+	}
+	_, err := s.bookie.engine.Do(ctx, engine.Op{Kind: engine.Delete, Ledger: request.LedgerId, Identity: request.LedgerIdentity})
 	return &bookiev1.DeleteResponse{}, statusOf(err)
 }
 
 func (s *service) Trim(ctx context.Context, request *bookiev1.TrimRequest) (*bookiev1.TrimResponse, error) {
-	_, err := s.bookie.engine.Do(ctx, engine.Op{Kind: engine.Trim, Ledger: request.LedgerId, Before: request.FirstEntry})
+	_, err := s.bookie.engine.Do(ctx, engine.Op{Kind: engine.Trim, Ledger: request.LedgerId, Identity: request.LedgerIdentity, Before: request.FirstEntry})
 	return &bookiev1.TrimResponse{}, statusOf(err)
 }
 

@@ -6,15 +6,13 @@ package ledger
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
-	"unicode/utf8"
 
 	"golang.org/x/sync/semaphore"
 
-	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/auth"
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cluster"
@@ -54,13 +52,15 @@ type Client struct {
 	// Long polls have their own connections, whose streams they may use up.
 	pool, polls *rpc.Pool
 	listing     recent[listing]
+	// format is the cluster's format version, as last read.
+	format atomic.Uint32
 	// ctx ends with the client.
 	ctx  context.Context
 	stop context.CancelCauseFunc
 
 	mu        sync.Mutex
 	peers     map[string]*peer
-	writers   map[uint64]*Writer
+	writers   map[*Writer]struct{}
 	summonses map[uint64]summons.Summons
 }
 
@@ -88,7 +88,7 @@ func NewClient(ctx context.Context, store metadata.Store, options Options) (*Cli
 	c := &Client{
 		store: store, clusterID: clusterID, options: options, ids: cluster.NewIDs(store), budget: semaphore.NewWeighted(options.MaxBytesInFlight),
 		reads: semaphore.NewWeighted(concurrentReads), pool: rpc.NewPool(clusterID, options.Credentials), polls: rpc.NewPool(clusterID, options.Credentials),
-		peers: map[string]*peer{}, writers: map[uint64]*Writer{},
+		peers: map[string]*peer{}, writers: map[*Writer]struct{}{},
 	}
 	c.ctx, c.stop = context.WithCancelCause(context.Background())
 	go c.answerSummonses()
@@ -105,72 +105,21 @@ func (c *Client) Close() {
 // ClusterID is the identity of the cluster that the client belongs to.
 func (c *Client) ClusterID() string { return c.clusterID }
 
+// clusterFormat reads the cluster's format version until that is 2. It moves up while clients run, and never down.
+func (c *Client) clusterFormat(ctx context.Context) (uint32, error) {
+	if format := c.format.Load(); format >= cluster.Format2 {
+		return format, nil
+	}
+	record, err := cluster.Read(ctx, c.store)
+	if err != nil {
+		return 0, err
+	}
+	c.format.Store(record.FormatVersion)
+	return record.FormatVersion, nil
+}
+
 // DefaultQuorum is the quorum of a ledger created without one.
 func (c *Client) DefaultQuorum() fencing.Quorum { return c.options.Quorum }
-
-// CreateOptions describe a new ledger.
-type CreateOptions struct {
-	// Quorum defaults to the client's.
-	Quorum fencing.Quorum
-	// Pool is where its bookies are chosen from. The default is "default".
-	Pool string
-	// Custom is stored with the ledger for its users, up to MaxCustomBytes.
-	Custom map[string][]byte
-	// Alongside, if set, gives nodes to create in the ledger's own transaction,
-	// so that neither exists without the other.
-	Alongside func(id uint64) map[string][]byte
-}
-
-// Create makes an empty ledger and returns its writer.
-func (c *Client) Create(ctx context.Context, options CreateOptions) (*Writer, error) {
-	if err := validateCustom(options.Custom); err != nil {
-		return nil, err
-	}
-	quorum, pool := cmp.Or(options.Quorum, c.options.Quorum), cmp.Or(options.Pool, cluster.DefaultPool)
-	ensemble, err := c.newEnsemble(ctx, quorum, pool)
-	if err != nil {
-		return nil, err
-	}
-	id, err := c.ids.Next(ctx)
-	if err != nil {
-		return nil, err
-	}
-	record := &recordsv1.Ledger{
-		FormatVersion: cluster.FormatVersion, Id: id, Quorum: cluster.QuorumRecord(quorum), State: protocol.Open,
-		Fragments: []*recordsv1.Fragment{protocol.NewFragment(0, 0, ensemble)},
-		Custom:    options.Custom, Pool: pool, CreatedUnixMs: time.Now().UnixMilli(),
-	}
-	ops := []metadata.Op{metadata.Create(cluster.Ledgers.Path(id), cluster.Encode(record))}
-	if options.Alongside != nil {
-		for path, data := range options.Alongside(id) {
-			ops = append(ops, metadata.Create(path, data))
-		}
-	}
-	// The id is ours alone, so a record that exists is an earlier attempt's.
-	_, err = cluster.Retry(ctx, func() (struct{}, error) { return struct{}{}, cluster.Commit(ctx, c.store, ops...) })
-	if failed, ok := errors.AsType[*metadata.OpError](err); err != nil && (!ok || failed.Index != 0 || !errors.Is(err, metadata.ErrExists)) {
-		return nil, fmt.Errorf("create ledger: %w", err)
-	}
-	// Decoded afresh, so that the writer shares no map with the caller.
-	if err := cluster.Decode(ops[0].Data, record); err != nil {
-		return nil, err
-	}
-	return newWriter(c, record), nil
-}
-
-func validateCustom(custom map[string][]byte) error {
-	size := 0
-	for key, value := range custom {
-		if !utf8.ValidString(key) {
-			return fmt.Errorf("%w: custom metadata key %q is not UTF-8", ErrInvalid, key)
-		}
-		size += len(key) + len(value)
-	}
-	if size > MaxCustomBytes {
-		return fmt.Errorf("%w: %d bytes of custom metadata, and the limit is %d", ErrTooLarge, size, MaxCustomBytes)
-	}
-	return nil
-}
 
 // List returns up to limit ledger ids above after, in order.
 func (c *Client) List(ctx context.Context, after uint64, limit int) ([]uint64, error) {

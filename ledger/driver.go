@@ -5,17 +5,16 @@ import (
 	"sync"
 	"time"
 
-	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/internal/protocol"
-	"github.com/daybook-storage/daybook/metadata"
 )
 
 // driver does a protocol machine's I/O. It has a goroutine only while events
 // are waiting, and drains all that came meanwhile at once, which batches them.
 type driver struct {
 	client *Client
-	ledger uint64
+	ledger ledgerref.Ref
 	terms  terms
 	// ctx bounds the I/O.
 	ctx context.Context
@@ -83,7 +82,7 @@ func (d *driver) start(actions protocol.Actions) {
 		})
 	}
 	for _, update := range actions.LACs {
-		d.client.peer(update.To.ID).send(outgoing{lac: &bookiev1.LacUpdate{LedgerId: d.ledger, Lac: update.LAC}})
+		d.client.peer(update.To.ID).send(outgoing{lac: update.Request(d.ledger)})
 	}
 	if pick := actions.Pick; pick != nil {
 		go func() {
@@ -98,9 +97,9 @@ func (d *driver) start(actions protocol.Actions) {
 
 func (d *driver) writeMetadata(write *protocol.MetadataWrite) {
 	record, version := write.Record, write.Version+1
-	_, err := d.client.store.Commit(d.ctx, metadata.Set(cluster.Ledgers.Path(d.ledger), cluster.Encode(record), write.Version))
+	err := cluster.SetLedger(d.ctx, d.client.store, record, write.Version)
 	if err != nil {
-		record, version, err = d.client.readRecord(d.ctx, d.ledger)
+		record, version, err = d.client.readJournalled(d.ledger.Pin(d.ctx), d.ledger.ID)
 	}
 	d.do(func() {
 		if err != nil {

@@ -29,6 +29,10 @@ var (
 	ErrUnavailable = protocol.ErrUnavailable
 	// ErrCorrupt means that every bookie answered, and none has a good copy.
 	ErrCorrupt = protocol.ErrCorrupt
+	// ErrIDReused means that the metadata has gone back in time, and a new ledger was given an id that another has.
+	ErrIDReused = protocol.ErrIDReused
+	// ErrChained refuses to delete or trim a ledger that holds part of a segment or log.
+	ErrChained = errors.New("ledger belongs to a segment or log; truncate or delete that instead, and the ledger goes by itself")
 	// ErrTrimmed refuses a read of entries that Trim has given up.
 	ErrTrimmed = errors.New("ledger is trimmed")
 	// ErrTooLarge refuses input past a limit. A writer stays usable.

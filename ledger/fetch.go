@@ -16,6 +16,7 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/entry"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/internal/shortcut"
@@ -162,7 +163,7 @@ func (c *Client) fetchHedged(ctx context.Context, record *recordsv1.Ledger, frag
 			member := replicas[asked]
 			go func() {
 				memory := &rpc.Borrowed{}
-				entries, err := c.fetchFrom(ctx, record.Id, member, q, memory)
+				entries, err := c.fetchFrom(ctx, ledgerref.Of(record), member, q, memory)
 				replies <- reply{member.ID, entries, memory, err}
 			}()
 			if asked++; asked < len(replicas) {
@@ -193,7 +194,7 @@ func (c *Client) fetchHedged(ctx context.Context, record *recordsv1.Ledger, frag
 
 // fetchFrom returns one bookie's valid entries: ascending, from the start of q,
 // and within it.
-func (c *Client) fetchFrom(ctx context.Context, ledger uint64, member protocol.Member, q query, memory *rpc.Borrowed) ([]entry.Entry, error) {
+func (c *Client) fetchFrom(ctx context.Context, ledger ledgerref.Ref, member protocol.Member, q query, memory *rpc.Borrowed) ([]entry.Entry, error) {
 	if q.last < q.first {
 		return nil, errNoCopy
 	}
@@ -202,7 +203,8 @@ func (c *Client) fetchFrom(ctx context.Context, ledger uint64, member protocol.M
 		options = append(options, memory.Option())
 	}
 	response, err := call(ctx, c.peer(member.ID), 0, bookiev1.BookieServiceClient.Read, &bookiev1.ReadRequest{
-		LedgerId: ledger, Incarnation: member.Incarnation, FirstEntry: q.first, LastEntry: q.last, Bytes: q.bytes, MaxBytes: rpc.FrameBytes,
+		LedgerId: ledger.ID, LedgerIdentity: ledger.Identity, Incarnation: member.Incarnation,
+		FirstEntry: q.first, LastEntry: q.last, Bytes: q.bytes, MaxBytes: rpc.FrameBytes,
 	}, options...)
 	if err != nil {
 		return nil, err
@@ -212,7 +214,7 @@ func (c *Client) fetchFrom(ctx context.Context, ledger uint64, member protocol.M
 		// The bookie has just verified these bytes, and the one that they are copied to will.
 		decode = entry.SplitAll
 	}
-	entries, damage := decode(nil, response.Entries, ledger)
+	entries, damage := decode(nil, response.Entries, ledger.ID)
 	n := 0
 	for n < len(entries) && entries[n].ID <= q.last && (n == 0 || entries[n].ID > entries[n-1].ID) {
 		n++

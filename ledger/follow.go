@@ -23,7 +23,8 @@ const (
 
 func (r *Reader) askLAC(ctx context.Context, member protocol.Member, known int64, wait time.Duration) (int64, error) {
 	response, err := call(ctx, r.client.peer(member.ID), wait, bookiev1.BookieServiceClient.ReadLac, &bookiev1.ReadLacRequest{
-		LedgerId: r.id, Incarnation: member.Incarnation, KnownLac: known, WaitMs: uint32(wait.Milliseconds()),
+		LedgerId: r.ledger.ID, LedgerIdentity: r.ledger.Identity, Incarnation: member.Incarnation,
+		KnownLac: known, WaitMs: uint32(wait.Milliseconds()),
 	})
 	if err != nil {
 		return -1, err
@@ -59,7 +60,7 @@ func (r *Reader) readLAC(ctx context.Context, record *recordsv1.Ledger) error {
 		}
 	}
 	if heard == 0 {
-		return fmt.Errorf("%w: no bookie of ledger %d answered: %w", ErrUnavailable, r.id, causes)
+		return fmt.Errorf("%w: no bookie of ledger %d answered: %w", ErrUnavailable, r.ledger.ID, causes)
 	}
 	return nil
 }
@@ -127,7 +128,7 @@ func (r *Reader) awaitRecordChange(ctx context.Context, seen *recordsv1.Ledger) 
 			return ctx.Err()
 		}
 	}
-	changed, err := r.client.store.Watch(ctx, cluster.Ledgers.Path(r.id))
+	changed, err := r.client.store.Watch(ctx, cluster.Ledgers.Path(r.ledger.ID))
 	if err == nil {
 		err = r.refresh(ctx)
 	}

@@ -9,6 +9,7 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/metadata"
 )
@@ -25,10 +26,13 @@ const (
 
 // Info is a ledger's metadata.
 type Info struct {
-	ID     uint64
-	State  State
-	Quorum fencing.Quorum
-	Pool   string
+	ID uint64
+	// Identity is random, and tells this ledger from one that gets the same id after the metadata
+	// has gone back in time. It is 0 for a ledger that was created at cluster format 1.
+	Identity uint64
+	State    State
+	Quorum   fencing.Quorum
+	Pool     string
 	// FirstEntry is 0 unless the ledger is trimmed.
 	FirstEntry int64
 	// LastEntry and Length are -1 and 0 until the ledger is closed.
@@ -70,7 +74,7 @@ func (c *Client) Info(ctx context.Context, id uint64) (Info, error) {
 
 func infoOf(record *recordsv1.Ledger) Info {
 	info := Info{
-		ID: record.Id, State: Open, Quorum: cluster.QuorumOf(record.Quorum), LastEntry: -1,
+		ID: record.Id, Identity: record.Identity, State: Open, Quorum: cluster.QuorumOf(record.Quorum), LastEntry: -1,
 		Pool: record.Pool, FirstEntry: record.FirstEntry,
 		Custom: record.Custom, Created: time.UnixMilli(record.CreatedUnixMs),
 	}
@@ -94,6 +98,7 @@ func infoOf(record *recordsv1.Ledger) Info {
 }
 
 // readRecord returns the latest record, checked so that the protocol can rely on its shape.
+// If ctx pins the id to one ledger, the record of another is as good as none.
 func (c *Client) readRecord(ctx context.Context, id uint64) (*recordsv1.Ledger, int64, error) {
 	record := &recordsv1.Ledger{}
 	version, err := cluster.GetLatest(ctx, c.store, cluster.Ledgers.Path(id), record)
@@ -106,5 +111,20 @@ func (c *Client) readRecord(ctx context.Context, id uint64) (*recordsv1.Ledger, 
 	if record.Id != id || !protocol.IsWellFormed(record) {
 		return nil, 0, fmt.Errorf("%w: the metadata of ledger %d is malformed", ErrCorrupt, id)
 	}
+	if wanted, pinned := ledgerref.Pinned(ctx, id); pinned && wanted != ledgerref.Of(record) {
+		return nil, 0, fmt.Errorf("%w: %d; %w", ErrNotFound, id, ErrIDReused)
+	}
 	return record, version, nil
+}
+
+// readJournalled is readRecord for a caller that will confirm or free something on the strength of what it finds,
+// be that no record. Whoever made that change may have died before it was in the journal.
+func (c *Client) readJournalled(ctx context.Context, id uint64) (*recordsv1.Ledger, int64, error) {
+	record, version, err := c.readRecord(ctx, id)
+	if err == nil || errors.Is(err, ErrNotFound) {
+		if err := cluster.AwaitJournal(ctx, c.store); err != nil {
+			return nil, 0, fmt.Errorf("ledger %d: %w", id, err)
+		}
+	}
+	return record, version, err
 }

@@ -10,6 +10,7 @@ import (
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/entry"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/internal/rpc"
 )
@@ -27,7 +28,7 @@ type Entry struct {
 // needs no closing.
 type Reader struct {
 	client *Client
-	id     uint64
+	ledger ledgerref.Ref
 
 	mu     sync.Mutex
 	record *recordsv1.Ledger
@@ -66,7 +67,7 @@ func (c *Client) OpenAt(ctx context.Context, id uint64, confirmed int64) (*Reade
 }
 
 func newReader(c *Client, record *recordsv1.Ledger) *Reader {
-	r := &Reader{client: c, id: record.Id, confirmed: -1}
+	r := &Reader{client: c, ledger: ledgerref.Of(record), confirmed: -1}
 	r.adopt(record)
 	return r
 }
@@ -99,7 +100,7 @@ func (r *Reader) view() (*recordsv1.Ledger, int64) {
 }
 
 func (r *Reader) refresh(ctx context.Context) error {
-	record, _, err := r.client.readRecord(ctx, r.id)
+	record, _, err := r.client.readRecord(r.ledger.Pin(ctx), r.ledger.ID)
 	if err == nil {
 		r.adopt(record)
 	}

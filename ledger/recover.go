@@ -8,6 +8,7 @@ import (
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/internal/rpc"
 )
@@ -31,14 +32,22 @@ func (c *Client) Fence(ctx context.Context, id uint64) error {
 }
 
 func (c *Client) recover(ctx context.Context, id uint64, fenceOnly bool) (*recordsv1.Ledger, error) {
-	record, version, err := c.readRecord(ctx, id)
-	if err != nil || record.State == protocol.Closed {
-		return record, err
+	record, version, err := c.readJournalled(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return c.recoverFrom(ctx, record, version, fenceOnly)
+}
+
+// recoverFrom takes a record from readJournalled.
+func (c *Client) recoverFrom(ctx context.Context, record *recordsv1.Ledger, version int64, fenceOnly bool) (*recordsv1.Ledger, error) {
+	if record.State == protocol.Closed {
+		return record, nil
 	}
 	state := protocol.NewRecovery(record, version, fenceOnly)
 	ended := make(chan struct{}, 1)
 	// The client's context lets fences to slow bookies outlive the recovery.
-	d := &driver{client: c, ledger: id, terms: termsOf(record), ctx: c.ctx, machine: state}
+	d := &driver{client: c, ledger: ledgerref.Of(record), terms: termsOf(record), ctx: c.ctx, machine: state}
 	d.drained = func(actions protocol.Actions) func() {
 		done, _, _ := state.Done()
 		return func() {
@@ -58,7 +67,7 @@ func (c *Client) recover(ctx context.Context, id uint64, fenceOnly bool) (*recor
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	_, record, err = state.Done()
+	_, record, err := state.Done()
 	return record, err
 }
 

@@ -8,21 +8,21 @@ import (
 )
 
 // enrol looks for a summons that came while the ledger was being created.
-func (c *Client) enrol(id uint64, w *Writer) {
+func (c *Client) enrol(w *Writer) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.writers[id] = w
-	if s, found := c.summonses[id]; found {
+	c.writers[w] = struct{}{}
+	if s, found := c.summonses[w.ID()]; found {
 		go w.summon(s)
 	}
 }
 
 func (w *Writer) summon(s summons.Summons) { w.do(func() { w.state.Summon(s.Number, s.Leave) }) }
 
-func (c *Client) strikeOff(id uint64) {
+func (c *Client) strikeOff(w *Writer) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	delete(c.writers, id)
+	delete(c.writers, w)
 }
 
 // answerSummonses speaks for all of the client's writers, so that an idle one needs
@@ -34,8 +34,8 @@ func (c *Client) answerSummonses() {
 			c.summonses = list
 			writers := maps.Clone(c.writers)
 			c.mu.Unlock()
-			for id, s := range list {
-				if w := writers[id]; w != nil {
+			for w := range writers {
+				if s, found := list[w.ID()]; found {
 					w.summon(s)
 				}
 			}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/internal/protocol"
 )
 
@@ -30,16 +31,19 @@ type Writer struct {
 
 func newWriter(c *Client, record *recordsv1.Ledger) *Writer {
 	w := &Writer{state: protocol.NewWriter(record, 0), reported: -1, ended: make(chan struct{})}
-	w.driver = driver{client: c, ledger: record.Id, terms: termsOf(record), ctx: c.ctx, machine: w.state, drained: w.report}
+	w.driver = driver{client: c, ledger: ledgerref.Of(record), terms: termsOf(record), ctx: c.ctx, machine: w.state, drained: w.report}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	c.enrol(record.Id, w)
+	c.enrol(w)
 	w.detach = context.AfterFunc(c.ctx, func() { w.abort(ErrClientClosed) })
 	return w
 }
 
 // ID is the ledger's id.
-func (w *Writer) ID() uint64 { return w.ledger }
+func (w *Writer) ID() uint64 { return w.ledger.ID }
+
+// Identity is as in Info.
+func (w *Writer) Identity() uint64 { return w.ledger.Identity }
 
 // Append adds an entry and returns its id once an ack quorum has synced it.
 // If ctx ends first, the entry may still be added.
@@ -144,7 +148,7 @@ func (w *Writer) report(protocol.Actions) func() {
 		clear(callbacks)
 		if last {
 			w.detach()
-			w.client.strikeOff(w.ledger)
+			w.client.strikeOff(w)
 			close(w.ended)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/catalog"
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/failure"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -153,7 +154,7 @@ func (s *Store) Delete(ctx context.Context, handle Handle) error {
 				return nil, err
 			}
 			if h.Tail != nil {
-				if h.Tail.LedgerId != abandoned.GetExtent().GetLedgerId() {
+				if h.tailLedger() != ledgerref.In(abandoned.GetExtent()) {
 					return nil, openTailError{h}
 				}
 				h.Chain = append(h.Chain, abandoned)

@@ -11,6 +11,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/catalog"
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -27,6 +28,9 @@ func headOf(h storedHead) head { return head{h.Record, h.ID, h.Version} }
 
 func (h head) epoch() fencing.Epoch { return cluster.EpochOf(h.Epoch) }
 func (h head) chainEnd() int64      { return h.ChainOffset + chain.Length(h.Chain) }
+
+// tailLedger is the zero Ref if there is no tail.
+func (h head) tailLedger() ledgerref.Ref { return ledgerref.In(h.GetTail()) }
 
 // label is for a ledger that starts at offset. Only a tail has a number.
 func (h head) label(offset, tailNumber int64) *recordsv1.Label {
@@ -61,12 +65,13 @@ func (s *Store) readHead(ctx context.Context, name string, id uint64) (head, err
 	return headOf(h), err
 }
 
-// updateHead is catalog.Update, which keeps the merger's marker in step.
+// updateHead is catalog.Update, which keeps the head's format version and the merger's marker in step.
 func (s *Store) updateHead(ctx context.Context, name string, id uint64, change func(head) ([]metadata.Op, error)) (head, error) {
 	updated, err := s.heads.Update(ctx, name, id, func(stored storedHead) ([]metadata.Op, error) {
 		h := headOf(stored)
 		marked := h.awaitsMerge()
 		ops, err := change(h)
+		h.FormatVersion = max(h.FormatVersion, chain.Format(h.Chain, h.Tail))
 		switch marker := cluster.Unmerged.Path(id); {
 		case h.awaitsMerge() && !marked:
 			ops = append(ops, metadata.Create(marker, nil))

@@ -125,7 +125,7 @@ func (h *holder) decide(r *request) error {
 		return err
 	}
 	switch t := h.tail; {
-	case t != nil && (latest.Tail.GetLedgerId() != t.writer.ID() || latest.epoch() != t.head.epoch()):
+	case t != nil && (latest.tailLedger() != t.writer.Ref() || latest.epoch() != t.head.epoch()):
 		h.retire()
 		return errAgain
 	case t != nil:

@@ -118,7 +118,7 @@ func (s *Store) rewrite(ctx context.Context, h head, r run) (head, error) {
 	if err != nil {
 		return h, err
 	}
-	merged := chain.Extent(writer.ID(), int64(len(data)), 0)
+	merged := chain.Extent(writer.Ref(), int64(len(data)), 0)
 	for _, extent := range r.extents {
 		merged.ClosedUnixMs = max(merged.ClosedUnixMs, extent.ClosedUnixMs)
 	}
@@ -128,7 +128,7 @@ func (s *Store) rewrite(ctx context.Context, h head, r run) (head, error) {
 			edit := s.pages.Edit(ctx, h.Chain)
 			edit.Replace(r.offset-h.ChainOffset, merged)
 			h.Chain, ops, err = edit.Finish()
-			return append(ops, intents.Link(writer.ID())), err
+			return append(ops, intents.Link(writer.Ref().ID)), err
 		})
 	}
 	if err != nil {
@@ -165,7 +165,7 @@ func (s *Store) fill(ctx context.Context, writer ledgerapi.Writer, h head, offse
 	if err := writer.Close(ctx); err != nil {
 		return err
 	}
-	info, err := s.ledgers.Info(ctx, writer.ID())
+	info, err := s.ledgers.Info(ctx, writer.Ref())
 	if err == nil && len(info.Gaps) > 0 {
 		return fmt.Errorf("%w: merging waits for bookie %s", ledger.ErrTooFewBookies, info.Gaps[0].Member.ID)
 	}

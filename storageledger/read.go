@@ -115,7 +115,7 @@ func (c *Cursor) fetch(ctx context.Context) ([]byte, error) {
 	length := min(at.Remaining, c.end()-c.offset)
 	entries, err := reader.ReadBytes(ctx, at.Offset, length)
 	if errors.Is(err, io.EOF) {
-		return nil, errorf(ErrCorrupt, c.head.Name, "ledger %d ends before byte %d", at.Ledger, at.Offset)
+		return nil, errorf(ErrCorrupt, c.head.Name, "ledger %d ends before byte %d", at.Ledger.ID, at.Offset)
 	} else if err != nil {
 		return nil, err
 	}
@@ -131,7 +131,7 @@ func (c *Cursor) fetch(ctx context.Context) ([]byte, error) {
 
 func (c *Cursor) locate(ctx context.Context) (reader ledgerapi.Reader, at chain.Position, err error) {
 	if inTail := c.offset - c.head.chainEnd(); inTail >= 0 {
-		at = chain.Position{Ledger: c.head.Tail.LedgerId, Offset: inTail, Remaining: c.tail.Length - inTail}
+		at = chain.Position{Ledger: c.head.tailLedger(), Offset: inTail, Remaining: c.tail.Length - inTail}
 		c.tailReader, err = c.store.readers.Tail(ctx, c.tailReader, at.Ledger, c.tail)
 		return c.tailReader, at, err
 	}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"time"
 
-	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/catalog"
 	"github.com/daybook-storage/daybook/internal/failure"
 	"github.com/daybook-storage/daybook/internal/intents"
@@ -23,17 +22,17 @@ func (h *holder) startTail(judged head) error {
 	if err != nil {
 		return err
 	}
-	judged.Tail = &recordsv1.Tail{LedgerId: writer.ID(), Holder: s.tails.Address(), Epoch: judged.Epoch}
+	judged.Tail = s.tails.Tail(writer.Ref(), judged.Epoch)
 	h.setTail(newTail(h, judged, writer))
 	linked, err := s.updateHead(s.ctx, judged.Name, h.id, func(latest head) ([]metadata.Op, error) {
 		switch {
-		case latest.Tail.GetLedgerId() == writer.ID():
+		case latest.tailLedger() == writer.Ref():
 			return nil, catalog.ErrUnchanged
 		case latest.Tail != nil, latest.epoch() != judged.epoch(), latest.Sealed, latest.chainEnd() != judged.chainEnd():
 			return nil, errAgain
 		}
 		latest.Tail, latest.Tails = judged.Tail, latest.Tails+1
-		return []metadata.Op{intents.Link(writer.ID())}, nil
+		return []metadata.Op{intents.Link(writer.Ref().ID)}, nil
 	})
 	if err != nil {
 		h.setTail(nil)
@@ -106,7 +105,7 @@ func (h *holder) retire() {
 func (t *tail) doubtWithoutLedger(cause error) func(*request) error {
 	s := t.holder.store
 	latest, err := s.readHead(s.ctx, t.head.Name, t.head.id)
-	if err == nil && latest.Tail.GetLedgerId() == t.writer.ID() {
+	if err == nil && latest.tailLedger() == t.writer.Ref() {
 		err = cause
 	}
 	writers := receipts.NewTable(latest.GetWriters())

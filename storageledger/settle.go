@@ -39,7 +39,7 @@ func (s *Store) measureTail(ctx context.Context, h head) (_ head, _ tails.State,
 func (s *Store) closeTail(ctx context.Context, h head) error {
 	s.tails.Release(ctx, h.Tail)
 	latest, err := s.readHead(ctx, h.Name, h.id)
-	if err == nil && latest.Tail.GetLedgerId() == h.Tail.LedgerId {
+	if err == nil && latest.tailLedger() == h.tailLedger() {
 		_, err = s.settleTail(ctx, latest)
 	}
 	return err
@@ -53,7 +53,7 @@ func (s *Store) settleTail(ctx context.Context, h head) (head, error) {
 	}
 	// The ledger may be gone for a good reason, which only the latest head shows.
 	latest, readErr := s.readHead(ctx, h.Name, h.id)
-	if readErr == nil && latest.Tail.GetLedgerId() == h.Tail.LedgerId {
+	if readErr == nil && latest.tailLedger() == h.tailLedger() {
 		return h, err
 	}
 	return latest, readErr
@@ -62,7 +62,7 @@ func (s *Store) settleTail(ctx context.Context, h head) (head, error) {
 // recoverTail closes the ledger, and replays its last entries' headers.
 func (s *Store) recoverTail(ctx context.Context, h head) (ending, error) {
 	end := ending{State: tails.Empty, writers: receipts.NewTable(h.Writers)}
-	reader, err := s.ledgers.Recover(ctx, h.Tail.LedgerId)
+	reader, err := s.ledgers.Recover(ctx, h.tailLedger())
 	if err != nil || reader.LastConfirmed() < 0 {
 		return end, err
 	}
@@ -105,12 +105,12 @@ func readHeaders(ctx context.Context, reader ledgerapi.Reader, first int64, visi
 // recordTail moves h's closed tail into the chain, or marks it for deletion if
 // it holds no complete write. Anyone may, since all find the same ending.
 func (s *Store) recordTail(ctx context.Context, h head, end ending) (head, error) {
-	ledgerID := h.Tail.LedgerId
+	closed := h.tailLedger()
 	return s.updateHead(ctx, h.Name, h.id, func(h head) ([]metadata.Op, error) {
-		if h.Tail.GetLedgerId() != ledgerID {
+		if h.tailLedger() != closed {
 			return nil, catalog.ErrUnchanged
 		}
 		h.Tail, h.Writers = nil, end.writers.Record()
-		return s.extendChain(ctx, h, chain.Extent(ledgerID, end.Length, time.Now().UnixMilli()))
+		return s.extendChain(ctx, h, chain.Extent(closed, end.Length, time.Now().UnixMilli()))
 	})
 }

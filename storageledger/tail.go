@@ -55,7 +55,7 @@ func newTail(h *holder, linked head, writer ledgerapi.Writer) *tail {
 		started: time.Now(),
 	}
 	t.idleTimer = time.AfterFunc(t.idleTime(), func() { t.raise(&t.idle) })
-	t.held = h.store.tails.Hold(writer.ID(), func() { t.raise(&t.released) })
+	t.held = h.store.tails.Hold(writer.Ref(), func() { t.raise(&t.released) })
 	return t
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/catalog"
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/failure"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -96,7 +97,7 @@ func (s *Store) delete(ctx context.Context, name string, id uint64) error {
 	}
 	return s.heads.Delete(ctx, name, id, func(h head) ([]metadata.Op, error) {
 		if tail := h.Record.Tail; tail != nil {
-			if tail.LedgerId != abandoned.GetExtent().GetLedgerId() {
+			if ledgerref.In(tail) != ledgerref.In(abandoned.GetExtent()) {
 				return nil, subject(h).Errorf(ErrUnavailable, "a new owner has started a new ledger; try again")
 			}
 			h.Record.Chain = append(h.Record.Chain, abandoned)

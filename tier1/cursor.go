@@ -117,7 +117,7 @@ func (c *Cursor) fetch(ctx context.Context) ([]Record, error) {
 	}
 	entries, err := reader.Read(ctx, at.Offset, at.Offset+at.Remaining-1)
 	if errors.Is(err, io.EOF) {
-		return nil, subject(c.head).Errorf(ErrCorrupt, "ledger %d ends before entry %d", at.Ledger, at.Offset)
+		return nil, subject(c.head).Errorf(ErrCorrupt, "ledger %d ends before entry %d", at.Ledger.ID, at.Offset)
 	}
 	var records []Record
 	for i, size := 0, 0; i < len(entries) && size < batchBytes; i++ {
@@ -129,8 +129,8 @@ func (c *Cursor) fetch(ctx context.Context) ([]Record, error) {
 func (c *Cursor) locate(ctx context.Context) (reader ledgerapi.Reader, at chain.Position, err error) {
 	s, h := c.store, c.head.Record
 	if entry := c.address - chainEnd(c.head); entry >= 0 {
-		c.tailReader, err = s.readers.Tail(ctx, c.tailReader, h.Tail.LedgerId, c.tail)
-		return c.tailReader, chain.Position{Ledger: h.Tail.LedgerId, Offset: entry, Remaining: c.tail.LastEntry + 1 - entry}, err
+		c.tailReader, err = s.readers.Tail(ctx, c.tailReader, tailLedger(c.head), c.tail)
+		return c.tailReader, chain.Position{Ledger: tailLedger(c.head), Offset: entry, Remaining: c.tail.LastEntry + 1 - entry}, err
 	}
 	if at, err = s.pages.Find(ctx, h.Chain, c.address-h.ChainAddress); err == nil {
 		reader, err = s.readers.Closed(ctx, at.Ledger)

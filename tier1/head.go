@@ -9,6 +9,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/catalog"
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/failure"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/internal/tails"
 	"github.com/daybook-storage/daybook/metadata"
 )
@@ -19,6 +20,9 @@ type head = catalog.Head[*recordsv1.LogHead]
 func chainEnd(h head) int64 { return h.Record.ChainAddress + chain.Length(h.Record.Chain) }
 
 func nextAddress(h head, tail tails.State) int64 { return chainEnd(h) + tail.LastEntry + 1 }
+
+// tailLedger is the zero Ref if there is no tail.
+func tailLedger(h head) ledgerref.Ref { return ledgerref.In(h.Record.Tail) }
 
 func subject(h head) failure.Subject { return failure.Log(h.Record.Name) }
 
@@ -68,7 +72,7 @@ func (s *Store) closeTail(ctx context.Context, h head) (head, error) {
 	}
 	s.tails.Release(ctx, tail)
 	h, err := s.reread(ctx, h)
-	if err == nil && h.Record.Tail.GetLedgerId() == tail.LedgerId {
+	if err == nil && tailLedger(h) == ledgerref.In(tail) {
 		h, _, err = s.settleTail(ctx, h)
 	}
 	return h, err
@@ -77,8 +81,7 @@ func (s *Store) closeTail(ctx context.Context, h head) (head, error) {
 // settleTail fences and closes h's tail. It returns a head whose chain has it,
 // and an address that none of its records reaches.
 func (s *Store) settleTail(ctx context.Context, h head) (_ head, end int64, _ error) {
-	id := h.Record.Tail.LedgerId
-	reader, err := s.ledgers.Recover(ctx, id)
+	reader, err := s.ledgers.Recover(ctx, tailLedger(h))
 	if err == nil {
 		records := reader.LastConfirmed() + 1
 		latest, err := s.recordTail(ctx, h, records)
@@ -86,7 +89,7 @@ func (s *Store) settleTail(ctx context.Context, h head) (_ head, end int64, _ er
 	}
 	// The ledger may be gone for a good reason, which only the latest head shows.
 	latest, readErr := s.reread(ctx, h)
-	if readErr != nil || latest.Record.Tail.GetLedgerId() == id {
+	if readErr != nil || tailLedger(latest) == tailLedger(h) {
 		return h, 0, cmp.Or(readErr, err)
 	}
 	return latest, chainEnd(latest), nil
@@ -95,13 +98,13 @@ func (s *Store) settleTail(ctx context.Context, h head) (_ head, end int64, _ er
 // recordTail moves h's closed tail into the chain, or marks it for deletion if it
 // is empty. Anyone may, since all count the same records.
 func (s *Store) recordTail(ctx context.Context, h head, records int64) (head, error) {
-	id := h.Record.Tail.LedgerId
+	closed := tailLedger(h)
 	return s.heads.Update(ctx, h.Record.Name, h.ID, func(h head) ([]metadata.Op, error) {
-		if h.Record.Tail.GetLedgerId() != id {
+		if tailLedger(h) != closed {
 			return nil, catalog.ErrUnchanged
 		}
 		h.Record.Tail = nil
-		return s.extendChain(ctx, h, chain.Extent(id, records, time.Now().UnixMilli()))
+		return s.extendChain(ctx, h, chain.Extent(closed, records, time.Now().UnixMilli()))
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/catalog"
+	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/intents"
 	"github.com/daybook-storage/daybook/internal/ledgerapi"
@@ -121,9 +122,9 @@ func (a *Appender) startTail(ctx context.Context) error {
 	}
 	t := &tail{writer: writer, started: time.Now()}
 	t.release = sync.OnceFunc(func() { go a.release(t) })
-	t.held = s.tails.Hold(writer.ID(), t.release)
+	t.held = s.tails.Hold(writer.Ref(), t.release)
 	t.head, err = s.heads.Update(ctx, a.handle.Name, h.ID, func(h head) ([]metadata.Op, error) {
-		if h.Record.Tail.GetLedgerId() == writer.ID() {
+		if tailLedger(h) == writer.Ref() {
 			return nil, catalog.ErrUnchanged
 		}
 		if err := a.check(h); err != nil {
@@ -133,8 +134,9 @@ func (a *Appender) startTail(ctx context.Context) error {
 			return nil, a.log.Errorf(ErrCorrupt, "its chain ends before address %d, and its records before %d", chainEnd(h), a.Next())
 		}
 		h.Record.Tails++
-		h.Record.Tail = &recordsv1.Tail{LedgerId: writer.ID(), Holder: s.tails.Address(), Epoch: &recordsv1.Epoch{Number: a.handle.Epoch}}
-		return []metadata.Op{intents.Link(writer.ID())}, nil
+		h.Record.Tail = s.tails.Tail(writer.Ref(), &recordsv1.Epoch{Number: a.handle.Epoch})
+		h.Record.FormatVersion = max(h.Record.FormatVersion, chain.Format(h.Record.Chain, h.Record.Tail))
+		return []metadata.Op{intents.Link(writer.Ref().ID)}, nil
 	})
 	if err != nil {
 		t.held.Drop()

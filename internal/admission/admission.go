@@ -35,7 +35,7 @@ const (
 
 // Screen verifies an add, and returns either its operation or a refusal.
 func (g Gate) Screen(add *bookiev1.Add, room Room) (engine.Op, bookiev1.AddResult) {
-	op := engine.Op{Kind: engine.Add, Ledger: add.LedgerId, Tier1: add.Tier1}
+	op := engine.Op{Kind: engine.Add, Ledger: add.LedgerId, Identity: add.LedgerIdentity, Tier1: add.Tier1}
 	if add.Recovery || add.Repair {
 		op.Kind = engine.WriteBack
 	}
@@ -61,13 +61,17 @@ func ResultOf(err error) bookiev1.AddResult {
 		return bookiev1.AddResult_ADD_RESULT_STORED
 	case errors.Is(err, engine.ErrFenced), errors.Is(err, engine.ErrDeleted):
 		return bookiev1.AddResult_ADD_RESULT_FENCED
+	case errors.Is(err, engine.ErrOtherLedger):
+		return bookiev1.AddResult_ADD_RESULT_OTHER_LEDGER
+	case errors.Is(err, engine.ErrConflict):
+		return bookiev1.AddResult_ADD_RESULT_CONFLICT
 	}
 	return bookiev1.AddResult_ADD_RESULT_IO_ERROR
 }
 
 // BeforeRead is the operation, if any, that must be durable before a read is served.
 func BeforeRead(request *bookiev1.ReadRequest) (op engine.Op, needed bool) {
-	return engine.Op{Kind: engine.Fence, Ledger: request.LedgerId}, request.Fence
+	return engine.Op{Kind: engine.Fence, Ledger: request.LedgerId, Identity: request.LedgerIdentity}, request.Fence
 }
 
 // ReadResponse denies no entry on behalf of another incarnation.

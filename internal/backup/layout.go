@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/daybook-storage/daybook/internal/chain"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 )
 
 // piece is the part of a segment or log, from one offset to another, that one ledger has.
@@ -193,7 +194,7 @@ func soundness(p piece) int {
 
 // link needs the id of a ledger that does not exist for a hole, so that reading it fails.
 func (p piece) link(holeID uint64, nowUnixMs int64) *chain.Link {
-	link := chain.Extent(cmp.Or(p.ledger, holeID), p.to-p.from, cmp.Or(p.closedUnixMs, nowUnixMs))
+	link := chain.Extent(ledgerref.Ref{ID: cmp.Or(p.ledger, holeID)}, p.to-p.from, cmp.Or(p.closedUnixMs, nowUnixMs))
 	if p.ledger != 0 {
 		link.GetExtent().Start = p.from - p.base
 	}

@@ -7,6 +7,7 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/ledgerapi"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/ledger"
 )
 
@@ -35,9 +36,9 @@ func IsStranded(err error) bool {
 // Abandon fences a stranded tail, and returns the link under which it is
 // discarded. That must be committed with the deletion of its head.
 func Abandon(ctx context.Context, ledgers ledgerapi.Client, tail *recordsv1.Tail) (*chain.Link, error) {
-	err := ledgers.Fence(ctx, tail.LedgerId)
+	err := ledgers.Fence(ctx, ledgerref.In(tail))
 	if errors.Is(err, ledger.ErrNotFound) {
 		err = nil
 	}
-	return chain.Extent(tail.LedgerId, 0, 0), err
+	return chain.Extent(ledgerref.In(tail), 0, 0), err
 }

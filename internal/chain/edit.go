@@ -71,13 +71,8 @@ func (e *Edit) fold(first int, pageHeight uint32) {
 	id, err := e.pages.ids.Next(e.ctx)
 	e.err = cmp.Or(e.err, err)
 	folded := slices.Clone(e.links[first:])
-	ref := &Link{Length: Length(folded), Target: &recordsv1.Link_Page{
-		Page: &recordsv1.PageRef{PageId: id, Height: pageHeight, Extents: Extents(folded)},
-	}}
-	for _, link := range folded {
-		ref.ClosedUnixMs = max(ref.ClosedUnixMs, link.ClosedUnixMs)
-	}
-	e.created[id], e.links = folded, append(e.links[:first], ref)
+	e.created[id] = folded
+	e.links = append(e.links[:first], pageLink(id, pageHeight, folded))
 	e.carry()
 }
 
@@ -165,7 +160,7 @@ func (e *Edit) Discard(links ...*Link) { e.garbage.Links = append(e.garbage.Link
 func (e *Edit) Finish() ([]*Link, []metadata.Op, error) {
 	ops := e.unfolded
 	for id, links := range e.created {
-		page := &recordsv1.ChainPage{FormatVersion: cluster.FormatVersion, Links: links}
+		page := &recordsv1.ChainPage{FormatVersion: Format(links, nil), Links: links}
 		ops = append(ops, metadata.Create(cluster.ChainPages.Path(id), cluster.Encode(page)))
 	}
 	if e.err != nil || len(e.garbage.Links) == 0 && e.garbage.Trim == nil {
@@ -185,7 +180,11 @@ func (p *Pages) Discard(ctx context.Context, links []*Link) ([]metadata.Op, erro
 
 // DeletionIntent encodes the record that justifies a deletion.
 func DeletionIntent(deletion *recordsv1.Deletion) []byte {
+	format := Format(deletion.Links, nil)
+	if trimmed := cmp.Or(deletion.GetBeforeByte(), deletion.GetBeforeEntry()); trimmed.GetLedgerIdentity() != 0 {
+		format = cluster.Format2
+	}
 	return cluster.Encode(&recordsv1.Intent{
-		FormatVersion: cluster.FormatVersion, CreatedUnixMs: time.Now().UnixMilli(), Kind: &recordsv1.Intent_Deletion{Deletion: deletion},
+		FormatVersion: format, CreatedUnixMs: time.Now().UnixMilli(), Kind: &recordsv1.Intent_Deletion{Deletion: deletion},
 	})
 }

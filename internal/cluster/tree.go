@@ -23,6 +23,8 @@ const (
 	IndexPages Tree = "/index-pages"
 	Intents    Tree = "/intents"
 	Logs       Tree = "/logs"
+	// DeletedLedgers has a record for each deleted ledger with an identity, until no bookie can hold a copy.
+	DeletedLedgers Tree = "/deleted-ledgers"
 	// These two mark the segments that have extents to merge, or a retention policy.
 	Unmerged Tree = "/unmerged"
 	Retained Tree = "/retained"
@@ -35,7 +37,7 @@ const (
 )
 
 // Trees is all of them.
-var Trees = []Tree{Ledgers, Segments, ChainPages, IndexPages, Intents, Logs, Unmerged, Retained}
+var Trees = []Tree{Ledgers, Segments, ChainPages, IndexPages, Intents, Logs, Unmerged, Retained, DeletedLedgers}
 
 const idDigits = 16
 

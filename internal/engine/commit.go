@@ -9,6 +9,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/entry"
 	"github.com/daybook-storage/daybook/internal/pebbledir"
 )
@@ -24,6 +25,8 @@ type journal struct {
 	progress  progress
 	// synced is progress.commit, for those who do not wait for a commit.
 	synced atomic.Uint64
+	// format is progress.format, likewise.
+	format atomic.Uint32
 	// failed is set by a commit that may have half landed. No commit starts
 	// after it, since the cached states may no longer match the store.
 	failed atomic.Pointer[error]
@@ -37,7 +40,10 @@ type change struct {
 	// added has the entries of each add admitted.
 	added      [][]entry.Entry
 	addedBytes int
-	ops        []*Op
+	// byID has the entries of added[:indexed]. Only a check for repeats fills it.
+	byID    map[int64][]byte
+	indexed int
+	ops     []*Op
 	// trimBefore is 0 without a Trim.
 	trimBefore int64
 	// sync is false if it only advances the LAC. That is true whether or not it
@@ -84,6 +90,9 @@ func (e *Engine) persist(changes []*change, batch *pebble.Batch) error {
 			tables = append(tables, c.table)
 		}
 	}
+	if err := e.storeIdentities(changes, batch); err != nil {
+		return err
+	}
 	if err := e.ingest(tables); err != nil {
 		return err
 	}
@@ -105,7 +114,7 @@ func (e *Engine) persist(changes []*change, batch *pebble.Batch) error {
 		needsSync, fences = needsSync || c.sync, fences || c.fences
 	}
 	if needsSync {
-		return e.commitSynced(batch, fences)
+		return e.commitSynced(batch, cluster.FormatVersion, fences)
 	}
 	if fences {
 		if err := e.dir.Mark.Sync(); err != nil {
@@ -113,6 +122,27 @@ func (e *Engine) persist(changes []*change, batch *pebble.Batch) error {
 		}
 	}
 	return batch.Commit(pebble.NoSync)
+}
+
+// storeIdentities commits a new ledger's identity ahead of the rest of its change, in two cases. An ingested table
+// can survive a crash by itself, and its runs would then pass for a ledger of format 1. And the store's first
+// identity must share a batch with format version 2. Any other identity is stored with its change, at no cost.
+func (e *Engine) storeIdentities(changes []*change, batch *pebble.Batch) error {
+	for _, c := range changes {
+		isNew := c.err == nil && c.after.Identity != c.before.Identity
+		if isNew && (c.table != "" || e.Format() < cluster.Format2) {
+			empty := unseen
+			empty.Identity = c.after.Identity
+			if err := batch.Set(ledgerKey(statePrefix, c.ledger), empty.encode(), nil); err != nil {
+				return err
+			}
+		}
+	}
+	if batch.Empty() {
+		return nil
+	}
+	defer batch.Reset()
+	return e.commitSynced(batch, cluster.Format2, false)
 }
 
 // plan stages tables side by side, since each waits for the disk several times.
@@ -154,11 +184,12 @@ func (c *change) addStateTo(batch *pebble.Batch) error {
 	return batch.Set(ledgerKey(statePrefix, c.ledger), c.after.encode(), nil)
 }
 
-// commitSynced numbers and syncs a batch, and then advances the commit mark.
-func (e *Engine) commitSynced(batch *pebble.Batch, syncMark bool) error {
+// commitSynced numbers and syncs a batch that needs at least format, and then advances the commit mark.
+func (e *Engine) commitSynced(batch *pebble.Batch, format uint32, syncMark bool) error {
 	e.numbering.Lock()
 	defer e.numbering.Unlock()
 	e.progress.commit++
+	e.progress.format = max(e.progress.format, format)
 	if err := batch.Set([]byte(commitKey), e.progress.encode(), nil); err != nil {
 		return err
 	}
@@ -166,6 +197,7 @@ func (e *Engine) commitSynced(batch *pebble.Batch, syncMark bool) error {
 		return err
 	}
 	e.synced.Store(e.progress.commit)
+	e.format.Store(e.progress.format)
 	err := e.dir.Mark.Set(pebbledir.Position{Incarnation: e.identity.Incarnation, Commit: e.progress.commit})
 	if err != nil || !syncMark {
 		return err

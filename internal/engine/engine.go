@@ -119,10 +119,12 @@ func Open(path string, files vfs.FS, log *slog.Logger) (*Engine, error) {
 
 // inspect reads the identity and compares the store with the evidence of what it once held.
 func (e *Engine) inspect() error {
+	e.progress.format = cluster.FormatVersion
 	if err := get(e.dir.DB, []byte(commitKey), e.progress.decode); err != nil {
 		return err
 	}
 	e.synced.Store(e.progress.commit)
+	e.format.Store(e.progress.format)
 	err := get(e.dir.DB, []byte(identityKey), func(value []byte) error {
 		e.identity = &recordsv1.DirectoryIdentity{}
 		return cluster.Decode(value, e.identity)
@@ -142,6 +144,10 @@ func (e *Engine) inspect() error {
 // Identity is nil for a store that was never started.
 func (e *Engine) Identity() *recordsv1.DirectoryIdentity { return e.identity }
 
+// Format is the store's format version. It becomes 2 with the first ledger that has an
+// identity, so that a program which would ignore identities refuses the store.
+func (e *Engine) Format() uint32 { return e.format.Load() }
+
 // Loss says how Open found that synced writes are gone, or is empty.
 func (e *Engine) Loss() string { return e.loss }
 
@@ -154,7 +160,7 @@ func (e *Engine) Start(identity *recordsv1.DirectoryIdentity) error {
 	if err := batch.Set([]byte(identityKey), cluster.Encode(identity), nil); err != nil {
 		return err
 	}
-	if err := e.commitSynced(batch, true); err != nil {
+	if err := e.commitSynced(batch, cluster.FormatVersion, true); err != nil {
 		return err
 	}
 	e.stopped = make(chan struct{})

@@ -189,7 +189,7 @@ func TestLongPollWakesOnAnAdvanceAndNotOnAFence(t *testing.T) {
 	f.do(fence)
 	woken := make(chan int64, 1)
 	go func() {
-		lac, _ := f.WaitLAC(t.Context(), 1, 0)
+		lac, _ := f.WaitLAC(t.Context(), 1, 0, 0)
 		woken <- lac
 	}()
 	harness.Await(t, "the poll waits or returns", func() bool {
@@ -203,7 +203,7 @@ func TestLongPollWakesOnAnAdvanceAndNotOnAFence(t *testing.T) {
 	expired, cancel := context.WithCancel(t.Context())
 	cancel()
 	f.do(Op{Kind: AdvanceLAC, Ledger: 1, LAC: 0})
-	lac, err := f.WaitLAC(expired, 1, 5)
+	lac, err := f.WaitLAC(expired, 1, 0, 5)
 	f.NoError(err)
 	f.EqualValues(1, lac)
 	f.Empty(f.waiters.byLedger)

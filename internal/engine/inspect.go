@@ -44,7 +44,7 @@ type inspector struct {
 }
 
 // Inspect verifies a batch of the entries from first to last. Whatever it does not report is durable.
-func (e *Engine) Inspect(ctx context.Context, ledger uint64, first, last int64, due func(from int64) int64) (Inspection, error) {
+func (e *Engine) Inspect(ctx context.Context, ledger, identity uint64, first, last int64, due func(from int64) int64) (Inspection, error) {
 	in := inspector{Inspection: Inspection{Next: first}, ledger: ledger, last: last, due: due}
 	// An error ends an iterator, so the search goes on past damage with another.
 	for in.wantsMore() && ctx.Err() == nil {
@@ -58,7 +58,7 @@ func (e *Engine) Inspect(ctx context.Context, ledger uint64, first, last int64, 
 		_ = runs.Close() // its error is walk's
 	}
 	err := e.betweenCommits(ctx, ledger, func() error {
-		_, err := e.committedState(ledger)
+		_, err := e.committedState(ledger, identity)
 		return err
 	})
 	return in.Inspection, cmp.Or(err, ctx.Err())
@@ -138,12 +138,12 @@ func (in *inspector) reachOf(err error) (first, last int64) {
 
 // Discard durably drops the runs that lie from first to last, if it finds damage
 // among them. So a request that comes late leaves a range that is mended alone.
-func (e *Engine) Discard(ctx context.Context, ledger uint64, first, last int64) error {
+func (e *Engine) Discard(ctx context.Context, ledger, identity uint64, first, last int64) error {
 	for next, damaged := first, false; !damaged; {
 		if next > last {
 			return nil
 		}
-		found, err := e.Inspect(ctx, ledger, next, last, func(from int64) int64 { return from })
+		found, err := e.Inspect(ctx, ledger, identity, next, last, func(from int64) int64 { return from })
 		if err != nil {
 			return err
 		}

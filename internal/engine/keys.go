@@ -6,6 +6,8 @@ import (
 	"fmt"
 
 	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/daybook-storage/daybook/internal/cluster"
 )
 
 // Everything that changes in place sorts before the runs, so that ingesting a
@@ -15,8 +17,6 @@ const (
 	identityKey = "i"
 	statePrefix = 'l'
 	runPrefix   = 'r'
-
-	formatVersion = 1
 )
 
 // ErrCorrupt means that stored bytes are damaged.
@@ -65,53 +65,77 @@ const (
 	flagFenced = 1 << iota
 	flagDeleted
 	flagTrimmed
+	flagIdentity
 )
 
-// encode makes a tombstone one byte.
+// encode makes a tombstone just its flags and its identity.
 func (s State) encode() []byte {
-	switch {
-	case s.Deleted:
-		return []byte{flagFenced | flagDeleted}
-	case s.TrimmedBefore > 0:
-		return binary.AppendVarint(binary.AppendVarint([]byte{flagFenced | flagTrimmed}, s.LAC), s.TrimmedBefore)
-	case s.Fenced:
-		return binary.AppendVarint([]byte{flagFenced}, s.LAC)
+	value := []byte{0}
+	if s.Fenced {
+		value[0] |= flagFenced
 	}
-	return binary.AppendVarint([]byte{0}, s.LAC)
+	if s.Identity != 0 {
+		value[0] |= flagIdentity
+		value = binary.BigEndian.AppendUint64(value, s.Identity)
+	}
+	if s.Deleted {
+		value[0] |= flagDeleted
+		return value
+	}
+	value = binary.AppendVarint(value, s.LAC)
+	if s.TrimmedBefore > 0 {
+		value[0] |= flagTrimmed
+		value = binary.AppendVarint(value, s.TrimmedBefore)
+	}
+	return value
 }
+
+var errShortState = fmt.Errorf("%w: ledger state is cut short", ErrCorrupt)
 
 func (s *State) decode(value []byte) error {
 	if len(value) == 0 {
-		return fmt.Errorf("%w: empty ledger state", ErrCorrupt)
+		return errShortState
 	}
-	s.Fenced, s.Deleted = value[0]&flagFenced != 0, value[0]&flagDeleted != 0
-	if !s.Deleted {
-		var n int
-		if s.LAC, n = binary.Varint(value[1:]); n > 0 && s.Fenced && value[0]&flagTrimmed != 0 {
-			s.TrimmedBefore, n = binary.Varint(value[1+n:])
+	flags, rest := value[0], value[1:]
+	*s = unseen
+	s.Fenced, s.Deleted = flags&(flagFenced|flagDeleted) != 0, flags&flagDeleted != 0
+	if flags&flagIdentity != 0 {
+		if len(rest) < 8 {
+			return errShortState
 		}
-		if n <= 0 || s.TrimmedBefore < 0 {
-			return fmt.Errorf("%w: ledger state is cut short", ErrCorrupt)
-		}
+		s.Identity, rest = binary.BigEndian.Uint64(rest), rest[8:]
+	}
+	if s.Deleted {
+		return nil
+	}
+	var n int
+	if s.LAC, n = binary.Varint(rest); n > 0 && s.Fenced && flags&flagTrimmed != 0 {
+		s.TrimmedBefore, n = binary.Varint(rest[n:])
+	}
+	if n <= 0 || s.TrimmedBefore < 0 {
+		return errShortState
 	}
 	return nil
 }
 
-// progress is how far Pebble's write-ahead log has come.
-type progress struct{ commit uint64 }
+// progress is how far Pebble's write-ahead log has come, and the format that the store has by then.
+type progress struct {
+	format uint32
+	commit uint64
+}
 
 func (p progress) encode() []byte {
-	return binary.BigEndian.AppendUint64([]byte{formatVersion}, p.commit)
+	return binary.BigEndian.AppendUint64([]byte{byte(p.format)}, p.commit)
 }
 
 func (p *progress) decode(value []byte) error {
-	if len(value) > 0 && value[0] != formatVersion {
-		return fmt.Errorf("store has format version %d and this program reads %d; upgrade it", value[0], formatVersion)
+	if len(value) > 0 && (value[0] < cluster.FormatVersion || value[0] > cluster.LatestFormat) {
+		return fmt.Errorf("store has format version %d and this program reads %d to %d; upgrade it", value[0], cluster.FormatVersion, cluster.LatestFormat)
 	}
 	if len(value) != 1+8 {
 		return fmt.Errorf("%w: commit record has %d bytes", ErrCorrupt, len(value))
 	}
-	p.commit = binary.BigEndian.Uint64(value[1:])
+	p.format, p.commit = uint32(value[0]), binary.BigEndian.Uint64(value[1:])
 	return nil
 }
 

@@ -7,10 +7,10 @@ import (
 
 // WaitLAC returns the ledger's LAC once it is past known, or as it stands when
 // ctx ends. A fence does not end the wait: the LAC can advance during recovery.
-func (e *Engine) WaitLAC(ctx context.Context, ledger uint64, known int64) (int64, error) {
+func (e *Engine) WaitLAC(ctx context.Context, ledger, identity uint64, known int64) (int64, error) {
 	for {
 		waiting := e.waiters.join(ledger)
-		state, err := e.committedState(ledger)
+		state, err := e.committedState(ledger, identity)
 		done := err != nil || state.LAC > known || ctx.Err() != nil
 		if !done {
 			select {
@@ -25,14 +25,14 @@ func (e *Engine) WaitLAC(ctx context.Context, ledger uint64, known int64) (int64
 	}
 }
 
-func (e *Engine) committedState(ledger uint64) (State, error) {
+func (e *Engine) committedState(ledger, identity uint64) (State, error) {
 	state, cached := e.states.Get(ledger)
 	var err error
 	if !cached {
-		state, err = storedState(e.dir.DB, ledger)
+		state, err = stateToRead(e.dir.DB, ledger, identity)
 	}
-	if err == nil && state.Deleted {
-		err = ErrDeleted
+	if err == nil {
+		err = state.CheckRead(identity)
 	}
 	return state, err
 }

@@ -33,11 +33,8 @@ func (e *Engine) NextLedger(from uint64) (held Holding, found bool, err error) {
 	return held, found, runs.Close()
 }
 
-// TrimmedBefore is 0 for a ledger that was never trimmed, or whose state cannot be read.
-func (e *Engine) TrimmedBefore(ledger uint64) int64 {
-	state, _ := storedState(e.dir.DB, ledger)
-	return state.TrimmedBefore
-}
+// StateOf is the state of whichever ledger has an id here, without its LastEntry.
+func (e *Engine) StateOf(ledger uint64) (State, error) { return storedState(e.dir.DB, ledger) }
 
 // NextDeleted finds the lowest ledger from an id on that has a tombstone.
 func (e *Engine) NextDeleted(ctx context.Context, from uint64) (held Holding, found bool, err error) {

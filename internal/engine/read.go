@@ -11,7 +11,9 @@ import (
 
 // Query selects the entries within both ranges.
 type Query struct {
-	Ledger      uint64
+	Ledger uint64
+	// Identity is that in the ledger's record. See State.
+	Identity    uint64
 	First, Last int64
 	// Start and End select by payload bytes, unless End is zero.
 	Start, End int64
@@ -39,22 +41,23 @@ func (e *Engine) Read(q Query) (Result, error) {
 		return Result{}, err
 	}
 	result, err := scan(runs, q)
-	if err = errors.Join(err, runs.Close()); err != nil {
-		e.log.Error("cannot read entries", "ledger", q.Ledger, "error", err)
+	damage := errors.Join(err, runs.Close())
+	// Looked up after the scan, so that a deletion meanwhile is not taken for absence.
+	state, err := stateToRead(e.dir.DB, q.Ledger, q.Identity)
+	if err == nil {
+		err = state.CheckRead(q.Identity)
+	}
+	if err != nil {
+		return Result{}, err
+	}
+	if damage != nil {
+		e.log.Error("cannot read entries", "ledger", q.Ledger, "error", damage)
 		if len(result.Entries) == 0 {
-			return Result{}, err
+			return Result{}, damage
 		}
 	}
 	if q.End != 0 {
 		result.Next = 0
-	}
-	// Looked up after the scan, so that a deletion meanwhile is not taken for absence.
-	state, err := storedState(e.dir.DB, q.Ledger)
-	if err == nil && state.Deleted {
-		err = ErrDeleted
-	}
-	if err != nil {
-		return Result{}, err
 	}
 	return result, nil
 }

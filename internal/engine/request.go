@@ -27,10 +27,12 @@ const (
 
 // Op is one change to a ledger.
 type Op struct {
-	Kind    OpKind
-	Ledger  uint64
-	Entries []entry.Entry
-	LAC     int64
+	Kind   OpKind
+	Ledger uint64
+	// Identity is that in the ledger's record. See State.
+	Identity uint64
+	Entries  []entry.Entry
+	LAC      int64
 	// Before is the first entry that a Trim keeps.
 	Before int64
 	// Tier1 on a request's first Op admits the request within the budget for logs.

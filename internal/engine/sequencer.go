@@ -108,7 +108,7 @@ func (e *Engine) admitAll(ops []*Op) map[uint64]*change {
 			}
 			changes[op.Ledger] = &change{ledger: op.Ledger, before: state, after: state}
 		}
-		changes[op.Ledger].admit(op)
+		changes[op.Ledger].admit(e.dir.DB, op)
 	}
 	return changes
 }
@@ -124,12 +124,17 @@ func (e *Engine) stateToChange(ledger uint64) (state State, err error) {
 	return state, err
 }
 
-func (c *change) admit(op *Op) {
+// admit leaves the change as it was if it refuses op.
+func (c *change) admit(db *pebble.DB, op *Op) {
 	c.ops = append(c.ops, op)
-	if op.Err = c.after.Apply(op); op.Err != nil {
+	next := c.after
+	if op.Err = next.Apply(op); op.Err != nil {
 		return
 	}
-	op.State = c.after
+	if op.Err = c.checkRepeats(db, op.Entries); op.Err != nil {
+		return
+	}
+	c.after, op.State = next, next
 	c.added, c.addedBytes = append(c.added, op.Entries), c.addedBytes+rawSize(op.Entries)
 	c.trimBefore = max(c.trimBefore, op.Before)
 	c.sync = c.sync || op.NeedsSync(c.before)

@@ -13,6 +13,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/cut"
 	"github.com/daybook-storage/daybook/internal/ledgerapi"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
 )
@@ -73,7 +74,7 @@ func (c Collector) collect(ctx context.Context, id uint64) error {
 		return unlessGone(err)
 	}
 	if deletion == nil {
-		if deletion, err = condemn(ctx, c.Metadata, id); err != nil {
+		if deletion, err = c.condemnOrphan(ctx, id); err != nil {
 			return unlessGone(err)
 		}
 	}
@@ -83,6 +84,15 @@ func (c Collector) collect(ctx context.Context, id uint64) error {
 	return c.remove(ctx, path)
 }
 
+// condemnOrphan takes the ledger's identity from its record, which was created in one transaction with the intent.
+func (c Collector) condemnOrphan(ctx context.Context, id uint64) (*recordsv1.Deletion, error) {
+	record := &recordsv1.Ledger{}
+	if _, err := cluster.Get(ctx, c.Metadata, cluster.Ledgers.Path(id), record); unlessGone(err) != nil {
+		return nil, err
+	}
+	return condemn(ctx, c.Metadata, ledgerref.Ref{ID: id, Identity: record.Identity})
+}
+
 // delete removes a page only after everything below it.
 func (c Collector) delete(ctx context.Context, links []*chain.Link) error {
 	var ledgers errgroup.Group
@@ -90,7 +100,7 @@ func (c Collector) delete(ctx context.Context, links []*chain.Link) error {
 	var err error
 	for _, link := range links {
 		if extent := link.GetExtent(); extent != nil {
-			ledgers.Go(func() error { return unlessGone(c.Ledgers.Delete(ctx, extent.LedgerId)) })
+			ledgers.Go(func() error { return unlessGone(c.Ledgers.Delete(ctx, ledgerref.In(extent))) })
 		} else if err = c.deletePage(ctx, link); err != nil {
 			break
 		}
@@ -117,13 +127,13 @@ func (c Collector) remove(ctx context.Context, path string) error {
 
 func (c Collector) trim(ctx context.Context, deletion *recordsv1.Deletion) error {
 	if extent := deletion.GetBeforeEntry(); extent != nil {
-		return c.Ledgers.Trim(ctx, extent.LedgerId, extent.Start)
+		return c.Ledgers.Trim(ctx, ledgerref.In(extent), extent.Start)
 	}
 	extent := deletion.GetBeforeByte()
 	if extent == nil {
 		return nil
 	}
-	reader, err := c.Ledgers.Open(ctx, extent.LedgerId)
+	reader, err := c.Ledgers.Open(ctx, ledgerref.In(extent))
 	if err != nil {
 		return err
 	}
@@ -131,5 +141,5 @@ func (c Collector) trim(ctx context.Context, deletion *recordsv1.Deletion) error
 	if err != nil {
 		return err
 	}
-	return c.Ledgers.Trim(ctx, extent.LedgerId, entries[0].ID)
+	return c.Ledgers.Trim(ctx, ledgerref.In(extent), entries[0].ID)
 }

@@ -16,15 +16,15 @@ import (
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/ledgerapi"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// The keys of a ledger's custom metadata that name who made it. They are for
-// people, and go stale at a concat.
+// The keys of a ledger's custom metadata that name who made it.
 const (
-	SegmentTag = "segment"
-	LogTag     = "log"
+	SegmentTag = ledgerref.SegmentTag
+	LogTag     = ledgerref.LogTag
 )
 
 // giveUpTimeout bounds what a failed call spends on tidying up.
@@ -55,9 +55,9 @@ func IsLink(op metadata.Op) bool {
 }
 
 // condemn turns a creation intent into a deletion intent, at version 1.
-func condemn(ctx context.Context, store metadata.Store, ledgerID uint64) (*recordsv1.Deletion, error) {
-	deletion := &recordsv1.Deletion{Links: []*chain.Link{chain.Extent(ledgerID, 0, 0)}}
-	_, err := store.Commit(ctx, metadata.Set(cluster.Intents.Path(ledgerID), chain.DeletionIntent(deletion), 0))
+func condemn(ctx context.Context, store metadata.Store, ref ledgerref.Ref) (*recordsv1.Deletion, error) {
+	deletion := &recordsv1.Deletion{Links: []*chain.Link{chain.Extent(ref, 0, 0)}}
+	_, err := store.Commit(ctx, metadata.Set(cluster.Intents.Path(ref.ID), chain.DeletionIntent(deletion), 0))
 	return deletion, err
 }
 
@@ -67,5 +67,5 @@ func GiveUp(ctx context.Context, store metadata.Store, writer ledgerapi.Writer) 
 	ctx, cancel := context.WithTimeout(ctx, giveUpTimeout)
 	defer cancel()
 	_ = writer.Close(ctx)
-	_, _ = condemn(ctx, store, writer.ID())
+	_, _ = condemn(ctx, store, writer.Ref())
 }

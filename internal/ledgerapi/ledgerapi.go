@@ -6,27 +6,29 @@ import (
 	"context"
 
 	"github.com/daybook-storage/daybook/fencing"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/ledger"
 )
 
-// Client has the methods of a ledger.Client.
+// Client has the methods of a ledger.Client. They name a ledger by a Ref, and fail with ledger.ErrNotFound if
+// another ledger has its id. Delete and Trim take the ledgers of chains, which ledger.Client refuses.
 type Client interface {
 	ClusterID() string
 	DefaultQuorum() fencing.Quorum
 	CheckPlacement(ctx context.Context, quorum fencing.Quorum, pool string) error
 	Create(ctx context.Context, options ledger.CreateOptions) (Writer, error)
-	Info(ctx context.Context, id uint64) (ledger.Info, error)
-	Open(ctx context.Context, id uint64) (Reader, error)
-	OpenAt(ctx context.Context, id uint64, confirmed int64) (Reader, error)
-	Recover(ctx context.Context, id uint64) (Reader, error)
-	Fence(ctx context.Context, id uint64) error
-	Trim(ctx context.Context, id uint64, first int64) error
-	Delete(ctx context.Context, id uint64) error
+	Info(ctx context.Context, ref ledgerref.Ref) (ledger.Info, error)
+	Open(ctx context.Context, ref ledgerref.Ref) (Reader, error)
+	OpenAt(ctx context.Context, ref ledgerref.Ref, confirmed int64) (Reader, error)
+	Recover(ctx context.Context, ref ledgerref.Ref) (Reader, error)
+	Fence(ctx context.Context, ref ledgerref.Ref) error
+	Trim(ctx context.Context, ref ledgerref.Ref, first int64) error
+	Delete(ctx context.Context, ref ledgerref.Ref) error
 }
 
 // Writer has the methods of a ledger.Writer.
 type Writer interface {
-	ID() uint64
+	Ref() ledgerref.Ref
 	AppendAsync(ctx context.Context, header, payload []byte, done func(id int64, err error)) error
 	Close(ctx context.Context) error
 }
@@ -49,8 +51,12 @@ func (a adapter) Create(ctx context.Context, options ledger.CreateOptions) (Writ
 	if err != nil {
 		return nil, err
 	}
-	return writer, nil
+	return writerAdapter{writer}, nil
 }
+
+type writerAdapter struct{ *ledger.Writer }
+
+func (w writerAdapter) Ref() ledgerref.Ref { return ledgerref.Ref{ID: w.ID(), Identity: w.Identity()} }
 
 // opened keeps a nil pointer from becoming a Reader that is not nil.
 func opened(reader *ledger.Reader, err error) (Reader, error) {
@@ -60,14 +66,30 @@ func opened(reader *ledger.Reader, err error) (Reader, error) {
 	return reader, nil
 }
 
-func (a adapter) Open(ctx context.Context, id uint64) (Reader, error) {
-	return opened(a.Client.Open(ctx, id))
+func (a adapter) Open(ctx context.Context, ref ledgerref.Ref) (Reader, error) {
+	return opened(a.Client.Open(ref.Pin(ctx), ref.ID))
 }
 
-func (a adapter) OpenAt(ctx context.Context, id uint64, confirmed int64) (Reader, error) {
-	return opened(a.Client.OpenAt(ctx, id, confirmed))
+func (a adapter) OpenAt(ctx context.Context, ref ledgerref.Ref, confirmed int64) (Reader, error) {
+	return opened(a.Client.OpenAt(ref.Pin(ctx), ref.ID, confirmed))
 }
 
-func (a adapter) Recover(ctx context.Context, id uint64) (Reader, error) {
-	return opened(a.Client.Recover(ctx, id))
+func (a adapter) Recover(ctx context.Context, ref ledgerref.Ref) (Reader, error) {
+	return opened(a.Client.Recover(ref.Pin(ctx), ref.ID))
+}
+
+func (a adapter) Info(ctx context.Context, ref ledgerref.Ref) (ledger.Info, error) {
+	return a.Client.Info(ref.Pin(ctx), ref.ID)
+}
+
+func (a adapter) Fence(ctx context.Context, ref ledgerref.Ref) error {
+	return a.Client.Fence(ref.Pin(ctx), ref.ID)
+}
+
+func (a adapter) Trim(ctx context.Context, ref ledgerref.Ref, first int64) error {
+	return a.Client.Trim(ref.Pin(ctx), ref.ID, first)
+}
+
+func (a adapter) Delete(ctx context.Context, ref ledgerref.Ref) error {
+	return a.Client.Delete(ref.Pin(ctx), ref.ID)
 }

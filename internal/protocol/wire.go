@@ -6,28 +6,38 @@ import (
 	"math"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 )
 
 // ErrStorageFull is a read-only bookie's answer to an add.
 var ErrStorageFull = errors.New("read-only, as its disk is nearly full or has failed, or by an operator's choice")
 
+// ErrIDReused means that a bookie or the metadata store has another ledger under the id of a new one.
+var ErrIDReused = errors.New("another ledger has that id; the metadata has gone back in time, so run `ledgerctl metadata restore`")
+
 // ErrLostState is the answer to a Fence of a bookie that is another incarnation by now.
 var ErrLostState = errors.New("it has lost its state and cannot say what it held")
 
 // Request is the message for the bookie.
-func (a Add) Request(ledger uint64) *bookiev1.Add {
-	return &bookiev1.Add{LedgerId: ledger, Incarnation: a.To.Incarnation, Recovery: a.Recovery, Entries: a.Entries}
+func (a Add) Request(ledger ledgerref.Ref) *bookiev1.Add {
+	return &bookiev1.Add{LedgerId: ledger.ID, LedgerIdentity: ledger.Identity, Incarnation: a.To.Incarnation, Recovery: a.Recovery, Entries: a.Entries}
 }
 
 // Request is the message for the bookie.
-func (f Fence) Request(ledger uint64) *bookiev1.FenceRequest {
-	return &bookiev1.FenceRequest{LedgerId: ledger, Incarnation: f.To.Incarnation}
+func (u LACUpdate) Request(ledger ledgerref.Ref) *bookiev1.LacUpdate {
+	return &bookiev1.LacUpdate{LedgerId: ledger.ID, LedgerIdentity: ledger.Identity, Lac: u.LAC}
 }
 
 // Request is the message for the bookie.
-func (r Read) Request(ledger uint64, maxBytes uint32) *bookiev1.ReadRequest {
+func (f Fence) Request(ledger ledgerref.Ref) *bookiev1.FenceRequest {
+	return &bookiev1.FenceRequest{LedgerId: ledger.ID, LedgerIdentity: ledger.Identity, Incarnation: f.To.Incarnation}
+}
+
+// Request is the message for the bookie.
+func (r Read) Request(ledger ledgerref.Ref, maxBytes uint32) *bookiev1.ReadRequest {
 	return &bookiev1.ReadRequest{
-		LedgerId: ledger, Incarnation: r.To.Incarnation, FirstEntry: r.First, LastEntry: math.MaxInt64, MaxBytes: maxBytes, Fence: true,
+		LedgerId: ledger.ID, LedgerIdentity: ledger.Identity, Incarnation: r.To.Incarnation,
+		FirstEntry: r.First, LastEntry: math.MaxInt64, MaxBytes: maxBytes, Fence: true,
 	}
 }
 
@@ -40,6 +50,8 @@ func AddError(result bookiev1.AddResult) error {
 		return ErrFenced
 	case bookiev1.AddResult_ADD_RESULT_READ_ONLY:
 		return ErrStorageFull
+	case bookiev1.AddResult_ADD_RESULT_OTHER_LEDGER:
+		return ErrIDReused
 	}
 	return fmt.Errorf("it refused an add: %v", result)
 }

@@ -45,7 +45,7 @@ func (f frame) release() {
 // readFaults passes on the entries of a share that faults cover, from whichever bookies
 // have them. It goes on past those that it cannot read, and then returns errOutOfReach or else errLost.
 func (j *job) readFaults(ctx context.Context, share protocol.Share, faults []fault, take func(frame) error) (missed error) {
-	reader, err := j.Ledgers.OpenAt(ctx, j.Id, -1)
+	reader, err := j.Ledgers.OpenAt(j.pin(ctx), j.Id, -1)
 	if err != nil {
 		return err
 	}
@@ -117,7 +117,9 @@ func (j *job) nextHeld(ctx context.Context, share protocol.Share, ignoreDown boo
 		if err != nil {
 			return 0, err
 		}
-		response, err := service.Read(rpc.ForBookie(ctx, b.Id), &bookiev1.ReadRequest{LedgerId: j.Id, FirstEntry: share.First, LastEntry: share.Last, MaxBytes: 1})
+		response, err := service.Read(rpc.ForBookie(ctx, b.Id), &bookiev1.ReadRequest{
+			LedgerId: j.Id, LedgerIdentity: j.Identity, FirstEntry: share.First, LastEntry: share.Last, MaxBytes: 1,
+		})
 		held, damage := entry.DecodeAll(nil, response.GetEntries(), j.Id)
 		switch {
 		case err != nil && status.Code(err) != codes.DataLoss:
@@ -182,7 +184,7 @@ func (j *job) send(ctx context.Context, frames <-chan frame, to *Bookie) error {
 		next, more = <-frames
 		if silence.Reset(callTimeout); more {
 			sent, unanswered = sent+1, append(unanswered, next)
-			add := &bookiev1.Add{LedgerId: j.Id, Incarnation: to.member().Incarnation, Repair: true, Entries: next.pieces}
+			add := &bookiev1.Add{LedgerId: j.Id, LedgerIdentity: j.Identity, Incarnation: to.member().Incarnation, Repair: true, Entries: next.pieces}
 			_ = stream.Send(&bookiev1.AddRequest{Adds: []*bookiev1.Add{add}, More: sent%framesPerBurst != 0}) // Recv has the error
 		} else {
 			_ = stream.CloseSend()

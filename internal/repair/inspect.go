@@ -42,7 +42,7 @@ func blame(b *Bookie, err error) error {
 		return nil
 	case codes.NotFound:
 		return fmt.Errorf("%w: %s has deleted it", ledger.ErrNotFound, b.Id)
-	case codes.DataLoss:
+	case codes.DataLoss, codes.AlreadyExists:
 		return fmt.Errorf("%s: %w: %s", b.Id, errInPlace, status.Convert(err).Message())
 	}
 	return fmt.Errorf("%s: %s", b.Id, status.Convert(err).Message())
@@ -54,7 +54,7 @@ func (j *job) inspect(ctx context.Context, share protocol.Share, b *Bookie) (fau
 	for next := share.First; err == nil && next <= share.Last; {
 		call, cancel := context.WithTimeout(rpc.ForBookie(ctx, b.Id), callTimeout)
 		found, callErr := service.Inspect(call, &bookiev1.InspectRequest{
-			LedgerId: j.Id, Incarnation: b.member().Incarnation, FirstEntry: next, LastEntry: share.Last,
+			LedgerId: j.Id, LedgerIdentity: j.Identity, Incarnation: b.member().Incarnation, FirstEntry: next, LastEntry: share.Last,
 			Ensemble: j.Quorum.Ensemble, WriteQuorum: j.Quorum.Write, Slot: uint32(share.Slot),
 		})
 		if cancel(); callErr != nil {
@@ -199,7 +199,9 @@ func (j *job) discard(ctx context.Context, b *Bookie, damage []fault) error {
 	service, err := j.serviceOf(b)
 	for i := 0; err == nil && i < len(damage); i++ {
 		call, cancel := context.WithTimeout(rpc.ForBookie(ctx, b.Id), callTimeout)
-		_, err = service.Discard(call, &bookiev1.DiscardRequest{LedgerId: j.Id, Incarnation: reach.Member.Incarnation, FirstEntry: damage[i].first, LastEntry: damage[i].last})
+		_, err = service.Discard(call, &bookiev1.DiscardRequest{
+			LedgerId: j.Id, LedgerIdentity: j.Identity, Incarnation: reach.Member.Incarnation, FirstEntry: damage[i].first, LastEntry: damage[i].last,
+		})
 		cancel()
 	}
 	return cmp.Or(blame(b, err), errDiscarded)

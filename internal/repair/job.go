@@ -13,9 +13,9 @@ import (
 	"github.com/daybook-storage/daybook/coord"
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/ledger"
-	"github.com/daybook-storage/daybook/metadata"
 )
 
 // These keep a ledger that changes all the time, or a failing disk, from holding a worker.
@@ -47,8 +47,14 @@ type job struct {
 
 func (j *job) quorum() fencing.Quorum { return cluster.QuorumOf(j.Quorum) }
 
+// pin keeps a call of the ledger client from reaching another ledger that has been given this one's id.
+func (j *job) pin(ctx context.Context) context.Context { return ledgerref.Of(j.Ledger).Pin(ctx) }
+
 func (j *job) refresh(ctx context.Context) error {
 	latest, err := j.Latest(ctx, j.Id)
+	if err == nil && latest.Identity != j.Identity {
+		err = fmt.Errorf("%w: %d; %w", ledger.ErrNotFound, j.Id, ledger.ErrIDReused)
+	}
 	if err == nil {
 		j.Stored = latest
 	}
@@ -62,7 +68,7 @@ func (j *job) update(ctx context.Context, change func(*recordsv1.Ledger)) error 
 		if change(wanted); proto.Equal(wanted, j.Ledger) {
 			return struct{}{}, nil
 		}
-		_, err := j.Metadata.Commit(ctx, metadata.Set(cluster.Ledgers.Path(j.Id), cluster.Encode(wanted), j.version))
+		err := cluster.SetLedger(ctx, j.Metadata, wanted, j.version)
 		if err == nil {
 			j.Stored = Stored{wanted, j.version + 1}
 			return struct{}{}, nil

@@ -144,7 +144,7 @@ func (j *job) scrub(ctx context.Context) error {
 // inspectConfirmed looks at all that can be read, and returns the last such entry.
 func (j *job) inspectConfirmed(ctx context.Context) (last int64, _ []finding, err error) {
 	if last = j.LastEntry; j.State != protocol.Closed {
-		reader, err := j.Ledgers.Open(ctx, j.Id)
+		reader, err := j.Ledgers.Open(j.pin(ctx), j.Id)
 		if err != nil {
 			return 0, nil, err
 		}

@@ -108,7 +108,7 @@ func (r *Repairer) repairLedger(ctx context.Context, view View, id uint64, unans
 }
 
 func (j *job) recover(ctx context.Context) error {
-	if _, err := j.Ledgers.Recover(ctx, j.Id); err != nil {
+	if _, err := j.Ledgers.Recover(j.pin(ctx), j.Id); err != nil {
 		return err
 	}
 	j.Log.Info("recovered a ledger whose writer does not answer", "ledger", j.Id)

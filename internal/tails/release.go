@@ -21,10 +21,10 @@ func (t *Table) Truncated(ctx context.Context, tail *recordsv1.Tail, bytes int64
 func (t *Table) release(ctx context.Context, tail *recordsv1.Tail, later bool) {
 	ctx, cancel := context.WithTimeout(ctx, holderTimeout)
 	defer cancel()
-	if h := t.find(tail.LedgerId); h != nil {
+	if h := t.find(tail); h != nil {
 		h.askRelease(ctx, later)
 	} else if peer, ok := t.peer(t.calls, tail); ok {
-		_, _ = peer.ReleaseTail(ctx, &gatewayv1.ReleaseTailRequest{LedgerId: tail.LedgerId, Later: later})
+		_, _ = peer.ReleaseTail(ctx, &gatewayv1.ReleaseTailRequest{LedgerId: tail.LedgerId, LedgerIdentity: tail.LedgerIdentity, Later: later})
 	}
 }
 

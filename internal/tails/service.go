@@ -21,7 +21,7 @@ type service struct {
 }
 
 func (s service) Tail(ctx context.Context, request *gatewayv1.TailRequest) (*gatewayv1.TailResponse, error) {
-	if h := s.table.find(request.LedgerId); h != nil {
+	if h := s.table.find(request); h != nil {
 		if state, held := h.poll(ctx, request.KnownEntry); held {
 			return &gatewayv1.TailResponse{Length: state.Length, LastEntry: state.LastEntry}, nil
 		}
@@ -32,7 +32,7 @@ func (s service) Tail(ctx context.Context, request *gatewayv1.TailRequest) (*gat
 func (s service) ReleaseTail(ctx context.Context, request *gatewayv1.ReleaseTailRequest) (*gatewayv1.ReleaseTailResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, holderTimeout)
 	defer cancel()
-	if h := s.table.find(request.LedgerId); h != nil {
+	if h := s.table.find(request); h != nil {
 		h.askRelease(ctx, request.Later)
 	}
 	return &gatewayv1.ReleaseTailResponse{}, status.FromContextError(ctx.Err()).Err()

@@ -11,6 +11,7 @@ import (
 	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/auth"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/internal/rpc"
 )
 
@@ -40,12 +41,12 @@ type Table struct {
 	calls, polls *rpc.Pool
 
 	mu   sync.Mutex
-	held map[uint64]*Held
+	held map[ledgerref.Ref]*Held
 }
 
 // NewTable is for the gateway at address. One without an address cannot be asked.
 func NewTable(clusterID, address string, own auth.Credentials) *Table {
-	return &Table{address: address, calls: rpc.NewPool(clusterID, own), polls: rpc.NewPool(clusterID, own), held: map[uint64]*Held{}}
+	return &Table{address: address, calls: rpc.NewPool(clusterID, own), polls: rpc.NewPool(clusterID, own), held: map[ledgerref.Ref]*Held{}}
 }
 
 // OrPrivate returns t, or if that is nil a table without an address that lasts as long as ctx.
@@ -56,6 +57,11 @@ func OrPrivate(ctx context.Context, t *Table, clusterID string) *Table {
 		context.AfterFunc(ctx, t.Close)
 	}
 	return t
+}
+
+// Tail is how a head names a ledger that this gateway writes.
+func (t *Table) Tail(ledger ledgerref.Ref, epoch *recordsv1.Epoch) *recordsv1.Tail {
+	return &recordsv1.Tail{LedgerId: ledger.ID, LedgerIdentity: ledger.Identity, Holder: t.address, Epoch: epoch}
 }
 
 // Address is what a head names as the holder of this gateway's tails.
@@ -73,7 +79,7 @@ func (t *Table) Close() {
 // Held is one ledger of a Table.
 type Held struct {
 	table   *Table
-	ledger  uint64
+	ledger  ledgerref.Ref
 	release func()
 	dropped chan struct{}
 
@@ -88,7 +94,7 @@ type Held struct {
 // Hold is called before the ledger is linked, so that no one who finds the link
 // finds no holder. release asks for the ledger to be closed, recorded and
 // dropped; it must not block.
-func (t *Table) Hold(ledger uint64, release func()) *Held {
+func (t *Table) Hold(ledger ledgerref.Ref, release func()) *Held {
 	h := &Held{table: t, ledger: ledger, release: release, dropped: make(chan struct{}), state: Empty}
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -119,10 +125,10 @@ func (h *Held) Drop() {
 	}
 }
 
-func (t *Table) find(ledger uint64) *Held {
+func (t *Table) find(ledger ledgerref.Pointer) *Held {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.held[ledger]
+	return t.held[ledgerref.In(ledger)]
 }
 
 // poll returns the state, after waiting for it to pass known if that is set.
@@ -163,7 +169,7 @@ func (t *Table) Ask(ctx context.Context, tail *recordsv1.Tail) (State, bool) {
 }
 
 func (t *Table) ask(ctx context.Context, tail *recordsv1.Tail, known *int64) (State, bool) {
-	if h := t.find(tail.LedgerId); h != nil {
+	if h := t.find(tail); h != nil {
 		return h.poll(ctx, known)
 	}
 	pool, timeout := t.calls, holderTimeout
@@ -176,7 +182,7 @@ func (t *Table) ask(ctx context.Context, tail *recordsv1.Tail, known *int64) (St
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	response, err := peer.Tail(ctx, &gatewayv1.TailRequest{LedgerId: tail.LedgerId, KnownEntry: known})
+	response, err := peer.Tail(ctx, &gatewayv1.TailRequest{LedgerId: tail.LedgerId, LedgerIdentity: tail.LedgerIdentity, KnownEntry: known})
 	return State{Length: response.GetLength(), LastEntry: response.GetLastEntry()}, err == nil
 }
 

@@ -36,6 +36,10 @@ const (
 	// An entry is malformed, too large, of another ledger or fails its checksum.
 	AddResult_ADD_RESULT_BAD_ENTRY AddResult = 5
 	AddResult_ADD_RESULT_IO_ERROR  AddResult = 6
+	// The bookie has a ledger of another identity under this id.
+	AddResult_ADD_RESULT_OTHER_LEDGER AddResult = 7
+	// An entry differs from the one that is stored under its id.
+	AddResult_ADD_RESULT_CONFLICT AddResult = 8
 )
 
 // Enum value maps for AddResult.
@@ -48,6 +52,8 @@ var (
 		4: "ADD_RESULT_READ_ONLY",
 		5: "ADD_RESULT_BAD_ENTRY",
 		6: "ADD_RESULT_IO_ERROR",
+		7: "ADD_RESULT_OTHER_LEDGER",
+		8: "ADD_RESULT_CONFLICT",
 	}
 	AddResult_value = map[string]int32{
 		"ADD_RESULT_UNSPECIFIED":       0,
@@ -57,6 +63,8 @@ var (
 		"ADD_RESULT_READ_ONLY":         4,
 		"ADD_RESULT_BAD_ENTRY":         5,
 		"ADD_RESULT_IO_ERROR":          6,
+		"ADD_RESULT_OTHER_LEDGER":      7,
+		"ADD_RESULT_CONFLICT":          8,
 	}
 )
 
@@ -162,9 +170,10 @@ type Add struct {
 	// A copy of confirmed entries passes the fence too, but needs a writable bookie.
 	Repair bool `protobuf:"varint,5,opt,name=repair,proto3" json:"repair,omitempty"`
 	// It may use the space that the bookie keeps for tier-1.
-	Tier1         bool `protobuf:"varint,6,opt,name=tier1,proto3" json:"tier1,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Tier1          bool   `protobuf:"varint,6,opt,name=tier1,proto3" json:"tier1,omitempty"`
+	LedgerIdentity uint64 `protobuf:"fixed64,7,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Add) Reset() {
@@ -239,12 +248,20 @@ func (x *Add) GetTier1() bool {
 	return false
 }
 
+func (x *Add) GetLedgerIdentity() uint64 {
+	if x != nil {
+		return x.LedgerIdentity
+	}
+	return 0
+}
+
 type LacUpdate struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	LedgerId      uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
-	Lac           int64                  `protobuf:"zigzag64,2,opt,name=lac,proto3" json:"lac,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	LedgerId       uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
+	Lac            int64                  `protobuf:"zigzag64,2,opt,name=lac,proto3" json:"lac,omitempty"`
+	LedgerIdentity uint64                 `protobuf:"fixed64,3,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *LacUpdate) Reset() {
@@ -287,6 +304,13 @@ func (x *LacUpdate) GetLedgerId() uint64 {
 func (x *LacUpdate) GetLac() int64 {
 	if x != nil {
 		return x.Lac
+	}
+	return 0
+}
+
+func (x *LacUpdate) GetLedgerIdentity() uint64 {
+	if x != nil {
+		return x.LedgerIdentity
 	}
 	return 0
 }
@@ -346,9 +370,10 @@ type ReadRequest struct {
 	// The reply stops once it holds this much. The bookie caps it at 1 MiB.
 	MaxBytes uint32 `protobuf:"varint,6,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
 	// Fence the ledger first, and answer after the fence is synced.
-	Fence         bool `protobuf:"varint,7,opt,name=fence,proto3" json:"fence,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Fence          bool   `protobuf:"varint,7,opt,name=fence,proto3" json:"fence,omitempty"`
+	LedgerIdentity uint64 `protobuf:"fixed64,8,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ReadRequest) Reset() {
@@ -428,6 +453,13 @@ func (x *ReadRequest) GetFence() bool {
 		return x.Fence
 	}
 	return false
+}
+
+func (x *ReadRequest) GetLedgerIdentity() uint64 {
+	if x != nil {
+		return x.LedgerIdentity
+	}
+	return 0
 }
 
 type ByteRange struct {
@@ -539,11 +571,12 @@ func (x *ReadResponse) GetAbsentBefore() int64 {
 }
 
 type FenceRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	LedgerId      uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
-	Incarnation   uint64                 `protobuf:"fixed64,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	LedgerId       uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
+	Incarnation    uint64                 `protobuf:"fixed64,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	LedgerIdentity uint64                 `protobuf:"fixed64,3,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *FenceRequest) Reset() {
@@ -586,6 +619,13 @@ func (x *FenceRequest) GetLedgerId() uint64 {
 func (x *FenceRequest) GetIncarnation() uint64 {
 	if x != nil {
 		return x.Incarnation
+	}
+	return 0
+}
+
+func (x *FenceRequest) GetLedgerIdentity() uint64 {
+	if x != nil {
+		return x.LedgerIdentity
 	}
 	return 0
 }
@@ -648,10 +688,11 @@ type ReadLacRequest struct {
 	LedgerId    uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
 	Incarnation uint64                 `protobuf:"fixed64,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	// Wait up to wait_ms, at most a minute, for the LAC to pass known_lac.
-	KnownLac      int64  `protobuf:"zigzag64,3,opt,name=known_lac,json=knownLac,proto3" json:"known_lac,omitempty"`
-	WaitMs        uint32 `protobuf:"varint,4,opt,name=wait_ms,json=waitMs,proto3" json:"wait_ms,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	KnownLac       int64  `protobuf:"zigzag64,3,opt,name=known_lac,json=knownLac,proto3" json:"known_lac,omitempty"`
+	WaitMs         uint32 `protobuf:"varint,4,opt,name=wait_ms,json=waitMs,proto3" json:"wait_ms,omitempty"`
+	LedgerIdentity uint64 `protobuf:"fixed64,5,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ReadLacRequest) Reset() {
@@ -712,6 +753,13 @@ func (x *ReadLacRequest) GetWaitMs() uint32 {
 	return 0
 }
 
+func (x *ReadLacRequest) GetLedgerIdentity() uint64 {
+	if x != nil {
+		return x.LedgerIdentity
+	}
+	return 0
+}
+
 type ReadLacResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Lac           int64                  `protobuf:"zigzag64,1,opt,name=lac,proto3" json:"lac,omitempty"`
@@ -757,10 +805,11 @@ func (x *ReadLacResponse) GetLac() int64 {
 }
 
 type DeleteRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	LedgerId      uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	LedgerId       uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
+	LedgerIdentity uint64                 `protobuf:"fixed64,2,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *DeleteRequest) Reset() {
@@ -796,6 +845,13 @@ func (*DeleteRequest) Descriptor() ([]byte, []int) {
 func (x *DeleteRequest) GetLedgerId() uint64 {
 	if x != nil {
 		return x.LedgerId
+	}
+	return 0
+}
+
+func (x *DeleteRequest) GetLedgerIdentity() uint64 {
+	if x != nil {
+		return x.LedgerIdentity
 	}
 	return 0
 }
@@ -837,11 +893,12 @@ func (*DeleteResponse) Descriptor() ([]byte, []int) {
 }
 
 type TrimRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	LedgerId      uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
-	FirstEntry    int64                  `protobuf:"varint,2,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	LedgerId       uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
+	FirstEntry     int64                  `protobuf:"varint,2,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
+	LedgerIdentity uint64                 `protobuf:"fixed64,3,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *TrimRequest) Reset() {
@@ -884,6 +941,13 @@ func (x *TrimRequest) GetLedgerId() uint64 {
 func (x *TrimRequest) GetFirstEntry() int64 {
 	if x != nil {
 		return x.FirstEntry
+	}
+	return 0
+}
+
+func (x *TrimRequest) GetLedgerIdentity() uint64 {
+	if x != nil {
+		return x.LedgerIdentity
 	}
 	return 0
 }
@@ -931,11 +995,12 @@ type InspectRequest struct {
 	FirstEntry  int64                  `protobuf:"varint,3,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
 	LastEntry   int64                  `protobuf:"varint,4,opt,name=last_entry,json=lastEntry,proto3" json:"last_entry,omitempty"`
 	// The bookie should have the entries whose write sets include this slot.
-	Ensemble      uint32 `protobuf:"varint,5,opt,name=ensemble,proto3" json:"ensemble,omitempty"`
-	WriteQuorum   uint32 `protobuf:"varint,6,opt,name=write_quorum,json=writeQuorum,proto3" json:"write_quorum,omitempty"`
-	Slot          uint32 `protobuf:"varint,7,opt,name=slot,proto3" json:"slot,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Ensemble       uint32 `protobuf:"varint,5,opt,name=ensemble,proto3" json:"ensemble,omitempty"`
+	WriteQuorum    uint32 `protobuf:"varint,6,opt,name=write_quorum,json=writeQuorum,proto3" json:"write_quorum,omitempty"`
+	Slot           uint32 `protobuf:"varint,7,opt,name=slot,proto3" json:"slot,omitempty"`
+	LedgerIdentity uint64 `protobuf:"fixed64,8,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *InspectRequest) Reset() {
@@ -1013,6 +1078,13 @@ func (x *InspectRequest) GetWriteQuorum() uint32 {
 func (x *InspectRequest) GetSlot() uint32 {
 	if x != nil {
 		return x.Slot
+	}
+	return 0
+}
+
+func (x *InspectRequest) GetLedgerIdentity() uint64 {
+	if x != nil {
+		return x.LedgerIdentity
 	}
 	return 0
 }
@@ -1141,13 +1213,14 @@ func (x *Fault) GetDamaged() bool {
 }
 
 type DiscardRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	LedgerId      uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
-	Incarnation   uint64                 `protobuf:"fixed64,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	FirstEntry    int64                  `protobuf:"varint,3,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
-	LastEntry     int64                  `protobuf:"varint,4,opt,name=last_entry,json=lastEntry,proto3" json:"last_entry,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	LedgerId       uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
+	Incarnation    uint64                 `protobuf:"fixed64,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	FirstEntry     int64                  `protobuf:"varint,3,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
+	LastEntry      int64                  `protobuf:"varint,4,opt,name=last_entry,json=lastEntry,proto3" json:"last_entry,omitempty"`
+	LedgerIdentity uint64                 `protobuf:"fixed64,5,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *DiscardRequest) Reset() {
@@ -1204,6 +1277,13 @@ func (x *DiscardRequest) GetFirstEntry() int64 {
 func (x *DiscardRequest) GetLastEntry() int64 {
 	if x != nil {
 		return x.LastEntry
+	}
+	return 0
+}
+
+func (x *DiscardRequest) GetLedgerIdentity() uint64 {
+	if x != nil {
+		return x.LedgerIdentity
 	}
 	return 0
 }
@@ -1345,9 +1425,10 @@ type Holding struct {
 	LedgerId   uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
 	FirstEntry int64                  `protobuf:"varint,2,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
 	// The entries before this one were given up, though some may be left.
-	TrimmedBefore int64 `protobuf:"varint,3,opt,name=trimmed_before,json=trimmedBefore,proto3" json:"trimmed_before,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	TrimmedBefore  int64  `protobuf:"varint,3,opt,name=trimmed_before,json=trimmedBefore,proto3" json:"trimmed_before,omitempty"`
+	LedgerIdentity uint64 `protobuf:"fixed64,4,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Holding) Reset() {
@@ -1397,6 +1478,13 @@ func (x *Holding) GetFirstEntry() int64 {
 func (x *Holding) GetTrimmedBefore() int64 {
 	if x != nil {
 		return x.TrimmedBefore
+	}
+	return 0
+}
+
+func (x *Holding) GetLedgerIdentity() uint64 {
+	if x != nil {
+		return x.LedgerIdentity
 	}
 	return 0
 }
@@ -1706,19 +1794,21 @@ const file_daybook_bookie_v1_bookie_proto_rawDesc = "" +
 	"\x04adds\x18\x01 \x03(\v2\x16.daybook.bookie.v1.AddR\x04adds\x12=\n" +
 	"\vlac_updates\x18\x02 \x03(\v2\x1c.daybook.bookie.v1.LacUpdateR\n" +
 	"lacUpdates\x12\x12\n" +
-	"\x04more\x18\x03 \x01(\bR\x04more\"\xa8\x01\n" +
+	"\x04more\x18\x03 \x01(\bR\x04more\"\xd1\x01\n" +
 	"\x03Add\x12\x1b\n" +
 	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x06R\vincarnation\x12\x1a\n" +
 	"\brecovery\x18\x03 \x01(\bR\brecovery\x12\x18\n" +
 	"\aentries\x18\x04 \x03(\fR\aentries\x12\x16\n" +
 	"\x06repair\x18\x05 \x01(\bR\x06repair\x12\x14\n" +
-	"\x05tier1\x18\x06 \x01(\bR\x05tier1\":\n" +
+	"\x05tier1\x18\x06 \x01(\bR\x05tier1\x12'\n" +
+	"\x0fledger_identity\x18\a \x01(\x06R\x0eledgerIdentity\"c\n" +
 	"\tLacUpdate\x12\x1b\n" +
 	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12\x10\n" +
-	"\x03lac\x18\x02 \x01(\x12R\x03lac\"E\n" +
+	"\x03lac\x18\x02 \x01(\x12R\x03lac\x12'\n" +
+	"\x0fledger_identity\x18\x03 \x01(\x06R\x0eledgerIdentity\"E\n" +
 	"\vAddResponse\x126\n" +
-	"\aresults\x18\x01 \x03(\x0e2\x1c.daybook.bookie.v1.AddResultR\aresults\"\xf3\x01\n" +
+	"\aresults\x18\x01 \x03(\x0e2\x1c.daybook.bookie.v1.AddResultR\aresults\"\x9c\x02\n" +
 	"\vReadRequest\x12\x1b\n" +
 	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x06R\vincarnation\x12\x1f\n" +
@@ -1728,35 +1818,40 @@ const file_daybook_bookie_v1_bookie_proto_rawDesc = "" +
 	"last_entry\x18\x04 \x01(\x03R\tlastEntry\x122\n" +
 	"\x05bytes\x18\x05 \x01(\v2\x1c.daybook.bookie.v1.ByteRangeR\x05bytes\x12\x1b\n" +
 	"\tmax_bytes\x18\x06 \x01(\rR\bmaxBytes\x12\x14\n" +
-	"\x05fence\x18\a \x01(\bR\x05fence\"3\n" +
+	"\x05fence\x18\a \x01(\bR\x05fence\x12'\n" +
+	"\x0fledger_identity\x18\b \x01(\x06R\x0eledgerIdentity\"3\n" +
 	"\tByteRange\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\x03R\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\x03R\x03end\"M\n" +
 	"\fReadResponse\x12\x18\n" +
 	"\aentries\x18\x01 \x01(\fR\aentries\x12#\n" +
-	"\rabsent_before\x18\x02 \x01(\x03R\fabsentBefore\"M\n" +
+	"\rabsent_before\x18\x02 \x01(\x03R\fabsentBefore\"v\n" +
 	"\fFenceRequest\x12\x1b\n" +
 	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12 \n" +
-	"\vincarnation\x18\x02 \x01(\x06R\vincarnation\"@\n" +
+	"\vincarnation\x18\x02 \x01(\x06R\vincarnation\x12'\n" +
+	"\x0fledger_identity\x18\x03 \x01(\x06R\x0eledgerIdentity\"@\n" +
 	"\rFenceResponse\x12\x10\n" +
 	"\x03lac\x18\x01 \x01(\x12R\x03lac\x12\x1d\n" +
 	"\n" +
-	"last_entry\x18\x02 \x01(\x12R\tlastEntry\"\x85\x01\n" +
+	"last_entry\x18\x02 \x01(\x12R\tlastEntry\"\xae\x01\n" +
 	"\x0eReadLacRequest\x12\x1b\n" +
 	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x06R\vincarnation\x12\x1b\n" +
 	"\tknown_lac\x18\x03 \x01(\x12R\bknownLac\x12\x17\n" +
-	"\await_ms\x18\x04 \x01(\rR\x06waitMs\"#\n" +
+	"\await_ms\x18\x04 \x01(\rR\x06waitMs\x12'\n" +
+	"\x0fledger_identity\x18\x05 \x01(\x06R\x0eledgerIdentity\"#\n" +
 	"\x0fReadLacResponse\x12\x10\n" +
-	"\x03lac\x18\x01 \x01(\x12R\x03lac\",\n" +
+	"\x03lac\x18\x01 \x01(\x12R\x03lac\"U\n" +
 	"\rDeleteRequest\x12\x1b\n" +
-	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\"\x10\n" +
-	"\x0eDeleteResponse\"K\n" +
+	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12'\n" +
+	"\x0fledger_identity\x18\x02 \x01(\x06R\x0eledgerIdentity\"\x10\n" +
+	"\x0eDeleteResponse\"t\n" +
 	"\vTrimRequest\x12\x1b\n" +
 	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12\x1f\n" +
 	"\vfirst_entry\x18\x02 \x01(\x03R\n" +
-	"firstEntry\"\x0e\n" +
-	"\fTrimResponse\"\xe2\x01\n" +
+	"firstEntry\x12'\n" +
+	"\x0fledger_identity\x18\x03 \x01(\x06R\x0eledgerIdentity\"\x0e\n" +
+	"\fTrimResponse\"\x8b\x02\n" +
 	"\x0eInspectRequest\x12\x1b\n" +
 	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x06R\vincarnation\x12\x1f\n" +
@@ -1766,7 +1861,8 @@ const file_daybook_bookie_v1_bookie_proto_rawDesc = "" +
 	"last_entry\x18\x04 \x01(\x03R\tlastEntry\x12\x1a\n" +
 	"\bensemble\x18\x05 \x01(\rR\bensemble\x12!\n" +
 	"\fwrite_quorum\x18\x06 \x01(\rR\vwriteQuorum\x12\x12\n" +
-	"\x04slot\x18\a \x01(\rR\x04slot\"\x81\x01\n" +
+	"\x04slot\x18\a \x01(\rR\x04slot\x12'\n" +
+	"\x0fledger_identity\x18\b \x01(\x06R\x0eledgerIdentity\"\x81\x01\n" +
 	"\x0fInspectResponse\x120\n" +
 	"\x06faults\x18\x01 \x03(\v2\x18.daybook.bookie.v1.FaultR\x06faults\x12\x1d\n" +
 	"\n" +
@@ -1778,25 +1874,27 @@ const file_daybook_bookie_v1_bookie_proto_rawDesc = "" +
 	"firstEntry\x12\x1d\n" +
 	"\n" +
 	"last_entry\x18\x02 \x01(\x03R\tlastEntry\x12\x18\n" +
-	"\adamaged\x18\x03 \x01(\bR\adamaged\"\x8f\x01\n" +
+	"\adamaged\x18\x03 \x01(\bR\adamaged\"\xb8\x01\n" +
 	"\x0eDiscardRequest\x12\x1b\n" +
 	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x06R\vincarnation\x12\x1f\n" +
 	"\vfirst_entry\x18\x03 \x01(\x03R\n" +
 	"firstEntry\x12\x1d\n" +
 	"\n" +
-	"last_entry\x18\x04 \x01(\x03R\tlastEntry\"\x11\n" +
+	"last_entry\x18\x04 \x01(\x03R\tlastEntry\x12'\n" +
+	"\x0fledger_identity\x18\x05 \x01(\x06R\x0eledgerIdentity\"\x11\n" +
 	"\x0fDiscardResponse\"I\n" +
 	"\x12ListLedgersRequest\x12\x19\n" +
 	"\bafter_id\x18\x01 \x01(\x04R\aafterId\x12\x18\n" +
 	"\adeleted\x18\x02 \x01(\bR\adeleted\"K\n" +
 	"\x13ListLedgersResponse\x124\n" +
-	"\aledgers\x18\x01 \x03(\v2\x1a.daybook.bookie.v1.HoldingR\aledgers\"n\n" +
+	"\aledgers\x18\x01 \x03(\v2\x1a.daybook.bookie.v1.HoldingR\aledgers\"\x97\x01\n" +
 	"\aHolding\x12\x1b\n" +
 	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12\x1f\n" +
 	"\vfirst_entry\x18\x02 \x01(\x03R\n" +
 	"firstEntry\x12%\n" +
-	"\x0etrimmed_before\x18\x03 \x01(\x03R\rtrimmedBefore\"\x0e\n" +
+	"\x0etrimmed_before\x18\x03 \x01(\x03R\rtrimmedBefore\x12'\n" +
+	"\x0fledger_identity\x18\x04 \x01(\x06R\x0eledgerIdentity\"\x0e\n" +
 	"\fProbeRequest\"\xad\x02\n" +
 	"\rProbeResponse\x12\x1b\n" +
 	"\tbookie_id\x18\x01 \x01(\tR\bbookieId\x12 \n" +
@@ -1824,7 +1922,7 @@ const file_daybook_bookie_v1_bookie_proto_rawDesc = "" +
 	"\radd_latencies\x18\a \x03(\v2 .daybook.bookie.v1.LatencyBucketR\faddLatencies\"=\n" +
 	"\rLatencyBucket\x12\x18\n" +
 	"\aseconds\x18\x01 \x01(\x01R\aseconds\x12\x12\n" +
-	"\x04adds\x18\x02 \x01(\x04R\x04adds*\xc4\x01\n" +
+	"\x04adds\x18\x02 \x01(\x04R\x04adds*\xfa\x01\n" +
 	"\tAddResult\x12\x1a\n" +
 	"\x16ADD_RESULT_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11ADD_RESULT_STORED\x10\x01\x12\x15\n" +
@@ -1832,7 +1930,9 @@ const file_daybook_bookie_v1_bookie_proto_rawDesc = "" +
 	"\x1cADD_RESULT_WRONG_INCARNATION\x10\x03\x12\x18\n" +
 	"\x14ADD_RESULT_READ_ONLY\x10\x04\x12\x18\n" +
 	"\x14ADD_RESULT_BAD_ENTRY\x10\x05\x12\x17\n" +
-	"\x13ADD_RESULT_IO_ERROR\x10\x062\xa6\x06\n" +
+	"\x13ADD_RESULT_IO_ERROR\x10\x06\x12\x1b\n" +
+	"\x17ADD_RESULT_OTHER_LEDGER\x10\a\x12\x17\n" +
+	"\x13ADD_RESULT_CONFLICT\x10\b2\xa6\x06\n" +
 	"\rBookieService\x12H\n" +
 	"\x03Add\x12\x1d.daybook.bookie.v1.AddRequest\x1a\x1e.daybook.bookie.v1.AddResponse(\x010\x01\x12G\n" +
 	"\x04Read\x12\x1e.daybook.bookie.v1.ReadRequest\x1a\x1f.daybook.bookie.v1.ReadResponse\x12J\n" +

@@ -39,7 +39,11 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
 // A call may name the bookie that it is meant for in a "daybook-bookie" header.
-// Any other then answers an add, read or fence with UNAVAILABLE.
+// Any other then answers an add, read, fence or deletion with UNAVAILABLE.
+//
+// A request about a ledger carries the identity from the ledger's record, which is 0 for a
+// ledger of format 1. A bookie that has another ledger under that id changes nothing, and
+// answers ALREADY_EXISTS or ADD_RESULT_OTHER_LEDGER. That says nothing about the ledger asked for.
 type BookieServiceClient interface {
 	// Add answers each add in order, after it is synced.
 	Add(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[AddRequest, AddResponse], error)
@@ -60,6 +64,7 @@ type BookieServiceClient interface {
 	// must be closed, as the bookie denies having those entries from then on.
 	Discard(ctx context.Context, in *DiscardRequest, opts ...grpc.CallOption) (*DiscardResponse, error)
 	// ListLedgers returns a page of the ledgers that have entries here, or a tombstone. It is empty at the end.
+	// It leaves out the ledgers of the metadata journal.
 	ListLedgers(ctx context.Context, in *ListLedgersRequest, opts ...grpc.CallOption) (*ListLedgersResponse, error)
 	Probe(ctx context.Context, in *ProbeRequest, opts ...grpc.CallOption) (*ProbeResponse, error)
 }
@@ -180,7 +185,11 @@ func (c *bookieServiceClient) Probe(ctx context.Context, in *ProbeRequest, opts 
 // for forward compatibility.
 //
 // A call may name the bookie that it is meant for in a "daybook-bookie" header.
-// Any other then answers an add, read or fence with UNAVAILABLE.
+// Any other then answers an add, read, fence or deletion with UNAVAILABLE.
+//
+// A request about a ledger carries the identity from the ledger's record, which is 0 for a
+// ledger of format 1. A bookie that has another ledger under that id changes nothing, and
+// answers ALREADY_EXISTS or ADD_RESULT_OTHER_LEDGER. That says nothing about the ledger asked for.
 type BookieServiceServer interface {
 	// Add answers each add in order, after it is synced.
 	Add(grpc.BidiStreamingServer[AddRequest, AddResponse]) error
@@ -201,6 +210,7 @@ type BookieServiceServer interface {
 	// must be closed, as the bookie denies having those entries from then on.
 	Discard(context.Context, *DiscardRequest) (*DiscardResponse, error)
 	// ListLedgers returns a page of the ledgers that have entries here, or a tombstone. It is empty at the end.
+	// It leaves out the ledgers of the metadata journal.
 	ListLedgers(context.Context, *ListLedgersRequest) (*ListLedgersResponse, error)
 	Probe(context.Context, *ProbeRequest) (*ProbeResponse, error)
 	mustEmbedUnimplementedBookieServiceServer()

@@ -115,9 +115,10 @@ type TailRequest struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	LedgerId uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
 	// If set, wait a few seconds for last_entry to pass it.
-	KnownEntry    *int64 `protobuf:"zigzag64,2,opt,name=known_entry,json=knownEntry,proto3,oneof" json:"known_entry,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	KnownEntry     *int64 `protobuf:"zigzag64,2,opt,name=known_entry,json=knownEntry,proto3,oneof" json:"known_entry,omitempty"`
+	LedgerIdentity uint64 `protobuf:"fixed64,3,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *TailRequest) Reset() {
@@ -160,6 +161,13 @@ func (x *TailRequest) GetLedgerId() uint64 {
 func (x *TailRequest) GetKnownEntry() int64 {
 	if x != nil && x.KnownEntry != nil {
 		return *x.KnownEntry
+	}
+	return 0
+}
+
+func (x *TailRequest) GetLedgerIdentity() uint64 {
+	if x != nil {
+		return x.LedgerIdentity
 	}
 	return 0
 }
@@ -221,9 +229,10 @@ type ReleaseTailRequest struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	LedgerId uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
 	// Return at once, and release the ledger some seconds from now.
-	Later         bool `protobuf:"varint,2,opt,name=later,proto3" json:"later,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Later          bool   `protobuf:"varint,2,opt,name=later,proto3" json:"later,omitempty"`
+	LedgerIdentity uint64 `protobuf:"fixed64,3,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ReleaseTailRequest) Reset() {
@@ -268,6 +277,13 @@ func (x *ReleaseTailRequest) GetLater() bool {
 		return x.Later
 	}
 	return false
+}
+
+func (x *ReleaseTailRequest) GetLedgerIdentity() uint64 {
+	if x != nil {
+		return x.LedgerIdentity
+	}
+	return 0
 }
 
 type ReleaseTailResponse struct {
@@ -315,19 +331,21 @@ const file_daybook_gateway_v1_gateway_proto_rawDesc = "" +
 	"\x10DiscoverResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1a\n" +
-	"\bgateways\x18\x02 \x03(\tR\bgateways\"`\n" +
+	"\bgateways\x18\x02 \x03(\tR\bgateways\"\x89\x01\n" +
 	"\vTailRequest\x12\x1b\n" +
 	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12$\n" +
 	"\vknown_entry\x18\x02 \x01(\x12H\x00R\n" +
-	"knownEntry\x88\x01\x01B\x0e\n" +
+	"knownEntry\x88\x01\x01\x12'\n" +
+	"\x0fledger_identity\x18\x03 \x01(\x06R\x0eledgerIdentityB\x0e\n" +
 	"\f_known_entry\"E\n" +
 	"\fTailResponse\x12\x16\n" +
 	"\x06length\x18\x01 \x01(\x03R\x06length\x12\x1d\n" +
 	"\n" +
-	"last_entry\x18\x02 \x01(\x12R\tlastEntry\"G\n" +
+	"last_entry\x18\x02 \x01(\x12R\tlastEntry\"p\n" +
 	"\x12ReleaseTailRequest\x12\x1b\n" +
 	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12\x14\n" +
-	"\x05later\x18\x02 \x01(\bR\x05later\"\x15\n" +
+	"\x05later\x18\x02 \x01(\bR\x05later\x12'\n" +
+	"\x0fledger_identity\x18\x03 \x01(\x06R\x0eledgerIdentity\"\x15\n" +
 	"\x13ReleaseTailResponse2i\n" +
 	"\x10DiscoveryService\x12U\n" +
 	"\bDiscover\x12#.daybook.gateway.v1.DiscoverRequest\x1a$.daybook.gateway.v1.DiscoverResponse2\xb8\x01\n" +

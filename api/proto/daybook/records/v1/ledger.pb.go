@@ -337,8 +337,13 @@ type Ledger struct {
 	NeedsInspection bool `protobuf:"varint,15,opt,name=needs_inspection,json=needsInspection,proto3" json:"needs_inspection,omitempty"`
 	// Repair sets this when it finds entries of which no bookie has a good copy.
 	HasLostEntries bool `protobuf:"varint,16,opt,name=has_lost_entries,json=hasLostEntries,proto3" json:"has_lost_entries,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Format 2. Random and not 0, so that it tells two ledgers apart that were given
+	// one id by a metadata store that went back in time.
+	Identity uint64 `protobuf:"fixed64,17,opt,name=identity,proto3" json:"identity,omitempty"`
+	// Format 2. The ledger was made for a segment or log, and only their collector may delete or trim it.
+	Chained       bool `protobuf:"varint,18,opt,name=chained,proto3" json:"chained,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Ledger) Reset() {
@@ -483,6 +488,74 @@ func (x *Ledger) GetHasLostEntries() bool {
 	return false
 }
 
+func (x *Ledger) GetIdentity() uint64 {
+	if x != nil {
+		return x.Identity
+	}
+	return 0
+}
+
+func (x *Ledger) GetChained() bool {
+	if x != nil {
+		return x.Chained
+	}
+	return false
+}
+
+// DeletedLedger takes the place of the record of a ledger with an identity. It stays
+// until no bookie can hold a copy. Format 2.
+type DeletedLedger struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
+	Identity      uint64                 `protobuf:"fixed64,2,opt,name=identity,proto3" json:"identity,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeletedLedger) Reset() {
+	*x = DeletedLedger{}
+	mi := &file_daybook_records_v1_ledger_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeletedLedger) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeletedLedger) ProtoMessage() {}
+
+func (x *DeletedLedger) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_records_v1_ledger_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeletedLedger.ProtoReflect.Descriptor instead.
+func (*DeletedLedger) Descriptor() ([]byte, []int) {
+	return file_daybook_records_v1_ledger_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *DeletedLedger) GetFormatVersion() uint32 {
+	if x != nil {
+		return x.FormatVersion
+	}
+	return 0
+}
+
+func (x *DeletedLedger) GetIdentity() uint64 {
+	if x != nil {
+		return x.Identity
+	}
+	return 0
+}
+
 var File_daybook_records_v1_ledger_proto protoreflect.FileDescriptor
 
 const file_daybook_records_v1_ledger_proto_rawDesc = "" +
@@ -504,7 +577,7 @@ const file_daybook_records_v1_ledger_proto_rawDesc = "" +
 	"\x06member\x18\x01 \x01(\v2\x1a.daybook.records.v1.MemberR\x06member\x12\x1f\n" +
 	"\vfirst_entry\x18\x02 \x01(\x03R\n" +
 	"firstEntry\x12\x1b\n" +
-	"\tend_entry\x18\x03 \x01(\x03R\bendEntry\"\xb6\x05\n" +
+	"\tend_entry\x18\x03 \x01(\x03R\bendEntry\"\xec\x05\n" +
 	"\x06Ledger\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x122\n" +
@@ -524,10 +597,15 @@ const file_daybook_records_v1_ledger_proto_rawDesc = "" +
 	"\ffirst_offset\x18\r \x01(\x03R\vfirstOffset\x12\x1a\n" +
 	"\banswered\x18\x0e \x01(\x03R\banswered\x12)\n" +
 	"\x10needs_inspection\x18\x0f \x01(\bR\x0fneedsInspection\x12(\n" +
-	"\x10has_lost_entries\x18\x10 \x01(\bR\x0ehasLostEntries\x1a9\n" +
+	"\x10has_lost_entries\x18\x10 \x01(\bR\x0ehasLostEntries\x12\x1a\n" +
+	"\bidentity\x18\x11 \x01(\x06R\bidentity\x12\x18\n" +
+	"\achained\x18\x12 \x01(\bR\achained\x1a9\n" +
 	"\vCustomEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01*y\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"R\n" +
+	"\rDeletedLedger\x12%\n" +
+	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x1a\n" +
+	"\bidentity\x18\x02 \x01(\x06R\bidentity*y\n" +
 	"\vLedgerState\x12\x1c\n" +
 	"\x18LEDGER_STATE_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11LEDGER_STATE_OPEN\x10\x01\x12\x1c\n" +
@@ -548,15 +626,16 @@ func file_daybook_records_v1_ledger_proto_rawDescGZIP() []byte {
 }
 
 var file_daybook_records_v1_ledger_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_daybook_records_v1_ledger_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_daybook_records_v1_ledger_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_daybook_records_v1_ledger_proto_goTypes = []any{
-	(LedgerState)(0), // 0: daybook.records.v1.LedgerState
-	(*Quorum)(nil),   // 1: daybook.records.v1.Quorum
-	(*Member)(nil),   // 2: daybook.records.v1.Member
-	(*Fragment)(nil), // 3: daybook.records.v1.Fragment
-	(*Gap)(nil),      // 4: daybook.records.v1.Gap
-	(*Ledger)(nil),   // 5: daybook.records.v1.Ledger
-	nil,              // 6: daybook.records.v1.Ledger.CustomEntry
+	(LedgerState)(0),      // 0: daybook.records.v1.LedgerState
+	(*Quorum)(nil),        // 1: daybook.records.v1.Quorum
+	(*Member)(nil),        // 2: daybook.records.v1.Member
+	(*Fragment)(nil),      // 3: daybook.records.v1.Fragment
+	(*Gap)(nil),           // 4: daybook.records.v1.Gap
+	(*Ledger)(nil),        // 5: daybook.records.v1.Ledger
+	(*DeletedLedger)(nil), // 6: daybook.records.v1.DeletedLedger
+	nil,                   // 7: daybook.records.v1.Ledger.CustomEntry
 }
 var file_daybook_records_v1_ledger_proto_depIdxs = []int32{
 	2, // 0: daybook.records.v1.Fragment.ensemble:type_name -> daybook.records.v1.Member
@@ -565,7 +644,7 @@ var file_daybook_records_v1_ledger_proto_depIdxs = []int32{
 	0, // 3: daybook.records.v1.Ledger.state:type_name -> daybook.records.v1.LedgerState
 	3, // 4: daybook.records.v1.Ledger.fragments:type_name -> daybook.records.v1.Fragment
 	4, // 5: daybook.records.v1.Ledger.gaps:type_name -> daybook.records.v1.Gap
-	6, // 6: daybook.records.v1.Ledger.custom:type_name -> daybook.records.v1.Ledger.CustomEntry
+	7, // 6: daybook.records.v1.Ledger.custom:type_name -> daybook.records.v1.Ledger.CustomEntry
 	7, // [7:7] is the sub-list for method output_type
 	7, // [7:7] is the sub-list for method input_type
 	7, // [7:7] is the sub-list for extension type_name
@@ -584,7 +663,7 @@ func file_daybook_records_v1_ledger_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_daybook_records_v1_ledger_proto_rawDesc), len(file_daybook_records_v1_ledger_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -382,10 +382,12 @@ type Tail struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	LedgerId uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
 	// The address of the gateway that writes the ledger.
-	Holder        string `protobuf:"bytes,2,opt,name=holder,proto3" json:"holder,omitempty"`
-	Epoch         *Epoch `protobuf:"bytes,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Holder string `protobuf:"bytes,2,opt,name=holder,proto3" json:"holder,omitempty"`
+	Epoch  *Epoch `protobuf:"bytes,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// Format 2.
+	LedgerIdentity uint64 `protobuf:"fixed64,4,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Tail) Reset() {
@@ -437,6 +439,13 @@ func (x *Tail) GetEpoch() *Epoch {
 		return x.Epoch
 	}
 	return nil
+}
+
+func (x *Tail) GetLedgerIdentity() uint64 {
+	if x != nil {
+		return x.LedgerIdentity
+	}
+	return 0
 }
 
 // Link is a stretch of a segment. It knows its length but not its offset, so
@@ -544,9 +553,11 @@ type Extent struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	LedgerId uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
 	// The first byte, or in a log the first entry.
-	Start         int64 `protobuf:"varint,2,opt,name=start,proto3" json:"start,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Start int64 `protobuf:"varint,2,opt,name=start,proto3" json:"start,omitempty"`
+	// Format 2.
+	LedgerIdentity uint64 `protobuf:"fixed64,3,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Extent) Reset() {
@@ -593,12 +604,21 @@ func (x *Extent) GetStart() int64 {
 	return 0
 }
 
+func (x *Extent) GetLedgerIdentity() uint64 {
+	if x != nil {
+		return x.LedgerIdentity
+	}
+	return 0
+}
+
 type PageRef struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	PageId uint64                 `protobuf:"varint,1,opt,name=page_id,json=pageId,proto3" json:"page_id,omitempty"`
 	// 1 for a page of extents, and one more for each level of pages below.
-	Height        uint32 `protobuf:"varint,2,opt,name=height,proto3" json:"height,omitempty"`
-	Extents       int64  `protobuf:"varint,3,opt,name=extents,proto3" json:"extents,omitempty"`
+	Height  uint32 `protobuf:"varint,2,opt,name=height,proto3" json:"height,omitempty"`
+	Extents int64  `protobuf:"varint,3,opt,name=extents,proto3" json:"extents,omitempty"`
+	// Format 2. A digest of the identities in the page's links, or 0 if they have none.
+	Identity      uint64 `protobuf:"fixed64,4,opt,name=identity,proto3" json:"identity,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -650,6 +670,13 @@ func (x *PageRef) GetHeight() uint32 {
 func (x *PageRef) GetExtents() int64 {
 	if x != nil {
 		return x.Extents
+	}
+	return 0
+}
+
+func (x *PageRef) GetIdentity() uint64 {
+	if x != nil {
+		return x.Identity
 	}
 	return 0
 }
@@ -1501,24 +1528,27 @@ const file_daybook_records_v1_segment_proto_rawDesc = "" +
 	"\x0frollover_age_ms\x18\x03 \x01(\x03R\rrolloverAgeMs\x12\x12\n" +
 	"\x04pool\x18\x04 \x01(\tR\x04pool\x12'\n" +
 	"\x0fretention_bytes\x18\x05 \x01(\x03R\x0eretentionBytes\x12(\n" +
-	"\x10retention_age_ms\x18\x06 \x01(\x03R\x0eretentionAgeMs\"l\n" +
+	"\x10retention_age_ms\x18\x06 \x01(\x03R\x0eretentionAgeMs\"\x95\x01\n" +
 	"\x04Tail\x12\x1b\n" +
 	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12\x16\n" +
 	"\x06holder\x18\x02 \x01(\tR\x06holder\x12/\n" +
-	"\x05epoch\x18\x03 \x01(\v2\x19.daybook.records.v1.EpochR\x05epoch\"\xb7\x01\n" +
+	"\x05epoch\x18\x03 \x01(\v2\x19.daybook.records.v1.EpochR\x05epoch\x12'\n" +
+	"\x0fledger_identity\x18\x04 \x01(\x06R\x0eledgerIdentity\"\xb7\x01\n" +
 	"\x04Link\x12\x16\n" +
 	"\x06length\x18\x01 \x01(\x03R\x06length\x124\n" +
 	"\x06extent\x18\x02 \x01(\v2\x1a.daybook.records.v1.ExtentH\x00R\x06extent\x121\n" +
 	"\x04page\x18\x03 \x01(\v2\x1b.daybook.records.v1.PageRefH\x00R\x04page\x12$\n" +
 	"\x0eclosed_unix_ms\x18\x04 \x01(\x03R\fclosedUnixMsB\b\n" +
-	"\x06target\";\n" +
+	"\x06target\"d\n" +
 	"\x06Extent\x12\x1b\n" +
 	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12\x14\n" +
-	"\x05start\x18\x02 \x01(\x03R\x05start\"T\n" +
+	"\x05start\x18\x02 \x01(\x03R\x05start\x12'\n" +
+	"\x0fledger_identity\x18\x03 \x01(\x06R\x0eledgerIdentity\"p\n" +
 	"\aPageRef\x12\x17\n" +
 	"\apage_id\x18\x01 \x01(\x04R\x06pageId\x12\x16\n" +
 	"\x06height\x18\x02 \x01(\rR\x06height\x12\x18\n" +
-	"\aextents\x18\x03 \x01(\x03R\aextents\"b\n" +
+	"\aextents\x18\x03 \x01(\x03R\aextents\x12\x1a\n" +
+	"\bidentity\x18\x04 \x01(\x06R\bidentity\"b\n" +
 	"\tChainPage\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12.\n" +
 	"\x05links\x18\x02 \x03(\v2\x18.daybook.records.v1.LinkR\x05links\"u\n" +
