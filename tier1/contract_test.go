@@ -18,6 +18,8 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/failure"
 	"github.com/daybook-storage/daybook/internal/gateways"
+	"github.com/daybook-storage/daybook/internal/ledgerapi"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/test/harness"
 	"github.com/daybook-storage/daybook/test/inproc"
@@ -235,14 +237,14 @@ func TestMissingLedgerIsLoud(t *testing.T) {
 	onBothStores(t, func(f fixture) {
 		log := f.open(0, tier1.OpenOptions{RolloverBytes: 1}, "a", "b", "c")
 		ledgers, _ := f.Ledgers(ledger.Options{})
-		f.NoError(ledgers.Delete(f.ctx, f.head().Chain[1].GetExtent().LedgerId))
+		f.NoError(ledgerapi.Of(ledgers).Delete(f.ctx, ledgerref.In(f.head().Chain[1].GetExtent())))
 		_, got, err := f.read(1, 0)
 		f.failure(err, tier1.ErrCorrupt)
 		f.Equal([]string{"a"}, got)
 		f.NoError(log.Truncate(f.ctx, 2))
 		f.holds(1, 3, "c")
 
-		f.NoError(ledgers.Delete(f.ctx, f.head().Tail.LedgerId))
+		f.NoError(ledgerapi.Of(ledgers).Delete(f.ctx, ledgerref.In(f.head().Tail)))
 		_, err = f.clients[1].Open(f.ctx, "l", tier1.OpenOptions{})
 		f.failure(err, tier1.ErrCorrupt)
 	})

@@ -94,11 +94,7 @@ func TestWriteCutShortByACrashLeavesNothing(t *testing.T) {
 			outcome <- err
 		}()
 		for _, node := range f.Nodes[1:] {
-			bookie := bookiev1.NewBookieServiceClient(node.Conn())
-			harness.Await(f.t, "part of the write is stored", func() bool {
-				response, _ := bookie.Read(f.ctx, &bookiev1.ReadRequest{LedgerId: tail, FirstEntry: cut, LastEntry: cut})
-				return len(response.GetEntries()) > 0
-			})
+			harness.Await(f.t, "part of the write is stored", func() bool { return node.Holds(tail, cut) })
 		}
 		f.holds(1, handle, "whole")
 		abandon()

@@ -20,6 +20,8 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/entry"
 	"github.com/daybook-storage/daybook/internal/intents"
+	"github.com/daybook-storage/daybook/internal/ledgerapi"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
 	"github.com/daybook-storage/daybook/test/harness"
@@ -138,7 +140,7 @@ func TestLedgersAndSegmentsWorkPast4GiB(t *testing.T) {
 		f.Get(cluster.Ledgers, id, record)
 		starts := []int64{2<<30 - 4, 4<<30 - 4}
 		for _, member := range record.Fragments[0].Ensemble {
-			add := &bookiev1.Add{LedgerId: id, Incarnation: member.Incarnation, Recovery: true}
+			add := &bookiev1.Add{LedgerId: id, LedgerIdentity: record.Identity, Incarnation: member.Incarnation, Recovery: true}
 			for i, start := range starts {
 				add.Entries = append(add.Entries, (&entry.Entry{Ledger: id, ID: int64(1000 * (i + 1)), End: start + 8, Payload: []byte("01234567")}).AppendTo(nil))
 			}
@@ -210,7 +212,7 @@ func TestLongChainNeverOutgrowsANode(t *testing.T) {
 			for range 10 {
 				edit := pages.Edit(f.ctx, head.Chain)
 				for range extents / 10 {
-					edit.Append(chain.Extent(math.MaxUint64, 1, time.Now().UnixMilli()))
+					edit.Append(chain.Extent(ledgerref.Ref{ID: math.MaxUint64, Identity: math.MaxUint64}, 1, time.Now().UnixMilli()))
 				}
 				links, ops, err := edit.Finish()
 				f.NoError(err)
@@ -232,7 +234,7 @@ func TestMissingLedgerIsLoud(t *testing.T) {
 	onBothStores(t, func(f fixture) {
 		handle := f.create("s", tier2.CreateOptions{RolloverBytes: 1}, "a", "b", "c")
 		ledgers, _ := f.Ledgers(ledger.Options{})
-		f.NoError(ledgers.Delete(f.ctx, f.head(handle).Chain[1].GetExtent().LedgerId))
+		f.NoError(ledgerapi.Of(ledgers).Delete(f.ctx, ledgerref.In(f.head(handle).Chain[1].GetExtent())))
 		_, err := f.clients[1].Read(f.ctx, handle, 0, make([]byte, 3))
 		f.failure(err, tier2.ErrCorrupt, "s")
 		f.NoError(f.clients[1].Delete(f.ctx, handle))

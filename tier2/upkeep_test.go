@@ -17,6 +17,7 @@ import (
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cluster"
@@ -221,14 +222,19 @@ func TestNothingIsCollectedWithoutTheClustersPermit(t *testing.T) {
 	f.ErrorIs(f.Nodes[0].Tidy(), cluster.ErrHeld)
 	f.Equal(ledgers, f.IDs(cluster.Ledgers))
 
-	_, err = f.Metadata.Commit(f.ctx, metadata.Delete(cluster.Ledgers.Path(ledgers[0]), metadata.AnyVersion))
-	f.NoError(err)
+	record := &recordsv1.Ledger{}
+	f.Get(cluster.Ledgers, ledgers[0], record)
+	deleted := cluster.Encode(&recordsv1.DeletedLedger{FormatVersion: cluster.Format2, Identity: record.Identity})
+	f.NoError(cluster.Commit(f.ctx, f.Metadata,
+		metadata.Delete(cluster.Ledgers.Path(record.Id), metadata.AnyVersion), metadata.Create(cluster.DeletedLedgers.Path(record.Id), deleted)))
+	f.ErrorIs(f.Nodes[0].Tidy(), cluster.ErrHeld)
 	f.ErrorIs(f.Nodes[0].Sweep(), cluster.ErrHeld)
 	f.True(f.Nodes[0].Holds(ledgers[0], 0))
 }
 
 func TestBookieTakesNoStaleReadForADeletion(t *testing.T) {
-	f := start(t)
+	t.Parallel()
+	f := newFixture(t, inproc.StartAtFormat1(t, 3))
 	id := f.head(f.sealed("s", "a")).Chain[0].GetExtent().LedgerId
 	f.Nodes[0].Metadata.Hide(cluster.Ledgers.Path(id))
 	f.NoError(f.Nodes[0].Sweep())

@@ -10,6 +10,7 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/test/inproc"
 )
 
@@ -22,7 +23,7 @@ func TestLongChainStaysSmallAndFindsEveryByte(t *testing.T) {
 	var links []*recordsv1.Link
 	for n := range uint64(extents) {
 		edit := pages.Edit(ctx, links)
-		edit.Append(chain.Extent(n, size, 0))
+		edit.Append(chain.Extent(ledgerref.Ref{ID: n}, size, 0))
 		grown, ops, err := edit.Finish()
 		require.NoError(t, err)
 		require.NoError(t, cluster.Commit(ctx, store, ops...))
@@ -37,7 +38,7 @@ func TestLongChainStaysSmallAndFindsEveryByte(t *testing.T) {
 		for _, within := range []int64{0, size - 1} {
 			at, err := cold.Find(ctx, links, n*size+within)
 			require.NoError(t, err)
-			require.Equal(t, chain.Position{Ledger: uint64(n), Offset: within, Remaining: size - within}, at)
+			require.Equal(t, chain.Position{Ledger: ledgerref.Ref{ID: uint64(n)}, Offset: within, Remaining: size - within}, at)
 		}
 	}
 }
@@ -69,7 +70,7 @@ func TestEditsKeepEveryUnitAndAccountForEveryLedger(t *testing.T) {
 		for offset := range length {
 			units = append(units, unit{ledgers, offset})
 		}
-		return chain.Extent(ledgers, length, 0), units
+		return chain.Extent(ledgerref.Ref{ID: ledgers, Identity: ^ledgers}, length, 0), units
 	}
 	var links []*chain.Link
 	var model []unit

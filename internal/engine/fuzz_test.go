@@ -7,14 +7,16 @@ import (
 )
 
 func FuzzStoredValues(f *testing.F) {
-	for _, value := range [][]byte{nil, State{Fenced: true, LAC: 300}.encode(), State{Fenced: true, TrimmedBefore: 7}.encode(), State{Deleted: true}.encode(), progress{commit: 9}.encode()} {
+	for _, value := range [][]byte{
+		nil, State{Fenced: true, LAC: 300}.encode(), State{Fenced: true, TrimmedBefore: 7}.encode(),
+		State{Deleted: true}.encode(), State{Identity: 5, LAC: 3}.encode(), State{Identity: 5, Deleted: true}.encode(), progress{format: 2, commit: 9}.encode(),
+	} {
 		f.Add(value)
 	}
 	f.Fuzz(func(t *testing.T, value []byte) {
 		var state, again State
 		if state.decode(value) == nil {
 			require.NoError(t, again.decode(state.encode()))
-			state.Fenced = state.Fenced || state.Deleted
 			require.Equal(t, state, again)
 		}
 		if p := (progress{}); p.decode(value) == nil {

@@ -95,7 +95,7 @@ func TestNothingOfAnOpenLedgerIsDiscarded(t *testing.T) {
 func TestDiscardThatComesLateLeavesGoodCopiesAlone(t *testing.T) {
 	f := start(t, "aaa")
 	w, n := f.closed("3/3/2", 100, 10), f.Nodes[0]
-	_, err := bookiev1.NewBookieServiceClient(n.Conn()).Discard(f.ctx, &bookiev1.DiscardRequest{LedgerId: w.ID(), Incarnation: n.Probe().Incarnation, LastEntry: 100})
+	_, err := bookiev1.NewBookieServiceClient(n.Conn()).Discard(f.ctx, &bookiev1.DiscardRequest{LedgerId: w.ID(), LedgerIdentity: w.Identity(), Incarnation: n.Probe().Incarnation, LastEntry: 100})
 	f.NoError(err)
 	f.awaitWhole(w)
 }

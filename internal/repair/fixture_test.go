@@ -150,7 +150,7 @@ func (f fixture) awaitWhole(ledgers ...*written) {
 func (f fixture) copiesOn(n *inproc.Node, w *written) map[int64][]byte {
 	held, service := map[int64][]byte{}, bookiev1.NewBookieServiceClient(n.Conn())
 	for next := int64(0); ; {
-		response, _ := service.Read(f.ctx, &bookiev1.ReadRequest{LedgerId: w.ID(), FirstEntry: next, LastEntry: math.MaxInt64, MaxBytes: 1 << 20})
+		response, _ := service.Read(f.ctx, &bookiev1.ReadRequest{LedgerId: w.ID(), LedgerIdentity: w.Identity(), FirstEntry: next, LastEntry: math.MaxInt64, MaxBytes: 1 << 20})
 		entries, err := entry.DecodeAll(nil, response.GetEntries(), w.ID())
 		if f.NoError(err); len(entries) == 0 {
 			return held

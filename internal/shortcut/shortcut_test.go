@@ -98,7 +98,7 @@ func TestCallsEndWithTheirCallerOrTheirServer(t *testing.T) {
 		<-reached
 		cancel()
 	}()
-	_, err = service.Read(ctx, &bookiev1.ReadRequest{LedgerId: w.ID(), Fence: true})
+	_, err = service.Read(ctx, &bookiev1.ReadRequest{LedgerId: w.ID(), LedgerIdentity: w.Identity(), Fence: true})
 	require.Equal(t, codes.Canceled, status.Code(err))
 	release()
 

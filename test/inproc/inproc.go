@@ -170,11 +170,18 @@ func (n *Node) Tidy() error {
 // Sweep has the bookie collect its garbage now.
 func (n *Node) Sweep() error { return n.running.Sweep(harness.Context(n.t)) }
 
-// Holds reports whether the bookie has an entry.
+// Holds reports whether the bookie has an entry, of whichever ledger has that id there.
 func (n *Node) Holds(ledger uint64, entry int64) bool {
 	conn := n.Conn()
 	defer func() { _ = conn.Close() }()
-	response, err := bookiev1.NewBookieServiceClient(conn).Read(n.t.Context(), &bookiev1.ReadRequest{LedgerId: ledger, FirstEntry: entry, LastEntry: entry})
+	service := bookiev1.NewBookieServiceClient(conn)
+	held, err := service.ListLedgers(n.t.Context(), &bookiev1.ListLedgersRequest{AfterId: ledger - 1})
+	if err != nil || len(held.Ledgers) == 0 {
+		return false
+	}
+	response, err := service.Read(n.t.Context(), &bookiev1.ReadRequest{
+		LedgerId: ledger, LedgerIdentity: held.Ledgers[0].LedgerIdentity, FirstEntry: entry, LastEntry: entry,
+	})
 	return err == nil && len(response.Entries) > 0
 }
 

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"math"
@@ -9,6 +10,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/admission"
 	"github.com/daybook-storage/daybook/internal/engine"
 	"github.com/daybook-storage/daybook/internal/entry"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/internal/protocol"
 )
 
@@ -26,6 +28,14 @@ func (d disk) get(ledger uint64) holding {
 		return held
 	}
 	return holding{State: engine.State{LAC: -1, LastEntry: -1}}
+}
+
+// entries has none of another ledger with the same id.
+func (d disk) entries(ledger ledgerref.Ref) map[int64]entry.Entry {
+	if held := d[ledger.ID]; held.Identity == ledger.Identity {
+		return held.entries
+	}
+	return nil
 }
 
 type queued struct {
@@ -129,7 +139,9 @@ func (b *bookie) apply(op *engine.Op) error {
 		held.entries = make(map[int64]entry.Entry, len(before)+len(op.Entries))
 		maps.Copy(held.entries, before)
 		for _, e := range op.Entries {
-			held.entries[e.ID] = e
+			if _, repeated := held.entries[e.ID]; !repeated {
+				held.entries[e.ID] = e
+			}
 		}
 	}
 	op.State, b.visible[op.Ledger], b.unsynced = held.State, held, append(b.unsynced, op.Ledger)
@@ -150,12 +162,15 @@ func (b *bookie) add(request *bookiev1.Add, reply func(bookiev1.AddResult, error
 		if errors.Is(err, engine.ErrDeleted) {
 			b.world.reach("an add to a deleted ledger")
 		}
+		if errors.Is(err, engine.ErrOtherLedger) {
+			b.world.reach("an add that meets another ledger")
+		}
 		reply(result, nil)
 	})
 }
 
 func (b *bookie) fence(request *bookiev1.FenceRequest, reply func(*bookiev1.FenceResponse, error)) {
-	b.submit(engine.Op{Kind: engine.Fence, Ledger: request.LedgerId}, func(state engine.State, err error) {
+	b.submit(engine.Op{Kind: engine.Fence, Ledger: request.LedgerId, Identity: request.LedgerIdentity}, func(state engine.State, err error) {
 		b.world.log("%s has fenced ledger %d at LAC %d", b.id, request.LedgerId, state.LAC)
 		if err != nil {
 			reply(nil, err)
@@ -169,8 +184,8 @@ func (b *bookie) fence(request *bookiev1.FenceRequest, reply func(*bookiev1.Fenc
 func (b *bookie) read(request *bookiev1.ReadRequest, reply func(*bookiev1.ReadResponse, error)) {
 	scan := func(_ engine.State, err error) {
 		held, result := b.visible.get(request.LedgerId), engine.Result{Next: math.MaxInt64}
-		if err != nil || held.Deleted {
-			reply(nil, engine.ErrDeleted)
+		if err := cmp.Or(err, held.CheckRead(request.LedgerIdentity)); err != nil {
+			reply(nil, err)
 			return
 		}
 		for id, room := request.FirstEntry, request.MaxBytes; id <= held.LastEntry && room > 0; id++ {

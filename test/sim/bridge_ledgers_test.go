@@ -12,6 +12,7 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/ledgerapi"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/ledger"
 )
@@ -28,39 +29,39 @@ func (g *gateway) Create(ctx context.Context, options ledger.CreateOptions) (led
 	})
 }
 
-func (g *gateway) Info(ctx context.Context, id uint64) (ledger.Info, error) {
-	return await(ctx, g, fmt.Sprint("info ", id), func(reply func(ledger.Info, error)) {
-		g.readRecord(id, func(record *recordsv1.Ledger, _ int64, err error) {
+func (g *gateway) Info(ctx context.Context, ref ledgerref.Ref) (ledger.Info, error) {
+	return await(ctx, g, fmt.Sprint("info ", ref.ID), func(reply func(ledger.Info, error)) {
+		g.readRecord(ref.ID, func(record *recordsv1.Ledger, _ int64, err error) {
 			reply(ledger.Info{Gaps: make([]ledger.Gap, len(record.Gaps))}, err)
 		})
 	})
 }
 
-func (g *gateway) Open(ctx context.Context, id uint64) (ledgerapi.Reader, error) {
-	return g.OpenAt(ctx, id, -1)
+func (g *gateway) Open(ctx context.Context, ref ledgerref.Ref) (ledgerapi.Reader, error) {
+	return g.OpenAt(ctx, ref, -1)
 }
 
-func (g *gateway) OpenAt(ctx context.Context, id uint64, confirmed int64) (ledgerapi.Reader, error) {
-	return await(ctx, g, fmt.Sprint("open ", id), func(reply func(ledgerapi.Reader, error)) {
-		g.readRecord(id, func(record *recordsv1.Ledger, _ int64, err error) { reply(g.newReader(record, confirmed, err)) })
+func (g *gateway) OpenAt(ctx context.Context, ref ledgerref.Ref, confirmed int64) (ledgerapi.Reader, error) {
+	return await(ctx, g, fmt.Sprint("open ", ref.ID), func(reply func(ledgerapi.Reader, error)) {
+		g.readRecord(ref.ID, func(record *recordsv1.Ledger, _ int64, err error) { reply(g.newReader(record, confirmed, err)) })
 	})
 }
 
-func (g *gateway) Recover(ctx context.Context, id uint64) (ledgerapi.Reader, error) {
-	return await(ctx, g, fmt.Sprint("recover ", id), func(reply func(ledgerapi.Reader, error)) {
-		g.recover(id, false, func(record *recordsv1.Ledger, err error) { reply(g.newReader(record, -1, err)) })
+func (g *gateway) Recover(ctx context.Context, ref ledgerref.Ref) (ledgerapi.Reader, error) {
+	return await(ctx, g, fmt.Sprint("recover ", ref.ID), func(reply func(ledgerapi.Reader, error)) {
+		g.recover(ref.ID, false, func(record *recordsv1.Ledger, err error) { reply(g.newReader(record, -1, err)) })
 	})
 }
 
-func (g *gateway) Fence(ctx context.Context, id uint64) error {
-	_, err := await(ctx, g, fmt.Sprint("fence ", id), func(reply func(*recordsv1.Ledger, error)) { g.recover(id, true, reply) })
+func (g *gateway) Fence(ctx context.Context, ref ledgerref.Ref) error {
+	_, err := await(ctx, g, fmt.Sprint("fence ", ref.ID), func(reply func(*recordsv1.Ledger, error)) { g.recover(ref.ID, true, reply) })
 	return err
 }
 
-func (g *gateway) Trim(ctx context.Context, id uint64, first int64) error {
-	_, err := await(ctx, g, fmt.Sprint("trim ", id), func(reply func(int, error)) {
+func (g *gateway) Trim(ctx context.Context, ref ledgerref.Ref, first int64) error {
+	_, err := await(ctx, g, fmt.Sprint("trim ", ref.ID), func(reply func(int, error)) {
 		g.later(g.world.latency(), func() {
-			h := g.world.ledgers[id]
+			h := g.world.ledgers[ref.ID]
 			h.trimmedBefore = max(h.trimmedBefore, first)
 			reply(0, nil)
 		})
@@ -68,8 +69,8 @@ func (g *gateway) Trim(ctx context.Context, id uint64, first int64) error {
 	return err
 }
 
-func (g *gateway) Delete(ctx context.Context, id uint64) error {
-	_, err := await(ctx, g, fmt.Sprint("delete ", id), func(reply func(int, error)) { g.delete(id, func(err error) { reply(0, err) }) })
+func (g *gateway) Delete(ctx context.Context, ref ledgerref.Ref) error {
+	_, err := await(ctx, g, fmt.Sprint("delete ", ref.ID), func(reply func(int, error)) { g.delete(ref.ID, func(err error) { reply(0, err) }) })
 	return err
 }
 
@@ -78,13 +79,13 @@ type blockingWriter struct {
 	writer  *writer
 }
 
-func (w blockingWriter) ID() uint64 { return w.writer.ledger }
+func (w blockingWriter) Ref() ledgerref.Ref { return w.writer.ledger }
 
 func (w blockingWriter) AppendAsync(_ context.Context, header, payload []byte, done func(int64, error)) error {
 	if err := cmp.Or(w.gateway.ctx.Err(), w.writer.refusal()); err != nil {
 		return err
 	}
-	w.gateway.bridge.post(fmt.Sprint(" append ", w.ID()), func() {
+	w.gateway.bridge.post(fmt.Sprint(" append ", w.Ref().ID), func() {
 		w.writer.append(header, payload, func(id int64, err error) {
 			if done != nil {
 				done(id, err)
@@ -96,7 +97,7 @@ func (w blockingWriter) AppendAsync(_ context.Context, header, payload []byte, d
 }
 
 func (w blockingWriter) Close(ctx context.Context) error {
-	_, err := await(ctx, w.gateway, fmt.Sprint("close ", w.ID()), func(reply func(int, error)) { w.writer.close(func(err error) { reply(0, err) }) })
+	_, err := await(ctx, w.gateway, fmt.Sprint("close ", w.Ref().ID), func(reply func(int, error)) { w.writer.close(func(err error) { reply(0, err) }) })
 	return err
 }
 

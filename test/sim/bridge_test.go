@@ -152,6 +152,10 @@ func (g *gateway) Children(ctx context.Context, dir string) ([]string, error) {
 }
 
 func (g *gateway) Commit(ctx context.Context, ops ...metadata.Op) ([]metadata.Result, error) {
+	// An empty commit only waits for the journal.
+	if len(ops) == 0 {
+		return nil, nil
+	}
 	return await(ctx, g, "commit "+ops[len(ops)-1].Path, func(reply func([]metadata.Result, error)) {
 		g.commit(ops, func(err error) { reply(nil, err) })
 	})

@@ -12,6 +12,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/admission"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/engine"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
@@ -20,7 +21,7 @@ import (
 // driver does a protocol machine's I/O, as the one in package ledger does.
 type driver struct {
 	*process
-	ledger         uint64
+	ledger         ledgerref.Ref
 	machine        protocol.Machine
 	drained        func(protocol.Actions)
 	dirty, ticking bool
@@ -41,7 +42,7 @@ func (d *driver) drain() {
 		b, request := w.bookie(add.To), add.Request(d.ledger)
 		// A network carries a copy. A duplicate can arrive after the writer has every answer, and has used its memory again.
 		request.Entries = [][]byte{slices.Concat(add.Entries...)}
-		w.log("%s sends entries %d to %d of ledger %d to %v", d.name, add.First, add.Last, d.ledger, add.To)
+		w.log("%s sends entries %d to %d of ledger %d to %v", d.name, add.First, add.Last, d.ledger.ID, add.To)
 		call(d.process, b, func(reply func(bookiev1.AddResult, error)) { b.add(request, reply) }, func(result bookiev1.AddResult, err error) {
 			if err == nil {
 				err = protocol.AddError(result)
@@ -52,7 +53,7 @@ func (d *driver) drain() {
 		})
 	}
 	for _, update := range actions.LACs {
-		d.tell(w.bookie(update.To), engine.Op{Kind: engine.AdvanceLAC, Ledger: d.ledger, LAC: update.LAC})
+		d.tell(w.bookie(update.To), engine.Op{Kind: engine.AdvanceLAC, Ledger: d.ledger.ID, Identity: d.ledger.Identity, LAC: update.LAC})
 	}
 	if pick := actions.Pick; pick != nil {
 		d.later(w.latency(), func() { d.machine.Picked(w.offers(pick)); d.poke() })
@@ -83,11 +84,11 @@ func (d *driver) writeMetadata(write *protocol.MetadataWrite) {
 			d.machine.MetadataSeen(record, version)
 		}
 	}
-	d.commit([]metadata.Op{metadata.Set(d.world.ledgers[d.ledger].path, cluster.Encode(write.Record), write.Version)}, func(err error) {
+	d.commit([]metadata.Op{metadata.Set(d.world.ledgers[d.ledger.ID].path, cluster.Encode(write.Record), write.Version)}, func(err error) {
 		if err == nil {
 			seen(write.Record, write.Version+1, nil)
 		} else {
-			d.readRecord(d.ledger, seen)
+			d.readRecord(d.ledger.ID, seen)
 		}
 	})
 }
@@ -127,7 +128,7 @@ func (p *process) create(alongside func(uint64) map[string][]byte, done func(*wr
 	}
 	h := w.newHistory()
 	record := &recordsv1.Ledger{
-		FormatVersion: cluster.FormatVersion, Id: h.id, Quorum: cluster.QuorumRecord(w.quorum), State: protocol.Open,
+		FormatVersion: cluster.Format2, Id: h.id, Identity: h.identity, Quorum: cluster.QuorumRecord(w.quorum), State: protocol.Open,
 		Fragments: []*recordsv1.Fragment{protocol.NewFragment(0, 0, ensemble)},
 	}
 	ops := []metadata.Op{metadata.Create(h.path, cluster.Encode(record))}
@@ -142,7 +143,7 @@ func (p *process) create(alongside func(uint64) map[string][]byte, done func(*wr
 			return
 		}
 		created := &writer{state: protocol.NewWriter(record, 0), history: h, reported: -1}
-		created.driver = driver{process: p, ledger: h.id, machine: created.state, drained: func(protocol.Actions) { created.report() }}
+		created.driver = driver{process: p, ledger: h.ref(), machine: created.state, drained: func(protocol.Actions) { created.report() }}
 		p.writers = append(p.writers, created)
 		done(created, nil)
 	})
@@ -196,7 +197,7 @@ func (p *process) recover(id uint64, fenceOnly bool, done func(*recordsv1.Ledger
 			return
 		}
 		state, reported := protocol.NewRecovery(record, version, fenceOnly), false
-		d := &driver{process: p, ledger: id, machine: state}
+		d := &driver{process: p, ledger: ledgerref.Of(record), machine: state}
 		d.drained = func(actions protocol.Actions) {
 			d.startRecoveryCalls(state, actions)
 			if ended, record, err := state.Done(); ended && !reported {
@@ -241,7 +242,7 @@ func (p *process) delete(id uint64, done func(error)) {
 		}
 		p.commit([]metadata.Op{metadata.Delete(p.world.ledgers[id].path, metadata.AnyVersion)}, func(err error) {
 			for i := 0; err == nil && i < len(p.world.bookies); i++ {
-				p.tell(p.world.bookies[i], engine.Op{Kind: engine.Delete, Ledger: id})
+				p.tell(p.world.bookies[i], engine.Op{Kind: engine.Delete, Ledger: id, Identity: p.world.ledgers[id].identity})
 			}
 			done(err)
 		})

@@ -11,6 +11,7 @@ import (
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/metadata"
 )
@@ -18,7 +19,7 @@ import (
 // history is the truth about one ledger, against which each step is checked.
 type history struct {
 	world         *world
-	id            uint64
+	id, identity  uint64
 	path          string
 	payloads      [][]byte
 	record        *recordsv1.Ledger
@@ -32,10 +33,12 @@ type history struct {
 
 func (w *world) newHistory() *history {
 	w.lastID++
-	h := &history{world: w, id: w.lastID, path: cluster.Ledgers.Path(w.lastID), promised: -1, fencedFrom: math.MaxInt64}
+	h := &history{world: w, id: w.lastID, identity: ^w.lastID, path: cluster.Ledgers.Path(w.lastID), promised: -1, fencedFrom: math.MaxInt64}
 	w.ledgers[h.id] = h
 	return h
 }
+
+func (h *history) ref() ledgerref.Ref { return ledgerref.Ref{ID: h.id, Identity: h.identity} }
 
 // replicas is the members that a record names for an entry.
 func (w *world) replicas(record *recordsv1.Ledger, id int64) (members []protocol.Member) {
@@ -53,7 +56,7 @@ func (h *history) isDurable(id int64) {
 	w, copies := h.world, 0
 	for _, member := range w.replicas(h.record, id) {
 		b := w.bookie(member)
-		if e, held := b.durable[h.id].entries[id]; held && bytes.Equal(e.Payload, h.payloads[id]) || b.member() != member {
+		if e, held := b.durable.entries(h.ref())[id]; held && bytes.Equal(e.Payload, h.payloads[id]) || b.member() != member {
 			copies++
 		}
 	}
@@ -67,7 +70,7 @@ func (h *history) isAccountedFor(id int64) {
 	for _, member := range h.world.replicas(h.record, id) {
 		b := h.world.bookie(member)
 		gap, found := protocol.GapOf(h.record, member)
-		_, held := b.durable[h.id].entries[id]
+		_, held := b.durable.entries(h.ref())[id]
 		known := found && id >= gap.First && (gap.End == 0 || id < gap.End)
 		if !held && !known && b.member() == member && !h.record.NeedsInspection && !h.deleted {
 			h.world.require(false, "%s lacks entry %d of ledger %d, and no gap says so", b.id, id, h.id)

@@ -3,15 +3,20 @@ package sim
 import (
 	"encoding/binary"
 	"slices"
+	"time"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/protocol"
 )
 
-// oneLedger has a writer meet recoverers, readers, repairers and a deleter.
 func oneLedger(w *world) {
 	owner := w.newWriter()
-	length := w.milliseconds(5, 20, 100, 500)
+	w.contest(owner, w.milliseconds(5, 20, 100, 500))
+	w.requireProgress(owner)
+}
+
+// contest has a writer meet recoverers, readers, repairers and a deleter, in a storm of some length.
+func (w *world) contest(owner *writer, length time.Duration) {
 	// Safety must outlast any number of lost disks; progress need not.
 	w.storm(length, oneOf(w.random, w.quorum.Ack-1, w.quorum.Ack-1, 9), func(p *process) { p.dead = true })
 	for range 1 + w.random.IntN(24) {
@@ -23,11 +28,11 @@ func oneLedger(w *world) {
 	for range w.random.IntN(4) {
 		switch rival, start := w.spawn("rival"), w.upTo(length); w.random.IntN(8) {
 		case 0:
-			rival.later(start, func() { rival.delete(owner.ledger, func(error) {}) })
+			rival.later(start, func() { rival.delete(owner.ledger.ID, func(error) {}) })
 		case 1, 2:
 			rival.later(start, func() { rival.readConfirmed(owner.history) })
 		default:
-			rival.later(start, func() { rival.recover(owner.ledger, false, func(*recordsv1.Ledger, error) {}) })
+			rival.later(start, func() { rival.recover(owner.ledger.ID, false, func(*recordsv1.Ledger, error) {}) })
 		}
 	}
 	for range oneOf(w.random, 0, 0, 2, 8) {
@@ -35,7 +40,6 @@ func oneLedger(w *world) {
 		repairer.later(w.upTo(length*2), func() { repairer.repair(owner) })
 	}
 	w.run()
-	w.requireProgress(owner)
 }
 
 func (w *world) newWriter() (created *writer) {
@@ -60,7 +64,11 @@ func (w *writer) appendRandom(done func(int64, error)) {
 // readConfirmed does not fence. Whatever a bookie's LAC lets it read must stay in the ledger.
 func (p *process) readConfirmed(h *history) {
 	for _, b := range p.world.bookies {
-		call(p, b, func(reply func(int64, error)) { reply(b.visible.get(h.id).LAC, nil) }, func(lac int64, err error) {
+		readLAC := func(reply func(int64, error)) {
+			held := b.visible.get(h.id)
+			reply(held.LAC, held.CheckRead(h.identity))
+		}
+		call(p, b, readLAC, func(lac int64, err error) {
 			if err == nil && lac >= 0 {
 				p.world.log("%s reads up to the LAC of %s, %d", p.name, b.id, lac)
 				h.promise(lac)

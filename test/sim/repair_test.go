@@ -16,7 +16,7 @@ import (
 // repair takes one step that a worker could, on any share and whatever the bookies' state.
 // It is a model of the copying; the writer's part and the changes to the record are the real ones.
 func (p *process) repair(owner *writer) {
-	w, id := p.world, owner.ledger
+	w, id := p.world, owner.ledger.ID
 	p.readRecord(id, func(record *recordsv1.Ledger, _ int64, err error) {
 		if err != nil {
 			return
@@ -57,17 +57,18 @@ func (p *process) repair(owner *writer) {
 // copyShares sends what some bookie has of shares, and then commits change. It gives up if an
 // entry is nowhere, except past all that a growing share has yet.
 func (p *process) copyShares(id uint64, shares []protocol.Share, to protocol.Member, change func(*recordsv1.Ledger)) {
-	w, add := p.world, &bookiev1.Add{LedgerId: id, Incarnation: to.Incarnation, Repair: true}
+	w, ref := p.world, p.world.ledgers[id].ref()
+	add := &bookiev1.Add{LedgerId: id, LedgerIdentity: ref.Identity, Incarnation: to.Incarnation, Repair: true}
 	for _, s := range shares {
 		if s.Growing && s.Last == engine.MaxEntry {
 			s.Last = w.ledgers[id].promised
 		}
 		for next := w.quorum.NextEntry(s.Slot, s.First); next <= s.Last; next = w.quorum.NextEntry(s.Slot, next+1) {
-			holder := slices.IndexFunc(w.bookies, func(b *bookie) bool { return !b.down && b.durable[id].entries[next].Raw != nil })
+			holder := slices.IndexFunc(w.bookies, func(b *bookie) bool { return !b.down && b.durable.entries(ref)[next].Raw != nil })
 			if holder < 0 {
 				return
 			}
-			add.Entries = append(add.Entries, w.bookies[holder].durable[id].entries[next].Raw)
+			add.Entries = append(add.Entries, w.bookies[holder].durable.entries(ref)[next].Raw)
 		}
 	}
 	b := w.bookie(to)

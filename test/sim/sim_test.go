@@ -88,7 +88,7 @@ func TestLog(t *testing.T) {
 }
 
 func TestSeedsReplayExactly(t *testing.T) {
-	for _, s := range []scenario{ledgerScenario, tierScenario(newSegmentClient), tierScenario(newLogClient)} {
+	for _, s := range []scenario{ledgerScenario, reusedID, tierScenario(newSegmentClient), tierScenario(newLogClient)} {
 		for seed := *firstSeed; seed < *firstSeed+*tierSeeds/10; seed++ {
 			first, second := strings.Split(s.traceOf(t, seed), "\n"), strings.Split(s.traceOf(t, seed), "\n")
 			for i := range first {
