@@ -50,6 +50,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/bench
             - github.com/daybook-storage/daybook/internal/janitor
             - github.com/daybook-storage/daybook/internal/repair
+            - github.com/daybook-storage/daybook/internal/damage
             - github.com/daybook-storage/daybook/internal/settings
             - github.com/daybook-storage/daybook/internal/cli
             - github.com/daybook-storage/daybook/stream
@@ -88,7 +89,7 @@ linters:
             - github.com/daybook-storage/daybook/api
         admin:
           list-mode: lax
-          files: ["${base-path}/{internal/admin,internal/backup,internal/bench,internal/janitor,internal/repair,internal/settings}/**", "!$test"]
+          files: ["${base-path}/{internal/admin,internal/backup,internal/bench,internal/janitor,internal/repair,internal/damage,internal/settings}/**", "!$test"]
           deny: *module
           allow:
             - github.com/daybook-storage/daybook/internal/admin
@@ -96,6 +97,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/bench
             - github.com/daybook-storage/daybook/internal/janitor
             - github.com/daybook-storage/daybook/internal/repair
+            - github.com/daybook-storage/daybook/internal/damage
             - github.com/daybook-storage/daybook/internal/settings
             - github.com/daybook-storage/daybook/internal/cli
             - github.com/daybook-storage/daybook/stream

@@ -8,6 +8,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $value }} ledgers cannot be read whole. Start the bookies that are down, on the disks that they had."
+      - alert: DaybookDataDamaged
+        expr: max(daybook_cluster_segments_damaged + daybook_cluster_logs_damaged) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} segments and logs cannot be read whole. Run `ledgerctl cluster damage`."
       - alert: DaybookMetadataUnreachable
         expr: daybook_metadata_connected == 0
         for: 1m
@@ -37,8 +43,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} ledgers lack a copy, and none is being made. Repair needs a spare bookie with room."
+      - alert: DaybookRecordsUndecodable
+        expr: max(daybook_cluster_records_undecodable) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} metadata records cannot be decoded. Run `ledgerctl cluster damage`."
       - alert: DaybookNotAudited
-        expr: absent(daybook_cluster_audit_timestamp_seconds) or time() - max(daybook_cluster_audit_timestamp_seconds) > 6 * 3600
+        expr: absent(daybook_cluster_segments_damaged) or time() - max(daybook_cluster_audit_timestamp_seconds) > 6 * 3600
         for: 30m
         labels: {severity: warning}
         annotations:

@@ -50,12 +50,12 @@ func (s *Store) Exists(ctx context.Context, name string) (bool, error) {
 func (s *Store) List(ctx context.Context, prefix, after string, limit int) (page []Info, next string, err error) {
 	page, next, err = catalog.List(ctx, s.heads, prefix, after, limit, func(ctx context.Context, h storedHead) (Info, error) {
 		info, err := s.describe(ctx, h)
-		if catalog.IsStranded(err) {
-			info = infoOf(headOf(h), tails.Empty)
-			info.Length, err = -1, nil
-		}
 		info.Attributes = nil
 		return info, err
+	}, func(name string, h storedHead) Info {
+		info := infoOf(headOf(h), tails.Empty)
+		info.Name, info.Length, info.Attributes = name, -1, nil
+		return info
 	})
 	return page, next, failure.Segment(prefix).Report(ctx, err)
 }

@@ -46,7 +46,8 @@ type Info struct {
 	Name        string
 	Incarnation uint64
 	// Length counts every acknowledged byte. In a listing it is -1 if the segment's
-	// open ledger cannot be recovered; Info then fails with the cause.
+	// open ledger cannot be recovered; Info then fails with the cause. If its head
+	// cannot be read, a listing has only Name and Incarnation besides.
 	Length      int64
 	StartOffset int64
 	Epoch       fencing.Epoch

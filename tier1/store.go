@@ -107,13 +107,10 @@ func infoAt(h head, tail tails.State) Info {
 // sort above after. A limit of 0 means the most there can be, 1,000. next is the
 // following page's after, or empty on the last.
 func (s *Store) List(ctx context.Context, prefix, after string, limit int) (page []Info, next string, err error) {
-	page, next, err = catalog.List(ctx, s.heads, prefix, after, limit, func(ctx context.Context, h head) (Info, error) {
-		info, err := s.describe(ctx, h)
-		if catalog.IsStranded(err) {
-			info = infoAt(h, tails.Empty)
-			info.NextAddress, err = -1, nil
-		}
-		return info, err
+	page, next, err = catalog.List(ctx, s.heads, prefix, after, limit, s.describe, func(name string, h head) Info {
+		info := infoAt(h, tails.Empty)
+		info.Name, info.NextAddress = name, -1
+		return info
 	})
 	return page, next, failure.Log(prefix).Report(ctx, err)
 }

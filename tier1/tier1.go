@@ -36,6 +36,7 @@ type Info struct {
 	Epoch       int64
 	// The log holds the records from FirstAddress up to and excluding NextAddress.
 	// In a listing that is -1 if the open ledger cannot be recovered; Info then fails with the cause.
+	// If the log's head cannot be read, a listing has only Name and Incarnation besides.
 	FirstAddress, NextAddress int64
 	Disabled                  bool
 	Quorum                    fencing.Quorum

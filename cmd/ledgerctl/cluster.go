@@ -14,7 +14,7 @@ import (
 )
 
 func (a *app) clusterStatus() *cobra.Command {
-	return command("status", "Summarise the cluster's bookies and ledgers", a.dialAdmin, func(ctx context.Context, set *gateways.Set, _ []string) error {
+	return command("status", "Summarise the cluster's bookies, ledgers and damage", a.dialAdmin, func(ctx context.Context, set *gateways.Set, _ []string) error {
 		s, err := callAdmin(ctx, set, adminv1.AdminServiceClient.ClusterStatus, &adminv1.ClusterStatusRequest{})
 		if err != nil {
 			return err
@@ -41,11 +41,26 @@ func (a *app) clusterStatus() *cobra.Command {
 			// LastScrub is null before the first has ended.
 			LastScrub          *string `json:"last_scrub"`
 			RestoreUnconfirmed bool    `json:"restore_unconfirmed"`
-		}{s.ClusterId, quorum, s.Bookies, s.WritableBookies, s.Ledgers, s.UnderReplicated, s.Unrecoverable, s.BadlyPlaced, s.AwaitingCheck, scrubbed, s.RestoreUnconfirmed},
+			DamagedSegments    int64   `json:"damaged_segments"`
+			DamagedLogs        int64   `json:"damaged_logs"`
+			UndecodableRecords int64   `json:"undecodable_records"`
+		}{
+			s.ClusterId, quorum, s.Bookies, s.WritableBookies, s.Ledgers, s.UnderReplicated, s.Unrecoverable, s.BadlyPlaced, s.AwaitingCheck, scrubbed, s.RestoreUnconfirmed,
+			s.DamagedSegments, s.DamagedLogs, s.UndecodableRecords,
+		},
 			row{"cluster", s.ClusterId}, row{"default quorum", quorum},
 			row{"writable bookies", fmt.Sprintf("%d of %d", s.WritableBookies, s.Bookies)},
 			row{"ledgers", s.Ledgers}, row{"under-replicated", s.UnderReplicated},
 			row{"unrecoverable", s.Unrecoverable}, row{"badly placed", s.BadlyPlaced}, row{"awaiting a check", s.AwaitingCheck},
+			row{"damaged segments", damageCount(s.DamagedSegments)}, row{"damaged logs", damageCount(s.DamagedLogs)},
+			row{"undecodable records", damageCount(s.UndecodableRecords)},
 			row{"last scrub", *cmp.Or(scrubbed, new("never"))}, row{"deleted data", freeing})
 	})
+}
+
+func damageCount(n int64) string {
+	if n == 0 {
+		return "0"
+	}
+	return fmt.Sprintf("%d (see `ledgerctl cluster damage`)", n)
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -130,7 +131,9 @@ func (c *checkup) checkCluster(ctx context.Context) bool {
 		}
 	}
 	if status, err := callAdmin(ctx, set, adminv1.AdminServiceClient.ClusterStatus, &adminv1.ClusterStatusRequest{}); c.step(ctx, "count copies", func(context.Context) error { return err }) {
-		c.judgeCopies(&c.steps[len(c.steps)-1], status)
+		anyDown := slices.ContainsFunc(response.Bookies, func(b *adminv1.Bookie) bool { return b.State == adminv1.BookieState_BOOKIE_STATE_DOWN })
+		c.judgeCopies(&c.steps[len(c.steps)-1], status, anyDown)
+		c.judgeChains(status)
 	}
 	return true
 }
@@ -141,16 +144,34 @@ var bookieAdvice = map[adminv1.BookieState][2]string{
 	adminv1.BookieState_BOOKIE_STATE_TIER1_ONLY: {"its disk is nearly full", "It takes only logs. Delete or truncate data, or add bookies."},
 }
 
-func (c *checkup) judgeCopies(step *stepJSON, status *adminv1.ClusterStatusResponse) {
+func (c *checkup) judgeCopies(step *stepJSON, status *adminv1.ClusterStatusResponse, anyDown bool) {
 	step.Detail = fmt.Sprintf("%d of %d ledgers lack a copy", status.UnderReplicated, status.Ledgers)
 	if status.Unrecoverable > 0 {
 		step.Result, step.Detail, c.failed = "failed", fmt.Sprintf("%d of %d ledgers cannot be read whole", status.Unrecoverable, status.Ledgers), true
-		step.Advice = "Start the bookies that are down, on the disks that they had."
+		step.Advice = adviceToList
+		if anyDown {
+			step.Advice = adviceToStart
+		}
 	} else if status.UnderReplicated > 0 {
 		step.Result, step.Advice = "warning", "Repair makes them again if it has a bookie to put them on. Stop no other bookie meanwhile."
 	}
 	if status.RestoreUnconfirmed {
 		c.steps = append(c.steps, stepJSON{"free space", "warning", "a restore is not confirmed", "Check its data, and run `ledgerctl metadata confirm`."})
+	}
+}
+
+const adviceToList = "Run `ledgerctl cluster damage`, which lists what cannot be read and says what to do."
+
+func (c *checkup) judgeChains(status *adminv1.ClusterStatusResponse) {
+	step := stepJSON{Step: "follow the chains", Result: "ok", Detail: "no segment or log is damaged"}
+	if status.DamagedSegments+status.DamagedLogs > 0 {
+		c.failed = true
+		step.Result, step.Advice = "failed", adviceToList
+		step.Detail = fmt.Sprintf("%d of the segments and %d of the logs cannot be read whole", status.DamagedSegments, status.DamagedLogs)
+	}
+	c.steps = append(c.steps, step)
+	if status.UndecodableRecords > 0 {
+		c.steps = append(c.steps, stepJSON{"decode the records", "warning", fmt.Sprint(status.UndecodableRecords, " cannot be decoded"), adviceToList})
 	}
 }
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/base64"
 	"fmt"
@@ -36,6 +37,9 @@ type ledgerJSON struct {
 	Gaps      []gapJSON       `json:"gaps"`
 	Custom    map[string]text `json:"custom"`
 	Created   string          `json:"created"`
+	// Only a ledger in the state "undecodable" has these, and it has nothing else but its ID.
+	Path    string `json:"path,omitempty"`
+	Problem string `json:"problem,omitempty"`
 }
 
 type fragmentJSON struct {
@@ -125,26 +129,46 @@ func (a *app) showLedger(record *recordsv1.Ledger) error {
 
 func (a *app) ledgerList() *cobra.Command {
 	return command("ls", "List ledgers", a.dialAdmin, func(ctx context.Context, set *gateways.Set, _ []string) error {
-		ledgers, rows := []ledgerJSON{}, []row{{"ID", "STATE", "QUORUM", "ENTRIES", "BYTES", "FRAGMENTS", "MADE FOR"}}
-		for request := (&adminv1.ListLedgersRequest{}); ; {
-			page, err := callAdmin(ctx, set, adminv1.AdminServiceClient.ListLedgers, request)
-			if err != nil {
-				return err
-			}
-			if len(page.Ledgers) == 0 {
-				return a.show(ledgers, rows...)
-			}
-			for _, record := range page.Ledgers {
-				l := describeLedger(record)
-				var entries, length any = "-", "-"
-				if l.Length != nil {
-					entries, length = *l.LastEntry+1, *l.Length
-				}
-				ledgers, rows = append(ledgers, l), append(rows, row{l.ID, l.State, l.Quorum, entries, length, len(l.Fragments), l.madeFor()})
-				request.AfterId = l.ID
+		ledgers, err := fetchLedgers(ctx, set)
+		if err != nil {
+			return err
+		}
+		rows := []row{{"ID", "STATE", "QUORUM", "ENTRIES", "BYTES", "FRAGMENTS", "MADE FOR"}}
+		for _, l := range ledgers {
+			switch {
+			case l.Path != "":
+				rows = append(rows, row{l.ID, l.State, "-", "-", "-", "-", "unknown; its record is " + l.Path})
+			case l.Length == nil:
+				rows = append(rows, row{l.ID, l.State, l.Quorum, "-", "-", len(l.Fragments), l.madeFor()})
+			default:
+				rows = append(rows, row{l.ID, l.State, l.Quorum, *l.LastEntry + 1, *l.Length, len(l.Fragments), l.madeFor()})
 			}
 		}
+		return a.show(ledgers, rows...)
 	})
+}
+
+// fetchLedgers returns all ledgers in order of id.
+func fetchLedgers(ctx context.Context, set *gateways.Set) ([]ledgerJSON, error) {
+	ledgers := []ledgerJSON{}
+	for request := (&adminv1.ListLedgersRequest{}); ; {
+		page, err := callAdmin(ctx, set, adminv1.AdminServiceClient.ListLedgers, request)
+		if err != nil || len(page.Ledgers)+len(page.Undecodable) == 0 {
+			return ledgers, err
+		}
+		first := len(ledgers)
+		for _, record := range page.Ledgers {
+			ledgers = append(ledgers, describeLedger(record))
+		}
+		for _, record := range page.Undecodable {
+			ledgers = append(ledgers, ledgerJSON{
+				ID: record.LedgerId, State: "undecodable", Path: record.Path, Problem: record.Problem,
+				Fragments: []fragmentJSON{}, Gaps: []gapJSON{}, Custom: map[string]text{},
+			})
+		}
+		slices.SortFunc(ledgers[first:], func(a, b ledgerJSON) int { return cmp.Compare(a.ID, b.ID) })
+		request.AfterId = ledgers[len(ledgers)-1].ID
+	}
 }
 
 // ledgerCommand is a command whose one argument is a ledger id.

@@ -27,12 +27,15 @@ type logJSON struct {
 	Pool         string     `json:"pool"`
 	Ledgers      int64      `json:"ledgers"`
 	Created      string     `json:"created"`
+	// Unreadable marks, in a listing, a log whose head is missing or undecodable. Only its name is known.
+	Unreadable bool `json:"unreadable,omitempty"`
 }
 
 func describeLog(info tier1.Info) logJSON {
 	return logJSON{
 		Name: info.Name, Epoch: info.Epoch, FirstAddress: info.FirstAddress, NextAddress: info.NextAddress, Records: max(-1, info.NextAddress-info.FirstAddress),
 		Disabled: info.Disabled, Quorum: quorumJSON(info.Quorum), Pool: info.Pool, Ledgers: info.Ledgers, Created: timestamp(info.Created),
+		Unreadable: info.Epoch == 0,
 	}
 }
 
@@ -62,7 +65,11 @@ func (a *app) logList() *cobra.Command {
 				return err
 			}
 			l := describeLog(info)
-			logs, rows = append(logs, l), append(rows, row{l.Name, orUnknown(l.Records), l.FirstAddress, orUnknown(l.NextAddress), l.Epoch, l.Disabled})
+			cells := row{l.Name, orUnknown(l.Records), l.FirstAddress, orUnknown(l.NextAddress), l.Epoch, l.Disabled}
+			if l.Unreadable {
+				cells = row{l.Name, "unreadable", "-", "-", "-", "-"}
+			}
+			logs, rows = append(logs, l), append(rows, cells)
 		}
 		return a.show(logs, rows...)
 	})

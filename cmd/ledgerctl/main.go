@@ -45,8 +45,8 @@ func main() {
 			a.ledgerList(), a.ledgerInfo(), a.ledgerRead(), a.ledgerRecover(), a.ledgerVerify(), a.ledgerRemove()),
 		cli.Group("bookie", "Storage nodes", a.bookieList(), a.bookieInfo(), a.bookieReadOnly(), a.bookieDecommission()),
 		cli.Group("config", "Settings that change while the cluster runs", a.configGet(), a.configSet(), a.configUnset()),
-		cli.Group("cluster", "The cluster as a whole", a.clusterStatus(), a.clusterCheck()),
-		cli.Group("metadata", "Backups of what ZooKeeper holds", a.metadataBackup(), a.metadataRestore(), a.metadataConfirm()),
+		cli.Group("cluster", "The cluster as a whole", a.clusterStatus(), a.clusterCheck(), a.clusterDamage()),
+		cli.Group("metadata", "What ZooKeeper holds", a.metadataBackup(), a.metadataRestore(), a.metadataConfirm(), a.metadataRemove()),
 		a.bench())
 	flags := root.PersistentFlags()
 	root.Long = root.Short + ".\nThe flags of the connection are also environment variables: --tls-ca is DAYBOOK_TLS_CA."

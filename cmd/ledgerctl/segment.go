@@ -29,6 +29,8 @@ type segmentJSON struct {
 	RetentionBytes int64      `json:"retention_bytes"`
 	RetentionAgeMs int64      `json:"retention_age_ms"`
 	Created        string     `json:"created"`
+	// Unreadable marks, in a listing, a segment whose head is missing or undecodable. Only its name is known.
+	Unreadable bool `json:"unreadable,omitempty"`
 	// Attributes are left out of listings.
 	Attributes map[string]text `json:"attributes,omitzero"`
 }
@@ -38,6 +40,7 @@ func describeSegment(info tier2.Info) segmentJSON {
 		Name: info.Name, Length: info.Length, StartOffset: info.StartOffset, Epoch: info.Epoch.Number, EpochAutomatic: info.Epoch.Automatic,
 		Sealed: info.Sealed, Quorum: quorumJSON(info.Quorum), Pool: info.Pool, Extents: info.Extents,
 		RetentionBytes: info.RetentionBytes, RetentionAgeMs: info.RetentionAge.Milliseconds(), Created: timestamp(info.Created),
+		Unreadable: info.Epoch.Number == 0,
 	}
 }
 
@@ -75,7 +78,11 @@ func (a *app) segmentList() *cobra.Command {
 				return err
 			}
 			s := describeSegment(info)
-			segments, rows = append(segments, s), append(rows, row{s.Name, orUnknown(s.Length), s.StartOffset, s.Epoch, s.Sealed})
+			cells := row{s.Name, orUnknown(s.Length), s.StartOffset, s.Epoch, s.Sealed}
+			if s.Unreadable {
+				cells = row{s.Name, "unreadable", "-", "-", "-"}
+			}
+			segments, rows = append(segments, s), append(rows, cells)
 		}
 		return a.show(segments, rows...)
 	})

@@ -3,10 +3,10 @@
 package admin
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"sync"
 
 	"google.golang.org/grpc/codes"
@@ -18,6 +18,7 @@ import (
 	"github.com/daybook-storage/daybook/auth"
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/damage"
 	"github.com/daybook-storage/daybook/internal/intents"
 	"github.com/daybook-storage/daybook/internal/repair"
 	"github.com/daybook-storage/daybook/internal/roster"
@@ -47,14 +48,15 @@ func statusOf(err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case errors.Is(err, ledger.ErrNotFound), errors.Is(err, roster.ErrUnknown):
+	case errors.Is(err, ledger.ErrNotFound), errors.Is(err, roster.ErrUnknown), errors.Is(err, damage.ErrNoRecord):
 		code = codes.NotFound
 	case errors.Is(err, ledger.ErrInvalid), errors.Is(err, ledger.ErrTooLarge), errors.Is(err, fencing.ErrInvalidQuorum), errors.Is(err, cluster.ErrInvalidPool),
-		errors.Is(err, settings.ErrInvalid):
+		errors.Is(err, settings.ErrInvalid), errors.Is(err, damage.ErrNotRemovable):
 		code = codes.InvalidArgument
 	case errors.Is(err, ledger.ErrTrimmed):
 		code = codes.OutOfRange
-	case errors.Is(err, ledger.ErrTooFewBookies), errors.Is(err, repair.ErrCannotDrain):
+	case errors.Is(err, ledger.ErrTooFewBookies), errors.Is(err, repair.ErrCannotDrain), errors.Is(err, repair.ErrCannotFence),
+		errors.Is(err, damage.ErrDecodable), errors.Is(err, damage.ErrNewerFormat):
 		code = codes.FailedPrecondition
 	case errors.Is(err, ledger.ErrCorrupt), errors.Is(err, cluster.ErrBadRecord):
 		code = codes.DataLoss
@@ -62,27 +64,29 @@ func statusOf(err error) error {
 	return status.Error(code, err.Error())
 }
 
-// ledgersAfter returns the next page of records, which is empty only at the end.
-func (s *Service) ledgersAfter(ctx context.Context, after uint64) (records []*recordsv1.Ledger, _ error) {
-	for {
-		page, err := s.Repair.PageAfter(ctx, after)
-		for _, stored := range page.Ledgers {
-			records = append(records, stored.Ledger)
-		}
-		if after, err = page.Last, cmp.Or(err, cmp.Or(page.Unreadable...)); err != nil || len(records) > 0 || after == 0 {
-			return records, err
-		}
-	}
-}
-
 // ListLedgers implements the service.
 func (s *Service) ListLedgers(ctx context.Context, request *adminv1.ListLedgersRequest) (*adminv1.ListLedgersResponse, error) {
-	records, err := s.ledgersAfter(ctx, request.AfterId)
-	n := 0
-	for size := 0; n < len(records) && size < rpc.FrameBytes; n++ {
-		size += proto.Size(records[n])
+	const maxUndecodable = 1000
+	response := &adminv1.ListLedgersResponse{}
+	// Older callers stop at a page without ledgers, so read on until there is one.
+	for after := request.AfterId; len(response.Ledgers) == 0 && len(response.Undecodable) < maxUndecodable; {
+		page, err := s.Repair.PageAfter(ctx, after)
+		if after = page.Last; after == 0 {
+			return response, statusOf(err)
+		}
+		response.Undecodable = append(response.Undecodable, page.Undecodable...)
+		size := 0
+		for _, stored := range page.Ledgers {
+			if size >= rpc.FrameBytes {
+				// This ledger starts the next page, which also gets the undecodable records after it.
+				response.Undecodable = slices.DeleteFunc(response.Undecodable, func(r *adminv1.UndecodableRecord) bool { return r.LedgerId > stored.Id })
+				break
+			}
+			response.Ledgers = append(response.Ledgers, stored.Ledger)
+			size += proto.Size(stored.Ledger)
+		}
 	}
-	return &adminv1.ListLedgersResponse{Ledgers: records[:n]}, statusOf(err)
+	return response, nil
 }
 
 func (s *Service) ledger(ctx context.Context, id uint64) (*recordsv1.Ledger, error) {

@@ -50,7 +50,7 @@ func (s *Service) ListBookies(ctx context.Context, _ *adminv1.ListBookiesRequest
 	return &adminv1.ListBookiesResponse{Bookies: bookies}, statusOf(err)
 }
 
-// ClusterStatus implements the service. It reads every ledger's record, and takes no auditor's word.
+// ClusterStatus implements the service. It reads every ledger's record and follows every chain, and takes no auditor's word.
 func (s *Service) ClusterStatus(ctx context.Context, _ *adminv1.ClusterStatusRequest) (*adminv1.ClusterStatusResponse, error) {
 	view, _, err := s.survey(ctx)
 	if err != nil {
@@ -64,12 +64,14 @@ func (s *Service) ClusterStatus(ctx context.Context, _ *adminv1.ClusterStatusReq
 	if err != nil {
 		return nil, statusOf(err)
 	}
-	audit := repair.NewAudit(view)
-	unreadable, err := s.Repair.EachLedger(ctx, func(stored repair.Stored) { audit.Add(view, stored) })
-	audit.AddUnreadable(unreadable)
+	audit, err := s.Repair.Audit(ctx, view, nil)
+	if err != nil {
+		return nil, statusOf(err)
+	}
 	return &adminv1.ClusterStatusResponse{
 		ClusterId: s.ClusterID, DefaultQuorum: cluster.QuorumRecord(s.Ledgers.DefaultQuorum()), ScrubbedUnixMs: scrub.FinishedUnixMs,
 		Bookies: audit.Bookies, WritableBookies: audit.WritableBookies, Ledgers: audit.Ledgers, UnderReplicated: audit.UnderReplicated,
 		Unrecoverable: audit.Unrecoverable, AwaitingCheck: audit.AwaitingCheck, BadlyPlaced: audit.BadlyPlaced, RestoreUnconfirmed: onHold,
-	}, statusOf(err)
+		DamagedSegments: audit.Damage.Segments, DamagedLogs: audit.Damage.Logs, UndecodableRecords: audit.Damage.UndecodableRecords,
+	}, nil
 }

@@ -1,10 +1,12 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/failure"
@@ -14,8 +16,11 @@ import (
 // List describes the heads whose names start with prefix and sort above after,
 // in order, leaving out those deleted meanwhile. A limit of 0 means MaxPage.
 // next is the following page's after, or empty on the last.
+//
+// One damaged segment or log must not hide the others. So outline stands in for describe
+// where the tail cannot be measured, and gets an empty record where the head cannot be read.
 func List[R Record, Info any](ctx context.Context, c *Catalog[R], prefix, after string, limit int,
-	describe func(context.Context, Head[R]) (Info, error),
+	describe func(context.Context, Head[R]) (Info, error), outline func(name string, h Head[R]) Info,
 ) (page []Info, next string, err error) {
 	if err := errors.Join(c.subject(prefix).ValidateBound(), c.subject(after).ValidateBound()); err != nil {
 		return nil, "", err
@@ -40,14 +45,7 @@ func List[R Record, Info any](ctx context.Context, c *Catalog[R], prefix, after 
 	group.SetLimit(cluster.ParallelReads)
 	for i, entry := range entries {
 		group.Go(func() error {
-			h, err := c.Peek(ctx, entry.Id)
-			if errors.Is(err, metadata.ErrNotFound) {
-				return nil
-			}
-			var info Info
-			if err == nil {
-				info, err = describe(ctx, h)
-			}
+			info, err := describeEntry(ctx, c, string(entry.Key), entry.Id, describe, outline)
 			if err == nil {
 				found[i] = &info
 			} else if !errors.Is(err, failure.ErrNotFound) {
@@ -65,4 +63,28 @@ func List[R Record, Info any](ctx context.Context, c *Catalog[R], prefix, after 
 		}
 	}
 	return page, next, nil
+}
+
+// describeEntry fails with failure.ErrNotFound for a head that was deleted after its name was listed.
+func describeEntry[R Record, Info any](ctx context.Context, c *Catalog[R], name string, id uint64,
+	describe func(context.Context, Head[R]) (Info, error), outline func(string, Head[R]) Info,
+) (info Info, _ error) {
+	h, err := c.Peek(ctx, id)
+	switch {
+	case errors.Is(err, cluster.ErrBadRecord):
+		proto.Reset(h.Record)
+		return outline(name, h), nil
+	case errors.Is(err, metadata.ErrNotFound):
+		if dangling, err := c.index.IsDangling(ctx, name, id, c.tree); err != nil || !dangling {
+			return info, cmp.Or(err, failure.ErrNotFound)
+		}
+		return outline(name, h), nil
+	case err != nil:
+		return info, err
+	}
+	info, err = describe(ctx, h)
+	if IsStranded(err) || errors.Is(err, cluster.ErrBadRecord) {
+		return outline(name, h), nil
+	}
+	return info, err
 }

@@ -138,6 +138,11 @@ func (m *Metrics) AddAudit(latest func() *repair.Audit) {
 		s.add(prometheus.GaugeValue, "cluster_ledgers_under_replicated", "Those short of a copy.", float64(audit.UnderReplicated))
 		s.add(prometheus.GaugeValue, "cluster_ledgers_unrecoverable", "Those that cannot be read whole.", float64(audit.Unrecoverable))
 		s.add(prometheus.GaugeValue, "cluster_audit_timestamp_seconds", "When that audit began.", float64(audit.Began.Unix()))
+		if found := audit.Damage; found != nil {
+			s.add(prometheus.GaugeValue, "cluster_segments_damaged", "Segments that cannot be read whole.", float64(found.Segments))
+			s.add(prometheus.GaugeValue, "cluster_logs_damaged", "Logs that cannot be read whole.", float64(found.Logs))
+			s.add(prometheus.GaugeValue, "cluster_records_undecodable", "Metadata records that cannot be decoded.", float64(found.UndecodableRecords))
+		}
 	}})
 }
 

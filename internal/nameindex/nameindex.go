@@ -74,6 +74,7 @@ func (p page) slot(key []byte) int {
 
 // descend returns the pages from the root to the leaf that covers key. It fails
 // with metadata.ErrConflict if a page changed its range after its parent was read.
+// With the error of a page that cannot be read, it returns the pages above that one.
 func (x Index) descend(ctx context.Context, key []byte) ([]page, error) {
 	var pages []page
 	p, err := x.read(ctx, x.Root)
@@ -85,10 +86,10 @@ func (x Index) descend(ctx context.Context, key []byte) ([]page, error) {
 			return pages, nil
 		}
 		if p.slot(key) < 0 {
-			return nil, fmt.Errorf("%s: %w: malformed index page", p.path, cluster.ErrBadRecord)
+			return pages[:len(pages)-1], fmt.Errorf("%s: %w: malformed index page", p.path, cluster.ErrBadRecord)
 		}
 	}
-	return nil, err
+	return pages, err
 }
 
 func (x Index) leaf(ctx context.Context, key []byte) (page, error) {

@@ -25,27 +25,39 @@ func (v View) Assess(record *recordsv1.Ledger) Health {
 	quorum := cluster.QuorumOf(record.Quorum)
 	h := Health{copies: quorum.Write, Unrecoverable: record.HasLostEntries}
 	for fragment := range slices.Chunk(protocol.Shares(record), quorum.Ensemble) {
-		var present, whole, down fencing.Slots
-		for _, share := range fragment {
-			if gap, found := protocol.GapOf(record, share.Member); v.isPresent(share.Member) {
-				if present |= fencing.Slot(share.Slot); !found || share.In(gap).IsEmpty() {
-					whole |= fencing.Slot(share.Slot)
-				}
-			} else if !v.isGone(share.Member) {
-				down |= fencing.Slot(share.Slot)
-			}
-			h.BadlyPlaced = h.BadlyPlaced || v.isMisplaced(record, share)
-		}
-		h.UnderReplicated = h.UnderReplicated || whole != quorum.All()
-		span := fragment[0]
-		for i := range min(int64(quorum.Ensemble), span.Last-span.First+1) {
-			writeSet := quorum.WriteSet(span.First + i)
-			h.copies = min(h.copies, (writeSet & whole).Len())
-			h.Unrecoverable = h.Unrecoverable || writeSet&present == 0 || writeSet&whole == 0 && writeSet&down != 0
-		}
-		h.Unrecoverable = h.Unrecoverable || span.Growing && !quorum.Covered(present)
+		part := v.assessFragment(record, fragment)
+		h.UnderReplicated = h.UnderReplicated || part.UnderReplicated
+		h.Unrecoverable = h.Unrecoverable || part.Unrecoverable
+		h.BadlyPlaced = h.BadlyPlaced || part.BadlyPlaced
+		h.copies = min(h.copies, part.copies)
 	}
 	h.UnderReplicated = h.UnderReplicated || h.Unrecoverable
+	return h
+}
+
+// assessFragment takes the shares of one fragment.
+func (v View) assessFragment(record *recordsv1.Ledger, fragment []protocol.Share) Health {
+	quorum := cluster.QuorumOf(record.Quorum)
+	h := Health{copies: quorum.Write}
+	var present, whole, down fencing.Slots
+	for _, share := range fragment {
+		if gap, found := protocol.GapOf(record, share.Member); v.isPresent(share.Member) {
+			if present |= fencing.Slot(share.Slot); !found || share.In(gap).IsEmpty() {
+				whole |= fencing.Slot(share.Slot)
+			}
+		} else if !v.isGone(share.Member) {
+			down |= fencing.Slot(share.Slot)
+		}
+		h.BadlyPlaced = h.BadlyPlaced || v.isMisplaced(record, share)
+	}
+	h.UnderReplicated = whole != quorum.All()
+	span := fragment[0]
+	for i := range min(int64(quorum.Ensemble), span.Last-span.First+1) {
+		writeSet := quorum.WriteSet(span.First + i)
+		h.copies = min(h.copies, (writeSet & whole).Len())
+		h.Unrecoverable = h.Unrecoverable || writeSet&present == 0 || writeSet&whole == 0 && writeSet&down != 0
+	}
+	h.Unrecoverable = h.Unrecoverable || span.Growing && !quorum.Covered(present)
 	return h
 }
 

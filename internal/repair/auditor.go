@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/damage"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/internal/roster"
 	"github.com/daybook-storage/daybook/internal/settings"
@@ -27,6 +28,9 @@ type auditor struct {
 	// circumstances is all that an audit depends on besides the records.
 	circumstances string
 	due           time.Time
+	// damaged is the result of the latest scan of the chains, and scanDue the time of the next.
+	damaged *damage.Counts
+	scanDue time.Time
 }
 
 func newAuditor(r *Repairer) *auditor {
@@ -77,15 +81,14 @@ func (a *auditor) markLost(view View, delay time.Duration) (lost []string) {
 	return lost
 }
 
-// audit reads every ledger's record, and sets workers and writers to what it finds.
+// audit reads every ledger's record, and sets workers and writers to what it finds. Then it follows the chains, if that is due.
 func (a *auditor) audit(ctx context.Context, view View, values settings.Values) error {
-	tally := NewAudit(view)
 	var found []chore
 	if err := a.writers.begin(ctx, a.Metadata, time.Duration(values.RepairDelay)); err != nil {
 		return err
 	}
-	unreadable, err := a.EachLedger(ctx, func(stored Stored) {
-		tally.Add(view, stored)
+	scan := a.newScan(view, nil)
+	tally, err := a.auditLedgers(ctx, view, scan, func(stored Stored) {
 		abandoned := stored.State != protocol.Closed && a.writers.isAbandoned(stored, view)
 		if abandoned || stored.NeedsInspection || len(view.steps(stored.Ledger, bool(values.RebalanceRacks))) > 0 {
 			found = append(found, newChore(stored, view, abandoned))
@@ -93,10 +96,6 @@ func (a *auditor) audit(ctx context.Context, view View, values settings.Values) 
 	})
 	if err != nil {
 		return err
-	}
-	tally.AddUnreadable(unreadable)
-	if a.latest.Store(tally); unreadable > 0 {
-		a.Log.Error("some ledgers' records cannot be read, and they are not repaired", "ledgers", unreadable)
 	}
 	soonest := a.replace(found)
 	awaited, err := a.writers.end(ctx, a.Metadata)
@@ -107,7 +106,32 @@ func (a *auditor) audit(ctx context.Context, view View, values settings.Values) 
 	} else {
 		a.due = time.Now().Add(max(idlePause, idleRest*took))
 	}
+	a.followChains(ctx, scan)
+	tally.Damage = a.damaged
+	a.latest.Store(tally)
 	return err
+}
+
+// followChains keeps the idle pace even while repair is busy, since repair does not depend on it.
+// For the same reason its failure is only logged.
+func (a *auditor) followChains(ctx context.Context, scan *damage.Scan) {
+	began := time.Now()
+	if began.Before(a.scanDue) {
+		return
+	}
+	counts, err := scan.Run(ctx)
+	a.scanDue = began.Add(max(idlePause, idleRest*time.Since(began)))
+	if err != nil {
+		if ctx.Err() == nil {
+			a.Log.Warn("background work failed, and will be tried again", "work", "following the chains", "error", err)
+		}
+		return
+	}
+	if counts != (damage.Counts{}) && (a.damaged == nil || counts != *a.damaged) {
+		a.Log.Error("some data cannot be read; `ledgerctl cluster damage` lists it",
+			"segments", counts.Segments, "logs", counts.Logs, "undecodable_records", counts.UndecodableRecords)
+	}
+	a.damaged = &counts
 }
 
 // feed keeps the queue short, so that it follows the order of the latest audit.

@@ -56,7 +56,7 @@ func (r *Repairer) Decommission(ctx context.Context, id string, started bool) (*
 	}
 	if unreadable > 0 {
 		progress.Ledgers, progress.BlockedLedgers = progress.Ledgers+unreadable, progress.BlockedLedgers+unreadable
-		progress.Obstacle = "some ledgers' records cannot be read; `ledgerctl ledger ls` names one"
+		progress.Obstacle = "some ledgers' records cannot be read; `ledgerctl cluster damage` lists them"
 	}
 	if !values.Repair && progress.Ledgers > 0 {
 		noRoom = fmt.Errorf("%w; switch it on with `ledgerctl config set repair on`", errPaused)

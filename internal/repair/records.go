@@ -7,9 +7,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/protocol"
+	"github.com/daybook-storage/daybook/internal/damage"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
 )
@@ -24,14 +25,11 @@ type Stored struct {
 
 // read fails with ledger.ErrNotFound for a ledger that is gone. It can be stale.
 func (r *Repairer) read(ctx context.Context, id uint64) (Stored, error) {
-	stored := Stored{Ledger: &recordsv1.Ledger{}}
-	var err error
-	if stored.version, err = cluster.Get(ctx, r.Metadata, cluster.Ledgers.Path(id), stored.Ledger); errors.Is(err, metadata.ErrNotFound) {
+	record, version, err := damage.ReadLedger(ctx, r.Metadata, id)
+	if errors.Is(err, metadata.ErrNotFound) {
 		err = fmt.Errorf("%w: %d", ledger.ErrNotFound, id)
-	} else if err == nil && (stored.Id != id || !protocol.IsWellFormed(stored.Ledger)) {
-		err = fmt.Errorf("%w: that of ledger %d is malformed", cluster.ErrBadRecord, id)
 	}
-	return stored, err
+	return Stored{record, version}, err
 }
 
 // Latest reads a ledger's record.
@@ -44,9 +42,8 @@ func (r *Repairer) Latest(ctx context.Context, id uint64) (Stored, error) {
 
 // Page is ledgers in order of id.
 type Page struct {
-	Ledgers []Stored
-	// Unreadable has the error of each record that cannot be understood.
-	Unreadable []error
+	Ledgers     []Stored
+	Undecodable []*adminv1.UndecodableRecord
 	// Last is where the next page starts after, or 0 at the end.
 	Last uint64
 }
@@ -69,11 +66,11 @@ func (r *Repairer) PageAfter(ctx context.Context, after uint64) (Page, error) {
 	_ = reads.Wait() // failures has the errors
 	page := Page{Last: ids[len(ids)-1]}
 	for i, err := range failures {
-		switch {
+		switch undecodable, ok := errors.AsType[*damage.RecordError](err); {
 		case err == nil:
 			page.Ledgers = append(page.Ledgers, records[i])
-		case errors.Is(err, cluster.ErrBadRecord):
-			page.Unreadable = append(page.Unreadable, err)
+		case ok:
+			page.Undecodable = append(page.Undecodable, undecodable.Record())
 		case !errors.Is(err, ledger.ErrNotFound):
 			return Page{}, err
 		}
@@ -81,16 +78,23 @@ func (r *Repairer) PageAfter(ctx context.Context, after uint64) (Page, error) {
 	return page, nil
 }
 
-// EachLedger visits every record, and counts those that cannot be understood.
-func (r *Repairer) EachLedger(ctx context.Context, visit func(Stored)) (unreadable int64, _ error) {
+func (r *Repairer) eachPage(ctx context.Context, visit func(Page)) error {
 	for after := uint64(0); ; {
 		page, err := r.PageAfter(ctx, after)
 		if after = page.Last; after == 0 {
-			return unreadable, err
+			return err
 		}
+		visit(page)
+	}
+}
+
+// EachLedger visits every record, and counts those that cannot be decoded.
+func (r *Repairer) EachLedger(ctx context.Context, visit func(Stored)) (undecodable int64, _ error) {
+	err := r.eachPage(ctx, func(page Page) {
 		for _, stored := range page.Ledgers {
 			visit(stored)
 		}
-		unreadable += int64(len(page.Unreadable))
-	}
+		undecodable += int64(len(page.Undecodable))
+	})
+	return undecodable, err
 }

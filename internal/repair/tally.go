@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/damage"
 )
 
 // Audit counts the bookies of a view, and the ledgers judged by it.
@@ -11,6 +12,8 @@ type Audit struct {
 	Began                                                               time.Time
 	Bookies, BookiesDown, WritableBookies                               int64
 	Ledgers, UnderReplicated, Unrecoverable, AwaitingCheck, BadlyPlaced int64
+	// Damage is what following the chains found. It is nil if the auditor has not got through them yet.
+	Damage *damage.Counts
 }
 
 func count(counter *int64, counts bool) {
@@ -22,8 +25,8 @@ func count(counter *int64, counts bool) {
 // IsRetired reports whether the bookie was decommissioned and has stopped.
 func (b *Bookie) IsRetired() bool { return !b.IsUp() && b.Mode == cluster.Decommissioned }
 
-// NewAudit has counted no ledger yet.
-func NewAudit(view View) *Audit {
+// newAudit has counted no ledger yet.
+func newAudit(view View) *Audit {
 	a := &Audit{Began: time.Now()}
 	for _, b := range view {
 		count(&a.Bookies, !b.IsRetired())
@@ -33,9 +36,7 @@ func NewAudit(view View) *Audit {
 	return a
 }
 
-// Add counts a ledger.
-func (a *Audit) Add(view View, stored Stored) {
-	health := view.Assess(stored.Ledger)
+func (a *Audit) add(stored Stored, health Health) {
 	a.Ledgers++
 	count(&a.UnderReplicated, health.UnderReplicated)
 	count(&a.Unrecoverable, health.Unrecoverable)
@@ -43,9 +44,11 @@ func (a *Audit) Add(view View, stored Stored) {
 	count(&a.BadlyPlaced, health.BadlyPlaced)
 }
 
-// AddUnreadable counts ledgers whose records cannot be understood.
-func (a *Audit) AddUnreadable(ledgers int64) {
-	a.Ledgers, a.UnderReplicated, a.Unrecoverable = a.Ledgers+ledgers, a.UnderReplicated+ledgers, a.Unrecoverable+ledgers
+// addUndecodable counts a ledger whose record cannot be decoded.
+func (a *Audit) addUndecodable() {
+	a.Ledgers++
+	a.UnderReplicated++
+	a.Unrecoverable++
 }
 
 // LatestAudit is nil unless this server is the auditor, and has audited.

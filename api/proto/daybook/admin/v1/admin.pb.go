@@ -24,6 +24,82 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type DamageCause int32
+
+const (
+	DamageCause_DAMAGE_CAUSE_UNSPECIFIED  DamageCause = 0
+	DamageCause_DAMAGE_CAUSE_MISSING      DamageCause = 1
+	DamageCause_DAMAGE_CAUSE_UNDECODABLE  DamageCause = 2
+	DamageCause_DAMAGE_CAUSE_NEWER_FORMAT DamageCause = 3
+	// No running bookie is known to have some of the entries, or too few run to find the ledger's end.
+	DamageCause_DAMAGE_CAUSE_UNRECOVERABLE DamageCause = 4
+	// Repair has found entries in the ledger of which no bookie has a good copy.
+	DamageCause_DAMAGE_CAUSE_LOST_ENTRIES DamageCause = 5
+	// The ledger ends before its link does.
+	DamageCause_DAMAGE_CAUSE_TOO_SHORT DamageCause = 6
+	// The ledger is trimmed past the start of its link.
+	DamageCause_DAMAGE_CAUSE_TRIMMED DamageCause = 7
+	// A page has another length or height than its link, or a head another name than the index.
+	DamageCause_DAMAGE_CAUSE_MISMATCHED DamageCause = 8
+	// The index does not lead from the head's name to the head.
+	DamageCause_DAMAGE_CAUSE_NOT_INDEXED DamageCause = 9
+)
+
+// Enum value maps for DamageCause.
+var (
+	DamageCause_name = map[int32]string{
+		0: "DAMAGE_CAUSE_UNSPECIFIED",
+		1: "DAMAGE_CAUSE_MISSING",
+		2: "DAMAGE_CAUSE_UNDECODABLE",
+		3: "DAMAGE_CAUSE_NEWER_FORMAT",
+		4: "DAMAGE_CAUSE_UNRECOVERABLE",
+		5: "DAMAGE_CAUSE_LOST_ENTRIES",
+		6: "DAMAGE_CAUSE_TOO_SHORT",
+		7: "DAMAGE_CAUSE_TRIMMED",
+		8: "DAMAGE_CAUSE_MISMATCHED",
+		9: "DAMAGE_CAUSE_NOT_INDEXED",
+	}
+	DamageCause_value = map[string]int32{
+		"DAMAGE_CAUSE_UNSPECIFIED":   0,
+		"DAMAGE_CAUSE_MISSING":       1,
+		"DAMAGE_CAUSE_UNDECODABLE":   2,
+		"DAMAGE_CAUSE_NEWER_FORMAT":  3,
+		"DAMAGE_CAUSE_UNRECOVERABLE": 4,
+		"DAMAGE_CAUSE_LOST_ENTRIES":  5,
+		"DAMAGE_CAUSE_TOO_SHORT":     6,
+		"DAMAGE_CAUSE_TRIMMED":       7,
+		"DAMAGE_CAUSE_MISMATCHED":    8,
+		"DAMAGE_CAUSE_NOT_INDEXED":   9,
+	}
+)
+
+func (x DamageCause) Enum() *DamageCause {
+	p := new(DamageCause)
+	*p = x
+	return p
+}
+
+func (x DamageCause) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (DamageCause) Descriptor() protoreflect.EnumDescriptor {
+	return file_daybook_admin_v1_admin_proto_enumTypes[0].Descriptor()
+}
+
+func (DamageCause) Type() protoreflect.EnumType {
+	return &file_daybook_admin_v1_admin_proto_enumTypes[0]
+}
+
+func (x DamageCause) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use DamageCause.Descriptor instead.
+func (DamageCause) EnumDescriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{0}
+}
+
 type BookieState int32
 
 const (
@@ -70,11 +146,11 @@ func (x BookieState) String() string {
 }
 
 func (BookieState) Descriptor() protoreflect.EnumDescriptor {
-	return file_daybook_admin_v1_admin_proto_enumTypes[0].Descriptor()
+	return file_daybook_admin_v1_admin_proto_enumTypes[1].Descriptor()
 }
 
 func (BookieState) Type() protoreflect.EnumType {
-	return &file_daybook_admin_v1_admin_proto_enumTypes[0]
+	return &file_daybook_admin_v1_admin_proto_enumTypes[1]
 }
 
 func (x BookieState) Number() protoreflect.EnumNumber {
@@ -83,7 +159,7 @@ func (x BookieState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use BookieState.Descriptor instead.
 func (BookieState) EnumDescriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{0}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{1}
 }
 
 type DescribeStreamsRequest struct {
@@ -718,6 +794,10 @@ type ClusterStatusResponse struct {
 	AwaitingCheck int64 `protobuf:"varint,10,opt,name=awaiting_check,json=awaitingCheck,proto3" json:"awaiting_check,omitempty"`
 	// Nothing is freed until ConfirmRestore.
 	RestoreUnconfirmed bool `protobuf:"varint,11,opt,name=restore_unconfirmed,json=restoreUnconfirmed,proto3" json:"restore_unconfirmed,omitempty"`
+	// Those that cannot be read whole. ListDamage has the ranges.
+	DamagedSegments    int64 `protobuf:"varint,12,opt,name=damaged_segments,json=damagedSegments,proto3" json:"damaged_segments,omitempty"`
+	DamagedLogs        int64 `protobuf:"varint,13,opt,name=damaged_logs,json=damagedLogs,proto3" json:"damaged_logs,omitempty"`
+	UndecodableRecords int64 `protobuf:"varint,14,opt,name=undecodable_records,json=undecodableRecords,proto3" json:"undecodable_records,omitempty"`
 	unknownFields      protoimpl.UnknownFields
 	sizeCache          protoimpl.SizeCache
 }
@@ -829,6 +909,371 @@ func (x *ClusterStatusResponse) GetRestoreUnconfirmed() bool {
 	return false
 }
 
+func (x *ClusterStatusResponse) GetDamagedSegments() int64 {
+	if x != nil {
+		return x.DamagedSegments
+	}
+	return 0
+}
+
+func (x *ClusterStatusResponse) GetDamagedLogs() int64 {
+	if x != nil {
+		return x.DamagedLogs
+	}
+	return 0
+}
+
+func (x *ClusterStatusResponse) GetUndecodableRecords() int64 {
+	if x != nil {
+		return x.UndecodableRecords
+	}
+	return 0
+}
+
+type ListDamageRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListDamageRequest) Reset() {
+	*x = ListDamageRequest{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListDamageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListDamageRequest) ProtoMessage() {}
+
+func (x *ListDamageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListDamageRequest.ProtoReflect.Descriptor instead.
+func (*ListDamageRequest) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{13}
+}
+
+type ListDamageResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Damage        []*Damage              `protobuf:"bytes,1,rep,name=damage,proto3" json:"damage,omitempty"`
+	Undecodable   []*UndecodableRecord   `protobuf:"bytes,2,rep,name=undecodable,proto3" json:"undecodable,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListDamageResponse) Reset() {
+	*x = ListDamageResponse{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListDamageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListDamageResponse) ProtoMessage() {}
+
+func (x *ListDamageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListDamageResponse.ProtoReflect.Descriptor instead.
+func (*ListDamageResponse) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ListDamageResponse) GetDamage() []*Damage {
+	if x != nil {
+		return x.Damage
+	}
+	return nil
+}
+
+func (x *ListDamageResponse) GetUndecodable() []*UndecodableRecord {
+	if x != nil {
+		return x.Undecodable
+	}
+	return nil
+}
+
+// Damage is a range of a segment or log that cannot be read whole.
+type Damage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Log   bool                   `protobuf:"varint,1,opt,name=log,proto3" json:"log,omitempty"`
+	// Empty if neither the index nor the head tells it.
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Byte offsets in a segment, and addresses in a log. The range excludes end, which is -1 if it reaches to an unknown end.
+	Start int64       `protobuf:"varint,3,opt,name=start,proto3" json:"start,omitempty"`
+	End   int64       `protobuf:"varint,4,opt,name=end,proto3" json:"end,omitempty"`
+	Cause DamageCause `protobuf:"varint,5,opt,name=cause,proto3,enum=daybook.admin.v1.DamageCause" json:"cause,omitempty"`
+	// The record at fault: that of a ledger, of a chain page or of the head.
+	Path          string `protobuf:"bytes,6,opt,name=path,proto3" json:"path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Damage) Reset() {
+	*x = Damage{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Damage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Damage) ProtoMessage() {}
+
+func (x *Damage) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Damage.ProtoReflect.Descriptor instead.
+func (*Damage) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Damage) GetLog() bool {
+	if x != nil {
+		return x.Log
+	}
+	return false
+}
+
+func (x *Damage) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Damage) GetStart() int64 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *Damage) GetEnd() int64 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
+func (x *Damage) GetCause() DamageCause {
+	if x != nil {
+		return x.Cause
+	}
+	return DamageCause_DAMAGE_CAUSE_UNSPECIFIED
+}
+
+func (x *Damage) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+type UndecodableRecord struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Path    string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	Problem string                 `protobuf:"bytes,2,opt,name=problem,proto3" json:"problem,omitempty"`
+	// The record may be sound, and needs a newer server.
+	NewerFormat bool `protobuf:"varint,3,opt,name=newer_format,json=newerFormat,proto3" json:"newer_format,omitempty"`
+	// Set for a ledger's record.
+	LedgerId      uint64 `protobuf:"varint,4,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UndecodableRecord) Reset() {
+	*x = UndecodableRecord{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UndecodableRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UndecodableRecord) ProtoMessage() {}
+
+func (x *UndecodableRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UndecodableRecord.ProtoReflect.Descriptor instead.
+func (*UndecodableRecord) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *UndecodableRecord) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *UndecodableRecord) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+func (x *UndecodableRecord) GetNewerFormat() bool {
+	if x != nil {
+		return x.NewerFormat
+	}
+	return false
+}
+
+func (x *UndecodableRecord) GetLedgerId() uint64 {
+	if x != nil {
+		return x.LedgerId
+	}
+	return 0
+}
+
+type RemoveRecordRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Path  string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// Without it nothing changes, and the response says what would.
+	Confirmed     bool `protobuf:"varint,2,opt,name=confirmed,proto3" json:"confirmed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveRecordRequest) Reset() {
+	*x = RemoveRecordRequest{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveRecordRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveRecordRequest) ProtoMessage() {}
+
+func (x *RemoveRecordRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveRecordRequest.ProtoReflect.Descriptor instead.
+func (*RemoveRecordRequest) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *RemoveRecordRequest) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *RemoveRecordRequest) GetConfirmed() bool {
+	if x != nil {
+		return x.Confirmed
+	}
+	return false
+}
+
+type RemoveRecordResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the removal means for the data, in sentences for an operator.
+	Consequence   string `protobuf:"bytes,1,opt,name=consequence,proto3" json:"consequence,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveRecordResponse) Reset() {
+	*x = RemoveRecordResponse{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveRecordResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveRecordResponse) ProtoMessage() {}
+
+func (x *RemoveRecordResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveRecordResponse.ProtoReflect.Descriptor instead.
+func (*RemoveRecordResponse) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *RemoveRecordResponse) GetConsequence() string {
+	if x != nil {
+		return x.Consequence
+	}
+	return ""
+}
+
 type Bookie struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -844,7 +1289,7 @@ type Bookie struct {
 
 func (x *Bookie) Reset() {
 	*x = Bookie{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[13]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -856,7 +1301,7 @@ func (x *Bookie) String() string {
 func (*Bookie) ProtoMessage() {}
 
 func (x *Bookie) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[13]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -869,7 +1314,7 @@ func (x *Bookie) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bookie.ProtoReflect.Descriptor instead.
 func (*Bookie) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Bookie) GetId() string {
@@ -929,7 +1374,7 @@ type ListBookiesRequest struct {
 
 func (x *ListBookiesRequest) Reset() {
 	*x = ListBookiesRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[14]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -941,7 +1386,7 @@ func (x *ListBookiesRequest) String() string {
 func (*ListBookiesRequest) ProtoMessage() {}
 
 func (x *ListBookiesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[14]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -954,7 +1399,7 @@ func (x *ListBookiesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBookiesRequest.ProtoReflect.Descriptor instead.
 func (*ListBookiesRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 type ListBookiesResponse struct {
@@ -966,7 +1411,7 @@ type ListBookiesResponse struct {
 
 func (x *ListBookiesResponse) Reset() {
 	*x = ListBookiesResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[15]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -978,7 +1423,7 @@ func (x *ListBookiesResponse) String() string {
 func (*ListBookiesResponse) ProtoMessage() {}
 
 func (x *ListBookiesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[15]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -991,7 +1436,7 @@ func (x *ListBookiesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBookiesResponse.ProtoReflect.Descriptor instead.
 func (*ListBookiesResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ListBookiesResponse) GetBookies() []*Bookie {
@@ -1010,7 +1455,7 @@ type ListLedgersRequest struct {
 
 func (x *ListLedgersRequest) Reset() {
 	*x = ListLedgersRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[16]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1022,7 +1467,7 @@ func (x *ListLedgersRequest) String() string {
 func (*ListLedgersRequest) ProtoMessage() {}
 
 func (x *ListLedgersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[16]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1035,7 +1480,7 @@ func (x *ListLedgersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLedgersRequest.ProtoReflect.Descriptor instead.
 func (*ListLedgersRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ListLedgersRequest) GetAfterId() uint64 {
@@ -1047,15 +1492,16 @@ func (x *ListLedgersRequest) GetAfterId() uint64 {
 
 type ListLedgersResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// In id order. An empty page is the last.
-	Ledgers       []*v1.Ledger `protobuf:"bytes,1,rep,name=ledgers,proto3" json:"ledgers,omitempty"`
+	// Each list is in id order, and the next page is after the highest id in either. A page with both empty is the last.
+	Ledgers       []*v1.Ledger         `protobuf:"bytes,1,rep,name=ledgers,proto3" json:"ledgers,omitempty"`
+	Undecodable   []*UndecodableRecord `protobuf:"bytes,2,rep,name=undecodable,proto3" json:"undecodable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListLedgersResponse) Reset() {
 	*x = ListLedgersResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[17]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1067,7 +1513,7 @@ func (x *ListLedgersResponse) String() string {
 func (*ListLedgersResponse) ProtoMessage() {}
 
 func (x *ListLedgersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[17]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1080,12 +1526,19 @@ func (x *ListLedgersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLedgersResponse.ProtoReflect.Descriptor instead.
 func (*ListLedgersResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListLedgersResponse) GetLedgers() []*v1.Ledger {
 	if x != nil {
 		return x.Ledgers
+	}
+	return nil
+}
+
+func (x *ListLedgersResponse) GetUndecodable() []*UndecodableRecord {
+	if x != nil {
+		return x.Undecodable
 	}
 	return nil
 }
@@ -1099,7 +1552,7 @@ type GetLedgerRequest struct {
 
 func (x *GetLedgerRequest) Reset() {
 	*x = GetLedgerRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[18]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1111,7 +1564,7 @@ func (x *GetLedgerRequest) String() string {
 func (*GetLedgerRequest) ProtoMessage() {}
 
 func (x *GetLedgerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[18]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1124,7 +1577,7 @@ func (x *GetLedgerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLedgerRequest.ProtoReflect.Descriptor instead.
 func (*GetLedgerRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *GetLedgerRequest) GetId() uint64 {
@@ -1143,7 +1596,7 @@ type GetLedgerResponse struct {
 
 func (x *GetLedgerResponse) Reset() {
 	*x = GetLedgerResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[19]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1155,7 +1608,7 @@ func (x *GetLedgerResponse) String() string {
 func (*GetLedgerResponse) ProtoMessage() {}
 
 func (x *GetLedgerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[19]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1168,7 +1621,7 @@ func (x *GetLedgerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLedgerResponse.ProtoReflect.Descriptor instead.
 func (*GetLedgerResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *GetLedgerResponse) GetLedger() *v1.Ledger {
@@ -1189,7 +1642,7 @@ type ReadLedgerRequest struct {
 
 func (x *ReadLedgerRequest) Reset() {
 	*x = ReadLedgerRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[20]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1201,7 +1654,7 @@ func (x *ReadLedgerRequest) String() string {
 func (*ReadLedgerRequest) ProtoMessage() {}
 
 func (x *ReadLedgerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[20]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1214,7 +1667,7 @@ func (x *ReadLedgerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLedgerRequest.ProtoReflect.Descriptor instead.
 func (*ReadLedgerRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ReadLedgerRequest) GetId() uint64 {
@@ -1248,7 +1701,7 @@ type ReadLedgerResponse struct {
 
 func (x *ReadLedgerResponse) Reset() {
 	*x = ReadLedgerResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[21]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1260,7 +1713,7 @@ func (x *ReadLedgerResponse) String() string {
 func (*ReadLedgerResponse) ProtoMessage() {}
 
 func (x *ReadLedgerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[21]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1273,7 +1726,7 @@ func (x *ReadLedgerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLedgerResponse.ProtoReflect.Descriptor instead.
 func (*ReadLedgerResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ReadLedgerResponse) GetPayloads() [][]byte {
@@ -1292,7 +1745,7 @@ type RecoverLedgerRequest struct {
 
 func (x *RecoverLedgerRequest) Reset() {
 	*x = RecoverLedgerRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[22]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1304,7 +1757,7 @@ func (x *RecoverLedgerRequest) String() string {
 func (*RecoverLedgerRequest) ProtoMessage() {}
 
 func (x *RecoverLedgerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[22]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1317,7 +1770,7 @@ func (x *RecoverLedgerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverLedgerRequest.ProtoReflect.Descriptor instead.
 func (*RecoverLedgerRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *RecoverLedgerRequest) GetId() uint64 {
@@ -1336,7 +1789,7 @@ type RecoverLedgerResponse struct {
 
 func (x *RecoverLedgerResponse) Reset() {
 	*x = RecoverLedgerResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[23]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1348,7 +1801,7 @@ func (x *RecoverLedgerResponse) String() string {
 func (*RecoverLedgerResponse) ProtoMessage() {}
 
 func (x *RecoverLedgerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[23]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1361,7 +1814,7 @@ func (x *RecoverLedgerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverLedgerResponse.ProtoReflect.Descriptor instead.
 func (*RecoverLedgerResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *RecoverLedgerResponse) GetLedger() *v1.Ledger {
@@ -1381,7 +1834,7 @@ type VerifyLedgerRequest struct {
 
 func (x *VerifyLedgerRequest) Reset() {
 	*x = VerifyLedgerRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[24]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1393,7 +1846,7 @@ func (x *VerifyLedgerRequest) String() string {
 func (*VerifyLedgerRequest) ProtoMessage() {}
 
 func (x *VerifyLedgerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[24]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1406,7 +1859,7 @@ func (x *VerifyLedgerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyLedgerRequest.ProtoReflect.Descriptor instead.
 func (*VerifyLedgerRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *VerifyLedgerRequest) GetId() uint64 {
@@ -1435,7 +1888,7 @@ type VerifyLedgerResponse struct {
 
 func (x *VerifyLedgerResponse) Reset() {
 	*x = VerifyLedgerResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[25]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1447,7 +1900,7 @@ func (x *VerifyLedgerResponse) String() string {
 func (*VerifyLedgerResponse) ProtoMessage() {}
 
 func (x *VerifyLedgerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[25]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1460,7 +1913,7 @@ func (x *VerifyLedgerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyLedgerResponse.ProtoReflect.Descriptor instead.
 func (*VerifyLedgerResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *VerifyLedgerResponse) GetCheckedBytes() int64 {
@@ -1491,7 +1944,7 @@ type Verification struct {
 
 func (x *Verification) Reset() {
 	*x = Verification{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[26]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1503,7 +1956,7 @@ func (x *Verification) String() string {
 func (*Verification) ProtoMessage() {}
 
 func (x *Verification) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[26]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1516,7 +1969,7 @@ func (x *Verification) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verification.ProtoReflect.Descriptor instead.
 func (*Verification) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Verification) GetEntries() int64 {
@@ -1560,7 +2013,7 @@ type BadCopies struct {
 
 func (x *BadCopies) Reset() {
 	*x = BadCopies{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[27]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1572,7 +2025,7 @@ func (x *BadCopies) String() string {
 func (*BadCopies) ProtoMessage() {}
 
 func (x *BadCopies) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[27]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1585,7 +2038,7 @@ func (x *BadCopies) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BadCopies.ProtoReflect.Descriptor instead.
 func (*BadCopies) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *BadCopies) GetBookieId() string {
@@ -1626,7 +2079,7 @@ type SetBookieReadOnlyRequest struct {
 
 func (x *SetBookieReadOnlyRequest) Reset() {
 	*x = SetBookieReadOnlyRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[28]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1638,7 +2091,7 @@ func (x *SetBookieReadOnlyRequest) String() string {
 func (*SetBookieReadOnlyRequest) ProtoMessage() {}
 
 func (x *SetBookieReadOnlyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[28]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1651,7 +2104,7 @@ func (x *SetBookieReadOnlyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetBookieReadOnlyRequest.ProtoReflect.Descriptor instead.
 func (*SetBookieReadOnlyRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *SetBookieReadOnlyRequest) GetBookieId() string {
@@ -1676,7 +2129,7 @@ type SetBookieReadOnlyResponse struct {
 
 func (x *SetBookieReadOnlyResponse) Reset() {
 	*x = SetBookieReadOnlyResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[29]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1688,7 +2141,7 @@ func (x *SetBookieReadOnlyResponse) String() string {
 func (*SetBookieReadOnlyResponse) ProtoMessage() {}
 
 func (x *SetBookieReadOnlyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[29]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1701,7 +2154,7 @@ func (x *SetBookieReadOnlyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetBookieReadOnlyResponse.ProtoReflect.Descriptor instead.
 func (*SetBookieReadOnlyResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 type DecommissionBookieRequest struct {
@@ -1715,7 +2168,7 @@ type DecommissionBookieRequest struct {
 
 func (x *DecommissionBookieRequest) Reset() {
 	*x = DecommissionBookieRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[30]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1727,7 +2180,7 @@ func (x *DecommissionBookieRequest) String() string {
 func (*DecommissionBookieRequest) ProtoMessage() {}
 
 func (x *DecommissionBookieRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[30]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1740,7 +2193,7 @@ func (x *DecommissionBookieRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecommissionBookieRequest.ProtoReflect.Descriptor instead.
 func (*DecommissionBookieRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *DecommissionBookieRequest) GetBookieId() string {
@@ -1772,7 +2225,7 @@ type DecommissionBookieResponse struct {
 
 func (x *DecommissionBookieResponse) Reset() {
 	*x = DecommissionBookieResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[31]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1784,7 +2237,7 @@ func (x *DecommissionBookieResponse) String() string {
 func (*DecommissionBookieResponse) ProtoMessage() {}
 
 func (x *DecommissionBookieResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[31]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1797,7 +2250,7 @@ func (x *DecommissionBookieResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecommissionBookieResponse.ProtoReflect.Descriptor instead.
 func (*DecommissionBookieResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *DecommissionBookieResponse) GetDone() bool {
@@ -1848,7 +2301,7 @@ type Setting struct {
 
 func (x *Setting) Reset() {
 	*x = Setting{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[32]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1860,7 +2313,7 @@ func (x *Setting) String() string {
 func (*Setting) ProtoMessage() {}
 
 func (x *Setting) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[32]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1873,7 +2326,7 @@ func (x *Setting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Setting.ProtoReflect.Descriptor instead.
 func (*Setting) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Setting) GetName() string {
@@ -1912,7 +2365,7 @@ type GetSettingsRequest struct {
 
 func (x *GetSettingsRequest) Reset() {
 	*x = GetSettingsRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[33]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1924,7 +2377,7 @@ func (x *GetSettingsRequest) String() string {
 func (*GetSettingsRequest) ProtoMessage() {}
 
 func (x *GetSettingsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[33]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1937,7 +2390,7 @@ func (x *GetSettingsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSettingsRequest.ProtoReflect.Descriptor instead.
 func (*GetSettingsRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{33}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{39}
 }
 
 type GetSettingsResponse struct {
@@ -1949,7 +2402,7 @@ type GetSettingsResponse struct {
 
 func (x *GetSettingsResponse) Reset() {
 	*x = GetSettingsResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[34]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1961,7 +2414,7 @@ func (x *GetSettingsResponse) String() string {
 func (*GetSettingsResponse) ProtoMessage() {}
 
 func (x *GetSettingsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[34]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1974,7 +2427,7 @@ func (x *GetSettingsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSettingsResponse.ProtoReflect.Descriptor instead.
 func (*GetSettingsResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{34}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *GetSettingsResponse) GetSettings() []*Setting {
@@ -1995,7 +2448,7 @@ type SetSettingRequest struct {
 
 func (x *SetSettingRequest) Reset() {
 	*x = SetSettingRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[35]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2007,7 +2460,7 @@ func (x *SetSettingRequest) String() string {
 func (*SetSettingRequest) ProtoMessage() {}
 
 func (x *SetSettingRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[35]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2020,7 +2473,7 @@ func (x *SetSettingRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSettingRequest.ProtoReflect.Descriptor instead.
 func (*SetSettingRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{35}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *SetSettingRequest) GetName() string {
@@ -2045,7 +2498,7 @@ type SetSettingResponse struct {
 
 func (x *SetSettingResponse) Reset() {
 	*x = SetSettingResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[36]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2057,7 +2510,7 @@ func (x *SetSettingResponse) String() string {
 func (*SetSettingResponse) ProtoMessage() {}
 
 func (x *SetSettingResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[36]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2070,7 +2523,7 @@ func (x *SetSettingResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSettingResponse.ProtoReflect.Descriptor instead.
 func (*SetSettingResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{36}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{42}
 }
 
 type RendezvousRequest struct {
@@ -2083,7 +2536,7 @@ type RendezvousRequest struct {
 
 func (x *RendezvousRequest) Reset() {
 	*x = RendezvousRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[37]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2095,7 +2548,7 @@ func (x *RendezvousRequest) String() string {
 func (*RendezvousRequest) ProtoMessage() {}
 
 func (x *RendezvousRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[37]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2108,7 +2561,7 @@ func (x *RendezvousRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RendezvousRequest.ProtoReflect.Descriptor instead.
 func (*RendezvousRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{37}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *RendezvousRequest) GetClients() int64 {
@@ -2126,7 +2579,7 @@ type RendezvousResponse struct {
 
 func (x *RendezvousResponse) Reset() {
 	*x = RendezvousResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[38]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2138,7 +2591,7 @@ func (x *RendezvousResponse) String() string {
 func (*RendezvousResponse) ProtoMessage() {}
 
 func (x *RendezvousResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[38]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2151,7 +2604,7 @@ func (x *RendezvousResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RendezvousResponse.ProtoReflect.Descriptor instead.
 func (*RendezvousResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{38}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{44}
 }
 
 type DeleteLedgerRequest struct {
@@ -2163,7 +2616,7 @@ type DeleteLedgerRequest struct {
 
 func (x *DeleteLedgerRequest) Reset() {
 	*x = DeleteLedgerRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[39]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2175,7 +2628,7 @@ func (x *DeleteLedgerRequest) String() string {
 func (*DeleteLedgerRequest) ProtoMessage() {}
 
 func (x *DeleteLedgerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[39]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2188,7 +2641,7 @@ func (x *DeleteLedgerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteLedgerRequest.ProtoReflect.Descriptor instead.
 func (*DeleteLedgerRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{39}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *DeleteLedgerRequest) GetId() uint64 {
@@ -2206,7 +2659,7 @@ type DeleteLedgerResponse struct {
 
 func (x *DeleteLedgerResponse) Reset() {
 	*x = DeleteLedgerResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[40]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2218,7 +2671,7 @@ func (x *DeleteLedgerResponse) String() string {
 func (*DeleteLedgerResponse) ProtoMessage() {}
 
 func (x *DeleteLedgerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[40]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2231,7 +2684,7 @@ func (x *DeleteLedgerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteLedgerResponse.ProtoReflect.Descriptor instead.
 func (*DeleteLedgerResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{40}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{46}
 }
 
 type BenchRequest struct {
@@ -2250,7 +2703,7 @@ type BenchRequest struct {
 
 func (x *BenchRequest) Reset() {
 	*x = BenchRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[41]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2262,7 +2715,7 @@ func (x *BenchRequest) String() string {
 func (*BenchRequest) ProtoMessage() {}
 
 func (x *BenchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[41]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2275,7 +2728,7 @@ func (x *BenchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BenchRequest.ProtoReflect.Descriptor instead.
 func (*BenchRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{41}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *BenchRequest) GetQuorum() *v1.Quorum {
@@ -2330,7 +2783,7 @@ type BenchResponse struct {
 
 func (x *BenchResponse) Reset() {
 	*x = BenchResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[42]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2342,7 +2795,7 @@ func (x *BenchResponse) String() string {
 func (*BenchResponse) ProtoMessage() {}
 
 func (x *BenchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[42]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2355,7 +2808,7 @@ func (x *BenchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BenchResponse.ProtoReflect.Descriptor instead.
 func (*BenchResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{42}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *BenchResponse) GetMeasurements() []*Measurement {
@@ -2388,7 +2841,7 @@ type Measurement struct {
 
 func (x *Measurement) Reset() {
 	*x = Measurement{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[43]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2400,7 +2853,7 @@ func (x *Measurement) String() string {
 func (*Measurement) ProtoMessage() {}
 
 func (x *Measurement) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[43]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2413,7 +2866,7 @@ func (x *Measurement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Measurement.ProtoReflect.Descriptor instead.
 func (*Measurement) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{43}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Measurement) GetWorkload() string {
@@ -2515,7 +2968,7 @@ const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"\x17\n" +
 	"\x15ConfirmRestoreRequest\"\x18\n" +
 	"\x16ConfirmRestoreResponse\"\x16\n" +
-	"\x14ClusterStatusRequest\"\xce\x03\n" +
+	"\x14ClusterStatusRequest\"\xcd\x04\n" +
 	"\x15ClusterStatusResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12A\n" +
@@ -2529,7 +2982,31 @@ const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"\x10scrubbed_unix_ms\x18\t \x01(\x03R\x0escrubbedUnixMs\x12%\n" +
 	"\x0eawaiting_check\x18\n" +
 	" \x01(\x03R\rawaitingCheck\x12/\n" +
-	"\x13restore_unconfirmed\x18\v \x01(\bR\x12restoreUnconfirmed\"\xd0\x01\n" +
+	"\x13restore_unconfirmed\x18\v \x01(\bR\x12restoreUnconfirmed\x12)\n" +
+	"\x10damaged_segments\x18\f \x01(\x03R\x0fdamagedSegments\x12!\n" +
+	"\fdamaged_logs\x18\r \x01(\x03R\vdamagedLogs\x12/\n" +
+	"\x13undecodable_records\x18\x0e \x01(\x03R\x12undecodableRecords\"\x13\n" +
+	"\x11ListDamageRequest\"\x8d\x01\n" +
+	"\x12ListDamageResponse\x120\n" +
+	"\x06damage\x18\x01 \x03(\v2\x18.daybook.admin.v1.DamageR\x06damage\x12E\n" +
+	"\vundecodable\x18\x02 \x03(\v2#.daybook.admin.v1.UndecodableRecordR\vundecodable\"\x9f\x01\n" +
+	"\x06Damage\x12\x10\n" +
+	"\x03log\x18\x01 \x01(\bR\x03log\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
+	"\x05start\x18\x03 \x01(\x03R\x05start\x12\x10\n" +
+	"\x03end\x18\x04 \x01(\x03R\x03end\x123\n" +
+	"\x05cause\x18\x05 \x01(\x0e2\x1d.daybook.admin.v1.DamageCauseR\x05cause\x12\x12\n" +
+	"\x04path\x18\x06 \x01(\tR\x04path\"\x81\x01\n" +
+	"\x11UndecodableRecord\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x18\n" +
+	"\aproblem\x18\x02 \x01(\tR\aproblem\x12!\n" +
+	"\fnewer_format\x18\x03 \x01(\bR\vnewerFormat\x12\x1b\n" +
+	"\tledger_id\x18\x04 \x01(\x04R\bledgerId\"G\n" +
+	"\x13RemoveRecordRequest\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x1c\n" +
+	"\tconfirmed\x18\x02 \x01(\bR\tconfirmed\"8\n" +
+	"\x14RemoveRecordResponse\x12 \n" +
+	"\vconsequence\x18\x01 \x01(\tR\vconsequence\"\xd0\x01\n" +
 	"\x06Bookie\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12 \n" +
@@ -2543,9 +3020,10 @@ const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"\x13ListBookiesResponse\x122\n" +
 	"\abookies\x18\x01 \x03(\v2\x18.daybook.admin.v1.BookieR\abookies\"/\n" +
 	"\x12ListLedgersRequest\x12\x19\n" +
-	"\bafter_id\x18\x01 \x01(\x04R\aafterId\"K\n" +
+	"\bafter_id\x18\x01 \x01(\x04R\aafterId\"\x92\x01\n" +
 	"\x13ListLedgersResponse\x124\n" +
-	"\aledgers\x18\x01 \x03(\v2\x1a.daybook.records.v1.LedgerR\aledgers\"\"\n" +
+	"\aledgers\x18\x01 \x03(\v2\x1a.daybook.records.v1.LedgerR\aledgers\x12E\n" +
+	"\vundecodable\x18\x02 \x03(\v2#.daybook.admin.v1.UndecodableRecordR\vundecodable\"\"\n" +
 	"\x10GetLedgerRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\"G\n" +
 	"\x11GetLedgerResponse\x122\n" +
@@ -2636,7 +3114,18 @@ const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"\x06p50_ns\x18\x05 \x01(\x03R\x05p50Ns\x12\x15\n" +
 	"\x06p99_ns\x18\x06 \x01(\x03R\x05p99Ns\x12\x17\n" +
 	"\ap999_ns\x18\a \x01(\x03R\x06p999Ns\x12\x15\n" +
-	"\x06max_ns\x18\b \x01(\x03R\x05maxNs*\xd2\x01\n" +
+	"\x06max_ns\x18\b \x01(\x03R\x05maxNs*\xb2\x02\n" +
+	"\vDamageCause\x12\x1c\n" +
+	"\x18DAMAGE_CAUSE_UNSPECIFIED\x10\x00\x12\x18\n" +
+	"\x14DAMAGE_CAUSE_MISSING\x10\x01\x12\x1c\n" +
+	"\x18DAMAGE_CAUSE_UNDECODABLE\x10\x02\x12\x1d\n" +
+	"\x19DAMAGE_CAUSE_NEWER_FORMAT\x10\x03\x12\x1e\n" +
+	"\x1aDAMAGE_CAUSE_UNRECOVERABLE\x10\x04\x12\x1d\n" +
+	"\x19DAMAGE_CAUSE_LOST_ENTRIES\x10\x05\x12\x1a\n" +
+	"\x16DAMAGE_CAUSE_TOO_SHORT\x10\x06\x12\x18\n" +
+	"\x14DAMAGE_CAUSE_TRIMMED\x10\a\x12\x1b\n" +
+	"\x17DAMAGE_CAUSE_MISMATCHED\x10\b\x12\x1c\n" +
+	"\x18DAMAGE_CAUSE_NOT_INDEXED\x10\t*\xd2\x01\n" +
 	"\vBookieState\x12\x1c\n" +
 	"\x18BOOKIE_STATE_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15BOOKIE_STATE_WRITABLE\x10\x01\x12\x1a\n" +
@@ -2644,9 +3133,12 @@ const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"\x11BOOKIE_STATE_DOWN\x10\x03\x12\x1b\n" +
 	"\x17BOOKIE_STATE_TIER1_ONLY\x10\x04\x12\x19\n" +
 	"\x15BOOKIE_STATE_DRAINING\x10\x05\x12\x1f\n" +
-	"\x1bBOOKIE_STATE_DECOMMISSIONED\x10\x062\xe8\f\n" +
+	"\x1bBOOKIE_STATE_DECOMMISSIONED\x10\x062\xa2\x0e\n" +
 	"\fAdminService\x12`\n" +
-	"\rClusterStatus\x12&.daybook.admin.v1.ClusterStatusRequest\x1a'.daybook.admin.v1.ClusterStatusResponse\x12Z\n" +
+	"\rClusterStatus\x12&.daybook.admin.v1.ClusterStatusRequest\x1a'.daybook.admin.v1.ClusterStatusResponse\x12Y\n" +
+	"\n" +
+	"ListDamage\x12#.daybook.admin.v1.ListDamageRequest\x1a$.daybook.admin.v1.ListDamageResponse0\x01\x12]\n" +
+	"\fRemoveRecord\x12%.daybook.admin.v1.RemoveRecordRequest\x1a&.daybook.admin.v1.RemoveRecordResponse\x12Z\n" +
 	"\vListBookies\x12$.daybook.admin.v1.ListBookiesRequest\x1a%.daybook.admin.v1.ListBookiesResponse\x12Z\n" +
 	"\vListLedgers\x12$.daybook.admin.v1.ListLedgersRequest\x1a%.daybook.admin.v1.ListLedgersResponse\x12T\n" +
 	"\tGetLedger\x12\".daybook.admin.v1.GetLedgerRequest\x1a#.daybook.admin.v1.GetLedgerResponse\x12W\n" +
@@ -2680,114 +3172,129 @@ func file_daybook_admin_v1_admin_proto_rawDescGZIP() []byte {
 	return file_daybook_admin_v1_admin_proto_rawDescData
 }
 
-var file_daybook_admin_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_daybook_admin_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
+var file_daybook_admin_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_daybook_admin_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
 var file_daybook_admin_v1_admin_proto_goTypes = []any{
-	(BookieState)(0),                   // 0: daybook.admin.v1.BookieState
-	(*DescribeStreamsRequest)(nil),     // 1: daybook.admin.v1.DescribeStreamsRequest
-	(*DescribeStreamsResponse)(nil),    // 2: daybook.admin.v1.DescribeStreamsResponse
-	(*KafkaBroker)(nil),                // 3: daybook.admin.v1.KafkaBroker
-	(*KafkaTopic)(nil),                 // 4: daybook.admin.v1.KafkaTopic
-	(*KafkaPartition)(nil),             // 5: daybook.admin.v1.KafkaPartition
-	(*KafkaGroup)(nil),                 // 6: daybook.admin.v1.KafkaGroup
-	(*KafkaCommit)(nil),                // 7: daybook.admin.v1.KafkaCommit
-	(*BackupMetadataRequest)(nil),      // 8: daybook.admin.v1.BackupMetadataRequest
-	(*BackupMetadataResponse)(nil),     // 9: daybook.admin.v1.BackupMetadataResponse
-	(*ConfirmRestoreRequest)(nil),      // 10: daybook.admin.v1.ConfirmRestoreRequest
-	(*ConfirmRestoreResponse)(nil),     // 11: daybook.admin.v1.ConfirmRestoreResponse
-	(*ClusterStatusRequest)(nil),       // 12: daybook.admin.v1.ClusterStatusRequest
-	(*ClusterStatusResponse)(nil),      // 13: daybook.admin.v1.ClusterStatusResponse
-	(*Bookie)(nil),                     // 14: daybook.admin.v1.Bookie
-	(*ListBookiesRequest)(nil),         // 15: daybook.admin.v1.ListBookiesRequest
-	(*ListBookiesResponse)(nil),        // 16: daybook.admin.v1.ListBookiesResponse
-	(*ListLedgersRequest)(nil),         // 17: daybook.admin.v1.ListLedgersRequest
-	(*ListLedgersResponse)(nil),        // 18: daybook.admin.v1.ListLedgersResponse
-	(*GetLedgerRequest)(nil),           // 19: daybook.admin.v1.GetLedgerRequest
-	(*GetLedgerResponse)(nil),          // 20: daybook.admin.v1.GetLedgerResponse
-	(*ReadLedgerRequest)(nil),          // 21: daybook.admin.v1.ReadLedgerRequest
-	(*ReadLedgerResponse)(nil),         // 22: daybook.admin.v1.ReadLedgerResponse
-	(*RecoverLedgerRequest)(nil),       // 23: daybook.admin.v1.RecoverLedgerRequest
-	(*RecoverLedgerResponse)(nil),      // 24: daybook.admin.v1.RecoverLedgerResponse
-	(*VerifyLedgerRequest)(nil),        // 25: daybook.admin.v1.VerifyLedgerRequest
-	(*VerifyLedgerResponse)(nil),       // 26: daybook.admin.v1.VerifyLedgerResponse
-	(*Verification)(nil),               // 27: daybook.admin.v1.Verification
-	(*BadCopies)(nil),                  // 28: daybook.admin.v1.BadCopies
-	(*SetBookieReadOnlyRequest)(nil),   // 29: daybook.admin.v1.SetBookieReadOnlyRequest
-	(*SetBookieReadOnlyResponse)(nil),  // 30: daybook.admin.v1.SetBookieReadOnlyResponse
-	(*DecommissionBookieRequest)(nil),  // 31: daybook.admin.v1.DecommissionBookieRequest
-	(*DecommissionBookieResponse)(nil), // 32: daybook.admin.v1.DecommissionBookieResponse
-	(*Setting)(nil),                    // 33: daybook.admin.v1.Setting
-	(*GetSettingsRequest)(nil),         // 34: daybook.admin.v1.GetSettingsRequest
-	(*GetSettingsResponse)(nil),        // 35: daybook.admin.v1.GetSettingsResponse
-	(*SetSettingRequest)(nil),          // 36: daybook.admin.v1.SetSettingRequest
-	(*SetSettingResponse)(nil),         // 37: daybook.admin.v1.SetSettingResponse
-	(*RendezvousRequest)(nil),          // 38: daybook.admin.v1.RendezvousRequest
-	(*RendezvousResponse)(nil),         // 39: daybook.admin.v1.RendezvousResponse
-	(*DeleteLedgerRequest)(nil),        // 40: daybook.admin.v1.DeleteLedgerRequest
-	(*DeleteLedgerResponse)(nil),       // 41: daybook.admin.v1.DeleteLedgerResponse
-	(*BenchRequest)(nil),               // 42: daybook.admin.v1.BenchRequest
-	(*BenchResponse)(nil),              // 43: daybook.admin.v1.BenchResponse
-	(*Measurement)(nil),                // 44: daybook.admin.v1.Measurement
-	(*v1.Quorum)(nil),                  // 45: daybook.records.v1.Quorum
-	(*v1.Ledger)(nil),                  // 46: daybook.records.v1.Ledger
+	(DamageCause)(0),                   // 0: daybook.admin.v1.DamageCause
+	(BookieState)(0),                   // 1: daybook.admin.v1.BookieState
+	(*DescribeStreamsRequest)(nil),     // 2: daybook.admin.v1.DescribeStreamsRequest
+	(*DescribeStreamsResponse)(nil),    // 3: daybook.admin.v1.DescribeStreamsResponse
+	(*KafkaBroker)(nil),                // 4: daybook.admin.v1.KafkaBroker
+	(*KafkaTopic)(nil),                 // 5: daybook.admin.v1.KafkaTopic
+	(*KafkaPartition)(nil),             // 6: daybook.admin.v1.KafkaPartition
+	(*KafkaGroup)(nil),                 // 7: daybook.admin.v1.KafkaGroup
+	(*KafkaCommit)(nil),                // 8: daybook.admin.v1.KafkaCommit
+	(*BackupMetadataRequest)(nil),      // 9: daybook.admin.v1.BackupMetadataRequest
+	(*BackupMetadataResponse)(nil),     // 10: daybook.admin.v1.BackupMetadataResponse
+	(*ConfirmRestoreRequest)(nil),      // 11: daybook.admin.v1.ConfirmRestoreRequest
+	(*ConfirmRestoreResponse)(nil),     // 12: daybook.admin.v1.ConfirmRestoreResponse
+	(*ClusterStatusRequest)(nil),       // 13: daybook.admin.v1.ClusterStatusRequest
+	(*ClusterStatusResponse)(nil),      // 14: daybook.admin.v1.ClusterStatusResponse
+	(*ListDamageRequest)(nil),          // 15: daybook.admin.v1.ListDamageRequest
+	(*ListDamageResponse)(nil),         // 16: daybook.admin.v1.ListDamageResponse
+	(*Damage)(nil),                     // 17: daybook.admin.v1.Damage
+	(*UndecodableRecord)(nil),          // 18: daybook.admin.v1.UndecodableRecord
+	(*RemoveRecordRequest)(nil),        // 19: daybook.admin.v1.RemoveRecordRequest
+	(*RemoveRecordResponse)(nil),       // 20: daybook.admin.v1.RemoveRecordResponse
+	(*Bookie)(nil),                     // 21: daybook.admin.v1.Bookie
+	(*ListBookiesRequest)(nil),         // 22: daybook.admin.v1.ListBookiesRequest
+	(*ListBookiesResponse)(nil),        // 23: daybook.admin.v1.ListBookiesResponse
+	(*ListLedgersRequest)(nil),         // 24: daybook.admin.v1.ListLedgersRequest
+	(*ListLedgersResponse)(nil),        // 25: daybook.admin.v1.ListLedgersResponse
+	(*GetLedgerRequest)(nil),           // 26: daybook.admin.v1.GetLedgerRequest
+	(*GetLedgerResponse)(nil),          // 27: daybook.admin.v1.GetLedgerResponse
+	(*ReadLedgerRequest)(nil),          // 28: daybook.admin.v1.ReadLedgerRequest
+	(*ReadLedgerResponse)(nil),         // 29: daybook.admin.v1.ReadLedgerResponse
+	(*RecoverLedgerRequest)(nil),       // 30: daybook.admin.v1.RecoverLedgerRequest
+	(*RecoverLedgerResponse)(nil),      // 31: daybook.admin.v1.RecoverLedgerResponse
+	(*VerifyLedgerRequest)(nil),        // 32: daybook.admin.v1.VerifyLedgerRequest
+	(*VerifyLedgerResponse)(nil),       // 33: daybook.admin.v1.VerifyLedgerResponse
+	(*Verification)(nil),               // 34: daybook.admin.v1.Verification
+	(*BadCopies)(nil),                  // 35: daybook.admin.v1.BadCopies
+	(*SetBookieReadOnlyRequest)(nil),   // 36: daybook.admin.v1.SetBookieReadOnlyRequest
+	(*SetBookieReadOnlyResponse)(nil),  // 37: daybook.admin.v1.SetBookieReadOnlyResponse
+	(*DecommissionBookieRequest)(nil),  // 38: daybook.admin.v1.DecommissionBookieRequest
+	(*DecommissionBookieResponse)(nil), // 39: daybook.admin.v1.DecommissionBookieResponse
+	(*Setting)(nil),                    // 40: daybook.admin.v1.Setting
+	(*GetSettingsRequest)(nil),         // 41: daybook.admin.v1.GetSettingsRequest
+	(*GetSettingsResponse)(nil),        // 42: daybook.admin.v1.GetSettingsResponse
+	(*SetSettingRequest)(nil),          // 43: daybook.admin.v1.SetSettingRequest
+	(*SetSettingResponse)(nil),         // 44: daybook.admin.v1.SetSettingResponse
+	(*RendezvousRequest)(nil),          // 45: daybook.admin.v1.RendezvousRequest
+	(*RendezvousResponse)(nil),         // 46: daybook.admin.v1.RendezvousResponse
+	(*DeleteLedgerRequest)(nil),        // 47: daybook.admin.v1.DeleteLedgerRequest
+	(*DeleteLedgerResponse)(nil),       // 48: daybook.admin.v1.DeleteLedgerResponse
+	(*BenchRequest)(nil),               // 49: daybook.admin.v1.BenchRequest
+	(*BenchResponse)(nil),              // 50: daybook.admin.v1.BenchResponse
+	(*Measurement)(nil),                // 51: daybook.admin.v1.Measurement
+	(*v1.Quorum)(nil),                  // 52: daybook.records.v1.Quorum
+	(*v1.Ledger)(nil),                  // 53: daybook.records.v1.Ledger
 }
 var file_daybook_admin_v1_admin_proto_depIdxs = []int32{
-	3,  // 0: daybook.admin.v1.DescribeStreamsResponse.brokers:type_name -> daybook.admin.v1.KafkaBroker
-	4,  // 1: daybook.admin.v1.DescribeStreamsResponse.topics:type_name -> daybook.admin.v1.KafkaTopic
-	6,  // 2: daybook.admin.v1.DescribeStreamsResponse.groups:type_name -> daybook.admin.v1.KafkaGroup
-	5,  // 3: daybook.admin.v1.KafkaTopic.partitions:type_name -> daybook.admin.v1.KafkaPartition
-	7,  // 4: daybook.admin.v1.KafkaGroup.commits:type_name -> daybook.admin.v1.KafkaCommit
-	45, // 5: daybook.admin.v1.ClusterStatusResponse.default_quorum:type_name -> daybook.records.v1.Quorum
-	0,  // 6: daybook.admin.v1.Bookie.state:type_name -> daybook.admin.v1.BookieState
-	14, // 7: daybook.admin.v1.ListBookiesResponse.bookies:type_name -> daybook.admin.v1.Bookie
-	46, // 8: daybook.admin.v1.ListLedgersResponse.ledgers:type_name -> daybook.records.v1.Ledger
-	46, // 9: daybook.admin.v1.GetLedgerResponse.ledger:type_name -> daybook.records.v1.Ledger
-	46, // 10: daybook.admin.v1.RecoverLedgerResponse.ledger:type_name -> daybook.records.v1.Ledger
-	27, // 11: daybook.admin.v1.VerifyLedgerResponse.result:type_name -> daybook.admin.v1.Verification
-	28, // 12: daybook.admin.v1.Verification.bad_copies:type_name -> daybook.admin.v1.BadCopies
-	33, // 13: daybook.admin.v1.GetSettingsResponse.settings:type_name -> daybook.admin.v1.Setting
-	45, // 14: daybook.admin.v1.BenchRequest.quorum:type_name -> daybook.records.v1.Quorum
-	44, // 15: daybook.admin.v1.BenchResponse.measurements:type_name -> daybook.admin.v1.Measurement
-	45, // 16: daybook.admin.v1.BenchResponse.quorum:type_name -> daybook.records.v1.Quorum
-	12, // 17: daybook.admin.v1.AdminService.ClusterStatus:input_type -> daybook.admin.v1.ClusterStatusRequest
-	15, // 18: daybook.admin.v1.AdminService.ListBookies:input_type -> daybook.admin.v1.ListBookiesRequest
-	17, // 19: daybook.admin.v1.AdminService.ListLedgers:input_type -> daybook.admin.v1.ListLedgersRequest
-	19, // 20: daybook.admin.v1.AdminService.GetLedger:input_type -> daybook.admin.v1.GetLedgerRequest
-	21, // 21: daybook.admin.v1.AdminService.ReadLedger:input_type -> daybook.admin.v1.ReadLedgerRequest
-	23, // 22: daybook.admin.v1.AdminService.RecoverLedger:input_type -> daybook.admin.v1.RecoverLedgerRequest
-	25, // 23: daybook.admin.v1.AdminService.VerifyLedger:input_type -> daybook.admin.v1.VerifyLedgerRequest
-	40, // 24: daybook.admin.v1.AdminService.DeleteLedger:input_type -> daybook.admin.v1.DeleteLedgerRequest
-	29, // 25: daybook.admin.v1.AdminService.SetBookieReadOnly:input_type -> daybook.admin.v1.SetBookieReadOnlyRequest
-	31, // 26: daybook.admin.v1.AdminService.DecommissionBookie:input_type -> daybook.admin.v1.DecommissionBookieRequest
-	34, // 27: daybook.admin.v1.AdminService.GetSettings:input_type -> daybook.admin.v1.GetSettingsRequest
-	36, // 28: daybook.admin.v1.AdminService.SetSetting:input_type -> daybook.admin.v1.SetSettingRequest
-	38, // 29: daybook.admin.v1.AdminService.Rendezvous:input_type -> daybook.admin.v1.RendezvousRequest
-	42, // 30: daybook.admin.v1.AdminService.Bench:input_type -> daybook.admin.v1.BenchRequest
-	8,  // 31: daybook.admin.v1.AdminService.BackupMetadata:input_type -> daybook.admin.v1.BackupMetadataRequest
-	10, // 32: daybook.admin.v1.AdminService.ConfirmRestore:input_type -> daybook.admin.v1.ConfirmRestoreRequest
-	1,  // 33: daybook.admin.v1.AdminService.DescribeStreams:input_type -> daybook.admin.v1.DescribeStreamsRequest
-	13, // 34: daybook.admin.v1.AdminService.ClusterStatus:output_type -> daybook.admin.v1.ClusterStatusResponse
-	16, // 35: daybook.admin.v1.AdminService.ListBookies:output_type -> daybook.admin.v1.ListBookiesResponse
-	18, // 36: daybook.admin.v1.AdminService.ListLedgers:output_type -> daybook.admin.v1.ListLedgersResponse
-	20, // 37: daybook.admin.v1.AdminService.GetLedger:output_type -> daybook.admin.v1.GetLedgerResponse
-	22, // 38: daybook.admin.v1.AdminService.ReadLedger:output_type -> daybook.admin.v1.ReadLedgerResponse
-	24, // 39: daybook.admin.v1.AdminService.RecoverLedger:output_type -> daybook.admin.v1.RecoverLedgerResponse
-	26, // 40: daybook.admin.v1.AdminService.VerifyLedger:output_type -> daybook.admin.v1.VerifyLedgerResponse
-	41, // 41: daybook.admin.v1.AdminService.DeleteLedger:output_type -> daybook.admin.v1.DeleteLedgerResponse
-	30, // 42: daybook.admin.v1.AdminService.SetBookieReadOnly:output_type -> daybook.admin.v1.SetBookieReadOnlyResponse
-	32, // 43: daybook.admin.v1.AdminService.DecommissionBookie:output_type -> daybook.admin.v1.DecommissionBookieResponse
-	35, // 44: daybook.admin.v1.AdminService.GetSettings:output_type -> daybook.admin.v1.GetSettingsResponse
-	37, // 45: daybook.admin.v1.AdminService.SetSetting:output_type -> daybook.admin.v1.SetSettingResponse
-	39, // 46: daybook.admin.v1.AdminService.Rendezvous:output_type -> daybook.admin.v1.RendezvousResponse
-	43, // 47: daybook.admin.v1.AdminService.Bench:output_type -> daybook.admin.v1.BenchResponse
-	9,  // 48: daybook.admin.v1.AdminService.BackupMetadata:output_type -> daybook.admin.v1.BackupMetadataResponse
-	11, // 49: daybook.admin.v1.AdminService.ConfirmRestore:output_type -> daybook.admin.v1.ConfirmRestoreResponse
-	2,  // 50: daybook.admin.v1.AdminService.DescribeStreams:output_type -> daybook.admin.v1.DescribeStreamsResponse
-	34, // [34:51] is the sub-list for method output_type
-	17, // [17:34] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	4,  // 0: daybook.admin.v1.DescribeStreamsResponse.brokers:type_name -> daybook.admin.v1.KafkaBroker
+	5,  // 1: daybook.admin.v1.DescribeStreamsResponse.topics:type_name -> daybook.admin.v1.KafkaTopic
+	7,  // 2: daybook.admin.v1.DescribeStreamsResponse.groups:type_name -> daybook.admin.v1.KafkaGroup
+	6,  // 3: daybook.admin.v1.KafkaTopic.partitions:type_name -> daybook.admin.v1.KafkaPartition
+	8,  // 4: daybook.admin.v1.KafkaGroup.commits:type_name -> daybook.admin.v1.KafkaCommit
+	52, // 5: daybook.admin.v1.ClusterStatusResponse.default_quorum:type_name -> daybook.records.v1.Quorum
+	17, // 6: daybook.admin.v1.ListDamageResponse.damage:type_name -> daybook.admin.v1.Damage
+	18, // 7: daybook.admin.v1.ListDamageResponse.undecodable:type_name -> daybook.admin.v1.UndecodableRecord
+	0,  // 8: daybook.admin.v1.Damage.cause:type_name -> daybook.admin.v1.DamageCause
+	1,  // 9: daybook.admin.v1.Bookie.state:type_name -> daybook.admin.v1.BookieState
+	21, // 10: daybook.admin.v1.ListBookiesResponse.bookies:type_name -> daybook.admin.v1.Bookie
+	53, // 11: daybook.admin.v1.ListLedgersResponse.ledgers:type_name -> daybook.records.v1.Ledger
+	18, // 12: daybook.admin.v1.ListLedgersResponse.undecodable:type_name -> daybook.admin.v1.UndecodableRecord
+	53, // 13: daybook.admin.v1.GetLedgerResponse.ledger:type_name -> daybook.records.v1.Ledger
+	53, // 14: daybook.admin.v1.RecoverLedgerResponse.ledger:type_name -> daybook.records.v1.Ledger
+	34, // 15: daybook.admin.v1.VerifyLedgerResponse.result:type_name -> daybook.admin.v1.Verification
+	35, // 16: daybook.admin.v1.Verification.bad_copies:type_name -> daybook.admin.v1.BadCopies
+	40, // 17: daybook.admin.v1.GetSettingsResponse.settings:type_name -> daybook.admin.v1.Setting
+	52, // 18: daybook.admin.v1.BenchRequest.quorum:type_name -> daybook.records.v1.Quorum
+	51, // 19: daybook.admin.v1.BenchResponse.measurements:type_name -> daybook.admin.v1.Measurement
+	52, // 20: daybook.admin.v1.BenchResponse.quorum:type_name -> daybook.records.v1.Quorum
+	13, // 21: daybook.admin.v1.AdminService.ClusterStatus:input_type -> daybook.admin.v1.ClusterStatusRequest
+	15, // 22: daybook.admin.v1.AdminService.ListDamage:input_type -> daybook.admin.v1.ListDamageRequest
+	19, // 23: daybook.admin.v1.AdminService.RemoveRecord:input_type -> daybook.admin.v1.RemoveRecordRequest
+	22, // 24: daybook.admin.v1.AdminService.ListBookies:input_type -> daybook.admin.v1.ListBookiesRequest
+	24, // 25: daybook.admin.v1.AdminService.ListLedgers:input_type -> daybook.admin.v1.ListLedgersRequest
+	26, // 26: daybook.admin.v1.AdminService.GetLedger:input_type -> daybook.admin.v1.GetLedgerRequest
+	28, // 27: daybook.admin.v1.AdminService.ReadLedger:input_type -> daybook.admin.v1.ReadLedgerRequest
+	30, // 28: daybook.admin.v1.AdminService.RecoverLedger:input_type -> daybook.admin.v1.RecoverLedgerRequest
+	32, // 29: daybook.admin.v1.AdminService.VerifyLedger:input_type -> daybook.admin.v1.VerifyLedgerRequest
+	47, // 30: daybook.admin.v1.AdminService.DeleteLedger:input_type -> daybook.admin.v1.DeleteLedgerRequest
+	36, // 31: daybook.admin.v1.AdminService.SetBookieReadOnly:input_type -> daybook.admin.v1.SetBookieReadOnlyRequest
+	38, // 32: daybook.admin.v1.AdminService.DecommissionBookie:input_type -> daybook.admin.v1.DecommissionBookieRequest
+	41, // 33: daybook.admin.v1.AdminService.GetSettings:input_type -> daybook.admin.v1.GetSettingsRequest
+	43, // 34: daybook.admin.v1.AdminService.SetSetting:input_type -> daybook.admin.v1.SetSettingRequest
+	45, // 35: daybook.admin.v1.AdminService.Rendezvous:input_type -> daybook.admin.v1.RendezvousRequest
+	49, // 36: daybook.admin.v1.AdminService.Bench:input_type -> daybook.admin.v1.BenchRequest
+	9,  // 37: daybook.admin.v1.AdminService.BackupMetadata:input_type -> daybook.admin.v1.BackupMetadataRequest
+	11, // 38: daybook.admin.v1.AdminService.ConfirmRestore:input_type -> daybook.admin.v1.ConfirmRestoreRequest
+	2,  // 39: daybook.admin.v1.AdminService.DescribeStreams:input_type -> daybook.admin.v1.DescribeStreamsRequest
+	14, // 40: daybook.admin.v1.AdminService.ClusterStatus:output_type -> daybook.admin.v1.ClusterStatusResponse
+	16, // 41: daybook.admin.v1.AdminService.ListDamage:output_type -> daybook.admin.v1.ListDamageResponse
+	20, // 42: daybook.admin.v1.AdminService.RemoveRecord:output_type -> daybook.admin.v1.RemoveRecordResponse
+	23, // 43: daybook.admin.v1.AdminService.ListBookies:output_type -> daybook.admin.v1.ListBookiesResponse
+	25, // 44: daybook.admin.v1.AdminService.ListLedgers:output_type -> daybook.admin.v1.ListLedgersResponse
+	27, // 45: daybook.admin.v1.AdminService.GetLedger:output_type -> daybook.admin.v1.GetLedgerResponse
+	29, // 46: daybook.admin.v1.AdminService.ReadLedger:output_type -> daybook.admin.v1.ReadLedgerResponse
+	31, // 47: daybook.admin.v1.AdminService.RecoverLedger:output_type -> daybook.admin.v1.RecoverLedgerResponse
+	33, // 48: daybook.admin.v1.AdminService.VerifyLedger:output_type -> daybook.admin.v1.VerifyLedgerResponse
+	48, // 49: daybook.admin.v1.AdminService.DeleteLedger:output_type -> daybook.admin.v1.DeleteLedgerResponse
+	37, // 50: daybook.admin.v1.AdminService.SetBookieReadOnly:output_type -> daybook.admin.v1.SetBookieReadOnlyResponse
+	39, // 51: daybook.admin.v1.AdminService.DecommissionBookie:output_type -> daybook.admin.v1.DecommissionBookieResponse
+	42, // 52: daybook.admin.v1.AdminService.GetSettings:output_type -> daybook.admin.v1.GetSettingsResponse
+	44, // 53: daybook.admin.v1.AdminService.SetSetting:output_type -> daybook.admin.v1.SetSettingResponse
+	46, // 54: daybook.admin.v1.AdminService.Rendezvous:output_type -> daybook.admin.v1.RendezvousResponse
+	50, // 55: daybook.admin.v1.AdminService.Bench:output_type -> daybook.admin.v1.BenchResponse
+	10, // 56: daybook.admin.v1.AdminService.BackupMetadata:output_type -> daybook.admin.v1.BackupMetadataResponse
+	12, // 57: daybook.admin.v1.AdminService.ConfirmRestore:output_type -> daybook.admin.v1.ConfirmRestoreResponse
+	3,  // 58: daybook.admin.v1.AdminService.DescribeStreams:output_type -> daybook.admin.v1.DescribeStreamsResponse
+	40, // [40:59] is the sub-list for method output_type
+	21, // [21:40] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_daybook_admin_v1_admin_proto_init() }
@@ -2800,8 +3307,8 @@ func file_daybook_admin_v1_admin_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_daybook_admin_v1_admin_proto_rawDesc), len(file_daybook_admin_v1_admin_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   44,
+			NumEnums:      2,
+			NumMessages:   50,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

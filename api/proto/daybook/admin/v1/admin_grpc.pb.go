@@ -22,6 +22,8 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	AdminService_ClusterStatus_FullMethodName      = "/daybook.admin.v1.AdminService/ClusterStatus"
+	AdminService_ListDamage_FullMethodName         = "/daybook.admin.v1.AdminService/ListDamage"
+	AdminService_RemoveRecord_FullMethodName       = "/daybook.admin.v1.AdminService/RemoveRecord"
 	AdminService_ListBookies_FullMethodName        = "/daybook.admin.v1.AdminService/ListBookies"
 	AdminService_ListLedgers_FullMethodName        = "/daybook.admin.v1.AdminService/ListLedgers"
 	AdminService_GetLedger_FullMethodName          = "/daybook.admin.v1.AdminService/GetLedger"
@@ -45,6 +47,11 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 type AdminServiceClient interface {
 	ClusterStatus(ctx context.Context, in *ClusterStatusRequest, opts ...grpc.CallOption) (*ClusterStatusResponse, error)
+	// ListDamage follows every chain once, and sends what it finds in pages. While it finds nothing, the pages are empty.
+	ListDamage(ctx context.Context, in *ListDamageRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListDamageResponse], error)
+	// RemoveRecord removes an undecodable ledger record, head, chain page or intent, or a name whose head is missing.
+	// It refuses a record that can be decoded, and one of a newer format.
+	RemoveRecord(ctx context.Context, in *RemoveRecordRequest, opts ...grpc.CallOption) (*RemoveRecordResponse, error)
 	ListBookies(ctx context.Context, in *ListBookiesRequest, opts ...grpc.CallOption) (*ListBookiesResponse, error)
 	ListLedgers(ctx context.Context, in *ListLedgersRequest, opts ...grpc.CallOption) (*ListLedgersResponse, error)
 	GetLedger(ctx context.Context, in *GetLedgerRequest, opts ...grpc.CallOption) (*GetLedgerResponse, error)
@@ -89,6 +96,35 @@ func (c *adminServiceClient) ClusterStatus(ctx context.Context, in *ClusterStatu
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ClusterStatusResponse)
 	err := c.cc.Invoke(ctx, AdminService_ClusterStatus_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) ListDamage(ctx context.Context, in *ListDamageRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListDamageResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &AdminService_ServiceDesc.Streams[0], AdminService_ListDamage_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ListDamageRequest, ListDamageResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AdminService_ListDamageClient = grpc.ServerStreamingClient[ListDamageResponse]
+
+func (c *adminServiceClient) RemoveRecord(ctx context.Context, in *RemoveRecordRequest, opts ...grpc.CallOption) (*RemoveRecordResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RemoveRecordResponse)
+	err := c.cc.Invoke(ctx, AdminService_RemoveRecord_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -147,7 +183,7 @@ func (c *adminServiceClient) RecoverLedger(ctx context.Context, in *RecoverLedge
 
 func (c *adminServiceClient) VerifyLedger(ctx context.Context, in *VerifyLedgerRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[VerifyLedgerResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &AdminService_ServiceDesc.Streams[0], AdminService_VerifyLedger_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &AdminService_ServiceDesc.Streams[1], AdminService_VerifyLedger_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -216,7 +252,7 @@ func (c *adminServiceClient) SetSetting(ctx context.Context, in *SetSettingReque
 
 func (c *adminServiceClient) Rendezvous(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[RendezvousRequest, RendezvousResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &AdminService_ServiceDesc.Streams[1], AdminService_Rendezvous_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &AdminService_ServiceDesc.Streams[2], AdminService_Rendezvous_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -239,7 +275,7 @@ func (c *adminServiceClient) Bench(ctx context.Context, in *BenchRequest, opts .
 
 func (c *adminServiceClient) BackupMetadata(ctx context.Context, in *BackupMetadataRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupMetadataResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &AdminService_ServiceDesc.Streams[2], AdminService_BackupMetadata_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &AdminService_ServiceDesc.Streams[3], AdminService_BackupMetadata_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -281,6 +317,11 @@ func (c *adminServiceClient) DescribeStreams(ctx context.Context, in *DescribeSt
 // for forward compatibility.
 type AdminServiceServer interface {
 	ClusterStatus(context.Context, *ClusterStatusRequest) (*ClusterStatusResponse, error)
+	// ListDamage follows every chain once, and sends what it finds in pages. While it finds nothing, the pages are empty.
+	ListDamage(*ListDamageRequest, grpc.ServerStreamingServer[ListDamageResponse]) error
+	// RemoveRecord removes an undecodable ledger record, head, chain page or intent, or a name whose head is missing.
+	// It refuses a record that can be decoded, and one of a newer format.
+	RemoveRecord(context.Context, *RemoveRecordRequest) (*RemoveRecordResponse, error)
 	ListBookies(context.Context, *ListBookiesRequest) (*ListBookiesResponse, error)
 	ListLedgers(context.Context, *ListLedgersRequest) (*ListLedgersResponse, error)
 	GetLedger(context.Context, *GetLedgerRequest) (*GetLedgerResponse, error)
@@ -323,6 +364,12 @@ type UnimplementedAdminServiceServer struct{}
 
 func (UnimplementedAdminServiceServer) ClusterStatus(context.Context, *ClusterStatusRequest) (*ClusterStatusResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ClusterStatus not implemented")
+}
+func (UnimplementedAdminServiceServer) ListDamage(*ListDamageRequest, grpc.ServerStreamingServer[ListDamageResponse]) error {
+	return status.Error(codes.Unimplemented, "method ListDamage not implemented")
+}
+func (UnimplementedAdminServiceServer) RemoveRecord(context.Context, *RemoveRecordRequest) (*RemoveRecordResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RemoveRecord not implemented")
 }
 func (UnimplementedAdminServiceServer) ListBookies(context.Context, *ListBookiesRequest) (*ListBookiesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListBookies not implemented")
@@ -407,6 +454,35 @@ func _AdminService_ClusterStatus_Handler(srv interface{}, ctx context.Context, d
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServiceServer).ClusterStatus(ctx, req.(*ClusterStatusRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_ListDamage_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ListDamageRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(AdminServiceServer).ListDamage(m, &grpc.GenericServerStream[ListDamageRequest, ListDamageResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AdminService_ListDamageServer = grpc.ServerStreamingServer[ListDamageResponse]
+
+func _AdminService_RemoveRecord_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RemoveRecordRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).RemoveRecord(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_RemoveRecord_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).RemoveRecord(ctx, req.(*RemoveRecordRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -686,6 +762,10 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _AdminService_ClusterStatus_Handler,
 		},
 		{
+			MethodName: "RemoveRecord",
+			Handler:    _AdminService_RemoveRecord_Handler,
+		},
+		{
 			MethodName: "ListBookies",
 			Handler:    _AdminService_ListBookies_Handler,
 		},
@@ -739,6 +819,11 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		},
 	},
 	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "ListDamage",
+			Handler:       _AdminService_ListDamage_Handler,
+			ServerStreams: true,
+		},
 		{
 			StreamName:    "VerifyLedger",
 			Handler:       _AdminService_VerifyLedger_Handler,

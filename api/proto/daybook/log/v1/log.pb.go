@@ -153,7 +153,7 @@ type LogInfo struct {
 	Epoch       int64                  `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	// The log holds the records from first_address up to and excluding next_address.
 	FirstAddress int64 `protobuf:"varint,4,opt,name=first_address,json=firstAddress,proto3" json:"first_address,omitempty"`
-	// In a listing, -1 if the log's open ledger cannot be recovered.
+	// In a listing, -1 if the log's open ledger cannot be recovered. If its head cannot be read, epoch is 0 too.
 	NextAddress   int64   `protobuf:"varint,5,opt,name=next_address,json=nextAddress,proto3" json:"next_address,omitempty"`
 	Disabled      bool    `protobuf:"varint,6,opt,name=disabled,proto3" json:"disabled,omitempty"`
 	Quorum        *Quorum `protobuf:"bytes,7,opt,name=quorum,proto3" json:"quorum,omitempty"`

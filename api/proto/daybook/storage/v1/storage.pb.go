@@ -219,7 +219,7 @@ type SegmentInfo struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Name        string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Incarnation uint64                 `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	// In a listing, -1 if the segment's open ledger cannot be recovered.
+	// In a listing, -1 if the segment's open ledger cannot be recovered. If its head cannot be read, epoch is 0 too.
 	Length         int64   `protobuf:"varint,3,opt,name=length,proto3" json:"length,omitempty"`
 	StartOffset    int64   `protobuf:"varint,4,opt,name=start_offset,json=startOffset,proto3" json:"start_offset,omitempty"`
 	Epoch          int64   `protobuf:"varint,5,opt,name=epoch,proto3" json:"epoch,omitempty"`

@@ -1,0 +1,74 @@
+package repair
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/protocol"
+	"github.com/daybook-storage/daybook/ledger"
+)
+
+const fenceTimeout = 10 * time.Second
+
+// ErrCannotFence means that a writer might still get entries acknowledged.
+var ErrCannotFence = errors.New("cannot fence the writer, so nothing was removed")
+
+// FenceEverywhere fences a ledger whose record cannot tell which bookies it has. So it needs
+// every bookie, except those that are down and that an operator has begun to decommission.
+func (r *Repairer) FenceEverywhere(ctx context.Context, id uint64) error {
+	view, err := r.Survey(ctx)
+	if err != nil {
+		return err
+	}
+	for _, b := range view {
+		if !b.IsUp() && !b.IsLeaving() {
+			return fmt.Errorf("%w: bookie %s is down and may hold ledger %d; start it, or begin to decommission it", ErrCannotFence, b.Id, id)
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, fenceTimeout)
+	defer cancel()
+	var fences errgroup.Group
+	fences.SetLimit(cluster.ParallelReads)
+	for _, b := range view {
+		if !b.IsUp() {
+			continue
+		}
+		fences.Go(func() error {
+			service, err := r.serviceOf(b)
+			if err == nil {
+				_, err = service.Fence(ctx, &bookiev1.FenceRequest{LedgerId: id, Incarnation: b.member().Incarnation})
+			}
+			if err != nil {
+				return fmt.Errorf("%w: bookie %s: %w", ErrCannotFence, b.Id, err)
+			}
+			return nil
+		})
+	}
+	return fences.Wait()
+}
+
+// FenceMadeFor fences the tail of a segment or log whose head cannot tell which ledger that is.
+// A tail never moves to another name, so it is among the unclosed ledgers that have the name under tag.
+func (r *Repairer) FenceMadeFor(ctx context.Context, tag, name string) error {
+	var unclosed []uint64
+	_, err := r.EachLedger(ctx, func(stored Stored) {
+		if stored.State != protocol.Closed && string(stored.Custom[tag]) == name {
+			unclosed = append(unclosed, stored.Id)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	for _, id := range unclosed {
+		if err := r.Ledgers.Fence(ctx, id); err != nil && !errors.Is(err, ledger.ErrNotFound) {
+			return fmt.Errorf("%w: ledger %d: %w; start the bookies that are down", ErrCannotFence, id, err)
+		}
+	}
+	return nil
+}
