@@ -73,6 +73,13 @@ func withDialHint(err error) error {
 	return err
 }
 
+func withDamageHint(err error) error {
+	if errors.Is(err, tier2.ErrCorrupt) {
+		return fmt.Errorf("%w\n%s", err, adviceToList)
+	}
+	return err
+}
+
 // argumentsOf checks for the arguments that use names, as in "ls [PREFIX]" or
 // "rm NAME KEY...", and has the usage in its error.
 func argumentsOf(use string) cobra.PositionalArgs {
@@ -112,7 +119,7 @@ func command[Client interface{ Close() }](use, short string, dial func(context.C
 				return withDialHint(err)
 			}
 			defer client.Close()
-			return run(cmd.Context(), client, args)
+			return withDamageHint(run(cmd.Context(), client, args))
 		},
 	}
 }

@@ -5,6 +5,7 @@ package admin
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 	"sync"
@@ -91,6 +92,9 @@ func (s *Service) ListLedgers(ctx context.Context, request *adminv1.ListLedgersR
 
 func (s *Service) ledger(ctx context.Context, id uint64) (*recordsv1.Ledger, error) {
 	stored, err := s.Repair.Latest(ctx, id)
+	if undecodable, ok := errors.AsType[*damage.RecordError](err); ok && !undecodable.Record().NewerFormat {
+		err = fmt.Errorf("%w; to give the ledger up, run `ledgerctl metadata rm %s`", err, cluster.Ledgers.Path(id))
+	}
 	return stored.Ledger, statusOf(err)
 }
 
