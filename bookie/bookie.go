@@ -16,10 +16,13 @@ import (
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/auth"
 	"github.com/daybook-storage/daybook/coord"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/engine"
+	"github.com/daybook-storage/daybook/internal/journal"
 	"github.com/daybook-storage/daybook/internal/pebbledir"
+	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -31,6 +34,8 @@ var (
 	ErrDirectoryInUse = pebbledir.ErrInUse
 	ErrWrongCluster   = errors.New("directory belongs to another cluster")
 	ErrIdentity       = errors.New("unusable bookie id")
+	// ErrHalted means that the metadata is lost or out of date. OpenHalted then lets a restore read the directory.
+	ErrHalted = journal.ErrHalted
 )
 
 // Config describes a bookie. Dir, Address and Metadata are required.
@@ -51,6 +56,12 @@ type Config struct {
 	DiskReserve uint64
 	// Tier1Reserve is the space above that which only tier-1 may use. Zero means as much as DiskReserve.
 	Tier1Reserve uint64
+	// MaxFormat, if set, keeps the cluster from moving to a later format version, so that older programs can still run.
+	MaxFormat uint32
+	// Standalone says that Metadata is a standalone server's embedded store.
+	Standalone bool
+	// Credentials are for calls to other bookies in a cluster that uses TLS.
+	Credentials auth.Credentials
 	// Logger defaults to slog.Default.
 	Logger *slog.Logger
 	// FS defaults to the operating system's.
@@ -63,6 +74,12 @@ type Bookie struct {
 	log      *slog.Logger
 	engine   *engine.Engine
 	identity *recordsv1.DirectoryIdentity
+	replica  *journalReplica
+	// journal is also config.Metadata once the bookie has joined. unjournalled is the store as it was given,
+	// for the bookie's vitals: they change with every write, and so would keep the journal from ever resting.
+	journal      *journal.Store
+	unjournalled metadata.Store
+	peers        *rpc.Pool
 	// service is one for all servers, so that its bounds are the bookie's.
 	service *service
 
@@ -86,19 +103,21 @@ func Open(ctx context.Context, config Config) (*Bookie, error) {
 	if err := cmp.Or(cluster.ValidatePool(config.Pool), cluster.ValidateRack(config.Rack)); err != nil {
 		return nil, err
 	}
+	config.MaxFormat = min(cmp.Or(config.MaxFormat, cluster.LatestFormat), cluster.LatestFormat)
 	config.Pool = cmp.Or(config.Pool, cluster.DefaultPool)
 	config.DiskReserve = cmp.Or(config.DiskReserve, DefaultDiskReserve)
 	config.Tier1Reserve = cmp.Or(config.Tier1Reserve, config.DiskReserve)
 	if config.FS == nil {
 		config.FS = vfs.Default
 	}
-	b := &Bookie{config: config, log: cmp.Or(config.Logger, slog.Default()), damaged: make(chan damage, damageReports)}
+	b := &Bookie{config: config, unjournalled: config.Metadata, log: cmp.Or(config.Logger, slog.Default()), damaged: make(chan damage, damageReports)}
 	b.disk.changed, b.disk.ballast = make(chan struct{}, 1), newBallast(config)
 	b.activity.addSeconds = newAddSeconds()
 	var err error
 	if b.engine, err = engine.Open(config.Dir, vfs.OnDiskFull(config.FS, b.disk.ballast.drop), b.log); err != nil {
 		return nil, err
 	}
+	b.replica = openJournalReplica(b.engine)
 	var registered *coord.Hold
 	b.disk.ballast.drop()
 	b.checkDisk()
@@ -109,6 +128,12 @@ func Open(ctx context.Context, config Config) (*Bookie, error) {
 		return nil, errors.Join(err, b.engine.Close())
 	}
 	b.service = newService(b)
+	b.peers = rpc.NewPool(b.ClusterID(), config.Credentials)
+	b.journal = journal.NewStore(journal.Config{
+		Metadata: b.unjournalled, ClusterID: b.ClusterID(), Era: b.identity.Era, Own: b.describeJournal,
+		Bookies: withOwn{&journal.Remote{Pool: b.peers, Lookup: journal.AddressesIn(b.unjournalled)}, b},
+	})
+	b.config.Metadata = b.journal
 	ctx, b.stop = context.WithCancel(context.WithoutCancel(ctx))
 	b.background.Go(func() { b.stayRegistered(ctx, registered) })
 	b.background.Go(func() { every(ctx, time.Second, b.checkDisk) })
@@ -116,6 +141,7 @@ func Open(ctx context.Context, config Config) (*Bookie, error) {
 	b.background.Go(func() { b.keepRecord(ctx) })
 	b.background.Go(func() { b.reportDamage(ctx) })
 	b.background.Go(func() { b.collectGarbage(ctx) })
+	b.background.Go(func() { every(ctx, journalDropInterval, func() { b.dropNeedlessJournal(ctx) }) })
 	return b, nil
 }
 
@@ -138,10 +164,15 @@ func (b *Bookie) ClusterID() string { return b.identity.ClusterId }
 // ID is the name by which ledgers know the bookie.
 func (b *Bookie) ID() string { return b.identity.BookieId }
 
-// Register adds the bookie's service to a gRPC server, which must accept
+// Metadata is the cluster's metadata for the rest of this server. What is read from it has been compared with
+// the bookies' journal, and what is committed to it is in that journal. It ends with the bookie.
+func (b *Bookie) Metadata() metadata.Store { return b.journal }
+
+// Register adds the bookie's services to a gRPC server, which must accept
 // messages of 6 MiB.
 func (b *Bookie) Register(server grpc.ServiceRegistrar) {
 	bookiev1.RegisterBookieServiceServer(server, b.service)
+	bookiev1.RegisterJournalServiceServer(server, journalService{bookieID: b.ID(), replica: b.replica, describe: b.describeJournal, store: b.storeJournal})
 }
 
 // Close leaves the cluster and releases the directory. Stop the gRPC server
@@ -151,6 +182,8 @@ func (b *Bookie) Close() error {
 	b.background.Wait()
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
+	journalErr := b.journal.Close()
+	b.peers.Close()
 	b.publishVitals(ctx)
-	return b.engine.Close()
+	return errors.Join(journalErr, b.engine.Close())
 }

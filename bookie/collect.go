@@ -15,8 +15,6 @@ const (
 	sweepPause = 30 * time.Second
 	// sweepRest keeps sweeps of many ledgers to a small share of the time.
 	sweepRest = 20
-	// firstJournalLedger starts the ids of the metadata journal's ledgers. They have no records, and the journal frees them itself.
-	firstJournalLedger = 1 << 63
 )
 
 // collectGarbage frees what was deleted or trimmed while this bookie could not be told.

@@ -62,9 +62,13 @@ func (s *service) ListLedgers(ctx context.Context, request *bookiev1.ListLedgers
 	if err := s.checkCaller(ctx); err != nil {
 		return nil, err
 	}
-	next := s.bookie.engine.NextLedger
+	return listLedgers(ctx, s.bookie.engine, request)
+}
+
+func listLedgers(ctx context.Context, store *engine.Engine, request *bookiev1.ListLedgersRequest) (*bookiev1.ListLedgersResponse, error) {
+	next := store.NextLedger
 	if request.Deleted {
-		next = func(from uint64) (engine.Holding, bool, error) { return s.bookie.engine.NextDeleted(ctx, from) }
+		next = func(from uint64) (engine.Holding, bool, error) { return store.NextDeleted(ctx, from) }
 	}
 	response := &bookiev1.ListLedgersResponse{}
 	for from := request.AfterId + 1; from != 0 && len(response.Ledgers) < listedLedgers; {
@@ -72,7 +76,7 @@ func (s *service) ListLedgers(ctx context.Context, request *bookiev1.ListLedgers
 		if err != nil || !found || held.Ledger >= firstJournalLedger {
 			return response, statusOf(err)
 		}
-		state, _ := s.bookie.engine.StateOf(held.Ledger) // a ledger whose state is damaged is listed all the same
+		state, _ := store.StateOf(held.Ledger) // a ledger whose state is damaged is listed all the same
 		response.Ledgers = append(response.Ledgers, &bookiev1.Holding{
 			LedgerId: held.Ledger, LedgerIdentity: state.Identity, FirstEntry: held.FirstEntry, TrimmedBefore: state.TrimmedBefore,
 		})

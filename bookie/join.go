@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"regexp"
-	"slices"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/journal"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -23,7 +23,7 @@ func (b *Bookie) join(ctx context.Context) error {
 	if !validID.MatchString(id) {
 		return fmt.Errorf("%w: %q must be up to 255 visible ASCII characters, starting with a letter or digit", ErrIdentity, id)
 	}
-	joined, err := b.joinCluster(ctx, stored)
+	joined, position, err := b.joinCluster(ctx, stored)
 	if err != nil {
 		return err
 	}
@@ -34,7 +34,7 @@ func (b *Bookie) join(ctx context.Context) error {
 		return err
 	}
 	record := &recordsv1.Bookie{}
-	version, err := cluster.GetLatest(ctx, b.config.Metadata, cluster.BookiePath(id), record)
+	version, err := cluster.GetLatest(ctx, b.unjournalled, cluster.BookiePath(id), record)
 	if errors.Is(err, metadata.ErrNotFound) {
 		record, err = nil, nil
 	}
@@ -47,9 +47,10 @@ func (b *Bookie) join(ctx context.Context) error {
 	}
 	b.identity = &recordsv1.DirectoryIdentity{
 		FormatVersion: cluster.FormatVersion, ClusterId: joined.Id, Era: joined.Era, BookieId: id, Incarnation: stored.GetIncarnation(),
+		Standalone: b.config.Standalone,
 	}
-	if stored != nil && joined.Era > stored.Era && !joined.Restoring && !slices.Contains(joined.ConsultedBookieIds, id) {
-		b.log.Warn("the metadata was restored without this bookie; it keeps the ledgers that no record names, for another restore to find", "bookie", id)
+	if joined.Journal != nil {
+		b.identity.FormatVersion, b.identity.JournalPosition = cluster.Format2, position.Record()
 	}
 	loss := cmp.Or(b.engine.Loss(), lossByRecord(stored, commit, record))
 	if loss != "" {
@@ -84,24 +85,54 @@ func lossByRecord(stored *recordsv1.DirectoryIdentity, commit uint64, record *re
 	return ""
 }
 
-func (b *Bookie) joinCluster(ctx context.Context, stored *recordsv1.DirectoryIdentity) (*recordsv1.Cluster, error) {
-	if stored == nil {
-		if _, err := cluster.Initialize(ctx, b.config.Metadata); err != nil {
-			return nil, err
-		}
+// joinCluster compares the metadata with what the directory knows of it, before the directory is judged by it.
+func (b *Bookie) joinCluster(ctx context.Context, stored *recordsv1.DirectoryIdentity) (journal.State, journal.Position, error) {
+	clusterID, err := b.findCluster(ctx, stored)
+	if err != nil {
+		return journal.State{}, journal.Position{}, err
 	}
-	found, err := cluster.Read(ctx, b.config.Metadata)
+	state, position, err := journal.Admit(ctx, b.unjournalled, clusterID, b.replica.describe(stored))
+	if err == nil && state.FormatVersion > b.config.MaxFormat {
+		err = fmt.Errorf("the cluster is at format %d already, and cannot go back to %d; leave out --max-format", state.FormatVersion, b.config.MaxFormat)
+	}
+	return state, position, err
+}
+
+// findCluster returns the id of the cluster that the directory is of, or is to join.
+func (b *Bookie) findCluster(ctx context.Context, stored *recordsv1.DirectoryIdentity) (string, error) {
+	found, err := cluster.Read(ctx, b.unjournalled)
 	switch {
-	case stored == nil || err != nil && !errors.Is(err, cluster.ErrNoCluster):
-		return found, err
-	case found.GetId() != stored.ClusterId:
-		return nil, fmt.Errorf("%w: %s is of cluster %s, and the metadata store holds %s; check the directory and the metadata path, "+
-			"and if the metadata is lost, run `ledgerctl metadata restore`", ErrWrongCluster, b.config.Dir, stored.ClusterId, cmp.Or(found.GetId(), "none"))
-	case found.Era < stored.Era:
-		return nil, fmt.Errorf("%w: %s has moved on to restored metadata, and this store is from before; use `bookie serve` with the restore's --metadata",
+	case err != nil && !errors.Is(err, cluster.ErrNoCluster):
+		return "", err
+	case stored == nil && found != nil:
+		return found.Id, nil
+	case stored == nil:
+		return b.createCluster(ctx)
+	case found != nil && found.Id != stored.ClusterId:
+		return "", fmt.Errorf("%w: %s is of cluster %s, and the metadata store holds %s; check the directory and the metadata path",
+			ErrWrongCluster, b.config.Dir, stored.ClusterId, found.Id)
+	// Restoring the embedded store would make a second cluster of the same name.
+	case b.config.Standalone && !stored.Standalone && found == nil:
+		return "", fmt.Errorf("%w: %s has a bookie's data and no embedded metadata; use `bookie serve`, or another directory", ErrWrongCluster, b.config.Dir)
+	case b.config.Standalone && !stored.Standalone && found.Era < stored.Era:
+		return "", fmt.Errorf("%w: %s has moved on to restored metadata, and this store is from before; use `bookie serve` with the restore's --metadata",
 			ErrWrongCluster, b.config.Dir)
 	}
-	return found, nil
+	return stored.ClusterId, nil
+}
+
+var errEmptyBesideHalted = &journal.HaltError{Reason: "the metadata store is empty, and other bookies say that it held their cluster"}
+
+// createCluster refuses to take the place of a cluster whose bookies wait for a restore.
+func (b *Bookie) createCluster(ctx context.Context) (string, error) {
+	halted, err := journal.Announced(ctx, b.unjournalled)
+	if err != nil {
+		return "", err
+	}
+	if len(halted) > 0 {
+		return "", errEmptyBesideHalted
+	}
+	return cluster.Initialize(ctx, b.unjournalled, b.config.MaxFormat)
 }
 
 // publishIdentity replaces the record that join judged by, and no other.
@@ -113,7 +144,7 @@ func (b *Bookie) publishIdentity(ctx context.Context, judged *recordsv1.Bookie, 
 	}
 	record := &recordsv1.Bookie{
 		FormatVersion: cluster.FormatVersion, Id: b.identity.BookieId, Incarnation: b.identity.Incarnation,
-		Address: b.config.Address, Pool: b.config.Pool, Rack: b.config.Rack, Mode: judged.GetMode(),
+		Address: b.config.Address, Pool: b.config.Pool, Rack: b.config.Rack, Mode: judged.GetMode(), MaxFormat: b.config.MaxFormat,
 	}
 	b.published = b.vitals(commit)
 	b.published.storeIn(record)
@@ -123,12 +154,12 @@ func (b *Bookie) publishIdentity(ctx context.Context, judged *recordsv1.Bookie, 
 		op = metadata.Set(path, op.Data, version)
 	}
 	_, err = cluster.Retry(ctx, func() (struct{}, error) {
-		_, err := b.config.Metadata.Commit(ctx, op)
+		err := journal.CommitUnacknowledged(ctx, b.unjournalled, b.ClusterID(), op)
 		if !errors.Is(err, metadata.ErrConflict) && !errors.Is(err, metadata.ErrExists) {
 			return struct{}{}, err
 		}
 		found := &recordsv1.Bookie{}
-		if _, err = cluster.GetLatest(ctx, b.config.Metadata, path, found); err != nil {
+		if _, err = cluster.GetLatest(ctx, b.unjournalled, path, found); err != nil {
 			return struct{}{}, err
 		}
 		if found.Incarnation != record.Incarnation || found.Address != record.Address || found.CommitMark != commit {

@@ -57,9 +57,9 @@ func (b *Bookie) keepRecord(ctx context.Context) {
 // followMode returns a channel that is closed when the record changes, or nil if it cannot be read.
 func (b *Bookie) followMode(ctx context.Context) <-chan struct{} {
 	path, record := cluster.BookiePath(b.identity.BookieId), &recordsv1.Bookie{}
-	changed, err := b.config.Metadata.Watch(ctx, path)
+	changed, err := b.unjournalled.Watch(ctx, path)
 	if err == nil {
-		_, err = cluster.Get(ctx, b.config.Metadata, path, record)
+		_, err = cluster.Get(ctx, b.unjournalled, path, record)
 	}
 	if err != nil || record.Incarnation != b.identity.Incarnation {
 		return nil
@@ -77,10 +77,10 @@ func (b *Bookie) publishVitals(ctx context.Context) {
 		return
 	}
 	path, record := cluster.BookiePath(b.identity.BookieId), &recordsv1.Bookie{}
-	version, err := cluster.Get(ctx, b.config.Metadata, path, record)
+	version, err := cluster.Get(ctx, b.unjournalled, path, record)
 	if err == nil && record.Incarnation == b.identity.Incarnation {
 		now.storeIn(record)
-		_, err = b.config.Metadata.Commit(ctx, metadata.Set(path, cluster.Encode(record), version))
+		_, err = b.unjournalled.Commit(ctx, metadata.Set(path, cluster.Encode(record), version))
 	}
 	if err != nil {
 		b.log.Debug("cannot update this bookie's record", "error", err)

@@ -27,7 +27,7 @@ func (b *Bookie) awaitVacancy(ctx context.Context, id string) error {
 	ctx, cancel := context.WithTimeout(ctx, vacancyWait)
 	defer cancel()
 	var occupied error
-	for members, err := range roster.Live(b.config.Metadata).Watch(ctx) {
+	for members, err := range roster.Live(b.unjournalled).Watch(ctx) {
 		if err != nil {
 			return cmp.Or(occupied, err)
 		}
@@ -50,8 +50,8 @@ func (b *Bookie) checkVacant(members []coord.Member, id string) error {
 func (b *Bookie) register(ctx context.Context) (*coord.Hold, error) {
 	ctx, cancel := context.WithTimeout(ctx, joinWait)
 	defer cancel()
-	live, id := roster.Live(b.config.Metadata), b.identity.BookieId
-	if found, err := b.joinCluster(ctx, b.identity); err != nil {
+	live, id := roster.Live(b.unjournalled), b.identity.BookieId
+	if found, _, err := b.joinCluster(ctx, b.identity); err != nil {
 		return nil, err
 	} else if found.Era != b.identity.Era {
 		return nil, errors.New("the metadata has been restored since this bookie started; start it again")

@@ -73,7 +73,7 @@ func (s *addStream) push(item outgoing) bool {
 
 func (s *addStream) run() {
 	go s.watch()
-	s.cancel(plain(s.exchange()))
+	s.cancel(rpc.Plain(s.exchange()))
 	s.peer.suspect(true)
 	s.mu.Lock()
 	unanswered := s.unanswered

@@ -16,6 +16,7 @@ import (
 	"github.com/daybook-storage/daybook/auth"
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/journal"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/internal/summons"
@@ -43,12 +44,14 @@ type Options struct {
 
 // Client is safe for concurrent use.
 type Client struct {
-	store     metadata.Store
-	clusterID string
-	options   Options
-	ids       *cluster.IDs
-	budget    *semaphore.Weighted
-	reads     *semaphore.Weighted
+	store metadata.Store
+	// ownJournal is store, if that ends with the client.
+	ownJournal *journal.Store
+	clusterID  string
+	options    Options
+	ids        *cluster.IDs
+	budget     *semaphore.Weighted
+	reads      *semaphore.Weighted
 	// Long polls have their own connections, whose streams they may use up.
 	pool, polls *rpc.Pool
 	listing     recent[listing]
@@ -81,13 +84,26 @@ func NewClient(ctx context.Context, store metadata.Store, options Options) (*Cli
 	if options.MaxBytesInFlight <= protocol.Cost(nil, nil)+MaxEntryBytes+MaxHeaderBytes || options.BookieTimeout < 0 || options.HedgeDelay < 0 {
 		return nil, fmt.Errorf("%w: MaxBytesInFlight must exceed the largest entry, and no duration may be negative", ErrInvalid)
 	}
-	clusterID, err := cluster.ID(ctx, store)
+	record, err := cluster.Read(ctx, store)
 	if err != nil {
 		return nil, err
 	}
+	clusterID := record.Id
+	pool := rpc.NewPool(clusterID, options.Credentials)
+	// A server gives its clients the one that its bookie has.
+	var ownJournal *journal.Store
+	if _, journalled := store.(*journal.Store); !journalled {
+		if record.Restoring {
+			return nil, fmt.Errorf("%w: it is being restored; try again when that is done", metadata.ErrUnavailable)
+		}
+		ownJournal = journal.NewStore(journal.Config{
+			Metadata: store, ClusterID: clusterID, Era: record.Era, Bookies: &journal.Remote{Pool: pool, Lookup: journal.AddressesIn(store)},
+		})
+		store = ownJournal
+	}
 	c := &Client{
 		store: store, clusterID: clusterID, options: options, ids: cluster.NewIDs(store), budget: semaphore.NewWeighted(options.MaxBytesInFlight),
-		reads: semaphore.NewWeighted(concurrentReads), pool: rpc.NewPool(clusterID, options.Credentials), polls: rpc.NewPool(clusterID, options.Credentials),
+		reads: semaphore.NewWeighted(concurrentReads), ownJournal: ownJournal, pool: pool, polls: rpc.NewPool(clusterID, options.Credentials),
 		peers: map[string]*peer{}, writers: map[*Writer]struct{}{},
 	}
 	c.ctx, c.stop = context.WithCancelCause(context.Background())
@@ -98,6 +114,9 @@ func NewClient(ctx context.Context, store metadata.Store, options Options) (*Cli
 // Close fails the writers still open, whose ledgers are left to recovery.
 func (c *Client) Close() {
 	c.stop(ErrClientClosed)
+	if c.ownJournal != nil {
+		_ = c.ownJournal.Close() // never fails
+	}
 	c.pool.Close()
 	c.polls.Close()
 }
@@ -117,6 +136,10 @@ func (c *Client) clusterFormat(ctx context.Context) (uint32, error) {
 	c.format.Store(record.FormatVersion)
 	return record.FormatVersion, nil
 }
+
+// Metadata is the store as the client uses it. Changes to Daybook's records must go through it, so
+// that the bookies' journal has them. Once the metadata has been restored it fails, and so does the client.
+func (c *Client) Metadata() metadata.Store { return c.store }
 
 // DefaultQuorum is the quorum of a ledger created without one.
 func (c *Client) DefaultQuorum() fencing.Quorum { return c.options.Quorum }

@@ -89,12 +89,6 @@ func (p *peer) connect(ctx context.Context, pool *rpc.Pool) (bookiev1.BookieServ
 	return shortcut.To(p.client.clusterID, p.id, bookiev1.NewBookieServiceClient(conn)), err
 }
 
-// bookieError prints without gRPC's boilerplate.
-type bookieError struct{ status *status.Status }
-
-func (e bookieError) Error() string              { return e.status.Message() }
-func (e bookieError) GRPCStatus() *status.Status { return e.status }
-
 // call makes one unary call, allowing the bookie wait on top of the usual timeout.
 func call[Request, Response any](ctx context.Context, p *peer, wait time.Duration,
 	method func(bookiev1.BookieServiceClient, context.Context, Request, ...grpc.CallOption) (*Response, error), request Request, options ...grpc.CallOption,
@@ -107,20 +101,13 @@ func call[Request, Response any](ctx context.Context, p *peer, wait time.Duratio
 	}
 	service, err := p.connect(ctx, pool)
 	if err != nil {
-		return nil, plain(err)
+		return nil, rpc.Plain(err)
 	}
 	response, err := method(service, rpc.ForBookie(ctx, p.id), request, options...)
 	if code := status.Code(err); code == codes.Unavailable || code == codes.DeadlineExceeded {
 		p.suspect(true)
 	}
-	return response, plain(err)
-}
-
-func plain(err error) error {
-	if s, ok := status.FromError(err); ok && err != nil {
-		return bookieError{s}
-	}
-	return err
+	return response, rpc.Plain(err)
 }
 
 // blame adds what a bookie did to a list of such causes.

@@ -32,13 +32,20 @@ func (h head) chainEnd() int64      { return h.ChainOffset + chain.Length(h.Chai
 // tailLedger is the zero Ref if there is no tail.
 func (h head) tailLedger() ledgerref.Ref { return ledgerref.In(h.GetTail()) }
 
-// label is for a ledger that starts at offset. Only a tail has a number.
-func (h head) label(offset, tailNumber int64) *recordsv1.Label {
+// label is for a ledger that starts at offset. Only a tail has a number. It is nil but for a ledger of
+// format 1, which has no journal: there the label is all that says whose the entries are.
+func (h head) label(ledger ledgerref.Ref, offset, tailNumber int64) *recordsv1.Label {
+	if ledger.Identity != 0 {
+		return nil
+	}
 	return &recordsv1.Label{Owner: cmp.Or(h.Origin, h.id), Offset: offset, TailNumber: tailNumber, Epoch: h.Epoch, Restoration: h.Restoration}
 }
 
 // firstLabel adds to a ledger's label what only its first entry has.
 func (h head) firstLabel(label *recordsv1.Label) *recordsv1.Label {
+	if label == nil {
+		return nil
+	}
 	first := proto.CloneOf(label)
 	first.Name, first.Policy = h.Name, h.Policy
 	return first

@@ -153,7 +153,7 @@ func (s *Store) readRun(ctx context.Context, h head, r run) ([]byte, error) {
 
 // fill fails unless every replica has all of data: a merge must not cost redundancy.
 func (s *Store) fill(ctx context.Context, writer ledgerapi.Writer, h head, offset int64, data []byte) error {
-	label := h.label(offset, 0)
+	label := h.label(writer.Ref(), offset, 0)
 	header := &recordsv1.SegmentEntryHeader{FormatVersion: cluster.FormatVersion, Label: h.firstLabel(label)}
 	for payload := range slices.Chunk(data, entryBytes) {
 		header.CompleteLength += int64(len(payload))

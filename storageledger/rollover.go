@@ -38,7 +38,7 @@ func (h *holder) startTail(judged head) error {
 		h.setTail(nil)
 		intents.GiveUp(s.ctx, s.config.Metadata, writer)
 	} else {
-		h.tail.label = judged.label(h.tail.base, linked.Tails)
+		h.tail.label = judged.label(writer.Ref(), h.tail.base, linked.Tails)
 	}
 	if errors.Is(err, intents.ErrCollected) {
 		return errAgain

@@ -19,18 +19,19 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// Config connects a Store. Metadata and Ledgers are required.
+// Config connects a Store.
 type Config struct {
-	Metadata metadata.Store
-	Ledgers  *ledger.Client
+	// Ledgers is required. The Store keeps its records in the same metadata store.
+	Ledgers *ledger.Client
 	// Pool is the default for new segments.
 	Pool string
 	// Tails is set by Daybook's server. Without it, other Stores cannot ask this
 	// one about the ledgers that it writes. They recover them instead, which is
 	// safe but slower.
 	Tails *tails.Table
-	// Backend is set by Daybook's simulation, in place of Ledgers.
-	Backend ledgerapi.Client
+	// Backend and Metadata are set by Daybook's simulation, in place of Ledgers.
+	Metadata metadata.Store
+	Backend  ledgerapi.Client
 }
 
 // Store is safe for concurrent use.
@@ -55,6 +56,9 @@ type Store struct {
 
 // New returns a Store. It does no I/O.
 func New(config Config) *Store {
+	if config.Ledgers != nil {
+		config.Metadata = config.Ledgers.Metadata()
+	}
 	ids := cluster.NewIDs(config.Metadata)
 	config.Pool = cmp.Or(config.Pool, cluster.DefaultPool)
 	ledgers := cmp.Or(config.Backend, ledgerapi.Of(config.Ledgers))

@@ -40,7 +40,7 @@ func startFixture(t testing.TB, brokers int) *fixture {
 	f := &fixture{Assertions: require.New(t), t: t, ctx: harness.Context(t), cluster: inproc.Start(t, 3), stop: make([]func(), brokers)}
 	for i := range brokers {
 		ledgers, meta := f.cluster.Ledgers(ledger.Options{})
-		segments := storageledger.New(storageledger.Config{Metadata: meta, Ledgers: ledgers})
+		segments := storageledger.New(storageledger.Config{Ledgers: ledgers})
 		t.Cleanup(func() { segments.Close(t.Context()) })
 		f.brokers = append(f.brokers, stream.Config{Metadata: meta, Segments: segments, ClusterID: "test", Name: fmt.Sprint(i), Address: harness.Address(t), AutoCreate: 2})
 		f.start(i)

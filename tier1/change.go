@@ -76,7 +76,7 @@ func (s *Store) Enable(ctx context.Context, name string) error {
 // Delete fences the owner and removes a log, disabled or not. An incarnation of 0
 // stands for whichever log has the name now. The disk is freed later.
 func (s *Store) Delete(ctx context.Context, name string, incarnation uint64) error {
-	return failure.Log(name).ReportChange(ctx, s.delete(ctx, name, incarnation))
+	return failure.Log(name).ReportChange(ctx, s.heads.AwaitDeletion(ctx, s.delete(ctx, name, incarnation)))
 }
 
 func (s *Store) delete(ctx context.Context, name string, id uint64) error {

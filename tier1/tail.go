@@ -144,10 +144,13 @@ func (a *Appender) startTail(ctx context.Context) error {
 		return err
 	}
 	a.tail, t.base = t, chainEnd(t.head)
-	t.label()
+	if writer.Ref().Identity == 0 {
+		t.label()
+	}
 	return nil
 }
 
+// label is for a ledger of format 1, which has no journal: there the label is all that says whose the entries are.
 func (t *tail) label() {
 	h := t.head.Record
 	header := &recordsv1.LogEntryHeader{

@@ -22,7 +22,7 @@ type gateway struct {
 
 func (f fixture) newGateway() gateway {
 	ledgers, store := f.Ledgers(ledger.Options{})
-	return gateway{storageledger.New(storageledger.Config{Metadata: store, Ledgers: ledgers}), ledgers, store}
+	return gateway{storageledger.New(storageledger.Config{Ledgers: ledgers}), ledgers, store}
 }
 
 func (g gateway) append(ctx context.Context, handle tier2.Handle, data string) error {

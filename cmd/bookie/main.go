@@ -2,6 +2,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -56,6 +57,7 @@ func (o *options) addTo(flags *pflag.FlagSet, dir, http string) {
 	flags.Var(&o.diskReserve, "disk-reserve", "free space below which a bookie is read-only")
 	flags.Var(&o.tier1Reserve, "tier1-reserve", "free space above that which only logs may use (default: as much again)")
 	flags.Var(&o.RepairDelay, "repair-delay", "how long a bookie may be down before its ledgers are copied to others, unless the cluster has a setting")
+	flags.Uint32Var(&o.MaxFormat, "max-format", cluster.LatestFormat, "highest format `version` that the cluster may move to; a lower one keeps the way back to an older release open")
 	flags.TextVar(&o.logLevel, "log-level", slog.LevelInfo, "least `level` logged: debug, info, warn or error")
 	flags.StringVar(&o.logFormat, "log-format", "text", "`format` of the log: text or json")
 }
@@ -69,6 +71,9 @@ func (o *options) load(cmd *cobra.Command, _ []string) error {
 	}
 	if o.diskReserve == 0 {
 		return errors.New("--disk-reserve must be above 0: a bookie cannot survive a full disk")
+	}
+	if o.MaxFormat < cluster.FormatVersion || o.MaxFormat > cluster.LatestFormat {
+		return fmt.Errorf("--max-format is %d; give %d to %d", o.MaxFormat, cluster.FormatVersion, cluster.LatestFormat)
 	}
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(o.gcPercent())
@@ -99,24 +104,38 @@ func standaloneCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "standalone", Short: "Run a whole cluster in one process, without ZooKeeper", Args: cobra.NoArgs, PreRunE: o.load,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			process, err := node.Standalone(cmd.Context(), o.Settings)
-			if err != nil {
-				return err
-			}
-			fmt.Printf("Daybook is serving on %s, with quorum %v and its data in %s\n", process.Address, process.Quorum, cli.Printable(o.Dir))
-			printListeners(process)
-			fmt.Print("Try this next, in another terminal:\n\n")
-			ledgerctl := ledgerctlCommand(process.Address)
-			if o.Access.TLS.CA != "" {
-				ledgerctl += " --tls-ca CA_FILE --token-file TOKEN_FILE"
-			}
-			fmt.Printf("  echo 'Hello, Daybook' | %s segment put hello -\n  %s segment cat hello\n\n", ledgerctl, ledgerctl)
-			return process.Run(cmd.Context())
+			return o.run(cmd.Context(), node.Standalone, o.printStandalone)
 		},
 	}
 	o.addTo(cmd.Flags(), "daybook-data", "127.0.0.1:4182")
 	cmd.Flags().IntVar(&o.Bookies, "bookies", 0, "how many bookies to run (default: as many as before, or 1)")
 	return cmd
+}
+
+func (o *options) run(ctx context.Context, start func(context.Context, node.Settings) (*node.Process, error), printServing func(*node.Process)) error {
+	o.Started = func(process *node.Process) {
+		if process.Halted != nil {
+			fmt.Printf("Daybook is halted on %s: %s\n", process.Address, cli.Printable(process.Halted.Error()))
+		} else {
+			printServing(process)
+		}
+	}
+	process, err := start(ctx, o.Settings)
+	if err != nil {
+		return err
+	}
+	return process.Run(ctx)
+}
+
+func (o *options) printStandalone(process *node.Process) {
+	fmt.Printf("Daybook is serving on %s, with quorum %v and its data in %s\n", process.Address, process.Quorum, cli.Printable(o.Dir))
+	printListeners(process)
+	fmt.Print("Try this next, in another terminal:\n\n")
+	ledgerctl := ledgerctlCommand(process.Address)
+	if o.Access.TLS.CA != "" {
+		ledgerctl += " --tls-ca CA_FILE --token-file TOKEN_FILE"
+	}
+	fmt.Printf("  echo 'Hello, Daybook' | %s segment put hello -\n  %s segment cat hello\n\n", ledgerctl, ledgerctl)
 }
 
 func printListeners(process *node.Process) {
@@ -148,17 +167,10 @@ func serveCommand() *cobra.Command {
 		Use: "serve", Short: "Run one member of a cluster whose metadata is in ZooKeeper", Args: cobra.NoArgs, PreRunE: o.load,
 		Example: "  bookie serve --dir /var/lib/daybook --listen 127.0.0.1:4181 --metadata zk://127.0.0.1:2181/daybook",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			for {
-				process, err := node.Serve(cmd.Context(), o.Settings)
-				if err != nil {
-					return err
-				}
+			return o.run(cmd.Context(), node.Serve, func(process *node.Process) {
 				fmt.Printf("Daybook is serving on %s\n", process.Address)
 				printListeners(process)
-				if err := process.Run(cmd.Context()); !errors.Is(err, node.ErrRestored) {
-					return err
-				}
-			}
+			})
 		},
 	}
 	o.addTo(cmd.Flags(), "", "")

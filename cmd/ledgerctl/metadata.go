@@ -82,25 +82,23 @@ func (a *app) metadataRestore() *cobra.Command {
 	connection, wait, settle := pflag.NewFlagSet("metadata", pflag.ContinueOnError), cli.Duration(10*time.Minute), cli.Duration(5*time.Second)
 	zooKeeper.AddTo(connection)
 	options := backup.Options{Progress: func(step string) { fmt.Fprintln(os.Stderr, cli.Printable(step)) }}
-	const use = "restore FILE|-"
+	const use = "restore [FILE|-]"
 	cmd := &cobra.Command{
-		Use: use, Short: "Put a backup into an empty ZooKeeper path, and bring it up to date from the bookies", Args: argumentsOf(use),
+		Use: use, Short: "Rebuild metadata that is lost or out of date from the bookies; without --metadata, that of a standalone server", Args: argumentsOf(use),
 		PreRunE: func(*cobra.Command, []string) error { return cli.LoadConfig(connection) },
-		RunE: func(cmd *cobra.Command, args []string) error {
-			f, err := readBackup(args[0])
-			if err != nil {
-				return err
-			}
-			if options.Credentials, err = a.files.Load(); err != nil {
-				return err
-			}
-			store, err := zooKeeper.Dial(cmd.Context())
-			if err != nil {
-				return err
-			}
-			defer func() { _ = store.Close() }()
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			options.Wait, options.Settle = time.Duration(wait), time.Duration(settle)
-			report, err := backup.Restore(cmd.Context(), store, f, options)
+			if len(args) > 0 {
+				if options.File, err = readBackup(args[0]); err != nil {
+					return err
+				}
+			}
+			var report *backup.Report
+			if zooKeeper.URL() == "" && options.File == nil {
+				report, err = a.restoreStandalone(cmd.Context(), options)
+			} else {
+				report, err = a.restoreZooKeeper(cmd.Context(), &zooKeeper, options)
+			}
 			if err != nil {
 				return err
 			}
@@ -109,24 +107,71 @@ func (a *app) metadataRestore() *cobra.Command {
 	}
 	cmd.Flags().AddFlagSet(connection)
 	cmd.Flags().StringSliceVar(&options.Without, "without", nil, "comma-separated `ids` of bookies that are gone for good")
-	cmd.Flags().IntVar(&options.Bookies, "bookies", 0, "wait for at least this many bookies, if some have joined since the backup")
+	cmd.Flags().IntVar(&options.Bookies, "bookies", 0, "wait for at least this many bookies")
+	cmd.Flags().BoolVar(&options.AcceptLoss, "accept-loss", false, "go on although the journal is lost and the bookies have moved on from what is left")
 	cmd.Flags().Var(&wait, "wait", "how long to wait for bookies")
 	cmd.Flags().Var(&settle, "settle", "how long to wait for one more after the last")
 	return cmd
 }
 
+func (a *app) restoreZooKeeper(ctx context.Context, zooKeeper *clusterflags.ZooKeeper, options backup.Options) (_ *backup.Report, err error) {
+	if options.Credentials, err = a.files.Load(); err != nil {
+		return nil, err
+	}
+	store, err := zooKeeper.Dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = store.Close() }()
+	report, err := backup.Restore(ctx, store, options)
+	if err != nil {
+		return nil, err
+	}
+	options.Progress("waiting for the servers to take it up")
+	return report, backup.AwaitServing(ctx, store, max(options.Wait, time.Minute))
+}
+
+// restoreStandalone asks the server itself, since no other process can open its metadata.
+func (a *app) restoreStandalone(ctx context.Context, options backup.Options) (*backup.Report, error) {
+	set, err := a.dialAdmin(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("%w\nStart the standalone server and check --server, or give --metadata for a cluster on ZooKeeper", err)
+	}
+	defer set.Close()
+	request := &adminv1.RestoreMetadataRequest{Without: options.Without, AcceptLoss: options.AcceptLoss}
+	var report *backup.Report
+	// The call takes as long as there are records, so it must not be given up for its silence.
+	err = set.Do(ctx, func(_ context.Context, conn grpc.ClientConnInterface, _ func()) (err error) {
+		report, err = adminv1.NewRestoreServiceClient(conn).RestoreMetadata(ctx, request)
+		return err
+	})
+	if err != nil {
+		return nil, plain(err)
+	}
+	if _, err := callAdmin(ctx, set, adminv1.AdminServiceClient.GetSettings, &adminv1.GetSettingsRequest{}); err != nil {
+		options.Progress("the metadata is written, but the server does not serve yet: " + err.Error())
+	}
+	return report, nil
+}
+
 func (a *app) showRestored(report *backup.Report) error {
 	var rows []row
+	findings := []map[string]string{}
 	for _, finding := range report.Findings {
 		rows = append(rows, row{finding.Verdict, finding.Kind, finding.Name, finding.Detail})
+		findings = append(findings, map[string]string{"verdict": finding.Verdict, "kind": finding.Kind, "name": finding.Name, "detail": finding.Detail})
 	}
-	if err := a.show(report, append(rows,
-		row{fmt.Sprintf("restored %d segments, %d logs and %d ledgers, of which %d are newer than the backup and %d had moved, from %d bookies",
-			report.Segments, report.Logs, report.Ledgers, report.NewLedgers, report.MovedLedgers, len(report.Bookies))},
-		row{"nothing is freed until you have checked the data and run `ledgerctl metadata confirm`"})...); err != nil {
+	summary := fmt.Sprintf("restored %d segments, %d logs and %d ledgers from the %s, with %d bookies", report.Segments, report.Logs, report.Ledgers, report.Source, len(report.Bookies))
+	if len(findings) == 0 {
+		summary += "; every acknowledged change is back"
+	}
+	value := map[string]any{
+		"source": report.Source, "bookies": report.Bookies, "segments": report.Segments, "logs": report.Logs, "ledgers": report.Ledgers, "findings": findings,
+	}
+	if err := a.show(value, append(rows, row{summary}, row{"nothing is freed until you have checked the data and run `ledgerctl metadata confirm`"})...); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(report.Findings, func(f backup.Finding) bool { return f.Verdict == backup.Lost }) {
+	if slices.ContainsFunc(report.Findings, func(f *adminv1.RestoreFinding) bool { return f.Verdict == backup.Lost }) {
 		return errors.New("the restore is finished and the cluster serves, but some data was not found")
 	}
 	return nil

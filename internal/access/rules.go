@@ -28,7 +28,10 @@ var rights = map[string]Right{
 	"/daybook.admin.v1.AdminService/ListBookies":   Monitor,
 	"/daybook.admin.v1.AdminService/GetSettings":   Monitor,
 
-	"/daybook.bookie.v1.BookieService/": Bookie,
+	"/daybook.admin.v1.RestoreService/": Operate,
+
+	"/daybook.bookie.v1.BookieService/":  Bookie,
+	"/daybook.bookie.v1.JournalService/": Bookie,
 
 	"/daybook.gateway.v1.DiscoveryService/":      Connect,
 	"/grpc.health.v1.Health/":                    Connect,

@@ -26,15 +26,14 @@ type batch struct {
 }
 
 func (r *restore) newBatch() *batch {
-	return &batch{store: r.store, guard: r.hold.Check(), dirs: map[string]bool{"/": true}}
+	return &batch{store: r.store, guard: r.hold.Check(), dirs: map[string]bool{"/": true, cluster.IdentityPath: true}}
 }
 
 // add makes the parents of created nodes, none of which may exist from before.
 func (b *batch) add(ctx context.Context, ops ...metadata.Op) {
 	for _, op := range ops {
-		if dir := path.Dir(op.Path); op.Kind == metadata.OpCreate && !b.dirs[dir] {
-			b.dirs[dir] = true
-			b.add(ctx, metadata.Create(dir, nil))
+		if op.Kind == metadata.OpCreate {
+			b.makeDir(ctx, path.Dir(op.Path))
 		}
 		if len(b.ops) == batchOps || b.bytes+len(op.Data) > batchBytes {
 			_ = b.flush(ctx)
@@ -43,8 +42,11 @@ func (b *batch) add(ctx context.Context, ops ...metadata.Op) {
 	}
 }
 
-func (b *batch) create(ctx context.Context, path string, record cluster.Record) {
-	b.add(ctx, metadata.Create(path, cluster.Encode(record)))
+func (b *batch) makeDir(ctx context.Context, dir string) {
+	if !b.dirs[dir] {
+		b.dirs[dir] = true
+		b.add(ctx, metadata.Create(dir, nil))
+	}
 }
 
 func (b *batch) fail(err error) { b.err = cmp.Or(b.err, err) }

@@ -1,4 +1,4 @@
-// Package backup saves a cluster's metadata, and restores it to agree with bookies that have moved on since.
+// Package backup saves a cluster's metadata, and restores it from the bookies' journal or, failing that, from a file.
 package backup
 
 import (
@@ -18,7 +18,6 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/cut"
-	"github.com/daybook-storage/daybook/internal/settings"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -31,6 +30,10 @@ var ErrBadFile = errors.New("not a whole Daybook backup")
 // Write saves one cut of the heads and chains, and the other records as they are
 // afterwards. It leaves out what a restore can rebuild. After an error, out has no whole backup.
 func Write(ctx context.Context, store metadata.Store, clusterID string, out io.Writer) error {
+	began, err := readWhole(ctx, store, clusterID)
+	if err != nil {
+		return err
+	}
 	compressed := gzip.NewWriter(out)
 	var mu sync.Mutex
 	write := func(message proto.Message) error {
@@ -41,15 +44,19 @@ func Write(ctx context.Context, store metadata.Store, clusterID string, out io.W
 	}
 	visit := func(image *recordsv1.NodeImage) error { return write(image) }
 	_, _ = io.WriteString(compressed, magic) // the next write repeats its error
-	err := write(&recordsv1.BackupHeader{FormatVersion: cluster.FormatVersion, ClusterId: clusterID, TakenUnixMs: time.Now().UnixMilli()})
+	err = write(&recordsv1.BackupHeader{FormatVersion: began.FormatVersion, ClusterId: clusterID, TakenUnixMs: time.Now().UnixMilli()})
 	for _, step := range []func() error{
 		func() error { return cut.Read(ctx, store, visit) },
-		func() error { return cut.Scan(ctx, store, cluster.Intents, visit) },
-		func() error { return cut.Scan(ctx, store, cluster.Ledgers, visit) },
-		func() error { return visitChildren(ctx, store, cluster.BookiesPath, visit) },
-		func() error { return visitChildren(ctx, store, settings.Path, visit) },
-		func() error { return cut.VisitNode(ctx, store, cluster.CounterPath, visit) },
-		func() error { return checkStillThere(ctx, store, clusterID) },
+		func() error { return cluster.Intents.Scan(ctx, store, visit) },
+		func() error { return cluster.Ledgers.Scan(ctx, store, visit) },
+		func() error { return cluster.DeletedLedgers.Scan(ctx, store, visit) },
+		func() error { return cluster.VisitChildren(ctx, store, cluster.BookiesPath, visit) },
+		func() error { return cluster.VisitChildren(ctx, store, cluster.SettingsPath, visit) },
+		func() error { return cluster.VisitNode(ctx, store, cluster.CounterPath, visit) },
+		func() error {
+			_, err := readWhole(ctx, store, clusterID)
+			return err
+		},
 		compressed.Close,
 	} {
 		if err == nil {
@@ -59,31 +66,22 @@ func Write(ctx context.Context, store metadata.Store, clusterID string, out io.W
 	return err
 }
 
-func visitChildren(ctx context.Context, store metadata.Store, dir string, visit cut.Visit) error {
-	names, err := store.Children(ctx, dir)
-	if errors.Is(err, metadata.ErrNotFound) {
-		return nil
-	}
-	for i := 0; err == nil && i < len(names); i++ {
-		err = cut.VisitNode(ctx, store, dir+"/"+names[i], visit)
-	}
-	return err
-}
-
-// checkStillThere keeps a store that is wiped midway from passing for a small one.
-func checkStillThere(ctx context.Context, store metadata.Store, clusterID string) error {
+// readWhole keeps a store that is wiped midway, or half restored, from passing for a small one.
+func readWhole(ctx context.Context, store metadata.Store, clusterID string) (*recordsv1.Cluster, error) {
 	record, err := cluster.Read(ctx, store)
 	if err == nil && (record.Id != clusterID || record.Restoring) {
 		err = cluster.ErrNoCluster
 	}
-	return err
+	return record, err
 }
 
 // File is a backup in memory.
 type File struct {
 	ClusterID string
 	Taken     time.Time
-	nodes     map[string][]byte
+	// format is that of the cluster at the time.
+	format uint32
+	nodes  records
 }
 
 // Read verifies a backup to its end.
@@ -108,10 +106,10 @@ func read(in io.Reader) (*File, error) {
 	if err := protodelim.UnmarshalFrom(content, header); err != nil {
 		return nil, err
 	}
-	if header.FormatVersion != cluster.FormatVersion {
-		return nil, fmt.Errorf("it has format version %d, and this program reads %d", header.FormatVersion, cluster.FormatVersion)
+	if header.FormatVersion < cluster.FormatVersion || header.FormatVersion > cluster.LatestFormat {
+		return nil, fmt.Errorf("it has format version %d, and this program reads up to %d", header.FormatVersion, cluster.LatestFormat)
 	}
-	f := &File{ClusterID: header.ClusterId, Taken: time.UnixMilli(header.TakenUnixMs), nodes: map[string][]byte{}}
+	f := &File{ClusterID: header.ClusterId, Taken: time.UnixMilli(header.TakenUnixMs), format: header.FormatVersion, nodes: records{}}
 	for {
 		image := &recordsv1.NodeImage{}
 		if _, err := content.Peek(1); errors.Is(err, io.EOF) {
@@ -126,11 +124,4 @@ func read(in io.Reader) (*File, error) {
 }
 
 // Count is how many records of a tree the backup has.
-func (f *File) Count(tree cluster.Tree) (n int) {
-	for path := range f.nodes {
-		if _, ok := tree.ID(path); ok {
-			n++
-		}
-	}
-	return n
-}
+func (f *File) Count(tree cluster.Tree) int64 { return f.nodes.count(tree) }

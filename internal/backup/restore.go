@@ -1,7 +1,6 @@
 package backup
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,182 +8,237 @@ import (
 	"slices"
 	"time"
 
+	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/auth"
 	"github.com/daybook-storage/daybook/coord"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/journal"
 	"github.com/daybook-storage/daybook/internal/rpc"
-	"github.com/daybook-storage/daybook/internal/settings"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// ErrOccupied refuses to restore over anything but an unfinished restore.
-var ErrOccupied = errors.New("the metadata path is in use")
+// Reasons for Restore to change nothing.
+var (
+	ErrOccupied = errors.New("the metadata path is in use")
+	ErrLoss     = errors.New("a restore would lose acknowledged changes")
+)
+
+const pollPause = 100 * time.Millisecond
 
 // Options tune Restore.
 type Options struct {
+	// File, if set, stands in for a journal that is lost, or that the cluster's format lacks.
+	File *File
 	// Credentials need the right `bookie`.
 	Credentials auth.Credentials
+	// Halted, if set, is the halted bookies by id, in place of those that announce themselves.
+	Halted map[string]*recordsv1.HaltedBookie
 	// Without are the ids of bookies that are gone for good, and are not asked.
 	Without []string
-	// Bookies is the fewest to wait for, which covers those that joined after the backup.
+	// Bookies is the fewest to wait for.
 	Bookies int
-	// Wait bounds the wait for bookies, and Settle is how long no further one must have joined.
+	// Wait bounds the wait for bookies, and Settle is how long no further one must have come.
 	Wait, Settle time.Duration
+	// AcceptLoss goes on where Restore would fail with ErrLoss.
+	AcceptLoss bool
 	// Progress is told of each step.
 	Progress func(string)
 }
 
+// Report is what a restore has found.
+type Report = adminv1.RestoreMetadataResponse
+
+// The verdicts of a finding.
+const (
+	Doubtful = "doubtful"
+	Lost     = "lost"
+)
+
 // restore is one run of Restore.
 type restore struct {
-	*saved
 	Options
-	store metadata.Store
-	hold  *coord.Hold
-	// era is above every id, epoch and tail number of the cluster's past.
-	era uint64
+	store    metadata.Store
+	hold     *coord.Hold
+	deadline time.Time
+	// clusterID is empty until the store, the file or a bookie has told it.
+	clusterID string
+	// found is the cluster's record in the store, or nil.
+	found *journal.State
+	// bookies reaches those that are halted, once clusterID is known.
+	bookies *journal.Remote
+	// told has the complaints that Progress has heard.
+	told []string
 }
 
-// eraAt leaves room for a million ids a second until the next restore, and is exact as a JSON number.
-func eraAt(now time.Time) uint64 { return uint64(now.UnixMilli()) * 1000 }
-
-// Restore first writes only what bookies need to start, and servers refuse clients from then
-// on. It adds the rest once it has asked the bookies what they hold. It can be run again after a failure.
-func Restore(ctx context.Context, store metadata.Store, f *File, options Options) (*Report, error) {
-	r := &restore{saved: decode(f), Options: options, store: store, era: eraAt(time.Now())}
-	var err error
-	for _, id := range r.Without {
-		if _, err := store.Get(ctx, cluster.BookiePath(id)); r.bookies[id] == nil && err != nil {
-			return nil, fmt.Errorf("the backup has no bookie %q, only %q", id, slices.Sorted(maps.Keys(r.bookies)))
-		}
-	}
-	if err := r.checkVacant(ctx); err != nil {
-		return nil, err
-	}
-	if r.hold, err = (coord.Lock{Store: store, Path: "/restore-lock"}).TryLock(ctx); err != nil {
+// Restore brings a metadata store that is empty or out of date forward to what the halted bookies hold. The servers
+// then start again by themselves, and AwaitServing waits for that. After a failure it can be run again.
+func Restore(ctx context.Context, store metadata.Store, options Options) (*Report, error) {
+	hold, err := coord.Lock{Store: store, Path: "/restore-lock"}.TryLock(ctx)
+	if err != nil {
 		return nil, fmt.Errorf("the lock on restoring: %w", err)
 	}
-	defer r.hold.Abandon()
+	defer hold.Abandon()
+	r := &restore{Options: options, store: store, hold: hold, deadline: time.Now().Add(options.Wait)}
+	defer func() {
+		if r.bookies != nil {
+			r.bookies.Pool.Close()
+		}
+	}()
 	var report *Report
-	err = r.hold.During(ctx, func(ctx context.Context) (err error) {
-		if err := cmp.Or(r.checkVacant(ctx), r.checkEra(max(r.nextID, eraAt(f.Taken)))); err != nil {
-			return err
-		}
-		if err := r.begin(ctx); err != nil {
-			return err
-		}
-		if report, err = r.reconcile(ctx); err != nil {
-			return fmt.Errorf("%w\nThe restore is not finished, and servers refuse clients until it is; run it again", err)
-		}
-		return nil
+	err = hold.During(ctx, func(ctx context.Context) (err error) {
+		report, err = r.run(ctx)
+		return err
 	})
 	return report, err
 }
 
-func (r *restore) checkEra(used uint64) error {
-	if used >= r.era {
-		return errors.New("this machine's clock is behind the cluster's past, so ids could be used twice; set it right")
+func (r *restore) run(ctx context.Context) (*Report, error) {
+	if err := r.findCluster(ctx); err != nil {
+		return nil, err
 	}
-	return nil
+	if err := r.awaitHalt(ctx); err != nil {
+		return nil, err
+	}
+	present, err := r.awaitBookies(ctx)
+	if err != nil {
+		return nil, err
+	}
+	from, err := r.chooseSource(ctx, present)
+	if err != nil {
+		return nil, err
+	}
+	era, err := newEra(from.nodes, present)
+	if err != nil {
+		return nil, err
+	}
+	report := &Report{Source: from.name, Bookies: slices.Sorted(maps.Keys(present.holdings))}
+	if !from.exact {
+		r.Progress(fmt.Sprintf("asking %d bookies what they hold", len(present.holdings)))
+		if report.Findings, err = r.reconcile(ctx, from, present, era); err != nil {
+			return nil, err
+		}
+	}
+	report.Segments, report.Logs, report.Ledgers = from.nodes.count(cluster.Segments), from.nodes.count(cluster.Logs), from.nodes.count(cluster.Ledgers)
+	r.Progress("writing the metadata")
+	if err := r.write(ctx, from, present, era); err != nil {
+		return nil, fmt.Errorf("%w\nThe restore is not finished, and servers refuse clients until it is; run it again", err)
+	}
+	return report, nil
 }
 
-// rebuilt is what a restore writes in its second part.
-func rebuilt() []string {
-	paths := []string{cluster.SegmentNames, cluster.LogNames, cluster.EpochFloorPath, settings.Path}
-	for _, tree := range cluster.Trees {
-		paths = append(paths, string(tree))
+// findCluster refuses a store that holds anything but the cluster to restore.
+func (r *restore) findCluster(ctx context.Context) error {
+	if r.File != nil {
+		r.clusterID = r.File.ClusterID
 	}
-	return paths
-}
-
-func (r *restore) checkVacant(ctx context.Context) error {
-	found, err := cluster.Read(ctx, r.store)
+	id, err := cluster.ID(ctx, r.store)
 	switch {
-	case err == nil && found.Restoring && found.Id == r.ClusterID:
-		return r.checkEra(found.Era)
-	case err == nil && found.Id == r.ClusterID:
-		return fmt.Errorf("%w by this very cluster, whose metadata is newer than any backup; to replace it all the same, delete the path in ZooKeeper", ErrOccupied)
-	case err == nil:
-		return fmt.Errorf("%w by cluster %s, and the backup is of %s; if a bookie with an empty directory has just made that, stop it and delete the path",
-			ErrOccupied, found.Id, r.ClusterID)
-	case !errors.Is(err, cluster.ErrNoCluster):
+	case errors.Is(err, cluster.ErrNoCluster):
+		names, err := r.store.Children(ctx, "/")
+		for _, name := range names {
+			if slices.Contains(journal.Roots(), "/"+name) {
+				return fmt.Errorf("%w: it has no cluster, but a node %q; choose an empty path, or delete this one", ErrOccupied, name)
+			}
+		}
+		return err
+	case err != nil:
+		return err
+	case r.File != nil && id != r.File.ClusterID:
+		return fmt.Errorf("%w by cluster %s, and the backup is of %s; %s", ErrOccupied, id, r.File.ClusterID, newcomerHint)
+	}
+	halted, err := r.halted(ctx)
+	for name, bookie := range halted {
+		if bookie.ClusterId != id {
+			return fmt.Errorf("%w by cluster %s, and the halted bookie %s is of %s; %s", ErrOccupied, id, name, bookie.ClusterId, newcomerHint)
+		}
+	}
+	r.clusterID = id
+	if err != nil {
 		return err
 	}
-	names, err := r.store.Children(ctx, "/")
-	for _, name := range names {
-		if slices.Contains(rebuilt(), "/"+name) {
-			return fmt.Errorf("%w: it has no cluster, but a node %q; choose an empty one", ErrOccupied, name)
-		}
-	}
+	state, err := journal.ReadState(ctx, r.store, id)
+	r.found = &state
 	return err
 }
 
-func (r *restore) identity(restoring bool, consulted []string) []byte {
-	return cluster.Encode(&recordsv1.Cluster{
-		FormatVersion: cluster.FormatVersion, Id: r.ClusterID, Era: r.era, Restoring: restoring, ConsultedBookieIds: consulted,
-	})
-}
+const newcomerHint = "if a bookie with an empty directory has just made that, stop it and delete the path"
 
-// begin leaves out the permit to collect, which Confirm gives.
-func (r *restore) begin(ctx context.Context) error {
-	ops := []metadata.Op{r.hold.Check()}
-	wanted := []metadata.Op{
-		metadata.Create(cluster.IdentityPath, r.identity(true, nil)),
-		metadata.Create(cluster.CounterPath, cluster.Encode(&recordsv1.IdCounter{FormatVersion: cluster.FormatVersion, Next: r.era})),
-		cluster.CreateCutMarker(), metadata.Create(cluster.BookiesPath, nil),
+// awaitHalt makes sure that no server works with the metadata that is in the store. It refuses metadata that is up to date.
+func (r *restore) awaitHalt(ctx context.Context) error {
+	if r.found == nil {
+		return nil
 	}
-	for id, record := range r.bookies {
-		wanted = append(wanted, metadata.Create(cluster.BookiePath(id), cluster.Encode(record)))
-	}
-	for _, op := range wanted {
-		switch node, err := r.store.Get(ctx, op.Path); {
-		case errors.Is(err, metadata.ErrNotFound):
-			ops = append(ops, op)
-		case err != nil:
-			return err
-		case op.Path == cluster.IdentityPath || op.Path == cluster.CounterPath:
-			ops = append(ops, metadata.Set(op.Path, op.Data, node.Version))
-		}
-	}
-	_, err := r.store.Commit(ctx, ops...)
-	for _, path := range rebuilt() {
-		if err == nil {
-			err = r.newBatch().removeTree(ctx, path)
-		}
-	}
-	return err
-}
-
-func (r *restore) reconcile(ctx context.Context) (*Report, error) {
-	pool := rpc.NewPool(r.ClusterID, r.Credentials)
+	pool := rpc.NewPool(r.clusterID, r.Credentials)
 	defer pool.Close()
-	witnesses, err := r.awaitBookies(ctx, pool)
-	if err != nil {
-		return nil, err
+	checked := journal.NewStore(journal.Config{
+		Metadata: r.store, ClusterID: r.clusterID, Era: r.found.Era, Bookies: &journal.Remote{Pool: pool, Lookup: journal.AddressesIn(r.store)},
+	})
+	defer func() { _ = checked.Close() }()
+	for {
+		switch err := checked.Check(ctx); {
+		case errors.Is(err, journal.ErrHalted) || r.found.Restoring:
+			return r.halt(ctx)
+		case err == nil:
+			return fmt.Errorf("%w by this very cluster, and no bookie that runs knows of a later change; "+
+				"if the metadata has been rolled back all the same, start every server and run this again", ErrOccupied)
+		// It cannot be checked without bookies that will never answer.
+		case len(r.Without) > 0:
+			return r.halt(ctx)
+		case time.Now().After(r.deadline):
+			return err
+		}
+		r.tellOnce("waiting for the servers to start with this metadata")
+		if err := cluster.Pause(ctx, pollPause); err != nil {
+			return err
+		}
 	}
-	r.Progress(fmt.Sprintf("asking %d bookies what they hold", len(witnesses)))
-	found, err := r.takeCensus(ctx, witnesses)
-	if err != nil {
-		return nil, err
+}
+
+func (r *restore) halt(ctx context.Context) error {
+	_, err := r.store.Commit(ctx, r.hold.Check(), journal.CreateHalt(restoreBegun))
+	if errors.Is(err, metadata.ErrExists) {
+		return nil
 	}
-	ledgers, err := found.examineAll(ctx, r.ledgers, r.linked())
-	if err != nil {
-		return nil, err
+	return err
+}
+
+const restoreBegun = "the cluster's metadata is being restored"
+
+// newEra is above every id, epoch and generation of the cluster's past. It is the time in microseconds,
+// which leaves room for a million ids a second until the next restore, and is exact as a JSON number.
+func newEra(nodes records, present *attendance) (uint64, error) {
+	counter := &recordsv1.IdCounter{}
+	nodes.decode(cluster.CounterPath, counter)
+	used := counter.Next
+	for _, holding := range present.holdings {
+		used = max(used, holding.Era, holding.Latest.GetGeneration())
 	}
-	r.Progress("writing the metadata")
-	out := r.newBatch()
-	report, err := r.rebuild(ctx, out, found, ledgers)
-	if err != nil {
-		return nil, err
+	era := uint64(time.Now().UnixMicro())
+	if era <= used {
+		return 0, errors.New("this machine's clock is behind the cluster's past, so ids could be used twice; set it right")
 	}
-	report.Bookies = slices.Sorted(maps.Keys(witnesses))
-	out.add(ctx, metadata.Set(cluster.IdentityPath, r.identity(false, report.Bookies), metadata.AnyVersion))
-	return report, out.flush(ctx)
+	return era, nil
+}
+
+// AwaitServing returns once the servers have started on restored metadata, and have put it in a new journal.
+func AwaitServing(ctx context.Context, store metadata.Store, wait time.Duration) error {
+	for deadline := time.Now().Add(wait); ; {
+		record, err := cluster.Read(ctx, store)
+		if err == nil && !record.Restoring {
+			return nil
+		} else if time.Now().After(deadline) {
+			return errors.Join(errors.New("the metadata is written, but the servers have not taken it up; see their logs, and run the restore again if one is gone"), err)
+		}
+		if err := cluster.Pause(ctx, pollPause); err != nil {
+			return err
+		}
+	}
 }
 
 // Confirm lets the cluster collect again after a restore.
 func Confirm(ctx context.Context, store metadata.Store, clusterID string) error {
-	if err := checkStillThere(ctx, store, clusterID); err != nil {
+	if _, err := readWhole(ctx, store, clusterID); err != nil {
 		return err
 	}
 	if _, err := store.Commit(ctx, metadata.Create(cluster.PermitPath(clusterID), nil)); !errors.Is(err, metadata.ErrExists) {

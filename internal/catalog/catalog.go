@@ -3,6 +3,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -137,7 +138,8 @@ func (c *Catalog[R]) Update(ctx context.Context, name string, id uint64, change 
 		}
 		ops, err := change(h)
 		if errors.Is(err, ErrUnchanged) {
-			return h, nil
+			// The caller may be acknowledged for a change that another gateway made, and did not live to journal.
+			return h, cluster.AwaitJournal(ctx, c.store)
 		} else if err != nil {
 			return h, err
 		}
@@ -194,7 +196,8 @@ func (c *Catalog[R]) Create(ctx context.Context, name string, build func(id uint
 			if h, err = c.Read(ctx, name, taken); errors.Is(err, failure.ErrNotFound) {
 				err = metadata.ErrConflict
 			}
-			return h, err
+			// The head may be the work of an earlier attempt.
+			return h, cmp.Or(err, cluster.AwaitJournal(ctx, c.store))
 		}
 		var alongside []metadata.Op
 		if h.Record, alongside, err = build(h.ID); err != nil {
@@ -233,8 +236,17 @@ func (c *Catalog[R]) Delete(ctx context.Context, name string, id uint64, approve
 		unanswered = unanswered || errors.Is(err, metadata.ErrOutcomeUnknown)
 		return h, err
 	})
-	if unanswered && errors.Is(err, failure.ErrNotFound) {
+	if err = c.AwaitDeletion(ctx, err); unanswered && errors.Is(err, failure.ErrNotFound) {
 		return nil
 	}
 	return err
+}
+
+// AwaitDeletion is for the outcome of a deletion. A client takes "not found" for success after an attempt
+// that went unanswered, so that is said only once the deletion is in the journal.
+func (c *Catalog[R]) AwaitDeletion(ctx context.Context, outcome error) error {
+	if !errors.Is(outcome, failure.ErrNotFound) {
+		return outcome
+	}
+	return cmp.Or(cluster.AwaitJournal(ctx, c.store), outcome)
 }

@@ -17,7 +17,7 @@ import (
 func TestLongChainStaysSmallAndFindsEveryByte(t *testing.T) {
 	const extents, size = chain.Fanout*chain.Fanout + chain.Fanout + 3, 3 << 30
 	ctx, store := t.Context(), inproc.Start(t, 0).Metadata
-	_, err := cluster.Initialize(ctx, store)
+	_, err := cluster.Initialize(ctx, store, cluster.LatestFormat)
 	require.NoError(t, err)
 	pages := chain.NewPages(store, cluster.NewIDs(store))
 	var links []*recordsv1.Link
@@ -54,7 +54,7 @@ type unit struct {
 func TestEditsKeepEveryUnitAndAccountForEveryLedger(t *testing.T) {
 	c := inproc.Start(t, 0)
 	ctx, store := t.Context(), c.Metadata
-	_, err := cluster.Initialize(ctx, store)
+	_, err := cluster.Initialize(ctx, store, cluster.LatestFormat)
 	require.NoError(t, err)
 	pages, random, ledgers := chain.NewPages(store, cluster.NewIDs(store)), rand.New(rand.NewPCG(1, 2)), uint64(0)
 	apply := func(links []*chain.Link, change func(*chain.Edit)) []*chain.Link {

@@ -24,7 +24,7 @@ func TestRacingInitialisersAgree(t *testing.T) {
 	for i := range ids {
 		group.Go(func() {
 			var err error
-			ids[i], err = cluster.Initialize(t.Context(), store)
+			ids[i], err = cluster.Initialize(t.Context(), store, cluster.LatestFormat)
 			assert.NoError(t, err)
 		})
 	}
@@ -35,7 +35,7 @@ func TestRacingInitialisersAgree(t *testing.T) {
 
 func TestIDsAreNeverReused(t *testing.T) {
 	store := inproc.Start(t, 0).Metadata
-	_, err := cluster.Initialize(t.Context(), store)
+	_, err := cluster.Initialize(t.Context(), store, cluster.LatestFormat)
 	require.NoError(t, err)
 	seen := map[uint64]bool{0: true}
 	take := func(ids *cluster.IDs) {

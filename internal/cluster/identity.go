@@ -18,11 +18,15 @@ const (
 	CutPath = "/cut"
 	// EpochFloorPath keeps logs' epochs ascending across a deletion, since callers pass them on to tier-2.
 	EpochFloorPath = "/log-epoch-floor"
+	// BrokerViewPath has the view that decides the leaders and epochs of Kafka's partitions.
+	BrokerViewPath = "/kafka/view"
+	// SettingsPath has a node for each setting that was ever set.
+	SettingsPath = "/settings"
 )
 
 // CreateCutMarker makes a closed one.
-func CreateCutMarker() metadata.Op {
-	return metadata.Create(CutPath, Encode(&recordsv1.CutMarker{FormatVersion: FormatVersion}))
+func CreateCutMarker(format uint32) metadata.Op {
+	return metadata.Create(CutPath, Encode(&recordsv1.CutMarker{FormatVersion: format}))
 }
 
 // ErrNoCluster means that the metadata store holds no cluster.
@@ -62,19 +66,19 @@ func ID(ctx context.Context, store metadata.Store) (string, error) {
 	return record.GetId(), err
 }
 
-// Initialize returns the cluster's identity, creating the cluster if there is
-// none. Callers may race.
-func Initialize(ctx context.Context, store metadata.Store) (string, error) {
+// Initialize returns the cluster's identity, creating the cluster at a format
+// version if there is none. Callers may race.
+func Initialize(ctx context.Context, store metadata.Store, format uint32) (string, error) {
 	return Retry(ctx, func() (string, error) {
 		if id, err := ID(ctx, store); !errors.Is(err, ErrNoCluster) {
 			return id, err
 		}
 		id := uuid.NewString()
 		_, err := store.Commit(ctx,
-			metadata.Create(IdentityPath, Encode(&recordsv1.Cluster{FormatVersion: LatestFormat, Id: id})),
+			metadata.Create(IdentityPath, Encode(&recordsv1.Cluster{FormatVersion: format, Id: id})),
 			metadata.Create(PermitPath(id), nil),
-			metadata.Create(CounterPath, Encode(&recordsv1.IdCounter{FormatVersion: FormatVersion, Next: 1})),
-			metadata.Create(BookiesPath, nil), CreateCutMarker())
+			metadata.Create(CounterPath, Encode(&recordsv1.IdCounter{FormatVersion: format, Next: 1})),
+			metadata.Create(BookiesPath, nil), CreateCutMarker(format))
 		if err != nil && !errors.Is(err, metadata.ErrExists) {
 			return "", err
 		}

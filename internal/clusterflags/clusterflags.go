@@ -39,6 +39,9 @@ func (z *ZooKeeper) AddTo(flags *pflag.FlagSet) {
 	flags.DurationVar(&z.sessionTimeout, "session-timeout", 10*time.Second, "ZooKeeper session timeout")
 }
 
+// URL is empty unless the flag is given.
+func (z *ZooKeeper) URL() string { return z.url }
+
 // Dial connects.
 func (z *ZooKeeper) Dial(ctx context.Context) (metadata.Store, error) {
 	if z.url == "" {

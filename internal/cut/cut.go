@@ -27,6 +27,8 @@ var trees = []cluster.Tree{cluster.Segments, cluster.Logs, cluster.ChainPages}
 type marker struct {
 	open    bool
 	version int64
+	// format keeps programs from changing heads that would not journal the change.
+	format uint32
 }
 
 func (m marker) check() metadata.Op { return metadata.Check(cluster.CutPath, m.version) }
@@ -35,11 +37,11 @@ func readMarker(ctx context.Context, store metadata.Store) (marker, error) {
 	record := &recordsv1.CutMarker{}
 	version, err := cluster.GetLatest(ctx, store, cluster.CutPath, record)
 	if errors.Is(err, metadata.ErrNotFound) {
-		if _, err = store.Commit(ctx, cluster.CreateCutMarker()); errors.Is(err, metadata.ErrExists) {
+		if _, err = store.Commit(ctx, cluster.CreateCutMarker(cluster.FormatVersion)); errors.Is(err, metadata.ErrExists) {
 			err = metadata.ErrConflict
 		}
 	}
-	return marker{record.Open, version}, err
+	return marker{record.Open, version, record.FormatVersion}, err
 }
 
 // Committer is the only way to change a head or a chain page. It is safe for concurrent use.

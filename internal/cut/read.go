@@ -15,13 +15,10 @@ import (
 // closeTimeout bounds what a reader spends on tidying up. Tidy does the rest.
 const closeTimeout = 5 * time.Second
 
-// Visit is called concurrently. A later image of a path replaces an earlier one.
-type Visit func(*recordsv1.NodeImage) error
-
 func lockOf(store metadata.Store) coord.Lock { return coord.Lock{Store: store, Path: "/cut-lock"} }
 
 // Read visits the nodes of one cut. It waits for any other reader.
-func Read(ctx context.Context, store metadata.Store, visit Visit) error {
+func Read(ctx context.Context, store metadata.Store, visit cluster.Visit) error {
 	hold, err := lockOf(store).Lock(ctx)
 	if err != nil {
 		return err
@@ -38,12 +35,12 @@ func Read(ctx context.Context, store metadata.Store, visit Visit) error {
 		}
 		opened, err := setMarker(ctx, store, hold, true)
 		for i := 0; err == nil && i < len(trees); i++ {
-			err = Scan(ctx, store, trees[i], visit)
+			err = trees[i].Scan(ctx, store, visit)
 		}
 		if err = cmp.Or(err, store.Sync(ctx)); err != nil {
 			return err
 		}
-		err = Scan(ctx, store, images, func(stored *recordsv1.NodeImage) error {
+		err = images.Scan(ctx, store, func(stored *recordsv1.NodeImage) error {
 			image := &recordsv1.NodeImage{}
 			if err := cluster.Decode(stored.Data, image); err != nil {
 				return err
@@ -57,39 +54,15 @@ func Read(ctx context.Context, store metadata.Store, visit Visit) error {
 	})
 }
 
-// Scan visits a tree's nodes, each as it is when its turn comes.
-func Scan(ctx context.Context, store metadata.Store, tree cluster.Tree, visit Visit) error {
-	ctx, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	err := tree.Each(ctx, store, cluster.ParallelReads, func(id uint64) error {
-		if err := VisitNode(ctx, store, tree.Path(id), visit); err != nil {
-			stop(err)
-		}
-		return nil
-	})
-	return cmp.Or(context.Cause(ctx), err)
-}
-
-// VisitNode passes over a node that is gone.
-func VisitNode(ctx context.Context, store metadata.Store, path string, visit Visit) error {
-	node, err := store.Get(ctx, path)
-	if errors.Is(err, metadata.ErrNotFound) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	return visit(&recordsv1.NodeImage{FormatVersion: cluster.FormatVersion, Path: path, Data: node.Data})
-}
-
 func setMarker(ctx context.Context, store metadata.Store, hold *coord.Hold, open bool) (marker, error) {
 	return cluster.Retry(ctx, func() (marker, error) {
 		seen, err := readMarker(ctx, store)
 		if err != nil || seen.open == open {
 			return seen, err
 		}
-		record := cluster.Encode(&recordsv1.CutMarker{FormatVersion: cluster.FormatVersion, Open: open})
+		record := cluster.Encode(&recordsv1.CutMarker{FormatVersion: seen.format, Open: open})
 		_, err = store.Commit(ctx, hold.Check(), metadata.Set(cluster.CutPath, record, seen.version))
-		return marker{open, seen.version + 1}, err
+		return marker{open, seen.version + 1, seen.format}, err
 	})
 }
 

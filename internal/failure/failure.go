@@ -139,8 +139,10 @@ func (s Subject) Report(ctx context.Context, err error) error {
 
 // ReportChange is Report for a call that commits: one that ends in an outage may have.
 func (s Subject) ReportChange(ctx context.Context, err error) error {
+	// A change that could not be journalled for want of bookies is in the metadata store all the same.
+	unjournalled := errors.Is(err, metadata.ErrUnavailable) || errors.Is(err, metadata.ErrOutcomeUnknown)
 	err = s.Report(ctx, err)
-	if typed, ok := errors.AsType[*Error](err); ok && errors.Is(typed.Kind, ErrUnavailable) {
+	if typed, ok := errors.AsType[*Error](err); ok && (unjournalled || errors.Is(typed.Kind, ErrUnavailable)) {
 		typed.MaybeApplied = true
 	}
 	return err

@@ -23,7 +23,7 @@ import (
 func TestEachNameGetsOneIDThroughSplitsAndJoins(t *testing.T) {
 	const names = 400
 	ctx, store := t.Context(), &inproc.Store{Store: inproc.Start(t, 0).Metadata}
-	_, err := cluster.Initialize(ctx, store)
+	_, err := cluster.Initialize(ctx, store, cluster.LatestFormat)
 	require.NoError(t, err)
 	store.SetHook(func(_ []metadata.Op, apply func() error) error {
 		if store.Calls.Load()%17 == 0 {
@@ -127,7 +127,7 @@ func TestEachNameGetsOneIDThroughSplitsAndJoins(t *testing.T) {
 
 func TestBuiltIndexWorksLikeAGrownOne(t *testing.T) {
 	ctx, store := t.Context(), inproc.Start(t, 0).Metadata
-	_, err := cluster.Initialize(ctx, store)
+	_, err := cluster.Initialize(ctx, store, cluster.LatestFormat)
 	require.NoError(t, err)
 	index, ids := nameindex.Index{Store: store, IDs: cluster.NewIDs(store), Root: "/names"}, map[string]uint64{}
 	for n := range uint64(200) {

@@ -11,6 +11,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/deletions"
 	"github.com/daybook-storage/daybook/internal/intents"
 	"github.com/daybook-storage/daybook/internal/janitor"
+	"github.com/daybook-storage/daybook/internal/journal"
 	"github.com/daybook-storage/daybook/internal/ledgerapi"
 )
 
@@ -19,7 +20,7 @@ const orphanAge = 5 * time.Minute
 
 // chores is in the order in which one makes work for the next.
 func (n *Node) chores() []janitor.Chore {
-	store := n.config.Bookie.Metadata
+	store := n.journal
 	collector := intents.Collector{
 		Metadata: store, Ledgers: ledgerapi.Of(n.ledgers), Pages: chain.NewPages(store, nil), ClusterID: n.bookie.ClusterID(), OrphanAge: orphanAge,
 	}
@@ -46,7 +47,7 @@ func (n *Node) Tidy(ctx context.Context) (err error) {
 	for _, chore := range n.chores() {
 		err = errors.Join(err, chore.Do(ctx))
 	}
-	return err
+	return errors.Join(err, (&journal.Keeper{Store: n.journal, Log: n.log}).Step(ctx))
 }
 
 // Sweep makes one pass of the bookie's garbage collection.

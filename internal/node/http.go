@@ -1,9 +1,7 @@
 package node
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"io"
 	"log/slog"
 	"net"
@@ -12,8 +10,6 @@ import (
 	"net/url"
 	"strings"
 	"time"
-
-	"google.golang.org/grpc/status"
 
 	"github.com/daybook-storage/daybook/internal/access"
 	"github.com/daybook-storage/daybook/internal/cli"
@@ -34,9 +30,13 @@ func (p *Process) Routes() []Route {
 		{"GET /readyz", access.Connect, verdict(p.checkReady)},
 		{"GET /metrics", access.Monitor, p.metrics.Handler(p.streamsToReport)},
 	}
-	front := p.front()
-	for pattern, handler := range statuspage.New(front.admin, front.segments, front.logs).Routes() {
-		routes = append(routes, Route{pattern, access.Monitor, p.whileServing(handler)})
+	if p.Halted != nil {
+		routes = append(routes, Route{"GET /", access.Monitor, verdict(p.checkReady)})
+	} else {
+		front := p.front()
+		for pattern, handler := range statuspage.New(front.admin, front.segments, front.logs).Routes() {
+			routes = append(routes, Route{pattern, access.Monitor, p.whileServing(handler)})
+		}
 	}
 	if p.settings.Pprof {
 		routes = append(routes, Route{"GET /debug/pprof/", access.Operate, pprof.Index},
@@ -57,14 +57,22 @@ func verdict(check func(context.Context) error) http.HandlerFunc {
 
 // checkReady asks whether the gateway can take calls. A read-only bookie is no reason against.
 func (p *Process) checkReady(ctx context.Context) error {
-	return cmp.Or(p.checkServing(), p.checkMetadata(ctx))
+	if err := p.checkServing(); err != nil {
+		return err
+	}
+	if err := p.checkMetadata(ctx); err != nil {
+		return err
+	}
+	return p.front().journal.Check(ctx)
 }
 
 func (p *Process) checkServing() error {
 	if reason := p.stopped.Load(); reason != nil {
 		return *reason
-	} else if !isClosed(p.restored) {
-		return errors.New(status.Convert(errRestoring).Message())
+	} else if p.Halted != nil {
+		return p.Halted
+	} else if !p.front().isRestored() {
+		return errRestoring
 	}
 	return nil
 }
@@ -81,6 +89,9 @@ func (p *Process) whileServing(next http.HandlerFunc) http.HandlerFunc {
 }
 
 func (p *Process) checkMetadata(ctx context.Context) error {
+	if p.store == nil {
+		return p.Halted
+	}
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	_, err := p.store.Session(ctx)

@@ -26,7 +26,7 @@ func (p *Process) listenKafka() (err error) {
 		return errors.New("--kafka-advertise needs --kafka")
 	case settings.AutoCreate < 0 || settings.AutoCreate > maxAutoCreate:
 		return fmt.Errorf("--kafka-auto-create is %d; give 0 to %d", settings.AutoCreate, maxAutoCreate)
-	case settings.Listen == "":
+	case settings.Listen == "" || p.Halted != nil:
 		return nil
 	}
 	if p.kafkaListener, p.Kafka, err = p.advertised("--kafka", settings.Listen, "--kafka-advertise", settings.Advertise); err != nil {
@@ -42,7 +42,7 @@ func (p *Process) listenKafka() (err error) {
 func (p *Process) serveKafka() {
 	n := p.front()
 	config := stream.Config{
-		Metadata: p.store, Segments: n.segments, ClusterID: n.bookie.ClusterID(), Name: n.bookie.ID(), Listener: p.kafkaListener, Address: p.Kafka,
+		Metadata: n.journal, Segments: n.segments, ClusterID: n.bookie.ClusterID(), Name: n.bookie.ID(), Listener: p.kafkaListener, Address: p.Kafka,
 		AutoCreate: p.settings.Kafka.AutoCreate, Written: p.metrics.Produced, Read: p.metrics.Fetched,
 		Identify: func(caller stream.Caller) (stream.Rights, error) {
 			return p.guard.Identify(caller.Address, caller.TLS, caller.Token)

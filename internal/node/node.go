@@ -24,6 +24,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/gateways"
 	"github.com/daybook-storage/daybook/internal/janitor"
+	"github.com/daybook-storage/daybook/internal/journal"
 	"github.com/daybook-storage/daybook/internal/repair"
 	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/internal/settings"
@@ -49,8 +50,10 @@ type Config struct {
 	ServerOptions        []grpc.ServerOption
 	// Guard also has the credentials of the calls that the node makes. Unset, there is no security.
 	Guard *access.Guard
-	// Restored, if set, is closed when a restore has finished. Until then only the bookie works.
-	Restored <-chan struct{}
+	// Secondary is set for the further bookies of a standalone server, which leave the journal's upkeep to the first.
+	Secondary bool
+	// Restore, if set, answers RestoreMetadata.
+	Restore restoreFunc
 	// Settings are this node's defaults for what the cluster has not set. Unset, the node takes no part in repair.
 	Settings settings.Values
 	// TidyOnDemand leaves background work to calls of Tidy, and makes every unlinked ledger an orphan.
@@ -62,7 +65,12 @@ type Config struct {
 // Node is a running bookie and gateway.
 type Node struct {
 	config Config
+	log    *slog.Logger
 	bookie *bookie.Bookie
+	// journal is the metadata for everything but the bookie, whose it is.
+	journal *journal.Store
+	// restored is closed unless a restore is going on. Until then only the bookie and the journal's upkeep work.
+	restored chan struct{}
 	// Each tier has its own ledger client, so that bulk writes spend none of the log's budget.
 	ledgers, logLedgers *ledger.Client
 	tails               *tails.Table
@@ -85,17 +93,17 @@ type Node struct {
 // Start returns once the node is registered and serving.
 func Start(ctx context.Context, config Config) (*Node, error) {
 	config.Guard = cmp.Or(config.Guard, &access.Guard{})
-	config.Ledger.Credentials = config.Guard.Own
-	n := &Node{config: config, health: health.NewServer(), failed: make(chan error, 1)}
+	config.Ledger.Credentials, config.Bookie.Credentials = config.Guard.Own, config.Guard.Own
+	log := cmp.Or(config.Bookie.Logger, slog.Default())
+	n := &Node{config: config, log: log, restored: make(chan struct{}), health: health.NewServer(), failed: make(chan error, 1)}
 	if err := n.open(ctx); err != nil {
 		return nil, errors.Join(err, config.Listener.Close())
 	}
-	store, clusterID := config.Bookie.Metadata, n.bookie.ClusterID()
+	store, clusterID := n.journal, n.bookie.ClusterID()
 	n.tails = tails.NewTable(clusterID, config.Bookie.Address, config.Guard.Own)
-	n.segments = storageledger.New(storageledger.Config{Metadata: store, Ledgers: n.ledgers, Pool: config.SegmentPool, Tails: n.tails})
+	n.segments = storageledger.New(storageledger.Config{Ledgers: n.ledgers, Pool: config.SegmentPool, Tails: n.tails})
 	n.logs = tier1.NewStore(tier1.StoreConfig{Metadata: store, Ledgers: n.logLedgers, Pool: config.LogPool, Tails: n.tails})
 
-	log := cmp.Or(config.Bookie.Logger, slog.Default())
 	n.repair = repair.New(repair.Config{
 		Metadata: store, Ledgers: n.ledgers, Defaults: cmp.Or(config.Settings, settings.Defaults), Address: config.Bookie.Address, Log: log,
 		Credentials: config.Guard.Own,
@@ -114,6 +122,7 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 		Own: config.Guard.Own,
 	}
 	adminv1.RegisterAdminServiceServer(n.server, n.admin)
+	adminv1.RegisterRestoreServiceServer(n.server, restoreService{restore: config.Restore})
 	for service := range n.server.GetServiceInfo() {
 		n.health.SetServingStatus(service, healthv1.HealthCheckResponse_SERVING)
 	}
@@ -123,6 +132,12 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 
 	ctx, n.stopJanitor = context.WithCancel(context.WithoutCancel(ctx))
 	n.background = ctx
+	if !n.isRestored() {
+		n.janitor.Go(func() { n.awaitRestored(ctx) })
+	}
+	if !config.Secondary {
+		n.startKeeper(ctx)
+	}
 	if !config.TidyOnDemand {
 		n.inBackground(ctx, func() { janitor.Run(ctx, store, config.Bookie.Address, log, n.chores()) })
 	}
@@ -134,14 +149,11 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 
 func (n *Node) inBackground(ctx context.Context, run func()) {
 	n.janitor.Go(func() {
-		if n.config.Restored != nil {
-			select {
-			case <-n.config.Restored:
-			case <-ctx.Done():
-				return
-			}
+		select {
+		case <-n.restored:
+			run()
+		case <-ctx.Done():
 		}
-		run()
 	})
 }
 
@@ -152,12 +164,16 @@ func (n *Node) open(ctx context.Context) (err error) {
 	if n.bookie, err = bookie.Open(ctx, n.config.Bookie); err != nil {
 		return err
 	}
-	if n.ledgers, err = ledger.NewClient(ctx, n.config.Bookie.Metadata, n.config.Ledger); err != nil {
+	n.journal = n.bookie.Metadata().(*journal.Store)
+	if err := n.noteRestored(ctx); err != nil {
+		return errors.Join(err, n.bookie.Close())
+	}
+	if n.ledgers, err = ledger.NewClient(ctx, n.journal, n.config.Ledger); err != nil {
 		return errors.Join(err, n.bookie.Close())
 	}
 	forLogs := n.config.Ledger
 	forLogs.Tier1 = true
-	if n.logLedgers, err = ledger.NewClient(ctx, n.config.Bookie.Metadata, forLogs); err != nil {
+	if n.logLedgers, err = ledger.NewClient(ctx, n.journal, forLogs); err != nil {
 		n.ledgers.Close()
 		return errors.Join(err, n.bookie.Close())
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"log/slog"
 	"net"
 	"slices"
 	"sync"
@@ -31,6 +30,9 @@ type Settings struct {
 	DiskReserve, Tier1Reserve    uint64
 	RepairDelay                  cli.Duration
 	Kafka                        KafkaSettings
+	MaxFormat                    uint32
+	// Started, if set, is told of the Process, and of each that takes its place at a halt or a restore.
+	Started func(*Process)
 
 	// For Serve.
 	ZooKeeper                  clusterflags.ZooKeeper
@@ -38,7 +40,8 @@ type Settings struct {
 	Pool, LogPool, SegmentPool string
 
 	// For Standalone. Zero means as many as before, or one.
-	Bookies int
+	Bookies    int
+	standalone bool
 }
 
 // Process is everything that one `bookie` command runs.
@@ -46,6 +49,8 @@ type Process struct {
 	// Address is where clients reach it. If it has such listeners, Kafka is where Kafka's do, and HTTP is a URL.
 	Address, Kafka, HTTP string
 	Quorum               fencing.Quorum
+	// Halted, if set, is why it serves no one until the metadata is restored.
+	Halted error
 
 	settings                              Settings
 	store                                 metadata.Store
@@ -53,9 +58,12 @@ type Process struct {
 	listener, kafkaListener, httpListener net.Listener
 	nodes                                 []*Node
 	metrics                               *metrics.Metrics
-	// era is that of the metadata that it started on, and restored is nil unless that was being restored.
-	era      uint64
-	restored chan struct{}
+	kind                                  kind
+	// halted takes the place of nodes while Halted is set. restoring is held by a restore of embedded metadata.
+	halted    []*Halted
+	restoring sync.Mutex
+	// restart asks Run to stop this Process and launch another.
+	restart chan struct{}
 	// stopped says why the nodes are stopping, once they are.
 	stopped atomic.Pointer[error]
 	// closers end what was started, in reverse.
@@ -64,38 +72,45 @@ type Process struct {
 
 // Serve starts one member of a ZooKeeper cluster.
 func Serve(ctx context.Context, settings Settings) (*Process, error) {
-	p := &Process{settings: settings}
-	return p, p.start(func() (err error) {
-		if err := p.listen(); err != nil {
-			return err
-		}
-		if p.store, err = settings.ZooKeeper.Dial(ctx); err != nil {
-			return err
-		}
-		p.closers = append(p.closers, p.store)
-		if err := p.readEra(ctx); err != nil {
-			return err
-		}
-		return p.startNode(ctx, settings.Dir, settings.ID, p.Address, p.listener)
-	})
+	return launch(ctx, settings, kind{serve: (*Process).serveMember, halt: (*Process).haltMember}, false)
 }
 
-func (p *Process) start(steps func() error) error {
-	p.metrics = metrics.New()
-	if err := steps(); err != nil {
-		_ = p.stop()
+func (p *Process) connectMember(ctx context.Context) (err error) {
+	if err := p.listen(); err != nil {
 		return err
 	}
+	if p.store, err = p.settings.ZooKeeper.Dial(ctx); err != nil {
+		return err
+	}
+	p.closers = append(p.closers, p.store)
+	return nil
+}
+
+func (p *Process) serveMember(ctx context.Context) error {
+	if err := p.connectMember(ctx); err != nil {
+		return err
+	}
+	return p.startNode(ctx, p.settings.Dir, p.settings.ID, p.Address, p.listener)
+}
+
+func (p *Process) haltMember(ctx context.Context) error {
+	if err := p.connectMember(ctx); err != nil {
+		return err
+	}
+	return p.startHalted(ctx, p.settings.Dir, p.settings.ID, p.Address, p.listener)
+}
+
+func (p *Process) addMetrics() {
 	p.metrics.Gauge("metadata_connected", "1 if this server has a session with the metadata store.", func() float64 {
 		return metrics.One(p.checkMetadata(context.Background()) == nil)
 	})
+	p.metrics.Gauge("halted", "1 while this server waits for its metadata to be restored.", func() float64 { return metrics.One(p.Halted != nil) })
 	p.metrics.AddAudit(func() (latest *repair.Audit) {
 		for _, n := range p.nodes {
 			latest = cmp.Or(latest, n.repair.LatestAudit())
 		}
 		return latest
 	})
-	return nil
 }
 
 // front is the node at the process's address.
@@ -105,11 +120,8 @@ func (p *Process) startNode(ctx context.Context, dir, id, address string, listen
 	defaults := settings.Defaults
 	defaults.RepairDelay = p.settings.RepairDelay
 	n, err := Start(ctx, Config{
-		Bookie: bookie.Config{
-			Dir: dir, ID: id, Address: address, Pool: p.settings.Pool, Rack: p.settings.Rack, Metadata: p.store,
-			DiskReserve: p.settings.DiskReserve, Tier1Reserve: p.settings.Tier1Reserve,
-		},
-		Settings: defaults, Shortcut: true, Guard: p.guard, Restored: p.restored, ServerOptions: p.metrics.ServerOptions(),
+		Bookie: p.bookieConfig(dir, id, address), Secondary: listener != p.listener, Restore: p.restoreFunc(),
+		Settings: defaults, Shortcut: true, Guard: p.guard, ServerOptions: p.metrics.ServerOptions(),
 		Listener: listener, Ledger: ledger.Options{Quorum: p.Quorum}, LogPool: p.settings.LogPool, SegmentPool: p.settings.SegmentPool,
 	})
 	if err == nil {
@@ -119,32 +131,26 @@ func (p *Process) startNode(ctx context.Context, dir, id, address string, listen
 	return err
 }
 
-// Run serves until ctx ends or the listener fails, and then stops everything.
-func (p *Process) Run(ctx context.Context) error {
-	if p.httpListener != nil {
-		p.serveHTTP()
+func (p *Process) startHalted(_ context.Context, dir, id, address string, listener net.Listener) error {
+	h, err := StartHalted(HaltedConfig{Bookie: p.bookieConfig(dir, id, address), Listener: listener, Guard: p.guard, Reason: p.Halted, Restore: p.restoreFunc()})
+	if err == nil {
+		p.halted, p.closers = append(p.halted, h), append(p.closers, h)
 	}
-	if p.kafkaListener != nil {
-		p.serveKafka()
+	return err
+}
+
+func (p *Process) bookieConfig(dir, id, address string) bookie.Config {
+	return bookie.Config{
+		Dir: dir, ID: id, Address: address, Pool: p.settings.Pool, Rack: p.settings.Rack, Metadata: p.store,
+		DiskReserve: p.settings.DiskReserve, Tier1Reserve: p.settings.Tier1Reserve, MaxFormat: p.settings.MaxFormat, Standalone: p.settings.standalone,
 	}
-	serving, end := context.WithCancelCause(ctx)
-	defer end(nil)
-	var watching sync.WaitGroup
-	watching.Go(func() {
-		p.awaitLoss(serving)
-		end(ErrRestored)
-	})
-	var err error
-	select {
-	case <-serving.Done():
-	case err = <-p.front().failed:
-		end(err)
+}
+
+func (p *Process) restoreFunc() restoreFunc {
+	if p.settings.standalone {
+		return p.restoreEmbedded
 	}
-	if watching.Wait(); errors.Is(context.Cause(serving), ErrRestored) {
-		err = p.awaitRestore(ctx)
-	}
-	slog.Info("shutting down")
-	return errors.Join(err, p.stop())
+	return nil
 }
 
 func (p *Process) stopNodes(reason error, drain bool) (failures error) {

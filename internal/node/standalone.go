@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -10,41 +11,85 @@ import (
 
 	"github.com/daybook-storage/daybook/bookie"
 	"github.com/daybook-storage/daybook/fencing"
+	"github.com/daybook-storage/daybook/internal/journal"
 	"github.com/daybook-storage/daybook/internal/pebbledir"
+	"github.com/daybook-storage/daybook/metadata"
 	"github.com/daybook-storage/daybook/metadata/embedded"
 )
 
 // Standalone starts a whole cluster on embedded metadata. The first bookie has
 // the directory itself, so that Serve and Standalone refuse each other's.
 func Standalone(ctx context.Context, settings Settings) (*Process, error) {
-	p := &Process{settings: settings}
-	return p, p.start(func() error {
-		count, err := standaloneBookies(settings)
+	settings.standalone = true
+	return launch(ctx, settings, kind{serve: (*Process).serveStandalone, halt: (*Process).haltStandalone}, false)
+}
+
+func (p *Process) serveStandalone(ctx context.Context) error {
+	count, err := standaloneBookies(p.settings)
+	if err != nil {
+		return err
+	}
+	replicas := min(count, 3)
+	p.Quorum = fencing.Quorum{Ensemble: replicas, Write: replicas, Ack: replicas/2 + 1}
+	if p.store, err = openEmbedded(p.settings.Dir); err != nil {
+		return err
+	}
+	p.closers = append(p.closers, p.store)
+	return p.startBookies(ctx, count, p.startNode)
+}
+
+// haltStandalone leaves the embedded store closed, for the restore to open or replace.
+func (p *Process) haltStandalone(ctx context.Context) error {
+	count, err := standaloneBookies(p.settings)
+	if err != nil {
+		return err
+	}
+	return p.startBookies(ctx, count, p.startHalted)
+}
+
+func (p *Process) startBookies(ctx context.Context, count int, start func(ctx context.Context, dir, id, address string, listener net.Listener) error) error {
+	if err := p.listen(); err != nil {
+		return err
+	}
+	p.guard.Own = expectingOnly(p.guard.Own, p.Address)
+	// The first starts last: clients come to it, and must find the others up.
+	for number := 2; number <= count; number++ {
+		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+		if err == nil {
+			err = start(ctx, standaloneDir(p.settings, number), standaloneID(number), listener.Addr().String(), listener)
+		}
 		if err != nil {
 			return err
 		}
-		replicas := min(count, 3)
-		p.Quorum = fencing.Quorum{Ensemble: replicas, Write: replicas, Ack: replicas/2 + 1}
-		if p.store, err = embedded.Open(filepath.Join(settings.Dir, metadataDir)); err != nil {
-			return err
+	}
+	return start(ctx, p.settings.Dir, standaloneID(1), p.Address, p.listener)
+}
+
+// openEmbedded halts a server whose metadata is missing or damaged, if its bookies have a journal to restore it from.
+func openEmbedded(dir string) (metadata.Store, error) {
+	hasBookie := exists(dir, pebbledir.StoreName)
+	if hasBookie && !exists(dir, metadataDir) {
+		if isRestorable(dir) {
+			return nil, &journal.HaltError{Reason: fmt.Sprintf("the metadata in %s is gone", filepath.Join(dir, metadataDir))}
 		}
-		p.closers = append(p.closers, p.store)
-		if err := p.listen(); err != nil {
-			return err
-		}
-		p.guard.Own = expectingOnly(p.guard.Own, p.Address)
-		// The first starts last: clients come to it, and must find the others up.
-		for number := 2; number <= count; number++ {
-			listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
-			if err == nil {
-				err = p.startNode(ctx, standaloneDir(settings, number), standaloneID(number), listener.Addr().String(), listener)
-			}
-			if err != nil {
-				return err
-			}
-		}
-		return p.startNode(ctx, settings.Dir, standaloneID(1), p.Address, p.listener)
-	})
+		return nil, fmt.Errorf("%w: %s has a bookie's data and no embedded metadata; use `bookie serve`, or another directory", bookie.ErrWrongCluster, dir)
+	}
+	store, err := embedded.Open(filepath.Join(dir, metadataDir))
+	if errors.Is(err, embedded.ErrDamaged) && hasBookie && isRestorable(dir) {
+		return nil, &journal.HaltError{Reason: err.Error()}
+	} else if errors.Is(err, embedded.ErrDamaged) {
+		return nil, fmt.Errorf("%w; put back what is missing, or a copy of the whole of %s", err, dir)
+	}
+	return store, err
+}
+
+func isRestorable(dir string) bool {
+	halted, err := bookie.OpenHalted(bookie.Config{Dir: dir})
+	if err != nil {
+		return false
+	}
+	defer func() { _ = halted.Close() }()
+	return halted.IsRestorableStandalone()
 }
 
 const metadataDir = "metadata"
@@ -61,10 +106,6 @@ func exists(path ...string) bool {
 }
 
 func standaloneBookies(settings Settings) (int, error) {
-	if exists(settings.Dir, pebbledir.StoreName) && !exists(settings.Dir, metadataDir) {
-		return 0, fmt.Errorf("%w: %s has a bookie's data and no embedded metadata; use `bookie serve`, or another directory",
-			bookie.ErrWrongCluster, settings.Dir)
-	}
 	before := 1
 	for number := 2; number <= fencing.MaxEnsemble; number++ {
 		if exists(standaloneDir(settings, number)) {

@@ -239,7 +239,8 @@ func (r *Recovery) MetadataSeen(record *recordsv1.Ledger, version int64) {
 
 // MetadataFailed implements Machine.
 func (r *Recovery) MetadataFailed(err error) {
-	if errors.Is(err, ErrNotFound) {
+	// Without the bookies to journal a change, the caller should hear of that now, as it would of too few to fence.
+	if errors.Is(err, ErrNotFound) || errors.Is(err, ErrTooFewBookies) {
 		r.end(err)
 	}
 	r.cell.failed(err)

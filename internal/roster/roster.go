@@ -80,8 +80,11 @@ func Update(ctx context.Context, store metadata.Store, id string, change func(*r
 		version, err := cluster.GetLatest(ctx, store, cluster.BookiePath(id), record)
 		if errors.Is(err, metadata.ErrNotFound) || errors.Is(err, metadata.ErrInvalid) {
 			return nil, fmt.Errorf("%w: %.300q", ErrUnknown, id)
-		} else if err != nil || !change(record) {
+		} else if err != nil {
 			return nil, err
+		}
+		if !change(record) {
+			return nil, cluster.AwaitJournal(ctx, store)
 		}
 		return store.Commit(ctx, metadata.Set(cluster.BookiePath(id), cluster.Encode(record), version))
 	})

@@ -14,6 +14,7 @@ import (
 
 	"github.com/daybook-storage/daybook/coord"
 	"github.com/daybook-storage/daybook/internal/cli"
+	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -45,11 +46,8 @@ func (v *Values) table() *pflag.FlagSet {
 	return table
 }
 
-// Path has a node for each setting that was ever set.
-const Path = "/settings"
-
 func stored(store metadata.Store, name string) coord.Setting {
-	return coord.Setting{Store: store, Path: Path + "/" + name}
+	return coord.Setting{Store: store, Path: cluster.SettingsPath + "/" + name}
 }
 
 // Set stores a value as it was typed. An empty one restores the default.

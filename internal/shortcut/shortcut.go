@@ -44,8 +44,10 @@ func NewServer(clusterID, bookieID string) *Server {
 
 // RegisterService implements grpc.ServiceRegistrar for the bookie's service.
 func (s *Server) RegisterService(_ *grpc.ServiceDesc, service any) {
-	s.service = service.(bookiev1.BookieServiceServer)
-	servers.Store(s.name, s)
+	if bookie, ok := service.(bookiev1.BookieServiceServer); ok {
+		s.service = bookie
+		servers.Store(s.name, s)
+	}
 }
 
 // Stop ends all calls and waits for their handlers.

@@ -4,6 +4,7 @@ package embedded
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -37,20 +38,24 @@ type watchKey struct {
 	children bool
 }
 
-// Open opens the store in dir, creating it if need be. It refuses a store
-// that has lost commits.
+// ErrDamaged refuses a store that has lost commits, or may have.
+var ErrDamaged = errors.New("the store is damaged")
+
+// Open opens the store in dir, creating it if need be.
 func Open(dir string) (metadata.Store, error) {
 	return open(dir, vfs.Default)
 }
 
 func open(path string, files vfs.FS) (metadata.Store, error) {
 	dir, err := pebbledir.Open(path, &pebble.Options{FS: files}, slog.Default())
-	if err != nil {
+	if errors.Is(err, pebbledir.ErrDamaged) || pebble.IsCorruptionError(err) {
+		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
+	} else if err != nil {
 		return nil, err
 	}
 	commit, err := readCommit(dir.DB)
-	if mark := dir.Mark.Found; err == nil && mark != nil && mark.Commit > commit {
-		err = fmt.Errorf("it holds %d of %d commits; restore the directory from a backup", commit, mark.Commit)
+	if err == nil {
+		err = checkMark(dir.Mark, commit)
 	}
 	if err != nil {
 		_ = dir.Close()
@@ -61,6 +66,19 @@ func open(path string, files vfs.FS) (metadata.Store, error) {
 		session: 1, sessionEnd: make(chan struct{}),
 		ephemerals: map[string]node{}, watches: map[watchKey]chan struct{}{},
 	}, nil
+}
+
+// checkMark compares the store with the only evidence of what it once held. Pebble takes damage in its log for the log's end.
+func checkMark(mark *pebbledir.Mark, commit uint64) error {
+	switch found := mark.Found; {
+	case found == nil && commit == 0:
+		return errors.Join(mark.Set(pebbledir.Position{}), mark.Sync())
+	case found == nil:
+		return fmt.Errorf("%w: its file %s is missing or damaged, so it cannot be told whether commits are lost", ErrDamaged, pebbledir.MarkName)
+	case found.Commit > commit:
+		return fmt.Errorf("%w: it holds %d of %d commits", ErrDamaged, commit, found.Commit)
+	}
+	return nil
 }
 
 func (s *store) enter(ctx context.Context) error {

@@ -22,7 +22,7 @@ const (
 	nodeHeader = 16
 )
 
-var errDamaged = errors.New("damaged record")
+var errDamaged = fmt.Errorf("%w: a record is cut short", ErrDamaged)
 
 type node struct {
 	metadata.Node

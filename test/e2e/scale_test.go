@@ -120,7 +120,7 @@ func (s *site) timed(operation string, do func() error) {
 
 // read goes through a new gateway, which has no page or ledger record cached.
 func (s *site) read(handle tier2.Handle, offset int64) {
-	ctx, gateway := s.b.Context(), storageledger.New(storageledger.Config{Metadata: s.store, Ledgers: s.ledgers})
+	ctx, gateway := s.b.Context(), storageledger.New(storageledger.Config{Ledgers: s.ledgers})
 	defer gateway.Close(ctx)
 	cursor, err := gateway.NewCursor(ctx, handle, offset, 1<<10)
 	require.NoError(s.b, err)

@@ -14,7 +14,7 @@ import (
 // StartAtFormat1 is Start for a cluster that was upgraded, and has not moved up yet.
 func StartAtFormat1(t testing.TB, n int) *Cluster {
 	c := Start(t, 0)
-	_, err := cluster.Initialize(t.Context(), c.Metadata)
+	_, err := cluster.Initialize(t.Context(), c.Metadata, cluster.LatestFormat)
 	require.NoError(t, err)
 	c.SetFormat(cluster.FormatVersion)
 	for range n {

@@ -37,7 +37,7 @@ func newFixture(t *testing.T) *fixture {
 	f, cluster := &fixture{Assertions: require.New(t), ctx: harness.Context(t)}, inproc.Start(t, 3)
 	for i := range f.stores {
 		ledgers, meta := cluster.Ledgers(ledger.Options{})
-		f.stores[i] = storageledger.New(storageledger.Config{Metadata: meta, Ledgers: ledgers})
+		f.stores[i] = storageledger.New(storageledger.Config{Ledgers: ledgers})
 		t.Cleanup(func() { f.stores[i].Close(t.Context()) })
 	}
 	return f

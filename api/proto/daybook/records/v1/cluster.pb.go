@@ -80,19 +80,25 @@ func (BookieMode) EnumDescriptor() ([]byte, []int) {
 	return file_daybook_records_v1_cluster_proto_rawDescGZIP(), []int{0}
 }
 
-// Cluster is the identity that every bookie directory is bound to.
+// Cluster is the identity that every bookie directory is bound to. Its format version is the cluster's.
 type Cluster struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
 	Id            string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
 	// Set by a restore: the first id that it handed out, which is above all earlier ones.
 	Era uint64 `protobuf:"varint,3,opt,name=era,proto3" json:"era,omitempty"`
-	// The restore has not finished, and there are no segments, logs or ledgers to go by.
+	// The restore has not finished, so clients are refused.
 	Restoring bool `protobuf:"varint,4,opt,name=restoring,proto3" json:"restoring,omitempty"`
-	// The bookies that it asked. Any other may hold ledgers from before that no record names.
+	// The bookies whose ledgers it has accounted for. Any other may hold ledgers from before that no record names.
 	ConsultedBookieIds []string `protobuf:"bytes,5,rep,name=consulted_bookie_ids,json=consultedBookieIds,proto3" json:"consulted_bookie_ids,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// Unset until the journal has begun.
+	Journal *Journal `protobuf:"bytes,6,opt,name=journal,proto3" json:"journal,omitempty"`
+	// While restoring: the bookies that took no part, and that the new journal must not wait for.
+	AbsentBookieIds []string `protobuf:"bytes,7,rep,name=absent_bookie_ids,json=absentBookieIds,proto3" json:"absent_bookie_ids,omitempty"`
+	// While restoring: the records are only partly written.
+	Rewriting     bool `protobuf:"varint,8,opt,name=rewriting,proto3" json:"rewriting,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Cluster) Reset() {
@@ -158,6 +164,27 @@ func (x *Cluster) GetConsultedBookieIds() []string {
 		return x.ConsultedBookieIds
 	}
 	return nil
+}
+
+func (x *Cluster) GetJournal() *Journal {
+	if x != nil {
+		return x.Journal
+	}
+	return nil
+}
+
+func (x *Cluster) GetAbsentBookieIds() []string {
+	if x != nil {
+		return x.AbsentBookieIds
+	}
+	return nil
+}
+
+func (x *Cluster) GetRewriting() bool {
+	if x != nil {
+		return x.Rewriting
+	}
+	return false
 }
 
 // IdCounter is the first id not yet handed out. Ledgers, segments and pages share it.
@@ -226,8 +253,10 @@ type Bookie struct {
 	Rack       string     `protobuf:"bytes,7,opt,name=rack,proto3" json:"rack,omitempty"`
 	Mode       BookieMode `protobuf:"varint,8,opt,name=mode,proto3,enum=daybook.records.v1.BookieMode" json:"mode,omitempty"`
 	// Hints for placement, as the bookie last stored them.
-	FreeBytes     uint64 `protobuf:"varint,9,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
-	Full          bool   `protobuf:"varint,10,opt,name=full,proto3" json:"full,omitempty"`
+	FreeBytes uint64 `protobuf:"varint,9,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
+	Full      bool   `protobuf:"varint,10,opt,name=full,proto3" json:"full,omitempty"`
+	// The highest format version that it lets the cluster use. Unset, it is 1.
+	MaxFormat     uint32 `protobuf:"varint,11,opt,name=max_format,json=maxFormat,proto3" json:"max_format,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -332,6 +361,13 @@ func (x *Bookie) GetFull() bool {
 	return false
 }
 
+func (x *Bookie) GetMaxFormat() uint32 {
+	if x != nil {
+		return x.MaxFormat
+	}
+	return 0
+}
+
 // Registration is the data of a running bookie's membership.
 type Registration struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -393,7 +429,11 @@ type DirectoryIdentity struct {
 	BookieId      string                 `protobuf:"bytes,3,opt,name=bookie_id,json=bookieId,proto3" json:"bookie_id,omitempty"`
 	Incarnation   uint64                 `protobuf:"fixed64,4,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	// That of the cluster, as the bookie last joined it. Metadata of an earlier era is out of date.
-	Era           uint64 `protobuf:"varint,5,opt,name=era,proto3" json:"era,omitempty"`
+	Era uint64 `protobuf:"varint,5,opt,name=era,proto3" json:"era,omitempty"`
+	// Where the journal stood then. Metadata that is behind it has been rolled back.
+	JournalPosition *JournalPosition `protobuf:"bytes,6,opt,name=journal_position,json=journalPosition,proto3" json:"journal_position,omitempty"`
+	// It last ran on a standalone server's embedded metadata.
+	Standalone    bool `protobuf:"varint,7,opt,name=standalone,proto3" json:"standalone,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -463,20 +503,37 @@ func (x *DirectoryIdentity) GetEra() uint64 {
 	return 0
 }
 
+func (x *DirectoryIdentity) GetJournalPosition() *JournalPosition {
+	if x != nil {
+		return x.JournalPosition
+	}
+	return nil
+}
+
+func (x *DirectoryIdentity) GetStandalone() bool {
+	if x != nil {
+		return x.Standalone
+	}
+	return false
+}
+
 var File_daybook_records_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_daybook_records_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	" daybook/records/v1/cluster.proto\x12\x12daybook.records.v1\"\xa2\x01\n" +
+	" daybook/records/v1/cluster.proto\x12\x12daybook.records.v1\x1a daybook/records/v1/journal.proto\"\xa3\x02\n" +
 	"\aCluster\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x10\n" +
 	"\x03era\x18\x03 \x01(\x04R\x03era\x12\x1c\n" +
 	"\trestoring\x18\x04 \x01(\bR\trestoring\x120\n" +
-	"\x14consulted_bookie_ids\x18\x05 \x03(\tR\x12consultedBookieIds\"F\n" +
+	"\x14consulted_bookie_ids\x18\x05 \x03(\tR\x12consultedBookieIds\x125\n" +
+	"\ajournal\x18\x06 \x01(\v2\x1b.daybook.records.v1.JournalR\ajournal\x12*\n" +
+	"\x11absent_bookie_ids\x18\a \x03(\tR\x0fabsentBookieIds\x12\x1c\n" +
+	"\trewriting\x18\b \x01(\bR\trewriting\"F\n" +
 	"\tIdCounter\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\x04R\x04next\"\xab\x02\n" +
+	"\x04next\x18\x02 \x01(\x04R\x04next\"\xca\x02\n" +
 	"\x06Bookie\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12 \n" +
@@ -490,17 +547,23 @@ const file_daybook_records_v1_cluster_proto_rawDesc = "" +
 	"\n" +
 	"free_bytes\x18\t \x01(\x04R\tfreeBytes\x12\x12\n" +
 	"\x04full\x18\n" +
-	" \x01(\bR\x04full\"O\n" +
+	" \x01(\bR\x04full\x12\x1d\n" +
+	"\n" +
+	"max_format\x18\v \x01(\rR\tmaxFormat\"O\n" +
 	"\fRegistration\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress\"\xaa\x01\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\"\x9a\x02\n" +
 	"\x11DirectoryIdentity\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x02 \x01(\tR\tclusterId\x12\x1b\n" +
 	"\tbookie_id\x18\x03 \x01(\tR\bbookieId\x12 \n" +
 	"\vincarnation\x18\x04 \x01(\x06R\vincarnation\x12\x10\n" +
-	"\x03era\x18\x05 \x01(\x04R\x03era*~\n" +
+	"\x03era\x18\x05 \x01(\x04R\x03era\x12N\n" +
+	"\x10journal_position\x18\x06 \x01(\v2#.daybook.records.v1.JournalPositionR\x0fjournalPosition\x12\x1e\n" +
+	"\n" +
+	"standalone\x18\a \x01(\bR\n" +
+	"standalone*~\n" +
 	"\n" +
 	"BookieMode\x12\x1b\n" +
 	"\x17BOOKIE_MODE_UNSPECIFIED\x10\x00\x12\x19\n" +
@@ -530,14 +593,18 @@ var file_daybook_records_v1_cluster_proto_goTypes = []any{
 	(*Bookie)(nil),            // 3: daybook.records.v1.Bookie
 	(*Registration)(nil),      // 4: daybook.records.v1.Registration
 	(*DirectoryIdentity)(nil), // 5: daybook.records.v1.DirectoryIdentity
+	(*Journal)(nil),           // 6: daybook.records.v1.Journal
+	(*JournalPosition)(nil),   // 7: daybook.records.v1.JournalPosition
 }
 var file_daybook_records_v1_cluster_proto_depIdxs = []int32{
-	0, // 0: daybook.records.v1.Bookie.mode:type_name -> daybook.records.v1.BookieMode
-	1, // [1:1] is the sub-list for method output_type
-	1, // [1:1] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	6, // 0: daybook.records.v1.Cluster.journal:type_name -> daybook.records.v1.Journal
+	0, // 1: daybook.records.v1.Bookie.mode:type_name -> daybook.records.v1.BookieMode
+	7, // 2: daybook.records.v1.DirectoryIdentity.journal_position:type_name -> daybook.records.v1.JournalPosition
+	3, // [3:3] is the sub-list for method output_type
+	3, // [3:3] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_daybook_records_v1_cluster_proto_init() }
@@ -545,6 +612,7 @@ func file_daybook_records_v1_cluster_proto_init() {
 	if File_daybook_records_v1_cluster_proto != nil {
 		return
 	}
+	file_daybook_records_v1_journal_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -1,0 +1,113 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"path"
+	"slices"
+
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/catalog"
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/journal"
+	"github.com/daybook-storage/daybook/internal/nameindex"
+	"github.com/daybook-storage/daybook/metadata"
+)
+
+// formatOf is the cluster's format, which a backup may be older than.
+func formatOf(from source, present *attendance) uint32 {
+	format := max(from.format, from.nodes.cluster().FormatVersion)
+	for _, holding := range present.holdings {
+		format = max(format, holding.Format)
+	}
+	return format
+}
+
+// write begins a new era. The servers stay halted until its last commit. They then refuse clients until they
+// have put the metadata in a new journal, and free nothing until Confirm gives the permit back.
+func (r *restore) write(ctx context.Context, from source, present *attendance, era uint64) error {
+	record := &recordsv1.Cluster{FormatVersion: formatOf(from, present), Id: r.clusterID, Era: era, Restoring: true, Rewriting: true}
+	counter := &recordsv1.IdCounter{}
+	from.nodes.decode(cluster.CounterPath, counter)
+	counter.FormatVersion, counter.Next = record.FormatVersion, max(counter.Next, era)
+	from.nodes[cluster.CounterPath] = cluster.Encode(counter)
+
+	out := r.newBatch()
+	if from.inPlace {
+		out.add(ctx, metadata.Set(cluster.CounterPath, cluster.Encode(counter), metadata.AnyVersion))
+	} else if err := r.rewrite(ctx, record, from.nodes); err != nil {
+		return err
+	}
+
+	record.Rewriting = false
+	if record.Restoring = record.FormatVersion >= cluster.Format2; record.Restoring {
+		record.AbsentBookieIds = present.absent()
+	}
+	// Other records may lack ledgers that a bookie holds, so it must not take those for deleted.
+	if before := from.nodes.cluster(); from.exact && before.Era == 0 {
+		record.ConsultedBookieIds = slices.Sorted(maps.Keys(present.known))
+	} else if from.exact {
+		record.ConsultedBookieIds = before.ConsultedBookieIds
+	}
+	if err := out.removeTree(ctx, cluster.PermitPath(r.clusterID)); err != nil {
+		return err
+	}
+	out.add(ctx, metadata.Set(cluster.IdentityPath, cluster.Encode(record), metadata.AnyVersion), metadata.Delete(journal.HaltPath, metadata.AnyVersion))
+	return out.flush(ctx)
+}
+
+// rewrite replaces every journalled record, and builds the indexes of names.
+func (r *restore) rewrite(ctx context.Context, record *recordsv1.Cluster, nodes records) error {
+	out := r.newBatch()
+	if r.found == nil {
+		out.add(ctx, metadata.Create(cluster.IdentityPath, cluster.Encode(record)), journal.CreateHalt(restoreBegun))
+	} else {
+		out.add(ctx, metadata.Set(cluster.IdentityPath, cluster.Encode(record), metadata.AnyVersion))
+	}
+	if err := out.flush(ctx); err != nil {
+		return err
+	}
+	for _, root := range append(journal.Roots(), cluster.CutPath) {
+		if err := out.removeTree(ctx, root); err != nil {
+			return err
+		}
+	}
+	// The view's directory also has the brokers' group, and so is left.
+	if _, err := r.store.Get(ctx, path.Dir(cluster.BrokerViewPath)); err == nil {
+		out.dirs[path.Dir(cluster.BrokerViewPath)] = true
+	} else if !errors.Is(err, metadata.ErrNotFound) {
+		return err
+	}
+	out.add(ctx, cluster.CreateCutMarker(record.FormatVersion))
+	out.makeDir(ctx, cluster.BookiesPath)
+	for _, node := range slices.Sorted(maps.Keys(nodes)) {
+		if journal.IsJournalled(node) {
+			out.add(ctx, metadata.Create(node, nodes[node]))
+		}
+	}
+	// The indexes take their ids from the counter that this writes.
+	if err := out.flush(ctx); err != nil {
+		return err
+	}
+	ids := cluster.NewIDs(r.store)
+	for root, names := range map[string]map[string]uint64{
+		cluster.SegmentNames: namesOf[*recordsv1.SegmentHead](nodes, cluster.Segments),
+		cluster.LogNames:     namesOf[*recordsv1.LogHead](nodes, cluster.Logs),
+	} {
+		ops, err := nameindex.Index{IDs: ids, Root: root}.Build(ctx, names)
+		if err != nil {
+			return err
+		}
+		out.add(ctx, ops...)
+	}
+	return out.flush(ctx)
+}
+
+func namesOf[R catalog.Record](nodes records, tree cluster.Tree) map[string]uint64 {
+	names := map[string]uint64{}
+	for id, head := range recordsOf[R](nodes, tree) {
+		names[head.GetName()] = id
+	}
+	return names
+}

@@ -1,0 +1,183 @@
+package journal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/protocol"
+	"github.com/daybook-storage/daybook/metadata"
+)
+
+// ErrRestored ends a Store whose metadata a restore has replaced. All that its users remember of the metadata is void.
+var ErrRestored = errors.New("the metadata has been restored since this client was made; start it again")
+
+// recheckPause paces the checks while too few bookies answer.
+const recheckPause = 250 * time.Millisecond
+
+// Check returns nil if the metadata is known to be up to date. It compares it with the bookies if need be.
+func (s *Store) Check(ctx context.Context) error {
+	_, err := s.check(ctx)
+	return err
+}
+
+// AwaitHalt checks at each reconnection. It returns the reason once the Store has halted, or ctx has ended.
+func (s *Store) AwaitHalt(ctx context.Context) error {
+	for s.ctx.Err() == nil && ctx.Err() == nil {
+		checked, changed, err := s.watch(ctx)
+		if err != nil {
+			_ = cluster.Pause(ctx, recheckPause)
+			continue
+		}
+		select {
+		case <-checked:
+		case <-changed:
+		case <-s.ctx.Done():
+		case <-ctx.Done():
+		}
+	}
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return context.Cause(s.ctx)
+}
+
+// watch also follows the cluster's record, whose deletion by hand comes with no reconnection.
+func (s *Store) watch(ctx context.Context) (checked, changed <-chan struct{}, err error) {
+	if checked, err = s.check(ctx); err != nil {
+		return nil, nil, err
+	}
+	if changed, err = s.Store.Watch(ctx, cluster.IdentityPath); err != nil {
+		return nil, nil, err
+	}
+	_, err = s.reload(ctx)
+	return checked, changed, err
+}
+
+// check returns a channel that is closed when its verdict no longer holds. That is a watch, which
+// the metadata store closes before it gives any answer over a new connection.
+func (s *Store) check(ctx context.Context) (<-chan struct{}, error) {
+	holds := func() bool {
+		checked := s.checked.Load()
+		return checked != nil && !isClosed(*checked)
+	}
+	var err error
+	if s.ctx.Err() == nil && !holds() {
+		err = s.checking.do(ctx, func() error {
+			if holds() {
+				return nil
+			}
+			checked, err := s.Store.Watch(ctx, HaltPath)
+			if err == nil {
+				err = s.compare(ctx)
+			}
+			if err == nil {
+				s.checked.Store(&checked)
+			}
+			return err
+		})
+	}
+	if s.ctx.Err() != nil {
+		err = context.Cause(s.ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return *s.checked.Load(), nil
+}
+
+// compare asks enough members that one of them holds every acknowledged change.
+func (s *Store) compare(ctx context.Context) error {
+	for range overtakenAttempts {
+		asked, err := s.reload(ctx)
+		if err != nil {
+			return err
+		}
+		holdings, tooFew := s.askWitnesses(ctx, membersOf(asked.Journal.GetMembers()))
+		holdings = append(holdings, s.remembered()...)
+		// Even too few answers can prove a rollback.
+		state, _, err := Admit(ctx, s.Store, s.config.ClusterID, holdings...)
+		if errors.Is(err, ErrHalted) {
+			s.end(err)
+		}
+		switch {
+		case err != nil:
+			return err
+		case state.Era != asked.Era || state.Journal.GetGeneration() != asked.Journal.GetGeneration():
+			continue
+		case tooFew != nil:
+			return fmt.Errorf("%w: it cannot be told whether the metadata is up to date until more of the journal's bookies answer (%s); "+
+				"start them, or if they are gone for good, name them in `ledgerctl metadata restore --without`", metadata.ErrUnavailable, tooFew.Error())
+		}
+		return nil
+	}
+	return errOvertaken
+}
+
+// remembered is what this server knows by itself of how far the metadata has come.
+func (s *Store) remembered() []*Holding {
+	s.mu.Lock()
+	holdings := []*Holding{{Era: s.config.Era, Latest: s.seen.Record(), Token: s.seen.token}}
+	s.mu.Unlock()
+	if s.config.Own != nil {
+		holdings = append(holdings, s.config.Own())
+	}
+	return holdings
+}
+
+func (s *Store) see(m marker) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.seen.Before(m.Position) {
+		s.seen = m
+	}
+}
+
+// askWitnesses returns the members' answers, with an error if they could miss an acknowledged change.
+// A member that has lost its disk is no witness. But once every member has answered, waiting can bring nothing more.
+func (s *Store) askWitnesses(ctx context.Context, members []protocol.Member) (holdings []*Holding, _ error) {
+	witnesses, needed := 0, len(members)-ackQuorum(len(members))+1
+	var failures error
+	for answer, err := range askEach(ctx, s, idsOf(members), describeTimeout, s.config.Bookies.Describe) {
+		if err != nil {
+			failures = blame(failures, answer.from, err)
+			continue
+		}
+		holdings = append(holdings, answer.value)
+		if isWitness(members, answer.from, answer.value) {
+			witnesses++
+		}
+		if witnesses == needed {
+			return holdings, nil
+		}
+	}
+	return holdings, failures
+}
+
+// reload reads the cluster's record, and halts the Store if that is no longer the one it has worked with.
+func (s *Store) reload(ctx context.Context) (State, error) {
+	state, err := ReadState(ctx, s.Store, s.config.ClusterID)
+	if err == nil && state.Era > s.config.Era {
+		err = fmt.Errorf("%w: %w", metadata.ErrUnavailable, ErrRestored)
+	}
+	if errors.Is(err, ErrHalted) || errors.Is(err, ErrRestored) {
+		s.end(err)
+	}
+	if err == nil {
+		s.state.Store(&state)
+	}
+	return state, err
+}
+
+// halt is for a rollback that shows between checks.
+func (s *Store) halt(ctx context.Context, sign string) error {
+	found := &HaltError{"the metadata has gone back in time, or was changed by hand: " + sign}
+	if state, err := s.reload(ctx); err == nil {
+		// If this fails, the next server to commit finds the same.
+		_ = state.Halt(ctx, s.Store, found.Reason)
+	}
+	s.end(found)
+	return context.Cause(s.ctx)
+}

@@ -1,0 +1,223 @@
+package journal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/protocol"
+	"github.com/daybook-storage/daybook/internal/rpc"
+	"github.com/daybook-storage/daybook/metadata"
+)
+
+// markersKept is how many transactions pass between two deletions of markers.
+const markersKept = 128
+
+// transaction is an encoded JournalEntry.
+type transaction struct {
+	Position
+	data []byte
+}
+
+func (s *Store) firstUnstored() Position {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.unstored
+}
+
+func (s *Store) isStored(p Position) bool { return p.Before(s.firstUnstored()) }
+
+func (s *Store) storedBefore(p Position) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.unstored.Before(p) {
+		s.unstored = p
+	}
+}
+
+// flushOwn returns once an ack quorum holds a transaction that this Store has committed, and all before it.
+func (s *Store) flushOwn(ctx context.Context, own marker, data []byte) error {
+	s.see(own)
+	s.mu.Lock()
+	s.committed[own.Position] = data
+	s.mu.Unlock()
+	defer func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.committed, own.Position)
+	}()
+	if err := s.flush(ctx, own.Position); err != nil {
+		return err
+	}
+	if own.Index%markersKept == markersKept-1 {
+		// What this leaves, the next deletion takes.
+		_ = deleteMarkers(ctx, s.Store, own.Position)
+	}
+	return nil
+}
+
+// flushAll returns once an ack quorum holds every transaction that the metadata store has shown to this Store.
+func (s *Store) flushAll(ctx context.Context) error {
+	_, err := s.flushListed(ctx)
+	return err
+}
+
+// flushListed is flushAll that also returns the last of those transactions.
+func (s *Store) flushListed(ctx context.Context) (Position, error) {
+	markers, err := listMarkers(ctx, s.Store, s.config.Era)
+	if err != nil || len(markers) == 0 {
+		return Position{}, err
+	}
+	last := markers[len(markers)-1]
+	s.see(last)
+	return last.Position, s.flush(ctx, last.Position)
+}
+
+// flush moves the journal to other bookies if too few of its members answer.
+func (s *Store) flush(ctx context.Context, target Position) error {
+	if s.isStored(target) {
+		return nil
+	}
+	err := s.flushing.do(ctx, func() error {
+		err := s.storeUpTo(ctx, target)
+		if errors.Is(err, protocol.ErrTooFewBookies) && s.replaceMembers(ctx) == nil {
+			err = s.storeUpTo(ctx, target)
+		}
+		if ctx.Err() == nil {
+			s.stalled.Store(err != nil)
+		}
+		return err
+	})
+	if s.isStored(target) {
+		return nil
+	}
+	return err
+}
+
+// storeUpTo first sends only the newest transactions. As a rule, those who committed the earlier ones have sent
+// them already, and the bookies say so.
+func (s *Store) storeUpTo(ctx context.Context, target Position) error {
+	if s.isStored(target) {
+		return nil
+	}
+	// Nothing may reach the bookies from metadata that was not checked.
+	if _, err := s.check(ctx); err != nil {
+		return err
+	}
+	if err := s.send(ctx, s.ownTransactions()); err != nil || s.isStored(target) {
+		return err
+	}
+
+	markers, err := listMarkers(ctx, s.Store, s.config.Era)
+	if err != nil {
+		return err
+	}
+	if len(markers) > 0 {
+		s.storedBefore(markers[0].Position)
+	}
+	pending := func() []marker {
+		markers = slices.DeleteFunc(markers, func(m marker) bool { return s.isStored(m.Position) })
+		return markers
+	}
+	if n := len(pending()); n > 1 && markers[n-1].Generation == s.firstUnstored().Generation {
+		if err := s.sendMarkers(ctx, markers[n-1:]); err != nil {
+			return err
+		}
+	}
+	for len(pending()) > 0 && !s.isStored(target) {
+		// The generations before are stored, and so is what has been deleted of this one.
+		if markers[0].Generation > s.firstUnstored().Generation {
+			s.storedBefore(markers[0].Position)
+		}
+		if markers[0].Position != s.firstUnstored() {
+			return s.halt(ctx, fmt.Sprintf("its change %v is missing", s.firstUnstored()))
+		}
+		n := 1
+		for n < min(len(markers), cluster.ParallelReads) && markers[n].Generation == markers[0].Generation {
+			n++
+		}
+		if err := s.sendMarkers(ctx, markers[:n]); err != nil {
+			return err
+		}
+	}
+	if !s.isStored(target) {
+		return s.halt(ctx, fmt.Sprintf("its change %v is missing", target))
+	}
+	return nil
+}
+
+// ownTransactions returns, in order, those that wait and whose earlier generations are stored.
+func (s *Store) ownTransactions() (own []transaction) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, p := range slices.SortedFunc(maps.Keys(s.committed), Position.Compare) {
+		if p.Generation == s.unstored.Generation && !p.Before(s.unstored) {
+			own = append(own, transaction{p, s.committed[p]})
+		}
+	}
+	return own
+}
+
+// sendMarkers reads markers of one generation, and sends their transactions.
+func (s *Store) sendMarkers(ctx context.Context, markers []marker) error {
+	transactions, gone := make([]transaction, len(markers)), make([]bool, len(markers))
+	var reads errgroup.Group
+	for i, m := range markers {
+		reads.Go(func() error {
+			node, err := s.Store.Get(ctx, m.path())
+			transactions[i] = transaction{m.Position, node.Data}
+			if gone[i] = errors.Is(err, metadata.ErrNotFound); gone[i] {
+				return nil
+			}
+			return err
+		})
+	}
+	if err := reads.Wait(); err != nil {
+		return err
+	}
+	// A marker that is gone was stored, unless a rollback took it.
+	if _, err := s.check(ctx); err != nil {
+		return err
+	}
+	for i, m := range markers {
+		if gone[i] {
+			s.storedBefore(Position{m.Generation, m.Index + 1})
+		}
+	}
+	return s.send(ctx, slices.DeleteFunc(transactions, func(t transaction) bool { return s.isStored(t.Position) }))
+}
+
+// send takes ascending transactions of the generation that the first unstored position is in.
+func (s *Store) send(ctx context.Context, transactions []transaction) error {
+	for len(transactions) > 0 {
+		request := &bookiev1.StoreJournalRequest{Generation: transactions[0].Generation, StoredBefore: s.firstUnstored().Index}
+		for size := 0; len(transactions) > 0 && size < rpc.FrameBytes; transactions = transactions[1:] {
+			request.Entries = append(request.Entries, &bookiev1.IndexedEntry{Index: transactions[0].Index, Data: transactions[0].data})
+			size += len(transactions[0].data)
+		}
+		state := *s.state.Load()
+		if state.Journal.GetGeneration() < request.Generation {
+			var err error
+			if state, err = s.reload(ctx); err != nil {
+				return err
+			}
+		}
+		// A check of metadata that is rolled back to that generation asks its members, so they should hear of its end.
+		// They may be why it has ended, so the new ones take its last transactions too.
+		if request.Generation < state.Journal.GetGeneration() {
+			_, _ = s.storeOn(ctx, membersOf(state.Journal.GetPreviousMembers()), request)
+		}
+		completeBefore, err := s.storeOn(ctx, membersOf(state.Journal.GetMembers()), request)
+		if err != nil {
+			return err
+		}
+		s.storedBefore(Position{request.Generation, completeBefore})
+	}
+	return nil
+}

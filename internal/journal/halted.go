@@ -1,0 +1,38 @@
+package journal
+
+import (
+	"context"
+
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/coord"
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/metadata"
+)
+
+// haltedGroup has a member for each bookie that waits for a restore. Metadata that is lost or out of date
+// does not say where the bookies are, so they say it themselves.
+func haltedGroup(store metadata.Store) coord.Group { return coord.Group{Store: store, Path: "/halted"} }
+
+// Announce tells a restore of a halted bookie, for as long as the Hold lasts.
+func Announce(ctx context.Context, store metadata.Store, bookieID string, record *recordsv1.HaltedBookie) (*coord.Hold, error) {
+	if err := haltedGroup(store).Evict(ctx, bookieID); err != nil {
+		return nil, err
+	}
+	return haltedGroup(store).Join(ctx, bookieID, cluster.Encode(record))
+}
+
+// Announced returns the halted bookies by id.
+func Announced(ctx context.Context, store metadata.Store) (map[string]*recordsv1.HaltedBookie, error) {
+	members, err := haltedGroup(store).Members(ctx)
+	if err != nil {
+		return nil, err
+	}
+	bookies := map[string]*recordsv1.HaltedBookie{}
+	for _, member := range members {
+		bookies[member.Name] = &recordsv1.HaltedBookie{}
+		if err := cluster.Decode(member.Data, bookies[member.Name]); err != nil {
+			return nil, err
+		}
+	}
+	return bookies, nil
+}

@@ -1,0 +1,163 @@
+package journal
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/cluster"
+)
+
+// ErrNoSnapshot means that the bookies that were asked have no whole snapshot between them.
+var ErrNoSnapshot = errors.New("the bookies hold no whole snapshot of the metadata")
+
+// Replayed is the metadata as the journal has it.
+type Replayed struct {
+	// Nodes has every journalled record by its path, and the cluster's own as it was at the snapshot.
+	Nodes map[string][]byte
+	// End is the last transaction that it includes.
+	End Position
+	// Ended is when that was made.
+	Ended time.Time
+	// Damaged are the bookies that could not read all that they hold.
+	Damaged []string
+}
+
+// replay reads from bookies that are halted, so that nothing changes under it.
+type replay struct {
+	bookies  Bookies
+	holdings map[string]*Holding
+	damaged  map[string]bool
+}
+
+// Replay applies to the newest whole snapshot every transaction up to the first that none of the bookies has. That one
+// was never acknowledged, and nor was any after it, unless two of the journal's members are absent or have lost it.
+func Replay(ctx context.Context, bookies Bookies, holdings map[string]*Holding) (*Replayed, error) {
+	r := replay{bookies, holdings, map[string]bool{}}
+	var generations []uint64
+	for _, holding := range holdings {
+		generations = append(generations, holding.Snapshots...)
+	}
+	slices.Sort(generations)
+	for _, generation := range slices.Backward(slices.Compact(generations)) {
+		replayed, err := r.from(ctx, generation)
+		if err == nil {
+			replayed.Damaged = slices.Sorted(maps.Keys(r.damaged))
+		}
+		if !errors.Is(err, ErrNoSnapshot) {
+			return replayed, err
+		}
+	}
+	return nil, ErrNoSnapshot
+}
+
+func (r replay) from(ctx context.Context, generation uint64) (*Replayed, error) {
+	replayed := &Replayed{Nodes: map[string][]byte{}}
+	parts, err := r.read(ctx, Part{generation, true})
+	if err != nil {
+		return nil, err
+	}
+	if len(parts) == 0 || parts[len(parts)-1].SnapshotEnd == nil {
+		return nil, ErrNoSnapshot
+	}
+	for _, part := range parts {
+		replayed.apply(part)
+	}
+	for more := true; more; generation++ {
+		transactions, err := r.read(ctx, Part{generation, false})
+		if err != nil {
+			return nil, err
+		}
+		more = false
+		for index, transaction := range transactions {
+			replayed.apply(transaction)
+			replayed.End, replayed.Ended = Position{generation, int64(index)}, time.UnixMilli(transaction.UnixMs)
+			more = transaction.EndsGeneration
+		}
+	}
+	// Short of that, it could have half of a transaction.
+	if replayed.End.Before(PositionOf(parts[len(parts)-1].SnapshotEnd)) {
+		return nil, ErrNoSnapshot
+	}
+	return replayed, nil
+}
+
+func (r *Replayed) apply(entry *recordsv1.JournalEntry) {
+	for _, node := range entry.Nodes {
+		if node.Absent {
+			delete(r.Nodes, node.Path)
+		} else {
+			r.Nodes[node.Path] = node.Data
+		}
+	}
+}
+
+// version is an entry that some bookies hold at a position.
+type version struct {
+	data   []byte
+	entry  *recordsv1.JournalEntry
+	copies int
+}
+
+// read returns a part's entries from the first until one is on no bookie.
+func (r replay) read(ctx context.Context, part Part) (entries []*recordsv1.JournalEntry, _ error) {
+	versions := map[int64][]*version{}
+	for _, id := range slices.Sorted(maps.Keys(r.holdings)) {
+		if r.holdings[id].Latest.GetGeneration() < part.Generation {
+			continue
+		}
+		err := r.readFrom(ctx, id, part, func(held *bookiev1.IndexedEntry) error {
+			known := versions[held.Index]
+			if i := slices.IndexFunc(known, func(v *version) bool { return bytes.Equal(v.data, held.Data) }); i >= 0 {
+				known[i].copies++
+				return nil
+			}
+			entry := &recordsv1.JournalEntry{}
+			versions[held.Index] = append(known, &version{held.Data, entry, 1})
+			return cluster.Decode(held.Data, entry)
+		})
+		if err != nil {
+			return nil, fmt.Errorf("read the journal from bookie %s: %w", id, err)
+		}
+	}
+	// A position has two entries only if a rollback undid one that was never acknowledged, and so went unnoticed.
+	// The cluster went on from the other, which is the later one.
+	for index := int64(0); versions[index] != nil; index++ {
+		entries = append(entries, slices.MaxFunc(versions[index], func(a, b *version) int {
+			return cmp.Or(cmp.Compare(a.copies, b.copies), cmp.Compare(a.entry.UnixMs, b.entry.UnixMs))
+		}).entry)
+	}
+	return entries, nil
+}
+
+// readFrom takes damage for the end of what a bookie holds.
+func (r replay) readFrom(ctx context.Context, id string, part Part, visit func(*bookiev1.IndexedEntry) error) error {
+	request := &bookiev1.ReadJournalRequest{Generation: part.Generation, Snapshot: part.Snapshot}
+	for request.FirstIndex < math.MaxInt64 {
+		page, err := r.bookies.Read(ctx, id, request)
+		if status.Code(err) == codes.DataLoss {
+			r.damaged[id] = true
+			return nil
+		} else if err != nil || len(page.Entries) == 0 {
+			return err
+		}
+		for _, held := range page.Entries {
+			if err := visit(held); err != nil {
+				return err
+			}
+		}
+		request = &bookiev1.ReadJournalRequest{Generation: part.Generation, Snapshot: part.Snapshot, FirstIndex: page.Entries[len(page.Entries)-1].Index + 1}
+	}
+	return nil
+}

@@ -1,0 +1,74 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"time"
+
+	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/backup"
+	"github.com/daybook-storage/daybook/metadata/embedded"
+)
+
+var errNotHalted = errors.New("this server's metadata is up to date, so there is nothing to restore")
+
+// restoreEmbedded rebuilds a halted standalone server's metadata, and has the server start again.
+func (p *Process) restoreEmbedded(ctx context.Context, request *adminv1.RestoreMetadataRequest) (*adminv1.RestoreMetadataResponse, error) {
+	if p.Halted == nil {
+		return nil, errNotHalted
+	}
+	if !p.restoring.TryLock() {
+		return nil, errors.New("another restore is running, or has just finished")
+	}
+	options := backup.Options{
+		Credentials: p.guard.Own, Halted: map[string]*recordsv1.HaltedBookie{}, Without: request.Without, AcceptLoss: request.AcceptLoss,
+		Progress: func(step string) { slog.Info("restoring the metadata", "step", step) },
+	}
+	for _, h := range p.halted {
+		if record := h.record(); record != nil {
+			options.Halted[h.bookie.ID()] = record
+		}
+	}
+	report, err := restoreInto(ctx, filepath.Join(p.settings.Dir, metadataDir), options)
+	if err != nil {
+		p.restoring.Unlock()
+		return nil, err
+	}
+	p.askRestart()
+	return report, nil
+}
+
+// restoreInto builds a new store beside one that cannot be opened, and keeps that one under another name.
+func restoreInto(ctx context.Context, dir string, options backup.Options) (*backup.Report, error) {
+	report, err := openAndRestore(ctx, dir, options)
+	if !errors.Is(err, embedded.ErrDamaged) {
+		return report, err
+	}
+	fresh, aside := dir+".new", fmt.Sprintf("%s.damaged-%s", dir, time.Now().UTC().Format("20060102T150405"))
+	if err := os.RemoveAll(fresh); err != nil {
+		return nil, err
+	}
+	if report, err = openAndRestore(ctx, fresh, options); err != nil {
+		return nil, err
+	}
+	if err := os.Rename(dir, aside); err != nil {
+		return nil, err
+	}
+	slog.Warn("the damaged metadata is kept, and can be deleted", "dir", aside)
+	// If a crash undoes these renames, the server halts again.
+	return report, os.Rename(fresh, dir)
+}
+
+func openAndRestore(ctx context.Context, dir string, options backup.Options) (*backup.Report, error) {
+	store, err := embedded.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	report, err := backup.Restore(ctx, store, options)
+	return report, errors.Join(err, store.Close())
+}
