@@ -108,7 +108,7 @@ func TestIdentitiesBeginWhenTheClusterMovesToFormat2(t *testing.T) {
 	before, deleted := f.createIn(f.client, "", "a"), f.createIn(f.client, "", "a")
 	f.NoError(f.other.Delete(f.ctx, deleted.ID()))
 	f.Empty(f.IDs(cluster.DeletedLedgers))
-	f.SetFormat(cluster.Format2)
+	f.MoveToLatestFormat()
 	after := f.createIn(f.client, "", "a")
 	for writer, format := range map[*ledger.Writer]uint32{before: cluster.FormatVersion, after: cluster.Format2} {
 		f.EqualValues(0, f.recover(writer).LastConfirmed())

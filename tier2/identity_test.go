@@ -52,7 +52,7 @@ func TestHeadHasFormat2OnceItNamesAnIdentity(t *testing.T) {
 	f := newFixture(t, inproc.StartAtFormat1(t, 3))
 	target := f.create("target", tier2.CreateOptions{RolloverBytes: 1}, "a", "b")
 	f.EqualValues(cluster.FormatVersion, f.head(target).FormatVersion)
-	f.SetFormat(cluster.Format2)
+	f.MoveToLatestFormat()
 	source := f.create("source", tier2.CreateOptions{}, "c")
 	f.EqualValues(cluster.Format2, f.head(source).FormatVersion)
 	f.NoError(f.clients[0].Seal(f.ctx, source))

@@ -96,7 +96,7 @@ func (h *Halted) AwaitRestore(ctx context.Context) error {
 	defer announcing.Wait()
 	defer cancel()
 	if h.record() != nil {
-		announcing.Go(func() { h.announce(ctx) })
+		announcing.Go(func() { h.Announce(ctx) })
 	}
 	for {
 		// Both watches also end with the connection, over which other metadata may come.
@@ -123,7 +123,8 @@ func (h *Halted) AwaitRestore(ctx context.Context) error {
 	}
 }
 
-func (h *Halted) announce(ctx context.Context) {
+// Announce tells a restore where the bookie is, until ctx ends.
+func (h *Halted) Announce(ctx context.Context) {
 	for ctx.Err() == nil {
 		hold, err := journal.Announce(ctx, h.config.Bookie.Metadata, h.bookie.ID(), h.record())
 		if err != nil {

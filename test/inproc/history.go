@@ -8,28 +8,39 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/roster"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// StartAtFormat1 is Start for a cluster that was upgraded, and has not moved up yet.
+// StartAtFormat1 is Start for a cluster that an operator holds at the format of the first release.
 func StartAtFormat1(t testing.TB, n int) *Cluster {
 	c := Start(t, 0)
-	_, err := cluster.Initialize(t.Context(), c.Metadata, cluster.LatestFormat)
-	require.NoError(t, err)
-	c.SetFormat(cluster.FormatVersion)
-	for range n {
-		c.Add().Start()
-	}
+	c.AddAtFormat1(n)
 	return c
 }
 
-// SetFormat changes the cluster's format version.
-func (c *Cluster) SetFormat(format uint32) {
+// AddAtFormat1 starts n nodes that hold the cluster at format 1.
+func (c *Cluster) AddAtFormat1(n int) {
+	for range n {
+		added := c.Add()
+		added.Config.MaxFormat = cluster.FormatVersion
+		added.Start()
+	}
+}
+
+// MoveToLatestFormat ends the hold under the running nodes, as the restart of a last server elsewhere would.
+func (c *Cluster) MoveToLatestFormat() {
+	for _, n := range c.Nodes {
+		n.Config.MaxFormat = 0
+		require.NoError(c.t, roster.Update(c.t.Context(), c.Metadata, n.Config.Address, func(record *recordsv1.Bookie) bool {
+			record.MaxFormat = cluster.LatestFormat
+			return true
+		}))
+	}
+	c.Nodes[0].RenewJournal()
 	record, err := cluster.Read(c.t.Context(), c.Metadata)
 	require.NoError(c.t, err)
-	record.FormatVersion = format
-	_, err = c.Metadata.Commit(c.t.Context(), metadata.Set(cluster.IdentityPath, cluster.Encode(record), metadata.AnyVersion))
-	require.NoError(c.t, err)
+	require.EqualValues(c.t, cluster.LatestFormat, record.FormatVersion)
 }
 
 // SaveRecords returns a function that takes the id counter, the names and the trees of records back to how they are now,

@@ -57,7 +57,7 @@ var checkerRules = []mutant{
 	without("checker: a head is never read stale", segmentSim,
 		"internal/catalog/catalog.go", staleHead...),
 	without("checker: a linked ledger is never collected", segmentSim,
-		"internal/intents/collector.go", "condemn(ctx, c.Metadata, id); err != nil", "condemn(ctx, c.Metadata, id); false"),
+		"internal/intents/collector.go", "c.condemnOrphan(ctx, id); err != nil", "c.condemnOrphan(ctx, id); false"),
 	without("checker: opening a log fences its tail", logSim,
 		"tier1/open.go", "if h.Record.Tail != nil {", "if false {"),
 	without("checker: an abandoned stream adds no record", logSim,

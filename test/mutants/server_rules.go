@@ -39,7 +39,7 @@ var bookieRules = []mutant{
 	without("damage is an error and not absence", "internal/engine TestDamagedRunIsAnErrorAndNotAbsence",
 		"internal/engine/read.go", "\t\tif err != nil {\n\t\t\treturn result, err\n\t\t}\n\t}\n", "\t}\n"),
 	without("deleting an open ledger fences it first", "ledger TestDeletingAnOpenLedgerFencesItFirst",
-		"ledger/delete.go", "record, err := c.recover(ctx, id, true)", "record, _, err := c.readRecord(ctx, id)"),
+		"ledger/delete.go", "record, err = c.recoverFrom(ctx, record, version, true)", "_ = version"),
 	without("deletion leaves a durable tombstone", "internal/engine TestTombstoneOutlivesTheLedger",
 		commit, "\tif c.after == c.before {", "\tif c.after.Deleted {\nreturn batch.Delete(ledgerKey(statePrefix, c.ledger), nil)\n}\n\tif c.after == c.before {"),
 	without("a wiped store is a new incarnation", "bookie TestLostState",
@@ -108,13 +108,13 @@ var logRules = []mutant{
 
 var collectionRules = []mutant{
 	without("a bookie confirms by a transaction that a ledger is gone", "tier2 TestBookieTakesNoStaleReadForADeletion",
-		"bookie/collect.go", "err = cluster.MayCollect(ctx, store, b.ClusterID(), metadata.Check(path, version))", "_ = version"),
+		"bookie/collect.go", "b.ClusterID(), exists); !errors.Is(err, metadata.ErrNotFound)", "b.ClusterID(), exists); false"),
 	without("collection needs the cluster's permit", "tier2 TestNothingIsCollectedWithoutTheClustersPermit",
 		"internal/cluster/identity.go", "Check(PermitPath(clusterID),", "Check(IdentityPath,"),
 	without("a collected ledger is never linked", "tier2 TestLedgerCollectedBeforeItIsLinkedIsNeverLinked",
-		"storageledger/rollover.go", "return []metadata.Op{intents.Link(writer.ID())}, nil", "return nil, nil"),
+		"storageledger/rollover.go", "return []metadata.Op{intents.Link(writer.Ref().ID)}, nil", "return nil, nil"),
 	without("a linked ledger is never collected", "tier2 TestLedgerCollectedBeforeItIsLinkedIsNeverLinked",
-		"internal/intents/collector.go", "condemn(ctx, c.Metadata, id); err != nil", "condemn(ctx, c.Metadata, id); false"),
+		"internal/intents/collector.go", "c.condemnOrphan(ctx, id); err != nil", "c.condemnOrphan(ctx, id); false"),
 	without("an intent goes after its ledgers", "tier2 TestEveryMetadataStepLeavesTheOldStateOrTheNew/Collect/Embedded",
 		"internal/intents/collector.go", "errors.Join(c.delete(", "errors.Join(c.remove(ctx, path), c.delete("),
 }
