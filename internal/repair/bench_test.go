@@ -52,7 +52,7 @@ func BenchmarkAudit(b *testing.B) {
 			})
 		}
 		require.NoError(b, creators.Wait())
-		records, entries := median(func() error { return r.Audit(ctx) }), median(func() error { return r.Scrub(ctx) })
+		records, entries := median(func() error { return r.AuditorsPass(ctx) }), median(func() error { return r.Scrub(ctx) })
 		b.Logf("%d ledgers: their records in %.2f s, and every copy of every entry in %.2f s", ledgers, records, entries)
 	}
 }

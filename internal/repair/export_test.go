@@ -7,8 +7,8 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster"
 )
 
-// Audit is one pass over the records, with the queue left alone.
-func (r *Repairer) Audit(ctx context.Context) error {
+// AuditorsPass is one pass over the records, with the queue left alone.
+func (r *Repairer) AuditorsPass(ctx context.Context) error {
 	view, err := r.Survey(ctx)
 	if err != nil {
 		return err
