@@ -2,6 +2,7 @@ package ledger_test
 
 import (
 	"context"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -119,39 +120,41 @@ func TestIdentitiesBeginWhenTheClusterMovesToFormat2(t *testing.T) {
 	}
 }
 
-// An empty commit is how a client waits for the journal.
+// unjournalled fails each wait for the journal, which is an empty commit, and counts them.
+type unjournalled struct {
+	metadata.Store
+	waits atomic.Int64
+}
+
+func (s *unjournalled) Commit(ctx context.Context, ops ...metadata.Op) ([]metadata.Result, error) {
+	if len(ops) == 0 {
+		s.waits.Add(1)
+		return nil, metadata.ErrUnavailable
+	}
+	return s.Store.Commit(ctx, ops...)
+}
+
 func TestNothingIsConfirmedOrFreedOnARecordThatMayNotBeJournalled(t *testing.T) {
 	f := start(t, 1, ledger.Options{})
-	trimmed, closedByOther := f.createIn(f.client, "", "a", "b"), f.createIn(f.client, "", "a")
+	store := &unjournalled{Store: f.Metadata}
+	client, err := ledger.NewClient(f.ctx, store, ledger.Options{})
+	f.NoError(err)
+	defer client.Close()
+	trimmed, closedByOther := f.createIn(client, "", "a", "b"), f.createIn(client, "", "a")
 	f.NoError(trimmed.Close(f.ctx))
 	f.NoError(f.other.Trim(f.ctx, trimmed.ID(), 1))
 	f.recover(closedByOther)
-	f.store.SetHook(func(ops []metadata.Op, apply func() error) error {
-		if len(ops) == 0 {
-			return metadata.ErrUnavailable
-		}
-		return apply()
-	})
-	_, err := f.client.Recover(f.ctx, trimmed.ID())
+
+	_, err = client.Recover(f.ctx, trimmed.ID())
 	f.ErrorIs(err, metadata.ErrUnavailable)
-	f.ErrorIs(f.client.Fence(f.ctx, trimmed.ID()), metadata.ErrUnavailable)
-	f.ErrorIs(f.client.Trim(f.ctx, trimmed.ID(), 1), metadata.ErrUnavailable)
-	f.ErrorIs(f.client.Delete(f.ctx, 999), metadata.ErrUnavailable)
-	_, err = f.client.Open(f.ctx, trimmed.ID())
+	f.ErrorIs(client.Fence(f.ctx, trimmed.ID()), metadata.ErrUnavailable)
+	f.ErrorIs(client.Trim(f.ctx, trimmed.ID(), 1), metadata.ErrUnavailable)
+	f.ErrorIs(client.Delete(f.ctx, 999), metadata.ErrUnavailable)
+	_, err = client.Open(f.ctx, trimmed.ID())
 	f.NoError(err)
 
-	// The writer tries again only if it has not taken the closed record for its success.
-	ctx, giveUp := context.WithCancel(f.ctx)
-	defer giveUp()
-	waits := 0
-	f.store.SetHook(func(ops []metadata.Op, apply func() error) error {
-		if len(ops) > 0 {
-			return apply()
-		}
-		if waits++; waits == 2 {
-			giveUp()
-		}
-		return metadata.ErrUnavailable
-	})
-	f.ErrorIs(closedByOther.Close(ctx), context.Canceled)
+	before, closed := store.waits.Load(), make(chan error, 1)
+	go func() { closed <- closedByOther.Close(f.ctx) }()
+	harness.Await(t, "the writer tries again or ends", func() bool { return store.waits.Load() > before+1 || len(closed) > 0 })
+	f.Empty(closed)
 }

@@ -192,7 +192,8 @@ func (s *Store) Commit(ctx context.Context, ops ...metadata.Op) (results []metad
 	s.mu.Lock()
 	hook := s.hook
 	s.mu.Unlock()
-	if hook == nil {
+	// An empty commit changes nothing. It only waits for the journal.
+	if hook == nil || len(ops) == 0 {
 		return s.Store.Commit(ctx, ops...)
 	}
 	err = hook(ops, func() (err error) {

@@ -56,6 +56,8 @@ var identityRules = []mutant{
 		"ledger/reader.go", "r.ledger.Pin(ctx)", "ctx"),
 	without("identity: a chain's call reaches no other ledger", earlierLedger,
 		"ledger/info.go", "pinned && wanted != ledgerref.Of(record)", "pinned && wanted.ID != id"),
+	without("identity: repair copies from no other ledger", "internal/repair TestRepairCopiesNothingFromALedgerThatHasTakenTheID",
+		"internal/repair/copy.go", "j.pin(ctx)", "ctx"),
 	without("identity: readers are cached by it", "tier2 TestCachedReaderIsNotUsedForAnotherLedgerWithItsID",
 		"internal/tails/readers.go", "Get(ledger)", "Get(ledgerref.Ref{ID: ledger.ID})", "Add(ledger,", "Add(ledgerref.Ref{ID: ledger.ID},"),
 	without("identity: tails are held by it", "tier2 TestHeldTailDoesNotSpeakForAnotherLedgerWithItsID",
