@@ -262,13 +262,13 @@ func TestLostState(t *testing.T) {
 func TestDirectoryOfAnotherClusterIsRefused(t *testing.T) {
 	f := start(t)
 	f.Stop()
-	for _, members := range []int{0, 1} {
+	for members, refusal := range []error{bookie.ErrHalted, bookie.ErrWrongCluster} {
 		other := inproc.Start(t, members)
 		before, err := other.Metadata.Children(f.ctx, "/")
 		f.NoError(err)
 		stranger := other.Add()
 		stranger.Config.Dir = f.Config.Dir
-		f.ErrorIs(stranger.TryStart(), bookie.ErrWrongCluster)
+		f.ErrorIs(stranger.TryStart(), refusal)
 		after, err := other.Metadata.Children(f.ctx, "/")
 		f.NoError(err)
 		f.Equal(before, after)

@@ -201,7 +201,7 @@ func (f fixture) follow(writer *ledger.Writer) <-chan int64 {
 }
 
 func TestFollowerSeesAnIdleWritersLastEntryAcrossEnsembles(t *testing.T) {
-	f := start(t, 2, ledger.Options{})
+	f := start(t, 3, ledger.Options{})
 	writer := f.create("1/1/1")
 	ids := f.follow(writer)
 	for id := range int64(4) {
