@@ -20,6 +20,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} cannot reach ZooKeeper. Only appends to open ledgers go on."
+      - alert: DaybookHalted
+        expr: daybook_halted == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has found the metadata lost or out of date, and serves no one. Run `ledgerctl metadata restore`."
       - alert: DaybookDiskFailed
         expr: daybook_bookie_failed == 1
         labels: {severity: critical}

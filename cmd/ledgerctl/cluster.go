@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -39,14 +40,19 @@ func (a *app) clusterStatus() *cobra.Command {
 			BadlyPlaced     int64      `json:"badly_placed"`
 			AwaitingCheck   int64      `json:"awaiting_check"`
 			// LastScrub is null before the first has ended.
-			LastScrub          *string `json:"last_scrub"`
-			RestoreUnconfirmed bool    `json:"restore_unconfirmed"`
-			DamagedSegments    int64   `json:"damaged_segments"`
-			DamagedLogs        int64   `json:"damaged_logs"`
-			UndecodableRecords int64   `json:"undecodable_records"`
+			LastScrub          *string  `json:"last_scrub"`
+			RestoreUnconfirmed bool     `json:"restore_unconfirmed"`
+			DamagedSegments    int64    `json:"damaged_segments"`
+			DamagedLogs        int64    `json:"damaged_logs"`
+			UndecodableRecords int64    `json:"undecodable_records"`
+			Format             uint32   `json:"format"`
+			FormatHeldBy       []string `json:"format_held_by"`
+			JournalBookies     []string `json:"journal_bookies"`
+			JournalComplete    bool     `json:"journal_complete"`
 		}{
 			s.ClusterId, quorum, s.Bookies, s.WritableBookies, s.Ledgers, s.UnderReplicated, s.Unrecoverable, s.BadlyPlaced, s.AwaitingCheck, scrubbed, s.RestoreUnconfirmed,
 			s.DamagedSegments, s.DamagedLogs, s.UndecodableRecords,
+			s.Format, append([]string{}, s.FormatHeldBy...), append([]string{}, s.JournalBookies...), s.JournalComplete,
 		},
 			row{"cluster", s.ClusterId}, row{"default quorum", quorum},
 			row{"writable bookies", fmt.Sprintf("%d of %d", s.WritableBookies, s.Bookies)},
@@ -54,8 +60,26 @@ func (a *app) clusterStatus() *cobra.Command {
 			row{"unrecoverable", s.Unrecoverable}, row{"badly placed", s.BadlyPlaced}, row{"awaiting a check", s.AwaitingCheck},
 			row{"damaged segments", damageCount(s.DamagedSegments)}, row{"damaged logs", damageCount(s.DamagedLogs)},
 			row{"undecodable records", damageCount(s.UndecodableRecords)},
-			row{"last scrub", *cmp.Or(scrubbed, new("never"))}, row{"deleted data", freeing})
+			row{"last scrub", *cmp.Or(scrubbed, new("never"))}, row{"deleted data", freeing},
+			row{"format", formatText(s)}, row{"metadata journal", journalText(s)})
 	})
+}
+
+func formatText(s *adminv1.ClusterStatusResponse) string {
+	if len(s.FormatHeldBy) == 0 {
+		return fmt.Sprint(s.Format)
+	}
+	return fmt.Sprintf("%d, held by %s", s.Format, strings.Join(s.FormatHeldBy, ", "))
+}
+
+func journalText(s *adminv1.ClusterStatusResponse) string {
+	switch {
+	case len(s.JournalBookies) == 0:
+		return "none"
+	case s.JournalComplete:
+		return "on " + strings.Join(s.JournalBookies, ", ")
+	}
+	return "on " + strings.Join(s.JournalBookies, ", ") + "; a copy is missing"
 }
 
 func damageCount(n int64) string {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -99,6 +100,9 @@ func adviceFor(err error) string {
 		return "Too many bookies are full or read-only. Delete or truncate data, or add bookies; `ledgerctl bookie ls` shows which."
 	case errors.Is(err, failure.ErrTooFewBookies):
 		return "Too few bookies run to keep the copies. Start those that are down, or add some."
+	// Only the text of a server's refusal comes over the wire.
+	case strings.Contains(err.Error(), "ledgerctl metadata restore"):
+		return "The servers cannot rely on the metadata. Do as they say; docs/backup.md has the steps."
 	case errors.Is(err, gateways.ErrUnavailable):
 		return "No server answers. Check --server, that the servers run, and --tls-ca if they use TLS."
 	case errors.Is(err, failure.ErrUnavailable), errors.Is(err, context.DeadlineExceeded):
@@ -134,6 +138,7 @@ func (c *checkup) checkCluster(ctx context.Context) bool {
 		anyDown := slices.ContainsFunc(response.Bookies, func(b *adminv1.Bookie) bool { return b.State == adminv1.BookieState_BOOKIE_STATE_DOWN })
 		c.judgeCopies(&c.steps[len(c.steps)-1], status, anyDown)
 		c.judgeChains(status)
+		c.judgeJournal(status)
 	}
 	return true
 }
@@ -173,6 +178,17 @@ func (c *checkup) judgeChains(status *adminv1.ClusterStatusResponse) {
 	if status.UndecodableRecords > 0 {
 		c.steps = append(c.steps, stepJSON{"decode the records", "warning", fmt.Sprint(status.UndecodableRecords, " cannot be decoded"), adviceToList})
 	}
+}
+
+func (c *checkup) judgeJournal(status *adminv1.ClusterStatusResponse) {
+	step := stepJSON{Step: "find the journal", Result: "ok", Detail: journalText(status)}
+	if len(status.FormatHeldBy) > 0 && len(status.JournalBookies) == 0 {
+		step.Result, step.Detail = "warning", "there is none at format "+formatText(status)
+		step.Advice = "Upgrade those bookies, and start them without --max-format. Until then only a backup can replace lost metadata."
+	} else if !status.JournalComplete {
+		step.Result, step.Advice = "warning", "It is copied again once its bookies are up or replaced. Stop no other bookie meanwhile."
+	}
+	c.steps = append(c.steps, step)
 }
 
 var (

@@ -50,6 +50,16 @@ func (s *Service) ListBookies(ctx context.Context, _ *adminv1.ListBookiesRequest
 	return &adminv1.ListBookiesResponse{Bookies: bookies}, statusOf(err)
 }
 
+// heldBy returns the bookies that keep the cluster at a format.
+func heldBy(view repair.View, format uint32) (ids []string) {
+	for _, id := range slices.Sorted(maps.Keys(view)) {
+		if b := view[id]; format < cluster.LatestFormat && b.Mode != cluster.Decommissioned && b.MaxFormat <= format {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
 // ClusterStatus implements the service. It reads every ledger's record and follows every chain, and takes no auditor's word.
 func (s *Service) ClusterStatus(ctx context.Context, _ *adminv1.ClusterStatusRequest) (*adminv1.ClusterStatusResponse, error) {
 	view, _, err := s.survey(ctx)
@@ -68,7 +78,13 @@ func (s *Service) ClusterStatus(ctx context.Context, _ *adminv1.ClusterStatusReq
 	if err != nil {
 		return nil, statusOf(err)
 	}
+	record, err := cluster.Read(ctx, s.Metadata)
+	if err != nil {
+		return nil, statusOf(err)
+	}
+	journalBookies, journalComplete := view.AssessJournal(record.Journal)
 	return &adminv1.ClusterStatusResponse{
+		Format: record.FormatVersion, FormatHeldBy: heldBy(view, record.FormatVersion), JournalBookies: journalBookies, JournalComplete: journalComplete,
 		ClusterId: s.ClusterID, DefaultQuorum: cluster.QuorumRecord(s.Ledgers.DefaultQuorum()), ScrubbedUnixMs: scrub.FinishedUnixMs,
 		Bookies: audit.Bookies, WritableBookies: audit.WritableBookies, Ledgers: audit.Ledgers, UnderReplicated: audit.UnderReplicated,
 		Unrecoverable: audit.Unrecoverable, AwaitingCheck: audit.AwaitingCheck, BadlyPlaced: audit.BadlyPlaced, RestoreUnconfirmed: onHold,

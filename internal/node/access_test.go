@@ -42,7 +42,8 @@ var permitted = map[string]string{
 	"StorageService": writers, "StorageService.Info": readers, "StorageService.Read": readers, "StorageService.Exists": readers, "StorageService.List": readers,
 	"LogService": writers, "LogService.Info": readers, "LogService.Read": readers, "LogService.List": readers, "LogService.Enable": "keeper operator member",
 	"AdminService": "operator member", "AdminService.ClusterStatus": monitors, "AdminService.ListBookies": monitors, "AdminService.GetSettings": monitors,
-	"BookieService": "raw member", "PeerService": "member", "DiscoveryService": everyone, "Health": everyone, "ServerReflection": everyone,
+	"BookieService": "raw member", "JournalService": "raw member", "RestoreService": "operator member",
+	"PeerService": "member", "DiscoveryService": everyone, "Health": everyone, "ServerReflection": everyone,
 
 	"/healthz": everyone, "/readyz": everyone, "/metrics": monitors, "/": monitors, "/cluster": monitors, "/live": monitors, "/static/": monitors,
 	"/chain": "viewer operator member", "/debug/pprof/": "operator member", "/debug/pprof/profile": "operator member", "/debug/pprof/trace": "operator member",

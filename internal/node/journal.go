@@ -12,6 +12,7 @@ import (
 	"github.com/daybook-storage/daybook/coord"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/journal"
+	"github.com/daybook-storage/daybook/internal/settings"
 )
 
 const (
@@ -82,7 +83,8 @@ func (n *Node) startKeeper(ctx context.Context) {
 			n.log.Debug("the journal's upkeep has to wait", "error", err)
 		}
 		close(stepped)
-		for !n.config.TidyOnDemand && ctx.Err() == nil {
+		// Repair waits for the journal to leave a bookie that is decommissioned.
+		for (!n.config.TidyOnDemand || n.config.Settings != settings.Values{}) && ctx.Err() == nil {
 			election := coord.Election{Store: n.journal, Path: "/journal-keeper"}
 			if election.Lead(ctx, []byte(n.config.Bookie.Address), func(term context.Context, _ *coord.Hold) { n.keepJournal(term, keeper) }) != nil {
 				_ = cluster.Pause(ctx, keeperFailurePause)

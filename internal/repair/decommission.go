@@ -62,11 +62,18 @@ func (r *Repairer) Decommission(ctx context.Context, id string, started bool) (*
 		noRoom = fmt.Errorf("%w; switch it on with `ledgerctl config set repair on`", errPaused)
 		progress.BlockedLedgers, progress.Obstacle = progress.Ledgers, noRoom.Error()
 	}
+	inJournal, err := r.journalNeeds(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	if inJournal && len(staying) == 0 {
+		noRoom = cmp.Or(noRoom, fmt.Errorf("it holds the journal of the metadata, and there is %w; add one", errNoSpare))
+	}
 	if !b.IsLeaving() && noRoom != nil {
 		return nil, fmt.Errorf("%w: %w", ErrCannotDrain, noRoom)
 	}
 	// The search counts only if the bookie took no writes from before it began.
-	empty := progress.Ledgers == 0 && b.IsLeaving() && (!b.IsUp() || b.Probe.ReadOnly && !b.Probe.TakesTier1)
+	empty := progress.Ledgers == 0 && !inJournal && b.IsLeaving() && (!b.IsUp() || b.Probe.ReadOnly && !b.Probe.TakesTier1)
 	return progress, roster.Update(ctx, r.Metadata, id, func(record *recordsv1.Bookie) bool {
 		before := record.Mode
 		if progress.Done = empty && before == b.Mode; progress.Done {

@@ -798,8 +798,15 @@ type ClusterStatusResponse struct {
 	DamagedSegments    int64 `protobuf:"varint,12,opt,name=damaged_segments,json=damagedSegments,proto3" json:"damaged_segments,omitempty"`
 	DamagedLogs        int64 `protobuf:"varint,13,opt,name=damaged_logs,json=damagedLogs,proto3" json:"damaged_logs,omitempty"`
 	UndecodableRecords int64 `protobuf:"varint,14,opt,name=undecodable_records,json=undecodableRecords,proto3" json:"undecodable_records,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// The cluster's format version, and the bookies that keep it from moving to this server's latest.
+	Format       uint32   `protobuf:"varint,15,opt,name=format,proto3" json:"format,omitempty"`
+	FormatHeldBy []string `protobuf:"bytes,16,rep,name=format_held_by,json=formatHeldBy,proto3" json:"format_held_by,omitempty"`
+	// The bookies that hold the journal of the metadata. There are none at format 1.
+	JournalBookies []string `protobuf:"bytes,17,rep,name=journal_bookies,json=journalBookies,proto3" json:"journal_bookies,omitempty"`
+	// Each of them is up on the disk that it had, and their snapshot is taken.
+	JournalComplete bool `protobuf:"varint,18,opt,name=journal_complete,json=journalComplete,proto3" json:"journal_complete,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *ClusterStatusResponse) Reset() {
@@ -928,6 +935,34 @@ func (x *ClusterStatusResponse) GetUndecodableRecords() int64 {
 		return x.UndecodableRecords
 	}
 	return 0
+}
+
+func (x *ClusterStatusResponse) GetFormat() uint32 {
+	if x != nil {
+		return x.Format
+	}
+	return 0
+}
+
+func (x *ClusterStatusResponse) GetFormatHeldBy() []string {
+	if x != nil {
+		return x.FormatHeldBy
+	}
+	return nil
+}
+
+func (x *ClusterStatusResponse) GetJournalBookies() []string {
+	if x != nil {
+		return x.JournalBookies
+	}
+	return nil
+}
+
+func (x *ClusterStatusResponse) GetJournalComplete() bool {
+	if x != nil {
+		return x.JournalComplete
+	}
+	return false
 }
 
 type ListDamageRequest struct {
@@ -2968,7 +3003,7 @@ const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"\x17\n" +
 	"\x15ConfirmRestoreRequest\"\x18\n" +
 	"\x16ConfirmRestoreResponse\"\x16\n" +
-	"\x14ClusterStatusRequest\"\xcd\x04\n" +
+	"\x14ClusterStatusRequest\"\xdf\x05\n" +
 	"\x15ClusterStatusResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12A\n" +
@@ -2985,7 +3020,11 @@ const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"\x13restore_unconfirmed\x18\v \x01(\bR\x12restoreUnconfirmed\x12)\n" +
 	"\x10damaged_segments\x18\f \x01(\x03R\x0fdamagedSegments\x12!\n" +
 	"\fdamaged_logs\x18\r \x01(\x03R\vdamagedLogs\x12/\n" +
-	"\x13undecodable_records\x18\x0e \x01(\x03R\x12undecodableRecords\"\x13\n" +
+	"\x13undecodable_records\x18\x0e \x01(\x03R\x12undecodableRecords\x12\x16\n" +
+	"\x06format\x18\x0f \x01(\rR\x06format\x12$\n" +
+	"\x0eformat_held_by\x18\x10 \x03(\tR\fformatHeldBy\x12'\n" +
+	"\x0fjournal_bookies\x18\x11 \x03(\tR\x0ejournalBookies\x12)\n" +
+	"\x10journal_complete\x18\x12 \x01(\bR\x0fjournalComplete\"\x13\n" +
 	"\x11ListDamageRequest\"\x8d\x01\n" +
 	"\x12ListDamageResponse\x120\n" +
 	"\x06damage\x18\x01 \x03(\v2\x18.daybook.admin.v1.DamageR\x06damage\x12E\n" +
