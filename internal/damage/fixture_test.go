@@ -86,11 +86,11 @@ func (f fixture) growing(name string, options tier2.CreateOptions) tier2.Handle 
 	return handle
 }
 
-// log makes a log with two records in each of so many ledgers, of which the last is its tail.
-func (f fixture) log(name string, ledgers int) (log *tier1.Log) {
+// log makes the log "l" with two records in each of so many ledgers, of which the last is its tail.
+func (f fixture) log(ledgers int) (log *tier1.Log) {
 	for range ledgers {
 		var err error
-		log, err = f.logs.Open(f.ctx, name, tier1.OpenOptions{Quorum: oneCopy})
+		log, err = f.logs.Open(f.ctx, "l", tier1.OpenOptions{Quorum: oneCopy})
 		f.NoError(err)
 		for range 2 {
 			_, err = log.Append(f.ctx, tenBytes)
@@ -106,8 +106,8 @@ func (f fixture) head(handle tier2.Handle) *recordsv1.SegmentHead {
 	return head
 }
 
-func (f fixture) logHead(name string) (string, *recordsv1.LogHead) {
-	id, err := nameindex.Index{Store: f.Metadata, Root: cluster.LogNames}.Lookup(f.ctx, name)
+func (f fixture) logHead() (string, *recordsv1.LogHead) {
+	id, err := nameindex.Index{Store: f.Metadata, Root: cluster.LogNames}.Lookup(f.ctx, "l")
 	f.NoError(err)
 	head := &recordsv1.LogHead{}
 	f.Get(cluster.Logs, id, head)

@@ -65,21 +65,21 @@ func TestAHeadGoesWithItsNameAndMarkersAndItsWriterIsFenced(t *testing.T) {
 
 func TestANameWithoutAHeadIsRemoved(t *testing.T) {
 	f := start(t)
-	log := f.log("l", 1)
-	path, _ := f.logHead("l")
+	log := f.log(1)
+	path, _ := f.logHead()
 	f.erase(path)
 	f.NoError(f.remove(path))
 	_, err := log.Append(f.ctx, tenBytes)
 	f.Error(err)
 	f.Empty(f.list())
-	f.log("l", 1)
+	f.log(1)
 }
 
 func TestARemovalLeavesABackupItsImage(t *testing.T) {
 	f := start(t)
 	first := cluster.Segments.Path(f.segment("s", 0).Incarnation)
-	f.log("l", 1)
-	path, _ := f.logHead("l")
+	f.log(1)
+	path, _ := f.logHead()
 	f.overwrite(path, garbage)
 	var saved []byte
 	f.NoError(cut.Read(f.ctx, f.Metadata, func(image *recordsv1.NodeImage) error {

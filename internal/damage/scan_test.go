@@ -47,8 +47,8 @@ func TestEachFlawOfALedgerIsListedWithItsRange(t *testing.T) {
 
 func TestALogsDamageIsCountedInAddresses(t *testing.T) {
 	f := start(t)
-	log := f.log("l", 4)
-	_, head := f.logHead("l")
+	log := f.log(4)
+	_, head := f.logHead()
 	tail := cluster.Ledgers.Path(head.Tail.LedgerId)
 	f.erase(pathOf(head.Chain[0]))
 	edit(f, pathOf(head.Chain[2]), &recordsv1.Ledger{}, func(r *recordsv1.Ledger) { r.LastEntry = 0 })
@@ -128,8 +128,8 @@ func TestDamagedHeadsAreFoundAndHideNoOthers(t *testing.T) {
 	for _, name := range []string{"garbled", "gone", "renamed", "sound"} {
 		paths[name] = cluster.Segments.Path(f.segment(name, 1).Incarnation)
 	}
-	f.log("l", 1)
-	logPath, _ := f.logHead("l")
+	f.log(1)
+	logPath, _ := f.logHead()
 	f.overwrite(paths["garbled"], garbage)
 	f.erase(paths["gone"])
 	f.overwrite(logPath, nil)
@@ -186,7 +186,7 @@ func TestADamagedIndexPageCutsOffOnlyItsOwnNames(t *testing.T) {
 func TestEachLedgersRecordIsReadOnce(t *testing.T) {
 	f := start(t)
 	f.segment("s", 3)
-	f.log("l", 2)
+	f.log(2)
 	var reads atomic.Int64
 	f.Empty(f.auditWith(func(path string) {
 		if _, ok := cluster.Ledgers.ID(path); ok {
@@ -304,7 +304,7 @@ func TestABusyClusterRaisesNoAlarm(t *testing.T) {
 			for round := range int64(4) {
 				f.NoError(f.segments.Concat(f.ctx, target, f.segment("source", 9)))
 				f.NoError(f.segments.Truncate(f.ctx, target, 45*round+5))
-				f.NoError(f.log("l", 2).Truncate(f.ctx, 3))
+				f.NoError(f.log(2).Truncate(f.ctx, 3))
 				f.NoError(f.Nodes[0].Tidy())
 				f.NoError(f.segments.Delete(f.ctx, f.segment("brief", 2)))
 				f.NoError(f.logs.Delete(f.ctx, "l"))
