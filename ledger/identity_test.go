@@ -2,11 +2,13 @@ package ledger_test
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
+	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cluster"
@@ -120,30 +122,22 @@ func TestIdentitiesBeginWhenTheClusterMovesToFormat2(t *testing.T) {
 	}
 }
 
-// unjournalled fails each wait for the journal, which is an empty commit, and counts them.
-type unjournalled struct {
-	metadata.Store
-	waits atomic.Int64
-}
-
-func (s *unjournalled) Commit(ctx context.Context, ops ...metadata.Op) ([]metadata.Result, error) {
-	if len(ops) == 0 {
-		s.waits.Add(1)
-		return nil, metadata.ErrUnavailable
-	}
-	return s.Store.Commit(ctx, ops...)
-}
-
 func TestNothingIsConfirmedOrFreedOnARecordThatMayNotBeJournalled(t *testing.T) {
 	f := start(t, 1, ledger.Options{})
-	store := &unjournalled{Store: f.Metadata}
-	client, err := ledger.NewClient(f.ctx, store, ledger.Options{})
-	f.NoError(err)
-	defer client.Close()
+	client := f.client
 	trimmed, closedByOther := f.createIn(client, "", "a", "b"), f.createIn(client, "", "a")
 	f.NoError(trimmed.Close(f.ctx))
 	f.NoError(f.other.Trim(f.ctx, trimmed.ID(), 1))
 	f.recover(closedByOther)
+
+	// From here on, the latest change is in the metadata store alone.
+	var refusals atomic.Int64
+	f.Nodes[0].SetHook(inproc.On(func(context.Context, *bookiev1.StoreJournalRequest) error {
+		refusals.Add(1)
+		return errors.New("not now")
+	}))
+	_, err := f.other.Create(f.ctx, ledger.CreateOptions{Quorum: fencing.Quorum{Ensemble: 1, Write: 1, Ack: 1}})
+	f.ErrorIs(err, ledger.ErrTooFewBookies)
 
 	_, err = client.Recover(f.ctx, trimmed.ID())
 	f.ErrorIs(err, metadata.ErrUnavailable)
@@ -153,8 +147,8 @@ func TestNothingIsConfirmedOrFreedOnARecordThatMayNotBeJournalled(t *testing.T) 
 	_, err = client.Open(f.ctx, trimmed.ID())
 	f.NoError(err)
 
-	before, closed := store.waits.Load(), make(chan error, 1)
+	before, closed := refusals.Load(), make(chan error, 1)
 	go func() { closed <- closedByOther.Close(f.ctx) }()
-	harness.Await(t, "the writer tries again or ends", func() bool { return store.waits.Load() > before+1 || len(closed) > 0 })
+	harness.Await(t, "the writer tries again or ends", func() bool { return refusals.Load() > before+10 || len(closed) > 0 })
 	f.Empty(closed)
 }

@@ -26,7 +26,8 @@ type Store interface {
 	// before it was called.
 	Sync(ctx context.Context) error
 	// Watch returns a channel that is closed once path is created, changed or
-	// deleted. It may also close for no such reason. Watch first, then read.
+	// deleted. It may also close for no such reason, and always does before
+	// any answer that comes over a new connection. Watch first, then read.
 	Watch(ctx context.Context, path string) (<-chan struct{}, error)
 	// WatchChildren is Watch for the set of children of an existing node, and for
 	// its deletion. Unlike Watch, it keeps nothing for a node that is gone.

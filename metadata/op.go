@@ -24,7 +24,7 @@ type Op struct {
 	Path    string
 	Data    []byte
 	Version int64
-	// Sequential makes a create append ten digits that ascend under the parent.
+	// Sequential makes a create append ten digits. Under a parent that has only such nodes, they count from 0 without gaps.
 	Sequential bool
 	// Owner makes a created node ephemeral. The transaction fails with
 	// ErrSessionExpired unless it is the id of the Store's current session.

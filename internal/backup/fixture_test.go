@@ -4,14 +4,17 @@ import (
 	"bytes"
 	"context"
 	"io"
+	"path"
 	"slices"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/backup"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/metadata/embedded"
+	"github.com/daybook-storage/daybook/internal/journal"
 	"github.com/daybook-storage/daybook/test/harness"
 	"github.com/daybook-storage/daybook/test/inproc"
 	"github.com/daybook-storage/daybook/tier1"
@@ -23,6 +26,7 @@ func TestMain(m *testing.M) { harness.Main(m) }
 type fixture struct {
 	*require.Assertions
 	*inproc.Cluster
+	store    *inproc.Replaceable
 	t        *testing.T
 	ctx      context.Context
 	id       string
@@ -31,8 +35,22 @@ type fixture struct {
 }
 
 func start(t *testing.T, nodes int) *fixture {
+	return startWith(t, func(c *inproc.Cluster) {
+		for range nodes {
+			c.Add().Start()
+		}
+	})
+}
+
+func startAtFormat1(t *testing.T) *fixture {
+	return startWith(t, func(c *inproc.Cluster) { c.AddAtFormat1(3) })
+}
+
+func startWith(t *testing.T, addNodes func(*inproc.Cluster)) *fixture {
 	t.Parallel()
-	f := &fixture{Assertions: require.New(t), Cluster: inproc.Start(t, nodes), t: t, ctx: harness.Context(t)}
+	f := &fixture{Assertions: require.New(t), t: t, ctx: harness.Context(t)}
+	f.Cluster, f.store = inproc.StartReplaceable(t, 0)
+	addNodes(f.Cluster)
 	var err error
 	f.id, err = cluster.ID(f.ctx, f.Metadata)
 	f.NoError(err)
@@ -56,59 +74,50 @@ func (f *fixture) save() []byte {
 	return out.Bytes()
 }
 
-// loseMetadata stops every node as a crash would, and gives them an empty store.
-func (f *fixture) loseMetadata() {
-	store, err := embedded.Open(f.t.TempDir())
-	f.NoError(err)
-	stop := func() {
-		for _, n := range f.Nodes {
-			n.Stop()
-		}
-	}
-	f.t.Cleanup(func() {
-		stop()
-		f.NoError(store.Close())
-	})
-	stop()
-	f.Metadata = store
-	for _, n := range f.Nodes {
-		n.Metadata = &inproc.Store{Store: store}
-		n.Config.Metadata = n.Metadata
-	}
-}
-
-// tryRestore starts all nodes but the absent ones when it is asked to.
-func (f *fixture) tryRestore(saved []byte, options backup.Options, absent ...*inproc.Node) (*backup.Report, error) {
+func (f *fixture) file(saved []byte) *backup.File {
 	file, err := backup.Read(bytes.NewReader(saved))
 	f.NoError(err)
-	started := false
-	options.Progress = func(string) {
-		for i := 0; !started && i < len(f.Nodes); i++ {
-			if n := f.Nodes[i]; !slices.Contains(absent, n) {
-				n.Stop()
-				n.Start()
-				f.dial(n)
-			}
-		}
-		started = true
-	}
-	return backup.Restore(f.ctx, f.Metadata, file, options)
+	return file
 }
 
-// restore returns the findings, each as its verdict and name.
-func (f *fixture) restore(saved []byte, absent ...*inproc.Node) (findings []string) {
-	f.loseMetadata()
-	options := backup.Options{Wait: harness.Patience}
-	for _, n := range absent {
-		options.Without = append(options.Without, n.Config.Address)
+// crash stops every node without closing its ledgers.
+func (f *fixture) crash() {
+	for _, n := range f.Nodes {
+		n.Stop()
 	}
-	report, err := f.tryRestore(saved, options, absent...)
+}
+
+func (f *fixture) loseMetadata() {
+	f.crash()
+	f.store.Wipe()
+}
+
+// restore returns the findings, each as its verdict and kind.
+func (f *fixture) restore(options backup.Options, absent ...*inproc.Node) (findings []string) {
+	f.t.Helper()
+	report, err := f.TryRestore(options, absent...)
 	f.NoError(err)
 	for _, finding := range report.Findings {
 		f.t.Log(finding)
-		findings = append(findings, finding.Verdict+" "+finding.Name)
+		findings = append(findings, finding.Verdict+" "+finding.Kind)
 	}
+	f.dial(f.Nodes[slices.IndexFunc(f.Nodes, func(n *inproc.Node) bool { return !slices.Contains(absent, n) })])
 	return findings
+}
+
+// records returns every journalled record but those that a restore or a start changes.
+func (f *fixture) records() map[string]string {
+	var mu sync.Mutex
+	records := map[string]string{}
+	f.NoError(journal.Scan(f.ctx, f.Metadata, func(image *recordsv1.NodeImage) error {
+		mu.Lock()
+		defer mu.Unlock()
+		if image.Path != cluster.IdentityPath && image.Path != cluster.CounterPath && path.Dir(image.Path) != cluster.BookiesPath {
+			records[image.Path] = string(image.Data)
+		}
+		return nil
+	}))
+	return records
 }
 
 func (f *fixture) confirm() { f.NoError(backup.Confirm(f.ctx, f.Metadata, f.id)) }

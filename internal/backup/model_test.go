@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/daybook-storage/daybook/fencing"
+	"github.com/daybook-storage/daybook/internal/backup"
 	"github.com/daybook-storage/daybook/test/harness"
 	"github.com/daybook-storage/daybook/tier1"
 	"github.com/daybook-storage/daybook/tier2"
@@ -75,6 +76,8 @@ func (m *model) step() {
 	case choice < 6:
 		m.confirm()
 		m.NoError(m.Nodes[0].Tidy())
+	case choice < 7:
+		m.Nodes[m.IntN(len(m.Nodes))].RenewJournal()
 	case choice < 9:
 		for range 9 {
 			m.own(s, tier1.OpenOptions{})
@@ -85,8 +88,7 @@ func (m *model) step() {
 	}
 }
 
-func (m *model) check(findings []string) {
-	m.NotRegexp(`lost |doubtful `, strings.Join(findings, "\n"))
+func (m *model) check() {
 	for _, s := range m.streams {
 		if s.deleted {
 			_, err := m.segments.Info(m.ctx, s.name)
@@ -95,31 +97,13 @@ func (m *model) check(findings []string) {
 			m.ErrorIs(err, tier1.ErrNotFound)
 			continue
 		}
-		// A stream whose first entries are all gone has no name.
-		names := [2]string{s.name, s.name}
-		if _, err := m.segments.Info(m.ctx, s.name); err != nil && s.truncated > 0 {
-			s.deleted, names[0] = true, m.lostSegment(s)
-		}
-		if _, err := m.logs.Info(m.ctx, s.name); err != nil && s.truncated > 0 {
-			s.deleted, names[1] = true, m.lostLog(s)
-		}
-		m.True(strings.Join(s.writes[s.truncated:], "") == m.read(names[0], s.start()), s.name)
-		m.True(m.logHolds(names[1], s), s.name)
-		if m.ownOrDelete(s, names); !s.deleted {
-			m.write(s)
-		}
-	}
-}
-
-func (m *model) ownOrDelete(s *stream, names [2]string) {
-	if !s.deleted {
+		m.True(strings.Join(s.writes[s.truncated:], "") == m.read(s.name, s.start()), s.name)
+		m.True(m.logHolds(s.name, s), s.name)
+		before := s.segment
 		m.own(s, tier1.OpenOptions{})
-		return
+		m.Equal([]any{before.Incarnation, before.Epoch.Number + 1}, []any{s.segment.Incarnation, s.segment.Epoch.Number})
+		m.write(s)
 	}
-	handle, err := m.segments.OpenWrite(m.ctx, names[0], tier2.NextEpoch)
-	m.NoError(err)
-	m.NoError(m.segments.Delete(m.ctx, handle))
-	m.NoError(m.logs.Delete(m.ctx, names[1]))
 }
 
 func (m *model) logHolds(name string, s *stream) bool {
@@ -133,46 +117,31 @@ func (m *model) logHolds(name string, s *stream) bool {
 	return next == len(s.writes)
 }
 
-func (m *model) lostSegment(s *stream) (name string) {
-	for info, err := range m.segments.List(m.ctx, "lost+found/", "") {
-		m.NoError(err)
-		if data, _ := m.tryRead(info.Name, s.start()); data == strings.Join(s.writes[s.truncated:], "") {
-			name = info.Name
-		}
-	}
-	return name
-}
-
-func (m *model) lostLog(s *stream) (name string) {
-	for info, err := range m.logs.List(m.ctx, "lost+found/", "") {
-		if m.NoError(err); m.logHolds(info.Name, s) {
-			name = info.Name
-		}
-	}
-	return name
-}
-
-// The last restore is from a backup older than the one before it.
-func TestEveryAcknowledgedWriteOutlivesTheMetadata(t *testing.T) {
+// The rounds meet a wipe, a rollback, and a rollback to before a restore. A bookie is absent from each.
+func TestEveryAcknowledgedChangeOutlivesTheMetadata(t *testing.T) {
 	t.Parallel()
-	// These two trim a striped ledger.
-	seeds := []uint64{30, 44}
 	for seed := range *modelSeeds {
-		seeds = append(seeds, 101+seed)
-	}
-	for _, seed := range seeds {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			m := &model{fixture: start(t, 4), Rand: rand.New(rand.NewPCG(seed, 0))}
-			var saved []byte
-			for round := range 2 {
-				for step := range 30 {
-					if m.step(); step == 12 && (round == 0 || seed%2 == 0) {
-						saved = m.save()
+			var putBack func()
+			for round := range 3 {
+				for step := range 15 {
+					if m.step(); step == 5 && round == 1 {
+						putBack = m.store.Copy()
 					}
 				}
-				m.confirm()
-				m.NoError(m.Nodes[0].Tidy())
-				m.check(m.restore(saved))
+				m.create(fmt.Sprint("last", round), tier2.CreateOptions{})
+				m.crash()
+				before, absent := m.records(), m.Nodes[m.IntN(len(m.Nodes))]
+				if round == 0 {
+					m.store.Wipe()
+				} else {
+					putBack()
+				}
+				m.Empty(m.restore(backup.Options{}, absent))
+				m.Equal(before, m.records())
+				absent.Start()
+				m.check()
 			}
 			m.confirm()
 			m.Audit()

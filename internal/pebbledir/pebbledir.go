@@ -53,13 +53,14 @@ func Open(path string, options *pebble.Options, log *slog.Logger) (*Dir, error) 
 		},
 		BackgroundError: func(err error) { log.Error("background storage work failed", "error", err) },
 	})
-	db, err := pebble.Open(options.FS.PathJoin(path, StoreName), options)
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("open store in %s: %w", path, err), manifest.mark.Close(), lock.Close())
-	}
+	// The mark's file comes first, so that no crash leaves a store without one.
 	mark, err := openMark(options.FS, path)
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("open commit mark in %s: %w", path, err), db.Close(), manifest.mark.Close(), lock.Close())
+		return nil, errors.Join(fmt.Errorf("open commit mark in %s: %w", path, err), manifest.mark.Close(), lock.Close())
+	}
+	db, err := pebble.Open(options.FS.PathJoin(path, StoreName), options)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("open store in %s: %w", path, err), mark.file.Close(), manifest.mark.Close(), lock.Close())
 	}
 	return &Dir{DB: db, Mark: mark, manifest: manifest, lock: lock}, nil
 }

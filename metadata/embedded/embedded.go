@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"sync"
 
@@ -41,12 +42,21 @@ type watchKey struct {
 // ErrDamaged refuses a store that has lost commits, or may have.
 var ErrDamaged = errors.New("the store is damaged")
 
+var errNoMark = fmt.Errorf("%w: its file %s is missing or damaged, so it cannot be told whether commits are lost", ErrDamaged, pebbledir.MarkName)
+
 // Open opens the store in dir, creating it if need be.
 func Open(dir string) (metadata.Store, error) {
 	return open(dir, vfs.Default)
 }
 
 func open(path string, files vfs.FS) (metadata.Store, error) {
+	// This comes before Pebble opens the store, which discards whatever follows damage in its log.
+	_, noStore := files.Stat(files.PathJoin(path, pebbledir.StoreName))
+	markFile, noMark := files.Stat(files.PathJoin(path, pebbledir.MarkName))
+	if noStore == nil && errors.Is(noMark, fs.ErrNotExist) {
+		return nil, fmt.Errorf("metadata in %s is unusable: %w", path, errNoMark)
+	}
+	neverMarked := noMark != nil || markFile.Size() == 0
 	dir, err := pebbledir.Open(path, &pebble.Options{FS: files}, slog.Default())
 	if errors.Is(err, pebbledir.ErrDamaged) || pebble.IsCorruptionError(err) {
 		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
@@ -55,7 +65,7 @@ func open(path string, files vfs.FS) (metadata.Store, error) {
 	}
 	commit, err := readCommit(dir.DB)
 	if err == nil {
-		err = checkMark(dir.Mark, commit)
+		err = checkMark(dir.Mark, commit, neverMarked)
 	}
 	if err != nil {
 		_ = dir.Close()
@@ -69,12 +79,12 @@ func open(path string, files vfs.FS) (metadata.Store, error) {
 }
 
 // checkMark compares the store with the only evidence of what it once held. Pebble takes damage in its log for the log's end.
-func checkMark(mark *pebbledir.Mark, commit uint64) error {
+func checkMark(mark *pebbledir.Mark, commit uint64, neverMarked bool) error {
 	switch found := mark.Found; {
-	case found == nil && commit == 0:
+	case found == nil && commit == 0 && neverMarked:
 		return errors.Join(mark.Set(pebbledir.Position{}), mark.Sync())
 	case found == nil:
-		return fmt.Errorf("%w: its file %s is missing or damaged, so it cannot be told whether commits are lost", ErrDamaged, pebbledir.MarkName)
+		return errNoMark
 	case found.Commit > commit:
 		return fmt.Errorf("%w: it holds %d of %d commits", ErrDamaged, commit, found.Commit)
 	}

@@ -2,6 +2,7 @@ package embedded
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -72,4 +73,29 @@ func TestStoreThatLostCommitsIsRefused(t *testing.T) {
 	require.NoError(t, os.Truncate(logs[len(logs)-1], 0))
 	_, err = Open(dir)
 	require.ErrorContains(t, err, "it holds 0 of 1 commits")
+}
+
+func TestStoreWithoutItsMarkIsRefused(t *testing.T) {
+	for name, spoil := range map[string]func(mark string) error{
+		"missing": os.Remove,
+		"damaged": func(mark string) error { return os.WriteFile(mark, []byte("not a commit mark at all"), 0o600) },
+	} {
+		for _, logBytes := range []int64{0, 100} {
+			dir := t.TempDir()
+			s := mustOpen(t, dir, vfs.Default)
+			for i := range 10 {
+				_, err := s.Commit(t.Context(), metadata.Create(fmt.Sprint("/", i), nil))
+				require.NoError(t, err)
+			}
+			require.NoError(t, s.Close())
+			logs, err := filepath.Glob(filepath.Join(dir, pebbledir.StoreName, "*.log"))
+			require.NoError(t, err)
+			require.NoError(t, os.Truncate(logs[len(logs)-1], logBytes))
+			require.NoError(t, spoil(filepath.Join(dir, pebbledir.MarkName)))
+			for range 2 {
+				_, err = Open(dir)
+				require.ErrorIs(t, err, ErrDamaged, "a mark that is %s, and a log of %d bytes", name, logBytes)
+			}
+		}
+	}
 }

@@ -3,6 +3,7 @@ package conformance
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strconv"
 	"sync"
@@ -149,17 +150,15 @@ func (s suite) children() {
 
 func (s suite) sequential() {
 	s.commit(metadata.Create("/q", nil))
-	var paths []string
 	for i := range 6 {
 		op, _ := s.ephemeral("/q/item-")
 		op.Sequential, op.Owner = true, op.Owner*int64(i%2)
 		path := s.commit(op)[0].Path
-		s.Regexp(`^/q/item-\d{10}$`, path)
-		s.NotContains(paths, path)
+		s.Equal(fmt.Sprintf("/q/item-%010d", i), path)
+		// Neither a refused transaction nor a deletion uses up a number.
+		s.refused(metadata.ErrNotFound, 1, op, metadata.Check("/missing", 0))
 		s.commit(metadata.Delete(path, 0))
-		paths = append(paths, path)
 	}
-	s.True(slices.IsSorted(paths), paths)
 }
 
 func (s suite) limits() {

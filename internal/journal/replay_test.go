@@ -1,0 +1,59 @@
+package journal_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/journal"
+)
+
+// plant stores an entry that sets a setting straight on one bookie.
+func (f *fixture) plant(node int, part journal.Part, index int64, name string, entry *recordsv1.JournalEntry) {
+	entry.FormatVersion, entry.Nodes = cluster.Format2, []*recordsv1.NodeImage{{Path: setting(name), Data: []byte(name)}}
+	_, err := f.bookies().Store(f.ctx, f.Nodes[node].Config.Address, &bookiev1.StoreJournalRequest{
+		Generation: part.Generation, Snapshot: part.Snapshot, Entries: []*bookiev1.IndexedEntry{{Index: index, Data: cluster.Encode(entry)}},
+	})
+	f.NoError(err)
+}
+
+func TestReplayTakesNothingThatIsNotWhole(t *testing.T) {
+	f := start(t, 2)
+	changes, snapshot := journal.Part{Generation: 100}, journal.Part{Generation: 100, Snapshot: true}
+	f.set(f.client(), "old")
+	f.plant(0, snapshot, 0, "part0", &recordsv1.JournalEntry{})
+	f.plant(0, changes, 0, "change0", &recordsv1.JournalEntry{})
+	f.Equal([]string{"old"}, f.replay(), "a snapshot without its end")
+	f.plant(0, snapshot, 2, "part2", &recordsv1.JournalEntry{SnapshotEnd: journal.Position{Generation: 100, Index: 1}.Record()})
+	f.Equal([]string{"old"}, f.replay(), "one without its middle")
+	f.plant(1, snapshot, 1, "part1", &recordsv1.JournalEntry{})
+	f.Equal([]string{"old"}, f.replay(), "one without a change that was made during it")
+
+	f.plant(1, changes, 1, "change1", &recordsv1.JournalEntry{})
+	f.plant(0, changes, 3, "past-a-gap", &recordsv1.JournalEntry{})
+	f.Equal([]string{"change0", "change1", "part0", "part1", "part2"}, f.replay())
+
+	f.plant(0, changes, 2, "undone", &recordsv1.JournalEntry{UnixMs: 1})
+	f.plant(1, changes, 2, "built-on", &recordsv1.JournalEntry{UnixMs: 2})
+	f.Equal([]string{"built-on", "change0", "change1", "part0", "part1", "part2", "past-a-gap"}, f.replay())
+}
+
+func TestProgressVouchesOnlyForWhatHasNoGap(t *testing.T) {
+	var progress journal.Progress
+	add := func(generation uint64, storedBefore int64, indexes ...int64) int64 {
+		request := &bookiev1.StoreJournalRequest{Generation: generation, StoredBefore: storedBefore}
+		for _, index := range indexes {
+			request.Entries = append(request.Entries, &bookiev1.IndexedEntry{Index: index})
+		}
+		return progress.Add(request).CompleteBefore
+	}
+	require.EqualValues(t, 0, add(2, 0, 1, 4))
+	require.EqualValues(t, 2, add(2, 0, 0))
+	require.EqualValues(t, 5, add(2, 4, 7), "the caller knows of 2 and 3")
+	require.EqualValues(t, 3, add(1, 2, 2), "an earlier generation is judged by the request alone")
+	require.EqualValues(t, 8, add(2, 0, 5, 6))
+	require.EqualValues(t, 0, add(3, 0, 8))
+}
