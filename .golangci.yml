@@ -48,6 +48,7 @@ linters:
             - github.com/daybook-storage/daybook/internal/admin
             - github.com/daybook-storage/daybook/internal/backup
             - github.com/daybook-storage/daybook/internal/bench
+            - github.com/daybook-storage/daybook/internal/deletions
             - github.com/daybook-storage/daybook/internal/janitor
             - github.com/daybook-storage/daybook/internal/repair
             - github.com/daybook-storage/daybook/internal/damage
@@ -75,6 +76,8 @@ linters:
             - github.com/daybook-storage/daybook/internal/engine
             - github.com/daybook-storage/daybook/internal/admission
             - github.com/daybook-storage/daybook/internal/cluster
+            - github.com/daybook-storage/daybook/internal/ledgerref
+            - github.com/daybook-storage/daybook/internal/journal
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/buffers
@@ -89,12 +92,13 @@ linters:
             - github.com/daybook-storage/daybook/api
         admin:
           list-mode: lax
-          files: ["${base-path}/{internal/admin,internal/backup,internal/bench,internal/janitor,internal/repair,internal/damage,internal/settings}/**", "!$test"]
+          files: ["${base-path}/{internal/admin,internal/backup,internal/bench,internal/janitor,internal/repair,internal/damage,internal/deletions,internal/settings}/**", "!$test"]
           deny: *module
           allow:
             - github.com/daybook-storage/daybook/internal/admin
             - github.com/daybook-storage/daybook/internal/backup
             - github.com/daybook-storage/daybook/internal/bench
+            - github.com/daybook-storage/daybook/internal/deletions
             - github.com/daybook-storage/daybook/internal/janitor
             - github.com/daybook-storage/daybook/internal/repair
             - github.com/daybook-storage/daybook/internal/damage
@@ -119,6 +123,8 @@ linters:
             - github.com/daybook-storage/daybook/internal/placement
             - github.com/daybook-storage/daybook/internal/summons
             - github.com/daybook-storage/daybook/internal/cluster
+            - github.com/daybook-storage/daybook/internal/ledgerref
+            - github.com/daybook-storage/daybook/internal/journal
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/buffers
@@ -162,6 +168,8 @@ linters:
             - github.com/daybook-storage/daybook/internal/placement
             - github.com/daybook-storage/daybook/internal/summons
             - github.com/daybook-storage/daybook/internal/cluster
+            - github.com/daybook-storage/daybook/internal/ledgerref
+            - github.com/daybook-storage/daybook/internal/journal
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/buffers
@@ -193,6 +201,8 @@ linters:
             - github.com/daybook-storage/daybook/internal/placement
             - github.com/daybook-storage/daybook/internal/summons
             - github.com/daybook-storage/daybook/internal/cluster
+            - github.com/daybook-storage/daybook/internal/ledgerref
+            - github.com/daybook-storage/daybook/internal/journal
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/buffers
@@ -224,6 +234,8 @@ linters:
             - github.com/daybook-storage/daybook/internal/placement
             - github.com/daybook-storage/daybook/internal/summons
             - github.com/daybook-storage/daybook/internal/cluster
+            - github.com/daybook-storage/daybook/internal/ledgerref
+            - github.com/daybook-storage/daybook/internal/journal
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/buffers
@@ -236,7 +248,7 @@ linters:
             - github.com/daybook-storage/daybook/api
         chains:
           list-mode: lax
-          files: ["${base-path}/{internal/gateways,internal/catalog,internal/cut,internal/intents,internal/tails,internal/chain,internal/nameindex,internal/receipts,internal/failure,internal/ledgerapi}/**", "!$test"]
+          files: ["${base-path}/{internal/gateways,internal/catalog,internal/cut,internal/intents,internal/tails,internal/receipts,internal/failure,internal/ledgerapi}/**", "!$test"]
           deny: *module
           allow:
             - github.com/daybook-storage/daybook/internal/gateways
@@ -254,6 +266,8 @@ linters:
             - github.com/daybook-storage/daybook/internal/placement
             - github.com/daybook-storage/daybook/internal/summons
             - github.com/daybook-storage/daybook/internal/cluster
+            - github.com/daybook-storage/daybook/internal/ledgerref
+            - github.com/daybook-storage/daybook/internal/journal
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/buffers
@@ -266,14 +280,18 @@ linters:
             - github.com/daybook-storage/daybook/api
         ledger:
           list-mode: lax
-          files: ["${base-path}/{ledger,internal/protocol,internal/placement,internal/summons}/**", "!$test"]
+          files: ["${base-path}/{ledger,internal/chain,internal/nameindex,internal/protocol,internal/placement,internal/summons}/**", "!$test"]
           deny: *module
           allow:
+            - github.com/daybook-storage/daybook/internal/chain
+            - github.com/daybook-storage/daybook/internal/nameindex
             - github.com/daybook-storage/daybook/ledger
             - github.com/daybook-storage/daybook/internal/protocol
             - github.com/daybook-storage/daybook/internal/placement
             - github.com/daybook-storage/daybook/internal/summons
             - github.com/daybook-storage/daybook/internal/cluster
+            - github.com/daybook-storage/daybook/internal/ledgerref
+            - github.com/daybook-storage/daybook/internal/journal
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/buffers
@@ -282,6 +300,18 @@ linters:
             - github.com/daybook-storage/daybook/internal/shortcut
             - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/fencing
+            - github.com/daybook-storage/daybook/metadata
+            - github.com/daybook-storage/daybook/api
+        journal:
+          list-mode: lax
+          files: ["${base-path}/internal/journal/**", "!$test"]
+          deny: *module
+          allow:
+            - github.com/daybook-storage/daybook/internal/protocol
+            - github.com/daybook-storage/daybook/internal/cluster
+            - github.com/daybook-storage/daybook/internal/roster
+            - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/metadata
             - github.com/daybook-storage/daybook/api
         bookie:
@@ -293,6 +323,8 @@ linters:
             - github.com/daybook-storage/daybook/internal/engine
             - github.com/daybook-storage/daybook/internal/admission
             - github.com/daybook-storage/daybook/internal/cluster
+            - github.com/daybook-storage/daybook/internal/ledgerref
+            - github.com/daybook-storage/daybook/internal/journal
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/buffers
@@ -307,10 +339,11 @@ linters:
             - github.com/daybook-storage/daybook/api
         cluster:
           list-mode: lax
-          files: ["${base-path}/{internal/cluster,internal/roster,internal/entry,internal/buffers,internal/rpc,internal/shortcut,coord}/**", "!$test"]
+          files: ["${base-path}/{internal/cluster,internal/ledgerref,internal/roster,internal/entry,internal/buffers,internal/rpc,internal/shortcut,coord}/**", "!$test"]
           deny: *module
           allow:
             - github.com/daybook-storage/daybook/internal/cluster
+            - github.com/daybook-storage/daybook/internal/ledgerref
             - github.com/daybook-storage/daybook/internal/roster
             - github.com/daybook-storage/daybook/internal/entry
             - github.com/daybook-storage/daybook/internal/buffers

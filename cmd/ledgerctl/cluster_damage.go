@@ -36,7 +36,7 @@ const (
 	adviceToGiveUp  = "To give up a range, truncate past it, or remove its segment or log."
 	adviceToStart   = "Start the bookies that are down, on the disks that they had."
 	adviceToRemove  = "To give up an undecodable record, or a name whose head is missing, run `ledgerctl metadata rm PATH`."
-	adviceToRestore = "Only `ledgerctl metadata restore` rebuilds the index of names."
+	adviceToRestore = "`ledgerctl metadata restore --force` rebuilds the index of names. The servers halt while it runs."
 	adviceToUpgrade = "A record of a newer format is not damaged. Upgrade the servers."
 )
 

@@ -109,6 +109,7 @@ func (a *app) metadataRestore() *cobra.Command {
 	cmd.Flags().StringSliceVar(&options.Without, "without", nil, "comma-separated `ids` of bookies that are gone for good")
 	cmd.Flags().IntVar(&options.Bookies, "bookies", 0, "wait for at least this many bookies")
 	cmd.Flags().BoolVar(&options.AcceptLoss, "accept-loss", false, "go on although the journal is lost and the bookies have moved on from what is left")
+	cmd.Flags().BoolVar(&options.Force, "force", false, "halt the servers and restore even if the metadata is up to date")
 	cmd.Flags().Var(&wait, "wait", "how long to wait for bookies")
 	cmd.Flags().Var(&settle, "settle", "how long to wait for one more after the last")
 	return cmd
@@ -138,7 +139,7 @@ func (a *app) restoreStandalone(ctx context.Context, options backup.Options) (*b
 		return nil, fmt.Errorf("%w\nStart the standalone server and check --server, or give --metadata for a cluster on ZooKeeper", err)
 	}
 	defer set.Close()
-	request := &adminv1.RestoreMetadataRequest{Without: options.Without, AcceptLoss: options.AcceptLoss}
+	request := &adminv1.RestoreMetadataRequest{Without: options.Without, AcceptLoss: options.AcceptLoss, Force: options.Force}
 	var report *backup.Report
 	// The call takes as long as there are records, so it must not be given up for its silence.
 	err = set.Do(ctx, func(_ context.Context, conn grpc.ClientConnInterface, _ func()) (err error) {

@@ -88,5 +88,5 @@ func (g Gate) FenceResponse(request *bookiev1.FenceRequest, state engine.State) 
 	if !g.IsCurrent(request.Incarnation) {
 		return nil, ErrLostState
 	}
-	return &bookiev1.FenceResponse{Lac: state.LAC, LastEntry: state.LastEntry}, nil
+	return &bookiev1.FenceResponse{Lac: state.LAC, LastEntry: state.LastEntry, LedgerIdentity: state.Identity}, nil
 }

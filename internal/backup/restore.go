@@ -40,6 +40,8 @@ type Options struct {
 	Bookies int
 	// Wait bounds the wait for bookies, and Settle is how long no further one must have come.
 	Wait, Settle time.Duration
+	// Force restores metadata that is up to date too, which rebuilds the indexes of names.
+	Force bool
 	// AcceptLoss goes on where Restore would fail with ErrLoss.
 	AcceptLoss bool
 	// Progress is told of each step.
@@ -177,11 +179,11 @@ func (r *restore) awaitHalt(ctx context.Context) error {
 	defer func() { _ = checked.Close() }()
 	for {
 		switch err := checked.Check(ctx); {
-		case errors.Is(err, journal.ErrHalted) || r.found.Restoring:
+		case errors.Is(err, journal.ErrHalted) || r.found.Restoring || r.Force:
 			return r.halt(ctx)
 		case err == nil:
 			return fmt.Errorf("%w by this very cluster, and no bookie that runs knows of a later change; "+
-				"if the metadata has been rolled back all the same, start every server and run this again", ErrOccupied)
+				"if the metadata has been rolled back all the same, add --force", ErrOccupied)
 		// It cannot be checked without bookies that will never answer.
 		case len(r.Without) > 0:
 			return r.halt(ctx)

@@ -210,3 +210,12 @@ func TestUndecodableRecordIsRestoredAsItIs(t *testing.T) {
 	f.Empty(f.restore(backup.Options{}))
 	f.Equal(before, f.records())
 }
+
+func TestForcedRestoreRebuildsTheIndexOfNames(t *testing.T) {
+	f := start(t, 3)
+	f.create("s", tier2.CreateOptions{}, "a")
+	_, err := f.Metadata.Commit(f.ctx, metadata.Set(cluster.SegmentNames, []byte{0xff}, metadata.AnyVersion))
+	f.NoError(err)
+	f.Empty(f.restore(backup.Options{Force: true}))
+	f.Equal("a", f.read("s", 0))
+}

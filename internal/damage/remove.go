@@ -23,7 +23,7 @@ var (
 // acknowledging data after the record that leads to that data is removed.
 type Fencer interface {
 	// FenceEverywhere fences a ledger whose bookies are not known.
-	FenceEverywhere(ctx context.Context, ledgerID uint64) error
+	FenceEverywhere(ctx context.Context, ledgerID uint64) (identity uint64, _ error)
 	// FenceMadeFor fences the unclosed ledgers that have a name under a tag.
 	FenceMadeFor(ctx context.Context, tag, name string) error
 }
@@ -37,8 +37,8 @@ type Remover struct {
 // removal is the plan for one record.
 type removal struct {
 	consequence string
-	// fence, if set, must succeed before ops are committed.
-	fence func() error
+	// fence, if set, must succeed before ops are committed, and may add to them.
+	fence func() ([]metadata.Op, error)
 	ops   []metadata.Op
 }
 
@@ -58,7 +58,9 @@ func (r Remover) Remove(ctx context.Context, path string) (consequence string, _
 			return *unanswered, cluster.AwaitJournal(ctx, r.Metadata)
 		}
 		if err == nil && plan.fence != nil {
-			err = plan.fence()
+			var more []metadata.Op
+			more, err = plan.fence()
+			plan.ops = append(plan.ops, more...)
 		}
 		if err != nil {
 			return plan, err
@@ -87,7 +89,7 @@ func (r Remover) plan(ctx context.Context, path string) (removal, error) {
 	var record cluster.Record
 	if id, ok := cluster.Ledgers.ID(path); ok {
 		record = &recordsv1.Ledger{}
-		plan.fence = func() error { return r.Fencer.FenceEverywhere(ctx, id) }
+		plan.fence = func() ([]metadata.Op, error) { return r.giveUpLedger(ctx, id) }
 		plan.consequence = fmt.Sprintf("Ledger %d is fenced and given up for good, and the bookies may erase its entries. "+
 			"A segment or log that links it keeps a hole there until you truncate past it or remove it.", id)
 	} else if _, ok := cluster.ChainPages.ID(path); ok {
@@ -97,13 +99,23 @@ func (r Remover) plan(ctx context.Context, path string) (removal, error) {
 		record = &recordsv1.Intent{}
 		plan.consequence = "The deletion or trim that this intent stood for is never carried out. " + unownedLedgers
 	} else if _, ok := cluster.IndexPages.ID(path); ok || path == segments.names || path == logs.names {
-		return plan, fmt.Errorf("%w: without this index page, the names in it would seem to be free; restore the metadata to rebuild it", ErrNotRemovable)
+		return plan, fmt.Errorf("%w: without this index page, the names in it would seem to be free; `ledgerctl metadata restore --force` rebuilds it", ErrNotRemovable)
 	} else {
 		return plan, fmt.Errorf("%w: %.200q is not the path of a ledger, head, chain page or intent; `ledgerctl cluster damage` lists the paths", ErrNotRemovable, path)
 	}
 	version, err := read(ctx, r.Metadata, path, record)
 	plan.ops = []metadata.Op{metadata.Delete(path, version)}
 	return plan, unlessUndecodable(path, err)
+}
+
+// giveUpLedger fences a ledger, and returns the record of its deletion, on which its bookies free it.
+func (r Remover) giveUpLedger(ctx context.Context, id uint64) ([]metadata.Op, error) {
+	identity, err := r.Fencer.FenceEverywhere(ctx, id)
+	if err != nil || identity == 0 {
+		return nil, err
+	}
+	deleted := &recordsv1.DeletedLedger{FormatVersion: cluster.Format2, Identity: identity}
+	return []metadata.Op{metadata.Create(cluster.DeletedLedgers.Path(id), cluster.Encode(deleted))}, nil
 }
 
 const unownedLedgers = "No data is erased: its ledgers stay on the bookies, where `ledgerctl ledger read` reads them, and their space is not freed."
@@ -149,7 +161,7 @@ func (r Remover) planHead(ctx context.Context, t tier, id uint64) (plan removal,
 			return plan, err
 		}
 		plan.ops = append(plan.ops, unname...)
-		plan.fence = func() error { return r.Fencer.FenceMadeFor(ctx, t.noun, name) }
+		plan.fence = func() ([]metadata.Op, error) { return nil, r.Fencer.FenceMadeFor(ctx, t.noun, name) }
 		plan.consequence = fmt.Sprintf("The %s %q is removed, its writer is fenced, and its name is free again. %s", t.noun, name, unownedLedgers)
 	}
 	if t == logs {
@@ -176,7 +188,7 @@ func (r Remover) nameOf(ctx context.Context, t tier, id uint64) (name string, _ 
 		return nil
 	})
 	if err == nil && name == "" && !complete {
-		err = fmt.Errorf("%w: its name may be in an index page that cannot be read; restore the metadata to rebuild that", ErrNotRemovable)
+		err = fmt.Errorf("%w: its name may be in an index page that cannot be read; `ledgerctl metadata restore --force` rebuilds that", ErrNotRemovable)
 	}
 	return name, err
 }

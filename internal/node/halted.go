@@ -160,8 +160,8 @@ func (s restoreService) RestoreMetadata(ctx context.Context, request *adminv1.Re
 		return nil, status.Error(codes.FailedPrecondition, "this server's metadata is in ZooKeeper; give the restore the --metadata URL that the servers have")
 	}
 	report, err := s.restore(ctx, request)
-	if err != nil {
+	if err != nil && status.Code(err) != codes.Unavailable {
 		return nil, status.Error(codes.FailedPrecondition, err.Error())
 	}
-	return report, nil
+	return report, err
 }

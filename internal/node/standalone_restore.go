@@ -9,17 +9,24 @@ import (
 	"path/filepath"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/backup"
+	"github.com/daybook-storage/daybook/internal/journal"
+	"github.com/daybook-storage/daybook/metadata"
 	"github.com/daybook-storage/daybook/metadata/embedded"
 )
 
-var errNotHalted = errors.New("this server's metadata is up to date, so there is nothing to restore")
+var errNotHalted = errors.New("this server's metadata is up to date, so there is nothing to restore; --force rebuilds it all the same")
 
 // restoreEmbedded rebuilds a halted standalone server's metadata, and has the server start again.
 func (p *Process) restoreEmbedded(ctx context.Context, request *adminv1.RestoreMetadataRequest) (*adminv1.RestoreMetadataResponse, error) {
-	if p.Halted == nil {
+	if p.Halted == nil && request.Force {
+		return nil, p.haltForRestore(ctx)
+	} else if p.Halted == nil {
 		return nil, errNotHalted
 	}
 	if !p.restoring.TryLock() {
@@ -41,6 +48,14 @@ func (p *Process) restoreEmbedded(ctx context.Context, request *adminv1.RestoreM
 	}
 	p.askRestart()
 	return report, nil
+}
+
+// haltForRestore has the caller come again, to the halted server.
+func (p *Process) haltForRestore(ctx context.Context) error {
+	if _, err := p.store.Commit(ctx, journal.CreateHalt("an operator has asked for a restore")); err != nil && !errors.Is(err, metadata.ErrExists) {
+		return err
+	}
+	return status.Error(codes.Unavailable, "the server is halting for the restore; try again")
 }
 
 // restoreInto builds a new store beside one that cannot be opened, and keeps that one under another name.

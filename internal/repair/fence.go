@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -21,18 +22,20 @@ var ErrCannotFence = errors.New("cannot fence the writer, so nothing was removed
 
 // FenceEverywhere fences a ledger whose record cannot tell which bookies it has. So it needs
 // every bookie, except those that are down and that an operator has begun to decommission.
-func (r *Repairer) FenceEverywhere(ctx context.Context, id uint64) error {
+// It returns the ledger's identity, or 0 if no bookie knows of one.
+func (r *Repairer) FenceEverywhere(ctx context.Context, id uint64) (identity uint64, _ error) {
 	view, err := r.Survey(ctx)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	for _, b := range view {
 		if !b.IsUp() && !b.IsLeaving() {
-			return fmt.Errorf("%w: bookie %s is down and may hold ledger %d; start it, or begin to decommission it", ErrCannotFence, b.Id, id)
+			return 0, fmt.Errorf("%w: bookie %s is down and may hold ledger %d; start it, or begin to decommission it", ErrCannotFence, b.Id, id)
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, fenceTimeout)
 	defer cancel()
+	var found atomic.Uint64
 	var fences errgroup.Group
 	fences.SetLimit(cluster.ParallelReads)
 	for _, b := range view {
@@ -41,16 +44,19 @@ func (r *Repairer) FenceEverywhere(ctx context.Context, id uint64) error {
 		}
 		fences.Go(func() error {
 			service, err := r.serviceOf(b)
+			var fenced *bookiev1.FenceResponse
 			if err == nil {
-				_, err = service.Fence(ctx, &bookiev1.FenceRequest{LedgerId: id, Incarnation: b.member().Incarnation})
+				fenced, err = service.Fence(ctx, &bookiev1.FenceRequest{LedgerId: id, Incarnation: b.member().Incarnation, AnyIdentity: true})
 			}
+			found.CompareAndSwap(0, fenced.GetLedgerIdentity())
 			if err != nil {
 				return fmt.Errorf("%w: bookie %s: %w", ErrCannotFence, b.Id, err)
 			}
 			return nil
 		})
 	}
-	return fences.Wait()
+	err = fences.Wait()
+	return found.Load(), err
 }
 
 // FenceMadeFor fences the tail of a segment or log whose head cannot tell which ledger that is.

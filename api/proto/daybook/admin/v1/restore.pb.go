@@ -28,7 +28,9 @@ type RestoreMetadataRequest struct {
 	// The ids of bookies that are gone for good.
 	Without []string `protobuf:"bytes,1,rep,name=without,proto3" json:"without,omitempty"`
 	// Go on although changes are known to be lost.
-	AcceptLoss    bool `protobuf:"varint,2,opt,name=accept_loss,json=acceptLoss,proto3" json:"accept_loss,omitempty"`
+	AcceptLoss bool `protobuf:"varint,2,opt,name=accept_loss,json=acceptLoss,proto3" json:"accept_loss,omitempty"`
+	// A server that is not halted halts, and answers UNAVAILABLE. Call again.
+	Force         bool `protobuf:"varint,3,opt,name=force,proto3" json:"force,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -73,6 +75,13 @@ func (x *RestoreMetadataRequest) GetWithout() []string {
 func (x *RestoreMetadataRequest) GetAcceptLoss() bool {
 	if x != nil {
 		return x.AcceptLoss
+	}
+	return false
+}
+
+func (x *RestoreMetadataRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
 	}
 	return false
 }
@@ -237,11 +246,12 @@ var File_daybook_admin_v1_restore_proto protoreflect.FileDescriptor
 
 const file_daybook_admin_v1_restore_proto_rawDesc = "" +
 	"\n" +
-	"\x1edaybook/admin/v1/restore.proto\x12\x10daybook.admin.v1\"S\n" +
+	"\x1edaybook/admin/v1/restore.proto\x12\x10daybook.admin.v1\"i\n" +
 	"\x16RestoreMetadataRequest\x12\x18\n" +
 	"\awithout\x18\x01 \x03(\tR\awithout\x12\x1f\n" +
 	"\vaccept_loss\x18\x02 \x01(\bR\n" +
-	"acceptLoss\"\xd3\x01\n" +
+	"acceptLoss\x12\x14\n" +
+	"\x05force\x18\x03 \x01(\bR\x05force\"\xd3\x01\n" +
 	"\x17RestoreMetadataResponse\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\tR\x06source\x12\x18\n" +
 	"\abookies\x18\x02 \x03(\tR\abookies\x12\x1a\n" +

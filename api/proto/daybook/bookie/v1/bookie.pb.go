@@ -575,8 +575,10 @@ type FenceRequest struct {
 	LedgerId       uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
 	Incarnation    uint64                 `protobuf:"fixed64,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	LedgerIdentity uint64                 `protobuf:"fixed64,3,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Fence whichever ledger has the id here, for a caller who cannot read its record.
+	AnyIdentity   bool `protobuf:"varint,4,opt,name=any_identity,json=anyIdentity,proto3" json:"any_identity,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FenceRequest) Reset() {
@@ -630,13 +632,21 @@ func (x *FenceRequest) GetLedgerIdentity() uint64 {
 	return 0
 }
 
+func (x *FenceRequest) GetAnyIdentity() bool {
+	if x != nil {
+		return x.AnyIdentity
+	}
+	return false
+}
+
 type FenceResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Lac   int64                  `protobuf:"zigzag64,1,opt,name=lac,proto3" json:"lac,omitempty"`
 	// The highest entry held, or -1.
-	LastEntry     int64 `protobuf:"zigzag64,2,opt,name=last_entry,json=lastEntry,proto3" json:"last_entry,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	LastEntry      int64  `protobuf:"zigzag64,2,opt,name=last_entry,json=lastEntry,proto3" json:"last_entry,omitempty"`
+	LedgerIdentity uint64 `protobuf:"fixed64,3,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *FenceResponse) Reset() {
@@ -679,6 +689,13 @@ func (x *FenceResponse) GetLac() int64 {
 func (x *FenceResponse) GetLastEntry() int64 {
 	if x != nil {
 		return x.LastEntry
+	}
+	return 0
+}
+
+func (x *FenceResponse) GetLedgerIdentity() uint64 {
+	if x != nil {
+		return x.LedgerIdentity
 	}
 	return 0
 }
@@ -1825,15 +1842,17 @@ const file_daybook_bookie_v1_bookie_proto_rawDesc = "" +
 	"\x03end\x18\x02 \x01(\x03R\x03end\"M\n" +
 	"\fReadResponse\x12\x18\n" +
 	"\aentries\x18\x01 \x01(\fR\aentries\x12#\n" +
-	"\rabsent_before\x18\x02 \x01(\x03R\fabsentBefore\"v\n" +
+	"\rabsent_before\x18\x02 \x01(\x03R\fabsentBefore\"\x99\x01\n" +
 	"\fFenceRequest\x12\x1b\n" +
 	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x06R\vincarnation\x12'\n" +
-	"\x0fledger_identity\x18\x03 \x01(\x06R\x0eledgerIdentity\"@\n" +
+	"\x0fledger_identity\x18\x03 \x01(\x06R\x0eledgerIdentity\x12!\n" +
+	"\fany_identity\x18\x04 \x01(\bR\vanyIdentity\"i\n" +
 	"\rFenceResponse\x12\x10\n" +
 	"\x03lac\x18\x01 \x01(\x12R\x03lac\x12\x1d\n" +
 	"\n" +
-	"last_entry\x18\x02 \x01(\x12R\tlastEntry\"\xae\x01\n" +
+	"last_entry\x18\x02 \x01(\x12R\tlastEntry\x12'\n" +
+	"\x0fledger_identity\x18\x03 \x01(\x06R\x0eledgerIdentity\"\xae\x01\n" +
 	"\x0eReadLacRequest\x12\x1b\n" +
 	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x06R\vincarnation\x12\x1b\n" +
