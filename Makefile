@@ -22,7 +22,7 @@ dist: ## Static archives in dist/
 	rm -rf dist
 	set -e; for target in linux-amd64 linux-arm64 darwin-amd64 darwin-arm64; do \
 	  CGO_ENABLED=0 GOOS=$${target%-*} GOARCH=$${target#*-} go build -buildvcs=auto -trimpath -ldflags '-s -w' -o dist/daybook-$$target/ ./cmd/...; \
-	  cp -R README.md docs deploy dist/daybook-$$target; \
+	  cp -R README.md CHANGELOG.md docs deploy dist/daybook-$$target; \
 	  tar -czf dist/daybook-$$target.tar.gz -C dist daybook-$$target; \
 	  rm -r dist/daybook-$$target; \
 	done

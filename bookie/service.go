@@ -101,15 +101,15 @@ func (s *service) Fence(ctx context.Context, request *bookiev1.FenceRequest) (*b
 	if err := s.checkCaller(ctx); err != nil {
 		return nil, err
 	}
-	fence := engine.Op{Kind: engine.Fence, Ledger: request.LedgerId, Identity: request.LedgerIdentity}
+	op := engine.Op{Kind: engine.Fence, Ledger: request.LedgerId, Identity: request.LedgerIdentity}
 	if request.AnyIdentity {
 		held, err := s.bookie.engine.StateOf(request.LedgerId)
 		if err != nil {
 			return nil, statusOf(err)
 		}
-		fence.Identity = held.Identity
+		op.Identity = held.Identity
 	}
-	state, err := s.bookie.engine.Do(ctx, fence)
+	state, err := s.bookie.engine.Do(ctx, op)
 	if err != nil {
 		return nil, statusOf(err)
 	}

@@ -177,7 +177,7 @@ func TestADamagedIndexPageCutsOffOnlyItsOwnNames(t *testing.T) {
 	f.Len(found.ranges, len(first.Entries)+1)
 	f.Contains(found.ranges[0], "MISSING")
 	f.Contains(found.ranges[1], "NOT_INDEXED")
-	f.ErrorContains(f.remove(path), "restore the metadata")
+	f.ErrorContains(f.remove(path), "metadata restore --force")
 
 	f.overwrite(cluster.SegmentNames, garbage)
 	f.Len(f.list().ranges, names-1)

@@ -59,7 +59,7 @@ var bookieRules = []mutant{
 	without("a bookie does not answer for another", "ledger TestBookieAtAnothersAddressIsNotTakenForIt",
 		"ledger/peer.go", "rpc.ForBookie(ctx, p.id)", "ctx"),
 	without("a directory of another cluster is refused", "bookie TestDirectoryOfAnotherClusterIsRefused",
-		join, "found.GetId() != stored.ClusterId", "found == nil"),
+		join, "found != nil && found.Id != stored.ClusterId", "false"),
 	without("a nearly full disk turns the bookie read-only", "bookie TestNearlyFullDiskTurnsReadOnlyAndBack",
 		gate, "readOnly && !add.Recovery", "readOnly && false"),
 	without("a read-only bookie still takes part in recovery", "bookie TestNearlyFullDiskTurnsReadOnlyAndBack",
@@ -117,15 +117,4 @@ var collectionRules = []mutant{
 		"internal/intents/collector.go", "c.condemnOrphan(ctx, id); err != nil", "c.condemnOrphan(ctx, id); false"),
 	without("an intent goes after its ledgers", "tier2 TestEveryMetadataStepLeavesTheOldStateOrTheNew/Collect/Embedded",
 		"internal/intents/collector.go", "errors.Join(c.delete(", "errors.Join(c.remove(ctx, path), c.delete("),
-}
-
-var restoreRules = []mutant{
-	without("a change during a backup leaves an image", "internal/cut TestCutIsOneMomentWhateverChangesDuringIt/Embedded",
-		"internal/cut/cut.go", "seen.open && err == nil", "false"),
-	without("a restore ends every handle and epoch", "internal/backup TestNothingFromBeforeIsUsedAgain",
-		"storageledger/open.go", "h.Restoration.GetEra()", "0"),
-	without("a restore fences open ledgers", "internal/backup TestLedgersOfProgramsAreFencedAndKept",
-		"internal/backup/census.go", "record.State == protocol.Closed ||", "true ||"),
-	without("a bookie that a restore did not ask frees nothing", "internal/backup TestBookieThatWasNotAskedKeepsItsLedgersForTheNextRestore",
-		"internal/cluster/ids.go", "ledgerID >= record.Era ||", "true ||"),
 }

@@ -36,7 +36,7 @@ func newFixture(t *testing.T) *fixture {
 	t.Parallel()
 	f, cluster := &fixture{Assertions: require.New(t), ctx: harness.Context(t)}, inproc.Start(t, 3)
 	for i := range f.stores {
-		ledgers, meta := cluster.Ledgers(ledger.Options{})
+		ledgers, _ := cluster.Ledgers(ledger.Options{})
 		f.stores[i] = storageledger.New(storageledger.Config{Ledgers: ledgers})
 		t.Cleanup(func() { f.stores[i].Close(t.Context()) })
 	}

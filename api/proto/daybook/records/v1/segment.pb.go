@@ -109,7 +109,7 @@ type SegmentHead struct {
 	MergedBefore int64 `protobuf:"varint,18,opt,name=merged_before,json=mergedBefore,proto3" json:"merged_before,omitempty"`
 	// The number of the latest tail.
 	Tails int64 `protobuf:"varint,19,opt,name=tails,proto3" json:"tails,omitempty"`
-	// A restore gives a head a new id. This is its first, by which labels name it.
+	// A restore without a journal gives a head a new id. This is its first, by which labels name it.
 	Origin        uint64       `protobuf:"varint,20,opt,name=origin,proto3" json:"origin,omitempty"`
 	Restoration   *Restoration `protobuf:"bytes,21,opt,name=restoration,proto3" json:"restoration,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -999,7 +999,7 @@ func (x *SegmentEntryHeader) GetLabel() *Label {
 	return nil
 }
 
-// Restoration is the latest restore of a segment or log.
+// Restoration is the latest restore without a journal of a segment or log.
 type Restoration struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// No automatic epoch up to this one is handed out.
@@ -1054,7 +1054,7 @@ func (x *Restoration) GetEnd() int64 {
 	return 0
 }
 
-// Label tells a restore where a ledger belongs that its backup does not know.
+// Label says where a ledger of format 1 belongs. From format 2 on the journal does, and entries have none.
 type Label struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The id of a head, or its origin.

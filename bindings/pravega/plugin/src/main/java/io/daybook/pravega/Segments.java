@@ -120,7 +120,7 @@ final class Segments {
             }
             throw failure;
         }
-        // A restore brings back without attributes what was made after its backup.
+        // A restore at format 1 may have brought it back without its attributes.
         String format = segment.attribute(Segment.FORMAT).orElse(Segment.FORMAT_VERSION);
         if (!format.equals(Segment.FORMAT_VERSION)) {
             throw new ChunkStorageException(chunk, "segment " + name + " has " + Segment.FORMAT + " " + format + ", and this plug-in reads "
