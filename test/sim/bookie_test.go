@@ -10,6 +10,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/admission"
 	"github.com/daybook-storage/daybook/internal/engine"
 	"github.com/daybook-storage/daybook/internal/entry"
+	"github.com/daybook-storage/daybook/internal/journal"
 	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/internal/protocol"
 )
@@ -58,13 +59,16 @@ type bookie struct {
 	queue      []queued
 	committing bool
 	crashes    int
+
+	journal replica
 }
 
 func newBookie(w *world, index int) *bookie {
 	return &bookie{world: w, index: index, id: string(rune('A' + index)), gate: 1, visible: disk{}, durable: disk{}}
 }
 
-func (w *world) bookie(member protocol.Member) *bookie { return w.bookies[member.ID[0]-'A'] }
+func (w *world) bookieNamed(id string) *bookie         { return w.bookies[id[0]-'A'] }
+func (w *world) bookie(member protocol.Member) *bookie { return w.bookieNamed(member.ID) }
 func (b *bookie) member() protocol.Member {
 	return protocol.Member{ID: b.id, Incarnation: uint64(b.gate)}
 }
@@ -76,6 +80,7 @@ func (b *bookie) crash(wipe bool) {
 		w.log("%s loses its disk", b.id)
 		w.reach("a wiped disk")
 		w.wipes, b.gate, b.durable = w.wipes+1, b.gate+1, disk{}
+		b.journal = replica{era: b.journal.era}
 	case w.chance(0.3):
 		w.log("%s crashes, and keeps its unsynced state", b.id)
 		b.sync()
@@ -86,6 +91,7 @@ func (b *bookie) crash(wipe bool) {
 		}
 	}
 	b.visible, b.unsynced, b.queue, b.committing, b.down = maps.Clone(b.durable), nil, nil, false, true
+	b.journal.progress = journal.Progress{}
 	b.crashes++
 }
 

@@ -31,7 +31,7 @@ func (g *gateway) Create(ctx context.Context, options ledger.CreateOptions) (led
 
 func (g *gateway) Info(ctx context.Context, ref ledgerref.Ref) (ledger.Info, error) {
 	return await(ctx, g, fmt.Sprint("info ", ref.ID), func(reply func(ledger.Info, error)) {
-		g.readRecord(ref.ID, func(record *recordsv1.Ledger, _ int64, err error) {
+		g.records.read(ref.ID, func(record *recordsv1.Ledger, _ int64, err error) {
 			reply(ledger.Info{Gaps: make([]ledger.Gap, len(record.Gaps))}, err)
 		})
 	})
@@ -43,7 +43,7 @@ func (g *gateway) Open(ctx context.Context, ref ledgerref.Ref) (ledgerapi.Reader
 
 func (g *gateway) OpenAt(ctx context.Context, ref ledgerref.Ref, confirmed int64) (ledgerapi.Reader, error) {
 	return await(ctx, g, fmt.Sprint("open ", ref.ID), func(reply func(ledgerapi.Reader, error)) {
-		g.readRecord(ref.ID, func(record *recordsv1.Ledger, _ int64, err error) { reply(g.newReader(record, confirmed, err)) })
+		g.records.read(ref.ID, func(record *recordsv1.Ledger, _ int64, err error) { reply(g.newReader(record, confirmed, err)) })
 	})
 }
 
@@ -60,10 +60,11 @@ func (g *gateway) Fence(ctx context.Context, ref ledgerref.Ref) error {
 
 func (g *gateway) Trim(ctx context.Context, ref ledgerref.Ref, first int64) error {
 	_, err := await(ctx, g, fmt.Sprint("trim ", ref.ID), func(reply func(int, error)) {
-		g.later(g.world.latency(), func() {
-			h := g.world.ledgers[ref.ID]
-			h.trimmedBefore = max(h.trimmedBefore, first)
-			reply(0, nil)
+		g.records.approveTrim(ref.ID, func(err error) {
+			if h := g.world.ledgers[ref.ID]; err == nil {
+				h.trimmedBefore = max(h.trimmedBefore, first)
+			}
+			reply(0, err)
 		})
 	})
 	return err

@@ -65,6 +65,12 @@ func stepClock() {
 
 type actorKey struct{}
 
+// actorOf names who makes a call. It is empty for a gateway's own goroutines.
+func actorOf(ctx context.Context) string {
+	actor, _ := ctx.Value(actorKey{}).(string)
+	return actor
+}
+
 // gateway is a process that gives blocking code its metadata.Store and ledgerapi.Client.
 type gateway struct {
 	// The methods that segments and logs do not call are left nil.
@@ -74,15 +80,22 @@ type gateway struct {
 	ctx    context.Context
 	stop   context.CancelFunc
 
+	// metadata is what segments and logs use: the gateway itself, or a journal.Store on top of it.
+	metadata metadata.Store
 	segments *storageledger.Store
 	logs     *tier1.Store
 }
 
 func (b *bridge) newGateway() *gateway {
+	return b.newGatewayWith(func(g *gateway) metadata.Store { return g })
+}
+
+func (b *bridge) newGatewayWith(connect func(*gateway) metadata.Store) *gateway {
 	g := &gateway{process: b.spawn("gateway"), bridge: b}
 	g.ctx, g.stop = context.WithCancel(context.Background())
-	g.segments = storageledger.New(storageledger.Config{Metadata: g, Backend: g})
-	g.logs = tier1.NewStore(tier1.StoreConfig{Metadata: g, Backend: g})
+	g.metadata = connect(g)
+	g.segments = storageledger.New(storageledger.Config{Metadata: g.metadata, Backend: g})
+	g.logs = tier1.NewStore(tier1.StoreConfig{Metadata: g.metadata, Backend: g})
 	return g
 }
 
@@ -108,8 +121,7 @@ func await[T any](ctx context.Context, g *gateway, what string, start func(reply
 	}
 	var replied T
 	outcome := make(chan error, 1)
-	actor, _ := ctx.Value(actorKey{}).(string)
-	g.bridge.post(g.name+" "+actor+" "+what, func() {
+	g.bridge.post(g.name+" "+actorOf(ctx)+" "+what, func() {
 		start(func(value T, err error) {
 			replied = value
 			outcome <- err
@@ -152,7 +164,7 @@ func (g *gateway) Children(ctx context.Context, dir string) ([]string, error) {
 }
 
 func (g *gateway) Commit(ctx context.Context, ops ...metadata.Op) ([]metadata.Result, error) {
-	// An empty commit only waits for the journal.
+	// An empty commit only waits for the journal, and there is none here.
 	if len(ops) == 0 {
 		return nil, nil
 	}

@@ -84,11 +84,11 @@ func (d *driver) writeMetadata(write *protocol.MetadataWrite) {
 			d.machine.MetadataSeen(record, version)
 		}
 	}
-	d.commit([]metadata.Op{metadata.Set(d.world.ledgers[d.ledger.ID].path, cluster.Encode(write.Record), write.Version)}, func(err error) {
+	d.records.set(write.Record, write.Version, func(err error) {
 		if err == nil {
 			seen(write.Record, write.Version+1, nil)
 		} else {
-			d.readRecord(d.ledger.ID, seen)
+			d.records.readJournalled(d.ledger.ID, seen)
 		}
 	})
 }
@@ -137,7 +137,7 @@ func (p *process) create(alongside func(uint64) map[string][]byte, done func(*wr
 			ops = append(ops, metadata.Create(path, data))
 		}
 	}
-	p.commit(ops, func(err error) {
+	p.records.create(ops, func(err error) {
 		if err != nil {
 			done(nil, fmt.Errorf("%w: %s", protocol.ErrUnavailable, err.Error()))
 			return
@@ -191,7 +191,7 @@ func (w *writer) report() {
 
 func (p *process) recover(id uint64, fenceOnly bool, done func(*recordsv1.Ledger, error)) {
 	w := p.world
-	p.readRecord(id, func(record *recordsv1.Ledger, version int64, err error) {
+	p.records.readJournalled(id, func(record *recordsv1.Ledger, version int64, err error) {
 		if err != nil {
 			done(nil, err)
 			return
@@ -240,7 +240,7 @@ func (p *process) delete(id uint64, done func(error)) {
 			done(err)
 			return
 		}
-		p.commit([]metadata.Op{metadata.Delete(p.world.ledgers[id].path, metadata.AnyVersion)}, func(err error) {
+		p.records.remove(id, func(err error) {
 			for i := 0; err == nil && i < len(p.world.bookies); i++ {
 				p.tell(p.world.bookies[i], engine.Op{Kind: engine.Delete, Ledger: id, Identity: p.world.ledgers[id].identity})
 			}

@@ -47,7 +47,7 @@ func (w *world) strike(length time.Duration, maxWipes int, crash func(*process))
 		p.heldUntil[b.index] = w.now + length
 	case choice < 11:
 		w.log("the session of %s expires, and it has no other for %v", p.name, length)
-		p.session, p.offlineUntil = p.session+1, w.now+length
+		p.disconnect(length)
 	case !p.dead:
 		w.log("%s crashes", p.name)
 		crash(p)

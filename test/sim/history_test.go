@@ -110,7 +110,7 @@ func (h *history) recovered(record *recordsv1.Ledger, err error) {
 // stored sees each change to the metadata store.
 func (w *world) stored(op metadata.Op) {
 	hex, isLedger := strings.CutPrefix(op.Path, string(cluster.Ledgers))
-	if !isLedger {
+	if !isLedger || w.outOfDate {
 		w.log("%s is %s", op.Path, [...]string{"created", "set", "deleted"}[op.Kind-metadata.OpCreate])
 		return
 	}

@@ -26,6 +26,14 @@ type store struct {
 	transactions int
 }
 
+// rollBack forgets every transaction after the given one.
+func (s *store) rollBack(transaction int) {
+	for path, versions := range s.nodes {
+		s.nodes[path] = slices.DeleteFunc(versions, func(n node) bool { return n.since > transaction })
+	}
+	s.transactions = transaction
+}
+
 func (s *store) at(path string, transaction int) node {
 	for _, n := range slices.Backward(s.nodes[path]) {
 		if n.since <= transaction {
@@ -92,10 +100,15 @@ type process struct {
 	offlineUntil time.Duration
 	// seen is the last transaction that its reads reflect.
 	seen int
+	// watches are closed when its connection to the metadata store breaks.
+	watches []chan struct{}
+	// records is how its ledger machines reach the metadata store.
+	records ledgerRecords
 }
 
 func (w *world) spawn(role string) *process {
 	p := &process{world: w, name: role + strconv.Itoa(len(w.processes)), heldUntil: make([]time.Duration, len(w.bookies))}
+	p.records = directRecords{p}
 	w.processes = append(w.processes, p)
 	return p
 }
@@ -111,7 +124,26 @@ func (p *process) later(d time.Duration, do func()) {
 
 func (p *process) offline() bool { return p.world.now < p.offlineUntil }
 
+// disconnect leaves the process without a connection for some time, and without the answers to its commits.
+func (p *process) disconnect(length time.Duration) {
+	p.session++
+	p.offlineUntil = p.world.now + length
+	p.closeWatches()
+}
+
+func (p *process) closeWatches() {
+	for _, watch := range p.watches {
+		close(watch)
+	}
+	p.watches = nil
+}
+
 func (p *process) commit(ops []metadata.Op, done func(error)) {
+	p.commitWith(p.world.apply, ops, done)
+}
+
+// commitWith calls apply if and when the transaction reaches the store.
+func (p *process) commitWith(apply func([]metadata.Op) error, ops []metadata.Op, done func(error)) {
 	w, session := p.world, p.session
 	report := func(err error) {
 		p.later(w.latency(), func() {
@@ -129,14 +161,14 @@ func (p *process) commit(ops []metadata.Op, done func(error)) {
 		report(metadata.ErrOutcomeUnknown)
 		if w.chance(0.7) {
 			w.after(w.upTo(w.weather.longest), func() {
-				if w.apply(ops) == nil {
+				if apply(ops) == nil {
 					w.reach("a commit that lands unanswered")
 				}
 			})
 		}
 	default:
 		w.after(w.latency(), func() {
-			err := w.apply(ops)
+			err := apply(ops)
 			if p.seen = w.store.transactions; doubtful && err == nil {
 				err = &metadata.OpError{Path: ops[0].Path, Err: oneOf(w.random, metadata.ErrConflict, metadata.ErrOutcomeUnknown)}
 			}

@@ -14,9 +14,10 @@ import (
 )
 
 var (
-	firstSeed   = flag.Uint64("first-seed", 0, "the first seed")
-	ledgerSeeds = flag.Uint64("ledger-seeds", 8000, "how many seeds TestLedger runs")
-	tierSeeds   = flag.Uint64("tier-seeds", 200, "how many seeds TestSegment and TestLog run")
+	firstSeed    = flag.Uint64("first-seed", 0, "the first seed")
+	ledgerSeeds  = flag.Uint64("ledger-seeds", 8000, "how many seeds TestLedger runs")
+	tierSeeds    = flag.Uint64("tier-seeds", 200, "how many seeds TestSegment and TestLog run")
+	restoreSeeds = flag.Uint64("restore-seeds", 100, "how many seeds TestSegmentThroughRestores and TestLogThroughRestores run")
 )
 
 func TestMain(m *testing.M) {
@@ -51,7 +52,7 @@ func (s scenario) explore(t *testing.T, seeds uint64, situations ...string) {
 	reached := map[string]int{}
 	for seed := *firstSeed; seed < *firstSeed+seeds; seed++ {
 		if violation := s.play(t, seed, reached, nil); violation != "" {
-			t.Fatalf("\n%s\nSeed %d: %s\nReplay: go test ./test/sim -run '^%s$' -first-seed %d -ledger-seeds 1 -tier-seeds 1",
+			t.Fatalf("\n%s\nSeed %d: %s\nReplay: go test ./test/sim -run '^%s$' -first-seed %d -ledger-seeds 1 -tier-seeds 1 -restore-seeds 1",
 				s.traceOf(t, seed), seed, violation, t.Name(), seed)
 		}
 	}
@@ -87,9 +88,30 @@ func TestLog(t *testing.T) {
 	tierScenario(newLogClient).explore(t, *tierSeeds, "an old owner's write", "a write that is sent again", "a truncation", "a write after a deletion")
 }
 
+var restoreSituations = []string{
+	"a gateway that dies between a commit and the journal", "a rollback of acknowledged changes", "a rollback that goes unnoticed",
+	"a wipe of the metadata", "a restore", "a replay without one bookie", "a generation with other members", "a truncation",
+}
+
+func TestSegmentThroughRestores(t *testing.T) {
+	restoreScenario(newSegmentClient).explore(t, *restoreSeeds, append(restoreSituations, "a concat")...)
+}
+
+func TestLogThroughRestores(t *testing.T) {
+	restoreScenario(newLogClient).explore(t, *restoreSeeds, restoreSituations...)
+}
+
 func TestSeedsReplayExactly(t *testing.T) {
-	for _, s := range []scenario{ledgerScenario, reusedID, tierScenario(newSegmentClient), tierScenario(newLogClient)} {
-		for seed := *firstSeed; seed < *firstSeed+*tierSeeds/10; seed++ {
+	requireExactReplay(t, *tierSeeds/10, ledgerScenario, reusedID, tierScenario(newSegmentClient), tierScenario(newLogClient))
+}
+
+func TestSeedsWithRestoresReplayExactly(t *testing.T) {
+	requireExactReplay(t, *restoreSeeds/20, restoreScenario(newSegmentClient), restoreScenario(newLogClient))
+}
+
+func requireExactReplay(t *testing.T, seeds uint64, scenarios ...scenario) {
+	for _, s := range scenarios {
+		for seed := *firstSeed; seed < *firstSeed+seeds; seed++ {
 			first, second := strings.Split(s.traceOf(t, seed), "\n"), strings.Split(s.traceOf(t, seed), "\n")
 			for i := range first {
 				if first[i] != second[i] {

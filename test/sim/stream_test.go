@@ -107,6 +107,14 @@ func (s *stream) saw(epoch fencing.Epoch, floor, start int64, data []byte) {
 	}
 }
 
+// glimpsed is saw for a read that may have met a change which was not acknowledged yet, such as a concat.
+// A rollback may undo that, so only the part that was promised before the read is binding.
+func (s *stream) glimpsed(floor, start int64, data []byte) {
+	end := start + int64(len(data)/unitBytes)
+	s.require(end >= floor, "a reader sees %d units after %d were promised", end, floor)
+	s.saw(fencing.Epoch{}, floor, start, data[:max(0, min(end, floor)-start)*unitBytes])
+}
+
 func (s *stream) checkOrder() {
 	for _, w := range s.writes {
 		if w.position < 0 {

@@ -36,6 +36,8 @@ type user interface {
 	extra(g *gateway) error
 }
 
+type userMaker func(*client) (_ user, maxUnits int)
+
 // tier is the clients and gateways of one run.
 type tier struct {
 	*bridge
@@ -45,6 +47,8 @@ type tier struct {
 	running  int
 	// doomed is set in a run that deletes the segment or log, and so never makes it anew.
 	doomed bool
+	// lineage is nil in a run whose metadata never goes back in time.
+	lineage *lineage
 }
 
 // client is a goroutine that uses the segment or log.
@@ -87,7 +91,10 @@ func (c *client) note(do func(*stream)) { c.pause(0, do) }
 
 func (c *client) opened(epoch fencing.Epoch, exclusive bool) {
 	c.epoch, c.pending, c.last = epoch, nil, nil
-	c.note(func(s *stream) { s.opened(epoch, exclusive) })
+	c.note(func(s *stream) {
+		s.opened(epoch, exclusive)
+		c.tier.confirmed(fmt.Sprint("epoch ", epoch), func(h *head) bool { return h == nil || h.epoch.Compare(epoch) >= 0 })
+	})
 }
 
 func (c *client) write(g *gateway, units int, patient bool) error {
@@ -102,10 +109,17 @@ func (c *client) write(g *gateway, units int, patient bool) error {
 
 func (c *client) check(g *gateway) error {
 	var floor int64
-	c.note(func(s *stream) { floor = s.length })
+	var rollbacks int
+	c.note(func(s *stream) { floor, rollbacks = s.length, s.rollbacks })
 	start, data, err := c.read(g)
 	if err == nil {
-		c.note(func(s *stream) { s.saw(c.epoch, floor, start, data) })
+		c.note(func(s *stream) {
+			if l := c.tier.lineage; l == nil || s.rollbacks == rollbacks && l.headsAreAcknowledged() {
+				s.saw(c.epoch, floor, start, data)
+			} else {
+				s.glimpsed(floor, start, data)
+			}
+		})
 	}
 	return err
 }
@@ -125,7 +139,13 @@ func (c *client) step(g *gateway, units int) error {
 			s.truncated = max(s.truncated, position)
 			s.reach("a truncation")
 		})
-		return c.truncate(g, position)
+		err := c.truncate(g, position)
+		if err == nil {
+			c.tier.post(c.name, func() {
+				c.tier.confirmed(fmt.Sprint("a truncation to ", position), func(h *head) bool { return h == nil || h.start >= position })
+			})
+		}
+		return err
 	}
 	return c.extra(g)
 }
@@ -150,7 +170,7 @@ func (c *client) work(units int) {
 
 // tidy goes on during the faults, and waits for no new ledger to be linked.
 func (c *client) tidy(g *gateway) error {
-	collector := intents.Collector{Metadata: g, Ledgers: g, Pages: chain.NewPages(g, nil), ClusterID: clusterID}
+	collector := intents.Collector{Metadata: g.metadata, Ledgers: g, Pages: chain.NewPages(g.metadata, nil), ClusterID: clusterID}
 	return errors.Join(g.segments.Merge(c.ctx), collector.Collect(c.ctx))
 }
 
@@ -168,21 +188,28 @@ func (c *client) delete(g *gateway) error {
 	if errors.Is(err, failure.ErrNotFound) {
 		return nil
 	} else if err == nil {
-		c.note(func(s *stream) { s.reach("a deletion"); s.deleted = true })
+		c.note(func(s *stream) {
+			s.reach("a deletion")
+			s.deleted = true
+			c.tier.confirmed("the deletion", func(h *head) bool { return h == nil })
+		})
 	}
 	return err
 }
 
 // succeed is what must work once the faults have ended.
-func (c *client) succeed(g *gateway) {
+func (c *client) succeed(g *gateway) error {
 	steps := []func(*gateway) error{c.open, func(g *gateway) error { return c.write(g, 1, true) }, c.check, c.tidy, c.tidy, c.check}
 	if c.tier.doomed {
 		steps = []func(*gateway) error{c.delete, c.tidy, c.tidy}
 	}
 	for i, step := range steps {
 		err := step(g)
-		c.note(func(s *stream) { s.require(err == nil, "step %d after the faults fails: %v", i, err) })
+		if c.note(func(*stream) {}); err != nil {
+			return fmt.Errorf("step %d after the faults fails: %w", i, err)
+		}
 	}
+	return nil
 }
 
 // finish runs the world until every client has ended.
@@ -232,7 +259,12 @@ func (t *tier) audit() {
 }
 
 // tierScenario has owners compete through gateways that crash and are replaced.
-func tierScenario(newUser func(*client) (_ user, maxUnits int)) scenario {
+func tierScenario(newUser userMaker) scenario {
+	return inBubble(func(t *tier) { t.compete(newUser) })
+}
+
+// inBubble gives play a tier, and ends its clients and gateways afterwards.
+func inBubble(play func(*tier)) scenario {
 	return func(test *testing.T, w *world) {
 		synctest.Test(test, func(*testing.T) {
 			ctx, stop := context.WithCancel(context.Background())
@@ -244,12 +276,12 @@ func tierScenario(newUser func(*client) (_ user, maxUnits int)) scenario {
 				}
 			}()
 			w.afterEvent, w.lastID = t.serve, 1<<20 // clear of the ids that gateways hand out
-			t.compete(newUser)
+			play(t)
 		})
 	}
 }
 
-func (t *tier) compete(newUser func(*client) (user, int)) {
+func (t *tier) compete(newUser userMaker) {
 	for range 2 + t.random.IntN(2) {
 		t.gateways = append(t.gateways, t.newGateway())
 	}
@@ -258,25 +290,43 @@ func (t *tier) compete(newUser func(*client) (user, int)) {
 
 	length, maxWipes := t.milliseconds(100, 300, 800), t.quorum.Ack-1
 	if t.chance(0.25) {
-		t.start("founder", func(c *client) {
-			c.user, _ = newUser(c)
-			_ = c.open(t.gateways[0]) // nothing fails yet
-		})
-		t.finish()
-		t.doomed, maxWipes = true, 9
-		t.start("deleter", func(c *client) {
-			c.user, _ = newUser(c)
-			var g *gateway
-			c.pause(length, func(*stream) {})
-			c.note(func(s *stream) { g = oneOf(s.random, t.gateways...) })
-			_ = c.delete(g)
-		})
+		t.doom(newUser, length)
+		maxWipes = 9
 	}
 	t.storm(length, maxWipes, func(p *process) {
 		i := slices.IndexFunc(t.gateways, func(g *gateway) bool { return g.process == p })
 		t.gateways[i].crash()
 		t.gateways[i] = t.newGateway()
 	})
+	t.startClients(newUser)
+	t.finish()
+
+	fresh := t.newGateway()
+	t.gateways = append(t.gateways, fresh)
+	err := t.runSuccessor(newUser, fresh)
+	t.require(err == nil, "%v", err)
+	t.stream.checkOrder()
+	t.audit()
+}
+
+// doom creates the segment or log, and has it deleted within some time.
+func (t *tier) doom(newUser userMaker, length time.Duration) {
+	t.start("founder", func(c *client) {
+		c.user, _ = newUser(c)
+		_ = c.open(t.gateways[0]) // nothing fails yet
+	})
+	t.finish()
+	t.doomed = true
+	t.start("deleter", func(c *client) {
+		c.user, _ = newUser(c)
+		var g *gateway
+		c.pause(length, func(*stream) {})
+		c.note(func(s *stream) { g = oneOf(s.random, t.gateways...) })
+		_ = c.delete(g)
+	})
+}
+
+func (t *tier) startClients(newUser userMaker) {
 	for i := range 1 + t.random.IntN(3) {
 		t.start(fmt.Sprint("client", i), func(c *client) {
 			var units int
@@ -285,15 +335,15 @@ func (t *tier) compete(newUser func(*client) (user, int)) {
 		})
 	}
 	t.start("janitor", (*client).janitor)
-	t.finish()
+}
 
-	fresh := t.newGateway()
-	t.gateways = append(t.gateways, fresh)
+func (t *tier) runSuccessor(newUser userMaker, g *gateway) error {
+	var outcome error
 	t.start("successor", func(c *client) {
 		c.user, _ = newUser(c)
-		c.succeed(fresh)
+		err := c.succeed(g)
+		t.post(c.name, func() { outcome = err })
 	})
 	t.finish()
-	t.stream.checkOrder()
-	t.audit()
+	return outcome
 }

@@ -57,6 +57,10 @@ type world struct {
 	ledgers   map[uint64]*history
 	lastID    uint64
 	wipes     int
+	// rollbacks counts the times that the metadata has gone back in time, or was wiped.
+	rollbacks int
+	// outOfDate is set while the store lacks an acknowledged change. The ledgers' histories do not follow it then.
+	outOfDate bool
 
 	// trace is nil except in a replay. reached counts the situations that runs have met.
 	trace     *strings.Builder
@@ -78,7 +82,7 @@ func newWorld(seed uint64, reached map[string]int, trace *strings.Builder) *worl
 
 func (w *world) log(format string, args ...any) {
 	if w.trace != nil {
-		fmt.Fprintf(w.trace, "%10.3f ms  %s\n", w.now.Seconds()*1000, fmt.Sprintf(format, args...))
+		fmt.Fprintf(w.trace, "%10.3f ms  %s\n", w.now.Seconds()*1000, maskTokens(fmt.Sprintf(format, args...)))
 	}
 }
 
