@@ -89,10 +89,16 @@ type journalNetwork struct {
 	run             *restoreRun
 }
 
+// isCutOff reports whether a call that arrives at a bookie now is lost.
+func (n journalNetwork) isCutOff(b *bookie) bool { return n.run.cutOff&(1<<b.index) != 0 }
+
 func (n journalNetwork) Describe(_ context.Context, id string) (*journal.Holding, error) {
 	b := n.g.world.bookieNamed(id)
 	return await(n.g.ctx, n.g, "describe "+id, func(done func(*journal.Holding, error)) {
 		call(n.g.process, b, func(reply func(*journal.Holding, error)) {
+			if n.isCutOff(b) {
+				return
+			}
 			b.world.log("%s tells %s that its journal ends at %v", id, n.g.name, b.journal.latest)
 			reply(b.describeJournal(), nil)
 		}, done)
@@ -105,6 +111,9 @@ func (n journalNetwork) Store(_ context.Context, id string, request *bookiev1.St
 		w, restores := b.world, n.run.restores
 		w.log("%s sends %s to %s", n.g.name, what, id)
 		call(n.g.process, b, func(reply func(*bookiev1.StoreJournalResponse, error)) {
+			if n.isCutOff(b) {
+				return
+			}
 			crashes := b.crashes
 			w.after(w.latency(), func() {
 				crashed := b.crashes != crashes

@@ -27,6 +27,8 @@ type restoreRun struct {
 	restores        int
 	// halted is set from when a gateway reports a halt, and starting from the restore, until clients are served again.
 	halted, starting bool
+	// cutOff has a bit for each bookie that no call of the journal reaches now.
+	cutOff uint
 }
 
 // restoreScenario is tierScenario with rollbacks and wipes of the metadata among its faults.
@@ -55,6 +57,9 @@ func (r *restoreRun) endure(newUser userMaker) {
 	r.storm(length, min(1, r.quorum.Ack-1), r.restart)
 	for range r.random.IntN(3) {
 		r.after(r.upTo(length), r.rollBack)
+	}
+	for range oneOf(r.random, 0, 1, 3) {
+		r.after(r.upTo(length), r.strandChanges)
 	}
 	r.startClients(newUser)
 	r.start("janitor of the journal", func(c *client) {
@@ -119,7 +124,10 @@ func (r *restoreRun) keep(c *client, g *gateway) error {
 	var b *bookie
 	var parts []journal.Part
 	c.note(func(*stream) {
-		r.log("%s has renewed the journal: %v", g.name, err)
+		// Which error a dying gateway meets first is up to the scheduler.
+		if !g.dead {
+			r.log("%s has renewed the journal: %v", g.name, err)
+		}
 		r.noteHalt(err)
 		b = oneOf(r.random, r.bookies...)
 		parts = b.journal.heldParts()
@@ -177,8 +185,45 @@ func (r *restoreRun) land(g *gateway, ops []metadata.Op) ([]metadata.Result, err
 	return results, nil
 }
 
-// rollBack puts an older copy of the metadata back, or an empty one. That breaks every connection to it.
+// strandChanges lets changes reach one bookie alone, and then rolls them back while that bookie is cut off.
+// The check that follows rightly finds nothing, and the cluster goes on with changes that differ from that bookie's.
+func (r *restoreRun) strandChanges() {
+	if r.cutOff != 0 {
+		return
+	}
+	b := oneOf(r.random, r.bookies...)
+	r.log("the journal reaches only %s", b.id)
+	r.cutOff = ^uint(1 << b.index)
+	r.after(r.upTo(50*time.Millisecond), func() {
+		r.log("the journal reaches all but %s", b.id)
+		r.cutOff = 1 << b.index
+		r.rollBackTo(func(targets []*change) *change { return targets[max(0, slices.Index(targets, r.lineage.acknowledged))] })
+		r.after(r.upTo(80*time.Millisecond), func() {
+			r.log("the journal reaches every bookie")
+			r.cutOff = 0
+		})
+	})
+}
+
+// rollBack goes back to any change, or wipes the metadata. It favours shallow rollbacks, which are the hardest to notice.
 func (r *restoreRun) rollBack() {
+	if r.rollbacksLeft == 0 {
+		return
+	}
+	r.rollbacksLeft--
+	r.rollBackTo(func(targets []*change) *change {
+		if r.chance(0.15) {
+			return nil
+		}
+		unacknowledged := max(0, slices.Index(targets, r.lineage.acknowledged))
+		depth := oneOf(r.random, unacknowledged, unacknowledged, unacknowledged+1, r.random.IntN(4), r.random.IntN(len(targets)))
+		return targets[min(depth, len(targets)-1)]
+	})
+}
+
+// rollBackTo puts an older copy of the metadata back, which breaks every connection to it.
+// choose gets the possible changes, newest first, and returns one of them or nil for an empty store.
+func (r *restoreRun) rollBackTo(choose func(targets []*change) *change) {
 	l := r.lineage
 	var targets []*change
 	for c := l.latest; c != nil; c = c.parent {
@@ -186,21 +231,16 @@ func (r *restoreRun) rollBack() {
 			targets = append(targets, c)
 		}
 	}
-	if r.calm() || r.starting || r.rollbacksLeft == 0 || len(targets) == 0 {
+	if r.calm() || r.starting || len(targets) == 0 {
 		return
 	}
-	r.rollbacksLeft--
 	r.rollbacks++
-	if r.chance(0.15) {
+	l.latest = choose(targets)
+	if l.latest == nil {
 		r.log("ROLLBACK: the metadata is wiped")
 		r.reach("a wipe of the metadata")
-		l.latest = nil
 		r.store.rollBack(0)
 	} else {
-		// Shallow rollbacks are the hardest to notice.
-		unacknowledged := max(0, slices.Index(targets, l.acknowledged))
-		depth := oneOf(r.random, unacknowledged, unacknowledged, unacknowledged+1, r.random.IntN(4), r.random.IntN(len(targets)))
-		l.latest = targets[min(depth, len(targets)-1)]
 		r.log("ROLLBACK: the metadata goes back to change #%d, and #%d is acknowledged", l.latest.number, l.acknowledged.number)
 		r.store.rollBack(l.latest.transaction)
 	}
