@@ -89,6 +89,7 @@ func (c connection) Commit(ctx context.Context, ops ...metadata.Op) ([]metadata.
 			}
 			return err
 		}
+		c.run.overtake(ops)
 		c.commitWith(apply, ops, func(err error) { reply(outcome{results, err}, nil) })
 	})
 	if err != nil {

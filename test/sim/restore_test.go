@@ -75,7 +75,12 @@ func (r *restoreRun) replay() map[string][]byte {
 		r.reach("a replay without one bookie")
 		delete(holdings, absent.id)
 	}
-	replayed, err := journal.Replay(context.Background(), haltedBookies{world: r.world}, holdings)
+	// A known limit: an entry does not name the one before it, so a replay cannot tell that it is from an undone branch.
+	bookies := haltedBookies{world: r.world}
+	if !*replayUndone {
+		bookies.hidden = r.lineage.superseded()
+	}
+	replayed, err := journal.Replay(context.Background(), bookies, holdings)
 	if r.require(err == nil, "the replay fails: %v", err); err != nil {
 		return nil
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/journal"
 	"github.com/daybook-storage/daybook/metadata"
 )
@@ -183,6 +184,17 @@ func (r *restoreRun) land(g *gateway, ops []metadata.Op) ([]metadata.Result, err
 		}
 	}
 	return results, nil
+}
+
+// overtake may have a rollback come before a transaction that is on its way. Changes of generation are rare, so it favours those.
+func (r *restoreRun) overtake(ops []metadata.Op) {
+	rate := r.deathRate / 4
+	if ops[0].Path == cluster.IdentityPath && ops[0].Kind == metadata.OpSet {
+		rate = 0.1
+	}
+	if !r.calm() && !r.starting && r.chance(rate) {
+		r.after(0, r.rollBack)
+	}
 }
 
 // strandChanges lets changes reach one bookie alone, and then rolls them back while that bookie is cut off.

@@ -18,6 +18,7 @@ var (
 	ledgerSeeds  = flag.Uint64("ledger-seeds", 8000, "how many seeds TestLedger runs")
 	tierSeeds    = flag.Uint64("tier-seeds", 200, "how many seeds TestSegment and TestLog run")
 	restoreSeeds = flag.Uint64("restore-seeds", 100, "how many seeds TestSegmentThroughRestores and TestLogThroughRestores run")
+	replayUndone = flag.Bool("replay-undone", false, "let replays of the journal meet changes that a rollback undid unnoticed")
 )
 
 func TestMain(m *testing.M) {

@@ -20,6 +20,8 @@ type write struct {
 	position int64
 	barred   string
 	sent     int
+	// wasRefused is set if its first sending was turned down because of a takeover.
+	wasRefused bool
 }
 
 func (w *write) unit(index int) []byte {
@@ -55,6 +57,8 @@ func (s *stream) newWrite(epoch fencing.Epoch, units int, previous *write) *writ
 func (s *stream) place(w *write, position int64) {
 	s.require(w.position < 0 || w.position == position, "write %d is at both %d and %d", w.id, w.position, position)
 	s.require(w.barred == "", "write %d is stored, though %s", w.id, w.barred)
+	// A rollback may undo a takeover that was not acknowledged, and then a second sending can succeed.
+	s.require(!w.wasRefused || w.sent > 1 && s.rollbacks > 0, "write %d is stored, though it was refused", w.id)
 	w.position, s.length = position, max(s.length, position+int64(w.units))
 	for at := position; at < position+int64(w.units); at++ {
 		if other := s.placed[at]; other != nil && other != w {
@@ -74,7 +78,7 @@ func (s *stream) acknowledged(w *write, position int64) {
 
 func (s *stream) refused(w *write) {
 	s.require(w.position < 0, "write %d is stored, though it was refused", w.id)
-	w.barred = "it was refused"
+	w.wasRefused = true
 }
 
 func (s *stream) opened(epoch fencing.Epoch, exclusive bool) {
