@@ -79,6 +79,9 @@ func (s State) rollbackSign(markers []marker, holding *Holding) string {
 		last = markers[len(markers)-1].Position
 	}
 	rival := slices.IndexFunc(markers, func(m marker) bool { return m.Position == held.Position })
+	// Markers are deleted oldest first, so a generation that has any has its last.
+	isOfGeneration := func(m marker) bool { return m.Generation == held.Generation }
+	reachesHeld := func(m marker) bool { return isOfGeneration(m) && m.Index >= held.Index }
 	switch {
 	case holding.Era > s.Era:
 		return "it is from before a restore"
@@ -89,6 +92,9 @@ func (s State) rollbackSign(markers []marker, holding *Holding) string {
 		return ""
 	case last.Before(held.Position):
 		return fmt.Sprintf("it ends at change %v, and change %v has been made", last, held.Position)
+	// A commit that was on its way during the rollback ends the generation early, and so hides that changes are missing.
+	case slices.ContainsFunc(markers, isOfGeneration) && !slices.ContainsFunc(markers, reachesHeld):
+		return fmt.Sprintf("its generation %d ends before change %v, which has been made", held.Generation, held.Position)
 	// A commit that was on its way during the rollback takes the position of a change that was lost.
 	case rival >= 0 && held.token != 0 && markers[rival].token != held.token:
 		return fmt.Sprintf("its change %v is not the one that was made first", held.Position)

@@ -102,6 +102,11 @@ func TestLogThroughRestores(t *testing.T) {
 	restoreScenario(newLogClient).explore(t, *restoreSeeds, restoreSituations...)
 }
 
+// A commit that begins a generation lands just after a rollback, and puts the metadata past all that the bookies hold.
+func TestLateGenerationHidesNoRollback(t *testing.T) {
+	require.Empty(t, restoreScenario(newLogClient).play(t, 129, map[string]int{}, nil))
+}
+
 func TestSeedsReplayExactly(t *testing.T) {
 	requireExactReplay(t, *tierSeeds/10, ledgerScenario, reusedID, tierScenario(newSegmentClient), tierScenario(newLogClient))
 }
