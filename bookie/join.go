@@ -47,7 +47,7 @@ func (b *Bookie) join(ctx context.Context) error {
 	}
 	b.identity = &recordsv1.DirectoryIdentity{
 		FormatVersion: cluster.FormatVersion, ClusterId: joined.Id, Era: joined.Era, BookieId: id, Incarnation: stored.GetIncarnation(),
-		Standalone: b.config.Standalone,
+		Standalone: b.config.Standalone, ReplacedIncarnation: stored.GetReplacedIncarnation(),
 	}
 	if joined.Journal != nil {
 		b.identity.FormatVersion, b.identity.JournalPosition = cluster.Format2, position.Record()
@@ -58,7 +58,7 @@ func (b *Bookie) join(ctx context.Context) error {
 	}
 	if loss != "" || stored == nil {
 		// Random, so that not even a restored metadata store can repeat one.
-		b.identity.Incarnation = rand.Uint64() | 1
+		b.identity.Incarnation, b.identity.ReplacedIncarnation = rand.Uint64()|1, record.GetIncarnation()
 	}
 	if err := b.engine.Start(b.identity); err != nil {
 		return err
@@ -77,6 +77,9 @@ func lossByRecord(stored *recordsv1.DirectoryIdentity, commit uint64, record *re
 		return ""
 	case stored == nil:
 		return "the directory is empty"
+	// The record is behind the directory: the last start did not get as far, or the metadata has gone back in time.
+	case stored.ReplacedIncarnation == record.Incarnation:
+		return ""
 	case stored.Incarnation != record.Incarnation:
 		return "the directory is of another incarnation"
 	case commit < record.CommitMark:

@@ -59,6 +59,10 @@ func (b *Bookie) describeJournal() *journal.Holding { return b.replica.describe(
 // storeJournal may use the disk's reserve, or nothing could be deleted from a full cluster.
 // A snapshot leaves the last quarter of it to transactions and fences.
 func (b *Bookie) storeJournal(ctx context.Context, request *bookiev1.StoreJournalRequest) (*bookiev1.StoreJournalResponse, error) {
+	// The restore has settled what those hold, so its sender must not be acknowledged for more.
+	if request.Generation < b.identity.Era {
+		return nil, status.Error(codes.FailedPrecondition, "that generation of the journal is from before a restore")
+	}
 	if request.Snapshot && b.disk.free.Load() < b.config.DiskReserve/4 {
 		return nil, status.Error(codes.ResourceExhausted, "its disk is too full for a snapshot")
 	}

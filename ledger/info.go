@@ -120,9 +120,10 @@ func (c *Client) readRecord(ctx context.Context, id uint64) (*recordsv1.Ledger, 
 // readJournalled is readRecord for a caller that will confirm or free something on the strength of what it finds,
 // be that no record. Whoever made that change may have died before it was in the journal.
 func (c *Client) readJournalled(ctx context.Context, id uint64) (*recordsv1.Ledger, int64, error) {
+	reads := cluster.BeginReads(ctx, c.store)
 	record, version, err := c.readRecord(ctx, id)
 	if err == nil || errors.Is(err, ErrNotFound) {
-		if err := cluster.AwaitJournal(ctx, c.store); err != nil {
+		if err := reads.AwaitJournal(ctx); err != nil {
 			return nil, 0, fmt.Errorf("ledger %d: %w", id, err)
 		}
 	}

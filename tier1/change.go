@@ -6,6 +6,7 @@ import (
 
 	"github.com/daybook-storage/daybook/internal/catalog"
 	"github.com/daybook-storage/daybook/internal/chain"
+	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/failure"
 	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/metadata"
@@ -76,7 +77,8 @@ func (s *Store) Enable(ctx context.Context, name string) error {
 // Delete fences the owner and removes a log, disabled or not. An incarnation of 0
 // stands for whichever log has the name now. The disk is freed later.
 func (s *Store) Delete(ctx context.Context, name string, incarnation uint64) error {
-	return failure.Log(name).ReportChange(ctx, s.heads.AwaitDeletion(ctx, s.delete(ctx, name, incarnation)))
+	reads := cluster.BeginReads(ctx, s.config.Metadata)
+	return failure.Log(name).ReportChange(ctx, catalog.AwaitDeletion(ctx, reads, s.delete(ctx, name, incarnation)))
 }
 
 func (s *Store) delete(ctx context.Context, name string, id uint64) error {

@@ -81,7 +81,7 @@ func (a *app) metadataRestore() *cobra.Command {
 	var zooKeeper clusterflags.ZooKeeper
 	connection, wait, settle := pflag.NewFlagSet("metadata", pflag.ContinueOnError), cli.Duration(10*time.Minute), cli.Duration(5*time.Second)
 	zooKeeper.AddTo(connection)
-	options := backup.Options{Progress: func(step string) { fmt.Fprintln(os.Stderr, cli.Printable(step)) }}
+	options := backup.Options{SaveDir: ".", Progress: func(step string) { fmt.Fprintln(os.Stderr, cli.Printable(step)) }}
 	const use = "restore [FILE|-]"
 	cmd := &cobra.Command{
 		Use: use, Short: "Rebuild metadata that is lost or out of date from the bookies; without --metadata, that of a standalone server", Args: argumentsOf(use),

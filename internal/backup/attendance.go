@@ -42,32 +42,26 @@ func (a *attendance) absent() (ids []string) {
 	return ids
 }
 
-// forgetful is the bookies that have answered, but may have lost a part of the journal.
-func (a *attendance) forgetful() (ids []string) {
-	incarnations := map[string]uint64{}
-	for id, record := range a.known {
-		incarnations[id] = record.Incarnation
-	}
-	if a.replayed != nil {
-		// A member's record may already name its next disk.
-		for _, member := range records(a.replayed.Nodes).cluster().Journal.GetMembers() {
-			incarnations[member.BookieId] = member.Incarnation
-		}
-		for _, id := range a.replayed.Damaged {
-			incarnations[id] = 0
-		}
-	}
+// withLostState is the bookies that have answered, but may have lost a part of the journal.
+func (a *attendance) withLostState() (ids []string) {
 	for _, id := range slices.Sorted(maps.Keys(a.holdings)) {
-		if incarnation, known := incarnations[id]; known && (incarnation == 0 || incarnation != a.holdings[id].Incarnation) {
+		record, damaged := a.known[id], a.replayed != nil && slices.Contains(a.replayed.Damaged, id)
+		if damaged || record != nil && record.Incarnation != a.holdings[id].Incarnation {
 			ids = append(ids, id)
 		}
 	}
 	return ids
 }
 
-// hasEveryChange reports whether the replay has all that was acknowledged. Each change is on two bookies, or on the only one.
+// hasEveryChange reports whether the replay has all that was acknowledged.
 func (a *attendance) hasEveryChange() bool {
-	return a.replayed != nil && len(a.absent())+len(a.forgetful()) <= 1
+	if a.replayed == nil || !a.replayed.Complete {
+		return false
+	}
+	// A restore begins a journal that nothing leads to. If a bookie knows of one whose snapshot was not found, then
+	// either that restore never finished, or the snapshot is on two bookies that are missing.
+	knowsOfRestore := func(h *journal.Holding) bool { return h.Era > a.replayed.End.Generation }
+	return len(a.absent())+len(a.withLostState()) <= 1 || !slices.ContainsFunc(slices.Collect(maps.Values(a.holdings)), knowsOfRestore)
 }
 
 // awaitBookies waits for every bookie that is known, but not for the last one if the others have every change.
@@ -80,7 +74,7 @@ func (r *restore) awaitBookies(ctx context.Context) (*attendance, error) {
 	present.known = earlier
 	told, lastArrival := "", time.Now()
 	for {
-		arrived, err := r.greet(ctx, present)
+		arrived, err := r.askNewcomers(ctx, present)
 		if err != nil {
 			return nil, err
 		}
@@ -93,7 +87,7 @@ func (r *restore) awaitBookies(ctx context.Context) (*attendance, error) {
 		awaited, dispensable := r.awaited(present)
 		settled := time.Since(lastArrival) >= r.Settle
 		if settled && (present.replayed != nil || r.File != nil) {
-			if err := r.checkWithout(ctx, present); err != nil {
+			if err := r.checkWithout(ctx, present.known); err != nil {
 				return nil, err
 			}
 		}
@@ -121,7 +115,7 @@ func (r *restore) awaited(present *attendance) (_ string, dispensable bool) {
 		}
 	}
 	// A lone bookie may have been away so long that the cluster it remembers is not the one there was.
-	dispensable = present.hasEveryChange() && len(present.holdings) >= max(2, r.Bookies)
+	dispensable = present.hasEveryChange() && len(present.absent()) <= 1 && len(present.holdings) >= max(2, r.Bookies)
 	hasJournal := slices.ContainsFunc(slices.Collect(maps.Values(present.holdings)), func(h *journal.Holding) bool { return h.Format >= cluster.Format2 })
 	if more := r.Bookies - len(present.holdings) - len(missing); more > 0 {
 		missing = append(missing, fmt.Sprint(more, " more"))
@@ -163,11 +157,11 @@ func (r *restore) replay(ctx context.Context, present *attendance, earlier map[s
 	return nil
 }
 
-func (r *restore) checkWithout(ctx context.Context, present *attendance) error {
+func (r *restore) checkWithout(ctx context.Context, known map[string]*recordsv1.Bookie) error {
 	halted, err := r.halted(ctx)
 	for _, id := range r.Without {
-		if err == nil && present.known[id] == nil && halted[id] == nil {
-			return fmt.Errorf("--without names %q, and the cluster has only the bookies %q", id, slices.Sorted(maps.Keys(present.known)))
+		if err == nil && known[id] == nil && halted[id] == nil {
+			return fmt.Errorf("--without names %q, and the cluster has only the bookies %q", id, slices.Sorted(maps.Keys(known)))
 		}
 	}
 	return err
@@ -180,8 +174,8 @@ func (r *restore) halted(ctx context.Context) (map[string]*recordsv1.HaltedBooki
 	return journal.Announced(ctx, r.store)
 }
 
-// greet adds the halted bookies that answer for the first time, and reports whether there were any.
-func (r *restore) greet(ctx context.Context, present *attendance) (arrived bool, _ error) {
+// askNewcomers adds the halted bookies that answer for the first time, and reports whether there were any.
+func (r *restore) askNewcomers(ctx context.Context, present *attendance) (arrived bool, _ error) {
 	halted, err := r.halted(ctx)
 	if err != nil {
 		return false, err

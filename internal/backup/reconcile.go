@@ -12,6 +12,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/intents"
+	"github.com/daybook-storage/daybook/internal/journal"
 	"github.com/daybook-storage/daybook/internal/protocol"
 )
 
@@ -26,10 +27,15 @@ func (r *restore) reconcile(ctx context.Context, from source, present *attendanc
 	}
 	chains := readChains(from.nodes)
 	findings := chains.losses(held, from.inPlace)
+	for _, id := range slices.Sorted(maps.Keys(present.holdings)) {
+		if latest := journal.PositionOf(present.holdings[id].Latest); from.end != (journal.Position{}) && !from.inPlace && from.end.Before(latest) {
+			findings = append(findings, &finding{Verdict: Lost, Kind: "bookie", Name: id, Detail: fmt.Sprintf("it knows of change %v, and the %s ends at %v", latest, from.name, from.end)})
+		}
+	}
 	if len(findings) > 0 && !r.AcceptLoss {
 		return nil, refusal(from, present, findings)
 	}
-	for _, id := range slices.Concat(present.absent(), present.forgetful()) {
+	for _, id := range slices.Concat(present.absent(), present.withLostState()) {
 		findings = append(findings, &finding{Verdict: Doubtful, Kind: "bookie", Name: id, Detail: "it was not asked, or has lost its disk; what only such bookies knew leaves no trace"})
 	}
 	findings = append(findings, &finding{
@@ -56,7 +62,7 @@ func refusal(from source, present *attendance, losses []*finding) error {
 	if formatOf(from, present) < cluster.Format2 {
 		advice = "The cluster is at format 1, which has no journal: use the ledgerctl of the release that wrote it, which finds later data by its labels"
 	}
-	return fmt.Errorf("%w, since the bookies have moved on from the %s:%s\nNothing is changed. %s. To restore it as it is, add --accept-loss",
+	return fmt.Errorf("%w, since the bookies have moved on from the %s:%s\nThe records are unchanged, and the servers stay halted. %s. To restore it as it is, add --accept-loss",
 		ErrLoss, from.name, text.String(), advice)
 }
 

@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,6 +45,8 @@ type Options struct {
 	Force bool
 	// AcceptLoss goes on where Restore would fail with ErrLoss.
 	AcceptLoss bool
+	// SaveDir is where it saves records of which it is about to rewrite the only copy. The default is the directory for temporary files.
+	SaveDir string
 	// Progress is told of each step.
 	Progress func(string)
 }
@@ -122,6 +125,11 @@ func (r *restore) run(ctx context.Context) (*Report, error) {
 		}
 	}
 	report.Segments, report.Logs, report.Ledgers = from.nodes.count(cluster.Segments), from.nodes.count(cluster.Logs), from.nodes.count(cluster.Ledgers)
+	if from.name == "store" && !from.inPlace {
+		if err := r.saveStore(ctx); err != nil {
+			return nil, err
+		}
+	}
 	r.Progress("writing the metadata")
 	if err := r.write(ctx, from, present, era); err != nil {
 		return nil, fmt.Errorf("%w\nThe restore is not finished, and servers refuse clients until it is; run it again", err)
@@ -179,14 +187,19 @@ func (r *restore) awaitHalt(ctx context.Context) error {
 	defer func() { _ = checked.Close() }()
 	for {
 		switch err := checked.Check(ctx); {
-		case errors.Is(err, journal.ErrHalted) || r.found.Restoring || r.Force:
+		case errors.Is(err, journal.ErrHalted) || r.found.Restoring:
+			return r.halt(ctx)
+		// It cannot be checked without bookies that will never answer.
+		case r.Force || len(r.Without) > 0 && errors.Is(err, journal.ErrTooFewWitnesses):
+			// A typing mistake must not stop a cluster that runs.
+			known, err := r.earlierBookies(ctx)
+			if err := cmp.Or(err, r.checkWithout(ctx, known)); err != nil {
+				return err
+			}
 			return r.halt(ctx)
 		case err == nil:
 			return fmt.Errorf("%w by this very cluster, and no bookie that runs knows of a later change; "+
 				"if the metadata has been rolled back all the same, add --force", ErrOccupied)
-		// It cannot be checked without bookies that will never answer.
-		case len(r.Without) > 0:
-			return r.halt(ctx)
 		case time.Now().After(r.deadline):
 			return err
 		}

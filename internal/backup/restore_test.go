@@ -1,11 +1,16 @@
 package backup_test
 
 import (
+	"context"
 	"errors"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
+	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/backup"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/settings"
@@ -218,4 +223,72 @@ func TestForcedRestoreRebuildsTheIndexOfNames(t *testing.T) {
 	f.NoError(err)
 	f.Empty(f.restore(backup.Options{Force: true}))
 	f.Equal("a", f.read("s", 0))
+}
+
+func TestLoneBookieThatHasLostStateVouchesForNothing(t *testing.T) {
+	f := start(t, 1)
+	one := tier2.CreateOptions{Quorum: fencing.Quorum{Ensemble: 1, Write: 1, Ack: 1}}
+	f.create("a", one)
+	f.crash()
+	f.Nodes[0].Start()
+	f.create("b", one)
+	f.loseMetadata()
+	logs, err := filepath.Glob(filepath.Join(f.Nodes[0].Config.Dir, "store", "*.log"))
+	f.NoError(err)
+	f.NoError(os.Truncate(logs[len(logs)-1], 0))
+	f.Contains(f.restore(backup.Options{AcceptLoss: true}), "doubtful bookie")
+}
+
+func TestBookiesOutsideTheJournalAreNotMissed(t *testing.T) {
+	f := start(t, 5)
+	handle := f.create("s", tier2.CreateOptions{})
+	f.loseMetadata()
+	gone := f.Nodes[3:]
+	f.Empty(f.restore(backup.Options{Without: []string{gone[0].Config.Address, gone[1].Config.Address}}, gone...))
+	f.append(handle, "a")
+}
+
+func TestRolledBackStoreIsPreferredToAJournalThatEndsEarlier(t *testing.T) {
+	f := start(t, 3)
+	survivor, gone := f.Nodes[1], []*inproc.Node{f.Nodes[0], f.Nodes[2]}
+	survivor.SetHook(inproc.On(func(context.Context, *bookiev1.StoreJournalRequest) error { return errors.New("not now") }))
+	f.create("missed", tier2.CreateOptions{})
+	survivor.SetHook(nil)
+	f.create("kept", tier2.CreateOptions{})
+	putBack := f.store.Copy()
+	gone[1].Stop()
+	f.create("lost", tier2.CreateOptions{})
+	f.crash()
+	putBack()
+
+	options := backup.Options{Without: []string{gone[0].Config.Address, gone[1].Config.Address}, SaveDir: t.TempDir()}
+	_, err := f.TryRestore(options, gone...)
+	f.ErrorIs(err, backup.ErrLoss)
+	options.AcceptLoss = true
+	f.Contains(f.restore(options, gone...), "lost bookie")
+	for _, name := range []string{"missed", "kept"} {
+		f.Empty(f.read(name, 0))
+	}
+	saved, err := os.ReadDir(options.SaveDir)
+	f.NoError(err)
+	f.Len(saved, 1)
+}
+
+func TestMistypedRestoreHaltsNoOne(t *testing.T) {
+	f := start(t, 3)
+	_, err := backup.Restore(f.ctx, f.Metadata, backup.Options{Force: true, Without: []string{"typo"}})
+	f.ErrorContains(err, `--without names "typo"`)
+	f.create("s", tier2.CreateOptions{}, "a")
+}
+
+func TestChangeFromBeforeARestoreIsRefusedAfterIt(t *testing.T) {
+	f := start(t, 3)
+	before, err := cluster.Read(f.ctx, f.Metadata)
+	f.NoError(err)
+	f.loseMetadata()
+	f.restore(backup.Options{})
+	_, err = bookiev1.NewJournalServiceClient(f.Nodes[0].Conn()).StoreJournal(f.ctx, &bookiev1.StoreJournalRequest{
+		Generation: before.Journal.Generation, Entries: []*bookiev1.IndexedEntry{{Index: 1000}},
+	})
+	f.ErrorContains(err, "from before a restore")
 }

@@ -3,9 +3,12 @@ package backup
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"sync"
+	"time"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/journal"
@@ -16,6 +19,9 @@ type source struct {
 	// name is for the report.
 	name  string
 	nodes records
+	// end is the last change that it has, and ended when that was made. A backup has neither.
+	end   journal.Position
+	ended time.Time
 	// format is set for a backup, which lacks the cluster's record.
 	format uint32
 	// exact is set if it is known to have every acknowledged change.
@@ -29,18 +35,33 @@ func (r *restore) chooseSource(ctx context.Context, present *attendance) (source
 	if present.hasEveryChange() {
 		return source{name: "journal", nodes: present.replayed.Nodes, exact: true}, nil
 	}
-	stored, err := r.readStore(ctx, present)
-	switch {
-	case err != nil || stored.inPlace:
-		return stored, err
-	case present.replayed != nil && (r.File == nil || r.File.Taken.Before(present.replayed.Ended)):
-		return source{name: "journal", nodes: present.replayed.Nodes}, nil
-	case r.File != nil:
-		return source{name: "backup", nodes: maps.Clone(r.File.nodes), format: r.File.format}, nil
-	case stored.nodes != nil:
-		return stored, nil
+	newest, err := r.readStore(ctx, present)
+	if err != nil || newest.inPlace {
+		return newest, err
 	}
-	return source{}, errors.New("the bookies hold no whole copy of the metadata, as in a cluster that is still at format 1; give a backup file")
+	if replayed := present.replayed; replayed != nil && (newest.nodes == nil || newest.end.Before(replayed.End)) {
+		newest = source{name: "journal", nodes: replayed.Nodes, end: replayed.End, ended: replayed.Ended}
+	}
+	if r.File != nil && !r.File.Taken.Before(newest.ended) {
+		newest = source{name: "backup", nodes: maps.Clone(r.File.nodes), format: r.File.format}
+	}
+	if newest.nodes == nil {
+		return newest, errors.New("the bookies hold no whole copy of the metadata, as in a cluster that is still at format 1; give a backup file")
+	}
+	return newest, nil
+}
+
+// saveStore comes before the store is rewritten from its own records, which are the only copy.
+func (r *restore) saveStore(ctx context.Context) error {
+	file, err := os.CreateTemp(r.SaveDir, "daybook-*.backup")
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(Write(ctx, r.store, r.clusterID, file), file.Sync(), file.Close()); err != nil {
+		return fmt.Errorf("save the metadata in %s: %w", file.Name(), err)
+	}
+	r.Progress("saved the metadata in " + file.Name() + "; if the restore is interrupted, give it that file")
+	return nil
 }
 
 // readStore returns no nodes for a store that is empty, or that an earlier restore has left half written.
@@ -51,6 +72,9 @@ func (r *restore) readStore(ctx context.Context, present *attendance) (source, e
 	stored := source{name: "store", nodes: records{}}
 	_, err := r.found.Compare(ctx, r.store, slices.Collect(maps.Values(present.holdings))...)
 	if stored.inPlace = err == nil; err != nil && !errors.Is(err, journal.ErrHalted) {
+		return source{}, err
+	}
+	if stored.end, stored.ended, err = r.found.LastChange(ctx, r.store); err != nil {
 		return source{}, err
 	}
 	var mu sync.Mutex

@@ -132,6 +132,7 @@ var ErrUnchanged = errors.New("nothing to change")
 // over, so change must recognise its own earlier work.
 func (c *Catalog[R]) Update(ctx context.Context, name string, id uint64, change func(Head[R]) ([]metadata.Op, error)) (Head[R], error) {
 	return cluster.Retry(ctx, func() (Head[R], error) {
+		reads := cluster.BeginReads(ctx, c.store)
 		h, err := c.Read(ctx, name, id)
 		if err != nil {
 			return h, err
@@ -139,7 +140,7 @@ func (c *Catalog[R]) Update(ctx context.Context, name string, id uint64, change 
 		ops, err := change(h)
 		if errors.Is(err, ErrUnchanged) {
 			// The caller may be acknowledged for a change that another gateway made, and did not live to journal.
-			return h, cluster.AwaitJournal(ctx, c.store)
+			return h, reads.AwaitJournal(ctx)
 		} else if err != nil {
 			return h, err
 		}
@@ -182,6 +183,7 @@ func (c *Catalog[R]) Create(ctx context.Context, name string, build func(id uint
 	}
 	defer unlock()
 	return cluster.Retry(ctx, func() (h Head[R], err error) {
+		reads := cluster.BeginReads(ctx, c.store)
 		if err := c.store.Sync(ctx); err != nil {
 			return h, err
 		}
@@ -197,7 +199,7 @@ func (c *Catalog[R]) Create(ctx context.Context, name string, build func(id uint
 				err = metadata.ErrConflict
 			}
 			// The head may be the work of an earlier attempt.
-			return h, cmp.Or(err, cluster.AwaitJournal(ctx, c.store))
+			return h, cmp.Or(err, reads.AwaitJournal(ctx))
 		}
 		var alongside []metadata.Op
 		if h.Record, alongside, err = build(h.ID); err != nil {
@@ -222,8 +224,9 @@ func (c *Catalog[R]) Delete(ctx context.Context, name string, id uint64, approve
 	defer unlock()
 	unanswered := false
 	_, err = cluster.Retry(ctx, func() (h Head[R], err error) {
+		reads := cluster.BeginReads(ctx, c.store)
 		if h, err = c.Read(ctx, name, id); err != nil {
-			return h, err
+			return h, AwaitDeletion(ctx, reads, err)
 		}
 		alongside, err := approve(h)
 		if err != nil {
@@ -236,7 +239,7 @@ func (c *Catalog[R]) Delete(ctx context.Context, name string, id uint64, approve
 		unanswered = unanswered || errors.Is(err, metadata.ErrOutcomeUnknown)
 		return h, err
 	})
-	if err = c.AwaitDeletion(ctx, err); unanswered && errors.Is(err, failure.ErrNotFound) {
+	if unanswered && errors.Is(err, failure.ErrNotFound) {
 		return nil
 	}
 	return err
@@ -244,9 +247,9 @@ func (c *Catalog[R]) Delete(ctx context.Context, name string, id uint64, approve
 
 // AwaitDeletion is for the outcome of a deletion. A client takes "not found" for success after an attempt
 // that went unanswered, so that is said only once the deletion is in the journal.
-func (c *Catalog[R]) AwaitDeletion(ctx context.Context, outcome error) error {
+func AwaitDeletion(ctx context.Context, reads cluster.Reads, outcome error) error {
 	if !errors.Is(outcome, failure.ErrNotFound) {
 		return outcome
 	}
-	return cmp.Or(cluster.AwaitJournal(ctx, c.store), outcome)
+	return cmp.Or(reads.AwaitJournal(ctx), outcome)
 }

@@ -79,14 +79,6 @@ func GetLatest(ctx context.Context, store metadata.Store, p string, record Recor
 	return Get(ctx, store, p, record)
 }
 
-// AwaitJournal returns once the bookies hold every change that store has shown so far. Call it before acknowledging
-// a change, or freeing anything because of one, that was only read: whoever committed it may have died before that.
-// A commit waits for the same by itself, even one that is refused or, as here, empty.
-func AwaitJournal(ctx context.Context, store metadata.Store) error {
-	_, err := store.Commit(ctx)
-	return err
-}
-
 // Commit is store.Commit that makes the missing parents of created nodes.
 func Commit(ctx context.Context, store metadata.Store, ops ...metadata.Op) error {
 	for range ops {

@@ -53,9 +53,10 @@ func (r Remover) Remove(ctx context.Context, path string) (consequence string, _
 	committer := &cut.Committer{Store: r.Metadata}
 	var unanswered *removal
 	plan, err := cluster.Retry(ctx, func() (removal, error) {
+		reads := cluster.BeginReads(ctx, r.Metadata)
 		plan, err := r.plan(ctx, path)
 		if unanswered != nil && errors.Is(err, ErrNoRecord) {
-			return *unanswered, cluster.AwaitJournal(ctx, r.Metadata)
+			return *unanswered, reads.AwaitJournal(ctx)
 		}
 		if err == nil && plan.fence != nil {
 			var more []metadata.Op

@@ -7,12 +7,14 @@ import (
 	"time"
 
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
 // ErrRestored ends a Store whose metadata a restore has replaced. All that its users remember of the metadata is void.
 var ErrRestored = errors.New("the metadata has been restored since this client was made; start it again")
+
+// ErrTooFewWitnesses means that a check has to wait for bookies.
+var ErrTooFewWitnesses = errors.New("it cannot be told whether the metadata is up to date until more of the journal's bookies answer")
 
 // recheckPause paces the checks while too few bookies answer.
 const recheckPause = 250 * time.Millisecond
@@ -22,6 +24,9 @@ func (s *Store) Check(ctx context.Context) error {
 	_, err := s.check(ctx)
 	return err
 }
+
+// Checked is Check that returns a channel, which is closed once the metadata may have been replaced.
+func (s *Store) Checked(ctx context.Context) (<-chan struct{}, error) { return s.check(ctx) }
 
 // AwaitHalt checks at each reconnection. It returns the reason once the Store has halted, or ctx has ended.
 func (s *Store) AwaitHalt(ctx context.Context) error {
@@ -88,14 +93,14 @@ func (s *Store) check(ctx context.Context) (<-chan struct{}, error) {
 	return *s.checked.Load(), nil
 }
 
-// compare asks enough members that one of them holds every acknowledged change.
+// compare asks enough bookies that one of them holds every acknowledged change.
 func (s *Store) compare(ctx context.Context) error {
 	for range overtakenAttempts {
 		asked, err := s.reload(ctx)
 		if err != nil {
 			return err
 		}
-		holdings, tooFew := s.askWitnesses(ctx, membersOf(asked.Journal.GetMembers()))
+		holdings, tooFew := s.askWitnesses(ctx, ensembleOf(asked.Journal))
 		holdings = append(holdings, s.remembered()...)
 		// Even too few answers can prove a rollback.
 		state, _, err := Admit(ctx, s.Store, s.config.ClusterID, holdings...)
@@ -108,8 +113,8 @@ func (s *Store) compare(ctx context.Context) error {
 		case state.Era != asked.Era || state.Journal.GetGeneration() != asked.Journal.GetGeneration():
 			continue
 		case tooFew != nil:
-			return fmt.Errorf("%w: it cannot be told whether the metadata is up to date until more of the journal's bookies answer (%s); "+
-				"start them, or if they are gone for good, name them in `ledgerctl metadata restore --without`", metadata.ErrUnavailable, tooFew.Error())
+			return fmt.Errorf("%w: %w (%s); start them, or if they are gone for good, name them in `ledgerctl metadata restore --without`",
+				metadata.ErrUnavailable, ErrTooFewWitnesses, tooFew.Error())
 		}
 		return nil
 	}
@@ -127,7 +132,7 @@ func (s *Store) remembered() []*Holding {
 	return holdings
 }
 
-func (s *Store) see(m marker) {
+func (s *Store) noteSeen(m marker) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.seen.Before(m.Position) {
@@ -135,21 +140,18 @@ func (s *Store) see(m marker) {
 	}
 }
 
-// askWitnesses returns the members' answers, with an error if they could miss an acknowledged change.
-// A member that has lost its disk is no witness. But once every member has answered, waiting can bring nothing more.
-func (s *Store) askWitnesses(ctx context.Context, members []protocol.Member) (holdings []*Holding, _ error) {
-	witnesses, needed := 0, len(members)-ackQuorum(len(members))+1
+// askWitnesses returns the ensemble's answers, with an error if they could miss an acknowledged change.
+// A bookie that has lost its disk is no witness. But once all have answered, waiting can bring nothing more.
+func (s *Store) askWitnesses(ctx context.Context, bookies ensemble) (holdings []*Holding, _ error) {
+	answered := map[string]*Holding{}
 	var failures error
-	for answer, err := range askEach(ctx, s, idsOf(members), describeTimeout, s.config.Bookies.Describe) {
+	for answer, err := range askEach(ctx, s, idsOf(bookies.all()), describeTimeout, s.config.Bookies.Describe) {
 		if err != nil {
 			failures = blame(failures, answer.from, err)
 			continue
 		}
-		holdings = append(holdings, answer.value)
-		if isWitness(members, answer.from, answer.value) {
-			witnesses++
-		}
-		if witnesses == needed {
+		holdings, answered[answer.from] = append(holdings, answer.value), answer.value
+		if bookies.isCoveredBy(answered) {
 			return holdings, nil
 		}
 	}

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/metadata"
 )
@@ -33,7 +33,7 @@ func (s *Store) firstUnstored() Position {
 
 func (s *Store) isStored(p Position) bool { return p.Before(s.firstUnstored()) }
 
-func (s *Store) storedBefore(p Position) {
+func (s *Store) advanceUnstored(p Position) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.unstored.Before(p) {
@@ -41,9 +41,9 @@ func (s *Store) storedBefore(p Position) {
 	}
 }
 
-// flushOwn returns once an ack quorum holds a transaction that this Store has committed, and all before it.
+// flushOwn returns once a quorum holds a transaction that this Store has committed, and all before it.
 func (s *Store) flushOwn(ctx context.Context, own marker, data []byte) error {
-	s.see(own)
+	s.noteSeen(own)
 	s.mu.Lock()
 	s.committed[own.Position] = data
 	s.mu.Unlock()
@@ -56,13 +56,13 @@ func (s *Store) flushOwn(ctx context.Context, own marker, data []byte) error {
 		return err
 	}
 	if own.Index%markersKept == markersKept-1 {
-		// What this leaves, the next deletion takes.
+		// A failure is harmless, since the next deletion covers these markers too.
 		_ = deleteMarkers(ctx, s.Store, own.Position)
 	}
 	return nil
 }
 
-// flushAll returns once an ack quorum holds every transaction that the metadata store has shown to this Store.
+// flushAll returns once a quorum holds every transaction that the metadata store has shown to this Store.
 func (s *Store) flushAll(ctx context.Context) error {
 	_, err := s.flushListed(ctx)
 	return err
@@ -75,20 +75,17 @@ func (s *Store) flushListed(ctx context.Context) (Position, error) {
 		return Position{}, err
 	}
 	last := markers[len(markers)-1]
-	s.see(last)
+	s.noteSeen(last)
 	return last.Position, s.flush(ctx, last.Position)
 }
 
-// flush moves the journal to other bookies if too few of its members answer.
+// flush lets one caller at a time talk to the bookies, for all who wait.
 func (s *Store) flush(ctx context.Context, target Position) error {
 	if s.isStored(target) {
 		return nil
 	}
 	err := s.flushing.do(ctx, func() error {
 		err := s.storeUpTo(ctx, target)
-		if errors.Is(err, protocol.ErrTooFewBookies) && s.replaceMembers(ctx) == nil {
-			err = s.storeUpTo(ctx, target)
-		}
 		if ctx.Err() == nil {
 			s.stalled.Store(err != nil)
 		}
@@ -119,7 +116,7 @@ func (s *Store) storeUpTo(ctx context.Context, target Position) error {
 		return err
 	}
 	if len(markers) > 0 {
-		s.storedBefore(markers[0].Position)
+		s.advanceUnstored(markers[0].Position)
 	}
 	pending := func() []marker {
 		markers = slices.DeleteFunc(markers, func(m marker) bool { return s.isStored(m.Position) })
@@ -133,7 +130,7 @@ func (s *Store) storeUpTo(ctx context.Context, target Position) error {
 	for len(pending()) > 0 && !s.isStored(target) {
 		// The generations before are stored, and so is what has been deleted of this one.
 		if markers[0].Generation > s.firstUnstored().Generation {
-			s.storedBefore(markers[0].Position)
+			s.advanceUnstored(markers[0].Position)
 		}
 		if markers[0].Position != s.firstUnstored() {
 			return s.halt(ctx, fmt.Sprintf("its change %v is missing", s.firstUnstored()))
@@ -187,7 +184,7 @@ func (s *Store) sendMarkers(ctx context.Context, markers []marker) error {
 	}
 	for i, m := range markers {
 		if gone[i] {
-			s.storedBefore(Position{m.Generation, m.Index + 1})
+			s.advanceUnstored(Position{m.Generation, m.Index + 1})
 		}
 	}
 	return s.send(ctx, slices.DeleteFunc(transactions, func(t transaction) bool { return s.isStored(t.Position) }))
@@ -201,23 +198,33 @@ func (s *Store) send(ctx context.Context, transactions []transaction) error {
 			request.Entries = append(request.Entries, &bookiev1.IndexedEntry{Index: transactions[0].Index, Data: transactions[0].data})
 			size += len(transactions[0].data)
 		}
-		state := *s.state.Load()
-		if state.Journal.GetGeneration() < request.Generation {
-			var err error
-			if state, err = s.reload(ctx); err != nil {
-				return err
-			}
+		bookies, err := s.ensembleOf(ctx, request.Generation)
+		if errors.Is(err, metadata.ErrNotFound) {
+			s.advanceUnstored(Position{Generation: request.Generation + 1})
+			return nil
+		} else if err != nil {
+			return err
 		}
-		// A check of metadata that is rolled back to that generation asks its members, so they should hear of its end.
-		// They may be why it has ended, so the new ones take its last transactions too.
-		if request.Generation < state.Journal.GetGeneration() {
-			_, _ = s.storeOn(ctx, membersOf(state.Journal.GetPreviousMembers()), request)
-		}
-		completeBefore, err := s.storeOn(ctx, membersOf(state.Journal.GetMembers()), request)
+		completeBefore, err := s.storeOn(ctx, bookies, request)
 		if err != nil {
 			return err
 		}
-		s.storedBefore(Position{request.Generation, completeBefore})
+		s.advanceUnstored(Position{request.Generation, completeBefore})
 	}
 	return nil
+}
+
+// ensembleOf fails with metadata.ErrNotFound for a generation that is stored to its end, and whose directory is deleted.
+func (s *Store) ensembleOf(ctx context.Context, generation uint64) (ensemble, error) {
+	record := s.state.Load().Journal
+	if record.GetGeneration() == generation {
+		return ensembleOf(record), nil
+	}
+	record = &recordsv1.Journal{}
+	_, err := cluster.Get(ctx, s.Store, directoryOf(generation), record)
+	// A rollback could have taken the directory too.
+	if _, checkErr := s.check(ctx); checkErr != nil {
+		return ensemble{}, checkErr
+	}
+	return ensembleOf(record), err
 }

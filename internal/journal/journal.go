@@ -3,10 +3,10 @@
 //
 // Each transaction on a journalled record also creates a marker: a sequential node that holds what the
 // transaction wrote. The markers' numbers put all transactions in one order. A transaction is acknowledged
-// only when it, and every one before it, is on an ack quorum of the journal's members, which are up to
+// only when it, and every one before it, is on a quorum of the journal's ensemble, as a rule two of
 // three bookies. Anyone can copy a marker there, so a client that dies after its commit holds up no one.
 //
-// The journal is cut into generations. Each has fixed members, and a snapshot that makes the earlier ones needless.
+// The journal is cut into generations. Each has a fixed ensemble, and a snapshot that makes the earlier ones needless.
 package journal
 
 import (

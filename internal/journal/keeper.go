@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/daybook-storage/daybook/coord"
-	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -28,14 +27,14 @@ type Keeper struct {
 	Store *Store
 	Log   *slog.Logger
 
-	// lastHeard is when each member last answered, or when this Keeper first missed it.
+	// lastHeard is when each bookie of the ensemble last answered, or when this Keeper first missed it.
 	lastHeard map[string]time.Time
 }
 
 // plan is a generation that is due.
 type plan struct {
 	state   State
-	members []protocol.Member
+	bookies ensemble
 	// alongside is what moves the cluster to the journal's format.
 	alongside []metadata.Op
 }
@@ -66,7 +65,7 @@ func (k *Keeper) Step(ctx context.Context) error {
 
 // Renew begins a generation and takes its snapshot, whether or not one is due.
 func (k *Keeper) Renew(ctx context.Context) error {
-	renewal, _, err := k.consider(ctx)
+	renewal, _, err := k.nextGeneration(ctx)
 	if renewal == nil {
 		return err
 	}
@@ -74,15 +73,15 @@ func (k *Keeper) Renew(ctx context.Context) error {
 }
 
 func (k *Keeper) plan(ctx context.Context) (*plan, error) {
-	renewal, due, err := k.consider(ctx)
+	renewal, due, err := k.nextGeneration(ctx)
 	if !due {
 		return nil, err
 	}
 	return renewal, err
 }
 
-// consider returns the next generation if one can begin, and whether it should.
-func (k *Keeper) consider(ctx context.Context) (_ *plan, due bool, _ error) {
+// nextGeneration returns the next generation if one can begin, and whether it should.
+func (k *Keeper) nextGeneration(ctx context.Context) (_ *plan, due bool, _ error) {
 	if err := k.Store.Check(ctx); err != nil {
 		return nil, false, err
 	}
@@ -99,11 +98,15 @@ func (k *Keeper) consider(ctx context.Context) (_ *plan, due bool, _ error) {
 		return nil, false, err
 	}
 	k.noteAnswers(candidates)
-	members := choose(candidates, func(id string) bool { return time.Since(k.lastHeard[id]) < memberPatience })
-	if members == nil {
+	bookies, ok := choose(candidates, func(id string) bool { return time.Since(k.lastHeard[id]) < memberPatience })
+	// With two members away, there is no waiting for either.
+	if !ok {
+		bookies, ok = choose(candidates, func(string) bool { return false })
+	}
+	if !ok {
 		return nil, false, nil
 	}
-	return &plan{state, members, alongside}, isDue(state, members, candidates), nil
+	return &plan{state, bookies, alongside}, isDue(state, bookies, candidates), nil
 }
 
 func (k *Keeper) noteAnswers(candidates []*candidate) {
@@ -111,21 +114,21 @@ func (k *Keeper) noteAnswers(candidates []*candidate) {
 	for _, c := range candidates {
 		if heard, known := k.lastHeard[c.ID]; known && c.holding == nil {
 			lastHeard[c.ID] = heard
-		} else if c.current {
+		} else if c.isInEnsemble() {
 			lastHeard[c.ID] = time.Now()
 		}
 	}
 	k.lastHeard = lastHeard
 }
 
-func isDue(state State, members []protocol.Member, candidates []*candidate) bool {
+func isDue(state State, bookies ensemble, candidates []*candidate) bool {
 	journal := state.Journal
 	age := time.Since(time.UnixMilli(journal.GetStartedUnixMs()))
-	if journal == nil || journal.SnapshotGeneration != journal.Generation || !slices.Equal(members, membersOf(journal.Members)) || age > generationAge {
+	if journal == nil || journal.SnapshotGeneration != journal.Generation || !bookies.equal(ensembleOf(journal)) || age > generationAge {
 		return true
 	}
 	return slices.ContainsFunc(candidates, func(c *candidate) bool {
-		if !c.current || c.holding == nil {
+		if !c.isMember || c.holding == nil {
 			return false
 		}
 		// It was away during the snapshot, or its copy is damaged. Waiting keeps one that goes on failing from causing a snapshot at every step.
@@ -137,15 +140,19 @@ func isDue(state State, members []protocol.Member, candidates []*candidate) bool
 }
 
 func (k *Keeper) carryOut(ctx context.Context, due *plan) error {
-	state, err := k.Store.beginGeneration(ctx, due.state, due.members, due.alongside...)
+	// This keeps generations from piling up behind one whose end cannot be stored.
+	if err := k.Store.flushAll(ctx); err != nil {
+		return err
+	}
+	state, err := k.Store.beginGeneration(ctx, due.state, due.bookies, due.alongside...)
 	if err != nil {
 		return err
 	}
 	if state.FormatVersion > due.state.FormatVersion {
 		k.Log.Info("every bookie reads a newer format, and the cluster has moved to it", "format", state.FormatVersion)
 	}
-	if !slices.Equal(due.members, membersOf(due.state.Journal.GetMembers())) {
-		k.Log.Info("the journal of the metadata has new members", "bookies", idsOf(due.members))
+	if !slices.Equal(due.bookies.members, ensembleOf(due.state.Journal).members) {
+		k.Log.Info("the journal of the metadata has new members", "bookies", idsOf(due.bookies.members))
 	}
 	return k.Store.takeSnapshot(ctx, state)
 }

@@ -97,6 +97,7 @@ func listMarkersOf(ctx context.Context, store metadata.Store, generation uint64)
 // markers are deleted oldest first, and the newest that is on the bookies is always left.
 func listMarkers(ctx context.Context, store metadata.Store, era uint64) (markers []marker, _ error) {
 	const attempts = 3
+	var empty []uint64
 	for range attempts {
 		generations, err := listGenerations(ctx, store)
 		if err != nil {
@@ -114,9 +115,13 @@ func listMarkers(ctx context.Context, store metadata.Store, era uint64) (markers
 		if len(generations) == 0 || len(listed) > 0 {
 			return markers, nil
 		}
-		markers = nil
+		markers, empty = nil, append(empty, generations[len(generations)-1])
 	}
-	return nil, nil
+	// If it is the same one each time, its markers were removed by hand.
+	if len(slices.Compact(empty)) == 1 {
+		return nil, nil
+	}
+	return nil, errOvertaken
 }
 
 // deleteMarkers deletes those before a position, and the directories that this empties. If it meets

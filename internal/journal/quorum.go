@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"iter"
 	"math"
-	"slices"
 	"time"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
@@ -22,9 +21,6 @@ const (
 )
 
 var errLagging = errors.New("it is far behind with its answers")
-
-// ackQuorum is how many of a journal's members must hold a change: two of three, and all of fewer.
-func ackQuorum(members int) int { return min(members, 2) }
 
 // answer is one bookie's.
 type answer[T any] struct {
@@ -81,39 +77,43 @@ func (s *Store) startCall(id string, timeout time.Duration, call func(context.Co
 	return nil
 }
 
-// storeOn returns once an ack quorum of members has synced the request's entries. Its result is
-// the index before which all of that quorum's answers vouch for every transaction.
-func (s *Store) storeOn(ctx context.Context, members []protocol.Member, request *bookiev1.StoreJournalRequest) (completeBefore int64, _ error) {
+// storeOn returns once a quorum has synced the request's entries. Its result is the index
+// before which every bookie of that quorum vouches for every transaction.
+func (s *Store) storeOn(ctx context.Context, bookies ensemble, request *bookiev1.StoreJournalRequest) (completeBefore int64, _ error) {
 	store := func(ctx context.Context, id string) (*bookiev1.StoreJournalResponse, error) {
 		return s.config.Bookies.Store(ctx, id, request)
 	}
-	acks, needed := 0, ackQuorum(len(members))
+	rounds := []struct {
+		asked  []protocol.Member
+		quorum int
+	}{{bookies.members, bookies.ackQuorum()}, {bookies.standbys, bookies.standbyQuorum()}}
+	acks := 0
 	completeBefore = math.MaxInt64
 	var failures error
-	for answer, err := range askEach(ctx, s, idsOf(members), storeTimeout, store) {
-		switch {
-		case errors.Is(err, ErrPositionTaken):
-			return 0, s.halt(ctx, fmt.Sprintf("bookie %s holds other changes at the positions that it gives out", answer.from))
-		case err != nil:
-			failures = blame(failures, answer.from, err)
-		default:
-			completeBefore = min(completeBefore, answer.value.CompleteBefore)
-			if acks++; acks == needed {
-				return completeBefore, nil
+	for _, round := range rounds {
+		for answer, err := range askEach(ctx, s, idsOf(round.asked), storeTimeout, store) {
+			switch {
+			case errors.Is(err, ErrPositionTaken):
+				return 0, s.halt(ctx, fmt.Sprintf("bookie %s holds other changes at the positions that it gives out", answer.from))
+			case err != nil:
+				failures = blame(failures, answer.from, err)
+			default:
+				completeBefore = min(completeBefore, answer.value.CompleteBefore)
+				if acks++; acks == round.quorum {
+					return completeBefore, nil
+				}
 			}
 		}
+		if ctx.Err() != nil {
+			return 0, ctx.Err()
+		} else if s.ctx.Err() != nil {
+			return 0, context.Cause(s.ctx)
+		}
 	}
-	if ctx.Err() != nil {
-		return 0, ctx.Err()
-	} else if s.ctx.Err() != nil {
-		return 0, context.Cause(s.ctx)
-	}
-	return 0, fmt.Errorf("%w: a change to the metadata needs %d of the journal's %d bookies, and %d answered; start or add bookies; %v",
-		protocol.ErrTooFewBookies, needed, len(members), acks, failures) //nolint:errorlint // a bookie's failure must not pass for the caller's own
-}
-
-func isWitness(members []protocol.Member, id string, holding *Holding) bool {
-	return slices.Contains(members, protocol.Member{ID: id, Incarnation: holding.Incarnation})
+	// The causes are not wrapped, or a bookie's missing record would pass for the caller's own.
+	return 0, fmt.Errorf("%w: a change to the metadata needs %d of the journal's bookies, and %d took it (%s); "+
+		"start the others, or if they are gone for good, name them in `ledgerctl metadata restore --force --without`",
+		protocol.ErrTooFewBookies, bookies.ackQuorum(), acks, fmt.Sprint(failures))
 }
 
 // blame adds what a bookie did to a list of such causes.

@@ -30,6 +30,8 @@ type Replayed struct {
 	End Position
 	// Ended is when that was made.
 	Ended time.Time
+	// Complete is set if the bookies cover the last generation, so that no later change can have been acknowledged.
+	Complete bool
 	// Damaged are the bookies that could not read all that they hold.
 	Damaged []string
 }
@@ -41,8 +43,7 @@ type replay struct {
 	damaged  map[string]bool
 }
 
-// Replay applies to the newest whole snapshot every transaction up to the first that none of the bookies has. That one
-// was never acknowledged, and nor was any after it, unless two of the journal's members are absent or have lost it.
+// Replay applies to the newest whole snapshot every transaction up to the first that none of the bookies has.
 func Replay(ctx context.Context, bookies Bookies, holdings map[string]*Holding) (*Replayed, error) {
 	r := replay{bookies, holdings, map[string]bool{}}
 	var generations []uint64
@@ -68,29 +69,46 @@ func (r replay) from(ctx context.Context, generation uint64) (*Replayed, error) 
 	if err != nil {
 		return nil, err
 	}
-	if len(parts) == 0 || parts[len(parts)-1].SnapshotEnd == nil {
+	if len(parts) == 0 || parts[len(parts)-1].entry.SnapshotEnd == nil {
 		return nil, ErrNoSnapshot
 	}
 	for _, part := range parts {
-		replayed.apply(part)
+		replayed.apply(part.entry)
 	}
-	for more := true; more; generation++ {
+	record := &recordsv1.Cluster{}
+	if err := cluster.Decode(replayed.Nodes[cluster.IdentityPath], record); err != nil {
+		return nil, fmt.Errorf("the snapshot of generation %d: %w", generation, err)
+	}
+	for next := record.Journal; next != nil; generation++ {
 		transactions, err := r.read(ctx, Part{generation, false})
 		if err != nil {
 			return nil, err
 		}
-		more = false
-		for index, transaction := range transactions {
+		bookies, witnesses := ensembleOf(next), r.undamaged()
+		members, standbys := bookies.missing(witnesses)
+		replayed.Complete, next = bookies.isCoveredBy(witnesses), nil
+		for index := 0; index < len(transactions) && next == nil; index++ {
+			// It was never acknowledged, and may be left over from before a rollback.
+			if members+standbys == 0 && transactions[index].copies() < bookies.ackQuorum() {
+				break
+			}
+			transaction := transactions[index].entry
 			replayed.apply(transaction)
 			replayed.End, replayed.Ended = Position{generation, int64(index)}, time.UnixMilli(transaction.UnixMs)
-			more = transaction.EndsGeneration
+			next = transaction.Next
 		}
 	}
-	// Short of that, it could have half of a transaction.
-	if replayed.End.Before(PositionOf(parts[len(parts)-1].SnapshotEnd)) {
+	// The snapshot may show one record of a transaction and not another, until that transaction is applied.
+	if replayed.End.Before(PositionOf(parts[len(parts)-1].entry.SnapshotEnd)) {
 		return nil, ErrNoSnapshot
 	}
 	return replayed, nil
+}
+
+func (r replay) undamaged() map[string]*Holding {
+	holdings := maps.Clone(r.holdings)
+	maps.DeleteFunc(holdings, func(id string, _ *Holding) bool { return r.damaged[id] })
+	return holdings
 }
 
 func (r *Replayed) apply(entry *recordsv1.JournalEntry) {
@@ -105,13 +123,15 @@ func (r *Replayed) apply(entry *recordsv1.JournalEntry) {
 
 // version is an entry that some bookies hold at a position.
 type version struct {
-	data   []byte
-	entry  *recordsv1.JournalEntry
-	copies int
+	data    []byte
+	entry   *recordsv1.JournalEntry
+	holders []string
 }
 
+func (v *version) copies() int { return len(v.holders) }
+
 // read returns a part's entries from the first until one is on no bookie.
-func (r replay) read(ctx context.Context, part Part) (entries []*recordsv1.JournalEntry, _ error) {
+func (r replay) read(ctx context.Context, part Part) (entries []*version, _ error) {
 	versions := map[int64][]*version{}
 	for _, id := range slices.Sorted(maps.Keys(r.holdings)) {
 		if r.holdings[id].Latest.GetGeneration() < part.Generation {
@@ -120,25 +140,37 @@ func (r replay) read(ctx context.Context, part Part) (entries []*recordsv1.Journ
 		err := r.readFrom(ctx, id, part, func(held *bookiev1.IndexedEntry) error {
 			known := versions[held.Index]
 			if i := slices.IndexFunc(known, func(v *version) bool { return bytes.Equal(v.data, held.Data) }); i >= 0 {
-				known[i].copies++
+				known[i].holders = append(known[i].holders, id)
 				return nil
 			}
 			entry := &recordsv1.JournalEntry{}
-			versions[held.Index] = append(known, &version{held.Data, entry, 1})
+			versions[held.Index] = append(known, &version{held.Data, entry, []string{id}})
 			return cluster.Decode(held.Data, entry)
 		})
 		if err != nil {
 			return nil, fmt.Errorf("read the journal from bookie %s: %w", id, err)
 		}
 	}
-	// A position has two entries only if a rollback undid one that was never acknowledged, and so went unnoticed.
-	// The cluster went on from the other, which is the later one.
-	for index := int64(0); versions[index] != nil; index++ {
-		entries = append(entries, slices.MaxFunc(versions[index], func(a, b *version) int {
-			return cmp.Or(cmp.Compare(a.copies, b.copies), cmp.Compare(a.entry.UnixMs, b.entry.UnixMs))
-		}).entry)
+	// A position has two entries only if a rollback undid one that no quorum had, and so went unnoticed. The
+	// cluster went on from the other. Whatever else the bookies with the first one hold may be built on that.
+	diverged := map[string]bool{}
+	for index := int64(0); ; index++ {
+		rivals := slices.DeleteFunc(versions[index], func(v *version) bool {
+			return !slices.ContainsFunc(v.holders, func(id string) bool { return !diverged[id] })
+		})
+		if len(rivals) == 0 {
+			return entries, nil
+		}
+		slices.SortStableFunc(rivals, func(a, b *version) int {
+			return cmp.Or(cmp.Compare(b.copies(), a.copies()), cmp.Compare(b.entry.UnixMs, a.entry.UnixMs))
+		})
+		entries = append(entries, rivals[0])
+		for _, undone := range rivals[1:] {
+			for _, id := range undone.holders {
+				diverged[id] = true
+			}
+		}
 	}
-	return entries, nil
 }
 
 // readFrom takes damage for the end of what a bookie holds.

@@ -13,7 +13,7 @@ import (
 
 // plant stores an entry that sets a setting straight on one bookie.
 func (f *fixture) plant(node int, part journal.Part, index int64, name string, entry *recordsv1.JournalEntry) {
-	entry.FormatVersion, entry.Nodes = cluster.Format2, []*recordsv1.NodeImage{{Path: setting(name), Data: []byte(name)}}
+	entry.FormatVersion, entry.Nodes = cluster.Format2, append(entry.Nodes, &recordsv1.NodeImage{Path: setting(name), Data: []byte(name)})
 	_, err := f.bookies().Store(f.ctx, f.Nodes[node].Config.Address, &bookiev1.StoreJournalRequest{
 		Generation: part.Generation, Snapshot: part.Snapshot, Entries: []*bookiev1.IndexedEntry{{Index: index, Data: cluster.Encode(entry)}},
 	})
@@ -24,7 +24,10 @@ func TestReplayTakesNothingThatIsNotWhole(t *testing.T) {
 	f := start(t, 2)
 	changes, snapshot := journal.Part{Generation: 100}, journal.Part{Generation: 100, Snapshot: true}
 	f.set(f.client(), "old")
-	f.plant(0, snapshot, 0, "part0", &recordsv1.JournalEntry{})
+	// The third member is absent, so one copy of a change may be all that is left of two.
+	record := f.record()
+	record.Journal.Members = append(record.Journal.Members, &recordsv1.Member{BookieId: "absent", Incarnation: 1})
+	f.plant(0, snapshot, 0, "part0", &recordsv1.JournalEntry{Nodes: []*recordsv1.NodeImage{{Path: cluster.IdentityPath, Data: cluster.Encode(record)}}})
 	f.plant(0, changes, 0, "change0", &recordsv1.JournalEntry{})
 	f.Equal([]string{"old"}, f.replay(), "a snapshot without its end")
 	f.plant(0, snapshot, 2, "part2", &recordsv1.JournalEntry{SnapshotEnd: journal.Position{Generation: 100, Index: 1}.Record()})
@@ -33,12 +36,22 @@ func TestReplayTakesNothingThatIsNotWhole(t *testing.T) {
 	f.Equal([]string{"old"}, f.replay(), "one without a change that was made during it")
 
 	f.plant(1, changes, 1, "change1", &recordsv1.JournalEntry{})
-	f.plant(0, changes, 3, "past-a-gap", &recordsv1.JournalEntry{})
+	f.plant(0, changes, 3, "built-on-undone", &recordsv1.JournalEntry{})
 	f.Equal([]string{"change0", "change1", "part0", "part1", "part2"}, f.replay())
 
 	f.plant(0, changes, 2, "undone", &recordsv1.JournalEntry{UnixMs: 1})
 	f.plant(1, changes, 2, "built-on", &recordsv1.JournalEntry{UnixMs: 2})
-	f.Equal([]string{"built-on", "change0", "change1", "part0", "part1", "part2", "past-a-gap"}, f.replay())
+	f.Equal([]string{"built-on", "change0", "change1", "part0", "part1", "part2"}, f.replay())
+}
+
+func TestReplayLeavesOutWhatCannotHaveBeenAcknowledged(t *testing.T) {
+	f := start(t, 3)
+	refuseStores(f.Nodes[1])
+	refuseStores(f.Nodes[2])
+	f.set(f.Nodes[1].Journal(), "acknowledged")
+	f.Error(f.trySet(f.client(), "on-one-bookie"))
+	f.Equal([]string{"acknowledged"}, f.replay())
+	f.Equal([]string{"acknowledged", "on-one-bookie"}, f.replay(f.Nodes[1]))
 }
 
 func TestProgressVouchesOnlyForWhatHasNoGap(t *testing.T) {

@@ -90,6 +90,42 @@ func TestMemberThatMissedTheChangeDoesNotServeAlone(t *testing.T) {
 	f.requireHalted(laggard.Journal())
 }
 
+func TestMembersThatTheStandbysStoodInForDoNotServeAlone(t *testing.T) {
+	for _, size := range []int{4, 5} {
+		t.Run(fmt.Sprint(size), func(t *testing.T) {
+			f := start(t, size)
+			client, members := f.client(), f.members()
+			f.set(client, "before")
+			putBack := f.store.Copy()
+			f.NoError(client.Check(f.ctx))
+			members[0].Stop()
+			members[1].Stop()
+			f.set(client, "lost")
+			for _, n := range f.Nodes {
+				n.Stop()
+			}
+			putBack()
+			members[0].Start()
+			members[1].Start()
+			f.ErrorIs(f.client().Check(f.ctx), journal.ErrTooFewWitnesses)
+		})
+	}
+}
+
+func TestDiskThatWasReplacedKeepsItsIncarnationOnOlderMetadata(t *testing.T) {
+	f := start(t, 6)
+	outsider := f.Nodes[5]
+	putBack := f.store.Copy()
+	outsider.Wipe()
+	incarnation := outsider.Probe().Incarnation
+	for _, n := range f.Nodes {
+		n.Stop()
+	}
+	putBack()
+	outsider.Start()
+	f.Equal(incarnation, outsider.Probe().Incarnation)
+}
+
 func TestMemberOnANewDiskIsNoWitness(t *testing.T) {
 	f := start(t, 3)
 	f.set(f.client(), "before")
@@ -162,12 +198,13 @@ func TestChangeThatWasReadBeforeARollbackIsNotVouchedFor(t *testing.T) {
 	client := f.client()
 	f.set(client, "before")
 	putBack := f.store.Copy()
-	f.NoError(client.Check(f.ctx))
+	reads := cluster.BeginReads(f.ctx, client)
 	f.commitAndDie("unacknowledged")
 	_, err := client.Get(f.ctx, setting("unacknowledged"))
 	f.NoError(err)
 	putBack()
-	f.ErrorIs(cluster.AwaitJournal(f.ctx, client), metadata.ErrOutcomeUnknown)
+	f.NoError(client.Check(f.ctx), "no bookie knows of it")
+	f.ErrorIs(reads.AwaitJournal(f.ctx), metadata.ErrOutcomeUnknown)
 	f.set(client, "after")
 }
 

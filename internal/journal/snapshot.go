@@ -56,7 +56,8 @@ func (s *Store) takeSnapshot(ctx context.Context, state State) error {
 	if err != nil {
 		return err
 	}
-	if err := s.flushAll(ctx); err != nil {
+	// This comes first, so that snapshots that keep failing leave no trail of generations.
+	if err := s.flushAndDeleteMarkers(ctx); err != nil {
 		return err
 	}
 	out := &snapshot{store: s, state: state}
@@ -87,7 +88,7 @@ func (out *snapshot) add(ctx context.Context, image *recordsv1.NodeImage) error 
 	return out.storePart(ctx, nil)
 }
 
-// storePart takes an end for the last part alone.
+// storePart stores the nodes gathered so far. end is nil except for the last part.
 func (out *snapshot) storePart(ctx context.Context, end *recordsv1.JournalPosition) error {
 	data := cluster.Encode(&recordsv1.JournalEntry{FormatVersion: cluster.Format2, Nodes: out.nodes, SnapshotEnd: end})
 	request := &bookiev1.StoreJournalRequest{
@@ -96,7 +97,7 @@ func (out *snapshot) storePart(ctx context.Context, end *recordsv1.JournalPositi
 	out.nodes, out.nodeBytes = nil, 0
 	out.parts++
 	out.storedBytes += int64(len(data))
-	_, err := out.store.storeOn(ctx, membersOf(out.state.Journal.Members), request)
+	_, err := out.store.storeOn(ctx, ensemble{members: ensembleOf(out.state.Journal).members}, request)
 	return err
 }
 
@@ -112,6 +113,10 @@ func (s *Store) completeSnapshot(ctx context.Context, state State, bytes int64) 
 		return err
 	}
 	s.state.Store(&State{next, state.version + 1})
+	return s.flushAndDeleteMarkers(ctx)
+}
+
+func (s *Store) flushAndDeleteMarkers(ctx context.Context) error {
 	last, err := s.flushListed(ctx)
 	if err != nil {
 		return err
@@ -127,9 +132,7 @@ type Part struct {
 
 // Needless returns those of parts that no restore will need.
 func (s *Store) Needless(ctx context.Context, parts []Part) (needless []Part, _ error) {
-	if err := s.Check(ctx); err != nil {
-		return nil, err
-	}
+	reads := cluster.BeginReads(ctx, s)
 	// A stale record only makes less needless, so this spares the metadata store a Sync.
 	record := &recordsv1.Cluster{}
 	if _, err := cluster.Get(ctx, s.Store, cluster.IdentityPath, record); err != nil && !errors.Is(err, metadata.ErrNotFound) {
@@ -148,7 +151,7 @@ func (s *Store) Needless(ctx context.Context, parts []Part) (needless []Part, _ 
 	if needless == nil {
 		return nil, nil
 	}
-	if err := cluster.AwaitJournal(ctx, s); err != nil {
+	if err := reads.AwaitJournal(ctx); err != nil {
 		return nil, err
 	}
 	return needless, nil

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
@@ -69,6 +70,17 @@ func (s State) Compare(ctx context.Context, store metadata.Store, holdings ...*H
 		return Position{}, nil
 	}
 	return markers[len(markers)-1].Position, nil
+}
+
+// LastChange returns the position of the store's latest transaction, and when that was made. Both are zero without a journal.
+func (s State) LastChange(ctx context.Context, store metadata.Store) (Position, time.Time, error) {
+	markers, err := listMarkers(ctx, store, s.Era)
+	if err != nil || len(markers) == 0 {
+		return Position{}, time.Time{}, err
+	}
+	last, entry := markers[len(markers)-1], &recordsv1.JournalEntry{}
+	_, err = cluster.Get(ctx, store, last.path(), entry)
+	return last.Position, time.UnixMilli(entry.UnixMs), err
 }
 
 // rollbackSign is empty unless a holding shows that the metadata was once further on. It does no I/O.

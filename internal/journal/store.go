@@ -8,7 +8,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -113,20 +112,15 @@ func (s *Store) Commit(ctx context.Context, ops ...metadata.Op) ([]metadata.Resu
 	if len(ops) > 0 && !slices.ContainsFunc(ops, isJournalled) {
 		return s.Store.Commit(ctx, ops...)
 	}
-	before := s.checked.Load()
 	checked, err := s.check(ctx)
 	if err != nil {
 		return nil, err
-	}
-	// An empty transaction vouches for what was read before it, so that must be from this connection.
-	if len(ops) == 0 && before != nil {
-		checked = *before
 	}
 	var results []metadata.Result
 	if slices.ContainsFunc(ops, func(op metadata.Op) bool { return op.Kind != metadata.OpCheck && isJournalled(op) }) {
 		results, err = s.change(ctx, ops)
 	} else {
-		results, err = s.inquire(ctx, ops)
+		results, err = s.commitChecks(ctx, ops)
 	}
 	// A rollback meanwhile may have undone a change that had not reached the bookies, and left no sign.
 	if (err == nil || isRefusal(err)) && isClosed(checked) {
@@ -140,8 +134,8 @@ func isRefusal(err error) bool {
 	return refused
 }
 
-// inquire commits a transaction that changes no journalled record.
-func (s *Store) inquire(ctx context.Context, ops []metadata.Op) (results []metadata.Result, err error) {
+// commitChecks commits a transaction that changes no journalled record.
+func (s *Store) commitChecks(ctx context.Context, ops []metadata.Op) (results []metadata.Result, err error) {
 	if len(ops) > 0 {
 		results, err = s.Store.Commit(ctx, ops...)
 	}
@@ -161,9 +155,8 @@ func (s *Store) afterJournal(ctx context.Context, verdict error) error {
 
 // change commits a transaction with its marker.
 func (s *Store) change(ctx context.Context, ops []metadata.Op) ([]metadata.Result, error) {
-	// Markers must not pile up while the bookies are away. A bookie's record may change all the same,
-	// since decommissioning is how an operator gives up on a member.
-	if s.stalled.Load() && topOf(ops[0].Path) != cluster.BookiesPath {
+	// Markers must not pile up while the bookies are away.
+	if s.stalled.Load() {
 		if err := s.afterJournal(ctx, nil); err != nil {
 			return nil, err
 		}

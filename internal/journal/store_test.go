@@ -8,6 +8,7 @@ import (
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/journal"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/internal/roster"
 	"github.com/daybook-storage/daybook/metadata"
@@ -36,7 +37,7 @@ func TestWhoeverReliesOnADeadClientsChangeJournalsIt(t *testing.T) {
 	f.set(client, "first")
 	for name, rely := range map[string]func(path string){
 		"a-later-commit": func(string) { f.set(client, "later") },
-		"an-empty-one":   func(string) { f.NoError(cluster.AwaitJournal(f.ctx, client)) },
+		"an-empty-one":   func(string) { f.NoError(cluster.BeginReads(f.ctx, client).AwaitJournal(f.ctx)) },
 		"a-check": func(path string) {
 			_, err := client.Commit(f.ctx, metadata.Check(path, 0))
 			f.NoError(err)
@@ -73,16 +74,33 @@ func TestReadsGoOnAndChangesDoNotPileUpWithoutAQuorum(t *testing.T) {
 }
 
 func TestChangesGoOnWhenTwoMembersFailAtOnce(t *testing.T) {
-	f := start(t, 5)
-	client, members := f.client(), f.members()
-	f.set(client, "a")
-	members[0].Stop()
-	members[1].Stop()
-	f.set(client, "b")
-	f.NotContains(f.members(), members[0])
-	f.NotContains(f.members(), members[1])
-	f.NoError(members[2].Tidy())
-	f.Equal([]string{"a", "b"}, f.replay(members...))
+	for _, size := range []int{4, 5, 6} {
+		t.Run(fmt.Sprint(size), func(t *testing.T) {
+			f := start(t, size)
+			client, members := f.client(), f.members()
+			f.set(client, "a")
+			members[0].Stop()
+			members[1].Stop()
+			f.set(client, "b")
+			f.NoError(members[2].Tidy())
+			f.NoError(f.client().Check(f.ctx), "the journal has moved to bookies that run")
+			f.Equal([]string{"a", "b"}, f.replay(members...))
+		})
+	}
+}
+
+func TestFailingSnapshotsLeaveNoTrail(t *testing.T) {
+	f := start(t, 3)
+	f.SetFull(true)
+	keeper := &journal.Keeper{Store: f.client(), Log: f.Nodes[0].Config.Logger}
+	for range 5 {
+		f.ErrorContains(keeper.Renew(f.ctx), "too full for a snapshot")
+	}
+	generations, err := f.Metadata.Children(f.ctx, "/journal")
+	f.NoError(err)
+	f.Len(generations, 1)
+	f.set(f.client(), "a")
+	f.Equal([]string{"a"}, f.replay(f.Nodes[0]))
 }
 
 func TestJournalOutlivesEachDiskInTurn(t *testing.T) {
@@ -98,13 +116,13 @@ func TestJournalLeavesABookieThatIsDecommissioned(t *testing.T) {
 	f := start(t, 2)
 	client := f.client()
 	f.set(client, "a")
-	f.Nodes[1].Stop()
-	f.ErrorIs(f.trySet(client, "b"), protocol.ErrTooFewBookies)
 	f.NoError(roster.Update(f.ctx, client, f.Nodes[1].Config.Address, func(record *recordsv1.Bookie) bool {
 		record.Mode = cluster.Draining
 		return true
 	}))
+	f.NoError(f.Nodes[0].Tidy())
 	f.Equal(f.Nodes[:1], f.members())
+	f.Nodes[1].Stop()
 	f.set(client, "c")
 }
 

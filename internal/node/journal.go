@@ -19,8 +19,8 @@ const (
 	// firstStepWait is how long a start waits for the journal to take the new bookie into account.
 	firstStepWait = 3 * time.Second
 	keeperPause   = time.Second
-	// keeperFailurePause keeps a lasting failure from beginning a generation every second.
-	keeperFailurePause = 5 * time.Second
+	// longestKeeperPause is what the pause grows to in a lasting failure, since each attempt may begin a generation.
+	longestKeeperPause = 30 * time.Second
 	restoredPause      = 250 * time.Millisecond
 )
 
@@ -87,7 +87,7 @@ func (n *Node) startKeeper(ctx context.Context) {
 		for (!n.config.TidyOnDemand || n.config.Settings != settings.Values{}) && ctx.Err() == nil {
 			election := coord.Election{Store: n.journal, Path: "/journal-keeper"}
 			if election.Lead(ctx, []byte(n.config.Bookie.Address), func(term context.Context, _ *coord.Hold) { n.keepJournal(term, keeper) }) != nil {
-				_ = cluster.Pause(ctx, keeperFailurePause)
+				_ = cluster.Pause(ctx, keeperPause)
 			}
 		}
 	})
@@ -108,7 +108,7 @@ func (n *Node) keepJournal(ctx context.Context, keeper *journal.Keeper) {
 		if pause == keeperPause && ctx.Err() == nil {
 			n.log.Warn("the journal's upkeep failed, and will be tried again", "error", err)
 		}
-		pause = keeperFailurePause
+		pause = min(2*pause, longestKeeperPause)
 	}
 }
 

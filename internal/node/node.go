@@ -67,7 +67,7 @@ type Node struct {
 	config Config
 	log    *slog.Logger
 	bookie *bookie.Bookie
-	// journal is the metadata for everything but the bookie, whose it is.
+	// journal is the metadata as every part of the node uses it. The bookie owns it.
 	journal *journal.Store
 	// restored is closed unless a restore is going on. Until then only the bookie and the journal's upkeep work.
 	restored chan struct{}

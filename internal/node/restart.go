@@ -21,7 +21,8 @@ type kind struct {
 	serve, halt func(*Process, context.Context) error
 }
 
-// launch takes another cluster's metadata for a mistake in the flags, unless the server has worked with those before.
+// launch starts a Process that serves or, if the metadata is lost or out of date, one that is halted. Another cluster's
+// metadata is an error at the first start, where the flags are most likely wrong. After a restart it means a loss.
 func launch(ctx context.Context, settings Settings, kind kind, restarted bool) (*Process, error) {
 	p := &Process{settings: settings, kind: kind}
 	err := p.start(ctx, kind.serve)

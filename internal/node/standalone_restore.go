@@ -34,6 +34,7 @@ func (p *Process) restoreEmbedded(ctx context.Context, request *adminv1.RestoreM
 	}
 	options := backup.Options{
 		Credentials: p.guard.Own, Halted: map[string]*recordsv1.HaltedBookie{}, Without: request.Without, AcceptLoss: request.AcceptLoss,
+		SaveDir:  p.settings.Dir,
 		Progress: func(step string) { slog.Info("restoring the metadata", "step", step) },
 	}
 	for _, h := range p.halted {
@@ -50,7 +51,7 @@ func (p *Process) restoreEmbedded(ctx context.Context, request *adminv1.RestoreM
 	return report, nil
 }
 
-// haltForRestore has the caller come again, to the halted server.
+// haltForRestore halts the server. Its answer makes the caller try again, by when the server can restore.
 func (p *Process) haltForRestore(ctx context.Context) error {
 	if _, err := p.store.Commit(ctx, journal.CreateHalt("an operator has asked for a restore")); err != nil && !errors.Is(err, metadata.ErrExists) {
 		return err

@@ -19,10 +19,10 @@ func (v View) AssessJournal(journal *recordsv1.Journal) (members []string, compl
 	return members, complete
 }
 
-// journalNeeds reports whether a bookie is a member of the journal, or may hold its only snapshot.
+// journalNeeds reports whether a bookie is in the journal's ensemble, or may hold its only snapshot.
 func (r *Repairer) journalNeeds(ctx context.Context, id string) (bool, error) {
 	record, err := cluster.Read(ctx, r.Metadata)
 	journal := record.GetJournal()
-	isMember := slices.ContainsFunc(journal.GetMembers(), func(member *recordsv1.Member) bool { return member.BookieId == id })
-	return isMember || journal.GetSnapshotGeneration() != journal.GetGeneration(), err
+	inEnsemble := slices.ContainsFunc(slices.Concat(journal.GetMembers(), journal.GetStandbys()), func(member *recordsv1.Member) bool { return member.BookieId == id })
+	return inEnsemble || journal.GetSnapshotGeneration() != journal.GetGeneration(), err
 }

@@ -68,6 +68,10 @@ func TestLedgerWhoseOnlyCopyIsDownStopsADecommission(t *testing.T) {
 	f := start(t, "aa")
 	f.set("repair", "off")
 	f.restart()
+	// The journal of the metadata needs two bookies that run.
+	elsewhere := f.Add()
+	elsewhere.Config.Pool = "elsewhere"
+	elsewhere.Start()
 	f.Nodes[0].Stop()
 	w := f.closed("2/2/1", 100, 10)
 	f.Nodes[1].Stop()

@@ -76,6 +76,7 @@ func List(ctx context.Context, store metadata.Store) ([]Bookie, error) {
 // Update applies change to the latest record of a bookie, and stores it unless change returns false.
 func Update(ctx context.Context, store metadata.Store, id string, change func(*recordsv1.Bookie) bool) error {
 	_, err := cluster.Retry(ctx, func() ([]metadata.Result, error) {
+		reads := cluster.BeginReads(ctx, store)
 		record := &recordsv1.Bookie{}
 		version, err := cluster.GetLatest(ctx, store, cluster.BookiePath(id), record)
 		if errors.Is(err, metadata.ErrNotFound) || errors.Is(err, metadata.ErrInvalid) {
@@ -84,7 +85,7 @@ func Update(ctx context.Context, store metadata.Store, id string, change func(*r
 			return nil, err
 		}
 		if !change(record) {
-			return nil, cluster.AwaitJournal(ctx, store)
+			return nil, reads.AwaitJournal(ctx)
 		}
 		return store.Commit(ctx, metadata.Set(cluster.BookiePath(id), cluster.Encode(record), version))
 	})

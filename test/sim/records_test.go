@@ -77,6 +77,7 @@ func (r *journalledRecords) get(id uint64, awaitJournal bool, done recordReply) 
 	record := &recordsv1.Ledger{}
 	var version int64
 	r.run(func(ctx context.Context) (err error) {
+		reads := cluster.BeginReads(ctx, r.g.metadata)
 		version, err = cluster.GetLatest(ctx, r.g.metadata, cluster.Ledgers.Path(id), record)
 		if errors.Is(err, metadata.ErrNotFound) {
 			err = protocol.ErrNotFound
@@ -84,7 +85,7 @@ func (r *journalledRecords) get(id uint64, awaitJournal bool, done recordReply) 
 			return err
 		}
 		if awaitJournal {
-			if err := cluster.AwaitJournal(ctx, r.g.metadata); err != nil {
+			if err := reads.AwaitJournal(ctx); err != nil {
 				return err
 			}
 		}

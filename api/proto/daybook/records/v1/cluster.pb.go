@@ -433,9 +433,11 @@ type DirectoryIdentity struct {
 	// Where the journal stood then. Metadata that is behind it has been rolled back.
 	JournalPosition *JournalPosition `protobuf:"bytes,6,opt,name=journal_position,json=journalPosition,proto3" json:"journal_position,omitempty"`
 	// It last ran on a standalone server's embedded metadata.
-	Standalone    bool `protobuf:"varint,7,opt,name=standalone,proto3" json:"standalone,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Standalone bool `protobuf:"varint,7,opt,name=standalone,proto3" json:"standalone,omitempty"`
+	// The incarnation that the bookie's record had when this one began.
+	ReplacedIncarnation uint64 `protobuf:"fixed64,8,opt,name=replaced_incarnation,json=replacedIncarnation,proto3" json:"replaced_incarnation,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *DirectoryIdentity) Reset() {
@@ -517,6 +519,13 @@ func (x *DirectoryIdentity) GetStandalone() bool {
 	return false
 }
 
+func (x *DirectoryIdentity) GetReplacedIncarnation() uint64 {
+	if x != nil {
+		return x.ReplacedIncarnation
+	}
+	return 0
+}
+
 var File_daybook_records_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_daybook_records_v1_cluster_proto_rawDesc = "" +
@@ -552,7 +561,7 @@ const file_daybook_records_v1_cluster_proto_rawDesc = "" +
 	"max_format\x18\v \x01(\rR\tmaxFormat\"O\n" +
 	"\fRegistration\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress\"\x9a\x02\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\"\xcd\x02\n" +
 	"\x11DirectoryIdentity\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x1d\n" +
 	"\n" +
@@ -563,7 +572,8 @@ const file_daybook_records_v1_cluster_proto_rawDesc = "" +
 	"\x10journal_position\x18\x06 \x01(\v2#.daybook.records.v1.JournalPositionR\x0fjournalPosition\x12\x1e\n" +
 	"\n" +
 	"standalone\x18\a \x01(\bR\n" +
-	"standalone*~\n" +
+	"standalone\x121\n" +
+	"\x14replaced_incarnation\x18\b \x01(\x06R\x13replacedIncarnation*~\n" +
 	"\n" +
 	"BookieMode\x12\x1b\n" +
 	"\x17BOOKIE_MODE_UNSPECIFIED\x10\x00\x12\x19\n" +

@@ -23,17 +23,18 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Journal says where changes are journalled now.
+// Journal describes a generation. The cluster's record has the present one, and the directory of each has its own.
 type Journal struct {
-	state      protoimpl.MessageState `protogen:"open.v1"`
-	Generation uint64                 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
-	Members    []*Member              `protobuf:"bytes,2,rep,name=members,proto3" json:"members,omitempty"`
-	// Those of the generation before.
-	PreviousMembers []*Member `protobuf:"bytes,3,rep,name=previous_members,json=previousMembers,proto3" json:"previous_members,omitempty"`
-	StartedUnixMs   int64     `protobuf:"varint,4,opt,name=started_unix_ms,json=startedUnixMs,proto3" json:"started_unix_ms,omitempty"`
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
+	Generation    uint64                 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
+	Members       []*Member              `protobuf:"bytes,3,rep,name=members,proto3" json:"members,omitempty"`
+	// They take a change only while too few members do.
+	Standbys      []*Member `protobuf:"bytes,4,rep,name=standbys,proto3" json:"standbys,omitempty"`
+	StartedUnixMs int64     `protobuf:"varint,5,opt,name=started_unix_ms,json=startedUnixMs,proto3" json:"started_unix_ms,omitempty"`
 	// The latest generation whose snapshot is complete. A restore needs no earlier one.
-	SnapshotGeneration uint64 `protobuf:"varint,5,opt,name=snapshot_generation,json=snapshotGeneration,proto3" json:"snapshot_generation,omitempty"`
-	SnapshotBytes      int64  `protobuf:"varint,6,opt,name=snapshot_bytes,json=snapshotBytes,proto3" json:"snapshot_bytes,omitempty"`
+	SnapshotGeneration uint64 `protobuf:"varint,6,opt,name=snapshot_generation,json=snapshotGeneration,proto3" json:"snapshot_generation,omitempty"`
+	SnapshotBytes      int64  `protobuf:"varint,7,opt,name=snapshot_bytes,json=snapshotBytes,proto3" json:"snapshot_bytes,omitempty"`
 	unknownFields      protoimpl.UnknownFields
 	sizeCache          protoimpl.SizeCache
 }
@@ -68,6 +69,13 @@ func (*Journal) Descriptor() ([]byte, []int) {
 	return file_daybook_records_v1_journal_proto_rawDescGZIP(), []int{0}
 }
 
+func (x *Journal) GetFormatVersion() uint32 {
+	if x != nil {
+		return x.FormatVersion
+	}
+	return 0
+}
+
 func (x *Journal) GetGeneration() uint64 {
 	if x != nil {
 		return x.Generation
@@ -82,9 +90,9 @@ func (x *Journal) GetMembers() []*Member {
 	return nil
 }
 
-func (x *Journal) GetPreviousMembers() []*Member {
+func (x *Journal) GetStandbys() []*Member {
 	if x != nil {
-		return x.PreviousMembers
+		return x.Standbys
 	}
 	return nil
 }
@@ -170,8 +178,8 @@ type JournalEntry struct {
 	Token  uint64       `protobuf:"fixed64,2,opt,name=token,proto3" json:"token,omitempty"`
 	UnixMs int64        `protobuf:"varint,3,opt,name=unix_ms,json=unixMs,proto3" json:"unix_ms,omitempty"`
 	Nodes  []*NodeImage `protobuf:"bytes,4,rep,name=nodes,proto3" json:"nodes,omitempty"`
-	// The journal goes on in the next generation.
-	EndsGeneration bool `protobuf:"varint,5,opt,name=ends_generation,json=endsGeneration,proto3" json:"ends_generation,omitempty"`
+	// Set on a generation's last transaction: the journal goes on in this one.
+	Next *Journal `protobuf:"bytes,5,opt,name=next,proto3" json:"next,omitempty"`
 	// Set on a snapshot's last part. The snapshot is exact once the transactions up to here are applied to it.
 	SnapshotEnd   *JournalPosition `protobuf:"bytes,6,opt,name=snapshot_end,json=snapshotEnd,proto3" json:"snapshot_end,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -236,11 +244,11 @@ func (x *JournalEntry) GetNodes() []*NodeImage {
 	return nil
 }
 
-func (x *JournalEntry) GetEndsGeneration() bool {
+func (x *JournalEntry) GetNext() *Journal {
 	if x != nil {
-		return x.EndsGeneration
+		return x.Next
 	}
-	return false
+	return nil
 }
 
 func (x *JournalEntry) GetSnapshotEnd() *JournalPosition {
@@ -368,27 +376,28 @@ var File_daybook_records_v1_journal_proto protoreflect.FileDescriptor
 
 const file_daybook_records_v1_journal_proto_rawDesc = "" +
 	"\n" +
-	" daybook/records/v1/journal.proto\x12\x12daybook.records.v1\x1a\x1fdaybook/records/v1/backup.proto\x1a\x1fdaybook/records/v1/ledger.proto\"\xa6\x02\n" +
-	"\aJournal\x12\x1e\n" +
+	" daybook/records/v1/journal.proto\x12\x12daybook.records.v1\x1a\x1fdaybook/records/v1/backup.proto\x1a\x1fdaybook/records/v1/ledger.proto\"\xbe\x02\n" +
+	"\aJournal\x12%\n" +
+	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x1e\n" +
 	"\n" +
-	"generation\x18\x01 \x01(\x04R\n" +
+	"generation\x18\x02 \x01(\x04R\n" +
 	"generation\x124\n" +
-	"\amembers\x18\x02 \x03(\v2\x1a.daybook.records.v1.MemberR\amembers\x12E\n" +
-	"\x10previous_members\x18\x03 \x03(\v2\x1a.daybook.records.v1.MemberR\x0fpreviousMembers\x12&\n" +
-	"\x0fstarted_unix_ms\x18\x04 \x01(\x03R\rstartedUnixMs\x12/\n" +
-	"\x13snapshot_generation\x18\x05 \x01(\x04R\x12snapshotGeneration\x12%\n" +
-	"\x0esnapshot_bytes\x18\x06 \x01(\x03R\rsnapshotBytes\"G\n" +
+	"\amembers\x18\x03 \x03(\v2\x1a.daybook.records.v1.MemberR\amembers\x126\n" +
+	"\bstandbys\x18\x04 \x03(\v2\x1a.daybook.records.v1.MemberR\bstandbys\x12&\n" +
+	"\x0fstarted_unix_ms\x18\x05 \x01(\x03R\rstartedUnixMs\x12/\n" +
+	"\x13snapshot_generation\x18\x06 \x01(\x04R\x12snapshotGeneration\x12%\n" +
+	"\x0esnapshot_bytes\x18\a \x01(\x03R\rsnapshotBytes\"G\n" +
 	"\x0fJournalPosition\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
 	"generation\x12\x14\n" +
-	"\x05index\x18\x02 \x01(\x03R\x05index\"\x8a\x02\n" +
+	"\x05index\x18\x02 \x01(\x03R\x05index\"\x92\x02\n" +
 	"\fJournalEntry\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\x06R\x05token\x12\x17\n" +
 	"\aunix_ms\x18\x03 \x01(\x03R\x06unixMs\x123\n" +
-	"\x05nodes\x18\x04 \x03(\v2\x1d.daybook.records.v1.NodeImageR\x05nodes\x12'\n" +
-	"\x0fends_generation\x18\x05 \x01(\bR\x0eendsGeneration\x12F\n" +
+	"\x05nodes\x18\x04 \x03(\v2\x1d.daybook.records.v1.NodeImageR\x05nodes\x12/\n" +
+	"\x04next\x18\x05 \x01(\v2\x1b.daybook.records.v1.JournalR\x04next\x12F\n" +
 	"\fsnapshot_end\x18\x06 \x01(\v2#.daybook.records.v1.JournalPositionR\vsnapshotEnd\"E\n" +
 	"\x04Halt\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x16\n" +
@@ -424,14 +433,15 @@ var file_daybook_records_v1_journal_proto_goTypes = []any{
 }
 var file_daybook_records_v1_journal_proto_depIdxs = []int32{
 	5, // 0: daybook.records.v1.Journal.members:type_name -> daybook.records.v1.Member
-	5, // 1: daybook.records.v1.Journal.previous_members:type_name -> daybook.records.v1.Member
+	5, // 1: daybook.records.v1.Journal.standbys:type_name -> daybook.records.v1.Member
 	6, // 2: daybook.records.v1.JournalEntry.nodes:type_name -> daybook.records.v1.NodeImage
-	1, // 3: daybook.records.v1.JournalEntry.snapshot_end:type_name -> daybook.records.v1.JournalPosition
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	0, // 3: daybook.records.v1.JournalEntry.next:type_name -> daybook.records.v1.Journal
+	1, // 4: daybook.records.v1.JournalEntry.snapshot_end:type_name -> daybook.records.v1.JournalPosition
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_daybook_records_v1_journal_proto_init() }
