@@ -109,6 +109,10 @@ func listMarkers(ctx context.Context, store metadata.Store, era uint64) (markers
 			if listed, err = listMarkersOf(ctx, store, generation); err != nil {
 				return nil, err
 			}
+			// A deletion between two listings would leave a gap, which looks like a rollback. It has taken the earlier markers too.
+			if len(listed) > 0 && listed[0].Index > 0 {
+				markers = nil
+			}
 			markers = append(markers, listed...)
 		}
 		// The last directory is empty only if a later generation has begun since the directories were listed.

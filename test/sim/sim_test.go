@@ -107,6 +107,11 @@ func TestLateGenerationHidesNoRollback(t *testing.T) {
 	require.Empty(t, restoreScenario(newLogClient).play(t, 129, map[string]int{}, nil))
 }
 
+// Another gateway deletes markers between the listings of two generations.
+func TestDeletionOfMarkersIsNoRollback(t *testing.T) {
+	require.Empty(t, restoreScenario(newSegmentClient).play(t, 74, map[string]int{}, nil))
+}
+
 func TestSeedsReplayExactly(t *testing.T) {
 	requireExactReplay(t, *tierSeeds/10, ledgerScenario, reusedID, tierScenario(newSegmentClient), tierScenario(newLogClient))
 }
