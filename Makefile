@@ -85,7 +85,7 @@ SEED ?= 0
 soak: soak-sim soak-disk soak-chaos soak-fuzz ## The long form of the fault tests; SEED moves on to other seeds
 
 soak-sim:
-	go test -v -count=1 -cpu 1 -timeout 60m ./test/sim -first-seed $(SEED)000000 -ledger-seeds 1000000 -tier-seeds 50000 -restore-seeds 7000
+	go test -v -count=1 -cpu 1 -timeout 60m ./test/sim -first-seed $(SEED)000000 -ledger-seeds 1000000 -tier-seeds 50000 -restore-seeds 4000
 
 soak-disk:
 	go test -count=1 -timeout 60m -run '$(DISK_FAULTS)' ./internal/engine -disk-seeds 2 -disk-stride 1

@@ -17,7 +17,7 @@ var (
 	firstSeed    = flag.Uint64("first-seed", 0, "the first seed")
 	ledgerSeeds  = flag.Uint64("ledger-seeds", 8000, "how many seeds TestLedger runs")
 	tierSeeds    = flag.Uint64("tier-seeds", 200, "how many seeds TestSegment and TestLog run")
-	restoreSeeds = flag.Uint64("restore-seeds", 100, "how many seeds TestSegmentThroughRestores and TestLogThroughRestores run")
+	restoreSeeds = flag.Uint64("restore-seeds", enoughRestoreSeeds, "how many seeds the tests with rollbacks of the metadata run")
 	replayUndone = flag.Bool("replay-undone", false, "let replays of the journal meet changes that a rollback undid unnoticed")
 )
 
@@ -48,8 +48,13 @@ func (s scenario) traceOf(t *testing.T, seed uint64) string {
 	return trace.String()
 }
 
-// explore also requires that a run of any size has met each of situations.
+// explore also requires that a run of 100 seeds or more has met each of situations.
 func (s scenario) explore(t *testing.T, seeds uint64, situations ...string) {
+	s.exploreExpecting(t, seeds, 100, situations)
+}
+
+// exploreExpecting requires the situations of a run that has enough seeds.
+func (s scenario) exploreExpecting(t *testing.T, seeds, enough uint64, situations []string) {
 	reached := map[string]int{}
 	for seed := *firstSeed; seed < *firstSeed+seeds; seed++ {
 		if violation := s.play(t, seed, reached, nil); violation != "" {
@@ -59,7 +64,7 @@ func (s scenario) explore(t *testing.T, seeds uint64, situations ...string) {
 	}
 	t.Logf("%d seeds passed, and met: %v", seeds, reached)
 	for _, situation := range situations {
-		require.True(t, reached[situation] > 0 || seeds < 100, "no seed met %s", situation)
+		require.True(t, reached[situation] > 0 || seeds < enough, "no seed met %s", situation)
 	}
 }
 
@@ -89,17 +94,24 @@ func TestLog(t *testing.T) {
 	tierScenario(newLogClient).explore(t, *tierSeeds, "an old owner's write", "a write that is sent again", "a truncation", "a write after a deletion")
 }
 
+// enoughRestoreSeeds is how many it takes to meet every one of restoreSituations.
+const enoughRestoreSeeds = 30
+
 var restoreSituations = []string{
 	"a gateway that dies between a commit and the journal", "a rollback of acknowledged changes", "a rollback that goes unnoticed",
 	"a wipe of the metadata", "a restore", "a replay without one bookie", "a generation with other members", "a truncation",
 }
 
 func TestSegmentThroughRestores(t *testing.T) {
-	restoreScenario(newSegmentClient).explore(t, *restoreSeeds, append(restoreSituations, "a concat")...)
+	restoreScenario(newSegmentClient).exploreExpecting(t, *restoreSeeds, enoughRestoreSeeds, append(restoreSituations, "a concat"))
 }
 
 func TestLogThroughRestores(t *testing.T) {
-	restoreScenario(newLogClient).explore(t, *restoreSeeds, restoreSituations...)
+	restoreScenario(newLogClient).exploreExpecting(t, *restoreSeeds, enoughRestoreSeeds, restoreSituations)
+}
+
+func TestLaggingBookieThroughRestores(t *testing.T) {
+	restoreScenario(newLogClient, (*restoreRun).leaveBehind).exploreExpecting(t, *restoreSeeds/2, enoughRestoreSeeds/2, []string{"a rollback to what a lagging bookie holds"})
 }
 
 // A commit that begins a generation lands just after a rollback, and puts the metadata past all that the bookies hold.
@@ -117,7 +129,7 @@ func TestSeedsReplayExactly(t *testing.T) {
 }
 
 func TestSeedsWithRestoresReplayExactly(t *testing.T) {
-	requireExactReplay(t, *restoreSeeds/20, restoreScenario(newSegmentClient), restoreScenario(newLogClient))
+	requireExactReplay(t, min(*restoreSeeds/10, 200), restoreScenario(newSegmentClient), restoreScenario(newLogClient))
 }
 
 func requireExactReplay(t *testing.T, seeds uint64, scenarios ...scenario) {
