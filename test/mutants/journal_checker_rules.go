@@ -1,0 +1,44 @@
+package main
+
+// The simulation must find the harm that the removal of these does, with rollbacks and wipes of the metadata among its faults.
+const (
+	segmentRestoreSim = "test/sim TestSegmentThroughRestores -restore-seeds=300"
+	logRestoreSim     = "test/sim TestLogThroughRestores -restore-seeds=300"
+	laggingSim        = "test/sim TestLaggingBookieThroughRestores -restore-seeds=400"
+)
+
+var journalCheckerRules = []mutant{
+	without("checker: a change is acknowledged after the journal has it", logRestoreSim,
+		"internal/journal/store.go", "s.flushOwn(ctx, own, marked[len(ops)].Data); err != nil", "error(nil); err != nil && own.token != 0"),
+	without("checker: a refusal waits for the journal", logRestoreSim,
+		"internal/journal/store.go", "return nil, s.afterJournal(ctx, err)", "return nil, err"),
+	without("checker: the journal gets the earlier changes too", logRestoreSim,
+		"internal/journal/flush.go", "s.storedBefore(Position{request.Generation, completeBefore})",
+		"s.storedBefore(Position{request.Generation, max(completeBefore, request.Entries[len(request.Entries)-1].Index+1)})"),
+	without("checker: a bookie vouches for nothing past a gap in the journal", logRestoreSim,
+		"internal/journal/progress.go", "p.ahead[entry.Index] = true", "p.completeBefore = entry.Index + 1"),
+	without("checker: an unchanged head waits for the journal", segmentRestoreSim,
+		"internal/catalog/catalog.go", "return h, cluster.AwaitJournal(ctx, c.store)", "return h, nil"),
+	without("checker: each reconnection is checked against the journal", logRestoreSim,
+		"internal/journal/check.go", "s.checked.Store(&checked)", "checked = make(chan struct{})\ns.checked.Store(&checked)"),
+	without("checker: a read across a reconnection is not taken for journalled", logRestoreSim,
+		"internal/journal/store.go", "read(ctx, path); !isClosed(checked)", "read(ctx, path); checked != nil"),
+	without("checker: a check asks enough of the journal's members", laggingSim,
+		"internal/journal/check.go", "len(members)-ackQuorum(len(members))+1", "1"),
+	without("checker: a wiped member of the journal is no witness", laggingSim,
+		"internal/journal/check.go", "if isWitness(members, answer.from, answer.value) {", "if true {"),
+	without("checker: a generation of the journal that ends early shows a rollback", "test/sim TestLateGenerationHidesNoRollback",
+		"internal/journal/state.go", "&& !slices.ContainsFunc(markers, reachesHeld):", "&& !slices.ContainsFunc(markers, reachesHeld) && false:"),
+	without("checker: a listing of the journal's markers has no gap", "test/sim TestDeletionOfMarkersIsNoRollback",
+		"internal/journal/markers.go", "len(listed) > 0 && listed[0].Index > 0", "false"),
+	without("checker: the journal's ack quorum is two", logRestoreSim,
+		"internal/journal/quorum.go", "return min(members, 2)", "return min(members, 1)"),
+	without("checker: a replay of the journal stops at a gap", logRestoreSim,
+		"internal/journal/replay.go", "for index := int64(0); versions[index] != nil; index++ {", "for _, index := range slices.Sorted(maps.Keys(versions)) {"),
+	without("checker: a replay of the journal takes only a whole snapshot", logRestoreSim,
+		"internal/journal/replay.go", " || parts[len(parts)-1].SnapshotEnd == nil", ""),
+	without("checker: a replay of the journal goes on into the next generation", logRestoreSim,
+		"internal/journal/replay.go", "more = transaction.EndsGeneration", ""),
+	without("checker: the journal is kept from its last whole snapshot on", logRestoreSim,
+		"internal/journal/snapshot.go", "part.Generation < journal.SnapshotGeneration ||", "part.Generation < journal.Generation ||"),
+}
