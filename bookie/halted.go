@@ -63,16 +63,16 @@ func (h *Halted) Check(ctx context.Context) error {
 		}
 		clusterID = found
 	}
-	_, _, err := journal.Admit(ctx, h.config.Metadata, clusterID, h.describe())
+	_, _, err := journal.CheckOrHalt(ctx, h.config.Metadata, clusterID, h.describe())
 	return err
 }
 
-func (h *Halted) describe() *journal.Holding {
-	holding := h.replica.describe(h.identity)
-	if holding.Halted = true; h.engine.Loss() != "" {
-		holding.Incarnation = 0
+func (h *Halted) describe() *journal.Description {
+	description := h.replica.describe(h.identity)
+	if description.Halted = true; h.engine.Loss() != "" {
+		description.Incarnation = 0
 	}
-	return holding
+	return description
 }
 
 // Register adds what a restore calls to a gRPC server.

@@ -94,7 +94,7 @@ func (b *Bookie) joinCluster(ctx context.Context, stored *recordsv1.DirectoryIde
 	if err != nil {
 		return journal.State{}, journal.Position{}, err
 	}
-	state, position, err := journal.Admit(ctx, b.unjournalled, clusterID, b.replica.describe(stored))
+	state, position, err := journal.CheckOrHalt(ctx, b.unjournalled, clusterID, b.replica.describe(stored))
 	if err == nil && state.FormatVersion > b.config.MaxFormat {
 		err = fmt.Errorf("the cluster is at format %d already, and cannot go back to %d; leave out --max-format", state.FormatVersion, b.config.MaxFormat)
 	}

@@ -152,25 +152,25 @@ func entriesOf(part journal.Part, held []*bookiev1.IndexedEntry) ([]entry.Entry,
 }
 
 // describe adds to what the journal shows what the directory knows of the metadata that it last joined.
-func (r *journalReplica) describe(identity *recordsv1.DirectoryIdentity) *journal.Holding {
+func (r *journalReplica) describe(identity *recordsv1.DirectoryIdentity) *journal.Description {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	holding := &journal.Holding{
+	description := &journal.Description{
 		Incarnation: identity.GetIncarnation(), Era: identity.GetEra(), Format: max(r.engine.Format(), identity.GetFormatVersion()), Failed: r.engine.Failed(),
 		Latest: r.latest.Record(), Token: r.token, Bytes: r.bytes,
 	}
 	if joined := journal.PositionOf(identity.GetJournalPosition()); r.latest.Before(joined) {
-		holding.Latest, holding.Token = joined.Record(), 0
+		description.Latest, description.Token = joined.Record(), 0
 	}
 	if r.damaged {
-		holding.Incarnation = 0
+		description.Incarnation = 0
 	}
 	for _, part := range r.heldParts() {
 		if part.Snapshot {
-			holding.Snapshots = append(holding.Snapshots, part.Generation)
+			description.Snapshots = append(description.Snapshots, part.Generation)
 		}
 	}
-	return holding
+	return description
 }
 
 // heldParts needs mu.

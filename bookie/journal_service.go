@@ -21,7 +21,7 @@ type journalService struct {
 	bookiev1.UnimplementedJournalServiceServer
 	bookieID string
 	replica  *journalReplica
-	describe func() *journal.Holding
+	describe func() *journal.Description
 	store    func(context.Context, *bookiev1.StoreJournalRequest) (*bookiev1.StoreJournalResponse, error)
 }
 
@@ -36,7 +36,7 @@ func (s journalService) StoreJournal(ctx context.Context, request *bookiev1.Stor
 	return response, err
 }
 
-func (s journalService) DescribeJournal(ctx context.Context, _ *bookiev1.DescribeJournalRequest) (*journal.Holding, error) {
+func (s journalService) DescribeJournal(ctx context.Context, _ *bookiev1.DescribeJournalRequest) (*journal.Description, error) {
 	if err := rpc.CheckBookie(ctx, s.bookieID); err != nil {
 		return nil, err
 	}
@@ -54,7 +54,7 @@ func (s journalService) ReadJournal(ctx context.Context, request *bookiev1.ReadJ
 	return &bookiev1.ReadJournalResponse{Entries: held}, statusOf(err)
 }
 
-func (b *Bookie) describeJournal() *journal.Holding { return b.replica.describe(b.identity) }
+func (b *Bookie) describeJournal() *journal.Description { return b.replica.describe(b.identity) }
 
 // storeJournal may use the disk's reserve, or nothing could be deleted from a full cluster.
 // A snapshot leaves the last quarter of it to transactions and fences.
@@ -92,7 +92,7 @@ func (w withOwn) Store(ctx context.Context, id string, request *bookiev1.StoreJo
 	return response, rpc.Plain(err)
 }
 
-func (w withOwn) Describe(ctx context.Context, id string) (*journal.Holding, error) {
+func (w withOwn) Describe(ctx context.Context, id string) (*journal.Description, error) {
 	if id != w.own.ID() {
 		return w.Bookies.Describe(ctx, id)
 	}

@@ -211,9 +211,16 @@ func TestConcatIsOneTransactionAndCopiesNothing(t *testing.T) {
 		f.NoError(f.clients[0].Seal(f.ctx, target))
 		f.NoError(f.clients[0].Unseal(f.ctx, target))
 		ledgers := f.IDs(cluster.Ledgers)
-		second := f.Nodes[1].Metadata.FaultAt(2, inproc.LoseRequest)
+		var landed atomic.Int64
+		f.Nodes[1].Metadata.SetHook(func(_ []metadata.Op, apply func() error) error {
+			err := apply()
+			if err == nil {
+				landed.Add(1)
+			}
+			return err
+		})
 		f.NoError(f.clients[1].ConcatAt(f.ctx, target, 2, source))
-		f.False(second.Load())
+		f.EqualValues(1, landed.Load())
 		f.Nodes[1].Metadata.Heal()
 		f.Equal(ledgers, f.IDs(cluster.Ledgers))
 		links := f.head(target).Chain

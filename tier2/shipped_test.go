@@ -39,7 +39,7 @@ func TestChainUpdateThatLandsAndReportsAConflictKeepsItsLedger(t *testing.T) {
 		handle := f.fragment("s", tier2.CreateOptions{}, letters(9)...)
 		for _, node := range f.Nodes {
 			node.Metadata.SetHook(func(ops []metadata.Op, apply func() error) error {
-				if err := apply(); err != nil || !slices.ContainsFunc(ops, intents.IsLink) || len(ops) == 1 {
+				if err := apply(); err != nil || !slices.ContainsFunc(ops, intents.IsLink) || intents.IsLink(ops[0]) {
 					return err
 				}
 				return &metadata.OpError{Path: ops[0].Path, Err: metadata.ErrConflict}

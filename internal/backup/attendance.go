@@ -24,8 +24,8 @@ const describeTimeout = 5 * time.Second
 
 // attendance is which bookies take part in a restore.
 type attendance struct {
-	// holdings has those that are halted and have answered.
-	holdings map[string]*journal.Holding
+	// descriptions has those that are halted and have answered.
+	descriptions map[string]*journal.Description
 	// known has the latest record of every bookie that the journal, the store or the file tells of.
 	known map[string]*recordsv1.Bookie
 	// replayed is nil if they have no whole snapshot.
@@ -35,7 +35,7 @@ type attendance struct {
 // absent is the bookies that could hold something, and have not answered.
 func (a *attendance) absent() (ids []string) {
 	for _, id := range slices.Sorted(maps.Keys(a.known)) {
-		if a.holdings[id] == nil && a.known[id].Mode != cluster.Decommissioned {
+		if a.descriptions[id] == nil && a.known[id].Mode != cluster.Decommissioned {
 			ids = append(ids, id)
 		}
 	}
@@ -44,9 +44,9 @@ func (a *attendance) absent() (ids []string) {
 
 // withLostState is the bookies that have answered, but may have lost a part of the journal.
 func (a *attendance) withLostState() (ids []string) {
-	for _, id := range slices.Sorted(maps.Keys(a.holdings)) {
+	for _, id := range slices.Sorted(maps.Keys(a.descriptions)) {
 		record, damaged := a.known[id], a.replayed != nil && slices.Contains(a.replayed.Damaged, id)
-		if damaged || record != nil && record.Incarnation != a.holdings[id].Incarnation {
+		if damaged || record != nil && record.Incarnation != a.descriptions[id].Incarnation {
 			ids = append(ids, id)
 		}
 	}
@@ -60,13 +60,13 @@ func (a *attendance) hasEveryChange() bool {
 	}
 	// A restore begins a journal that nothing leads to. If a bookie knows of one whose snapshot was not found, then
 	// either that restore never finished, or the snapshot is on two bookies that are missing.
-	knowsOfRestore := func(h *journal.Holding) bool { return h.Era > a.replayed.End.Generation }
-	return len(a.absent())+len(a.withLostState()) <= 1 || !slices.ContainsFunc(slices.Collect(maps.Values(a.holdings)), knowsOfRestore)
+	knowsOfRestore := func(h *journal.Description) bool { return h.Era > a.replayed.End.Generation }
+	return len(a.absent())+len(a.withLostState()) <= 1 || !slices.ContainsFunc(slices.Collect(maps.Values(a.descriptions)), knowsOfRestore)
 }
 
 // awaitBookies waits for every bookie that is known, but not for the last one if the others have every change.
 func (r *restore) awaitBookies(ctx context.Context) (*attendance, error) {
-	present := &attendance{holdings: map[string]*journal.Holding{}}
+	present := &attendance{descriptions: map[string]*journal.Description{}}
 	earlier, err := r.earlierBookies(ctx)
 	if err != nil {
 		return nil, err
@@ -115,11 +115,11 @@ func (r *restore) awaited(present *attendance) (_ string, dispensable bool) {
 		}
 	}
 	// A lone bookie may have been away so long that the cluster it remembers is not the one there was.
-	dispensable = present.hasEveryChange() && len(present.absent()) <= 1 && len(present.holdings) >= max(2, r.Bookies)
-	hasJournal := slices.ContainsFunc(slices.Collect(maps.Values(present.holdings)), func(h *journal.Holding) bool { return h.Format >= cluster.Format2 })
-	if more := r.Bookies - len(present.holdings) - len(missing); more > 0 {
+	dispensable = present.hasEveryChange() && len(present.absent()) <= 1 && len(present.descriptions) >= max(2, r.Bookies)
+	hasJournal := slices.ContainsFunc(slices.Collect(maps.Values(present.descriptions)), func(h *journal.Description) bool { return h.Format >= cluster.Format2 })
+	if more := r.Bookies - len(present.descriptions) - len(missing); more > 0 {
 		missing = append(missing, fmt.Sprint(more, " more"))
-	} else if len(missing) == 0 && (len(present.holdings) == 0 || len(present.known) == 0 && hasJournal) {
+	} else if len(missing) == 0 && (len(present.descriptions) == 0 || len(present.known) == 0 && hasJournal) {
 		missing = append(missing, "the bookies")
 	}
 	return strings.Join(missing, ", "), dispensable
@@ -146,7 +146,7 @@ func (r *restore) earlierBookies(ctx context.Context) (map[string]*recordsv1.Boo
 }
 
 func (r *restore) replay(ctx context.Context, present *attendance, earlier map[string]*recordsv1.Bookie) (err error) {
-	present.replayed, err = journal.Replay(ctx, r.bookies, present.holdings)
+	present.replayed, err = journal.Replay(ctx, r.bookies, present.descriptions)
 	if errors.Is(err, journal.ErrNoSnapshot) {
 		return nil
 	} else if err != nil {
@@ -181,21 +181,21 @@ func (r *restore) askNewcomers(ctx context.Context, present *attendance) (arrive
 		return false, err
 	}
 	for _, id := range slices.Sorted(maps.Keys(halted)) {
-		if present.holdings[id] != nil || slices.Contains(r.Without, id) {
+		if present.descriptions[id] != nil || slices.Contains(r.Without, id) {
 			continue
 		}
 		if err := r.dial(id, halted[id].ClusterId); err != nil {
 			return false, err
 		}
 		call, cancel := context.WithTimeout(ctx, describeTimeout)
-		holding, err := r.bookies.Describe(call, id)
+		description, err := r.bookies.Describe(call, id)
 		cancel()
 		if code := status.Code(err); code == codes.Unauthenticated || code == codes.PermissionDenied {
 			return false, fmt.Errorf("bookie %s: %w", id, err)
 		}
 		// The journal of a bookie that runs could still grow.
-		if err == nil && holding.Halted {
-			present.holdings[id], arrived = holding, true
+		if err == nil && description.Halted {
+			present.descriptions[id], arrived = description, true
 		} else if err != nil {
 			r.tellOnce(fmt.Sprintf("bookie %s does not answer: %v", id, err))
 		}

@@ -25,7 +25,7 @@ type census struct {
 
 func (r *restore) takeCensus(ctx context.Context, present *attendance) (*census, error) {
 	c := &census{holders: map[uint64][]string{}, trimmedBefore: map[uint64]int64{}, deleted: map[uint64]bool{}}
-	for _, id := range slices.Sorted(maps.Keys(present.holdings)) {
+	for _, id := range slices.Sorted(maps.Keys(present.descriptions)) {
 		err := r.listLedgers(ctx, id, false, func(held *bookiev1.Holding) {
 			c.holders[held.LedgerId] = append(c.holders[held.LedgerId], id)
 			c.trimmedBefore[held.LedgerId] = max(c.trimmedBefore[held.LedgerId], held.TrimmedBefore)

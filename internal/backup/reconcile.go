@@ -27,8 +27,8 @@ func (r *restore) reconcile(ctx context.Context, from source, present *attendanc
 	}
 	chains := readChains(from.nodes)
 	findings := chains.losses(held, from.inPlace)
-	for _, id := range slices.Sorted(maps.Keys(present.holdings)) {
-		if latest := journal.PositionOf(present.holdings[id].Latest); from.end != (journal.Position{}) && !from.inPlace && from.end.Before(latest) {
+	for _, id := range slices.Sorted(maps.Keys(present.descriptions)) {
+		if latest := journal.PositionOf(present.descriptions[id].Latest); from.end != (journal.Position{}) && !from.inPlace && from.end.Before(latest) {
 			findings = append(findings, &finding{Verdict: Lost, Kind: "bookie", Name: id, Detail: fmt.Sprintf("it knows of change %v, and the %s ends at %v", latest, from.name, from.end)})
 		}
 	}

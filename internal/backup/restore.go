@@ -117,9 +117,9 @@ func (r *restore) run(ctx context.Context) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	report := &Report{Source: from.name, Bookies: slices.Sorted(maps.Keys(present.holdings))}
+	report := &Report{Source: from.name, Bookies: slices.Sorted(maps.Keys(present.descriptions))}
 	if !from.exact {
-		r.Progress(fmt.Sprintf("asking %d bookies what they hold", len(present.holdings)))
+		r.Progress(fmt.Sprintf("asking %d bookies what they hold", len(present.descriptions)))
 		if report.Findings, err = r.reconcile(ctx, from, present, era); err != nil {
 			return nil, err
 		}
@@ -226,8 +226,8 @@ func newEra(nodes records, present *attendance) (uint64, error) {
 	counter := &recordsv1.IdCounter{}
 	nodes.decode(cluster.CounterPath, counter)
 	used := counter.Next
-	for _, holding := range present.holdings {
-		used = max(used, holding.Era, holding.Latest.GetGeneration())
+	for _, description := range present.descriptions {
+		used = max(used, description.Era, description.Latest.GetGeneration())
 	}
 	era := uint64(time.Now().UnixMicro())
 	if era <= used {

@@ -70,7 +70,7 @@ func (r *restore) readStore(ctx context.Context, present *attendance) (source, e
 		return source{}, nil
 	}
 	stored := source{name: "store", nodes: records{}}
-	_, err := r.found.Compare(ctx, r.store, slices.Collect(maps.Values(present.holdings))...)
+	_, err := r.found.Compare(ctx, r.store, slices.Collect(maps.Values(present.descriptions))...)
 	if stored.inPlace = err == nil; err != nil && !errors.Is(err, journal.ErrHalted) {
 		return source{}, err
 	}

@@ -18,8 +18,8 @@ import (
 // formatOf is the cluster's format, which a backup may be older than.
 func formatOf(from source, present *attendance) uint32 {
 	format := max(from.format, from.nodes.cluster().FormatVersion)
-	for _, holding := range present.holdings {
-		format = max(format, holding.Format)
+	for _, description := range present.descriptions {
+		format = max(format, description.Format)
 	}
 	return format
 }

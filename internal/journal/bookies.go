@@ -22,7 +22,7 @@ var ErrPositionTaken = errors.New("it holds another entry at that position of th
 // Bookies is the JournalService of each bookie, by its id. The simulation has its own.
 type Bookies interface {
 	Store(ctx context.Context, id string, request *bookiev1.StoreJournalRequest) (*bookiev1.StoreJournalResponse, error)
-	Describe(ctx context.Context, id string) (*Holding, error)
+	Describe(ctx context.Context, id string) (*Description, error)
 	Read(ctx context.Context, id string, request *bookiev1.ReadJournalRequest) (*bookiev1.ReadJournalResponse, error)
 }
 
@@ -50,7 +50,7 @@ func (r *Remote) Store(ctx context.Context, id string, request *bookiev1.StoreJo
 }
 
 // Describe implements Bookies.
-func (r *Remote) Describe(ctx context.Context, id string) (*Holding, error) {
+func (r *Remote) Describe(ctx context.Context, id string) (*Description, error) {
 	return callRemote(ctx, r, id, bookiev1.JournalServiceClient.DescribeJournal, &bookiev1.DescribeJournalRequest{})
 }
 

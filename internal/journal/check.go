@@ -100,10 +100,10 @@ func (s *Store) compare(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		holdings, tooFew := s.askWitnesses(ctx, ensembleOf(asked.Journal))
-		holdings = append(holdings, s.remembered()...)
+		descriptions, tooFew := s.askWitnesses(ctx, ensembleOf(asked.Journal))
+		descriptions = append(descriptions, s.remembered()...)
 		// Even too few answers can prove a rollback.
-		state, _, err := Admit(ctx, s.Store, s.config.ClusterID, holdings...)
+		state, _, err := CheckOrHalt(ctx, s.Store, s.config.ClusterID, descriptions...)
 		if errors.Is(err, ErrHalted) {
 			s.end(err)
 		}
@@ -122,14 +122,14 @@ func (s *Store) compare(ctx context.Context) error {
 }
 
 // remembered is what this server knows by itself of how far the metadata has come.
-func (s *Store) remembered() []*Holding {
+func (s *Store) remembered() []*Description {
 	s.mu.Lock()
-	holdings := []*Holding{{Era: s.config.Era, Latest: s.seen.Record(), Token: s.seen.token}}
+	descriptions := []*Description{{Era: s.config.Era, Latest: s.seen.Record(), Token: s.seen.token}}
 	s.mu.Unlock()
 	if s.config.Own != nil {
-		holdings = append(holdings, s.config.Own())
+		descriptions = append(descriptions, s.config.Own())
 	}
-	return holdings
+	return descriptions
 }
 
 func (s *Store) noteSeen(m marker) {
@@ -142,20 +142,20 @@ func (s *Store) noteSeen(m marker) {
 
 // askWitnesses returns the ensemble's answers, with an error if they could miss an acknowledged change.
 // A bookie that has lost its disk is no witness. But once all have answered, waiting can bring nothing more.
-func (s *Store) askWitnesses(ctx context.Context, bookies ensemble) (holdings []*Holding, _ error) {
-	answered := map[string]*Holding{}
+func (s *Store) askWitnesses(ctx context.Context, bookies ensemble) (descriptions []*Description, _ error) {
+	answered := map[string]*Description{}
 	var failures error
 	for answer, err := range askEach(ctx, s, idsOf(bookies.all()), describeTimeout, s.config.Bookies.Describe) {
 		if err != nil {
 			failures = blame(failures, answer.from, err)
 			continue
 		}
-		holdings, answered[answer.from] = append(holdings, answer.value), answer.value
+		descriptions, answered[answer.from] = append(descriptions, answer.value), answer.value
 		if bookies.isCoveredBy(answered) {
-			return holdings, nil
+			return descriptions, nil
 		}
 	}
-	return holdings, failures
+	return descriptions, failures
 }
 
 // reload reads the cluster's record, and halts the Store if that is no longer the one it has worked with.

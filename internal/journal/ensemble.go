@@ -41,10 +41,10 @@ func (e ensemble) ackQuorum() int { return min(len(e.members), 2) }
 func (e ensemble) standbyQuorum() int { return max(2, len(e.members)+len(e.standbys)-2) }
 
 // missing counts the members and the standbys that are no witnesses: they have not answered, or not from the disk that they had.
-func (e ensemble) missing(holdings map[string]*Holding) (members, standbys int) {
+func (e ensemble) missing(descriptions map[string]*Description) (members, standbys int) {
 	count := func(bookies []protocol.Member) (n int) {
 		for _, b := range bookies {
-			if holding := holdings[b.ID]; holding == nil || holding.Incarnation != b.Incarnation {
+			if description := descriptions[b.ID]; description == nil || description.Incarnation != b.Incarnation {
 				n++
 			}
 		}
@@ -54,8 +54,8 @@ func (e ensemble) missing(holdings map[string]*Holding) (members, standbys int) 
 }
 
 // isCoveredBy reports whether every acknowledged change is on one of the witnesses: too few others are left to have made a quorum.
-func (e ensemble) isCoveredBy(holdings map[string]*Holding) bool {
-	members, standbys := e.missing(holdings)
+func (e ensemble) isCoveredBy(descriptions map[string]*Description) bool {
+	members, standbys := e.missing(descriptions)
 	return members < e.ackQuorum() && (len(e.standbys) == 0 || members+standbys < e.standbyQuorum())
 }
 

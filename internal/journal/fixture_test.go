@@ -91,15 +91,15 @@ func (f *fixture) members() (members []*inproc.Node) {
 
 // replay returns the settings that the journal has on all nodes but the absent ones.
 func (f *fixture) replay(absent ...*inproc.Node) (names []string) {
-	bookies, holdings := f.bookies(), map[string]*journal.Holding{}
+	bookies, descriptions := f.bookies(), map[string]*journal.Description{}
 	for _, n := range f.Nodes {
 		if !slices.Contains(absent, n) {
-			holding, err := bookies.Describe(f.ctx, n.Config.Address)
+			description, err := bookies.Describe(f.ctx, n.Config.Address)
 			f.NoError(err)
-			holdings[n.Config.Address] = holding
+			descriptions[n.Config.Address] = description
 		}
 	}
-	replayed, err := journal.Replay(f.ctx, bookies, holdings)
+	replayed, err := journal.Replay(f.ctx, bookies, descriptions)
 	f.NoError(err)
 	for path, data := range replayed.Nodes {
 		if path == setting(string(data)) {

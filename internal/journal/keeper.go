@@ -112,7 +112,7 @@ func (k *Keeper) nextGeneration(ctx context.Context) (_ *plan, due bool, _ error
 func (k *Keeper) noteAnswers(candidates []*candidate) {
 	lastHeard := map[string]time.Time{}
 	for _, c := range candidates {
-		if heard, known := k.lastHeard[c.ID]; known && c.holding == nil {
+		if heard, known := k.lastHeard[c.ID]; known && c.description == nil {
 			lastHeard[c.ID] = heard
 		} else if c.isInEnsemble() {
 			lastHeard[c.ID] = time.Now()
@@ -128,14 +128,14 @@ func isDue(state State, bookies ensemble, candidates []*candidate) bool {
 		return true
 	}
 	return slices.ContainsFunc(candidates, func(c *candidate) bool {
-		if !c.isMember || c.holding == nil {
+		if !c.isMember || c.description == nil {
 			return false
 		}
 		// It was away during the snapshot, or its copy is damaged. Waiting keeps one that goes on failing from causing a snapshot at every step.
-		if lacksCopy := !slices.Contains(c.holding.Snapshots, journal.Generation) || c.holding.Incarnation != c.Incarnation; lacksCopy && age > memberPatience {
+		if lacksCopy := !slices.Contains(c.description.Snapshots, journal.Generation) || c.description.Incarnation != c.Incarnation; lacksCopy && age > memberPatience {
 			return true
 		}
-		return c.holding.Latest.GetGeneration() == journal.Generation && c.holding.Bytes > max(generationBytes, journal.SnapshotBytes)
+		return c.description.Latest.GetGeneration() == journal.Generation && c.description.Bytes > max(generationBytes, journal.SnapshotBytes)
 	})
 }
 

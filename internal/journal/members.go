@@ -25,8 +25,8 @@ type candidate struct {
 	rack string
 	// Its part in the present generation, if any.
 	isMember, isStandby bool
-	// holding is nil if it cannot store anything now.
-	holding *Holding
+	// description is nil if it cannot store anything now.
+	description *Description
 }
 
 func (c *candidate) isInEnsemble() bool { return c.isMember || c.isStandby }
@@ -56,7 +56,7 @@ func (s *Store) survey(ctx context.Context, state State) ([]*candidate, error) {
 	asked = append(asked, spread(spares, sparesAsked, (*candidate).isInEnsemble)...)
 	for answer, err := range askEach(ctx, s, idsOf(membersOf(asked)), describeTimeout, s.config.Bookies.Describe) {
 		if err == nil && !answer.value.Failed && !answer.value.Halted {
-			asked[slices.IndexFunc(asked, func(c *candidate) bool { return c.ID == answer.from })].holding = answer.value
+			asked[slices.IndexFunc(asked, func(c *candidate) bool { return c.ID == answer.from })].description = answer.value
 		}
 	}
 	return candidates, ctx.Err()
@@ -105,12 +105,12 @@ func choose(candidates []*candidate, excused func(id string) bool) (_ ensemble, 
 	}
 	isMember := func(c *candidate) bool { return c.isMember }
 	isStandby := func(c *candidate) bool { return c.isStandby }
-	members := take(maxMembers, func(c *candidate) bool { return c.holding != nil || c.isMember && excused(c.ID) }, isMember)
+	members := take(maxMembers, func(c *candidate) bool { return c.description != nil || c.isMember && excused(c.ID) }, isMember)
 	members = append(members, take(maxMembers-len(members), func(*candidate) bool { return true }, isMember)...)
-	standbys := take(maxStandbys, func(c *candidate) bool { return c.holding != nil || c.isStandby && excused(c.ID) }, isStandby)
+	standbys := take(maxStandbys, func(c *candidate) bool { return c.description != nil || c.isStandby && excused(c.ID) }, isStandby)
 
 	chosen := ensemble{membersOf(members), membersOf(standbys)}
-	answering := slices.DeleteFunc(members, func(c *candidate) bool { return c.holding == nil })
+	answering := slices.DeleteFunc(members, func(c *candidate) bool { return c.description == nil })
 	return chosen, len(answering) > 0 && len(answering) >= chosen.ackQuorum()
 }
 

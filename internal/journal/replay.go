@@ -38,17 +38,17 @@ type Replayed struct {
 
 // replay reads from bookies that are halted, so that nothing changes under it.
 type replay struct {
-	bookies  Bookies
-	holdings map[string]*Holding
-	damaged  map[string]bool
+	bookies      Bookies
+	descriptions map[string]*Description
+	damaged      map[string]bool
 }
 
 // Replay applies to the newest whole snapshot every transaction up to the first that none of the bookies has.
-func Replay(ctx context.Context, bookies Bookies, holdings map[string]*Holding) (*Replayed, error) {
-	r := replay{bookies, holdings, map[string]bool{}}
+func Replay(ctx context.Context, bookies Bookies, descriptions map[string]*Description) (*Replayed, error) {
+	r := replay{bookies, descriptions, map[string]bool{}}
 	var generations []uint64
-	for _, holding := range holdings {
-		generations = append(generations, holding.Snapshots...)
+	for _, description := range descriptions {
+		generations = append(generations, description.Snapshots...)
 	}
 	slices.Sort(generations)
 	for _, generation := range slices.Backward(slices.Compact(generations)) {
@@ -105,10 +105,10 @@ func (r replay) from(ctx context.Context, generation uint64) (*Replayed, error) 
 	return replayed, nil
 }
 
-func (r replay) undamaged() map[string]*Holding {
-	holdings := maps.Clone(r.holdings)
-	maps.DeleteFunc(holdings, func(id string, _ *Holding) bool { return r.damaged[id] })
-	return holdings
+func (r replay) undamaged() map[string]*Description {
+	descriptions := maps.Clone(r.descriptions)
+	maps.DeleteFunc(descriptions, func(id string, _ *Description) bool { return r.damaged[id] })
+	return descriptions
 }
 
 func (r *Replayed) apply(entry *recordsv1.JournalEntry) {
@@ -133,8 +133,8 @@ func (v *version) copies() int { return len(v.holders) }
 // read returns a part's entries from the first until one is on no bookie.
 func (r replay) read(ctx context.Context, part Part) (entries []*version, _ error) {
 	versions := map[int64][]*version{}
-	for _, id := range slices.Sorted(maps.Keys(r.holdings)) {
-		if r.holdings[id].Latest.GetGeneration() < part.Generation {
+	for _, id := range slices.Sorted(maps.Keys(r.descriptions)) {
+		if r.descriptions[id].Latest.GetGeneration() < part.Generation {
 			continue
 		}
 		err := r.readFrom(ctx, id, part, func(held *bookiev1.IndexedEntry) error {

@@ -217,8 +217,8 @@ func TestRollbackPastGenerationsThatAreDroppedIsNoticed(t *testing.T) {
 	bookies := f.bookies()
 	for _, n := range f.Nodes {
 		harness.Await(t, "the early snapshots are dropped", func() bool {
-			holding, err := bookies.Describe(f.ctx, n.Config.Address)
-			return err == nil && len(holding.Snapshots) == 1 && holding.Snapshots[0] == early+2
+			description, err := bookies.Describe(f.ctx, n.Config.Address)
+			return err == nil && len(description.Snapshots) == 1 && description.Snapshots[0] == early+2
 		})
 	}
 	f.Equal([]string{"before"}, f.replay())

@@ -28,8 +28,8 @@ func (e *HaltError) Error() string {
 
 func (e *HaltError) Unwrap() []error { return []error{ErrHalted, metadata.ErrUnavailable} }
 
-// Holding is what a bookie says of its part of the journal.
-type Holding = bookiev1.DescribeJournalResponse
+// Description is what a bookie says of its part of the journal.
+type Description = bookiev1.DescribeJournalResponse
 
 // State is the cluster's record at one version.
 type State struct {
@@ -56,13 +56,13 @@ func (s State) Unchanged() metadata.Op { return metadata.Check(cluster.IdentityP
 
 // Compare fails with a HaltError if the metadata lacks something that a bookie has seen, and otherwise
 // returns the journal's position. Ask the bookies first: the metadata may move on, but must not be behind them.
-func (s State) Compare(ctx context.Context, store metadata.Store, holdings ...*Holding) (Position, error) {
+func (s State) Compare(ctx context.Context, store metadata.Store, descriptions ...*Description) (Position, error) {
 	markers, err := listMarkers(ctx, store, s.Era)
 	if err != nil {
 		return Position{}, err
 	}
-	for _, holding := range holdings {
-		if sign := s.rollbackSign(markers, holding); sign != "" {
+	for _, description := range descriptions {
+		if sign := s.rollbackSign(markers, description); sign != "" {
 			return Position{}, &HaltError{"the metadata has gone back in time, as when an older copy of it is put back: " + sign}
 		}
 	}
@@ -83,9 +83,9 @@ func (s State) LastChange(ctx context.Context, store metadata.Store) (Position, 
 	return last.Position, time.UnixMilli(entry.UnixMs), err
 }
 
-// rollbackSign is empty unless a holding shows that the metadata was once further on. It does no I/O.
-func (s State) rollbackSign(markers []marker, holding *Holding) string {
-	held := marker{PositionOf(holding.Latest), holding.Token}
+// rollbackSign is empty unless a description shows that the metadata was once further on. It does no I/O.
+func (s State) rollbackSign(markers []marker, description *Description) string {
+	held := marker{PositionOf(description.Latest), description.Token}
 	var last Position
 	if len(markers) > 0 {
 		last = markers[len(markers)-1].Position
@@ -95,10 +95,10 @@ func (s State) rollbackSign(markers []marker, holding *Holding) string {
 	isOfGeneration := func(m marker) bool { return m.Generation == held.Generation }
 	reachesHeld := func(m marker) bool { return isOfGeneration(m) && m.Index >= held.Index }
 	switch {
-	case holding.Era > s.Era:
+	case description.Era > s.Era:
 		return "it is from before a restore"
-	case holding.Era == s.Era && holding.Format > s.FormatVersion:
-		return fmt.Sprintf("it is from before the cluster moved to format %d", holding.Format)
+	case description.Era == s.Era && description.Format > s.FormatVersion:
+		return fmt.Sprintf("it is from before the cluster moved to format %d", description.Format)
 	// A restore begins a generation above all earlier ones, and has settled what they held.
 	case held.Generation < s.Era:
 		return ""
@@ -114,9 +114,9 @@ func (s State) rollbackSign(markers []marker, holding *Holding) string {
 	return ""
 }
 
-// Admit returns the state and the position of metadata that is fit to work with, as far as holdings can
+// CheckOrHalt returns the state and the position of metadata that is fit to work with, as far as descriptions can
 // tell. Otherwise it fails with a HaltError. If it finds a rollback it halts every other server too.
-func Admit(ctx context.Context, store metadata.Store, clusterID string, holdings ...*Holding) (State, Position, error) {
+func CheckOrHalt(ctx context.Context, store metadata.Store, clusterID string, descriptions ...*Description) (State, Position, error) {
 	state, err := ReadState(ctx, store, clusterID)
 	if err != nil {
 		return state, Position{}, err
@@ -127,7 +127,7 @@ func Admit(ctx context.Context, store metadata.Store, clusterID string, holdings
 	} else if !errors.Is(err, metadata.ErrNotFound) {
 		return state, Position{}, err
 	}
-	position, err := state.Compare(ctx, store, holdings...)
+	position, err := state.Compare(ctx, store, descriptions...)
 	if found, ok := errors.AsType[*HaltError](err); ok {
 		// If this fails, the next server to compare finds the same.
 		_ = state.Halt(ctx, store, found.Reason)

@@ -19,7 +19,7 @@ type Config struct {
 	Era       uint64
 	Bookies   Bookies
 	// Own, if set, describes the bookie of this server, which need not be a member.
-	Own func() *Holding
+	Own func() *Description
 }
 
 // Store is a metadata.Store that never goes back in time. It reads journalled records only from metadata that it has

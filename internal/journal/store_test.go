@@ -12,6 +12,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/internal/roster"
 	"github.com/daybook-storage/daybook/metadata"
+	"github.com/daybook-storage/daybook/test/harness"
 	"github.com/daybook-storage/daybook/test/inproc"
 )
 
@@ -92,6 +93,9 @@ func TestChangesGoOnWhenTwoMembersFailAtOnce(t *testing.T) {
 func TestFailingSnapshotsLeaveNoTrail(t *testing.T) {
 	f := start(t, 3)
 	f.SetFull(true)
+	for _, n := range f.Nodes {
+		harness.Await(t, "the ballast is used up too", func() bool { return n.Probe().FreeBytes == 0 })
+	}
 	keeper := &journal.Keeper{Store: f.client(), Log: f.Nodes[0].Config.Logger}
 	for range 5 {
 		f.ErrorContains(keeper.Renew(f.ctx), "too full for a snapshot")

@@ -1,13 +1,14 @@
 package main
 
 const (
-	journalStore  = "internal/journal/store.go"
-	journalCheck  = "internal/journal/check.go"
-	journalState  = "internal/journal/state.go"
-	journalReplay = "internal/journal/replay.go"
-	catalogFile   = "internal/catalog/catalog.go"
-	attendance    = "internal/backup/attendance.go"
-	reconcile     = "internal/backup/reconcile.go"
+	journalStore    = "internal/journal/store.go"
+	journalCheck    = "internal/journal/check.go"
+	journalState    = "internal/journal/state.go"
+	journalReplay   = "internal/journal/replay.go"
+	journalEnsemble = "internal/journal/ensemble.go"
+	catalogFile     = "internal/catalog/catalog.go"
+	attendance      = "internal/backup/attendance.go"
+	reconcile       = "internal/backup/reconcile.go"
 
 	deadClient     = "internal/journal TestWhoeverReliesOnADeadClientsChangeJournalsIt"
 	wholeReplay    = "internal/journal TestReplayTakesNothingThatIsNotWhole"
@@ -18,7 +19,7 @@ const (
 // journalRules keep the bookies' copy of the metadata whole, and notice a rollback.
 var journalRules = []mutant{
 	without("journal: a change is on two bookies before it is acknowledged", "internal/journal TestAcknowledgedChangeOutlivesAnyOneBookie",
-		"internal/journal/quorum.go", "min(members, 2)", "min(members, 1)"),
+		journalEnsemble, "min(len(e.members), 2)", "min(len(e.members), 1)"),
 	without("journal: so is every change before it", deadClient,
 		"internal/journal/flush.go", "Position{request.Generation, completeBefore}",
 		"Position{request.Generation, max(completeBefore, request.Entries[len(request.Entries)-1].Index+1)}"),
@@ -27,17 +28,17 @@ var journalRules = []mutant{
 	without("journal: a check waits for what it has checked", deadClient,
 		journalStore, "return results, s.afterJournal(ctx, err)", "return results, err"),
 	without("journal: a repeated change waits for the first", anotherGateway+"/seal",
-		catalogFile, "return h, cluster.AwaitJournal(ctx, c.store)", "return h, nil"),
+		catalogFile, "return h, reads.AwaitJournal(ctx)", "return h, nil"),
 	without("journal: a repeated creation waits for the first", anotherGateway+"/create",
-		catalogFile, "cmp.Or(err, cluster.AwaitJournal(ctx, c.store))", "err"),
+		catalogFile, "cmp.Or(err, reads.AwaitJournal(ctx))", "err"),
 	without("journal: a repeated deletion waits for the first", anotherGateway+"/delete",
-		catalogFile, "cmp.Or(cluster.AwaitJournal(ctx, c.store), outcome)", "outcome"),
+		catalogFile, "cmp.Or(reads.AwaitJournal(ctx), outcome)", "outcome"),
 	without("journal: nothing is vouched for across a reconnection", "internal/journal TestChangeThatWasReadBeforeARollbackIsNotVouchedFor",
-		journalStore, "len(ops) == 0 && before != nil", "false && before != nil"),
+		"internal/cluster/reads.go", "r.replaced, r.err = store.Checked(ctx)", "_, r.err = store.Checked(ctx)"),
 	without("journal: changes do not pile up while it is away", "internal/journal TestReadsGoOnAndChangesDoNotPileUpWithoutAQuorum",
-		journalStore, "s.stalled.Load() &&", "false &&"),
+		journalStore, "if s.stalled.Load() {", "if false {"),
 	without("journal: a member's new disk gets a snapshot", "internal/journal TestJournalOutlivesEachDiskInTurn",
-		"internal/journal/keeper.go", " || !slices.Equal(members, membersOf(journal.Members))", ""),
+		"internal/journal/keeper.go", " || !bookies.equal(ensembleOf(journal))", ""),
 	without("journal: the format waits for every bookie", "internal/journal TestFormatMovesUpOnceEveryBookieAllowsIt",
 		"internal/journal/format.go", "record.MaxFormat < cluster.Format2", "false"),
 
@@ -50,9 +51,13 @@ var journalRules = []mutant{
 	without("rollback: another change at a bookie's position halts", "internal/journal TestCommitsThatRacedARollbackDoNotHideIt",
 		journalState, "case rival >= 0 &&", "case rival < -1 &&"),
 	without("rollback: a check needs enough members", "internal/journal TestMemberThatMissedTheChangeDoesNotServeAlone",
-		journalCheck, "len(members)-ackQuorum(len(members))+1", "1"),
+		journalEnsemble, "members < e.ackQuorum() &&", "members <= e.ackQuorum() &&"),
+	without("rollback: a check needs one who stood in for the members", "internal/journal TestMembersThatTheStandbysStoodInForDoNotServeAlone",
+		journalEnsemble, "members+standbys < e.standbyQuorum()", "members+standbys <= e.standbyQuorum()"),
+	without("rollback: a directory that is ahead of its record keeps its incarnation", "internal/journal TestDiskThatWasReplacedKeepsItsIncarnationOnOlderMetadata",
+		join, "stored.ReplacedIncarnation == record.Incarnation", "false"),
 	without("rollback: a member on a new disk is no witness", "internal/journal TestMemberOnANewDiskIsNoWitness",
-		journalCheck, "isWitness(members, answer.from, answer.value)", "true"),
+		journalEnsemble, " || description.Incarnation != b.Incarnation", ""),
 	without("rollback: a bookie refuses another change at a position", "internal/journal TestNothingIsAcknowledgedOnTopOfARollbackThatWentUnnoticed",
 		"bookie/journal.go", "return nil, journal.ErrPositionTaken", "err = nil"),
 	without("rollback: an empty directory makes no cluster beside halted bookies", "internal/journal TestWipeHaltsEveryServer",
@@ -61,17 +66,25 @@ var journalRules = []mutant{
 		"metadata/embedded/embedded.go", "found == nil && commit == 0 && neverMarked", "found == nil"),
 
 	without("restore: a snapshot counts only with its end", wholeReplay,
-		journalReplay, " || parts[len(parts)-1].SnapshotEnd == nil", ""),
+		journalReplay, " || parts[len(parts)-1].entry.SnapshotEnd == nil", ""),
 	without("restore: a snapshot counts only with the changes made during it", wholeReplay,
-		journalReplay, "replayed.End.Before(PositionOf(parts[len(parts)-1].SnapshotEnd))", "false"),
+		journalReplay, "replayed.End.Before(PositionOf(parts[len(parts)-1].entry.SnapshotEnd))", "false"),
 	without("restore: of two changes at a position, the later counts", wholeReplay,
-		journalReplay, "cmp.Compare(a.entry.UnixMs, b.entry.UnixMs)", "0"),
-	without("restore: it does without one bookie, and not two", "internal/backup TestTwoAbsentBookiesMustBeNamed",
-		attendance, "len(a.absent())+len(a.forgetful()) <= 1", "true"),
+		journalReplay, "cmp.Compare(b.entry.UnixMs, a.entry.UnixMs)", "0"),
+	without("restore: nothing counts that is built on an undone change", wholeReplay,
+		journalReplay, "diverged[id] = true", "diverged[id] = false"),
+	without("restore: nothing counts that no quorum had", "internal/journal TestReplayLeavesOutWhatCannotHaveBeenAcknowledged",
+		journalReplay, "members+standbys == 0 &&", "members+standbys < 0 &&"),
+	without("restore: a store that ends later than the journal is preferred", "internal/backup TestRolledBackStoreIsPreferredToAJournalThatEndsEarlier",
+		"internal/backup/source.go", "newest.end.Before(replayed.End)", "true"),
+	without("restore: a change from before it is refused afterwards", "internal/backup TestChangeFromBeforeARestoreIsRefusedAfterIt",
+		"bookie/journal_service.go", "request.Generation < b.identity.Era", "false"),
+	without("restore: it is complete only if the bookies cover the journal", "internal/backup TestLoneBookieThatHasLostStateVouchesForNothing",
+		attendance, " || !a.replayed.Complete", ""),
 	without("restore: metadata that is newer than the journal is kept", "internal/backup TestSurvivorKeepsMetadataThatIsNewerThanItsJournal",
-		"internal/backup/source.go", "err != nil || stored.inPlace", "err != nil"),
+		"internal/backup/source.go", "stored.inPlace = err == nil;", "stored.inPlace = false;"),
 	without("restore: a file undoes nothing that the journal has", "internal/backup TestFileUndoesNothingThatTheJournalHas",
-		"internal/backup/source.go", "if present.hasEveryChange() {", "if r.File == nil {", "r.File == nil || r.File.Taken.Before(present.replayed.Ended)", "r.File == nil"),
+		"internal/backup/source.go", "if present.hasEveryChange() {", "if r.File == nil {", " && !r.File.Taken.Before(newest.ended)", ""),
 	without("restore: nothing is freed until it is confirmed", "internal/backup TestNothingIsFreedUntilTheRestoreIsConfirmed",
 		"internal/backup/write.go", "cluster.PermitPath(r.clusterID)", `"/nothing"`),
 	without("restore: without a journal, later data is refused", laterData,

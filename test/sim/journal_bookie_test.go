@@ -58,15 +58,15 @@ func (r *replica) heldParts() []journal.Part {
 	})
 }
 
-func (b *bookie) describeJournal() *journal.Holding {
+func (b *bookie) describeJournal() *journal.Description {
 	r := &b.journal
-	holding := &journal.Holding{Incarnation: uint64(b.gate), Era: r.era, Format: cluster.Format2, Latest: r.latest.Record(), Token: r.token}
+	description := &journal.Description{Incarnation: uint64(b.gate), Era: r.era, Format: cluster.Format2, Latest: r.latest.Record(), Token: r.token}
 	for _, part := range r.heldParts() {
 		if part.Snapshot {
-			holding.Snapshots = append(holding.Snapshots, part.Generation)
+			description.Snapshots = append(description.Snapshots, part.Generation)
 		}
 	}
-	return holding
+	return description
 }
 
 func describeRequest(request *bookiev1.StoreJournalRequest) string {
@@ -92,10 +92,10 @@ type journalNetwork struct {
 // isCutOff reports whether a call that arrives at a bookie now is lost.
 func (n journalNetwork) isCutOff(b *bookie) bool { return n.run.cutOff&(1<<b.index) != 0 }
 
-func (n journalNetwork) Describe(_ context.Context, id string) (*journal.Holding, error) {
+func (n journalNetwork) Describe(_ context.Context, id string) (*journal.Description, error) {
 	b := n.g.world.bookieNamed(id)
-	return await(n.g.ctx, n.g, "describe "+id, func(done func(*journal.Holding, error)) {
-		call(n.g.process, b, func(reply func(*journal.Holding, error)) {
+	return await(n.g.ctx, n.g, "describe "+id, func(done func(*journal.Description, error)) {
+		call(n.g.process, b, func(reply func(*journal.Description, error)) {
 			if n.isCutOff(b) {
 				return
 			}

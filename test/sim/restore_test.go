@@ -65,22 +65,22 @@ func (r *restoreRun) restore(ctx context.Context) {
 
 // replay returns the journalled records, and checks them. It does without one bookie, unless another has lost its disk.
 func (r *restoreRun) replay() map[string][]byte {
-	holdings := map[string]*journal.Holding{}
+	descriptions := map[string]*journal.Description{}
 	for _, b := range r.bookies {
-		holdings[b.id] = b.describeJournal()
+		descriptions[b.id] = b.describeJournal()
 	}
 	if r.wipes == 0 && r.chance(0.7) {
 		absent := oneOf(r.random, r.bookies...)
 		r.log("the replay does without %s", absent.id)
 		r.reach("a replay without one bookie")
-		delete(holdings, absent.id)
+		delete(descriptions, absent.id)
 	}
 	// A known limit: an entry does not name the one before it, so a replay cannot tell that it is from an undone branch.
 	bookies := haltedBookies{world: r.world}
 	if !*replayUndone {
 		bookies.hidden = r.lineage.superseded()
 	}
-	replayed, err := journal.Replay(context.Background(), bookies, holdings)
+	replayed, err := journal.Replay(context.Background(), bookies, descriptions)
 	if r.require(err == nil, "the replay fails: %v", err); err != nil {
 		return nil
 	}
