@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [python, browser, dist, kafka]
+  build-tags: [python, browser, dist, kafka, upgrade]
 
 linters:
   default: standard

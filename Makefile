@@ -10,7 +10,7 @@ DISK_FAULTS := TestPowerLossAtEverySync|TestFailingDisk|TestDamagedFiles
 # The first starts no goroutine. The second measures the heap, where race builds of Pebble may put memtables.
 NO_RACE := ^TestLedger$$|TestIdleSegmentsHoldNoGoroutineOrBuffer
 
-.PHONY: build dist test test-python test-browser test-dist test-kafka test-pravega pravega lint generate check-generated check-proto check-api check-compose mutants mutants-checkers soak soak-sim soak-disk soak-chaos soak-fuzz bench bench-scale bench-sizing bench-space bench-engine bench-repair
+.PHONY: build dist test test-python test-browser test-dist test-kafka test-upgrade test-pravega pravega lint generate check-generated check-proto check-api check-compose mutants mutants-checkers soak soak-sim soak-disk soak-chaos soak-fuzz bench bench-scale bench-sizing bench-space bench-engine bench-repair
 
 build: ## bin/bookie and bin/ledgerctl
 	go build -o bin/ ./cmd/...
@@ -43,6 +43,9 @@ test-browser: ## The status page in headless Chromium; SCREENSHOTS=DIR keeps its
 
 test-kafka: ## kcat, and Apache Kafka's Java clients and tools, against a cluster (needs kcat and Java 17)
 	go test -tags kafka -count=1 -run OfOthers ./test/e2e
+
+test-upgrade: ## From the last release, one server at a time under writes (needs the release's commit in this clone)
+	go test -tags upgrade -count=1 -timeout 10m ./test/upgrade
 
 test-pravega: build $(ZOOKEEPER) ## Lint and test the Java client and the plug-in, and run Pravega on them (needs JDK 17, Maven and OpenSSL)
 	rm -rf bindings/pravega/*/target/logs

@@ -10,13 +10,17 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 )
 
-// ReadyText is what a server prints once it serves.
-const ReadyText = "Daybook is serving on"
+// A server prints ReadyText each time it begins to serve, and HaltedText each time it halts.
+const (
+	ReadyText  = "Daybook is serving on"
+	HaltedText = "Daybook is halted on"
+)
 
 var build struct {
 	sync.Once
@@ -36,11 +40,27 @@ func Command(t testing.TB, name string, args ...string) *exec.Cmd {
 	return exec.CommandContext(t.Context(), filepath.Join(dir, name), args...)
 }
 
+// Programs is a directory with `bookie` and `ledgerctl`.
+type Programs string
+
+// ThisTree is the programs that Command builds.
+const ThisTree Programs = ""
+
+// Command is one of the programs, not yet started.
+func (p Programs) Command(t testing.TB, name string, args ...string) *exec.Cmd {
+	if p == ThisTree {
+		return Command(t, name, args...)
+	}
+	return exec.CommandContext(t.Context(), filepath.Join(string(p), name), args...)
+}
+
 // Bookie is a server process that can be killed and started again.
 type Bookie struct {
 	*Process
 	Address, Dir string
 	Args         []string
+	// Programs is where the next Launch takes the server from.
+	Programs Programs
 }
 
 // NewBookie describes a server with an address and a directory of its own.
@@ -51,7 +71,40 @@ func NewBookie(t testing.TB, command string, args ...string) *Bookie {
 }
 
 // Launch starts the server, and does not wait for it.
-func (b *Bookie) Launch(t testing.TB) { b.Process = Start(t, Command(t, "bookie", b.Args...)) }
+func (b *Bookie) Launch(t testing.TB) {
+	b.Process = Start(t, b.Programs.Command(t, "bookie", b.Args...))
+}
+
+// Stop sends SIGTERM, and waits for a clean exit.
+func (b *Bookie) Stop(t testing.TB) {
+	t.Helper()
+	require.NoError(t, b.Cmd.Process.Signal(syscall.SIGTERM))
+	require.NoError(t, b.Wait())
+}
+
+// IsServing reports whether the server has begun to serve, and has not halted since.
+func (b *Bookie) IsServing() bool {
+	output := b.Output()
+	return strings.LastIndex(output, ReadyText) > strings.LastIndex(output, HaltedText)
+}
+
+// AwaitHalted waits until each server has halted, and has not served since.
+func AwaitHalted(t testing.TB, bookies ...*Bookie) {
+	t.Helper()
+	for _, b := range bookies {
+		Await(t, "a server halts", func() bool { return b.Exited() || strings.Contains(b.Output(), HaltedText) && !b.IsServing() })
+		require.False(t, b.Exited(), "a halted server must stay up")
+	}
+}
+
+// AwaitServing waits until each server serves, as it does again after a restore.
+func AwaitServing(t testing.TB, bookies ...*Bookie) {
+	t.Helper()
+	for _, b := range bookies {
+		Await(t, "a server serves", func() bool { return b.Exited() || b.IsServing() })
+		require.False(t, b.Exited(), "a server has exited")
+	}
+}
 
 // StartBookies starts servers all at once, and waits until each serves.
 func StartBookies(t testing.TB, bookies ...*Bookie) {
@@ -84,7 +137,8 @@ type Ledgerctl struct {
 	T       testing.TB
 	Servers string
 	// Flags come before every command's own.
-	Flags []string
+	Flags    []string
+	Programs Programs
 }
 
 // Ledgerctl talks to this server first.
@@ -92,7 +146,7 @@ func (b *Bookie) Ledgerctl(t testing.TB) Ledgerctl { return Ledgerctl{T: t, Serv
 
 // Command is the command, not yet started.
 func (l Ledgerctl) Command(args ...string) *exec.Cmd {
-	return Command(l.T, "ledgerctl", slices.Concat([]string{"--server", l.Servers}, l.Flags, args)...)
+	return l.Programs.Command(l.T, "ledgerctl", slices.Concat([]string{"--server", l.Servers}, l.Flags, args)...)
 }
 
 // Try returns standard output, standard error and the exit status.
@@ -126,4 +180,12 @@ func (l Ledgerctl) Fail(stdin string, args ...string) string {
 func (l Ledgerctl) JSON(value any, args ...string) {
 	l.T.Helper()
 	require.NoError(l.T, json.Unmarshal([]byte(l.Run("", append(args, "--json")...)), value))
+}
+
+// Restore runs `metadata restore`, which must succeed, and returns its report. It waits for no bookie that it can do without.
+func (l Ledgerctl) Restore(args ...string) string {
+	l.T.Helper()
+	report, progress, err := l.Try(nil, append([]string{"metadata", "restore", "--settle", "0", "--wait", Patience.String()}, args...)...)
+	require.NoError(l.T, err, progress+report)
+	return report
 }

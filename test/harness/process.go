@@ -82,6 +82,13 @@ func ReadFile(t testing.TB, path string) string {
 	return string(content)
 }
 
+// CopyDir returns a copy of a directory, which lasts as long as the test.
+func CopyDir(t testing.TB, dir string) string {
+	copied := t.TempDir()
+	require.NoError(t, os.CopyFS(copied, os.DirFS(dir)))
+	return copied
+}
+
 func cacheDir(t testing.TB, name string) string {
 	dir := filepath.Join(Root(), ".cache", name)
 	require.NoError(t, os.MkdirAll(dir, 0o750))

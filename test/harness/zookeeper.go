@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -95,9 +96,36 @@ func (z *ZooKeeper) Restart(t testing.TB) {
 // Wipe kills a lone server, and starts it without its data.
 func (z *ZooKeeper) Wipe(t testing.TB) {
 	z.Kill()
-	require.NoError(t, os.RemoveAll(filepath.Join(filepath.Dir(z.config), "version-2")))
+	z.ReplaceData(t, NoData)
 	z.Restart(t)
 }
+
+// RollBack kills a lone server, and starts it on a copy from CopyData.
+func (z *ZooKeeper) RollBack(t testing.TB, copied string) {
+	z.Kill()
+	z.ReplaceData(t, copied)
+	z.Restart(t)
+}
+
+// CopyData returns a copy of a running server's data. The server is paused meanwhile, as for a snapshot of its disk.
+func (z *ZooKeeper) CopyData(t testing.TB) string {
+	require.NoError(t, z.Cmd.Process.Signal(syscall.SIGSTOP))
+	defer func() { _ = z.Cmd.Process.Signal(syscall.SIGCONT) }()
+	return CopyDir(t, z.dataDir())
+}
+
+// NoData makes ReplaceData leave the server empty.
+const NoData = ""
+
+// ReplaceData gives a stopped server a copy from CopyData in place of its own data.
+func (z *ZooKeeper) ReplaceData(t testing.TB, copied string) {
+	require.NoError(t, os.RemoveAll(z.dataDir()))
+	if copied != NoData {
+		require.NoError(t, os.CopyFS(z.dataDir(), os.DirFS(copied)))
+	}
+}
+
+func (z *ZooKeeper) dataDir() string { return filepath.Join(filepath.Dir(z.config), "version-2") }
 
 // Mode is standalone, leader or follower, or empty if the server does not serve.
 func (z *ZooKeeper) Mode(t testing.TB) string {
