@@ -36,6 +36,7 @@ func TestProcessFaults(t *testing.T) {
 	var rounds int
 	var acknowledged int64
 	for began := time.Now(); !t.Failed() && (rounds == 0 || time.Since(began) < *duration); rounds++ {
+		c.olderData = c.leader().CopyData(t)
 		records := startTopic(t, c.brokers, fmt.Sprint("round-", rounds), 5)
 		for _, w := range c.round(rounds, random, longest) {
 			acknowledged += w.history.acknowledged.Load()

@@ -33,6 +33,8 @@ type cluster struct {
 	addresses, brokers []string
 	// wiped has the bookies whose directories were ever emptied.
 	wiped map[string]bool
+	// olderData is a copy of ZooKeeper's data from before the round's first segment, log or topic.
+	olderData string
 }
 
 func startCluster(t *testing.T) *cluster {
@@ -103,7 +105,7 @@ func (c *cluster) check(m member) {
 func (c *cluster) awaitHealth() {
 	harness.AwaitQuorum(c.t, c.zooKeepers)
 	for _, m := range c.members {
-		harness.Await(c.t, "a bookie serves", func() bool { c.check(m); return strings.Contains(m.Output(), harness.ReadyText) })
+		harness.Await(c.t, "a bookie serves", func() bool { c.check(m); return m.IsServing() })
 	}
 }
 
@@ -132,6 +134,23 @@ func (c *cluster) killZooKeepers(servers ...*harness.ZooKeeper) (undo func()) {
 		for _, z := range servers {
 			z.Launch(c.t)
 		}
+	}
+}
+
+// replaceMetadata gives every server of ZooKeeper other data. Its undo does what an operator would.
+func (c *cluster) replaceMetadata(data string) (undo func()) {
+	restart := c.killZooKeepers(c.zooKeepers...)
+	var hosts []string
+	for _, z := range c.zooKeepers {
+		z.ReplaceData(c.t, data)
+		hosts = append(hosts, z.Address)
+	}
+	restart()
+	return func() {
+		harness.AwaitQuorum(c.t, c.zooKeepers)
+		require.Contains(c.t, c.ledgerctl().Restore("--metadata", "zk://"+strings.Join(hosts, ",")+"/daybook"), "every acknowledged change is back")
+		c.awaitHealth()
+		c.ledgerctl().Run("", "metadata", "confirm")
 	}
 }
 
@@ -194,6 +213,8 @@ var faults = []fault{
 			restartBookies()
 		}
 	}},
+	{"roll ZooKeeper's data back", everything, func(c *cluster, _ member) func() { return c.replaceMetadata(c.olderData) }},
+	{"wipe ZooKeeper's data", everything, func(c *cluster, _ member) func() { return c.replaceMetadata(harness.NoData) }},
 }
 
 // inflict begins each of kinds after the one before, which it may overlap, and ends all.
