@@ -10,7 +10,7 @@ DISK_FAULTS := TestPowerLossAtEverySync|TestFailingDisk|TestDamagedFiles
 # The first starts no goroutine. The second measures the heap, where race builds of Pebble may put memtables.
 NO_RACE := ^TestLedger$$|TestIdleSegmentsHoldNoGoroutineOrBuffer
 
-.PHONY: build dist test test-python test-browser test-dist test-kafka test-upgrade test-pravega pravega lint generate check-generated check-proto check-api check-compose mutants mutants-checkers soak soak-sim soak-disk soak-chaos soak-fuzz bench bench-scale bench-sizing bench-space bench-engine bench-repair
+.PHONY: build dist test test-python test-browser test-dist test-kafka test-upgrade test-pravega pravega lint generate check-generated check-proto check-api check-compose mutants mutants-checkers soak soak-sim soak-disk soak-chaos soak-fuzz bench bench-scale bench-sizing bench-space bench-engine bench-repair bench-metadata
 
 build: ## bin/bookie and bin/ledgerctl
 	go build -o bin/ ./cmd/...
@@ -113,6 +113,9 @@ bench-space: ## How soon 1 GiB that is deleted or truncated leaves the disks
 
 bench-repair: ## Refilling 4 GiB beside the disk's rate, and an audit of 10,000 and of 100,000 ledgers
 	go test -p 1 -run '^$$' -bench 'Repair|Audit' -benchtime 1x -timeout 40m ./test/e2e ./internal/repair
+
+bench-metadata: ## Create, seal, concat and a lone append, beside the last release; BENCH_FLAGS='-rounds 3' shortens it
+	go test -tags upgrade -run '^$$' -bench Metadata -benchtime 1x -timeout 20m ./test/upgrade $(BENCH_FLAGS)
 
 bench-engine: ## One store: ingestion beside small writes, and the cost of many tables
 	go test -run '^$$' -bench . -benchtime 1x -timeout 20m ./internal/engine

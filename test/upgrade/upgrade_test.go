@@ -18,7 +18,7 @@ func TestMain(m *testing.M) { harness.Main(m) }
 
 // site is a cluster whose servers may run different programs.
 type site struct {
-	t         *testing.T
+	t         testing.TB
 	zooKeeper *harness.ZooKeeper
 	url       string
 	// addresses are for gRPC, and brokers for Kafka's protocol.
