@@ -188,6 +188,12 @@ func TestClusterFailuresNameTheirCause(t *testing.T) {
 
 	require.Contains(t, refusal(t, append(first.Args, "--listen", harness.Address(t))...), "directory is in use")
 	first.Kill()
+	// An empty path cannot be told from a wiped one, so the server halts there and names both possibilities.
+	astray := harness.Start(t, harness.Command(t, "bookie", append(first.Args, "--metadata", c.ZooKeeper.URL("empty"))...))
+	astray.AwaitOutput(t, harness.HaltedText)
+	require.Contains(t, astray.Output(), "check that "+c.ZooKeeper.URL("empty")+" is the right place")
+	astray.Kill()
+	harness.StartBookies(t, harness.NewBookie(t, "serve", "--metadata", c.ZooKeeper.URL("other")))
 	require.Contains(t, refusal(t, append(first.Args, "--metadata", c.ZooKeeper.URL("other"))...), "belongs to another cluster")
 	require.Contains(t, refusal(t, "standalone", "--dir", first.Dir), "belongs to another cluster")
 	harness.StartBookies(t, first)
