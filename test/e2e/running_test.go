@@ -84,7 +84,7 @@ func TestCheckExplainsWhatIsWrong(t *testing.T) {
 	ctl.JSON(&report, "cluster", "check")
 	steps, err := json.Marshal(report.Steps)
 	require.NoError(t, err)
-	require.True(t, report.OK && strings.Count(string(steps), `"ok"`) == 12 && strings.Count(string(steps), "take it over") == 2, "%s", steps)
+	require.True(t, report.OK && strings.Count(string(steps), `"ok"`) == 13 && strings.Count(string(steps), "take it over") == 2, "%s", steps)
 	require.Equal(t, "[]\n[]\n", run(ctl, "segment ls --json")+run(ctl, "log ls --json"), "it leaves nothing")
 
 	c.Bookies[1].Kill()
