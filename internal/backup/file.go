@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/backup/format1"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/cut"
 	"github.com/daybook-storage/daybook/metadata"
@@ -121,6 +122,11 @@ func read(in io.Reader) (*File, error) {
 			delete(f.nodes, image.Path)
 		}
 	}
+}
+
+// Format1 is the backup as package format1 takes it.
+func (f *File) Format1() *format1.File {
+	return &format1.File{ClusterID: f.ClusterID, Taken: f.Taken, Nodes: f.nodes}
 }
 
 // Count is how many records of a tree the backup has.

@@ -63,7 +63,7 @@ func TestFileOfAnotherClusterIsRefused(t *testing.T) {
 }
 
 func TestWithoutAJournalNothingFromBeforeIsUsedAgain(t *testing.T) {
-	f := startAtFormat1(t)
+	f := start(t, 3)
 	f.NoError(settings.Set(f.ctx, f.Metadata, "repair-rate", "1MiB"))
 	first := f.create("s", tier2.CreateOptions{RetentionBytes: 1 << 30}, "a")
 	f.create("other", tier2.CreateOptions{})
@@ -80,9 +80,7 @@ func TestWithoutAJournalNothingFromBeforeIsUsedAgain(t *testing.T) {
 	f.NoError(err)
 	known, unknown := openLog("known"), openLog("unknown")
 
-	f.loseMetadata()
-	_, err = f.TryRestore(backup.Options{})
-	f.ErrorContains(err, "give a backup file")
+	f.loseJournal()
 	f.Equal([]string{"doubtful cluster"}, f.restore(backup.Options{File: f.file(saved)}))
 	f.Equal("ab", f.read("s", 0))
 	for _, stale := range []tier2.Handle{first, taken} {
@@ -109,7 +107,7 @@ func TestWithoutAJournalLaterDataIsNeverDroppedInSilence(t *testing.T) {
 			f.NoError(f.Nodes[0].Tidy())
 		},
 		"it has moved to other bookies": func(f *fixture, handle tier2.Handle) {
-			f.AddAtFormat1(1)
+			f.Add().Start()
 			f.Nodes[1].Stop()
 			harness.Await(f.t, "the new bookie has a part", func() bool {
 				f.append(handle, "x")
@@ -119,11 +117,11 @@ func TestWithoutAJournalLaterDataIsNeverDroppedInSilence(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := startAtFormat1(t)
+			f := start(t, 3)
 			handle := f.create("s", tier2.CreateOptions{}, "a")
 			options := backup.Options{File: f.file(f.save())}
 			change(f, handle)
-			f.loseMetadata()
+			f.loseJournal()
 			_, err := f.TryRestore(options)
 			f.ErrorIs(err, backup.ErrLoss)
 			f.ErrorContains(err, name)
@@ -137,14 +135,21 @@ func TestWithoutAJournalLaterDataIsNeverDroppedInSilence(t *testing.T) {
 }
 
 func TestLedgersThatAFileLacksAreKept(t *testing.T) {
-	f := startAtFormat1(t)
+	f := start(t, 3)
 	saved := f.save()
 	f.create("later", tier2.CreateOptions{}, "x")
 	id := f.IDs(cluster.Ledgers)[0]
 	harness.Await(t, "the bookie has it", func() bool { return f.Nodes[0].Holds(id, 0) })
-	f.loseMetadata()
+	f.loseJournal()
 	f.restore(backup.Options{File: f.file(saved), AcceptLoss: true})
 	f.confirm()
 	f.NoError(f.Nodes[0].Sweep())
 	f.True(f.Nodes[0].Holds(id, 0))
+}
+
+func TestFormat1NeedsAFile(t *testing.T) {
+	f := startAtFormat1(t)
+	f.loseMetadata()
+	_, err := f.TryRestore(backup.Options{})
+	f.ErrorContains(err, "give a backup file")
 }

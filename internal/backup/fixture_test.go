@@ -9,11 +9,13 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/stretchr/testify/require"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/backup"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/engine"
 	"github.com/daybook-storage/daybook/internal/journal"
 	"github.com/daybook-storage/daybook/test/harness"
 	"github.com/daybook-storage/daybook/test/inproc"
@@ -89,6 +91,27 @@ func (f *fixture) crash() {
 
 func (f *fixture) loseMetadata() {
 	f.crash()
+	f.store.Wipe()
+}
+
+// loseJournal is loseMetadata after which no bookie has a snapshot, and each has all its ledgers.
+func (f *fixture) loseJournal() {
+	for _, n := range f.Nodes {
+		n.Stop()
+		store, err := engine.Open(n.Config.Dir, vfs.Default, n.Config.Logger)
+		f.NoError(err)
+		f.NoError(store.Start(store.Identity()))
+		for from := uint64(1 << 63); ; {
+			held, found, err := store.NextLedger(from)
+			if f.NoError(err); !found {
+				break
+			}
+			_, err = store.Do(f.ctx, engine.Op{Kind: engine.Delete, Ledger: held.Ledger, Identity: 1})
+			f.NoError(err)
+			from = held.Ledger + 1
+		}
+		f.NoError(store.Close())
+	}
 	f.store.Wipe()
 }
 

@@ -33,7 +33,7 @@ func (r *restore) reconcile(ctx context.Context, from source, present *attendanc
 		}
 	}
 	if len(findings) > 0 && !r.AcceptLoss {
-		return nil, refusal(from, present, findings)
+		return nil, refusal(from, findings)
 	}
 	for _, id := range slices.Concat(present.absent(), present.withLostState()) {
 		findings = append(findings, &finding{Verdict: Doubtful, Kind: "bookie", Name: id, Detail: "it was not asked, or has lost its disk; what only such bookies knew leaves no trace"})
@@ -49,7 +49,7 @@ func (r *restore) reconcile(ctx context.Context, from source, present *attendanc
 	return findings, nil
 }
 
-func refusal(from source, present *attendance, losses []*finding) error {
+func refusal(from source, losses []*finding) error {
 	const shown = 10
 	var text strings.Builder
 	for _, loss := range losses[:min(len(losses), shown)] {
@@ -58,12 +58,9 @@ func refusal(from source, present *attendance, losses []*finding) error {
 	if len(losses) > shown {
 		fmt.Fprintf(&text, "\nand %d more", len(losses)-shown)
 	}
-	advice := "Start any bookie that is left out, or give a newer backup"
-	if formatOf(from, present) < cluster.Format2 {
-		advice = "The cluster is at format 1, which has no journal: use the ledgerctl of the release that wrote it, which finds later data by its labels"
-	}
-	return fmt.Errorf("%w, since the bookies have moved on from the %s:%s\nThe records are unchanged, and the servers stay halted. %s. To restore it as it is, add --accept-loss",
-		ErrLoss, from.name, text.String(), advice)
+	return fmt.Errorf("%w, since the bookies have moved on from the %s:%s\nThe records are unchanged, and the servers stay halted. "+
+		"Start any bookie that is left out, or give a newer backup. To restore it as it is, add --accept-loss",
+		ErrLoss, from.name, text.String())
 }
 
 // chains is what the heads and intents say of each ledger.

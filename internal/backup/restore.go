@@ -79,6 +79,14 @@ type restore struct {
 // Restore brings a metadata store that is empty or out of date forward to what the halted bookies hold. The servers
 // then start again by themselves, and AwaitServing waits for that. After a failure it can be run again.
 func Restore(ctx context.Context, store metadata.Store, options Options) (*Report, error) {
+	report, err := restoreLocked(ctx, store, options)
+	if errors.Is(err, errFormat1) {
+		return restoreFormat1(ctx, store, options)
+	}
+	return report, err
+}
+
+func restoreLocked(ctx context.Context, store metadata.Store, options Options) (*Report, error) {
 	hold, err := coord.Lock{Store: store, Path: "/restore-lock"}.TryLock(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("the lock on restoring: %w", err)
@@ -112,6 +120,9 @@ func (r *restore) run(ctx context.Context) (*Report, error) {
 	from, err := r.chooseSource(ctx, present)
 	if err != nil {
 		return nil, err
+	}
+	if from.name == "backup" && formatOf(from, present) < cluster.Format2 && (r.found == nil || r.found.Restoring) {
+		return nil, errFormat1
 	}
 	era, err := newEra(from.nodes, present)
 	if err != nil {

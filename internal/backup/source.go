@@ -11,6 +11,7 @@ import (
 	"time"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/journal"
 )
 
@@ -66,7 +67,7 @@ func (r *restore) saveStore(ctx context.Context) error {
 
 // readStore returns no nodes for a store that is empty, or that an earlier restore has left half written.
 func (r *restore) readStore(ctx context.Context, present *attendance) (source, error) {
-	if r.found == nil || r.found.Rewriting {
+	if r.found == nil || r.found.Rewriting || r.found.Restoring && r.found.FormatVersion < cluster.Format2 {
 		return source{}, nil
 	}
 	stored := source{name: "store", nodes: records{}}

@@ -36,13 +36,13 @@ func TestSamplesOfEachReleaseOpenAndMoveToZooKeeper(t *testing.T) {
 			server, broker := unpackSample(t, sample)
 			harness.StartBookies(t, server)
 			ctl, standalone := server.Ledgerctl(t), server.Args
-			checkSample(ctl, broker, afterBackup)
+			checkSample(ctl, broker)
 			server.Kill()
 
 			url := moveToZooKeeper(t, server)
 			require.Contains(t, ctl.Restore("--metadata", url), "from the journal, with 1 bookies; "+allRestored)
 			harness.AwaitServing(t, server)
-			checkSample(ctl, broker, afterBackup)
+			checkSample(ctl, broker)
 			ctl.Run("!", "segment", "append", "open", "-")
 			require.Equal(t, "before, after!", run(ctl, "segment cat open"))
 			server.Kill()
@@ -51,26 +51,21 @@ func TestSamplesOfEachReleaseOpenAndMoveToZooKeeper(t *testing.T) {
 	}
 }
 
-// Format 1 has no journal, so the file is all there is. It lacks the sample's last two appends, and the restore must say so.
+// Format 1 has no journal. The backup lacks the sample's last two appends, which the restore finds by their labels.
 func TestBackupOfFormat1RestoresBesideItsDirectory(t *testing.T) {
 	t.Parallel()
 	server, broker := unpackSample(t, "testdata/v1")
 	ctl, url := server.Ledgerctl(t), moveToZooKeeper(t, server)
-	restore := []string{"metadata", "restore", "testdata/v1/metadata.backup", "--metadata", url, "--settle", "0"}
-	require.Regexp(t, `(?s)would lose acknowledged changes.*Nothing is changed.*--accept-loss`, ctl.Fail("", restore...))
-	require.False(t, server.IsServing())
-
-	report, stderr, err := ctl.Try(nil, append(restore, "--accept-loss")...)
-	require.EqualError(t, err, "exit status 1")
-	require.Contains(t, stderr, "the restore is finished and the cluster serves, but some data was not found")
-	require.Equal(t, 2, strings.Count(report, "it was written since"), report)
+	require.Contains(t, ctl.Restore("testdata/v1/metadata.backup", "--metadata", url), "format 1 has no journal")
 	harness.AwaitServing(t, server)
-	checkSample(ctl, broker, atBackup)
+	checkSample(ctl, broker)
 	ctl.Run("!", "segment", "append", "open", "-")
-	require.Equal(t, "before!", run(ctl, "segment cat open"))
-	record, err := cluster.Read(t.Context(), direct(t, url))
-	require.NoError(t, err)
-	require.EqualValues(t, cluster.LatestFormat, record.FormatVersion)
+	require.Equal(t, "before, after!", run(ctl, "segment cat open"))
+	store := direct(t, url)
+	harness.Await(t, "the cluster moves to the latest format", func() bool {
+		record, err := cluster.Read(t.Context(), store)
+		return err == nil && record.FormatVersion == cluster.LatestFormat
+	})
 }
 
 // unpackSample describes a standalone server on a fresh copy of a sample's directory.
@@ -90,22 +85,14 @@ func moveToZooKeeper(t *testing.T, server *harness.Bookie) (url string) {
 	return url
 }
 
-// sampleEnds is the content of the segment and the log that a sample appends to after its backup.
-type sampleEnds struct{ segment, log string }
-
-var (
-	atBackup    = sampleEnds{"before", "two\n"}
-	afterBackup = sampleEnds{"before, after", "two\nthree\n"}
-)
-
 // sampleBytes is enough to be ingested as a table, and packs small.
 var sampleBytes = string(bytes.Repeat([]byte("0123456789abcde\n"), 1<<17))
 
-func checkSample(ctl harness.Ledgerctl, broker string, ends sampleEnds) {
+func checkSample(ctl harness.Ledgerctl, broker string) {
 	require.True(ctl.T, sampleBytes == run(ctl, "segment cat large"))
 	require.Equal(ctl.T, strings.Repeat("x", 67)+"joined", run(ctl, "segment cat paged"))
-	require.Equal(ctl.T, ends.segment, run(ctl, "segment cat open"))
-	require.Equal(ctl.T, ends.log, run(ctl, "log read wal"))
+	require.Equal(ctl.T, "before, after", run(ctl, "segment cat open"))
+	require.Equal(ctl.T, "two\nthree\n", run(ctl, "log read wal"))
 	require.Equal(ctl.T, "value\n1.0MiB\n", run(ctl, "segment attr get large key")+run(ctl, "config get repair-rate"))
 	require.Contains(ctl.T, run(ctl, "segment info large --json"), `"sealed": true`)
 	require.EqualValues(ctl.T, 7, infoOf(ctl, "large").Epoch)

@@ -128,6 +128,9 @@ func (n journalNetwork) Store(_ context.Context, id string, request *bookiev1.St
 				default:
 					w.log("%s has synced %s", id, what)
 					b.journal.keep(request)
+					if slices.ContainsFunc(w.clusterRecord().Journal.GetStandbys(), func(m *recordsv1.Member) bool { return m.BookieId == id }) {
+						w.reach("a change that a standby takes")
+					}
 					n.run.lineage.synced(b, request)
 					if !crashed {
 						reply(b.journal.progress.Add(request), nil)
@@ -142,8 +145,6 @@ func (n journalNetwork) Store(_ context.Context, id string, request *bookiev1.St
 type haltedBookies struct {
 	journal.Bookies // a replay only reads
 	world           *world
-	// hidden has the data of entries that they leave out.
-	hidden map[string]bool
 }
 
 func (h haltedBookies) Read(_ context.Context, id string, request *bookiev1.ReadJournalRequest) (*bookiev1.ReadJournalResponse, error) {
@@ -151,7 +152,7 @@ func (h haltedBookies) Read(_ context.Context, id string, request *bookiev1.Read
 	held := h.world.bookieNamed(id).journal.parts[journal.Part{Generation: request.Generation, Snapshot: request.Snapshot}]
 	page := &bookiev1.ReadJournalResponse{}
 	for _, index := range slices.Sorted(maps.Keys(held)) {
-		if index >= request.FirstIndex && !h.hidden[string(held[index])] && len(page.Entries) < pageEntries {
+		if index >= request.FirstIndex && len(page.Entries) < pageEntries {
 			page.Entries = append(page.Entries, &bookiev1.IndexedEntry{Index: index, Data: held[index]})
 		}
 	}

@@ -87,22 +87,6 @@ func (l *lineage) synced(b *bookie, request *bookiev1.StoreJournalRequest) {
 	}
 }
 
-// superseded returns the data of the markers that a rollback undid unnoticed: the bookies have since synced a change of another branch.
-func (l *lineage) superseded() map[string]bool {
-	markers := map[string]bool{}
-	for i, c := range l.changes {
-		isRival := func(later *change) bool {
-			return len(later.markers) > 0 && l.copies[string(later.markers[0])] != 0 && !later.includes(c)
-		}
-		if !l.acknowledged.includes(c) && slices.ContainsFunc(l.changes[i+1:], isRival) {
-			for _, marker := range c.markers {
-				markers[string(marker)] = true
-			}
-		}
-	}
-	return markers
-}
-
 // acknowledge requires that a change, and each before it, has been synced on two bookies. It ignores nil.
 func (l *lineage) acknowledge(c *change) {
 	if c == nil || l.acknowledged.includes(c) {

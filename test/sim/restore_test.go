@@ -75,12 +75,7 @@ func (r *restoreRun) replay() map[string][]byte {
 		r.reach("a replay without one bookie")
 		delete(descriptions, absent.id)
 	}
-	// A known limit: an entry does not name the one before it, so a replay cannot tell that it is from an undone branch.
-	bookies := haltedBookies{world: r.world}
-	if !*replayUndone {
-		bookies.hidden = r.lineage.superseded()
-	}
-	replayed, err := journal.Replay(context.Background(), bookies, descriptions)
+	replayed, err := journal.Replay(context.Background(), haltedBookies{world: r.world}, descriptions)
 	if r.require(err == nil, "the replay fails: %v", err); err != nil {
 		return nil
 	}

@@ -18,7 +18,6 @@ var (
 	ledgerSeeds  = flag.Uint64("ledger-seeds", 8000, "how many seeds TestLedger runs")
 	tierSeeds    = flag.Uint64("tier-seeds", 200, "how many seeds TestSegment and TestLog run")
 	restoreSeeds = flag.Uint64("restore-seeds", enoughRestoreSeeds, "how many seeds the tests with rollbacks of the metadata run")
-	replayUndone = flag.Bool("replay-undone", false, "let replays of the journal meet changes that a rollback undid unnoticed")
 )
 
 func TestMain(m *testing.M) {
@@ -99,7 +98,7 @@ const enoughRestoreSeeds = 30
 
 var restoreSituations = []string{
 	"a gateway that dies between a commit and the journal", "a rollback of acknowledged changes", "a rollback that goes unnoticed",
-	"a wipe of the metadata", "a restore", "a replay without one bookie", "a generation with other members", "a truncation",
+	"a wipe of the metadata", "a restore", "a replay without one bookie", "a change that a standby takes", "a truncation",
 }
 
 func TestSegmentThroughRestores(t *testing.T) {

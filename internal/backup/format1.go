@@ -1,0 +1,31 @@
+package backup
+
+import (
+	"context"
+	"errors"
+
+	"github.com/daybook-storage/daybook/internal/backup/format1"
+	"github.com/daybook-storage/daybook/metadata"
+)
+
+// errFormat1 says that neither the file nor any bookie has a journal, so the restore is one for package format1.
+var errFormat1 = errors.New("the cluster is at format 1")
+
+func restoreFormat1(ctx context.Context, store metadata.Store, options Options) (*Report, error) {
+	found, err := format1.Restore(ctx, store, options.File.Format1(), format1.Options{
+		Credentials: options.Credentials, Without: options.Without, Bookies: options.Bookies,
+		Wait: options.Wait, Settle: options.Settle, Progress: options.Progress,
+	})
+	if err != nil {
+		return nil, err
+	}
+	report := &Report{Source: "backup", Bookies: found.Bookies, Segments: int64(found.Segments), Logs: int64(found.Logs), Ledgers: int64(found.Ledgers)}
+	for _, f := range found.Findings {
+		report.Findings = append(report.Findings, &finding{Verdict: f.Verdict, Kind: f.Kind, Name: f.Name, Detail: f.Detail})
+	}
+	report.Findings = append(report.Findings, &finding{
+		Verdict: Doubtful, Kind: "cluster", Name: options.File.ClusterID,
+		Detail: "format 1 has no journal, so any seal, concat, attribute or setting since the backup is undone",
+	})
+	return report, nil
+}
