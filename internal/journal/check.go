@@ -54,7 +54,7 @@ func (s *Store) watch(ctx context.Context) (checked, changed <-chan struct{}, er
 	if checked, err = s.check(ctx); err != nil {
 		return nil, nil, err
 	}
-	if changed, err = s.Store.Watch(ctx, cluster.IdentityPath); err != nil {
+	if changed, err = s.Watch(ctx, cluster.IdentityPath); err != nil {
 		return nil, nil, err
 	}
 	_, err = s.reload(ctx)
@@ -74,7 +74,7 @@ func (s *Store) check(ctx context.Context) (<-chan struct{}, error) {
 			if holds() {
 				return nil
 			}
-			checked, err := s.Store.Watch(ctx, HaltPath)
+			checked, err := s.Watch(ctx, HaltPath)
 			if err == nil {
 				err = s.compare(ctx)
 			}

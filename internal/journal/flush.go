@@ -25,6 +25,13 @@ type transaction struct {
 	data []byte
 }
 
+// transactionOf adds to a marker's data which transaction it follows, so that a replay can tell it from one that
+// follows a change which a rollback undid. Encodings that are joined decode as one message.
+func transactionOf(m marker, data []byte) transaction {
+	link := cluster.Encode(&recordsv1.JournalEntry{FormatVersion: cluster.Format2, PreviousToken: m.previous})
+	return transaction{m.Position, slices.Concat(data, link)}
+}
+
 func (s *Store) firstUnstored() Position {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -43,10 +50,16 @@ func (s *Store) advanceUnstored(p Position) {
 
 // flushOwn returns once a quorum holds a transaction that this Store has committed, and all before it.
 func (s *Store) flushOwn(ctx context.Context, own marker, data []byte) error {
-	s.noteSeen(own)
 	s.mu.Lock()
-	s.committed[own.Position] = data
+	if s.seen.Position == (Position{own.Generation, own.Index - 1}) {
+		own.previous = s.seen.token
+	}
+	// Otherwise it takes a listing of the markers to find the one before.
+	if own.isLinked() {
+		s.committed[own.Position] = transactionOf(own, data).data
+	}
 	s.mu.Unlock()
+	s.noteSeen(own)
 	defer func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -116,7 +129,7 @@ func (s *Store) storeUpTo(ctx context.Context, target Position) error {
 		return err
 	}
 	if len(markers) > 0 {
-		s.advanceUnstored(markers[0].Position)
+		s.skipDeleted(markers[0])
 	}
 	pending := func() []marker {
 		markers = slices.DeleteFunc(markers, func(m marker) bool { return s.isStored(m.Position) })
@@ -128,9 +141,9 @@ func (s *Store) storeUpTo(ctx context.Context, target Position) error {
 		}
 	}
 	for len(pending()) > 0 && !s.isStored(target) {
-		// The generations before are stored, and so is what has been deleted of this one.
 		if markers[0].Generation > s.firstUnstored().Generation {
-			s.advanceUnstored(markers[0].Position)
+			s.skipDeleted(markers[0])
+			continue
 		}
 		if markers[0].Position != s.firstUnstored() {
 			return s.halt(ctx, fmt.Sprintf("its change %v is missing", s.firstUnstored()))
@@ -147,6 +160,15 @@ func (s *Store) storeUpTo(ctx context.Context, target Position) error {
 		return s.halt(ctx, fmt.Sprintf("its change %v is missing", target))
 	}
 	return nil
+}
+
+// skipDeleted takes the first marker that is left of a generation, once all earlier generations are stored.
+// Whatever precedes it is stored. If any does, so is the marker itself, since a deletion leaves the newest that is.
+func (s *Store) skipDeleted(first marker) {
+	if first.Index > 0 {
+		first.Index++
+	}
+	s.advanceUnstored(first.Position)
 }
 
 // ownTransactions returns, in order, those that wait and whose earlier generations are stored.
@@ -168,7 +190,7 @@ func (s *Store) sendMarkers(ctx context.Context, markers []marker) error {
 	for i, m := range markers {
 		reads.Go(func() error {
 			node, err := s.Store.Get(ctx, m.path())
-			transactions[i] = transaction{m.Position, node.Data}
+			transactions[i] = transactionOf(m, node.Data)
 			if gone[i] = errors.Is(err, metadata.ErrNotFound); gone[i] {
 				return nil
 			}

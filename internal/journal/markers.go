@@ -23,7 +23,12 @@ const markersPath = "/journal"
 type marker struct {
 	Position
 	token uint64
+	// previous is the token of the marker before it, or 0 if that is not known.
+	previous uint64
 }
+
+// isLinked reports whether the marker is known to follow a certain transaction, or needs to follow none.
+func (m marker) isLinked() bool { return m.Index == 0 || m.previous != 0 }
 
 func directoryOf(generation uint64) string { return fmt.Sprintf("%s/%d", markersPath, generation) }
 
@@ -38,7 +43,7 @@ func parseMarker(generation uint64, name string) (m marker, ok bool) {
 	}
 	token, tokenErr := strconv.ParseUint(name[:tokenDigits], 16, 64)
 	index, indexErr := strconv.ParseInt(name[tokenDigits+1:], 10, 64)
-	return marker{Position{generation, index}, token}, tokenErr == nil && indexErr == nil
+	return marker{Position: Position{generation, index}, token: token}, tokenErr == nil && indexErr == nil
 }
 
 // markerOf reads the result of the operation that createMarker returned.
@@ -90,6 +95,9 @@ func listMarkersOf(ctx context.Context, store metadata.Store, generation uint64)
 		}
 	}
 	slices.SortFunc(markers, func(a, b marker) int { return a.Compare(b.Position) })
+	for i := 1; i < len(markers); i++ {
+		markers[i].previous = markers[i-1].token
+	}
 	return markers, err
 }
 

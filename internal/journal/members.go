@@ -128,12 +128,13 @@ func (s *Store) beginGeneration(ctx context.Context, state State, bookies ensemb
 		SnapshotGeneration: state.Journal.GetSnapshotGeneration(), SnapshotBytes: state.Journal.GetSnapshotBytes(),
 	}
 	ops := append([]metadata.Op{metadata.Set(cluster.IdentityPath, cluster.Encode(next), state.version)}, alongside...)
+	first := newEntry(alongside)
 	if state.Journal != nil {
 		end := newEntry(nil)
-		end.Next = next.Journal
+		end.Token, end.Next = first.Token, next.Journal
 		ops = append(ops, createMarker(state.Journal.Generation, end))
 	}
-	ops = append(ops, metadata.Create(directoryOf(next.Journal.Generation), cluster.Encode(next.Journal)), createMarker(next.Journal.Generation, newEntry(alongside)))
+	ops = append(ops, metadata.Create(directoryOf(next.Journal.Generation), cluster.Encode(next.Journal)), createMarker(next.Journal.Generation, first))
 	if err := cluster.Commit(ctx, s.Store, ops...); err != nil {
 		return state, fmt.Errorf("begin generation %d of the journal: %w", next.Journal.Generation, err)
 	}

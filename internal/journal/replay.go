@@ -65,7 +65,7 @@ func Replay(ctx context.Context, bookies Bookies, descriptions map[string]*Descr
 
 func (r replay) from(ctx context.Context, generation uint64) (*Replayed, error) {
 	replayed := &Replayed{Nodes: map[string][]byte{}}
-	parts, err := r.read(ctx, Part{generation, true})
+	parts, err := r.read(ctx, Part{generation, true}, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -79,8 +79,9 @@ func (r replay) from(ctx context.Context, generation uint64) (*Replayed, error) 
 	if err := cluster.Decode(replayed.Nodes[cluster.IdentityPath], record); err != nil {
 		return nil, fmt.Errorf("the snapshot of generation %d: %w", generation, err)
 	}
+	var token uint64
 	for next := record.Journal; next != nil; generation++ {
-		transactions, err := r.read(ctx, Part{generation, false})
+		transactions, err := r.read(ctx, Part{generation, false}, token)
 		if err != nil {
 			return nil, err
 		}
@@ -89,13 +90,13 @@ func (r replay) from(ctx context.Context, generation uint64) (*Replayed, error) 
 		replayed.Complete, next = bookies.isCoveredBy(witnesses), nil
 		for index := 0; index < len(transactions) && next == nil; index++ {
 			// It was never acknowledged, and may be left over from before a rollback.
-			if members+standbys == 0 && transactions[index].copies() < bookies.ackQuorum() {
+			if members+standbys == 0 && transactions[index].copies < bookies.ackQuorum() {
 				break
 			}
 			transaction := transactions[index].entry
 			replayed.apply(transaction)
 			replayed.End, replayed.Ended = Position{generation, int64(index)}, time.UnixMilli(transaction.UnixMs)
-			next = transaction.Next
+			next, token = transaction.Next, transaction.Token
 		}
 	}
 	// The snapshot may show one record of a transaction and not another, until that transaction is applied.
@@ -123,15 +124,13 @@ func (r *Replayed) apply(entry *recordsv1.JournalEntry) {
 
 // version is an entry that some bookies hold at a position.
 type version struct {
-	data    []byte
-	entry   *recordsv1.JournalEntry
-	holders []string
+	data   []byte
+	entry  *recordsv1.JournalEntry
+	copies int
 }
 
-func (v *version) copies() int { return len(v.holders) }
-
-// read returns a part's entries from the first until one is on no bookie.
-func (r replay) read(ctx context.Context, part Part) (entries []*version, _ error) {
+// read returns a part's entries from the first until one is on no bookie. firstToken is 0 if any will do.
+func (r replay) read(ctx context.Context, part Part, firstToken uint64) (entries []*version, _ error) {
 	versions := map[int64][]*version{}
 	for _, id := range slices.Sorted(maps.Keys(r.descriptions)) {
 		if r.descriptions[id].Latest.GetGeneration() < part.Generation {
@@ -140,36 +139,32 @@ func (r replay) read(ctx context.Context, part Part) (entries []*version, _ erro
 		err := r.readFrom(ctx, id, part, func(held *bookiev1.IndexedEntry) error {
 			known := versions[held.Index]
 			if i := slices.IndexFunc(known, func(v *version) bool { return bytes.Equal(v.data, held.Data) }); i >= 0 {
-				known[i].holders = append(known[i].holders, id)
+				known[i].copies++
 				return nil
 			}
 			entry := &recordsv1.JournalEntry{}
-			versions[held.Index] = append(known, &version{held.Data, entry, []string{id}})
+			versions[held.Index] = append(known, &version{held.Data, entry, 1})
 			return cluster.Decode(held.Data, entry)
 		})
 		if err != nil {
 			return nil, fmt.Errorf("read the journal from bookie %s: %w", id, err)
 		}
 	}
-	// A position has two entries only if a rollback undid one that no quorum had, and so went unnoticed. The
-	// cluster went on from the other. Whatever else the bookies with the first one hold may be built on that.
-	diverged := map[string]bool{}
+	// A position has two entries only if a rollback undid one that no quorum had, and so went unnoticed.
+	// The cluster went on from the other. Any entry that follows the undone one is undone too.
 	for index := int64(0); ; index++ {
 		rivals := slices.DeleteFunc(versions[index], func(v *version) bool {
-			return !slices.ContainsFunc(v.holders, func(id string) bool { return !diverged[id] })
+			if index == 0 {
+				return firstToken != 0 && v.entry.Token != firstToken
+			}
+			return v.entry.PreviousToken != entries[index-1].entry.Token
 		})
 		if len(rivals) == 0 {
 			return entries, nil
 		}
-		slices.SortStableFunc(rivals, func(a, b *version) int {
-			return cmp.Or(cmp.Compare(b.copies(), a.copies()), cmp.Compare(b.entry.UnixMs, a.entry.UnixMs))
-		})
-		entries = append(entries, rivals[0])
-		for _, undone := range rivals[1:] {
-			for _, id := range undone.holders {
-				diverged[id] = true
-			}
-		}
+		entries = append(entries, slices.MaxFunc(rivals, func(a, b *version) int {
+			return cmp.Or(cmp.Compare(a.copies, b.copies), cmp.Compare(a.entry.UnixMs, b.entry.UnixMs))
+		}))
 	}
 }
 

@@ -28,19 +28,19 @@ func TestReplayTakesNothingThatIsNotWhole(t *testing.T) {
 	record := f.record()
 	record.Journal.Members = append(record.Journal.Members, &recordsv1.Member{BookieId: "absent", Incarnation: 1})
 	f.plant(0, snapshot, 0, "part0", &recordsv1.JournalEntry{Nodes: []*recordsv1.NodeImage{{Path: cluster.IdentityPath, Data: cluster.Encode(record)}}})
-	f.plant(0, changes, 0, "change0", &recordsv1.JournalEntry{})
+	f.plant(0, changes, 0, "change0", &recordsv1.JournalEntry{Token: 10})
 	f.Equal([]string{"old"}, f.replay(), "a snapshot without its end")
 	f.plant(0, snapshot, 2, "part2", &recordsv1.JournalEntry{SnapshotEnd: journal.Position{Generation: 100, Index: 1}.Record()})
 	f.Equal([]string{"old"}, f.replay(), "one without its middle")
 	f.plant(1, snapshot, 1, "part1", &recordsv1.JournalEntry{})
 	f.Equal([]string{"old"}, f.replay(), "one without a change that was made during it")
 
-	f.plant(1, changes, 1, "change1", &recordsv1.JournalEntry{})
-	f.plant(0, changes, 3, "built-on-undone", &recordsv1.JournalEntry{})
+	f.plant(1, changes, 1, "change1", &recordsv1.JournalEntry{Token: 11, PreviousToken: 10})
+	f.plant(0, changes, 3, "built-on-undone", &recordsv1.JournalEntry{Token: 13, PreviousToken: 12})
 	f.Equal([]string{"change0", "change1", "part0", "part1", "part2"}, f.replay())
 
-	f.plant(0, changes, 2, "undone", &recordsv1.JournalEntry{UnixMs: 1})
-	f.plant(1, changes, 2, "built-on", &recordsv1.JournalEntry{UnixMs: 2})
+	f.plant(0, changes, 2, "undone", &recordsv1.JournalEntry{Token: 12, PreviousToken: 11, UnixMs: 1})
+	f.plant(1, changes, 2, "built-on", &recordsv1.JournalEntry{Token: 22, PreviousToken: 11, UnixMs: 2})
 	f.Equal([]string{"built-on", "change0", "change1", "part0", "part1", "part2"}, f.replay())
 }
 
@@ -54,19 +54,23 @@ func TestReplayLeavesOutWhatCannotHaveBeenAcknowledged(t *testing.T) {
 	f.Equal([]string{"acknowledged", "on-one-bookie"}, f.replay(f.Nodes[1]))
 }
 
-func TestProgressVouchesOnlyForWhatHasNoGap(t *testing.T) {
+func TestProgressVouchesOnlyForWhatLeadsUpToAnEntry(t *testing.T) {
 	var progress journal.Progress
+	history := uint64(100)
 	add := func(generation uint64, storedBefore int64, indexes ...int64) int64 {
 		request := &bookiev1.StoreJournalRequest{Generation: generation, StoredBefore: storedBefore}
 		for _, index := range indexes {
-			request.Entries = append(request.Entries, &bookiev1.IndexedEntry{Index: index})
+			entry := &recordsv1.JournalEntry{FormatVersion: cluster.Format2, Token: history + uint64(index), PreviousToken: history + uint64(index) - 1}
+			request.Entries = append(request.Entries, &bookiev1.IndexedEntry{Index: index, Data: cluster.Encode(entry)})
 		}
 		return progress.Add(request).CompleteBefore
 	}
-	require.EqualValues(t, 0, add(2, 0, 1, 4))
-	require.EqualValues(t, 2, add(2, 0, 0))
-	require.EqualValues(t, 5, add(2, 4, 7), "the caller knows of 2 and 3")
+	require.EqualValues(t, 0, add(2, 0, 1))
+	require.EqualValues(t, 1, add(2, 0, 0))
+	require.EqualValues(t, 3, add(2, 0, 2), "others have sent 0 and 1")
+	require.EqualValues(t, 5, add(2, 4, 4), "the caller knows of 3")
 	require.EqualValues(t, 3, add(1, 2, 2), "an earlier generation is judged by the request alone")
-	require.EqualValues(t, 8, add(2, 0, 5, 6))
+	history = 200
+	require.EqualValues(t, 4, add(2, 4, 5), "it follows another 4")
 	require.EqualValues(t, 0, add(3, 0, 8))
 }

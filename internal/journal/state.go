@@ -85,7 +85,7 @@ func (s State) LastChange(ctx context.Context, store metadata.Store) (Position, 
 
 // rollbackSign is empty unless a description shows that the metadata was once further on. It does no I/O.
 func (s State) rollbackSign(markers []marker, description *Description) string {
-	held := marker{PositionOf(description.Latest), description.Token}
+	held := marker{Position: PositionOf(description.Latest), token: description.Token}
 	var last Position
 	if len(markers) > 0 {
 		last = markers[len(markers)-1].Position

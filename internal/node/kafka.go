@@ -26,7 +26,7 @@ func (p *Process) listenKafka() (err error) {
 		return errors.New("--kafka-advertise needs --kafka")
 	case settings.AutoCreate < 0 || settings.AutoCreate > maxAutoCreate:
 		return fmt.Errorf("--kafka-auto-create is %d; give 0 to %d", settings.AutoCreate, maxAutoCreate)
-	case settings.Listen == "" || p.Halted != nil:
+	case settings.Listen == "":
 		return nil
 	}
 	if p.kafkaListener, p.Kafka, err = p.advertised("--kafka", settings.Listen, "--kafka-advertise", settings.Advertise); err != nil {

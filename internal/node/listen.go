@@ -46,8 +46,10 @@ func (p *Process) listen() (err error) {
 			return float64(p.guard.Certificate().NotAfter.Unix())
 		})
 	}
-	if err := p.listenKafka(); err != nil {
-		return err
+	if p.Halted == nil {
+		if err := p.listenKafka(); err != nil {
+			return err
+		}
 	}
 	return p.listenHTTP()
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/roster"
 	"github.com/daybook-storage/daybook/metadata"
+	"github.com/daybook-storage/daybook/test/harness"
 )
 
 // StartAtFormat1 is Start for a cluster that an operator holds at the format of the first release.
@@ -38,10 +39,11 @@ func (c *Cluster) MoveToLatestFormat() {
 			return true
 		}))
 	}
-	c.Nodes[0].RenewJournal()
-	record, err := cluster.Read(c.t.Context(), c.Metadata)
-	require.NoError(c.t, err)
-	require.EqualValues(c.t, cluster.LatestFormat, record.FormatVersion)
+	harness.Await(c.t, "the cluster moves up", func() bool {
+		c.Nodes[0].RenewJournal()
+		record, err := cluster.Read(c.t.Context(), c.Metadata)
+		return err == nil && record.FormatVersion == cluster.LatestFormat
+	})
 }
 
 // SaveRecords returns a function that takes the id counter, the names and the trees of records back to how they are now,

@@ -83,7 +83,11 @@ func (l *lineage) madeBy(transaction int) *change {
 
 func (l *lineage) synced(b *bookie, request *bookiev1.StoreJournalRequest) {
 	for i := 0; !request.Snapshot && i < len(request.Entries); i++ {
-		l.copies[string(request.Entries[i].Data)] |= 1 << b.index
+		// The sender has added the link to the marker's data.
+		entry := &recordsv1.JournalEntry{}
+		l.world.require(cluster.Decode(request.Entries[i].Data, entry) == nil, "%s got an unreadable entry", b.id)
+		entry.PreviousToken = 0
+		l.copies[string(cluster.Encode(entry))] |= 1 << b.index
 	}
 }
 

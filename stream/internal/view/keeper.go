@@ -12,14 +12,14 @@ import (
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/coord"
-	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/metadata"
 	"github.com/daybook-storage/daybook/stream/internal/segment"
 )
 
 const (
 	membersPath = "/kafka/brokers"
-	viewPath    = cluster.BrokerViewPath
+	// viewPath is one of the paths that the journal of the metadata keeps.
+	viewPath = "/kafka/view"
 	// absent is the version of a view that has never been stored.
 	absent = -2
 	// A restore takes epochs from the clock, in microseconds. The bound on those that are outranked moves with it,

@@ -175,7 +175,7 @@ func (x *RestoreMetadataResponse) GetFindings() []*RestoreFinding {
 
 type RestoreFinding struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "lost" or "doubtful".
+	// "lost" or "doubtful", or from a backup of format 1 also "found", "truncated" or "deleted".
 	Verdict       string `protobuf:"bytes,1,opt,name=verdict,proto3" json:"verdict,omitempty"`
 	Kind          string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
 	Name          string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`

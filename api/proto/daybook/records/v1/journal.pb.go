@@ -181,7 +181,10 @@ type JournalEntry struct {
 	// Set on a generation's last transaction: the journal goes on in this one.
 	Next *Journal `protobuf:"bytes,5,opt,name=next,proto3" json:"next,omitempty"`
 	// Set on a snapshot's last part. The snapshot is exact once the transactions up to here are applied to it.
-	SnapshotEnd   *JournalPosition `protobuf:"bytes,6,opt,name=snapshot_end,json=snapshotEnd,proto3" json:"snapshot_end,omitempty"`
+	SnapshotEnd *JournalPosition `protobuf:"bytes,6,opt,name=snapshot_end,json=snapshotEnd,proto3" json:"snapshot_end,omitempty"`
+	// The token of the transaction before it in its generation. Whoever copies it to the bookies adds this. A
+	// generation's first transaction has none, and shares its token with the last of the generation before.
+	PreviousToken uint64 `protobuf:"fixed64,7,opt,name=previous_token,json=previousToken,proto3" json:"previous_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -256,6 +259,13 @@ func (x *JournalEntry) GetSnapshotEnd() *JournalPosition {
 		return x.SnapshotEnd
 	}
 	return nil
+}
+
+func (x *JournalEntry) GetPreviousToken() uint64 {
+	if x != nil {
+		return x.PreviousToken
+	}
+	return 0
 }
 
 // Halt keeps every server from serving until a restore removes it.
@@ -391,14 +401,15 @@ const file_daybook_records_v1_journal_proto_rawDesc = "" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
 	"generation\x12\x14\n" +
-	"\x05index\x18\x02 \x01(\x03R\x05index\"\x92\x02\n" +
+	"\x05index\x18\x02 \x01(\x03R\x05index\"\xb9\x02\n" +
 	"\fJournalEntry\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\x06R\x05token\x12\x17\n" +
 	"\aunix_ms\x18\x03 \x01(\x03R\x06unixMs\x123\n" +
 	"\x05nodes\x18\x04 \x03(\v2\x1d.daybook.records.v1.NodeImageR\x05nodes\x12/\n" +
 	"\x04next\x18\x05 \x01(\v2\x1b.daybook.records.v1.JournalR\x04next\x12F\n" +
-	"\fsnapshot_end\x18\x06 \x01(\v2#.daybook.records.v1.JournalPositionR\vsnapshotEnd\"E\n" +
+	"\fsnapshot_end\x18\x06 \x01(\v2#.daybook.records.v1.JournalPositionR\vsnapshotEnd\x12%\n" +
+	"\x0eprevious_token\x18\a \x01(\x06R\rpreviousToken\"E\n" +
 	"\x04Halt\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\"n\n" +
