@@ -2,7 +2,6 @@ package journal
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -65,9 +64,13 @@ func Replay(ctx context.Context, bookies Bookies, descriptions map[string]*Descr
 
 func (r replay) from(ctx context.Context, generation uint64) (*Replayed, error) {
 	replayed := &Replayed{Nodes: map[string][]byte{}}
-	parts, err := r.read(ctx, Part{generation, true}, 0)
+	held, err := r.read(ctx, Part{generation, true})
 	if err != nil {
 		return nil, err
+	}
+	var parts []*version
+	for index := int64(0); held[index] != nil; index++ {
+		parts = append(parts, held[index][0])
 	}
 	if len(parts) == 0 || parts[len(parts)-1].entry.SnapshotEnd == nil {
 		return nil, ErrNoSnapshot
@@ -79,24 +82,22 @@ func (r replay) from(ctx context.Context, generation uint64) (*Replayed, error) 
 	if err := cluster.Decode(replayed.Nodes[cluster.IdentityPath], record); err != nil {
 		return nil, fmt.Errorf("the snapshot of generation %d: %w", generation, err)
 	}
-	var token uint64
+	var last *recordsv1.JournalEntry
 	for next := record.Journal; next != nil; generation++ {
-		transactions, err := r.read(ctx, Part{generation, false}, token)
+		held, err := r.read(ctx, Part{generation, false})
 		if err != nil {
 			return nil, err
 		}
 		bookies, witnesses := ensembleOf(next), r.undamaged()
-		members, standbys := bookies.missing(witnesses)
 		replayed.Complete, next = bookies.isCoveredBy(witnesses), nil
-		for index := 0; index < len(transactions) && next == nil; index++ {
-			// It was never acknowledged, and may be left over from before a rollback.
-			if members+standbys == 0 && transactions[index].copies < bookies.ackQuorum() {
+		for index := int64(0); next == nil; index++ {
+			transaction := successor(last, index, held[index], bookies, witnesses)
+			if transaction == nil {
 				break
 			}
-			transaction := transactions[index].entry
 			replayed.apply(transaction)
-			replayed.End, replayed.Ended = Position{generation, int64(index)}, time.UnixMilli(transaction.UnixMs)
-			next, token = transaction.Next, transaction.Token
+			replayed.End, replayed.Ended = Position{generation, index}, time.UnixMilli(transaction.UnixMs)
+			last, next = transaction, transaction.Next
 		}
 	}
 	// The snapshot may show one record of a transaction and not another, until that transaction is applied.
@@ -104,6 +105,23 @@ func (r replay) from(ctx context.Context, generation uint64) (*Replayed, error) 
 		return nil, ErrNoSnapshot
 	}
 	return replayed, nil
+}
+
+// successor chooses among the entries at an index. It returns nil unless one follows last and may have been acknowledged.
+//
+// There are several only if a rollback undid one that was not acknowledged, and so went unnoticed. The cluster then went on from the later one.
+func successor(last *recordsv1.JournalEntry, index int64, held []*version, bookies ensemble, witnesses map[string]*Description) *recordsv1.JournalEntry {
+	var chosen *recordsv1.JournalEntry
+	for _, v := range held {
+		follows := last == nil || index == 0 && v.entry.Token == last.Token || index > 0 && v.entry.PreviousToken == last.Token
+		// Were it acknowledged, the witnesses that lack it would be too few to cover the ensemble.
+		lacking := maps.Clone(witnesses)
+		maps.DeleteFunc(lacking, func(id string, _ *Description) bool { return slices.Contains(v.holders, id) })
+		if follows && !bookies.isCoveredBy(lacking) && (chosen == nil || v.entry.UnixMs > chosen.UnixMs) {
+			chosen = v.entry
+		}
+	}
+	return chosen
 }
 
 func (r replay) undamaged() map[string]*Description {
@@ -124,13 +142,13 @@ func (r *Replayed) apply(entry *recordsv1.JournalEntry) {
 
 // version is an entry that some bookies hold at a position.
 type version struct {
-	data   []byte
-	entry  *recordsv1.JournalEntry
-	copies int
+	data    []byte
+	entry   *recordsv1.JournalEntry
+	holders []string
 }
 
-// read returns a part's entries from the first until one is on no bookie. firstToken is 0 if any will do.
-func (r replay) read(ctx context.Context, part Part, firstToken uint64) (entries []*version, _ error) {
+// read returns what the bookies hold of a part, by index.
+func (r replay) read(ctx context.Context, part Part) (map[int64][]*version, error) {
 	versions := map[int64][]*version{}
 	for _, id := range slices.Sorted(maps.Keys(r.descriptions)) {
 		if r.descriptions[id].Latest.GetGeneration() < part.Generation {
@@ -139,33 +157,18 @@ func (r replay) read(ctx context.Context, part Part, firstToken uint64) (entries
 		err := r.readFrom(ctx, id, part, func(held *bookiev1.IndexedEntry) error {
 			known := versions[held.Index]
 			if i := slices.IndexFunc(known, func(v *version) bool { return bytes.Equal(v.data, held.Data) }); i >= 0 {
-				known[i].copies++
+				known[i].holders = append(known[i].holders, id)
 				return nil
 			}
 			entry := &recordsv1.JournalEntry{}
-			versions[held.Index] = append(known, &version{held.Data, entry, 1})
+			versions[held.Index] = append(known, &version{held.Data, entry, []string{id}})
 			return cluster.Decode(held.Data, entry)
 		})
 		if err != nil {
 			return nil, fmt.Errorf("read the journal from bookie %s: %w", id, err)
 		}
 	}
-	// A position has two entries only if a rollback undid one that no quorum had, and so went unnoticed.
-	// The cluster went on from the other. Any entry that follows the undone one is undone too.
-	for index := int64(0); ; index++ {
-		rivals := slices.DeleteFunc(versions[index], func(v *version) bool {
-			if index == 0 {
-				return firstToken != 0 && v.entry.Token != firstToken
-			}
-			return v.entry.PreviousToken != entries[index-1].entry.Token
-		})
-		if len(rivals) == 0 {
-			return entries, nil
-		}
-		entries = append(entries, slices.MaxFunc(rivals, func(a, b *version) int {
-			return cmp.Or(cmp.Compare(a.copies, b.copies), cmp.Compare(a.entry.UnixMs, b.entry.UnixMs))
-		}))
-	}
+	return versions, nil
 }
 
 // readFrom takes damage for the end of what a bookie holds.

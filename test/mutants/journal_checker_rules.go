@@ -34,9 +34,9 @@ var journalCheckerRules = []mutant{
 	without("checker: the journal's ack quorum is two", logRestoreSim,
 		journalEnsemble, "min(len(e.members), 2)", "min(len(e.members), 1)"),
 	without("checker: a replay of the journal follows one history", "test/sim TestLaggingBookieThroughRestores -restore-seeds=600",
-		"internal/journal/replay.go", "v.entry.PreviousToken != entries[index-1].entry.Token", "false"),
+		"internal/journal/replay.go", " && v.entry.PreviousToken == last.Token", ""),
 	without("checker: a replay of the journal takes only a whole snapshot", logRestoreSim,
 		"internal/journal/replay.go", " || parts[len(parts)-1].entry.SnapshotEnd == nil", ""),
 	without("checker: a replay of the journal goes on into the next generation", logRestoreSim,
-		"internal/journal/replay.go", "next, token = transaction.Next, transaction.Token", "token = transaction.Token"),
+		"internal/journal/replay.go", "last, next = transaction, transaction.Next", "last = transaction"),
 }

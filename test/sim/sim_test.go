@@ -144,3 +144,8 @@ func requireExactReplay(t *testing.T, seeds uint64, scenarios ...scenario) {
 		require.NotEqual(t, s.traceOf(t, 0), s.traceOf(t, uint64(len(quorums))))
 	}
 }
+
+// An undone change has more copies than the one that the cluster went on from.
+func TestReplayFollowsTheLaterOfTwoChanges(t *testing.T) {
+	require.Empty(t, restoreScenario(newSegmentClient).play(t, 1260, map[string]int{}, nil))
+}
