@@ -105,6 +105,12 @@ func (r *journalReplica) read(part journal.Part, first int64, maxBytes int) (hel
 	return held, err
 }
 
+// hasDropped reports whether dropNeedless has deleted a part, or the start of it.
+func (r *journalReplica) hasDropped(part journal.Part) (bool, error) {
+	state, err := r.engine.StateOf(ledgerOf(part))
+	return state.Deleted || state.TrimmedBefore > 0, err
+}
+
 // store returns once the entries are synced. Any number of clients may send an entry, so none is fenced out.
 func (r *journalReplica) store(ctx context.Context, request *bookiev1.StoreJournalRequest) (*bookiev1.StoreJournalResponse, error) {
 	part := journal.Part{Generation: request.Generation, Snapshot: request.Snapshot}

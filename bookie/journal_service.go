@@ -50,7 +50,14 @@ func (s journalService) ReadJournal(ctx context.Context, request *bookiev1.ReadJ
 	if request.Generation > maxGeneration || request.FirstIndex < 0 {
 		return nil, status.Error(codes.InvalidArgument, "the journal has no such position")
 	}
-	held, err := s.replica.read(journal.Part{Generation: request.Generation, Snapshot: request.Snapshot}, request.FirstIndex, rpc.FrameBytes)
+	part := journal.Part{Generation: request.Generation, Snapshot: request.Snapshot}
+	// A replay must not take this bookie's silence for proof that there were no more transactions.
+	if dropped, err := s.replica.hasDropped(part); err != nil {
+		return nil, statusOf(err)
+	} else if dropped && !part.Snapshot {
+		return nil, status.Error(codes.DataLoss, "that generation of the journal was dropped for a later snapshot")
+	}
+	held, err := s.replica.read(part, request.FirstIndex, rpc.FrameBytes)
 	return &bookiev1.ReadJournalResponse{Entries: held}, statusOf(err)
 }
 

@@ -95,7 +95,7 @@ func (r *restore) awaitBookies(ctx context.Context) (*attendance, error) {
 		case settled && (awaited == "" || dispensable):
 			return present, nil
 		case awaited != "" && !dispensable && time.Now().After(r.deadline):
-			return nil, fmt.Errorf("gave up waiting for %s; start each with this --metadata, or name it in --without if it is gone for good", awaited)
+			return nil, fmt.Errorf("gave up waiting for %s; start each with this release and this --metadata, or name it in --without if it is gone for good", awaited)
 		case awaited != "" && awaited != told:
 			told = awaited
 			r.Progress("waiting for " + awaited + " to start with this metadata")

@@ -153,3 +153,13 @@ func TestFormat1NeedsAFile(t *testing.T) {
 	_, err := f.TryRestore(backup.Options{})
 	f.ErrorContains(err, "give a backup file")
 }
+
+func TestFileIsNotIgnoredForAStoreAtFormat1(t *testing.T) {
+	f := startAtFormat1(t)
+	f.create("s", tier2.CreateOptions{}, "a")
+	_, err := f.TryRestore(backup.Options{File: f.file(f.save()), Force: true, AcceptLoss: true})
+	f.ErrorIs(err, backup.ErrOccupied)
+	f.ErrorContains(err, "delete the path")
+	f.restore(backup.Options{})
+	f.Equal("a", f.read("s", 0))
+}

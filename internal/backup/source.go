@@ -37,6 +37,11 @@ func (r *restore) chooseSource(ctx context.Context, present *attendance) (source
 		return source{name: "journal", nodes: present.replayed.Nodes, exact: true}, nil
 	}
 	newest, err := r.readStore(ctx, present)
+	// With no journal, a store that was rolled back looks up to date.
+	if err == nil && newest.inPlace && r.File != nil && r.found.FormatVersion < cluster.Format2 {
+		return source{}, fmt.Errorf("%w, and at format 1 a backup is restored only into an empty one: stop the servers, delete the path and run this again. "+
+			"To keep the metadata that is there, run this again with no file", ErrOccupied)
+	}
 	if err != nil || newest.inPlace {
 		return newest, err
 	}

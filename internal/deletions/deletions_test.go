@@ -16,12 +16,17 @@ import (
 	"github.com/daybook-storage/daybook/test/inproc"
 )
 
-// start has a ledger on its first node. The second is in another pool, so no record names it.
+// start has a ledger on its first node. The other two are in another pool, so no record names them.
+// It takes three for the metadata to change while one is down.
 func start(t *testing.T) (*inproc.Cluster, *ledger.Client, *ledger.Writer) {
 	t.Parallel()
 	c := inproc.Start(t, 1)
-	c.Add().Config.Pool = "other"
-	c.Nodes[1].Start()
+	for range 2 {
+		n := c.Add()
+		n.Config.Pool = "other"
+		n.Start()
+	}
+	c.Nodes[0].RenewJournal()
 	client, _ := c.Ledgers(ledger.Options{Quorum: fencing.Quorum{Ensemble: 1, Write: 1, Ack: 1}})
 	w, err := client.Create(t.Context(), ledger.CreateOptions{})
 	require.NoError(t, err)

@@ -90,7 +90,7 @@ func (f *fixture) members() (members []*inproc.Node) {
 }
 
 // replay returns the settings that the journal has on all nodes but the absent ones.
-func (f *fixture) replay(absent ...*inproc.Node) (names []string) {
+func (f *fixture) replayed(absent ...*inproc.Node) *journal.Replayed {
 	bookies, descriptions := f.bookies(), map[string]*journal.Description{}
 	for _, n := range f.Nodes {
 		if !slices.Contains(absent, n) {
@@ -101,7 +101,12 @@ func (f *fixture) replay(absent ...*inproc.Node) (names []string) {
 	}
 	replayed, err := journal.Replay(f.ctx, bookies, descriptions)
 	f.NoError(err)
-	for path, data := range replayed.Nodes {
+	return replayed
+}
+
+// replay returns the names of the settings that a replay has.
+func (f *fixture) replay(absent ...*inproc.Node) (names []string) {
+	for path, data := range f.replayed(absent...).Nodes {
 		if path == setting(string(data)) {
 			names = append(names, string(data))
 		}

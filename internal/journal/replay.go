@@ -2,6 +2,7 @@ package journal
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,9 +30,9 @@ type Replayed struct {
 	End Position
 	// Ended is when that was made.
 	Ended time.Time
-	// Complete is set if the bookies cover the last generation, so that no later change can have been acknowledged.
+	// Complete is set if no other change can have been acknowledged: the bookies cover the last generation, and leave no doubt which history is the real one.
 	Complete bool
-	// Damaged are the bookies that could not read all that they hold.
+	// Damaged are the bookies that could not give all that they have held.
 	Damaged []string
 }
 
@@ -83,22 +84,26 @@ func (r replay) from(ctx context.Context, generation uint64) (*Replayed, error) 
 		return nil, fmt.Errorf("the snapshot of generation %d: %w", generation, err)
 	}
 	var last *recordsv1.JournalEntry
+	certain := true
 	for next := record.Journal; next != nil; generation++ {
 		held, err := r.read(ctx, Part{generation, false})
 		if err != nil {
 			return nil, err
 		}
+		dateHistories(held)
 		bookies, witnesses := ensembleOf(next), r.undamaged()
-		replayed.Complete, next = bookies.isCoveredBy(witnesses), nil
+		next = nil
 		for index := int64(0); next == nil; index++ {
-			transaction := successor(last, index, held[index], bookies, witnesses)
+			transaction, contested := successor(last, index, held[index], bookies, witnesses)
 			if transaction == nil {
 				break
 			}
+			certain = certain && !contested
 			replayed.apply(transaction)
 			replayed.End, replayed.Ended = Position{generation, index}, time.UnixMilli(transaction.UnixMs)
 			last, next = transaction, transaction.Next
 		}
+		replayed.Complete = certain && bookies.isCoveredBy(witnesses)
 	}
 	// The snapshot may show one record of a transaction and not another, until that transaction is applied.
 	if replayed.End.Before(PositionOf(parts[len(parts)-1].entry.SnapshotEnd)) {
@@ -107,21 +112,47 @@ func (r replay) from(ctx context.Context, generation uint64) (*Replayed, error) 
 	return replayed, nil
 }
 
-// successor chooses among the entries at an index. It returns nil unless one follows last and may have been acknowledged.
+// successor returns the entry at an index that follows last, or nil. An entry that seems to have had no quorum counts too:
+// it does no harm, and a bookie whose disk was put back from a copy may have forgotten it.
 //
-// There are several only if a rollback undid one that was not acknowledged, and so went unnoticed. The cluster then went on from the later one.
-func successor(last *recordsv1.JournalEntry, index int64, held []*version, bookies ensemble, witnesses map[string]*Description) *recordsv1.JournalEntry {
-	var chosen *recordsv1.JournalEntry
+// There are several only if a rollback undid one that was not acknowledged, and so went unnoticed. The choice
+// is contested if more than one may have had a quorum. It then falls on the history that went on the longest.
+func successor(last *recordsv1.JournalEntry, index int64, held []*version, bookies ensemble, witnesses map[string]*Description) (_ *recordsv1.JournalEntry, contested bool) {
+	var following, acknowledgeable []*version
 	for _, v := range held {
-		follows := last == nil || index == 0 && v.entry.Token == last.Token || index > 0 && v.entry.PreviousToken == last.Token
+		if last == nil || index == 0 && v.entry.Token == last.Token || index > 0 && v.entry.PreviousToken == last.Token {
+			following = append(following, v)
+		}
+	}
+	for _, v := range following {
 		// Were it acknowledged, the witnesses that lack it would be too few to cover the ensemble.
 		lacking := maps.Clone(witnesses)
 		maps.DeleteFunc(lacking, func(id string, _ *Description) bool { return slices.Contains(v.holders, id) })
-		if follows && !bookies.isCoveredBy(lacking) && (chosen == nil || v.entry.UnixMs > chosen.UnixMs) {
-			chosen = v.entry
+		if !bookies.isCoveredBy(lacking) {
+			acknowledgeable = append(acknowledgeable, v)
 		}
 	}
-	return chosen
+	if len(following) == 0 {
+		return nil, false
+	} else if len(acknowledgeable) > 0 {
+		following = acknowledgeable
+	}
+	longest := slices.MaxFunc(following, func(a, b *version) int { return cmp.Compare(a.wentOnUntil, b.wentOnUntil) })
+	return longest.entry, len(acknowledgeable) > 1
+}
+
+// dateHistories sets wentOnUntil in every version of a generation.
+func dateHistories(held map[int64][]*version) {
+	for _, index := range slices.Backward(slices.Sorted(maps.Keys(held))) {
+		for _, v := range held[index] {
+			v.wentOnUntil = v.entry.UnixMs
+			for _, later := range held[index+1] {
+				if later.entry.PreviousToken == v.entry.Token {
+					v.wentOnUntil = max(v.wentOnUntil, later.wentOnUntil)
+				}
+			}
+		}
+	}
 }
 
 func (r replay) undamaged() map[string]*Description {
@@ -145,6 +176,8 @@ type version struct {
 	data    []byte
 	entry   *recordsv1.JournalEntry
 	holders []string
+	// wentOnUntil is the latest UnixMs of the entry and of those that are built on it.
+	wentOnUntil int64
 }
 
 // read returns what the bookies hold of a part, by index.
@@ -161,7 +194,7 @@ func (r replay) read(ctx context.Context, part Part) (map[int64][]*version, erro
 				return nil
 			}
 			entry := &recordsv1.JournalEntry{}
-			versions[held.Index] = append(known, &version{held.Data, entry, []string{id}})
+			versions[held.Index] = append(known, &version{data: held.Data, entry: entry, holders: []string{id}})
 			return cluster.Decode(held.Data, entry)
 		})
 		if err != nil {

@@ -4,11 +4,14 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/journal"
+	"github.com/daybook-storage/daybook/test/harness"
 )
 
 // plant stores an entry that sets a setting straight on one bookie.
@@ -39,19 +42,58 @@ func TestReplayTakesNothingThatIsNotWhole(t *testing.T) {
 	f.plant(0, changes, 3, "built-on-undone", &recordsv1.JournalEntry{Token: 13, PreviousToken: 12})
 	f.Equal([]string{"change0", "change1", "part0", "part1", "part2"}, f.replay())
 
+	f.True(f.replayed().Complete)
+
 	f.plant(0, changes, 2, "undone", &recordsv1.JournalEntry{Token: 12, PreviousToken: 11, UnixMs: 1})
 	f.plant(1, changes, 2, "built-on", &recordsv1.JournalEntry{Token: 22, PreviousToken: 11, UnixMs: 2})
 	f.Equal([]string{"built-on", "change0", "change1", "part0", "part1", "part2"}, f.replay())
+	f.False(f.replayed().Complete, "only the absent member knows which of the two had a quorum")
+
+	f.plant(0, changes, 4, "went-on", &recordsv1.JournalEntry{Token: 14, PreviousToken: 13, UnixMs: 3})
+	f.Equal([]string{"built-on-undone", "change0", "change1", "part0", "part1", "part2", "undone", "went-on"}, f.replay())
 }
 
-func TestReplayLeavesOutWhatCannotHaveBeenAcknowledged(t *testing.T) {
+// next is the position and the link for an entry that follows the journal's last.
+func (f *fixture) next() (journal.Part, int64, uint64) {
+	end := f.replayed().End
+	for _, n := range f.Nodes {
+		page, err := f.bookies().Read(f.ctx, n.Config.Address, &bookiev1.ReadJournalRequest{Generation: end.Generation, FirstIndex: end.Index})
+		if f.NoError(err); len(page.Entries) > 0 {
+			last := &recordsv1.JournalEntry{}
+			f.NoError(cluster.Decode(page.Entries[0].Data, last))
+			return journal.Part{Generation: end.Generation}, end.Index + 1, last.Token
+		}
+	}
+	f.FailNow("no bookie has the last entry")
+	return journal.Part{}, 0, 0
+}
+
+func TestReplayTakesAChangeOnOneBookieUnlessARivalHadAQuorum(t *testing.T) {
 	f := start(t, 3)
-	refuseStores(f.Nodes[1])
-	refuseStores(f.Nodes[2])
-	f.set(f.Nodes[1].Journal(), "acknowledged")
-	f.Error(f.trySet(f.client(), "on-one-bookie"))
-	f.Equal([]string{"acknowledged"}, f.replay())
-	f.Equal([]string{"acknowledged", "on-one-bookie"}, f.replay(f.Nodes[1]))
+	f.set(f.client(), "before")
+	part, index, previous := f.next()
+	f.plant(0, part, index, "lone", &recordsv1.JournalEntry{Token: 1, PreviousToken: previous, UnixMs: 2})
+	f.Equal([]string{"before", "lone"}, f.replay(), "the disk of its other bookie may have been put back")
+
+	for _, node := range []int{1, 2} {
+		f.plant(node, part, index, "rival", &recordsv1.JournalEntry{Token: 2, PreviousToken: previous, UnixMs: 1})
+	}
+	f.Equal([]string{"before", "rival"}, f.replay())
+	f.True(f.replayed().Complete)
+}
+
+func TestBookieThatHasDroppedAGenerationDoesNotCallItEmpty(t *testing.T) {
+	f := start(t, 3)
+	f.set(f.Nodes[0].Journal(), "before")
+	early := f.record().Journal.Generation
+	f.Nodes[0].RenewJournal()
+	bookies := f.bookies()
+	harness.Await(t, "the bookie says that it has lost the generation", func() bool {
+		_, err := bookies.Read(f.ctx, f.Nodes[0].Config.Address, &bookiev1.ReadJournalRequest{Generation: early})
+		return status.Code(err) == codes.DataLoss
+	})
+	f.True(f.replayed().Complete)
+	f.Empty(f.replayed().Damaged, "a replay from the later snapshot does not miss it")
 }
 
 func TestProgressVouchesOnlyForWhatLeadsUpToAnEntry(t *testing.T) {

@@ -208,6 +208,35 @@ func TestChangeThatWasReadBeforeARollbackIsNotVouchedFor(t *testing.T) {
 	f.set(client, "after")
 }
 
+func TestCommitThatARollbackOvertakesIsNotLinkedToWhatItUndid(t *testing.T) {
+	f := start(t, 3)
+	view := &inproc.Store{Store: f.Metadata}
+	client := f.clientOn(view)
+	f.set(client, "before")
+	putBack := f.store.Copy()
+	for _, n := range f.Nodes {
+		refuseStores(n)
+	}
+	// The client has seen the change, and its next commit is under way before it is known to be stored.
+	failed := make(chan error, 1)
+	view.SetHook(func(ops []metadata.Op, apply func() error) error {
+		if ops[0].Path != setting("overtaken") {
+			return apply()
+		}
+		failed <- f.trySet(client, "undone")
+		putBack()
+		for _, n := range f.Nodes {
+			n.SetHook(nil)
+		}
+		f.set(f.client(), "instead")
+		return apply()
+	})
+	f.ErrorIs(f.trySet(client, "overtaken"), metadata.ErrOutcomeUnknown)
+	f.Error(<-failed)
+	f.set(f.client(), "after")
+	f.Equal([]string{"after", "before", "instead", "overtaken"}, f.replay())
+}
+
 func TestRollbackPastGenerationsThatAreDroppedIsNoticed(t *testing.T) {
 	f := start(t, 3)
 	f.set(f.client(), "before")

@@ -118,7 +118,7 @@ func (s *Store) Commit(ctx context.Context, ops ...metadata.Op) ([]metadata.Resu
 	}
 	var results []metadata.Result
 	if slices.ContainsFunc(ops, func(op metadata.Op) bool { return op.Kind != metadata.OpCheck && isJournalled(op) }) {
-		results, err = s.change(ctx, ops)
+		results, err = s.change(ctx, checked, ops)
 	} else {
 		results, err = s.commitChecks(ctx, ops)
 	}
@@ -154,7 +154,7 @@ func (s *Store) afterJournal(ctx context.Context, verdict error) error {
 }
 
 // change commits a transaction with its marker.
-func (s *Store) change(ctx context.Context, ops []metadata.Op) ([]metadata.Result, error) {
+func (s *Store) change(ctx context.Context, checked <-chan struct{}, ops []metadata.Op) ([]metadata.Result, error) {
 	// Markers must not pile up while the bookies are away.
 	if s.stalled.Load() {
 		if err := s.afterJournal(ctx, nil); err != nil {
@@ -175,6 +175,9 @@ func (s *Store) change(ctx context.Context, ops []metadata.Op) ([]metadata.Resul
 			return nil, err
 		case err != nil:
 			return nil, s.afterJournal(ctx, err)
+		// What this Store saw before may have been undone, so the change cannot be linked to it. Whoever lists the markers next stores it.
+		case isClosed(checked):
+			return nil, fmt.Errorf("%w: %w", metadata.ErrOutcomeUnknown, errReconnected)
 		case state.Journal != nil:
 			own := markerOf(state.Journal.Generation, results[len(ops)])
 			if err := s.flushOwn(ctx, own, marked[len(ops)].Data); err != nil {

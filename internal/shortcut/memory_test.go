@@ -38,6 +38,11 @@ func hangWithAnAdd(t *testing.T, quorum fencing.Quorum, timeout time.Duration) h
 	b := hungBookie{Node: c.Add(), outcome: make(chan error, 1)}
 	b.Shortcut, b.Disk.FS = true, gate
 	b.Start()
+	// This one takes no entries. It gives the journal of the metadata a quorum without the hung bookie.
+	spare := c.Add()
+	spare.Config.Pool = "other"
+	spare.Start()
+	spare.RenewJournal()
 	client, _ := c.Ledgers(ledger.Options{Quorum: quorum, BookieTimeout: timeout})
 	var err error
 	b.writer, err = client.Create(ctx, ledger.CreateOptions{})

@@ -156,11 +156,13 @@ func (r *restore) begin(ctx context.Context) error {
 			ops = append(ops, metadata.Set(op.Path, op.Data, node.Version))
 		}
 	}
-	// The bookies must run to be asked. They are halted if this restore is a repeated one.
-	if _, err := r.store.Get(ctx, journal.HaltPath); err == nil {
-		ops = append(ops, metadata.Delete(journal.HaltPath, metadata.AnyVersion))
-	} else if !errors.Is(err, metadata.ErrNotFound) {
-		return err
+	// An interrupted restore may have left a halt, and the permit. The bookies must run to be asked, and free nothing.
+	for _, path := range []string{journal.HaltPath, cluster.PermitPath(r.ClusterID)} {
+		if _, err := r.store.Get(ctx, path); err == nil {
+			ops = append(ops, metadata.Delete(path, metadata.AnyVersion))
+		} else if !errors.Is(err, metadata.ErrNotFound) {
+			return err
+		}
 	}
 	_, err := r.store.Commit(ctx, ops...)
 	for _, path := range rebuilt() {

@@ -275,8 +275,12 @@ func TestRestoreCanBeRepeatedUntilItHasFinished(t *testing.T) {
 	f.ErrorContains(err, "run it again")
 	f.Metadata = whole
 	f.NotEmpty(f.IDs(cluster.Segments))
+	_, err = f.Metadata.Commit(f.ctx, metadata.Create(cluster.PermitPath(f.id), nil))
+	f.NoError(err)
 	_, err = f.tryRestore(saved, format1.Options{Wait: harness.Patience})
 	f.NoError(err)
+	_, err = f.Metadata.Get(f.ctx, cluster.PermitPath(f.id))
+	f.ErrorIs(err, metadata.ErrNotFound, "a permit from before does not count")
 	f.Equal("a", f.read("s", 0))
 	f.confirm()
 	f.Audit()
