@@ -154,6 +154,8 @@ func (l Ledgerctl) Try(stdin io.Reader, args ...string) (stdout, stderr string, 
 	var out, errOut bytes.Buffer
 	cmd := l.Command(args...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, &out, &errOut
+	// The last of a large output may take seconds to collect, as the buffer grows.
+	cmd.WaitDelay = Patience
 	err = Start(l.T, cmd).Wait()
 	return out.String(), errOut.String(), err
 }

@@ -4,6 +4,7 @@ package harness
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -134,7 +135,7 @@ func Start(t testing.TB, cmd *exec.Cmd) *Process {
 	if cmd.Stderr == nil {
 		cmd.Stderr = p
 	}
-	cmd.WaitDelay = time.Second
+	cmd.WaitDelay = cmp.Or(cmd.WaitDelay, time.Second)
 	dieWithParent(cmd)
 	require.NoError(t, cmd.Start())
 	go func() {
