@@ -118,9 +118,9 @@ var stepped = map[string]struct {
 func TestEveryMetadataStepLeavesTheOldStateOrTheNew(t *testing.T) {
 	t.Parallel()
 	for name, operation := range stepped {
-		t.Run(name, func(t *testing.T) {
-			run := func(f fixture) {
-				for kind := range new(inproc.Store).Faults() {
+		for kind := range new(inproc.Store).Faults() {
+			t.Run(name+"/"+kind, func(t *testing.T) {
+				onBothStores(t, func(f fixture) {
 					for step, reached := 1, true; reached; step++ {
 						g := f.newGateway()
 						run, store := operation.prepare(f, g), g.metadata
@@ -144,9 +144,8 @@ func TestEveryMetadataStepLeavesTheOldStateOrTheNew(t *testing.T) {
 						f.Equal(state, f.contents(), where)
 						f.deleteAll()
 					}
-				}
-			}
-			onBothStores(t, run)
-		})
+				})
+			})
+		}
 	}
 }

@@ -115,30 +115,33 @@ func (r replay) from(ctx context.Context, generation uint64) (*Replayed, error) 
 // successor returns the entry at an index that follows last, or nil. An entry that seems to have had no quorum counts too:
 // it does no harm, and a bookie whose disk was put back from a copy may have forgotten it.
 //
-// There are several only if a rollback undid one that was not acknowledged, and so went unnoticed. The choice
-// is contested if more than one may have had a quorum. It then falls on the history that went on the longest.
+// There are several only if a rollback undid one that was not acknowledged, and so went unnoticed. One that has a quorum
+// wins, and then one that may have had it. If that leaves several, the choice is contested, and falls on the history that went on the longest.
 func successor(last *recordsv1.JournalEntry, index int64, held []*version, bookies ensemble, witnesses map[string]*Description) (_ *recordsv1.JournalEntry, contested bool) {
-	var following, acknowledgeable []*version
-	for _, v := range held {
-		if last == nil || index == 0 && v.entry.Token == last.Token || index > 0 && v.entry.PreviousToken == last.Token {
-			following = append(following, v)
-		}
+	rivals := slices.DeleteFunc(slices.Clone(held), func(v *version) bool {
+		follows := last == nil || index == 0 && v.entry.Token == last.Token || index > 0 && v.entry.PreviousToken == last.Token
+		return !follows
+	})
+	if len(rivals) == 0 {
+		return nil, false
 	}
-	for _, v := range following {
+	rivals = prefer(rivals, func(v *version) bool { return bookies.isQuorum(v.holders) })
+	rivals = prefer(rivals, func(v *version) bool {
 		// Were it acknowledged, the witnesses that lack it would be too few to cover the ensemble.
 		lacking := maps.Clone(witnesses)
 		maps.DeleteFunc(lacking, func(id string, _ *Description) bool { return slices.Contains(v.holders, id) })
-		if !bookies.isCoveredBy(lacking) {
-			acknowledgeable = append(acknowledgeable, v)
-		}
+		return !bookies.isCoveredBy(lacking)
+	})
+	longest := slices.MaxFunc(rivals, func(a, b *version) int { return cmp.Compare(a.wentOnUntil, b.wentOnUntil) })
+	return longest.entry, len(rivals) > 1
+}
+
+// prefer returns the versions that pass a test, or all if none does.
+func prefer(versions []*version, passes func(*version) bool) []*version {
+	if !slices.ContainsFunc(versions, passes) {
+		return versions
 	}
-	if len(following) == 0 {
-		return nil, false
-	} else if len(acknowledgeable) > 0 {
-		following = acknowledgeable
-	}
-	longest := slices.MaxFunc(following, func(a, b *version) int { return cmp.Compare(a.wentOnUntil, b.wentOnUntil) })
-	return longest.entry, len(acknowledgeable) > 1
+	return slices.DeleteFunc(versions, func(v *version) bool { return !passes(v) })
 }
 
 // dateHistories sets wentOnUntil in every version of a generation.

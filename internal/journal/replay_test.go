@@ -1,6 +1,7 @@
 package journal_test
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -12,6 +13,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/journal"
 	"github.com/daybook-storage/daybook/test/harness"
+	"github.com/daybook-storage/daybook/test/inproc"
 )
 
 // plant stores an entry that sets a setting straight on one bookie.
@@ -75,11 +77,25 @@ func TestReplayTakesAChangeOnOneBookieUnlessARivalHadAQuorum(t *testing.T) {
 	f.plant(0, part, index, "lone", &recordsv1.JournalEntry{Token: 1, PreviousToken: previous, UnixMs: 2})
 	f.Equal([]string{"before", "lone"}, f.replay(), "the disk of its other bookie may have been put back")
 
-	for _, node := range []int{1, 2} {
-		f.plant(node, part, index, "rival", &recordsv1.JournalEntry{Token: 2, PreviousToken: previous, UnixMs: 1})
-	}
+	f.plant(1, part, index, "rival", &recordsv1.JournalEntry{Token: 2, PreviousToken: previous, UnixMs: 1})
+	f.False(f.replayed().Complete, "so may that of the rival's")
+
+	f.plant(2, part, index, "rival", &recordsv1.JournalEntry{Token: 2, PreviousToken: previous, UnixMs: 1})
 	f.Equal([]string{"before", "rival"}, f.replay())
 	f.True(f.replayed().Complete)
+}
+
+func TestRivalThatHasAQuorumWinsWithoutTheStandby(t *testing.T) {
+	f := start(t, 4)
+	f.set(f.client(), "before")
+	part, index, previous := f.next()
+	members := f.members()
+	for i, name := range []string{"undone", "rival", "rival"} {
+		f.plant(slices.Index(f.Nodes, members[i]), part, index, name, &recordsv1.JournalEntry{Token: uint64(len(name)), PreviousToken: previous, UnixMs: int64(len(name))})
+	}
+	standby := f.Nodes[slices.IndexFunc(f.Nodes, func(n *inproc.Node) bool { return !slices.Contains(members, n) })]
+	f.Equal([]string{"before", "rival"}, f.replay(standby))
+	f.True(f.replayed(standby).Complete)
 }
 
 func TestBookieThatHasDroppedAGenerationDoesNotCallItEmpty(t *testing.T) {

@@ -115,6 +115,6 @@ var collectionRules = []mutant{
 		"storageledger/rollover.go", "return []metadata.Op{intents.Link(writer.Ref().ID)}, nil", "return nil, nil"),
 	without("a linked ledger is never collected", "tier2 TestLedgerCollectedBeforeItIsLinkedIsNeverLinked",
 		"internal/intents/collector.go", "c.condemnOrphan(ctx, id); err != nil", "c.condemnOrphan(ctx, id); false"),
-	without("an intent goes after its ledgers", "tier2 TestEveryMetadataStepLeavesTheOldStateOrTheNew/Collect/Embedded",
+	without("an intent goes after its ledgers", "tier2 TestEveryMetadataStepLeavesTheOldStateOrTheNew/Collect//Embedded",
 		"internal/intents/collector.go", "errors.Join(c.delete(", "errors.Join(c.remove(ctx, path), c.delete("),
 }
