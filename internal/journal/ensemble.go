@@ -40,14 +40,6 @@ func (e ensemble) ackQuorum() int { return min(len(e.members), 2) }
 // standbyQuorum is how many of the members and standbys together must hold it otherwise: all but two.
 func (e ensemble) standbyQuorum() int { return max(2, len(e.members)+len(e.standbys)-2) }
 
-// isQuorum reports whether a change that these bookies hold may be acknowledged.
-func (e ensemble) isQuorum(ids []string) bool {
-	count := func(bookies []protocol.Member) int {
-		return len(slices.DeleteFunc(idsOf(bookies), func(id string) bool { return !slices.Contains(ids, id) }))
-	}
-	return count(e.members) >= e.ackQuorum() || len(e.standbys) > 0 && count(e.all()) >= e.standbyQuorum()
-}
-
 // missing counts the members and the standbys that are no witnesses: they have not answered, or not from the disk that they had.
 func (e ensemble) missing(descriptions map[string]*Description) (members, standbys int) {
 	count := func(bookies []protocol.Member) (n int) {

@@ -84,7 +84,7 @@ func (r replay) from(ctx context.Context, generation uint64) (*Replayed, error) 
 		return nil, fmt.Errorf("the snapshot of generation %d: %w", generation, err)
 	}
 	var last *recordsv1.JournalEntry
-	certain := true
+	certain, covered := true, true
 	for next := record.Journal; next != nil; generation++ {
 		held, err := r.read(ctx, Part{generation, false})
 		if err != nil {
@@ -103,8 +103,12 @@ func (r replay) from(ctx context.Context, generation uint64) (*Replayed, error) 
 			replayed.End, replayed.Ended = Position{generation, index}, time.UnixMilli(transaction.UnixMs)
 			last, next = transaction, transaction.Next
 		}
-		replayed.Complete = certain && bookies.isCoveredBy(witnesses)
+		// A generation that has an entry did begin. An empty one may follow an end that a rollback undid,
+		// so it cannot vouch for a generation that the witnesses do not cover.
+		certain = certain && (covered || replayed.End.Generation == generation)
+		covered = bookies.isCoveredBy(witnesses)
 	}
+	replayed.Complete = certain && covered
 	// The snapshot may show one record of a transaction and not another, until that transaction is applied.
 	if replayed.End.Before(PositionOf(parts[len(parts)-1].entry.SnapshotEnd)) {
 		return nil, ErrNoSnapshot
@@ -115,8 +119,9 @@ func (r replay) from(ctx context.Context, generation uint64) (*Replayed, error) 
 // successor returns the entry at an index that follows last, or nil. An entry that seems to have had no quorum counts too:
 // it does no harm, and a bookie whose disk was put back from a copy may have forgotten it.
 //
-// There are several only if a rollback undid one that was not acknowledged, and so went unnoticed. One that has a quorum
-// wins, and then one that may have had it. If that leaves several, the choice is contested, and falls on the history that went on the longest.
+// There are several only if a rollback undid one that was not acknowledged, and so went unnoticed. One that may have been
+// acknowledged wins over those that cannot have been. Having a quorum now proves no more than that: an undone entry can
+// reach a member and a standby late. If several are left, the choice is contested, and falls on the history that went on the longest.
 func successor(last *recordsv1.JournalEntry, index int64, held []*version, bookies ensemble, witnesses map[string]*Description) (_ *recordsv1.JournalEntry, contested bool) {
 	rivals := slices.DeleteFunc(slices.Clone(held), func(v *version) bool {
 		follows := last == nil || index == 0 && v.entry.Token == last.Token || index > 0 && v.entry.PreviousToken == last.Token
@@ -125,23 +130,17 @@ func successor(last *recordsv1.JournalEntry, index int64, held []*version, booki
 	if len(rivals) == 0 {
 		return nil, false
 	}
-	rivals = prefer(rivals, func(v *version) bool { return bookies.isQuorum(v.holders) })
-	rivals = prefer(rivals, func(v *version) bool {
+	mayBeAcknowledged := func(v *version) bool {
 		// Were it acknowledged, the witnesses that lack it would be too few to cover the ensemble.
 		lacking := maps.Clone(witnesses)
 		maps.DeleteFunc(lacking, func(id string, _ *Description) bool { return slices.Contains(v.holders, id) })
 		return !bookies.isCoveredBy(lacking)
-	})
+	}
+	if slices.ContainsFunc(rivals, mayBeAcknowledged) {
+		rivals = slices.DeleteFunc(rivals, func(v *version) bool { return !mayBeAcknowledged(v) })
+	}
 	longest := slices.MaxFunc(rivals, func(a, b *version) int { return cmp.Compare(a.wentOnUntil, b.wentOnUntil) })
 	return longest.entry, len(rivals) > 1
-}
-
-// prefer returns the versions that pass a test, or all if none does.
-func prefer(versions []*version, passes func(*version) bool) []*version {
-	if !slices.ContainsFunc(versions, passes) {
-		return versions
-	}
-	return slices.DeleteFunc(versions, func(v *version) bool { return !passes(v) })
 }
 
 // dateHistories sets wentOnUntil in every version of a generation.

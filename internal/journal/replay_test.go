@@ -85,17 +85,44 @@ func TestReplayTakesAChangeOnOneBookieUnlessARivalHadAQuorum(t *testing.T) {
 	f.True(f.replayed().Complete)
 }
 
-func TestRivalThatHasAQuorumWinsWithoutTheStandby(t *testing.T) {
+// roles returns the nodes of a cluster of four by their index: three members, and the standby.
+func (f *fixture) roles() (a, b, c, standby int) {
+	members := f.members()
+	standby = slices.IndexFunc(f.Nodes, func(n *inproc.Node) bool { return !slices.Contains(members, n) })
+	return slices.Index(f.Nodes, members[0]), slices.Index(f.Nodes, members[1]), slices.Index(f.Nodes, members[2]), standby
+}
+
+func TestUndoneChangeOnAMemberAndAStandbyDoesNotHideItsRival(t *testing.T) {
 	f := start(t, 4)
 	f.set(f.client(), "before")
 	part, index, previous := f.next()
-	members := f.members()
-	for i, name := range []string{"undone", "rival", "rival"} {
-		f.plant(slices.Index(f.Nodes, members[i]), part, index, name, &recordsv1.JournalEntry{Token: uint64(len(name)), PreviousToken: previous, UnixMs: int64(len(name))})
+	a, b, c, standby := f.roles()
+	plant := func(node int, name string, token uint64) {
+		f.plant(node, part, index, name, &recordsv1.JournalEntry{Token: token, PreviousToken: previous, UnixMs: int64(token)})
 	}
-	standby := f.Nodes[slices.IndexFunc(f.Nodes, func(n *inproc.Node) bool { return !slices.Contains(members, n) })]
-	f.Equal([]string{"before", "rival"}, f.replay(standby))
-	f.True(f.replayed(standby).Complete)
+	plant(a, "undone", 1)
+	plant(b, "acknowledged", 2)
+	plant(c, "acknowledged", 2)
+	f.Equal([]string{"acknowledged", "before"}, f.replay())
+	f.True(f.replayed().Complete)
+
+	plant(standby, "undone", 1)
+	f.Equal([]string{"acknowledged", "before"}, f.replay(f.Nodes[b]))
+	f.False(f.replayed(f.Nodes[b]).Complete)
+}
+
+func TestEmptyGenerationDoesNotVouchForTheOneBefore(t *testing.T) {
+	f := start(t, 4)
+	f.set(f.client(), "before")
+	part, index, previous := f.next()
+	a, b, c, standby := f.roles()
+	current := f.record().Journal
+	next := &recordsv1.Journal{Generation: current.Generation + 1, Members: []*recordsv1.Member{current.Members[0], current.Standbys[0], current.Members[1]}}
+	f.plant(a, part, index, "end", &recordsv1.JournalEntry{Token: 1, PreviousToken: previous, Next: next})
+	f.False(f.replayed(f.Nodes[b], f.Nodes[c]).Complete, "the end may have been undone, and the absent members may have its rival")
+
+	f.plant(standby, journal.Part{Generation: next.Generation}, 0, "end", &recordsv1.JournalEntry{Token: 1})
+	f.True(f.replayed(f.Nodes[b], f.Nodes[c]).Complete, "the next generation has begun")
 }
 
 func TestBookieThatHasDroppedAGenerationDoesNotCallItEmpty(t *testing.T) {
