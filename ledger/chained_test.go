@@ -6,6 +6,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/intents"
 	"github.com/daybook-storage/daybook/internal/ledgerapi"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/test/inproc"
 	"github.com/daybook-storage/daybook/tier1"
@@ -45,7 +46,7 @@ func TestLedgersOfChainsAreNeitherDeletedNorTrimmed(t *testing.T) {
 			_, err = log.Append(f.ctx, []byte("record"))
 			f.NoError(err)
 		}
-		_, err = intents.CreateLedger(f.ctx, ledgerapi.Of(f.client), nil, "", intents.SegmentTag, "not linked yet")
+		_, err = intents.CreateLedger(f.ctx, ledgerapi.Of(f.client), nil, "", ledgerref.SegmentTag, "not linked yet")
 		f.NoError(err)
 
 		ids := f.IDs(cluster.Ledgers)

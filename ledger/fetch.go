@@ -180,7 +180,7 @@ func (c *Client) fetchHedged(ctx context.Context, record *recordsv1.Ledger, frag
 				}
 				return r.entries, nil
 			}
-			answered, causes = answered+1, blame(causes, r.from, r.err)
+			answered, causes = answered+1, protocol.Blame(causes, r.from, r.err)
 			if !errors.Is(r.err, errNoCopy) && !errors.Is(r.err, entry.ErrCorrupt) && status.Code(r.err) != codes.DataLoss {
 				kind = ErrUnavailable
 			}

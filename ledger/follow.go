@@ -54,7 +54,7 @@ func (r *Reader) readLAC(ctx context.Context, record *recordsv1.Ledger) error {
 	var causes error
 	for range ensemble {
 		if a := <-answers; a.err != nil {
-			causes = blame(causes, ensemble[a.position].ID, a.err)
+			causes = protocol.Blame(causes, ensemble[a.position].ID, a.err)
 		} else if heard |= fencing.Slot(a.position); cluster.QuorumOf(record.Quorum).Covered(heard) {
 			break
 		}

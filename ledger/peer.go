@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"time"
 
@@ -108,12 +107,4 @@ func call[Request, Response any](ctx context.Context, p *peer, wait time.Duratio
 		p.suspect(true)
 	}
 	return response, rpc.Plain(err)
-}
-
-// blame adds what a bookie did to a list of such causes.
-func blame(causes error, bookieID string, err error) error {
-	if causes == nil {
-		return fmt.Errorf("%s: %w", bookieID, err)
-	}
-	return fmt.Errorf("%w; %s: %w", causes, bookieID, err)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/intents"
 	"github.com/daybook-storage/daybook/internal/ledgerapi"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
 )
@@ -114,7 +115,7 @@ func (s *Store) rewrite(ctx context.Context, h head, r run) (head, error) {
 	if err != nil {
 		return h, err
 	}
-	writer, err := intents.CreateLedger(ctx, s.ledgers, h.Policy.GetQuorum(), h.Policy.GetPool(), intents.SegmentTag, h.Name)
+	writer, err := intents.CreateLedger(ctx, s.ledgers, h.Policy.GetQuorum(), h.Policy.GetPool(), ledgerref.SegmentTag, h.Name)
 	if err != nil {
 		return h, err
 	}

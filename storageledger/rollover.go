@@ -7,6 +7,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/catalog"
 	"github.com/daybook-storage/daybook/internal/failure"
 	"github.com/daybook-storage/daybook/internal/intents"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/internal/receipts"
 	"github.com/daybook-storage/daybook/metadata"
 )
@@ -18,7 +19,7 @@ const rolloverPostponement = 10 * time.Second
 // be judged the same.
 func (h *holder) startTail(judged head) error {
 	s := h.store
-	writer, err := intents.CreateLedger(s.ctx, s.ledgers, judged.Policy.GetQuorum(), judged.Policy.GetPool(), intents.SegmentTag, judged.Name)
+	writer, err := intents.CreateLedger(s.ctx, s.ledgers, judged.Policy.GetQuorum(), judged.Policy.GetPool(), ledgerref.SegmentTag, judged.Name)
 	if err != nil {
 		return err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/intents"
 	"github.com/daybook-storage/daybook/internal/ledgerapi"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/internal/tails"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
@@ -116,7 +117,7 @@ func (a *Appender) startTail(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	writer, err := intents.CreateLedger(ctx, s.ledgers, h.Record.Quorum, h.Record.Pool, intents.LogTag, h.Record.Name)
+	writer, err := intents.CreateLedger(ctx, s.ledgers, h.Record.Quorum, h.Record.Pool, ledgerref.LogTag, h.Record.Name)
 	if err != nil {
 		return err
 	}

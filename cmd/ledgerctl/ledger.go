@@ -20,7 +20,7 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/gateways"
-	"github.com/daybook-storage/daybook/internal/intents"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 )
 
 type ledgerJSON struct {
@@ -93,7 +93,7 @@ func describeLedger(record *recordsv1.Ledger) ledgerJSON {
 }
 
 func (l ledgerJSON) madeFor() string {
-	for _, tag := range []string{intents.SegmentTag, intents.LogTag} {
+	for _, tag := range []string{ledgerref.SegmentTag, ledgerref.LogTag} {
 		if name, made := l.Custom[tag]; made {
 			return tag + " " + string(name)
 		}

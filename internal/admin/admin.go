@@ -20,7 +20,6 @@ import (
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/damage"
-	"github.com/daybook-storage/daybook/internal/intents"
 	"github.com/daybook-storage/daybook/internal/repair"
 	"github.com/daybook-storage/daybook/internal/roster"
 	"github.com/daybook-storage/daybook/internal/rpc"
@@ -57,7 +56,7 @@ func statusOf(err error) error {
 	case errors.Is(err, ledger.ErrTrimmed):
 		code = codes.OutOfRange
 	case errors.Is(err, ledger.ErrTooFewBookies), errors.Is(err, repair.ErrCannotDrain), errors.Is(err, repair.ErrCannotFence),
-		errors.Is(err, damage.ErrDecodable), errors.Is(err, damage.ErrNewerFormat):
+		errors.Is(err, ledger.ErrChained), errors.Is(err, damage.ErrDecodable), errors.Is(err, damage.ErrNewerFormat):
 		code = codes.FailedPrecondition
 	case errors.Is(err, ledger.ErrCorrupt), errors.Is(err, cluster.ErrBadRecord):
 		code = codes.DataLoss
@@ -132,15 +131,8 @@ func (s *Service) ReadLedger(ctx context.Context, request *adminv1.ReadLedgerReq
 
 // DeleteLedger implements the service.
 func (s *Service) DeleteLedger(ctx context.Context, request *adminv1.DeleteLedgerRequest) (*adminv1.DeleteLedgerResponse, error) {
-	record, err := s.ledger(ctx, request.Id)
-	if err != nil {
+	if _, err := s.ledger(ctx, request.Id); err != nil {
 		return nil, err
-	}
-	for _, tag := range []string{intents.SegmentTag, intents.LogTag} {
-		if name, made := record.Custom[tag]; made {
-			return nil, status.Errorf(codes.FailedPrecondition,
-				"ledger %d was made for the %s %.200q; it goes by itself once its data is truncated or removed", request.Id, tag, name)
-		}
 	}
 	return &adminv1.DeleteLedgerResponse{}, statusOf(s.Ledgers.Delete(ctx, request.Id))
 }

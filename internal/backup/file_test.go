@@ -148,14 +148,14 @@ func TestLedgersThatAFileLacksAreKept(t *testing.T) {
 }
 
 func TestFormat1NeedsAFile(t *testing.T) {
-	f := startAtFormat1(t)
+	f := startAtFormat1(t, 3)
 	f.loseMetadata()
 	_, err := f.TryRestore(backup.Options{})
 	f.ErrorContains(err, "give a backup file")
 }
 
 func TestFileIsNotIgnoredForAStoreAtFormat1(t *testing.T) {
-	f := startAtFormat1(t)
+	f := startAtFormat1(t, 3)
 	f.create("s", tier2.CreateOptions{}, "a")
 	_, err := f.TryRestore(backup.Options{File: f.file(f.save()), Force: true, AcceptLoss: true})
 	f.ErrorIs(err, backup.ErrOccupied)

@@ -44,8 +44,8 @@ func start(t *testing.T, nodes int) *fixture {
 	})
 }
 
-func startAtFormat1(t *testing.T) *fixture {
-	return startWith(t, func(c *inproc.Cluster) { c.AddAtFormat1(3) })
+func startAtFormat1(t *testing.T, nodes int) *fixture {
+	return startWith(t, func(c *inproc.Cluster) { c.AddAtFormat1(nodes) })
 }
 
 func startWith(t *testing.T, addNodes func(*inproc.Cluster)) *fixture {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/backup"
+	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/test/harness"
 	"github.com/daybook-storage/daybook/tier1"
 	"github.com/daybook-storage/daybook/tier2"
@@ -76,7 +77,7 @@ func (m *model) step() {
 	case choice < 6:
 		m.confirm()
 		m.NoError(m.Nodes[0].Tidy())
-	case choice < 7:
+	case choice < 7 && m.Nodes[0].Config.MaxFormat != cluster.FormatVersion:
 		m.Nodes[m.IntN(len(m.Nodes))].RenewJournal()
 	case choice < 9:
 		for range 9 {

@@ -11,8 +11,8 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/intents"
 	"github.com/daybook-storage/daybook/internal/journal"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/internal/protocol"
 )
 
@@ -119,7 +119,7 @@ func (c chains) losses(held *census, consistent bool) (losses []*finding) {
 		record, owner := ledgers[id], c.owners[id]
 		_, recorded := c.nodes[cluster.Ledgers.Path(id)]
 		_, deletionRecorded := c.nodes[cluster.DeletedLedgers.Path(id)]
-		isTagged := record.GetCustom()[intents.SegmentTag] != nil || record.GetCustom()[intents.LogTag] != nil
+		isTagged := record.GetCustom()[ledgerref.SegmentTag] != nil || record.GetCustom()[ledgerref.LogTag] != nil
 		var detail string
 		switch {
 		case c.pages[id] != nil:

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/backup/bulk"
 	"github.com/daybook-storage/daybook/internal/catalog"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/journal"
@@ -33,9 +34,9 @@ func (r *restore) write(ctx context.Context, from source, present *attendance, e
 	counter.FormatVersion, counter.Next = record.FormatVersion, max(counter.Next, era)
 	from.nodes[cluster.CounterPath] = cluster.Encode(counter)
 
-	out := r.newBatch()
+	out := bulk.NewWriter(r.store, r.hold.Check())
 	if from.inPlace {
-		out.add(ctx, metadata.Set(cluster.CounterPath, cluster.Encode(counter), metadata.AnyVersion))
+		out.Add(ctx, metadata.Set(cluster.CounterPath, cluster.Encode(counter), metadata.AnyVersion))
 	} else if err := r.rewrite(ctx, record, from.nodes); err != nil {
 		return err
 	}
@@ -50,44 +51,45 @@ func (r *restore) write(ctx context.Context, from source, present *attendance, e
 	} else if from.exact {
 		record.ConsultedBookieIds = before.ConsultedBookieIds
 	}
-	if err := out.removeTree(ctx, cluster.PermitPath(r.clusterID)); err != nil {
+	if err := out.RemoveTree(ctx, cluster.PermitPath(r.clusterID)); err != nil {
 		return err
 	}
-	out.add(ctx, metadata.Set(cluster.IdentityPath, cluster.Encode(record), metadata.AnyVersion), metadata.Delete(journal.HaltPath, metadata.AnyVersion))
-	return out.flush(ctx)
+	out.Add(ctx, metadata.Set(cluster.IdentityPath, cluster.Encode(record), metadata.AnyVersion), metadata.Delete(journal.HaltPath, metadata.AnyVersion))
+	return out.Flush(ctx)
 }
 
 // rewrite replaces every journalled record, and builds the indexes of names.
 func (r *restore) rewrite(ctx context.Context, record *recordsv1.Cluster, nodes records) error {
-	out := r.newBatch()
+	out := bulk.NewWriter(r.store, r.hold.Check())
+	out.KeepDir(cluster.IdentityPath)
 	if r.found == nil {
-		out.add(ctx, metadata.Create(cluster.IdentityPath, cluster.Encode(record)), journal.CreateHalt(restoreBegun))
+		out.Add(ctx, metadata.Create(cluster.IdentityPath, cluster.Encode(record)), journal.CreateHalt(restoreBegun))
 	} else {
-		out.add(ctx, metadata.Set(cluster.IdentityPath, cluster.Encode(record), metadata.AnyVersion))
+		out.Add(ctx, metadata.Set(cluster.IdentityPath, cluster.Encode(record), metadata.AnyVersion))
 	}
-	if err := out.flush(ctx); err != nil {
+	if err := out.Flush(ctx); err != nil {
 		return err
 	}
 	for _, root := range append(journal.Roots(), cluster.CutPath) {
-		if err := out.removeTree(ctx, root); err != nil {
+		if err := out.RemoveTree(ctx, root); err != nil {
 			return err
 		}
 	}
 	// The view's directory also has the brokers' group, and so is left.
 	if _, err := r.store.Get(ctx, path.Dir(cluster.BrokerViewPath)); err == nil {
-		out.dirs[path.Dir(cluster.BrokerViewPath)] = true
+		out.KeepDir(path.Dir(cluster.BrokerViewPath))
 	} else if !errors.Is(err, metadata.ErrNotFound) {
 		return err
 	}
-	out.add(ctx, cluster.CreateCutMarker(record.FormatVersion))
-	out.makeDir(ctx, cluster.BookiesPath)
+	out.Add(ctx, cluster.CreateCutMarker(record.FormatVersion))
+	out.MakeDir(ctx, cluster.BookiesPath)
 	for _, node := range slices.Sorted(maps.Keys(nodes)) {
 		if journal.IsJournalled(node) {
-			out.add(ctx, metadata.Create(node, nodes[node]))
+			out.Add(ctx, metadata.Create(node, nodes[node]))
 		}
 	}
 	// The indexes take their ids from the counter that this writes.
-	if err := out.flush(ctx); err != nil {
+	if err := out.Flush(ctx); err != nil {
 		return err
 	}
 	ids := cluster.NewIDs(r.store)
@@ -99,9 +101,9 @@ func (r *restore) rewrite(ctx context.Context, record *recordsv1.Cluster, nodes 
 		if err != nil {
 			return err
 		}
-		out.add(ctx, ops...)
+		out.Add(ctx, ops...)
 	}
-	return out.flush(ctx)
+	return out.Flush(ctx)
 }
 
 func namesOf[R catalog.Record](nodes records, tree cluster.Tree) map[string]uint64 {

@@ -6,7 +6,7 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/intents"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/internal/nameindex"
 	"github.com/daybook-storage/daybook/metadata"
 )
@@ -21,8 +21,8 @@ type tier struct {
 }
 
 var (
-	segments = tier{noun: intents.SegmentTag, heads: cluster.Segments, names: cluster.SegmentNames, unit: chain.Bytes}
-	logs     = tier{noun: intents.LogTag, heads: cluster.Logs, names: cluster.LogNames, unit: chain.Entries}
+	segments = tier{noun: ledgerref.SegmentTag, heads: cluster.Segments, names: cluster.SegmentNames, unit: chain.Bytes}
+	logs     = tier{noun: ledgerref.LogTag, heads: cluster.Logs, names: cluster.LogNames, unit: chain.Entries}
 	tiers    = []tier{segments, logs}
 )
 

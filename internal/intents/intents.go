@@ -21,12 +21,6 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// The keys of a ledger's custom metadata that name who made it.
-const (
-	SegmentTag = ledgerref.SegmentTag
-	LogTag     = ledgerref.LogTag
-)
-
 // giveUpTimeout bounds what a failed call spends on tidying up.
 const giveUpTimeout = time.Second
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -21,12 +22,9 @@ const recheckPause = 250 * time.Millisecond
 
 // Check returns nil if the metadata is known to be up to date. It compares it with the bookies if need be.
 func (s *Store) Check(ctx context.Context) error {
-	_, err := s.check(ctx)
+	_, err := s.Checked(ctx)
 	return err
 }
-
-// Checked is Check that returns a channel, which is closed once the metadata may have been replaced.
-func (s *Store) Checked(ctx context.Context) (<-chan struct{}, error) { return s.check(ctx) }
 
 // AwaitHalt checks at each reconnection. It returns the reason once the Store has halted, or ctx has ended.
 func (s *Store) AwaitHalt(ctx context.Context) error {
@@ -51,7 +49,7 @@ func (s *Store) AwaitHalt(ctx context.Context) error {
 
 // watch also follows the cluster's record, whose deletion by hand comes with no reconnection.
 func (s *Store) watch(ctx context.Context) (checked, changed <-chan struct{}, err error) {
-	if checked, err = s.check(ctx); err != nil {
+	if checked, err = s.Checked(ctx); err != nil {
 		return nil, nil, err
 	}
 	if changed, err = s.Watch(ctx, cluster.IdentityPath); err != nil {
@@ -61,9 +59,9 @@ func (s *Store) watch(ctx context.Context) (checked, changed <-chan struct{}, er
 	return checked, changed, err
 }
 
-// check returns a channel that is closed when its verdict no longer holds. That is a watch, which
+// Checked is Check that returns a channel, which is closed when its verdict no longer holds. That is a watch, which
 // the metadata store closes before it gives any answer over a new connection.
-func (s *Store) check(ctx context.Context) (<-chan struct{}, error) {
+func (s *Store) Checked(ctx context.Context) (<-chan struct{}, error) {
 	holds := func() bool {
 		checked := s.checked.Load()
 		return checked != nil && !isClosed(*checked)
@@ -147,7 +145,7 @@ func (s *Store) askWitnesses(ctx context.Context, bookies ensemble) (description
 	var failures error
 	for answer, err := range askEach(ctx, s, idsOf(bookies.all()), describeTimeout, s.config.Bookies.Describe) {
 		if err != nil {
-			failures = blame(failures, answer.from, err)
+			failures = protocol.Blame(failures, answer.from, err)
 			continue
 		}
 		descriptions, answered[answer.from] = append(descriptions, answer.value), answer.value

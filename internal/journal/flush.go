@@ -117,7 +117,7 @@ func (s *Store) storeUpTo(ctx context.Context, target Position) error {
 		return nil
 	}
 	// Nothing may reach the bookies from metadata that was not checked.
-	if _, err := s.check(ctx); err != nil {
+	if err := s.Check(ctx); err != nil {
 		return err
 	}
 	if err := s.send(ctx, s.ownTransactions()); err != nil || s.isStored(target) {
@@ -201,7 +201,7 @@ func (s *Store) sendMarkers(ctx context.Context, markers []marker) error {
 		return err
 	}
 	// A marker that is gone was stored, unless a rollback took it.
-	if _, err := s.check(ctx); err != nil {
+	if err := s.Check(ctx); err != nil {
 		return err
 	}
 	for i, m := range markers {
@@ -245,7 +245,7 @@ func (s *Store) ensembleOf(ctx context.Context, generation uint64) (ensemble, er
 	record = &recordsv1.Journal{}
 	_, err := cluster.Get(ctx, s.Store, directoryOf(generation), record)
 	// A rollback could have taken the directory too.
-	if _, checkErr := s.check(ctx); checkErr != nil {
+	if checkErr := s.Check(ctx); checkErr != nil {
 		return ensemble{}, checkErr
 	}
 	return ensembleOf(record), err

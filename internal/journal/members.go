@@ -117,7 +117,7 @@ func choose(candidates []*candidate, excused func(id string) bool) (_ ensemble, 
 // beginGeneration ends the present generation, if there is one, and begins the next in the same transaction.
 // Every commit checks the cluster's record, so none lands in a generation after its end.
 func (s *Store) beginGeneration(ctx context.Context, state State, bookies ensemble, alongside ...metadata.Op) (State, error) {
-	if _, err := s.check(ctx); err != nil {
+	if err := s.Check(ctx); err != nil {
 		return state, err
 	}
 	next := proto.CloneOf(state.Cluster)

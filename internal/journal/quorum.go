@@ -96,7 +96,7 @@ func (s *Store) storeOn(ctx context.Context, bookies ensemble, request *bookiev1
 			case errors.Is(err, ErrPositionTaken):
 				return 0, s.halt(ctx, fmt.Sprintf("bookie %s holds other changes at the positions that it gives out", answer.from))
 			case err != nil:
-				failures = blame(failures, answer.from, err)
+				failures = protocol.Blame(failures, answer.from, err)
 			default:
 				completeBefore = min(completeBefore, answer.value.CompleteBefore)
 				if acks++; acks == round.quorum {
@@ -114,12 +114,4 @@ func (s *Store) storeOn(ctx context.Context, bookies ensemble, request *bookiev1
 	return 0, fmt.Errorf("%w: a change to the metadata needs %d of the journal's bookies, and %d took it (%s); "+
 		"start the others, or if they are gone for good, name them in `ledgerctl metadata restore --force --without`",
 		protocol.ErrTooFewBookies, bookies.ackQuorum(), acks, fmt.Sprint(failures))
-}
-
-// blame adds what a bookie did to a list of such causes.
-func blame(causes error, bookieID string, err error) error {
-	if causes == nil {
-		return fmt.Errorf("%s: %w", bookieID, err)
-	}
-	return fmt.Errorf("%w; %s: %w", causes, bookieID, err)
 }

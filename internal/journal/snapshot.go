@@ -52,7 +52,7 @@ type snapshot struct {
 // takeSnapshot stops nothing. A record that changes during the scan is also in the generation's transactions,
 // which hold whole records, so applying those to the snapshot makes it exact.
 func (s *Store) takeSnapshot(ctx context.Context, state State) error {
-	checked, err := s.check(ctx)
+	checked, err := s.Checked(ctx)
 	if err != nil {
 		return err
 	}

@@ -94,7 +94,7 @@ func readChecked[T any](ctx context.Context, s *Store, path string, read func(co
 	const attempts = 3
 	var none T
 	for range attempts {
-		checked, err := s.check(ctx)
+		checked, err := s.Checked(ctx)
 		if err != nil {
 			return none, err
 		}
@@ -112,7 +112,7 @@ func (s *Store) Commit(ctx context.Context, ops ...metadata.Op) ([]metadata.Resu
 	if len(ops) > 0 && !slices.ContainsFunc(ops, isJournalled) {
 		return s.Store.Commit(ctx, ops...)
 	}
-	checked, err := s.check(ctx)
+	checked, err := s.Checked(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -55,3 +55,11 @@ func AddError(result bookiev1.AddResult) error {
 	}
 	return fmt.Errorf("it refused an add: %v", result)
 }
+
+// Blame adds what a bookie did to a list of such causes.
+func Blame(causes error, bookieID string, err error) error {
+	if causes == nil {
+		return fmt.Errorf("%s: %w", bookieID, err)
+	}
+	return fmt.Errorf("%w; %s: %w", causes, bookieID, err)
+}

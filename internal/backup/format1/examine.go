@@ -12,7 +12,7 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/intents"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/internal/protocol"
 )
 
@@ -53,7 +53,7 @@ func (l *remains) isClosed() bool { return l.record.GetState() == protocol.Close
 
 // isTagged reports whether the backup knows it as a segment's or a log's.
 func (l *remains) isTagged() bool {
-	return l.record.GetCustom()[intents.SegmentTag] != nil || l.record.GetCustom()[intents.LogTag] != nil
+	return l.record.GetCustom()[ledgerref.SegmentTag] != nil || l.record.GetCustom()[ledgerref.LogTag] != nil
 }
 
 // examineAll reads entries only of ledgers that have changed since the backup, or that are tails in it.

@@ -8,7 +8,7 @@ import (
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/intents"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 )
 
 // owner is a segment or a log. Its offsets are addresses in a log.
@@ -65,9 +65,9 @@ func newOwner(ledgers []placed, nowUnixMs int64) *owner {
 // kind is also the tag of its ledgers.
 func (o *owner) kind() string {
 	if o.log != nil {
-		return intents.LogTag
+		return ledgerref.LogTag
 	}
-	return intents.SegmentTag
+	return ledgerref.SegmentTag
 }
 
 func (o *owner) quorum() *recordsv1.Quorum {

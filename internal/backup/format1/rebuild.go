@@ -10,10 +10,11 @@ import (
 	"time"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/backup/bulk"
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/failure"
-	"github.com/daybook-storage/daybook/internal/intents"
+	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/internal/nameindex"
 	"github.com/daybook-storage/daybook/metadata"
 )
@@ -52,7 +53,7 @@ const (
 type rebuilder struct {
 	*restore
 	*census
-	out    *batch
+	out    *bulk.Writer
 	ids    *cluster.IDs
 	chains *chain.Pages
 	// left has the ledgers without a record so far.
@@ -74,11 +75,11 @@ func (s *saved) linked() map[uint64]bool {
 	return ids
 }
 
-func (r *restore) rebuild(ctx context.Context, out *batch, found *census, ledgers map[uint64]*remains) (*Report, error) {
+func (r *restore) rebuild(ctx context.Context, out *bulk.Writer, found *census, ledgers map[uint64]*remains) (*Report, error) {
 	ids := cluster.NewIDs(r.store)
 	b := &rebuilder{
 		restore: r, census: found, out: out, ids: ids, chains: chain.NewPages(r.store, ids), left: ledgers, now: time.Now().UnixMilli(),
-		names: map[string]map[string]uint64{intents.SegmentTag: {}, intents.LogTag: {}}, report: Report{Findings: []Finding{}},
+		names: map[string]map[string]uint64{ledgerref.SegmentTag: {}, ledgerref.LogTag: {}}, report: Report{Findings: []Finding{}},
 	}
 	// The backup's come first, and keep their names.
 	for _, o := range slices.Concat(r.owners, b.readLabels()) {
@@ -93,18 +94,18 @@ func (r *restore) rebuild(ctx context.Context, out *batch, found *census, ledger
 	for _, path := range r.unreadable {
 		b.add(Doubtful, "record", path, "it was unreadable when the backup was taken, so every ledger is kept")
 	}
-	for kind, root := range map[string]string{intents.SegmentTag: cluster.SegmentNames, intents.LogTag: cluster.LogNames} {
+	for kind, root := range map[string]string{ledgerref.SegmentTag: cluster.SegmentNames, ledgerref.LogTag: cluster.LogNames} {
 		ops, err := nameindex.Index{IDs: ids, Root: root}.Build(ctx, b.names[kind])
-		out.fail(err)
-		out.add(ctx, ops...)
+		out.Fail(err)
+		out.Add(ctx, ops...)
 	}
 	for path, data := range r.settings {
-		out.add(ctx, metadata.Create(path, data))
+		out.Add(ctx, metadata.Create(path, data))
 	}
-	out.create(ctx, cluster.EpochFloorPath, &recordsv1.EpochFloor{FormatVersion: cluster.FormatVersion, Epoch: int64(r.era)})
-	b.report.Segments, b.report.Logs = len(b.names[intents.SegmentTag]), len(b.names[intents.LogTag])
+	out.Create(ctx, cluster.EpochFloorPath, &recordsv1.EpochFloor{FormatVersion: cluster.FormatVersion, Epoch: int64(r.era)})
+	b.report.Segments, b.report.Logs = len(b.names[ledgerref.SegmentTag]), len(b.names[ledgerref.LogTag])
 	slices.SortStableFunc(b.report.Findings, func(x, y Finding) int { return cmp.Or(cmp.Compare(x.Kind, y.Kind), cmp.Compare(x.Name, y.Name)) })
-	return &b.report, out.flush(ctx)
+	return &b.report, out.Flush(ctx)
 }
 
 // readLabels gives each owner the ledgers made for it since the backup, and returns the owners that the backup lacks.
@@ -152,15 +153,15 @@ func (b *rebuilder) restoreOwner(ctx context.Context, o *owner) {
 	b.name(o)
 	now := b.lay(ctx, o, known)
 	id, err := b.ids.Next(ctx)
-	b.out.fail(err)
+	b.out.Fail(err)
 	tree := cluster.Segments
 	if o.log != nil {
 		tree = cluster.Logs
 	}
 	b.names[o.kind()][o.name] = id
-	b.out.create(ctx, tree.Path(id), o.head(now, b.later[o.origin], int64(b.era)))
+	b.out.Create(ctx, tree.Path(id), o.head(now, b.later[o.origin], int64(b.era)))
 	if policy := o.segment.GetPolicy(); policy.GetRetentionBytes() > 0 || policy.GetRetentionAgeMs() > 0 {
-		b.out.add(ctx, metadata.Create(cluster.Retained.Path(id), nil))
+		b.out.Add(ctx, metadata.Create(cluster.Retained.Path(id), nil))
 	}
 }
 
@@ -196,7 +197,7 @@ func (b *rebuilder) lay(ctx context.Context, o *owner, known layout) (now restor
 		if p.ledger == 0 {
 			var err error
 			holeID, err = b.ids.Next(ctx)
-			b.out.fail(err)
+			b.out.Fail(err)
 			b.note(o, Lost, "%s are in no ledger that names it, and reading them fails; if a concat brought them, they are in its source", o.span(p.from, p.to))
 		} else if b.writeLedger(ctx, b.left[p.ledger], o); p.damaged {
 			b.note(o, Lost, "%s are in ledger %d, of which the bookies that were asked lack entries", o.span(p.from, p.to), p.ledger)
@@ -211,8 +212,8 @@ func (b *rebuilder) lay(ctx context.Context, o *owner, known layout) (now restor
 		b.note(o, Doubtful, "it may go on past %d: its last ledger is deleted, damaged, or on bookies that are absent", now.end)
 	}
 	links, ops, err := edit.Finish()
-	b.out.fail(err)
-	b.out.add(ctx, ops...)
+	b.out.Fail(err)
+	b.out.Add(ctx, ops...)
 	now.chain = links
 	return now
 }
@@ -223,7 +224,7 @@ func (b *rebuilder) writeLedger(ctx context.Context, l *remains, o *owner) {
 		custom = map[string][]byte{o.kind(): []byte(o.name)}
 	}
 	record, moved := b.recordOf(l, o.quorum(), o.pool(), custom)
-	b.out.create(ctx, cluster.Ledgers.Path(l.id), record)
+	b.out.Create(ctx, cluster.Ledgers.Path(l.id), record)
 	delete(b.left, l.id)
 	if b.report.Ledgers++; moved {
 		b.report.MovedLedgers++

@@ -14,6 +14,7 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/auth"
 	"github.com/daybook-storage/daybook/coord"
+	"github.com/daybook-storage/daybook/internal/backup/bulk"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/journal"
 	"github.com/daybook-storage/daybook/internal/rpc"
@@ -167,7 +168,7 @@ func (r *restore) begin(ctx context.Context) error {
 	_, err := r.store.Commit(ctx, ops...)
 	for _, path := range rebuilt() {
 		if err == nil {
-			err = r.newBatch().removeTree(ctx, path)
+			err = bulk.NewWriter(r.store, r.hold.Check()).RemoveTree(ctx, path)
 		}
 	}
 	return err
@@ -190,12 +191,12 @@ func (r *restore) reconcile(ctx context.Context) (*Report, error) {
 		return nil, err
 	}
 	r.Progress("writing the metadata")
-	out := r.newBatch()
+	out := bulk.NewWriter(r.store, r.hold.Check())
 	report, err := r.rebuild(ctx, out, found, ledgers)
 	if err != nil {
 		return nil, err
 	}
 	report.Bookies = slices.Sorted(maps.Keys(witnesses))
-	out.add(ctx, metadata.Set(cluster.IdentityPath, r.identity(false, report.Bookies), metadata.AnyVersion))
-	return report, out.flush(ctx)
+	out.Add(ctx, metadata.Set(cluster.IdentityPath, r.identity(false, report.Bookies), metadata.AnyVersion))
+	return report, out.Flush(ctx)
 }

@@ -1,4 +1,4 @@
-package format1_test
+package backup_test
 
 import (
 	"bytes"
@@ -23,8 +23,40 @@ import (
 	"github.com/daybook-storage/daybook/tier2"
 )
 
-func TestNothingFromBeforeIsUsedAgain(t *testing.T) {
-	f := start(t, 3)
+// tryRestoreFormat1 starts all nodes but the absent ones when it is asked to.
+func (f *fixture) tryRestoreFormat1(saved []byte, options format1.Options, absent ...*inproc.Node) (*format1.Report, error) {
+	started := false
+	options.Progress = func(string) {
+		for i := 0; !started && i < len(f.Nodes); i++ {
+			if n := f.Nodes[i]; !slices.Contains(absent, n) {
+				n.Stop()
+				n.Start()
+				f.dial(n)
+			}
+		}
+		started = true
+	}
+	return format1.Restore(f.ctx, f.Metadata, f.file(saved).Format1(), options)
+}
+
+// restoreFormat1 loses the metadata first. It returns the findings, each as its verdict and name.
+func (f *fixture) restoreFormat1(saved []byte, absent ...*inproc.Node) (findings []string) {
+	f.loseMetadata()
+	options := format1.Options{Wait: harness.Patience}
+	for _, n := range absent {
+		options.Without = append(options.Without, n.Config.Address)
+	}
+	report, err := f.tryRestoreFormat1(saved, options, absent...)
+	f.NoError(err)
+	for _, finding := range report.Findings {
+		f.t.Log(finding)
+		findings = append(findings, finding.Verdict+" "+finding.Name)
+	}
+	return findings
+}
+
+func TestAtFormat1NothingFromBeforeIsUsedAgain(t *testing.T) {
+	f := startAtFormat1(t, 3)
 	f.NoError(settings.Set(f.ctx, f.Metadata, "repair-rate", "1MiB"))
 	automatic := f.create("automatic", tier2.CreateOptions{Attributes: map[string][]byte{"k": []byte("v")}}, "a")
 	f.create("explicit", tier2.CreateOptions{Epoch: 5}, "a")
@@ -52,7 +84,7 @@ func TestNothingFromBeforeIsUsedAgain(t *testing.T) {
 	unwritten := f.create("unwritten", tier2.CreateOptions{})
 	known, unknown := openLog("known"), openLog("unknown")
 
-	f.Equal([]string{"found merged"}, f.restore(saved))
+	f.Equal([]string{"found merged"}, f.restoreFormat1(saved))
 	info, err := f.segments.Info(f.ctx, merged.Name)
 	f.NoError(err)
 	f.Equal([]int64{8, 1, 13}, []int64{info.Length, info.Extents, info.Epoch.Number})
@@ -79,12 +111,12 @@ func TestNothingFromBeforeIsUsedAgain(t *testing.T) {
 	f.EqualValues(1<<20, values.RepairRate)
 }
 
-func TestNothingIsFreedUntilTheRestoreIsConfirmed(t *testing.T) {
-	f := start(t, 3)
+func TestAtFormat1NothingIsFreedUntilTheRestoreIsConfirmed(t *testing.T) {
+	f := startAtFormat1(t, 3)
 	f.NoError(f.segments.Delete(f.ctx, f.create("deleted before", tier2.CreateOptions{}, "a")))
 	f.create("deleted after", tier2.CreateOptions{}, "b")
 	ledgers := f.IDs(cluster.Ledgers)
-	f.Empty(f.restore(f.save()))
+	f.Empty(f.restoreFormat1(f.save()))
 	handle, err := f.segments.OpenWrite(f.ctx, "deleted after", tier2.NextEpoch)
 	f.NoError(err)
 	f.NoError(f.segments.Delete(f.ctx, handle))
@@ -104,8 +136,8 @@ func TestNothingIsFreedUntilTheRestoreIsConfirmed(t *testing.T) {
 	f.False(held(ledgers[0]) || held(ledgers[1]))
 }
 
-func TestWhatCannotBePlacedIsReportedAndFailsToRead(t *testing.T) {
-	f := start(t, 3)
+func TestAtFormat1WhatCannotBePlacedIsReportedAndFailsToRead(t *testing.T) {
+	f := startAtFormat1(t, 3)
 	small := tier2.CreateOptions{RolloverBytes: 1}
 	target, source := f.create("target", small, "ab"), f.create("source", small, "cd")
 	gone, reused, cut := f.create("gone", small, "x"), f.create("reused", small), f.create("cut", small, "1", "2", "3")
@@ -120,7 +152,7 @@ func TestWhatCannotBePlacedIsReportedAndFailsToRead(t *testing.T) {
 	f.NoError(f.Nodes[0].Tidy())
 
 	renamed := fmt.Sprintf("lost+found/%d/reused", reused.Incarnation)
-	f.Equal([]string{"truncated cut", "deleted gone", "found " + renamed, "lost target"}, f.restore(saved))
+	f.Equal([]string{"truncated cut", "deleted gone", "found " + renamed, "lost target"}, f.restoreFormat1(saved))
 	data, err := f.tryRead("target", 0)
 	f.ErrorIs(err, tier2.ErrCorrupt)
 	f.Equal("abcdef", data+f.read("source", 0)+f.read("target", 4))
@@ -129,8 +161,8 @@ func TestWhatCannotBePlacedIsReportedAndFailsToRead(t *testing.T) {
 	f.Equal("3new", f.read("cut", 2)+f.read(renamed, 0))
 }
 
-func TestLedgersThatMovedAreFound(t *testing.T) {
-	f := start(t, 3)
+func TestAtFormat1LedgersThatMovedAreFound(t *testing.T) {
+	f := startAtFormat1(t, 3)
 	closed, open := f.create("closed", tier2.CreateOptions{}, "all"), f.create("open", tier2.CreateOptions{}, "before")
 	f.NoError(f.segments.Seal(f.ctx, closed))
 	saved, former := f.save(), slices.Clone(f.Nodes)
@@ -152,13 +184,13 @@ func TestLedgersThatMovedAreFound(t *testing.T) {
 		})
 		client.Close()
 	}
-	f.Len(f.restore(saved, former...), 3, "only that they were not asked")
+	f.Len(f.restoreFormat1(saved, former...), 3, "only that they were not asked")
 	f.Equal("all", f.read("closed", 0))
 	f.Equal("before,after,after,after", f.read("open", 0))
 }
 
-func TestBookieThatWasNotAskedKeepsItsLedgersForTheNextRestore(t *testing.T) {
-	f := start(t, 1)
+func TestAtFormat1BookieThatWasNotAskedKeepsItsLedgersForTheNextRestore(t *testing.T) {
+	f := startAtFormat1(t, 1)
 	f.Nodes[0].Stop()
 	lone := f.Add()
 	lone.Start()
@@ -172,7 +204,7 @@ func TestBookieThatWasNotAskedKeepsItsLedgersForTheNextRestore(t *testing.T) {
 	f.append(grown, "hidden")
 	hidden := slices.Max(f.IDs(cluster.Ledgers))
 
-	f.Equal([]string{"doubtful " + lone.Config.Address, "lost closed", "doubtful open"}, f.restore(saved, lone))
+	f.Equal([]string{"doubtful " + lone.Config.Address, "lost closed", "doubtful open"}, f.restoreFormat1(saved, lone))
 	_, err := f.segments.Info(f.ctx, "open")
 	f.Error(err, "its length is not known")
 	grown, err = f.segments.OpenWrite(f.ctx, "grown", tier2.NextEpoch)
@@ -189,7 +221,7 @@ func TestBookieThatWasNotAskedKeepsItsLedgersForTheNextRestore(t *testing.T) {
 	}{
 		{f.save(), []string{aside, "found later"}}, {saved, []string{aside, "lost grown", "found later"}},
 	} {
-		f.Equal(again.findings, f.restore(again.saved))
+		f.Equal(again.findings, f.restoreFormat1(again.saved))
 		f.confirm()
 		f.NoError(lone.Sweep())
 		f.Equal("c,new", f.read("later", 0)+","+f.read("grown", 0))
@@ -197,22 +229,22 @@ func TestBookieThatWasNotAskedKeepsItsLedgersForTheNextRestore(t *testing.T) {
 	}
 }
 
-func TestTailThatTooFewBookiesVouchForStaysOpen(t *testing.T) {
-	f := start(t, 3)
+func TestAtFormat1TailThatTooFewBookiesVouchForStaysOpen(t *testing.T) {
+	f := startAtFormat1(t, 3)
 	handle := f.create("s", tier2.CreateOptions{}, "on three,")
 	harness.Await(t, "the third has it", func() bool { return f.Nodes[2].Holds(f.IDs(cluster.Ledgers)[0], 0) })
 	saved := f.save()
 	f.Nodes[2].Stop()
 	f.append(handle, "on two")
-	f.Contains(f.restore(saved, f.Nodes[:2]...), "doubtful s")
+	f.Contains(f.restoreFormat1(saved, f.Nodes[:2]...), "doubtful s")
 	_, err := f.tryRead("s", 0)
 	f.Error(err)
 	f.Nodes[0].Start()
 	f.Equal("on three,on two", f.read("s", 0))
 }
 
-func TestDamagedEntriesAndRecordsAreReported(t *testing.T) {
-	f := start(t, 1)
+func TestAtFormat1DamagedEntriesAndRecordsAreReported(t *testing.T) {
+	f := startAtFormat1(t, 1)
 	single := tier2.CreateOptions{Quorum: fencing.Quorum{Ensemble: 1, Write: 1, Ack: 1}}
 	damaged, headless := f.create("damaged", single), f.create("headless", single, "whole")
 	_, err := f.Metadata.Commit(f.ctx, metadata.Set(cluster.Segments.Path(headless.Incarnation), []byte("?"), metadata.AnyVersion))
@@ -223,12 +255,12 @@ func TestDamagedEntriesAndRecordsAreReported(t *testing.T) {
 		response.Entries = bytes.Replace(response.Entries, []byte("rot"), []byte("rut"), 1)
 		return nil
 	}))
-	f.Equal([]string{"doubtful " + cluster.Segments.Path(headless.Incarnation), "lost damaged", "doubtful damaged", "found headless"}, f.restore(saved))
+	f.Equal([]string{"doubtful " + cluster.Segments.Path(headless.Incarnation), "lost damaged", "doubtful damaged", "found headless"}, f.restoreFormat1(saved))
 	f.Equal("goodgoodwhole", f.read("damaged", 0)+f.read("headless", 0))
 }
 
-func TestLedgersOfProgramsAreFencedAndKept(t *testing.T) {
-	f := start(t, 3)
+func TestAtFormat1LedgersOfProgramsAreFencedAndKept(t *testing.T) {
+	f := startAtFormat1(t, 3)
 	client, _ := f.Ledgers(ledger.Options{})
 	create := func(entries int) *ledger.Writer {
 		writer, err := client.Create(f.ctx, ledger.CreateOptions{})
@@ -241,7 +273,7 @@ func TestLedgersOfProgramsAreFencedAndKept(t *testing.T) {
 	writers := []*ledger.Writer{create(0), create(1)}
 	saved := f.save()
 	writers = append(writers, create(2))
-	f.Equal([]string{fmt.Sprint("found ", writers[2].ID())}, f.restore(saved))
+	f.Equal([]string{fmt.Sprint("found ", writers[2].ID())}, f.restoreFormat1(saved))
 	restored, _ := f.Ledgers(ledger.Options{})
 	for entries, writer := range writers {
 		_, err := writer.Append(f.ctx, []byte("late"))
@@ -252,14 +284,14 @@ func TestLedgersOfProgramsAreFencedAndKept(t *testing.T) {
 	}
 }
 
-func TestRestoreCanBeRepeatedUntilItHasFinished(t *testing.T) {
-	f := start(t, 3)
+func TestAtFormat1RestoreCanBeRepeatedUntilItHasFinished(t *testing.T) {
+	f := startAtFormat1(t, 3)
 	f.create("s", tier2.CreateOptions{}, "a")
-	saved, before := f.save(), f.Nodes[0].Metadata
-	_, err := f.tryRestore(saved, format1.Options{})
+	saved, putBack := f.save(), f.store.Copy()
+	_, err := f.tryRestoreFormat1(saved, format1.Options{})
 	f.ErrorIs(err, format1.ErrOccupied)
 	f.loseMetadata()
-	_, err = f.tryRestore(saved, format1.Options{})
+	_, err = f.tryRestoreFormat1(saved, format1.Options{})
 	f.ErrorContains(err, "gave up waiting for bookie ")
 	f.ErrorIs(backup.Confirm(f.ctx, f.Metadata, f.id), cluster.ErrNoCluster)
 
@@ -271,13 +303,13 @@ func TestRestoreCanBeRepeatedUntilItHasFinished(t *testing.T) {
 		return apply()
 	})
 	f.Metadata = failing
-	_, err = f.tryRestore(saved, format1.Options{Wait: harness.Patience})
+	_, err = f.tryRestoreFormat1(saved, format1.Options{Wait: harness.Patience})
 	f.ErrorContains(err, "run it again")
 	f.Metadata = whole
 	f.NotEmpty(f.IDs(cluster.Segments))
 	_, err = f.Metadata.Commit(f.ctx, metadata.Create(cluster.PermitPath(f.id), nil))
 	f.NoError(err)
-	_, err = f.tryRestore(saved, format1.Options{Wait: harness.Patience})
+	_, err = f.tryRestoreFormat1(saved, format1.Options{Wait: harness.Patience})
 	f.NoError(err)
 	_, err = f.Metadata.Get(f.ctx, cluster.PermitPath(f.id))
 	f.ErrorIs(err, metadata.ErrNotFound, "a permit from before does not count")
@@ -285,7 +317,7 @@ func TestRestoreCanBeRepeatedUntilItHasFinished(t *testing.T) {
 	f.confirm()
 	f.Audit()
 
-	f.Nodes[0].Stop()
-	f.Nodes[0].Config.Metadata = before
+	f.crash()
+	putBack()
 	f.ErrorIs(f.Nodes[0].TryStart(), bookie.ErrHalted, "the old metadata is void")
 }
