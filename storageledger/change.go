@@ -53,6 +53,8 @@ type openTailError struct{ head head }
 
 func (e openTailError) Error() string { return "writes keep opening new ledgers; try again" }
 
+func (e openTailError) Unwrap() error { return catalog.ErrNotYet }
+
 // withoutTail repeats attempt, and has end deal with each tail in its way. A
 // change that commits against a head without a tail has no write in flight.
 func (s *Store) withoutTail(ctx context.Context, name string, end func(context.Context, head) error, attempt func() error) error {

@@ -38,6 +38,10 @@ func (s *Store) measureTail(ctx context.Context, h head) (_ head, _ tails.State,
 // closeTail moves h's tail into the chain: through its holder, or else by fencing.
 func (s *Store) closeTail(ctx context.Context, h head) error {
 	s.tails.Release(ctx, h.Tail)
+	// A tail never comes back, so any later head without it will do, and spares a barrier.
+	if later, err := s.heads.Peek(ctx, h.id); err == nil && later.Version > h.version && headOf(later).tailLedger() != h.tailLedger() {
+		return nil
+	}
 	latest, err := s.readHead(ctx, h.Name, h.id)
 	if err == nil && latest.tailLedger() == h.tailLedger() {
 		_, err = s.settleTail(ctx, latest)

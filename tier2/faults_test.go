@@ -152,6 +152,30 @@ func TestStaleMetadataHidesNothing(t *testing.T) {
 	f.Equal("new", f.info(2, "new").Name)
 }
 
+func TestStaleHeadDecidesNoChange(t *testing.T) {
+	f := start(t)
+	old := f.create("s", tier2.CreateOptions{}, "a")
+	lag := func() { f.NoError(f.Nodes[2].Metadata.Lag(f.ctx, cluster.Segments.Path(old.Incarnation))) }
+	takeOver := func() tier2.Handle {
+		owner, err := f.clients[1].OpenWrite(f.ctx, "s", tier2.NextEpoch)
+		f.NoError(err)
+		return owner
+	}
+
+	lag()
+	fenced := takeOver()
+	f.ErrorIs(f.clients[2].Seal(f.ctx, old), tier2.ErrNotOwner, "the stale head has its tail and its epoch")
+	lag()
+	takeOver()
+	f.ErrorIs(f.clients[2].Seal(f.ctx, fenced), tier2.ErrNotOwner, "the stale head would let it commit")
+	lag()
+	owner := takeOver()
+	f.append(1, owner, "b")
+	f.NoError(f.clients[2].Seal(f.ctx, owner), "the stale head has an earlier epoch")
+	f.True(f.info(0, "s").Sealed)
+	f.holds(0, owner, "ab")
+}
+
 func TestClaimThatLosesARaceTakesTheNextEpoch(t *testing.T) {
 	f := start(t)
 	f.create("s", tier2.CreateOptions{})

@@ -127,11 +127,33 @@ func (c *Catalog[R]) Watch(ctx context.Context, id uint64) (<-chan struct{}, err
 // ErrUnchanged is how a change says that the head is already as it should be.
 var ErrUnchanged = errors.New("nothing to change")
 
+// ErrNotYet is how a change says that its caller must do something first, and then try again.
+// That is no verdict, so it may rest on a stale head.
+var ErrNotYet = errors.New("the head is not ready for the change")
+
 // Update applies change to the latest head and commits the result with the
 // operations that change returns. After a conflict or a lost reply it starts
 // over, so change must recognise its own earlier work.
+//
+// The first attempt spares the barrier of Read, which costs as much as a commit. So change may see a stale head,
+// and then nothing comes of it: the commit is a compare-and-swap, and any other verdict is sought again behind the barrier.
 func (c *Catalog[R]) Update(ctx context.Context, name string, id uint64, change func(Head[R]) ([]metadata.Op, error)) (Head[R], error) {
+	attempts := 0
 	return cluster.Retry(ctx, func() (Head[R], error) {
+		if attempts++; attempts == 1 {
+			h, err := c.Peek(ctx, id)
+			if errors.Is(err, metadata.ErrUnavailable) {
+				return h, err
+			}
+			if err == nil && h.Record.GetName() == name {
+				switch ops, err := change(h); {
+				case err == nil:
+					return c.replace(ctx, h, ops)
+				case errors.Is(err, ErrNotYet):
+					return h, err
+				}
+			}
+		}
 		reads := cluster.BeginReads(ctx, c.store)
 		h, err := c.Read(ctx, name, id)
 		if err != nil {
@@ -144,10 +166,15 @@ func (c *Catalog[R]) Update(ctx context.Context, name string, id uint64, change 
 		} else if err != nil {
 			return h, err
 		}
-		set := metadata.Set(c.tree.Path(id), cluster.Encode(h.Record), h.Version)
-		h.Version++
-		return h, c.commit(ctx, slices.Insert(ops, 0, set))
+		return c.replace(ctx, h, ops)
 	})
+}
+
+// replace commits a changed head with ops, if the stored one is still at the version that was read.
+func (c *Catalog[R]) replace(ctx context.Context, h Head[R], ops []metadata.Op) (Head[R], error) {
+	set := metadata.Set(c.tree.Path(h.ID), cluster.Encode(h.Record), h.Version)
+	h.Version++
+	return h, c.commit(ctx, slices.Insert(ops, 0, set))
 }
 
 // commit reports a node that came or went since it was read as a conflict.

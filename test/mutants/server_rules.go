@@ -79,6 +79,8 @@ var staleHead = []string{
 }
 
 var segmentRules = []mutant{
+	without("a change is not refused on the word of a stale head", "tier2 TestStaleHeadDecidesNoChange",
+		"internal/catalog/catalog.go", "case errors.Is(err, ErrNotYet):", "default:"),
 	without("an owning open fences the older epoch's tail", "tier2 TestOpenAtAnEqualEpochFinishesAnInterruptedTakeover",
 		"storageledger/open.go", "_, err = s.settleTail(ctx, h)", ""),
 	without("an old owner cannot link a ledger", "tier2 TestOldOwnerCannotLinkALedger",
