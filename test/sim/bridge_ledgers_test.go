@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -83,7 +82,12 @@ type blockingWriter struct {
 func (w blockingWriter) Ref() ledgerref.Ref { return w.writer.ledger }
 
 func (w blockingWriter) AppendAsync(_ context.Context, header, payload []byte, done func(int64, error)) error {
-	if err := cmp.Or(w.gateway.ctx.Err(), w.writer.refusal()); err != nil {
+	// A gateway that crashes must not look at the writer, which the world is about to abort. If the caller then waits
+	// on a WaitGroup, the race detector does not see that synctest.Wait comes between the two.
+	if err := w.gateway.ctx.Err(); err != nil {
+		return err
+	}
+	if err := w.writer.refusal(); err != nil {
 		return err
 	}
 	w.gateway.bridge.post(fmt.Sprint(" append ", w.Ref().ID), func() {
