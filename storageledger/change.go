@@ -120,6 +120,10 @@ func (s *Store) Truncate(ctx context.Context, handle Handle, offset int64, token
 			return nil, catalog.ErrUnchanged
 		}
 		if offset > h.chainEnd() {
+			// Measuring may fence a tail, which only the owner's call is to do.
+			if err := s.heads.CheckLatest(ctx, h.Name, h.id, h.version); err != nil {
+				return nil, err
+			}
 			measured, tail, err := s.measureTail(ctx, h)
 			if err != nil {
 				return nil, err

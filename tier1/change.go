@@ -24,6 +24,10 @@ func (s *Store) Truncate(ctx context.Context, handle Handle, address int64) erro
 			return nil, cmp.Or(err, catalog.ErrUnchanged)
 		}
 		if wastedBytes = 0; address >= chainEnd(h) {
+			// Measuring may fence a tail, which only the owner's call is to do.
+			if err := s.heads.CheckLatest(ctx, h.Record.Name, h.ID, h.Version); err != nil {
+				return nil, err
+			}
 			measured, tail, err := s.measureTail(ctx, h)
 			if err != nil {
 				return nil, err

@@ -246,3 +246,18 @@ func TestReadAheadOfTruncationsIsNeverCorrupt(t *testing.T) {
 	f.NoError(err)
 	f.Equal([]any{int64(3), records[59]}, []any{truncated, string(read[0].Data)})
 }
+
+func TestFencedTruncationLeavesTheOwnersTailAlone(t *testing.T) {
+	f := start(t)
+	old := f.open(0, tier1.OpenOptions{}, "a")
+	g, handle := f.newGateway(), tier1.Handle{Name: "l", Incarnation: f.info(0).Incarnation, Epoch: old.Epoch()}
+	defer g.crash()
+	f.NoError(g.metadata.Lag(f.ctx, cluster.Logs.Path(handle.Incarnation)))
+	f.NoError(old.Close(f.ctx))
+	owner := f.open(1, tier1.OpenOptions{}, "b", "c", "d")
+	f.NoError(owner.Truncate(f.ctx, 2))
+
+	f.setHooks(inproc.On(func(context.Context, *gatewayv1.TailRequest) error { return errors.New("silent") }))
+	f.ErrorIs(g.Truncate(f.ctx, handle, 1), tier1.ErrNotOwner)
+	f.NotNil(f.head().Tail)
+}

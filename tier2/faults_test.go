@@ -176,6 +176,21 @@ func TestStaleHeadDecidesNoChange(t *testing.T) {
 	f.holds(0, owner, "ab")
 }
 
+func TestFencedTruncationLeavesTheOwnersTailAlone(t *testing.T) {
+	f := start(t)
+	old := f.create("s", tier2.CreateOptions{}, "aa")
+	f.NoError(f.Nodes[2].Metadata.Lag(f.ctx, cluster.Segments.Path(old.Incarnation)))
+	owner, err := f.clients[1].OpenWrite(f.ctx, "s", tier2.NextEpoch)
+	f.NoError(err)
+	f.ErrorIs(f.clients[0].Write(f.ctx, old, 2, []byte("x")), tier2.ErrNotOwner)
+	f.append(1, owner, "bbbb")
+	f.NoError(f.clients[1].Truncate(f.ctx, owner, 3))
+
+	f.Nodes[1].SetHook(inproc.On(func(context.Context, *gatewayv1.TailRequest) error { return errors.New("silent") }))
+	f.ErrorIs(f.clients[2].Truncate(f.ctx, old, 1), tier2.ErrNotOwner)
+	f.NotNil(f.head(owner).Tail)
+}
+
 func TestClaimThatLosesARaceTakesTheNextEpoch(t *testing.T) {
 	f := start(t)
 	f.create("s", tier2.CreateOptions{})

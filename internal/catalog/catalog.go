@@ -111,6 +111,15 @@ func (c *Catalog[R]) Read(ctx context.Context, name string, id uint64) (h Head[R
 	return h, err
 }
 
+// CheckLatest fails with metadata.ErrConflict if a head has changed since it was at a version.
+func (c *Catalog[R]) CheckLatest(ctx context.Context, name string, id uint64, version int64) error {
+	latest, err := c.Read(ctx, name, id)
+	if err == nil && latest.Version != version {
+		return metadata.ErrConflict
+	}
+	return err
+}
+
 // Find is Read, for which an id of 0 stands for whichever has the name now.
 func (c *Catalog[R]) Find(ctx context.Context, name string, id uint64) (h Head[R], err error) {
 	if id, err = c.Resolve(ctx, name, id); err != nil {
@@ -135,8 +144,9 @@ var ErrNotYet = errors.New("the head is not ready for the change")
 // operations that change returns. After a conflict or a lost reply it starts
 // over, so change must recognise its own earlier work.
 //
-// The first attempt spares the barrier of Read, which costs as much as a commit. So change may see a stale head,
-// and then nothing comes of it: the commit is a compare-and-swap, and any other verdict is sought again behind the barrier.
+// The first attempt spares the barrier of Read, which costs as much as a commit. So change may see a stale head.
+// Its commit then fails, being a compare-and-swap, and any other verdict is sought again behind the barrier.
+// A change that does more than edit the head must call CheckLatest before it does so.
 func (c *Catalog[R]) Update(ctx context.Context, name string, id uint64, change func(Head[R]) ([]metadata.Op, error)) (Head[R], error) {
 	attempts := 0
 	return cluster.Retry(ctx, func() (Head[R], error) {

@@ -79,6 +79,8 @@ var staleHead = []string{
 }
 
 var segmentRules = []mutant{
+	without("a truncation fences nothing on the word of a stale head", "tier2 TestFencedTruncationLeavesTheOwnersTailAlone",
+		"internal/catalog/catalog.go", "latest.Version != version", "latest.Version < 0"),
 	without("a change is not refused on the word of a stale head", "tier2 TestStaleHeadDecidesNoChange",
 		"internal/catalog/catalog.go", "case errors.Is(err, ErrNotYet):", "default:"),
 	without("an owning open fences the older epoch's tail", "tier2 TestOpenAtAnEqualEpochFinishesAnInterruptedTakeover",
@@ -98,6 +100,8 @@ var segmentRules = []mutant{
 }
 
 var logRules = []mutant{
+	without("a log's truncation fences nothing on the word of a stale head", "tier1 TestFencedTruncationLeavesTheOwnersTailAlone",
+		"internal/catalog/catalog.go", "latest.Version != version", "latest.Version < 0"),
 	without("opening a log fences its tail", "tier1 TestOldOwnerChangesNothing",
 		"tier1/open.go", "if h.Record.Tail != nil {", "if false {"),
 	without("a log's old owner cannot link a ledger", "tier1 TestOldOwnerCannotLinkALedger",
