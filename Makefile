@@ -8,9 +8,12 @@ COPY_JARS := org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-depende
 # These open a store thousands of times, which takes ten times as long under the race detector.
 DISK_FAULTS := TestPowerLossAtEverySync|TestFailingDisk|TestDamagedFiles
 # The first starts no goroutine. The second measures the heap, where race builds of Pebble may put memtables.
-NO_RACE := ^TestLedger$$|TestIdleSegmentsHoldNoGoroutineOrBuffer
+# The third repeats, with each fault at each step, operations that other tests run under the race detector.
+NO_RACE := ^TestLedger$$|TestIdleSegmentsHoldNoGoroutineOrBuffer|TestEveryMetadataStep
+# These start the built commands.
+PROCESSES := test/e2e test/chaos
 
-.PHONY: build dist test test-python test-browser test-dist test-kafka test-upgrade test-pravega pravega lint generate check-generated check-proto check-api check-compose mutants mutants-checkers soak soak-sim soak-disk soak-chaos soak-fuzz bench bench-scale bench-sizing bench-space bench-engine bench-repair bench-metadata
+.PHONY: build dist test test-processes test-python test-browser test-dist test-kafka test-upgrade test-pravega pravega lint generate check-generated check-proto check-api check-compose mutants mutants-checkers soak soak-sim soak-disk soak-chaos soak-fuzz bench bench-scale bench-sizing bench-space bench-engine bench-repair bench-metadata
 
 build: ## bin/bookie and bin/ledgerctl
 	go build -o bin/ ./cmd/...
@@ -29,8 +32,11 @@ dist: ## Static archives in dist/
 	cd dist && shasum -a 256 *.tar.gz > SHA256SUMS
 
 test: ## The tests that have no target of their own, with a real ZooKeeper (needs Java and Maven)
-	go test -race -count=1 -parallel 4 -timeout 9m -skip '$(DISK_FAULTS)|$(NO_RACE)' ./...
-	go test -count=1 -timeout 3m -run '$(DISK_FAULTS)|$(NO_RACE)' ./internal/engine ./test/sim ./tier2
+	go test -race -count=1 -parallel 4 -timeout 9m -skip '$(DISK_FAULTS)|$(NO_RACE)' $(filter-out $(addprefix %/,$(PROCESSES)),$(shell go list ./...))
+	go test -count=1 -parallel 4 -timeout 9m -run '$(DISK_FAULTS)|$(NO_RACE)' ./tier2 ./tier1 ./internal/engine ./test/sim
+
+test-processes: ## The commands as processes, from end to end and under faults (needs Java and Maven)
+	go test -race -count=1 -parallel 4 -timeout 15m $(addprefix ./,$(PROCESSES))
 
 test-python: $(PYTHON)/installed ## Type-check examples/python, and run it against a server
 	PATH="$(PYTHON)/bin:$$PATH" python -m grpc_tools.protoc -I api/proto api/proto/daybook/*/v1/*.proto \
