@@ -19,8 +19,8 @@ import (
 )
 
 var (
-	duration = flag.Duration("duration", 0, "go on with rounds of long faults for this long")
-	seed     = flag.Uint64("seed", 1, "decides the faults and the clients' choices, though not their timing")
+	leastFaults = flag.Int("faults", 1, "go on until there were this many faults, which are long if that takes several rounds")
+	seed        = flag.Uint64("seed", 1, "decides the faults and the clients' choices, though not their timing")
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }
@@ -29,13 +29,13 @@ func TestMain(m *testing.M) { harness.Main(m) }
 // of every other round are deleted, and the rest are read once more at the end.
 func TestProcessFaults(t *testing.T) {
 	c, random, longest := startCluster(t), rand.New(rand.NewPCG(*seed, 0)), 2*time.Second
-	if *duration > 0 {
+	if *leastFaults > len(faults) {
 		longest = 14 * time.Second
 	}
 	var rereads []func()
 	var rounds int
 	var acknowledged int64
-	for began := time.Now(); !t.Failed() && (rounds == 0 || time.Since(began) < *duration); rounds++ {
+	for !t.Failed() && rounds*len(faults) < *leastFaults {
 		c.olderData = c.leader().CopyData(t)
 		records := startTopic(t, c.brokers, fmt.Sprint("round-", rounds), 5)
 		for _, w := range c.round(rounds, random, longest) {
@@ -51,11 +51,11 @@ func TestProcessFaults(t *testing.T) {
 		records.verify()
 		acknowledged += records.acknowledged.Load()
 		c.awaitRepair()
+		rounds++
 	}
 	for _, reread := range rereads {
 		reread()
 	}
-	require.GreaterOrEqual(t, rounds*len(faults), int(*duration/(9*time.Second)), "200 faults in half an hour")
 	t.Logf("%d faults in %d rounds; %d acknowledged writes were read back", rounds*len(faults), rounds, acknowledged)
 }
 

@@ -18,7 +18,7 @@ var journalCheckerRules = []mutant{
 	without("checker: a bookie vouches for nothing past a gap in the journal", logRestoreSim,
 		"internal/journal/progress.go", "end <= p.completeBefore", "end > 0"),
 	without("checker: an unchanged head waits for the journal", segmentRestoreSim,
-		"internal/catalog/catalog.go", "return h, reads.AwaitJournal(ctx)", "return h, nil"),
+		"internal/catalog/catalog.go", "return h, reads.AwaitJournal(ctx)", "_ = reads\nreturn h, nil"),
 	without("checker: each reconnection is checked against the journal", logRestoreSim,
 		"internal/journal/check.go", "s.checked.Store(&checked)", "checked = make(chan struct{})\ns.checked.Store(&checked)"),
 	without("checker: a read across a reconnection is not taken for journalled", logRestoreSim,
