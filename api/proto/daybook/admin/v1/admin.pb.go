@@ -522,8 +522,9 @@ type KafkaCommit struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Topic     string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	Partition int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
-	Offset    int64                  `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
-	// The records from there to the end, or -1 if that is unknown.
+	// -1 if the group has no commit in the partition.
+	Offset int64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	// The records from there, or else from the partition's start, to the end, or -1 if that is unknown.
 	Lag           int64 `protobuf:"varint,4,opt,name=lag,proto3" json:"lag,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -805,8 +806,11 @@ type ClusterStatusResponse struct {
 	JournalBookies []string `protobuf:"bytes,17,rep,name=journal_bookies,json=journalBookies,proto3" json:"journal_bookies,omitempty"`
 	// Each of them is up on the disk that it had, and their snapshot is taken.
 	JournalComplete bool `protobuf:"varint,18,opt,name=journal_complete,json=journalComplete,proto3" json:"journal_complete,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The racks whose loss can leave a new ledger of the default quorum unrecoverable, since they would hold an ack quorum of it.
+	RacksWithAckQuorum []string `protobuf:"bytes,19,rep,name=racks_with_ack_quorum,json=racksWithAckQuorum,proto3" json:"racks_with_ack_quorum,omitempty"`
+	RepairOff          bool     `protobuf:"varint,20,opt,name=repair_off,json=repairOff,proto3" json:"repair_off,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *ClusterStatusResponse) Reset() {
@@ -961,6 +965,20 @@ func (x *ClusterStatusResponse) GetJournalBookies() []string {
 func (x *ClusterStatusResponse) GetJournalComplete() bool {
 	if x != nil {
 		return x.JournalComplete
+	}
+	return false
+}
+
+func (x *ClusterStatusResponse) GetRacksWithAckQuorum() []string {
+	if x != nil {
+		return x.RacksWithAckQuorum
+	}
+	return nil
+}
+
+func (x *ClusterStatusResponse) GetRepairOff() bool {
+	if x != nil {
+		return x.RepairOff
 	}
 	return false
 }
@@ -1309,6 +1327,130 @@ func (x *RemoveRecordResponse) GetConsequence() string {
 	return ""
 }
 
+type SalvageRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Log   bool                   `protobuf:"varint,1,opt,name=log,proto3" json:"log,omitempty"`
+	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// The bookies that are gone for good. None of them may run.
+	Without       []string `protobuf:"bytes,3,rep,name=without,proto3" json:"without,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SalvageRequest) Reset() {
+	*x = SalvageRequest{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SalvageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SalvageRequest) ProtoMessage() {}
+
+func (x *SalvageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SalvageRequest.ProtoReflect.Descriptor instead.
+func (*SalvageRequest) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *SalvageRequest) GetLog() bool {
+	if x != nil {
+		return x.Log
+	}
+	return false
+}
+
+func (x *SalvageRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SalvageRequest) GetWithout() []string {
+	if x != nil {
+		return x.Without
+	}
+	return nil
+}
+
+type SalvageResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The segment's length, or the log's next address.
+	End int64 `protobuf:"varint,1,opt,name=end,proto3" json:"end,omitempty"`
+	// The open ledger could not be recovered, so writes from end on may have been acknowledged.
+	MayHaveLost bool `protobuf:"varint,2,opt,name=may_have_lost,json=mayHaveLost,proto3" json:"may_have_lost,omitempty"`
+	// They are known to have been.
+	HasLost       bool `protobuf:"varint,3,opt,name=has_lost,json=hasLost,proto3" json:"has_lost,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SalvageResponse) Reset() {
+	*x = SalvageResponse{}
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SalvageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SalvageResponse) ProtoMessage() {}
+
+func (x *SalvageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SalvageResponse.ProtoReflect.Descriptor instead.
+func (*SalvageResponse) Descriptor() ([]byte, []int) {
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *SalvageResponse) GetEnd() int64 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
+func (x *SalvageResponse) GetMayHaveLost() bool {
+	if x != nil {
+		return x.MayHaveLost
+	}
+	return false
+}
+
+func (x *SalvageResponse) GetHasLost() bool {
+	if x != nil {
+		return x.HasLost
+	}
+	return false
+}
+
 type Bookie struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1324,7 +1466,7 @@ type Bookie struct {
 
 func (x *Bookie) Reset() {
 	*x = Bookie{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[19]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1336,7 +1478,7 @@ func (x *Bookie) String() string {
 func (*Bookie) ProtoMessage() {}
 
 func (x *Bookie) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[19]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1349,7 +1491,7 @@ func (x *Bookie) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bookie.ProtoReflect.Descriptor instead.
 func (*Bookie) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Bookie) GetId() string {
@@ -1409,7 +1551,7 @@ type ListBookiesRequest struct {
 
 func (x *ListBookiesRequest) Reset() {
 	*x = ListBookiesRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[20]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1421,7 +1563,7 @@ func (x *ListBookiesRequest) String() string {
 func (*ListBookiesRequest) ProtoMessage() {}
 
 func (x *ListBookiesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[20]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1434,7 +1576,7 @@ func (x *ListBookiesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBookiesRequest.ProtoReflect.Descriptor instead.
 func (*ListBookiesRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 type ListBookiesResponse struct {
@@ -1446,7 +1588,7 @@ type ListBookiesResponse struct {
 
 func (x *ListBookiesResponse) Reset() {
 	*x = ListBookiesResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[21]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1458,7 +1600,7 @@ func (x *ListBookiesResponse) String() string {
 func (*ListBookiesResponse) ProtoMessage() {}
 
 func (x *ListBookiesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[21]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1471,7 +1613,7 @@ func (x *ListBookiesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBookiesResponse.ProtoReflect.Descriptor instead.
 func (*ListBookiesResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListBookiesResponse) GetBookies() []*Bookie {
@@ -1490,7 +1632,7 @@ type ListLedgersRequest struct {
 
 func (x *ListLedgersRequest) Reset() {
 	*x = ListLedgersRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[22]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1502,7 +1644,7 @@ func (x *ListLedgersRequest) String() string {
 func (*ListLedgersRequest) ProtoMessage() {}
 
 func (x *ListLedgersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[22]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1515,7 +1657,7 @@ func (x *ListLedgersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLedgersRequest.ProtoReflect.Descriptor instead.
 func (*ListLedgersRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListLedgersRequest) GetAfterId() uint64 {
@@ -1536,7 +1678,7 @@ type ListLedgersResponse struct {
 
 func (x *ListLedgersResponse) Reset() {
 	*x = ListLedgersResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[23]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1548,7 +1690,7 @@ func (x *ListLedgersResponse) String() string {
 func (*ListLedgersResponse) ProtoMessage() {}
 
 func (x *ListLedgersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[23]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1561,7 +1703,7 @@ func (x *ListLedgersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLedgersResponse.ProtoReflect.Descriptor instead.
 func (*ListLedgersResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ListLedgersResponse) GetLedgers() []*v1.Ledger {
@@ -1587,7 +1729,7 @@ type GetLedgerRequest struct {
 
 func (x *GetLedgerRequest) Reset() {
 	*x = GetLedgerRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[24]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1599,7 +1741,7 @@ func (x *GetLedgerRequest) String() string {
 func (*GetLedgerRequest) ProtoMessage() {}
 
 func (x *GetLedgerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[24]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1612,7 +1754,7 @@ func (x *GetLedgerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLedgerRequest.ProtoReflect.Descriptor instead.
 func (*GetLedgerRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *GetLedgerRequest) GetId() uint64 {
@@ -1631,7 +1773,7 @@ type GetLedgerResponse struct {
 
 func (x *GetLedgerResponse) Reset() {
 	*x = GetLedgerResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[25]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1643,7 +1785,7 @@ func (x *GetLedgerResponse) String() string {
 func (*GetLedgerResponse) ProtoMessage() {}
 
 func (x *GetLedgerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[25]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1656,7 +1798,7 @@ func (x *GetLedgerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLedgerResponse.ProtoReflect.Descriptor instead.
 func (*GetLedgerResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *GetLedgerResponse) GetLedger() *v1.Ledger {
@@ -1677,7 +1819,7 @@ type ReadLedgerRequest struct {
 
 func (x *ReadLedgerRequest) Reset() {
 	*x = ReadLedgerRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[26]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1689,7 +1831,7 @@ func (x *ReadLedgerRequest) String() string {
 func (*ReadLedgerRequest) ProtoMessage() {}
 
 func (x *ReadLedgerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[26]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1702,7 +1844,7 @@ func (x *ReadLedgerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLedgerRequest.ProtoReflect.Descriptor instead.
 func (*ReadLedgerRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ReadLedgerRequest) GetId() uint64 {
@@ -1736,7 +1878,7 @@ type ReadLedgerResponse struct {
 
 func (x *ReadLedgerResponse) Reset() {
 	*x = ReadLedgerResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[27]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1748,7 +1890,7 @@ func (x *ReadLedgerResponse) String() string {
 func (*ReadLedgerResponse) ProtoMessage() {}
 
 func (x *ReadLedgerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[27]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1761,7 +1903,7 @@ func (x *ReadLedgerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLedgerResponse.ProtoReflect.Descriptor instead.
 func (*ReadLedgerResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ReadLedgerResponse) GetPayloads() [][]byte {
@@ -1780,7 +1922,7 @@ type RecoverLedgerRequest struct {
 
 func (x *RecoverLedgerRequest) Reset() {
 	*x = RecoverLedgerRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[28]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1792,7 +1934,7 @@ func (x *RecoverLedgerRequest) String() string {
 func (*RecoverLedgerRequest) ProtoMessage() {}
 
 func (x *RecoverLedgerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[28]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1805,7 +1947,7 @@ func (x *RecoverLedgerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverLedgerRequest.ProtoReflect.Descriptor instead.
 func (*RecoverLedgerRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *RecoverLedgerRequest) GetId() uint64 {
@@ -1824,7 +1966,7 @@ type RecoverLedgerResponse struct {
 
 func (x *RecoverLedgerResponse) Reset() {
 	*x = RecoverLedgerResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[29]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1836,7 +1978,7 @@ func (x *RecoverLedgerResponse) String() string {
 func (*RecoverLedgerResponse) ProtoMessage() {}
 
 func (x *RecoverLedgerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[29]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1849,7 +1991,7 @@ func (x *RecoverLedgerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverLedgerResponse.ProtoReflect.Descriptor instead.
 func (*RecoverLedgerResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *RecoverLedgerResponse) GetLedger() *v1.Ledger {
@@ -1869,7 +2011,7 @@ type VerifyLedgerRequest struct {
 
 func (x *VerifyLedgerRequest) Reset() {
 	*x = VerifyLedgerRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[30]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1881,7 +2023,7 @@ func (x *VerifyLedgerRequest) String() string {
 func (*VerifyLedgerRequest) ProtoMessage() {}
 
 func (x *VerifyLedgerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[30]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1894,7 +2036,7 @@ func (x *VerifyLedgerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyLedgerRequest.ProtoReflect.Descriptor instead.
 func (*VerifyLedgerRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *VerifyLedgerRequest) GetId() uint64 {
@@ -1923,7 +2065,7 @@ type VerifyLedgerResponse struct {
 
 func (x *VerifyLedgerResponse) Reset() {
 	*x = VerifyLedgerResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[31]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1935,7 +2077,7 @@ func (x *VerifyLedgerResponse) String() string {
 func (*VerifyLedgerResponse) ProtoMessage() {}
 
 func (x *VerifyLedgerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[31]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1948,7 +2090,7 @@ func (x *VerifyLedgerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyLedgerResponse.ProtoReflect.Descriptor instead.
 func (*VerifyLedgerResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *VerifyLedgerResponse) GetCheckedBytes() int64 {
@@ -1979,7 +2121,7 @@ type Verification struct {
 
 func (x *Verification) Reset() {
 	*x = Verification{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[32]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1991,7 +2133,7 @@ func (x *Verification) String() string {
 func (*Verification) ProtoMessage() {}
 
 func (x *Verification) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[32]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2004,7 +2146,7 @@ func (x *Verification) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verification.ProtoReflect.Descriptor instead.
 func (*Verification) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Verification) GetEntries() int64 {
@@ -2048,7 +2190,7 @@ type BadCopies struct {
 
 func (x *BadCopies) Reset() {
 	*x = BadCopies{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[33]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2060,7 +2202,7 @@ func (x *BadCopies) String() string {
 func (*BadCopies) ProtoMessage() {}
 
 func (x *BadCopies) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[33]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2073,7 +2215,7 @@ func (x *BadCopies) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BadCopies.ProtoReflect.Descriptor instead.
 func (*BadCopies) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{33}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *BadCopies) GetBookieId() string {
@@ -2114,7 +2256,7 @@ type SetBookieReadOnlyRequest struct {
 
 func (x *SetBookieReadOnlyRequest) Reset() {
 	*x = SetBookieReadOnlyRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[34]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2126,7 +2268,7 @@ func (x *SetBookieReadOnlyRequest) String() string {
 func (*SetBookieReadOnlyRequest) ProtoMessage() {}
 
 func (x *SetBookieReadOnlyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[34]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2139,7 +2281,7 @@ func (x *SetBookieReadOnlyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetBookieReadOnlyRequest.ProtoReflect.Descriptor instead.
 func (*SetBookieReadOnlyRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{34}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *SetBookieReadOnlyRequest) GetBookieId() string {
@@ -2164,7 +2306,7 @@ type SetBookieReadOnlyResponse struct {
 
 func (x *SetBookieReadOnlyResponse) Reset() {
 	*x = SetBookieReadOnlyResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[35]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2176,7 +2318,7 @@ func (x *SetBookieReadOnlyResponse) String() string {
 func (*SetBookieReadOnlyResponse) ProtoMessage() {}
 
 func (x *SetBookieReadOnlyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[35]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2189,7 +2331,7 @@ func (x *SetBookieReadOnlyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetBookieReadOnlyResponse.ProtoReflect.Descriptor instead.
 func (*SetBookieReadOnlyResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{35}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{37}
 }
 
 type DecommissionBookieRequest struct {
@@ -2203,7 +2345,7 @@ type DecommissionBookieRequest struct {
 
 func (x *DecommissionBookieRequest) Reset() {
 	*x = DecommissionBookieRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[36]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2215,7 +2357,7 @@ func (x *DecommissionBookieRequest) String() string {
 func (*DecommissionBookieRequest) ProtoMessage() {}
 
 func (x *DecommissionBookieRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[36]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2228,7 +2370,7 @@ func (x *DecommissionBookieRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecommissionBookieRequest.ProtoReflect.Descriptor instead.
 func (*DecommissionBookieRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{36}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *DecommissionBookieRequest) GetBookieId() string {
@@ -2260,7 +2402,7 @@ type DecommissionBookieResponse struct {
 
 func (x *DecommissionBookieResponse) Reset() {
 	*x = DecommissionBookieResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[37]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2272,7 +2414,7 @@ func (x *DecommissionBookieResponse) String() string {
 func (*DecommissionBookieResponse) ProtoMessage() {}
 
 func (x *DecommissionBookieResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[37]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2285,7 +2427,7 @@ func (x *DecommissionBookieResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecommissionBookieResponse.ProtoReflect.Descriptor instead.
 func (*DecommissionBookieResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{37}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *DecommissionBookieResponse) GetDone() bool {
@@ -2336,7 +2478,7 @@ type Setting struct {
 
 func (x *Setting) Reset() {
 	*x = Setting{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[38]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2348,7 +2490,7 @@ func (x *Setting) String() string {
 func (*Setting) ProtoMessage() {}
 
 func (x *Setting) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[38]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2361,7 +2503,7 @@ func (x *Setting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Setting.ProtoReflect.Descriptor instead.
 func (*Setting) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{38}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Setting) GetName() string {
@@ -2400,7 +2542,7 @@ type GetSettingsRequest struct {
 
 func (x *GetSettingsRequest) Reset() {
 	*x = GetSettingsRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[39]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2412,7 +2554,7 @@ func (x *GetSettingsRequest) String() string {
 func (*GetSettingsRequest) ProtoMessage() {}
 
 func (x *GetSettingsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[39]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2425,7 +2567,7 @@ func (x *GetSettingsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSettingsRequest.ProtoReflect.Descriptor instead.
 func (*GetSettingsRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{39}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{41}
 }
 
 type GetSettingsResponse struct {
@@ -2437,7 +2579,7 @@ type GetSettingsResponse struct {
 
 func (x *GetSettingsResponse) Reset() {
 	*x = GetSettingsResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[40]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2449,7 +2591,7 @@ func (x *GetSettingsResponse) String() string {
 func (*GetSettingsResponse) ProtoMessage() {}
 
 func (x *GetSettingsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[40]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2462,7 +2604,7 @@ func (x *GetSettingsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSettingsResponse.ProtoReflect.Descriptor instead.
 func (*GetSettingsResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{40}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *GetSettingsResponse) GetSettings() []*Setting {
@@ -2483,7 +2625,7 @@ type SetSettingRequest struct {
 
 func (x *SetSettingRequest) Reset() {
 	*x = SetSettingRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[41]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2495,7 +2637,7 @@ func (x *SetSettingRequest) String() string {
 func (*SetSettingRequest) ProtoMessage() {}
 
 func (x *SetSettingRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[41]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2508,7 +2650,7 @@ func (x *SetSettingRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSettingRequest.ProtoReflect.Descriptor instead.
 func (*SetSettingRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{41}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *SetSettingRequest) GetName() string {
@@ -2533,7 +2675,7 @@ type SetSettingResponse struct {
 
 func (x *SetSettingResponse) Reset() {
 	*x = SetSettingResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[42]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2545,7 +2687,7 @@ func (x *SetSettingResponse) String() string {
 func (*SetSettingResponse) ProtoMessage() {}
 
 func (x *SetSettingResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[42]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2558,7 +2700,7 @@ func (x *SetSettingResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSettingResponse.ProtoReflect.Descriptor instead.
 func (*SetSettingResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{42}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{44}
 }
 
 type RendezvousRequest struct {
@@ -2571,7 +2713,7 @@ type RendezvousRequest struct {
 
 func (x *RendezvousRequest) Reset() {
 	*x = RendezvousRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[43]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2583,7 +2725,7 @@ func (x *RendezvousRequest) String() string {
 func (*RendezvousRequest) ProtoMessage() {}
 
 func (x *RendezvousRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[43]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2596,7 +2738,7 @@ func (x *RendezvousRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RendezvousRequest.ProtoReflect.Descriptor instead.
 func (*RendezvousRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{43}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *RendezvousRequest) GetClients() int64 {
@@ -2614,7 +2756,7 @@ type RendezvousResponse struct {
 
 func (x *RendezvousResponse) Reset() {
 	*x = RendezvousResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[44]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2626,7 +2768,7 @@ func (x *RendezvousResponse) String() string {
 func (*RendezvousResponse) ProtoMessage() {}
 
 func (x *RendezvousResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[44]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2639,7 +2781,7 @@ func (x *RendezvousResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RendezvousResponse.ProtoReflect.Descriptor instead.
 func (*RendezvousResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{44}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{46}
 }
 
 type DeleteLedgerRequest struct {
@@ -2651,7 +2793,7 @@ type DeleteLedgerRequest struct {
 
 func (x *DeleteLedgerRequest) Reset() {
 	*x = DeleteLedgerRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[45]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2663,7 +2805,7 @@ func (x *DeleteLedgerRequest) String() string {
 func (*DeleteLedgerRequest) ProtoMessage() {}
 
 func (x *DeleteLedgerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[45]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2676,7 +2818,7 @@ func (x *DeleteLedgerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteLedgerRequest.ProtoReflect.Descriptor instead.
 func (*DeleteLedgerRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{45}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *DeleteLedgerRequest) GetId() uint64 {
@@ -2694,7 +2836,7 @@ type DeleteLedgerResponse struct {
 
 func (x *DeleteLedgerResponse) Reset() {
 	*x = DeleteLedgerResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[46]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2706,7 +2848,7 @@ func (x *DeleteLedgerResponse) String() string {
 func (*DeleteLedgerResponse) ProtoMessage() {}
 
 func (x *DeleteLedgerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[46]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2719,7 +2861,7 @@ func (x *DeleteLedgerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteLedgerResponse.ProtoReflect.Descriptor instead.
 func (*DeleteLedgerResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{46}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{48}
 }
 
 type BenchRequest struct {
@@ -2738,7 +2880,7 @@ type BenchRequest struct {
 
 func (x *BenchRequest) Reset() {
 	*x = BenchRequest{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[47]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2750,7 +2892,7 @@ func (x *BenchRequest) String() string {
 func (*BenchRequest) ProtoMessage() {}
 
 func (x *BenchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[47]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2763,7 +2905,7 @@ func (x *BenchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BenchRequest.ProtoReflect.Descriptor instead.
 func (*BenchRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{47}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *BenchRequest) GetQuorum() *v1.Quorum {
@@ -2818,7 +2960,7 @@ type BenchResponse struct {
 
 func (x *BenchResponse) Reset() {
 	*x = BenchResponse{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[48]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2830,7 +2972,7 @@ func (x *BenchResponse) String() string {
 func (*BenchResponse) ProtoMessage() {}
 
 func (x *BenchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[48]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2843,7 +2985,7 @@ func (x *BenchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BenchResponse.ProtoReflect.Descriptor instead.
 func (*BenchResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{48}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *BenchResponse) GetMeasurements() []*Measurement {
@@ -2876,7 +3018,7 @@ type Measurement struct {
 
 func (x *Measurement) Reset() {
 	*x = Measurement{}
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[49]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2888,7 +3030,7 @@ func (x *Measurement) String() string {
 func (*Measurement) ProtoMessage() {}
 
 func (x *Measurement) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_admin_v1_admin_proto_msgTypes[49]
+	mi := &file_daybook_admin_v1_admin_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2901,7 +3043,7 @@ func (x *Measurement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Measurement.ProtoReflect.Descriptor instead.
 func (*Measurement) Descriptor() ([]byte, []int) {
-	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{49}
+	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Measurement) GetWorkload() string {
@@ -3003,7 +3145,7 @@ const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"\x17\n" +
 	"\x15ConfirmRestoreRequest\"\x18\n" +
 	"\x16ConfirmRestoreResponse\"\x16\n" +
-	"\x14ClusterStatusRequest\"\xdf\x05\n" +
+	"\x14ClusterStatusRequest\"\xb1\x06\n" +
 	"\x15ClusterStatusResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12A\n" +
@@ -3024,7 +3166,10 @@ const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"\x06format\x18\x0f \x01(\rR\x06format\x12$\n" +
 	"\x0eformat_held_by\x18\x10 \x03(\tR\fformatHeldBy\x12'\n" +
 	"\x0fjournal_bookies\x18\x11 \x03(\tR\x0ejournalBookies\x12)\n" +
-	"\x10journal_complete\x18\x12 \x01(\bR\x0fjournalComplete\"\x13\n" +
+	"\x10journal_complete\x18\x12 \x01(\bR\x0fjournalComplete\x121\n" +
+	"\x15racks_with_ack_quorum\x18\x13 \x03(\tR\x12racksWithAckQuorum\x12\x1d\n" +
+	"\n" +
+	"repair_off\x18\x14 \x01(\bR\trepairOff\"\x13\n" +
 	"\x11ListDamageRequest\"\x8d\x01\n" +
 	"\x12ListDamageResponse\x120\n" +
 	"\x06damage\x18\x01 \x03(\v2\x18.daybook.admin.v1.DamageR\x06damage\x12E\n" +
@@ -3045,7 +3190,15 @@ const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x1c\n" +
 	"\tconfirmed\x18\x02 \x01(\bR\tconfirmed\"8\n" +
 	"\x14RemoveRecordResponse\x12 \n" +
-	"\vconsequence\x18\x01 \x01(\tR\vconsequence\"\xd0\x01\n" +
+	"\vconsequence\x18\x01 \x01(\tR\vconsequence\"P\n" +
+	"\x0eSalvageRequest\x12\x10\n" +
+	"\x03log\x18\x01 \x01(\bR\x03log\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
+	"\awithout\x18\x03 \x03(\tR\awithout\"b\n" +
+	"\x0fSalvageResponse\x12\x10\n" +
+	"\x03end\x18\x01 \x01(\x03R\x03end\x12\"\n" +
+	"\rmay_have_lost\x18\x02 \x01(\bR\vmayHaveLost\x12\x19\n" +
+	"\bhas_lost\x18\x03 \x01(\bR\ahasLost\"\xd0\x01\n" +
 	"\x06Bookie\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12 \n" +
@@ -3172,12 +3325,13 @@ const file_daybook_admin_v1_admin_proto_rawDesc = "" +
 	"\x11BOOKIE_STATE_DOWN\x10\x03\x12\x1b\n" +
 	"\x17BOOKIE_STATE_TIER1_ONLY\x10\x04\x12\x19\n" +
 	"\x15BOOKIE_STATE_DRAINING\x10\x05\x12\x1f\n" +
-	"\x1bBOOKIE_STATE_DECOMMISSIONED\x10\x062\xa2\x0e\n" +
+	"\x1bBOOKIE_STATE_DECOMMISSIONED\x10\x062\xf2\x0e\n" +
 	"\fAdminService\x12`\n" +
 	"\rClusterStatus\x12&.daybook.admin.v1.ClusterStatusRequest\x1a'.daybook.admin.v1.ClusterStatusResponse\x12Y\n" +
 	"\n" +
 	"ListDamage\x12#.daybook.admin.v1.ListDamageRequest\x1a$.daybook.admin.v1.ListDamageResponse0\x01\x12]\n" +
-	"\fRemoveRecord\x12%.daybook.admin.v1.RemoveRecordRequest\x1a&.daybook.admin.v1.RemoveRecordResponse\x12Z\n" +
+	"\fRemoveRecord\x12%.daybook.admin.v1.RemoveRecordRequest\x1a&.daybook.admin.v1.RemoveRecordResponse\x12N\n" +
+	"\aSalvage\x12 .daybook.admin.v1.SalvageRequest\x1a!.daybook.admin.v1.SalvageResponse\x12Z\n" +
 	"\vListBookies\x12$.daybook.admin.v1.ListBookiesRequest\x1a%.daybook.admin.v1.ListBookiesResponse\x12Z\n" +
 	"\vListLedgers\x12$.daybook.admin.v1.ListLedgersRequest\x1a%.daybook.admin.v1.ListLedgersResponse\x12T\n" +
 	"\tGetLedger\x12\".daybook.admin.v1.GetLedgerRequest\x1a#.daybook.admin.v1.GetLedgerResponse\x12W\n" +
@@ -3212,7 +3366,7 @@ func file_daybook_admin_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_daybook_admin_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_daybook_admin_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
+var file_daybook_admin_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
 var file_daybook_admin_v1_admin_proto_goTypes = []any{
 	(DamageCause)(0),                   // 0: daybook.admin.v1.DamageCause
 	(BookieState)(0),                   // 1: daybook.admin.v1.BookieState
@@ -3235,39 +3389,41 @@ var file_daybook_admin_v1_admin_proto_goTypes = []any{
 	(*UndecodableRecord)(nil),          // 18: daybook.admin.v1.UndecodableRecord
 	(*RemoveRecordRequest)(nil),        // 19: daybook.admin.v1.RemoveRecordRequest
 	(*RemoveRecordResponse)(nil),       // 20: daybook.admin.v1.RemoveRecordResponse
-	(*Bookie)(nil),                     // 21: daybook.admin.v1.Bookie
-	(*ListBookiesRequest)(nil),         // 22: daybook.admin.v1.ListBookiesRequest
-	(*ListBookiesResponse)(nil),        // 23: daybook.admin.v1.ListBookiesResponse
-	(*ListLedgersRequest)(nil),         // 24: daybook.admin.v1.ListLedgersRequest
-	(*ListLedgersResponse)(nil),        // 25: daybook.admin.v1.ListLedgersResponse
-	(*GetLedgerRequest)(nil),           // 26: daybook.admin.v1.GetLedgerRequest
-	(*GetLedgerResponse)(nil),          // 27: daybook.admin.v1.GetLedgerResponse
-	(*ReadLedgerRequest)(nil),          // 28: daybook.admin.v1.ReadLedgerRequest
-	(*ReadLedgerResponse)(nil),         // 29: daybook.admin.v1.ReadLedgerResponse
-	(*RecoverLedgerRequest)(nil),       // 30: daybook.admin.v1.RecoverLedgerRequest
-	(*RecoverLedgerResponse)(nil),      // 31: daybook.admin.v1.RecoverLedgerResponse
-	(*VerifyLedgerRequest)(nil),        // 32: daybook.admin.v1.VerifyLedgerRequest
-	(*VerifyLedgerResponse)(nil),       // 33: daybook.admin.v1.VerifyLedgerResponse
-	(*Verification)(nil),               // 34: daybook.admin.v1.Verification
-	(*BadCopies)(nil),                  // 35: daybook.admin.v1.BadCopies
-	(*SetBookieReadOnlyRequest)(nil),   // 36: daybook.admin.v1.SetBookieReadOnlyRequest
-	(*SetBookieReadOnlyResponse)(nil),  // 37: daybook.admin.v1.SetBookieReadOnlyResponse
-	(*DecommissionBookieRequest)(nil),  // 38: daybook.admin.v1.DecommissionBookieRequest
-	(*DecommissionBookieResponse)(nil), // 39: daybook.admin.v1.DecommissionBookieResponse
-	(*Setting)(nil),                    // 40: daybook.admin.v1.Setting
-	(*GetSettingsRequest)(nil),         // 41: daybook.admin.v1.GetSettingsRequest
-	(*GetSettingsResponse)(nil),        // 42: daybook.admin.v1.GetSettingsResponse
-	(*SetSettingRequest)(nil),          // 43: daybook.admin.v1.SetSettingRequest
-	(*SetSettingResponse)(nil),         // 44: daybook.admin.v1.SetSettingResponse
-	(*RendezvousRequest)(nil),          // 45: daybook.admin.v1.RendezvousRequest
-	(*RendezvousResponse)(nil),         // 46: daybook.admin.v1.RendezvousResponse
-	(*DeleteLedgerRequest)(nil),        // 47: daybook.admin.v1.DeleteLedgerRequest
-	(*DeleteLedgerResponse)(nil),       // 48: daybook.admin.v1.DeleteLedgerResponse
-	(*BenchRequest)(nil),               // 49: daybook.admin.v1.BenchRequest
-	(*BenchResponse)(nil),              // 50: daybook.admin.v1.BenchResponse
-	(*Measurement)(nil),                // 51: daybook.admin.v1.Measurement
-	(*v1.Quorum)(nil),                  // 52: daybook.records.v1.Quorum
-	(*v1.Ledger)(nil),                  // 53: daybook.records.v1.Ledger
+	(*SalvageRequest)(nil),             // 21: daybook.admin.v1.SalvageRequest
+	(*SalvageResponse)(nil),            // 22: daybook.admin.v1.SalvageResponse
+	(*Bookie)(nil),                     // 23: daybook.admin.v1.Bookie
+	(*ListBookiesRequest)(nil),         // 24: daybook.admin.v1.ListBookiesRequest
+	(*ListBookiesResponse)(nil),        // 25: daybook.admin.v1.ListBookiesResponse
+	(*ListLedgersRequest)(nil),         // 26: daybook.admin.v1.ListLedgersRequest
+	(*ListLedgersResponse)(nil),        // 27: daybook.admin.v1.ListLedgersResponse
+	(*GetLedgerRequest)(nil),           // 28: daybook.admin.v1.GetLedgerRequest
+	(*GetLedgerResponse)(nil),          // 29: daybook.admin.v1.GetLedgerResponse
+	(*ReadLedgerRequest)(nil),          // 30: daybook.admin.v1.ReadLedgerRequest
+	(*ReadLedgerResponse)(nil),         // 31: daybook.admin.v1.ReadLedgerResponse
+	(*RecoverLedgerRequest)(nil),       // 32: daybook.admin.v1.RecoverLedgerRequest
+	(*RecoverLedgerResponse)(nil),      // 33: daybook.admin.v1.RecoverLedgerResponse
+	(*VerifyLedgerRequest)(nil),        // 34: daybook.admin.v1.VerifyLedgerRequest
+	(*VerifyLedgerResponse)(nil),       // 35: daybook.admin.v1.VerifyLedgerResponse
+	(*Verification)(nil),               // 36: daybook.admin.v1.Verification
+	(*BadCopies)(nil),                  // 37: daybook.admin.v1.BadCopies
+	(*SetBookieReadOnlyRequest)(nil),   // 38: daybook.admin.v1.SetBookieReadOnlyRequest
+	(*SetBookieReadOnlyResponse)(nil),  // 39: daybook.admin.v1.SetBookieReadOnlyResponse
+	(*DecommissionBookieRequest)(nil),  // 40: daybook.admin.v1.DecommissionBookieRequest
+	(*DecommissionBookieResponse)(nil), // 41: daybook.admin.v1.DecommissionBookieResponse
+	(*Setting)(nil),                    // 42: daybook.admin.v1.Setting
+	(*GetSettingsRequest)(nil),         // 43: daybook.admin.v1.GetSettingsRequest
+	(*GetSettingsResponse)(nil),        // 44: daybook.admin.v1.GetSettingsResponse
+	(*SetSettingRequest)(nil),          // 45: daybook.admin.v1.SetSettingRequest
+	(*SetSettingResponse)(nil),         // 46: daybook.admin.v1.SetSettingResponse
+	(*RendezvousRequest)(nil),          // 47: daybook.admin.v1.RendezvousRequest
+	(*RendezvousResponse)(nil),         // 48: daybook.admin.v1.RendezvousResponse
+	(*DeleteLedgerRequest)(nil),        // 49: daybook.admin.v1.DeleteLedgerRequest
+	(*DeleteLedgerResponse)(nil),       // 50: daybook.admin.v1.DeleteLedgerResponse
+	(*BenchRequest)(nil),               // 51: daybook.admin.v1.BenchRequest
+	(*BenchResponse)(nil),              // 52: daybook.admin.v1.BenchResponse
+	(*Measurement)(nil),                // 53: daybook.admin.v1.Measurement
+	(*v1.Quorum)(nil),                  // 54: daybook.records.v1.Quorum
+	(*v1.Ledger)(nil),                  // 55: daybook.records.v1.Ledger
 }
 var file_daybook_admin_v1_admin_proto_depIdxs = []int32{
 	4,  // 0: daybook.admin.v1.DescribeStreamsResponse.brokers:type_name -> daybook.admin.v1.KafkaBroker
@@ -3275,62 +3431,64 @@ var file_daybook_admin_v1_admin_proto_depIdxs = []int32{
 	7,  // 2: daybook.admin.v1.DescribeStreamsResponse.groups:type_name -> daybook.admin.v1.KafkaGroup
 	6,  // 3: daybook.admin.v1.KafkaTopic.partitions:type_name -> daybook.admin.v1.KafkaPartition
 	8,  // 4: daybook.admin.v1.KafkaGroup.commits:type_name -> daybook.admin.v1.KafkaCommit
-	52, // 5: daybook.admin.v1.ClusterStatusResponse.default_quorum:type_name -> daybook.records.v1.Quorum
+	54, // 5: daybook.admin.v1.ClusterStatusResponse.default_quorum:type_name -> daybook.records.v1.Quorum
 	17, // 6: daybook.admin.v1.ListDamageResponse.damage:type_name -> daybook.admin.v1.Damage
 	18, // 7: daybook.admin.v1.ListDamageResponse.undecodable:type_name -> daybook.admin.v1.UndecodableRecord
 	0,  // 8: daybook.admin.v1.Damage.cause:type_name -> daybook.admin.v1.DamageCause
 	1,  // 9: daybook.admin.v1.Bookie.state:type_name -> daybook.admin.v1.BookieState
-	21, // 10: daybook.admin.v1.ListBookiesResponse.bookies:type_name -> daybook.admin.v1.Bookie
-	53, // 11: daybook.admin.v1.ListLedgersResponse.ledgers:type_name -> daybook.records.v1.Ledger
+	23, // 10: daybook.admin.v1.ListBookiesResponse.bookies:type_name -> daybook.admin.v1.Bookie
+	55, // 11: daybook.admin.v1.ListLedgersResponse.ledgers:type_name -> daybook.records.v1.Ledger
 	18, // 12: daybook.admin.v1.ListLedgersResponse.undecodable:type_name -> daybook.admin.v1.UndecodableRecord
-	53, // 13: daybook.admin.v1.GetLedgerResponse.ledger:type_name -> daybook.records.v1.Ledger
-	53, // 14: daybook.admin.v1.RecoverLedgerResponse.ledger:type_name -> daybook.records.v1.Ledger
-	34, // 15: daybook.admin.v1.VerifyLedgerResponse.result:type_name -> daybook.admin.v1.Verification
-	35, // 16: daybook.admin.v1.Verification.bad_copies:type_name -> daybook.admin.v1.BadCopies
-	40, // 17: daybook.admin.v1.GetSettingsResponse.settings:type_name -> daybook.admin.v1.Setting
-	52, // 18: daybook.admin.v1.BenchRequest.quorum:type_name -> daybook.records.v1.Quorum
-	51, // 19: daybook.admin.v1.BenchResponse.measurements:type_name -> daybook.admin.v1.Measurement
-	52, // 20: daybook.admin.v1.BenchResponse.quorum:type_name -> daybook.records.v1.Quorum
+	55, // 13: daybook.admin.v1.GetLedgerResponse.ledger:type_name -> daybook.records.v1.Ledger
+	55, // 14: daybook.admin.v1.RecoverLedgerResponse.ledger:type_name -> daybook.records.v1.Ledger
+	36, // 15: daybook.admin.v1.VerifyLedgerResponse.result:type_name -> daybook.admin.v1.Verification
+	37, // 16: daybook.admin.v1.Verification.bad_copies:type_name -> daybook.admin.v1.BadCopies
+	42, // 17: daybook.admin.v1.GetSettingsResponse.settings:type_name -> daybook.admin.v1.Setting
+	54, // 18: daybook.admin.v1.BenchRequest.quorum:type_name -> daybook.records.v1.Quorum
+	53, // 19: daybook.admin.v1.BenchResponse.measurements:type_name -> daybook.admin.v1.Measurement
+	54, // 20: daybook.admin.v1.BenchResponse.quorum:type_name -> daybook.records.v1.Quorum
 	13, // 21: daybook.admin.v1.AdminService.ClusterStatus:input_type -> daybook.admin.v1.ClusterStatusRequest
 	15, // 22: daybook.admin.v1.AdminService.ListDamage:input_type -> daybook.admin.v1.ListDamageRequest
 	19, // 23: daybook.admin.v1.AdminService.RemoveRecord:input_type -> daybook.admin.v1.RemoveRecordRequest
-	22, // 24: daybook.admin.v1.AdminService.ListBookies:input_type -> daybook.admin.v1.ListBookiesRequest
-	24, // 25: daybook.admin.v1.AdminService.ListLedgers:input_type -> daybook.admin.v1.ListLedgersRequest
-	26, // 26: daybook.admin.v1.AdminService.GetLedger:input_type -> daybook.admin.v1.GetLedgerRequest
-	28, // 27: daybook.admin.v1.AdminService.ReadLedger:input_type -> daybook.admin.v1.ReadLedgerRequest
-	30, // 28: daybook.admin.v1.AdminService.RecoverLedger:input_type -> daybook.admin.v1.RecoverLedgerRequest
-	32, // 29: daybook.admin.v1.AdminService.VerifyLedger:input_type -> daybook.admin.v1.VerifyLedgerRequest
-	47, // 30: daybook.admin.v1.AdminService.DeleteLedger:input_type -> daybook.admin.v1.DeleteLedgerRequest
-	36, // 31: daybook.admin.v1.AdminService.SetBookieReadOnly:input_type -> daybook.admin.v1.SetBookieReadOnlyRequest
-	38, // 32: daybook.admin.v1.AdminService.DecommissionBookie:input_type -> daybook.admin.v1.DecommissionBookieRequest
-	41, // 33: daybook.admin.v1.AdminService.GetSettings:input_type -> daybook.admin.v1.GetSettingsRequest
-	43, // 34: daybook.admin.v1.AdminService.SetSetting:input_type -> daybook.admin.v1.SetSettingRequest
-	45, // 35: daybook.admin.v1.AdminService.Rendezvous:input_type -> daybook.admin.v1.RendezvousRequest
-	49, // 36: daybook.admin.v1.AdminService.Bench:input_type -> daybook.admin.v1.BenchRequest
-	9,  // 37: daybook.admin.v1.AdminService.BackupMetadata:input_type -> daybook.admin.v1.BackupMetadataRequest
-	11, // 38: daybook.admin.v1.AdminService.ConfirmRestore:input_type -> daybook.admin.v1.ConfirmRestoreRequest
-	2,  // 39: daybook.admin.v1.AdminService.DescribeStreams:input_type -> daybook.admin.v1.DescribeStreamsRequest
-	14, // 40: daybook.admin.v1.AdminService.ClusterStatus:output_type -> daybook.admin.v1.ClusterStatusResponse
-	16, // 41: daybook.admin.v1.AdminService.ListDamage:output_type -> daybook.admin.v1.ListDamageResponse
-	20, // 42: daybook.admin.v1.AdminService.RemoveRecord:output_type -> daybook.admin.v1.RemoveRecordResponse
-	23, // 43: daybook.admin.v1.AdminService.ListBookies:output_type -> daybook.admin.v1.ListBookiesResponse
-	25, // 44: daybook.admin.v1.AdminService.ListLedgers:output_type -> daybook.admin.v1.ListLedgersResponse
-	27, // 45: daybook.admin.v1.AdminService.GetLedger:output_type -> daybook.admin.v1.GetLedgerResponse
-	29, // 46: daybook.admin.v1.AdminService.ReadLedger:output_type -> daybook.admin.v1.ReadLedgerResponse
-	31, // 47: daybook.admin.v1.AdminService.RecoverLedger:output_type -> daybook.admin.v1.RecoverLedgerResponse
-	33, // 48: daybook.admin.v1.AdminService.VerifyLedger:output_type -> daybook.admin.v1.VerifyLedgerResponse
-	48, // 49: daybook.admin.v1.AdminService.DeleteLedger:output_type -> daybook.admin.v1.DeleteLedgerResponse
-	37, // 50: daybook.admin.v1.AdminService.SetBookieReadOnly:output_type -> daybook.admin.v1.SetBookieReadOnlyResponse
-	39, // 51: daybook.admin.v1.AdminService.DecommissionBookie:output_type -> daybook.admin.v1.DecommissionBookieResponse
-	42, // 52: daybook.admin.v1.AdminService.GetSettings:output_type -> daybook.admin.v1.GetSettingsResponse
-	44, // 53: daybook.admin.v1.AdminService.SetSetting:output_type -> daybook.admin.v1.SetSettingResponse
-	46, // 54: daybook.admin.v1.AdminService.Rendezvous:output_type -> daybook.admin.v1.RendezvousResponse
-	50, // 55: daybook.admin.v1.AdminService.Bench:output_type -> daybook.admin.v1.BenchResponse
-	10, // 56: daybook.admin.v1.AdminService.BackupMetadata:output_type -> daybook.admin.v1.BackupMetadataResponse
-	12, // 57: daybook.admin.v1.AdminService.ConfirmRestore:output_type -> daybook.admin.v1.ConfirmRestoreResponse
-	3,  // 58: daybook.admin.v1.AdminService.DescribeStreams:output_type -> daybook.admin.v1.DescribeStreamsResponse
-	40, // [40:59] is the sub-list for method output_type
-	21, // [21:40] is the sub-list for method input_type
+	21, // 24: daybook.admin.v1.AdminService.Salvage:input_type -> daybook.admin.v1.SalvageRequest
+	24, // 25: daybook.admin.v1.AdminService.ListBookies:input_type -> daybook.admin.v1.ListBookiesRequest
+	26, // 26: daybook.admin.v1.AdminService.ListLedgers:input_type -> daybook.admin.v1.ListLedgersRequest
+	28, // 27: daybook.admin.v1.AdminService.GetLedger:input_type -> daybook.admin.v1.GetLedgerRequest
+	30, // 28: daybook.admin.v1.AdminService.ReadLedger:input_type -> daybook.admin.v1.ReadLedgerRequest
+	32, // 29: daybook.admin.v1.AdminService.RecoverLedger:input_type -> daybook.admin.v1.RecoverLedgerRequest
+	34, // 30: daybook.admin.v1.AdminService.VerifyLedger:input_type -> daybook.admin.v1.VerifyLedgerRequest
+	49, // 31: daybook.admin.v1.AdminService.DeleteLedger:input_type -> daybook.admin.v1.DeleteLedgerRequest
+	38, // 32: daybook.admin.v1.AdminService.SetBookieReadOnly:input_type -> daybook.admin.v1.SetBookieReadOnlyRequest
+	40, // 33: daybook.admin.v1.AdminService.DecommissionBookie:input_type -> daybook.admin.v1.DecommissionBookieRequest
+	43, // 34: daybook.admin.v1.AdminService.GetSettings:input_type -> daybook.admin.v1.GetSettingsRequest
+	45, // 35: daybook.admin.v1.AdminService.SetSetting:input_type -> daybook.admin.v1.SetSettingRequest
+	47, // 36: daybook.admin.v1.AdminService.Rendezvous:input_type -> daybook.admin.v1.RendezvousRequest
+	51, // 37: daybook.admin.v1.AdminService.Bench:input_type -> daybook.admin.v1.BenchRequest
+	9,  // 38: daybook.admin.v1.AdminService.BackupMetadata:input_type -> daybook.admin.v1.BackupMetadataRequest
+	11, // 39: daybook.admin.v1.AdminService.ConfirmRestore:input_type -> daybook.admin.v1.ConfirmRestoreRequest
+	2,  // 40: daybook.admin.v1.AdminService.DescribeStreams:input_type -> daybook.admin.v1.DescribeStreamsRequest
+	14, // 41: daybook.admin.v1.AdminService.ClusterStatus:output_type -> daybook.admin.v1.ClusterStatusResponse
+	16, // 42: daybook.admin.v1.AdminService.ListDamage:output_type -> daybook.admin.v1.ListDamageResponse
+	20, // 43: daybook.admin.v1.AdminService.RemoveRecord:output_type -> daybook.admin.v1.RemoveRecordResponse
+	22, // 44: daybook.admin.v1.AdminService.Salvage:output_type -> daybook.admin.v1.SalvageResponse
+	25, // 45: daybook.admin.v1.AdminService.ListBookies:output_type -> daybook.admin.v1.ListBookiesResponse
+	27, // 46: daybook.admin.v1.AdminService.ListLedgers:output_type -> daybook.admin.v1.ListLedgersResponse
+	29, // 47: daybook.admin.v1.AdminService.GetLedger:output_type -> daybook.admin.v1.GetLedgerResponse
+	31, // 48: daybook.admin.v1.AdminService.ReadLedger:output_type -> daybook.admin.v1.ReadLedgerResponse
+	33, // 49: daybook.admin.v1.AdminService.RecoverLedger:output_type -> daybook.admin.v1.RecoverLedgerResponse
+	35, // 50: daybook.admin.v1.AdminService.VerifyLedger:output_type -> daybook.admin.v1.VerifyLedgerResponse
+	50, // 51: daybook.admin.v1.AdminService.DeleteLedger:output_type -> daybook.admin.v1.DeleteLedgerResponse
+	39, // 52: daybook.admin.v1.AdminService.SetBookieReadOnly:output_type -> daybook.admin.v1.SetBookieReadOnlyResponse
+	41, // 53: daybook.admin.v1.AdminService.DecommissionBookie:output_type -> daybook.admin.v1.DecommissionBookieResponse
+	44, // 54: daybook.admin.v1.AdminService.GetSettings:output_type -> daybook.admin.v1.GetSettingsResponse
+	46, // 55: daybook.admin.v1.AdminService.SetSetting:output_type -> daybook.admin.v1.SetSettingResponse
+	48, // 56: daybook.admin.v1.AdminService.Rendezvous:output_type -> daybook.admin.v1.RendezvousResponse
+	52, // 57: daybook.admin.v1.AdminService.Bench:output_type -> daybook.admin.v1.BenchResponse
+	10, // 58: daybook.admin.v1.AdminService.BackupMetadata:output_type -> daybook.admin.v1.BackupMetadataResponse
+	12, // 59: daybook.admin.v1.AdminService.ConfirmRestore:output_type -> daybook.admin.v1.ConfirmRestoreResponse
+	3,  // 60: daybook.admin.v1.AdminService.DescribeStreams:output_type -> daybook.admin.v1.DescribeStreamsResponse
+	41, // [41:61] is the sub-list for method output_type
+	21, // [21:41] is the sub-list for method input_type
 	21, // [21:21] is the sub-list for extension type_name
 	21, // [21:21] is the sub-list for extension extendee
 	0,  // [0:21] is the sub-list for field type_name
@@ -3347,7 +3505,7 @@ func file_daybook_admin_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_daybook_admin_v1_admin_proto_rawDesc), len(file_daybook_admin_v1_admin_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   50,
+			NumMessages:   52,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -24,6 +24,7 @@ const (
 	AdminService_ClusterStatus_FullMethodName      = "/daybook.admin.v1.AdminService/ClusterStatus"
 	AdminService_ListDamage_FullMethodName         = "/daybook.admin.v1.AdminService/ListDamage"
 	AdminService_RemoveRecord_FullMethodName       = "/daybook.admin.v1.AdminService/RemoveRecord"
+	AdminService_Salvage_FullMethodName            = "/daybook.admin.v1.AdminService/Salvage"
 	AdminService_ListBookies_FullMethodName        = "/daybook.admin.v1.AdminService/ListBookies"
 	AdminService_ListLedgers_FullMethodName        = "/daybook.admin.v1.AdminService/ListLedgers"
 	AdminService_GetLedger_FullMethodName          = "/daybook.admin.v1.AdminService/GetLedger"
@@ -52,6 +53,8 @@ type AdminServiceClient interface {
 	// RemoveRecord removes an undecodable ledger record, head, chain page or intent, or a name whose head is missing.
 	// It refuses a record that can be decoded, and one of a newer format.
 	RemoveRecord(ctx context.Context, in *RemoveRecordRequest, opts ...grpc.CallOption) (*RemoveRecordResponse, error)
+	// Salvage closes the open ledger of a segment or log at what is left of it, when too many of its bookies are gone to recover it.
+	Salvage(ctx context.Context, in *SalvageRequest, opts ...grpc.CallOption) (*SalvageResponse, error)
 	ListBookies(ctx context.Context, in *ListBookiesRequest, opts ...grpc.CallOption) (*ListBookiesResponse, error)
 	ListLedgers(ctx context.Context, in *ListLedgersRequest, opts ...grpc.CallOption) (*ListLedgersResponse, error)
 	GetLedger(ctx context.Context, in *GetLedgerRequest, opts ...grpc.CallOption) (*GetLedgerResponse, error)
@@ -125,6 +128,16 @@ func (c *adminServiceClient) RemoveRecord(ctx context.Context, in *RemoveRecordR
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RemoveRecordResponse)
 	err := c.cc.Invoke(ctx, AdminService_RemoveRecord_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) Salvage(ctx context.Context, in *SalvageRequest, opts ...grpc.CallOption) (*SalvageResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SalvageResponse)
+	err := c.cc.Invoke(ctx, AdminService_Salvage_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -322,6 +335,8 @@ type AdminServiceServer interface {
 	// RemoveRecord removes an undecodable ledger record, head, chain page or intent, or a name whose head is missing.
 	// It refuses a record that can be decoded, and one of a newer format.
 	RemoveRecord(context.Context, *RemoveRecordRequest) (*RemoveRecordResponse, error)
+	// Salvage closes the open ledger of a segment or log at what is left of it, when too many of its bookies are gone to recover it.
+	Salvage(context.Context, *SalvageRequest) (*SalvageResponse, error)
 	ListBookies(context.Context, *ListBookiesRequest) (*ListBookiesResponse, error)
 	ListLedgers(context.Context, *ListLedgersRequest) (*ListLedgersResponse, error)
 	GetLedger(context.Context, *GetLedgerRequest) (*GetLedgerResponse, error)
@@ -370,6 +385,9 @@ func (UnimplementedAdminServiceServer) ListDamage(*ListDamageRequest, grpc.Serve
 }
 func (UnimplementedAdminServiceServer) RemoveRecord(context.Context, *RemoveRecordRequest) (*RemoveRecordResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RemoveRecord not implemented")
+}
+func (UnimplementedAdminServiceServer) Salvage(context.Context, *SalvageRequest) (*SalvageResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Salvage not implemented")
 }
 func (UnimplementedAdminServiceServer) ListBookies(context.Context, *ListBookiesRequest) (*ListBookiesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListBookies not implemented")
@@ -483,6 +501,24 @@ func _AdminService_RemoveRecord_Handler(srv interface{}, ctx context.Context, de
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServiceServer).RemoveRecord(ctx, req.(*RemoveRecordRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_Salvage_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SalvageRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).Salvage(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_Salvage_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).Salvage(ctx, req.(*SalvageRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -764,6 +800,10 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RemoveRecord",
 			Handler:    _AdminService_RemoveRecord_Handler,
+		},
+		{
+			MethodName: "Salvage",
+			Handler:    _AdminService_Salvage_Handler,
 		},
 		{
 			MethodName: "ListBookies",

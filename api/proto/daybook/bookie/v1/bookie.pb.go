@@ -1555,9 +1555,11 @@ type ProbeResponse struct {
 	DiskBytes uint64    `protobuf:"varint,7,opt,name=disk_bytes,json=diskBytes,proto3" json:"disk_bytes,omitempty"`
 	Activity  *Activity `protobuf:"bytes,8,opt,name=activity,proto3" json:"activity,omitempty"`
 	// That of the cluster, when this process joined it.
-	Era           uint64 `protobuf:"varint,9,opt,name=era,proto3" json:"era,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Era uint64 `protobuf:"varint,9,opt,name=era,proto3" json:"era,omitempty"`
+	// The retired incarnations of which its disk still holds every entry.
+	FormerIncarnations []uint64 `protobuf:"fixed64,10,rep,packed,name=former_incarnations,json=formerIncarnations,proto3" json:"former_incarnations,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *ProbeResponse) Reset() {
@@ -1651,6 +1653,13 @@ func (x *ProbeResponse) GetEra() uint64 {
 		return x.Era
 	}
 	return 0
+}
+
+func (x *ProbeResponse) GetFormerIncarnations() []uint64 {
+	if x != nil {
+		return x.FormerIncarnations
+	}
+	return nil
 }
 
 // Activity counts from the bookie's start.
@@ -1914,7 +1923,7 @@ const file_daybook_bookie_v1_bookie_proto_rawDesc = "" +
 	"firstEntry\x12%\n" +
 	"\x0etrimmed_before\x18\x03 \x01(\x03R\rtrimmedBefore\x12'\n" +
 	"\x0fledger_identity\x18\x04 \x01(\x06R\x0eledgerIdentity\"\x0e\n" +
-	"\fProbeRequest\"\xad\x02\n" +
+	"\fProbeRequest\"\xde\x02\n" +
 	"\rProbeResponse\x12\x1b\n" +
 	"\tbookie_id\x18\x01 \x01(\tR\bbookieId\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x06R\vincarnation\x12\x1b\n" +
@@ -1927,7 +1936,9 @@ const file_daybook_bookie_v1_bookie_proto_rawDesc = "" +
 	"\n" +
 	"disk_bytes\x18\a \x01(\x04R\tdiskBytes\x127\n" +
 	"\bactivity\x18\b \x01(\v2\x1b.daybook.bookie.v1.ActivityR\bactivity\x12\x10\n" +
-	"\x03era\x18\t \x01(\x04R\x03era\"\x90\x02\n" +
+	"\x03era\x18\t \x01(\x04R\x03era\x12/\n" +
+	"\x13former_incarnations\x18\n" +
+	" \x03(\x06R\x12formerIncarnations\"\x90\x02\n" +
 	"\bActivity\x12\x1f\n" +
 	"\vadded_bytes\x18\x01 \x01(\x04R\n" +
 	"addedBytes\x12%\n" +

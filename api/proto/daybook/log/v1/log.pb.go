@@ -160,6 +160,8 @@ type LogInfo struct {
 	Pool          string  `protobuf:"bytes,8,opt,name=pool,proto3" json:"pool,omitempty"`
 	Ledgers       int64   `protobuf:"varint,9,opt,name=ledgers,proto3" json:"ledgers,omitempty"`
 	CreatedUnixMs int64   `protobuf:"varint,10,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
+	// As it was given at its creation: 0 is the default.
+	RolloverBytes int64 `protobuf:"varint,11,opt,name=rollover_bytes,json=rolloverBytes,proto3" json:"rollover_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -260,6 +262,13 @@ func (x *LogInfo) GetLedgers() int64 {
 func (x *LogInfo) GetCreatedUnixMs() int64 {
 	if x != nil {
 		return x.CreatedUnixMs
+	}
+	return 0
+}
+
+func (x *LogInfo) GetRolloverBytes() int64 {
+	if x != nil {
+		return x.RolloverBytes
 	}
 	return 0
 }
@@ -1195,7 +1204,7 @@ const file_daybook_log_v1_log_proto_rawDesc = "" +
 	"\x06Quorum\x12\x1a\n" +
 	"\bensemble\x18\x01 \x01(\x05R\bensemble\x12\x14\n" +
 	"\x05write\x18\x02 \x01(\x05R\x05write\x12\x10\n" +
-	"\x03ack\x18\x03 \x01(\x05R\x03ack\"\xbf\x02\n" +
+	"\x03ack\x18\x03 \x01(\x05R\x03ack\"\xe6\x02\n" +
 	"\aLogInfo\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12\x14\n" +
@@ -1207,7 +1216,8 @@ const file_daybook_log_v1_log_proto_rawDesc = "" +
 	"\x04pool\x18\b \x01(\tR\x04pool\x12\x18\n" +
 	"\aledgers\x18\t \x01(\x03R\aledgers\x12&\n" +
 	"\x0fcreated_unix_ms\x18\n" +
-	" \x01(\x03R\rcreatedUnixMs\"\xc1\x01\n" +
+	" \x01(\x03R\rcreatedUnixMs\x12%\n" +
+	"\x0erollover_bytes\x18\v \x01(\x03R\rrolloverBytes\"\xc1\x01\n" +
 	"\vOpenRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +

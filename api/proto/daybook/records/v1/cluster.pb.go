@@ -256,7 +256,9 @@ type Bookie struct {
 	FreeBytes uint64 `protobuf:"varint,9,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
 	Full      bool   `protobuf:"varint,10,opt,name=full,proto3" json:"full,omitempty"`
 	// The highest format version that it lets the cluster use. Unset, it is 1.
-	MaxFormat     uint32 `protobuf:"varint,11,opt,name=max_format,json=maxFormat,proto3" json:"max_format,omitempty"`
+	MaxFormat uint32 `protobuf:"varint,11,opt,name=max_format,json=maxFormat,proto3" json:"max_format,omitempty"`
+	// Its latest earlier incarnations, oldest first.
+	Retired       []*RetiredIncarnation `protobuf:"bytes,12,rep,name=retired,proto3" json:"retired,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -368,6 +370,67 @@ func (x *Bookie) GetMaxFormat() uint32 {
 	return 0
 }
 
+func (x *Bookie) GetRetired() []*RetiredIncarnation {
+	if x != nil {
+		return x.Retired
+	}
+	return nil
+}
+
+// RetiredIncarnation takes no more adds. Its disk may yet return.
+type RetiredIncarnation struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Incarnation uint64                 `protobuf:"fixed64,1,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	// A disk that is behind this has lost some of what the incarnation had synced.
+	CommitMark    uint64 `protobuf:"varint,2,opt,name=commit_mark,json=commitMark,proto3" json:"commit_mark,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RetiredIncarnation) Reset() {
+	*x = RetiredIncarnation{}
+	mi := &file_daybook_records_v1_cluster_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RetiredIncarnation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RetiredIncarnation) ProtoMessage() {}
+
+func (x *RetiredIncarnation) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_records_v1_cluster_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RetiredIncarnation.ProtoReflect.Descriptor instead.
+func (*RetiredIncarnation) Descriptor() ([]byte, []int) {
+	return file_daybook_records_v1_cluster_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *RetiredIncarnation) GetIncarnation() uint64 {
+	if x != nil {
+		return x.Incarnation
+	}
+	return 0
+}
+
+func (x *RetiredIncarnation) GetCommitMark() uint64 {
+	if x != nil {
+		return x.CommitMark
+	}
+	return 0
+}
+
 // Registration is the data of a running bookie's membership.
 type Registration struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -379,7 +442,7 @@ type Registration struct {
 
 func (x *Registration) Reset() {
 	*x = Registration{}
-	mi := &file_daybook_records_v1_cluster_proto_msgTypes[3]
+	mi := &file_daybook_records_v1_cluster_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -391,7 +454,7 @@ func (x *Registration) String() string {
 func (*Registration) ProtoMessage() {}
 
 func (x *Registration) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_records_v1_cluster_proto_msgTypes[3]
+	mi := &file_daybook_records_v1_cluster_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -404,7 +467,7 @@ func (x *Registration) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Registration.ProtoReflect.Descriptor instead.
 func (*Registration) Descriptor() ([]byte, []int) {
-	return file_daybook_records_v1_cluster_proto_rawDescGZIP(), []int{3}
+	return file_daybook_records_v1_cluster_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Registration) GetFormatVersion() uint32 {
@@ -436,13 +499,15 @@ type DirectoryIdentity struct {
 	Standalone bool `protobuf:"varint,7,opt,name=standalone,proto3" json:"standalone,omitempty"`
 	// The incarnation that the bookie's record had when this one began.
 	ReplacedIncarnation uint64 `protobuf:"fixed64,8,opt,name=replaced_incarnation,json=replacedIncarnation,proto3" json:"replaced_incarnation,omitempty"`
-	unknownFields       protoimpl.UnknownFields
-	sizeCache           protoimpl.SizeCache
+	// The earlier incarnations of this disk, if it still holds all that they stored.
+	FormerIncarnations []uint64 `protobuf:"fixed64,9,rep,packed,name=former_incarnations,json=formerIncarnations,proto3" json:"former_incarnations,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *DirectoryIdentity) Reset() {
 	*x = DirectoryIdentity{}
-	mi := &file_daybook_records_v1_cluster_proto_msgTypes[4]
+	mi := &file_daybook_records_v1_cluster_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -454,7 +519,7 @@ func (x *DirectoryIdentity) String() string {
 func (*DirectoryIdentity) ProtoMessage() {}
 
 func (x *DirectoryIdentity) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_records_v1_cluster_proto_msgTypes[4]
+	mi := &file_daybook_records_v1_cluster_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -467,7 +532,7 @@ func (x *DirectoryIdentity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DirectoryIdentity.ProtoReflect.Descriptor instead.
 func (*DirectoryIdentity) Descriptor() ([]byte, []int) {
-	return file_daybook_records_v1_cluster_proto_rawDescGZIP(), []int{4}
+	return file_daybook_records_v1_cluster_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *DirectoryIdentity) GetFormatVersion() uint32 {
@@ -526,6 +591,13 @@ func (x *DirectoryIdentity) GetReplacedIncarnation() uint64 {
 	return 0
 }
 
+func (x *DirectoryIdentity) GetFormerIncarnations() []uint64 {
+	if x != nil {
+		return x.FormerIncarnations
+	}
+	return nil
+}
+
 var File_daybook_records_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_daybook_records_v1_cluster_proto_rawDesc = "" +
@@ -542,7 +614,7 @@ const file_daybook_records_v1_cluster_proto_rawDesc = "" +
 	"\trewriting\x18\b \x01(\bR\trewriting\"F\n" +
 	"\tIdCounter\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\x04R\x04next\"\xca\x02\n" +
+	"\x04next\x18\x02 \x01(\x04R\x04next\"\x8c\x03\n" +
 	"\x06Bookie\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12 \n" +
@@ -558,10 +630,15 @@ const file_daybook_records_v1_cluster_proto_rawDesc = "" +
 	"\x04full\x18\n" +
 	" \x01(\bR\x04full\x12\x1d\n" +
 	"\n" +
-	"max_format\x18\v \x01(\rR\tmaxFormat\"O\n" +
+	"max_format\x18\v \x01(\rR\tmaxFormat\x12@\n" +
+	"\aretired\x18\f \x03(\v2&.daybook.records.v1.RetiredIncarnationR\aretired\"W\n" +
+	"\x12RetiredIncarnation\x12 \n" +
+	"\vincarnation\x18\x01 \x01(\x06R\vincarnation\x12\x1f\n" +
+	"\vcommit_mark\x18\x02 \x01(\x04R\n" +
+	"commitMark\"O\n" +
 	"\fRegistration\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress\"\xcd\x02\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\"\xfe\x02\n" +
 	"\x11DirectoryIdentity\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x1d\n" +
 	"\n" +
@@ -573,7 +650,8 @@ const file_daybook_records_v1_cluster_proto_rawDesc = "" +
 	"\n" +
 	"standalone\x18\a \x01(\bR\n" +
 	"standalone\x121\n" +
-	"\x14replaced_incarnation\x18\b \x01(\x06R\x13replacedIncarnation*~\n" +
+	"\x14replaced_incarnation\x18\b \x01(\x06R\x13replacedIncarnation\x12/\n" +
+	"\x13former_incarnations\x18\t \x03(\x06R\x12formerIncarnations*~\n" +
 	"\n" +
 	"BookieMode\x12\x1b\n" +
 	"\x17BOOKIE_MODE_UNSPECIFIED\x10\x00\x12\x19\n" +
@@ -595,26 +673,28 @@ func file_daybook_records_v1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_daybook_records_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_daybook_records_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_daybook_records_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_daybook_records_v1_cluster_proto_goTypes = []any{
-	(BookieMode)(0),           // 0: daybook.records.v1.BookieMode
-	(*Cluster)(nil),           // 1: daybook.records.v1.Cluster
-	(*IdCounter)(nil),         // 2: daybook.records.v1.IdCounter
-	(*Bookie)(nil),            // 3: daybook.records.v1.Bookie
-	(*Registration)(nil),      // 4: daybook.records.v1.Registration
-	(*DirectoryIdentity)(nil), // 5: daybook.records.v1.DirectoryIdentity
-	(*Journal)(nil),           // 6: daybook.records.v1.Journal
-	(*JournalPosition)(nil),   // 7: daybook.records.v1.JournalPosition
+	(BookieMode)(0),            // 0: daybook.records.v1.BookieMode
+	(*Cluster)(nil),            // 1: daybook.records.v1.Cluster
+	(*IdCounter)(nil),          // 2: daybook.records.v1.IdCounter
+	(*Bookie)(nil),             // 3: daybook.records.v1.Bookie
+	(*RetiredIncarnation)(nil), // 4: daybook.records.v1.RetiredIncarnation
+	(*Registration)(nil),       // 5: daybook.records.v1.Registration
+	(*DirectoryIdentity)(nil),  // 6: daybook.records.v1.DirectoryIdentity
+	(*Journal)(nil),            // 7: daybook.records.v1.Journal
+	(*JournalPosition)(nil),    // 8: daybook.records.v1.JournalPosition
 }
 var file_daybook_records_v1_cluster_proto_depIdxs = []int32{
-	6, // 0: daybook.records.v1.Cluster.journal:type_name -> daybook.records.v1.Journal
+	7, // 0: daybook.records.v1.Cluster.journal:type_name -> daybook.records.v1.Journal
 	0, // 1: daybook.records.v1.Bookie.mode:type_name -> daybook.records.v1.BookieMode
-	7, // 2: daybook.records.v1.DirectoryIdentity.journal_position:type_name -> daybook.records.v1.JournalPosition
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	4, // 2: daybook.records.v1.Bookie.retired:type_name -> daybook.records.v1.RetiredIncarnation
+	8, // 3: daybook.records.v1.DirectoryIdentity.journal_position:type_name -> daybook.records.v1.JournalPosition
+	4, // [4:4] is the sub-list for method output_type
+	4, // [4:4] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_daybook_records_v1_cluster_proto_init() }
@@ -629,7 +709,7 @@ func file_daybook_records_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_daybook_records_v1_cluster_proto_rawDesc), len(file_daybook_records_v1_cluster_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   5,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

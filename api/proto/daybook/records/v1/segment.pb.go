@@ -110,8 +110,10 @@ type SegmentHead struct {
 	// The number of the latest tail.
 	Tails int64 `protobuf:"varint,19,opt,name=tails,proto3" json:"tails,omitempty"`
 	// A restore without a journal gives a head a new id. This is its first, by which labels name it.
-	Origin        uint64       `protobuf:"varint,20,opt,name=origin,proto3" json:"origin,omitempty"`
-	Restoration   *Restoration `protobuf:"bytes,21,opt,name=restoration,proto3" json:"restoration,omitempty"`
+	Origin      uint64       `protobuf:"varint,20,opt,name=origin,proto3" json:"origin,omitempty"`
+	Restoration *Restoration `protobuf:"bytes,21,opt,name=restoration,proto3" json:"restoration,omitempty"`
+	// What the latest changes were, oldest first: the low halves of the XXH64 of a token and of its request.
+	ChangeDigests []uint64 `protobuf:"fixed64,22,rep,packed,name=change_digests,json=changeDigests,proto3" json:"change_digests,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -289,6 +291,13 @@ func (x *SegmentHead) GetOrigin() uint64 {
 func (x *SegmentHead) GetRestoration() *Restoration {
 	if x != nil {
 		return x.Restoration
+	}
+	return nil
+}
+
+func (x *SegmentHead) GetChangeDigests() []uint64 {
+	if x != nil {
+		return x.ChangeDigests
 	}
 	return nil
 }
@@ -843,10 +852,12 @@ func (x *WriterHistory) GetReceipts() []*Receipt {
 }
 
 type Receipt struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Sequence      uint64                 `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
-	Offset        int64                  `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
-	Length        int64                  `protobuf:"varint,3,opt,name=length,proto3" json:"length,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Sequence uint64                 `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	Offset   int64                  `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	Length   int64                  `protobuf:"varint,3,opt,name=length,proto3" json:"length,omitempty"`
+	// The XXH64 of the write's bytes, or 0 if that is unknown.
+	Digest        uint64 `protobuf:"fixed64,4,opt,name=digest,proto3" json:"digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -898,6 +909,13 @@ func (x *Receipt) GetOffset() int64 {
 func (x *Receipt) GetLength() int64 {
 	if x != nil {
 		return x.Length
+	}
+	return 0
+}
+
+func (x *Receipt) GetDigest() uint64 {
+	if x != nil {
+		return x.Digest
 	}
 	return 0
 }
@@ -1492,7 +1510,7 @@ const file_daybook_records_v1_segment_proto_rawDesc = "" +
 	" daybook/records/v1/segment.proto\x12\x12daybook.records.v1\x1a\x1fdaybook/records/v1/ledger.proto\"=\n" +
 	"\x05Epoch\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x03R\x06number\x12\x1c\n" +
-	"\tautomatic\x18\x02 \x01(\bR\tautomatic\"\xaa\a\n" +
+	"\tautomatic\x18\x02 \x01(\bR\tautomatic\"\xd1\a\n" +
 	"\vSegmentHead\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12/\n" +
@@ -1518,7 +1536,8 @@ const file_daybook_records_v1_segment_proto_rawDesc = "" +
 	"\rmerged_before\x18\x12 \x01(\x03R\fmergedBefore\x12\x14\n" +
 	"\x05tails\x18\x13 \x01(\x03R\x05tails\x12\x16\n" +
 	"\x06origin\x18\x14 \x01(\x04R\x06origin\x12A\n" +
-	"\vrestoration\x18\x15 \x01(\v2\x1f.daybook.records.v1.RestorationR\vrestoration\x1a=\n" +
+	"\vrestoration\x18\x15 \x01(\v2\x1f.daybook.records.v1.RestorationR\vrestoration\x12%\n" +
+	"\x0echange_digests\x18\x16 \x03(\x06R\rchangeDigests\x1a=\n" +
 	"\x0fAttributesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xf9\x01\n" +
@@ -1557,11 +1576,12 @@ const file_daybook_records_v1_segment_proto_rawDesc = "" +
 	"\x10forgotten_before\x18\x02 \x01(\x03R\x0fforgottenBefore\"e\n" +
 	"\rWriterHistory\x12\x1b\n" +
 	"\twriter_id\x18\x01 \x01(\fR\bwriterId\x127\n" +
-	"\breceipts\x18\x02 \x03(\v2\x1b.daybook.records.v1.ReceiptR\breceipts\"U\n" +
+	"\breceipts\x18\x02 \x03(\v2\x1b.daybook.records.v1.ReceiptR\breceipts\"m\n" +
 	"\aReceipt\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x16\n" +
-	"\x06length\x18\x03 \x01(\x03R\x06length\"\xc5\x02\n" +
+	"\x06length\x18\x03 \x01(\x03R\x06length\x12\x16\n" +
+	"\x06digest\x18\x04 \x01(\x06R\x06digest\"\xc5\x02\n" +
 	"\x12SegmentEntryHeader\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12'\n" +
 	"\x0fcomplete_length\x18\x02 \x01(\x03R\x0ecompleteLength\x12\x1f\n" +

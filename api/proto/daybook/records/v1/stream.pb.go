@@ -294,10 +294,12 @@ type PartitionCheckpoint struct {
 	// The first record that may be read, and where its batch is.
 	StartOffset   int64 `protobuf:"varint,5,opt,name=start_offset,json=startOffset,proto3" json:"start_offset,omitempty"`
 	StartPosition int64 `protobuf:"varint,6,opt,name=start_position,json=startPosition,proto3" json:"start_position,omitempty"`
-	// The idlest first.
-	Producers     []*Producer `protobuf:"bytes,7,rep,name=producers,proto3" json:"producers,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// The latest producers, the idlest first.
+	Producers []*Producer `protobuf:"bytes,7,rep,name=producers,proto3" json:"producers,omitempty"`
+	// Format 2. Where the partition's other producers are, if it has any.
+	EarlierProducers *ProducerFrames `protobuf:"bytes,8,opt,name=earlier_producers,json=earlierProducers,proto3" json:"earlier_producers,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *PartitionCheckpoint) Reset() {
@@ -379,19 +381,143 @@ func (x *PartitionCheckpoint) GetProducers() []*Producer {
 	return nil
 }
 
+func (x *PartitionCheckpoint) GetEarlierProducers() *ProducerFrames {
+	if x != nil {
+		return x.EarlierProducers
+	}
+	return nil
+}
+
+// ProducerFrames is a range of a segment of Producers frames.
+type ProducerFrames struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Incarnation   uint64                 `protobuf:"varint,1,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	Start         int64                  `protobuf:"varint,2,opt,name=start,proto3" json:"start,omitempty"`
+	End           int64                  `protobuf:"varint,3,opt,name=end,proto3" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProducerFrames) Reset() {
+	*x = ProducerFrames{}
+	mi := &file_daybook_records_v1_stream_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProducerFrames) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProducerFrames) ProtoMessage() {}
+
+func (x *ProducerFrames) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_records_v1_stream_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProducerFrames.ProtoReflect.Descriptor instead.
+func (*ProducerFrames) Descriptor() ([]byte, []int) {
+	return file_daybook_records_v1_stream_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ProducerFrames) GetIncarnation() uint64 {
+	if x != nil {
+		return x.Incarnation
+	}
+	return 0
+}
+
+func (x *ProducerFrames) GetStart() int64 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *ProducerFrames) GetEnd() int64 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
+// Producers is a frame. Each producer in it replaces the one with its id in earlier frames. Format 2.
+type Producers struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
+	// The idlest first.
+	Producers     []*Producer `protobuf:"bytes,2,rep,name=producers,proto3" json:"producers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Producers) Reset() {
+	*x = Producers{}
+	mi := &file_daybook_records_v1_stream_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Producers) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Producers) ProtoMessage() {}
+
+func (x *Producers) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_records_v1_stream_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Producers.ProtoReflect.Descriptor instead.
+func (*Producers) Descriptor() ([]byte, []int) {
+	return file_daybook_records_v1_stream_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Producers) GetFormatVersion() uint32 {
+	if x != nil {
+		return x.FormatVersion
+	}
+	return 0
+}
+
+func (x *Producers) GetProducers() []*Producer {
+	if x != nil {
+		return x.Producers
+	}
+	return nil
+}
+
 type Producer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    int64                  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	Epoch int32                  `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	// Its latest batches, oldest first: for each the first sequence, the count of records, the first offset and the checksum.
-	Batches       []int64 `protobuf:"varint,3,rep,packed,name=batches,proto3" json:"batches,omitempty"`
+	Batches []int64 `protobuf:"varint,3,rep,packed,name=batches,proto3" json:"batches,omitempty"`
+	// When the latest of them arrived, or 0 if that is unknown.
+	HeardUnixMs   int64 `protobuf:"varint,4,opt,name=heard_unix_ms,json=heardUnixMs,proto3" json:"heard_unix_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Producer) Reset() {
 	*x = Producer{}
-	mi := &file_daybook_records_v1_stream_proto_msgTypes[4]
+	mi := &file_daybook_records_v1_stream_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -403,7 +529,7 @@ func (x *Producer) String() string {
 func (*Producer) ProtoMessage() {}
 
 func (x *Producer) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_records_v1_stream_proto_msgTypes[4]
+	mi := &file_daybook_records_v1_stream_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -416,7 +542,7 @@ func (x *Producer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Producer.ProtoReflect.Descriptor instead.
 func (*Producer) Descriptor() ([]byte, []int) {
-	return file_daybook_records_v1_stream_proto_rawDescGZIP(), []int{4}
+	return file_daybook_records_v1_stream_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Producer) GetId() int64 {
@@ -440,6 +566,13 @@ func (x *Producer) GetBatches() []int64 {
 	return nil
 }
 
+func (x *Producer) GetHeardUnixMs() int64 {
+	if x != nil {
+		return x.HeardUnixMs
+	}
+	return 0
+}
+
 // GroupChanges is a frame of a journal of committed offsets.
 type GroupChanges struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -453,7 +586,7 @@ type GroupChanges struct {
 
 func (x *GroupChanges) Reset() {
 	*x = GroupChanges{}
-	mi := &file_daybook_records_v1_stream_proto_msgTypes[5]
+	mi := &file_daybook_records_v1_stream_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -465,7 +598,7 @@ func (x *GroupChanges) String() string {
 func (*GroupChanges) ProtoMessage() {}
 
 func (x *GroupChanges) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_records_v1_stream_proto_msgTypes[5]
+	mi := &file_daybook_records_v1_stream_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -478,7 +611,7 @@ func (x *GroupChanges) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupChanges.ProtoReflect.Descriptor instead.
 func (*GroupChanges) Descriptor() ([]byte, []int) {
-	return file_daybook_records_v1_stream_proto_rawDescGZIP(), []int{5}
+	return file_daybook_records_v1_stream_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *GroupChanges) GetFormatVersion() uint32 {
@@ -503,17 +636,19 @@ func (x *GroupChanges) GetChanges() []*GroupChange {
 }
 
 type GroupChange struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	Deleted       bool                   `protobuf:"varint,2,opt,name=deleted,proto3" json:"deleted,omitempty"`
-	Offsets       []*CommittedOffset     `protobuf:"bytes,3,rep,name=offsets,proto3" json:"offsets,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Group   string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Deleted bool                   `protobuf:"varint,2,opt,name=deleted,proto3" json:"deleted,omitempty"`
+	Offsets []*CommittedOffset     `protobuf:"bytes,3,rep,name=offsets,proto3" json:"offsets,omitempty"`
+	// When the group last changed, or 0 if that is unknown.
+	ChangedUnixMs int64 `protobuf:"varint,4,opt,name=changed_unix_ms,json=changedUnixMs,proto3" json:"changed_unix_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GroupChange) Reset() {
 	*x = GroupChange{}
-	mi := &file_daybook_records_v1_stream_proto_msgTypes[6]
+	mi := &file_daybook_records_v1_stream_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -525,7 +660,7 @@ func (x *GroupChange) String() string {
 func (*GroupChange) ProtoMessage() {}
 
 func (x *GroupChange) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_records_v1_stream_proto_msgTypes[6]
+	mi := &file_daybook_records_v1_stream_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -538,7 +673,7 @@ func (x *GroupChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupChange.ProtoReflect.Descriptor instead.
 func (*GroupChange) Descriptor() ([]byte, []int) {
-	return file_daybook_records_v1_stream_proto_rawDescGZIP(), []int{6}
+	return file_daybook_records_v1_stream_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GroupChange) GetGroup() string {
@@ -562,6 +697,13 @@ func (x *GroupChange) GetOffsets() []*CommittedOffset {
 	return nil
 }
 
+func (x *GroupChange) GetChangedUnixMs() int64 {
+	if x != nil {
+		return x.ChangedUnixMs
+	}
+	return 0
+}
+
 type CommittedOffset struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -576,7 +718,7 @@ type CommittedOffset struct {
 
 func (x *CommittedOffset) Reset() {
 	*x = CommittedOffset{}
-	mi := &file_daybook_records_v1_stream_proto_msgTypes[7]
+	mi := &file_daybook_records_v1_stream_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -588,7 +730,7 @@ func (x *CommittedOffset) String() string {
 func (*CommittedOffset) ProtoMessage() {}
 
 func (x *CommittedOffset) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_records_v1_stream_proto_msgTypes[7]
+	mi := &file_daybook_records_v1_stream_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -601,7 +743,7 @@ func (x *CommittedOffset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommittedOffset.ProtoReflect.Descriptor instead.
 func (*CommittedOffset) Descriptor() ([]byte, []int) {
-	return file_daybook_records_v1_stream_proto_rawDescGZIP(), []int{7}
+	return file_daybook_records_v1_stream_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *CommittedOffset) GetTopic() string {
@@ -671,7 +813,7 @@ const file_daybook_records_v1_stream_proto_rawDesc = "" +
 	"\vleast_epoch\x18\x03 \x01(\x03R\n" +
 	"leastEpoch\x12\x17\n" +
 	"\alast_id\x18\x04 \x01(\x05R\x06lastId\x124\n" +
-	"\abrokers\x18\x05 \x03(\v2\x1a.daybook.records.v1.BrokerR\abrokers\"\xa4\x02\n" +
+	"\abrokers\x18\x05 \x03(\v2\x1a.daybook.records.v1.BrokerR\abrokers\"\xf5\x02\n" +
 	"\x13PartitionCheckpoint\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x1a\n" +
 	"\bposition\x18\x02 \x01(\x03R\bposition\x12\x1f\n" +
@@ -680,19 +822,29 @@ const file_daybook_records_v1_stream_proto_rawDesc = "" +
 	"\rmax_timestamp\x18\x04 \x01(\x03R\fmaxTimestamp\x12!\n" +
 	"\fstart_offset\x18\x05 \x01(\x03R\vstartOffset\x12%\n" +
 	"\x0estart_position\x18\x06 \x01(\x03R\rstartPosition\x12:\n" +
-	"\tproducers\x18\a \x03(\v2\x1c.daybook.records.v1.ProducerR\tproducers\"J\n" +
+	"\tproducers\x18\a \x03(\v2\x1c.daybook.records.v1.ProducerR\tproducers\x12O\n" +
+	"\x11earlier_producers\x18\b \x01(\v2\".daybook.records.v1.ProducerFramesR\x10earlierProducers\"Z\n" +
+	"\x0eProducerFrames\x12 \n" +
+	"\vincarnation\x18\x01 \x01(\x04R\vincarnation\x12\x14\n" +
+	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x10\n" +
+	"\x03end\x18\x03 \x01(\x03R\x03end\"n\n" +
+	"\tProducers\x12%\n" +
+	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12:\n" +
+	"\tproducers\x18\x02 \x03(\v2\x1c.daybook.records.v1.ProducerR\tproducers\"n\n" +
 	"\bProducer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x05R\x05epoch\x12\x18\n" +
-	"\abatches\x18\x03 \x03(\x03R\abatches\"\x8c\x01\n" +
+	"\abatches\x18\x03 \x03(\x03R\abatches\x12\"\n" +
+	"\rheard_unix_ms\x18\x04 \x01(\x03R\vheardUnixMs\"\x8c\x01\n" +
 	"\fGroupChanges\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x1a\n" +
 	"\bsnapshot\x18\x02 \x01(\bR\bsnapshot\x129\n" +
-	"\achanges\x18\x03 \x03(\v2\x1f.daybook.records.v1.GroupChangeR\achanges\"|\n" +
+	"\achanges\x18\x03 \x03(\v2\x1f.daybook.records.v1.GroupChangeR\achanges\"\xa4\x01\n" +
 	"\vGroupChange\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x18\n" +
 	"\adeleted\x18\x02 \x01(\bR\adeleted\x12=\n" +
-	"\aoffsets\x18\x03 \x03(\v2#.daybook.records.v1.CommittedOffsetR\aoffsets\"\x94\x01\n" +
+	"\aoffsets\x18\x03 \x03(\v2#.daybook.records.v1.CommittedOffsetR\aoffsets\x12&\n" +
+	"\x0fchanged_unix_ms\x18\x04 \x01(\x03R\rchangedUnixMs\"\x94\x01\n" +
 	"\x0fCommittedOffset\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x19\n" +
 	"\btopic_id\x18\x02 \x01(\fR\atopicId\x12\x1c\n" +
@@ -713,31 +865,35 @@ func file_daybook_records_v1_stream_proto_rawDescGZIP() []byte {
 	return file_daybook_records_v1_stream_proto_rawDescData
 }
 
-var file_daybook_records_v1_stream_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_daybook_records_v1_stream_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_daybook_records_v1_stream_proto_goTypes = []any{
 	(*Topic)(nil),               // 0: daybook.records.v1.Topic
 	(*Broker)(nil),              // 1: daybook.records.v1.Broker
 	(*BrokerView)(nil),          // 2: daybook.records.v1.BrokerView
 	(*PartitionCheckpoint)(nil), // 3: daybook.records.v1.PartitionCheckpoint
-	(*Producer)(nil),            // 4: daybook.records.v1.Producer
-	(*GroupChanges)(nil),        // 5: daybook.records.v1.GroupChanges
-	(*GroupChange)(nil),         // 6: daybook.records.v1.GroupChange
-	(*CommittedOffset)(nil),     // 7: daybook.records.v1.CommittedOffset
-	nil,                         // 8: daybook.records.v1.Topic.SettingsEntry
-	(*Quorum)(nil),              // 9: daybook.records.v1.Quorum
+	(*ProducerFrames)(nil),      // 4: daybook.records.v1.ProducerFrames
+	(*Producers)(nil),           // 5: daybook.records.v1.Producers
+	(*Producer)(nil),            // 6: daybook.records.v1.Producer
+	(*GroupChanges)(nil),        // 7: daybook.records.v1.GroupChanges
+	(*GroupChange)(nil),         // 8: daybook.records.v1.GroupChange
+	(*CommittedOffset)(nil),     // 9: daybook.records.v1.CommittedOffset
+	nil,                         // 10: daybook.records.v1.Topic.SettingsEntry
+	(*Quorum)(nil),              // 11: daybook.records.v1.Quorum
 }
 var file_daybook_records_v1_stream_proto_depIdxs = []int32{
-	9, // 0: daybook.records.v1.Topic.quorum:type_name -> daybook.records.v1.Quorum
-	8, // 1: daybook.records.v1.Topic.settings:type_name -> daybook.records.v1.Topic.SettingsEntry
-	1, // 2: daybook.records.v1.BrokerView.brokers:type_name -> daybook.records.v1.Broker
-	4, // 3: daybook.records.v1.PartitionCheckpoint.producers:type_name -> daybook.records.v1.Producer
-	6, // 4: daybook.records.v1.GroupChanges.changes:type_name -> daybook.records.v1.GroupChange
-	7, // 5: daybook.records.v1.GroupChange.offsets:type_name -> daybook.records.v1.CommittedOffset
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	11, // 0: daybook.records.v1.Topic.quorum:type_name -> daybook.records.v1.Quorum
+	10, // 1: daybook.records.v1.Topic.settings:type_name -> daybook.records.v1.Topic.SettingsEntry
+	1,  // 2: daybook.records.v1.BrokerView.brokers:type_name -> daybook.records.v1.Broker
+	6,  // 3: daybook.records.v1.PartitionCheckpoint.producers:type_name -> daybook.records.v1.Producer
+	4,  // 4: daybook.records.v1.PartitionCheckpoint.earlier_producers:type_name -> daybook.records.v1.ProducerFrames
+	6,  // 5: daybook.records.v1.Producers.producers:type_name -> daybook.records.v1.Producer
+	8,  // 6: daybook.records.v1.GroupChanges.changes:type_name -> daybook.records.v1.GroupChange
+	9,  // 7: daybook.records.v1.GroupChange.offsets:type_name -> daybook.records.v1.CommittedOffset
+	8,  // [8:8] is the sub-list for method output_type
+	8,  // [8:8] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_daybook_records_v1_stream_proto_init() }
@@ -752,7 +908,7 @@ func file_daybook_records_v1_stream_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_daybook_records_v1_stream_proto_rawDesc), len(file_daybook_records_v1_stream_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

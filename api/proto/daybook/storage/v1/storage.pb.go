@@ -233,8 +233,13 @@ type SegmentInfo struct {
 	RetentionBytes int64             `protobuf:"varint,12,opt,name=retention_bytes,json=retentionBytes,proto3" json:"retention_bytes,omitempty"`
 	RetentionAgeMs int64             `protobuf:"varint,13,opt,name=retention_age_ms,json=retentionAgeMs,proto3" json:"retention_age_ms,omitempty"`
 	Attributes     map[string][]byte `protobuf:"bytes,14,rep,name=attributes,proto3" json:"attributes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// It has the attribute daybook.unfinished, which a listing shows only in this way.
+	Unfinished bool `protobuf:"varint,15,opt,name=unfinished,proto3" json:"unfinished,omitempty"`
+	// As they were given at its creation: 0 is the default.
+	RolloverBytes int64 `protobuf:"varint,16,opt,name=rollover_bytes,json=rolloverBytes,proto3" json:"rollover_bytes,omitempty"`
+	RolloverAgeMs int64 `protobuf:"varint,17,opt,name=rollover_age_ms,json=rolloverAgeMs,proto3" json:"rollover_age_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SegmentInfo) Reset() {
@@ -363,6 +368,27 @@ func (x *SegmentInfo) GetAttributes() map[string][]byte {
 		return x.Attributes
 	}
 	return nil
+}
+
+func (x *SegmentInfo) GetUnfinished() bool {
+	if x != nil {
+		return x.Unfinished
+	}
+	return false
+}
+
+func (x *SegmentInfo) GetRolloverBytes() int64 {
+	if x != nil {
+		return x.RolloverBytes
+	}
+	return 0
+}
+
+func (x *SegmentInfo) GetRolloverAgeMs() int64 {
+	if x != nil {
+		return x.RolloverAgeMs
+	}
+	return 0
 }
 
 type CreateRequest struct {
@@ -810,8 +836,8 @@ type WriteHeader struct {
 	// Unset appends at the end.
 	Offset *int64 `protobuf:"varint,2,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
 	// Up to 32 bytes, with a sequence that ascends. A write that is sent again
-	// with both unchanged is stored once. At most 64 writes of one writer may
-	// be unanswered.
+	// with both unchanged is stored once; other bytes under them are refused.
+	// At most 64 writes of one writer may be unanswered.
 	WriterId []byte `protobuf:"bytes,3,opt,name=writer_id,json=writerId,proto3" json:"writer_id,omitempty"`
 	Sequence uint64 `protobuf:"varint,4,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	// A length that the segment had reached before this write could first be
@@ -1922,7 +1948,7 @@ const file_daybook_storage_v1_storage_proto_rawDesc = "" +
 	"\x06Quorum\x12\x1a\n" +
 	"\bensemble\x18\x01 \x01(\x05R\bensemble\x12\x14\n" +
 	"\x05write\x18\x02 \x01(\x05R\x05write\x12\x10\n" +
-	"\x03ack\x18\x03 \x01(\x05R\x03ack\"\xc2\x04\n" +
+	"\x03ack\x18\x03 \x01(\x05R\x03ack\"\xb1\x05\n" +
 	"\vSegmentInfo\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12\x16\n" +
@@ -1940,7 +1966,12 @@ const file_daybook_storage_v1_storage_proto_rawDesc = "" +
 	"\x10retention_age_ms\x18\r \x01(\x03R\x0eretentionAgeMs\x12O\n" +
 	"\n" +
 	"attributes\x18\x0e \x03(\v2/.daybook.storage.v1.SegmentInfo.AttributesEntryR\n" +
-	"attributes\x1a=\n" +
+	"attributes\x12\x1e\n" +
+	"\n" +
+	"unfinished\x18\x0f \x01(\bR\n" +
+	"unfinished\x12%\n" +
+	"\x0erollover_bytes\x18\x10 \x01(\x03R\rrolloverBytes\x12&\n" +
+	"\x0frollover_age_ms\x18\x11 \x01(\x03R\rrolloverAgeMs\x1a=\n" +
 	"\x0fAttributesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xcb\x03\n" +
