@@ -41,7 +41,7 @@ type Store interface {
 // Node is the content of a path.
 type Node struct {
 	Data []byte
-	// Version starts at 0, also for a path that is created again, and counts sets.
+	// Version starts at 0, also for a path that is created again, and counts sets. It starts again after 2³².
 	Version int64
 	// Owner is the id of the session that an ephemeral node dies with, or 0.
 	Owner int64

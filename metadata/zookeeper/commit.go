@@ -40,6 +40,9 @@ func (s *store) commit(ctx context.Context, ops []metadata.Op) ([]metadata.Resul
 		if op.Owner != 0 && op.Owner != current.conn.SessionID() {
 			return nil, metadata.ErrSessionExpired
 		}
+		if op.Version == unnameable {
+			return nil, &metadata.OpError{Index: i, Path: op.Path, Err: metadata.ErrConflict}
+		}
 		requests[i] = s.request(op)
 	}
 	responses, err := call(ctx, s, func() ([]zk.MultiResponse, error) { return current.conn.Multi(requests...) })
@@ -61,7 +64,7 @@ func (s *store) commit(ctx context.Context, ops []metadata.Op) ([]metadata.Resul
 			results[i].Path = strings.TrimPrefix(response.String, s.root)
 		}
 		if response.Stat != nil {
-			results[i].Version = int64(response.Stat.Version)
+			results[i].Version = versionOf(response.Stat)
 		}
 	}
 	return results, nil

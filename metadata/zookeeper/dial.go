@@ -1,14 +1,11 @@
 package zookeeper
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/binary"
 	"fmt"
-	"math"
 	"net"
-	"sync"
 	"time"
 )
 
@@ -69,46 +66,6 @@ func (c *leasedConn) Read(p []byte) (int, error) {
 		c.blame(fmt.Errorf("it hung up on the handshake: %w", err))
 	}
 	return n, err
-}
-
-// lease is how long a session is sure to live on the server: most of a timeout from
-// the sending of a request that was answered. Hearing from the server proves nothing,
-// as it may not be hearing us. The lease does not run before the first handshake.
-type lease struct {
-	mu      sync.Mutex
-	timeout time.Duration
-	heard   time.Time
-}
-
-func (l *lease) grant(sent time.Time, timeout time.Duration) {
-	l.mu.Lock()
-	l.timeout = timeout
-	l.mu.Unlock()
-	l.renew(sent)
-}
-
-func (l *lease) renew(sent time.Time) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if sent.After(l.heard) {
-		l.heard = sent
-	}
-}
-
-// pause is the time between renewals.
-func (l *lease) pause() time.Duration {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return cmp.Or(l.timeout/6, 100*time.Millisecond)
-}
-
-func (l *lease) remaining() time.Duration {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.heard.IsZero() {
-		return math.MaxInt64
-	}
-	return time.Until(l.heard.Add(l.timeout * 9 / 10))
 }
 
 // hostNames hands the library names, so that each dial resolves them afresh

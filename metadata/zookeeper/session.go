@@ -77,7 +77,7 @@ func (s *session) renewLease(root string) {
 		case <-time.After(s.lease.pause()):
 		}
 		if sent := time.Now(); s.state().connected && s.barrier(root) == nil {
-			s.lease.renew(sent)
+			s.lease.answered(sent, time.Now())
 		}
 	}
 }

@@ -119,10 +119,13 @@ func (s *store) Get(ctx context.Context, path string) (metadata.Node, error) {
 	}
 	return read(ctx, s, path, func(current *session) (metadata.Node, error) {
 		data, stat, err := current.conn.Get(s.fullPath(path))
+		if err == nil && versionOf(stat) == unnameable {
+			data, stat, err = current.skipUnnameable(s.fullPath(path), data)
+		}
 		if err != nil {
 			return metadata.Node{}, err
 		}
-		return metadata.Node{Data: data, Version: int64(stat.Version), Owner: stat.EphemeralOwner}, nil
+		return metadata.Node{Data: data, Version: versionOf(stat), Owner: stat.EphemeralOwner}, nil
 	})
 }
 

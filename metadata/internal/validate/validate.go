@@ -36,7 +36,7 @@ func Ops(ops []metadata.Op) error {
 	for i, op := range ops {
 		err := Path(op.Path)
 		if op.Kind < metadata.OpCreate || op.Kind > metadata.OpCheck ||
-			op.Version < metadata.AnyVersion || op.Version > math.MaxInt32 {
+			op.Version < metadata.AnyVersion || op.Version > math.MaxUint32 {
 			err = metadata.ErrInvalid
 		}
 		if err != nil {
