@@ -2,11 +2,11 @@
 package auth
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/daybook-storage/daybook/internal/reload"
 	"github.com/daybook-storage/daybook/internal/secret"
@@ -65,7 +65,7 @@ func (f Files) readToken() (*string, error) {
 func (f Files) readTLS() (*tls.Config, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if f.CA != "" {
-		authorities, err := os.ReadFile(f.CA)
+		authorities, err := secret.ReadText(f.CA)
 		if err != nil {
 			return nil, fmt.Errorf("CA: %w", err)
 		}
@@ -77,11 +77,20 @@ func (f Files) readTLS() (*tls.Config, error) {
 		return nil, errors.New("a certificate and its key go together; give both")
 	}
 	if f.Cert != "" {
-		certificate, err := tls.LoadX509KeyPair(f.Cert, f.Key)
+		certificate, err := f.readKeyPair()
 		if err != nil {
 			return nil, fmt.Errorf("certificate %s with key %s: %w", f.Cert, f.Key, err)
 		}
 		config.Certificates = []tls.Certificate{certificate}
 	}
 	return config, nil
+}
+
+func (f Files) readKeyPair() (tls.Certificate, error) {
+	certificate, certificateErr := secret.ReadText(f.Cert)
+	key, keyErr := secret.ReadText(f.Key)
+	if err := cmp.Or(certificateErr, keyErr); err != nil {
+		return tls.Certificate{}, err
+	}
+	return tls.X509KeyPair(certificate, key)
 }

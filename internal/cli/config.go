@@ -1,15 +1,23 @@
 package cli
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"maps"
+	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
-	"github.com/spf13/cast"
+	"github.com/pelletier/go-toml/v2"
 	"github.com/spf13/pflag"
-	"github.com/spf13/viper"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/daybook-storage/daybook/internal/secret"
 )
 
 // ConfigFlag names the config file, in a command that has one.
@@ -18,38 +26,148 @@ const ConfigFlag = "config"
 // LoadConfig fills the flags that were not given from the environment and the
 // config file. Values go through the flags' own parsers, so all three agree.
 func LoadConfig(flags *pflag.FlagSet) error {
-	settings := viper.New()
-	settings.SetEnvPrefix("DAYBOOK")
-	settings.SetEnvKeyReplacer(strings.NewReplacer("-", "_"))
-	settings.AutomaticEnv()
-	var path string
+	var fromFile map[string]string
 	if flag := flags.Lookup(ConfigFlag); flag != nil {
-		path = cmp.Or(flag.Value.String(), settings.GetString(ConfigFlag))
-	}
-	if path != "" {
-		settings.SetConfigFile(path)
-		settings.SetConfigType(strings.ToLower(strings.TrimPrefix(filepath.Ext(path), ".")))
-		if err := settings.ReadInConfig(); err != nil {
-			return fmt.Errorf("config file %s: %w", path, err)
-		}
-		for _, key := range settings.AllKeys() {
-			if flags.Lookup(key) == nil {
-				return fmt.Errorf("config file %s: unknown key %q; keys are spelled like this command's flags", path, key)
+		if path := cmp.Or(flag.Value.String(), fromEnvironment(ConfigFlag)); path != "" {
+			var err error
+			if fromFile, err = readConfig(path, flags); err != nil {
+				return fmt.Errorf("config file %s: %w", path, err)
 			}
 		}
 	}
 	var failures error
 	flags.VisitAll(func(flag *pflag.Flag) {
-		if flag.Changed || !settings.IsSet(flag.Name) {
+		value, found := fromFile[flag.Name]
+		if variable := fromEnvironment(flag.Name); variable != "" {
+			value, found = variable, true
+		}
+		if flag.Changed || !found {
 			return
 		}
-		value, err := cast.ToStringE(settings.Get(flag.Name))
-		if err == nil {
-			err = flags.Set(flag.Name, strings.TrimSpace(value))
-		}
-		if err != nil {
+		if err := flags.Set(flag.Name, strings.TrimSpace(value)); err != nil {
 			failures = errors.Join(failures, fmt.Errorf("%s in the environment or config file: %w", flag.Name, err))
 		}
 	})
 	return failures
+}
+
+func fromEnvironment(flag string) string {
+	return os.Getenv("DAYBOOK_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_")))
+}
+
+// readConfig returns each value as it was typed. Decoded as a number first, the id 1.10 would become 1.1.
+func readConfig(path string, flags *pflag.FlagSet) (map[string]string, error) {
+	content, err := secret.ReadText(path)
+	if err != nil {
+		return nil, err
+	}
+	var typed map[string]string
+	switch extension := strings.ToLower(filepath.Ext(path)); extension {
+	case ".yaml", ".yml":
+		typed, err = decodeYAML(content)
+	case ".json":
+		typed, err = decodeJSON(content)
+	case ".toml":
+		typed, err = decodeTOML(content, func(key string) bool {
+			flag := flags.Lookup(strings.ToLower(key))
+			return flag != nil && flag.Value.Type() == "string"
+		})
+	default:
+		err = errors.New("its name must end in .yaml, .yml, .toml or .json")
+	}
+	values := map[string]string{}
+	for _, key := range slices.Sorted(maps.Keys(typed)) {
+		name := strings.ToLower(key)
+		if flags.Lookup(name) == nil {
+			return nil, fmt.Errorf("unknown key %q; keys are spelled like this command's flags", key)
+		} else if _, repeated := values[name]; repeated {
+			return nil, fmt.Errorf("the key %q is there twice", name)
+		}
+		values[name] = typed[key]
+	}
+	return values, err
+}
+
+func errNotOneValue(key string) error {
+	return fmt.Errorf("%q takes one value; write a list as text with commas, and put no keys below others", key)
+}
+
+// decodeJSON reads token by token, since decoding into a map would keep only the last of two equal keys.
+func decodeJSON(content []byte) (map[string]string, error) {
+	if err := json.Unmarshal(content, new(map[string]json.RawMessage)); err != nil {
+		return nil, err
+	}
+	// The content is a valid object, so no token fails.
+	decoder, values := json.NewDecoder(bytes.NewReader(content)), map[string]string{}
+	decoder.UseNumber()
+	_, _ = decoder.Token()
+	for decoder.More() {
+		name, _ := decoder.Token()
+		key := name.(string)
+		value, _ := decoder.Token()
+		if _, isNested := value.(json.Delim); isNested {
+			return nil, errNotOneValue(key)
+		} else if _, repeated := values[key]; repeated {
+			return nil, fmt.Errorf("the key %q is there twice", key)
+		} else if value != nil {
+			values[key] = fmt.Sprint(value)
+		}
+	}
+	return values, nil
+}
+
+func decodeYAML(content []byte) (map[string]string, error) {
+	var nodes map[string]yaml.Node
+	decoder := yaml.NewDecoder(bytes.NewReader(content))
+	if err := decoder.Decode(&nodes); err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	var further map[string]any
+	if err := decoder.Decode(&further); len(further) > 0 || err != nil && !errors.Is(err, io.EOF) {
+		return nil, errors.New("it has more than one document; remove the line with ---")
+	}
+	values := map[string]string{}
+	for key, stored := range nodes {
+		switch node := cmp.Or(stored.Alias, &stored); {
+		case node.Kind != yaml.ScalarNode:
+			return nil, errNotOneValue(key)
+		case node.ShortTag() != "!!null":
+			values[key] = node.Value
+		case node.Value == "~":
+			return nil, fmt.Errorf("%q is ~, which YAML takes for no value; write the full path, or leave the key out", key)
+		}
+	}
+	return values, nil
+}
+
+// literal takes a TOML value of any type as its text.
+type literal struct{ text string }
+
+func (l *literal) UnmarshalText(text []byte) error {
+	l.text = string(text)
+	return nil
+}
+
+func decodeTOML(content []byte, isText func(key string) bool) (map[string]string, error) {
+	var decoded map[string]any
+	if err := toml.Unmarshal(content, &decoded); err != nil {
+		return nil, err
+	}
+	for key, value := range decoded {
+		switch value.(type) {
+		case []any, map[string]any:
+			return nil, errNotOneValue(key)
+		}
+	}
+	var literals map[string]literal
+	err := toml.Unmarshal(content, &literals)
+	values := map[string]string{}
+	for key, value := range literals {
+		values[key] = value.text
+		// A size can be written 1_000_000, which only TOML knows how to read.
+		if number, isInteger := decoded[key].(int64); isInteger && !isText(key) {
+			values[key] = fmt.Sprint(number)
+		}
+	}
+	return values, err
 }

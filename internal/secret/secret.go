@@ -1,4 +1,4 @@
-// Package secret reads tokens and passwords from files. No error shows their content.
+// Package secret reads the text files that may hold tokens, passwords and keys. No error shows their content.
 package secret
 
 import (
@@ -11,16 +11,28 @@ import (
 	"golang.org/x/text/transform"
 )
 
-const maxBytes = 4096
+const (
+	maxBytes     = 4096
+	maxTextBytes = 4 << 20
+)
 
-// Read returns the one line of printable ASCII that a file holds, however an editor saved it.
-func Read(path string) (string, error) {
+// ReadText returns a text file as UTF-8 without a byte-order mark, however an editor saved it.
+func ReadText(path string) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	defer func() { _ = file.Close() }()
-	content, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxBytes+1))
+	content, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxTextBytes+1))
+	if len(content) > maxTextBytes {
+		return nil, fmt.Errorf("%s has over %d bytes, which is too long for such a file", path, maxTextBytes)
+	}
+	return content, err
+}
+
+// Read returns the one line of printable ASCII that a file holds.
+func Read(path string) (string, error) {
+	content, err := ReadText(path)
 	if err != nil {
 		return "", err
 	}
