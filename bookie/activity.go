@@ -37,7 +37,7 @@ func (a *activity) report() *bookiev1.Activity {
 func (b *Bookie) Status() *bookiev1.ProbeResponse {
 	room, failed := b.room(), b.engine.Failed()
 	return &bookiev1.ProbeResponse{
-		BookieId: b.identity.BookieId, Incarnation: b.identity.Incarnation, Era: b.identity.Era,
+		BookieId: b.identity.BookieId, Incarnation: b.identity.Incarnation, FormerIncarnations: b.identity.FormerIncarnations, Era: b.identity.Era,
 		ReadOnly: room != admission.Ample || failed, TakesTier1: room == admission.Tier1Only && !failed, Failed: failed,
 		FreeBytes: b.disk.free.Load(), DiskBytes: b.disk.total.Load(), Activity: b.activity.report(),
 	}

@@ -6,9 +6,9 @@ import (
 	"sync"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
-)
 
-const ballastName = "ballast"
+	"github.com/daybook-storage/daybook/internal/pebbledir"
+)
 
 // ballast keeps half of the reserve in a file, where no other program can take it.
 // If one fills the disk, the file makes room for fences and deletions.
@@ -22,7 +22,7 @@ type ballast struct {
 }
 
 func newBallast(config Config) *ballast {
-	return &ballast{files: config.FS, path: config.FS.PathJoin(config.Dir, ballastName), size: config.DiskReserve / 2}
+	return &ballast{files: config.FS, path: config.FS.PathJoin(config.Dir, pebbledir.BallastName), size: config.DiskReserve / 2}
 }
 
 func (b *ballast) bytes() uint64 {
@@ -46,7 +46,6 @@ func (b *ballast) take() {
 	}
 }
 
-// drop also removes an earlier process's file.
 func (b *ballast) drop() {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -34,6 +34,8 @@ var (
 	ErrDirectoryInUse = pebbledir.ErrInUse
 	ErrWrongCluster   = errors.New("directory belongs to another cluster")
 	ErrIdentity       = errors.New("unusable bookie id")
+	// ErrNeeded means that joining as it is could put data out of reach. Opening may succeed once other bookies run.
+	ErrNeeded = errors.New("the running bookies cannot do without it")
 	// ErrHalted means that the metadata is lost or out of date. OpenHalted then lets a restore read the directory.
 	ErrHalted = journal.ErrHalted
 )
@@ -45,8 +47,12 @@ type Config struct {
 	Address  string
 	Metadata metadata.Store
 	// ID names the bookie in ledgers. It is fixed when Dir is first used, and
-	// defaults to Address.
+	// defaults to Address, with a suffix if another bookie has that id.
 	ID string
+	// CheckLoss, if set, is asked before an empty directory takes the place of a disk, unless NewDisk is set.
+	// It is also asked before a directory gives up an id that another has taken.
+	CheckLoss LossCheck
+	NewDisk   bool
 	// Pool is the group of bookies from which ledgers choose this one. The default is "default".
 	Pool string
 	// Rack names what the bookie may fail together with. Write sets are spread over racks.
@@ -56,6 +62,8 @@ type Config struct {
 	DiskReserve uint64
 	// Tier1Reserve is the space above that which only tier-1 may use. Zero means as much as DiskReserve.
 	Tier1Reserve uint64
+	// MaxOpenFiles bounds the tables that the store keeps open. Zero means 1,000.
+	MaxOpenFiles int
 	// MaxFormat, if set, keeps the cluster from moving to a later format version, so that older programs can still run.
 	MaxFormat uint32
 	// Standalone says that Metadata is a standalone server's embedded store.
@@ -89,6 +97,9 @@ type Bookie struct {
 	damaged      chan damage
 	// published is what this bookie last stored in its record.
 	published vitals
+	// replaced is closed, through noteReplaced, once its record is no longer its own.
+	replaced     chan struct{}
+	noteReplaced func()
 
 	stop       context.CancelFunc
 	background sync.WaitGroup
@@ -112,14 +123,15 @@ func Open(ctx context.Context, config Config) (*Bookie, error) {
 	}
 	b := &Bookie{config: config, unjournalled: config.Metadata, log: cmp.Or(config.Logger, slog.Default()), damaged: make(chan damage, damageReports)}
 	b.disk.changed, b.disk.ballast = make(chan struct{}, 1), newBallast(config)
+	b.replaced = make(chan struct{})
+	b.noteReplaced = sync.OnceFunc(func() { close(b.replaced) })
 	b.activity.addSeconds = newAddSeconds()
 	var err error
-	if b.engine, err = engine.Open(config.Dir, vfs.OnDiskFull(config.FS, b.disk.ballast.drop), b.log); err != nil {
+	if b.engine, err = engine.Open(config.Dir, vfs.OnDiskFull(config.FS, b.disk.ballast.drop), config.MaxOpenFiles, b.log); err != nil {
 		return nil, err
 	}
 	b.replica = openJournalReplica(b.engine)
 	var registered *coord.Hold
-	b.disk.ballast.drop()
 	b.checkDisk()
 	if err = b.join(ctx); err == nil {
 		registered, err = b.register(ctx)
@@ -167,6 +179,10 @@ func (b *Bookie) ID() string { return b.identity.BookieId }
 // Metadata is the cluster's metadata for the rest of this server. What is read from it has been compared with
 // the bookies' journal, and what is committed to it is in that journal. It ends with the bookie.
 func (b *Bookie) Metadata() metadata.Store { return b.journal }
+
+// Replaced is closed when another process has written the bookie's record, or an operator has retired
+// its incarnation. Close the bookie and open it again, which makes the record true.
+func (b *Bookie) Replaced() <-chan struct{} { return b.replaced }
 
 // Register adds the bookie's services to a gRPC server, which must accept
 // messages of 6 MiB.

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -209,13 +210,12 @@ func TestLostState(t *testing.T) {
 	}{
 		"Wiped":      {func(f fixture, _ string) { f.NoError(os.RemoveAll(f.Config.Dir)) }, nil},
 		"RolledBack": {func(f fixture, backup string) { f.Config.Dir = backup }, encoded(0)},
-		"SwappedBack": {func(f fixture, _ string) {
-			original := f.Config.Dir
+		"RolledBackAndSwappedBack": {func(f fixture, backup string) {
 			f.Config.Dir = f.t.TempDir()
 			f.Start()
 			f.Stop()
-			f.Config.Dir = original
-		}, append(encoded(0), encoded(1)...)},
+			f.Config.Dir = backup
+		}, encoded(0)},
 		"LogDamaged": {func(f fixture, _ string) {
 			logs, err := filepath.Glob(filepath.Join(f.Config.Dir, pebbledir.StoreName, "*.log"))
 			f.NoError(err)
@@ -233,7 +233,7 @@ func TestLostState(t *testing.T) {
 			backup := f.copyDir()
 			f.Start()
 			// Only a restored directory needs the metadata store's copy of the mark.
-			f.Metadata.Down.Store(name != "RolledBack")
+			f.Metadata.Down.Store(!strings.HasPrefix(name, "RolledBack"))
 			f.Equal(stored, f.add(1))
 			f.Stop()
 			f.Metadata.Down.Store(false)

@@ -33,7 +33,7 @@ func OpenHalted(config Config) (*Halted, error) {
 	if config.FS == nil {
 		config.FS = vfs.Default
 	}
-	store, err := engine.Open(config.Dir, config.FS, cmp.Or(config.Logger, slog.Default()))
+	store, err := engine.Open(config.Dir, config.FS, config.MaxOpenFiles, cmp.Or(config.Logger, slog.Default()))
 	if err != nil {
 		return nil, err
 	}

@@ -6,86 +6,59 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"regexp"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/admission"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/journal"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-var validID = regexp.MustCompile(`^[[:alnum:]\[][[:graph:]]{0,254}$`)
-
 // join settles who this bookie is, and starts its store under that identity.
 func (b *Bookie) join(ctx context.Context) error {
 	stored := b.engine.Identity()
-	id := cmp.Or(stored.GetBookieId(), b.config.ID, b.config.Address)
-	if !validID.MatchString(id) {
+	if id := cmp.Or(stored.GetBookieId(), b.config.ID, b.config.Address); !validID.MatchString(id) {
 		return fmt.Errorf("%w: %q must be up to 255 visible ASCII characters, starting with a letter or digit", ErrIdentity, id)
 	}
 	joined, position, err := b.joinCluster(ctx, stored)
 	if err != nil {
 		return err
 	}
-	if b.config.ID != "" && b.config.ID != id {
-		return fmt.Errorf("%w: %s holds bookie %s, not %s", ErrIdentity, b.config.Dir, id, b.config.ID)
-	}
-	if err := b.awaitVacancy(ctx, id); err != nil {
-		return err
-	}
-	record := &recordsv1.Bookie{}
-	version, err := cluster.GetLatest(ctx, b.unjournalled, cluster.BookiePath(id), record)
-	if errors.Is(err, metadata.ErrNotFound) {
-		record, err = nil, nil
-	}
+	claimed, err := b.claimID(ctx, joined.Id, stored)
 	if err != nil {
 		return err
 	}
-	commit, err := b.engine.SyncMark()
-	if err != nil {
+	disk := admission.Disk{Identity: stored, Loss: b.engine.Loss()}
+	if disk.Commit, err = b.engine.SyncMark(); err != nil {
 		return err
+	}
+	if stored.GetBookieId() != claimed.id {
+		disk.Identity = nil
+	} else if b.config.NewDisk {
+		b.log.Warn("the directory is not empty; leave --new-disk out, or a disk that fails to mount will be taken for lost")
+	}
+	// Random, so that not even a restored metadata store can repeat one.
+	start := disk.Start(claimed.record, rand.Uint64()|1)
+	if start.Former != nil && start.Cause != "" {
+		b.log.Info("this bookie's disk is back, and joins as a new incarnation that answers for the old", "bookie", claimed.id, "dir", b.config.Dir)
+	} else if start.Cause != "" {
+		b.log.Warn("this bookie has lost state and joins as a new incarnation", "bookie", claimed.id, "dir", b.config.Dir, "cause", start.Cause)
 	}
 	b.identity = &recordsv1.DirectoryIdentity{
-		FormatVersion: cluster.FormatVersion, ClusterId: joined.Id, Era: joined.Era, BookieId: id, Incarnation: stored.GetIncarnation(),
-		Standalone: b.config.Standalone, ReplacedIncarnation: stored.GetReplacedIncarnation(),
+		FormatVersion: cluster.FormatVersion, ClusterId: joined.Id, Era: joined.Era, BookieId: claimed.id, Standalone: b.config.Standalone,
+		Incarnation: start.Incarnation, FormerIncarnations: start.Former, ReplacedIncarnation: start.Replaced,
 	}
 	if joined.Journal != nil {
 		b.identity.FormatVersion, b.identity.JournalPosition = cluster.Format2, position.Record()
-	}
-	loss := cmp.Or(b.engine.Loss(), lossByRecord(stored, commit, record))
-	if loss != "" {
-		b.log.Warn("this bookie has lost state and joins as a new incarnation", "bookie", id, "dir", b.config.Dir, "cause", loss)
-	}
-	if loss != "" || stored == nil {
-		// Random, so that not even a restored metadata store can repeat one.
-		b.identity.Incarnation, b.identity.ReplacedIncarnation = rand.Uint64()|1, record.GetIncarnation()
 	}
 	if err := b.engine.Start(b.identity); err != nil {
 		return err
 	}
 	// An operator's choice was about the old disk.
-	if stored == nil && record != nil {
-		record.Mode = cluster.Normal
+	if stored == nil && claimed.record != nil {
+		claimed.record.Mode = cluster.Normal
 	}
-	return b.publishIdentity(ctx, record, version)
-}
-
-// lossByRecord catches what the directory cannot know about itself.
-func lossByRecord(stored *recordsv1.DirectoryIdentity, commit uint64, record *recordsv1.Bookie) string {
-	switch {
-	case record == nil:
-		return ""
-	case stored == nil:
-		return "the directory is empty"
-	// The record is behind the directory: the last start did not get as far, or the metadata has gone back in time.
-	case stored.ReplacedIncarnation == record.Incarnation:
-		return ""
-	case stored.Incarnation != record.Incarnation:
-		return "the directory is of another incarnation"
-	case commit < record.CommitMark:
-		return fmt.Sprintf("the directory was rolled back (commit %d of %d)", commit, record.CommitMark)
-	}
-	return ""
+	return b.publishIdentity(ctx, claimed.record, claimed.version)
 }
 
 // joinCluster compares the metadata with what the directory knows of it, before the directory is judged by it.
@@ -146,9 +119,11 @@ func (b *Bookie) publishIdentity(ctx context.Context, judged *recordsv1.Bookie, 
 		return err
 	}
 	record := &recordsv1.Bookie{
-		FormatVersion: cluster.FormatVersion, Id: b.identity.BookieId, Incarnation: b.identity.Incarnation,
-		Address: b.config.Address, Pool: b.config.Pool, Rack: b.config.Rack, Mode: judged.GetMode(), MaxFormat: b.config.MaxFormat,
+		FormatVersion: cluster.FormatVersion, Id: b.identity.BookieId,
+		Address: b.config.Address, Pool: b.config.Pool, Rack: b.config.Rack, MaxFormat: b.config.MaxFormat,
+		Mode: judged.GetMode(), Incarnation: judged.GetIncarnation(), CommitMark: judged.GetCommitMark(), Retired: judged.GetRetired(),
 	}
+	admission.Retire(record, b.identity.Incarnation)
 	b.published = b.vitals(commit)
 	b.published.storeIn(record)
 	b.madeReadOnly.Store(record.Mode != cluster.Normal)

@@ -61,7 +61,11 @@ func (b *Bookie) followMode(ctx context.Context) <-chan struct{} {
 	if err == nil {
 		_, err = cluster.Get(ctx, b.unjournalled, path, record)
 	}
-	if err != nil || record.Incarnation != b.identity.Incarnation {
+	if err != nil {
+		return nil
+	}
+	if record.Incarnation != b.identity.Incarnation {
+		b.noteReplaced()
 		return nil
 	}
 	if readOnly := record.Mode != cluster.Normal; b.madeReadOnly.Swap(readOnly) != readOnly {

@@ -12,6 +12,7 @@ import (
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	"github.com/daybook-storage/daybook/internal/admission"
 	"github.com/daybook-storage/daybook/internal/engine"
+	"github.com/daybook-storage/daybook/internal/pebbledir"
 	"github.com/daybook-storage/daybook/internal/rpc"
 )
 
@@ -37,7 +38,7 @@ type service struct {
 
 func newService(b *Bookie) *service {
 	return &service{
-		bookie: b, gate: admission.Gate(b.identity.Incarnation),
+		bookie: b, gate: admission.Gate{Incarnation: b.identity.Incarnation, Former: b.identity.FormerIncarnations},
 		reads: semaphore.NewWeighted(concurrentReads), longPolls: semaphore.NewWeighted(maxLongPolls),
 		inspections: semaphore.NewWeighted(concurrentInspections), heldBack: semaphore.NewWeighted(heldBackBytes),
 	}
@@ -60,6 +61,8 @@ func statusOf(err error) error {
 		return status.Error(codes.AlreadyExists, err.Error())
 	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
 		return status.FromContextError(err).Err()
+	case pebbledir.IsTrouble(err):
+		return status.Errorf(codes.Unavailable, "its system has refused a call: %v", err)
 	}
 	return status.Error(codes.DataLoss, err.Error())
 }
@@ -87,7 +90,7 @@ func (s *service) Read(ctx context.Context, request *bookiev1.ReadRequest) (*boo
 	defer s.reads.Release(1)
 	result, err := s.bookie.engine.Read(query)
 	if err != nil {
-		if !errors.Is(err, engine.ErrDeleted) && !errors.Is(err, engine.ErrOtherLedger) {
+		if status.Code(statusOf(err)) == codes.DataLoss {
 			s.bookie.activity.damage.Add(1)
 			s.bookie.noteDamage(damage{request.LedgerId, request.LedgerIdentity, request.FirstEntry})
 		}

@@ -44,7 +44,12 @@ func (c *Client) recoverFrom(ctx context.Context, record *recordsv1.Ledger, vers
 	if record.State == protocol.Closed {
 		return record, nil
 	}
-	state := protocol.NewRecovery(record, version, fenceOnly)
+	return c.drive(ctx, protocol.NewRecovery(record, version, fenceOnly))
+}
+
+// drive runs a recovery to its end, and returns the ledger's record.
+func (c *Client) drive(ctx context.Context, state *protocol.Recovery) (*recordsv1.Ledger, error) {
+	_, record, _ := state.Done()
 	ended := make(chan struct{}, 1)
 	// The client's context lets fences to slow bookies outlive the recovery.
 	d := &driver{client: c, ledger: ledgerref.Of(record), terms: termsOf(record), ctx: c.ctx, machine: state}
@@ -84,6 +89,9 @@ func (d *driver) startRecoveryCalls(state *protocol.Recovery, actions protocol.A
 	for _, read := range actions.Reads {
 		go func() {
 			response, err := call(d.ctx, d.client.peer(read.To.ID), 0, bookiev1.BookieServiceClient.Read, read.Request(d.ledger, rpc.FrameBytes))
+			if status.Code(err) == codes.DataLoss {
+				err = protocol.DamagedCopy{Cause: err}
+			}
 			d.do(func() { state.ReadAnswered(read, response.GetEntries(), response.GetAbsentBefore(), err) })
 		}()
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/failure"
 	"github.com/daybook-storage/daybook/internal/receipts"
 )
@@ -26,7 +27,9 @@ type request struct {
 	Write
 	appender *Appender
 	length   int64
-	done     func(offset int64, err error)
+	// digest is set for a write with a writer id.
+	digest uint64
+	done   func(offset int64, err error)
 	// offset is where it went into the current tail.
 	offset int64
 	// tries counts the tails that were lost under it, and races to link one.
@@ -55,6 +58,9 @@ func (a *Appender) Submit(write Write, done func(offset int64, err error)) error
 	}
 	if len(write.WriterID) > 0 && write.Offset == nil && write.KnownLength == nil {
 		return errorf(ErrInvalidArgument, a.handle.Name, "a write with a writer id needs an offset or a known length, or a retry could be stored twice")
+	}
+	if len(write.WriterID) > 0 {
+		r.digest = receipts.Digest(write.Data)
 	}
 	select {
 	case a.window <- struct{}{}:
@@ -104,5 +110,20 @@ func (r *request) check(table *receipts.Table) (receipts.Verdict, int64) {
 		return receipts.New, 0
 	}
 	verdict, receipt := table.Check(r.WriterID, r.Sequence, *cmp.Or(r.Offset, r.KnownLength))
+	if verdict == receipts.Duplicate && !r.couldHaveMade(receipt) {
+		verdict = receipts.Reused
+	}
 	return verdict, receipt.GetOffset()
+}
+
+// couldHaveMade reports whether a receipt is for the same bytes, at a place where this write could have gone.
+// A receipt that was stored without a digest is judged by the rest.
+func (r *request) couldHaveMade(receipt *recordsv1.Receipt) bool {
+	if receipt.Length != r.length || receipt.Digest != 0 && receipt.Digest != r.digest {
+		return false
+	}
+	if r.Offset != nil {
+		return *r.Offset == receipt.Offset
+	}
+	return *r.KnownLength <= receipt.Offset
 }

@@ -4,12 +4,15 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"fmt"
 	"unicode/utf8"
 
-	"github.com/daybook-storage/daybook/internal/catalog"
 	"github.com/daybook-storage/daybook/internal/failure"
 	"github.com/daybook-storage/daybook/metadata"
 )
+
+// UnfinishedAttribute is the key by which a writer says that a segment does not have all its content yet.
+const UnfinishedAttribute = "daybook.unfinished"
 
 // Condition is what must hold for an AttributeUpdate.
 type Condition int
@@ -38,7 +41,11 @@ func (s *Store) UpdateAttributes(ctx context.Context, handle Handle, updates []A
 	if err := cmp.Or(validateChange(handle, token), ValidateAttributeUpdates(handle.Name, updates)); err != nil {
 		return err
 	}
-	_, err := s.changeOnce(ctx, handle, catalog.Token(token), func(h head) ([]metadata.Op, error) {
+	var spelled []byte
+	for _, update := range updates {
+		spelled = fmt.Appendf(spelled, " %q %x %t", update.Key, update.Value, update.Remove)
+	}
+	_, err := s.changeOnce(ctx, handle, named(token, "attributes%s", spelled), func(h head) ([]metadata.Op, error) {
 		if err := h.checkOwner(handle); err != nil {
 			return nil, err
 		}

@@ -1,21 +1,18 @@
 package storageledger
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
-	"slices"
+	"fmt"
 
 	"github.com/daybook-storage/daybook/internal/catalog"
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/failure"
 	"github.com/daybook-storage/daybook/internal/ledgerref"
+	"github.com/daybook-storage/daybook/internal/receipts"
 	"github.com/daybook-storage/daybook/metadata"
 )
-
-// rememberedChanges is how many changes may pass before a retry is taken for a new call.
-const rememberedChanges = 64
 
 func validateChange(handle Handle, token []byte) error {
 	if handle.Mode != ModeWrite {
@@ -32,20 +29,23 @@ func (h head) checkOwner(handle Handle) error {
 	return nil
 }
 
-func (h head) remembers(token []byte) bool {
-	return slices.ContainsFunc(h.ChangeTokens, func(made []byte) bool { return bytes.Equal(made, token) })
-}
-
-// changeOnce is updateHead for a change that token names. A repeat succeeds,
+// changeOnce is updateHead for a change that a token names. A repeat succeeds,
 // ahead of every check.
-func (s *Store) changeOnce(ctx context.Context, handle Handle, token []byte, change func(head) ([]metadata.Op, error)) (head, error) {
+func (s *Store) changeOnce(ctx context.Context, handle Handle, once receipts.Change, change func(head) ([]metadata.Op, error)) (head, error) {
 	return s.updateHead(ctx, handle.Name, handle.Incarnation, func(h head) ([]metadata.Op, error) {
-		if h.remembers(token) {
+		if verdict := once.Check(h.SegmentHead); verdict == receipts.Duplicate {
 			return nil, catalog.ErrUnchanged
+		} else if verdict == receipts.Reused {
+			return nil, errorf(ErrInvalidArgument, h.Name, "another change was made with this token; give each change a random one")
 		}
-		h.ChangeTokens = append(h.ChangeTokens[max(0, len(h.ChangeTokens)+1-rememberedChanges):], token)
+		once.AddTo(h.SegmentHead)
 		return change(h)
 	})
+}
+
+// named makes up a token if the caller has none. Servers compare the requests that others have spelled out, so no spelling may change.
+func named(token []byte, format string, args ...any) receipts.Change {
+	return receipts.Change{Token: catalog.Token(token), Request: fmt.Sprintf(format, args...)}
 }
 
 // openTailError is how a change asks for the tail of a head to be closed first.
@@ -89,9 +89,9 @@ func (s *Store) setSealed(ctx context.Context, handle Handle, token []byte, seal
 	if err := validateChange(handle, token); err != nil {
 		return err
 	}
-	token = catalog.Token(token)
+	once := named(token, "seal %t", sealed)
 	return s.withoutTail(ctx, handle.Name, s.closeTail, func() error {
-		_, err := s.changeOnce(ctx, handle, token, func(h head) ([]metadata.Op, error) {
+		_, err := s.changeOnce(ctx, handle, once, func(h head) ([]metadata.Op, error) {
 			if err := h.checkOwner(handle); err != nil {
 				return nil, err
 			}
@@ -112,7 +112,7 @@ func (s *Store) Truncate(ctx context.Context, handle Handle, offset int64, token
 	if offset < 0 {
 		return errorf(ErrInvalidArgument, handle.Name, "an offset cannot be %d", offset)
 	}
-	h, err := s.changeOnce(ctx, handle, catalog.Token(token), func(h head) ([]metadata.Op, error) {
+	h, err := s.changeOnce(ctx, handle, named(token, "truncate %d", offset), func(h head) ([]metadata.Op, error) {
 		if err := h.checkOwner(handle); err != nil {
 			return nil, err
 		}

@@ -5,11 +5,11 @@ import (
 	"context"
 	"slices"
 
-	"github.com/daybook-storage/daybook/internal/catalog"
+	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// Concat moves source, which must be sealed and not truncated, to the end of
+// Concat moves source, which must be sealed, not truncated and of no weaker quorum, to the end of
 // target, in one metadata transaction. If offset is set, it must be the
 // target's length. The caller must own both.
 func (s *Store) Concat(ctx context.Context, target, source Handle, offset *int64, token []byte) error {
@@ -21,14 +21,14 @@ func (s *Store) Concat(ctx context.Context, target, source Handle, offset *int64
 	case offset != nil && *offset < 0:
 		return errorf(ErrInvalidArgument, target.Name, "an offset cannot be %d", *offset)
 	}
-	token = catalog.Token(token)
+	once := named(token, "concat %q", source.Name)
 	return s.withoutTail(ctx, target.Name, s.closeTail, func() error {
 		unlock, err := s.heads.LockNames(ctx)
 		if err != nil {
 			return err
 		}
 		defer unlock()
-		_, err = s.changeOnce(ctx, target, token, func(h head) ([]metadata.Op, error) {
+		_, err = s.changeOnce(ctx, target, once, func(h head) ([]metadata.Op, error) {
 			if h.Sealed {
 				return nil, errSealed(h)
 			}
@@ -51,6 +51,7 @@ func (s *Store) absorb(ctx context.Context, target head, handle Handle, offset *
 		return nil, err
 	}
 	source := headOf(stored)
+	theirs, ours := cluster.QuorumOf(source.Policy.GetQuorum()), cluster.QuorumOf(target.Policy.GetQuorum())
 	switch err := source.checkOwner(handle); {
 	case err != nil:
 		return nil, err
@@ -59,6 +60,9 @@ func (s *Store) absorb(ctx context.Context, target head, handle Handle, offset *
 		return nil, errorf(ErrFailedPrecondition, source.Name, "seal it before joining it to another")
 	case source.StartOffset > 0:
 		return nil, errTruncated(source, 0)
+	// Nothing is copied, so the target would report copies that these bytes do not have.
+	case source.chainEnd() > 0 && (theirs.Write < ours.Write || theirs.Ack < ours.Ack):
+		return nil, errorf(ErrFailedPrecondition, source.Name, "its quorum %v is weaker than the %v of %q; append its bytes instead", theirs, ours, target.Name)
 	case target.Tail != nil:
 		return nil, openTailError{target}
 	case offset != nil && *offset != target.chainEnd():

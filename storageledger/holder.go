@@ -172,6 +172,9 @@ func (r *request) judge(latest head, writers *receipts.Table, length int64) (ans
 	case r.length == 0:
 		r.succeed(length)
 		return true, nil
+	case verdict == receipts.Reused:
+		refusal = errorf(ErrInvalidArgument, r.name(), "another write is stored under this writer id and sequence %d, at offset %d; "+
+			"give each run of a program a new writer id", r.Sequence, offset)
 	case verdict == receipts.Forgotten:
 		refusal = errorf(ErrOutcomeUnknown, r.name(), "it no longer remembers whether write %d of this writer is stored", r.Sequence)
 	default:

@@ -30,12 +30,20 @@ func (s *Store) describe(ctx context.Context, stored storedHead) (Info, error) {
 }
 
 func infoOf(h head, tail tails.State) Info {
+	_, unfinished := h.Attributes[UnfinishedAttribute]
 	return Info{
 		Name: h.Name, Incarnation: h.id, Length: h.chainEnd() + tail.Length, StartOffset: h.StartOffset, Epoch: h.epoch(), Sealed: h.Sealed,
 		Quorum: cluster.QuorumOf(h.Policy.GetQuorum()), Pool: h.Policy.GetPool(), Extents: chain.Extents(h.Chain) + min(1, tail.Length),
 		RetentionBytes: h.Policy.GetRetentionBytes(), RetentionAge: cluster.Duration(h.Policy.GetRetentionAgeMs()),
-		Attributes: h.Attributes, Created: time.UnixMilli(h.CreatedUnixMs),
+		RolloverBytes: h.Policy.GetRolloverBytes(), RolloverAge: cluster.Duration(h.Policy.GetRolloverAgeMs()),
+		Attributes: h.Attributes, Unfinished: unfinished, Created: time.UnixMilli(h.CreatedUnixMs),
 	}
+}
+
+// ClusterFormat returns the cluster's format version, for callers whose own records depend on it.
+func (s *Store) ClusterFormat(ctx context.Context) (uint32, error) {
+	record, err := cluster.Read(ctx, s.config.Metadata)
+	return record.GetFormatVersion(), err
 }
 
 // Exists reports whether a segment has the name.

@@ -29,6 +29,8 @@ type Cursor struct {
 	// tail is measured only if the range reaches into it.
 	tail       tails.State
 	tailReader ledgerapi.Reader
+	// stranded, if set, is why the tail cannot be measured. The bytes before it are read all the same.
+	stranded error
 	// changed is closed when head may be out of date. Only Wait sets it.
 	changed <-chan struct{}
 }
@@ -49,8 +51,12 @@ func (s *Store) NewCursor(ctx context.Context, handle Handle, offset, length int
 func (c *Cursor) load(ctx context.Context) error {
 	h, err := c.store.readHead(ctx, c.handle.Name, c.handle.Incarnation)
 	tail := tails.Empty
+	var stranded error
 	if err == nil && c.limit > h.chainEnd() {
 		h, tail, err = c.store.measureTail(ctx, h)
+		if catalog.IsStranded(err) && h.SegmentHead != nil && c.offset < h.chainEnd() {
+			stranded, err = err, nil
+		}
 	}
 	switch {
 	case err != nil:
@@ -60,7 +66,7 @@ func (c *Cursor) load(ctx context.Context) error {
 	case c.offset > h.chainEnd()+tail.Length:
 		return errOutOfRange(h.Name, c.offset, h.chainEnd()+tail.Length)
 	}
-	c.head, c.tail, c.tailReader = h, tail, nil
+	c.head, c.tail, c.tailReader, c.stranded = h, tail, nil, stranded
 	return nil
 }
 
@@ -80,6 +86,9 @@ func (c *Cursor) Next(ctx context.Context) ([]byte, error) {
 		if err = cmp.Or(loadErr, catalog.Overtaken(err, c.head.version != version, tries)); err != nil {
 			return nil, failure.Segment(c.handle.Name).Report(ctx, err)
 		}
+	}
+	if c.stranded != nil && c.offset < c.limit {
+		return nil, failure.Segment(c.handle.Name).Report(ctx, c.stranded)
 	}
 	return nil, io.EOF
 }

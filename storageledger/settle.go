@@ -115,6 +115,11 @@ func (s *Store) recordTail(ctx context.Context, h head, end ending) (head, error
 			return nil, catalog.ErrUnchanged
 		}
 		h.Tail, h.Writers = nil, end.writers.Record()
-		return s.extendChain(ctx, h, chain.Extent(closed, end.Length, time.Now().UnixMilli()))
+		ops, err := s.extendChain(ctx, h, chain.Extent(closed, end.Length, time.Now().UnixMilli()))
+		// A salvaged tail can end before the start offset, below which new writes would be hidden.
+		if h.chainEnd() < h.StartOffset {
+			h.ChainOffset = h.StartOffset
+		}
+		return ops, err
 	})
 }

@@ -135,7 +135,7 @@ func (t *tail) appendLast(r *request, payload []byte) error {
 	t.length += r.length
 	header, length := t.header(t.nextLabel()), t.length
 	if len(r.WriterID) > 0 {
-		header.WriterId, header.Receipt = r.WriterID, &recordsv1.Receipt{Sequence: r.Sequence, Offset: r.offset, Length: r.length}
+		header.WriterId, header.Receipt = r.WriterID, &recordsv1.Receipt{Sequence: r.Sequence, Offset: r.offset, Length: r.length, Digest: r.digest}
 		t.writers.Add(header.WriterId, header.Receipt)
 	}
 	if t.length-t.replayOffset >= checkpointBytes || t.entries-t.replayFrom >= checkpointEntries {

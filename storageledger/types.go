@@ -58,8 +58,13 @@ type Info struct {
 	Pool           string
 	RetentionBytes int64
 	RetentionAge   time.Duration
-	Attributes     map[string][]byte
-	Created        time.Time
+	// These two are 0 where the segment takes the default.
+	RolloverBytes int64
+	RolloverAge   time.Duration
+	Attributes    map[string][]byte
+	// Unfinished says that it has UnfinishedAttribute, also in a listing.
+	Unfinished bool
+	Created    time.Time
 }
 
 // CreateOptions describe a new segment. The zero value takes every default.
@@ -99,7 +104,8 @@ type Write struct {
 	// Offset, if set, must be the segment's length. Otherwise the write goes at the end.
 	Offset *int64
 	// WriterID, up to 32 bytes, and an ascending Sequence make it safe to send
-	// the write again: it is stored once, and answered the same.
+	// the write again: it is stored once, and answered the same. Other bytes,
+	// or another place, under the same two fail with ErrInvalidArgument.
 	WriterID []byte
 	Sequence uint64
 	// KnownLength, if set, is a length that the segment had reached before this

@@ -22,6 +22,8 @@ type Cursor struct {
 	head       head
 	tail       tails.State
 	tailReader ledgerapi.Reader
+	// stranded, if set, is why the tail cannot be measured. The records before it are read all the same.
+	stranded error
 	// changed is closed when head may be out of date. Only Wait sets it.
 	changed <-chan struct{}
 }
@@ -45,9 +47,9 @@ func (s *Store) NewCursor(ctx context.Context, name string, incarnation uint64, 
 }
 
 func (c *Cursor) adopt(ctx context.Context, h head) error {
-	h, tail, err := c.store.measureTail(ctx, h)
-	if err != nil {
-		return err
+	h, tail, stranded := c.store.measureTail(ctx, h)
+	if stranded != nil && (!catalog.IsStranded(stranded) || h.Record == nil || cmp.Or(c.address, h.Record.FirstAddress) >= chainEnd(h)) {
+		return stranded
 	}
 	switch first, next := h.Record.FirstAddress, nextAddress(h, tail); {
 	case c.address == 0:
@@ -59,7 +61,7 @@ func (c *Cursor) adopt(ctx context.Context, h head) error {
 	case c.address > next:
 		return errOutOfRange(h, c.address, next)
 	}
-	c.head, c.tail, c.tailReader = h, tail, nil
+	c.head, c.tail, c.tailReader, c.stranded = h, tail, nil, stranded
 	return nil
 }
 
@@ -87,6 +89,9 @@ func (c *Cursor) Next(ctx context.Context) ([]Record, error) {
 		if err = cmp.Or(reloadErr, catalog.Overtaken(err, c.head.Version != version, tries)); err != nil {
 			return nil, subject(c.head).Report(ctx, err)
 		}
+	}
+	if c.stranded != nil {
+		return nil, subject(c.head).Report(ctx, c.stranded)
 	}
 	return nil, io.EOF
 }

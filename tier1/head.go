@@ -104,7 +104,12 @@ func (s *Store) recordTail(ctx context.Context, h head, records int64) (head, er
 			return nil, catalog.ErrUnchanged
 		}
 		h.Record.Tail = nil
-		return s.extendChain(ctx, h, chain.Extent(closed, records, time.Now().UnixMilli()))
+		ops, err := s.extendChain(ctx, h, chain.Extent(closed, records, time.Now().UnixMilli()))
+		// A salvaged tail can end before the truncation point, below which new records would be hidden.
+		if chainEnd(h) < h.Record.FirstAddress {
+			h.Record.ChainAddress = h.Record.FirstAddress
+		}
+		return ops, err
 	})
 }
 

@@ -100,6 +100,7 @@ func infoAt(h head, tail tails.State) Info {
 	return Info{
 		Name: r.Name, Incarnation: h.ID, Epoch: r.Epoch, FirstAddress: r.FirstAddress, NextAddress: nextAddress(h, tail), Disabled: r.Disabled,
 		Quorum: cluster.QuorumOf(r.Quorum), Pool: r.Pool, Ledgers: chain.Extents(r.Chain) + min(1, tail.LastEntry+1), Created: time.UnixMilli(r.CreatedUnixMs),
+		RolloverBytes: r.RolloverBytes,
 	}
 }
 

@@ -43,6 +43,8 @@ type Info struct {
 	Pool                      string
 	Ledgers                   int64
 	Created                   time.Time
+	// RolloverBytes is 0 where the log takes the default.
+	RolloverBytes int64
 }
 
 // OpenOptions describe an open. The zero value takes every default.

@@ -34,6 +34,7 @@ func infoMessage(i Info) *logv1.LogInfo {
 	return &logv1.LogInfo{
 		Name: i.Name, Incarnation: i.Incarnation, Epoch: i.Epoch, FirstAddress: i.FirstAddress, NextAddress: i.NextAddress,
 		Disabled: i.Disabled, Quorum: quorumMessage(i.Quorum), Pool: i.Pool, Ledgers: i.Ledgers, CreatedUnixMs: i.Created.UnixMilli(),
+		RolloverBytes: i.RolloverBytes,
 	}
 }
 
@@ -41,5 +42,6 @@ func infoOf(m *logv1.LogInfo) Info {
 	return Info{
 		Name: m.GetName(), Incarnation: m.GetIncarnation(), Epoch: m.GetEpoch(), FirstAddress: m.GetFirstAddress(), NextAddress: m.GetNextAddress(),
 		Disabled: m.GetDisabled(), Quorum: quorumOf(m.GetQuorum()), Pool: m.GetPool(), Ledgers: m.GetLedgers(), Created: time.UnixMilli(m.GetCreatedUnixMs()),
+		RolloverBytes: m.GetRolloverBytes(),
 	}
 }

@@ -58,7 +58,7 @@ func TestCreateTakesEveryOption(t *testing.T) {
 		f.WithinDuration(time.Now(), info.Created, time.Hour)
 		f.Equal(tier2.Info{
 			Name: "s", Incarnation: handle.Incarnation, Length: 3, Epoch: fencing.Epoch{Number: 4}, Quorum: quorum, Pool: "default", Extents: 2,
-			RetentionBytes: 1 << 30, RetentionAge: 24 * time.Hour, Attributes: attributes, Created: info.Created,
+			RolloverBytes: 2, RolloverAge: time.Hour, RetentionBytes: 1 << 30, RetentionAge: 24 * time.Hour, Attributes: attributes, Created: info.Created,
 		}, info)
 
 		for _, test := range []struct {

@@ -21,6 +21,7 @@ type modelSegment struct {
 	data         []byte
 	start        int64
 	sealed       bool
+	twoCopies    bool
 	attribute    []byte
 	owner, stale tier2.Handle
 }
@@ -73,7 +74,7 @@ func (m model) step() {
 		quorum := []fencing.Quorum{{}, {Ensemble: 3, Write: 2, Ack: 2}}[m.random.IntN(2)]
 		handle, err := client.Create(m.ctx, name, tier2.CreateOptions{RolloverBytes: 1 << m.random.IntN(22), Quorum: quorum})
 		m.NoError(err)
-		m.segments[name] = &modelSegment{owner: handle, stale: handle}
+		m.segments[name] = &modelSegment{owner: handle, stale: handle, twoCopies: quorum.Write == 2}
 		return
 	}
 	handle := s.owner
@@ -152,7 +153,8 @@ func (m model) concat(client *tier2.Client, target *modelSegment, handle tier2.H
 	}
 	if m.expect(client.ConcatAt(m.ctx, handle, int64(len(target.data)), source.owner),
 		when(source == target, tier2.ErrInvalidArgument), when(target.sealed, tier2.ErrSealed), when(handle != target.owner, tier2.ErrNotOwner),
-		when(!source.sealed, tier2.ErrFailedPrecondition), when(source.start > 0, tier2.ErrTruncated)) {
+		when(!source.sealed, tier2.ErrFailedPrecondition), when(source.start > 0, tier2.ErrTruncated),
+		when(source.twoCopies && !target.twoCopies && len(source.data) > 0, tier2.ErrFailedPrecondition)) {
 		target.data = append(target.data, source.data...)
 		delete(m.segments, name)
 	}

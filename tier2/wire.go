@@ -43,6 +43,7 @@ func infoMessage(i Info) *storagev1.SegmentInfo {
 		Epoch: i.Epoch.Number, EpochAutomatic: i.Epoch.Automatic, Sealed: i.Sealed,
 		Quorum: quorumMessage(i.Quorum), Extents: i.Extents, CreatedUnixMs: i.Created.UnixMilli(),
 		Pool: i.Pool, RetentionBytes: i.RetentionBytes, RetentionAgeMs: i.RetentionAge.Milliseconds(), Attributes: i.Attributes,
+		RolloverBytes: i.RolloverBytes, RolloverAgeMs: i.RolloverAge.Milliseconds(), Unfinished: i.Unfinished,
 	}
 }
 
@@ -52,6 +53,7 @@ func infoOf(m *storagev1.SegmentInfo) Info {
 		Epoch: fencing.Epoch{Number: m.GetEpoch(), Automatic: m.GetEpochAutomatic()}, Sealed: m.GetSealed(),
 		Quorum: quorumOf(m.GetQuorum()), Extents: m.GetExtents(), Created: time.UnixMilli(m.GetCreatedUnixMs()),
 		Pool: m.GetPool(), RetentionBytes: m.GetRetentionBytes(), RetentionAge: cluster.Duration(m.GetRetentionAgeMs()), Attributes: m.GetAttributes(),
+		RolloverBytes: m.GetRolloverBytes(), RolloverAge: cluster.Duration(m.GetRolloverAgeMs()), Unfinished: m.GetUnfinished(),
 	}
 }
 

@@ -46,6 +46,8 @@ func (o *options) addTo(flags *pflag.FlagSet, dir, http string) {
 	flags.StringVar(&o.Listen, "listen", defaultListen, "gRPC `address`")
 	flags.StringVar(&o.Advertise, "advertise", "", "`address` at which others reach this server (default: --listen)")
 	flags.StringVar(&o.HTTP, "http", http, "`address` of the status page, metrics and health checks, or empty for none")
+	flags.StringSliceVar(&o.HTTPHosts, "http-hosts", nil, "more host `names` under which --http answers without TLS, beside IP addresses, localhost and its own")
+	flags.BoolVar(&o.NewDisk, "new-disk", false, "join on an empty directory although that leaves data without a copy")
 	flags.StringVar(&o.Kafka.Listen, "kafka", "", "`address` for Kafka's clients, or empty for none")
 	flags.StringVar(&o.Kafka.Advertise, "kafka-advertise", "", "`address` at which they reach this server (default: --kafka)")
 	flags.Int32Var(&o.Kafka.AutoCreate, "kafka-auto-create", 1, "`partitions` of a topic that a client creates by using it, or 0 for no such topics")
@@ -81,9 +83,9 @@ func (o *options) load(cmd *cobra.Command, _ []string) error {
 	o.DiskReserve, o.Tier1Reserve = uint64(o.diskReserve), uint64(o.tier1Reserve)
 	switch logging := (&slog.HandlerOptions{Level: o.logLevel}); strings.ToLower(o.logFormat) {
 	case "text":
-		slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, logging)))
+		slog.SetDefault(slog.New(cli.LimitRepeats(slog.NewTextHandler(os.Stderr, logging))))
 	case "json":
-		slog.SetDefault(slog.New(slog.NewJSONHandler(os.Stderr, logging)))
+		slog.SetDefault(slog.New(cli.LimitRepeats(slog.NewJSONHandler(os.Stderr, logging))))
 	default:
 		return fmt.Errorf("--log-format is %q; give text or json", o.logFormat)
 	}
@@ -121,7 +123,9 @@ func (o *options) run(ctx context.Context, start func(context.Context, node.Sett
 		}
 	}
 	process, err := start(ctx, o.Settings)
-	if err != nil {
+	if err != nil && ctx.Err() != nil {
+		return nil //nolint:nilerr // it was asked to stop while it waited
+	} else if err != nil {
 		return err
 	}
 	return process.Run(ctx)

@@ -139,6 +139,7 @@ func (c *checkup) checkCluster(ctx context.Context) bool {
 		c.judgeCopies(&c.steps[len(c.steps)-1], status, anyDown)
 		c.judgeChains(status)
 		c.judgeJournal(status)
+		c.judgeExposure(status)
 	}
 	return true
 }
@@ -189,6 +190,19 @@ func (c *checkup) judgeJournal(status *adminv1.ClusterStatusResponse) {
 		step.Result, step.Advice = "warning", "It is copied again once its bookies are up or replaced. Stop no other bookie meanwhile."
 	}
 	c.steps = append(c.steps, step)
+}
+
+// judgeExposure warns of what makes the next failure worse.
+func (c *checkup) judgeExposure(status *adminv1.ClusterStatusResponse) {
+	if status.RepairOff {
+		c.steps = append(c.steps, stepJSON{"repair", "warning", "it is off, so lost copies are not made again", "Run `ledgerctl config unset repair`."})
+	}
+	for _, rack := range status.RacksWithAckQuorum {
+		c.steps = append(c.steps, stepJSON{
+			"rack " + rack, "warning", "it can hold an ack quorum, so its loss can take acknowledged writes and leave open ledgers unrecoverable",
+			"Spread each pool's bookies over as many racks as a write has copies.",
+		})
+	}
 }
 
 var (

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cli"
 	"github.com/daybook-storage/daybook/tier1"
 )
@@ -23,6 +24,9 @@ func (a *app) logAppend() *cobra.Command {
 	cmd := command("append NAME", "Create or take over a log, and append a record for each line of standard input", a.dialLogs,
 		func(ctx context.Context, client *tier1.Client, args []string) error {
 			options.Quorum, options.RolloverBytes = quorum.Quorum, int64(rollover)
+			if err := checkLogOptions(ctx, client, args[0], options); err != nil {
+				return err
+			}
 			log, err := client.Open(ctx, args[0], options)
 			if err != nil {
 				return err
@@ -43,6 +47,21 @@ func (a *app) logAppend() *cobra.Command {
 	cmd.Flags().StringVar(&options.Pool, "pool", "", "for a new log: "+poolUsage)
 	cmd.Flags().Var(&rollover, "rollover-size", "for a new log: "+rolloverUsage)
 	return cmd
+}
+
+// checkLogOptions refuses, before anyone is fenced, what an existing log would ignore.
+func checkLogOptions(ctx context.Context, client *tier1.Client, name string, given tier1.OpenOptions) error {
+	if given.Quorum == (fencing.Quorum{}) && given.Pool == "" && given.RolloverBytes == 0 {
+		return nil
+	}
+	info, err := client.Info(ctx, name)
+	if errors.Is(err, tier1.ErrNotFound) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return cmp.Or(fixedAtCreation(name, "--quorum", given.Quorum, info.Quorum), fixedAtCreation(name, "--pool", given.Pool, info.Pool),
+		fixedAtCreation(name, "--rollover-size", given.RolloverBytes, info.RolloverBytes))
 }
 
 // splitAtLineFeeds is bufio.ScanLines that keeps a carriage return, which is data.

@@ -23,6 +23,7 @@ type segmentJSON struct {
 	Epoch          int64      `json:"epoch"`
 	EpochAutomatic bool       `json:"epoch_automatic"`
 	Sealed         bool       `json:"sealed"`
+	Unfinished     bool       `json:"unfinished"`
 	Quorum         quorumJSON `json:"quorum"`
 	Pool           string     `json:"pool"`
 	Extents        int64      `json:"extents"`
@@ -38,7 +39,7 @@ type segmentJSON struct {
 func describeSegment(info tier2.Info) segmentJSON {
 	return segmentJSON{
 		Name: info.Name, Length: info.Length, StartOffset: info.StartOffset, Epoch: info.Epoch.Number, EpochAutomatic: info.Epoch.Automatic,
-		Sealed: info.Sealed, Quorum: quorumJSON(info.Quorum), Pool: info.Pool, Extents: info.Extents,
+		Sealed: info.Sealed, Unfinished: info.Unfinished, Quorum: quorumJSON(info.Quorum), Pool: info.Pool, Extents: info.Extents,
 		RetentionBytes: info.RetentionBytes, RetentionAgeMs: info.RetentionAge.Milliseconds(), Created: timestamp(info.Created),
 		Unreadable: info.Epoch.Number == 0,
 	}
@@ -57,6 +58,9 @@ func (a *app) showSegment(info tier2.Info) error {
 		{"pool", s.Pool},
 		{"extents", s.Extents},
 		{"created", s.Created},
+	}
+	if info.Unfinished {
+		rows = append(rows, row{"unfinished", "a put is running or was interrupted; `segment put --resume` finishes it"})
 	}
 	if info.RetentionBytes > 0 {
 		rows = append(rows, row{"retention size", byteCount(info.RetentionBytes)})
@@ -81,6 +85,8 @@ func (a *app) segmentList() *cobra.Command {
 			cells := row{s.Name, orUnknown(s.Length), s.StartOffset, s.Epoch, s.Sealed}
 			if s.Unreadable {
 				cells = row{s.Name, "unreadable", "-", "-", "-"}
+			} else if s.Unfinished {
+				cells = append(cells, "unfinished")
 			}
 			segments, rows = append(segments, s), append(rows, cells)
 		}
@@ -126,7 +132,7 @@ func (a *app) segmentCat() *cobra.Command {
 	var cmd *cobra.Command
 	cmd = command("cat NAME", "Write a segment to standard output, without taking ownership", a.dialStorage,
 		func(ctx context.Context, client *tier2.Client, args []string) error {
-			info, err := client.Info(ctx, args[0])
+			info, err := infoDespiteTail(ctx, client, args[0])
 			if err != nil {
 				return err
 			}
@@ -144,7 +150,10 @@ func (a *app) segmentCat() *cobra.Command {
 			if follow {
 				return unlessStopped(ctx, true, catFollowing(ctx, client, handle, int64(offset), int64(length)))
 			}
-			return cat(ctx, client, handle, int64(offset), max(0, min(int64(length), info.Length-int64(offset))))
+			if info.Length >= 0 {
+				length = max(0, min(length, cli.Size(info.Length)-offset))
+			}
+			return cat(ctx, client, handle, int64(offset), int64(length))
 		})
 	cmd.Flags().Var(&offset, "offset", "start at this byte (default: the start offset)")
 	cmd.Flags().Var(&length, "length", "write at most this many bytes (default: to the end)")

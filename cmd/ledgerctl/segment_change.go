@@ -25,16 +25,21 @@ func (e editor) handle(ctx context.Context, name string) (tier2.Handle, error) {
 	if e.epoch != 0 {
 		return e.OpenWrite(ctx, name, e.epoch)
 	}
-	info, err := e.Info(ctx, name)
-	// A listing also has a segment whose open ledger is lost.
+	info, err := infoDespiteTail(ctx, e.Client, name)
+	return tier2.Handle{Name: name, Incarnation: info.Incarnation, Epoch: info.Epoch, Mode: storageledger.ModeWrite}, err
+}
+
+// infoDespiteTail also describes a segment whose open ledger cannot be recovered, as a listing does: with a length of -1.
+func infoDespiteTail(ctx context.Context, client *tier2.Client, name string) (tier2.Info, error) {
+	info, err := client.Info(ctx, name)
 	if errors.Is(err, tier2.ErrTooFewBookies) || errors.Is(err, tier2.ErrCorrupt) {
-		next, stop := iter.Pull2(e.List(ctx, name, ""))
+		next, stop := iter.Pull2(client.List(ctx, name, ""))
 		defer stop()
 		if first, listErr, _ := next(); listErr == nil && first.Name == name {
-			info, err = first, nil
+			return first, nil
 		}
 	}
-	return tier2.Handle{Name: name, Incarnation: info.Incarnation, Epoch: info.Epoch, Mode: storageledger.ModeWrite}, err
+	return info, err
 }
 
 // editCommand changes the segment that its first argument names. It says nothing

@@ -23,6 +23,19 @@ type source struct {
 	// whole is all of the input, with --atomic.
 	whole  []byte
 	atomic bool
+	// skipped is how much of the input has been read without being sent, since the segment has it already.
+	skipped int64
+}
+
+// Read takes bytes that are not to be sent.
+func (s *source) Read(p []byte) (n int, err error) {
+	if !s.atomic {
+		n, err = s.file.Read(p)
+	} else if n, s.whole = copy(p, s.whole), s.whole[min(len(p), len(s.whole)):]; n == 0 {
+		err = io.EOF
+	}
+	s.skipped += int64(n)
+	return n, err
 }
 
 const atomicUsage = "store all of the input or none of it, as one write of up to 64 MiB"
@@ -91,64 +104,27 @@ func (s *source) send(ctx context.Context, client *tier2.Client, handle tier2.Ha
 		case <-ctx.Done():
 			return writer.Acknowledged(), errors.New("interrupted")
 		case <-ticker.C:
-			_ = progress.Set64(writer.Acknowledged())
+			_ = progress.Set64(s.skipped + writer.Acknowledged())
 		}
 	}
 }
 
-func (a *app) store(ctx context.Context, client *tier2.Client, input *source, handle tier2.Handle, offset *int64) error {
-	written, err := input.send(ctx, client, handle, offset)
+// store returns how many bytes were acknowledged, which its error tells too.
+func (s *source) store(ctx context.Context, client *tier2.Client, handle tier2.Handle, offset *int64) (int64, error) {
+	written, err := s.send(ctx, client, handle, offset)
 	if err != nil && written > 0 {
-		return fmt.Errorf("%w\nThe first %d bytes of the input are stored, and maybe more: `segment info` shows how far it got", err, written)
-	} else if err != nil {
-		return err
+		err = fmt.Errorf("%w\nThe first %d bytes of the input are stored, and maybe more: `segment info` shows how far it got", err, s.skipped+written)
 	}
+	return written, err
+}
+
+func (a *app) showWritten(handle tier2.Handle, written int64) error {
 	return a.show(struct {
 		Name    string `json:"name"`
 		Written int64  `json:"written"`
 		Epoch   int64  `json:"epoch"`
 	}{handle.Name, written, handle.Epoch.Number},
 		row{fmt.Sprintf("wrote %s to %s", byteCount(written), handle.Name)})
-}
-
-func (a *app) segmentPut() *cobra.Command {
-	var options tier2.CreateOptions
-	var quorum quorumFlag
-	var atomic bool
-	var attributes []string
-	cmd := command("put NAME FILE|-", "Create a segment and fill it", a.dialStorage,
-		func(ctx context.Context, client *tier2.Client, args []string) error {
-			input, err := openSource(args[0], args[1], atomic)
-			if err != nil {
-				return err
-			}
-			options.Quorum, options.Attributes = quorum.Quorum, map[string][]byte{}
-			for _, text := range attributes {
-				attribute, err := assignment(text)
-				if err != nil {
-					return err
-				}
-				options.Attributes[attribute.Key] = attribute.Value
-			}
-			handle, err := client.Create(ctx, args[0], options)
-			if err != nil {
-				return err
-			}
-			if err := a.store(ctx, client, input, handle, new(int64)); err != nil {
-				return fmt.Errorf("%w\nThe segment exists now: go on with `segment append`, or remove it with `segment rm`", err)
-			}
-			return nil
-		})
-	cmd.Flags().Var(&quorum, "quorum", quorumUsage)
-	cmd.Flags().Int64Var(&options.Epoch, "epoch", tier2.NextEpoch, epochUsage)
-	cmd.Flags().StringVar(&options.Pool, "pool", "", poolUsage)
-	cmd.Flags().Var((*cli.Size)(&options.RolloverBytes), "rollover-size", rolloverUsage)
-	cmd.Flags().Var((*cli.Duration)(&options.RolloverAge), "rollover-age", "start a new ledger after this long (default: 1h)")
-	cmd.Flags().Var((*cli.Size)(&options.RetentionBytes), "retention-size", "let the cluster drop what lies more than this far from the end")
-	cmd.Flags().Var((*cli.Duration)(&options.RetentionAge), "retention-age", "let the cluster drop what is older than this, such as 90m or 7d")
-	cmd.Flags().StringArrayVar(&attributes, "attr", nil, "give it this `KEY=VALUE`")
-	cmd.Flags().BoolVar(&atomic, "atomic", false, atomicUsage)
-	return cmd
 }
 
 func (a *app) segmentAppend() *cobra.Command {
@@ -174,7 +150,11 @@ func (a *app) segmentAppend() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.store(ctx, client, input, handle, at)
+			written, err := input.store(ctx, client, handle, at)
+			if err != nil {
+				return err
+			}
+			return a.showWritten(handle, written)
 		})
 	cmd.Flags().Var(&offset, "offset", "fail unless the segment has exactly this length")
 	cmd.Flags().Int64Var(&epoch, "epoch", tier2.NextEpoch, epochUsage)

@@ -26,6 +26,8 @@ import (
 	"github.com/daybook-storage/daybook/internal/settings"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
+	"github.com/daybook-storage/daybook/storageledger"
+	"github.com/daybook-storage/daybook/tier1"
 )
 
 // Service needs every exported field set.
@@ -35,6 +37,8 @@ type Service struct {
 	Metadata  metadata.Store
 	Ledgers   *ledger.Client
 	Repair    *repair.Repairer
+	Segments  *storageledger.Store
+	Logs      *tier1.Store
 	// Dir is on the disk that Bench measures, and BenchPool is its default pool.
 	Dir, BenchPool string
 	// Own is how it calls Kafka brokers.

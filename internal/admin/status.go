@@ -8,6 +8,7 @@ import (
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/repair"
+	"github.com/daybook-storage/daybook/internal/settings"
 )
 
 // survey leaves out the bookies that were decommissioned and have stopped.
@@ -82,6 +83,10 @@ func (s *Service) ClusterStatus(ctx context.Context, _ *adminv1.ClusterStatusReq
 	if err != nil {
 		return nil, statusOf(err)
 	}
+	values, _, err := settings.Get(ctx, s.Metadata, s.Repair.Defaults)
+	if err != nil {
+		return nil, statusOf(err)
+	}
 	journalBookies, journalComplete := view.AssessJournal(record.Journal)
 	return &adminv1.ClusterStatusResponse{
 		Format: record.FormatVersion, FormatHeldBy: heldBy(view, record.FormatVersion), JournalBookies: journalBookies, JournalComplete: journalComplete,
@@ -89,5 +94,6 @@ func (s *Service) ClusterStatus(ctx context.Context, _ *adminv1.ClusterStatusReq
 		Bookies: audit.Bookies, WritableBookies: audit.WritableBookies, Ledgers: audit.Ledgers, UnderReplicated: audit.UnderReplicated,
 		Unrecoverable: audit.Unrecoverable, AwaitingCheck: audit.AwaitingCheck, BadlyPlaced: audit.BadlyPlaced, RestoreUnconfirmed: onHold,
 		DamagedSegments: audit.Damage.Segments, DamagedLogs: audit.Damage.Logs, UndecodableRecords: audit.Damage.UndecodableRecords,
+		RacksWithAckQuorum: view.RacksWithAckQuorum(s.Ledgers.DefaultQuorum()), RepairOff: !bool(values.Repair),
 	}, nil
 }

@@ -5,6 +5,7 @@ package admission
 
 import (
 	"errors"
+	"slices"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	"github.com/daybook-storage/daybook/internal/engine"
@@ -17,11 +18,20 @@ var ErrLostState = errors.New("this bookie is another incarnation, and cannot an
 // Admitted is the result of an add that goes on to the store.
 const Admitted = bookiev1.AddResult_ADD_RESULT_UNSPECIFIED
 
-// Gate is the incarnation of a running bookie.
-type Gate uint64
+// Gate admits adds only for a running bookie's own incarnation. It says that an entry is absent only
+// for an incarnation of which the disk holds everything, since recovery ends a ledger on that word.
+type Gate struct {
+	Incarnation uint64
+	// Former is the retired incarnations of this same disk, of which it has lost nothing.
+	Former []uint64
+}
 
 // IsCurrent reports whether a request is meant for this incarnation.
-func (g Gate) IsCurrent(incarnation uint64) bool { return incarnation == uint64(g) }
+func (g Gate) IsCurrent(incarnation uint64) bool { return incarnation == g.Incarnation }
+
+func (g Gate) holdsAllOf(incarnation uint64) bool {
+	return g.IsCurrent(incarnation) || slices.Contains(g.Former, incarnation)
+}
 
 // Room is which adds a bookie takes.
 type Room int32
@@ -74,10 +84,10 @@ func BeforeRead(request *bookiev1.ReadRequest) (op engine.Op, needed bool) {
 	return engine.Op{Kind: engine.Fence, Ledger: request.LedgerId, Identity: request.LedgerIdentity}, request.Fence
 }
 
-// ReadResponse denies no entry on behalf of another incarnation.
+// ReadResponse denies no entry on behalf of another disk.
 func (g Gate) ReadResponse(request *bookiev1.ReadRequest, result engine.Result) *bookiev1.ReadResponse {
 	response := &bookiev1.ReadResponse{Entries: result.Entries}
-	if g.IsCurrent(request.Incarnation) {
+	if g.holdsAllOf(request.Incarnation) {
 		response.AbsentBefore = result.Next
 	}
 	return response
@@ -85,7 +95,7 @@ func (g Gate) ReadResponse(request *bookiev1.ReadRequest, result engine.Result) 
 
 // FenceResponse takes the ledger's state once the fence is durable.
 func (g Gate) FenceResponse(request *bookiev1.FenceRequest, state engine.State) (*bookiev1.FenceResponse, error) {
-	if !g.IsCurrent(request.Incarnation) {
+	if !g.holdsAllOf(request.Incarnation) {
 		return nil, ErrLostState
 	}
 	return &bookiev1.FenceResponse{Lac: state.LAC, LastEntry: state.LastEntry, LedgerIdentity: state.Identity}, nil

@@ -98,7 +98,7 @@ func (f *fixture) loseMetadata() {
 func (f *fixture) loseJournal() {
 	for _, n := range f.Nodes {
 		n.Stop()
-		store, err := engine.Open(n.Config.Dir, vfs.Default, n.Config.Logger)
+		store, err := engine.Open(n.Config.Dir, vfs.Default, 0, n.Config.Logger)
 		f.NoError(err)
 		f.NoError(store.Start(store.Identity()))
 		for from := uint64(1 << 63); ; {

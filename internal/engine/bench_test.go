@@ -17,7 +17,7 @@ import (
 )
 
 func openOnDisk(b *testing.B, dir string) *Engine {
-	e, err := Open(dir, vfs.Default, slog.Default())
+	e, err := Open(dir, vfs.Default, 0, slog.Default())
 	require.NoError(b, err)
 	require.NoError(b, e.Start(&recordsv1.DirectoryIdentity{FormatVersion: 1, Incarnation: 1}))
 	return e

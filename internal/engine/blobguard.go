@@ -16,6 +16,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/sstable/block"
 	"github.com/cockroachdb/pebble/v2/sstable/colblk"
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/daybook-storage/daybook/internal/pebbledir"
 )
 
 const (
@@ -95,10 +97,10 @@ func (g *blobGuard) createWithRoom(name string, size uint64) (vfs.File, error) {
 	return file, nil
 }
 
-// check does not wrap what it finds, or Pebble would recognise it.
+// check does not wrap the damage that it finds, or Pebble would recognise it.
 func (g *blobGuard) check(name string, read func(*blob.FileReader) error) (err error) {
 	defer func() {
-		if err != nil {
+		if err != nil && !pebbledir.IsTrouble(err) {
 			err = fmt.Errorf("%w: %s: %s", ErrCorrupt, name, err.Error())
 		}
 	}()

@@ -24,7 +24,7 @@ func TestOnlyASoundBlobFileIsRewritten(t *testing.T) {
 		t.Run(fmt.Sprint("damaged=", damaged), func(t *testing.T) {
 			t.Parallel()
 			dir, logged := t.TempDir(), &harness.Process{}
-			e, err := Open(dir, vfs.Default, slog.New(slog.NewTextHandler(logged, nil)))
+			e, err := Open(dir, vfs.Default, 0, slog.New(slog.NewTextHandler(logged, nil)))
 			require.NoError(t, err)
 			defer func() { require.NoError(t, e.Close()) }()
 			f := fixture{Assertions: require.New(t), Engine: e, t: t}

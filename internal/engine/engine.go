@@ -92,14 +92,15 @@ func pebbleOptions(files vfs.FS, log *slog.Logger) *pebble.Options {
 	return options
 }
 
-// Open opens or creates the store in path. Call Start before submitting requests.
-func Open(path string, files vfs.FS, log *slog.Logger) (*Engine, error) {
+// Open opens or creates the store in path. Call Start before submitting requests. A maxOpenFiles of 0 is Pebble's default.
+func Open(path string, files vfs.FS, maxOpenFiles int, log *slog.Logger) (*Engine, error) {
 	states, err := lru.New[uint64, State](cachedStates)
 	if err != nil {
 		return nil, err
 	}
 	staging := &stagedFiles{FS: directio.Wrap(files)}
 	options := pebbleOptions(staging, log)
+	options.MaxOpenFiles = maxOpenFiles
 	dir, err := pebbledir.Open(path, options, log)
 	if err != nil {
 		return nil, err
@@ -112,7 +113,7 @@ func Open(path string, files vfs.FS, log *slog.Logger) (*Engine, error) {
 		stop:  make(chan struct{}), sequencer: sequencer{behind: map[uint64][]*Op{}, finished: make(chan []*change)},
 	}
 	if err := errors.Join(e.inspect(), e.resetStaging()); err != nil {
-		return nil, errors.Join(fmt.Errorf("open store in %s: %w", path, err), dir.Close())
+		return nil, errors.Join(pebbledir.Explain(path, err), dir.Close())
 	}
 	return e, nil
 }

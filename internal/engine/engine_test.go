@@ -28,7 +28,7 @@ type fixture struct {
 
 func startOn(t *testing.T, memory *vfs.MemFS) fixture {
 	gate := harness.NewSyncGate(memory)
-	e, err := Open("/bookie", gate, slog.New(slog.DiscardHandler))
+	e, err := Open("/bookie", gate, 0, slog.New(slog.DiscardHandler))
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, e.Close()) })
 	require.NoError(t, e.Start(&recordsv1.DirectoryIdentity{FormatVersion: 1, Incarnation: 1}))

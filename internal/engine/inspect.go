@@ -10,6 +10,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/daybook-storage/daybook/internal/entry"
+	"github.com/daybook-storage/daybook/internal/pebbledir"
 )
 
 // MaxEntry is the highest id that an entry can have.
@@ -52,10 +53,13 @@ func (e *Engine) Inspect(ctx context.Context, ledger, identity uint64, first, la
 		if err != nil {
 			return Inspection{}, err
 		}
-		if err = in.walk(runs); err != nil {
+		err = in.walk(runs)
+		_ = runs.Close() // its error is walk's
+		if pebbledir.IsTrouble(err) {
+			return Inspection{}, err
+		} else if err != nil {
 			e.log.Error("found damaged entries", "ledger", ledger, "error", err)
 		}
-		_ = runs.Close() // its error is walk's
 	}
 	err := e.betweenCommits(ctx, ledger, func() error {
 		_, err := e.committedState(ledger, identity)

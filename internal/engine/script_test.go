@@ -58,7 +58,7 @@ func newScript(t *testing.T, seed int, files vfs.FS, dir string) *script {
 }
 
 func openAndStart(files vfs.FS, dir string) (*Engine, error) {
-	e, err := Open(dir, files, slog.New(slog.DiscardHandler))
+	e, err := Open(dir, files, 0, slog.New(slog.DiscardHandler))
 	if err != nil {
 		return nil, err
 	}

@@ -21,6 +21,7 @@ type Client interface {
 	Open(ctx context.Context, ref ledgerref.Ref) (Reader, error)
 	OpenAt(ctx context.Context, ref ledgerref.Ref, confirmed int64) (Reader, error)
 	Recover(ctx context.Context, ref ledgerref.Ref) (Reader, error)
+	Salvage(ctx context.Context, ref ledgerref.Ref, gone []string) (ledger.Loss, error)
 	Fence(ctx context.Context, ref ledgerref.Ref) error
 	Trim(ctx context.Context, ref ledgerref.Ref, first int64) error
 	Delete(ctx context.Context, ref ledgerref.Ref) error
@@ -76,6 +77,10 @@ func (a adapter) OpenAt(ctx context.Context, ref ledgerref.Ref, confirmed int64)
 
 func (a adapter) Recover(ctx context.Context, ref ledgerref.Ref) (Reader, error) {
 	return opened(a.Client.Recover(ref.Pin(ctx), ref.ID))
+}
+
+func (a adapter) Salvage(ctx context.Context, ref ledgerref.Ref, gone []string) (ledger.Loss, error) {
+	return a.Client.Salvage(ref.Pin(ctx), ref.ID, gone)
 }
 
 func (a adapter) Info(ctx context.Context, ref ledgerref.Ref) (ledger.Info, error) {

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/pprof"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -23,10 +24,12 @@ type Route struct {
 	handler http.HandlerFunc
 }
 
+var aliveRoute = Route{"GET /healthz", access.Connect, verdict(func(context.Context) error { return nil })}
+
 // Routes is all that the HTTP listener serves.
 func (p *Process) Routes() []Route {
 	routes := []Route{
-		{"GET /healthz", access.Connect, verdict(func(context.Context) error { return nil })},
+		aliveRoute,
 		{"GET /readyz", access.Connect, verdict(p.checkReady)},
 		{"GET /metrics", access.Monitor, p.metrics.Handler(p.streamsToReport)},
 	}
@@ -98,30 +101,41 @@ func (p *Process) checkMetadata(ctx context.Context) error {
 	return err
 }
 
-// onlyByLocalName keeps a web site from reading a loopback listener through a DNS name of its own.
-func onlyByLocalName(next http.Handler) http.Handler {
+// onlyByOwnName keeps a web site from reading the listener through a DNS name of its own. Under TLS the certificate does that.
+func (p *Process) onlyByOwnName(next http.Handler) http.Handler {
+	hostOf := func(address string) string {
+		return strings.TrimSuffix(strings.ToLower((&url.URL{Host: strings.TrimSpace(address)}).Hostname()), ".")
+	}
+	own := map[string]bool{}
+	for _, address := range slices.Concat([]string{"localhost", p.settings.HTTP, p.Address}, p.settings.HTTPHosts) {
+		own[hostOf(address)] = true
+	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		host := (&url.URL{Host: r.Host}).Hostname()
-		if net.ParseIP(host) == nil && !strings.EqualFold(host, "localhost") {
-			http.Error(w, "use localhost or an IP address, or start the server with --insecure", http.StatusMisdirectedRequest)
+		if host := hostOf(r.Host); net.ParseIP(host) == nil && !own[host] {
+			http.Error(w, "use an IP address or localhost, or give the server this name in --http-hosts", http.StatusMisdirectedRequest)
 			return
 		}
 		next.ServeHTTP(w, r)
 	})
 }
 
-func (p *Process) serveHTTP() {
+func (p *Process) newHTTPServer(routes []Route) *http.Server {
 	mux := http.NewServeMux()
-	for _, route := range p.Routes() {
+	for _, route := range routes {
 		mux.Handle(route.Pattern, p.guard.Require(route.right, route.handler))
 	}
 	server := &http.Server{
 		Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, MaxHeaderBytes: 64 << 10,
 		ErrorLog: slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug),
 	}
-	if p.guard.Own.TLS == nil && !p.settings.Insecure {
-		server.Handler = onlyByLocalName(mux)
+	if p.guard.Own.TLS == nil {
+		server.Handler = p.onlyByOwnName(mux)
 	}
+	return server
+}
+
+func (p *Process) serveHTTP() {
+	server := p.newHTTPServer(p.Routes())
 	p.closers = append(p.closers, server)
 	go func() { _ = server.Serve(p.httpListener) }()
 }

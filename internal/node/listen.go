@@ -25,15 +25,20 @@ func (p *Process) resolve(flag, address string) (*net.TCPAddr, error) {
 }
 
 func (p *Process) bind(flag string, address *net.TCPAddr) (net.Listener, error) {
-	listener, err := net.ListenTCP("tcp", address)
+	socket, err := net.ListenTCP("tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("%w; choose another address with %s", err, flag)
 	}
-	p.closers = append(p.closers, listener)
+	listener := &boundedListener{socket, make(chan struct{}, p.descriptors.connections[flag])}
+	p.bound[flag], p.closers = listener, append(p.closers, listener)
 	return listener, nil
 }
 
-func (p *Process) listen() (err error) {
+func (p *Process) listen(bookies int) (err error) {
+	if err := p.fitDescriptors(bookies); err != nil {
+		return err
+	}
+	p.bound = map[string]*boundedListener{}
 	if p.guard, err = access.NewGuard(p.settings.Access); err != nil {
 		return err
 	}
@@ -85,6 +90,8 @@ func (p *Process) advertised(listenFlag, listen, advertiseFlag, advertise string
 func (p *Process) listenHTTP() error {
 	if p.settings.HTTP == "" && p.settings.Pprof {
 		return errors.New("--pprof needs --http")
+	} else if p.settings.HTTP == "" && len(p.settings.HTTPHosts) > 0 {
+		return errors.New("--http-hosts needs --http")
 	} else if p.settings.HTTP == "" {
 		return nil
 	}
@@ -95,11 +102,18 @@ func (p *Process) listenHTTP() error {
 	if p.httpListener, err = p.bind("--http", address); err != nil {
 		return err
 	}
-	p.HTTP = "http://" + p.httpListener.Addr().String()
-	if config := p.guard.ServerTLS("http/1.1"); config != nil {
-		p.HTTP, p.httpListener = "https://"+p.httpListener.Addr().String(), tls.NewListener(p.httpListener, config)
+	p.HTTP, p.httpListener = "http://"+p.httpListener.Addr().String(), p.securedForHTTP(p.httpListener)
+	if p.guard.Own.TLS != nil {
+		p.HTTP = "https://" + p.httpListener.Addr().String()
 	}
 	return nil
+}
+
+func (p *Process) securedForHTTP(listener net.Listener) net.Listener {
+	if config := p.guard.ServerTLS("http/1.1"); config != nil {
+		return tls.NewListener(listener, config)
+	}
+	return listener
 }
 
 // expectingOnly is for the bookies of one process, which share the certificate of its address.

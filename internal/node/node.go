@@ -92,13 +92,24 @@ type Node struct {
 
 // Start returns once the node is registered and serving.
 func Start(ctx context.Context, config Config) (*Node, error) {
-	config.Guard = cmp.Or(config.Guard, &access.Guard{})
-	config.Ledger.Credentials, config.Bookie.Credentials = config.Guard.Own, config.Guard.Own
-	log := cmp.Or(config.Bookie.Logger, slog.Default())
-	n := &Node{config: config, log: log, restored: make(chan struct{}), health: health.NewServer(), failed: make(chan error, 1)}
+	n := newNode(config)
 	if err := n.open(ctx); err != nil {
 		return nil, errors.Join(err, config.Listener.Close())
 	}
+	n.serve(ctx)
+	return n, nil
+}
+
+func newNode(config Config) *Node {
+	config.Guard = cmp.Or(config.Guard, &access.Guard{})
+	config.Ledger.Credentials, config.Bookie.Credentials = config.Guard.Own, config.Guard.Own
+	log := cmp.Or(config.Bookie.Logger, slog.Default())
+	return &Node{config: config, log: log, restored: make(chan struct{}), health: health.NewServer(), failed: make(chan error, 1)}
+}
+
+// serve follows an open that has succeeded.
+func (n *Node) serve(ctx context.Context) {
+	config, log := n.config, n.log
 	store, clusterID := n.journal, n.bookie.ClusterID()
 	n.tails = tails.NewTable(clusterID, config.Bookie.Address, config.Guard.Own)
 	n.segments = storageledger.New(storageledger.Config{Ledgers: n.ledgers, Pool: config.SegmentPool, Tails: n.tails})
@@ -119,7 +130,7 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	gatewayv1.RegisterDiscoveryServiceServer(n.server, gateways.Discovery{ClusterID: clusterID, Metadata: store})
 	n.admin = &admin.Service{
 		ClusterID: clusterID, Metadata: store, Ledgers: n.ledgers, Repair: n.repair, Dir: config.Bookie.Dir, BenchPool: config.SegmentPool,
-		Own: config.Guard.Own,
+		Segments: n.segments, Logs: n.logs, Own: config.Guard.Own,
 	}
 	adminv1.RegisterAdminServiceServer(n.server, n.admin)
 	adminv1.RegisterRestoreServiceServer(n.server, restoreService{restore: config.Restore})
@@ -144,7 +155,6 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	if config.Settings != (settings.Values{}) {
 		n.inBackground(ctx, func() { n.repair.Run(ctx) })
 	}
-	return n, nil
 }
 
 func (n *Node) inBackground(ctx context.Context, run func()) {

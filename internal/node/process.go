@@ -25,12 +25,14 @@ import (
 // Settings are a server process's flags.
 type Settings struct {
 	Dir, Listen, Advertise, HTTP string
-	Insecure, Pprof              bool
-	Access                       access.Config
-	DiskReserve, Tier1Reserve    uint64
-	RepairDelay                  cli.Duration
-	Kafka                        KafkaSettings
-	MaxFormat                    uint32
+	// HTTPHosts are more names under which HTTP answers without TLS.
+	HTTPHosts                 []string
+	Insecure, Pprof, NewDisk  bool
+	Access                    access.Config
+	DiskReserve, Tier1Reserve uint64
+	RepairDelay               cli.Duration
+	Kafka                     KafkaSettings
+	MaxFormat                 uint32
 	// Started, if set, is told of the Process, and of each that takes its place at a halt or a restore.
 	Started func(*Process)
 
@@ -56,9 +58,12 @@ type Process struct {
 	store                                 metadata.Store
 	guard                                 *access.Guard
 	listener, kafkaListener, httpListener net.Listener
-	nodes                                 []*Node
-	metrics                               *metrics.Metrics
-	kind                                  kind
+	// bound has the same listeners without TLS, by their flags.
+	bound       map[string]*boundedListener
+	descriptors descriptors
+	nodes       []*Node
+	metrics     *metrics.Metrics
+	kind        kind
 	// halted takes the place of nodes while Halted is set. restoring is held by a restore of embedded metadata.
 	halted    []*Halted
 	restoring sync.Mutex
@@ -75,15 +80,17 @@ func Serve(ctx context.Context, settings Settings) (*Process, error) {
 	return launch(ctx, settings, kind{serve: (*Process).serveMember, halt: (*Process).haltMember}, false)
 }
 
-func (p *Process) connectMember(ctx context.Context) (err error) {
-	if err := p.listen(); err != nil {
+func (p *Process) connectMember(ctx context.Context) error {
+	if err := p.listen(1); err != nil {
 		return err
 	}
-	if p.store, err = p.settings.ZooKeeper.Dial(ctx); err != nil {
+	return p.await(ctx, func() error {
+		store, err := p.settings.ZooKeeper.Dial(ctx)
+		if err == nil {
+			p.store, p.closers = store, append(p.closers, store)
+		}
 		return err
-	}
-	p.closers = append(p.closers, p.store)
-	return nil
+	})
 }
 
 func (p *Process) serveMember(ctx context.Context) error {
@@ -119,16 +126,23 @@ func (p *Process) front() *Node { return p.nodes[len(p.nodes)-1] }
 func (p *Process) startNode(ctx context.Context, dir, id, address string, listener net.Listener) error {
 	defaults := settings.Defaults
 	defaults.RepairDelay = p.settings.RepairDelay
-	n, err := Start(ctx, Config{
+	config := Config{
 		Bookie: p.bookieConfig(dir, id, address), Secondary: listener != p.listener, Restore: p.restoreFunc(),
 		Settings: defaults, Shortcut: true, Guard: p.guard, ServerOptions: p.metrics.ServerOptions(),
 		Listener: listener, Ledger: ledger.Options{Quorum: p.Quorum}, LogPool: p.settings.LogPool, SegmentPool: p.settings.SegmentPool,
-	})
-	if err == nil {
-		p.nodes, p.Quorum = append(p.nodes, n), n.ledgers.DefaultQuorum()
-		p.metrics.AddBookie(n.bookie.Status)
 	}
-	return err
+	var n *Node
+	err := p.await(ctx, func() error {
+		n = newNode(config)
+		return n.open(ctx)
+	})
+	if err != nil {
+		return errors.Join(err, listener.Close())
+	}
+	n.serve(ctx)
+	p.nodes, p.Quorum = append(p.nodes, n), n.ledgers.DefaultQuorum()
+	p.metrics.AddBookie(n.bookie.Status)
+	return nil
 }
 
 func (p *Process) startHalted(_ context.Context, dir, id, address string, listener net.Listener) error {
@@ -143,6 +157,7 @@ func (p *Process) bookieConfig(dir, id, address string) bookie.Config {
 	return bookie.Config{
 		Dir: dir, ID: id, Address: address, Pool: p.settings.Pool, Rack: p.settings.Rack, Metadata: p.store,
 		DiskReserve: p.settings.DiskReserve, Tier1Reserve: p.settings.Tier1Reserve, MaxFormat: p.settings.MaxFormat, Standalone: p.settings.standalone,
+		MaxOpenFiles: p.descriptors.files, CheckLoss: p.checkLoss, NewDisk: p.settings.NewDisk,
 	}
 }
 

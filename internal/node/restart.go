@@ -13,7 +13,8 @@ import (
 	"github.com/daybook-storage/daybook/internal/metrics"
 )
 
-// errRestart ends a Process that has halted, or whose halt is over. All that it remembers of the metadata is void.
+// errRestart ends a Process that has halted, whose halt is over, or whose bookie's record is no longer its own.
+// All that it remembers of the metadata is void.
 var errRestart = errors.New("this server is starting again, as its metadata has been replaced")
 
 // kind is how a Process starts: to serve, and if the metadata does not allow that, halted.
@@ -92,6 +93,16 @@ func (p *Process) serve(ctx context.Context) error {
 			if reason := n.journal.AwaitHalt(ctx); ctx.Err() == nil {
 				slog.Error("no longer serving", "reason", reason)
 				p.askRestart()
+			}
+		})
+	}
+	for _, n := range p.nodes {
+		watching.Go(func() {
+			select {
+			case <-n.bookie.Replaced():
+				slog.Warn("starting again, since another server or a salvage has retired this bookie's incarnation", "bookie", n.bookie.ID())
+				p.askRestart()
+			case <-ctx.Done():
 			}
 		})
 	}

@@ -102,10 +102,12 @@ func TestPageListsOnlyWhatItsCallerMayRead(t *testing.T) {
 	}
 }
 
-func TestUnsecuredListenerHasNoProfilesAndAnswersOnlyToLocalNames(t *testing.T) {
+func TestUnsecuredListenerHasNoProfilesAndAnswersOnlyToItsOwnNames(t *testing.T) {
 	s := prepare(t)
 	s.access = access.Config{}
-	s.start(func(settings *node.Settings) { settings.Pprof = false })
+	s.start(func(settings *node.Settings) {
+		settings.Pprof, settings.Insecure, settings.HTTPHosts = false, true, []string{"status.example"}
+	})
 	for _, c := range []struct {
 		host, path string
 		want       int
@@ -113,6 +115,7 @@ func TestUnsecuredListenerHasNoProfilesAndAnswersOnlyToLocalNames(t *testing.T) 
 		{"localhost:1", "/", http.StatusOK},
 		{"[::1]", "/readyz", http.StatusOK},
 		{"localhost", "/debug/pprof/", http.StatusNotFound},
+		{"Status.example.:80", "/", http.StatusOK},
 		{"rebound.example", "/", http.StatusMisdirectedRequest},
 	} {
 		request, err := http.NewRequestWithContext(s.ctx, http.MethodGet, s.HTTP+c.path, nil)

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"strconv"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
 	"github.com/daybook-storage/daybook/bookie"
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/journal"
@@ -48,7 +50,7 @@ func (p *Process) haltStandalone(ctx context.Context) error {
 }
 
 func (p *Process) startBookies(ctx context.Context, count int, start func(ctx context.Context, dir, id, address string, listener net.Listener) error) error {
-	if err := p.listen(); err != nil {
+	if err := p.listen(count); err != nil {
 		return err
 	}
 	p.guard.Own = expectingOnly(p.guard.Own, p.Address)
@@ -73,6 +75,10 @@ func openEmbedded(dir string) (metadata.Store, error) {
 			return nil, &journal.HaltError{Reason: fmt.Sprintf("the metadata in %s is gone", filepath.Join(dir, metadataDir))}
 		}
 		return nil, fmt.Errorf("%w: %s has a bookie's data and no embedded metadata; use `bookie serve`, or another directory", bookie.ErrWrongCluster, dir)
+	}
+	// Opening the first bookie would give its ballast up, but on a full disk this store needs the room first.
+	if usage, err := vfs.Default.GetDiskUsage(dir); err == nil && usage.AvailBytes < bookie.DefaultDiskReserve/8 {
+		_ = os.Remove(filepath.Join(dir, pebbledir.BallastName))
 	}
 	store, err := embedded.Open(filepath.Join(dir, metadataDir))
 	if errors.Is(err, embedded.ErrDamaged) && hasBookie && isRestorable(dir) {

@@ -20,7 +20,7 @@ const ManifestMarkName = "manifest-mark"
 const manifestPrefix = "MANIFEST-"
 
 // ErrDamaged refuses a store that would open without some of its tables.
-var ErrDamaged = errors.New("the store's manifest is damaged; restore the directory from a backup, or for a bookie of a cluster, empty it")
+var ErrDamaged = errors.New("the store's manifest is damaged")
 
 // syncedManifest is how much of one manifest is durable. Number 0 is none.
 type syncedManifest struct{ number, length, checksum uint64 }
@@ -84,7 +84,9 @@ func manifestNumber(files vfs.FS, path string) (uint64, bool) {
 
 func (g *manifestGuard) verify(path string) error {
 	file, err := g.Open(path)
-	if err != nil {
+	if IsTrouble(err) {
+		return err
+	} else if err != nil {
 		return errors.Join(ErrDamaged, err)
 	}
 	defer func() { _ = file.Close() }()

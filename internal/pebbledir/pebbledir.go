@@ -3,6 +3,7 @@
 package pebbledir
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,8 +13,14 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// StoreName is the subdirectory that holds Pebble's files.
-const StoreName = "store"
+const (
+	// StoreName is the subdirectory that holds Pebble's files.
+	StoreName = "store"
+	// BallastName is a file that only holds space.
+	BallastName = "ballast"
+
+	defaultMemTableBytes = 4 << 20
+)
 
 // ErrInUse means that the directory is locked.
 var ErrInUse = errors.New("directory is in use by another process; stop that one or choose another directory")
@@ -29,20 +36,34 @@ type Dir struct {
 // Open creates the directory if need be. It sets the options that safety
 // depends on; options.FS must be set.
 func Open(path string, options *pebble.Options, log *slog.Logger) (*Dir, error) {
+	dir, err := open(path, options, log)
+	if err != nil {
+		return nil, Explain(path, err)
+	}
+	return dir, nil
+}
+
+func open(path string, options *pebble.Options, log *slog.Logger) (*Dir, error) {
 	if err := makeDurably(options.FS, path); err != nil {
-		return nil, fmt.Errorf("create directory: %w", err)
+		return nil, err
 	}
 	lock, err := pebble.LockDirectory(path, options.FS)
 	if _, cannotCreate := errors.AsType[*fs.PathError](err); cannotCreate {
-		return nil, fmt.Errorf("lock directory: %w", err)
+		return nil, err
 	} else if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, ErrInUse)
+		return nil, ErrInUse
+	}
+	// The ballast's space is for just this, and a bookie takes it again.
+	_ = options.FS.Remove(options.FS.PathJoin(path, BallastName))
+	if err := checkRoom(options.FS, path, cmp.Or(options.MemTableSize, defaultMemTableBytes)); err != nil {
+		return nil, errors.Join(err, lock.Close())
 	}
 	manifest, err := guardManifest(options.FS, path)
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("open store in %s: %w", path, err), lock.Close())
+		return nil, errors.Join(err, lock.Close())
 	}
-	options.FS = manifest
+	paced := &pacedRetries{FS: manifest}
+	options.FS = paced
 	// Pinned, so that upgrading Pebble never changes the stored format by itself.
 	options.FormatMajorVersion = pebble.FormatValueSeparation
 	options.Logger = logger{log}
@@ -51,16 +72,19 @@ func Open(path string, options *pebble.Options, log *slog.Logger) (*Dir, error) 
 		DataCorruption: func(info pebble.DataCorruptionInfo) {
 			log.Error("damaged file", "path", info.Path, "error", info.Details)
 		},
-		BackgroundError: func(err error) { log.Error("background storage work failed", "error", err) },
+		BackgroundError: func(err error) {
+			paced.noteFailure()
+			log.Error("background storage work failed", "error", err)
+		},
 	})
 	// The mark's file comes first, so that no crash leaves a store without one.
 	mark, err := openMark(options.FS, path)
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("open commit mark in %s: %w", path, err), manifest.mark.Close(), lock.Close())
+		return nil, errors.Join(err, manifest.mark.Close(), lock.Close())
 	}
 	db, err := pebble.Open(options.FS.PathJoin(path, StoreName), options)
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("open store in %s: %w", path, err), mark.file.Close(), manifest.mark.Close(), lock.Close())
+		return nil, errors.Join(err, mark.file.Close(), manifest.mark.Close(), lock.Close())
 	}
 	return &Dir{DB: db, Mark: mark, manifest: manifest, lock: lock}, nil
 }
@@ -96,8 +120,10 @@ func syncDir(files vfs.FS, path string) error {
 
 type logger struct{ log *slog.Logger }
 
-func (l logger) Infof(format string, args ...any)  { l.log.Debug(fmt.Sprintf(format, args...)) }
-func (l logger) Errorf(format string, args ...any) { l.log.Error(fmt.Sprintf(format, args...)) }
+func (l logger) Infof(format string, args ...any) { l.log.Debug(fmt.Sprintf(format, args...)) }
+func (l logger) Errorf(format string, args ...any) {
+	l.log.Error("Pebble reports a failure", "error", fmt.Sprintf(format, args...))
+}
 
 // Fatalf must not return: Pebble would report the failed write as a success.
 func (l logger) Fatalf(format string, args ...any) {

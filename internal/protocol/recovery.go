@@ -55,6 +55,9 @@ type Recovery struct {
 	fenceOnly bool
 	phase     phase
 	err       error
+	// These are set by NewSalvage.
+	salvaging bool
+	gone      []string
 
 	snapshot                   *recordsv1.Fragment
 	witnesses                  []witness
@@ -143,12 +146,14 @@ func (r *Recovery) Drain() Actions {
 func (r *Recovery) drainFences() []Fence {
 	var fences []Fence
 	for position, w := range r.witnesses {
-		if !r.asked.Has(position) {
+		if !r.asked.Has(position) && !r.isGone(w) {
 			fences = append(fences, Fence{Slot: position, To: w.member})
 		}
 	}
 	r.asked = r.quorum.All()
 	switch covered := r.quorum.Covered(r.fenced); {
+	case r.salvaging:
+		r.awaitSurvivors()
 	case covered && r.fenceOnly:
 		r.end(nil)
 	case covered:

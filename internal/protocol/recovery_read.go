@@ -11,6 +11,10 @@ import (
 func (r *Recovery) beginReading() {
 	r.phase = reading
 	r.start = max(r.lac+1, r.snapshot.FirstEntry)
+	// Even a confirmed entry may have been only on the bookies that are gone.
+	if r.salvaging {
+		r.start = r.snapshot.FirstEntry
+	}
 	// The entry before start is read too, for its length, unless the fragment gives that.
 	r.next = max(r.start-1, r.snapshot.FirstEntry)
 	r.replicator = newReplicator(r.quorum, Ensemble(r.snapshot), r.start, r.snapshot.FirstOffset)
@@ -24,12 +28,16 @@ func (r *Recovery) readForward() []Read {
 		for position, w := range r.witnesses {
 			if w.absentBefore > r.next {
 				absent |= fencing.Slot(position)
-			} else if w.silentOn == r.next {
+			} else if w.silentOn == r.next || r.isGone(w) {
 				silent |= fencing.Slot(position)
 			}
 		}
 		found, validCopy := r.found[r.next]
-		switch r.quorum.Judge(r.next, validCopy, absent, silent) {
+		verdict := r.quorum.Judge(r.next, validCopy, absent, silent)
+		if r.salvaging {
+			verdict = r.judgeSalvage(validCopy, absent, silent)
+		}
+		switch verdict {
 		case fencing.Present:
 			r.keep(found)
 		case fencing.Absent:

@@ -18,6 +18,11 @@ var ErrIDReused = errors.New("another ledger has that id; the metadata has gone 
 // ErrLostState is the answer to a Fence of a bookie that is another incarnation by now.
 var ErrLostState = errors.New("it has lost its state and cannot say what it held")
 
+// DamagedCopy is the answer to a Read of a bookie that cannot read what it has stored.
+type DamagedCopy struct{ Cause error }
+
+func (d DamagedCopy) Error() string { return d.Cause.Error() }
+
 // Request is the message for the bookie.
 func (a Add) Request(ledger ledgerref.Ref) *bookiev1.Add {
 	return &bookiev1.Add{LedgerId: ledger.ID, LedgerIdentity: ledger.Identity, Incarnation: a.To.Incarnation, Recovery: a.Recovery, Entries: a.Entries}

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"slices"
 
+	"github.com/cespare/xxhash/v2"
 	"google.golang.org/protobuf/proto"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
@@ -32,7 +33,18 @@ const (
 	Duplicate
 	// Forgotten writes may or may not be stored.
 	Forgotten
+	// Reused means that something else was stored under the same writer id and sequence, or token.
+	Reused
 )
+
+// Digest tells the bytes of one write from another's.
+func Digest(data [][]byte) uint64 {
+	digest := xxhash.New()
+	for _, piece := range data {
+		_, _ = digest.Write(piece) // it cannot fail
+	}
+	return digest.Sum64()
+}
 
 // Table is not safe for concurrent use.
 type Table struct {

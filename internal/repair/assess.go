@@ -41,7 +41,7 @@ func (v View) assessFragment(record *recordsv1.Ledger, fragment []protocol.Share
 	h := Health{copies: quorum.Write}
 	var present, whole, down fencing.Slots
 	for _, share := range fragment {
-		if gap, found := protocol.GapOf(record, share.Member); v.isPresent(share.Member) {
+		if gap, found := protocol.GapOf(record, share.Member); v.isHeld(share.Member) {
 			if present |= fencing.Slot(share.Slot); !found || share.In(gap).IsEmpty() {
 				whole |= fencing.Slot(share.Slot)
 			}
@@ -49,8 +49,8 @@ func (v View) assessFragment(record *recordsv1.Ledger, fragment []protocol.Share
 			down |= fencing.Slot(share.Slot)
 		}
 		h.BadlyPlaced = h.BadlyPlaced || v.isMisplaced(record, share)
+		h.UnderReplicated = h.UnderReplicated || v.isGone(share.Member) || !whole.Has(share.Slot)
 	}
-	h.UnderReplicated = whole != quorum.All()
 	span := fragment[0]
 	for i := range min(int64(quorum.Ensemble), span.Last-span.First+1) {
 		writeSet := quorum.WriteSet(span.First + i)

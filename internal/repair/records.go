@@ -50,7 +50,10 @@ type Page struct {
 
 // PageAfter reads the records that follow an id.
 func (r *Repairer) PageAfter(ctx context.Context, after uint64) (Page, error) {
-	ids, err := r.Ledgers.List(ctx, after, ledgerPage)
+	if err := r.Metadata.Sync(ctx); err != nil {
+		return Page{}, err
+	}
+	ids, err := cluster.Ledgers.List(ctx, r.Metadata, after, ledgerPage)
 	if err != nil || len(ids) == 0 {
 		return Page{}, err
 	}

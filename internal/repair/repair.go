@@ -58,6 +58,11 @@ func New(config Config) *Repairer {
 	return &Repairer{Config: config, bookies: rpc.NewPool(config.Ledgers.ClusterID(), config.Credentials), settings: settings.NewLive(config.Defaults)}
 }
 
+// NewSurveyor returns a Repairer that can only survey the bookies and read ledgers' records. Close it.
+func NewSurveyor(store metadata.Store, clusterID string, credentials auth.Credentials) *Repairer {
+	return &Repairer{Config: Config{Metadata: store}, bookies: rpc.NewPool(clusterID, credentials)}
+}
+
 // Close ends the calls to bookies.
 func (r *Repairer) Close() { r.bookies.Close() }
 

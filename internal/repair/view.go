@@ -81,6 +81,11 @@ func (v View) isGone(member protocol.Member) bool {
 
 func (v View) isPresent(member protocol.Member) bool { return !v.isGone(member) && v[member.ID].IsUp() }
 
+// isHeld reports whether a running bookie has a member's entries, perhaps on a disk that has returned as a new incarnation.
+func (v View) isHeld(member protocol.Member) bool {
+	return v.isPresent(member) || v[member.ID].IsUp() && slices.Contains(v[member.ID].Probe.FormerIncarnations, member.Incarnation)
+}
+
 // mustGo reports whether a member is to be replaced whatever it holds.
 func (v View) mustGo(member protocol.Member) bool {
 	return v.isGone(member) || v[member.ID].lost || v[member.ID].IsLeaving()

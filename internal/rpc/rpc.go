@@ -73,11 +73,12 @@ func checkHeader(ctx context.Context, header, relation, own string) error {
 
 // NewServer returns a server that refuses calls meant for another cluster:
 // addresses get reused, and another cluster's ledger 7 has valid checksums too.
-// Then admit judges each call, before any message of it is read.
+// Then admit judges each call, before any message of it is read. A server that
+// does not know its cluster yet gives an empty id, and admit must then let no call reach any data.
 func NewServer(clusterID string, admit func(ctx context.Context, method string) error, options ...grpc.ServerOption) *grpc.Server {
 	return grpc.NewServer(append([]grpc.ServerOption{
 		grpc.InTapHandle(func(ctx context.Context, info *tap.Info) (context.Context, error) {
-			if err := checkHeader(ctx, clusterHeader, "belongs to cluster", clusterID); err != nil {
+			if err := checkHeader(ctx, clusterHeader, "belongs to cluster", clusterID); err != nil && clusterID != "" {
 				return ctx, err
 			}
 			return ctx, admit(ctx, info.FullMethodName)

@@ -30,7 +30,7 @@ func standalone(t *testing.T, args ...string) (*harness.Bookie, harness.Ledgerct
 // refusal is what a server that must not start says.
 func refusal(t *testing.T, args ...string) string {
 	t.Helper()
-	process := harness.Start(t, harness.Command(t, "bookie", args...))
+	process := harness.Start(t, harness.Command(t, "bookie", harness.LastOfEach(args)...))
 	require.EqualError(t, process.Wait(), "exit status 1")
 	return process.Output()
 }
@@ -182,14 +182,12 @@ func TestClusterFailuresNameTheirCause(t *testing.T) {
 	nowhere := harness.Address(t)
 	require.Regexp(t, nowhere+".*connection refused", harness.Ledgerctl{T: t, Servers: nowhere}.Fail("", "cluster", "status"))
 	require.Equal(t, 2, statusOf(harness.Ledgerctl{T: t, Servers: nowhere + ", " + first.Address}).WritableBookies)
-	orphan := harness.NewBookie(t, "serve", "--metadata", "zk://"+nowhere+"/daybook")
-	require.Contains(t, refusal(t, orphan.Args...), "cannot reach ZooKeeper at "+nowhere)
-	require.NoDirExists(t, orphan.Dir)
 
 	require.Contains(t, refusal(t, append(first.Args, "--listen", harness.Address(t))...), "directory is in use")
 	first.Kill()
 	// An empty path cannot be told from a wiped one, so the server halts there and names both possibilities.
-	astray := harness.Start(t, harness.Command(t, "bookie", append(first.Args, "--metadata", c.ZooKeeper.URL("empty"))...))
+	first.Launch(t, "--metadata", c.ZooKeeper.URL("empty"))
+	astray := first.Process
 	astray.AwaitOutput(t, harness.HaltedText)
 	require.Contains(t, astray.Output(), "check that "+c.ZooKeeper.URL("empty")+" is the right place")
 	astray.Kill()

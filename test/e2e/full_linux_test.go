@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -21,12 +20,9 @@ import (
 // The path returned leads there.
 func onSmallDisk(t *testing.T, size string, flags ...string) (*harness.Bookie, string) {
 	server := harness.NewBookie(t, "standalone", flags...)
-	mount := filepath.Dir(server.Dir)
-	server.Process = harness.Start(t, exec.CommandContext(t.Context(), "unshare", append([]string{
-		"--map-root-user", "--mount", "sh", "-c", `mount -t tmpfs -o "size=$1" small "$2" && shift 2 && exec "$@"`, "sh", size, mount,
-	}, harness.Command(t, "bookie", server.Args...).Args...)...))
+	inShell(t, server, `mount -t tmpfs -o size=`+size+` small "$MOUNT"; exec "$@"`)
 	server.AwaitOutput(t, harness.ReadyText)
-	return server, fmt.Sprint("/proc/", server.Cmd.Process.Pid, "/root", mount)
+	return server, fmt.Sprint("/proc/", server.Cmd.Process.Pid, "/root", filepath.Dir(server.Dir))
 }
 
 func TestFullFilesystem(t *testing.T) {
@@ -90,4 +86,14 @@ func TestFullFilesystem(t *testing.T) {
 	ctl.Run(" and more", "segment", "append", "small", "-")
 	require.Equal(t, "kept and more", run(ctl, "segment cat small"))
 	require.False(t, server.Exited())
+}
+
+func TestStandaloneStartsOnADiskThatAnotherProgramHasFilled(t *testing.T) {
+	server, ctl := standalone(t)
+	ctl.Run("kept", "segment", "put", "s", "-")
+	server.Kill()
+	inShell(t, server, `mount -t tmpfs -o size=200m small "$MOUNT"; cp -a "`+harness.CopyDir(t, server.Dir)+`" "$MOUNT/data"
+		fallocate -l 32m "$MOUNT/data/ballast"; cat /dev/zero >"$MOUNT/hog" || exec "$@"`)
+	harness.AwaitServing(t, server)
+	require.Equal(t, "kept", run(ctl, "segment cat s"))
 }

@@ -66,13 +66,25 @@ type Bookie struct {
 // NewBookie describes a server with an address and a directory of its own.
 func NewBookie(t testing.TB, command string, args ...string) *Bookie {
 	b := &Bookie{Address: Address(t), Dir: filepath.Join(t.TempDir(), "data")}
-	b.Args = append([]string{command, "--dir", b.Dir, "--listen", b.Address, "--http", "", "--disk-reserve", "64MiB"}, args...)
+	b.Args = LastOfEach(append([]string{command, "--dir", b.Dir, "--listen", b.Address, "--http", "", "--disk-reserve", "64MiB"}, args...))
 	return b
 }
 
-// Launch starts the server, and does not wait for it.
-func (b *Bookie) Launch(t testing.TB) {
-	b.Process = Start(t, b.Programs.Command(t, "bookie", b.Args...))
+// LastOfEach drops each flag, with its value, that comes again later. So a test can replace one by adding it.
+func LastOfEach(args []string) (kept []string) {
+	for i := 0; i < len(args); i++ {
+		if strings.HasPrefix(args[i], "--") && slices.Contains(args[i+1:], args[i]) && !strings.HasPrefix(args[i+1], "--") {
+			i++
+		} else {
+			kept = append(kept, args[i])
+		}
+	}
+	return kept
+}
+
+// Launch starts the server, with more flags for this once, and does not wait for it.
+func (b *Bookie) Launch(t testing.TB, flags ...string) {
+	b.Process = Start(t, b.Programs.Command(t, "bookie", LastOfEach(slices.Concat(b.Args, flags))...))
 }
 
 // Stop sends SIGTERM, and waits for a clean exit.

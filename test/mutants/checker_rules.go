@@ -32,7 +32,7 @@ var checkerRules = []mutant{
 	without("checker: a new incarnation refuses old adds", ledgerSim,
 		gate, "!g.IsCurrent(add.Incarnation)", "false"),
 	without("checker: a new incarnation denies no old entry", ledgerSim,
-		gate, "\tif g.IsCurrent(request.Incarnation) {", "\tif true {"),
+		gate, "\tif g.holdsAllOf(request.Incarnation) {", "\tif true {"),
 	without("checker: a deletion leaves a tombstone", ledgerSim,
 		state, "State{Fenced: true, Deleted: true, LAC: -1", "State{LAC: -1"),
 	without("checker: recovery starts no earlier than its fragment", ledgerSim,

@@ -55,7 +55,7 @@ var journalRules = []mutant{
 	without("rollback: a check needs one who stood in for the members", "internal/journal TestMembersThatTheStandbysStoodInForDoNotServeAlone",
 		journalEnsemble, "members+standbys < e.standbyQuorum()", "members+standbys <= e.standbyQuorum()"),
 	without("rollback: a directory that is ahead of its record keeps its incarnation", "internal/journal TestDiskThatWasReplacedKeepsItsIncarnationOnOlderMetadata",
-		join, "stored.ReplacedIncarnation == record.Incarnation", "false"),
+		incarnationFile, "stored.ReplacedIncarnation == record.Incarnation", "false"),
 	without("rollback: a member on a new disk is no witness", "internal/journal TestMemberOnANewDiskIsNoWitness",
 		journalEnsemble, " || description.Incarnation != b.Incarnation", ""),
 	without("rollback: a bookie refuses another change at a position", "internal/journal TestNothingIsAcknowledgedOnTopOfARollbackThatWentUnnoticed",
@@ -65,6 +65,8 @@ var journalRules = []mutant{
 	without("rollback: embedded metadata needs its mark", "metadata/embedded TestStoreWithoutItsMarkIsRefused",
 		"metadata/embedded/embedded.go", "found == nil && commit == 0 && neverMarked", "found == nil"),
 
+	without("journal: a listing of the markers has no gap", "internal/journal TestMarkersThatAreDeletedDuringAListingAreNoRollback",
+		"internal/journal/markers.go", "len(listed) > 0 && listed[0].Index > 0", "false"),
 	without("restore: a snapshot counts only with its end", wholeReplay,
 		journalReplay, " || parts[len(parts)-1].entry.SnapshotEnd == nil", ""),
 	without("restore: a snapshot counts only with the changes made during it", wholeReplay,

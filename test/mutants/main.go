@@ -40,7 +40,7 @@ func without(rule, test, file string, edits ...string) mutant {
 
 func all() []mutant {
 	return slices.Concat(metadataRules, writingRules, readingRules, ensembleRules, recoveryRules, bookieRules, segmentRules, logRules, collectionRules,
-		repairRules, auditRules, identityRules, journalRules, journalCheckerRules, streamRules, checkerRules)
+		repairRules, auditRules, identityRules, incarnationRules, journalRules, journalCheckerRules, streamRules, checkerRules)
 }
 
 func (m mutant) isForChecker() bool { return strings.HasPrefix(m.rule, "checker:") }

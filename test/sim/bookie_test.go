@@ -7,6 +7,7 @@ import (
 	"math"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/admission"
 	"github.com/daybook-storage/daybook/internal/engine"
 	"github.com/daybook-storage/daybook/internal/entry"
@@ -52,6 +53,9 @@ type bookie struct {
 	id             string
 	gate           admission.Gate
 	down, readOnly bool
+	// record is the bookie's in the metadata. replaced and commits are on its disk.
+	record            *recordsv1.Bookie
+	replaced, commits uint64
 
 	visible, durable disk
 	// unsynced is the ledgers in which the two differ.
@@ -64,13 +68,15 @@ type bookie struct {
 }
 
 func newBookie(w *world, index int) *bookie {
-	return &bookie{world: w, index: index, id: string(rune('A' + index)), gate: 1, visible: disk{}, durable: disk{}}
+	b := &bookie{world: w, index: index, id: string(rune('A' + index)), record: &recordsv1.Bookie{}}
+	b.startOn(directory{})
+	return b
 }
 
 func (w *world) bookieNamed(id string) *bookie         { return w.bookies[id[0]-'A'] }
 func (w *world) bookie(member protocol.Member) *bookie { return w.bookieNamed(member.ID) }
 func (b *bookie) member() protocol.Member {
-	return protocol.Member{ID: b.id, Incarnation: uint64(b.gate)}
+	return protocol.Member{ID: b.id, Incarnation: b.gate.Incarnation}
 }
 
 func (b *bookie) crash(wipe bool) {
@@ -79,7 +85,8 @@ func (b *bookie) crash(wipe bool) {
 	case wipe:
 		w.log("%s loses its disk", b.id)
 		w.reach("a wiped disk")
-		w.wipes, b.gate, b.durable = w.wipes+1, b.gate+1, disk{}
+		w.wipes++
+		b.startOn(directory{})
 		b.journal = replica{era: b.journal.era}
 	case w.chance(0.3):
 		w.log("%s crashes, and keeps its unsynced state", b.id)
@@ -99,7 +106,7 @@ func (b *bookie) sync() {
 	for _, ledger := range b.unsynced {
 		b.durable[ledger] = b.visible[ledger]
 	}
-	b.unsynced = b.unsynced[:0]
+	b.unsynced, b.commits = b.unsynced[:0], b.commits+1
 }
 
 func (b *bookie) submit(op engine.Op, done func(engine.State, error)) {

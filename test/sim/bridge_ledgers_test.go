@@ -52,6 +52,10 @@ func (g *gateway) Recover(ctx context.Context, ref ledgerref.Ref) (ledgerapi.Rea
 	})
 }
 
+func (g *gateway) Salvage(context.Context, ledgerref.Ref, []string) (ledger.Loss, error) {
+	panic("only the scenario of one ledger salvages")
+}
+
 func (g *gateway) Fence(ctx context.Context, ref ledgerref.Ref) error {
 	_, err := await(ctx, g, fmt.Sprint("fence ", ref.ID), func(reply func(*recordsv1.Ledger, error)) { g.recover(ref.ID, true, reply) })
 	return err

@@ -190,13 +190,25 @@ func (w *writer) report() {
 }
 
 func (p *process) recover(id uint64, fenceOnly bool, done func(*recordsv1.Ledger, error)) {
+	p.drive(id, func(record *recordsv1.Ledger, version int64) *protocol.Recovery {
+		return protocol.NewRecovery(record, version, fenceOnly)
+	}, done)
+}
+
+func (p *process) salvage(id uint64, gone []string, done func(*recordsv1.Ledger, error)) {
+	p.drive(id, func(record *recordsv1.Ledger, version int64) *protocol.Recovery {
+		return protocol.NewSalvage(record, version, gone)
+	}, done)
+}
+
+func (p *process) drive(id uint64, begin func(*recordsv1.Ledger, int64) *protocol.Recovery, done func(*recordsv1.Ledger, error)) {
 	w := p.world
 	p.records.readJournalled(id, func(record *recordsv1.Ledger, version int64, err error) {
 		if err != nil {
 			done(nil, err)
 			return
 		}
-		state, reported := protocol.NewRecovery(record, version, fenceOnly), false
+		state, reported := begin(record, version), false
 		d := &driver{process: p, ledger: ledgerref.Of(record), machine: state}
 		d.drained = func(actions protocol.Actions) {
 			d.startRecoveryCalls(state, actions)

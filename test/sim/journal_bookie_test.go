@@ -60,7 +60,7 @@ func (r *replica) heldParts() []journal.Part {
 
 func (b *bookie) describeJournal() *journal.Description {
 	r := &b.journal
-	description := &journal.Description{Incarnation: uint64(b.gate), Era: r.era, Format: cluster.Format2, Latest: r.latest.Record(), Token: r.token}
+	description := &journal.Description{Incarnation: b.gate.Incarnation, Era: r.era, Format: cluster.Format2, Latest: r.latest.Record(), Token: r.token}
 	for _, part := range r.heldParts() {
 		if part.Snapshot {
 			description.Snapshots = append(description.Snapshots, part.Generation)

@@ -11,14 +11,16 @@ import (
 
 func oneLedger(w *world) {
 	owner := w.newWriter()
-	w.contest(owner, w.milliseconds(5, 20, 100, 500))
+	w.contest(owner, w.milliseconds(5, 20, 100, 500), w.someWipes())
 	w.requireProgress(owner)
 }
 
+// someWipes is how many disks may be lost. Safety must outlast any number; progress need not.
+func (w *world) someWipes() int { return oneOf(w.random, w.quorum.Ack-1, w.quorum.Ack-1, 9) }
+
 // contest has a writer meet recoverers, readers, repairers and a deleter, in a storm of some length.
-func (w *world) contest(owner *writer, length time.Duration) {
-	// Safety must outlast any number of lost disks; progress need not.
-	w.storm(length, oneOf(w.random, w.quorum.Ack-1, w.quorum.Ack-1, 9), func(p *process) { p.dead = true })
+func (w *world) contest(owner *writer, length time.Duration, maxWipes int) {
+	w.storm(length, maxWipes, func(p *process) { p.dead = true })
 	for range 1 + w.random.IntN(24) {
 		owner.later(w.upTo(length*3/2), func() { owner.appendRandom(func(int64, error) {}) })
 	}

@@ -95,7 +95,7 @@ func (r *restoreRun) write(ctx context.Context, records map[string][]byte, era u
 	maps.Copy(nodes, records)
 	for _, b := range r.bookies {
 		b.journal.era = era
-		nodes[cluster.BookiePath(b.id)] = cluster.Encode(&recordsv1.Bookie{FormatVersion: cluster.Format2, Id: b.id, Incarnation: uint64(b.gate), MaxFormat: cluster.Format2})
+		nodes[cluster.BookiePath(b.id)] = cluster.Encode(&recordsv1.Bookie{FormatVersion: cluster.Format2, Id: b.id, Incarnation: b.gate.Incarnation, MaxFormat: cluster.Format2})
 		registration := cluster.Encode(&recordsv1.Registration{FormatVersion: cluster.FormatVersion})
 		nodes[fmt.Sprintf("%s/%010d-%s", roster.Live(nil).Path, b.index, b.id)] = cluster.Encode(&recordsv1.CoordNode{FormatVersion: cluster.FormatVersion, Data: registration})
 	}

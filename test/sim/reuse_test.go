@@ -32,9 +32,9 @@ func reusedID(_ *testing.T, w *world) {
 		delete(kept, b)
 		stranger.later(w.upTo(length*2), func() { stranger.tell(b, w.anyOp(earlier)) })
 	}
-	w.contest(owner, length)
+	w.contest(owner, length, w.someWipes())
 	for _, b := range w.bookies {
-		if before, held := kept[b]; held && b.gate == 1 {
+		if before, held := kept[b]; held && b.gate.Incarnation == 1 {
 			now := b.visible[earlier.ID]
 			same := maps.EqualFunc(now.entries, before.entries, func(x, y entry.Entry) bool { return string(x.Raw) == string(y.Raw) })
 			w.require(same && now.State == before.State, "the earlier ledger has changed on %s", b.id)

@@ -74,6 +74,15 @@ func TestLedger(t *testing.T) {
 		"a gap that is filled, in LEDGER_STATE_OPEN", "a member that repair replaces, in LEDGER_STATE_OPEN", "a member that repair replaces, in LEDGER_STATE_CLOSED")
 }
 
+func TestReturningDisks(t *testing.T) {
+	scenario(func(_ *testing.T, w *world) { returningDisks(w) }).explore(t, *ledgerSeeds/2,
+		"an unclosed ledger whose disks have all returned", "a disk that returns rolled back")
+}
+
+func TestSalvage(t *testing.T) {
+	scenario(func(_ *testing.T, w *world) { salvaging(w) }).explore(t, *ledgerSeeds/8, "a salvage that loses an acknowledged entry")
+}
+
 // A duplicate of an add arrives after the writer has used that add's memory again.
 func TestLateDuplicateCarriesTheBytesThatWereSent(t *testing.T) {
 	require.Empty(t, scenario(ledgerScenario).play(t, 41643, map[string]int{}, nil))
@@ -115,12 +124,12 @@ func TestLaggingBookieThroughRestores(t *testing.T) {
 
 // A commit that begins a generation lands just after a rollback, and puts the metadata past all that the bookies hold.
 func TestLateGenerationHidesNoRollback(t *testing.T) {
-	require.Empty(t, restoreScenario(newLogClient).play(t, 129, map[string]int{}, nil))
+	require.Empty(t, restoreScenario(newLogClient).play(t, 38, map[string]int{}, nil))
 }
 
-// Another gateway deletes markers between the listings of two generations.
-func TestDeletionOfMarkersIsNoRollback(t *testing.T) {
-	require.Empty(t, restoreScenario(newSegmentClient).play(t, 74, map[string]int{}, nil))
+// A change that a rollback undid is followed, on one bookie, by changes that were built on it.
+func TestReplayFollowsOneHistory(t *testing.T) {
+	require.Empty(t, restoreScenario(newLogClient).play(t, 1188, map[string]int{}, nil))
 }
 
 func TestSeedsReplayExactly(t *testing.T) {

@@ -61,12 +61,23 @@ public final class Servers {
             command.addAll(mode);
             command.addAll(List.of("--dir", Files.createTempDirectory(processes.dir, "bookie").toString(),
                 "--listen", address, "--http", http, "--disk-reserve", "64MiB"));
-            command.addAll(List.of(flags));
+            add(flags);
+        }
+
+        /** The server refuses a flag that comes twice, so each replaces the earlier one and its value. */
+        private void add(String... flags) {
+            for (String flag : flags) {
+                int earlier = flag.startsWith("--") ? command.indexOf(flag) : -1;
+                if (earlier >= 0) {
+                    command.subList(earlier, earlier + 2).clear();
+                }
+                command.add(flag);
+            }
         }
 
         /** Starts it on the data that it had. A flag overrides an earlier one. */
         public Bookie start(String... flags) throws Exception {
-            command.addAll(List.of(flags));
+            add(flags);
             child = processes.start("bookie", command).awaitOutput("Daybook is serving on");
             return this;
         }

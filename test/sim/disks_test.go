@@ -1,0 +1,115 @@
+package sim
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/admission"
+	"github.com/daybook-storage/daybook/internal/protocol"
+)
+
+// directory is a disk that is not in its bookie. The zero value is an empty one.
+type directory struct {
+	durable disk
+	admission.Disk
+}
+
+func (b *bookie) copyDirectory() directory {
+	identity := &recordsv1.DirectoryIdentity{Incarnation: b.gate.Incarnation, FormerIncarnations: b.gate.Former, ReplacedIncarnation: b.replaced}
+	return directory{maps.Clone(b.durable), admission.Disk{Identity: identity, Commit: b.commits}}
+}
+
+// startOn has a crashed bookie join with a directory, by the real rules. Its record's commit mark does not trail.
+func (b *bookie) startOn(d directory) {
+	record := proto.CloneOf(b.record)
+	record.CommitMark = b.commits
+	start := d.Start(record, record.Incarnation+1)
+	admission.Retire(record, start.Incarnation)
+	b.record, b.gate, b.replaced, b.commits = record, start.Gate, start.Replaced, d.Commit+1
+	b.durable = disk{}
+	maps.Copy(b.durable, d.durable)
+	b.visible = maps.Clone(b.durable)
+}
+
+// returningDisks has bookies start on empty directories for a while. Then each gets its disk back, or an older copy of it.
+func returningDisks(w *world) {
+	owner, length := w.newWriter(), w.milliseconds(5, 20, 100)
+	var standIns []protocol.Member
+	for _, b := range w.bookies {
+		if w.chance(0.7) {
+			w.after(w.upTo(length), func() { b.mountLate(length, &standIns) })
+		}
+	}
+	w.contest(owner, length, 0)
+	// What a stand-in has acknowledged goes with its directory.
+	for _, member := range standIns {
+		if slices.Contains(protocol.Ensemble(protocol.LastFragment(owner.history.record)), member) {
+			w.wipes++
+		}
+	}
+	if w.wipes == 0 && len(standIns) >= w.quorum.Ensemble && owner.history.record.State != protocol.Closed {
+		w.reach("an unclosed ledger whose disks have all returned")
+	}
+	w.requireProgress(owner)
+}
+
+func (b *bookie) mountLate(length time.Duration, standIns *[]protocol.Member) {
+	w, older := b.world, b.copyDirectory()
+	w.after(w.upTo(length), func() {
+		b.crash(false)
+		own := b.copyDirectory()
+		b.startOn(directory{})
+		b.down, *standIns = false, append(*standIns, b.member())
+		w.log("%s starts on an empty directory", b.id)
+		if w.chance(0.3) && older.Commit < own.Commit {
+			w.reach("a disk that returns rolled back")
+			own, w.wipes = older, w.wipes+1
+		}
+		w.after(w.upTo(length), func() {
+			b.crash(false)
+			b.startOn(own)
+			b.down = false
+			w.log("%s has a disk back, and answers for %v", b.id, b.gate.Former)
+		})
+	})
+}
+
+// salvaging loses some bookies for good, with their disks, and closes the ledger on what the others have.
+func salvaging(w *world) {
+	owner, length := w.newWriter(), w.milliseconds(5, 20, 100)
+	w.storm(length, 1, func(*process) {})
+	for range 1 + w.random.IntN(24) {
+		owner.later(w.upTo(length), func() { owner.appendRandom(func(int64, error) {}) })
+	}
+	w.run()
+	owner.dead = true
+	h := owner.history
+	var gone []string
+	for _, b := range w.bookies {
+		if w.chance(0.4) {
+			b.crash(true)
+			gone = append(gone, b.id)
+		}
+	}
+	surviving := protocol.LastFragment(h.record).FirstEntry - 1
+	for slices.ContainsFunc(w.replicas(h.record, surviving+1), func(member protocol.Member) bool {
+		_, held := w.bookie(member).durable.entries(h.ref())[surviving+1]
+		return held
+	}) {
+		surviving++
+	}
+	if surviving < h.promised {
+		w.reach("a salvage that loses an acknowledged entry")
+	}
+	h.promised = surviving
+	outcome := errTimeout
+	w.spawn("operator").salvage(h.id, gone, func(_ *recordsv1.Ledger, err error) { outcome = err })
+	w.run()
+	if left := len(w.bookies) - len(gone); left >= w.quorum.Ensemble || left >= w.quorum.Ack && w.quorum.Ensemble == w.quorum.Write {
+		w.require(outcome == nil, "the ledger cannot be salvaged: %v", outcome)
+	}
+}
