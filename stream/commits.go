@@ -117,7 +117,7 @@ func (r *request) topicsIn(committed group.Committed) (topics []kmsg.OffsetFetch
 // ifIdle allows a change to a group that has offsets and no members.
 func ifIdle(name string) func(*term, group.Committed) *kerr.Error {
 	return func(t *term, committed group.Committed) *kerr.Error {
-		if _, live := t.members.Describe(name); live {
+		if t.members.Has(name) {
 			return kerr.NonEmptyGroup
 		} else if len(committed) == 0 {
 			return kerr.GroupIDNotFound

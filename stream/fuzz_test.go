@@ -58,8 +58,11 @@ func FuzzBatch(f *testing.F) {
 		}
 		if b, err := batch.Check(data); err == nil {
 			b.Place(100, 0)
-			offset, at, found := b.FirstSince(timestamp, 0)
-			require.True(t, !found || offset >= 100 && offset < 100+b.Count() && at >= timestamp)
+			sound := b.CheckRecords(t.Context()) == nil
+			offset, at, err := b.FirstSince(t.Context(), timestamp, 0)
+			require.NoError(t, err)
+			require.True(t, offset < 0 || offset >= 100 && offset < 100+b.Count() && at >= timestamp)
+			require.True(t, !sound || (offset >= 0) == (b.MaxTimestamp() >= timestamp))
 		}
 	})
 }

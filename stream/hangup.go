@@ -16,7 +16,7 @@ func socketOf(conn net.Conn) net.Conn {
 }
 
 func linger(conn net.Conn, seconds int) {
-	if socket, ok := socketOf(conn).(*net.TCPConn); ok {
+	if socket, ok := socketOf(conn).(interface{ SetLinger(int) error }); ok {
 		_ = socket.SetLinger(seconds) // fails only once it is closed
 	}
 }

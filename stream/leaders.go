@@ -102,7 +102,7 @@ func (l *leaders) begin(p place, epoch int64) *term {
 		return t
 	}
 	t.members = &group.Members{}
-	t.offsets = group.NewOffsets(func(ctx context.Context) (segment.Segment, error) {
+	t.offsets = group.NewOffsets(t.members, func(ctx context.Context) (segment.Segment, error) {
 		name := fmt.Sprint(journalNames, p.number)
 		s, err := segment.Own(ctx, l.Segments, name, storageledger.CreateOptions{Epoch: epoch})
 		return s, l.outrank(ctx, t, name, err)
@@ -214,20 +214,23 @@ func (l *leaders) open(ctx context.Context, t *term) (*partition.Partition, erro
 	p, err := partition.Open(ctx, t.life, partition.Config{
 		Store: l.Segments, Name: of.Segment(t.number), Options: storageledger.CreateOptions{Epoch: t.epoch, Quorum: of.Copies()},
 		Created: func(ctx context.Context, s segment.Segment) error { return l.catalog.Discard(ctx, of, s) },
+		Format:  l.Segments.ClusterFormat,
 	})
 	return p, l.outrank(ctx, t, of.Segment(t.number), err)
 }
 
-// outrank returns err, and if that is a refusal of the term's epoch by a segment or its index, asks for a higher one.
+// outrank returns err, and if that is a refusal of the term's epoch by any of its segments, asks for a higher one.
 func (l *leaders) outrank(ctx context.Context, t *term, name string, err error) error {
 	if !errors.Is(err, storageledger.ErrNotOwner) {
 		return err
 	}
 	info, failure := l.Segments.Info(ctx, name, 0)
-	index, _ := l.Segments.Info(ctx, name+partition.IndexSuffix, 0) // there may be none
+	// A partition may have neither of these.
+	index, _ := l.Segments.Info(ctx, name+partition.IndexSuffix, 0)
+	producers, _ := l.Segments.Info(ctx, name+partition.ProducersSuffix, 0)
 	// A topic is marked as deleted before its segments are taken over to be deleted.
 	if failure == nil && (t.topicID == "" || !l.isGone(ctx, &recordsv1.CommittedOffset{Topic: t.topic, TopicId: []byte(t.topicID)})) {
-		failure = l.keeper.Outrank(ctx, t.topic, t.number, t.epoch, max(info.Epoch.Number, index.Epoch.Number))
+		failure = l.keeper.Outrank(ctx, t.topic, t.number, t.epoch, max(info.Epoch.Number, index.Epoch.Number, producers.Epoch.Number))
 	}
 	return errors.Join(err, failure)
 }
@@ -247,7 +250,7 @@ func (l *leaders) tend(t *term, p *partition.Partition) error {
 		}
 		err := bounded(t.life, l.tending, storageTimeout, func(ctx context.Context) error {
 			err := p.Tend(ctx, partition.Retention{Ms: of.Get(topic.RetentionMs), Bytes: of.Get(topic.RetentionBytes)})
-			// Confirm ends a partition that has been taken over. Otherwise only its index can have been.
+			// Confirm ends a partition that has been taken over. Otherwise only its other segments can have been.
 			if err != nil && p.Confirm(ctx) == nil {
 				return l.outrank(ctx, t, of.Segment(t.number), err)
 			}

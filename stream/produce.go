@@ -61,8 +61,9 @@ func (r *request) produce(connected context.Context, asked *kmsg.ProduceRequest)
 			var offset, count int64
 			p, err := topics.partition(opening, sent.Partition, -1)
 			if err == nil {
-				offset, count, err = submit(ctx, asked, p, sent.Records)
+				offset, count, err = submit(ctx, asked, p, sent.Records, r.connection.refusals.check(t.Topic, sent.Partition, sent.Records))
 			}
+			r.connection.refusals.note(t.Topic, sent.Partition, sent.Records, err != nil)
 			waits = append(waits, func() {
 				if err == nil {
 					err = p.Await(ctx, offset+count-1)
@@ -91,7 +92,7 @@ func (r *request) produce(connected context.Context, asked *kmsg.ProduceRequest)
 	}
 }
 
-func submit(ctx context.Context, asked *kmsg.ProduceRequest, p led, records []byte) (offset, count int64, _ error) {
+func submit(ctx context.Context, asked *kmsg.ProduceRequest, p led, records []byte, ifUnknown error) (offset, count int64, _ error) {
 	switch limit := p.topic.Get(topic.MaxBatchBytes); {
 	case asked.Acks < -1 || asked.Acks > 1:
 		return 0, 0, kerr.InvalidRequiredAcks
@@ -101,10 +102,13 @@ func submit(ctx context.Context, asked *kmsg.ProduceRequest, p led, records []by
 		return 0, 0, fmt.Errorf("%w: the batch has %d bytes, and the topic's max.message.bytes is %d", kerr.MessageTooLarge, len(records), limit)
 	}
 	b, err := batch.Check(records)
+	if err == nil {
+		err = b.CheckRecords(ctx)
+	}
 	if err != nil {
 		return 0, 0, err
 	}
-	offset, err = p.Append(ctx, b)
+	offset, err = p.Append(ctx, b, ifUnknown)
 	return offset, b.Count(), err
 }
 

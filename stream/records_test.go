@@ -98,6 +98,8 @@ func TestBadBatchesAreRefusedAndLeaveNoTrace(t *testing.T) {
 		{batchtest.Sign(changed(60, 2)), kerr.InvalidRecord},
 		{slices.Concat(changed(0, 0), changed(0, 0)), kerr.InvalidRecord},
 		{nil, kerr.InvalidRecord},
+		{batchtest.Sign(changed(64, 2)), kerr.InvalidRecord},
+		{batchtest.Sign(changed(22, 1)), kerr.InvalidRecord},
 		{batchtest.New(batchtest.Anonymous, make([]byte, 1<<20)), kerr.MessageTooLarge},
 	} {
 		f.Equal(c.want, kerr.TypedErrorForCode(f.send(client, c.batch).ErrorCode))
@@ -188,4 +190,36 @@ func TestLeadersOutrankAnIndexInOneStep(t *testing.T) {
 	record := numbered("t", 1)[0]
 	f.produce(f.client(), record)
 	f.EqualValues(2, record.Offset)
+}
+
+func TestASeekFindsRecordsWhoseClientLeftTheLatestTimestampUnset(t *testing.T) {
+	f := newFixture(t, 1)
+	f.create("t", 1)
+	client := f.client()
+	f.produce(client, &kgo.Record{Topic: "t", Timestamp: time.UnixMilli(1)})
+	for n := range int64(3) {
+		header := kmsg.RecordBatch{ProducerID: -1, FirstTimestamp: 1000 * (n + 1)}
+		f.Zero(f.send(client, batchtest.WithMaxTimestamp(batchtest.New(header, []byte("v")), -1)).ErrorCode)
+	}
+	found, err := f.admin.ListOffsetsAfterMilli(f.ctx, 1500, "t")
+	f.NoError(err)
+	f.EqualValues(2, found["t"][0].Offset)
+	f.EqualValues(3000, f.poll(f.client(kgo.ConsumeTopics("t")), 4)[3].Timestamp.UnixMilli(), "the corrected batches match their checksums")
+}
+
+func TestABatchDoesNotOvertakeItsProducersRefusedFirstOne(t *testing.T) {
+	f := newFixture(t, 1)
+	f.create("t", 1)
+	client := f.client()
+	f.produce(client, numbered("t", 1)...)
+	send := func(sequence int32, size int) *kerr.Error {
+		sent := batchtest.New(kmsg.RecordBatch{ProducerID: 7, FirstSequence: sequence}, make([]byte, size))
+		return kerr.TypedErrorForCode(f.send(client, sent).ErrorCode)
+	}
+	f.Equal(kerr.MessageTooLarge, send(0, 1<<20))
+	f.Equal(kerr.OutOfOrderSequenceNumber, send(1, 1))
+	f.Equal(kerr.OutOfOrderSequenceNumber, send(2, 1))
+	for sequence := range int32(3) {
+		f.Nil(send(sequence, 1))
+	}
 }

@@ -131,7 +131,11 @@ func (a *app) groupInfo() *cobra.Command {
 		}
 		rows := []row{{"TOPIC", "PARTITION", "OFFSET", "LAG"}}
 		for _, c := range groups[i].Commits {
-			rows = append(rows, row{c.Topic, c.Partition, c.Offset, orUnknown(c.Lag)})
+			var offset any = c.Offset
+			if c.Offset < 0 {
+				offset = "none"
+			}
+			rows = append(rows, row{c.Topic, c.Partition, offset, orUnknown(c.Lag)})
 		}
 		return a.show(groups[i], rows...)
 	})

@@ -92,16 +92,33 @@ func describeGroups(ctx context.Context, admin *kadm.Client, response *adminv1.D
 			return fmt.Errorf("group %q: %w", name, err)
 		}
 		described := &adminv1.KafkaGroup{Name: name, State: groups[name].State, Members: int32(len(groups[name].Members))}
-		for _, offset := range committed[name].Fetched.Sorted() {
-			commit := &adminv1.KafkaCommit{Topic: offset.Topic, Partition: offset.Partition, Offset: offset.At, Lag: -1}
-			if partitions := topics[offset.Topic]; int(offset.Partition) < len(partitions) && partitions[offset.Partition].EndOffset >= 0 {
-				commit.Lag = max(0, partitions[offset.Partition].EndOffset-offset.At)
+		for _, topic := range topicsOf(groups[name], committed[name].Fetched) {
+			for number, partition := range topics[topic] {
+				described.Commits = append(described.Commits, commitIn(committed[name].Fetched, topic, int32(number), partition))
 			}
-			described.Commits = append(described.Commits, commit)
 		}
 		response.Groups = append(response.Groups, described)
 	}
 	return nil
+}
+
+// topicsOf returns, in order, the topics that a group's members have subscribed to or in which it has committed.
+func topicsOf(group kadm.DescribedGroup, committed kadm.OffsetResponses) []string {
+	names := slices.Concat(group.JoinTopics(), slices.Collect(maps.Keys(committed)))
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// commitIn counts every record of a partition without a commit as unread.
+func commitIn(committed kadm.OffsetResponses, topic string, number int32, partition *adminv1.KafkaPartition) *adminv1.KafkaCommit {
+	commit := &adminv1.KafkaCommit{Topic: topic, Partition: number, Offset: -1, Lag: -1}
+	if offset, found := committed.Lookup(topic, number); found {
+		commit.Offset = offset.At
+	}
+	if partition.EndOffset >= 0 {
+		commit.Lag = max(0, partition.EndOffset-max(commit.Offset, partition.StartOffset))
+	}
+	return commit
 }
 
 // Records sums a topic's partitions, or is -1 if one is unknown.

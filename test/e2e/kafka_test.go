@@ -134,3 +134,19 @@ func TestBadKafkaFlagsAreRefused(t *testing.T) {
 		require.Contains(t, refusal(t, harness.NewBookie(t, "standalone", flags...).Args...), want)
 	}
 }
+
+func TestLagCountsPartitionsWithoutACommit(t *testing.T) {
+	t.Parallel()
+	broker := harness.Address(t)
+	_, ctl := standalone(t, "--kafka", broker, "--kafka-auto-create", "2")
+	ctx := harness.Context(t)
+	client := harness.KafkaClient(t, []string{broker}, kgo.AllowAutoTopicCreation(), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	for _, partition := range []int32{0, 1, 1, 1} {
+		require.NoError(t, client.ProduceSync(ctx, &kgo.Record{Topic: "t", Partition: partition}).FirstErr())
+	}
+	require.NoError(t, kadm.NewClient(client).CommitAllOffsets(ctx, "half", kadm.Offsets{"t": {0: {At: 1}}}))
+	member := harness.KafkaClient(t, []string{broker}, kgo.ConsumerGroup("new"), kgo.ConsumeTopics("t"), kgo.DisableAutoCommit())
+	require.NoError(t, member.PollFetches(ctx).Err())
+	require.Regexp(t, `half +Empty +0 +3\nnew +Stable +1 +4\n`, run(ctl, "group ls"))
+	require.Regexp(t, `t +0 +1 +0\nt +1 +none +3\n`, run(ctl, "group info half"))
+}

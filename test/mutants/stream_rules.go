@@ -3,6 +3,7 @@ package main
 const (
 	partitionSource = "stream/internal/partition/"
 	replacedLeader  = "stream/internal/partition TestAReplacedLeaderAcknowledgesNothingAndTellsNoConsumerToStartOver"
+	manyProducers   = "stream/internal/partition TestProducersAreRememberedAcrossTakeovers"
 	sequences       = "stream/internal/partition TestSequencesAreJudgedAcrossTakeoversAndDeletion"
 )
 
@@ -18,9 +19,19 @@ var streamRules = []mutant{
 	without("kafka: a replaced leader calls no offset out of range", replacedLeader,
 		partitionSource+"read.go", "p.Confirm(ctx); err != nil", "p.Err(); err != nil"),
 	without("kafka: a new leader reads the batches after the checkpoint", "stream/internal/partition TestAPartitionFollowsItsModel",
-		partitionSource+"recover.go", "p.durable.end.Position, info.Length, func", "info.Length, info.Length, func"),
+		partitionSource+"recover.go", "p.durable.Position, info.Length, func", "info.Length, info.Length, func"),
 	without("kafka: a checkpoint has the producers", sequences,
-		partitionSource+"upkeep.go", ", Producers: p.durable.producers.records()", ""),
+		partitionSource+"upkeep.go", "recordsOf(held)", "recordsOf(held[:0])"),
+	without("kafka: a checkpoint names the frames of its other producers", manyProducers,
+		partitionSource+"upkeep.go", ", EarlierProducers: named.stored", ""),
+	without("kafka: a new leader's frames have the producers of the last checkpoint", manyProducers,
+		partitionSource+"producer_frames.go", "if i >= len(records) {", "if i < 0 {"),
+	without("kafka: a batch's records match its header", "stream TestBadBatchesAreRefusedAndLeaveNoTrace",
+		"stream/produce.go", "err = b.CheckRecords(ctx)", "_ = b.CheckRecords(ctx)"),
+	without("kafka: no batch overtakes its producer's first", "stream TestABatchDoesNotOvertakeItsProducersRefusedFirstOne",
+		partitionSource+"partition.go", "sender == nil && ifUnknown != nil", "false"),
+	without("kafka: a group with members keeps its offsets", "stream/internal/group TestAbandonedGroupsMakeRoomForLiveOnes",
+		"stream/internal/group/eviction.go", " && !o.members.Has(name)", ""),
 	without("kafka: a repeated sequence is a duplicate only with the same bytes", sequences,
 		partitionSource+"producers.go", " && earlier.checksum == int64(b.Checksum())", ""),
 	without("kafka: a replaced coordinator tells no offsets", "stream TestCommitsTakeBoundedSpaceAndEndWithTheirTopic",

@@ -16,6 +16,7 @@ const (
 	MaxBytes = 8 << 20
 
 	lengthEnd, magicAt, checksumAt, checkedFrom = 12, 16, 17, 21
+	maxTimestampAt                              = 35
 	codecMask, appendTimeFlag, transactionFlags = 0x07, 0x08, 0x30
 )
 
@@ -41,7 +42,7 @@ func (b Batch) Count() int64 { return int64(b.int32At(57)) }
 func (b Batch) Size() int { return lengthEnd + int(b.int32At(8)) }
 
 // MaxTimestamp is the latest of its records.
-func (b Batch) MaxTimestamp() int64 { return b.int64At(35) }
+func (b Batch) MaxTimestamp() int64 { return b.int64At(maxTimestampAt) }
 
 // Checksum covers all but the offset and the leader's epoch.
 func (b Batch) Checksum() uint32 { return uint32(b.int32At(checksumAt)) }
@@ -57,7 +58,7 @@ func (b Batch) Place(offset int64, leaderEpoch int32) {
 	binary.BigEndian.PutUint32(b[lengthEnd:], uint32(leaderEpoch))
 }
 
-// Check accepts exactly one whole batch that is no part of a transaction. Its errors wrap a *kerr.Error.
+// Check accepts exactly one whole batch that is no part of a transaction, and leaves its records to CheckRecords. Its errors wrap a *kerr.Error.
 func Check(data []byte) (Batch, error) {
 	b := Batch(data)
 	switch {

@@ -1,82 +1,95 @@
 package batch
 
 import (
-	"bufio"
-	"bytes"
-	"compress/gzip"
+	"context"
 	"encoding/binary"
-	"io"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"math"
 
-	"github.com/klauspost/compress/snappy/xerial"
-	"github.com/klauspost/compress/zstd"
-	"github.com/pierrec/lz4/v4"
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kerr"
 )
 
-const (
-	gzipCodec = 1 + iota
-	snappyCodec
-	lz4Codec
-	zstdCodec
-
-	// maxExpanded bounds the work that a batch can cause.
-	maxExpanded = 16 << 20
-)
-
-// FirstSince returns the first record at or after offset from whose timestamp is at least timestamp.
-// Where the records cannot be read it answers with the earliest that could be, so that a seek skips nothing.
-func (b Batch) FirstSince(timestamp, from int64) (offset, at int64, found bool) {
-	offset, end := b.Offset(), b.Offset()+b.Count()
-	if b.MaxTimestamp() < timestamp || from >= end {
-		return 0, 0, false
+// CheckRecords refuses a batch whose records are not those that its header announces, since consumers would
+// repeat offsets or stop at it. Like Kafka it corrects the header's latest timestamp, which some clients leave unset.
+func (b Batch) CheckRecords(ctx context.Context) error {
+	latest := int64(math.MinInt64)
+	if err := b.eachRecord(ctx, func(_, timestamp int64) { latest = max(latest, timestamp) }); err != nil {
+		return err
 	}
-	expanded, release, err := b.expand()
-	defer release()
-	if err != nil || b.attributes()&appendTimeFlag != 0 {
-		return max(offset, from), b.MaxTimestamp(), true
+	if latest != b.MaxTimestamp() {
+		binary.BigEndian.PutUint64(b[maxTimestampAt:], uint64(latest))
+		binary.BigEndian.PutUint32(b[checksumAt:], crc32.Checksum(b[checkedFrom:], castagnoli))
 	}
-	for records := bufio.NewReader(io.LimitReader(expanded, maxExpanded)); offset < end; offset++ {
-		delta, ok := skipRecord(records)
-		if !ok {
-			return max(offset, from), b.MaxTimestamp(), true
-		}
-		if at = b.firstTimestamp() + delta; at >= timestamp && offset >= from {
-			return offset, at, true
-		}
-	}
-	return 0, 0, false
+	return nil
 }
 
-// skipRecord reads a length, attributes and a timestamp's delta, and discards the rest.
-func skipRecord(records *bufio.Reader) (timestampDelta int64, ok bool) {
-	length, err := binary.ReadVarint(records)
-	if err != nil || length < 2 || length > maxExpanded {
-		return 0, false
+// FirstSince returns the first record at or after offset from whose timestamp is at least timestamp, or -1 for both.
+//
+// A batch of format 1's servers was stored unchecked. Its latest timestamp may be unset, and its records
+// unreadable. For those the answer is the earliest that could be right, so that a seek skips nothing.
+func (b Batch) FirstSince(ctx context.Context, timestamp, from int64) (offset, at int64, _ error) {
+	offset, at = -1, -1
+	if latest := b.MaxTimestamp(); latest >= 0 && latest < timestamp || from >= b.Offset()+b.Count() {
+		return offset, at, nil
 	}
-	head, err := records.Peek(min(int(length), 1+binary.MaxVarintLen64))
-	if err != nil {
-		return 0, false
+	err := b.eachRecord(ctx, func(index, its int64) {
+		if offset < 0 && its >= timestamp && b.Offset()+index >= from {
+			offset, at = b.Offset()+index, its
+		}
+	})
+	if _, unreadable := errors.AsType[*kerr.Error](err); !unreadable {
+		return offset, at, err
 	}
-	timestampDelta, size := binary.Varint(head[1:])
-	_, err = records.Discard(int(length))
-	return timestampDelta, size > 0 && err == nil
+	if offset < 0 {
+		offset, at = max(b.Offset(), from), max(b.MaxTimestamp(), timestamp)
+	}
+	return offset, at, nil
 }
 
-func (b Batch) expand() (records io.Reader, release func(), err error) {
-	records, release = bytes.NewReader(b[HeaderBytes:]), func() {}
-	switch b.attributes() & codecMask {
-	case gzipCodec:
-		records, err = gzip.NewReader(records)
-	case snappyCodec:
-		var plain []byte
-		plain, err = xerial.DecodeCapped(make([]byte, 0, min(maxExpanded, 32*len(b))), b[HeaderBytes:])
-		records = bytes.NewReader(plain)
-	case lz4Codec:
-		records = lz4.NewReader(records)
-	case zstdCodec:
-		var decoder *zstd.Decoder
-		if decoder, err = zstd.NewReader(records, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxExpanded)); err == nil {
-			records, release = decoder, decoder.Close
+// eachRecord visits the records up to the first that is malformed. Unless ctx ends, its errors wrap a *kerr.Error.
+func (b Batch) eachRecord(ctx context.Context, visit func(index, timestamp int64)) error {
+	return b.withRecords(ctx, func(records []byte) error {
+		rest := kbin.Reader{Src: records}
+		for index := range b.Count() {
+			offsetDelta, timestampDelta, ok := parseRecord(rest.Span(int(rest.Varint())))
+			switch {
+			case !ok:
+				return fmt.Errorf("%w: the batch announces %d records, and record %d is missing or malformed", kerr.InvalidRecord, b.Count(), index)
+			case offsetDelta != index:
+				return fmt.Errorf("%w: record %d of the batch calls itself record %d", kerr.InvalidRecord, index, offsetDelta)
+			case b.attributes()&appendTimeFlag != 0:
+				visit(index, b.MaxTimestamp())
+			default:
+				visit(index, b.firstTimestamp()+timestampDelta)
+			}
+		}
+		if len(rest.Src) > 0 {
+			return fmt.Errorf("%w: the batch goes on after the %d records that it announces", kerr.InvalidRecord, b.Count())
+		}
+		return nil
+	})
+}
+
+// parseRecord reports whether the fields of a record fill it exactly.
+func parseRecord(record []byte) (offsetDelta, timestampDelta int64, ok bool) {
+	fields := kbin.Reader{Src: record}
+	skipNullable := func() {
+		if length := fields.Varint(); length != -1 {
+			fields.Span(int(length))
 		}
 	}
-	return records, release, err
+	fields.Int8() // attributes
+	timestampDelta = fields.Varlong()
+	offsetDelta = int64(fields.Varint())
+	skipNullable() // the key
+	skipNullable() // the value
+	headers := fields.Varint()
+	for ; headers > 0 && fields.Ok(); headers-- {
+		fields.Span(int(fields.Varint()))
+		skipNullable()
+	}
+	return offsetDelta, timestampDelta, fields.Ok() && headers == 0 && len(fields.Src) == 0
 }

@@ -28,3 +28,9 @@ func Sign(batch []byte) []byte {
 	binary.BigEndian.PutUint32(batch[17:], crc32.Checksum(batch[21:], crc32.MakeTable(crc32.Castagnoli)))
 	return batch
 }
+
+// WithMaxTimestamp sets the header's latest timestamp, whatever the records have.
+func WithMaxTimestamp(batch []byte, timestamp int64) []byte {
+	binary.BigEndian.PutUint64(batch[35:], uint64(timestamp))
+	return Sign(batch)
+}

@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	minSession, maxTimeout = time.Second, 30 * time.Minute
+	// These are Kafka's limits. It has none on the timeout of a rebalance.
+	minSession, maxSession = time.Second, 30 * time.Minute
 	// gatherTime lets the members of a new group start in one rebalance.
 	gatherTime = 500 * time.Millisecond
 	maxMembers = 2_000
@@ -157,6 +158,13 @@ func (ms *Members) settle(now time.Time, name string) {
 	} else {
 		g.completeJoin(now)
 	}
+}
+
+// Has reports whether a group has members.
+func (ms *Members) Has(name string) bool {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	return ms.groups[name] != nil
 }
 
 // Names returns the groups that have members.

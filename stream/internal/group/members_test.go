@@ -122,3 +122,15 @@ func TestJoinsOutOfBoundsAreRefused(t *testing.T) {
 	}
 	s.Nil(s.beat(a))
 }
+
+func TestARebalanceWaitsForAsLongAsAMemberAsks(t *testing.T) {
+	s, a, b := pair(t)
+	again := s.join(a.MemberID, func(r *kmsg.JoinGroupRequest) { r.RebalanceTimeoutMillis = int32(time.Hour.Milliseconds()) })
+	for range time.Hour / (5 * time.Second) {
+		s.Equal(kerr.RebalanceInProgress, s.beat(b))
+		s.pass(5 * time.Second)
+	}
+	s.Empty(again)
+	s.pass(time.Second)
+	s.Len(now(s, again).Members, 1)
+}

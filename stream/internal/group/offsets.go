@@ -1,10 +1,12 @@
 package group
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"golang.org/x/sync/semaphore"
@@ -15,9 +17,6 @@ import (
 )
 
 const (
-	// maxOffsetBytes bounds what one journal's groups have committed. Each offset counts as offsetCost more than its record.
-	maxOffsetBytes = 16 << 20
-	offsetCost     = 128
 	maxChangeBytes = 8 << 20
 	// leastJournal is how far a journal grows past twice its content before a snapshot replaces it.
 	leastJournal = 256 << 10
@@ -34,22 +33,27 @@ type Committed map[Key]*recordsv1.CommittedOffset
 
 // Offsets is a journal of the commits of some groups.
 type Offsets struct {
-	own func(context.Context) (segment.Segment, error)
+	members *Members
+	now     func() time.Time
+	began   time.Time
+	own     func(context.Context) (segment.Segment, error)
 	// gone reports that an offset's topic is certainly deleted.
 	gone func(context.Context, *recordsv1.CommittedOffset) bool
 
 	// turn is held from judging a commit until it is durable, so that whoever takes a partition over reads it.
 	turn *semaphore.Weighted
 	// groups is nil until the journal is read, and again after a failure.
-	groups     map[string]Committed
+	groups map[string]Committed
+	// changedMs is when each of them last committed.
+	changedMs  map[string]int64
 	bytes      int64
 	journal    segment.Segment
 	start, end int64
 }
 
 // NewOffsets does no I/O. own takes the journal over.
-func NewOffsets(own func(context.Context) (segment.Segment, error), gone func(context.Context, *recordsv1.CommittedOffset) bool) *Offsets {
-	return &Offsets{own: own, gone: gone, turn: semaphore.NewWeighted(1)}
+func NewOffsets(members *Members, own func(context.Context) (segment.Segment, error), gone func(context.Context, *recordsv1.CommittedOffset) bool) *Offsets {
+	return &Offsets{members: members, now: time.Now, began: time.Now(), own: own, gone: gone, turn: semaphore.NewWeighted(1)}
 }
 
 func (o *Offsets) inTurn(ctx context.Context, work func() error) error {
@@ -70,28 +74,24 @@ func (o *Offsets) load(ctx context.Context) (err error) {
 	if o.journal, err = o.own(ctx); err != nil {
 		return err
 	}
-	o.groups, o.bytes, o.start, o.end = map[string]Committed{}, 0, o.journal.Info.StartOffset, o.journal.Info.Length
+	o.clear()
+	o.start, o.end = o.journal.Info.StartOffset, o.journal.Info.Length
 	record := &recordsv1.GroupChanges{}
 	return o.journal.Replay(ctx, record, func() { o.apply(record) })
 }
 
-func cost(group string, offset *recordsv1.CommittedOffset) int64 {
-	if len(offset.GetTopicId()) == 0 {
-		return 0
-	}
-	return int64(offsetCost + len(group) + proto.Size(offset))
+func (o *Offsets) clear() {
+	o.groups, o.changedMs, o.bytes = map[string]Committed{}, map[string]int64{}, 0
 }
 
 func (o *Offsets) apply(record *recordsv1.GroupChanges) {
 	if record.Snapshot {
-		o.groups, o.bytes = map[string]Committed{}, 0
+		o.clear()
 	}
 	for _, change := range record.Changes {
 		committed := o.groups[change.Group]
 		if committed == nil || change.Deleted {
-			for _, offset := range committed {
-				o.bytes -= cost(change.Group, offset)
-			}
+			o.bytes -= committed.cost(change.Group)
 			committed = Committed{}
 		}
 		for _, offset := range change.Offsets {
@@ -101,8 +101,10 @@ func (o *Offsets) apply(record *recordsv1.GroupChanges) {
 				delete(committed, key)
 			}
 		}
-		if o.groups[change.Group] = committed; len(committed) == 0 {
+		o.groups[change.Group], o.changedMs[change.Group] = committed, cmp.Or(change.ChangedUnixMs, o.now().UnixMilli())
+		if len(committed) == 0 {
 			delete(o.groups, change.Group)
+			delete(o.changedMs, change.Group)
 		}
 	}
 }
@@ -125,24 +127,18 @@ func (o *Offsets) Change(ctx context.Context, change *recordsv1.GroupChange, all
 		if err := allow(o.groups[change.Group]); err != nil {
 			return err
 		}
-		full := func() bool {
-			growth := int64(0)
-			for _, offset := range change.Offsets {
-				growth += max(0, cost(change.Group, offset)-cost(change.Group, o.groups[change.Group][Key{offset.Topic, offset.Partition}]))
-			}
-			return growth > 0 && o.bytes+growth > maxOffsetBytes
-		}
 		if proto.Size(change) > maxChangeBytes {
 			return fmt.Errorf("%w: one commit takes at most %d bytes", kerr.InvalidCommitOffsetSize, maxChangeBytes)
 		}
-		if o.end-o.start > 2*o.bytes+leastJournal || full() && o.hasGone(ctx) {
+		if o.end-o.start > 2*o.bytes+leastJournal {
 			if err := o.compact(ctx); err != nil {
 				return err
 			}
 		}
-		if full() {
-			return fmt.Errorf("%w: this coordinator keeps %d bytes of offsets at most; delete unused groups", kerr.InvalidCommitOffsetSize, maxOffsetBytes)
+		if err := o.makeRoom(ctx, change); err != nil {
+			return err
 		}
+		change.ChangedUnixMs = o.now().UnixMilli()
 		return o.store(ctx, &recordsv1.GroupChanges{Changes: []*recordsv1.GroupChange{change}})
 	})
 }
@@ -183,7 +179,9 @@ func (o *Offsets) hasGone(ctx context.Context) bool {
 func (o *Offsets) compact(ctx context.Context) error {
 	snapshot, start, gone := &recordsv1.GroupChanges{Snapshot: true}, o.end, OncePerTopic(ctx, o.gone)
 	for name, committed := range o.groups {
-		snapshot.Changes = append(snapshot.Changes, &recordsv1.GroupChange{Group: name, Offsets: slices.DeleteFunc(slices.Collect(maps.Values(committed)), gone)})
+		snapshot.Changes = append(snapshot.Changes, &recordsv1.GroupChange{
+			Group: name, ChangedUnixMs: o.changedMs[name], Offsets: slices.DeleteFunc(slices.Collect(maps.Values(committed)), gone),
+		})
 	}
 	if err := o.store(ctx, snapshot); err != nil {
 		return err

@@ -43,7 +43,7 @@ func newMember(client Client, request *kmsg.JoinGroupRequest) *member {
 		id: request.MemberID, instance: request.InstanceID, client: client, session: time.Duration(request.SessionTimeoutMillis) * time.Millisecond,
 		cost: memberCost + len(request.Group) + len(request.ProtocolType) + len(client.ID),
 	}
-	if m.rebalance = min(time.Duration(request.RebalanceTimeoutMillis)*time.Millisecond, maxTimeout); m.rebalance <= 0 {
+	if m.rebalance = time.Duration(request.RebalanceTimeoutMillis) * time.Millisecond; m.rebalance <= 0 {
 		m.rebalance = m.session
 	}
 	if m.instance != nil {
@@ -141,7 +141,7 @@ func (g *group) admit(joining *member, request *kmsg.JoinGroupRequest) (known *m
 		growth -= replaced.cost
 	}
 	switch {
-	case joining.session < minSession || joining.session > maxTimeout:
+	case joining.session < minSession || joining.session > maxSession:
 		return nil, kerr.InvalidSessionTimeout
 	case request.ProtocolType == "" || request.ProtocolType != g.protocolType || len(joining.protocols) > maxProtocols:
 		return nil, kerr.InconsistentGroupProtocol

@@ -2,7 +2,10 @@ package partition
 
 import "context"
 
-const MarkEvery, BlockMarks, RememberedBatches = markEvery, blockMarks, rememberedBatches
+const MarkEvery, BlockMarks, RememberedBatches, CheckpointProducers = markEvery, blockMarks, rememberedBatches, checkpointProducers
+
+// Checkpoint stores one, due or not.
+func (p *Partition) Checkpoint(ctx context.Context) error { return p.save(ctx, p.start) }
 
 // SearchNumbers stores a mark for each number from 1 to count, and returns a search for a number's place and neighbours.
 func (p *Partition) SearchNumbers(ctx context.Context, count int64) (func(int64) ([]int64, error), error) {

@@ -8,6 +8,7 @@ import (
 	"sort"
 
 	"github.com/daybook-storage/daybook/storageledger"
+	"github.com/daybook-storage/daybook/stream/internal/batch"
 	"github.com/daybook-storage/daybook/stream/internal/segment"
 )
 
@@ -22,6 +23,11 @@ type mark struct {
 	Offset, Position int64
 	// No record before it has a later timestamp than MaxTimestamp, or arrived after ArrivedMs.
 	MaxTimestamp, ArrivedMs int64
+}
+
+// after returns the place after b, which begins at m.
+func (m mark) after(b batch.Batch) mark {
+	return mark{Offset: b.Offset() + b.Count(), Position: m.Position + int64(len(b)), MaxTimestamp: max(m.MaxTimestamp, b.MaxTimestamp())}
 }
 
 type storedMark struct {

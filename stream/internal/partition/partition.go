@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"slices"
 	"sync"
 	"time"
 
@@ -37,17 +36,8 @@ type Config struct {
 	Options storageledger.CreateOptions
 	// Created is called for each segment that may be new. Its error ends the call that made it.
 	Created func(context.Context, segment.Segment) error
-}
-
-// summary is what the batches up to some place amount to.
-type summary struct {
-	end       mark
-	producers producers
-}
-
-func (s *summary) add(b batch.Batch) {
-	s.end.Offset, s.end.Position = b.Offset()+b.Count(), s.end.Position+int64(len(b))
-	s.end.MaxTimestamp, s.producers = max(s.end.MaxTimestamp, b.MaxTimestamp()), s.producers.with(b)
+	// Format returns the cluster's format version.
+	Format func(context.Context) (uint32, error)
 }
 
 // Partition is safe for concurrent use. Its first failed write ends it, since what it has accepted is then in doubt; open it again.
@@ -60,16 +50,23 @@ type Partition struct {
 	// order is held from accepting a batch until it is submitted.
 	order    *semaphore.Weighted
 	appender *storageledger.Appender
-	accepted summary
+	// accepted is the end of the batches that have been submitted.
+	accepted mark
 
 	// upkeep is held while the index, the checkpoint or the start changes.
 	upkeep *semaphore.Weighted
 	// nextToExpire is the first stored mark past the start, if that is known.
 	nextToExpire mark
 	due          chan struct{}
+	// frames is what the stored checkpoint names, or empty if the next is to have the whole table of producers.
+	frames frames
 
-	mu      sync.Mutex
-	durable summary
+	mu sync.Mutex
+	// durable is the end of the batches that are acknowledged, and producers their senders.
+	durable   mark
+	producers producers
+	// submitting has the producers whose latest batches are not durable yet, as they are after those.
+	submitting map[int64]*producer
 	// start has the first offset that may be read, and the position of its batch.
 	start mark
 	index index
@@ -87,7 +84,7 @@ type Partition struct {
 func Open(ctx, life context.Context, config Config) (*Partition, error) {
 	p := &Partition{
 		config: config, order: semaphore.NewWeighted(1), upkeep: semaphore.NewWeighted(1), due: make(chan struct{}, 1),
-		watchers: map[chan<- struct{}]struct{}{},
+		watchers: map[chan<- struct{}]struct{}{}, submitting: map[int64]*producer{},
 	}
 	var err error
 	if p.data, err = p.own(ctx, config.Name); err != nil {
@@ -96,7 +93,7 @@ func Open(ctx, life context.Context, config Config) (*Partition, error) {
 	if err := p.recover(ctx); err != nil {
 		return nil, err
 	}
-	p.accepted = summary{p.durable.end, slices.Clone(p.durable.producers)}
+	p.accepted = p.durable
 	p.life, p.end = context.WithCancelCause(life)
 	p.appender = config.Store.NewAppender(p.life, p.data.Handle)
 	context.AfterFunc(p.life, func() { p.locked(p.wake) })
@@ -119,11 +116,18 @@ func (p *Partition) locked(do func()) {
 
 // advance takes a batch that is durable. It needs mu.
 func (p *Partition) advance(b batch.Batch) {
-	p.stored.add(p.durable.end)
-	if p.durable.add(b); p.unmarkedSince.IsZero() && p.durable.end.Position > p.marked {
+	p.stored.add(p.durable)
+	p.durable = p.durable.after(b)
+	if id, _, _ := b.Producer(); id >= 0 {
+		p.producers.put(p.producers.get(id).with(b, time.Now()))
+		if latest := p.submitting[id]; latest != nil && latest.latestOffset() == b.Offset() {
+			delete(p.submitting, id)
+		}
+	}
+	if p.unmarkedSince.IsZero() && p.durable.Position > p.marked {
 		p.unmarkedSince = time.Now()
 	}
-	if p.durable.end.Position-p.marked >= markEvery {
+	if p.durable.Position-p.marked >= markEvery {
 		p.markEnd()
 	}
 	if p.unsaved += max(int64(len(b)), leastBatchCost); p.unsaved >= checkpointEvery {
@@ -134,7 +138,7 @@ func (p *Partition) advance(b batch.Batch) {
 
 // markEnd needs mu. While the index cannot be written, marks past a bound are left out, which only slows seeks.
 func (p *Partition) markEnd() {
-	end := p.durable.end
+	end := p.durable
 	if end.ArrivedMs = time.Now().UnixMilli(); len(p.marks) < 4*blockMarks {
 		p.marks = append(p.marks, end)
 	}
@@ -172,8 +176,9 @@ func Epoch(storage int64) int32 {
 }
 
 // Append submits b, which it changes, and returns its offset. For a batch that it has, it returns the first
-// copy's. Neither is durable, nor is b free again, before Await says so.
-func (p *Partition) Append(ctx context.Context, b batch.Batch) (int64, error) {
+// copy's. Neither is durable, nor is b free again, before Await says so. If ifUnknown is set, it
+// is the answer to a producer that the partition does not know.
+func (p *Partition) Append(ctx context.Context, b batch.Batch, ifUnknown error) (int64, error) {
 	if err := p.order.Acquire(ctx, 1); err != nil {
 		return 0, err
 	}
@@ -181,15 +186,24 @@ func (p *Partition) Append(ctx context.Context, b batch.Batch) (int64, error) {
 	if err := p.Err(); err != nil {
 		return 0, err
 	}
-	if offset, refusal := p.accepted.producers.check(b); refusal != nil {
+	id, _, _ := b.Producer()
+	var sender *producer
+	p.locked(func() { sender = cmp.Or(p.submitting[id], p.producers.get(id)) })
+	if sender == nil && ifUnknown != nil {
+		return 0, ifUnknown
+	}
+	if offset, refusal := sender.check(b); refusal != nil {
 		// The producer would send again, under a new sequence, what a later leader may have stored.
 		return 0, cmp.Or(p.Confirm(ctx), refusal)
 	} else if offset >= 0 {
 		return offset, nil
 	}
-	at := p.accepted.end
+	at := p.accepted
 	b.Place(at.Offset, Epoch(p.config.Options.Epoch))
-	p.accepted.add(b)
+	p.accepted = at.after(b)
+	if id >= 0 {
+		p.locked(func() { p.submitting[id] = sender.with(b, time.Now()) })
+	}
 	// With its position, a write cannot land behind one of unknown outcome from before the partition was opened.
 	err := p.appender.Submit(storageledger.Write{Data: [][]byte{b}, Offset: &at.Position}, func(_ int64, err error) {
 		if err != nil {
@@ -226,7 +240,7 @@ func (p *Partition) Await(ctx context.Context, offset int64) error {
 func (p *Partition) Bounds() (start, end int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.start.Offset, p.durable.end.Offset
+	return p.start.Offset, p.durable.Offset
 }
 
 // Confirm succeeds if Bounds now covers every record that any leader had acknowledged before the call.

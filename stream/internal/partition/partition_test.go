@@ -27,16 +27,18 @@ var forever = partition.Retention{Ms: -1, Bytes: -1}
 // fixture opens each term on the other of two gateways.
 type fixture struct {
 	*require.Assertions
-	ctx    context.Context
-	stores [2]*storageledger.Store
-	epoch  int64
+	ctx     context.Context
+	stores  [2]*storageledger.Store
+	epoch   int64
+	format  uint32
+	cluster *inproc.Cluster
 }
 
 func newFixture(t *testing.T) *fixture {
 	t.Parallel()
-	f, cluster := &fixture{Assertions: require.New(t), ctx: harness.Context(t)}, inproc.Start(t, 3)
+	f := &fixture{Assertions: require.New(t), ctx: harness.Context(t), format: segment.Format2, cluster: inproc.Start(t, 3)}
 	for i := range f.stores {
-		ledgers, _ := cluster.Ledgers(ledger.Options{})
+		ledgers, _ := f.cluster.Ledgers(ledger.Options{})
 		f.stores[i] = storageledger.New(storageledger.Config{Ledgers: ledgers})
 		t.Cleanup(func() { f.stores[i].Close(t.Context()) })
 	}
@@ -48,6 +50,7 @@ func (f *fixture) lead() *partition.Partition {
 	p, err := partition.Open(f.ctx, f.ctx, partition.Config{
 		Store: f.stores[f.epoch%2], Name: "p", Options: storageledger.CreateOptions{Epoch: f.epoch},
 		Created: func(context.Context, segment.Segment) error { return nil },
+		Format:  func(context.Context) (uint32, error) { return f.format, nil },
 	})
 	f.NoError(err)
 	return p
@@ -56,7 +59,7 @@ func (f *fixture) lead() *partition.Partition {
 func (f *fixture) store(p *partition.Partition, data []byte) (int64, error) {
 	b, err := batch.Check(data)
 	f.NoError(err)
-	offset, err := p.Append(f.ctx, b)
+	offset, err := p.Append(f.ctx, b, nil)
 	if err == nil {
 		err = p.Await(f.ctx, offset+b.Count()-1)
 	}
@@ -90,7 +93,7 @@ func (f *fixture) storeIndexed(batches int) {
 func (f *fixture) appendBroken(p *partition.Partition) {
 	broken := batch.Batch(batchtest.New(batchtest.Anonymous, []byte("x")))
 	broken[8] = 0x7f
-	_, err := p.Append(f.ctx, broken)
+	_, err := p.Append(f.ctx, broken, nil)
 	f.NoError(err)
 }
 
@@ -181,12 +184,12 @@ func TestSequencesAreJudgedAcrossTakeoversAndDeletion(t *testing.T) {
 		{from(1, 1, 14), kerr.OutOfOrderSequenceNumber},
 		{from(1, 2, 12), kerr.OutOfOrderSequenceNumber},
 		{from(1, 0, 12), kerr.InvalidProducerEpoch},
-		{from(2, 0, 2), kerr.UnknownProducerID},
 	} {
 		_, err := f.store(p, c.batch)
 		f.ErrorIs(err, c.want)
 	}
 	f.EqualValues(12, f.mustStore(p, from(1, 2, 0)))
+	f.EqualValues(14, f.mustStore(p, from(2, 0, 6)), "an unknown producer begins at any sequence")
 }
 
 // Bytes that are no batch lie early in the segment, so whatever scans it fails.
@@ -195,7 +198,7 @@ func TestNeitherATakeoverNorASeekScans(t *testing.T) {
 	p := f.lead()
 	f.appendBroken(p)
 	for n := range int64(20) {
-		f.mustStore(p, batchtest.New(kmsg.RecordBatch{ProducerID: -1, FirstTimestamp: n}, make([]byte, 100<<10)))
+		f.mustStore(p, batchtest.New(kmsg.RecordBatch{ProducerID: -1, FirstTimestamp: n + 1}, make([]byte, 100<<10)))
 	}
 	f.NoError(p.Tend(f.ctx, forever))
 	p = f.lead()
@@ -204,7 +207,7 @@ func TestNeitherATakeoverNorASeekScans(t *testing.T) {
 	read, err := p.Read(f.ctx, 8, 1)
 	f.NoError(err)
 	f.EqualValues(8, read[0].Offset())
-	offset, _, err := p.FirstSince(f.ctx, 11)
+	offset, _, err := p.FirstSince(f.ctx, 12)
 	f.NoError(err)
 	f.EqualValues(12, offset)
 }
@@ -302,4 +305,18 @@ func TestACheckpointOlderThanATruncationDoesNotHideTheRest(t *testing.T) {
 	f.NoError(f.stores[0].Truncate(f.ctx, handle, int64(len(from(1, 0, 0))), nil))
 	start, end := f.lead().Bounds()
 	f.Equal([]int64{2, 6}, []int64{start, end})
+}
+
+// Such batches were stored before their records were checked.
+func TestASeekFindsStoredRecordsWhoseHeadersHaveNoTimestamp(t *testing.T) {
+	f := newFixture(t)
+	p := f.lead()
+	for n := range int64(4) {
+		header := kmsg.RecordBatch{ProducerID: -1, FirstTimestamp: 1000 * (n + 1)}
+		f.mustStore(p, batchtest.WithMaxTimestamp(batchtest.New(header, make([]byte, partition.MarkEvery)), -1))
+	}
+	f.NoError(p.Tend(f.ctx, forever))
+	offset, at, err := f.lead().FirstSince(f.ctx, 2500)
+	f.NoError(err)
+	f.Equal([]int64{2, 3000}, []int64{offset, at})
 }

@@ -1,19 +1,21 @@
 package partition
 
 import (
+	"container/list"
 	"fmt"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/stream/internal/batch"
 )
 
 const (
-	// maxProducers keeps a checkpoint within a segment's attributes.
-	maxProducers = 400
+	// A partition forgets a producer that has been quiet for producerAge, as Kafka does, and the idlest of over maxProducers.
+	producerAge  = 24 * time.Hour
+	maxProducers = 1 << 17
 	// rememberedBatches is how many requests Kafka lets an idempotent producer have in flight.
 	rememberedBatches = 5
 )
@@ -21,40 +23,31 @@ const (
 // sent has a checksum, since a client that has given up on a stored batch may reuse its sequence for another.
 type sent struct{ sequence, count, offset, checksum int64 }
 
+// producer is never changed, so that a checkpoint can be encoded without a lock. A nil one is unknown to the partition.
 type producer struct {
 	id    int64
 	epoch int16
-	// batches is never changed in place.
+	// heardMs is when its latest batch arrived.
+	heardMs int64
+	// batches has at least one, the oldest first.
 	batches []sent
 }
 
-// producers has the idlest first.
-type producers []producer
+func (p *producer) latestOffset() int64 { return p.batches[len(p.batches)-1].offset }
 
-func (ps producers) find(id int64) int {
-	for i, p := range slices.Backward(ps) {
-		if p.id == id {
-			return i
-		}
-	}
-	return -1
-}
-
-// check returns the offset of an earlier copy of b, or -1 if b is next in its producer's order.
-func (ps producers) check(b batch.Batch) (int64, error) {
+// check returns the offset of an earlier copy of b, or -1 if b is next in the producer's order.
+// An unknown producer may begin at any sequence, since the partition may have forgotten it.
+func (p *producer) check(b batch.Batch) (int64, error) {
 	id, epoch, sequence := b.Producer()
-	i := ps.find(id)
 	switch {
-	case id < 0, sequence == 0 && (i < 0 || epoch > ps[i].epoch):
+	case p == nil:
 		return -1, nil
-	case i < 0:
-		return 0, fmt.Errorf("%w: this partition has no batch of producer %d before sequence %d", kerr.UnknownProducerID, id, sequence)
-	case epoch < ps[i].epoch:
-		return 0, fmt.Errorf("%w: producer %d is at epoch %d", kerr.InvalidProducerEpoch, id, ps[i].epoch)
+	case epoch < p.epoch:
+		return 0, fmt.Errorf("%w: producer %d is at epoch %d", kerr.InvalidProducerEpoch, id, p.epoch)
 	}
 	expected := int64(0)
-	if epoch == ps[i].epoch {
-		for _, earlier := range ps[i].batches {
+	if epoch == p.epoch {
+		for _, earlier := range p.batches {
 			if earlier.sequence == int64(sequence) && earlier.checksum == int64(b.Checksum()) {
 				return earlier.offset, nil
 			}
@@ -67,41 +60,63 @@ func (ps producers) check(b batch.Batch) (int64, error) {
 	return -1, nil
 }
 
-func (ps producers) with(b batch.Batch) producers {
+// with returns the producer as it is after b, which has its offset.
+func (p *producer) with(b batch.Batch, now time.Time) *producer {
 	id, epoch, sequence := b.Producer()
-	if id < 0 {
-		return ps
-	}
 	var earlier []sent
-	if i := ps.find(id); i >= 0 {
-		if ps[i].epoch == epoch {
-			earlier = ps[i].batches[max(0, len(ps[i].batches)+1-rememberedBatches):]
-		}
-		ps = slices.Delete(ps, i, i+1)
-	} else if len(ps) == maxProducers {
-		ps = slices.Delete(ps, 0, 1)
+	if p != nil && p.epoch == epoch {
+		earlier = p.batches[max(0, len(p.batches)+1-rememberedBatches):]
 	}
-	return append(ps, producer{id, epoch, append(slices.Clip(earlier), sent{int64(sequence), b.Count(), b.Offset(), int64(b.Checksum())})})
+	latest := sent{int64(sequence), b.Count(), b.Offset(), int64(b.Checksum())}
+	return &producer{id, epoch, now.UnixMilli(), slices.Concat(earlier, []sent{latest})}
 }
 
-func (ps producers) records() (records []*recordsv1.Producer) {
-	for _, p := range ps {
-		record := &recordsv1.Producer{Id: p.id, Epoch: int32(p.epoch)}
-		for _, b := range p.batches {
-			record.Batches = append(record.Batches, b.sequence, b.count, b.offset, b.checksum)
-		}
-		records = append(records, record)
-	}
-	return records
+// producers is a table in the order of their latest batches. The zero value is empty.
+type producers struct {
+	byID map[int64]*list.Element
+	// order has a *producer for each, the idlest first.
+	order list.List
 }
 
-func producersOf(records []*recordsv1.Producer) (ps producers) {
-	for _, record := range records {
-		p := producer{id: record.Id, epoch: int16(record.Epoch)}
-		for numbers := record.Batches; len(numbers) >= 4; numbers = numbers[4:] {
-			p.batches = append(p.batches, sent{numbers[0], numbers[1], numbers[2], numbers[3]})
-		}
-		ps = append(ps, p)
+func (ps *producers) get(id int64) *producer {
+	if element := ps.byID[id]; element != nil {
+		return element.Value.(*producer)
 	}
-	return ps
+	return nil
+}
+
+// put makes p the latest.
+func (ps *producers) put(p *producer) {
+	if element := ps.byID[p.id]; element != nil {
+		element.Value = p
+		ps.order.MoveToBack(element)
+		return
+	}
+	if ps.byID == nil {
+		ps.byID = map[int64]*list.Element{}
+	}
+	ps.byID[p.id] = ps.order.PushBack(p)
+	if len(ps.byID) > maxProducers {
+		ps.forgetIdlest()
+	}
+}
+
+func (ps *producers) forgetIdlest() {
+	delete(ps.byID, ps.order.Remove(ps.order.Front()).(*producer).id)
+}
+
+func (ps *producers) forgetQuiet(now time.Time) {
+	oldest := now.Add(-producerAge).UnixMilli()
+	for len(ps.byID) > 0 && ps.order.Front().Value.(*producer).heardMs < oldest {
+		ps.forgetIdlest()
+	}
+}
+
+// since returns those that have a batch at or after offset, the idlest first.
+func (ps *producers) since(offset int64) (found []*producer) {
+	for element := ps.order.Back(); element != nil && element.Value.(*producer).latestOffset() >= offset; element = element.Prev() {
+		found = append(found, element.Value.(*producer))
+	}
+	slices.Reverse(found)
+	return found
 }

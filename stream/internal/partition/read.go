@@ -53,7 +53,7 @@ func (p *Partition) scan(ctx context.Context, from, to int64, visit func(batch.B
 // nearest returns the last place in memory that is not past offset. It needs mu.
 func (p *Partition) nearest(offset int64) (best mark) {
 	best = p.start
-	for _, marks := range [][]mark{p.stored.ring, p.read.ring, p.marks, {p.durable.end}} {
+	for _, marks := range [][]mark{p.stored.ring, p.read.ring, p.marks, {p.durable}} {
 		for _, m := range marks {
 			if m.Offset <= offset && m.Position > best.Position {
 				best = m
@@ -67,10 +67,10 @@ func (p *Partition) nearest(offset int64) (best mark) {
 func (p *Partition) Backlog(offset int64) int64 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if offset < p.start.Offset || offset > p.durable.end.Offset {
+	if offset < p.start.Offset || offset > p.durable.Offset {
 		return batch.MaxBytes
 	}
-	return p.durable.end.Position - p.nearest(offset).Position
+	return p.durable.Position - p.nearest(offset).Position
 }
 
 // outOfRange makes a consumer give its place up, so a leader that has been replaced must not say it.
@@ -88,7 +88,7 @@ func (p *Partition) from(ctx context.Context, offset int64, visit func(b batch.B
 		return p.outOfRange(ctx, offset)
 	}
 	p.mu.Lock()
-	best, x, end := p.nearest(offset), p.index, p.durable.end
+	best, x, end := p.nearest(offset), p.index, p.durable
 	p.mu.Unlock()
 	if best.Offset != offset && best.Position < x.last.Position {
 		_, below, _, err := x.search(ctx, func(m mark) bool { return m.Offset <= offset })
@@ -139,7 +139,7 @@ func (p *Partition) Read(ctx context.Context, offset int64, limit int) (batches 
 func (p *Partition) FirstSince(ctx context.Context, timestamp int64) (offset, at int64, err error) {
 	before := func(m mark) bool { return m.MaxTimestamp < timestamp }
 	p.mu.Lock()
-	start, x, marks := p.start, p.index, append(slices.Clone(p.marks), p.durable.end)
+	start, x, marks := p.start, p.index, append(slices.Clone(p.marks), p.durable)
 	p.mu.Unlock()
 	_, below, _, err := x.search(ctx, before)
 	if err != nil {
@@ -150,13 +150,15 @@ func (p *Partition) FirstSince(ctx context.Context, timestamp int64) (offset, at
 			below = m
 		}
 	}
+	// No header before it has a timestamp. Format 1's servers left those unset, so the records may have some.
+	if below.MaxTimestamp == 0 {
+		below = start
+	}
 	offset, at = -1, -1
+	var interrupted error
 	err = p.from(ctx, max(start.Offset, below.Offset), func(b batch.Batch, _ int64) bool {
-		first, its, found := b.FirstSince(timestamp, start.Offset)
-		if found {
-			offset, at = first, its
-		}
-		return !found
+		offset, at, interrupted = b.FirstSince(ctx, timestamp, start.Offset)
+		return offset < 0 && interrupted == nil
 	})
-	return offset, at, err
+	return offset, at, errors.Join(err, interrupted)
 }

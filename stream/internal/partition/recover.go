@@ -20,7 +20,10 @@ func (p *Partition) recover(ctx context.Context) (err error) {
 		return err
 	}
 	p.start, p.marked = mark{Offset: checkpoint.StartOffset, Position: checkpoint.StartPosition}, p.index.last.Position
-	p.durable = summary{mark{checkpoint.NextOffset, checkpoint.Position, checkpoint.MaxTimestamp, 0}, producersOf(checkpoint.Producers)}
+	p.durable = mark{checkpoint.NextOffset, checkpoint.Position, checkpoint.MaxTimestamp, 0}
+	if err := p.loadProducers(ctx, checkpoint); err != nil {
+		return err
+	}
 	if info.Length == 0 && p.marked > 0 {
 		return p.succeedIndex(ctx)
 	} else if max(checkpoint.Position, p.marked) > info.Length {
@@ -31,12 +34,12 @@ func (p *Partition) recover(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if p.durable.end.Position > p.marked {
+	if p.durable.Position > p.marked {
 		p.unmarkedSince = time.Now()
 	}
-	return p.scan(ctx, p.durable.end.Position, info.Length, func(b batch.Batch, _ int64) (bool, error) {
-		if _, err := batch.Check(b); err != nil || b.Offset() != p.durable.end.Offset {
-			return false, p.data.Corrupt("byte %d does not begin a batch at offset %d", p.durable.end.Position, p.durable.end.Offset)
+	return p.scan(ctx, p.durable.Position, info.Length, func(b batch.Batch, _ int64) (bool, error) {
+		if _, err := batch.Check(b); err != nil || b.Offset() != p.durable.Offset {
+			return false, p.data.Corrupt("byte %d does not begin a batch at offset %d", p.durable.Position, p.durable.Offset)
 		}
 		// After a restore the checkpoint can be far behind, and the next attempt must not start over.
 		if p.advance(b); p.unsaved >= 2*checkpointEvery {
@@ -51,7 +54,7 @@ func (p *Partition) recover(ctx context.Context) (err error) {
 func (p *Partition) findStart(ctx context.Context) error {
 	info := p.data.Info
 	p.start = mark{Offset: -1, Position: info.StartOffset}
-	for _, known := range []mark{p.durable.end, p.index.last} {
+	for _, known := range []mark{p.durable, p.index.last} {
 		if known.Position == info.StartOffset {
 			p.start.Offset = known.Offset
 		}
@@ -63,8 +66,8 @@ func (p *Partition) findStart(ctx context.Context) error {
 	if err == nil && p.start.Offset < 0 {
 		return p.data.Corrupt("it is truncated to its end, and nothing tells its next offset")
 	}
-	if p.durable.end.Position < info.StartOffset {
-		p.durable.end = mark{p.start.Offset, p.start.Position, max(p.durable.end.MaxTimestamp, p.index.last.MaxTimestamp), 0}
+	if p.durable.Position < info.StartOffset {
+		p.durable = mark{p.start.Offset, p.start.Position, max(p.durable.MaxTimestamp, p.index.last.MaxTimestamp), 0}
 	}
 	return err
 }
@@ -73,7 +76,7 @@ func (p *Partition) findStart(ctx context.Context) error {
 // records have all expired. Offsets go on from its last mark; its positions mean nothing now.
 func (p *Partition) succeedIndex(ctx context.Context) error {
 	p.start.Offset = max(p.start.Offset, p.index.last.Offset)
-	p.durable.end.Offset = p.start.Offset
+	p.durable.Offset = p.start.Offset
 	if err := p.save(ctx, p.start); err != nil {
 		return err
 	}

@@ -31,10 +31,11 @@ func (p *Partition) Tend(ctx context.Context, keep Retention) error {
 	}
 	defer p.upkeep.Release(1)
 	p.mu.Lock()
+	p.producers.forgetQuiet(time.Now())
 	if keep.Ms >= 0 && !p.unmarkedSince.IsZero() && time.Since(p.unmarkedSince).Milliseconds() >= min(keep.Ms/4, maxUnmarked.Milliseconds()) {
 		p.markEnd()
 	}
-	start, end, dirty := p.start, p.durable.end, len(p.marks) > 0 || p.unsaved >= checkpointEvery
+	start, end, dirty := p.start, p.durable, len(p.marks) > 0 || p.unsaved >= checkpointEvery
 	p.mu.Unlock()
 	var unsaved error
 	if dirty {
@@ -68,7 +69,7 @@ func (p *Partition) DeleteBefore(ctx context.Context, offset int64) error {
 	}
 	defer p.upkeep.Release(1)
 	p.mu.Lock()
-	start, end := p.start, p.durable.end
+	start, end := p.start, p.durable
 	// With every batch gone, only the index tells the next offset after a restore.
 	if offset == end.Offset && end.Position > p.marked {
 		p.markEnd()
@@ -126,23 +127,34 @@ func (p *Partition) ownIndex(ctx context.Context) error {
 // save stores the marks first, so that a takeover makes again those that it does not find.
 func (p *Partition) save(ctx context.Context, start mark) error {
 	p.mu.Lock()
-	end, marks, unsaved := p.durable.end, slices.Clone(p.marks), p.unsaved
+	end, marks, unsaved := p.durable, slices.Clone(p.marks), p.unsaved
+	change := p.noteProducers()
+	p.mu.Unlock()
+	// A full cluster takes no marks and no frames, and must still be able to drop records.
+	mustDrop := start != p.start
+	if err := p.saveMarks(ctx, marks); err != nil && !mustDrop {
+		return err
+	}
+	named, held, err := p.saveProducers(ctx, change)
+	if errors.Is(err, errFramesMoved) {
+		// This happens only once, since the next frame begins a new range.
+		return p.save(ctx, start)
+	} else if err != nil && (!mustDrop || !errors.Is(err, storageledger.ErrStorageFull)) {
+		return err
+	}
 	checkpoint := &recordsv1.PartitionCheckpoint{
 		FormatVersion: segment.FormatVersion, Position: end.Position, NextOffset: end.Offset, MaxTimestamp: end.MaxTimestamp,
-		StartOffset: start.Offset, StartPosition: start.Position, Producers: p.durable.producers.records(),
+		StartOffset: start.Offset, StartPosition: start.Position, Producers: recordsOf(held), EarlierProducers: named.stored,
 	}
-	p.mu.Unlock()
-	// A full cluster takes no marks, and must still be able to drop records.
-	unmarked := p.saveMarks(ctx, marks)
-	if unmarked != nil && start == p.start {
-		return unmarked
+	if named.stored != nil {
+		checkpoint.FormatVersion = segment.Format2
 	}
 	update := storageledger.AttributeUpdate{Key: checkpointKey, Value: segment.Encode(checkpoint)}
 	if err := p.config.Store.UpdateAttributes(ctx, p.data.Handle, []storageledger.AttributeUpdate{update}, nil); err != nil {
 		return err
 	}
 	p.locked(func() { p.unsaved -= unsaved })
-	return nil
+	return p.adoptFrames(ctx, named)
 }
 
 func (p *Partition) saveMarks(ctx context.Context, marks []mark) error {

@@ -12,8 +12,10 @@ import (
 )
 
 const (
-	// FormatVersion is in every record.
+	// FormatVersion is in every record that has nothing of a later format.
 	FormatVersion = 1
+	// Format2 adds the frames of a partition's producers.
+	Format2 = 2
 	// maxJournalBytes is above what any writer leaves between two truncations.
 	maxJournalBytes = 96 << 20
 )
@@ -33,7 +35,7 @@ func Encode(record Record) []byte {
 	return data
 }
 
-// Decode refuses another version of the format.
+// Decode refuses a version of the format that it does not know.
 func Decode(data []byte, record Record) error {
 	if err := proto.Unmarshal(data, record); err != nil {
 		return err
@@ -42,8 +44,8 @@ func Decode(data []byte, record Record) error {
 }
 
 func checkVersion(record Record) error {
-	if record.GetFormatVersion() != FormatVersion {
-		return fmt.Errorf("a %s has format %d, and this server reads %d; upgrade it", proto.MessageName(record).Name(), record.GetFormatVersion(), FormatVersion)
+	if version := record.GetFormatVersion(); version < FormatVersion || version > Format2 {
+		return fmt.Errorf("a %s has format %d, and this server reads up to %d; upgrade it", proto.MessageName(record).Name(), version, Format2)
 	}
 	return nil
 }
