@@ -53,6 +53,9 @@ type Config struct {
 	// It is also asked before a directory gives up an id that another has taken.
 	CheckLoss LossCheck
 	NewDisk   bool
+	// Rejoining is for an Open after Replaced. It displaces no registration, even at Address: two
+	// servers that were given one address would otherwise replace each other for ever.
+	Rejoining bool
 	// Pool is the group of bookies from which ledgers choose this one. The default is "default".
 	Pool string
 	// Rack names what the bookie may fail together with. Write sets are spread over racks.
@@ -181,7 +184,7 @@ func (b *Bookie) ID() string { return b.identity.BookieId }
 func (b *Bookie) Metadata() metadata.Store { return b.journal }
 
 // Replaced is closed when another process has written the bookie's record, or an operator has retired
-// its incarnation. Close the bookie and open it again, which makes the record true.
+// its incarnation. Close the bookie and open it again with Rejoining, which makes the record true.
 func (b *Bookie) Replaced() <-chan struct{} { return b.replaced }
 
 // Register adds the bookie's services to a gRPC server, which must accept

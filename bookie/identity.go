@@ -10,14 +10,16 @@ import (
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/roster"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
 var validID = regexp.MustCompile(`^[[:alnum:]\[][[:graph:]]{0,254}$`)
 
-// LossCheck fails with ErrNeeded if data would be out of reach without the disks that a bookie has had,
-// apart from that of the incarnation kept, which is 0 for none.
-type LossCheck func(ctx context.Context, clusterID, bookieID string, kept uint64) error
+// LossCheck fails with ErrNeeded if the cluster needs a disk that a bookie has had. If successor is 0, that disk is
+// about to be replaced, and the other bookies must be able to refill it. Otherwise successor is
+// the incarnation that has replaced it, and repair must have finished that refill.
+type LossCheck func(ctx context.Context, clusterID, bookieID string, successor uint64) error
 
 // claim is the id under which a bookie joins.
 type claim struct {
@@ -43,6 +45,9 @@ func (b *Bookie) claimID(ctx context.Context, clusterID string, stored *recordsv
 		return claim{}, fmt.Errorf("%w: %s holds bookie %s, not %s; give that id, or none", ErrIdentity, b.config.Dir, id, b.config.ID)
 	}
 	if stored == nil && b.config.ID == "" {
+		if err := b.checkFormerTenants(ctx, clusterID); err != nil {
+			return claim{}, err
+		}
 		// The bookie that was named after this address has moved to another, so this one is not its successor.
 		if named, err := b.readClaim(ctx, id); err != nil {
 			return claim{}, err
@@ -58,17 +63,38 @@ func (b *Bookie) claimID(ctx context.Context, clusterID string, stored *recordsv
 	switch {
 	case err != nil:
 		return claim{}, err
-	case occupied != nil && (stored == nil || b.config.ID != "" || stored.Incarnation == wanted.record.GetIncarnation()):
+	case occupied != nil && (stored == nil || b.config.ID != "" || stored.Incarnation == wanted.record.GetIncarnation() ||
+		wanted.record.GetAddress() == b.config.Address):
 		return claim{}, occupied
 	case occupied != nil:
 		return b.yieldID(ctx, clusterID, wanted)
-	case stored == nil && wanted.record != nil && !b.config.NewDisk:
-		if err := b.checkLoss(ctx, clusterID, id, 0); err != nil {
-			return claim{}, fmt.Errorf("%s is empty, and bookie %s had a disk with data: %w; mount that disk and start the bookie again, "+
-				"or start the bookies that are down; if the disk is lost for good, start this one with --new-disk", b.config.Dir, id, err)
-		}
+	case stored == nil && wanted.record != nil:
+		return wanted, b.checkReplaceable(ctx, clusterID, id)
 	}
 	return wanted, nil
+}
+
+// checkFormerTenants is for an empty directory without an id. It may be the bare mount point of any bookie that last ran at its address.
+func (b *Bookie) checkFormerTenants(ctx context.Context, clusterID string) error {
+	bookies, err := roster.List(ctx, b.unjournalled)
+	for _, other := range bookies {
+		if err == nil && other.Address == b.config.Address && other.Id != b.config.Address {
+			err = b.checkReplaceable(ctx, clusterID, other.Id)
+		}
+	}
+	return err
+}
+
+// checkReplaceable returns nil if this empty directory may take the place of a bookie's disk.
+func (b *Bookie) checkReplaceable(ctx context.Context, clusterID, id string) error {
+	if b.config.NewDisk {
+		return nil
+	}
+	if err := b.checkLoss(ctx, clusterID, id, 0); err != nil {
+		return fmt.Errorf("%s is empty, and bookie %s had a disk with data: %w; mount that disk and start the bookie again, "+
+			"or start the bookies that are down; if the disk is lost for good, start this one with --new-disk", b.config.Dir, id, err)
+	}
+	return nil
 }
 
 // yieldID is for a directory whose id a newcomer has taken by being started at its old address.
@@ -76,7 +102,7 @@ func (b *Bookie) claimID(ctx context.Context, clusterID string, stored *recordsv
 func (b *Bookie) yieldID(ctx context.Context, clusterID string, taken claim) (claim, error) {
 	if err := b.checkLoss(ctx, clusterID, taken.id, taken.record.GetIncarnation()); err != nil {
 		return claim{}, fmt.Errorf("the server at %s has taken the id of bookie %s, whose data is in %s: %w; "+
-			"keep this directory, and stop that server or start the bookies that are down", taken.record.GetAddress(), taken.id, b.config.Dir, err)
+			"keep this directory, and stop that server or wait until repair has refilled it", taken.record.GetAddress(), taken.id, b.config.Dir, err)
 	}
 	unused, err := b.claimUnused(ctx)
 	if err == nil {
@@ -94,9 +120,9 @@ func (b *Bookie) claimUnused(ctx context.Context) (claim, error) {
 	return claim{id: fmt.Sprintf("%s-%08x", b.config.Address, rand.Uint32())}, nil
 }
 
-func (b *Bookie) checkLoss(ctx context.Context, clusterID, id string, kept uint64) error {
+func (b *Bookie) checkLoss(ctx context.Context, clusterID, id string, successor uint64) error {
 	if b.config.CheckLoss == nil {
 		return nil
 	}
-	return b.config.CheckLoss(ctx, clusterID, id, kept)
+	return b.config.CheckLoss(ctx, clusterID, id, successor)
 }

@@ -28,7 +28,7 @@ const (
 var errReplaced = fmt.Errorf("%w: another process has joined under it meanwhile; start this bookie again", ErrIdentity)
 
 // awaitVacancy keeps a copied directory or a reused id from displacing a live
-// bookie. A registration at our own address is our predecessor's.
+// bookie. A registration at our own address is our predecessor's, unless we are rejoining.
 func (b *Bookie) awaitVacancy(ctx context.Context, id string) error {
 	ctx, cancel := context.WithTimeout(ctx, vacancyWait)
 	defer cancel()
@@ -37,7 +37,7 @@ func (b *Bookie) awaitVacancy(ctx context.Context, id string) error {
 		if err != nil {
 			return cmp.Or(occupied, err)
 		}
-		if occupied = b.checkVacant(members, id); !errors.Is(occupied, ErrIdentity) {
+		if occupied = b.checkVacant(members, id, b.config.Rejoining); !errors.Is(occupied, ErrIdentity) {
 			break
 		}
 		b.log.Info("waiting for an earlier registration of this bookie to expire", "bookie", id)
@@ -45,9 +45,9 @@ func (b *Bookie) awaitVacancy(ctx context.Context, id string) error {
 	return occupied
 }
 
-func (b *Bookie) checkVacant(members []coord.Member, id string) error {
+func (b *Bookie) checkVacant(members []coord.Member, id string, evenAtOwnAddress bool) error {
 	found, err := roster.RegistrationIn(members, id)
-	if err != nil || found == nil || found.Address == b.config.Address {
+	if err != nil || found == nil || found.Address == b.config.Address && !evenAtOwnAddress {
 		return err
 	}
 	return fmt.Errorf("%w: bookie %s is running at %s; stop whichever of the two servers is not meant to be that bookie, "+
@@ -70,7 +70,7 @@ func (b *Bookie) register(ctx context.Context) (*coord.Hold, error) {
 		return nil, errReplaced
 	}
 	members, err := live.Members(ctx)
-	if err = cmp.Or(err, b.checkVacant(members, id)); err != nil {
+	if err = cmp.Or(err, b.checkVacant(members, id, false)); err != nil {
 		return nil, err
 	}
 	if own.record.Address != b.config.Address {

@@ -3,8 +3,11 @@ package ledger
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
+	"slices"
 
+	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/admission"
 	"github.com/daybook-storage/daybook/internal/protocol"
@@ -29,16 +32,10 @@ func (c *Client) Salvage(ctx context.Context, id uint64, gone []string) (Loss, e
 	if _, err := c.recover(ctx, id, false); !errors.Is(err, ErrTooFewBookies) && !errors.Is(err, ErrCorrupt) {
 		return NoLoss, err
 	}
-	for _, bookieID := range gone {
-		err := roster.Update(ctx, c.store, bookieID, func(record *recordsv1.Bookie) bool {
-			admission.Retire(record, rand.Uint64()|1)
-			return true
-		})
-		if err != nil {
-			return NoLoss, err
-		}
-	}
 	record, version, err := c.readJournalled(ctx, id)
+	if err == nil && record.State != protocol.Closed {
+		err = c.retire(ctx, record, gone)
+	}
 	if err != nil {
 		return NoLoss, err
 	}
@@ -50,4 +47,27 @@ func (c *Client) Salvage(ctx context.Context, id uint64, gone []string) (Loss, e
 		return CertainLoss, nil
 	}
 	return PossibleLoss, nil
+}
+
+// retire ends the incarnations of those members of the last fragment that are gone. It changes
+// nothing unless all the others answer, since the salvage would fail without them.
+func (c *Client) retire(ctx context.Context, record *recordsv1.Ledger, gone []string) error {
+	var retiring []string
+	for _, member := range protocol.Ensemble(protocol.LastFragment(record)) {
+		if slices.Contains(gone, member.ID) {
+			retiring = append(retiring, member.ID)
+		} else if _, err := call(ctx, c.peer(member.ID), 0, bookiev1.BookieServiceClient.Probe, &bookiev1.ProbeRequest{}); err != nil {
+			return fmt.Errorf("%w to salvage ledger %d: bookie %s is not named as gone, and does not answer: %w", ErrTooFewBookies, record.Id, member.ID, err)
+		}
+	}
+	for _, id := range retiring {
+		err := roster.Update(ctx, c.store, id, func(record *recordsv1.Bookie) bool {
+			admission.Retire(record, rand.Uint64()|1)
+			return true
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }

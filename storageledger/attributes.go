@@ -43,9 +43,9 @@ func (s *Store) UpdateAttributes(ctx context.Context, handle Handle, updates []A
 	}
 	var spelled []byte
 	for _, update := range updates {
-		spelled = fmt.Appendf(spelled, " %q %x %t", update.Key, update.Value, update.Remove)
+		spelled = fmt.Appendf(spelled, " %q %x %t %d %x", update.Key, update.Value, update.Remove, update.If, update.Expected)
 	}
-	_, err := s.changeOnce(ctx, handle, named(token, "attributes%s", spelled), func(h head) ([]metadata.Op, error) {
+	_, err := s.changeOnce(ctx, handle, named(token, handle.Epoch, "attributes%s", spelled), func(h head) ([]metadata.Op, error) {
 		if err := h.checkOwner(handle); err != nil {
 			return nil, err
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/catalog"
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/failure"
@@ -44,8 +45,8 @@ func (s *Store) changeOnce(ctx context.Context, handle Handle, once receipts.Cha
 }
 
 // named makes up a token if the caller has none. Servers compare the requests that others have spelled out, so no spelling may change.
-func named(token []byte, format string, args ...any) receipts.Change {
-	return receipts.Change{Token: catalog.Token(token), Request: fmt.Sprintf(format, args...)}
+func named(token []byte, epoch fencing.Epoch, format string, args ...any) receipts.Change {
+	return receipts.Change{Token: catalog.Token(token), Request: fmt.Sprintf("%d %t ", epoch.Number, epoch.Automatic) + fmt.Sprintf(format, args...)}
 }
 
 // openTailError is how a change asks for the tail of a head to be closed first.
@@ -89,7 +90,7 @@ func (s *Store) setSealed(ctx context.Context, handle Handle, token []byte, seal
 	if err := validateChange(handle, token); err != nil {
 		return err
 	}
-	once := named(token, "seal %t", sealed)
+	once := named(token, handle.Epoch, "seal %t", sealed)
 	return s.withoutTail(ctx, handle.Name, s.closeTail, func() error {
 		_, err := s.changeOnce(ctx, handle, once, func(h head) ([]metadata.Op, error) {
 			if err := h.checkOwner(handle); err != nil {
@@ -112,7 +113,7 @@ func (s *Store) Truncate(ctx context.Context, handle Handle, offset int64, token
 	if offset < 0 {
 		return errorf(ErrInvalidArgument, handle.Name, "an offset cannot be %d", offset)
 	}
-	h, err := s.changeOnce(ctx, handle, named(token, "truncate %d", offset), func(h head) ([]metadata.Op, error) {
+	h, err := s.changeOnce(ctx, handle, named(token, handle.Epoch, "truncate %d", offset), func(h head) ([]metadata.Op, error) {
 		if err := h.checkOwner(handle); err != nil {
 			return nil, err
 		}

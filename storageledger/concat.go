@@ -21,7 +21,7 @@ func (s *Store) Concat(ctx context.Context, target, source Handle, offset *int64
 	case offset != nil && *offset < 0:
 		return errorf(ErrInvalidArgument, target.Name, "an offset cannot be %d", *offset)
 	}
-	once := named(token, "concat %q", source.Name)
+	once := named(token, target.Epoch, "concat %d at %d", source.Incarnation, *cmp.Or(offset, new(int64(-1))))
 	return s.withoutTail(ctx, target.Name, s.closeTail, func() error {
 		unlock, err := s.heads.LockNames(ctx)
 		if err != nil {

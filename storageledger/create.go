@@ -11,6 +11,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/catalog"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/failure"
+	"github.com/daybook-storage/daybook/internal/receipts"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -35,9 +36,12 @@ func (s *Store) create(ctx context.Context, name string, options CreateOptions) 
 			RetentionBytes: options.RetentionBytes, RetentionAgeMs: cluster.Milliseconds(options.RetentionAge),
 		},
 	}
+	once := named(record.CreateToken, epoch, "create %d/%d/%d %q %d %d %d %d %x", options.Quorum.Ensemble, options.Quorum.Write, options.Quorum.Ack,
+		options.Pool, options.RolloverBytes, options.RolloverAge, options.RetentionBytes, options.RetentionAge, options.Attributes)
+	once.AddTo(record)
 	// A name that is taken is reported ahead of a lack of bookies.
 	unwritable := s.ledgers.CheckPlacement(ctx, cluster.QuorumOf(record.Policy.Quorum), record.Policy.Pool)
-	named, err := s.heads.Create(ctx, name, func(id uint64) (_ *recordsv1.SegmentHead, ops []metadata.Op, _ error) {
+	found, err := s.heads.Create(ctx, name, func(id uint64) (_ *recordsv1.SegmentHead, ops []metadata.Op, _ error) {
 		for _, marker := range (head{SegmentHead: record, id: id}).markers() {
 			ops = append(ops, metadata.Create(marker, nil))
 		}
@@ -46,10 +50,10 @@ func (s *Store) create(ctx context.Context, name string, options CreateOptions) 
 	if err != nil {
 		return Handle{}, err
 	}
-	if !bytes.Equal(named.Record.CreateToken, record.CreateToken) {
+	if !bytes.Equal(found.Record.CreateToken, record.CreateToken) || once.Check(found.Record) == receipts.Reused {
 		return Handle{}, errorf(ErrExists, name, "append to it, or choose another name")
 	}
-	return Handle{Name: name, Incarnation: named.ID, Epoch: epoch, Mode: ModeWrite}, nil
+	return Handle{Name: name, Incarnation: found.ID, Epoch: epoch, Mode: ModeWrite}, nil
 }
 
 // Validate checks what needs no cluster to check.

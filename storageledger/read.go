@@ -29,8 +29,8 @@ type Cursor struct {
 	// tail is measured only if the range reaches into it.
 	tail       tails.State
 	tailReader ledgerapi.Reader
-	// stranded, if set, is why the tail cannot be measured. The bytes before it are read all the same.
-	stranded error
+	// stranded is set if the tail could not be measured. The bytes before it are read all the same.
+	stranded bool
 	// changed is closed when head may be out of date. Only Wait sets it.
 	changed <-chan struct{}
 }
@@ -51,11 +51,11 @@ func (s *Store) NewCursor(ctx context.Context, handle Handle, offset, length int
 func (c *Cursor) load(ctx context.Context) error {
 	h, err := c.store.readHead(ctx, c.handle.Name, c.handle.Incarnation)
 	tail := tails.Empty
-	var stranded error
+	stranded := false
 	if err == nil && c.limit > h.chainEnd() {
 		h, tail, err = c.store.measureTail(ctx, h)
-		if catalog.IsStranded(err) && h.SegmentHead != nil && c.offset < h.chainEnd() {
-			stranded, err = err, nil
+		if stranded = catalog.IsStranded(err) && h.SegmentHead != nil && c.offset < h.chainEnd(); stranded {
+			err = nil
 		}
 	}
 	switch {
@@ -87,8 +87,12 @@ func (c *Cursor) Next(ctx context.Context) ([]byte, error) {
 			return nil, failure.Segment(c.handle.Name).Report(ctx, err)
 		}
 	}
-	if c.stranded != nil && c.offset < c.limit {
-		return nil, failure.Segment(c.handle.Name).Report(ctx, c.stranded)
+	if c.stranded && c.offset < c.limit {
+		// This fails unless the tail can be measured by now, or the chain has grown.
+		if err := c.load(ctx); err != nil {
+			return nil, failure.Segment(c.handle.Name).Report(ctx, err)
+		}
+		return c.Next(ctx)
 	}
 	return nil, io.EOF
 }

@@ -74,8 +74,8 @@ type connection struct {
 	known   bool
 	knownBy time.Time
 	// blocked, if set, is closed when the next request may be read.
-	blocked  <-chan struct{}
-	refusals refusals
+	blocked   <-chan struct{}
+	sequences sequences
 }
 
 func (s *server) serve(serving context.Context, conn net.Conn) {

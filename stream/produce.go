@@ -59,11 +59,11 @@ func (r *request) produce(connected context.Context, asked *kmsg.ProduceRequest)
 		response.Topics[i].Topic, response.Topics[i].Partitions = t.Topic, results
 		for j, sent := range t.Partitions {
 			var offset, count int64
+			followsAnother := r.connection.sequences.note(t.Topic, sent.Partition, sent.Records)
 			p, err := topics.partition(opening, sent.Partition, -1)
 			if err == nil {
-				offset, count, err = submit(ctx, asked, p, sent.Records, r.connection.refusals.check(t.Topic, sent.Partition, sent.Records))
+				offset, count, err = submit(ctx, asked, p, sent.Records, followsAnother)
 			}
-			r.connection.refusals.note(t.Topic, sent.Partition, sent.Records, err != nil)
 			waits = append(waits, func() {
 				if err == nil {
 					err = p.Await(ctx, offset+count-1)
@@ -92,7 +92,7 @@ func (r *request) produce(connected context.Context, asked *kmsg.ProduceRequest)
 	}
 }
 
-func submit(ctx context.Context, asked *kmsg.ProduceRequest, p led, records []byte, ifUnknown error) (offset, count int64, _ error) {
+func submit(ctx context.Context, asked *kmsg.ProduceRequest, p led, records []byte, followsAnother bool) (offset, count int64, _ error) {
 	switch limit := p.topic.Get(topic.MaxBatchBytes); {
 	case asked.Acks < -1 || asked.Acks > 1:
 		return 0, 0, kerr.InvalidRequiredAcks
@@ -108,7 +108,7 @@ func submit(ctx context.Context, asked *kmsg.ProduceRequest, p led, records []by
 	if err != nil {
 		return 0, 0, err
 	}
-	offset, err = p.Append(ctx, b, ifUnknown)
+	offset, err = p.Append(ctx, b, followsAnother)
 	return offset, b.Count(), err
 }
 

@@ -22,8 +22,8 @@ type Cursor struct {
 	head       head
 	tail       tails.State
 	tailReader ledgerapi.Reader
-	// stranded, if set, is why the tail cannot be measured. The records before it are read all the same.
-	stranded error
+	// stranded is set if the tail could not be measured. The records before it are read all the same.
+	stranded bool
 	// changed is closed when head may be out of date. Only Wait sets it.
 	changed <-chan struct{}
 }
@@ -47,9 +47,10 @@ func (s *Store) NewCursor(ctx context.Context, name string, incarnation uint64, 
 }
 
 func (c *Cursor) adopt(ctx context.Context, h head) error {
-	h, tail, stranded := c.store.measureTail(ctx, h)
-	if stranded != nil && (!catalog.IsStranded(stranded) || h.Record == nil || cmp.Or(c.address, h.Record.FirstAddress) >= chainEnd(h)) {
-		return stranded
+	h, tail, err := c.store.measureTail(ctx, h)
+	stranded := catalog.IsStranded(err) && h.Record != nil && cmp.Or(c.address, h.Record.FirstAddress) < chainEnd(h)
+	if err != nil && !stranded {
+		return err
 	}
 	switch first, next := h.Record.FirstAddress, nextAddress(h, tail); {
 	case c.address == 0:
@@ -90,8 +91,12 @@ func (c *Cursor) Next(ctx context.Context) ([]Record, error) {
 			return nil, subject(c.head).Report(ctx, err)
 		}
 	}
-	if c.stranded != nil {
-		return nil, subject(c.head).Report(ctx, c.stranded)
+	if c.stranded {
+		// This fails unless the tail can be measured by now, or the chain has grown.
+		if err := c.reload(ctx); err != nil {
+			return nil, subject(c.head).Report(ctx, err)
+		}
+		return c.Next(ctx)
 	}
 	return nil, io.EOF
 }

@@ -121,6 +121,8 @@ func (c *Client) Observe(ctx context.Context, name string) (Handle, error) {
 func (c *Client) open(ctx context.Context, name string, mode storagev1.Mode, epoch int64) (Handle, error) {
 	response, err := call(ctx, c, name, storagev1.StorageServiceClient.Open,
 		&storagev1.OpenRequest{Name: name, Mode: mode, Epoch: epoch, Token: newToken()})
+	// A salvage may have shortened the segment, and then its writer has had to open it again.
+	c.lengths.Remove(response.GetHandle().GetIncarnation())
 	return handleOf(response.GetHandle()), err
 }
 

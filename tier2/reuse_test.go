@@ -59,6 +59,19 @@ func TestOnlyTheSameChangeIsARepeat(t *testing.T) {
 	f.ErrorIs(store.Seal(f.ctx, handle, token), tier2.ErrInvalidArgument)
 	f.ErrorIs(store.UpdateAttributes(f.ctx, handle, []tier2.AttributeUpdate{{Key: "k"}}, token), tier2.ErrInvalidArgument)
 	f.ErrorIs(store.Concat(f.ctx, handle, f.sealed("source"), nil, token), tier2.ErrInvalidArgument)
+
+	f.NoError(store.Concat(f.ctx, handle, f.sealed("again", "d"), nil, []byte("concat")))
+	f.ErrorIs(store.Concat(f.ctx, handle, f.sealed("again", "e"), nil, []byte("concat")), tier2.ErrInvalidArgument)
+	successor, err := store.Open(f.ctx, "s", storageledger.OpenOptions{Mode: storageledger.ModeWrite})
+	f.NoError(err)
+	f.ErrorIs(store.Truncate(f.ctx, successor, 1, token), tier2.ErrInvalidArgument)
+
+	for range 2 {
+		_, err = store.Create(f.ctx, "t", tier2.CreateOptions{Token: token})
+		f.NoError(err)
+	}
+	_, err = store.Create(f.ctx, "t", tier2.CreateOptions{Token: token, RetentionBytes: 1})
+	f.ErrorIs(err, tier2.ErrExists)
 }
 
 func TestConcatRefusesASourceWithFewerCopiesOrAcknowledgements(t *testing.T) {

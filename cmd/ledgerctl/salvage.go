@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
 
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	"github.com/daybook-storage/daybook/internal/gateways"
@@ -24,11 +25,19 @@ func (a *app) salvage(log bool) *cobra.Command {
 			for i, id := range request.Without {
 				request.Without[i] = strings.TrimSpace(id)
 			}
-			outcome, err := callAdmin(ctx, set, adminv1.AdminServiceClient.Salvage, request)
+			attempts := 0
+			outcome, err := callAdmin(ctx, set, func(client adminv1.AdminServiceClient, ctx context.Context, request *adminv1.SalvageRequest,
+				options ...grpc.CallOption,
+			) (*adminv1.SalvageResponse, error) {
+				attempts++
+				return client.Salvage(ctx, request, options...)
+			}, request)
 			if err != nil {
 				return err
 			}
-			verdict := "it needed no salvage, and has all that was acknowledged"
+			// Only the attempt that closes the ledger knows of a loss, and its answer may be the one that did not arrive.
+			outcome.MayHaveLost = outcome.MayHaveLost || attempts > 1
+			verdict := "it has no unrecoverable ledger, so this run has dropped nothing"
 			if outcome.HasLost {
 				verdict = "writes from there on were acknowledged, and are lost"
 			} else if outcome.MayHaveLost {

@@ -11,7 +11,7 @@ import (
 
 // checkLoss is a bookie.LossCheck. It counts only on bookies that answer, since those that
 // do not may be about to start on empty directories too.
-func (p *Process) checkLoss(ctx context.Context, clusterID, id string, kept uint64) error {
+func (p *Process) checkLoss(ctx context.Context, clusterID, id string, successor uint64) error {
 	surveyor := repair.NewSurveyor(p.store, clusterID, p.guard.Own)
 	defer surveyor.Close()
 	view, err := surveyor.Survey(ctx)
@@ -24,8 +24,10 @@ func (p *Process) checkLoss(ctx context.Context, clusterID, id string, kept uint
 			b.Presume()
 		}
 	}
-	count, err := surveyor.CountNeeding(ctx, view, id, kept)
-	if err == nil && count > 0 {
+	count, err := surveyor.CountNeeding(ctx, view, id, successor)
+	if err == nil && count > 0 && successor != 0 {
+		err = fmt.Errorf("%w: %d ledgers have not been copied from it", bookie.ErrNeeded, count)
+	} else if err == nil && count > 0 {
 		err = fmt.Errorf("%w: %d ledgers would have no copy, or could not be recovered", bookie.ErrNeeded, count)
 	}
 	return err

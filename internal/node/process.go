@@ -44,6 +44,9 @@ type Settings struct {
 	// For Standalone. Zero means as many as before, or one.
 	Bookies    int
 	standalone bool
+
+	// rejoining is set when the process starts again since its bookie was replaced.
+	rejoining bool
 }
 
 // Process is everything that one `bookie` command runs.
@@ -157,7 +160,7 @@ func (p *Process) bookieConfig(dir, id, address string) bookie.Config {
 	return bookie.Config{
 		Dir: dir, ID: id, Address: address, Pool: p.settings.Pool, Rack: p.settings.Rack, Metadata: p.store,
 		DiskReserve: p.settings.DiskReserve, Tier1Reserve: p.settings.Tier1Reserve, MaxFormat: p.settings.MaxFormat, Standalone: p.settings.standalone,
-		MaxOpenFiles: p.descriptors.files, CheckLoss: p.checkLoss, NewDisk: p.settings.NewDisk,
+		MaxOpenFiles: p.descriptors.files, CheckLoss: p.checkLoss, NewDisk: p.settings.NewDisk, Rejoining: p.settings.rejoining,
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"slices"
 	"sync"
 
 	"github.com/daybook-storage/daybook/bookie"
@@ -67,8 +68,10 @@ func (p *Process) Run(ctx context.Context) error {
 		if err := errors.Join(p.stopNodes(reason, false), p.stop()); err != nil {
 			return err
 		}
+		settings := p.sameAddresses()
+		settings.rejoining = slices.ContainsFunc(p.nodes, (*Node).isReplaced)
 		var err error
-		if p, err = launch(ctx, p.sameAddresses(), p.kind, true); err != nil && ctx.Err() == nil {
+		if p, err = launch(ctx, settings, p.kind, true); err != nil && ctx.Err() == nil {
 			return err
 		} else if err != nil {
 			return nil //nolint:nilerr // it was asked to stop
@@ -123,6 +126,15 @@ func (p *Process) serve(ctx context.Context) error {
 		return err
 	case <-p.restart:
 		return errRestart
+	}
+}
+
+func (n *Node) isReplaced() bool {
+	select {
+	case <-n.bookie.Replaced():
+		return true
+	default:
+		return false
 	}
 }
 

@@ -25,9 +25,13 @@ import (
 const longestStartPause = 5 * time.Second
 
 // isWorthWaitingFor reports whether a failure to start can end without a change to this server.
-func isWorthWaitingFor(err error) bool {
+func (p *Process) isWorthWaitingFor(err error) bool {
 	if errors.Is(err, bookie.ErrHalted) {
 		return false
+	}
+	// If it exited, its supervisor would start it afresh, and it would displace the server that has its id.
+	if p.settings.rejoining && errors.Is(err, bookie.ErrIdentity) {
+		return true
 	}
 	return errors.Is(err, bookie.ErrNeeded) || errors.Is(err, metadata.ErrUnavailable) || errors.Is(err, metadata.ErrOutcomeUnknown) ||
 		errors.Is(err, metadata.ErrSessionExpired) || errors.Is(err, context.DeadlineExceeded)
@@ -41,7 +45,7 @@ func (p *Process) await(ctx context.Context, step func() error) error {
 	var reason atomic.Pointer[error]
 	for {
 		err := step()
-		if ctx.Err() != nil || !isWorthWaitingFor(err) {
+		if ctx.Err() != nil || !p.isWorthWaitingFor(err) {
 			return err
 		}
 		earlier := reason.Swap(new(fmt.Errorf("this server is waiting to start: %w", err)))

@@ -3,7 +3,6 @@
 package pebbledir
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -18,8 +17,6 @@ const (
 	StoreName = "store"
 	// BallastName is a file that only holds space.
 	BallastName = "ballast"
-
-	defaultMemTableBytes = 4 << 20
 )
 
 // ErrInUse means that the directory is locked.
@@ -53,9 +50,9 @@ func open(path string, options *pebble.Options, log *slog.Logger) (*Dir, error) 
 	} else if err != nil {
 		return nil, ErrInUse
 	}
-	// The ballast's space is for just this, and a bookie takes it again.
+	// On a full disk, opening needs the ballast's space. A bookie sets it aside again once there is room.
 	_ = options.FS.Remove(options.FS.PathJoin(path, BallastName))
-	if err := checkRoom(options.FS, path, cmp.Or(options.MemTableSize, defaultMemTableBytes)); err != nil {
+	if err := checkRoom(options.FS, path); err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
 	manifest, err := guardManifest(options.FS, path)
@@ -82,7 +79,7 @@ func open(path string, options *pebble.Options, log *slog.Logger) (*Dir, error) 
 	if err != nil {
 		return nil, errors.Join(err, manifest.mark.Close(), lock.Close())
 	}
-	db, err := pebble.Open(options.FS.PathJoin(path, StoreName), options)
+	db, err := openUnlessStuck(options.FS.PathJoin(path, StoreName), options)
 	if err != nil {
 		return nil, errors.Join(err, mark.file.Close(), manifest.mark.Close(), lock.Close())
 	}

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path/filepath"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -14,17 +14,22 @@ import (
 )
 
 const (
-	// openingBytes is what an open needs beside the room for a table of what is in the logs.
-	openingBytes = 8 << 20
+	// openingBytes is room for a new log and manifest, without which Pebble would panic.
+	openingBytes = 2 << 20
 	// retryPause is the least time between a failure of Pebble's background work and its next table.
 	retryPause = time.Second
 )
 
-// IsTrouble reports whether the system has refused a call for a reason that says nothing about
-// the stored bytes, such as a lack of descriptors or memory. A file that is missing or unreadable is damage.
+// troubles say nothing about the stored bytes.
+var troubles = []syscall.Errno{
+	syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM, syscall.ENOSPC, syscall.EDQUOT, syscall.EROFS, syscall.EACCES, syscall.EPERM, syscall.EAGAIN, syscall.EINTR,
+}
+
+// IsTrouble reports whether the system has refused a call for a reason such as a lack of
+// descriptors or memory. That is no damage, unlike a file that is missing or unreadable.
 func IsTrouble(err error) bool {
 	errno, ok := errors.AsType[syscall.Errno](err)
-	return ok && errno != syscall.ENOENT && errno != syscall.EIO && errno != syscall.EBADMSG
+	return ok && slices.Contains(troubles, errno)
 }
 
 // Explain adds to a failure to open a directory what the operator can do about it.
@@ -54,28 +59,48 @@ func Explain(path string, err error) error {
 	return fmt.Errorf("cannot open %s: %s (%w)", path, advice, err)
 }
 
-// checkRoom refuses a disk on which Pebble could not finish opening. It would try for ever to write out its logs.
-func checkRoom(files vfs.FS, path string, memTableBytes uint64) error {
-	usage, err := files.GetDiskUsage(path)
-	if err != nil {
-		return nil //nolint:nilerr // not every file system can tell
-	}
-	var logBytes uint64
-	store := files.PathJoin(path, StoreName)
-	names, _ := files.List(store) // a new store has no directory yet
-	for _, name := range names {
-		if filepath.Ext(name) != ".log" {
-			continue
-		}
-		if info, err := files.Stat(files.PathJoin(store, name)); err == nil {
-			logBytes += uint64(info.Size())
-		}
-	}
-	// Older logs are kept only to be used again.
-	if needed := openingBytes + min(logBytes, 2*memTableBytes); usage.AvailBytes < needed {
-		return fmt.Errorf("%d bytes are free, and opening needs %d: %w", usage.AvailBytes, needed, syscall.ENOSPC)
+func checkRoom(files vfs.FS, path string) error {
+	// Not every file system can tell.
+	if usage, err := files.GetDiskUsage(path); err == nil && usage.AvailBytes < openingBytes {
+		return fmt.Errorf("%d bytes are free: %w", usage.AvailBytes, syscall.ENOSPC)
 	}
 	return nil
+}
+
+// openUnlessStuck is pebble.Open that gives up on a disk that has no room for a table of what is in the logs.
+// Pebble would try that for ever, and cannot be stopped. So it goes on in the background, and keeps the store locked until it ends.
+func openUnlessStuck(path string, options *pebble.Options) (*pebble.DB, error) {
+	const attempts = 3
+	noRoom := make(chan error, attempts)
+	options.AddEventListener(pebble.EventListener{FlushEnd: func(info pebble.FlushInfo) {
+		if errors.Is(info.Err, syscall.ENOSPC) || errors.Is(info.Err, syscall.EDQUOT) {
+			select {
+			case noRoom <- info.Err:
+			default:
+			}
+		}
+	}})
+	var db *pebble.DB
+	ended := make(chan error, 1)
+	go func() {
+		var err error
+		db, err = pebble.Open(path, options)
+		ended <- err
+	}()
+	var stuck error
+	for range attempts {
+		select {
+		case err := <-ended:
+			return db, err
+		case stuck = <-noRoom:
+		}
+	}
+	go func() {
+		if <-ended == nil {
+			_ = db.Close()
+		}
+	}()
+	return nil, stuck
 }
 
 // pacedRetries delays Pebble's flushes and compactions after a failure, since it repeats them without a pause.

@@ -48,6 +48,6 @@ func (r *Recovery) judgeSalvage(validCopy bool, absent, silent fencing.Slots) fe
 			absent |= fencing.Slot(position)
 		}
 	}
-	// With an ack quorum of one, every member of the write set has to deny it.
+	// Judge asks for Qw-Qa+1 denials. Passing it a Qa of 1 makes that every member of the write set.
 	return fencing.Quorum{Ensemble: r.quorum.Ensemble, Write: r.quorum.Write, Ack: 1}.Judge(r.next, validCopy, absent, silent)
 }

@@ -15,31 +15,32 @@ func (b *Bookie) Presume() {
 	b.Probe = &bookiev1.ProbeResponse{BookieId: b.Id, Incarnation: b.Incarnation}
 }
 
-// CountNeeding counts the ledgers that the running bookies could not make whole without the disks that
-// one bookie has had. That of the incarnation kept, which is 0 for none, stays in the cluster.
-func (r *Repairer) CountNeeding(ctx context.Context, view View, id string, kept uint64) (count int, _ error) {
-	if kept == 0 {
-		delete(view, id)
-	}
+// CountNeeding counts the ledgers that need a disk that a bookie has had. If successor is 0, those are the ones that the other running
+// bookies could not make whole. Otherwise it is the incarnation that has replaced the disk, and they are the ones not yet copied to it.
+func (r *Repairer) CountNeeding(ctx context.Context, view View, id string, successor uint64) (count int, _ error) {
+	delete(view, id)
 	_, err := r.EachLedger(ctx, func(stored Stored) {
-		if view.needs(stored.Ledger, id, kept) {
+		if view.needs(stored.Ledger, id, successor) {
 			count++
 		}
 	})
 	return count, err
 }
 
-func (v View) needs(record *recordsv1.Ledger, id string, kept uint64) bool {
+func (v View) needs(record *recordsv1.Ledger, id string, successor uint64) bool {
 	for fragment := range slices.Chunk(protocol.Shares(record), cluster.QuorumOf(record.Quorum).Ensemble) {
 		i := slices.IndexFunc(fragment, func(share protocol.Share) bool { return share.Member.ID == id })
 		if i < 0 {
 			continue
 		}
-		// Repair names the successor of a disk even where it had nothing to copy from.
-		if record.HasLostEntries {
+		health := v.assessFragment(record, fragment)
+		switch {
+		// Repair has found no copy of some entries. They may be on the disk, whichever incarnation the record names by now.
+		case record.HasLostEntries:
 			return true
-		}
-		if health := v.assessFragment(record, fragment); fragment[i].Member.Incarnation != kept && (health.Unrecoverable || health.copies == 0) {
+		case successor != 0 && fragment[i].Member.Incarnation != successor:
+			return true
+		case successor == 0 && (health.Unrecoverable || health.copies == 0):
 			return true
 		}
 	}

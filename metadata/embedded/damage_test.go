@@ -3,12 +3,14 @@ package embedded
 import (
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 
+	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"github.com/stretchr/testify/require"
@@ -85,6 +87,23 @@ func flipEach(t *testing.T, memory *vfs.MemFS, prefix string, places int64) {
 }
 
 func TestDamagedFileNeverHidesANode(t *testing.T) { flipEach(t, filled(t, storedPaths), "", 16) }
+
+// Whether Pebble would lose a table to the damage depends on its timing, so this asks for the refusal itself.
+func TestManifestThatIsCutShortIsRefused(t *testing.T) {
+	memory := filled(t, storedPaths)
+	found, err := pebble.Peek("/m/store", memory)
+	require.NoError(t, err)
+	manifest, err := memory.Open(found.ManifestFilename)
+	require.NoError(t, err)
+	content, err := io.ReadAll(manifest)
+	require.NoError(t, errors.Join(err, manifest.Close()))
+	manifest, err = memory.Create(found.ManifestFilename, vfs.WriteCategoryUnspecified)
+	require.NoError(t, err)
+	_, err = manifest.Write(content[:len(content)-1])
+	require.NoError(t, errors.Join(err, manifest.Close()))
+	_, err = open("/m", memory)
+	require.ErrorIs(t, err, pebbledir.ErrDamaged)
+}
 
 func TestManifestStaysGuardedWhileItIsReplaced(t *testing.T) {
 	for _, crashed := range crashesOfAnOpen(t, filled(t, storedPaths), 100) {

@@ -149,3 +149,27 @@ func TestAStoreWithMissingFilesIsExplainedAndKept(t *testing.T) {
 	}
 	require.Contains(t, refusal(t, append(server.Args, "--dir", filepath.Join(server.Dir, "LOCK", "below"))...), "a file is in the place of a directory")
 }
+
+func TestAnEmptyDirectoryWaitsForABookieThatIsNotNamedAfterItsAddress(t *testing.T) {
+	t.Parallel()
+	server := startOn(t, rand.Text(), nil)[0]
+	server.Ledgerctl(t).Run("abc", "segment", "put", "s", "-", "--quorum", "1/1/1")
+	moved := []string{"--listen", harness.Address(t)}
+	server.Stop(t)
+	server.Launch(t, moved...)
+	harness.AwaitServing(t, server)
+	server.Stop(t)
+	server.Launch(t, append(moved, "--dir", t.TempDir())...)
+	server.AwaitOutput(t, "bookie "+server.Address+" had a disk with data")
+}
+
+func TestTwoServersWithOneAddressDoNotReplaceEachOtherForEver(t *testing.T) {
+	t.Parallel()
+	path := rand.Text()
+	first := startOn(t, path, nil)[0]
+	second := startOn(t, path, []string{"--advertise", first.Address})[0]
+	first.AwaitOutput(t, "is running at "+first.Address)
+	require.Equal(t, 2, strings.Count(first.Output()+second.Output(), harness.ReadyText))
+	second.Stop(t)
+	first.AwaitOutput(t, "disk is back")
+}

@@ -136,7 +136,6 @@ func TestBadKafkaFlagsAreRefused(t *testing.T) {
 }
 
 func TestLagCountsPartitionsWithoutACommit(t *testing.T) {
-	t.Parallel()
 	broker := harness.Address(t)
 	_, ctl := standalone(t, "--kafka", broker, "--kafka-auto-create", "2")
 	ctx := harness.Context(t)

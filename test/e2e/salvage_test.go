@@ -27,7 +27,7 @@ func TestALostRackHidesNothingBeforeTheTailsAndTheyCanBeSalvaged(t *testing.T) {
 	owner, write := pipeTo(t, doomed, "log", "append", "l")
 	write("open\n")
 	owner.AwaitOutput(t, "2\n")
-	require.Contains(t, run(ctl, "segment salvage s"), "it needed no salvage")
+	require.Contains(t, run(ctl, "segment salvage s"), "this run has dropped nothing")
 	harness.Await(t, "the survivor has every entry", func() bool {
 		for _, l := range ledgersOf(ctl) {
 			if _, _, err := ctl.Try(nil, "ledger", "verify", fmt.Sprint(l.ID)); err != nil {

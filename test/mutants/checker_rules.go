@@ -67,7 +67,7 @@ var checkerRules = []mutant{
 		commit, "batch.Commit(pebble.Sync)", "batch.Commit(pebble.NoSync)"),
 	without("checker: an ingested table is synced", powerLoss,
 		"internal/engine/ingest.go", "t.file.Sync(), ", ""),
-	without("checker: a store is held to its manifest mark", "metadata/embedded TestDamagedFileNeverHidesANode",
+	without("checker: a store is held to its manifest mark", "metadata/embedded TestManifestThatIsCutShortIsRefused",
 		"internal/pebbledir/manifest.go", "err = g.verify(path)", ""),
 	without("checker: a store is held to its commit mark", "internal/engine TestDamagedFiles",
 		"internal/engine/engine.go", " || mark.Commit > e.progress.commit", ""),

@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/snappy/xerial"
+	"github.com/klauspost/compress/snappy"
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
+	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kerr"
 )
 
@@ -27,6 +29,8 @@ const (
 	MaxInflatedBytes = 64 << 20
 	// usualInflatedBytes is the memory that an inflater keeps between batches.
 	usualInflatedBytes = 4 << 20
+	// maxZstdWindow is what the highest level of compression announces.
+	maxZstdWindow = 128 << 20
 	// concurrentInflations bounds the memory that compressed batches take in one process.
 	concurrentInflations = 4
 )
@@ -86,17 +90,64 @@ func (in *inflater) inflate(codec int16, compressed []byte) (_ []byte, err error
 		}
 		return in.readAll(&in.gzip)
 	case lz4Codec:
+		if !isKafkasLZ4(compressed) {
+			return nil, errors.New("it is no LZ4 frame of independent blocks")
+		}
 		in.lz4.Reset(bytes.NewReader(compressed))
 		return in.readAll(in.lz4)
 	case snappyCodec:
-		return in.decodeGrowing(xerial.ErrDstTooSmall, func(room []byte) ([]byte, error) { return xerial.DecodeCapped(room, compressed) })
+		return in.inflateSnappy(compressed)
 	}
 	if in.zstd == nil {
-		if in.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true)); err != nil {
+		if in.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow)); err != nil {
 			return nil, err
 		}
 	}
-	return in.decodeGrowing(zstd.ErrDecoderSizeExceeded, func(room []byte) ([]byte, error) { return in.zstd.DecodeAll(compressed, room) })
+	if err := in.zstd.Reset(bytes.NewReader(compressed)); err != nil {
+		return nil, err
+	}
+	records, err := in.readAll(in.zstd)
+	// A decoder keeps a window as large as the most that it has inflated.
+	if err != nil || len(records) > usualInflatedBytes {
+		in.zstd.Close()
+		in.zstd = nil
+	}
+	return records, err
+}
+
+// isKafkasLZ4 refuses what the library would read and Kafka's Java client would not.
+func isKafkasLZ4(frame []byte) bool {
+	const magic, independentBlocks = "\x04\x22\x4d\x18", 0x20
+	return len(frame) > len(magic) && string(frame[:len(magic)]) == magic && frame[len(magic)]&independentBlocks != 0
+}
+
+// inflateSnappy takes one block, or the framing of Java's clients: a header, and blocks after their lengths.
+// The library's reader of that framing also takes extensions of snappy that consumers cannot read.
+func (in *inflater) inflateSnappy(compressed []byte) ([]byte, error) {
+	const javaMagic, javaHeaderBytes = "\x82SNAPPY\x00", 16
+	if !bytes.HasPrefix(compressed, []byte(javaMagic)) {
+		return appendSnappyBlock(in.buffer, compressed)
+	}
+	records, framed := in.buffer, kbin.Reader{Src: compressed}
+	for framed.Span(javaHeaderBytes); len(framed.Src) > 0; {
+		var err error
+		if records, err = appendSnappyBlock(records, framed.Bytes()); err != nil {
+			return nil, err
+		}
+	}
+	return records, framed.Complete()
+}
+
+func appendSnappyBlock(records, block []byte) ([]byte, error) {
+	size, err := snappy.DecodedLen(block)
+	if err != nil {
+		return nil, err
+	} else if len(records)+size > MaxInflatedBytes {
+		return nil, errInflatesTooFar
+	}
+	records = slices.Grow(records, size)[:len(records)+size]
+	_, err = snappy.DecodeStrict(records[len(records)-size:], block)
+	return records, err
 }
 
 func (in *inflater) readAll(stream io.Reader) ([]byte, error) {
@@ -110,17 +161,4 @@ func (in *inflater) readAll(stream io.Reader) ([]byte, error) {
 		return nil, err
 	}
 	return records.Bytes(), nil
-}
-
-// decodeGrowing is for a codec that needs room for its whole output. It gives decode more room while that fails with tooSmall.
-func (in *inflater) decodeGrowing(tooSmall error, decode func(room []byte) ([]byte, error)) ([]byte, error) {
-	for room := in.buffer; ; room = make([]byte, 0, min(4*cap(room), MaxInflatedBytes)) {
-		records, err := decode(room)
-		if !errors.Is(err, tooSmall) {
-			return records, err
-		}
-		if cap(room) >= MaxInflatedBytes {
-			return nil, errInflatesTooFar
-		}
-	}
 }

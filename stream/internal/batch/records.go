@@ -26,10 +26,21 @@ func (b Batch) CheckRecords(ctx context.Context) error {
 	return nil
 }
 
+// HadChecksum reports whether the batch has a checksum, or had it with its latest timestamp unset.
+// Its first copy may be stored that way, by a server from before CheckRecords.
+func (b Batch) HadChecksum(checksum uint32) bool {
+	if b.Checksum() == checksum {
+		return true
+	}
+	unset := crc32.Checksum(b[checkedFrom:maxTimestampAt], castagnoli)
+	unset = crc32.Update(unset, castagnoli, binary.BigEndian.AppendUint64(nil, math.MaxUint64))
+	return crc32.Update(unset, castagnoli, b[maxTimestampAt+8:]) == checksum
+}
+
 // FirstSince returns the first record at or after offset from whose timestamp is at least timestamp, or -1 for both.
 //
-// A batch of format 1's servers was stored unchecked. Its latest timestamp may be unset, and its records
-// unreadable. For those the answer is the earliest that could be right, so that a seek skips nothing.
+// A stored batch may be from before CheckRecords, with its latest timestamp unset or its records
+// unreadable. For the latter the answer is the earliest that could be right, so that a seek skips nothing.
 func (b Batch) FirstSince(ctx context.Context, timestamp, from int64) (offset, at int64, _ error) {
 	offset, at = -1, -1
 	if latest := b.MaxTimestamp(); latest >= 0 && latest < timestamp || from >= b.Offset()+b.Count() {

@@ -7,7 +7,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/klauspost/compress/snappy/xerial"
+	"github.com/klauspost/compress/s2"
+	"github.com/klauspost/compress/snappy"
+	"github.com/klauspost/compress/zstd"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -23,8 +25,27 @@ type codec struct {
 	compress func([]byte) []byte
 }
 
+func framedSnappy(records []byte) []byte {
+	framed := []byte("\x82SNAPPY\x00\x00\x00\x00\x01\x00\x00\x00\x01")
+	for block := range slices.Chunk(records, 32<<10) {
+		compressed := snappy.Encode(nil, block)
+		framed = append(binary.BigEndian.AppendUint32(framed, uint32(len(compressed))), compressed...)
+	}
+	return framed
+}
+
 func codecs(t testing.TB) map[string]codec {
-	all := map[string]codec{"none": {0, bytes.Clone}, "Java's snappy": {2, func(records []byte) []byte { return xerial.Encode(nil, records) }}}
+	all := map[string]codec{"none": {0, bytes.Clone}, "Java's snappy": {2, framedSnappy}}
+	all["streamed zstd"] = codec{4, func(records []byte) []byte {
+		var compressed bytes.Buffer
+		stream, err := zstd.NewWriter(&compressed, zstd.WithEncoderLevel(zstd.SpeedFastest))
+		require.NoError(t, err)
+		_, _ = stream.Write(records[:3])
+		require.NoError(t, stream.Flush())
+		_, _ = stream.Write(records[3:])
+		require.NoError(t, stream.Close())
+		return compressed.Bytes()
+	}}
 	for i, kind := range []kgo.CompressionCodec{kgo.GzipCompression().WithLevel(1), kgo.SnappyCompression(), kgo.Lz4Compression(), kgo.ZstdCompression()} {
 		compressor, err := kgo.DefaultCompressor(kind)
 		require.NoError(t, err)
@@ -59,7 +80,9 @@ func TestRecordsMustMatchTheirHeader(t *testing.T) {
 	three := slices.Concat(record(0, nil), record(1, []byte("v")), record(2, []byte{}))
 	for name, c := range codecs(t) {
 		sound := announcing(t, 3, c.number, c.compress(three))
+		arrivedWith := sound.Checksum()
 		require.NoError(t, sound.CheckRecords(t.Context()), name)
+		require.True(t, sound.HadChecksum(arrivedWith) && !sound.HadChecksum(arrivedWith+1), name)
 		require.EqualValues(t, 1007, sound.MaxTimestamp(), name)
 		_, err := batch.Check(sound)
 		require.NoError(t, err, name)
@@ -98,4 +121,17 @@ func TestASeekSkipsNoUnreadableBatch(t *testing.T) {
 	offset, _, err := b.FirstSince(t.Context(), 2000, 3)
 	require.NoError(t, err)
 	require.EqualValues(t, 3, offset)
+}
+
+func TestWhatOnlyOurLibrariesCouldInflateIsRefused(t *testing.T) {
+	records := record(0, make([]byte, 100_000))
+	linked := codecs(t)["codec 3"].compress(records)
+	linked[4] &^= 0x20
+	for name, b := range map[string]batch.Batch{
+		"S2 as snappy":         announcing(t, 1, 2, s2.Encode(nil, records)),
+		"a byte after a block": announcing(t, 1, 2, append(framedSnappy(records), 0)),
+		"linked LZ4 blocks":    announcing(t, 1, 3, linked),
+	} {
+		require.ErrorIs(t, b.CheckRecords(t.Context()), kerr.InvalidRecord, name)
+	}
 }

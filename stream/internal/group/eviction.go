@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// maxOffsetBytes bounds what one journal's groups have committed. A group with members may take it on to
+	// maxOffsetBytes bounds what one journal's groups have committed. A group that has members or has committed before may take it on to
 	// maxLiveOffsetBytes, so that what others have left behind does not stop it.
 	maxOffsetBytes     = 16 << 20
 	maxLiveOffsetBytes = 24 << 20
@@ -31,6 +31,8 @@ func (o *Offsets) makeRoom(ctx context.Context, change *recordsv1.GroupChange) e
 	limit, idleBefore := int64(maxOffsetBytes), o.now().Add(-abandonedAge).UnixMilli()
 	if o.members.Has(change.Group) {
 		limit, idleBefore = maxLiveOffsetBytes, o.now().UnixMilli()
+	} else if o.groups[change.Group] != nil {
+		limit = maxLiveOffsetBytes
 	}
 	if o.excess(change, limit) > 0 && o.hasGone(ctx) {
 		if err := o.compact(ctx); err != nil {

@@ -45,7 +45,9 @@ type Offsets struct {
 	// groups is nil until the journal is read, and again after a failure.
 	groups map[string]Committed
 	// changedMs is when each of them last committed.
-	changedMs  map[string]int64
+	changedMs map[string]int64
+	// untimed is set while a change that has no time counts as made at the latest load. A snapshot makes that time last.
+	untimed    bool
 	bytes      int64
 	journal    segment.Segment
 	start, end int64
@@ -81,7 +83,7 @@ func (o *Offsets) load(ctx context.Context) (err error) {
 }
 
 func (o *Offsets) clear() {
-	o.groups, o.changedMs, o.bytes = map[string]Committed{}, map[string]int64{}, 0
+	o.groups, o.changedMs, o.untimed, o.bytes = map[string]Committed{}, map[string]int64{}, false, 0
 }
 
 func (o *Offsets) apply(record *recordsv1.GroupChanges) {
@@ -102,6 +104,7 @@ func (o *Offsets) apply(record *recordsv1.GroupChanges) {
 			}
 		}
 		o.groups[change.Group], o.changedMs[change.Group] = committed, cmp.Or(change.ChangedUnixMs, o.now().UnixMilli())
+		o.untimed = o.untimed || change.ChangedUnixMs == 0 && !change.Deleted
 		if len(committed) == 0 {
 			delete(o.groups, change.Group)
 			delete(o.changedMs, change.Group)
@@ -130,7 +133,7 @@ func (o *Offsets) Change(ctx context.Context, change *recordsv1.GroupChange, all
 		if proto.Size(change) > maxChangeBytes {
 			return fmt.Errorf("%w: one commit takes at most %d bytes", kerr.InvalidCommitOffsetSize, maxChangeBytes)
 		}
-		if o.end-o.start > 2*o.bytes+leastJournal {
+		if o.end-o.start > 2*o.bytes+leastJournal || o.untimed {
 			if err := o.compact(ctx); err != nil {
 				return err
 			}

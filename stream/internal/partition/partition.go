@@ -6,10 +6,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/daybook-storage/daybook/storageledger"
@@ -176,9 +178,9 @@ func Epoch(storage int64) int32 {
 }
 
 // Append submits b, which it changes, and returns its offset. For a batch that it has, it returns the first
-// copy's. Neither is durable, nor is b free again, before Await says so. If ifUnknown is set, it
-// is the answer to a producer that the partition does not know.
-func (p *Partition) Append(ctx context.Context, b batch.Batch, ifUnknown error) (int64, error) {
+// copy's. Neither is durable, nor is b free again, before Await says so. followsAnother says that
+// the producer has just sent an earlier batch, so that it cannot be unknown unless that one has failed.
+func (p *Partition) Append(ctx context.Context, b batch.Batch, followsAnother bool) (int64, error) {
 	if err := p.order.Acquire(ctx, 1); err != nil {
 		return 0, err
 	}
@@ -189,8 +191,8 @@ func (p *Partition) Append(ctx context.Context, b batch.Batch, ifUnknown error) 
 	id, _, _ := b.Producer()
 	var sender *producer
 	p.locked(func() { sender = cmp.Or(p.submitting[id], p.producers.get(id)) })
-	if sender == nil && ifUnknown != nil {
-		return 0, ifUnknown
+	if sender == nil && followsAnother {
+		return 0, fmt.Errorf("%w: an earlier batch of producer %d has failed; send that again first", kerr.OutOfOrderSequenceNumber, id)
 	}
 	if offset, refusal := sender.check(b); refusal != nil {
 		// The producer would send again, under a new sequence, what a later leader may have stored.

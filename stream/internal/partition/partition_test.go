@@ -59,7 +59,7 @@ func (f *fixture) lead() *partition.Partition {
 func (f *fixture) store(p *partition.Partition, data []byte) (int64, error) {
 	b, err := batch.Check(data)
 	f.NoError(err)
-	offset, err := p.Append(f.ctx, b, nil)
+	offset, err := p.Append(f.ctx, b, false)
 	if err == nil {
 		err = p.Await(f.ctx, offset+b.Count()-1)
 	}
@@ -93,7 +93,7 @@ func (f *fixture) storeIndexed(batches int) {
 func (f *fixture) appendBroken(p *partition.Partition) {
 	broken := batch.Batch(batchtest.New(batchtest.Anonymous, []byte("x")))
 	broken[8] = 0x7f
-	_, err := p.Append(f.ctx, broken, nil)
+	_, err := p.Append(f.ctx, broken, false)
 	f.NoError(err)
 }
 
@@ -319,4 +319,21 @@ func TestASeekFindsStoredRecordsWhoseHeadersHaveNoTimestamp(t *testing.T) {
 	offset, at, err := f.lead().FirstSince(f.ctx, 2500)
 	f.NoError(err)
 	f.Equal([]int64{2, 3000}, []int64{offset, at})
+}
+
+func TestAPartitionThatIsShorterThanItsCheckpointSaysHowToOpenIt(t *testing.T) {
+	f := newFixture(t)
+	f.storeIndexed(3)
+	info, err := f.stores[0].Info(f.ctx, "p", 0)
+	f.NoError(err)
+	f.remove("p")
+	short, err := segment.Own(f.ctx, f.stores[0], "p", storageledger.CreateOptions{Epoch: f.epoch, Attributes: info.Attributes})
+	f.NoError(err)
+	f.NoError(short.Write(f.ctx, 0, large()))
+	_, err = partition.Open(f.ctx, f.ctx, partition.Config{Store: f.stores[0], Name: "p", Options: storageledger.CreateOptions{Epoch: f.epoch}})
+	f.ErrorContains(err, "remove its attribute checkpoint and the segment p.index")
+
+	f.NoError(f.stores[0].UpdateAttributes(f.ctx, short.Handle, []storageledger.AttributeUpdate{{Key: "checkpoint", Remove: true}}, nil))
+	f.remove("p" + partition.IndexSuffix)
+	f.EqualValues(1, f.mustStore(f.lead(), large()))
 }

@@ -28,7 +28,7 @@ func (c *crowd) send(p *partition.Partition, first, count int64) {
 			sequence = latest[0] + 2
 		}
 		var err error
-		offset, err = p.Append(c.ctx, from(id, 0, int32(sequence)), nil)
+		offset, err = p.Append(c.ctx, from(id, 0, int32(sequence)), false)
 		c.NoError(err)
 		c.latest[id] = [2]int64{sequence, offset}
 	}
@@ -37,7 +37,7 @@ func (c *crowd) send(p *partition.Partition, first, count int64) {
 
 func (c *crowd) requireRemembered(p *partition.Partition) {
 	for id, latest := range c.latest {
-		offset, err := p.Append(c.ctx, from(id, 0, int32(latest[0])), nil)
+		offset, err := p.Append(c.ctx, from(id, 0, int32(latest[0])), false)
 		c.NoError(err)
 		c.Equal(latest[1], offset, "producer %d", id)
 	}

@@ -48,7 +48,7 @@ func (p *producer) check(b batch.Batch) (int64, error) {
 	expected := int64(0)
 	if epoch == p.epoch {
 		for _, earlier := range p.batches {
-			if earlier.sequence == int64(sequence) && earlier.checksum == int64(b.Checksum()) {
+			if earlier.sequence == int64(sequence) && b.HadChecksum(uint32(earlier.checksum)) {
 				return earlier.offset, nil
 			}
 			expected = (earlier.sequence + earlier.count) & math.MaxInt32

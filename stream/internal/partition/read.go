@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -135,6 +136,9 @@ func (p *Partition) Read(ctx context.Context, offset int64, limit int) (batches 
 	return nil, err
 }
 
+// maxClockLead is how far Kafka lets a record's timestamp be ahead of its arrival.
+const maxClockLead = time.Hour
+
 // FirstSince returns the first record whose timestamp is at least the one given, or -1 for both.
 func (p *Partition) FirstSince(ctx context.Context, timestamp int64) (offset, at int64, err error) {
 	before := func(m mark) bool { return m.MaxTimestamp < timestamp }
@@ -150,9 +154,13 @@ func (p *Partition) FirstSince(ctx context.Context, timestamp int64) (offset, at
 			below = m
 		}
 	}
-	// No header before it has a timestamp. Format 1's servers left those unset, so the records may have some.
+	// Every batch before that place has its latest timestamp unset, as clients could once store them.
+	// Their records may have timestamps all the same, so the seek goes back by their times of arrival.
 	if below.MaxTimestamp == 0 {
-		below = start
+		_, below, _, err = x.search(ctx, func(m mark) bool { return m.MaxTimestamp == 0 && m.ArrivedMs+maxClockLead.Milliseconds() < timestamp })
+		if err != nil {
+			return 0, 0, err
+		}
 	}
 	offset, at = -1, -1
 	var interrupted error

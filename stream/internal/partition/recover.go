@@ -27,7 +27,8 @@ func (p *Partition) recover(ctx context.Context) (err error) {
 	if info.Length == 0 && p.marked > 0 {
 		return p.succeedIndex(ctx)
 	} else if max(checkpoint.Position, p.marked) > info.Length {
-		return p.data.Corrupt("it is shorter than its checkpoint or index says")
+		return p.data.Corrupt("it is shorter than its checkpoint or index says; after a salvage, remove its attribute %s and the segment %s",
+			checkpointKey, p.config.Name+IndexSuffix)
 	}
 	if p.start.Position < info.StartOffset {
 		if err := p.findStart(ctx); err != nil {

@@ -112,7 +112,7 @@ type SegmentHead struct {
 	// A restore without a journal gives a head a new id. This is its first, by which labels name it.
 	Origin      uint64       `protobuf:"varint,20,opt,name=origin,proto3" json:"origin,omitempty"`
 	Restoration *Restoration `protobuf:"bytes,21,opt,name=restoration,proto3" json:"restoration,omitempty"`
-	// What the latest changes were, oldest first: the low halves of the XXH64 of a token and of its request.
+	// What the latest changes were, oldest first. Each has 32 bits of its token's XXH64, above 32 bits of its request's.
 	ChangeDigests []uint64 `protobuf:"fixed64,22,rep,packed,name=change_digests,json=changeDigests,proto3" json:"change_digests,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

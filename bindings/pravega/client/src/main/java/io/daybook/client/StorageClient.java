@@ -91,8 +91,10 @@ public final class StorageClient implements AutoCloseable {
     }
 
     private Handle open(String name, Mode mode, long epoch) throws DaybookException {
-        return query(name, StorageServiceBlockingV2Stub::open,
+        Handle handle = query(name, StorageServiceBlockingV2Stub::open,
             OpenRequest.newBuilder().setName(name).setMode(mode).setEpoch(epoch).setToken(Tokens.next()).build()).getHandle();
+        writes.forgetLength(handle);
+        return handle;
     }
 
     /** Sees every acknowledged byte and leaves the owner alone. */

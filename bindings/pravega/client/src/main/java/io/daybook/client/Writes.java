@@ -39,6 +39,11 @@ final class Writes {
         }
     }
 
+    /** A salvage may have shortened the segment, and then its writer has had to open it again. */
+    void forgetLength(Handle handle) {
+        lengths.invalidate(handle.getIncarnation());
+    }
+
     long write(Handle handle, OptionalLong offset, ByteBuffer data) throws DaybookException {
         Writer writer;
         try {
