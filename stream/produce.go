@@ -59,7 +59,7 @@ func (r *request) produce(connected context.Context, asked *kmsg.ProduceRequest)
 		response.Topics[i].Topic, response.Topics[i].Partitions = t.Topic, results
 		for j, sent := range t.Partitions {
 			var offset, count int64
-			followsAnother := r.connection.sequences.note(t.Topic, sent.Partition, sent.Records)
+			arrived, followsAnother := r.connection.sequences.note(t.Topic, sent.Partition, sent.Records)
 			p, err := topics.partition(opening, sent.Partition, -1)
 			if err == nil {
 				offset, count, err = submit(ctx, asked, p, sent.Records, followsAnother)
@@ -68,6 +68,7 @@ func (r *request) produce(connected context.Context, asked *kmsg.ProduceRequest)
 				if err == nil {
 					err = p.Await(ctx, offset+count-1)
 				}
+				arrived.stored.Store(err == nil)
 				if results[j] = r.produced(sent.Partition, p, offset, err); err != nil {
 					failure = err
 				} else if r.Written != nil {

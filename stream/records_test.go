@@ -222,4 +222,11 @@ func TestABatchDoesNotOvertakeItsProducersRefusedFirstOne(t *testing.T) {
 	for sequence := range int32(3) {
 		f.Nil(send(sequence, 1))
 	}
+
+	// A new topic of the same name does not know the producer, whose earlier batches have not failed.
+	_, err := f.admin.DeleteTopic(f.ctx, "t")
+	f.NoError(err)
+	f.create("t", 1)
+	f.produce(f.client(), numbered("t", 1)...)
+	f.Nil(send(3, 1))
 }

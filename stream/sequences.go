@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
@@ -16,9 +17,9 @@ const (
 
 // sequences keeps a connection's idempotent producers in order. A partition takes any sequence from a producer that it
 // does not know. So if a producer's first batch fails, as while the partition is being opened, the batch that
-// is already on its way behind it would be stored first. Only the connection's reader uses it.
+// is already on its way behind it would be stored first. Only the connection's reader calls note.
 type sequences struct {
-	earliest *simplelru.LRU[sender, arrival]
+	earliest *simplelru.LRU[sender, *arrival]
 }
 
 // sender is one epoch of a producer on one partition.
@@ -32,25 +33,29 @@ type sender struct {
 type arrival struct {
 	sequence int32
 	at       time.Time
+	// stored is set by whoever answers the batch.
+	stored atomic.Bool
 }
 
-// note reports whether the connection has lately brought an earlier batch of the same sender. If the
-// partition does not know that sender, the earlier batch has failed, and this one must wait for its repeat.
-func (s *sequences) note(topic string, partition int32, records []byte) (followsAnother bool) {
+// note reports whether the connection has lately brought an earlier batch of the same sender that is not known to be stored.
+// If the partition does not know that sender, the earlier batch has failed, and this one must wait for its repeat.
+func (s *sequences) note(topic string, partition int32, records []byte) (_ *arrival, followsAnother bool) {
+	noted := &arrival{at: time.Now()}
 	if len(records) < batch.HeaderBytes {
-		return false
+		return noted, false
 	}
 	id, epoch, sequence := batch.Batch(records).Producer()
 	if id < 0 {
-		return false
+		return noted, false
 	}
 	if s.earliest == nil {
-		s.earliest, _ = simplelru.NewLRU[sender, arrival](maxSenders, nil) // the size is valid
+		s.earliest, _ = simplelru.NewLRU[sender, *arrival](maxSenders, nil) // the size is valid
 	}
-	from, now := sender{topic, partition, id, epoch}, time.Now()
-	if earlier, found := s.earliest.Get(from); found && earlier.sequence < sequence && now.Sub(earlier.at) < sequenceAge {
-		return true
+	from := sender{topic, partition, id, epoch}
+	if earlier, found := s.earliest.Get(from); found && !earlier.stored.Load() && earlier.sequence < sequence && noted.at.Sub(earlier.at) < sequenceAge {
+		return noted, true
 	}
-	s.earliest.Add(from, arrival{sequence, now})
-	return false
+	noted.sequence = sequence
+	s.earliest.Add(from, noted)
+	return noted, false
 }

@@ -4,13 +4,19 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/peer"
 
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
+	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/gateways"
 )
+
+// salvagePulse is within the silence after which a call is given up. A dead server is noticed by its connection.
+const salvagePulse = 30 * time.Second
 
 // salvage makes the command of a segment, or of a log.
 func (a *app) salvage(log bool) *cobra.Command {
@@ -25,18 +31,10 @@ func (a *app) salvage(log bool) *cobra.Command {
 			for i, id := range request.Without {
 				request.Without[i] = strings.TrimSpace(id)
 			}
-			attempts := 0
-			outcome, err := callAdmin(ctx, set, func(client adminv1.AdminServiceClient, ctx context.Context, request *adminv1.SalvageRequest,
-				options ...grpc.CallOption,
-			) (*adminv1.SalvageResponse, error) {
-				attempts++
-				return client.Salvage(ctx, request, options...)
-			}, request)
+			outcome, err := callSalvage(ctx, set, request)
 			if err != nil {
 				return err
 			}
-			// Only the attempt that closes the ledger knows of a loss, and its answer may be the one that did not arrive.
-			outcome.MayHaveLost = outcome.MayHaveLost || attempts > 1
 			verdict := "it has no unrecoverable ledger, so this run has dropped nothing"
 			if outcome.HasLost {
 				verdict = "writes from there on were acknowledged, and are lost"
@@ -54,4 +52,28 @@ func (a *app) salvage(log bool) *cobra.Command {
 	cmd.Long = cmd.Short + ".\nThis can drop acknowledged writes, and new ones then take their place. If the bookies can come back, wait for them instead."
 	cmd.Flags().StringSliceVar(&request.Without, "without", nil, "`ids` of the bookies that are stopped and gone for good")
 	return cmd
+}
+
+// callSalvage waits for as long as the server works, since it writes a whole fragment again.
+func callSalvage(ctx context.Context, set *gateways.Set, request *adminv1.SalvageRequest) (outcome *adminv1.SalvageResponse, _ error) {
+	// Only the attempt that closes the ledger knows of a loss, and its answer may not arrive.
+	unanswered := false
+	err := set.Do(ctx, func(ctx context.Context, conn grpc.ClientConnInterface, progress func()) (err error) {
+		ctx, stop := context.WithCancel(ctx)
+		defer stop()
+		go func() {
+			for cluster.Pause(ctx, salvagePulse) == nil {
+				progress()
+			}
+		}()
+		var reached peer.Peer
+		outcome, err = adminv1.NewAdminServiceClient(conn).Salvage(ctx, request, grpc.Peer(&reached))
+		unanswered = unanswered || err != nil && reached.Addr != nil
+		return err
+	})
+	if err != nil {
+		return nil, plain(err)
+	}
+	outcome.MayHaveLost = outcome.MayHaveLost || unanswered
+	return outcome, nil
 }

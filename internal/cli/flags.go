@@ -24,8 +24,7 @@ type asTyped struct {
 func takeAsTyped(cmd *cobra.Command) {
 	wrap := func(flag *pflag.Flag) {
 		_, isList := flag.Value.(pflag.SliceValue)
-		// The help recognises a switch by its value's type.
-		if _, isWrapped := flag.Value.(*asTyped); !isList && !isWrapped && flag.Value.Type() != "bool" {
+		if _, isWrapped := flag.Value.(*asTyped); !isList && !isWrapped {
 			placeholder, _ := pflag.UnquoteUsage(flag)
 			flag.Value = &asTyped{Value: flag.Value, isPath: placeholder == "file" || placeholder == "directory"}
 		}

@@ -20,16 +20,17 @@ const (
 	retryPause = time.Second
 )
 
-// troubles say nothing about the stored bytes.
-var troubles = []syscall.Errno{
-	syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM, syscall.ENOSPC, syscall.EDQUOT, syscall.EROFS, syscall.EACCES, syscall.EPERM, syscall.EAGAIN, syscall.EINTR,
-}
+// uncleanStructure is Linux's EUCLEAN.
+const uncleanStructure = syscall.Errno(117)
 
-// IsTrouble reports whether the system has refused a call for a reason such as a lack of
-// descriptors or memory. That is no damage, unlike a file that is missing or unreadable.
+// signsOfDamage are how the system says that a file is missing, or that its bytes cannot be had.
+var signsOfDamage = []syscall.Errno{syscall.ENOENT, syscall.EISDIR, syscall.EIO, syscall.EBADMSG, syscall.ENODATA, syscall.EILSEQ, uncleanStructure}
+
+// IsTrouble reports whether the system has refused a call for a reason that says
+// nothing about the stored bytes, such as a lack of descriptors or a mount that has timed out.
 func IsTrouble(err error) bool {
 	errno, ok := errors.AsType[syscall.Errno](err)
-	return ok && slices.Contains(troubles, errno)
+	return ok && !slices.Contains(signsOfDamage, errno)
 }
 
 // Explain adds to a failure to open a directory what the operator can do about it.

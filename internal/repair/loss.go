@@ -28,6 +28,10 @@ func (r *Repairer) CountNeeding(ctx context.Context, view View, id string, succe
 }
 
 func (v View) needs(record *recordsv1.Ledger, id string, successor uint64) bool {
+	// Repair may have moved what was left of such a ledger off the bookie altogether.
+	if successor != 0 && record.HasLostEntries {
+		return true
+	}
 	for fragment := range slices.Chunk(protocol.Shares(record), cluster.QuorumOf(record.Quorum).Ensemble) {
 		i := slices.IndexFunc(fragment, func(share protocol.Share) bool { return share.Member.ID == id })
 		if i < 0 {

@@ -29,7 +29,7 @@ const (
 	MaxInflatedBytes = 64 << 20
 	// usualInflatedBytes is the memory that an inflater keeps between batches.
 	usualInflatedBytes = 4 << 20
-	// maxZstdWindow is what the highest level of compression announces.
+	// maxZstdWindow is what the highest level of compression announces. The library has one limit for that and for its output.
 	maxZstdWindow = 128 << 20
 	// concurrentInflations bounds the memory that compressed batches take in one process.
 	concurrentInflations = 4
@@ -99,18 +99,14 @@ func (in *inflater) inflate(codec int16, compressed []byte) (_ []byte, err error
 		return in.inflateSnappy(compressed)
 	}
 	if in.zstd == nil {
-		if in.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow)); err != nil {
+		if in.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxZstdWindow)); err != nil {
 			return nil, err
 		}
 	}
-	if err := in.zstd.Reset(bytes.NewReader(compressed)); err != nil {
-		return nil, err
-	}
-	records, err := in.readAll(in.zstd)
-	// A decoder keeps a window as large as the most that it has inflated.
-	if err != nil || len(records) > usualInflatedBytes {
-		in.zstd.Close()
-		in.zstd = nil
+	// Read as a stream, even a tiny batch would take the whole window that it announces.
+	records, err := in.zstd.DecodeAll(compressed, in.buffer)
+	if errors.Is(err, zstd.ErrDecoderSizeExceeded) || len(records) > MaxInflatedBytes {
+		return nil, errInflatesTooFar
 	}
 	return records, err
 }

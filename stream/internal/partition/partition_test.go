@@ -2,6 +2,7 @@ package partition_test
 
 import (
 	"context"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -321,19 +322,30 @@ func TestASeekFindsStoredRecordsWhoseHeadersHaveNoTimestamp(t *testing.T) {
 	f.Equal([]int64{2, 3000}, []int64{offset, at})
 }
 
-func TestAPartitionThatIsShorterThanItsCheckpointSaysHowToOpenIt(t *testing.T) {
-	f := newFixture(t)
-	f.storeIndexed(3)
-	info, err := f.stores[0].Info(f.ctx, "p", 0)
-	f.NoError(err)
-	f.remove("p")
-	short, err := segment.Own(f.ctx, f.stores[0], "p", storageledger.CreateOptions{Epoch: f.epoch, Attributes: info.Attributes})
-	f.NoError(err)
-	f.NoError(short.Write(f.ctx, 0, large()))
-	_, err = partition.Open(f.ctx, f.ctx, partition.Config{Store: f.stores[0], Name: "p", Options: storageledger.CreateOptions{Epoch: f.epoch}})
-	f.ErrorContains(err, "remove its attribute checkpoint and the segment p.index")
+func TestAPartitionThatASalvageHasCutShortGoesOn(t *testing.T) {
+	for _, left := range []int{1, 2, 3} {
+		t.Run(fmt.Sprint(left, " batches are left"), func(t *testing.T) {
+			f := newFixture(t)
+			p := f.lead()
+			var batches [][]byte
+			for n := range int32(4) {
+				batches = append(batches, batchtest.New(kmsg.RecordBatch{ProducerID: 1, FirstSequence: 2 * n}, make([]byte, partition.MarkEvery/2), nil))
+				f.mustStore(p, batches[n])
+			}
+			f.NoError(p.DeleteBefore(f.ctx, 3))
+			info, err := f.stores[0].Info(f.ctx, "p", 0)
+			f.NoError(err)
+			f.remove("p")
+			short, err := segment.Own(f.ctx, f.stores[0], "p", storageledger.CreateOptions{Epoch: f.epoch, Attributes: info.Attributes})
+			f.NoError(err)
+			f.NoError(short.Write(f.ctx, 0, slices.Concat(batches[:left]...)))
+			f.NoError(f.stores[0].Truncate(f.ctx, short.Handle, info.StartOffset, nil))
 
-	f.NoError(f.stores[0].UpdateAttributes(f.ctx, short.Handle, []storageledger.AttributeUpdate{{Key: "checkpoint", Remove: true}}, nil))
-	f.remove("p" + partition.IndexSuffix)
-	f.EqualValues(1, f.mustStore(f.lead(), large()))
+			next := int64(max(3, 2*left))
+			f.Equal(next, f.mustStore(f.lead(), batches[left]), "a lost batch is no duplicate")
+			read, err := f.lead().Read(f.ctx, next, 1)
+			f.NoError(err)
+			f.Equal(next, read[0].Offset())
+		})
+	}
 }

@@ -2,6 +2,7 @@ package partition
 
 import (
 	"context"
+	"log/slog"
 	"time"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
@@ -27,8 +28,9 @@ func (p *Partition) recover(ctx context.Context) (err error) {
 	if info.Length == 0 && p.marked > 0 {
 		return p.succeedIndex(ctx)
 	} else if max(checkpoint.Position, p.marked) > info.Length {
-		return p.data.Corrupt("it is shorter than its checkpoint or index says; after a salvage, remove its attribute %s and the segment %s",
-			checkpointKey, p.config.Name+IndexSuffix)
+		if err := p.rewind(ctx); err != nil {
+			return err
+		}
 	}
 	if p.start.Position < info.StartOffset {
 		if err := p.findStart(ctx); err != nil {
@@ -81,6 +83,43 @@ func (p *Partition) succeedIndex(ctx context.Context) error {
 	if err := p.save(ctx, p.start); err != nil {
 		return err
 	}
+	return p.dropIndex(ctx)
+}
+
+// rewind is for a segment that a salvage has cut short of its checkpoint or its index. The partition goes on from
+// the last place that is left of either, without the producers, whose latest batches may be gone.
+func (p *Partition) rewind(ctx context.Context) error {
+	length := p.data.Info.Length
+	slog.Warn("a partition has lost its latest records to a salvage, and new ones take their offsets", "partition", p.config.Name)
+	if p.durable.Position > length {
+		_, left, _, err := p.index.search(ctx, func(m mark) bool { return m.Position <= length })
+		if err != nil {
+			return err
+		}
+		if p.start.Position = min(p.start.Position, length); left.Position <= p.start.Position {
+			left = p.start
+			// The first record that may be read need not be the first of its batch.
+			err = p.scan(ctx, left.Position, length, func(b batch.Batch, _ int64) (bool, error) {
+				left.Offset = b.Offset()
+				return false, nil
+			})
+		}
+		if err != nil {
+			return err
+		}
+		p.durable.Offset, p.durable.Position = left.Offset, left.Position
+		p.producers, p.frames = producers{}, frames{}
+		if err := p.save(ctx, p.start); err != nil {
+			return err
+		}
+	}
+	if p.marked <= length {
+		return nil
+	}
+	return p.dropIndex(ctx)
+}
+
+func (p *Partition) dropIndex(ctx context.Context) error {
 	if err := p.ownIndex(ctx); err != nil {
 		return err
 	}
