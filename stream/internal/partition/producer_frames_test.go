@@ -110,3 +110,18 @@ func TestAtFormat1ACheckpointHasOnlyTheLatestProducers(t *testing.T) {
 	delete(c.latest, 0)
 	c.requireRemembered(c.lead())
 }
+
+// The sample has producer 7 with sequences 0 and 1, in the first segment of a cluster.
+func TestTheSampleOfFormat2Opens(t *testing.T) {
+	const frame, checkpoint = "\x0c\x08\x02\x12\x08\x08\x07\x1a\x04\x00\x02\x00\x05", "\x08\x02\x18\x02\x28\x02\x42\x04\x08\x01\x18\x0d"
+	f := newFixture(t)
+	s, err := segment.Own(f.ctx, f.stores[0], frames, storageledger.CreateOptions{})
+	f.NoError(err)
+	f.NoError(s.Write(f.ctx, 0, []byte(frame)))
+	_, err = f.stores[0].Create(f.ctx, "p", storageledger.CreateOptions{Attributes: map[string][]byte{"checkpoint": []byte(checkpoint)}})
+	f.NoError(err)
+	p := f.lead()
+	_, err = f.store(p, from(7, 0, 4))
+	f.ErrorContains(err, "expected sequence 2 of producer 7")
+	f.EqualValues(2, f.mustStore(p, from(7, 0, 2)))
+}
