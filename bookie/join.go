@@ -123,7 +123,7 @@ func (b *Bookie) publishIdentity(ctx context.Context, judged *recordsv1.Bookie, 
 		Address: b.config.Address, Pool: b.config.Pool, Rack: b.config.Rack, MaxFormat: b.config.MaxFormat,
 		Mode: judged.GetMode(), Incarnation: judged.GetIncarnation(), CommitMark: judged.GetCommitMark(), Retired: judged.GetRetired(),
 	}
-	admission.Retire(record, b.identity.Incarnation)
+	cluster.Retire(record, b.identity.Incarnation)
 	b.published = b.vitals(commit)
 	b.published.storeIn(record)
 	b.madeReadOnly.Store(record.Mode != cluster.Normal)

@@ -10,7 +10,6 @@ import (
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/coord"
-	"github.com/daybook-storage/daybook/internal/admission"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/journal"
 	"github.com/daybook-storage/daybook/internal/roster"
@@ -86,7 +85,7 @@ func (b *Bookie) register(ctx context.Context) (*coord.Hold, error) {
 // of the two may lack adds and fences that the other took, so no mark is kept, and neither denies anything.
 func (b *Bookie) retireShared(ctx context.Context, own claim) error {
 	own.record.CommitMark = 0
-	admission.Retire(own.record, rand.Uint64()|1)
+	cluster.Retire(own.record, rand.Uint64()|1)
 	return journal.CommitUnacknowledged(ctx, b.unjournalled, b.ClusterID(), metadata.Set(cluster.BookiePath(own.id), cluster.Encode(own.record), own.version))
 }
 
@@ -108,13 +107,14 @@ func (b *Bookie) stayRegistered(ctx context.Context, membership *coord.Hold) {
 func (b *Bookie) registerAgain(ctx context.Context) *coord.Hold {
 	for attempt := 0; ctx.Err() == nil; attempt++ {
 		membership, err := b.register(ctx)
-		if err == nil {
+		switch {
+		case err == nil:
 			b.log.Info("registered again")
 			return membership
-		} else if errors.Is(err, errReplaced) {
+		case errors.Is(err, errReplaced):
 			b.noteReplaced()
 			return nil
-		} else if attempt == 0 && ctx.Err() == nil {
+		case attempt == 0 && ctx.Err() == nil:
 			b.log.Warn("cannot register; still serving, and trying again", "error", err)
 		}
 		_ = cluster.Pause(ctx, registerRetry)

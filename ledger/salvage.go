@@ -9,7 +9,7 @@ import (
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
-	"github.com/daybook-storage/daybook/internal/admission"
+	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/internal/roster"
 )
@@ -62,7 +62,7 @@ func (c *Client) retire(ctx context.Context, record *recordsv1.Ledger, gone []st
 	}
 	for _, id := range retiring {
 		err := roster.Update(ctx, c.store, id, func(record *recordsv1.Bookie) bool {
-			admission.Retire(record, rand.Uint64()|1)
+			cluster.Retire(record, rand.Uint64()|1)
 			return true
 		})
 		if err != nil {

@@ -5,10 +5,8 @@ import (
 	"slices"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/cluster"
 )
-
-// maxRetired bounds the incarnations that a record or a directory remembers. The disk of an older one denies nothing.
-const maxRetired = 16
 
 // Disk is what a bookie's directory knows of itself at a start.
 type Disk struct {
@@ -48,7 +46,8 @@ func (d Disk) Start(record *recordsv1.Bookie, fresh uint64) Start {
 	// The disk cannot go on as it was, since whoever stood in for it may have been counted as fenced.
 	case d.reachesRetiredMark(record):
 		renewed.Cause = "the directory has returned, and holds all that it held"
-		renewed.Former = latest(append(slices.Clone(stored.FormerIncarnations), stored.Incarnation))
+		former := append(slices.Clone(stored.FormerIncarnations), stored.Incarnation)
+		renewed.Former = former[max(0, len(former)-cluster.MaxRetired):]
 	default:
 		renewed.Cause = "the directory is of an earlier incarnation, and may lack some of what that stored"
 	}
@@ -60,16 +59,3 @@ func (d Disk) reachesRetiredMark(record *recordsv1.Bookie) bool {
 		return retired.Incarnation == d.Identity.Incarnation && d.Commit >= retired.CommitMark
 	})
 }
-
-// Retire gives a record another incarnation, and keeps the commit mark of the one that it had, if there is one.
-func Retire(record *recordsv1.Bookie, successor uint64) {
-	if record.Incarnation == successor {
-		return
-	}
-	if record.CommitMark != 0 {
-		record.Retired = latest(append(record.Retired, &recordsv1.RetiredIncarnation{Incarnation: record.Incarnation, CommitMark: record.CommitMark}))
-	}
-	record.Incarnation, record.CommitMark = successor, 0
-}
-
-func latest[T any](all []T) []T { return all[max(0, len(all)-maxRetired):] }

@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/cluster"
 )
 
 func TestADiskAnswersOnlyForIncarnationsOfWhichItHasLostNothing(t *testing.T) {
@@ -13,10 +14,10 @@ func TestADiskAnswersOnlyForIncarnationsOfWhichItHasLostNothing(t *testing.T) {
 	identity := &recordsv1.DirectoryIdentity{Incarnation: 3, ReplacedIncarnation: 2, FormerIncarnations: []uint64{1}}
 	own := func() *recordsv1.Bookie { return &recordsv1.Bookie{Incarnation: 3, CommitMark: 10} }
 	retired := own()
-	Retire(retired, 4)
+	cluster.Retire(retired, 4)
 	// A salvage retires an incarnation that never ran, each time. That must not push the real one out.
-	for successor := range uint64(2 * maxRetired) {
-		Retire(retired, 5+successor)
+	for successor := range uint64(2 * cluster.MaxRetired) {
+		cluster.Retire(retired, 5+successor)
 	}
 	for name, c := range map[string]struct {
 		disk   Disk

@@ -52,3 +52,18 @@ func ValidateRack(name string) error {
 
 // BookiePath holds a bookie's lasting record.
 func BookiePath(id string) string { return BookiesPath + "/" + url.QueryEscape(id) }
+
+// MaxRetired bounds the incarnations that a record or a directory remembers. The disk of an older one denies nothing.
+const MaxRetired = 16
+
+// Retire gives a record another incarnation, and keeps the commit mark of the one that it had, if there is one.
+func Retire(record *recordsv1.Bookie, successor uint64) {
+	if record.Incarnation == successor {
+		return
+	}
+	if record.CommitMark != 0 {
+		retired := &recordsv1.RetiredIncarnation{Incarnation: record.Incarnation, CommitMark: record.CommitMark}
+		record.Retired = append(record.Retired[max(0, len(record.Retired)+1-MaxRetired):], retired)
+	}
+	record.Incarnation, record.CommitMark = successor, 0
+}

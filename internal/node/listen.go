@@ -88,11 +88,12 @@ func (p *Process) advertised(listenFlag, listen, advertiseFlag, advertise string
 }
 
 func (p *Process) listenHTTP() error {
-	if p.settings.HTTP == "" && p.settings.Pprof {
+	switch off := p.settings.HTTP == ""; {
+	case off && p.settings.Pprof:
 		return errors.New("--pprof needs --http")
-	} else if p.settings.HTTP == "" && len(p.settings.HTTPHosts) > 0 {
+	case off && len(p.settings.HTTPHosts) > 0:
 		return errors.New("--http-hosts needs --http")
-	} else if p.settings.HTTP == "" {
+	case off:
 		return nil
 	}
 	address, err := p.resolve("--http", p.settings.HTTP)

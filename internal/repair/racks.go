@@ -32,7 +32,7 @@ func (v View) RacksWithAckQuorum(quorum fencing.Quorum) []string {
 // canHoldAckQuorum spreads an ensemble over the bookies' racks, and among equals takes those of one rack.
 func canHoldAckQuorum(quorum fencing.Quorum, racks []string, rack string) bool {
 	own := slices.DeleteFunc(slices.Clone(racks), func(r string) bool { return r != rack })
-	candidates := append(own, slices.DeleteFunc(slices.Sorted(slices.Values(racks)), func(r string) bool { return r == rack })...)
+	candidates := slices.Concat(own, slices.DeleteFunc(slices.Sorted(slices.Values(racks)), func(r string) bool { return r == rack }))
 	layout := placement.NewLayout(quorum)
 	var elsewhere fencing.Slots
 	for position, chosen := range layout.Fill(layout.Slots(), candidates) {

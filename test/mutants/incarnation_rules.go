@@ -18,7 +18,7 @@ var incarnationRules = []mutant{
 	without("checker: a disk that returns behind its mark denies nothing", returningDisks,
 		incarnationFile, " && d.Commit >= retired.CommitMark", ""),
 	without("checker: a retired incarnation's mark is kept", returningDisks,
-		incarnationFile, "record.CommitMark != 0 {", "false {"),
+		"internal/cluster/bookies.go", "record.CommitMark != 0 {", "false {"),
 	without("checker: a salvage ends a ledger only where no survivor has the entry", salvageSim,
 		salvageFile, "Ack: 1}", "Ack: r.quorum.Ack}"),
 	without("checker: a salvage takes no confirmed entry on trust", salvageSim,

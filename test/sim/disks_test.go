@@ -9,6 +9,7 @@ import (
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/admission"
+	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/protocol"
 )
 
@@ -28,7 +29,7 @@ func (b *bookie) startOn(d directory) {
 	record := proto.CloneOf(b.record)
 	record.CommitMark = b.commits
 	start := d.Start(record, record.Incarnation+1)
-	admission.Retire(record, start.Incarnation)
+	cluster.Retire(record, start.Incarnation)
 	b.record, b.gate, b.replaced, b.commits = record, start.Gate, start.Replaced, d.Commit+1
 	b.durable = disk{}
 	maps.Copy(b.durable, d.durable)
@@ -39,10 +40,17 @@ func (b *bookie) startOn(d directory) {
 func returningDisks(w *world) {
 	owner, length := w.newWriter(), w.milliseconds(5, 20, 100)
 	var standIns []protocol.Member
+	// Their times are their own, or else shared, as when hosts restart together.
+	gone, back, apart := w.upTo(length), w.upTo(length), oneOf(w.random, 0, length)
 	for _, b := range w.bookies {
-		if w.chance(0.7) {
-			w.after(w.upTo(length), func() { b.mountLate(length, &standIns) })
+		if w.chance(0.8) {
+			b.mountLate(gone+w.upTo(apart), back+w.upTo(apart), &standIns)
 		}
+	}
+	if w.chance(0.3) {
+		// A deletion begins with this fence, for which a stand-in counts.
+		deleter := w.spawn("deleter")
+		deleter.later(gone+w.upTo(back), func() { deleter.recover(owner.ledger.ID, true, func(*recordsv1.Ledger, error) {}) })
 	}
 	w.contest(owner, length, 0)
 	// What a stand-in has acknowledged goes with its directory.
@@ -57,9 +65,11 @@ func returningDisks(w *world) {
 	w.requireProgress(owner)
 }
 
-func (b *bookie) mountLate(length time.Duration, standIns *[]protocol.Member) {
-	w, older := b.world, b.copyDirectory()
-	w.after(w.upTo(length), func() {
+func (b *bookie) mountLate(goneAfter, backAfter time.Duration, standIns *[]protocol.Member) {
+	w := b.world
+	var older directory
+	w.after(w.upTo(goneAfter), func() { older = b.copyDirectory() })
+	w.after(goneAfter, func() {
 		b.crash(false)
 		own := b.copyDirectory()
 		b.startOn(directory{})
@@ -69,7 +79,7 @@ func (b *bookie) mountLate(length time.Duration, standIns *[]protocol.Member) {
 			w.reach("a disk that returns rolled back")
 			own, w.wipes = older, w.wipes+1
 		}
-		w.after(w.upTo(length), func() {
+		w.after(backAfter, func() {
 			b.crash(false)
 			b.startOn(own)
 			b.down = false
