@@ -53,7 +53,8 @@ func (l *lookup) confirmed(ctx context.Context, number, epoch int32) (led, error
 	return p, err
 }
 
-// offsetForLeaderEpoch is how a consumer asks whether a new leader has dropped records that it has read. None ever does.
+// offsetForLeaderEpoch is how a consumer asks whether a new leader has dropped records that it has read.
+// Only a salvage does, and the answer does not show that.
 func (r *request) offsetForLeaderEpoch(ctx context.Context, asked *kmsg.OffsetForLeaderEpochRequest) *kmsg.OffsetForLeaderEpochResponse {
 	response, parts := &kmsg.OffsetForLeaderEpochResponse{}, newCalls()
 	defer parts.wait()

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -15,8 +16,12 @@ import (
 	"github.com/daybook-storage/daybook/internal/gateways"
 )
 
-// salvagePulse is within the silence after which a call is given up. A dead server is noticed by its connection.
-const salvagePulse = 30 * time.Second
+const (
+	// salvagePulse is within the silence after which a call is given up. A dead server is noticed by its connection.
+	salvagePulse = 30 * time.Second
+	// salvageTimeout bounds all attempts together.
+	salvageTimeout = 30 * time.Minute
+)
 
 // salvage makes the command of a segment, or of a log.
 func (a *app) salvage(log bool) *cobra.Command {
@@ -54,8 +59,10 @@ func (a *app) salvage(log bool) *cobra.Command {
 	return cmd
 }
 
-// callSalvage waits for as long as the server works, since it writes a whole fragment again.
+// callSalvage waits longer than other calls, since it writes a whole fragment again.
 func callSalvage(ctx context.Context, set *gateways.Set, request *adminv1.SalvageRequest) (outcome *adminv1.SalvageResponse, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, salvageTimeout)
+	defer cancel()
 	// Only the attempt that closes the ledger knows of a loss, and its answer may not arrive.
 	unanswered := false
 	err := set.Do(ctx, func(ctx context.Context, conn grpc.ClientConnInterface, progress func()) (err error) {
@@ -71,7 +78,9 @@ func callSalvage(ctx context.Context, set *gateways.Set, request *adminv1.Salvag
 		unanswered = unanswered || err != nil && reached.Addr != nil
 		return err
 	})
-	if err != nil {
+	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, gateways.ErrUnavailable) && unanswered {
+		return nil, fmt.Errorf("%w\nThe salvage may have happened all the same, and a later run would not report what it has dropped", err)
+	} else if err != nil {
 		return nil, plain(err)
 	}
 	outcome.MayHaveLost = outcome.MayHaveLost || unanswered

@@ -26,7 +26,7 @@ func (p *Process) checkLoss(ctx context.Context, clusterID, id string, successor
 	}
 	count, err := surveyor.CountNeeding(ctx, view, id, successor)
 	if err == nil && count > 0 && successor != 0 {
-		err = fmt.Errorf("%w: %d ledgers have not been copied from it", bookie.ErrNeeded, count)
+		err = fmt.Errorf("%w: %d ledgers have not been copied from it, or have lost entries that it may hold (see `ledgerctl cluster damage`)", bookie.ErrNeeded, count)
 	} else if err == nil && count > 0 {
 		err = fmt.Errorf("%w: %d ledgers would have no copy, or could not be recovered", bookie.ErrNeeded, count)
 	}

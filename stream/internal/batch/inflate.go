@@ -29,8 +29,6 @@ const (
 	MaxInflatedBytes = 64 << 20
 	// usualInflatedBytes is the memory that an inflater keeps between batches.
 	usualInflatedBytes = 4 << 20
-	// maxZstdWindow is what the highest level of compression announces. The library has one limit for that and for its output.
-	maxZstdWindow = 128 << 20
 	// concurrentInflations bounds the memory that compressed batches take in one process.
 	concurrentInflations = 4
 )
@@ -99,12 +97,17 @@ func (in *inflater) inflate(codec int16, compressed []byte) (_ []byte, err error
 		return in.inflateSnappy(compressed)
 	}
 	if in.zstd == nil {
-		if in.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxZstdWindow)); err != nil {
+		if in.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true)); err != nil {
 			return nil, err
 		}
 	}
-	// Read as a stream, even a tiny batch would take the whole window that it announces.
+	// The output gets fixed room. Read as a stream, even a tiny batch would take the whole window that it announces, and
+	// with room that grows, many frames would each copy all before them. Too little room can show as any error.
 	records, err := in.zstd.DecodeAll(compressed, in.buffer)
+	if err != nil {
+		const largestBlock = 128 << 10
+		records, err = in.zstd.DecodeAll(compressed, make([]byte, 0, MaxInflatedBytes+2*largestBlock))
+	}
 	if errors.Is(err, zstd.ErrDecoderSizeExceeded) || len(records) > MaxInflatedBytes {
 		return nil, errInflatesTooFar
 	}

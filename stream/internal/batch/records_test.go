@@ -135,3 +135,8 @@ func TestWhatOnlyOurLibrariesCouldInflateIsRefused(t *testing.T) {
 		require.ErrorIs(t, b.CheckRecords(t.Context()), kerr.InvalidRecord, name)
 	}
 }
+
+func TestManyZstdFramesInflateInFixedRoom(t *testing.T) {
+	frame := codecs(t)["codec 4"].compress(make([]byte, 1<<10))
+	require.ErrorIs(t, announcing(t, 1, 4, bytes.Repeat(frame, 70_000)).CheckRecords(t.Context()), kerr.MessageTooLarge)
+}

@@ -342,7 +342,9 @@ func TestAPartitionThatASalvageHasCutShortGoesOn(t *testing.T) {
 			f.NoError(f.stores[0].Truncate(f.ctx, short.Handle, info.StartOffset, nil))
 
 			next := int64(max(3, 2*left))
-			f.Equal(next, f.mustStore(f.lead(), batches[left]), "a lost batch is no duplicate")
+			p = f.lead()
+			f.Zero(f.mustStore(p, slices.Clone(batches[0])), "one that is left still is a duplicate")
+			f.Equal(next, f.mustStore(p, batches[left]), "a lost batch is not")
 			read, err := f.lead().Read(f.ctx, next, 1)
 			f.NoError(err)
 			f.Equal(next, read[0].Offset())

@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"cmp"
 	"container/list"
 	"fmt"
 	"math"
@@ -109,6 +110,23 @@ func (ps *producers) forgetQuiet(now time.Time) {
 	oldest := now.Add(-producerAge).UnixMilli()
 	for len(ps.byID) > 0 && ps.order.Front().Value.(*producer).heardMs < oldest {
 		ps.forgetIdlest()
+	}
+}
+
+// forgetFrom drops the batches that have a record at or after offset, and the producers that have no other.
+func (ps *producers) forgetFrom(offset int64) {
+	var kept []*producer
+	for _, p := range ps.since(0) {
+		earlier := *p
+		earlier.batches = slices.DeleteFunc(slices.Clone(p.batches), func(b sent) bool { return b.offset+b.count > offset })
+		if len(earlier.batches) > 0 {
+			kept = append(kept, &earlier)
+		}
+	}
+	slices.SortFunc(kept, func(a, b *producer) int { return cmp.Compare(a.latestOffset(), b.latestOffset()) })
+	*ps = producers{}
+	for _, p := range kept {
+		ps.put(p)
 	}
 }
 

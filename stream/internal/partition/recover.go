@@ -25,7 +25,7 @@ func (p *Partition) recover(ctx context.Context) (err error) {
 	if err := p.loadProducers(ctx, checkpoint); err != nil {
 		return err
 	}
-	if info.Length == 0 && p.marked > 0 {
+	if info.Length == 0 && p.marked > 0 && checkpoint.Position == 0 {
 		return p.succeedIndex(ctx)
 	} else if max(checkpoint.Position, p.marked) > info.Length {
 		if err := p.rewind(ctx); err != nil {
@@ -87,7 +87,7 @@ func (p *Partition) succeedIndex(ctx context.Context) error {
 }
 
 // rewind is for a segment that a salvage has cut short of its checkpoint or its index. The partition goes on from
-// the last place that is left of either, without the producers, whose latest batches may be gone.
+// the last place that is left of either.
 func (p *Partition) rewind(ctx context.Context) error {
 	length := p.data.Info.Length
 	slog.Warn("a partition has lost its latest records to a salvage, and new ones take their offsets", "partition", p.config.Name)
@@ -108,7 +108,8 @@ func (p *Partition) rewind(ctx context.Context) error {
 			return err
 		}
 		p.durable.Offset, p.durable.Position = left.Offset, left.Position
-		p.producers, p.frames = producers{}, frames{}
+		p.producers.forgetFrom(left.Offset)
+		p.frames = frames{}
 		if err := p.save(ctx, p.start); err != nil {
 			return err
 		}
