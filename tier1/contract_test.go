@@ -35,6 +35,7 @@ func TestOpenCreatesOrTakesOverAtAHigherEpoch(t *testing.T) {
 		info := f.info(1)
 		f.Equal(tier1.Info{
 			Name: "l", Incarnation: info.Incarnation, Epoch: 1, FirstAddress: 1, NextAddress: 3, Quorum: quorum, Pool: "default", Ledgers: 2, Created: info.Created,
+			RolloverBytes: 1,
 		}, info)
 		f.EqualValues(1, log.Epoch(), "a rollover keeps the epoch")
 
