@@ -2,14 +2,15 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
 
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
@@ -75,11 +76,13 @@ func callSalvage(ctx context.Context, set *gateways.Set, request *adminv1.Salvag
 		}()
 		var reached peer.Peer
 		outcome, err = adminv1.NewAdminServiceClient(conn).Salvage(ctx, request, grpc.Peer(&reached))
-		unanswered = unanswered || err != nil && reached.Addr != nil
+		if code := status.Code(err); reached.Addr != nil && (code == codes.Unavailable || code == codes.Canceled || code == codes.DeadlineExceeded) {
+			unanswered = true
+		}
 		return err
 	})
-	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, gateways.ErrUnavailable) && unanswered {
-		return nil, fmt.Errorf("%w\nThe salvage may have happened all the same, and a later run would not report what it has dropped", err)
+	if err != nil && unanswered {
+		return nil, fmt.Errorf("%w\nThe salvage may have happened all the same, and a later run would not report what it has dropped", plain(err))
 	} else if err != nil {
 		return nil, plain(err)
 	}

@@ -29,6 +29,8 @@ const (
 	MaxInflatedBytes = 64 << 20
 	// usualInflatedBytes is the memory that an inflater keeps between batches.
 	usualInflatedBytes = 4 << 20
+	// maxZstdWindow is the largest that consumers' decoders take.
+	maxZstdWindow = 128 << 20
 	// concurrentInflations bounds the memory that compressed batches take in one process.
 	concurrentInflations = 4
 )
@@ -97,7 +99,7 @@ func (in *inflater) inflate(codec int16, compressed []byte) (_ []byte, err error
 		return in.inflateSnappy(compressed)
 	}
 	if in.zstd == nil {
-		if in.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true)); err != nil {
+		if in.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderMaxWindow(maxZstdWindow)); err != nil {
 			return nil, err
 		}
 	}

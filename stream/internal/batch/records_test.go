@@ -127,10 +127,13 @@ func TestWhatOnlyOurLibrariesCouldInflateIsRefused(t *testing.T) {
 	records := record(0, make([]byte, 100_000))
 	linked := codecs(t)["codec 3"].compress(records)
 	linked[4] &^= 0x20
+	wide := codecs(t)["streamed zstd"].compress(records)
+	wide[5] = 18 << 3 // its window is 2 to the power of 10 + 18
 	for name, b := range map[string]batch.Batch{
-		"S2 as snappy":         announcing(t, 1, 2, s2.Encode(nil, records)),
-		"a byte after a block": announcing(t, 1, 2, append(framedSnappy(records), 0)),
-		"linked LZ4 blocks":    announcing(t, 1, 3, linked),
+		"S2 as snappy":             announcing(t, 1, 2, s2.Encode(nil, records)),
+		"a byte after a block":     announcing(t, 1, 2, append(framedSnappy(records), 0)),
+		"a zstd window of 256 MiB": announcing(t, 1, 4, wide),
+		"linked LZ4 blocks":        announcing(t, 1, 3, linked),
 	} {
 		require.ErrorIs(t, b.CheckRecords(t.Context()), kerr.InvalidRecord, name)
 	}

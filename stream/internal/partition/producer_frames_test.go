@@ -125,3 +125,23 @@ func TestTheSampleOfFormat2Opens(t *testing.T) {
 	f.ErrorContains(err, "expected sequence 2 of producer 7")
 	f.EqualValues(2, f.mustStore(p, from(7, 0, 2)))
 }
+
+func TestASalvagedPartitionOpensOnAFullCluster(t *testing.T) {
+	c := newCrowd(t)
+	p := c.lead()
+	c.send(p, 0, 500)
+	c.mustStore(p, large())
+	c.send(p, 0, 1)
+	c.NoError(p.Checkpoint(c.ctx))
+	whole, err := segment.Observe(c.ctx, c.stores[0], "p")
+	c.NoError(err)
+	left, err := whole.Read(c.ctx, 0, whole.Info.Length-int64(len(from(0, 0, 0))))
+	c.NoError(err)
+	c.remove("p")
+	short, err := segment.Own(c.ctx, c.stores[0], "p", storageledger.CreateOptions{Epoch: c.epoch, Attributes: whole.Info.Attributes})
+	c.NoError(err)
+	c.NoError(short.Write(c.ctx, 0, left))
+	c.cluster.SetFull(true)
+	_, end := c.lead().Bounds()
+	c.EqualValues(1001, end)
+}

@@ -110,7 +110,7 @@ func (p *Partition) rewind(ctx context.Context) error {
 		p.durable.Offset, p.durable.Position = left.Offset, left.Position
 		p.producers.forgetFrom(left.Offset)
 		p.frames = frames{}
-		if err := p.save(ctx, p.start); err != nil {
+		if err := p.saveCheckpoint(ctx, p.start, true); err != nil {
 			return err
 		}
 	}

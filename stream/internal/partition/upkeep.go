@@ -124,22 +124,25 @@ func (p *Partition) ownIndex(ctx context.Context) error {
 	return err
 }
 
-// save stores the marks first, so that a takeover makes again those that it does not find.
 func (p *Partition) save(ctx context.Context, start mark) error {
+	return p.saveCheckpoint(ctx, start, start != p.start)
+}
+
+// saveCheckpoint stores the marks first, so that a takeover makes again those that it does not find.
+// A full cluster takes no marks and no frames. An urgent checkpoint, such as one that drops records, does without them.
+func (p *Partition) saveCheckpoint(ctx context.Context, start mark, urgent bool) error {
 	p.mu.Lock()
 	end, marks, unsaved := p.durable, slices.Clone(p.marks), p.unsaved
 	change := p.noteProducers()
 	p.mu.Unlock()
-	// A full cluster takes no marks and no frames, and must still be able to drop records.
-	mustDrop := start != p.start
-	if err := p.saveMarks(ctx, marks); err != nil && !mustDrop {
+	if err := p.saveMarks(ctx, marks); err != nil && !urgent {
 		return err
 	}
 	named, held, err := p.saveProducers(ctx, change)
 	if errors.Is(err, errFramesMoved) {
 		// This happens only once, since the next frame begins a new range.
-		return p.save(ctx, start)
-	} else if err != nil && (!mustDrop || !errors.Is(err, storageledger.ErrStorageFull)) {
+		return p.saveCheckpoint(ctx, start, urgent)
+	} else if err != nil && (!urgent || !errors.Is(err, storageledger.ErrStorageFull)) {
 		return err
 	}
 	checkpoint := &recordsv1.PartitionCheckpoint{
