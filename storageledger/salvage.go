@@ -21,8 +21,10 @@ func (s *Store) Salvage(ctx context.Context, name string, gone []string) (length
 
 func (s *Store) salvage(ctx context.Context, h head, gone []string) (length int64, loss ledger.Loss, _ error) {
 	measured, tail, err := s.measureTail(ctx, h)
-	if !catalog.IsStranded(err) {
-		return measured.chainEnd() + tail.Length, ledger.NoLoss, err
+	if err == nil {
+		return measured.chainEnd() + tail.Length, ledger.NoLoss, nil
+	} else if !catalog.IsStranded(err) {
+		return 0, ledger.NoLoss, err
 	}
 	stranded := measured.tailLedger()
 	if h, _, err = s.claim(ctx, h.Name, h.id, OpenOptions{}); err != nil {
@@ -34,7 +36,9 @@ func (s *Store) salvage(ctx context.Context, h head, gone []string) (length int6
 		}
 	}
 	if h.Tail != nil {
-		h, err = s.settleTail(ctx, h)
+		if h, err = s.settleTail(ctx, h); err != nil {
+			return 0, loss, err
+		}
 	}
-	return h.chainEnd(), loss, err
+	return h.chainEnd(), loss, nil
 }
