@@ -101,7 +101,7 @@ func (p *Partition) from(ctx context.Context, offset int64, visit func(b batch.B
 	}
 	passed := best
 	err := p.scan(ctx, best.Position, end.Position, func(b batch.Batch, position int64) (bool, error) {
-		if next := after(b, position); next.Offset <= offset {
+		if next := (mark{Position: position}).after(b); next.Offset <= offset {
 			passed = next
 			return true, nil
 		}
@@ -114,10 +114,6 @@ func (p *Partition) from(ctx context.Context, offset int64, visit func(b batch.B
 	return err
 }
 
-func after(b batch.Batch, position int64) mark {
-	return mark{Offset: b.Offset() + b.Count(), Position: position + int64(len(b))}
-}
-
 // Read returns the batch that has offset, whatever its size, and those after it that fit in limit.
 func (p *Partition) Read(ctx context.Context, offset int64, limit int) (batches []batch.Batch, err error) {
 	var next mark
@@ -125,7 +121,7 @@ func (p *Partition) Read(ctx context.Context, offset int64, limit int) (batches 
 		if limit -= len(b); limit < 0 && len(batches) > 0 {
 			return false
 		}
-		batches, next = append(batches, b), after(b, position)
+		batches, next = append(batches, b), mark{Position: position}.after(b)
 		// Batches come in like sizes, and one that does not fit would be read in vain.
 		return limit >= len(b)
 	})
