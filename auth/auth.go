@@ -8,8 +8,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/daybook-storage/daybook/internal/reload"
 	"github.com/daybook-storage/daybook/internal/secret"
+	"github.com/daybook-storage/daybook/internal/secret/reload"
 )
 
 // ErrInvalid means that files cannot be used as credentials.

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	workloads "github.com/daybook-storage/daybook/internal/bench"
+	workloads "github.com/daybook-storage/daybook/internal/node/bench"
 )
 
 const (

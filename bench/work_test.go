@@ -18,7 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/daybook-storage/daybook/bench/order"
-	daybookcluster "github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/test/harness"
 )
 
@@ -70,7 +70,7 @@ func (c *cluster) paced(kind string, rate float64) order.Order {
 	return limited(order.Order{Kind: kind, Ledgers: 1, Size: kib, InFlight: c.window, Rate: rate}, pacedRun, largestRun)
 }
 
-func (c *cluster) pause(d time.Duration) { require.NoError(c, daybookcluster.Pause(c.Context(), d)) }
+func (c *cluster) pause(d time.Duration) { require.NoError(c, background.Pause(c.Context(), d)) }
 
 // settled does an order once the disk has taken what earlier ones left.
 func (c *cluster) settled(o order.Order) result {

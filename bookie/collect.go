@@ -6,6 +6,7 @@ import (
 	"time"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/engine"
 	"github.com/daybook-storage/daybook/metadata"
@@ -25,7 +26,7 @@ func (b *Bookie) collectGarbage(ctx context.Context) {
 			b.log.Warn("cannot collect garbage", "error", err)
 			began = time.Now()
 		}
-		if cluster.Pause(ctx, max(sweepPause, sweepRest*time.Since(began))) != nil {
+		if background.Pause(ctx, max(sweepPause, sweepRest*time.Since(began))) != nil {
 			return
 		}
 	}

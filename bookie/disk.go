@@ -4,7 +4,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/daybook-storage/daybook/internal/admission"
+	"github.com/daybook-storage/daybook/internal/background"
+	"github.com/daybook-storage/daybook/internal/engine/admission"
 )
 
 // diskWatch turns the bookie read-only before its disk fills. Pebble cannot
@@ -65,10 +66,7 @@ func (b *Bookie) checkDisk() {
 	case admission.Ample:
 		b.log.Info("the disk has room; writable again", "free_bytes", free)
 	}
-	select {
-	case b.disk.changed <- struct{}{}:
-	default:
-	}
+	background.Signal(b.disk.changed)
 }
 
 func (b *Bookie) room() admission.Room {

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
-	"github.com/daybook-storage/daybook/internal/admission"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/engine/admission"
 	"github.com/daybook-storage/daybook/metadata"
 )
 

@@ -10,9 +10,10 @@ import (
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/coord"
+	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/cluster/roster"
 	"github.com/daybook-storage/daybook/internal/journal"
-	"github.com/daybook-storage/daybook/internal/roster"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -117,7 +118,7 @@ func (b *Bookie) registerAgain(ctx context.Context) *coord.Hold {
 		case attempt == 0 && ctx.Err() == nil:
 			b.log.Warn("cannot register; still serving, and trying again", "error", err)
 		}
-		_ = cluster.Pause(ctx, registerRetry)
+		_ = background.Pause(ctx, registerRetry)
 	}
 	return nil
 }

@@ -10,8 +10,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
-	"github.com/daybook-storage/daybook/internal/admission"
 	"github.com/daybook-storage/daybook/internal/engine"
+	"github.com/daybook-storage/daybook/internal/engine/admission"
 	"github.com/daybook-storage/daybook/internal/pebbledir"
 	"github.com/daybook-storage/daybook/internal/rpc"
 )

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/internal/rpc"
 )
@@ -64,10 +65,7 @@ func (s *addStream) push(item outgoing) bool {
 		}
 		s.unanswered = append(s.unanswered, item.answered)
 	}
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
+	background.Signal(s.wake)
 	return true
 }
 

@@ -3,10 +3,10 @@ package ledger_test
 import (
 	"testing"
 
+	"github.com/daybook-storage/daybook/internal/chain/intents"
+	"github.com/daybook-storage/daybook/internal/chain/ledgerapi"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/intents"
-	"github.com/daybook-storage/daybook/internal/ledgerapi"
-	"github.com/daybook-storage/daybook/internal/ledgerref"
+	"github.com/daybook-storage/daybook/internal/cluster/ledgerref"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/test/inproc"
 	"github.com/daybook-storage/daybook/tier1"

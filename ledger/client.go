@@ -16,10 +16,10 @@ import (
 	"github.com/daybook-storage/daybook/auth"
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/cluster/rollover"
 	"github.com/daybook-storage/daybook/internal/journal"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/internal/rpc"
-	"github.com/daybook-storage/daybook/internal/summons"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -64,7 +64,7 @@ type Client struct {
 	mu        sync.Mutex
 	peers     map[string]*peer
 	writers   map[*Writer]struct{}
-	summonses map[uint64]summons.Summons
+	summonses map[uint64]rollover.Summons
 }
 
 // NewClient connects to the cluster that store describes. Closing the client

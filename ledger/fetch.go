@@ -15,11 +15,11 @@ import (
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/cluster/ledgerref"
 	"github.com/daybook-storage/daybook/internal/entry"
-	"github.com/daybook-storage/daybook/internal/ledgerref"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/internal/rpc"
-	"github.com/daybook-storage/daybook/internal/shortcut"
+	"github.com/daybook-storage/daybook/internal/rpc/local"
 )
 
 // concurrentReads bounds the batches, of about 1 MiB each, on their way to one client.
@@ -130,7 +130,7 @@ func (c *Client) replicas(record *recordsv1.Ledger, fragment *recordsv1.Fragment
 		case q.bytes == nil && !quorum.WriteSet(q.first).Has(position):
 		case hasGap || c.peer(member.ID).suspected():
 			doubtful = append(doubtful, member)
-		case quorum.Write == quorum.Ensemble && shortcut.Reaches(c.clusterID, member.ID):
+		case quorum.Write == quorum.Ensemble && local.Reaches(c.clusterID, member.ID):
 			likely = slices.Insert(likely, 0, member)
 		default:
 			likely = append(likely, member)

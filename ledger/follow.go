@@ -10,6 +10,7 @@ import (
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/fencing"
+	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/metadata"
@@ -96,7 +97,7 @@ func (r *Reader) awaitNews(ctx context.Context, record *recordsv1.Ledger, known 
 					news <- nil
 					return
 				} else if err != nil {
-					_ = cluster.Pause(polls, followRetry)
+					_ = background.Pause(polls, followRetry)
 				}
 			}
 		}()
@@ -133,7 +134,7 @@ func (r *Reader) awaitRecordChange(ctx context.Context, seen *recordsv1.Ledger) 
 		err = r.refresh(ctx)
 	}
 	if errors.Is(err, metadata.ErrUnavailable) {
-		_ = cluster.Pause(ctx, followRetry)
+		_ = background.Pause(ctx, followRetry)
 		return nil
 	}
 	if err == nil {

@@ -13,7 +13,7 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/rpc"
-	"github.com/daybook-storage/daybook/internal/shortcut"
+	"github.com/daybook-storage/daybook/internal/rpc/local"
 )
 
 const (
@@ -85,7 +85,7 @@ func (p *peer) connect(ctx context.Context, pool *rpc.Pool) (bookiev1.BookieServ
 		p.setAddress(address)
 	}
 	conn, err := pool.Get(address)
-	return shortcut.To(p.client.clusterID, p.id, bookiev1.NewBookieServiceClient(conn)), err
+	return local.To(p.client.clusterID, p.id, bookiev1.NewBookieServiceClient(conn)), err
 }
 
 // call makes one unary call, allowing the bookie wait on top of the usual timeout.

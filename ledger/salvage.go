@@ -10,8 +10,8 @@ import (
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/cluster/roster"
 	"github.com/daybook-storage/daybook/internal/protocol"
-	"github.com/daybook-storage/daybook/internal/roster"
 )
 
 // Loss says whether a salvage has closed a ledger before an entry that was acknowledged.

@@ -3,8 +3,8 @@ package ledger
 import (
 	"maps"
 
-	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/summons"
+	"github.com/daybook-storage/daybook/internal/background"
+	"github.com/daybook-storage/daybook/internal/cluster/rollover"
 )
 
 // enrol looks for a summons that came while the ledger was being created.
@@ -17,7 +17,7 @@ func (c *Client) enrol(w *Writer) {
 	}
 }
 
-func (w *Writer) summon(s summons.Summons) { w.do(func() { w.state.Summon(s.Number, s.Leave) }) }
+func (w *Writer) summon(s rollover.Summons) { w.do(func() { w.state.Summon(s.Number, s.Leave) }) }
 
 func (c *Client) strikeOff(w *Writer) {
 	c.mu.Lock()
@@ -29,7 +29,7 @@ func (c *Client) strikeOff(w *Writer) {
 // no watch. Repair recovers the ledger of a writer that does not answer.
 func (c *Client) answerSummonses() {
 	for c.ctx.Err() == nil {
-		summons.Follow(c.ctx, c.store, func(list map[uint64]summons.Summons) {
+		rollover.Follow(c.ctx, c.store, func(list map[uint64]rollover.Summons) {
 			c.mu.Lock()
 			c.summonses = list
 			writers := maps.Clone(c.writers)
@@ -40,6 +40,6 @@ func (c *Client) answerSummonses() {
 				}
 			}
 		})
-		_ = cluster.Pause(c.ctx, followRetry)
+		_ = background.Pause(c.ctx, followRetry)
 	}
 }

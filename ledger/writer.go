@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
-	"github.com/daybook-storage/daybook/internal/ledgerref"
+	"github.com/daybook-storage/daybook/internal/cluster/ledgerref"
 	"github.com/daybook-storage/daybook/internal/protocol"
 )
 

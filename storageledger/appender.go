@@ -6,8 +6,8 @@ import (
 	"errors"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
-	"github.com/daybook-storage/daybook/internal/failure"
-	"github.com/daybook-storage/daybook/internal/receipts"
+	"github.com/daybook-storage/daybook/internal/chain/receipts"
+	"github.com/daybook-storage/daybook/internal/rpc/failure"
 )
 
 // Appender is an ordered pipeline of writes through one handle. Once a write

@@ -7,11 +7,11 @@ import (
 	"fmt"
 
 	"github.com/daybook-storage/daybook/fencing"
-	"github.com/daybook-storage/daybook/internal/catalog"
 	"github.com/daybook-storage/daybook/internal/chain"
-	"github.com/daybook-storage/daybook/internal/failure"
-	"github.com/daybook-storage/daybook/internal/ledgerref"
-	"github.com/daybook-storage/daybook/internal/receipts"
+	"github.com/daybook-storage/daybook/internal/chain/catalog"
+	"github.com/daybook-storage/daybook/internal/chain/receipts"
+	"github.com/daybook-storage/daybook/internal/cluster/ledgerref"
+	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	"github.com/daybook-storage/daybook/metadata"
 )
 

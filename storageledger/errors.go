@@ -1,6 +1,6 @@
 package storageledger
 
-import "github.com/daybook-storage/daybook/internal/failure"
+import "github.com/daybook-storage/daybook/internal/rpc/failure"
 
 // Error is a failure concerning one segment. Its Kind is one of the values
 // below, and Segment names it. Offset is what the caller gave, and Length and

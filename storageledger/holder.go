@@ -5,9 +5,9 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/daybook-storage/daybook/internal/chain/receipts"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/failure"
-	"github.com/daybook-storage/daybook/internal/receipts"
+	"github.com/daybook-storage/daybook/internal/rpc/failure"
 )
 
 // maxTries bounds how often one call follows its segment to a new tail or chain.

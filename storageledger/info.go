@@ -4,11 +4,11 @@ import (
 	"context"
 	"time"
 
-	"github.com/daybook-storage/daybook/internal/catalog"
 	"github.com/daybook-storage/daybook/internal/chain"
+	"github.com/daybook-storage/daybook/internal/chain/catalog"
+	"github.com/daybook-storage/daybook/internal/chain/tails"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/failure"
-	"github.com/daybook-storage/daybook/internal/tails"
+	"github.com/daybook-storage/daybook/internal/rpc/failure"
 )
 
 // Info sees every acknowledged byte and never changes the owner. An incarnation

@@ -5,9 +5,9 @@ import (
 	"context"
 
 	"github.com/daybook-storage/daybook/fencing"
-	"github.com/daybook-storage/daybook/internal/catalog"
+	"github.com/daybook-storage/daybook/internal/chain/catalog"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/failure"
+	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	"github.com/daybook-storage/daybook/metadata"
 )
 

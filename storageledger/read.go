@@ -8,11 +8,11 @@ import (
 	"io"
 	"math"
 
-	"github.com/daybook-storage/daybook/internal/catalog"
 	"github.com/daybook-storage/daybook/internal/chain"
-	"github.com/daybook-storage/daybook/internal/failure"
-	"github.com/daybook-storage/daybook/internal/ledgerapi"
-	"github.com/daybook-storage/daybook/internal/tails"
+	"github.com/daybook-storage/daybook/internal/chain/catalog"
+	"github.com/daybook-storage/daybook/internal/chain/ledgerapi"
+	"github.com/daybook-storage/daybook/internal/chain/tails"
+	"github.com/daybook-storage/daybook/internal/rpc/failure"
 )
 
 // ToEnd is a length that reads all there is.

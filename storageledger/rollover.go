@@ -4,11 +4,11 @@ import (
 	"errors"
 	"time"
 
-	"github.com/daybook-storage/daybook/internal/catalog"
-	"github.com/daybook-storage/daybook/internal/failure"
-	"github.com/daybook-storage/daybook/internal/intents"
-	"github.com/daybook-storage/daybook/internal/ledgerref"
-	"github.com/daybook-storage/daybook/internal/receipts"
+	"github.com/daybook-storage/daybook/internal/chain/catalog"
+	"github.com/daybook-storage/daybook/internal/chain/intents"
+	"github.com/daybook-storage/daybook/internal/chain/receipts"
+	"github.com/daybook-storage/daybook/internal/cluster/ledgerref"
+	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	"github.com/daybook-storage/daybook/metadata"
 )
 

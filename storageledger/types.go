@@ -4,9 +4,9 @@ import (
 	"time"
 
 	"github.com/daybook-storage/daybook/fencing"
-	"github.com/daybook-storage/daybook/internal/catalog"
-	"github.com/daybook-storage/daybook/internal/failure"
-	"github.com/daybook-storage/daybook/internal/receipts"
+	"github.com/daybook-storage/daybook/internal/chain/catalog"
+	"github.com/daybook-storage/daybook/internal/chain/receipts"
+	"github.com/daybook-storage/daybook/internal/rpc/failure"
 )
 
 // Limits.

@@ -5,7 +5,7 @@ import (
 	"context"
 	"sync"
 
-	"github.com/daybook-storage/daybook/internal/failure"
+	"github.com/daybook-storage/daybook/internal/rpc/failure"
 )
 
 // Appender adds records to a log, in call order. Once one fails so do all later

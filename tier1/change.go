@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/daybook-storage/daybook/internal/catalog"
 	"github.com/daybook-storage/daybook/internal/chain"
+	"github.com/daybook-storage/daybook/internal/chain/catalog"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/failure"
-	"github.com/daybook-storage/daybook/internal/ledgerref"
+	"github.com/daybook-storage/daybook/internal/cluster/ledgerref"
+	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	"github.com/daybook-storage/daybook/metadata"
 )
 

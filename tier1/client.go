@@ -11,9 +11,9 @@ import (
 
 	logv1 "github.com/daybook-storage/daybook/api/proto/daybook/log/v1"
 	"github.com/daybook-storage/daybook/auth"
-	"github.com/daybook-storage/daybook/internal/catalog"
-	"github.com/daybook-storage/daybook/internal/failure"
-	"github.com/daybook-storage/daybook/internal/gateways"
+	"github.com/daybook-storage/daybook/internal/chain/catalog"
+	"github.com/daybook-storage/daybook/internal/rpc/failover"
+	"github.com/daybook-storage/daybook/internal/rpc/failure"
 )
 
 const (
@@ -34,16 +34,16 @@ type Options struct {
 // Client is safe for concurrent use. When a gateway fails, its calls move to
 // another and take effect once.
 type Client struct {
-	gateways *gateways.Set
+	gateways *failover.Set
 	budget   *semaphore.Weighted
 }
 
 // Dial connects through the first of addresses that answers, and learns the
 // cluster's other gateways from it.
 func Dial(ctx context.Context, addresses []string, options Options) (*Client, error) {
-	set, err := gateways.Dial(ctx, addresses, cmp.Or(options.Patience, gateways.DefaultPatience), options.Credentials)
+	set, err := failover.Dial(ctx, addresses, cmp.Or(options.Patience, failover.DefaultPatience), options.Credentials)
 	if err != nil {
-		return nil, gateways.DialFailure(err)
+		return nil, failover.DialFailure(err)
 	}
 	return &Client{gateways: set, budget: semaphore.NewWeighted(clientBudget)}, nil
 }
@@ -54,7 +54,7 @@ func (c *Client) Close() { c.gateways.Close() }
 func change[Request, Response any](ctx context.Context, c *Client, name string,
 	method func(logv1.LogServiceClient, context.Context, Request, ...grpc.CallOption) (*Response, error), request Request,
 ) (*Response, error) {
-	return gateways.Change(ctx, c.gateways, failure.Log(name), logv1.NewLogServiceClient, method, request)
+	return failover.Change(ctx, c.gateways, failure.Log(name), logv1.NewLogServiceClient, method, request)
 }
 
 // Open creates a log or takes it over. When it returns, the previous owner is
@@ -79,17 +79,17 @@ func (c *Client) Info(ctx context.Context, name string) (Info, error) {
 	if err := log.ValidateName(); err != nil {
 		return Info{}, err
 	}
-	response, err := gateways.Call(ctx, c.gateways, logv1.NewLogServiceClient, logv1.LogServiceClient.Info, &logv1.InfoRequest{Name: name})
+	response, err := failover.Call(ctx, c.gateways, logv1.NewLogServiceClient, logv1.LogServiceClient.Info, &logv1.InfoRequest{Name: name})
 	if err != nil {
-		return Info{}, gateways.Failure(log, err)
+		return Info{}, failover.Failure(log, err)
 	}
 	return infoOf(response.Info), nil
 }
 
 // List yields, in byte order, the logs whose names start with prefix and sort above after.
 func (c *Client) List(ctx context.Context, prefix, after string) iter.Seq2[Info, error] {
-	return gateways.Pages(failure.Log(prefix), failure.Log(after), infoOf, func(after string) ([]*logv1.LogInfo, string, error) {
-		page, err := gateways.Call(ctx, c.gateways, logv1.NewLogServiceClient, logv1.LogServiceClient.List, &logv1.ListRequest{Prefix: prefix, After: after})
+	return failover.Pages(failure.Log(prefix), failure.Log(after), infoOf, func(after string) ([]*logv1.LogInfo, string, error) {
+		page, err := failover.Call(ctx, c.gateways, logv1.NewLogServiceClient, logv1.LogServiceClient.List, &logv1.ListRequest{Prefix: prefix, After: after})
 		return page.GetLogs(), page.GetNextAfter(), err
 	})
 }
@@ -107,15 +107,15 @@ func (c *Client) Delete(ctx context.Context, name string) error {
 		return err
 	}
 	// Unlike Info, a listing also has a log whose open ledger is lost.
-	page, err := gateways.Call(ctx, c.gateways, logv1.NewLogServiceClient, logv1.LogServiceClient.List, &logv1.ListRequest{Prefix: name, Limit: 1})
+	page, err := failover.Call(ctx, c.gateways, logv1.NewLogServiceClient, logv1.LogServiceClient.List, &logv1.ListRequest{Prefix: name, Limit: 1})
 	if err != nil {
-		return gateways.Failure(log, err)
+		return failover.Failure(log, err)
 	}
 	if len(page.Logs) == 0 || page.Logs[0].Name != name {
 		return log.Errorf(ErrNotFound, "")
 	}
 	_, err = change(ctx, c, name, logv1.LogServiceClient.Delete, &logv1.DeleteRequest{Name: name, Incarnation: page.Logs[0].Incarnation})
-	return gateways.Deleted(err)
+	return failover.Deleted(err)
 }
 
 // Read yields the records from an address on, or for 0 from the truncation point.
@@ -149,11 +149,11 @@ func (c *Client) read(ctx context.Context, name string, from int64, follow bool)
 				if err != nil {
 					return err
 				}
-				return gateways.Receive(stream, progress, take)
+				return failover.Receive(stream, progress, take)
 			})
 		}
 		if err != nil {
-			yield(Record{}, gateways.Failure(failure.Log(name), err))
+			yield(Record{}, failover.Failure(failure.Log(name), err))
 		}
 	}
 }

@@ -15,11 +15,11 @@ import (
 	logv1 "github.com/daybook-storage/daybook/api/proto/daybook/log/v1"
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/chain"
+	"github.com/daybook-storage/daybook/internal/chain/ledgerapi"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/failure"
-	"github.com/daybook-storage/daybook/internal/gateways"
-	"github.com/daybook-storage/daybook/internal/ledgerapi"
-	"github.com/daybook-storage/daybook/internal/ledgerref"
+	"github.com/daybook-storage/daybook/internal/cluster/ledgerref"
+	"github.com/daybook-storage/daybook/internal/rpc/failover"
+	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/test/harness"
 	"github.com/daybook-storage/daybook/test/inproc"
@@ -310,7 +310,7 @@ func TestMalformedStreamsKeepWhatCameBefore(t *testing.T) {
 			f.Equal(want, response.NextAddress)
 		}
 		_, err = stream.Recv()
-		f.failure(gateways.Failure(failure.Log("l"), err), test.kind)
+		f.failure(failover.Failure(failure.Log("l"), err), test.kind)
 	}
 	f.holds(1, 1, want...)
 }

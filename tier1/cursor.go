@@ -6,11 +6,11 @@ import (
 	"errors"
 	"io"
 
-	"github.com/daybook-storage/daybook/internal/catalog"
 	"github.com/daybook-storage/daybook/internal/chain"
-	"github.com/daybook-storage/daybook/internal/failure"
-	"github.com/daybook-storage/daybook/internal/ledgerapi"
-	"github.com/daybook-storage/daybook/internal/tails"
+	"github.com/daybook-storage/daybook/internal/chain/catalog"
+	"github.com/daybook-storage/daybook/internal/chain/ledgerapi"
+	"github.com/daybook-storage/daybook/internal/chain/tails"
+	"github.com/daybook-storage/daybook/internal/rpc/failure"
 )
 
 // Cursor reads a log, and never disturbs the owner. It needs no closing, and is

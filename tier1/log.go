@@ -8,6 +8,7 @@ import (
 	"time"
 
 	logv1 "github.com/daybook-storage/daybook/api/proto/daybook/log/v1"
+	"github.com/daybook-storage/daybook/internal/background"
 )
 
 // latencyWeight is the share of one acknowledgement in Stats.Latency.
@@ -117,15 +118,8 @@ func (l *Log) AppendAsync(ctx context.Context, data []byte, done func(address in
 		l.running = true
 		l.active.Go(l.run)
 	}
-	l.signal()
+	background.Signal(l.wake)
 	return nil
-}
-
-func (l *Log) signal() {
-	select {
-	case l.wake <- struct{}{}:
-	default:
-	}
 }
 
 // Flush waits until every record appended so far is durable.
@@ -166,7 +160,7 @@ func (l *Log) Close(ctx context.Context) error {
 	l.mu.Lock()
 	l.closing = true
 	l.mu.Unlock()
-	l.signal()
+	background.Signal(l.wake)
 	l.active.Wait()
 	return l.Flush(ctx)
 }

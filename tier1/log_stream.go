@@ -11,8 +11,8 @@ import (
 	"google.golang.org/grpc"
 
 	logv1 "github.com/daybook-storage/daybook/api/proto/daybook/log/v1"
-	"github.com/daybook-storage/daybook/internal/failure"
-	"github.com/daybook-storage/daybook/internal/gateways"
+	"github.com/daybook-storage/daybook/internal/rpc/failover"
+	"github.com/daybook-storage/daybook/internal/rpc/failure"
 )
 
 // idlePulse is how often a stream with nothing to wait for says that this is no stall.
@@ -35,7 +35,7 @@ func (l *Log) conclude(err error) bool {
 		return l.running
 	}
 	log := failure.Log(l.handle.Name)
-	if l.failure = gateways.Failure(log, err); l.ctx.Err() != nil {
+	if l.failure = failover.Failure(log, err); l.ctx.Err() != nil {
 		l.failure = log.Errorf(ErrUnavailable, "it was closed before its records were acknowledged")
 	}
 	if verdict, ok := errors.AsType[*Error](l.failure); ok {

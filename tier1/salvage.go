@@ -3,8 +3,8 @@ package tier1
 import (
 	"context"
 
-	"github.com/daybook-storage/daybook/internal/catalog"
-	"github.com/daybook-storage/daybook/internal/failure"
+	"github.com/daybook-storage/daybook/internal/chain/catalog"
+	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
 )

@@ -8,8 +8,8 @@ import (
 	"google.golang.org/grpc"
 
 	logv1 "github.com/daybook-storage/daybook/api/proto/daybook/log/v1"
-	"github.com/daybook-storage/daybook/internal/failure"
-	"github.com/daybook-storage/daybook/internal/gateways"
+	"github.com/daybook-storage/daybook/internal/rpc/failover"
+	"github.com/daybook-storage/daybook/internal/rpc/failure"
 )
 
 // appendBudget bounds the records that a server holds until its ledger client has room.
@@ -19,13 +19,13 @@ const appendBudget = 32 << 20
 type server struct {
 	logv1.UnimplementedLogServiceServer
 	store   *Store
-	reads   *gateways.Reads
-	appends *gateways.Budget
+	reads   *failover.Reads
+	appends *failover.Budget
 }
 
 // RegisterServer adds the Log service to a gRPC server, which must accept messages of 6 MiB.
 func RegisterServer(registrar grpc.ServiceRegistrar, store *Store) {
-	logv1.RegisterLogServiceServer(registrar, &server{store: store, reads: gateways.NewReads(), appends: gateways.NewBudget(appendBudget)})
+	logv1.RegisterLogServiceServer(registrar, &server{store: store, reads: failover.NewReads(), appends: failover.NewBudget(appendBudget)})
 }
 
 func (s *server) Open(ctx context.Context, request *logv1.OpenRequest) (*logv1.OpenResponse, error) {
@@ -70,7 +70,7 @@ func (s *server) Read(request *logv1.ReadRequest, stream logv1.LogService_ReadSe
 	if err != nil {
 		return failure.Status(err)
 	}
-	return gateways.Stream(stream.Context(), s.reads, failure.Log(request.Name), cursor, request.Follow, func(records []Record) error {
+	return failover.Stream(stream.Context(), s.reads, failure.Log(request.Name), cursor, request.Follow, func(records []Record) error {
 		response := &logv1.ReadResponse{Incarnation: cursor.head.ID, FirstAddress: cursor.address - int64(len(records))}
 		for _, record := range records {
 			response.Records = append(response.Records, record.Data)

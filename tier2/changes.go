@@ -6,9 +6,9 @@ import (
 	"google.golang.org/grpc"
 
 	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
-	"github.com/daybook-storage/daybook/internal/catalog"
-	"github.com/daybook-storage/daybook/internal/failure"
-	"github.com/daybook-storage/daybook/internal/gateways"
+	"github.com/daybook-storage/daybook/internal/chain/catalog"
+	"github.com/daybook-storage/daybook/internal/rpc/failover"
+	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	"github.com/daybook-storage/daybook/storageledger"
 )
 
@@ -17,7 +17,7 @@ func newToken() []byte { return catalog.Token(nil) }
 func change[Request, Response any](ctx context.Context, c *Client, name string,
 	method func(storagev1.StorageServiceClient, context.Context, Request, ...grpc.CallOption) (*Response, error), request Request,
 ) error {
-	_, err := gateways.Change(ctx, c.gateways, failure.Segment(name), storagev1.NewStorageServiceClient, method, request)
+	_, err := failover.Change(ctx, c.gateways, failure.Segment(name), storagev1.NewStorageServiceClient, method, request)
 	return err
 }
 
@@ -71,5 +71,5 @@ func (c *Client) UpdateAttributes(ctx context.Context, handle Handle, updates ..
 
 // Delete removes a segment, sealed or not. Its name is free at once, and its disk later.
 func (c *Client) Delete(ctx context.Context, handle Handle) error {
-	return gateways.Deleted(change(ctx, c, handle.Name, storagev1.StorageServiceClient.Delete, &storagev1.DeleteRequest{Handle: handleMessage(handle)}))
+	return failover.Deleted(change(ctx, c, handle.Name, storagev1.StorageServiceClient.Delete, &storagev1.DeleteRequest{Handle: handleMessage(handle)}))
 }

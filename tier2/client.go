@@ -13,11 +13,11 @@ import (
 
 	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
 	"github.com/daybook-storage/daybook/auth"
-	"github.com/daybook-storage/daybook/internal/catalog"
+	"github.com/daybook-storage/daybook/internal/chain/catalog"
+	"github.com/daybook-storage/daybook/internal/chain/receipts"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/failure"
-	"github.com/daybook-storage/daybook/internal/gateways"
-	"github.com/daybook-storage/daybook/internal/receipts"
+	"github.com/daybook-storage/daybook/internal/rpc/failover"
+	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	"github.com/daybook-storage/daybook/storageledger"
 )
 
@@ -45,7 +45,7 @@ type Options struct {
 // Client is safe for concurrent use. When a gateway fails, its calls move to
 // another and take effect once.
 type Client struct {
-	gateways *gateways.Set
+	gateways *failover.Set
 	budget   *semaphore.Weighted
 	// lengths has, by incarnation, a length that the segment has reached.
 	lengths *lru.Cache[uint64, int64]
@@ -58,9 +58,9 @@ type Client struct {
 // Dial connects through the first of addresses that answers, and learns the
 // cluster's other gateways from it.
 func Dial(ctx context.Context, addresses []string, options Options) (*Client, error) {
-	set, err := gateways.Dial(ctx, addresses, cmp.Or(options.Patience, gateways.DefaultPatience), options.Credentials)
+	set, err := failover.Dial(ctx, addresses, cmp.Or(options.Patience, failover.DefaultPatience), options.Credentials)
 	if err != nil {
-		return nil, gateways.DialFailure(err)
+		return nil, failover.DialFailure(err)
 	}
 	lengths, _ := lru.New[uint64, int64](knownSegments) // fails only for a size below 1
 	c := &Client{
@@ -81,7 +81,7 @@ func call[Request, Response any](ctx context.Context, c *Client, name string,
 	if err := failure.Segment(name).ValidateName(); err != nil {
 		return nil, err
 	}
-	response, err := gateways.Call(ctx, c.gateways, storagev1.NewStorageServiceClient, method, request)
+	response, err := failover.Call(ctx, c.gateways, storagev1.NewStorageServiceClient, method, request)
 	return response, errorOf(name, err)
 }
 
@@ -90,7 +90,7 @@ func (c *Client) Create(ctx context.Context, name string, options CreateOptions)
 	if err := options.Validate(name); err != nil {
 		return Handle{}, err
 	}
-	response, err := gateways.Change(ctx, c.gateways, failure.Segment(name), storagev1.NewStorageServiceClient, storagev1.StorageServiceClient.Create,
+	response, err := failover.Change(ctx, c.gateways, failure.Segment(name), storagev1.NewStorageServiceClient, storagev1.StorageServiceClient.Create,
 		&storagev1.CreateRequest{
 			Name: name, Epoch: options.Epoch, Quorum: quorumMessage(options.Quorum), Pool: options.Pool,
 			RolloverBytes: options.RolloverBytes, RolloverAgeMs: cluster.Milliseconds(options.RolloverAge),
@@ -184,8 +184,8 @@ func (c *Client) Exists(ctx context.Context, name string) (bool, error) {
 // List yields, in byte order and without their attributes, the segments whose
 // names start with prefix and sort above after. It fetches a page at a time.
 func (c *Client) List(ctx context.Context, prefix, after string) iter.Seq2[Info, error] {
-	return gateways.Pages(failure.Segment(prefix), failure.Segment(after), infoOf, func(after string) ([]*storagev1.SegmentInfo, string, error) {
-		page, err := gateways.Call(ctx, c.gateways, storagev1.NewStorageServiceClient, storagev1.StorageServiceClient.List,
+	return failover.Pages(failure.Segment(prefix), failure.Segment(after), infoOf, func(after string) ([]*storagev1.SegmentInfo, string, error) {
+		page, err := failover.Call(ctx, c.gateways, storagev1.NewStorageServiceClient, storagev1.StorageServiceClient.List,
 			&storagev1.ListRequest{Prefix: prefix, After: after})
 		return page.GetSegments(), page.GetNextAfter(), err
 	})
@@ -226,7 +226,7 @@ func (c *Client) stream(ctx context.Context, handle Handle, request *storagev1.R
 		if err != nil {
 			return err
 		}
-		return gateways.Receive(stream, progress, func(frame *storagev1.ReadResponse) bool {
+		return failover.Receive(stream, progress, func(frame *storagev1.ReadResponse) bool {
 			if request.Offset += int64(len(frame.Data)); request.Length != nil {
 				*request.Length -= int64(len(frame.Data))
 			}

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
+	"github.com/daybook-storage/daybook/internal/background"
 )
 
 // linger is how long a pipeline keeps its stream with nothing to send.
@@ -80,15 +81,8 @@ func (p *pipeline) submit(data []byte, offset *int64, last bool, done func(int64
 		p.running = true
 		p.active.Go(p.run)
 	}
-	p.signal()
+	background.Signal(p.wake)
 	return nil
-}
-
-func (p *pipeline) signal() {
-	select {
-	case p.wake <- struct{}{}:
-	default:
-	}
 }
 
 // close returns the first failure once every write is answered. Call it once.
@@ -96,7 +90,7 @@ func (p *pipeline) close() error {
 	p.mu.Lock()
 	p.closing = true
 	p.mu.Unlock()
-	p.signal()
+	background.Signal(p.wake)
 	p.active.Wait()
 	// After a failure, a copy of a write may still be on its way under this id.
 	if p.failure == nil {

@@ -8,9 +8,9 @@ import (
 
 	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/failure"
-	"github.com/daybook-storage/daybook/internal/gateways"
 	"github.com/daybook-storage/daybook/internal/rpc"
+	"github.com/daybook-storage/daybook/internal/rpc/failover"
+	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	"github.com/daybook-storage/daybook/storageledger"
 )
 
@@ -22,17 +22,17 @@ type server struct {
 	storagev1.UnimplementedStorageServiceServer
 	store *storageledger.Store
 	peers *rpc.Pool
-	reads *gateways.Reads
+	reads *failover.Reads
 	// Forwarded writes have their own budget, or two gateways that are full of
 	// writes for each other would wait for each other.
-	writes, forwarded *gateways.Budget
+	writes, forwarded *failover.Budget
 }
 
 // RegisterServer adds the Storage service to a gRPC server. peers is set by
 // Daybook's server, whose store has Tails; any other passes nil.
 func RegisterServer(registrar grpc.ServiceRegistrar, store *storageledger.Store, peers *rpc.Pool) {
 	storagev1.RegisterStorageServiceServer(registrar, &server{
-		store: store, peers: peers, reads: gateways.NewReads(), writes: gateways.NewBudget(writeBudget), forwarded: gateways.NewBudget(writeBudget),
+		store: store, peers: peers, reads: failover.NewReads(), writes: failover.NewBudget(writeBudget), forwarded: failover.NewBudget(writeBudget),
 	})
 }
 
@@ -109,7 +109,7 @@ func (s *server) Read(request *storagev1.ReadRequest, stream storagev1.StorageSe
 	if err != nil {
 		return failure.Status(err)
 	}
-	return gateways.Stream(stream.Context(), s.reads, failure.Segment(handle.Name), cursor, request.Follow, func(data []byte) error {
+	return failover.Stream(stream.Context(), s.reads, failure.Segment(handle.Name), cursor, request.Follow, func(data []byte) error {
 		if len(data) == 0 {
 			return stream.Send(&storagev1.ReadResponse{})
 		}

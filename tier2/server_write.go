@@ -7,9 +7,9 @@ import (
 	"sync"
 
 	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
-	"github.com/daybook-storage/daybook/internal/failure"
-	"github.com/daybook-storage/daybook/internal/gateways"
 	"github.com/daybook-storage/daybook/internal/rpc"
+	"github.com/daybook-storage/daybook/internal/rpc/failover"
+	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	"github.com/daybook-storage/daybook/storageledger"
 )
 
@@ -165,7 +165,7 @@ func (w *writeStream) assemble(frame writeFrame) (_ *incomingWrite, err error) {
 		if write.add(frame); missing == 0 {
 			return write, nil
 		}
-		stop := gateways.WatchForStall(w.cancel, failure.Segment(w.handle.Name), true)
+		stop := failover.WatchForStall(w.cancel, failure.Segment(w.handle.Name), true)
 		frame, err = receiveFrame(w.stream)
 		stop()
 		if errors.Is(err, io.EOF) || err == nil && (frame.Header != nil || len(frame.Data) == 0) {

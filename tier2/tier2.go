@@ -3,8 +3,8 @@
 package tier2
 
 import (
-	"github.com/daybook-storage/daybook/internal/failure"
 	"github.com/daybook-storage/daybook/internal/rpc"
+	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	"github.com/daybook-storage/daybook/storageledger"
 )
 

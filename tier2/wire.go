@@ -7,13 +7,13 @@ import (
 	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/failure"
-	"github.com/daybook-storage/daybook/internal/gateways"
 	"github.com/daybook-storage/daybook/internal/rpc"
+	"github.com/daybook-storage/daybook/internal/rpc/failover"
+	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	"github.com/daybook-storage/daybook/storageledger"
 )
 
-func errorOf(segment string, err error) error { return gateways.Failure(failure.Segment(segment), err) }
+func errorOf(segment string, err error) error { return failover.Failure(failure.Segment(segment), err) }
 
 // The modes have the same numbers in Go and on the wire.
 func handleMessage(h Handle) *storagev1.Handle {

@@ -14,7 +14,7 @@ import (
 	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
 	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
 	"github.com/daybook-storage/daybook/fencing"
-	"github.com/daybook-storage/daybook/internal/receipts"
+	"github.com/daybook-storage/daybook/internal/chain/receipts"
 	"github.com/daybook-storage/daybook/test/harness"
 	"github.com/daybook-storage/daybook/test/inproc"
 	"github.com/daybook-storage/daybook/tier2"

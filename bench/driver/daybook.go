@@ -14,7 +14,7 @@ import (
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	"github.com/daybook-storage/daybook/bench/order"
 	"github.com/daybook-storage/daybook/fencing"
-	"github.com/daybook-storage/daybook/internal/bench"
+	"github.com/daybook-storage/daybook/internal/node/bench"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata/zookeeper"
 	"github.com/daybook-storage/daybook/tier1"

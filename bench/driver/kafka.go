@@ -17,7 +17,7 @@ import (
 
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	"github.com/daybook-storage/daybook/bench/order"
-	"github.com/daybook-storage/daybook/internal/bench"
+	"github.com/daybook-storage/daybook/internal/node/bench"
 )
 
 // kafka has a partition for each ledger. Its producer is idempotent, waits for all acks and does not compress.

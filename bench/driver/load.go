@@ -10,7 +10,7 @@ import (
 
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	"github.com/daybook-storage/daybook/bench/order"
-	"github.com/daybook-storage/daybook/internal/bench"
+	"github.com/daybook-storage/daybook/internal/node/bench"
 )
 
 func limitsOf(o order.Order) bench.Limits {

@@ -16,10 +16,10 @@ import (
 
 	"github.com/daybook-storage/daybook/bookie"
 	"github.com/daybook-storage/daybook/internal/cli"
+	"github.com/daybook-storage/daybook/internal/cli/clusterflags"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/clusterflags"
+	"github.com/daybook-storage/daybook/internal/cluster/settings"
 	"github.com/daybook-storage/daybook/internal/node"
-	"github.com/daybook-storage/daybook/internal/settings"
 )
 
 const defaultListen = "127.0.0.1:4181"

@@ -13,10 +13,10 @@ import (
 
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	"github.com/daybook-storage/daybook/fencing"
-	"github.com/daybook-storage/daybook/internal/bench"
 	"github.com/daybook-storage/daybook/internal/cli"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/gateways"
+	"github.com/daybook-storage/daybook/internal/node/bench"
+	"github.com/daybook-storage/daybook/internal/rpc/failover"
 	"github.com/daybook-storage/daybook/tier2"
 )
 
@@ -105,7 +105,7 @@ func (a *app) runBench(ctx context.Context, client *tier2.Client, f benchFlags) 
 	return a.showBench(report, measurements)
 }
 
-func benchSegment(ctx context.Context, client *tier2.Client, set *gateways.Set, f benchFlags) (_ []*adminv1.Measurement, _ fencing.Quorum, err error) {
+func benchSegment(ctx context.Context, client *tier2.Client, set *failover.Set, f benchFlags) (_ []*adminv1.Measurement, _ fencing.Quorum, err error) {
 	handle, err := client.Create(ctx, "bench/"+uuid.NewString(), tier2.CreateOptions{Quorum: f.quorum.Quorum, Pool: f.pool})
 	if err != nil {
 		return nil, fencing.Quorum{}, err
@@ -124,7 +124,7 @@ func benchSegment(ctx context.Context, client *tier2.Client, set *gateways.Set, 
 	return measurements, info.Quorum, err
 }
 
-func benchServer(ctx context.Context, set *gateways.Set, f benchFlags) (response *adminv1.BenchResponse, err error) {
+func benchServer(ctx context.Context, set *failover.Set, f benchFlags) (response *adminv1.BenchResponse, err error) {
 	// The call is silent for as long as its five workloads take, so it gets its own deadline.
 	running, cancel := context.WithTimeout(ctx, 5*f.duration.Abs()+2*time.Minute)
 	defer cancel()

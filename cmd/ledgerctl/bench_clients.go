@@ -8,8 +8,8 @@ import (
 	"google.golang.org/grpc"
 
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
-	"github.com/daybook-storage/daybook/internal/bench"
-	"github.com/daybook-storage/daybook/internal/gateways"
+	"github.com/daybook-storage/daybook/internal/node/bench"
+	"github.com/daybook-storage/daybook/internal/rpc/failover"
 )
 
 const (
@@ -19,7 +19,7 @@ const (
 )
 
 // together returns a way to run each workload at the same time as the other clients do.
-func together(set *gateways.Set, clients int64, longest time.Duration) bench.Around {
+func together(set *failover.Set, clients int64, longest time.Duration) bench.Around {
 	wait := firstRendezvous
 	return func(ctx context.Context, workload func() error) error {
 		ctx, cancel := context.WithCancel(ctx)

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
-	"github.com/daybook-storage/daybook/internal/gateways"
+	"github.com/daybook-storage/daybook/internal/rpc/failover"
 )
 
 type bookieJSON struct {
@@ -26,7 +26,7 @@ type bookieJSON struct {
 	FreeBytes   uint64 `json:"free_bytes"`
 }
 
-func listBookies(ctx context.Context, set *gateways.Set) ([]bookieJSON, error) {
+func listBookies(ctx context.Context, set *failover.Set) ([]bookieJSON, error) {
 	response, err := callAdmin(ctx, set, adminv1.AdminServiceClient.ListBookies, &adminv1.ListBookiesRequest{})
 	bookies := []bookieJSON{}
 	for _, b := range response.GetBookies() {
@@ -43,7 +43,7 @@ func (b bookieJSON) free() string {
 }
 
 func (a *app) bookieList() *cobra.Command {
-	return command("ls", "List bookies", a.dialAdmin, func(ctx context.Context, set *gateways.Set, _ []string) error {
+	return command("ls", "List bookies", a.dialAdmin, func(ctx context.Context, set *failover.Set, _ []string) error {
 		bookies, err := listBookies(ctx, set)
 		if err != nil {
 			return err
@@ -57,8 +57,8 @@ func (a *app) bookieList() *cobra.Command {
 }
 
 // bookieCommand makes a command on the bookie with an id, or else with an address.
-func (a *app) bookieCommand(name, short string, run func(ctx context.Context, set *gateways.Set, id string) error) *cobra.Command {
-	return command(name+" BOOKIE", short, a.dialAdmin, func(ctx context.Context, set *gateways.Set, args []string) error {
+func (a *app) bookieCommand(name, short string, run func(ctx context.Context, set *failover.Set, id string) error) *cobra.Command {
+	return command(name+" BOOKIE", short, a.dialAdmin, func(ctx context.Context, set *failover.Set, args []string) error {
 		bookies, err := listBookies(ctx, set)
 		if err != nil {
 			return err
@@ -72,7 +72,7 @@ func (a *app) bookieCommand(name, short string, run func(ctx context.Context, se
 	})
 }
 
-func (a *app) showBookie(ctx context.Context, set *gateways.Set, id string) error {
+func (a *app) showBookie(ctx context.Context, set *failover.Set, id string) error {
 	bookies, err := listBookies(ctx, set)
 	i := slices.IndexFunc(bookies, func(b bookieJSON) bool { return b.ID == id })
 	if i < 0 {
@@ -89,7 +89,7 @@ func (a *app) bookieInfo() *cobra.Command {
 
 func (a *app) bookieReadOnly() *cobra.Command {
 	var off bool
-	cmd := a.bookieCommand("read-only", "Stop writes to a bookie, or allow them again", func(ctx context.Context, set *gateways.Set, id string) error {
+	cmd := a.bookieCommand("read-only", "Stop writes to a bookie, or allow them again", func(ctx context.Context, set *failover.Set, id string) error {
 		if _, err := callAdmin(ctx, set, adminv1.AdminServiceClient.SetBookieReadOnly, &adminv1.SetBookieReadOnlyRequest{BookieId: id, ReadOnly: !off}); err != nil {
 			return err
 		}
@@ -100,7 +100,7 @@ func (a *app) bookieReadOnly() *cobra.Command {
 }
 
 func (a *app) bookieDecommission() *cobra.Command {
-	cmd := a.bookieCommand("decommission", "Move all of a bookie's ledgers to others", func(ctx context.Context, set *gateways.Set, id string) error {
+	cmd := a.bookieCommand("decommission", "Move all of a bookie's ledgers to others", func(ctx context.Context, set *failover.Set, id string) error {
 		if err := drain(ctx, set, id); err != nil {
 			return err
 		}
@@ -114,7 +114,7 @@ func (a *app) bookieDecommission() *cobra.Command {
 	return cmd
 }
 
-func drain(ctx context.Context, set *gateways.Set, id string) error {
+func drain(ctx context.Context, set *failover.Set, id string) error {
 	var bar *progressbar.ProgressBar
 	for {
 		began := time.Now()

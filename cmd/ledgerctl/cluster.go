@@ -11,11 +11,11 @@ import (
 
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/gateways"
+	"github.com/daybook-storage/daybook/internal/rpc/failover"
 )
 
 func (a *app) clusterStatus() *cobra.Command {
-	return command("status", "Summarise the cluster's bookies, ledgers and damage", a.dialAdmin, func(ctx context.Context, set *gateways.Set, _ []string) error {
+	return command("status", "Summarise the cluster's bookies, ledgers and damage", a.dialAdmin, func(ctx context.Context, set *failover.Set, _ []string) error {
 		s, err := callAdmin(ctx, set, adminv1.AdminServiceClient.ClusterStatus, &adminv1.ClusterStatusRequest{})
 		if err != nil {
 			return err

@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/cobra"
 
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
-	"github.com/daybook-storage/daybook/internal/failure"
-	"github.com/daybook-storage/daybook/internal/gateways"
+	"github.com/daybook-storage/daybook/internal/rpc/failover"
+	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	"github.com/daybook-storage/daybook/tier1"
 	"github.com/daybook-storage/daybook/tier2"
 )
@@ -103,7 +103,7 @@ func adviceFor(err error) string {
 	// Only the text of a server's refusal comes over the wire.
 	case strings.Contains(err.Error(), "ledgerctl metadata restore"):
 		return "The servers cannot rely on the metadata. Do as they say; docs/backup.md has the steps."
-	case errors.Is(err, gateways.ErrUnavailable):
+	case errors.Is(err, failover.ErrUnavailable):
 		return "No server answers. Check --server, that the servers run, and --tls-ca if they use TLS."
 	case errors.Is(err, failure.ErrUnavailable), errors.Is(err, context.DeadlineExceeded):
 		return "The server cannot do its work now. Check that it reaches ZooKeeper and the bookies, and read its log."
@@ -113,7 +113,7 @@ func adviceFor(err error) string {
 
 // checkCluster reports whether a server answers.
 func (c *checkup) checkCluster(ctx context.Context) bool {
-	var set *gateways.Set
+	var set *failover.Set
 	if !c.step(ctx, "reach a server", func(ctx context.Context) (err error) {
 		set, err = c.dialAdmin(ctx)
 		return err
@@ -121,8 +121,8 @@ func (c *checkup) checkCluster(ctx context.Context) bool {
 		return false
 	}
 	defer set.Close()
-	response, err := gateways.Call(ctx, set, adminv1.NewAdminServiceClient, adminv1.AdminServiceClient.ListBookies, &adminv1.ListBookiesRequest{})
-	if err = gateways.Failure(failure.Subject{}, err); errors.Is(err, failure.ErrPermissionDenied) {
+	response, err := failover.Call(ctx, set, adminv1.NewAdminServiceClient, adminv1.AdminServiceClient.ListBookies, &adminv1.ListBookiesRequest{})
+	if err = failover.Failure(failure.Subject{}, err); errors.Is(err, failure.ErrPermissionDenied) {
 		c.steps = append(c.steps, stepJSON{Step: "ask the bookies", Result: "skipped", Detail: "it needs the right `monitor`"})
 		return true
 	} else if !c.step(ctx, "ask the bookies", func(context.Context) error { return err }) {

@@ -11,7 +11,7 @@ import (
 
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/gateways"
+	"github.com/daybook-storage/daybook/internal/rpc/failover"
 )
 
 type damageJSON struct {
@@ -121,14 +121,14 @@ func adviceForRecord(record *adminv1.UndecodableRecord) string {
 }
 
 // fetchDamage joins the pages of the listing.
-func fetchDamage(ctx context.Context, set *gateways.Set) (all *adminv1.ListDamageResponse, _ error) {
+func fetchDamage(ctx context.Context, set *failover.Set) (all *adminv1.ListDamageResponse, _ error) {
 	err := set.Do(ctx, func(ctx context.Context, conn grpc.ClientConnInterface, progress func()) error {
 		all = &adminv1.ListDamageResponse{}
 		stream, err := adminv1.NewAdminServiceClient(conn).ListDamage(ctx, &adminv1.ListDamageRequest{})
 		if err != nil {
 			return err
 		}
-		return gateways.Receive(stream, progress, func(page *adminv1.ListDamageResponse) bool {
+		return failover.Receive(stream, progress, func(page *adminv1.ListDamageResponse) bool {
 			all.Damage = append(all.Damage, page.Damage...)
 			all.Undecodable = append(all.Undecodable, page.Undecodable...)
 			return true
@@ -139,7 +139,7 @@ func fetchDamage(ctx context.Context, set *gateways.Set) (all *adminv1.ListDamag
 
 func (a *app) clusterDamage() *cobra.Command {
 	return command("damage", "List the ranges of segments and logs that cannot be read, and the records that cannot be decoded", a.dialAdmin,
-		func(ctx context.Context, set *gateways.Set, _ []string) error {
+		func(ctx context.Context, set *failover.Set, _ []string) error {
 			all, err := fetchDamage(ctx, set)
 			if err != nil {
 				return err

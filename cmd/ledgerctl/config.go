@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
-	"github.com/daybook-storage/daybook/internal/gateways"
+	"github.com/daybook-storage/daybook/internal/rpc/failover"
 )
 
 type settingJSON struct {
@@ -19,7 +19,7 @@ type settingJSON struct {
 }
 
 func (a *app) configGet() *cobra.Command {
-	return command("get [NAME]", "Show the cluster's settings, or the value of one", a.dialAdmin, func(ctx context.Context, set *gateways.Set, args []string) error {
+	return command("get [NAME]", "Show the cluster's settings, or the value of one", a.dialAdmin, func(ctx context.Context, set *failover.Set, args []string) error {
 		response, err := callAdmin(ctx, set, adminv1.AdminServiceClient.GetSettings, &adminv1.GetSettingsRequest{})
 		if err != nil {
 			return err
@@ -42,7 +42,7 @@ func (a *app) configGet() *cobra.Command {
 }
 
 func (a *app) configSet() *cobra.Command {
-	return command("set NAME VALUE", "Change a setting on every server, at once", a.dialAdmin, func(ctx context.Context, set *gateways.Set, args []string) error {
+	return command("set NAME VALUE", "Change a setting on every server, at once", a.dialAdmin, func(ctx context.Context, set *failover.Set, args []string) error {
 		if args[1] == "" {
 			return errors.New("the value is empty; to restore the default, use `ledgerctl config unset`")
 		}
@@ -51,12 +51,12 @@ func (a *app) configSet() *cobra.Command {
 }
 
 func (a *app) configUnset() *cobra.Command {
-	return command("unset NAME", "Return a setting to its default", a.dialAdmin, func(ctx context.Context, set *gateways.Set, args []string) error {
+	return command("unset NAME", "Return a setting to its default", a.dialAdmin, func(ctx context.Context, set *failover.Set, args []string) error {
 		return a.storeSetting(ctx, set, args[0], "")
 	})
 }
 
-func (a *app) storeSetting(ctx context.Context, set *gateways.Set, name, value string) error {
+func (a *app) storeSetting(ctx context.Context, set *failover.Set, name, value string) error {
 	_, err := callAdmin(ctx, set, adminv1.AdminServiceClient.SetSetting, &adminv1.SetSettingRequest{Name: name, Value: value})
 	return a.done(name, 0, err)
 }

@@ -19,8 +19,8 @@ import (
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/gateways"
-	"github.com/daybook-storage/daybook/internal/ledgerref"
+	"github.com/daybook-storage/daybook/internal/cluster/ledgerref"
+	"github.com/daybook-storage/daybook/internal/rpc/failover"
 )
 
 type ledgerJSON struct {
@@ -128,7 +128,7 @@ func (a *app) showLedger(record *recordsv1.Ledger) error {
 }
 
 func (a *app) ledgerList() *cobra.Command {
-	return command("ls", "List ledgers", a.dialAdmin, func(ctx context.Context, set *gateways.Set, _ []string) error {
+	return command("ls", "List ledgers", a.dialAdmin, func(ctx context.Context, set *failover.Set, _ []string) error {
 		ledgers, err := fetchLedgers(ctx, set)
 		if err != nil {
 			return err
@@ -149,7 +149,7 @@ func (a *app) ledgerList() *cobra.Command {
 }
 
 // fetchLedgers returns all ledgers in order of id.
-func fetchLedgers(ctx context.Context, set *gateways.Set) ([]ledgerJSON, error) {
+func fetchLedgers(ctx context.Context, set *failover.Set) ([]ledgerJSON, error) {
 	ledgers := []ledgerJSON{}
 	for request := (&adminv1.ListLedgersRequest{}); ; {
 		page, err := callAdmin(ctx, set, adminv1.AdminServiceClient.ListLedgers, request)
@@ -172,8 +172,8 @@ func fetchLedgers(ctx context.Context, set *gateways.Set) ([]ledgerJSON, error) 
 }
 
 // ledgerCommand is a command whose one argument is a ledger id.
-func (a *app) ledgerCommand(verb, short string, run func(ctx context.Context, set *gateways.Set, id uint64) error) *cobra.Command {
-	return command(verb+" ID", short, a.dialAdmin, func(ctx context.Context, set *gateways.Set, args []string) error {
+func (a *app) ledgerCommand(verb, short string, run func(ctx context.Context, set *failover.Set, id uint64) error) *cobra.Command {
+	return command(verb+" ID", short, a.dialAdmin, func(ctx context.Context, set *failover.Set, args []string) error {
 		id, err := strconv.ParseUint(strings.TrimSpace(args[0]), 10, 64)
 		if err != nil {
 			return fmt.Errorf("%q is not a ledger id; `ledger ls` lists them", args[0])
@@ -183,7 +183,7 @@ func (a *app) ledgerCommand(verb, short string, run func(ctx context.Context, se
 }
 
 func (a *app) ledgerInfo() *cobra.Command {
-	return a.ledgerCommand("info", "Describe a ledger and where its entries are", func(ctx context.Context, set *gateways.Set, id uint64) error {
+	return a.ledgerCommand("info", "Describe a ledger and where its entries are", func(ctx context.Context, set *failover.Set, id uint64) error {
 		response, err := callAdmin(ctx, set, adminv1.AdminServiceClient.GetLedger, &adminv1.GetLedgerRequest{Id: id})
 		if err != nil {
 			return err
@@ -193,7 +193,7 @@ func (a *app) ledgerInfo() *cobra.Command {
 }
 
 func (a *app) ledgerRecover() *cobra.Command {
-	return a.ledgerCommand("recover", "Fence a ledger's writer and close the ledger", func(ctx context.Context, set *gateways.Set, id uint64) error {
+	return a.ledgerCommand("recover", "Fence a ledger's writer and close the ledger", func(ctx context.Context, set *failover.Set, id uint64) error {
 		response, err := callAdmin(ctx, set, adminv1.AdminServiceClient.RecoverLedger, &adminv1.RecoverLedgerRequest{Id: id})
 		if err != nil {
 			return err
@@ -203,7 +203,7 @@ func (a *app) ledgerRecover() *cobra.Command {
 }
 
 func (a *app) ledgerRemove() *cobra.Command {
-	return a.ledgerCommand("rm", "Delete a ledger that is no part of a segment or log", func(ctx context.Context, set *gateways.Set, id uint64) error {
+	return a.ledgerCommand("rm", "Delete a ledger that is no part of a segment or log", func(ctx context.Context, set *failover.Set, id uint64) error {
 		if _, err := callAdmin(ctx, set, adminv1.AdminServiceClient.DeleteLedger, &adminv1.DeleteLedgerRequest{Id: id}); err != nil {
 			return err
 		}
@@ -215,7 +215,7 @@ func (a *app) ledgerRead() *cobra.Command {
 	request := &adminv1.ReadLedgerRequest{}
 	var cmd *cobra.Command
 	cmd = a.ledgerCommand("read", "Write a ledger's confirmed payloads to standard output, without fencing it",
-		func(ctx context.Context, set *gateways.Set, id uint64) error {
+		func(ctx context.Context, set *failover.Set, id uint64) error {
 			if !cmd.Flags().Changed("first") {
 				found, err := callAdmin(ctx, set, adminv1.AdminServiceClient.GetLedger, &adminv1.GetLedgerRequest{Id: id})
 				if err != nil {

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc"
 
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
-	"github.com/daybook-storage/daybook/internal/gateways"
+	"github.com/daybook-storage/daybook/internal/rpc/failover"
 )
 
 type verificationJSON struct {
@@ -31,7 +31,7 @@ type badCopiesJSON struct {
 
 func (a *app) ledgerVerify() *cobra.Command {
 	var checkOnly bool
-	cmd := a.ledgerCommand("verify", "Check every copy of a ledger's confirmed entries and mend the bad ones, without fencing it", func(ctx context.Context, set *gateways.Set, id uint64) error {
+	cmd := a.ledgerCommand("verify", "Check every copy of a ledger's confirmed entries and mend the bad ones, without fencing it", func(ctx context.Context, set *failover.Set, id uint64) error {
 		result, err := verifyLedger(ctx, set, &adminv1.VerifyLedgerRequest{Id: id, CheckOnly: checkOnly})
 		if err != nil {
 			return err
@@ -53,7 +53,7 @@ func (a *app) ledgerVerify() *cobra.Command {
 	return cmd
 }
 
-func verifyLedger(ctx context.Context, set *gateways.Set, request *adminv1.VerifyLedgerRequest) (result *adminv1.Verification, _ error) {
+func verifyLedger(ctx context.Context, set *failover.Set, request *adminv1.VerifyLedgerRequest) (result *adminv1.Verification, _ error) {
 	bar := newProgress("verifying", -1, nil)
 	defer func() { _ = bar.Finish() }()
 	err := set.Do(ctx, func(ctx context.Context, conn grpc.ClientConnInterface, progress func()) error {
@@ -61,7 +61,7 @@ func verifyLedger(ctx context.Context, set *gateways.Set, request *adminv1.Verif
 		if err != nil {
 			return err
 		}
-		return gateways.Receive(stream, progress, func(response *adminv1.VerifyLedgerResponse) bool {
+		return failover.Receive(stream, progress, func(response *adminv1.VerifyLedgerResponse) bool {
 			result = response.Result
 			_ = bar.Set64(response.CheckedBytes)
 			return true

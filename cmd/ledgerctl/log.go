@@ -11,8 +11,8 @@ import (
 	"google.golang.org/grpc"
 
 	logv1 "github.com/daybook-storage/daybook/api/proto/daybook/log/v1"
-	"github.com/daybook-storage/daybook/internal/failure"
-	"github.com/daybook-storage/daybook/internal/gateways"
+	"github.com/daybook-storage/daybook/internal/rpc/failover"
+	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	"github.com/daybook-storage/daybook/tier1"
 )
 
@@ -86,25 +86,25 @@ func (a *app) logTakeover() *cobra.Command {
 }
 
 // forOwner makes a call with the handle of a log's owner, who stays the owner.
-func forOwner[Request, Response any](ctx context.Context, a *app, set *gateways.Set, name string,
+func forOwner[Request, Response any](ctx context.Context, a *app, set *failover.Set, name string,
 	method func(logv1.LogServiceClient, context.Context, Request, ...grpc.CallOption) (*Response, error), request func(*logv1.Handle) Request,
 ) error {
 	log := failure.Log(name)
 	if err := log.ValidateName(); err != nil {
 		return err
 	}
-	found, err := gateways.Call(ctx, set, logv1.NewLogServiceClient, logv1.LogServiceClient.Info, &logv1.InfoRequest{Name: name})
+	found, err := failover.Call(ctx, set, logv1.NewLogServiceClient, logv1.LogServiceClient.Info, &logv1.InfoRequest{Name: name})
 	if err != nil {
-		return gateways.Failure(log, err)
+		return failover.Failure(log, err)
 	}
 	owner := &logv1.Handle{Name: name, Incarnation: found.Info.GetIncarnation(), Epoch: found.Info.GetEpoch()}
-	_, err = gateways.Change(ctx, set, log, logv1.NewLogServiceClient, method, request(owner))
+	_, err = failover.Change(ctx, set, log, logv1.NewLogServiceClient, method, request(owner))
 	return a.done(name, owner.Epoch, err)
 }
 
 func (a *app) logTruncate() *cobra.Command {
 	return command("truncate NAME ADDRESS", "Drop the records up to and including an address", a.dialAdmin,
-		func(ctx context.Context, set *gateways.Set, args []string) error {
+		func(ctx context.Context, set *failover.Set, args []string) error {
 			address, err := strconv.ParseInt(strings.TrimSpace(args[1]), 10, 64)
 			if err != nil {
 				return fmt.Errorf("%q is not an address; `log info` shows the first and the next", args[1])
@@ -117,7 +117,7 @@ func (a *app) logTruncate() *cobra.Command {
 
 func (a *app) logDisable() *cobra.Command {
 	return command("disable NAME", "Stop a log's writer, and refuse to open it until it is enabled", a.dialAdmin,
-		func(ctx context.Context, set *gateways.Set, args []string) error {
+		func(ctx context.Context, set *failover.Set, args []string) error {
 			return forOwner(ctx, a, set, args[0], logv1.LogServiceClient.Disable, func(owner *logv1.Handle) *logv1.DisableRequest {
 				return &logv1.DisableRequest{Handle: owner}
 			})

@@ -17,8 +17,8 @@ import (
 	"github.com/daybook-storage/daybook/auth"
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cli"
-	"github.com/daybook-storage/daybook/internal/clusterflags"
-	"github.com/daybook-storage/daybook/internal/gateways"
+	"github.com/daybook-storage/daybook/internal/cli/clusterflags"
+	"github.com/daybook-storage/daybook/internal/rpc/failover"
 	"github.com/daybook-storage/daybook/tier1"
 	"github.com/daybook-storage/daybook/tier2"
 )
@@ -58,14 +58,14 @@ func main() {
 	flags.AddFlagSet(connection)
 	root.PersistentPreRunE = func(*cobra.Command, []string) error { return cli.LoadConfig(connection) }
 	flags.BoolVar(&a.json, "json", false, "print JSON")
-	flags.DurationVar(&a.patience, "patience", gateways.DefaultPatience, "how long to retry while no server can answer")
+	flags.DurationVar(&a.patience, "patience", failover.DefaultPatience, "how long to retry while no server can answer")
 	cli.Main(root)
 }
 
 func (a *app) addresses() []string { return strings.Split(a.servers, ",") }
 
 func withDialHint(err error) error {
-	if errors.Is(err, gateways.ErrUnavailable) {
+	if errors.Is(err, failover.ErrUnavailable) {
 		return fmt.Errorf("%w\nCheck --server, and --tls-ca if it uses TLS, or start one with `bookie standalone`", err)
 	}
 	if errors.Is(err, tier2.ErrUnauthenticated) {
@@ -141,18 +141,18 @@ func (a *app) dialLogs(ctx context.Context) (*tier1.Client, error) {
 	return tier1.Dial(ctx, a.addresses(), tier1.Options{Patience: a.patience, Credentials: credentials})
 }
 
-func (a *app) dialAdmin(ctx context.Context) (*gateways.Set, error) {
+func (a *app) dialAdmin(ctx context.Context) (*failover.Set, error) {
 	credentials, err := a.files.Load()
 	if err != nil {
 		return nil, err
 	}
-	return gateways.Dial(ctx, a.addresses(), a.patience, credentials)
+	return failover.Dial(ctx, a.addresses(), a.patience, credentials)
 }
 
-func callAdmin[Request, Response any](ctx context.Context, set *gateways.Set,
+func callAdmin[Request, Response any](ctx context.Context, set *failover.Set,
 	method func(adminv1.AdminServiceClient, context.Context, Request, ...grpc.CallOption) (*Response, error), request Request,
 ) (*Response, error) {
-	response, err := gateways.Call(ctx, set, adminv1.NewAdminServiceClient, method, request)
+	response, err := failover.Call(ctx, set, adminv1.NewAdminServiceClient, method, request)
 	return response, plain(err)
 }
 

@@ -17,13 +17,13 @@ import (
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	"github.com/daybook-storage/daybook/internal/backup"
 	"github.com/daybook-storage/daybook/internal/cli"
+	"github.com/daybook-storage/daybook/internal/cli/clusterflags"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/clusterflags"
-	"github.com/daybook-storage/daybook/internal/gateways"
+	"github.com/daybook-storage/daybook/internal/rpc/failover"
 )
 
 func (a *app) metadataBackup() *cobra.Command {
-	return command("backup FILE|-", "Save the cluster's metadata while it runs", a.dialAdmin, func(ctx context.Context, set *gateways.Set, args []string) error {
+	return command("backup FILE|-", "Save the cluster's metadata while it runs", a.dialAdmin, func(ctx context.Context, set *failover.Set, args []string) error {
 		if info, err := os.Stat(args[0]); args[0] == "-" && isTerminal(os.Stdout) || err == nil && !info.Mode().IsRegular() {
 			return errors.New("give the name of a file, or - and a pipe")
 		}
@@ -48,7 +48,7 @@ func (a *app) metadataBackup() *cobra.Command {
 	})
 }
 
-func fetchBackup(ctx context.Context, set *gateways.Set) (content []byte, _ error) {
+func fetchBackup(ctx context.Context, set *failover.Set) (content []byte, _ error) {
 	bar := newProgress("saving", -1, nil)
 	defer func() { _ = bar.Finish() }()
 	err := set.Do(ctx, func(ctx context.Context, conn grpc.ClientConnInterface, progress func()) error {
@@ -56,7 +56,7 @@ func fetchBackup(ctx context.Context, set *gateways.Set) (content []byte, _ erro
 		if content = nil; err != nil {
 			return err
 		}
-		return gateways.Receive(stream, progress, func(response *adminv1.BackupMetadataResponse) bool {
+		return failover.Receive(stream, progress, func(response *adminv1.BackupMetadataResponse) bool {
 			content = append(content, response.Data...)
 			_ = bar.Set(len(content))
 			return true
@@ -179,7 +179,7 @@ func (a *app) showRestored(report *backup.Report) error {
 }
 
 func (a *app) metadataConfirm() *cobra.Command {
-	return command("confirm", "Accept a restore, so that deleted data is freed again", a.dialAdmin, func(ctx context.Context, set *gateways.Set, _ []string) error {
+	return command("confirm", "Accept a restore, so that deleted data is freed again", a.dialAdmin, func(ctx context.Context, set *failover.Set, _ []string) error {
 		if _, err := callAdmin(ctx, set, adminv1.AdminServiceClient.ConfirmRestore, &adminv1.ConfirmRestoreRequest{}); err != nil {
 			return err
 		}

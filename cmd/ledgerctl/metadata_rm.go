@@ -8,13 +8,13 @@ import (
 	"github.com/spf13/cobra"
 
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
-	"github.com/daybook-storage/daybook/internal/gateways"
+	"github.com/daybook-storage/daybook/internal/rpc/failover"
 )
 
 func (a *app) metadataRemove() *cobra.Command {
 	var confirmed bool
 	cmd := command("rm PATH", "Remove a record that cannot be decoded; `cluster damage` lists their paths", a.dialAdmin,
-		func(ctx context.Context, set *gateways.Set, args []string) error {
+		func(ctx context.Context, set *failover.Set, args []string) error {
 			request := &adminv1.RemoveRecordRequest{Path: strings.ToValidUTF8(args[0], "?"), Confirmed: confirmed}
 			response, err := callAdmin(ctx, set, adminv1.AdminServiceClient.RemoveRecord, request)
 			if err != nil {

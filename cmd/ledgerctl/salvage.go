@@ -13,8 +13,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
-	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/gateways"
+	"github.com/daybook-storage/daybook/internal/background"
+	"github.com/daybook-storage/daybook/internal/rpc/failover"
 )
 
 const (
@@ -32,7 +32,7 @@ func (a *app) salvage(log bool) *cobra.Command {
 	}
 	request := &adminv1.SalvageRequest{Log: log}
 	cmd := command("salvage NAME", "Close an open ledger that cannot be recovered at what is left of it", a.dialAdmin,
-		func(ctx context.Context, set *gateways.Set, args []string) error {
+		func(ctx context.Context, set *failover.Set, args []string) error {
 			request.Name = args[0]
 			for i, id := range request.Without {
 				request.Without[i] = strings.TrimSpace(id)
@@ -61,7 +61,7 @@ func (a *app) salvage(log bool) *cobra.Command {
 }
 
 // callSalvage waits longer than other calls, since it writes a whole fragment again.
-func callSalvage(ctx context.Context, set *gateways.Set, request *adminv1.SalvageRequest) (outcome *adminv1.SalvageResponse, _ error) {
+func callSalvage(ctx context.Context, set *failover.Set, request *adminv1.SalvageRequest) (outcome *adminv1.SalvageResponse, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, salvageTimeout)
 	defer cancel()
 	// Only the attempt that closes the ledger knows of a loss, and its answer may not arrive.
@@ -70,7 +70,7 @@ func callSalvage(ctx context.Context, set *gateways.Set, request *adminv1.Salvag
 		ctx, stop := context.WithCancel(ctx)
 		defer stop()
 		go func() {
-			for cluster.Pause(ctx, salvagePulse) == nil {
+			for background.Pause(ctx, salvagePulse) == nil {
 				progress()
 			}
 		}()

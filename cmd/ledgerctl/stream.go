@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
-	"github.com/daybook-storage/daybook/internal/admin"
-	"github.com/daybook-storage/daybook/internal/gateways"
+	"github.com/daybook-storage/daybook/internal/node/admin"
+	"github.com/daybook-storage/daybook/internal/rpc/failover"
 )
 
 type topicJSON struct {
@@ -44,7 +44,7 @@ type commitJSON struct {
 }
 
 func streamCommand[Item any](a *app, use, short string, describe func(*adminv1.DescribeStreamsResponse) ([]Item, error), run func([]Item, []string) error) *cobra.Command {
-	return command(use, short, a.dialAdmin, func(ctx context.Context, set *gateways.Set, args []string) error {
+	return command(use, short, a.dialAdmin, func(ctx context.Context, set *failover.Set, args []string) error {
 		streams, err := callAdmin(ctx, set, adminv1.AdminServiceClient.DescribeStreams, &adminv1.DescribeStreamsRequest{})
 		if err != nil {
 			return err

@@ -13,9 +13,10 @@ import (
 	"google.golang.org/grpc/status"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/cluster/roster"
 	"github.com/daybook-storage/daybook/internal/journal"
-	"github.com/daybook-storage/daybook/internal/roster"
 	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/metadata"
 )
@@ -100,7 +101,7 @@ func (r *restore) awaitBookies(ctx context.Context) (*attendance, error) {
 			told = awaited
 			r.Progress("waiting for " + awaited + " to start with this metadata")
 		}
-		if err := cluster.Pause(ctx, pollPause); err != nil {
+		if err := background.Pause(ctx, pollPause); err != nil {
 			return nil, err
 		}
 	}

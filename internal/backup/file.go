@@ -17,8 +17,8 @@ import (
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/backup/format1"
+	"github.com/daybook-storage/daybook/internal/chain/snapshot"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/cut"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -47,7 +47,7 @@ func Write(ctx context.Context, store metadata.Store, clusterID string, out io.W
 	_, _ = io.WriteString(compressed, magic) // the next write repeats its error
 	err = write(&recordsv1.BackupHeader{FormatVersion: began.FormatVersion, ClusterId: clusterID, TakenUnixMs: time.Now().UnixMilli()})
 	for _, step := range []func() error{
-		func() error { return cut.Read(ctx, store, visit) },
+		func() error { return snapshot.Read(ctx, store, visit) },
 		func() error { return cluster.Intents.Scan(ctx, store, visit) },
 		func() error { return cluster.Ledgers.Scan(ctx, store, visit) },
 		func() error { return cluster.DeletedLedgers.Scan(ctx, store, visit) },

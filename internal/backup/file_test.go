@@ -8,7 +8,7 @@ import (
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	"github.com/daybook-storage/daybook/internal/backup"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/settings"
+	"github.com/daybook-storage/daybook/internal/cluster/settings"
 	"github.com/daybook-storage/daybook/test/harness"
 	"github.com/daybook-storage/daybook/test/inproc"
 	"github.com/daybook-storage/daybook/tier1"

@@ -13,6 +13,7 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/auth"
 	"github.com/daybook-storage/daybook/coord"
+	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/journal"
 	"github.com/daybook-storage/daybook/internal/rpc"
@@ -215,7 +216,7 @@ func (r *restore) awaitHalt(ctx context.Context) error {
 			return err
 		}
 		r.tellOnce("waiting for the servers to start with this metadata")
-		if err := cluster.Pause(ctx, pollPause); err != nil {
+		if err := background.Pause(ctx, pollPause); err != nil {
 			return err
 		}
 	}
@@ -256,7 +257,7 @@ func AwaitServing(ctx context.Context, store metadata.Store, wait time.Duration)
 		} else if time.Now().After(deadline) {
 			return errors.Join(errors.New("the metadata is written, but the servers have not taken it up; see their logs, and run the restore again if one is gone"), err)
 		}
-		if err := cluster.Pause(ctx, pollPause); err != nil {
+		if err := background.Pause(ctx, pollPause); err != nil {
 			return err
 		}
 	}

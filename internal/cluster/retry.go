@@ -28,13 +28,3 @@ func Retry[T any](ctx context.Context, attempt func() (T, error)) (T, error) {
 		return value, backoff.Permanent(err)
 	}, backoff.WithBackOff(pauses), backoff.WithMaxElapsedTime(retryPatience))
 }
-
-// Pause waits for d, or fails when ctx ends.
-func Pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}

@@ -22,7 +22,7 @@ import (
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/directio"
+	"github.com/daybook-storage/daybook/internal/engine/directio"
 	"github.com/daybook-storage/daybook/internal/pebbledir"
 )
 

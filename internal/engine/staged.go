@@ -5,7 +5,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/daybook-storage/daybook/internal/buffers"
+	"github.com/daybook-storage/daybook/internal/rpc/buffers"
 )
 
 // endBytes covers a block with one entry of a segment, and an index.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/metadata"
@@ -31,7 +32,7 @@ func (s *Store) AwaitHalt(ctx context.Context) error {
 	for s.ctx.Err() == nil && ctx.Err() == nil {
 		checked, changed, err := s.watch(ctx)
 		if err != nil {
-			_ = cluster.Pause(ctx, recheckPause)
+			_ = background.Pause(ctx, recheckPause)
 			continue
 		}
 		select {

@@ -6,13 +6,13 @@ import (
 	"time"
 
 	"github.com/daybook-storage/daybook/internal/chain"
+	"github.com/daybook-storage/daybook/internal/chain/intents"
+	"github.com/daybook-storage/daybook/internal/chain/ledgerapi"
+	"github.com/daybook-storage/daybook/internal/chain/snapshot"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/cut"
-	"github.com/daybook-storage/daybook/internal/deletions"
-	"github.com/daybook-storage/daybook/internal/intents"
-	"github.com/daybook-storage/daybook/internal/janitor"
+	"github.com/daybook-storage/daybook/internal/cluster/deletions"
 	"github.com/daybook-storage/daybook/internal/journal"
-	"github.com/daybook-storage/daybook/internal/ledgerapi"
+	"github.com/daybook-storage/daybook/internal/node/janitor"
 )
 
 // orphanAge is well above what a merge takes to fill a ledger.
@@ -32,7 +32,7 @@ func (n *Node) chores() []janitor.Chore {
 		{Name: "merging", Pause: 5 * time.Second, Do: n.segments.Merge},
 		{Name: "collection", Pause: 2 * time.Second, Do: collector.Collect},
 		{Name: "removing deletion records", Pause: 30 * time.Second, Do: deletions.Remover{Metadata: store, ClusterID: n.bookie.ClusterID(), Bookies: n.tails.Peers()}.Remove},
-		{Name: "ending a dead backup", Pause: time.Minute, Do: func(ctx context.Context) error { return cut.Tidy(ctx, store) }},
+		{Name: "ending a dead backup", Pause: time.Minute, Do: func(ctx context.Context) error { return snapshot.Tidy(ctx, store) }},
 		{Name: "pruning", Pause: 10 * time.Minute, Do: func(ctx context.Context) (err error) {
 			for _, tree := range cluster.Trees {
 				err = errors.Join(err, tree.Prune(ctx, store))

@@ -16,9 +16,10 @@ import (
 	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/bookie"
-	"github.com/daybook-storage/daybook/internal/access"
+	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/journal"
+	"github.com/daybook-storage/daybook/internal/node/access"
 	"github.com/daybook-storage/daybook/internal/rpc"
 )
 
@@ -109,7 +110,7 @@ func (h *Halted) AwaitRestore(ctx context.Context) error {
 		if err == nil {
 			return nil
 		} else if !errors.Is(err, bookie.ErrHalted) {
-			if err := cluster.Pause(ctx, restoredPause); err != nil {
+			if err := background.Pause(ctx, restoredPause); err != nil {
 				return err
 			}
 			continue
@@ -128,7 +129,7 @@ func (h *Halted) Announce(ctx context.Context) {
 	for ctx.Err() == nil {
 		hold, err := journal.Announce(ctx, h.config.Bookie.Metadata, h.bookie.ID(), h.record())
 		if err != nil {
-			_ = cluster.Pause(ctx, restoredPause)
+			_ = background.Pause(ctx, restoredPause)
 			continue
 		}
 		select {

@@ -12,9 +12,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/daybook-storage/daybook/internal/access"
 	"github.com/daybook-storage/daybook/internal/cli"
-	"github.com/daybook-storage/daybook/internal/statuspage"
+	"github.com/daybook-storage/daybook/internal/node/access"
+	"github.com/daybook-storage/daybook/internal/node/statuspage"
 )
 
 // Route is a pattern of the HTTP listener, with the right that it needs.

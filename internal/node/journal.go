@@ -10,9 +10,10 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/daybook-storage/daybook/coord"
+	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/cluster/settings"
 	"github.com/daybook-storage/daybook/internal/journal"
-	"github.com/daybook-storage/daybook/internal/settings"
 )
 
 const (
@@ -87,7 +88,7 @@ func (n *Node) startKeeper(ctx context.Context) {
 		for (!n.config.TidyOnDemand || n.config.Settings != settings.Values{}) && ctx.Err() == nil {
 			election := coord.Election{Store: n.journal, Path: "/journal-keeper"}
 			if election.Lead(ctx, []byte(n.config.Bookie.Address), func(term context.Context, _ *coord.Hold) { n.keepJournal(term, keeper) }) != nil {
-				_ = cluster.Pause(ctx, keeperPause)
+				_ = background.Pause(ctx, keeperPause)
 			}
 		}
 	})
@@ -99,7 +100,7 @@ func (n *Node) startKeeper(ctx context.Context) {
 
 // keepJournal logs only the first of a run of failures.
 func (n *Node) keepJournal(ctx context.Context, keeper *journal.Keeper) {
-	for pause := keeperPause; cluster.Pause(ctx, pause) == nil; {
+	for pause := keeperPause; background.Pause(ctx, pause) == nil; {
 		err := keeper.Step(ctx)
 		if err == nil {
 			pause = keeperPause

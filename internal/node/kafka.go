@@ -8,7 +8,7 @@ import (
 	"log/slog"
 
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
-	"github.com/daybook-storage/daybook/stream"
+	"github.com/daybook-storage/daybook/internal/kafka"
 )
 
 // KafkaSettings are the flags for Kafka's protocol, which is off without Listen.
@@ -41,15 +41,15 @@ func (p *Process) listenKafka() (err error) {
 // serveKafka runs among the front node's background work, so it waits for a restore and ends before the segments close.
 func (p *Process) serveKafka() {
 	n := p.front()
-	config := stream.Config{
+	config := kafka.Config{
 		Metadata: n.journal, Segments: n.segments, ClusterID: n.bookie.ClusterID(), Name: n.bookie.ID(), Listener: p.kafkaListener, Address: p.Kafka,
 		AutoCreate: p.settings.Kafka.AutoCreate, Written: p.metrics.Produced, Read: p.metrics.Fetched,
-		Identify: func(caller stream.Caller) (stream.Rights, error) {
+		Identify: func(caller kafka.Caller) (kafka.Rights, error) {
 			return p.guard.Identify(caller.Address, caller.TLS, caller.Token)
 		},
 	}
 	n.inBackground(n.background, func() {
-		if err := stream.Serve(n.background, config); err != nil {
+		if err := kafka.Serve(n.background, config); err != nil {
 			slog.Error("cannot serve Kafka's clients", "error", err)
 		}
 	})
@@ -60,7 +60,7 @@ func (p *Process) streamsToReport(ctx context.Context) *adminv1.DescribeStreamsR
 	if p.Kafka == "" || p.checkServing() != nil {
 		return nil
 	}
-	if brokers, _ := stream.Brokers(ctx, p.store); len(brokers) == 0 || brokers[0] != p.Kafka {
+	if brokers, _ := kafka.Brokers(ctx, p.store); len(brokers) == 0 || brokers[0] != p.Kafka {
 		return nil
 	}
 	streams, err := p.front().admin.DescribeStreams(ctx, &adminv1.DescribeStreamsRequest{})

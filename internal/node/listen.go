@@ -8,7 +8,7 @@ import (
 	"strconv"
 
 	"github.com/daybook-storage/daybook/auth"
-	"github.com/daybook-storage/daybook/internal/access"
+	"github.com/daybook-storage/daybook/internal/node/access"
 )
 
 // resolve refuses an address before anything listens on it.

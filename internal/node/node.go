@@ -19,17 +19,17 @@ import (
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
 	"github.com/daybook-storage/daybook/bookie"
-	"github.com/daybook-storage/daybook/internal/access"
-	"github.com/daybook-storage/daybook/internal/admin"
+	"github.com/daybook-storage/daybook/internal/chain/tails"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/gateways"
-	"github.com/daybook-storage/daybook/internal/janitor"
+	"github.com/daybook-storage/daybook/internal/cluster/settings"
 	"github.com/daybook-storage/daybook/internal/journal"
+	"github.com/daybook-storage/daybook/internal/node/access"
+	"github.com/daybook-storage/daybook/internal/node/admin"
+	"github.com/daybook-storage/daybook/internal/node/janitor"
 	"github.com/daybook-storage/daybook/internal/repair"
 	"github.com/daybook-storage/daybook/internal/rpc"
-	"github.com/daybook-storage/daybook/internal/settings"
-	"github.com/daybook-storage/daybook/internal/shortcut"
-	"github.com/daybook-storage/daybook/internal/tails"
+	"github.com/daybook-storage/daybook/internal/rpc/failover"
+	"github.com/daybook-storage/daybook/internal/rpc/local"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/storageledger"
 	"github.com/daybook-storage/daybook/tier1"
@@ -80,7 +80,7 @@ type Node struct {
 	admin               *admin.Service
 	health              *health.Server
 	server              *grpc.Server
-	shortcut            *shortcut.Server
+	shortcut            *local.Server
 	// failed gets the error of a listener that fails.
 	failed chan error
 	// background ends, by stopJanitor, before the node stops serving.
@@ -121,13 +121,13 @@ func (n *Node) serve(ctx context.Context) {
 	})
 	n.server = rpc.NewServer(clusterID, n.admit, append(config.ServerOptions, config.Guard.ServerOptions()...)...)
 	n.bookie.Register(n.server)
-	if n.shortcut = shortcut.NewServer(clusterID, n.bookie.ID()); config.Shortcut {
+	if n.shortcut = local.NewServer(clusterID, n.bookie.ID()); config.Shortcut {
 		n.bookie.Register(n.shortcut)
 	}
 	n.tails.Register(n.server)
 	tier1.RegisterServer(n.server, n.logs)
 	tier2.RegisterServer(n.server, n.segments, n.tails.Peers())
-	gatewayv1.RegisterDiscoveryServiceServer(n.server, gateways.Discovery{ClusterID: clusterID, Metadata: store})
+	gatewayv1.RegisterDiscoveryServiceServer(n.server, failover.Discovery{ClusterID: clusterID, Metadata: store})
 	n.admin = &admin.Service{
 		ClusterID: clusterID, Metadata: store, Ledgers: n.ledgers, Repair: n.repair, Dir: config.Bookie.Dir, BenchPool: config.SegmentPool,
 		Segments: n.segments, Logs: n.logs, Own: config.Guard.Own,

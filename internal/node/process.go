@@ -12,12 +12,12 @@ import (
 
 	"github.com/daybook-storage/daybook/bookie"
 	"github.com/daybook-storage/daybook/fencing"
-	"github.com/daybook-storage/daybook/internal/access"
 	"github.com/daybook-storage/daybook/internal/cli"
-	"github.com/daybook-storage/daybook/internal/clusterflags"
-	"github.com/daybook-storage/daybook/internal/metrics"
+	"github.com/daybook-storage/daybook/internal/cli/clusterflags"
+	"github.com/daybook-storage/daybook/internal/cluster/settings"
+	"github.com/daybook-storage/daybook/internal/node/access"
+	"github.com/daybook-storage/daybook/internal/node/metrics"
 	"github.com/daybook-storage/daybook/internal/repair"
-	"github.com/daybook-storage/daybook/internal/settings"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
 )

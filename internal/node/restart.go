@@ -10,8 +10,9 @@ import (
 	"sync"
 
 	"github.com/daybook-storage/daybook/bookie"
+	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/internal/journal"
-	"github.com/daybook-storage/daybook/internal/metrics"
+	"github.com/daybook-storage/daybook/internal/node/metrics"
 )
 
 // errRestart ends a Process that has halted, whose halt is over, or whose bookie's record is no longer its own.
@@ -139,10 +140,7 @@ func (n *Node) isReplaced() bool {
 }
 
 func (p *Process) askRestart() {
-	select {
-	case p.restart <- struct{}{}:
-	default:
-	}
+	background.Signal(p.restart)
 }
 
 // sameAddresses keeps the ports that the system has chosen.

@@ -13,8 +13,8 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/daybook-storage/daybook/auth"
-	"github.com/daybook-storage/daybook/internal/access"
 	"github.com/daybook-storage/daybook/internal/node"
+	"github.com/daybook-storage/daybook/internal/node/access"
 	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/test/harness"
 	"github.com/daybook-storage/daybook/tier2"

@@ -11,8 +11,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/daybook-storage/daybook/internal/access"
 	"github.com/daybook-storage/daybook/internal/node"
+	"github.com/daybook-storage/daybook/internal/node/access"
 	"github.com/daybook-storage/daybook/test/harness"
 	"github.com/daybook-storage/daybook/tier1"
 	"github.com/daybook-storage/daybook/tier2"

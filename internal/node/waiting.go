@@ -15,8 +15,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/daybook-storage/daybook/bookie"
-	"github.com/daybook-storage/daybook/internal/access"
-	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/background"
+	"github.com/daybook-storage/daybook/internal/node/access"
 	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/metadata"
 )
@@ -55,7 +55,7 @@ func (p *Process) await(ctx context.Context, step func() error) error {
 		if earlier == nil || (*earlier).Error() != (*reason.Load()).Error() {
 			slog.Warn("waiting to start", "reason", err)
 		}
-		if err := cluster.Pause(ctx, pauses.NextBackOff()); err != nil {
+		if err := background.Pause(ctx, pauses.NextBackOff()); err != nil {
 			return err
 		}
 	}

@@ -1,8 +1,8 @@
 package protocol
 
 import (
-	"github.com/daybook-storage/daybook/internal/buffers"
 	"github.com/daybook-storage/daybook/internal/entry"
+	"github.com/daybook-storage/daybook/internal/rpc/buffers"
 )
 
 const arenaBytes = 256 << 10

@@ -6,7 +6,7 @@ import (
 	"math"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
-	"github.com/daybook-storage/daybook/internal/ledgerref"
+	"github.com/daybook-storage/daybook/internal/cluster/ledgerref"
 )
 
 // ErrStorageFull is a read-only bookie's answer to an add.

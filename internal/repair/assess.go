@@ -9,8 +9,8 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/placement"
 	"github.com/daybook-storage/daybook/internal/protocol"
+	"github.com/daybook-storage/daybook/internal/protocol/placement"
 )
 
 // Health is what a ledger's record says of it, given the bookies as they are.

@@ -6,11 +6,12 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/damage"
+	"github.com/daybook-storage/daybook/internal/cluster/roster"
+	"github.com/daybook-storage/daybook/internal/cluster/settings"
 	"github.com/daybook-storage/daybook/internal/protocol"
-	"github.com/daybook-storage/daybook/internal/roster"
-	"github.com/daybook-storage/daybook/internal/settings"
+	"github.com/daybook-storage/daybook/internal/repair/damage"
 )
 
 // The pause after an audit grows with the time it took, so that it takes a bounded share of the metadata store's.
@@ -153,7 +154,7 @@ func (a *auditor) feed(ctx context.Context) error {
 			return err
 		}
 		if length > min(window, workersPerServer*len(members)) {
-			err = cluster.Pause(ctx, feedPause)
+			err = background.Pause(ctx, feedPause)
 		} else if task := a.take(); len(task.LedgerIds) > 0 {
 			err = a.queue().Put(ctx, cluster.Encode(task))
 		}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/protocol"
 )
@@ -82,10 +83,7 @@ func (b *backlog) replace(found []chore) (soonest time.Duration) {
 		return cmp.Or(cmp.Compare(attempts[x.id].wait, attempts[y.id].wait), cmp.Compare(x.copies, y.copies))
 	})
 	b.attempts = attempts
-	select {
-	case b.filled <- struct{}{}:
-	default:
-	}
+	background.Signal(b.filled)
 	return soonest
 }
 

@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/daybook-storage/daybook/internal/cluster/settings"
 	"github.com/daybook-storage/daybook/internal/repair"
-	"github.com/daybook-storage/daybook/internal/settings"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata/zookeeper"
 	"github.com/daybook-storage/daybook/test/harness"

@@ -16,7 +16,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/entry"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/internal/rpc"
-	"github.com/daybook-storage/daybook/internal/shortcut"
+	"github.com/daybook-storage/daybook/internal/rpc/local"
 	"github.com/daybook-storage/daybook/ledger"
 )
 
@@ -172,7 +172,7 @@ func (j *job) send(ctx context.Context, frames <-chan frame, to *Bookie) error {
 	// It runs only while the bookie is waited for, and not the throttle.
 	silence := time.AfterFunc(callTimeout, cancel)
 	defer silence.Stop()
-	stream, err := shortcut.To(j.Ledgers.ClusterID(), to.Id, service).Add(ctx)
+	stream, err := local.To(j.Ledgers.ClusterID(), to.Id, service).Add(ctx)
 	if err != nil {
 		return blame(to, err)
 	}

@@ -9,9 +9,9 @@ import (
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/cluster/roster"
+	"github.com/daybook-storage/daybook/internal/cluster/settings"
 	"github.com/daybook-storage/daybook/internal/protocol"
-	"github.com/daybook-storage/daybook/internal/roster"
-	"github.com/daybook-storage/daybook/internal/settings"
 )
 
 // ErrCannotDrain refuses a decommission that could not finish. Nothing has changed.

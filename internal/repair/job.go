@@ -13,7 +13,7 @@ import (
 	"github.com/daybook-storage/daybook/coord"
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/ledgerref"
+	"github.com/daybook-storage/daybook/internal/cluster/ledgerref"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/ledger"
 )

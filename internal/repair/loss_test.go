@@ -9,9 +9,9 @@ import (
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/cluster/rollover"
 	"github.com/daybook-storage/daybook/internal/entry"
 	"github.com/daybook-storage/daybook/internal/protocol"
-	"github.com/daybook-storage/daybook/internal/summons"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
 	"github.com/daybook-storage/daybook/test/harness"
@@ -94,8 +94,8 @@ func TestSummonsReachesAWriterThatIsStillBeingCreated(t *testing.T) {
 	witness := f.create("3/3/2", 100, 1)
 	store.Once(metadata.OpCreate, string(cluster.Ledgers), func(apply func() error) error {
 		f.NoError(apply())
-		list, _ := summons.Encode([]summons.Summons{{Ledger: witness.ID(), Number: 100}, {Ledger: witness.ID() + 1, Number: 100}})
-		f.NoError(summons.Board(f.Metadata).Set(f.ctx, list))
+		list, _ := rollover.Encode([]rollover.Summons{{Ledger: witness.ID(), Number: 100}, {Ledger: witness.ID() + 1, Number: 100}})
+		f.NoError(rollover.Board(f.Metadata).Set(f.ctx, list))
 		harness.Await(t, "the client has seen the list", func() bool { return f.record(witness).Answered == 100 })
 		return nil
 	})

@@ -6,8 +6,8 @@ import (
 	"sync"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
-	"github.com/daybook-storage/daybook/internal/damage"
 	"github.com/daybook-storage/daybook/internal/protocol"
+	"github.com/daybook-storage/daybook/internal/repair/damage"
 )
 
 // Audit counts the ledgers and follows every chain, now. It tells report, unless that is nil, of the damage that it finds.

@@ -6,7 +6,7 @@ import (
 
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/placement"
+	"github.com/daybook-storage/daybook/internal/protocol/placement"
 )
 
 // RacksWithAckQuorum returns the racks that can hold an ack quorum of a new ledger, however well it is spread.

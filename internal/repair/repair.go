@@ -16,9 +16,9 @@ import (
 
 	"github.com/daybook-storage/daybook/auth"
 	"github.com/daybook-storage/daybook/coord"
-	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/background"
+	"github.com/daybook-storage/daybook/internal/cluster/settings"
 	"github.com/daybook-storage/daybook/internal/rpc"
-	"github.com/daybook-storage/daybook/internal/settings"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
 )
@@ -71,29 +71,28 @@ func (r *Repairer) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	running.Go(func() { r.settings.Run(ctx, r.Metadata, r.Log) })
 	for range workersPerServer {
-		running.Go(func() { r.repeat(ctx, "repair", r.work) })
+		running.Go(func() { background.Repeat(ctx, failurePause, r.work, r.warn("repair")) })
 	}
-	r.repeat(ctx, "standing for auditor", func(ctx context.Context) error {
+	stand := func(ctx context.Context) error {
 		return coord.Election{Store: r.Metadata, Path: "/repair/auditor"}.Lead(ctx, []byte(r.Address), func(term context.Context, _ *coord.Hold) {
 			r.Log.Info("this server is the auditor")
 			a, s := newAuditor(r), &scrubber{Repairer: r}
 			var duties sync.WaitGroup
-			duties.Go(func() { r.repeat(term, "queueing repairs", a.feed) })
-			duties.Go(func() { r.repeat(term, "scrub", s.step) })
-			r.repeat(term, "audit", a.step)
+			duties.Go(func() { background.Repeat(term, failurePause, a.feed, r.warn("queueing repairs")) })
+			duties.Go(func() { background.Repeat(term, failurePause, s.step, r.warn("scrub")) })
+			background.Repeat(term, failurePause, a.step, r.warn("audit"))
 			r.latest.Store(nil)
 			duties.Wait()
 		})
-	})
+	}
+	background.Repeat(ctx, failurePause, stand, r.warn("standing for auditor"))
 	running.Wait()
 }
 
-func (r *Repairer) repeat(ctx context.Context, what string, step func(context.Context) error) {
-	for ctx.Err() == nil {
-		if err := step(ctx); err != nil && ctx.Err() == nil {
-			r.Log.Warn("background work failed, and will be tried again", "work", what, "error", err)
-			_ = cluster.Pause(ctx, failurePause)
-		}
+// warn returns a function that logs the failures of one kind of background work.
+func (r *Repairer) warn(work string) func(error) {
+	return func(err error) {
+		r.Log.Warn("background work failed, and will be tried again", "work", work, "error", err)
 	}
 }
 

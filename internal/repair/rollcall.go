@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/daybook-storage/daybook/internal/cluster/rollover"
 	"github.com/daybook-storage/daybook/internal/protocol"
-	"github.com/daybook-storage/daybook/internal/summons"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -25,7 +25,7 @@ type rollCall struct {
 	// open has the ledgers that were not closed at the last audit, and seen those of this one.
 	open, seen map[uint64]*watched
 	// urgent summonses are for ledgers whose repair waits for them.
-	urgent, routine, overdue []summons.Summons
+	urgent, routine, overdue []rollover.Summons
 	published                []byte
 }
 
@@ -47,7 +47,7 @@ func (c *rollCall) hurry() {
 // begin blames no writer for a list that an earlier auditor's late write has replaced.
 func (c *rollCall) begin(ctx context.Context, store metadata.Store, delay time.Duration) error {
 	c.patience, c.seen, c.urgent, c.routine, c.overdue = max(delay, leastPatience), map[uint64]*watched{}, nil, nil, nil
-	found, err := summons.Board(store).Get(ctx)
+	found, err := rollover.Board(store).Get(ctx)
 	if err == nil && !bytes.Equal(found, c.published) {
 		c.published = found
 		for _, w := range c.open {
@@ -75,7 +75,7 @@ func (c *rollCall) isAbandoned(stored Stored, view View) bool {
 	}
 	w.awaited = stored.Answered + 1
 	abandoned := !w.askedAt.IsZero() && now.Sub(w.askedAt) > c.patience
-	switch next := (summons.Summons{Ledger: stored.Id, Number: w.awaited, Leave: leave}); {
+	switch next := (rollover.Summons{Ledger: stored.Id, Number: w.awaited, Leave: leave}); {
 	case abandoned:
 		// It may still answer while its recovery waits in the queue.
 		c.overdue = append(c.overdue, next)
@@ -91,9 +91,9 @@ func (c *rollCall) isAbandoned(stored Stored, view View) bool {
 func (c *rollCall) end(ctx context.Context, store metadata.Store) (awaited bool, _ error) {
 	c.open = c.seen
 	list := slices.Concat(c.urgent, c.routine)
-	data, n := summons.Encode(append(list, c.overdue...))
+	data, n := rollover.Encode(append(list, c.overdue...))
 	if !bytes.Equal(data, c.published) {
-		if err := summons.Board(store).Set(ctx, data); err != nil {
+		if err := rollover.Board(store).Set(ctx, data); err != nil {
 			return true, err
 		}
 		c.published = data

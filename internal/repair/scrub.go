@@ -11,6 +11,7 @@ import (
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/coord"
+	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/internal/cli"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/protocol"
@@ -60,7 +61,7 @@ func (s *scrubber) step(ctx context.Context) error {
 	}
 	rested := time.Since(time.UnixMilli(s.progress.FinishedUnixMs)) > max(pollInterval, time.Duration(values.ScrubInterval))
 	if values.ScrubInterval == 0 || s.progress.AfterLedgerId == 0 && !rested {
-		return cluster.Pause(ctx, pollInterval)
+		return background.Pause(ctx, pollInterval)
 	}
 	page, err := s.PageAfter(ctx, s.progress.AfterLedgerId)
 	for batch := range slices.Chunk(page.Ledgers, scrubBatch) {

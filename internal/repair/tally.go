@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/damage"
+	"github.com/daybook-storage/daybook/internal/repair/damage"
 )
 
 // Audit counts the bookies of a view, and the ledgers judged by it.

@@ -10,8 +10,8 @@ import (
 	"github.com/daybook-storage/daybook/coord"
 	"github.com/daybook-storage/daybook/internal/cli"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/cluster/settings"
 	"github.com/daybook-storage/daybook/internal/protocol"
-	"github.com/daybook-storage/daybook/internal/settings"
 	"github.com/daybook-storage/daybook/ledger"
 )
 

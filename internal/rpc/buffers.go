@@ -4,7 +4,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/daybook-storage/daybook/internal/buffers"
+	"github.com/daybook-storage/daybook/internal/rpc/buffers"
 )
 
 // EntryBuffer is empty, with room for size bytes. It suits the entries of a bookie's

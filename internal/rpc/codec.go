@@ -11,7 +11,7 @@ import (
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
-	"github.com/daybook-storage/daybook/internal/buffers"
+	"github.com/daybook-storage/daybook/internal/rpc/buffers"
 )
 
 // bulkBytes is the size from which a field is worth not copying.

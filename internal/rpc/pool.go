@@ -13,7 +13,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 
 	"github.com/daybook-storage/daybook/auth"
-	"github.com/daybook-storage/daybook/internal/buffers"
+	"github.com/daybook-storage/daybook/internal/rpc/buffers"
 )
 
 // ConnectTimeout bounds an attempt to connect.

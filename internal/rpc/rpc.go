@@ -13,7 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/tap"
 
-	"github.com/daybook-storage/daybook/internal/buffers"
+	"github.com/daybook-storage/daybook/internal/rpc/buffers"
 )
 
 const (

@@ -13,8 +13,8 @@ import (
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	"github.com/daybook-storage/daybook/auth"
 	"github.com/daybook-storage/daybook/coord"
-	"github.com/daybook-storage/daybook/internal/bench"
-	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/background"
+	"github.com/daybook-storage/daybook/internal/node/bench"
 	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/test/harness"
 )
@@ -77,7 +77,7 @@ func awaitReceived(b *testing.B, target *harness.Bookie, size uint64) {
 	conn, err := pool.Get(target.Address)
 	require.NoError(b, err)
 	harness.Await(b, "the bookie has been sent all", func() bool {
-		require.NoError(b, cluster.Pause(b.Context(), 50*time.Millisecond))
+		require.NoError(b, background.Pause(b.Context(), 50*time.Millisecond))
 		status, err := bookiev1.NewBookieServiceClient(conn).Probe(b.Context(), &bookiev1.ProbeRequest{})
 		require.NoError(b, err)
 		return status.Activity.RepairedBytes >= size

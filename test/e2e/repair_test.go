@@ -16,7 +16,7 @@ import (
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	"github.com/daybook-storage/daybook/auth"
 	"github.com/daybook-storage/daybook/coord"
-	"github.com/daybook-storage/daybook/internal/gateways"
+	"github.com/daybook-storage/daybook/internal/rpc/failover"
 	"github.com/daybook-storage/daybook/metadata"
 	"github.com/daybook-storage/daybook/metadata/zookeeper"
 	"github.com/daybook-storage/daybook/test/harness"
@@ -167,14 +167,14 @@ func awaitReplicated(t testing.TB, ctl harness.Ledgerctl) {
 }
 
 func pollReplicated(t testing.TB, ctl harness.Ledgerctl, interval time.Duration) {
-	set, err := gateways.Dial(t.Context(), []string{ctl.Servers}, harness.Patience, auth.Credentials{})
+	set, err := failover.Dial(t.Context(), []string{ctl.Servers}, harness.Patience, auth.Credentials{})
 	require.NoError(t, err)
 	defer set.Close()
 	pace := time.NewTicker(interval)
 	defer pace.Stop()
 	harness.Await(t, "no ledger is under-replicated", func() bool {
 		<-pace.C
-		status, err := gateways.Call(t.Context(), set, adminv1.NewAdminServiceClient, adminv1.AdminServiceClient.ClusterStatus, &adminv1.ClusterStatusRequest{})
+		status, err := failover.Call(t.Context(), set, adminv1.NewAdminServiceClient, adminv1.AdminServiceClient.ClusterStatus, &adminv1.ClusterStatusRequest{})
 		require.NoError(t, err)
 		return status.UnderReplicated == 0
 	})

@@ -11,10 +11,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/daybook-storage/daybook/bookie"
-	"github.com/daybook-storage/daybook/internal/access"
 	"github.com/daybook-storage/daybook/internal/backup"
 	"github.com/daybook-storage/daybook/internal/journal"
 	"github.com/daybook-storage/daybook/internal/node"
+	"github.com/daybook-storage/daybook/internal/node/access"
 	"github.com/daybook-storage/daybook/metadata"
 	"github.com/daybook-storage/daybook/metadata/embedded"
 	"github.com/daybook-storage/daybook/test/harness"

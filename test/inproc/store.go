@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/daybook-storage/daybook/internal/summons"
+	"github.com/daybook-storage/daybook/internal/cluster/rollover"
 	"github.com/daybook-storage/daybook/metadata"
 	"github.com/daybook-storage/daybook/test/harness"
 )
@@ -148,7 +148,7 @@ func (s *Store) Get(ctx context.Context, path string) (metadata.Node, error) {
 	if err := s.reach(); err != nil {
 		return metadata.Node{}, err
 	}
-	if path == summons.Board(s).Path {
+	if path == rollover.Board(s).Path {
 		s.boardReads.Add(1)
 	}
 	if s.BeforeGet != nil {

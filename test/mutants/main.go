@@ -1,6 +1,6 @@
 // Command mutants shows that the tests guard the protocol. It removes one rule
 // at a time, through a build overlay, and expects that rule's test to fail.
-// An argument narrows it to the rules that match that regular expression.
+// An argument narrows it to the rules whose name or file matches that regular expression.
 package main
 
 import (
@@ -39,10 +39,11 @@ func without(rule, test, file string, edits ...string) mutant {
 }
 
 func all() []mutant {
-	return slices.Concat(metadataRules, writingRules, readingRules, ensembleRules, recoveryRules, bookieRules, segmentRules, logRules, collectionRules,
-		repairRules, auditRules, identityRules, incarnationRules, journalRules, journalCheckerRules, streamRules, checkerRules)
+	return slices.Concat(ledgerRules, bookieRules, journalRules, chainRules, repairRules, kafkaRules)
 }
 
+// isForChecker reports whether the rule has no test of its own. The simulation or the
+// disk faults must then find the harm that its removal does.
 func (m mutant) isForChecker() bool { return strings.HasPrefix(m.rule, "checker:") }
 
 func (m mutant) apply(root string) ([]byte, error) {
@@ -108,7 +109,7 @@ func run(pattern string) error {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(scratch) }()
-	mutants, caught := slices.DeleteFunc(all(), func(m mutant) bool { return !wanted.MatchString(m.rule) }), 0
+	mutants, caught := slices.DeleteFunc(all(), func(m mutant) bool { return !wanted.MatchString(m.rule) && !wanted.MatchString(m.file) }), 0
 	passed := map[string]bool{}
 	for _, m := range mutants {
 		if err := m.check(scratch, passed); err != nil {

@@ -10,10 +10,10 @@ import (
 	"time"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/chain/nameindex"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/cluster/roster"
 	"github.com/daybook-storage/daybook/internal/journal"
-	"github.com/daybook-storage/daybook/internal/nameindex"
-	"github.com/daybook-storage/daybook/internal/roster"
 	"github.com/daybook-storage/daybook/metadata"
 )
 

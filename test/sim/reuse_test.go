@@ -4,9 +4,9 @@ import (
 	"maps"
 	"testing"
 
+	"github.com/daybook-storage/daybook/internal/cluster/ledgerref"
 	"github.com/daybook-storage/daybook/internal/engine"
 	"github.com/daybook-storage/daybook/internal/entry"
-	"github.com/daybook-storage/daybook/internal/ledgerref"
 )
 
 // reusedID is oneLedger after the metadata went back in time unnoticed. Some bookies hold an earlier ledger with the

@@ -16,9 +16,10 @@ import (
 	"google.golang.org/grpc/status"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/cluster/roster"
 	"github.com/daybook-storage/daybook/internal/protocol"
-	"github.com/daybook-storage/daybook/internal/roster"
 	"github.com/daybook-storage/daybook/internal/rpc"
 )
 
@@ -85,7 +86,7 @@ func (r *restore) awaitBookies(ctx context.Context, pool *rpc.Pool) (map[string]
 			told = awaited
 			r.Progress("waiting for " + awaited + " to start with this metadata")
 		}
-		if err := cluster.Pause(ctx, pollPause); err != nil {
+		if err := background.Pause(ctx, pollPause); err != nil {
 			return nil, err
 		}
 	}

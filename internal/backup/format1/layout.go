@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/daybook-storage/daybook/internal/chain"
-	"github.com/daybook-storage/daybook/internal/ledgerref"
+	"github.com/daybook-storage/daybook/internal/cluster/ledgerref"
 )
 
 // piece is the part of a segment or log, from one offset to another, that one ledger has.

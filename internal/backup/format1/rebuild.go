@@ -12,10 +12,10 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/backup/bulk"
 	"github.com/daybook-storage/daybook/internal/chain"
+	"github.com/daybook-storage/daybook/internal/chain/nameindex"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/failure"
-	"github.com/daybook-storage/daybook/internal/ledgerref"
-	"github.com/daybook-storage/daybook/internal/nameindex"
+	"github.com/daybook-storage/daybook/internal/cluster/ledgerref"
+	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	"github.com/daybook-storage/daybook/metadata"
 )
 

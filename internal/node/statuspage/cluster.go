@@ -1,0 +1,89 @@
+package statuspage
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/status"
+
+	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
+	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	"github.com/daybook-storage/daybook/internal/node/admin"
+	"github.com/daybook-storage/daybook/internal/repair"
+)
+
+// summary is the part of the page that refreshes itself.
+type summary struct {
+	ClusterID, Problem string
+	Status             *adminv1.ClusterStatusResponse
+	Counted, Scrubbed  string
+	Whole              int64
+	Racks              []*rack
+}
+
+// rack is the bookies of one pool that share a rack.
+type rack struct {
+	Pool, Name string
+	Bookies    []bookieCard
+}
+
+type bookieCard struct {
+	ID, State        string
+	Used, Free, Disk int64
+}
+
+func (p *Page) summary(ctx context.Context) summary {
+	view, _, viewErr := p.view.get(ctx)
+	counts, counted, err := p.status.get(ctx)
+	s := summary{ClusterID: p.admin.ClusterID, Racks: racksOf(view), Scrubbed: "not yet"}
+	if err = cmp.Or(viewErr, err); err != nil {
+		s.Problem = status.Convert(err).Message()
+		return s
+	}
+	s.Status, s.Counted, s.Whole = counts, counted.UTC().Format(time.TimeOnly+" MST"), counts.Ledgers-counts.UnderReplicated
+	if counts.ScrubbedUnixMs != 0 {
+		s.Scrubbed = time.UnixMilli(counts.ScrubbedUnixMs).UTC().Format("2006-01-02 15:04 MST")
+	}
+	return s
+}
+
+func racksOf(view repair.View) (racks []*rack) {
+	for _, b := range slices.SortedFunc(maps.Values(view), func(a, b *repair.Bookie) int {
+		return cmp.Or(cmp.Compare(a.Pool, b.Pool), cmp.Compare(a.Rack, b.Rack), cmp.Compare(a.Id, b.Id))
+	}) {
+		if b.IsRetired() {
+			continue
+		}
+		if n := len(racks); n == 0 || racks[n-1].Pool != b.Pool || racks[n-1].Name != b.Rack {
+			racks = append(racks, &rack{Pool: b.Pool, Name: b.Rack})
+		}
+		free, disk, last := int64(b.Probe.GetFreeBytes()), int64(b.Probe.GetDiskBytes()), racks[len(racks)-1]
+		state := strings.ToLower(strings.TrimPrefix(admin.StateOf(b).String(), "BOOKIE_STATE_"))
+		last.Bookies = append(last.Bookies, bookieCard{ID: b.Id, State: state, Used: max(0, disk-free), Free: free, Disk: disk})
+	}
+	return racks
+}
+
+// live gives each bookie's counters, from which the browser works out rates.
+func (p *Page) live(w http.ResponseWriter, r *http.Request) {
+	view, at, err := p.view.get(r.Context())
+	if err != nil {
+		fail(w, err)
+		return
+	}
+	bookies := map[string]*bookiev1.Activity{}
+	for id, b := range view {
+		if b.IsUp() {
+			bookies[id] = b.Probe.Activity
+		}
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Cache-Control", "no-store")
+	_ = json.NewEncoder(w).Encode(map[string]any{"unix_ms": at.UnixMilli(), "bookies": bookies})
+}

@@ -1,0 +1,122 @@
+// Package local lets a server's gateway and repair reach a bookie in the same process
+// without encoding entries or copying them through a socket.
+package local
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"sync"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	"github.com/daybook-storage/daybook/internal/rpc"
+)
+
+var errStopped = status.Error(codes.Unavailable, "it has stopped")
+
+type name struct{ cluster, bookie string }
+
+// servers has a *Server for each name.
+var servers sync.Map
+
+// Server is to a bookie what a grpc.Server is.
+type Server struct {
+	name    name
+	service bookiev1.BookieServiceServer
+	// ctx ends under mu, so that no handler starts after Stop has begun to wait.
+	mu       sync.Mutex
+	ctx      context.Context
+	cancel   context.CancelFunc
+	handlers sync.WaitGroup
+}
+
+// NewServer returns a server that serves once a bookie is registered.
+func NewServer(clusterID, bookieID string) *Server {
+	s := &Server{name: name{clusterID, bookieID}}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	return s
+}
+
+// RegisterService implements grpc.ServiceRegistrar for the bookie's service.
+func (s *Server) RegisterService(_ *grpc.ServiceDesc, service any) {
+	if bookie, ok := service.(bookiev1.BookieServiceServer); ok {
+		s.service = bookie
+		servers.Store(s.name, s)
+	}
+}
+
+// Stop ends all calls and waits for their handlers.
+func (s *Server) Stop() {
+	servers.CompareAndDelete(s.name, s)
+	s.mu.Lock()
+	s.cancel()
+	s.mu.Unlock()
+	s.handlers.Wait()
+}
+
+// handle runs a handler apart from its caller, who can then give up on a hung disk. The context
+// that it returns ends with the call, and has the handler's result as its cause.
+func (s *Server) handle(caller context.Context, handler func(context.Context) error) context.Context {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	call, end := context.WithCancelCause(context.Background())
+	if s.ctx.Err() != nil {
+		end(errStopped)
+		return call
+	}
+	unwatchServer := context.AfterFunc(s.ctx, func() { end(errStopped) })
+	unwatchCaller := context.AfterFunc(caller, func() { end(status.FromContextError(caller.Err()).Err()) })
+	s.handlers.Go(func() {
+		defer unwatchServer()
+		defer unwatchCaller()
+		end(cmp.Or(handler(call), io.EOF))
+	})
+	return call
+}
+
+// Reaches reports whether a bookie runs in this process.
+func Reaches(clusterID, bookieID string) bool {
+	_, found := servers.Load(name{clusterID, bookieID})
+	return found
+}
+
+// To returns remote, with its adds and reads made directly if the bookie runs in this process.
+func To(clusterID, bookieID string, remote bookiev1.BookieServiceClient) bookiev1.BookieServiceClient {
+	if server, found := servers.Load(name{clusterID, bookieID}); found {
+		return client{remote, server.(*Server)}
+	}
+	return remote
+}
+
+type client struct {
+	bookiev1.BookieServiceClient
+	server *Server
+}
+
+func (c client) Read(ctx context.Context, request *bookiev1.ReadRequest, options ...grpc.CallOption) (*bookiev1.ReadResponse, error) {
+	var response *bookiev1.ReadResponse
+	call := c.server.handle(ctx, func(ctx context.Context) (err error) {
+		response, err = c.server.service.Read(ctx, request)
+		return err
+	})
+	if <-call.Done(); !errors.Is(context.Cause(call), io.EOF) {
+		return nil, context.Cause(call)
+	}
+	for _, option := range options {
+		if borrow, ok := option.(rpc.Borrow); ok {
+			borrow.Take(response.Entries)
+		}
+	}
+	return response, nil
+}
+
+func (c client) Add(ctx context.Context, _ ...grpc.CallOption) (bookiev1.BookieService_AddClient, error) {
+	p := pipes{requests: make(chan *bookiev1.AddRequest), responses: make(chan *bookiev1.AddResponse)}
+	call := c.server.handle(ctx, func(ctx context.Context) error { return c.server.service.Add(bookieEnd{pipes: p, call: ctx}) })
+	return writerEnd{pipes: p, call: call}, nil
+}
