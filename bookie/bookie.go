@@ -22,6 +22,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/engine"
 	"github.com/daybook-storage/daybook/internal/journal"
 	"github.com/daybook-storage/daybook/internal/pebbledir"
+	"github.com/daybook-storage/daybook/internal/protocol/placement"
 	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/metadata"
 )
@@ -114,11 +115,11 @@ func Open(ctx context.Context, config Config) (*Bookie, error) {
 	if config.Dir == "" || config.Address == "" || config.Metadata == nil {
 		return nil, errors.New("a bookie needs a directory, an address and a metadata store")
 	}
-	if err := cmp.Or(cluster.ValidatePool(config.Pool), cluster.ValidateRack(config.Rack)); err != nil {
+	if err := cmp.Or(placement.ValidatePool(config.Pool), cluster.ValidateRack(config.Rack)); err != nil {
 		return nil, err
 	}
 	config.MaxFormat = min(cmp.Or(config.MaxFormat, cluster.LatestFormat), cluster.LatestFormat)
-	config.Pool = cmp.Or(config.Pool, cluster.DefaultPool)
+	config.Pool = cmp.Or(config.Pool, placement.DefaultPool)
 	config.DiskReserve = cmp.Or(config.DiskReserve, DefaultDiskReserve)
 	config.Tier1Reserve = cmp.Or(config.Tier1Reserve, config.DiskReserve)
 	if config.FS == nil {

@@ -14,6 +14,7 @@ import (
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/protocol"
+	"github.com/daybook-storage/daybook/internal/protocol/placement"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -35,7 +36,7 @@ func (c *Client) Create(ctx context.Context, options CreateOptions) (*Writer, er
 	if err := validateCustom(options.Custom); err != nil {
 		return nil, err
 	}
-	quorum, pool := cmp.Or(options.Quorum, c.options.Quorum), cmp.Or(options.Pool, cluster.DefaultPool)
+	quorum, pool := cmp.Or(options.Quorum, c.options.Quorum), cmp.Or(options.Pool, placement.DefaultPool)
 	ensemble, err := c.newEnsemble(ctx, quorum, pool)
 	if err != nil {
 		return nil, err

@@ -182,14 +182,14 @@ func (s survey) probeAll(ctx context.Context, candidates []*candidate) {
 // CheckPlacement returns the error, if any, for which a ledger with this quorum
 // and pool could not be created now. Zero values stand for the defaults.
 func (c *Client) CheckPlacement(ctx context.Context, quorum fencing.Quorum, pool string) error {
-	_, err := c.newEnsemble(ctx, cmp.Or(quorum, c.options.Quorum), cmp.Or(pool, cluster.DefaultPool))
+	_, err := c.newEnsemble(ctx, cmp.Or(quorum, c.options.Quorum), cmp.Or(pool, placement.DefaultPool))
 	return err
 }
 
 // newEnsemble makes up the numbers with bookies that are down, spread evenly,
 // as long as every write set keeps an ack quorum of live ones.
 func (c *Client) newEnsemble(ctx context.Context, quorum fencing.Quorum, pool string) ([]protocol.Member, error) {
-	if err := cmp.Or(quorum.Validate(), cluster.ValidatePool(pool)); err != nil {
+	if err := cmp.Or(quorum.Validate(), placement.ValidatePool(pool)); err != nil {
 		return nil, err
 	}
 	candidates, err := c.candidates(ctx)

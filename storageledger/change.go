@@ -12,6 +12,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/chain/receipts"
 	"github.com/daybook-storage/daybook/internal/cluster/ledgerref"
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
+	"github.com/daybook-storage/daybook/internal/rpc/wire"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -46,7 +47,7 @@ func (s *Store) changeOnce(ctx context.Context, handle Handle, once receipts.Cha
 
 // named makes up a token if the caller has none. Servers compare the requests that others have spelled out, so no spelling may change.
 func named(token []byte, epoch fencing.Epoch, format string, args ...any) receipts.Change {
-	return receipts.Change{Token: catalog.Token(token), Request: fmt.Sprintf("%d %t ", epoch.Number, epoch.Automatic) + fmt.Sprintf(format, args...)}
+	return receipts.Change{Token: wire.Token(token), Request: fmt.Sprintf("%d %t ", epoch.Number, epoch.Automatic) + fmt.Sprintf(format, args...)}
 }
 
 // openTailError is how a change asks for the tail of a head to be closed first.

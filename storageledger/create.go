@@ -8,10 +8,11 @@ import (
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/fencing"
-	"github.com/daybook-storage/daybook/internal/chain/catalog"
 	"github.com/daybook-storage/daybook/internal/chain/receipts"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/protocol/placement"
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
+	"github.com/daybook-storage/daybook/internal/rpc/wire"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -28,12 +29,12 @@ func (s *Store) create(ctx context.Context, name string, options CreateOptions) 
 		return Handle{}, err
 	}
 	record := &recordsv1.SegmentHead{
-		FormatVersion: cluster.FormatVersion, Name: name, Epoch: epochRecord(epoch), CreateToken: catalog.Token(options.Token),
+		FormatVersion: cluster.FormatVersion, Name: name, Epoch: epochRecord(epoch), CreateToken: wire.Token(options.Token),
 		Attributes: options.Attributes, CreatedUnixMs: time.Now().UnixMilli(),
 		Policy: &recordsv1.SegmentPolicy{
 			Quorum: cluster.QuorumRecord(cmp.Or(options.Quorum, s.ledgers.DefaultQuorum())), Pool: cmp.Or(options.Pool, s.config.Pool),
-			RolloverBytes: options.RolloverBytes, RolloverAgeMs: cluster.Milliseconds(options.RolloverAge),
-			RetentionBytes: options.RetentionBytes, RetentionAgeMs: cluster.Milliseconds(options.RetentionAge),
+			RolloverBytes: options.RolloverBytes, RolloverAgeMs: wire.Milliseconds(options.RolloverAge),
+			RetentionBytes: options.RetentionBytes, RetentionAgeMs: wire.Milliseconds(options.RetentionAge),
 		},
 	}
 	once := named(record.CreateToken, epoch, "create %d/%d/%d %q %d %d %d %d %x", options.Quorum.Ensemble, options.Quorum.Write, options.Quorum.Ack,
@@ -59,7 +60,7 @@ func (s *Store) create(ctx context.Context, name string, options CreateOptions) 
 // Validate checks what needs no cluster to check.
 func (o CreateOptions) Validate(name string) error {
 	segment := failure.Segment(name)
-	err := cmp.Or(segment.ValidateName(), segment.ValidateToken("token", o.Token), cluster.ValidatePool(o.Pool), validateAttributes(name, o.Attributes))
+	err := cmp.Or(segment.ValidateName(), segment.ValidateToken("token", o.Token), placement.ValidatePool(o.Pool), validateAttributes(name, o.Attributes))
 	if err == nil && o.Quorum != (fencing.Quorum{}) {
 		err = o.Quorum.Validate()
 	}

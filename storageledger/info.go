@@ -9,6 +9,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/chain/tails"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
+	"github.com/daybook-storage/daybook/internal/rpc/wire"
 )
 
 // Info sees every acknowledged byte and never changes the owner. An incarnation
@@ -34,8 +35,8 @@ func infoOf(h head, tail tails.State) Info {
 	return Info{
 		Name: h.Name, Incarnation: h.id, Length: h.chainEnd() + tail.Length, StartOffset: h.StartOffset, Epoch: h.epoch(), Sealed: h.Sealed,
 		Quorum: cluster.QuorumOf(h.Policy.GetQuorum()), Pool: h.Policy.GetPool(), Extents: chain.Extents(h.Chain) + min(1, tail.Length),
-		RetentionBytes: h.Policy.GetRetentionBytes(), RetentionAge: cluster.Duration(h.Policy.GetRetentionAgeMs()),
-		RolloverBytes: h.Policy.GetRolloverBytes(), RolloverAge: cluster.Duration(h.Policy.GetRolloverAgeMs()),
+		RetentionBytes: h.Policy.GetRetentionBytes(), RetentionAge: wire.Duration(h.Policy.GetRetentionAgeMs()),
+		RolloverBytes: h.Policy.GetRolloverBytes(), RolloverAge: wire.Duration(h.Policy.GetRolloverAgeMs()),
 		Attributes: h.Attributes, Unfinished: unfinished, Created: time.UnixMilli(h.CreatedUnixMs),
 	}
 }

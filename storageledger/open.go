@@ -8,6 +8,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/chain/catalog"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
+	"github.com/daybook-storage/daybook/internal/rpc/wire"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -55,7 +56,7 @@ func (s *Store) open(ctx context.Context, name string, options OpenOptions) (Han
 // the old owner cannot link another ledger.
 func (s *Store) claim(ctx context.Context, name string, id uint64, options OpenOptions) (head, fencing.Epoch, error) {
 	// Two callers can write the same next epoch; the token shows whose landed.
-	token := catalog.Token(options.Token)
+	token := wire.Token(options.Token)
 	var epoch fencing.Epoch
 	h, err := s.updateHead(ctx, name, id, func(h head) ([]metadata.Op, error) {
 		if options.Epoch == 0 && bytes.Equal(token, h.ClaimToken) {

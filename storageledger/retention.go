@@ -9,6 +9,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/chain/catalog"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/rpc/wire"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -30,7 +31,7 @@ func rolloverBytes(policy *recordsv1.SegmentPolicy) int64 {
 }
 
 func rolloverAge(policy *recordsv1.SegmentPolicy) time.Duration {
-	age := cmp.Or(cluster.Duration(policy.GetRolloverAgeMs()), defaultRolloverAge)
+	age := cmp.Or(wire.Duration(policy.GetRolloverAgeMs()), defaultRolloverAge)
 	return min(age, cmp.Or(retentionPeriod(policy), age))
 }
 
@@ -39,7 +40,7 @@ func retentionPeriod(policy *recordsv1.SegmentPolicy) time.Duration {
 	if policy.GetRetentionAgeMs() == 0 {
 		return 0
 	}
-	return max(cluster.Duration(policy.GetRetentionAgeMs())/retentionParts, time.Second)
+	return max(wire.Duration(policy.GetRetentionAgeMs())/retentionParts, time.Second)
 }
 
 // ApplyRetention truncates each segment as far as its policy allows. A cluster's

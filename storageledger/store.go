@@ -14,6 +14,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/chain/ledgerapi"
 	"github.com/daybook-storage/daybook/internal/chain/tails"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/protocol/placement"
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
@@ -60,7 +61,7 @@ func New(config Config) *Store {
 		config.Metadata = config.Ledgers.Metadata()
 	}
 	ids := cluster.NewIDs(config.Metadata)
-	config.Pool = cmp.Or(config.Pool, cluster.DefaultPool)
+	config.Pool = cmp.Or(config.Pool, placement.DefaultPool)
 	ledgers := cmp.Or(config.Backend, ledgerapi.Of(config.Ledgers))
 	s := &Store{
 		config: config, ledgers: ledgers,

@@ -5,8 +5,8 @@ import (
 
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/chain/catalog"
-	"github.com/daybook-storage/daybook/internal/chain/receipts"
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
+	"github.com/daybook-storage/daybook/internal/rpc/wire"
 )
 
 // Limits.
@@ -14,7 +14,7 @@ const (
 	MaxNameBytes  = failure.MaxNameBytes
 	MaxWriteBytes = 64 << 20
 	// MaxUnanswered is how many writes one Appender has in flight.
-	MaxUnanswered = receipts.PerWriter
+	MaxUnanswered = wire.MaxUnanswered
 	// MaxAttributeBytes bounds the keys and values of one segment together.
 	MaxAttributeBytes = 64 << 10
 	// MaxPage is how many segments one List returns.

@@ -11,9 +11,9 @@ import (
 
 	logv1 "github.com/daybook-storage/daybook/api/proto/daybook/log/v1"
 	"github.com/daybook-storage/daybook/auth"
-	"github.com/daybook-storage/daybook/internal/chain/catalog"
 	"github.com/daybook-storage/daybook/internal/rpc/failover"
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
+	"github.com/daybook-storage/daybook/internal/rpc/wire"
 )
 
 const (
@@ -65,7 +65,7 @@ func (c *Client) Open(ctx context.Context, name string, options OpenOptions) (*L
 	}
 	response, err := change(ctx, c, name, logv1.LogServiceClient.Open, &logv1.OpenRequest{
 		Name: name, MustExist: options.MustExist, Quorum: quorumMessage(options.Quorum), Pool: options.Pool,
-		RolloverBytes: options.RolloverBytes, Token: catalog.Token(options.Token),
+		RolloverBytes: options.RolloverBytes, Token: wire.Token(options.Token),
 	})
 	if err != nil {
 		return nil, err

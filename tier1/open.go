@@ -11,6 +11,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/chain/catalog"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
+	"github.com/daybook-storage/daybook/internal/rpc/wire"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -21,7 +22,7 @@ func (s *Store) Open(ctx context.Context, name string, options OpenOptions) (han
 	if err := options.validate(log); err != nil {
 		return Handle{}, 0, err
 	}
-	options.Token = catalog.Token(options.Token)
+	options.Token = wire.Token(options.Token)
 	h, err := s.claim(ctx, name, options)
 	if err != nil {
 		return Handle{}, 0, log.ReportChange(ctx, err)

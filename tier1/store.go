@@ -14,6 +14,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/chain/ledgerapi"
 	"github.com/daybook-storage/daybook/internal/chain/tails"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/protocol/placement"
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
@@ -52,7 +53,7 @@ type Store struct {
 // NewStore returns a Store. It does no I/O.
 func NewStore(config StoreConfig) *Store {
 	ids := cluster.NewIDs(config.Metadata)
-	config.Pool = cmp.Or(config.Pool, cluster.DefaultPool)
+	config.Pool = cmp.Or(config.Pool, placement.DefaultPool)
 	ctx, stop := context.WithCancel(context.Background())
 	ledgers := cmp.Or(config.Backend, ledgerapi.Of(config.Ledgers))
 	return &Store{

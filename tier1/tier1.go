@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/daybook-storage/daybook/fencing"
-	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/protocol/placement"
 	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	"github.com/daybook-storage/daybook/ledger"
@@ -61,7 +61,7 @@ type OpenOptions struct {
 }
 
 func (o OpenOptions) validate(log failure.Subject) error {
-	err := cmp.Or(log.ValidateName(), log.ValidateToken("token", o.Token), cluster.ValidatePool(o.Pool))
+	err := cmp.Or(log.ValidateName(), log.ValidateToken("token", o.Token), placement.ValidatePool(o.Pool))
 	if err == nil && o.Quorum != (fencing.Quorum{}) {
 		err = o.Quorum.Validate()
 	}

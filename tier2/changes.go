@@ -6,13 +6,13 @@ import (
 	"google.golang.org/grpc"
 
 	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
-	"github.com/daybook-storage/daybook/internal/chain/catalog"
 	"github.com/daybook-storage/daybook/internal/rpc/failover"
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
+	"github.com/daybook-storage/daybook/internal/rpc/wire"
 	"github.com/daybook-storage/daybook/storageledger"
 )
 
-func newToken() []byte { return catalog.Token(nil) }
+func newToken() []byte { return wire.Token(nil) }
 
 func change[Request, Response any](ctx context.Context, c *Client, name string,
 	method func(storagev1.StorageServiceClient, context.Context, Request, ...grpc.CallOption) (*Response, error), request Request,

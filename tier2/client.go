@@ -13,11 +13,9 @@ import (
 
 	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
 	"github.com/daybook-storage/daybook/auth"
-	"github.com/daybook-storage/daybook/internal/chain/catalog"
-	"github.com/daybook-storage/daybook/internal/chain/receipts"
-	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/rpc/failover"
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
+	"github.com/daybook-storage/daybook/internal/rpc/wire"
 	"github.com/daybook-storage/daybook/storageledger"
 )
 
@@ -27,7 +25,7 @@ const (
 	knownSegments = 4096
 	// concurrentWrites bounds a client's calls of Append and Write on one segment. Each
 	// is a writer to the segment, which is slow for writers that it has had to forget.
-	concurrentWrites = receipts.MaxWriters / 2
+	concurrentWrites = wire.MaxWriters / 2
 )
 
 // NextEpoch asks OpenWrite or OpenRead for the epoch after the segment's.
@@ -93,9 +91,9 @@ func (c *Client) Create(ctx context.Context, name string, options CreateOptions)
 	response, err := failover.Change(ctx, c.gateways, failure.Segment(name), storagev1.NewStorageServiceClient, storagev1.StorageServiceClient.Create,
 		&storagev1.CreateRequest{
 			Name: name, Epoch: options.Epoch, Quorum: quorumMessage(options.Quorum), Pool: options.Pool,
-			RolloverBytes: options.RolloverBytes, RolloverAgeMs: cluster.Milliseconds(options.RolloverAge),
-			RetentionBytes: options.RetentionBytes, RetentionAgeMs: cluster.Milliseconds(options.RetentionAge),
-			Attributes: options.Attributes, Token: catalog.Token(options.Token),
+			RolloverBytes: options.RolloverBytes, RolloverAgeMs: wire.Milliseconds(options.RolloverAge),
+			RetentionBytes: options.RetentionBytes, RetentionAgeMs: wire.Milliseconds(options.RetentionAge),
+			Attributes: options.Attributes, Token: wire.Token(options.Token),
 		})
 	return handleOf(response.GetHandle()), err
 }

@@ -7,10 +7,10 @@ import (
 	"google.golang.org/grpc"
 
 	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
-	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/internal/rpc/failover"
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
+	"github.com/daybook-storage/daybook/internal/rpc/wire"
 	"github.com/daybook-storage/daybook/storageledger"
 )
 
@@ -39,8 +39,8 @@ func RegisterServer(registrar grpc.ServiceRegistrar, store *storageledger.Store,
 func (s *server) Create(ctx context.Context, request *storagev1.CreateRequest) (*storagev1.CreateResponse, error) {
 	handle, err := s.store.Create(ctx, request.Name, CreateOptions{
 		Epoch: request.Epoch, Quorum: quorumOf(request.Quorum), Pool: request.Pool, Token: request.Token, Attributes: request.Attributes,
-		RolloverBytes: request.RolloverBytes, RolloverAge: cluster.Duration(request.RolloverAgeMs),
-		RetentionBytes: request.RetentionBytes, RetentionAge: cluster.Duration(request.RetentionAgeMs),
+		RolloverBytes: request.RolloverBytes, RolloverAge: wire.Duration(request.RolloverAgeMs),
+		RetentionBytes: request.RetentionBytes, RetentionAge: wire.Duration(request.RetentionAgeMs),
 	})
 	return &storagev1.CreateResponse{Handle: handleMessage(handle)}, failure.Status(err)
 }

@@ -6,10 +6,10 @@ import (
 
 	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
 	"github.com/daybook-storage/daybook/fencing"
-	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/internal/rpc/failover"
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
+	"github.com/daybook-storage/daybook/internal/rpc/wire"
 	"github.com/daybook-storage/daybook/storageledger"
 )
 
@@ -52,8 +52,8 @@ func infoOf(m *storagev1.SegmentInfo) Info {
 		Name: m.GetName(), Incarnation: m.GetIncarnation(), Length: m.GetLength(), StartOffset: m.GetStartOffset(),
 		Epoch: fencing.Epoch{Number: m.GetEpoch(), Automatic: m.GetEpochAutomatic()}, Sealed: m.GetSealed(),
 		Quorum: quorumOf(m.GetQuorum()), Extents: m.GetExtents(), Created: time.UnixMilli(m.GetCreatedUnixMs()),
-		Pool: m.GetPool(), RetentionBytes: m.GetRetentionBytes(), RetentionAge: cluster.Duration(m.GetRetentionAgeMs()), Attributes: m.GetAttributes(),
-		RolloverBytes: m.GetRolloverBytes(), RolloverAge: cluster.Duration(m.GetRolloverAgeMs()), Unfinished: m.GetUnfinished(),
+		Pool: m.GetPool(), RetentionBytes: m.GetRetentionBytes(), RetentionAge: wire.Duration(m.GetRetentionAgeMs()), Attributes: m.GetAttributes(),
+		RolloverBytes: m.GetRolloverBytes(), RolloverAge: wire.Duration(m.GetRolloverAgeMs()), Unfinished: m.GetUnfinished(),
 	}
 }
 

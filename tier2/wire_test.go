@@ -14,7 +14,7 @@ import (
 	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
 	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
 	"github.com/daybook-storage/daybook/fencing"
-	"github.com/daybook-storage/daybook/internal/chain/receipts"
+	"github.com/daybook-storage/daybook/internal/rpc/wire"
 	"github.com/daybook-storage/daybook/test/harness"
 	"github.com/daybook-storage/daybook/test/inproc"
 	"github.com/daybook-storage/daybook/tier2"
@@ -81,7 +81,7 @@ func TestForgottenWriteIsUnknownAndNewWritersGoOn(t *testing.T) {
 			return write
 		}
 		var writes []*storagev1.WriteRequest
-		for writer := range receipts.MaxWriters + 1 {
+		for writer := range wire.MaxWriters + 1 {
 			writes = append(writes, writeOf(writer))
 		}
 		offsets, _ := f.rawWrite(0, handle, writes...)

@@ -20,6 +20,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/cluster/settings"
 	"github.com/daybook-storage/daybook/internal/node"
+	"github.com/daybook-storage/daybook/internal/protocol/placement"
 )
 
 const defaultListen = "127.0.0.1:4181"
@@ -180,9 +181,9 @@ func serveCommand() *cobra.Command {
 	o.addTo(cmd.Flags(), "", "")
 	o.ZooKeeper.AddTo(cmd.Flags())
 	cmd.Flags().StringVar(&o.ID, "id", "", "this bookie's `name`, fixed when --dir is first used (default: its address then)")
-	cmd.Flags().StringVar(&o.Pool, "pool", cluster.DefaultPool, "the `pool` that this bookie's disk belongs to")
+	cmd.Flags().StringVar(&o.Pool, "pool", placement.DefaultPool, "the `pool` that this bookie's disk belongs to")
 	cmd.Flags().StringVar(&o.Rack, "rack", "", "`name` of what this bookie may fail together with; copies are spread over racks")
-	cmd.Flags().StringVar(&o.LogPool, "tier1-pool", cluster.DefaultPool, "`pool` for logs created through this server that name none")
-	cmd.Flags().StringVar(&o.SegmentPool, "tier2-pool", cluster.DefaultPool, "`pool` for segments created through this server that name none")
+	cmd.Flags().StringVar(&o.LogPool, "tier1-pool", placement.DefaultPool, "`pool` for logs created through this server that name none")
+	cmd.Flags().StringVar(&o.SegmentPool, "tier2-pool", placement.DefaultPool, "`pool` for segments created through this server that name none")
 	return cmd
 }

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"errors"
 	"fmt"
 	"net/url"
 	"regexp"
@@ -15,9 +14,6 @@ const BookiesPath = "/bookies"
 // ParallelReads bounds the metadata reads that one listing has in flight.
 const ParallelReads = 32
 
-// DefaultPool is the pool of a bookie or ledger that names none.
-const DefaultPool = "default"
-
 // The modes of a bookie.
 const (
 	Normal         = recordsv1.BookieMode_BOOKIE_MODE_UNSPECIFIED
@@ -26,21 +22,7 @@ const (
 	Decommissioned = recordsv1.BookieMode_BOOKIE_MODE_DECOMMISSIONED
 )
 
-// ErrInvalidPool refuses a pool's name.
-var ErrInvalidPool = errors.New("invalid pool")
-
-var (
-	validPool = regexp.MustCompile(`^[[:alnum:]][[:alnum:]._-]{0,62}$`)
-	validRack = regexp.MustCompile(`^[[:graph:]]{0,255}$`)
-)
-
-// ValidatePool accepts the empty name, which stands for a default.
-func ValidatePool(name string) error {
-	if name != "" && !validPool.MatchString(name) {
-		return fmt.Errorf("%w %.80q: a name has up to 63 letters, digits, dots, dashes and underscores, and starts with a letter or digit", ErrInvalidPool, name)
-	}
-	return nil
-}
+var validRack = regexp.MustCompile(`^[[:graph:]]{0,255}$`)
 
 // ValidateRack accepts the empty name, which all bookies without a rack share.
 func ValidateRack(name string) error {

@@ -3,13 +3,10 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"path"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -112,15 +109,4 @@ func QuorumOf(record *recordsv1.Quorum) fencing.Quorum {
 // EpochOf reads a stored epoch. A nil record gives the zero Epoch.
 func EpochOf(record *recordsv1.Epoch) fencing.Epoch {
 	return fencing.Epoch{Number: record.GetNumber(), Automatic: record.GetAutomatic()}
-}
-
-// Milliseconds is the stored form of d. It rounds away from 0, which stands for a default.
-func Milliseconds(d time.Duration) int64 {
-	return d.Milliseconds() + int64(cmp.Compare(d%time.Millisecond, 0))
-}
-
-// Duration undoes Milliseconds, and stops short of overflow.
-func Duration(ms int64) time.Duration {
-	const longest = math.MaxInt64 / int64(time.Millisecond)
-	return time.Duration(max(-longest, min(ms, longest))) * time.Millisecond
 }

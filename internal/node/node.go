@@ -20,12 +20,12 @@ import (
 	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
 	"github.com/daybook-storage/daybook/bookie"
 	"github.com/daybook-storage/daybook/internal/chain/tails"
-	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/cluster/settings"
 	"github.com/daybook-storage/daybook/internal/journal"
 	"github.com/daybook-storage/daybook/internal/node/access"
 	"github.com/daybook-storage/daybook/internal/node/admin"
 	"github.com/daybook-storage/daybook/internal/node/janitor"
+	"github.com/daybook-storage/daybook/internal/protocol/placement"
 	"github.com/daybook-storage/daybook/internal/repair"
 	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/internal/rpc/failover"
@@ -168,7 +168,7 @@ func (n *Node) inBackground(ctx context.Context, run func()) {
 }
 
 func (n *Node) open(ctx context.Context) (err error) {
-	if err := cmp.Or(cluster.ValidatePool(n.config.LogPool), cluster.ValidatePool(n.config.SegmentPool)); err != nil {
+	if err := cmp.Or(placement.ValidatePool(n.config.LogPool), placement.ValidatePool(n.config.SegmentPool)); err != nil {
 		return err
 	}
 	if n.bookie, err = bookie.Open(ctx, n.config.Bookie); err != nil {

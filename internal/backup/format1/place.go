@@ -12,6 +12,7 @@ import (
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/protocol"
+	"github.com/daybook-storage/daybook/internal/protocol/placement"
 )
 
 // recordOf returns a ledger's record as it is now, and whether it differs from the backup's in its
@@ -20,7 +21,7 @@ func (c *census) recordOf(l *remains, quorum *recordsv1.Quorum, pool string, cus
 	record := proto.CloneOf(l.record)
 	if record == nil {
 		record = &recordsv1.Ledger{
-			FormatVersion: cluster.FormatVersion, Id: l.id, Quorum: quorum, Pool: cmp.Or(pool, cluster.DefaultPool), Custom: custom, CreatedUnixMs: time.Now().UnixMilli(),
+			FormatVersion: cluster.FormatVersion, Id: l.id, Quorum: quorum, Pool: cmp.Or(pool, placement.DefaultPool), Custom: custom, CreatedUnixMs: time.Now().UnixMilli(),
 		}
 	}
 	if n := len(l.ends); n > 0 && !l.isClosed() {

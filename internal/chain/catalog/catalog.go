@@ -5,7 +5,6 @@ package catalog
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
@@ -52,17 +51,6 @@ func New[R Record](store metadata.Store, ids *cluster.IDs, tree cluster.Tree, in
 		store: store, changes: &snapshot.Committer{Store: store}, ids: ids, tree: tree, subject: subject, naming: make(chan struct{}, 1),
 		index: nameindex.Index{Store: store, IDs: ids, Root: indexRoot},
 	}
-}
-
-// Token returns given, or a random token if that is empty. A token in a head
-// shows whose commit landed.
-func Token(given []byte) []byte {
-	if len(given) > 0 {
-		return given
-	}
-	token := make([]byte, 12)
-	_, _ = rand.Read(token) // never fails
-	return token
 }
 
 // Lookup returns 0 only if nothing had the name when it was called.

@@ -10,19 +10,11 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/rpc/wire"
 )
 
-const (
-	// PerWriter is how many writes of one writer are remembered, and so how
-	// many it may have unanswered.
-	PerWriter = 64
-	// MaxWriters is how many writers are remembered.
-	MaxWriters = 256
-	// MaxWriterID is the length limit of a writer id.
-	MaxWriterID = 32
-	// maxReceipts keeps a table within an entry header.
-	maxReceipts = 1280
-)
+// maxReceipts keeps a table small enough for an entry's header.
+const maxReceipts = 1280
 
 // Verdict is what a table knows of a write.
 type Verdict int
@@ -106,12 +98,12 @@ func (t *Table) Add(writer []byte, receipt *recordsv1.Receipt) {
 	}
 	writers = append(writers, history)
 	history.Receipts = append(history.Receipts, receipt)
-	if len(history.Receipts) > PerWriter {
+	if len(history.Receipts) > wire.MaxUnanswered {
 		history.Receipts = history.Receipts[1:]
 	} else {
 		t.receipts++
 	}
-	if len(writers) > MaxWriters {
+	if len(writers) > wire.MaxWriters {
 		dropped := writers[0].Receipts
 		last := dropped[len(dropped)-1]
 		t.record.ForgottenBefore = max(t.record.ForgottenBefore, last.Offset+last.Length)

@@ -11,9 +11,11 @@ import (
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/entry"
+	"github.com/daybook-storage/daybook/internal/rpc/failure"
+	"github.com/daybook-storage/daybook/internal/rpc/wire"
 )
 
-func writerID(n int) []byte { return fmt.Appendf(nil, "%0*d", MaxWriterID, n) }
+func writerID(n int) []byte { return fmt.Appendf(nil, "%0*d", failure.MaxTokenBytes, n) }
 
 func TestStoredWriteIsNeverNew(t *testing.T) {
 	type write struct {
@@ -23,7 +25,7 @@ func TestStoredWriteIsNeverNew(t *testing.T) {
 	random, table := rand.New(rand.NewPCG(1, 1)), NewTable(nil)
 	var stored []write
 	for offset := range int64(5000) {
-		next := write{random.IntN(1 + random.IntN(2*MaxWriters)), uint64(offset)}
+		next := write{random.IntN(1 + random.IntN(2*wire.MaxWriters)), uint64(offset)}
 		verdict, _ := table.Check(writerID(next.writer), next.sequence, offset)
 		require.Equal(t, New, verdict)
 		table.Add(writerID(next.writer), &recordsv1.Receipt{Sequence: next.sequence, Offset: offset, Length: 1})
@@ -34,7 +36,7 @@ func TestStoredWriteIsNeverNew(t *testing.T) {
 		earlier := random.Int64N(offset + 1)
 		verdict, receipt := table.Check(writerID(stored[earlier].writer), stored[earlier].sequence, earlier)
 		require.NotEqual(t, New, verdict)
-		if verdict == Duplicate || offset-earlier < PerWriter {
+		if verdict == Duplicate || offset-earlier < wire.MaxUnanswered {
 			require.Equal(t, earlier, receipt.GetOffset())
 		}
 	}
@@ -43,8 +45,8 @@ func TestStoredWriteIsNeverNew(t *testing.T) {
 
 func TestLargestTableFitsAnEntryHeader(t *testing.T) {
 	table := NewTable(nil)
-	for writer := range 2 * MaxWriters {
-		for sequence := range uint64(2 * PerWriter) {
+	for writer := range 2 * wire.MaxWriters {
+		for sequence := range uint64(2 * wire.MaxUnanswered) {
 			table.Add(writerID(writer), &recordsv1.Receipt{Sequence: math.MaxUint64/2 + 1 + sequence, Offset: math.MaxInt64 / 2, Length: 64 << 20})
 		}
 	}

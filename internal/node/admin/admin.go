@@ -21,6 +21,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/cluster/roster"
 	"github.com/daybook-storage/daybook/internal/cluster/settings"
+	"github.com/daybook-storage/daybook/internal/protocol/placement"
 	"github.com/daybook-storage/daybook/internal/repair"
 	"github.com/daybook-storage/daybook/internal/repair/damage"
 	"github.com/daybook-storage/daybook/internal/rpc"
@@ -54,7 +55,7 @@ func statusOf(err error) error {
 		return nil
 	case errors.Is(err, ledger.ErrNotFound), errors.Is(err, roster.ErrUnknown), errors.Is(err, damage.ErrNoRecord):
 		code = codes.NotFound
-	case errors.Is(err, ledger.ErrInvalid), errors.Is(err, ledger.ErrTooLarge), errors.Is(err, fencing.ErrInvalidQuorum), errors.Is(err, cluster.ErrInvalidPool),
+	case errors.Is(err, ledger.ErrInvalid), errors.Is(err, ledger.ErrTooLarge), errors.Is(err, fencing.ErrInvalidQuorum), errors.Is(err, placement.ErrInvalidPool),
 		errors.Is(err, settings.ErrInvalid), errors.Is(err, damage.ErrNotRemovable):
 		code = codes.InvalidArgument
 	case errors.Is(err, ledger.ErrTrimmed):

@@ -9,6 +9,7 @@ import (
 
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/protocol/placement"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
 )
@@ -115,7 +116,7 @@ func (s Subject) Classify(err error) *Error {
 		kind = ErrStorageFull
 	case errors.Is(err, ledger.ErrTooFewBookies):
 		kind = ErrTooFewBookies
-	case errors.Is(err, fencing.ErrInvalidQuorum), errors.Is(err, fencing.ErrInvalidEpoch), errors.Is(err, cluster.ErrInvalidPool):
+	case errors.Is(err, fencing.ErrInvalidQuorum), errors.Is(err, fencing.ErrInvalidEpoch), errors.Is(err, placement.ErrInvalidPool):
 		kind = ErrInvalidArgument
 	case errors.Is(err, metadata.ErrConflict):
 	// A missing head is reported where it is read; this is something that a head names.
