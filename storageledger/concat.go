@@ -1,77 +1,103 @@
 package storageledger
 
 import (
-	"cmp"
 	"context"
-	"slices"
 
+	"github.com/daybook-storage/daybook/internal/chain"
+	"github.com/daybook-storage/daybook/internal/chain/classify"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	"github.com/daybook-storage/daybook/metadata"
+	"github.com/daybook-storage/daybook/tier2"
 )
 
-// Concat moves source, which must be sealed, not truncated and of no weaker quorum, to the end of
-// target, in one metadata transaction. If offset is set, it must be the
-// target's length. The caller must own both.
-func (s *Store) Concat(ctx context.Context, target, source Handle, offset *int64, token []byte) error {
-	switch err := cmp.Or(validateChange(target, token), validateChange(source, nil)); {
-	case err != nil:
+// Concat moves source to the end of target in one metadata transaction, and copies no data. The caller
+// must own both. The source must be sealed and not truncated, and its quorum must be no weaker than the
+// target's. If offset is set, it must be the target's length.
+func (s *Store) Concat(ctx context.Context, target, source tier2.Handle, offset *int64, token []byte) error {
+	if err := validateChange(target, token); err != nil {
 		return err
-	case target.Name == source.Name:
-		return errorf(ErrInvalidArgument, target.Name, "it cannot be joined to itself")
-	case offset != nil && *offset < 0:
-		return errorf(ErrInvalidArgument, target.Name, "an offset cannot be %d", *offset)
 	}
-	once := named(token, target.Epoch, "concat %d at %d", source.Incarnation, *cmp.Or(offset, new(int64(-1))))
-	return s.withoutTail(ctx, target.Name, s.closeTail, func() error {
+	if err := validateChange(source, nil); err != nil {
+		return err
+	}
+	if target.Name == source.Name {
+		return errorf(tier2.ErrInvalidArgument, target.Name, "it cannot be joined to itself")
+	}
+	describedOffset := int64(-1)
+	if offset != nil {
+		if *offset < 0 {
+			return errNegativeOffset(target.Name, *offset)
+		}
+		describedOffset = *offset
+	}
+	change := newChange(token, target.Epoch, "concat %d at %d", source.Incarnation, describedOffset)
+
+	err := s.chains.WithoutTail(ctx, func() error {
 		unlock, err := s.heads.LockNames(ctx)
 		if err != nil {
 			return err
 		}
 		defer unlock()
-		_, err = s.changeOnce(ctx, target, once, func(h head) ([]metadata.Op, error) {
-			if h.Sealed {
-				return nil, errSealed(h)
+		return s.changeOnce(ctx, target, change, func(h head) ([]metadata.Op, error) {
+			if h.Record.Sealed {
+				return nil, errSealed(target.Name)
 			}
-			if err := h.checkOwner(target); err != nil {
+			if err := checkOwner(h, target); err != nil {
 				return nil, err
 			}
-			return s.absorb(ctx, h, source, offset)
+			return s.moveChain(ctx, h, source, offset)
 		})
-		return err
 	})
+	return classify.Change(ctx, failure.Segment(target.Name), err)
 }
 
-func (s *Store) absorb(ctx context.Context, target head, handle Handle, offset *int64) ([]metadata.Op, error) {
-	stored, err := s.heads.Read(ctx, handle.Name, handle.Incarnation)
+// moveChain appends the source's chain to that in target. The operations that it returns also remove the source.
+func (s *Store) moveChain(ctx context.Context, target head, handle tier2.Handle, offset *int64) ([]metadata.Op, error) {
+	source, err := s.heads.Read(ctx, handle.Name, handle.Incarnation)
 	if err != nil {
-		// An earlier attempt of this very call may have taken it since target was read.
-		if latest, readErr := s.readHead(ctx, target.Name, target.id); readErr == nil && latest.version != target.version {
-			err = metadata.ErrConflict
+		// The source may be gone because an earlier attempt of this very call has landed since target was read.
+		// A conflict makes the call start over and find that out.
+		if latest, readErr := s.heads.Reread(ctx, target); readErr == nil && latest.Version != target.Version {
+			return nil, metadata.ErrConflict
 		}
 		return nil, err
 	}
-	source := headOf(stored)
-	theirs, ours := cluster.QuorumOf(source.Policy.GetQuorum()), cluster.QuorumOf(target.Policy.GetQuorum())
-	switch err := source.checkOwner(handle); {
-	case err != nil:
+	if err := checkOwner(source, handle); err != nil {
 		return nil, err
-	// A sealed segment has no tail.
-	case !source.Sealed:
-		return nil, errorf(ErrFailedPrecondition, source.Name, "seal it before joining it to another")
-	case source.StartOffset > 0:
-		return nil, errTruncated(source, 0)
-	// Nothing is copied, so the target would report copies that these bytes do not have.
-	case source.chainEnd() > 0 && (theirs.Write < ours.Write || theirs.Ack < ours.Ack):
-		return nil, errorf(ErrFailedPrecondition, source.Name, "its quorum %v is weaker than the %v of %q; append its bytes instead", theirs, ours, target.Name)
-	case target.Tail != nil:
-		return nil, openTailError{target}
-	case offset != nil && *offset != target.chainEnd():
-		return nil, errBadOffset(target.Name, *offset, target.chainEnd())
 	}
-	removal, err := s.heads.Unname(ctx, stored)
+	if err := checkConcat(target, source, offset); err != nil {
+		return nil, err
+	}
+
+	removal, err := s.heads.RemovalOps(ctx, source)
 	if err != nil {
 		return nil, err
 	}
-	extension, err := s.extendChain(ctx, target, source.Chain...)
-	return slices.Concat(removal, source.unmark(), extension), err
+	// The source is sealed, so it has no tail, and its chain is all of it.
+	links := source.Record.Chain
+	target.Record.ExtentsAdded += chain.Extents(links)
+	extension, err := s.chains.Extend(ctx, target, links...)
+	return append(removal, extension...), err
+}
+
+func checkConcat(target, source head, offset *int64) error {
+	sourceQuorum := cluster.QuorumOf(source.Record.Policy.GetQuorum())
+	targetQuorum := cluster.QuorumOf(target.Record.Policy.GetQuorum())
+	weaker := sourceQuorum.Write < targetQuorum.Write || sourceQuorum.Ack < targetQuorum.Ack
+	switch {
+	case !source.Record.Sealed:
+		return errorf(tier2.ErrFailedPrecondition, source.Record.Name, "seal it before joining it to another")
+	case source.Record.StartOffset > 0:
+		return errTruncated(source.Record.Name, 0, source.Record.StartOffset)
+	// Nothing is copied, so the target would claim more copies than these bytes have.
+	case weaker && chainEnd(source) > 0:
+		return errorf(tier2.ErrFailedPrecondition, source.Record.Name,
+			"its quorum %v is weaker than the %v of %q; append its bytes instead", sourceQuorum, targetQuorum, target.Record.Name)
+	case target.Record.Tail != nil:
+		return openTailError{Head: target}
+	case offset != nil && *offset != chainEnd(target):
+		return errBadOffset(target.Record.Name, *offset, chainEnd(target))
+	}
+	return nil
 }

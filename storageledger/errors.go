@@ -1,38 +1,13 @@
 package storageledger
 
-import "github.com/daybook-storage/daybook/internal/rpc/failure"
-
-// Error is a failure concerning one segment. Its Kind is one of the values
-// below, and Segment names it. Offset is what the caller gave, and Length and
-// Start are the segment's, for the kinds that they explain. MaybeApplied is set
-// if the call may have taken effect all the same.
-type Error = failure.Error
-
-// The kinds of Error. Match them with errors.Is.
-var (
-	// ErrNotFound is never the result of an outage.
-	ErrNotFound           = failure.ErrNotFound
-	ErrExists             = failure.ErrExists
-	ErrNotOwner           = failure.ErrNotOwner
-	ErrSealed             = failure.ErrSealed
-	ErrBadOffset          = failure.ErrBadOffset
-	ErrOutOfRange         = failure.ErrOutOfRange
-	ErrTruncated          = failure.ErrTruncated
-	ErrFailedPrecondition = failure.ErrFailedPrecondition
-	ErrInvalidArgument    = failure.ErrInvalidArgument
-	ErrTooLarge           = failure.ErrTooLarge
-	ErrTooFewBookies      = failure.ErrTooFewBookies
-	ErrStorageFull        = failure.ErrStorageFull
-	// ErrUnavailable means that trying again, here or on another gateway, may work.
-	ErrUnavailable = failure.ErrUnavailable
-	// ErrOutcomeUnknown means that a call took effect whole or not at all. It
-	// also matches an Error of another kind that has MaybeApplied set.
-	ErrOutcomeUnknown = failure.ErrOutcomeUnknown
-	ErrCorrupt        = failure.ErrCorrupt
+import (
+	"github.com/daybook-storage/daybook/fencing"
+	"github.com/daybook-storage/daybook/internal/rpc/failure"
+	"github.com/daybook-storage/daybook/tier2"
 )
 
-// HeldElsewhereError refuses a write because a live gateway holds the segment's
-// tail. Send it, and those after it, there. Only a server's Store returns it.
+// HeldElsewhereError refuses a write because another live gateway holds the segment's tail. The write,
+// and those after it, are to be sent there. Only the Store of a server returns it.
 type HeldElsewhereError struct {
 	Address string
 }
@@ -41,26 +16,39 @@ func (e *HeldElsewhereError) Error() string {
 	return "the segment is being written through " + e.Address
 }
 
-func errorf(kind error, segment, format string, args ...any) *Error {
+func errorf(kind error, segment, format string, args ...any) *tier2.Error {
 	return failure.Segment(segment).Errorf(kind, format, args...)
 }
 
-func errSealed(h head) *Error { return errorf(ErrSealed, h.Name, "unseal it to add to it") }
+func errSealed(name string) *tier2.Error {
+	return errorf(tier2.ErrSealed, name, "unseal it to add to it")
+}
 
-func errBadOffset(name string, offset, length int64) *Error {
-	refusal := errorf(ErrBadOffset, name, "the next write goes at %d, not %d", length, offset)
-	refusal.Offset, refusal.Length = offset, length
+func errNotOwner(h head, epoch fencing.Epoch) *tier2.Error {
+	return errorf(tier2.ErrNotOwner, h.Record.Name, "epoch %v owns it, not %v; stop writing, or open it with a higher epoch", epochOf(h), epoch)
+}
+
+func errNegativeOffset(name string, offset int64) error {
+	return errorf(tier2.ErrInvalidArgument, name, "an offset cannot be %d", offset)
+}
+
+func errBadOffset(name string, offset, length int64) *tier2.Error {
+	refusal := errorf(tier2.ErrBadOffset, name, "the next write goes at %d, not %d", length, offset)
+	refusal.Offset = offset
+	refusal.Length = length
 	return refusal
 }
 
-func errOutOfRange(name string, offset, length int64) *Error {
-	refusal := errorf(ErrOutOfRange, name, "offset %d is past its length, %d", offset, length)
-	refusal.Offset, refusal.Length = offset, length
+func errOutOfRange(name string, offset, length int64) error {
+	refusal := errorf(tier2.ErrOutOfRange, name, "offset %d is past its length, %d", offset, length)
+	refusal.Offset = offset
+	refusal.Length = length
 	return refusal
 }
 
-func errTruncated(h head, offset int64) *Error {
-	refusal := errorf(ErrTruncated, h.Name, "offset %d is gone; it starts at %d", offset, h.StartOffset)
-	refusal.Offset, refusal.Start = offset, h.StartOffset
+func errTruncated(name string, offset, start int64) error {
+	refusal := errorf(tier2.ErrTruncated, name, "offset %d is gone; it starts at %d", offset, start)
+	refusal.Offset = offset
+	refusal.Start = start
 	return refusal
 }

@@ -15,158 +15,194 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster/ledgerref"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
+	"github.com/daybook-storage/daybook/tier2"
 )
 
 const (
-	// mergeAfter is how many new extents make a segment worth a look.
+	// mergeAfter is how many new extents put a segment on the merger's work list.
 	mergeAfter = 8
-	// smallExtent is the size from which an extent is left as it is.
+	// An extent of smallExtent bytes or more is never merged.
 	smallExtent    = 8 << 20
-	maxRunExtents  = 256
+	maxSpanExtents = 256
 	parallelMerges = 2
 )
 
-func (h head) awaitsMerge() bool { return h.ExtentsAdded-h.ExtentsSeen >= mergeAfter }
-
-// Merge rewrites runs of small extents as one ledger each, so that the number of
-// ledgers follows the bytes stored. Owners and readers do not notice. A
-// cluster's servers do so by themselves.
+// Merge rewrites neighbouring small extents as one ledger, so that the number of ledgers grows with the bytes
+// stored and not with the number of concats and takeovers. Owners and readers do not notice.
+// A cluster's servers call it by themselves.
 func (s *Store) Merge(ctx context.Context) error {
-	return s.eachMarked(ctx, cluster.Unmerged, parallelMerges, s.mergeSegment)
+	return s.workThrough(ctx, cluster.Unmerged, parallelMerges, s.mergeSegment)
 }
 
-// run is neighbouring small extents.
-type run struct {
+// span is a stretch of neighbouring small extents.
+type span struct {
 	offset  int64
 	extents []*chain.Link
-	// growing is set if more could have joined it, now or later.
+	// growing is set if further extents could join the span, now or later.
 	growing bool
 }
 
-func (r run) end() int64 { return r.offset + chain.Length(r.extents) }
+func (p span) end() int64 { return p.offset + chain.Length(p.extents) }
 
-// worthMerging leaves out the head of a growing run while that outweighs the
-// rest. A byte is then copied only when its extent at least doubles.
-func (r run) worthMerging() run {
-	for r.growing && len(r.extents) > 0 && r.extents[0].Length > chain.Length(r.extents[1:]) {
-		r.offset, r.extents = r.offset+r.extents[0].Length, r.extents[1:]
+// worthMerging returns the part of the span to merge now. A growing span will be merged again, so its
+// first extent is left out while that is larger than all the rest. A byte is then copied only when
+// its extent at least doubles, which bounds how often it is copied.
+func (p span) worthMerging() span {
+	for p.growing && len(p.extents) > 0 && p.extents[0].Length > chain.Length(p.extents[1:]) {
+		p.offset += p.extents[0].Length
+		p.extents = p.extents[1:]
 	}
-	return r
+	return p
 }
 
-// nextRun finds the first run between from and end. It has no extents if there is none.
-func (s *Store) nextRun(ctx context.Context, h head, from, end int64) (run, error) {
-	small, period := min(smallExtent, rolloverBytes(h.Policy)/2), retentionPeriod(h.Policy).Milliseconds()
-	r, size := run{offset: end, growing: true}, int64(0)
-	err := s.pages.Walk(ctx, h.Chain, from-h.ChainOffset, func(offset int64, extent *chain.Link) bool {
-		switch offset += h.ChainOffset; {
-		case offset >= end || len(r.extents) == maxRunExtents:
+// nextSpan finds the first span between the offsets from and end. If there is none, it returns an empty span at end.
+func (s *Store) nextSpan(ctx context.Context, h head, from, end int64) (span, error) {
+	record := h.Record
+	small := min(smallExtent, rolloverBytes(record.Policy)/2)
+	// Retention counts merged bytes as young as their youngest. So extents of different periods stay apart.
+	period := retentionPeriod(record.Policy).Milliseconds()
+	samePeriod := func(a, b *chain.Link) bool { return period == 0 || a.ClosedUnixMs/period == b.ClosedUnixMs/period }
+
+	found := span{offset: end, growing: true}
+	var size int64
+	err := s.chains.Pages.Walk(ctx, record.Chain, from-record.ChainOffset, func(offsetInChain int64, extent *chain.Link) bool {
+		offset := record.ChainOffset + offsetInChain
+		switch {
+		case offset >= end || len(found.extents) == maxSpanExtents:
 			return false
-		case len(r.extents) == 0 && extent.Length >= small:
-			return true
-		case len(r.extents) == 0:
-			r.offset = offset
-		// Merged bytes are as young as their youngest, so retention needs periods kept apart.
-		case extent.Length >= small || size+extent.Length > 2*small ||
-			period > 0 && extent.ClosedUnixMs/period != r.extents[0].ClosedUnixMs/period:
-			r.growing = false
+		case len(found.extents) == 0 && extent.Length >= small:
+			return true // the span has not begun yet
+		case len(found.extents) == 0:
+			found.offset = offset
+		case extent.Length >= small || size+extent.Length > 2*small || !samePeriod(extent, found.extents[0]):
+			found.growing = false
 			return false
 		}
-		r.extents, size = append(r.extents, extent), size+extent.Length
+		found.extents = append(found.extents, extent)
+		size += extent.Length
 		return true
 	})
-	return r, err
+	return found, err
 }
 
-// mergeSegment goes no further than the chain reached at first, however fast that grows.
+// mergeSegment merges one span after another. It stops where the chain ended
+// when it began, so that a segment which grows fast cannot keep it for ever.
 func (s *Store) mergeSegment(ctx context.Context, h head) error {
-	added, from, end := h.ExtentsAdded, h.MergedBefore, h.chainEnd()
+	added := h.Record.ExtentsAdded
+	from, end := h.Record.MergedBefore, chainEnd(h)
 	for {
-		r, err := s.nextRun(ctx, h, from, end)
+		found, err := s.nextSpan(ctx, h, from, end)
 		if err != nil {
 			return err
 		}
-		if part := r.worthMerging(); len(part.extents) > 1 {
-			from = r.offset
-			if h, err = s.rewrite(ctx, h, part); err != nil {
+		// After a merge, and in the next pass, the same span is looked at again: more may be worth merging then.
+		from = found.offset
+		if part := found.worthMerging(); len(part.extents) > 1 {
+			h, err = s.rewrite(ctx, h, part)
+			if err != nil {
 				return err
 			}
-		} else if from = r.end(); from >= end {
-			from = r.offset
+			continue
+		}
+		if found.end() >= end {
 			break
 		}
+		from = found.end()
 	}
-	_, err := s.updateHead(ctx, h.Name, h.id, func(h head) ([]metadata.Op, error) {
-		h.ExtentsSeen, h.MergedBefore = max(h.ExtentsSeen, added), max(h.MergedBefore, from)
+
+	_, err := s.heads.Update(ctx, h.Record.Name, h.ID, func(latest head) ([]metadata.Op, error) {
+		latest.Record.ExtentsSeen = max(latest.Record.ExtentsSeen, added)
+		latest.Record.MergedBefore = max(latest.Record.MergedBefore, from)
 		return nil, nil
 	})
 	return err
 }
 
-// rewrite puts a copy in the place of a run. The bytes at an offset never
-// change, so the copy is good for whichever extents have that place by then.
-func (s *Store) rewrite(ctx context.Context, h head, r run) (head, error) {
-	everyReplica := cluster.QuorumOf(h.Policy.GetQuorum())
+// rewrite copies a span into one new ledger, and puts that in its place. The bytes at an offset
+// never change, so the copy may replace whichever extents hold those offsets by then.
+func (s *Store) rewrite(ctx context.Context, h head, p span) (head, error) {
+	policy := h.Record.Policy
+	everyReplica := cluster.QuorumOf(policy.GetQuorum())
 	everyReplica.Ack = everyReplica.Write
-	if err := s.ledgers.CheckPlacement(ctx, everyReplica, h.Policy.GetPool()); err != nil {
+	if err := s.chains.Ledgers.CheckPlacement(ctx, everyReplica, policy.GetPool()); err != nil {
 		return h, err
 	}
-	data, err := s.readRun(ctx, h, r)
+	data, err := s.readSpan(ctx, h, p)
 	if err != nil {
 		return h, err
 	}
-	writer, err := intents.CreateLedger(ctx, s.ledgers, h.Policy.GetQuorum(), h.Policy.GetPool(), ledgerref.SegmentTag, h.Name)
+
+	writer, err := intents.CreateLedger(ctx, s.chains.Ledgers, policy.GetQuorum(), policy.GetPool(), ledgerref.SegmentTag, h.Record.Name)
 	if err != nil {
 		return h, err
 	}
-	merged := chain.Extent(writer.Ref(), int64(len(data)), 0)
-	for _, extent := range r.extents {
-		merged.ClosedUnixMs = max(merged.ClosedUnixMs, extent.ClosedUnixMs)
-	}
-	if err = s.fill(ctx, writer, h, r.offset, data); err == nil {
-		// Should an attempt land unanswered, the next one finds the intent consumed.
-		h, err = s.updateHead(ctx, h.Name, h.id, func(h head) (ops []metadata.Op, err error) {
-			edit := s.pages.Edit(ctx, h.Chain)
-			edit.Replace(r.offset-h.ChainOffset, merged)
-			h.Chain, ops, err = edit.Finish()
-			return append(ops, intents.Link(writer.Ref().ID)), err
-		})
+	err = s.fill(ctx, writer, newLabels(h, writer.Ref(), p.offset, 0), data)
+	if err == nil {
+		h, err = s.replaceSpan(ctx, h, p, writer.Ref())
 	}
 	if err != nil {
-		intents.GiveUp(ctx, s.config.Metadata, writer)
+		intents.GiveUp(ctx, s.chains.Metadata, writer)
 	}
 	return h, err
 }
 
-func (s *Store) readRun(ctx context.Context, h head, r run) ([]byte, error) {
-	data := make([]byte, 0, chain.Length(r.extents))
-	cursor, err := s.NewCursor(ctx, Handle{Name: h.Name, Incarnation: h.id}, r.offset, int64(cap(data)))
-	for err == nil && len(data) < cap(data) {
-		var piece []byte
-		piece, err = cursor.Next(ctx)
-		data = append(data, piece...)
+// replaceSpan links a ledger in the place of the span that it is a copy of. If an attempt
+// lands and its reply is lost, the next one fails harmlessly, because the ledger's intent is gone.
+func (s *Store) replaceSpan(ctx context.Context, h head, p span, copied ledgerref.Ref) (head, error) {
+	merged := chain.Extent(copied, chain.Length(p.extents), 0)
+	for _, extent := range p.extents {
+		merged.ClosedUnixMs = max(merged.ClosedUnixMs, extent.ClosedUnixMs)
 	}
-	if errors.Is(err, io.EOF) {
-		err = errorf(ErrCorrupt, h.Name, "it ends before offset %d", r.end())
-	}
-	return data, err
+	return s.heads.Update(ctx, h.Record.Name, h.ID, func(latest head) ([]metadata.Op, error) {
+		current := getChain(latest.Record)
+		edit := s.chains.Pages.Edit(ctx, current.Links)
+		edit.Replace(p.offset-current.Base, merged)
+		links, ops, err := edit.Finish()
+		if err != nil {
+			return nil, err
+		}
+		current.Links = links
+		setChain(latest.Record, current)
+		return append(ops, intents.Link(copied.ID)), nil
+	})
 }
 
-// fill fails unless every replica has all of data: a merge must not cost redundancy.
-func (s *Store) fill(ctx context.Context, writer ledgerapi.Writer, h head, offset int64, data []byte) error {
-	label := h.label(writer.Ref(), offset, 0)
-	header := &recordsv1.SegmentEntryHeader{FormatVersion: cluster.FormatVersion, Label: h.firstLabel(label)}
+func (s *Store) readSpan(ctx context.Context, h head, p span) ([]byte, error) {
+	length := chain.Length(p.extents)
+	cursor, err := s.NewCursor(ctx, tier2.Handle{Name: h.Record.Name, Incarnation: h.ID}, p.offset, length)
+	if err != nil {
+		return nil, err
+	}
+	data := make([]byte, 0, length)
+	for int64(len(data)) < length {
+		piece, err := cursor.Next(ctx)
+		if errors.Is(err, io.EOF) {
+			return nil, errorf(tier2.ErrCorrupt, h.Record.Name, "it ends before offset %d", p.end())
+		}
+		if err != nil {
+			return nil, err
+		}
+		data = append(data, piece...)
+	}
+	return data, nil
+}
+
+// fill writes data to a ledger and closes it. It fails unless every replica has all of
+// the data, because a merge must not leave fewer copies than there were.
+func (s *Store) fill(ctx context.Context, writer ledgerapi.Writer, labels labels, data []byte) error {
+	header := &recordsv1.SegmentEntryHeader{FormatVersion: cluster.FormatVersion, Label: labels.first}
 	for payload := range slices.Chunk(data, entryBytes) {
 		header.CompleteLength += int64(len(payload))
 		if err := writer.AppendAsync(ctx, cluster.Encode(header), payload, nil); err != nil {
 			return err
 		}
-		header.Label = label
+		header.Label = labels.later
 	}
 	if err := writer.Close(ctx); err != nil {
 		return err
 	}
-	info, err := s.ledgers.Info(ctx, writer.Ref())
+
+	info, err := s.chains.Ledgers.Info(ctx, writer.Ref())
 	if err == nil && len(info.Gaps) > 0 {
 		return fmt.Errorf("%w: merging waits for bookie %s", ledger.ErrTooFewBookies, info.Gaps[0].Member.ID)
 	}

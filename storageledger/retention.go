@@ -8,72 +8,85 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/chain/catalog"
+	"github.com/daybook-storage/daybook/internal/chain/lifecycle"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/rpc/wire"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
 const (
-	defaultRolloverBytes = 256 << 20
-	defaultRolloverAge   = time.Hour
-	// Retention drops whole extents, so it keeps each to a part of what is retained.
-	retentionParts   = 4
-	minRetentionPart = 1 << 20
+	// Retention drops only whole extents. To keep the excess small, a segment with retention rolls over
+	// at 1/retentionParts of the size or age that it retains, but not below these two minimums.
+	retentionParts     = 4
+	minRetentionPart   = 1 << 20
+	minRetentionPeriod = time.Second
+
 	parallelRetained = 8
 )
 
+// rolloverBytes is the size at which a segment's tail rolls over.
 func rolloverBytes(policy *recordsv1.SegmentPolicy) int64 {
-	size := cmp.Or(policy.GetRolloverBytes(), defaultRolloverBytes)
+	size := cmp.Or(policy.GetRolloverBytes(), lifecycle.DefaultRolloverBytes)
 	if retained := policy.GetRetentionBytes(); retained > 0 {
 		return min(size, max(retained/retentionParts, minRetentionPart))
 	}
 	return size
 }
 
+// rolloverAge is the age at which a segment's tail rolls over.
 func rolloverAge(policy *recordsv1.SegmentPolicy) time.Duration {
-	age := cmp.Or(wire.Duration(policy.GetRolloverAgeMs()), defaultRolloverAge)
-	return min(age, cmp.Or(retentionPeriod(policy), age))
+	age := cmp.Or(wire.Duration(policy.GetRolloverAgeMs()), lifecycle.DefaultRolloverAge)
+	if period := retentionPeriod(policy); period > 0 {
+		return min(age, period)
+	}
+	return age
 }
 
-// retentionPeriod is the span of time that one extent should cover, or 0 for any.
+// retentionPeriod is the longest time that one extent should cover, or 0 if the segment has no retention by age.
 func retentionPeriod(policy *recordsv1.SegmentPolicy) time.Duration {
 	if policy.GetRetentionAgeMs() == 0 {
 		return 0
 	}
-	return max(wire.Duration(policy.GetRetentionAgeMs())/retentionParts, time.Second)
+	return max(wire.Duration(policy.GetRetentionAgeMs())/retentionParts, minRetentionPeriod)
 }
 
-// ApplyRetention truncates each segment as far as its policy allows. A cluster's
-// servers do so by themselves.
+// ApplyRetention truncates each segment as far as its policy allows. A cluster's servers call it by themselves.
 func (s *Store) ApplyRetention(ctx context.Context) error {
-	return s.eachMarked(ctx, cluster.Retained, parallelRetained, s.expire)
+	return s.workThrough(ctx, cluster.Retained, parallelRetained, s.expire)
 }
 
-// expire may start from a stale head: what had expired then still has.
+// expire drops the extents that are too old, or too far from the end. A stale
+// head does no harm here, because what had expired then has still expired.
 func (s *Store) expire(ctx context.Context, h head) error {
-	h, tail, err := s.measureTail(ctx, h)
+	h, tail, err := s.chains.MeasureTail(ctx, h)
 	if err != nil {
 		return err
 	}
-	keepBytes, keepMs := h.Policy.GetRetentionBytes(), h.Policy.GetRetentionAgeMs()
-	length, now, start := h.chainEnd()+tail.Length, time.Now().UnixMilli(), h.StartOffset
-	err = s.pages.Walk(ctx, h.Chain, 0, func(offset int64, extent *chain.Link) bool {
-		end := h.ChainOffset + offset + extent.Length
-		expired := keepBytes > 0 && length-end >= keepBytes || keepMs > 0 && now-extent.ClosedUnixMs > keepMs
-		if expired {
-			start = end
+	record := h.Record
+	keepBytes, keepMs := record.Policy.GetRetentionBytes(), record.Policy.GetRetentionAgeMs()
+	length := s.chains.End(h, tail)
+	now := time.Now().UnixMilli()
+
+	start := record.StartOffset
+	err = s.chains.Pages.Walk(ctx, record.Chain, 0, func(offsetInChain int64, extent *chain.Link) bool {
+		end := record.ChainOffset + offsetInChain + extent.Length
+		tooFar := keepBytes > 0 && length-end >= keepBytes
+		tooOld := keepMs > 0 && now-extent.ClosedUnixMs > keepMs
+		if !tooFar && !tooOld {
+			return false
 		}
-		return expired
+		start = end
+		return true
 	})
-	if err != nil || start <= h.StartOffset {
+	if err != nil || start <= record.StartOffset {
 		return err
 	}
-	_, err = s.updateHead(ctx, h.Name, h.id, func(h head) ([]metadata.Op, error) {
-		if start <= h.StartOffset {
+
+	_, err = s.heads.Update(ctx, record.Name, h.ID, func(latest head) ([]metadata.Op, error) {
+		if start <= latest.Record.StartOffset {
 			return nil, catalog.ErrUnchanged
 		}
-		h.StartOffset = start
-		return s.extendChain(ctx, h)
+		return s.chains.MoveStart(ctx, latest, start)
 	})
 	return err
 }

@@ -4,119 +4,119 @@ import (
 	"errors"
 	"time"
 
-	"github.com/daybook-storage/daybook/internal/chain/catalog"
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/chain/classify"
 	"github.com/daybook-storage/daybook/internal/chain/intents"
+	"github.com/daybook-storage/daybook/internal/chain/lifecycle"
 	"github.com/daybook-storage/daybook/internal/chain/receipts"
-	"github.com/daybook-storage/daybook/internal/cluster/ledgerref"
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
-	"github.com/daybook-storage/daybook/metadata"
 )
 
-// rolloverPostponement is how long a tail goes on when it cannot be closed.
-const rolloverPostponement = 10 * time.Second
-
-// startTail creates a ledger and links it, provided that the write would still
-// be judged the same.
-func (h *holder) startTail(judged head) error {
-	s := h.store
-	writer, err := intents.CreateLedger(s.ctx, s.ledgers, judged.Policy.GetQuorum(), judged.Policy.GetPool(), ledgerref.SegmentTag, judged.Name)
+// startTail links a new ledger for a write that was checked against the head checked.
+// If the head has changed in a way that could change the answer, the write starts over.
+func (w *segmentWriter) startTail(checked head) error {
+	s := w.store
+	t := &tail{owner: w, epoch: epochOf(checked), receipts: receipts.NewTable(checked.Record.Writers)}
+	held, err := s.chains.StartTail(s.ctx, checked, lifecycle.TailOptions[*recordsv1.SegmentHead]{
+		Epoch: checked.Record.Epoch,
+		MayLink: func(latest head) error {
+			if epochOf(latest) != t.epoch || latest.Record.Sealed {
+				return errStartOver
+			}
+			return nil
+		},
+		Release: func() { t.raise(&t.released) },
+	})
+	if errors.Is(err, lifecycle.ErrChainMoved) || errors.Is(err, intents.ErrCollected) {
+		return errStartOver
+	}
 	if err != nil {
 		return err
 	}
-	judged.Tail = s.tails.Tail(writer.Ref(), judged.Epoch)
-	h.setTail(newTail(h, judged, writer))
-	linked, err := s.updateHead(s.ctx, judged.Name, h.id, func(latest head) ([]metadata.Op, error) {
-		switch {
-		case latest.tailLedger() == writer.Ref():
-			return nil, catalog.ErrUnchanged
-		case latest.Tail != nil, latest.epoch() != judged.epoch(), latest.Sealed, latest.chainEnd() != judged.chainEnd():
-			return nil, errAgain
-		}
-		latest.Tail, latest.Tails = judged.Tail, latest.Tails+1
-		return []metadata.Op{intents.Link(writer.Ref().ID)}, nil
-	})
-	if err != nil {
-		h.setTail(nil)
-		intents.GiveUp(s.ctx, s.config.Metadata, writer)
-	} else {
-		h.tail.label = judged.label(writer.Ref(), h.tail.base, linked.Tails)
-	}
-	if errors.Is(err, intents.ErrCollected) {
-		return errAgain
-	}
-	return err
-}
 
-func (h *holder) setTail(t *tail) {
-	h.store.mu.Lock()
-	defer h.store.mu.Unlock()
-	if h.tail != nil {
-		h.tail.idleTimer.Stop()
-		h.tail.held.Drop()
-	}
-	h.tail = t
+	t.HeldTail = held
+	t.labels = newLabels(checked, held.Writer.Ref(), held.Base, held.Head.Record.Tails)
+	t.idleTimer = time.AfterFunc(t.idleTime(), func() { t.raise(&t.idle) })
+	t.locked(func() { w.tail = t })
+	return nil
 }
 
 // rollOver ends a tail that is full, old or idle; the next write starts another.
 // While the metadata store is away, appends go on in the old one instead.
-func (h *holder) rollOver() {
-	if h.store.config.Metadata.Sync(h.store.ctx) != nil {
-		h.tail.keepUntil = time.Now().Add(rolloverPostponement)
-		h.tail.idleTimer.Reset(h.tail.idleTime())
+func (w *segmentWriter) rollOver() {
+	t := w.tail
+	if !t.MayRollOver(w.store.ctx) {
+		t.idleTimer.Reset(t.idleTime())
 		return
 	}
-	h.retire()
+	w.endTail()
 }
 
-// retire settles the tail's end before any write is retried, so none appears twice.
-func (h *holder) retire() {
-	s, t := h.store, h.tail
-	end, err := t.close()
-	doubt := func(*request) error { return nil }
+// endTail closes the tail and moves it into the chain. The writes in flight are answered if the closed
+// ledger has them, and queued again if not. None is tried again before the ledger's end is known,
+// or it could be stored twice.
+func (w *segmentWriter) endTail() {
+	s, t := w.store, w.tail
+	var again []*request
+	ending, err := t.close()
 	if err == nil {
-		t.held.Advance(end.State)
+		t.Held.Advance(ending.State)
+		again = t.answerByEnding(ending)
+		// If this fails, the next call that finds the tail without a holder records it.
+		_, _ = s.chains.RecordTail(s.ctx, t.Head, ending)
 	} else {
-		doubt = t.doubtWithoutLedger(err)
+		again = t.answerByHead(err)
 	}
-	var requeued []*request
-	for _, r := range t.unanswered() {
-		switch cause := doubt(r); {
-		case cause != nil:
-			unknown := failure.Segment(r.name()).Classify(cause)
-			unknown.MaybeApplied = true
-			r.fail(unknown)
-		case err == nil && r.offset+r.length <= t.base+end.Length:
-			r.succeed(r.offset)
-		default:
-			r.tries++
-			requeued = append(requeued, r)
-		}
+
+	t.locked(func() {
+		t.idleTimer.Stop()
+		t.Held.Drop()
+		w.tail = nil
+	})
+	for _, r := range again {
+		r.tries++
 	}
-	if err == nil {
-		// If this fails, the next call to find the tail without a holder records it.
-		_, _ = s.recordTail(s.ctx, t.head, end)
-	}
-	h.setTail(nil)
-	h.requeue(requeued...)
+	w.requeue(again...)
 }
 
-// doubtWithoutLedger says why a write cannot be decided afresh, when its ledger
-// cannot tell. The head may: another gateway may have settled the ledger, which
-// a merge or a truncation may have removed since.
-func (t *tail) doubtWithoutLedger(cause error) func(*request) error {
-	s := t.holder.store
-	latest, err := s.readHead(s.ctx, t.head.Name, t.head.id)
-	if err == nil && latest.tailLedger() == t.writer.Ref() {
-		err = cause
-	}
-	writers := receipts.NewTable(latest.GetWriters())
-	return func(r *request) error {
-		if err != nil || latest.chainEnd() <= r.offset {
-			return err
+// answerByEnding acknowledges the unanswered writes that the closed ledger has, and returns the others.
+func (t *tail) answerByEnding(closed ending) (again []*request) {
+	for _, r := range t.takeUnanswered() {
+		if r.offset+r.length <= t.Base+closed.Length {
+			r.succeed(r.offset)
+		} else {
+			again = append(again, r)
 		}
-		if verdict, _ := writers.Check(r.WriterID, r.Sequence, r.offset); len(r.WriterID) == 0 || verdict == receipts.Forgotten {
-			return errors.New("its ledger was taken over, and is gone")
-		}
-		return nil
 	}
+	return again
+}
+
+// answerByHead deals with the unanswered writes of a ledger whose recovery has failed with cause. The head may
+// still tell what became of them: another gateway may have recorded the ledger, and a merge or a truncation
+// removed it since. It returns the writes that are safe to try again, and fails the others as outcome unknown.
+func (t *tail) answerByHead(cause error) (again []*request) {
+	s := t.owner.store
+	latest, headErr := s.heads.Reread(s.ctx, t.Head)
+	if headErr == nil && tailLedger(latest) == t.Writer.Ref() {
+		headErr = cause // no one has recorded the ledger, so the head tells nothing
+	}
+	table := receipts.NewTable(latest.Record.GetWriters())
+
+	for _, r := range t.takeUnanswered() {
+		err := headErr
+		// If the segment now reaches past the write's offset, only a receipt can tell whose bytes are there.
+		if err == nil && chainEnd(latest) > r.offset {
+			if match, _ := table.Check(r.WriterID, r.Sequence, r.offset); len(r.WriterID) == 0 || match == receipts.Forgotten {
+				err = errors.New("its ledger was taken over, and is gone")
+			}
+		}
+		if err == nil {
+			again = append(again, r)
+			continue
+		}
+		unknown := classify.Error(failure.Segment(r.name()), err)
+		unknown.MaybeApplied = true
+		r.fail(unknown)
+	}
+	return again
 }

@@ -1,6 +1,17 @@
-// Package storageledger chains ledgers into segments: named, append-only files
-// with one owner at a time. A Store is one gateway's view of them; any number
-// of Stores serve the same segments. Package tier2 puts it behind gRPC.
+// Package storageledger chains ledgers into segments: named, append-only files with one owner at a time.
+//
+// A Store is one gateway's access to the segments, and any number of Stores serve the same ones. It
+// talks to the metadata store and the bookies directly. Most programs use package tier2 instead, which
+// reaches a server's Store over gRPC. That package also defines the handles, options and errors used here.
+//
+// What segments share with logs (starting, closing, reading and deleting a chain of ledgers) is in
+// internal/chain/lifecycle. This package adds the rest of a segment's contract:
+//
+//   - ownership by epoch (create.go, open.go);
+//   - writes that are atomic, and are stored once however often they are sent
+//     (appender.go, then writer.go, tail.go and rollover.go);
+//   - seal, concat and attributes (change.go, concat.go, attributes.go);
+//   - the background work of merging small ledgers and of retention (merge.go, retention.go).
 package storageledger
 
 import (
@@ -9,15 +20,10 @@ import (
 	"sync"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
-	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/chain/catalog"
-	"github.com/daybook-storage/daybook/internal/chain/ledgerapi"
-	"github.com/daybook-storage/daybook/internal/chain/tails"
-	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/chain/lifecycle"
 	"github.com/daybook-storage/daybook/internal/protocol/placement"
-	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	"github.com/daybook-storage/daybook/ledger"
-	"github.com/daybook-storage/daybook/metadata"
 )
 
 // Config connects a Store.
@@ -26,62 +32,58 @@ type Config struct {
 	Ledgers *ledger.Client
 	// Pool is the default for new segments.
 	Pool string
-	// Tails is set by Daybook's server. Without it, other Stores cannot ask this
-	// one about the ledgers that it writes. They recover them instead, which is
-	// safe but slower.
-	Tails *tails.Table
-	// Backend and Metadata are set by Daybook's simulation, in place of Ledgers.
-	Metadata metadata.Store
-	Backend  ledgerapi.Client
 }
 
-// Store is safe for concurrent use.
+// Store is one gateway's access to a cluster's segments. It is safe for concurrent use.
 type Store struct {
-	config  Config
-	ledgers ledgerapi.Client
-	heads   *catalog.Catalog[*recordsv1.SegmentHead]
-	pages   *chain.Pages
-	tails   *tails.Table
-	readers *tails.Readers
+	chains      *lifecycle.Chains[*recordsv1.SegmentHead]
+	heads       *catalog.Catalog[*recordsv1.SegmentHead]
+	defaultPool string
 
-	// ctx bounds the work of holders, which no one caller owns.
+	// ctx bounds the work of the segmentWriters, which serve many callers and so cannot use the context of any one.
 	ctx     context.Context
 	stop    context.CancelFunc
 	working sync.WaitGroup
 
-	// mu also guards the shared fields of every holder and tail.
+	// mu also guards the shared fields of every Appender, segmentWriter and tail.
 	mu      sync.Mutex
-	holders map[holderKey]*holder
+	writers map[segmentKey]*segmentWriter
 	closed  bool
 }
 
 // New returns a Store. It does no I/O.
+//
+// Other gateways have no way to ask this Store about the ledgers that it writes. When they
+// read such a segment, they recover its open ledger instead, which is safe but slower.
 func New(config Config) *Store {
-	if config.Ledgers != nil {
-		config.Metadata = config.Ledgers.Metadata()
-	}
-	ids := cluster.NewIDs(config.Metadata)
-	config.Pool = cmp.Or(config.Pool, placement.DefaultPool)
-	ledgers := cmp.Or(config.Backend, ledgerapi.Of(config.Ledgers))
-	s := &Store{
-		config: config, ledgers: ledgers,
-		heads: catalog.New[*recordsv1.SegmentHead](config.Metadata, ids, cluster.Segments, cluster.SegmentNames, failure.Segment),
-		pages: chain.NewPages(config.Metadata, ids), readers: tails.NewReaders(ledgers), holders: map[holderKey]*holder{},
-	}
-	s.ctx, s.stop = context.WithCancel(context.Background())
-	s.tails = tails.OrPrivate(s.ctx, config.Tails, ledgers.ClusterID())
-	return s
+	return NewOnBackend(lifecycle.NewBackend(config.Ledgers, nil), config.Pool)
 }
 
-// Close refuses further writes and closes the tails that this Store holds. What
-// is not done when ctx ends is left for the next gateway to recover.
+// NewOnBackend is the constructor that Daybook's own server and simulation use. Other programs call New.
+func NewOnBackend(backend lifecycle.Backend, defaultPool string) *Store {
+	ctx, stop := context.WithCancel(context.Background())
+	chains := lifecycle.New(ctx, backend, segmentKind)
+	return &Store{
+		chains:      chains,
+		heads:       chains.Heads,
+		defaultPool: cmp.Or(defaultPool, placement.DefaultPool),
+		ctx:         ctx,
+		stop:        stop,
+		writers:     map[segmentKey]*segmentWriter{},
+	}
+}
+
+// Close refuses further writes and closes the tails that this Store holds. Those
+// that are not closed when ctx ends are left for the next gateway to recover.
 func (s *Store) Close(ctx context.Context) {
 	defer s.stop()
-	defer context.AfterFunc(ctx, s.stop)()
+	cancelStop := context.AfterFunc(ctx, s.stop)
+	defer cancelStop()
+
 	s.mu.Lock()
 	s.closed = true
-	for _, h := range s.holders {
-		h.wake()
+	for _, w := range s.writers {
+		w.wake()
 	}
 	s.mu.Unlock()
 	s.working.Wait()

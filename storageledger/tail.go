@@ -8,7 +8,8 @@ import (
 	"time"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
-	"github.com/daybook-storage/daybook/internal/chain/ledgerapi"
+	"github.com/daybook-storage/daybook/fencing"
+	"github.com/daybook-storage/daybook/internal/chain/lifecycle"
 	"github.com/daybook-storage/daybook/internal/chain/receipts"
 	"github.com/daybook-storage/daybook/internal/chain/tails"
 	"github.com/daybook-storage/daybook/internal/cluster"
@@ -17,77 +18,74 @@ import (
 const (
 	// maxIdleTime is how long a gateway keeps a tail that no one writes to.
 	maxIdleTime = 5 * time.Minute
-	// entryBytes is the least that a read of a large write fetches.
+	// entryBytes is the size of the entries that a large write is cut into. A read fetches whole entries.
 	entryBytes = 64 << 10
-	// The writer table is stored this often, which bounds a takeover's replay.
+	// The whole table of receipts goes into a header after this many bytes or entries, so that
+	// a takeover need not read more than that to rebuild the table.
 	checkpointBytes   = 4 << 20
 	checkpointEntries = 4096
 )
 
-// tail is an open ledger that this gateway writes for a segment.
+// tail is the open ledger that this gateway writes for a segment. headers.go explains its entries.
 type tail struct {
-	holder *holder
-	// head is as it was linked. Where its chain ends, which is base, and its writer
-	// table do not change while the tail is linked.
-	head   head
-	base   int64
-	label  *recordsv1.Label
-	writer ledgerapi.Writer
-	held   *tails.Held
+	*lifecycle.HeldTail[*recordsv1.SegmentHead]
+	owner *segmentWriter
+	// epoch is the one whose writes this tail takes.
+	epoch  fencing.Epoch
+	labels labels
 
-	// What has been handed to the writer. Only the holder's goroutine uses these.
-	length, entries          int64
-	writers                  *receipts.Table
-	replayFrom, replayOffset int64
-	started, keepUntil       time.Time
-	callbacks                sync.WaitGroup
-	idleTimer                *time.Timer
+	// These describe what has been appended, acknowledged or not. Only the segmentWriter's goroutine uses them.
+	length, entries int64
+	receipts        *receipts.Table
+	// checkpointEntry is the latest entry that has the whole table, and checkpointLength the tail's length there.
+	checkpointEntry, checkpointLength int64
+	// callbacks counts the writes that the ledger has yet to answer.
+	callbacks sync.WaitGroup
+	idleTimer *time.Timer
 
-	// Guarded by Store.mu.
-	inFlight       []*request
-	failure        error
+	// These are guarded by Store.mu.
+	inFlight []*request
+	failure  error
+	// idle is set by idleTimer, and released when someone has asked for the tail to be closed.
 	idle, released bool
 }
 
-func newTail(h *holder, linked head, writer ledgerapi.Writer) *tail {
-	t := &tail{
-		holder: h, head: linked, base: linked.chainEnd(), writer: writer, writers: receipts.NewTable(linked.Writers),
-		started: time.Now(),
-	}
-	t.idleTimer = time.AfterFunc(t.idleTime(), func() { t.raise(&t.idle) })
-	t.held = h.store.tails.Hold(writer.Ref(), func() { t.raise(&t.released) })
-	return t
-}
-
-func (t *tail) raise(flag *bool) {
-	t.locked(func() {
-		*flag = true
-		t.holder.wake()
-	})
-}
-
-// idleTime is short under retention by age, which starts when a ledger is closed.
-func (t *tail) idleTime() time.Duration {
-	return min(maxIdleTime, cmp.Or(retentionPeriod(t.head.Policy), maxIdleTime))
-}
-
 func (t *tail) locked(do func()) {
-	t.holder.store.mu.Lock()
-	defer t.holder.store.mu.Unlock()
+	t.owner.store.mu.Lock()
+	defer t.owner.store.mu.Unlock()
 	do()
 }
 
-func (t *tail) end() int64 { return t.base + t.length }
+// raise sets one of the tail's flags, and wakes the segmentWriter to act on it.
+func (t *tail) raise(flag *bool) {
+	t.locked(func() {
+		*flag = true
+		t.owner.wake()
+	})
+}
 
+// idleTime is how long the tail stays open without a write. Retention by age can only
+// drop closed ledgers, so a segment that has it closes an idle tail sooner.
+func (t *tail) idleTime() time.Duration {
+	if period := retentionPeriod(t.Head.Record.Policy); period > 0 {
+		return min(period, maxIdleTime)
+	}
+	return maxIdleTime
+}
+
+// end is the offset in the segment at which the next write goes.
+func (t *tail) end() int64 { return t.Base + t.length }
+
+// accepts reports whether a write can be appended without a look at the head.
 func (t *tail) accepts(r *request) bool {
-	verdict, _ := r.check(t.writers)
-	return verdict == receipts.New && r.length > 0 && (r.Offset == nil || *r.Offset == t.end()) &&
-		r.appender.handle.Epoch == t.head.epoch()
+	match, _ := r.lookUp(t.receipts)
+	atEnd := r.Offset == nil || *r.Offset == t.end()
+	return match == receipts.New && r.length > 0 && atEnd && r.appender.handle.Epoch == t.epoch
 }
 
 func (t *tail) isDue() bool {
-	policy, now := t.head.Policy, time.Now()
-	return (t.length >= rolloverBytes(policy) || now.Sub(t.started) >= rolloverAge(policy)) && now.After(t.keepUntil)
+	policy := t.Head.Record.Policy
+	return t.IsDue(t.length, rolloverBytes(policy), rolloverAge(policy))
 }
 
 // append cuts a write into entries. Only the last one moves the complete length,
@@ -95,21 +93,25 @@ func (t *tail) isDue() bool {
 func (t *tail) append(r *request) {
 	t.idleTimer.Reset(t.idleTime())
 	r.offset = t.end()
-	t.locked(func() { t.inFlight, t.idle = append(t.inFlight, r), false })
-	var partial []byte
-	if r.length > entryBytes || len(r.Data) > 1 {
-		partial = cluster.Encode(t.header(t.label))
-	}
+	t.locked(func() {
+		t.inFlight = append(t.inFlight, r)
+		t.idle = false
+	})
+
+	// header serves all entries of the write but the last. Only the ledger's first entry needs one of its own.
+	var header []byte
 	remaining := r.length
 	for _, piece := range r.Data {
 		for payload := range slices.Chunk(piece, entryBytes) {
+			remaining -= int64(len(payload))
 			var err error
-			if remaining -= int64(len(payload)); remaining > 0 && t.entries == 0 {
-				err = t.writer.AppendAsync(t.holder.store.ctx, cluster.Encode(t.header(t.nextLabel())), payload, nil)
-			} else if remaining > 0 {
-				err = t.writer.AppendAsync(t.holder.store.ctx, partial, payload, nil)
-			} else {
+			if remaining == 0 {
 				err = t.appendLast(r, payload)
+			} else {
+				if header == nil || t.entries == 1 {
+					header = cluster.Encode(t.nextHeader())
+				}
+				err = t.Writer.AppendAsync(t.owner.store.ctx, header, payload, nil)
 			}
 			if err != nil {
 				t.fail(err)
@@ -120,37 +122,44 @@ func (t *tail) append(r *request) {
 	}
 }
 
-func (t *tail) nextLabel() *recordsv1.Label {
+// nextHeader returns the fields that every header has, for the next entry.
+func (t *tail) nextHeader() *recordsv1.SegmentEntryHeader {
+	label := t.labels.later
 	if t.entries == 0 {
-		return t.head.firstLabel(t.label)
+		label = t.labels.first
 	}
-	return t.label
+	return &recordsv1.SegmentEntryHeader{FormatVersion: cluster.FormatVersion, CompleteLength: t.length, ReplayFrom: t.checkpointEntry, Label: label}
 }
 
-func (t *tail) header(label *recordsv1.Label) *recordsv1.SegmentEntryHeader {
-	return &recordsv1.SegmentEntryHeader{FormatVersion: cluster.FormatVersion, CompleteLength: t.length, ReplayFrom: t.replayFrom, Label: label}
-}
-
+// appendLast appends the entry that completes a write. The write is answered when the ledger confirms it.
 func (t *tail) appendLast(r *request, payload []byte) error {
 	t.length += r.length
-	header, length := t.header(t.nextLabel()), t.length
+	header := t.nextHeader()
 	if len(r.WriterID) > 0 {
-		header.WriterId, header.Receipt = r.WriterID, &recordsv1.Receipt{Sequence: r.Sequence, Offset: r.offset, Length: r.length, Digest: r.digest}
-		t.writers.Add(header.WriterId, header.Receipt)
+		header.WriterId = r.WriterID
+		header.Receipt = &recordsv1.Receipt{Sequence: r.Sequence, Offset: r.offset, Length: r.length, Digest: r.digest}
+		t.receipts.Add(header.WriterId, header.Receipt)
 	}
-	if t.length-t.replayOffset >= checkpointBytes || t.entries-t.replayFrom >= checkpointEntries {
-		t.replayFrom, t.replayOffset = t.entries, t.length
-		header.ReplayFrom, header.Writers = t.replayFrom, t.writers.Record()
+	if t.length-t.checkpointLength >= checkpointBytes || t.entries-t.checkpointEntry >= checkpointEntries {
+		t.checkpointEntry = t.entries
+		t.checkpointLength = t.length
+		header.ReplayFrom = t.checkpointEntry
+		header.Writers = t.receipts.Record()
 	}
+
+	length := t.length
 	t.callbacks.Add(1)
-	err := t.writer.AppendAsync(t.holder.store.ctx, cluster.Encode(header), payload, func(id int64, err error) {
+	err := t.Writer.AppendAsync(t.owner.store.ctx, cluster.Encode(header), payload, func(id int64, err error) {
 		defer t.callbacks.Done()
 		if err != nil {
 			t.fail(err)
 			return
 		}
-		t.held.Advance(tails.State{Length: length, LastEntry: id})
-		t.locked(func() { t.inFlight[0], t.inFlight = nil, t.inFlight[1:] })
+		t.Held.Advance(tails.State{Length: length, LastEntry: id})
+		t.locked(func() {
+			t.inFlight[0] = nil
+			t.inFlight = t.inFlight[1:]
+		})
 		r.succeed(r.offset)
 	})
 	if err != nil {
@@ -159,33 +168,42 @@ func (t *tail) appendLast(r *request, payload []byte) error {
 	return err
 }
 
+// fail has the segmentWriter end the tail. The writes in flight are answered then.
 func (t *tail) fail(err error) {
 	t.locked(func() {
 		t.failure = cmp.Or(t.failure, err)
-		t.holder.wake()
+		t.owner.wake()
 	})
 }
 
-// drain waits until the ledger has answered every write, and returns its failure.
+// drain waits until the ledger has answered every write, and returns the tail's failure, if any.
 func (t *tail) drain() (failure error) {
-	defer context.AfterFunc(t.holder.store.ctx, func() { _ = t.writer.Close(t.holder.store.ctx) })()
+	// If the Store gives up meanwhile, closing the ledger with the ended context fails what is in flight.
+	ctx := t.owner.store.ctx
+	cancelClose := context.AfterFunc(ctx, func() { _ = t.Writer.Close(ctx) })
+	defer cancelClose()
+
 	t.callbacks.Wait()
 	t.locked(func() { failure = t.failure })
 	return failure
 }
 
-// unanswered is the writes that failed, once the tail is drained.
-func (t *tail) unanswered() (requests []*request) {
-	t.locked(func() { requests, t.inFlight = t.inFlight, nil })
+// takeUnanswered returns the writes that the ledger has not confirmed. The tail must be drained.
+func (t *tail) takeUnanswered() (requests []*request) {
+	t.locked(func() {
+		requests = t.inFlight
+		t.inFlight = nil
+	})
 	return requests
 }
 
-// close ends the ledger, by recovery if it cannot as its writer.
+// close closes the ledger as its writer or, if that or any write has failed, by recovery.
 func (t *tail) close() (ending, error) {
-	s := t.holder.store
-	failure := t.drain()
-	if err := t.writer.Close(s.ctx); err == nil && failure == nil {
-		return ending{tails.State{Length: t.length, LastEntry: t.entries - 1}, t.writers}, nil
+	s := t.owner.store
+	writeErr := t.drain()
+	closeErr := t.Writer.Close(s.ctx)
+	if writeErr != nil || closeErr != nil {
+		return s.chains.RecoverTail(s.ctx, t.Head)
 	}
-	return s.recoverTail(s.ctx, t.head)
+	return newEnding(tails.State{Length: t.length, LastEntry: t.entries - 1}, t.receipts), nil
 }

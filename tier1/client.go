@@ -16,11 +16,8 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc/wire"
 )
 
-const (
-	// clientBudget bounds a client's unanswered records, each of which counts recordCost extra.
-	clientBudget = 32 << 20
-	recordCost   = 128
-)
+// clientBudget bounds the bytes of a client's unanswered records.
+const clientBudget = 32 << 20
 
 // Options tune Dial. The zero value is ready to use.
 type Options struct {
@@ -43,7 +40,7 @@ type Client struct {
 func Dial(ctx context.Context, addresses []string, options Options) (*Client, error) {
 	set, err := failover.Dial(ctx, addresses, cmp.Or(options.Patience, failover.DefaultPatience), options.Credentials)
 	if err != nil {
-		return nil, failover.DialFailure(err)
+		return nil, failover.DialError(err)
 	}
 	return &Client{gateways: set, budget: semaphore.NewWeighted(clientBudget)}, nil
 }
@@ -51,6 +48,7 @@ func Dial(ctx context.Context, addresses []string, options Options) (*Client, er
 // Close fails the calls in progress. Close Logs first.
 func (c *Client) Close() { c.gateways.Close() }
 
+// change calls a method that changes the log of that name.
 func change[Request, Response any](ctx context.Context, c *Client, name string,
 	method func(logv1.LogServiceClient, context.Context, Request, ...grpc.CallOption) (*Response, error), request Request,
 ) (*Response, error) {
@@ -60,20 +58,24 @@ func change[Request, Response any](ctx context.Context, c *Client, name string,
 // Open creates a log or takes it over. When it returns, the previous owner is
 // fenced, and every record ever acknowledged can be read. Close the Log.
 func (c *Client) Open(ctx context.Context, name string, options OpenOptions) (*Log, error) {
-	if err := options.validate(failure.Log(name)); err != nil {
+	if err := options.Validate(name); err != nil {
 		return nil, err
 	}
 	response, err := change(ctx, c, name, logv1.LogServiceClient.Open, &logv1.OpenRequest{
-		Name: name, MustExist: options.MustExist, Quorum: quorumMessage(options.Quorum), Pool: options.Pool,
-		RolloverBytes: options.RolloverBytes, Token: wire.Token(options.Token),
+		Name:          name,
+		MustExist:     options.MustExist,
+		Quorum:        wire.LogQuorum(options.Quorum),
+		Pool:          options.Pool,
+		RolloverBytes: options.RolloverBytes,
+		Token:         wire.Token(options.Token),
 	})
 	if err != nil {
 		return nil, err
 	}
-	return newLog(c, handleOf(response.Handle), response.NextAddress), nil
+	return newLog(c, response.Handle, response.NextAddress), nil
 }
 
-// Info sees every acknowledged record and leaves the owner alone.
+// Info describes a log. It counts every acknowledged record, and leaves the owner alone.
 func (c *Client) Info(ctx context.Context, name string) (Info, error) {
 	log := failure.Log(name)
 	if err := log.ValidateName(); err != nil {
@@ -81,7 +83,7 @@ func (c *Client) Info(ctx context.Context, name string) (Info, error) {
 	}
 	response, err := failover.Call(ctx, c.gateways, logv1.NewLogServiceClient, logv1.LogServiceClient.Info, &logv1.InfoRequest{Name: name})
 	if err != nil {
-		return Info{}, failover.Failure(log, err)
+		return Info{}, failover.TypedError(log, err)
 	}
 	return infoOf(response.Info), nil
 }
@@ -89,12 +91,32 @@ func (c *Client) Info(ctx context.Context, name string) (Info, error) {
 // List yields, in byte order, the logs whose names start with prefix and sort above after.
 func (c *Client) List(ctx context.Context, prefix, after string) iter.Seq2[Info, error] {
 	return failover.Pages(failure.Log(prefix), failure.Log(after), infoOf, func(after string) ([]*logv1.LogInfo, string, error) {
-		page, err := failover.Call(ctx, c.gateways, logv1.NewLogServiceClient, logv1.LogServiceClient.List, &logv1.ListRequest{Prefix: prefix, After: after})
+		page, err := c.listPage(ctx, &logv1.ListRequest{Prefix: prefix, After: after})
 		return page.GetLogs(), page.GetNextAfter(), err
 	})
 }
 
-// Enable undoes Log.Disable, if need be. It needs no ownership, and takes none.
+func (c *Client) listPage(ctx context.Context, request *logv1.ListRequest) (*logv1.ListResponse, error) {
+	return failover.Call(ctx, c.gateways, logv1.NewLogServiceClient, logv1.LogServiceClient.List, request)
+}
+
+func infoOf(m *logv1.LogInfo) Info {
+	return Info{
+		Name:          m.GetName(),
+		Incarnation:   m.GetIncarnation(),
+		Epoch:         m.GetEpoch(),
+		FirstAddress:  m.GetFirstAddress(),
+		NextAddress:   m.GetNextAddress(),
+		Disabled:      m.GetDisabled(),
+		Quorum:        wire.Quorum(m.GetQuorum()),
+		Pool:          m.GetPool(),
+		Ledgers:       m.GetLedgers(),
+		Created:       time.UnixMilli(m.GetCreatedUnixMs()),
+		RolloverBytes: m.GetRolloverBytes(),
+	}
+}
+
+// Enable undoes Log.Disable, and does nothing to a log that is enabled. It needs no ownership, and takes none.
 func (c *Client) Enable(ctx context.Context, name string) error {
 	_, err := change(ctx, c, name, logv1.LogServiceClient.Enable, &logv1.EnableRequest{Name: name})
 	return err
@@ -106,19 +128,20 @@ func (c *Client) Delete(ctx context.Context, name string) error {
 	if err := log.ValidateName(); err != nil {
 		return err
 	}
-	// Unlike Info, a listing also has a log whose open ledger is lost.
-	page, err := failover.Call(ctx, c.gateways, logv1.NewLogServiceClient, logv1.LogServiceClient.List, &logv1.ListRequest{Prefix: name, Limit: 1})
+	// The deletion names an incarnation, so that a retry cannot delete a later log of this name. That comes
+	// from a listing, because Info fails for a log whose open ledger cannot be recovered.
+	page, err := c.listPage(ctx, &logv1.ListRequest{Prefix: name, Limit: 1})
 	if err != nil {
-		return failover.Failure(log, err)
+		return failover.TypedError(log, err)
 	}
 	if len(page.Logs) == 0 || page.Logs[0].Name != name {
 		return log.Errorf(ErrNotFound, "")
 	}
 	_, err = change(ctx, c, name, logv1.LogServiceClient.Delete, &logv1.DeleteRequest{Name: name, Incarnation: page.Logs[0].Incarnation})
-	return failover.Deleted(err)
+	return failover.DeletionOutcome(err)
 }
 
-// Read yields the records from an address on, or for 0 from the truncation point.
+// Read yields the records from an address on, or for 0 from the first that is not truncated.
 // It sees every record acknowledged before the call, and leaves the owner alone.
 func (c *Client) Read(ctx context.Context, name string, from int64) iter.Seq2[Record, error] {
 	return c.read(ctx, name, from, false)
@@ -131,10 +154,11 @@ func (c *Client) Follow(ctx context.Context, name string, from int64) iter.Seq2[
 
 func (c *Client) read(ctx context.Context, name string, from int64, follow bool) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
-		// The request moves on with each reply, so that another gateway can take it up.
+		// The request is advanced past each reply, so that after a failure another gateway goes on from there.
 		request := &logv1.ReadRequest{Name: name, FromAddress: from, Follow: follow}
 		take := func(batch *logv1.ReadResponse) bool {
-			request.Incarnation, request.FromAddress = batch.Incarnation, batch.FirstAddress+int64(len(batch.Records))
+			request.Incarnation = batch.Incarnation
+			request.FromAddress = batch.FirstAddress + int64(len(batch.Records))
 			for i, data := range batch.Records {
 				if !yield(Record{Address: batch.FirstAddress + int64(i), Data: data}, nil) {
 					return false
@@ -153,7 +177,7 @@ func (c *Client) read(ctx context.Context, name string, from int64, follow bool)
 			})
 		}
 		if err != nil {
-			yield(Record{}, failover.Failure(failure.Log(name), err))
+			yield(Record{}, failover.TypedError(failure.Log(name), err))
 		}
 	}
 }

@@ -310,7 +310,7 @@ func TestMalformedStreamsKeepWhatCameBefore(t *testing.T) {
 			f.Equal(want, response.NextAddress)
 		}
 		_, err = stream.Recv()
-		f.failure(failover.Failure(failure.Log("l"), err), test.kind)
+		f.failure(failover.TypedError(failure.Log("l"), err), test.kind)
 	}
 	f.holds(1, 1, want...)
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/chain/intents"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/gateway/logs"
 	"github.com/daybook-storage/daybook/metadata"
 	"github.com/daybook-storage/daybook/test/harness"
 	"github.com/daybook-storage/daybook/test/inproc"
@@ -250,7 +251,7 @@ func TestReadAheadOfTruncationsIsNeverCorrupt(t *testing.T) {
 func TestFencedTruncationLeavesTheOwnersTailAlone(t *testing.T) {
 	f := start(t)
 	old := f.open(0, tier1.OpenOptions{}, "a")
-	g, handle := f.newGateway(), tier1.Handle{Name: "l", Incarnation: f.info(0).Incarnation, Epoch: old.Epoch()}
+	g, handle := f.newGateway(), logs.Handle{Name: "l", Incarnation: f.info(0).Incarnation, Epoch: old.Epoch()}
 	defer g.crash()
 	f.NoError(g.metadata.Lag(f.ctx, cluster.Logs.Path(handle.Incarnation)))
 	f.NoError(old.Close(f.ctx))

@@ -5,7 +5,9 @@ import (
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/fencing"
+	"github.com/daybook-storage/daybook/internal/chain/lifecycle"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/gateway/logs"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/tier1"
 )
@@ -14,7 +16,7 @@ func TestASalvageThatEndsBeforeTheTruncationPointHidesNoNewRecordAndEndsTheOwner
 	f := start(t)
 	// The first store stands for a gateway that dies with the bookie.
 	dying, _ := f.Ledgers(ledger.Options{})
-	first := tier1.NewStore(tier1.StoreConfig{Metadata: dying.Metadata(), Ledgers: dying})
+	first := logs.NewStore(lifecycle.NewBackend(dying, nil), "")
 	old, _, err := first.Open(f.ctx, "l", tier1.OpenOptions{Quorum: fencing.Quorum{Ensemble: 1, Write: 1, Ack: 1}})
 	f.NoError(err)
 	appender, err := first.NewAppender(f.ctx, old)
@@ -32,7 +34,7 @@ func TestASalvageThatEndsBeforeTheTruncationPointHidesNoNewRecordAndEndsTheOwner
 	gone.Stop()
 
 	ledgers, _ := f.Ledgers(ledger.Options{})
-	store := tier1.NewStore(tier1.StoreConfig{Metadata: ledgers.Metadata(), Ledgers: ledgers})
+	store := logs.NewStore(lifecycle.NewBackend(ledgers, nil), "")
 	defer store.Close(f.ctx)
 	next, loss, err := store.Salvage(f.ctx, "l", []string{gone.Config.Address})
 	f.NoError(err)

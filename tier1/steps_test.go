@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/daybook-storage/daybook/internal/chain/lifecycle"
+	"github.com/daybook-storage/daybook/internal/gateway/logs"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
 	"github.com/daybook-storage/daybook/test/inproc"
@@ -15,18 +17,18 @@ import (
 
 // gateway is a store of logs that no client can fail over from.
 type gateway struct {
-	*tier1.Store
+	*logs.Store
 	ledgers  *ledger.Client
 	metadata *inproc.Store
 }
 
 func (f fixture) newGateway() gateway {
 	ledgers, store := f.Ledgers(ledger.Options{})
-	return gateway{tier1.NewStore(tier1.StoreConfig{Metadata: store, Ledgers: ledgers}), ledgers, store}
+	return gateway{logs.NewStore(lifecycle.NewBackend(ledgers, nil), ""), ledgers, store}
 }
 
 // append leaves its ledger open.
-func (g gateway) append(ctx context.Context, handle tier1.Handle, record string) error {
+func (g gateway) append(ctx context.Context, handle logs.Handle, record string) error {
 	appender, err := g.NewAppender(ctx, handle)
 	if err != nil {
 		return err
@@ -59,26 +61,26 @@ func (f fixture) contents() string {
 // with the record a in a closed ledger, and b in an open one.
 func TestEveryMetadataStepLeavesTheOldStateOrTheNew(t *testing.T) {
 	t.Parallel()
-	open := func(ctx context.Context, g gateway, _ tier1.Handle) error {
+	open := func(ctx context.Context, g gateway, _ logs.Handle) error {
 		_, _, err := g.Open(ctx, "l", tier1.OpenOptions{})
 		return err
 	}
 	for name, operation := range map[string]struct {
-		run func(context.Context, gateway, tier1.Handle) error
+		run func(context.Context, gateway, logs.Handle) error
 		new string
 	}{
 		"Create":   {open, "0 []"},
 		"Takeover": {open, "1 [a b]"},
-		"Rollover": {func(ctx context.Context, g gateway, h tier1.Handle) error { return g.append(ctx, h, "c") }, "1 [a b c]"},
-		"Truncate": {func(ctx context.Context, g gateway, h tier1.Handle) error { return g.Truncate(ctx, h, 1) }, "2 [b]"},
-		"Delete":   {func(ctx context.Context, g gateway, _ tier1.Handle) error { return g.Delete(ctx, "l", 0) }, "none"},
+		"Rollover": {func(ctx context.Context, g gateway, h logs.Handle) error { return g.append(ctx, h, "c") }, "1 [a b c]"},
+		"Truncate": {func(ctx context.Context, g gateway, h logs.Handle) error { return g.Truncate(ctx, h, 1) }, "2 [b]"},
+		"Delete":   {func(ctx context.Context, g gateway, _ logs.Handle) error { return g.Delete(ctx, "l", 0) }, "none"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := start(t)
 			for kind := range new(inproc.Store).Faults() {
 				for step, reached := 1, true; reached; step++ {
 					g, old := f.newGateway(), "none"
-					var handle tier1.Handle
+					var handle logs.Handle
 					var err error
 					if name != "Create" {
 						handle, _, err = g.Open(f.ctx, "l", tier1.OpenOptions{})

@@ -1,6 +1,8 @@
-// Package tier1 is durable logs: sequences of records, addressed from 1, with one
-// owner at a time. Programs use Client, which needs only the address of one
-// server. Store is the same logs without gRPC, and is what servers run.
+// Package tier1 is the Go client for logs: named sequences of records, addressed from 1, with one owner
+// at a time, which serve as a stream system's write-ahead log. docs/logs.md is its manual.
+//
+// Start with Dial. A Client needs only the address of one server, and moves to another when that fails.
+// It reaches neither ZooKeeper nor the bookies: the servers do that.
 package tier1
 
 import (
@@ -8,35 +10,25 @@ import (
 	"time"
 
 	"github.com/daybook-storage/daybook/fencing"
-	"github.com/daybook-storage/daybook/internal/protocol/placement"
 	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
-	"github.com/daybook-storage/daybook/ledger"
 )
 
 // Limits.
 const (
 	MaxNameBytes   = failure.MaxNameBytes
-	MaxRecordBytes = ledger.MaxEntryBytes
+	MaxRecordBytes = failure.MaxRecordBytes
 )
-
-// Handle is what one Open gives its caller. It is a plain value, good on any gateway.
-type Handle struct {
-	Name string
-	// Incarnation tells the log from earlier and later ones of its name.
-	Incarnation uint64
-	// Epoch is above that of every earlier owner of the name.
-	Epoch int64
-}
 
 // Info describes a log.
 type Info struct {
-	Name        string
+	Name string
+	// Incarnation tells the log from earlier and later ones of its name.
 	Incarnation uint64
 	Epoch       int64
 	// The log holds the records from FirstAddress up to and excluding NextAddress.
-	// In a listing that is -1 if the open ledger cannot be recovered; Info then fails with the cause.
-	// If the log's head cannot be read, a listing has only Name and Incarnation besides.
+	// In a listing, NextAddress is -1 if the log's open ledger cannot be recovered, and Client.Info then fails
+	// with the cause. It is also -1 if the log's metadata is damaged, and then only Name and Incarnation are set besides.
 	FirstAddress, NextAddress int64
 	Disabled                  bool
 	Quorum                    fencing.Quorum
@@ -56,19 +48,18 @@ type OpenOptions struct {
 	Quorum        fencing.Quorum
 	Pool          string
 	RolloverBytes int64
-	// Token, up to 32 random bytes, lets a repeated call get the first one's result.
+	// Token is up to 32 random bytes. A call that is repeated with the same token gets the first one's
+	// epoch, unless another open came between. The client makes one up for its own retries.
 	Token []byte
 }
 
-func (o OpenOptions) validate(log failure.Subject) error {
-	err := cmp.Or(log.ValidateName(), log.ValidateToken("token", o.Token), placement.ValidatePool(o.Pool))
-	if err == nil && o.Quorum != (fencing.Quorum{}) {
-		err = o.Quorum.Validate()
+// Validate checks the options, and the name of the log, without asking the cluster.
+func (o OpenOptions) Validate(name string) error {
+	log := failure.Log(name)
+	if err := cmp.Or(log.ValidateName(), log.ValidateToken("token", o.Token), log.ValidatePlacement(o.Quorum, o.Pool)); err != nil {
+		return err
 	}
-	switch {
-	case err != nil:
-		return log.Classify(err)
-	case o.RolloverBytes < 0:
+	if o.RolloverBytes < 0 {
 		return log.Errorf(ErrInvalidArgument, "a rollover size cannot be negative")
 	}
 	return nil
@@ -80,17 +71,9 @@ type Record struct {
 	Data    []byte
 }
 
-func validateRecord(name string, data []byte) error {
-	if len(data) > MaxRecordBytes {
-		return failure.Log(name).Errorf(ErrTooLarge, "a record has %d bytes, and the limit is %d (4 MiB); split it", len(data), MaxRecordBytes)
-	}
-	return nil
-}
-
-// Error is a failure concerning one log. Its Kind is one of the values below,
-// and Log names it. Offset is the address that the caller gave, Length the log's
-// next address and Start its first, for the kinds that they explain.
-// MaybeApplied is set if the call may have taken effect all the same.
+// Error is a failure concerning one log. Its Kind is one of the values below, and Log is the log's name.
+// Where they explain the error, Offset is the address that the caller gave, Length the log's next address,
+// and Start its first. MaybeApplied is set if the call may have taken effect all the same.
 type Error = failure.Error
 
 // The kinds of Error. Match them with errors.Is.
@@ -115,5 +98,5 @@ var (
 	ErrPermissionDenied = failure.ErrPermissionDenied
 )
 
-// ErrClosed fails calls on a closed Client, Log or Appender.
+// ErrClosed fails calls on a closed Client or Log.
 var ErrClosed = rpc.ErrClosed

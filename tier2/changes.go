@@ -9,11 +9,11 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc/failover"
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	"github.com/daybook-storage/daybook/internal/rpc/wire"
-	"github.com/daybook-storage/daybook/storageledger"
 )
 
 func newToken() []byte { return wire.Token(nil) }
 
+// change calls a method that changes the segment of that name.
 func change[Request, Response any](ctx context.Context, c *Client, name string,
 	method func(storagev1.StorageServiceClient, context.Context, Request, ...grpc.CallOption) (*Response, error), request Request,
 ) error {
@@ -23,12 +23,14 @@ func change[Request, Response any](ctx context.Context, c *Client, name string,
 
 // Seal makes writes fail with ErrSealed until Unseal.
 func (c *Client) Seal(ctx context.Context, handle Handle) error {
-	return change(ctx, c, handle.Name, storagev1.StorageServiceClient.Seal, &storagev1.SealRequest{Handle: handleMessage(handle), Token: newToken()})
+	request := &storagev1.SealRequest{Handle: handleMessage(handle), Token: newToken()}
+	return change(ctx, c, handle.Name, storagev1.StorageServiceClient.Seal, request)
 }
 
-// Unseal also accepts a handle from OpenRead.
+// Unseal allows writes again. Unlike the other changes, it also accepts the owner's handle from OpenRead.
 func (c *Client) Unseal(ctx context.Context, handle Handle) error {
-	return change(ctx, c, handle.Name, storagev1.StorageServiceClient.Unseal, &storagev1.UnsealRequest{Handle: handleMessage(handle), Token: newToken()})
+	request := &storagev1.UnsealRequest{Handle: handleMessage(handle), Token: newToken()}
+	return change(ctx, c, handle.Name, storagev1.StorageServiceClient.Unseal, request)
 }
 
 // Concat moves source, which must be sealed and not truncated, to the end of
@@ -46,30 +48,18 @@ func (c *Client) concat(ctx context.Context, target Handle, offset *int64, sourc
 	if err := failure.Segment(source.Name).ValidateName(); err != nil {
 		return err
 	}
-	return change(ctx, c, target.Name, storagev1.StorageServiceClient.Concat,
-		&storagev1.ConcatRequest{Target: handleMessage(target), Source: handleMessage(source), Offset: offset, Token: newToken()})
+	request := &storagev1.ConcatRequest{Target: handleMessage(target), Source: handleMessage(source), Offset: offset, Token: newToken()}
+	return change(ctx, c, target.Name, storagev1.StorageServiceClient.Concat, request)
 }
 
 // Truncate drops the bytes before offset. No offset changes, and the disk is freed later.
 func (c *Client) Truncate(ctx context.Context, handle Handle, offset int64) error {
-	return change(ctx, c, handle.Name, storagev1.StorageServiceClient.Truncate,
-		&storagev1.TruncateRequest{Handle: handleMessage(handle), Offset: offset, Token: newToken()})
+	request := &storagev1.TruncateRequest{Handle: handleMessage(handle), Offset: offset, Token: newToken()}
+	return change(ctx, c, handle.Name, storagev1.StorageServiceClient.Truncate, request)
 }
 
-// UpdateAttributes makes all of updates, in order, or fails with
-// ErrFailedPrecondition and makes none. Info returns the attributes.
-func (c *Client) UpdateAttributes(ctx context.Context, handle Handle, updates ...AttributeUpdate) error {
-	if err := storageledger.ValidateAttributeUpdates(handle.Name, updates); err != nil {
-		return err
-	}
-	request := &storagev1.UpdateAttributesRequest{Handle: handleMessage(handle), Token: newToken()}
-	for _, update := range updates {
-		request.Updates = append(request.Updates, updateMessage(update))
-	}
-	return change(ctx, c, handle.Name, storagev1.StorageServiceClient.UpdateAttributes, request)
-}
-
-// Delete removes a segment, sealed or not. Its name is free at once, and its disk later.
+// Delete removes a segment, sealed or not. Its name is free at once, and the disk is freed later.
 func (c *Client) Delete(ctx context.Context, handle Handle) error {
-	return failover.Deleted(change(ctx, c, handle.Name, storagev1.StorageServiceClient.Delete, &storagev1.DeleteRequest{Handle: handleMessage(handle)}))
+	err := change(ctx, c, handle.Name, storagev1.StorageServiceClient.Delete, &storagev1.DeleteRequest{Handle: handleMessage(handle)})
+	return failover.DeletionOutcome(err)
 }

@@ -16,15 +16,15 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc/failover"
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	"github.com/daybook-storage/daybook/internal/rpc/wire"
-	"github.com/daybook-storage/daybook/storageledger"
 )
 
 const (
 	// clientBudget bounds the bytes of a client's unanswered writes.
-	clientBudget  = 2 * MaxWriteBytes
+	clientBudget = 2 * MaxWriteBytes
+	// knownSegments is how many segments' lengths a client remembers.
 	knownSegments = 4096
-	// concurrentWrites bounds a client's calls of Append and Write on one segment. Each
-	// is a writer to the segment, which is slow for writers that it has had to forget.
+	// concurrentWrites bounds a client's calls of Append and Write on one segment. Each has a writer id
+	// of its own, and a segment remembers only so many. Past that, writes need a second round trip.
 	concurrentWrites = wire.MaxWriters / 2
 )
 
@@ -45,11 +45,13 @@ type Options struct {
 type Client struct {
 	gateways *failover.Set
 	budget   *semaphore.Weighted
-	// lengths has, by incarnation, a length that the segment has reached.
+	// lengths maps a segment's incarnation to a length that it has reached. A write carries that
+	// as its known length, by which the segment can tell that it is new.
 	lengths *lru.Cache[uint64, int64]
-	// idleWriters are reused, so that segments have few writers to remember.
+	// idleWriters are writer ids that are free to be used again, so that segments have few to remember.
 	idleWriters chan *writerID
-	// writing is shared by the segments whose incarnations have the same remainder.
+	// writing enforces concurrentWrites without a semaphore for each segment: a segment uses
+	// the one at its incarnation modulo their number.
 	writing [61]*semaphore.Weighted
 }
 
@@ -58,7 +60,7 @@ type Client struct {
 func Dial(ctx context.Context, addresses []string, options Options) (*Client, error) {
 	set, err := failover.Dial(ctx, addresses, cmp.Or(options.Patience, failover.DefaultPatience), options.Credentials)
 	if err != nil {
-		return nil, failover.DialFailure(err)
+		return nil, failover.DialError(err)
 	}
 	lengths, _ := lru.New[uint64, int64](knownSegments) // fails only for a size below 1
 	c := &Client{
@@ -73,6 +75,11 @@ func Dial(ctx context.Context, addresses []string, options Options) (*Client, er
 // Close fails the calls in progress. Close Writers first.
 func (c *Client) Close() { c.gateways.Close() }
 
+func typedError(segment string, err error) error {
+	return failover.TypedError(failure.Segment(segment), err)
+}
+
+// call calls a method about the segment of that name that is safe to repeat as it is.
 func call[Request, Response any](ctx context.Context, c *Client, name string,
 	method func(storagev1.StorageServiceClient, context.Context, Request, ...grpc.CallOption) (*Response, error), request Request,
 ) (*Response, error) {
@@ -80,7 +87,7 @@ func call[Request, Response any](ctx context.Context, c *Client, name string,
 		return nil, err
 	}
 	response, err := failover.Call(ctx, c.gateways, storagev1.NewStorageServiceClient, method, request)
-	return response, errorOf(name, err)
+	return response, typedError(name, err)
 }
 
 // Create makes an empty segment and returns a write handle.
@@ -88,13 +95,19 @@ func (c *Client) Create(ctx context.Context, name string, options CreateOptions)
 	if err := options.Validate(name); err != nil {
 		return Handle{}, err
 	}
-	response, err := failover.Change(ctx, c.gateways, failure.Segment(name), storagev1.NewStorageServiceClient, storagev1.StorageServiceClient.Create,
-		&storagev1.CreateRequest{
-			Name: name, Epoch: options.Epoch, Quorum: quorumMessage(options.Quorum), Pool: options.Pool,
-			RolloverBytes: options.RolloverBytes, RolloverAgeMs: wire.Milliseconds(options.RolloverAge),
-			RetentionBytes: options.RetentionBytes, RetentionAgeMs: wire.Milliseconds(options.RetentionAge),
-			Attributes: options.Attributes, Token: wire.Token(options.Token),
-		})
+	request := &storagev1.CreateRequest{
+		Name:           name,
+		Epoch:          options.Epoch,
+		Quorum:         wire.StorageQuorum(options.Quorum),
+		Pool:           options.Pool,
+		RolloverBytes:  options.RolloverBytes,
+		RolloverAgeMs:  wire.Milliseconds(options.RolloverAge),
+		RetentionBytes: options.RetentionBytes,
+		RetentionAgeMs: wire.Milliseconds(options.RetentionAge),
+		Attributes:     options.Attributes,
+		Token:          wire.Token(options.Token),
+	}
+	response, err := failover.Change(ctx, c.gateways, failure.Segment(name), storagev1.NewStorageServiceClient, storagev1.StorageServiceClient.Create, request)
 	return handleOf(response.GetHandle()), err
 }
 
@@ -119,12 +132,13 @@ func (c *Client) Observe(ctx context.Context, name string) (Handle, error) {
 func (c *Client) open(ctx context.Context, name string, mode storagev1.Mode, epoch int64) (Handle, error) {
 	response, err := call(ctx, c, name, storagev1.StorageServiceClient.Open,
 		&storagev1.OpenRequest{Name: name, Mode: mode, Epoch: epoch, Token: newToken()})
-	// A salvage may have shortened the segment, and then its writer has had to open it again.
+	// The length that the client remembers may be too long now: a salvage can shorten a segment.
+	// That also ends its ownership, so a writer always passes through here afterwards.
 	c.lengths.Remove(response.GetHandle().GetIncarnation())
 	return handleOf(response.GetHandle()), err
 }
 
-// Info sees every acknowledged byte and leaves the owner alone.
+// Info describes a segment. It counts every acknowledged byte, and leaves the owner alone.
 func (c *Client) Info(ctx context.Context, name string) (Info, error) {
 	return c.info(ctx, name, 0)
 }
@@ -153,7 +167,7 @@ func (c *Client) Write(ctx context.Context, handle Handle, offset int64, data []
 }
 
 func (c *Client) writeOne(ctx context.Context, handle Handle, at *int64, data []byte) (offset int64, err error) {
-	if err := storageledger.ValidateWrite(handle, int64(len(data))); err != nil {
+	if err := handle.ValidateWrite(int64(len(data))); err != nil {
 		return 0, err
 	}
 	writing := c.writing[handle.Incarnation%uint64(len(c.writing))]
@@ -166,7 +180,7 @@ func (c *Client) writeOne(ctx context.Context, handle Handle, at *int64, data []
 	}
 	defer c.budget.Release(int64(len(data)))
 	p := c.newPipeline(ctx, handle)
-	if err := p.submit(data, at, true, func(start int64, _ error) { offset = start }); err != nil {
+	if err := p.submit(data, at, func(start int64, _ error) { offset = start }); err != nil {
 		return 0, err
 	}
 	err = p.close()
@@ -213,22 +227,26 @@ func (c *Client) Follow(ctx context.Context, handle Handle, offset int64) iter.S
 	}
 }
 
-// stream moves request on with each piece, so that another gateway can take it up. A piece is only lent to take.
+// stream reads what request asks for, and passes each piece to take, which must not keep it.
+// It advances request past each piece, so that after a failure another gateway goes on from there.
 func (c *Client) stream(ctx context.Context, handle Handle, request *storagev1.ReadRequest, take func([]byte) (more bool)) error {
 	if err := failure.Segment(handle.Name).ValidateName(); err != nil {
 		return err
 	}
 	request.Handle = handleMessage(handle)
-	return errorOf(handle.Name, c.gateways.Do(ctx, func(ctx context.Context, conn grpc.ClientConnInterface, progress func()) error {
+	err := c.gateways.Do(ctx, func(ctx context.Context, conn grpc.ClientConnInterface, progress func()) error {
 		stream, err := storagev1.NewStorageServiceClient(conn).Read(ctx, request)
 		if err != nil {
 			return err
 		}
 		return failover.Receive(stream, progress, func(frame *storagev1.ReadResponse) bool {
-			if request.Offset += int64(len(frame.Data)); request.Length != nil {
+			request.Offset += int64(len(frame.Data))
+			if request.Length != nil {
 				*request.Length -= int64(len(frame.Data))
 			}
+			// An empty frame only shows a follower that the gateway is alive.
 			return len(frame.Data) == 0 || take(frame.Data)
 		})
-	}))
+	})
+	return typedError(handle.Name, err)
 }

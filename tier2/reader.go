@@ -7,7 +7,7 @@ import (
 	"io"
 )
 
-// Read-ahead starts small, for callers that seek, and doubles while they do not.
+// Read-ahead starts small, so that a caller that seeks wastes little, and doubles with each read that follows on.
 const (
 	minReadAhead = 64 << 10
 	maxReadAhead = 8 << 20
@@ -20,9 +20,10 @@ type Reader struct {
 	ctx    context.Context
 	handle Handle
 	offset int64
-	// ahead is the bytes from offset on, within buffer.
+	// ahead is the part of buffer that has been fetched and not yet read. It starts at offset.
 	ahead, buffer []byte
-	readAhead     int
+	// readAhead is the size of the next fetch.
+	readAhead int
 }
 
 // NewReader returns a Reader at offset 0 that works until ctx ends.
@@ -33,7 +34,7 @@ func (c *Client) NewReader(ctx context.Context, handle Handle) *Reader {
 // ReadAt implements io.ReaderAt.
 func (r *Reader) ReadAt(p []byte, offset int64) (int, error) {
 	n, err := r.client.Read(r.ctx, r.handle, offset, p)
-	if err == nil && n < len(p) || errors.Is(err, ErrOutOfRange) {
+	if (err == nil && n < len(p)) || errors.Is(err, ErrOutOfRange) {
 		err = io.EOF
 	}
 	return n, err
@@ -50,10 +51,12 @@ func (r *Reader) Read(p []byte) (int, error) {
 		if n == 0 {
 			return 0, err
 		}
-		r.ahead, r.readAhead = r.buffer[:n], min(2*size, maxReadAhead)
+		r.ahead = r.buffer[:n]
+		r.readAhead = min(2*size, maxReadAhead)
 	}
 	n := copy(p, r.ahead)
-	r.ahead, r.offset = r.ahead[n:], r.offset+int64(n)
+	r.ahead = r.ahead[n:]
+	r.offset += int64(n)
 	return n, nil
 }
 
@@ -78,7 +81,8 @@ func (r *Reader) Seek(offset int64, whence int) (int64, error) {
 	if skip := offset - r.offset; skip >= 0 && skip <= int64(len(r.ahead)) {
 		r.ahead = r.ahead[skip:]
 	} else {
-		r.ahead, r.readAhead = nil, minReadAhead
+		r.ahead = nil
+		r.readAhead = minReadAhead
 	}
 	r.offset = offset
 	return offset, nil

@@ -62,7 +62,7 @@ func TestOnlyTheSameChangeIsARepeat(t *testing.T) {
 
 	f.NoError(store.Concat(f.ctx, handle, f.sealed("again", "d"), nil, []byte("concat")))
 	f.ErrorIs(store.Concat(f.ctx, handle, f.sealed("again", "e"), nil, []byte("concat")), tier2.ErrInvalidArgument)
-	successor, err := store.Open(f.ctx, "s", storageledger.OpenOptions{Mode: storageledger.ModeWrite})
+	successor, err := store.Open(f.ctx, "s", storageledger.OpenOptions{Mode: tier2.ModeWrite})
 	f.NoError(err)
 	f.ErrorIs(store.Truncate(f.ctx, successor, 1, token), tier2.ErrInvalidArgument)
 

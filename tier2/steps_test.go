@@ -57,7 +57,7 @@ func (f fixture) contents() string {
 func (f fixture) deleteAll() {
 	for info, err := range f.clients[1].List(f.ctx, "", "") {
 		f.NoError(err)
-		f.NoError(f.clients[1].Delete(f.ctx, tier2.Handle{Name: info.Name, Incarnation: info.Incarnation, Epoch: info.Epoch, Mode: storageledger.ModeWrite}))
+		f.NoError(f.clients[1].Delete(f.ctx, tier2.Handle{Name: info.Name, Incarnation: info.Incarnation, Epoch: info.Epoch, Mode: tier2.ModeWrite}))
 	}
 	f.Audit()
 }
@@ -82,7 +82,7 @@ var stepped = map[string]struct {
 	"Takeover": {old: "s@0:a", new: "s@0:a", prepare: func(f fixture, g gateway) func() error {
 		f.create("s", tier2.CreateOptions{}, "a")
 		return func() error {
-			handle, err := g.Open(f.ctx, "s", storageledger.OpenOptions{Mode: storageledger.ModeWrite})
+			handle, err := g.Open(f.ctx, "s", storageledger.OpenOptions{Mode: tier2.ModeWrite})
 			f.True(err != nil || handle.Epoch.Number == 2)
 			return err
 		}

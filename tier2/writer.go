@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/daybook-storage/daybook/storageledger"
+	"github.com/daybook-storage/daybook/internal/rpc/wire"
 )
 
 // windowBytes is how far a Writer runs ahead of its acknowledgements.
@@ -21,20 +21,21 @@ const windowBytes = 16 << 20
 // once Flush or Close returns nil. After a failure the segment holds a prefix
 // of the writes, and every call fails. It is not safe for concurrent use.
 type Writer struct {
-	pipeline *pipeline
-	// window bounds both the bytes in flight and their number of writes.
+	ctx      context.Context
+	pipeline *writePipeline
+	// window bounds the bytes in flight. A small write takes more than its size, which bounds the number of writes too.
 	window *semaphore.Weighted
 	// next is the offset of the next write, or nil to append.
 	next         *int64
 	acknowledged atomic.Int64
 	closed       bool
-	// refusal is why a write was not even sent. No later one may take its place.
+	// refusal is why a write could not even be queued. Later writes fail too, or the segment would have a hole.
 	refusal error
 }
 
 // NewWriter returns a Writer that appends at the end, until ctx ends.
 func (c *Client) NewWriter(ctx context.Context, handle Handle) *Writer {
-	return &Writer{pipeline: c.newPipeline(ctx, handle), window: semaphore.NewWeighted(windowBytes)}
+	return &Writer{ctx: ctx, pipeline: c.newPipeline(ctx, handle), window: semaphore.NewWeighted(windowBytes)}
 }
 
 // NewWriterAt returns a Writer whose bytes go at offset and on, or fail with
@@ -65,15 +66,16 @@ func (w *Writer) Write(p []byte) (int, error) {
 }
 
 func (w *Writer) send(data []byte) error {
-	p, size := w.pipeline, int64(len(data))
-	if err := storageledger.ValidateWrite(p.handle, size); err != nil {
+	p := w.pipeline
+	size := int64(len(data))
+	if err := p.handle.ValidateWrite(size); err != nil {
 		return err
 	}
-	share := min(max(size, windowBytes/storageledger.MaxUnanswered), windowBytes)
-	if err := w.window.Acquire(p.ctx, share); err != nil {
+	share := min(max(size, windowBytes/wire.MaxUnanswered), windowBytes)
+	if err := w.window.Acquire(w.ctx, share); err != nil {
 		return err
 	}
-	if err := p.client.budget.Acquire(p.ctx, size); err != nil {
+	if err := p.client.budget.Acquire(w.ctx, size); err != nil {
 		w.window.Release(share)
 		return err
 	}
@@ -81,7 +83,7 @@ func (w *Writer) send(data []byte) error {
 		p.client.budget.Release(size)
 		w.window.Release(share)
 	}
-	err := p.submit(bytes.Clone(data), w.next, false, func(_ int64, err error) {
+	err := p.submit(bytes.Clone(data), w.next, func(_ int64, err error) {
 		if err == nil {
 			w.acknowledged.Add(size)
 		}
@@ -99,7 +101,11 @@ func (w *Writer) send(data []byte) error {
 func (w *Writer) ReadFrom(r io.Reader) (int64, error) {
 	if w.closed {
 		return 0, fs.ErrClosed
-	} else if w.refusal = cmp.Or(w.refusal, storageledger.ValidateWrite(w.pipeline.handle, 0)); w.refusal != nil {
+	}
+	if w.refusal == nil {
+		w.refusal = w.pipeline.handle.ValidateWrite(0)
+	}
+	if w.refusal != nil {
 		return 0, w.refusal
 	}
 	return gather(w, r, w.Acknowledged)
@@ -108,20 +114,17 @@ func (w *Writer) ReadFrom(r io.Reader) (int64, error) {
 // Acknowledged counts the bytes known to be durable. Any goroutine may call it.
 func (w *Writer) Acknowledged() int64 { return w.acknowledged.Load() }
 
-// Failed is closed when a write has failed, so that a caller who is waiting for
-// more to write need not wait to hear of it. Any goroutine may call it.
+// Failed is closed when a write has failed. It lets a caller that is waiting for
+// more to write hear of that at once. Any goroutine may call it.
 func (w *Writer) Failed() <-chan struct{} { return w.pipeline.failed }
 
 // Err is the failure that closed Failed, or nil. Any goroutine may call it.
-func (w *Writer) Err() error {
-	w.pipeline.mu.Lock()
-	defer w.pipeline.mu.Unlock()
-	return w.pipeline.failure
-}
+func (w *Writer) Err() error { return w.pipeline.err() }
 
 // Flush waits until everything written is durable.
 func (w *Writer) Flush() error {
-	if err := w.window.Acquire(w.pipeline.ctx, windowBytes); err != nil {
+	// The whole window is free only when no write is in flight.
+	if err := w.window.Acquire(w.ctx, windowBytes); err != nil {
 		return err
 	}
 	w.window.Release(windowBytes)

@@ -122,7 +122,7 @@ func (c *checkup) checkCluster(ctx context.Context) bool {
 	}
 	defer set.Close()
 	response, err := failover.Call(ctx, set, adminv1.NewAdminServiceClient, adminv1.AdminServiceClient.ListBookies, &adminv1.ListBookiesRequest{})
-	if err = failover.Failure(failure.Subject{}, err); errors.Is(err, failure.ErrPermissionDenied) {
+	if err = failover.TypedError(failure.Subject{}, err); errors.Is(err, failure.ErrPermissionDenied) {
 		c.steps = append(c.steps, stepJSON{Step: "ask the bookies", Result: "skipped", Detail: "it needs the right `monitor`"})
 		return true
 	} else if !c.step(ctx, "ask the bookies", func(context.Context) error { return err }) {

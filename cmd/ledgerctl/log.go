@@ -95,7 +95,7 @@ func forOwner[Request, Response any](ctx context.Context, a *app, set *failover.
 	}
 	found, err := failover.Call(ctx, set, logv1.NewLogServiceClient, logv1.LogServiceClient.Info, &logv1.InfoRequest{Name: name})
 	if err != nil {
-		return failover.Failure(log, err)
+		return failover.TypedError(log, err)
 	}
 	owner := &logv1.Handle{Name: name, Incarnation: found.Info.GetIncarnation(), Epoch: found.Info.GetEpoch()}
 	_, err = failover.Change(ctx, set, log, logv1.NewLogServiceClient, method, request(owner))

@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/daybook-storage/daybook/internal/cli"
-	"github.com/daybook-storage/daybook/storageledger"
 	"github.com/daybook-storage/daybook/tier2"
 )
 
@@ -142,7 +141,7 @@ func (a *app) segmentCat() *cobra.Command {
 			if !cmd.Flags().Changed("length") {
 				length = math.MaxInt64
 			}
-			handle := tier2.Handle{Name: info.Name, Incarnation: info.Incarnation, Mode: storageledger.ModeObserve}
+			handle := tier2.Handle{Name: info.Name, Incarnation: info.Incarnation, Mode: tier2.ModeObserve}
 			// An empty read checks the offset.
 			if _, err := client.Read(ctx, handle, int64(offset), nil); err != nil || length == 0 {
 				return err

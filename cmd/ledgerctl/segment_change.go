@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/daybook-storage/daybook/internal/cli"
-	"github.com/daybook-storage/daybook/storageledger"
 	"github.com/daybook-storage/daybook/tier2"
 )
 
@@ -26,7 +25,7 @@ func (e editor) handle(ctx context.Context, name string) (tier2.Handle, error) {
 		return e.OpenWrite(ctx, name, e.epoch)
 	}
 	info, err := infoDespiteTail(ctx, e.Client, name)
-	return tier2.Handle{Name: name, Incarnation: info.Incarnation, Epoch: info.Epoch, Mode: storageledger.ModeWrite}, err
+	return tier2.Handle{Name: name, Incarnation: info.Incarnation, Epoch: info.Epoch, Mode: tier2.ModeWrite}, err
 }
 
 // infoDespiteTail also describes a segment whose open ledger cannot be recovered, as a listing does: with a length of -1.

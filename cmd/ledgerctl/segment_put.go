@@ -11,11 +11,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/daybook-storage/daybook/internal/cli"
-	"github.com/daybook-storage/daybook/storageledger"
 	"github.com/daybook-storage/daybook/tier2"
 )
 
-// put is one run of `segment put`. The segment has storageledger.UnfinishedAttribute until it holds all of the input.
+// put is one run of `segment put`. The segment has tier2.UnfinishedAttribute until it holds all of the input.
 type put struct {
 	client  *tier2.Client
 	name    string
@@ -71,7 +70,7 @@ func (a *app) segmentPut() *cobra.Command {
 }
 
 func (p put) create(ctx context.Context) (tier2.Handle, error) {
-	p.options.Attributes[storageledger.UnfinishedAttribute] = []byte("put")
+	p.options.Attributes[tier2.UnfinishedAttribute] = []byte("put")
 	handle, err := p.client.Create(ctx, p.name, p.options)
 	if errors.Is(err, tier2.ErrExists) {
 		if info, infoErr := p.client.Info(ctx, p.name); infoErr == nil && info.Unfinished {
@@ -86,7 +85,7 @@ func (p put) fill(ctx context.Context, handle tier2.Handle) (int64, error) {
 	if err != nil {
 		return written, err
 	}
-	return written, p.client.UpdateAttributes(ctx, handle, tier2.AttributeUpdate{Key: storageledger.UnfinishedAttribute, Remove: true})
+	return written, p.client.UpdateAttributes(ctx, handle, tier2.AttributeUpdate{Key: tier2.UnfinishedAttribute, Remove: true})
 }
 
 // resume leaves the input at the segment's length. It compares before it takes the segment over, so that
@@ -101,7 +100,7 @@ func (p put) resume(ctx context.Context) (tier2.Handle, error) {
 	if err := p.checkResumable(info); err != nil {
 		return tier2.Handle{}, err
 	}
-	if err := p.compare(ctx, tier2.Handle{Name: p.name, Incarnation: info.Incarnation, Mode: storageledger.ModeObserve}); err != nil {
+	if err := p.compare(ctx, tier2.Handle{Name: p.name, Incarnation: info.Incarnation, Mode: tier2.ModeObserve}); err != nil {
 		return tier2.Handle{}, err
 	}
 	handle, err := p.client.OpenWrite(ctx, p.name, p.options.Epoch)
@@ -113,7 +112,7 @@ func (p put) resume(ctx context.Context) (tier2.Handle, error) {
 	if err := p.compare(ctx, handle); err != nil {
 		return tier2.Handle{}, err
 	}
-	return handle, p.client.UpdateAttributes(ctx, handle, tier2.AttributeUpdate{Key: storageledger.UnfinishedAttribute, Value: []byte("put")})
+	return handle, p.client.UpdateAttributes(ctx, handle, tier2.AttributeUpdate{Key: tier2.UnfinishedAttribute, Value: []byte("put")})
 }
 
 func (p put) checkResumable(info tier2.Info) error {

@@ -48,16 +48,16 @@ func TestHandlesAndEpochsOutliveARestore(t *testing.T) {
 
 // The first gateway commits and cannot reach the bookies. The second finds the change made, and acknowledges it.
 func TestChangeThatAnotherGatewayAcknowledgesIsRestored(t *testing.T) {
-	for name, change := range map[string]func(*fixture, *storageledger.Store, storageledger.Handle) error{
-		"seal": func(f *fixture, s *storageledger.Store, h storageledger.Handle) error {
+	for name, change := range map[string]func(*fixture, *storageledger.Store, tier2.Handle) error{
+		"seal": func(f *fixture, s *storageledger.Store, h tier2.Handle) error {
 			return s.Seal(f.ctx, h, []byte("token"))
 		},
-		"create": func(f *fixture, s *storageledger.Store, _ storageledger.Handle) error {
-			_, err := s.Create(f.ctx, "new", storageledger.CreateOptions{Token: []byte("token")})
+		"create": func(f *fixture, s *storageledger.Store, _ tier2.Handle) error {
+			_, err := s.Create(f.ctx, "new", tier2.CreateOptions{Token: []byte("token")})
 			return err
 		},
-		"delete": func(f *fixture, s *storageledger.Store, h storageledger.Handle) error {
-			if err := s.Delete(f.ctx, h); !errors.Is(err, storageledger.ErrNotFound) {
+		"delete": func(f *fixture, s *storageledger.Store, h tier2.Handle) error {
+			if err := s.Delete(f.ctx, h); !errors.Is(err, tier2.ErrNotFound) {
 				return err
 			}
 			return nil
@@ -73,9 +73,9 @@ func TestChangeThatAnotherGatewayAcknowledgesIsRestored(t *testing.T) {
 			}
 			first, view := gateway()
 			second, _ := gateway()
-			handle, err := first.Create(f.ctx, "s", storageledger.CreateOptions{})
+			handle, err := first.Create(f.ctx, "s", tier2.CreateOptions{})
 			f.NoError(err)
-			_, err = second.Create(f.ctx, "reserves ids", storageledger.CreateOptions{})
+			_, err = second.Create(f.ctx, "reserves ids", tier2.CreateOptions{})
 			f.NoError(err)
 			view.FaultAt(1, view.Faults()["CrashAfter"])
 			f.Error(change(f, first, handle))

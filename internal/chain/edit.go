@@ -18,13 +18,13 @@ import (
 // ErrMisaligned means that a replacement would start or end inside an extent.
 var ErrMisaligned = errors.New("the chain has other extents there now")
 
-// Unit is what a chain's lengths count.
-type Unit int
+// Unit is what a chain's lengths count. Its value is the word for one, in errors.
+type Unit string
 
-// The units.
+// A segment counts bytes, and a log counts entries.
 const (
-	Bytes Unit = iota
-	Entries
+	Bytes   Unit = "byte"
+	Entries Unit = "entry"
 )
 
 // Edit builds one change of a chain. It rewrites only the pages at the edges of

@@ -16,6 +16,7 @@ import (
 	"github.com/daybook-storage/daybook/storageledger"
 	"github.com/daybook-storage/daybook/test/harness"
 	"github.com/daybook-storage/daybook/test/inproc"
+	"github.com/daybook-storage/daybook/tier2"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }
@@ -113,7 +114,7 @@ func (f *fixture) poll(client *kgo.Client, count int) (records []*kgo.Record) {
 	return records
 }
 
-func (f *fixture) segments(prefix string) []storageledger.Info {
+func (f *fixture) segments(prefix string) []tier2.Info {
 	page, _, err := f.brokers[0].Segments.List(f.ctx, prefix, "", 0)
 	f.NoError(err)
 	return page

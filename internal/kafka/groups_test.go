@@ -19,6 +19,7 @@ import (
 	"github.com/daybook-storage/daybook/storageledger"
 	"github.com/daybook-storage/daybook/test/harness"
 	"github.com/daybook-storage/daybook/test/inproc"
+	"github.com/daybook-storage/daybook/tier2"
 )
 
 func (f *fixture) member() *kgo.Client {
@@ -151,7 +152,7 @@ func TestCommitsTakeBoundedSpaceAndEndWithTheirTopic(t *testing.T) {
 	f.Less(journal.Length-journal.StartOffset, int64(400<<10))
 
 	// A takeover of the journal has the coordinator read it again, at a higher epoch.
-	_, err := f.brokers[0].Segments.Open(f.ctx, journal.Name, storageledger.OpenOptions{Mode: storageledger.ModeWrite, Epoch: 50})
+	_, err := f.brokers[0].Segments.Open(f.ctx, journal.Name, storageledger.OpenOptions{Mode: tier2.ModeWrite, Epoch: 50})
 	f.NoError(err)
 	fetched, err := f.admin.FetchOffsets(f.ctx, "g")
 	f.NoError(errors.Join(err, fetched.Error()))

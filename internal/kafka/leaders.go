@@ -18,7 +18,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/kafka/partition"
 	"github.com/daybook-storage/daybook/internal/kafka/segment"
 	"github.com/daybook-storage/daybook/internal/kafka/topic"
-	"github.com/daybook-storage/daybook/storageledger"
+	"github.com/daybook-storage/daybook/tier2"
 )
 
 const (
@@ -105,7 +105,7 @@ func (l *leaders) begin(p place, epoch int64) *term {
 	t.members = &group.Members{}
 	t.offsets = group.NewOffsets(t.members, func(ctx context.Context) (segment.Segment, error) {
 		name := fmt.Sprint(journalNames, p.number)
-		s, err := segment.Own(ctx, l.Segments, name, storageledger.CreateOptions{Epoch: epoch})
+		s, err := segment.Own(ctx, l.Segments, name, tier2.CreateOptions{Epoch: epoch})
 		return s, l.outrank(ctx, t, name, err)
 	}, l.isKnownGone)
 	l.running.Go(func() {
@@ -213,7 +213,7 @@ func (l *leaders) open(ctx context.Context, t *term) (*partition.Partition, erro
 		return nil, kerr.UnknownTopicOrPartition
 	}
 	p, err := partition.Open(ctx, t.life, partition.Config{
-		Store: l.Segments, Name: of.Segment(t.number), Options: storageledger.CreateOptions{Epoch: t.epoch, Quorum: of.Copies()},
+		Store: l.Segments, Name: of.Segment(t.number), Options: tier2.CreateOptions{Epoch: t.epoch, Quorum: of.Copies()},
 		Created: func(ctx context.Context, s segment.Segment) error { return l.catalog.Discard(ctx, of, s) },
 		Format:  l.Segments.ClusterFormat,
 	})
@@ -222,7 +222,7 @@ func (l *leaders) open(ctx context.Context, t *term) (*partition.Partition, erro
 
 // outrank returns err, and if that is a refusal of the term's epoch by any of its segments, asks for a higher one.
 func (l *leaders) outrank(ctx context.Context, t *term, name string, err error) error {
-	if !errors.Is(err, storageledger.ErrNotOwner) {
+	if !errors.Is(err, tier2.ErrNotOwner) {
 		return err
 	}
 	info, failure := l.Segments.Info(ctx, name, 0)

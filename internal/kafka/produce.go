@@ -13,7 +13,7 @@ import (
 
 	"github.com/daybook-storage/daybook/internal/kafka/batch"
 	"github.com/daybook-storage/daybook/internal/kafka/topic"
-	"github.com/daybook-storage/daybook/storageledger"
+	"github.com/daybook-storage/daybook/tier2"
 )
 
 var errTransactions = fmt.Errorf("%w: Daybook does not support transactions; remove transactional.id", kerr.InvalidRequest)
@@ -115,9 +115,9 @@ func submit(ctx context.Context, asked *kmsg.ProduceRequest, p led, records []by
 
 func (r *request) produced(number int32, p led, offset int64, err error) kmsg.ProduceResponseTopicPartition {
 	result, otherwise := kmsg.NewProduceResponseTopicPartition(), kerr.NotLeaderForPartition
-	if errors.Is(err, storageledger.ErrStorageFull) {
+	if errors.Is(err, tier2.ErrStorageFull) {
 		otherwise = kerr.KafkaStorageError
-	} else if errors.Is(err, storageledger.ErrTooFewBookies) {
+	} else if errors.Is(err, tier2.ErrTooFewBookies) {
 		otherwise = kerr.NotEnoughReplicasAfterAppend
 	}
 	result.Partition, result.BaseOffset = number, offset

@@ -16,6 +16,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/kafka/batchtest"
 	"github.com/daybook-storage/daybook/storageledger"
 	"github.com/daybook-storage/daybook/test/harness"
+	"github.com/daybook-storage/daybook/tier2"
 )
 
 func TestRecordsComeBackAsSentAndAreFoundByTime(t *testing.T) {
@@ -164,7 +165,7 @@ func TestLeadersOutrankWhoeverTakesTheirSegment(t *testing.T) {
 	f.create("t", 1)
 	client := f.client()
 	f.produce(client, numbered("t", 2)...)
-	_, err := f.brokers[0].Segments.Open(f.ctx, f.segments(kafka.TopicPrefix("t"))[0].Name, storageledger.OpenOptions{Mode: storageledger.ModeWrite, Epoch: 100})
+	_, err := f.brokers[0].Segments.Open(f.ctx, f.segments(kafka.TopicPrefix("t"))[0].Name, storageledger.OpenOptions{Mode: tier2.ModeWrite, Epoch: 100})
 	f.NoError(err)
 	f.produce(client, numbered("t", 1)...)
 	f.EqualValues(101, f.poll(f.client(kgo.ConsumeTopics("t")), 3)[2].LeaderEpoch)
@@ -181,7 +182,7 @@ func TestLeadersOutrankAnIndexInOneStep(t *testing.T) {
 	f.stop[0]()
 	store, segments := f.brokers[0].Segments, f.segments(kafka.TopicPrefix("t"))
 	for i, info := range segments {
-		handle, err := store.Open(f.ctx, info.Name, storageledger.OpenOptions{Mode: storageledger.ModeWrite, Epoch: 1_000_000})
+		handle, err := store.Open(f.ctx, info.Name, storageledger.OpenOptions{Mode: tier2.ModeWrite, Epoch: 1_000_000})
 		if f.NoError(err); i == 0 {
 			f.NoError(store.Delete(f.ctx, handle))
 		}

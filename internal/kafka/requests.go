@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/daybook-storage/daybook/storageledger"
+	"github.com/daybook-storage/daybook/tier2"
 )
 
 // api is a kind of request, and the versions of it that are served.
@@ -101,7 +101,7 @@ func (s *server) code(err error, otherwise *kerr.Error) int16 {
 	} else if refusal, ok := errors.AsType[*kerr.Error](err); ok {
 		return refusal.Code
 	}
-	if errors.Is(err, storageledger.ErrCorrupt) {
+	if errors.Is(err, tier2.ErrCorrupt) {
 		s.warn("a Kafka request has met damaged data", err)
 	}
 	return otherwise.Code

@@ -19,8 +19,11 @@ import (
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
 	"github.com/daybook-storage/daybook/bookie"
+	"github.com/daybook-storage/daybook/internal/chain/lifecycle"
 	"github.com/daybook-storage/daybook/internal/chain/tails"
 	"github.com/daybook-storage/daybook/internal/cluster/settings"
+	"github.com/daybook-storage/daybook/internal/gateway/logs"
+	"github.com/daybook-storage/daybook/internal/gateway/segments"
 	"github.com/daybook-storage/daybook/internal/journal"
 	"github.com/daybook-storage/daybook/internal/node/access"
 	"github.com/daybook-storage/daybook/internal/node/admin"
@@ -28,12 +31,9 @@ import (
 	"github.com/daybook-storage/daybook/internal/protocol/placement"
 	"github.com/daybook-storage/daybook/internal/repair"
 	"github.com/daybook-storage/daybook/internal/rpc"
-	"github.com/daybook-storage/daybook/internal/rpc/failover"
 	"github.com/daybook-storage/daybook/internal/rpc/local"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/storageledger"
-	"github.com/daybook-storage/daybook/tier1"
-	"github.com/daybook-storage/daybook/tier2"
 )
 
 // drainTimeout bounds the closing of a gateway's open ledgers.
@@ -75,7 +75,7 @@ type Node struct {
 	ledgers, logLedgers *ledger.Client
 	tails               *tails.Table
 	segments            *storageledger.Store
-	logs                *tier1.Store
+	logs                *logs.Store
 	repair              *repair.Repairer
 	admin               *admin.Service
 	health              *health.Server
@@ -112,8 +112,8 @@ func (n *Node) serve(ctx context.Context) {
 	config, log := n.config, n.log
 	store, clusterID := n.journal, n.bookie.ClusterID()
 	n.tails = tails.NewTable(clusterID, config.Bookie.Address, config.Guard.Own)
-	n.segments = storageledger.New(storageledger.Config{Ledgers: n.ledgers, Pool: config.SegmentPool, Tails: n.tails})
-	n.logs = tier1.NewStore(tier1.StoreConfig{Metadata: store, Ledgers: n.logLedgers, Pool: config.LogPool, Tails: n.tails})
+	n.segments = storageledger.NewOnBackend(lifecycle.NewBackend(n.ledgers, n.tails), config.SegmentPool)
+	n.logs = logs.NewStore(lifecycle.NewBackend(n.logLedgers, n.tails), config.LogPool)
 
 	n.repair = repair.New(repair.Config{
 		Metadata: store, Ledgers: n.ledgers, Defaults: cmp.Or(config.Settings, settings.Defaults), Address: config.Bookie.Address, Log: log,
@@ -125,9 +125,9 @@ func (n *Node) serve(ctx context.Context) {
 		n.bookie.Register(n.shortcut)
 	}
 	n.tails.Register(n.server)
-	tier1.RegisterServer(n.server, n.logs)
-	tier2.RegisterServer(n.server, n.segments, n.tails.Peers())
-	gatewayv1.RegisterDiscoveryServiceServer(n.server, failover.Discovery{ClusterID: clusterID, Metadata: store})
+	logs.Register(n.server, n.logs)
+	segments.Register(n.server, n.segments, n.tails.Peers())
+	gatewayv1.RegisterDiscoveryServiceServer(n.server, discovery{clusterID: clusterID, metadata: store})
 	n.admin = &admin.Service{
 		ClusterID: clusterID, Metadata: store, Ledgers: n.ledgers, Repair: n.repair, Dir: config.Bookie.Dir, BenchPool: config.SegmentPool,
 		Segments: n.segments, Logs: n.logs, Own: config.Guard.Own,

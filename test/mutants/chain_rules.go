@@ -1,99 +1,127 @@
 package main
 
+const (
+	catalogFile   = "internal/chain/catalog/catalog.go"
+	catalogUpdate = "internal/chain/catalog/update.go"
+	catalogNames  = "internal/chain/catalog/names.go"
+	tailStart     = "internal/chain/lifecycle/start.go"
+	tailEnd       = "internal/chain/lifecycle/end.go"
+	segmentOpen   = "storageledger/open.go"
+	logOpen       = "internal/gateway/logs/open.go"
+	logAppender   = "internal/gateway/logs/appender.go"
+)
+
+// These edits serve two mutants each: one with a test of its own, and one for the simulation or the other tier.
+var (
+	noBarrier = []string{
+		"c.store.Sync(ctx); err != nil {\n\t\treturn Head[R]{}, err\n\t}\n\th, err := c.Peek",
+		"ctx.Err(); err != nil {\nreturn Head[R]{}, err\n}\nh, err := c.Peek",
+	}
+	noCheckLatest     = []string{"latest.Version != h.Version", "latest.Version < 0"}
+	noJournalWait     = []string{"return h, reads.AwaitJournal(ctx)", "_ = reads\nreturn h, nil"}
+	noSegmentFence    = []string{"_, _, err = s.chains.FenceTail(ctx, h)", ""}
+	noEpochCheck      = []string{"epochOf(latest) != t.epoch || ", ""}
+	noReceiptReplay   = []string{"table.Add(header.WriterId, header.Receipt)", ""}
+	noLogFence        = []string{"if h.Record.Tail != nil {", "if false {"}
+	noAppenderCheck   = []string{"h.Record.Appenders != a.number", "false"}
+	noIntentCheck     = []string{"c.giveUpOrphan(ctx, id)\n\t\tif err != nil", "c.giveUpOrphan(ctx, id)\n\t\tif false"}
+	noBaseAtTheStart  = []string{"extended.End() < extended.Start", "false"}
+	noFormatOfLinks   = []string{"chain.Format(c.Links, c.Tail)", "0"}
+	noEpochForSalvage = []string{"h, err = nextEpoch(h)", "err = nil"}
+)
+
 // chainRules are the rules that segments and logs keep.
 var chainRules = []mutant{
 	without("a truncation fences nothing on the word of a stale head", "tier2 TestFencedTruncationLeavesTheOwnersTailAlone",
-		"internal/chain/catalog/catalog.go", "latest.Version != version", "latest.Version < 0"),
+		catalogFile, noCheckLatest...),
+	without("a log's truncation fences nothing on the word of a stale head", "tier1 TestFencedTruncationLeavesTheOwnersTailAlone",
+		catalogFile, noCheckLatest...),
 	without("a change is not refused on the word of a stale head", "tier2 TestStaleHeadDecidesNoChange",
-		"internal/chain/catalog/catalog.go", "case errors.Is(err, ErrNotYet):", "default:"),
+		catalogUpdate, "return h, errors.Is(err, ErrNotYet), err", "return h, true, err"),
+	without("a head is never read stale", "tier2 TestStaleMetadataHidesNothing", catalogFile, noBarrier...),
 	without("an owning open fences the older epoch's tail", "tier2 TestOpenAtAnEqualEpochFinishesAnInterruptedTakeover",
-		"storageledger/open.go", "_, err = s.settleTail(ctx, h)", ""),
-	without("an old owner cannot link a ledger", "tier2 TestOldOwnerCannotLinkALedger",
-		"storageledger/rollover.go", "latest.epoch() != judged.epoch(), ", ""),
-	without("a head is never read stale", "tier2 TestStaleMetadataHidesNothing",
-		"internal/chain/catalog/catalog.go",
-		"c.store.Sync(ctx); err != nil {\n\t\treturn h, err\n\t}\n\th, err = c.Peek", "ctx.Err(); err != nil {\nreturn h, err\n}\nh, err = c.Peek"),
+		segmentOpen, noSegmentFence...),
+	without("an old owner cannot link a ledger", "tier2 TestOldOwnerCannotLinkALedger", "storageledger/rollover.go", noEpochCheck...),
 	without("a write cut short is no part of the segment", "tier2 TestWriteCutShortByACrashLeavesNothing",
-		"storageledger/settle.go", "= header.CompleteLength,", "= header.CompleteLength + 1,"),
+		"storageledger/headers.go", "= last.CompleteLength", "= last.CompleteLength + 1"),
 	without("a write sent again is stored once", "tier2 TestPipelinedWritesSurviveTheGatewaysDeathOnce",
-		"storageledger/settle.go", "end.writers.Add(header.WriterId, header.Receipt)", ""),
+		"storageledger/headers.go", noReceiptReplay...),
 	without("a write cannot link a ledger past a seal", "tier2 TestWriteCannotLinkALedgerPastASealOrAConcat",
-		"storageledger/rollover.go", "latest.Sealed, ", ""),
+		"storageledger/rollover.go", " || latest.Record.Sealed", ""),
+	without("a write cannot link a ledger past a concat", "tier2 TestWriteCannotLinkALedgerPastASealOrAConcat",
+		tailStart, " || current.End() != t.Base", ""),
 	without("a merge costs no redundancy", "tier2 TestMergeCostsNoRedundancy",
 		"storageledger/merge.go", "len(info.Gaps) > 0", "len(info.Gaps) > 9"),
-	without("a log's truncation fences nothing on the word of a stale head", "tier1 TestFencedTruncationLeavesTheOwnersTailAlone",
-		"internal/chain/catalog/catalog.go", "latest.Version != version", "latest.Version < 0"),
-	without("opening a log fences its tail", "tier1 TestOldOwnerChangesNothing",
-		"tier1/open.go", "if h.Record.Tail != nil {", "if false {"),
+
+	without("opening a log fences its tail", "tier1 TestOldOwnerChangesNothing", logOpen, noLogFence...),
 	without("a log's old owner cannot link a ledger", "tier1 TestOldOwnerCannotLinkALedger",
-		"tier1/tail.go", "if err := a.check(h); err != nil {", "if false {"),
-	without("an abandoned stream cannot link a ledger", "tier1 TestAbandonedStreamCannotLinkALedger",
-		"tier1/tail.go", "h.Record.Appenders == a.number", "true"),
-	without("a log's epochs ascend across a deletion", "tier1 TestOpenCreatesOrTakesOverAtAHigherEpoch",
-		"tier1/open.go", "floor + 1", "floor*0 + 1"),
+		tailStart, "err := options.MayLink(latest); err != nil", "err := options.MayLink(latest); false"),
+	without("an abandoned stream cannot link a ledger", "tier1 TestAbandonedStreamCannotLinkALedger", logAppender, noAppenderCheck...),
+	without("a log's epochs ascend across a deletion", "tier1 TestOpenCreatesOrTakesOverAtAHigherEpoch", logOpen, "floor + 1", "floor*0 + 1"),
+
 	without("a collected ledger is never linked", "tier2 TestLedgerCollectedBeforeItIsLinkedIsNeverLinked",
-		"storageledger/rollover.go", "return []metadata.Op{intents.Link(writer.Ref().ID)}, nil", "return nil, nil"),
+		tailStart, "return []metadata.Op{intents.Link(writer.Ref().ID)}, nil", "return nil, nil"),
 	without("a linked ledger is never collected", "tier2 TestLedgerCollectedBeforeItIsLinkedIsNeverLinked",
-		"internal/chain/intents/collector.go", "c.condemnOrphan(ctx, id); err != nil", "c.condemnOrphan(ctx, id); false"),
+		"internal/chain/intents/collector.go", noIntentCheck...),
 	without("an intent goes after its ledgers", "tier2 TestEveryMetadataStepLeavesTheOldStateOrTheNew/Collect//Embedded",
-		"internal/chain/intents/collector.go", "errors.Join(c.delete(", "errors.Join(c.remove(ctx, path), c.delete("),
+		"internal/chain/intents/collector.go", "deleteErr := c.delete(", "_ = c.remove(ctx, path)\ndeleteErr := c.delete("),
+
 	without("audit: a missing head counts only if its name stays", "internal/repair/damage TestADeletionAfterTheNameWasReadIsNoDamage",
 		"internal/chain/nameindex/damage.go", "return indexed == id, err", "return indexed == id || true, err"),
 	without("audit: the walk goes on past a damaged index page", "internal/repair/damage TestADamagedIndexPageCutsOffOnlyItsOwnNames",
 		"internal/chain/nameindex/damage.go", "case len(pages) == 0:", "case true:"),
+
 	without("identity: readers are cached by it", "tier2 TestCachedReaderIsNotUsedForAnotherLedgerWithItsID",
 		"internal/chain/tails/readers.go", "Get(ledger)", "Get(ledgerref.Ref{ID: ledger.ID})", "Add(ledger,", "Add(ledgerref.Ref{ID: ledger.ID},"),
 	without("identity: tails are held by it", "tier2 TestHeldTailDoesNotSpeakForAnotherLedgerWithItsID",
-		"internal/chain/tails/tails.go",
+		"internal/chain/tails/held.go",
 		"t.held[ledger] = h", "t.held[ledgerref.Ref{ID: ledger.ID}] = h",
 		"ledgerref.In(ledger)", "ledgerref.Ref{ID: ledger.GetLedgerId()}"),
 	without("identity: pages are told apart by it", "internal/chain TestPageIsNotTakenForAnotherWithItsID",
 		"internal/chain/chain.go", "page.GetPageId(), page.GetIdentity()", "page.GetPageId(), 0"),
 	without("identity: a segment's head that names one has format 2", "tier2 TestHeadHasFormat2OnceItNamesAnIdentity",
-		"storageledger/head.go", "chain.Format(h.Chain, h.Tail)", "0"),
+		"storageledger/head.go", noFormatOfLinks...),
 	without("identity: a log's head that names one has format 2", "tier1 TestHeadHasFormat2OnceItNamesAnIdentity",
-		"tier1/tail.go", "max(h.Record.FormatVersion, chain", "min(h.Record.FormatVersion, chain"),
+		"internal/gateway/logs/head.go", noFormatOfLinks...),
+
 	without("salvage: a segment's owner is ended", "tier2 TestASalvageThatEndsBeforeTheStartOffsetHidesNoNewWriteAndEndsTheOwner",
-		"storageledger/salvage.go", "h, _, err = s.claim(ctx, h.Name, h.id, OpenOptions{})", "h, err = measured, nil"),
+		"internal/chain/lifecycle/salvage.go", noEpochForSalvage...),
 	without("salvage: a log's owner is ended", "tier1 TestASalvageThatEndsBeforeTheTruncationPointHidesNoNewRecordAndEndsTheOwner",
-		"tier1/salvage.go", "h.Record.Epoch+1, nil", "h.Record.Epoch, nil"),
+		"internal/chain/lifecycle/salvage.go", noEpochForSalvage...),
 	without("salvage: a segment does not end before its start", "tier2 TestASalvageThatEndsBeforeTheStartOffsetHidesNoNewWriteAndEndsTheOwner",
-		"storageledger/settle.go", "h.chainEnd() < h.StartOffset", "false"),
+		tailEnd, noBaseAtTheStart...),
 	without("salvage: a log does not end before its start", "tier1 TestASalvageThatEndsBeforeTheTruncationPointHidesNoNewRecordAndEndsTheOwner",
-		"tier1/head.go", "chainEnd(h) < h.Record.FirstAddress", "false"),
+		tailEnd, noBaseAtTheStart...),
+
 	without("repeat: a duplicate write has the same bytes", "tier2 TestOnlyTheSameWriteIsADuplicate",
-		"storageledger/appender.go", " || receipt.Digest != 0 && receipt.Digest != r.digest", ""),
+		"storageledger/appender.go", "receipt.Digest != 0 && receipt.Digest != r.digest", "false"),
 	without("repeat: a duplicate write has the same offset", "tier2 TestOnlyTheSameWriteIsADuplicate",
 		"storageledger/appender.go", "return *r.Offset == receipt.Offset", "return true"),
 	without("repeat: a repeated change asks for the same", "tier2 TestOnlyTheSameChangeIsARepeat",
 		"internal/chain/receipts/changes.go", "return Reused", "return Duplicate"),
+
 	without("journal: a repeated change waits for the first", "internal/backup TestChangeThatAnotherGatewayAcknowledgesIsRestored/seal",
-		"internal/chain/catalog/catalog.go", "return h, reads.AwaitJournal(ctx)", "_ = reads\nreturn h, nil"),
+		catalogUpdate, noJournalWait...),
 	without("journal: a repeated creation waits for the first", "internal/backup TestChangeThatAnotherGatewayAcknowledgesIsRestored/create",
-		"internal/chain/catalog/catalog.go", "return h, cmp.Or(err, reads.AwaitJournal(ctx))", "_ = reads\nreturn h, err"),
+		catalogNames, "journalErr := reads.AwaitJournal(ctx)", "_ = reads\nvar journalErr error"),
 	without("journal: a repeated deletion waits for the first", "internal/backup TestChangeThatAnotherGatewayAcknowledgesIsRestored/delete",
-		"internal/chain/catalog/catalog.go", "cmp.Or(reads.AwaitJournal(ctx), outcome)", "outcome"),
+		catalogNames, "if err := reads.AwaitJournal(ctx); err != nil", "if err := ctx.Err(); err != nil"),
 	without("restore: without a journal, every handle and epoch ends", "internal/backup TestWithoutAJournalNothingFromBeforeIsUsedAgain",
-		"storageledger/open.go", "h.Restoration.GetEra()", "0"),
+		segmentOpen, "h.Record.Restoration.GetEra()", "0"),
+
 	without("checker: an unchanged head waits for the journal", "test/sim TestSegmentThroughRestores -restore-seeds=300",
-		"internal/chain/catalog/catalog.go", "return h, reads.AwaitJournal(ctx)", "_ = reads\nreturn h, nil"),
-	without("checker: a takeover fences the tail", "test/sim TestSegment -tier-seeds=3000",
-		"storageledger/open.go", "_, err = s.settleTail(ctx, h)", ""),
-	without("checker: an old owner links no ledger", "test/sim TestSegment -tier-seeds=3000",
-		"storageledger/rollover.go", "latest.epoch() != judged.epoch(), ", ""),
+		catalogUpdate, noJournalWait...),
+	without("checker: a takeover fences the tail", "test/sim TestSegment -tier-seeds=3000", segmentOpen, noSegmentFence...),
+	without("checker: an old owner links no ledger", "test/sim TestSegment -tier-seeds=3000", "storageledger/rollover.go", noEpochCheck...),
 	without("checker: an epoch has one owner", "test/sim TestSegment -tier-seeds=3000",
-		"storageledger/open.go", "options.Epoch == 0 && bytes.Equal(token, h.ClaimToken)", "epoch == h.epoch() || bytes.Equal(token, h.ClaimToken)"),
+		segmentOpen, "options.Epoch == 0 && bytes.Equal(token,", "epoch == current || bytes.Equal(token,"),
 	without("checker: a write is atomic", "test/sim TestSegment -tier-seeds=3000",
-		"storageledger/settle.go", "= header.CompleteLength,", "= header.CompleteLength + 4*int64(1-min(1, len(header.WriterId))),"),
+		"storageledger/headers.go", "= last.CompleteLength", "= last.CompleteLength + 4*int64(1-min(1, len(last.WriterId)))"),
 	without("checker: a write that is sent again is stored once", "test/sim TestSegment -tier-seeds=3000",
-		"storageledger/settle.go", "end.writers.Add(header.WriterId, header.Receipt)", ""),
-	without("checker: a head is never read stale", "test/sim TestSegment -tier-seeds=3000",
-		"internal/chain/catalog/catalog.go",
-		"c.store.Sync(ctx); err != nil {\n\t\treturn h, err\n\t}\n\th, err = c.Peek", "ctx.Err(); err != nil {\nreturn h, err\n}\nh, err = c.Peek"),
+		"storageledger/headers.go", noReceiptReplay...),
+	without("checker: a head is never read stale", "test/sim TestSegment -tier-seeds=3000", catalogFile, noBarrier...),
 	without("checker: a linked ledger is never collected", "test/sim TestSegment -tier-seeds=3000",
-		"internal/chain/intents/collector.go", "c.condemnOrphan(ctx, id); err != nil", "c.condemnOrphan(ctx, id); false"),
-	without("checker: opening a log fences its tail", "test/sim TestLog -tier-seeds=3000",
-		"tier1/open.go", "if h.Record.Tail != nil {", "if false {"),
-	without("checker: an abandoned stream adds no record", "test/sim TestLog -tier-seeds=3000",
-		"tier1/tail.go", "h.Record.Appenders == a.number", "true"),
+		"internal/chain/intents/collector.go", noIntentCheck...),
+	without("checker: opening a log fences its tail", "test/sim TestLog -tier-seeds=3000", logOpen, noLogFence...),
+	without("checker: an abandoned stream adds no record", "test/sim TestLog -tier-seeds=3000", logAppender, noAppenderCheck...),
 }

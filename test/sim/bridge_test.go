@@ -9,10 +9,11 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/daybook-storage/daybook/internal/chain/lifecycle"
+	"github.com/daybook-storage/daybook/internal/gateway/logs"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
 	"github.com/daybook-storage/daybook/storageledger"
-	"github.com/daybook-storage/daybook/tier1"
 )
 
 // Segments and logs are blocking code, with goroutines of their own. They run in a
@@ -83,7 +84,7 @@ type gateway struct {
 	// metadata is what segments and logs use: the gateway itself, or a journal.Store on top of it.
 	metadata metadata.Store
 	segments *storageledger.Store
-	logs     *tier1.Store
+	logs     *logs.Store
 }
 
 func (b *bridge) newGateway() *gateway {
@@ -94,8 +95,9 @@ func (b *bridge) newGatewayWith(connect func(*gateway) metadata.Store) *gateway 
 	g := &gateway{process: b.spawn("gateway"), bridge: b}
 	g.ctx, g.stop = context.WithCancel(context.Background())
 	g.metadata = connect(g)
-	g.segments = storageledger.New(storageledger.Config{Metadata: g.metadata, Backend: g})
-	g.logs = tier1.NewStore(tier1.StoreConfig{Metadata: g.metadata, Backend: g})
+	backend := lifecycle.Backend{Metadata: g.metadata, Ledgers: g}
+	g.segments = storageledger.NewOnBackend(backend, "")
+	g.logs = logs.NewStore(backend, "")
 	return g
 }
 

@@ -8,15 +8,16 @@ import (
 	"time"
 
 	"github.com/daybook-storage/daybook/fencing"
+	"github.com/daybook-storage/daybook/internal/gateway/logs"
 	"github.com/daybook-storage/daybook/tier1"
 )
 
 type logClient struct {
 	*client
-	handle tier1.Handle
+	handle logs.Handle
 	// next is the address of the first pending record.
 	next     int64
-	appender *tier1.Appender
+	appender *logs.Appender
 	through  *gateway
 	streams  int
 }
@@ -70,7 +71,7 @@ func (c *logClient) flush(g *gateway, patient bool) error {
 	return err
 }
 
-func send(c *client, appender *tier1.Appender, writes []*write) (err error) {
+func send(c *client, appender *logs.Appender, writes []*write) (err error) {
 	first := appender.Next()
 	for i := 0; err == nil && i < len(writes); i++ {
 		c.pause(5*time.Millisecond, func(*stream) { writes[i].sent++ })

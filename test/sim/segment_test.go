@@ -9,11 +9,12 @@ import (
 	"time"
 
 	"github.com/daybook-storage/daybook/storageledger"
+	"github.com/daybook-storage/daybook/tier2"
 )
 
 type segmentClient struct {
 	*client
-	handle   storageledger.Handle
+	handle   tier2.Handle
 	writerID []byte
 	sources  int
 }
@@ -21,15 +22,15 @@ type segmentClient struct {
 func newSegmentClient(c *client) (user, int) { return &segmentClient{client: c}, 3 }
 
 func (c *segmentClient) open(g *gateway) (err error) {
-	options := storageledger.OpenOptions{Mode: storageledger.ModeWrite}
+	options := storageledger.OpenOptions{Mode: tier2.ModeWrite}
 	c.note(func(s *stream) {
 		if !s.calm() && s.chance(0.3) {
 			options.Epoch = s.owner.Number + s.random.Int64N(2)
 		}
 	})
 	handle, err := g.segments.Open(c.ctx, name, options)
-	if errors.Is(err, storageledger.ErrNotFound) && !c.tier.doomed {
-		handle, err = g.segments.Create(c.ctx, name, storageledger.CreateOptions{RolloverBytes: oneOf[int64](c.random, 1, 30, 1000)})
+	if errors.Is(err, tier2.ErrNotFound) && !c.tier.doomed {
+		handle, err = g.segments.Create(c.ctx, name, tier2.CreateOptions{RolloverBytes: oneOf[int64](c.random, 1, 30, 1000)})
 	}
 	if err == nil {
 		c.handle, c.writerID = handle, binary.BigEndian.AppendUint64(nil, c.random.Uint64())
@@ -67,7 +68,7 @@ func (c *segmentClient) flush(g *gateway, patient bool) (err error) {
 			c.tier.post(fmt.Sprint(" answer ", w.id), func() {
 				if err == nil {
 					c.tier.stream.acknowledged(w, offset/unitBytes)
-				} else if w.sent == 1 && errors.Is(err, storageledger.ErrNotOwner) && !errors.Is(err, storageledger.ErrOutcomeUnknown) {
+				} else if w.sent == 1 && errors.Is(err, tier2.ErrNotOwner) && !errors.Is(err, tier2.ErrOutcomeUnknown) {
 					c.tier.stream.refused(w)
 				}
 			})
@@ -107,12 +108,12 @@ func (c *segmentClient) truncate(g *gateway, position int64) error {
 func (c *segmentClient) remove(g *gateway) error {
 	listed, _, err := g.segments.List(c.ctx, name, "", 1)
 	if err != nil || len(listed) == 0 {
-		return cmp.Or(err, storageledger.ErrNotFound)
+		return cmp.Or(err, tier2.ErrNotFound)
 	}
 	if listed[0].Length < 0 {
 		c.note(func(s *stream) { s.reach("a lost tail") })
 	}
-	return g.segments.Delete(c.ctx, storageledger.Handle{Name: name, Incarnation: listed[0].Incarnation, Epoch: listed[0].Epoch, Mode: storageledger.ModeWrite})
+	return g.segments.Delete(c.ctx, tier2.Handle{Name: name, Incarnation: listed[0].Incarnation, Epoch: listed[0].Epoch, Mode: tier2.ModeWrite})
 }
 
 func (c *segmentClient) extra(g *gateway) error {
@@ -120,7 +121,7 @@ func (c *segmentClient) extra(g *gateway) error {
 		return errors.Join(g.segments.Seal(c.ctx, c.handle, nil), g.segments.Unseal(c.ctx, c.handle, nil))
 	}
 	c.sources++
-	source, err := g.segments.Create(c.ctx, fmt.Sprint(c.name, c.sources), storageledger.CreateOptions{})
+	source, err := g.segments.Create(c.ctx, fmt.Sprint(c.name, c.sources), tier2.CreateOptions{})
 	if err != nil {
 		return err
 	}

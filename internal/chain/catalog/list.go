@@ -1,55 +1,71 @@
 package catalog
 
 import (
-	"cmp"
 	"context"
 	"errors"
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/daybook-storage/daybook/internal/chain/classify"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// List describes the heads whose names start with prefix and sort above after,
-// in order, leaving out those deleted meanwhile. A limit of 0 means MaxPage.
-// next is the following page's after, or empty on the last.
-//
-// One damaged segment or log must not hide the others. So outline stands in for describe
-// where the tail cannot be measured, and gets an empty record where the head cannot be read.
-func List[R Record, Info any](ctx context.Context, c *Catalog[R], prefix, after string, limit int,
-	describe func(context.Context, Head[R]) (Info, error), outline func(name string, h Head[R]) Info,
-) (page []Info, next string, err error) {
-	if err := errors.Join(c.subject(prefix).ValidateBound(), c.subject(after).ValidateBound()); err != nil {
+// maxPage is the most heads that one listing returns.
+const maxPage = 1000
+
+// Describer turns heads into the items of a listing.
+type Describer[R Record, Item any] struct {
+	// Full describes a head, for which it may have to measure the tail.
+	Full func(context.Context, Head[R]) (Item, error)
+	// Damaged is used instead if the tail cannot be recovered, or the head cannot be read;
+	// in that case the record is empty. One damaged segment or log must not hide the others.
+	Damaged func(name string, h Head[R]) Item
+}
+
+// List describes, in order, up to limit heads whose names start with prefix and sort above after.
+// A limit of 0 means 1,000. Heads that are deleted meanwhile are left out.
+// next is the value of after for the following page, or empty if this page is the last.
+func List[R Record, Item any](ctx context.Context, c *Catalog[R], prefix, after string, limit int,
+	describe Describer[R, Item],
+) (page []Item, next string, err error) {
+	subject := c.layout.Subject
+	if err := errors.Join(subject(prefix).ValidateBound(), subject(after).ValidateBound()); err != nil {
 		return nil, "", err
 	}
-	if limit < 0 || limit > MaxPage {
-		return nil, "", c.subject(prefix).Errorf(failure.ErrInvalidArgument, "a page has 1 to %d names, not %d", MaxPage, limit)
-	} else if limit == 0 {
-		limit = MaxPage
+	if limit < 0 || limit > maxPage {
+		return nil, "", subject(prefix).Errorf(failure.ErrInvalidArgument, "a page has 1 to %d names, not %d", maxPage, limit)
 	}
+	if limit == 0 {
+		limit = maxPage
+	}
+
 	if err := c.store.Sync(ctx); err != nil {
 		return nil, "", err
 	}
+	// One more name than fits shows whether another page follows.
 	entries, err := c.index.List(ctx, prefix, after, limit+1)
 	if err != nil {
 		return nil, "", err
 	}
 	if len(entries) > limit {
-		entries, next = entries[:limit], string(entries[limit-1].Key)
+		entries = entries[:limit]
+		next = string(entries[limit-1].Key)
 	}
-	found := make([]*Info, len(entries))
+
+	found := make([]*Item, len(entries))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(cluster.ParallelReads)
 	for i, entry := range entries {
 		group.Go(func() error {
-			info, err := describeEntry(ctx, c, string(entry.Key), entry.Id, describe, outline)
+			name := string(entry.Key)
+			item, err := describe.entry(ctx, c, name, entry.Id)
 			if err == nil {
-				found[i] = &info
+				found[i] = &item
 			} else if !errors.Is(err, failure.ErrNotFound) {
-				return c.subject(string(entry.Key)).Classify(err)
+				return classify.Error(subject(name), err)
 			}
 			return nil
 		})
@@ -57,34 +73,39 @@ func List[R Record, Info any](ctx context.Context, c *Catalog[R], prefix, after 
 	if err := group.Wait(); err != nil {
 		return nil, "", err
 	}
-	for _, info := range found {
-		if info != nil {
-			page = append(page, *info)
+	for _, item := range found {
+		if item != nil {
+			page = append(page, *item)
 		}
 	}
 	return page, next, nil
 }
 
-// describeEntry fails with failure.ErrNotFound for a head that was deleted after its name was listed.
-func describeEntry[R Record, Info any](ctx context.Context, c *Catalog[R], name string, id uint64,
-	describe func(context.Context, Head[R]) (Info, error), outline func(string, Head[R]) Info,
-) (info Info, _ error) {
+// entry describes one entry of the name index. It fails with failure.ErrNotFound
+// if the head was deleted after its name was listed.
+func (d Describer[R, Item]) entry(ctx context.Context, c *Catalog[R], name string, id uint64) (Item, error) {
+	var none Item
 	h, err := c.Peek(ctx, id)
 	switch {
 	case errors.Is(err, cluster.ErrBadRecord):
 		proto.Reset(h.Record)
-		return outline(name, h), nil
+		return d.Damaged(name, h), nil
 	case errors.Is(err, metadata.ErrNotFound):
-		if dangling, err := c.index.IsDangling(ctx, name, id, c.tree); err != nil || !dangling {
-			return info, cmp.Or(err, failure.ErrNotFound)
+		dangling, err := c.index.IsDangling(ctx, name, id, c.layout.Heads)
+		if err != nil {
+			return none, err
 		}
-		return outline(name, h), nil
+		if !dangling {
+			return none, failure.ErrNotFound
+		}
+		return d.Damaged(name, h), nil
 	case err != nil:
-		return info, err
+		return none, err
 	}
-	info, err = describe(ctx, h)
-	if IsStranded(err) || errors.Is(err, cluster.ErrBadRecord) {
-		return outline(name, h), nil
+
+	item, err := d.Full(ctx, h)
+	if classify.IsUnrecoverable(err) || errors.Is(err, cluster.ErrBadRecord) {
+		return d.Damaged(name, h), nil
 	}
-	return info, err
+	return item, err
 }

@@ -25,7 +25,7 @@ func (c Change) digest() uint64 {
 }
 
 // Check returns New, Duplicate or Reused. A token that was stored without a digest is taken at its word.
-func (c Change) Check(head *recordsv1.SegmentHead) Verdict {
+func (c Change) Check(head *recordsv1.SegmentHead) Match {
 	if !slices.ContainsFunc(head.ChangeTokens, func(made []byte) bool { return bytes.Equal(made, c.Token) }) {
 		return New
 	}

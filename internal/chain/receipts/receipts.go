@@ -16,12 +16,12 @@ import (
 // maxReceipts keeps a table small enough for an entry's header.
 const maxReceipts = 1280
 
-// Verdict is what a table knows of a write.
-type Verdict int
+// Match is what a table knows of a write.
+type Match int
 
 // The verdicts.
 const (
-	New Verdict = iota
+	New Match = iota
 	Duplicate
 	// Forgotten writes may or may not be stored.
 	Forgotten
@@ -68,7 +68,7 @@ func (t *Table) find(writer []byte) int {
 }
 
 // Check judges a write that cannot have been stored before offset notBefore.
-func (t *Table) Check(writer []byte, sequence uint64, notBefore int64) (Verdict, *recordsv1.Receipt) {
+func (t *Table) Check(writer []byte, sequence uint64, notBefore int64) (Match, *recordsv1.Receipt) {
 	i := t.find(writer)
 	if i < 0 {
 		if notBefore < t.record.ForgottenBefore {

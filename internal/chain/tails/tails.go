@@ -49,13 +49,11 @@ func NewTable(clusterID, address string, own auth.Credentials) *Table {
 	return &Table{address: address, calls: rpc.NewPool(clusterID, own), polls: rpc.NewPool(clusterID, own), held: map[ledgerref.Ref]*Held{}}
 }
 
-// OrPrivate returns t, or if that is nil a table without an address that lasts as long as ctx.
-// That has no credentials, so to it the gateways of a secured cluster are silent.
-func OrPrivate(ctx context.Context, t *Table, clusterID string) *Table {
-	if t == nil {
-		t = NewTable(clusterID, "", auth.Credentials{})
-		context.AfterFunc(ctx, t.Close)
-	}
+// NewPrivateTable returns the Table of a program that is not a server, and closes it when ctx ends. It has no
+// address, so no one can ask it. It has no credentials either, so to it the gateways of a secured cluster are silent.
+func NewPrivateTable(ctx context.Context, clusterID string) *Table {
+	t := NewTable(clusterID, "", auth.Credentials{})
+	context.AfterFunc(ctx, t.Close)
 	return t
 }
 

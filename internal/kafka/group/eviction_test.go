@@ -19,6 +19,7 @@ import (
 	"github.com/daybook-storage/daybook/storageledger"
 	"github.com/daybook-storage/daybook/test/harness"
 	"github.com/daybook-storage/daybook/test/inproc"
+	"github.com/daybook-storage/daybook/tier2"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }
@@ -39,7 +40,7 @@ func TestAbandonedGroupsMakeRoomForLiveOnes(t *testing.T) {
 	var o *group.Offsets
 	takeOver := func() {
 		o = group.NewOffsets(members, func(ctx context.Context) (segment.Segment, error) {
-			return segment.Own(ctx, store, "offsets", storageledger.CreateOptions{})
+			return segment.Own(ctx, store, "offsets", tier2.CreateOptions{})
 		}, func(context.Context, *recordsv1.CommittedOffset) bool { return false })
 		o.SetClock(func() time.Time { return now })
 	}

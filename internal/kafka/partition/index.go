@@ -10,6 +10,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/kafka/batch"
 	"github.com/daybook-storage/daybook/internal/kafka/segment"
 	"github.com/daybook-storage/daybook/storageledger"
+	"github.com/daybook-storage/daybook/tier2"
 )
 
 const (
@@ -58,7 +59,7 @@ func openIndex(ctx context.Context, s segment.Segment) (index, error) {
 // observeIndex takes a missing segment for an empty one: a small partition has none.
 func observeIndex(ctx context.Context, store *storageledger.Store, name string) (index, error) {
 	s, err := segment.Observe(ctx, store, name)
-	if errors.Is(err, storageledger.ErrNotFound) {
+	if errors.Is(err, tier2.ErrNotFound) {
 		return index{}, nil
 	} else if err != nil {
 		return index{}, err
@@ -112,7 +113,7 @@ func (x index) search(ctx context.Context, before func(mark) bool) (place int64,
 			to = from + 1
 		}
 		marks, err := x.read(ctx, from, to)
-		if errors.Is(err, storageledger.ErrNotFound) {
+		if errors.Is(err, tier2.ErrNotFound) {
 			return 0, mark{}, mark{}, nil
 		} else if err != nil {
 			return 0, mark{}, mark{}, err

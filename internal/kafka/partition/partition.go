@@ -18,6 +18,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/kafka/batch"
 	"github.com/daybook-storage/daybook/internal/kafka/segment"
 	"github.com/daybook-storage/daybook/storageledger"
+	"github.com/daybook-storage/daybook/tier2"
 )
 
 const (
@@ -36,7 +37,7 @@ type Config struct {
 	Store *storageledger.Store
 	Name  string
 	// Options has the term's epoch.
-	Options storageledger.CreateOptions
+	Options tier2.CreateOptions
 	// Created is called for each segment that may be new. Its error ends the call that made it.
 	Created func(context.Context, segment.Segment) error
 	// Format returns the cluster's format version.
@@ -242,7 +243,7 @@ func (p *Partition) Bounds() (start, end int64) {
 // Confirm succeeds if Bounds now covers every record that any leader had acknowledged before the call.
 func (p *Partition) Confirm(ctx context.Context) error {
 	_, err := p.data.Confirm(ctx)
-	if errors.Is(err, storageledger.ErrNotOwner) || errors.Is(err, storageledger.ErrNotFound) {
+	if errors.Is(err, tier2.ErrNotOwner) || errors.Is(err, tier2.ErrNotFound) {
 		p.end(err)
 	}
 	return errors.Join(err, p.Err())

@@ -19,6 +19,7 @@ import (
 	"github.com/daybook-storage/daybook/storageledger"
 	"github.com/daybook-storage/daybook/test/harness"
 	"github.com/daybook-storage/daybook/test/inproc"
+	"github.com/daybook-storage/daybook/tier2"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }
@@ -49,7 +50,7 @@ func newFixture(t *testing.T) *fixture {
 func (f *fixture) lead() *partition.Partition {
 	f.epoch++
 	p, err := partition.Open(f.ctx, f.ctx, partition.Config{
-		Store: f.stores[f.epoch%2], Name: "p", Options: storageledger.CreateOptions{Epoch: f.epoch},
+		Store: f.stores[f.epoch%2], Name: "p", Options: tier2.CreateOptions{Epoch: f.epoch},
 		Created: func(context.Context, segment.Segment) error { return nil },
 		Format:  func(context.Context) (uint32, error) { return f.format, nil },
 	})
@@ -74,7 +75,7 @@ func (f *fixture) mustStore(p *partition.Partition, data []byte) int64 {
 }
 
 func (f *fixture) remove(name string) {
-	handle, err := f.stores[0].Open(f.ctx, name, storageledger.OpenOptions{Mode: storageledger.ModeWrite, Epoch: f.epoch})
+	handle, err := f.stores[0].Open(f.ctx, name, storageledger.OpenOptions{Mode: tier2.ModeWrite, Epoch: f.epoch})
 	f.NoError(err)
 	f.NoError(f.stores[0].Delete(f.ctx, handle))
 }
@@ -155,11 +156,11 @@ func TestAReplacedLeaderAcknowledgesNothingAndTellsNoConsumerToStartOver(t *test
 	p := f.lead()
 	f.EqualValues(2, f.mustStore(p, from(1, 0, 2)))
 	_, err := f.store(old, from(2, 0, 0))
-	f.ErrorIs(err, storageledger.ErrNotOwner)
+	f.ErrorIs(err, tier2.ErrNotOwner)
 	_, err = f.store(judging, from(1, 0, 4))
-	f.ErrorIs(err, storageledger.ErrNotOwner)
+	f.ErrorIs(err, tier2.ErrNotOwner)
 	_, err = reading.Read(f.ctx, 4, 1)
-	f.ErrorIs(err, storageledger.ErrNotOwner)
+	f.ErrorIs(err, tier2.ErrNotOwner)
 	f.Error(reading.Err())
 	_, err = p.Read(f.ctx, 5, 1)
 	f.ErrorIs(err, kerr.OffsetOutOfRange)
@@ -204,7 +205,7 @@ func TestNeitherATakeoverNorASeekScans(t *testing.T) {
 	f.NoError(p.Tend(f.ctx, forever))
 	p = f.lead()
 	_, err := p.Read(f.ctx, 1, 1)
-	f.ErrorIs(err, storageledger.ErrCorrupt)
+	f.ErrorIs(err, tier2.ErrCorrupt)
 	read, err := p.Read(f.ctx, 8, 1)
 	f.NoError(err)
 	f.EqualValues(8, read[0].Offset())
@@ -291,7 +292,7 @@ func TestASeekThatFailsKeepsItsProgress(t *testing.T) {
 	p = f.lead()
 	f.Greater(p.Backlog(2), int64(partition.MarkEvery))
 	_, err := p.Read(f.ctx, 2, 1)
-	f.ErrorIs(err, storageledger.ErrCorrupt)
+	f.ErrorIs(err, tier2.ErrCorrupt)
 	f.Less(p.Backlog(2), int64(partition.MarkEvery))
 }
 
@@ -301,7 +302,7 @@ func TestACheckpointOlderThanATruncationDoesNotHideTheRest(t *testing.T) {
 	for sequence := int32(0); sequence < 6; sequence += 2 {
 		f.mustStore(p, from(1, 0, sequence))
 	}
-	handle, err := f.stores[0].Open(f.ctx, "p", storageledger.OpenOptions{Mode: storageledger.ModeWrite, Epoch: f.epoch})
+	handle, err := f.stores[0].Open(f.ctx, "p", storageledger.OpenOptions{Mode: tier2.ModeWrite, Epoch: f.epoch})
 	f.NoError(err)
 	f.NoError(f.stores[0].Truncate(f.ctx, handle, int64(len(from(1, 0, 0))), nil))
 	start, end := f.lead().Bounds()
@@ -336,7 +337,7 @@ func TestAPartitionThatASalvageHasCutShortGoesOn(t *testing.T) {
 			info, err := f.stores[0].Info(f.ctx, "p", 0)
 			f.NoError(err)
 			f.remove("p")
-			short, err := segment.Own(f.ctx, f.stores[0], "p", storageledger.CreateOptions{Epoch: f.epoch, Attributes: info.Attributes})
+			short, err := segment.Own(f.ctx, f.stores[0], "p", tier2.CreateOptions{Epoch: f.epoch, Attributes: info.Attributes})
 			f.NoError(err)
 			f.NoError(short.Write(f.ctx, 0, slices.Concat(batches[:left]...)))
 			f.NoError(f.stores[0].Truncate(f.ctx, short.Handle, info.StartOffset, nil))

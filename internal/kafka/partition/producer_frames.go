@@ -10,7 +10,7 @@ import (
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/kafka/segment"
-	"github.com/daybook-storage/daybook/storageledger"
+	"github.com/daybook-storage/daybook/tier2"
 )
 
 // A checkpoint holds the latest producers itself. Once they are too many for an attribute, they move to a frame at
@@ -114,7 +114,7 @@ func (p *Partition) loadProducers(ctx context.Context, checkpoint *recordsv1.Par
 	var records []*recordsv1.Producer
 	if stored := checkpoint.EarlierProducers; stored != nil {
 		s, err := segment.Observe(ctx, p.config.Store, p.config.Name+ProducersSuffix)
-		if err != nil && !errors.Is(err, storageledger.ErrNotFound) {
+		if err != nil && !errors.Is(err, tier2.ErrNotFound) {
 			return err
 		}
 		if err != nil || s.Info.Incarnation != stored.Incarnation || s.Info.StartOffset > stored.Start || s.Info.Length < stored.End {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/daybook-storage/daybook/internal/kafka/partition"
 	"github.com/daybook-storage/daybook/internal/kafka/segment"
-	"github.com/daybook-storage/daybook/storageledger"
+	"github.com/daybook-storage/daybook/tier2"
 )
 
 const frames = "p" + partition.ProducersSuffix
@@ -64,7 +64,7 @@ func TestFramesThatNoCheckpointNamesAreReplaced(t *testing.T) {
 	p := c.lead()
 	c.send(p, 0, 500)
 	c.NoError(p.Checkpoint(c.ctx))
-	s, err := segment.Own(c.ctx, c.stores[0], frames, storageledger.CreateOptions{Epoch: c.epoch + 1})
+	s, err := segment.Own(c.ctx, c.stores[0], frames, tier2.CreateOptions{Epoch: c.epoch + 1})
 	c.NoError(err)
 	c.NoError(s.Write(c.ctx, s.Info.Length, []byte("no frame")))
 	c.epoch++
@@ -106,7 +106,7 @@ func TestAtFormat1ACheckpointHasOnlyTheLatestProducers(t *testing.T) {
 	c.NoError(p.Checkpoint(c.ctx))
 	c.requireRemembered(p)
 	_, err := c.stores[0].Info(c.ctx, frames, 0)
-	c.ErrorIs(err, storageledger.ErrNotFound)
+	c.ErrorIs(err, tier2.ErrNotFound)
 	delete(c.latest, 0)
 	c.requireRemembered(c.lead())
 }
@@ -115,10 +115,10 @@ func TestAtFormat1ACheckpointHasOnlyTheLatestProducers(t *testing.T) {
 func TestTheSampleOfFormat2Opens(t *testing.T) {
 	const frame, checkpoint = "\x0c\x08\x02\x12\x08\x08\x07\x1a\x04\x00\x02\x00\x05", "\x08\x02\x18\x02\x28\x02\x42\x04\x08\x01\x18\x0d"
 	f := newFixture(t)
-	s, err := segment.Own(f.ctx, f.stores[0], frames, storageledger.CreateOptions{})
+	s, err := segment.Own(f.ctx, f.stores[0], frames, tier2.CreateOptions{})
 	f.NoError(err)
 	f.NoError(s.Write(f.ctx, 0, []byte(frame)))
-	_, err = f.stores[0].Create(f.ctx, "p", storageledger.CreateOptions{Attributes: map[string][]byte{"checkpoint": []byte(checkpoint)}})
+	_, err = f.stores[0].Create(f.ctx, "p", tier2.CreateOptions{Attributes: map[string][]byte{"checkpoint": []byte(checkpoint)}})
 	f.NoError(err)
 	p := f.lead()
 	_, err = f.store(p, from(7, 0, 4))
@@ -138,7 +138,7 @@ func TestASalvagedPartitionOpensOnAFullCluster(t *testing.T) {
 	left, err := whole.Read(c.ctx, 0, whole.Info.Length-int64(len(from(0, 0, 0))))
 	c.NoError(err)
 	c.remove("p")
-	short, err := segment.Own(c.ctx, c.stores[0], "p", storageledger.CreateOptions{Epoch: c.epoch, Attributes: whole.Info.Attributes})
+	short, err := segment.Own(c.ctx, c.stores[0], "p", tier2.CreateOptions{Epoch: c.epoch, Attributes: whole.Info.Attributes})
 	c.NoError(err)
 	c.NoError(short.Write(c.ctx, 0, left))
 	c.cluster.SetFull(true)

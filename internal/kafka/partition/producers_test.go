@@ -12,7 +12,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/kafka/batch"
 	"github.com/daybook-storage/daybook/internal/kafka/batchtest"
 	"github.com/daybook-storage/daybook/internal/kafka/segment"
-	"github.com/daybook-storage/daybook/storageledger"
+	"github.com/daybook-storage/daybook/tier2"
 )
 
 func TestTheMostProducersOfACheckpointFitItAndSequencesWrap(t *testing.T) {
@@ -30,7 +30,7 @@ func TestTheMostProducersOfACheckpointFitItAndSequencesWrap(t *testing.T) {
 	records := recordsOf(table.since(0))
 	require.Len(t, records, checkpointProducers)
 	// A count of records can take four bytes more.
-	require.Less(t, len(segment.Encode(&recordsv1.PartitionCheckpoint{Producers: records}))+checkpointProducers*rememberedBatches*4+100, storageledger.MaxAttributeBytes)
+	require.Less(t, len(segment.Encode(&recordsv1.PartitionCheckpoint{Producers: records}))+checkpointProducers*rememberedBatches*4+100, tier2.MaxAttributeBytes)
 	offset, err := producerOf(records[1], time.Now()).check(from(math.MaxInt64-1, 0))
 	require.NoError(t, err)
 	require.EqualValues(t, -1, offset)

@@ -9,7 +9,7 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/kafka/batch"
 	"github.com/daybook-storage/daybook/internal/kafka/segment"
-	"github.com/daybook-storage/daybook/storageledger"
+	"github.com/daybook-storage/daybook/tier2"
 )
 
 // maxUnmarked is the longest that records go without a mark under retention by time, which drops what lies before a mark.
@@ -110,7 +110,7 @@ func (p *Partition) moveStart(ctx context.Context, start mark) error {
 }
 
 func (p *Partition) ownIndex(ctx context.Context) error {
-	if p.index.segment.Handle.Mode == storageledger.ModeWrite {
+	if p.index.segment.Handle.Mode == tier2.ModeWrite {
 		return nil
 	}
 	s, err := p.own(ctx, p.config.Name+IndexSuffix)
@@ -142,7 +142,7 @@ func (p *Partition) saveCheckpoint(ctx context.Context, start mark, urgent bool)
 	if errors.Is(err, errFramesMoved) {
 		// This happens only once, since the next frame begins a new range.
 		return p.saveCheckpoint(ctx, start, urgent)
-	} else if err != nil && (!urgent || !errors.Is(err, storageledger.ErrStorageFull)) {
+	} else if err != nil && (!urgent || !errors.Is(err, tier2.ErrStorageFull)) {
 		return err
 	}
 	checkpoint := &recordsv1.PartitionCheckpoint{
@@ -152,8 +152,8 @@ func (p *Partition) saveCheckpoint(ctx context.Context, start mark, urgent bool)
 	if named.stored != nil {
 		checkpoint.FormatVersion = segment.Format2
 	}
-	update := storageledger.AttributeUpdate{Key: checkpointKey, Value: segment.Encode(checkpoint)}
-	if err := p.config.Store.UpdateAttributes(ctx, p.data.Handle, []storageledger.AttributeUpdate{update}, nil); err != nil {
+	update := tier2.AttributeUpdate{Key: checkpointKey, Value: segment.Encode(checkpoint)}
+	if err := p.config.Store.UpdateAttributes(ctx, p.data.Handle, []tier2.AttributeUpdate{update}, nil); err != nil {
 		return err
 	}
 	p.locked(func() { p.unsaved -= unsaved })
@@ -173,7 +173,7 @@ func (p *Partition) saveMarks(ctx context.Context, marks []mark) error {
 			p.index, p.marks = x, slices.Delete(p.marks, 0, len(marks))
 		} else {
 			// The write may have landed; opening the index again shows how far it goes.
-			p.index.segment.Handle.Mode = storageledger.ModeObserve
+			p.index.segment.Handle.Mode = tier2.ModeObserve
 		}
 	})
 	return err

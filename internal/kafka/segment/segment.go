@@ -9,30 +9,31 @@ import (
 	"time"
 
 	"github.com/daybook-storage/daybook/storageledger"
+	"github.com/daybook-storage/daybook/tier2"
 )
 
 // Segment is one that is observed, or owned.
 type Segment struct {
 	Store  *storageledger.Store
-	Handle storageledger.Handle
+	Handle tier2.Handle
 	// Info is as it was when the segment was opened.
-	Info storageledger.Info
+	Info tier2.Info
 }
 
 // Observe leaves the owner alone.
 func Observe(ctx context.Context, store *storageledger.Store, name string) (Segment, error) {
 	info, err := store.Info(ctx, name, 0)
-	return Segment{store, storageledger.Handle{Name: name, Incarnation: info.Incarnation, Mode: storageledger.ModeObserve}, info}, err
+	return Segment{store, tier2.Handle{Name: name, Incarnation: info.Incarnation, Mode: tier2.ModeObserve}, info}, err
 }
 
 // Own fences every owner below options.Epoch, or any if that is 0, and leaves the segment unsealed. It creates one that is missing.
-func Own(ctx context.Context, store *storageledger.Store, name string, options storageledger.CreateOptions) (s Segment, err error) {
-	open := func() (storageledger.Handle, error) {
-		return store.Open(ctx, name, storageledger.OpenOptions{Mode: storageledger.ModeWrite, Epoch: options.Epoch})
+func Own(ctx context.Context, store *storageledger.Store, name string, options tier2.CreateOptions) (s Segment, err error) {
+	open := func() (tier2.Handle, error) {
+		return store.Open(ctx, name, storageledger.OpenOptions{Mode: tier2.ModeWrite, Epoch: options.Epoch})
 	}
 	s.Store = store
-	if s.Handle, err = open(); errors.Is(err, storageledger.ErrNotFound) {
-		if s.Handle, err = store.Create(ctx, name, options); errors.Is(err, storageledger.ErrExists) {
+	if s.Handle, err = open(); errors.Is(err, tier2.ErrNotFound) {
+		if s.Handle, err = store.Create(ctx, name, options); errors.Is(err, tier2.ErrExists) {
 			s.Handle, err = open()
 		}
 	}
@@ -46,10 +47,10 @@ func Own(ctx context.Context, store *storageledger.Store, name string, options s
 }
 
 // Confirm succeeds if no one had taken the segment over when it was called.
-func (s Segment) Confirm(ctx context.Context) (storageledger.Info, error) {
+func (s Segment) Confirm(ctx context.Context) (tier2.Info, error) {
 	info, err := s.Store.Info(ctx, s.Handle.Name, s.Handle.Incarnation)
 	if err == nil && info.Epoch != s.Handle.Epoch {
-		err = fmt.Errorf("segment %q: %w: epoch %v has it now", s.Handle.Name, storageledger.ErrNotOwner, info.Epoch)
+		err = fmt.Errorf("segment %q: %w: epoch %v has it now", s.Handle.Name, tier2.ErrNotOwner, info.Epoch)
 	}
 	return info, err
 }
@@ -89,7 +90,7 @@ func (s Segment) Read(ctx context.Context, from, to int64) ([]byte, error) {
 
 // Corrupt reports content that the stream package did not write.
 func (s Segment) Corrupt(format string, args ...any) error {
-	return fmt.Errorf("segment %q: %w: %s", s.Handle.Name, storageledger.ErrCorrupt, fmt.Sprintf(format, args...))
+	return fmt.Errorf("segment %q: %w: %s", s.Handle.Name, tier2.ErrCorrupt, fmt.Sprintf(format, args...))
 }
 
 // RetryPause is the wait before storage is tried again.

@@ -19,6 +19,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/kafka/segment"
 	"github.com/daybook-storage/daybook/metadata"
 	"github.com/daybook-storage/daybook/storageledger"
+	"github.com/daybook-storage/daybook/tier2"
 )
 
 const parallelCalls = 16
@@ -106,16 +107,16 @@ func (c *Catalog) read(ctx context.Context, name string) (t *Topic, err error) {
 				t, err = decode(ctx, s, name)
 			}
 		}
-		if errors.Is(err, storageledger.ErrNotFound) {
+		if errors.Is(err, tier2.ErrNotFound) {
 			return nil, nil
-		} else if !errors.Is(err, storageledger.ErrTruncated) {
+		} else if !errors.Is(err, tier2.ErrTruncated) {
 			break
 		}
 	}
 	return t, err
 }
 
-func (c *Catalog) unchanged(name string, info storageledger.Info) *Topic {
+func (c *Catalog) unchanged(name string, info tier2.Info) *Topic {
 	if t := (*c.known.Load())[name]; t != nil && t.incarnation == info.Incarnation && t.length == info.Length {
 		return t
 	}
@@ -137,7 +138,7 @@ func (c *Catalog) Refresh(ctx context.Context) error {
 	var reads errgroup.Group
 	reads.SetLimit(parallelCalls)
 	known := map[string]*Topic{}
-	err := c.each(ctx, definitions, func(info storageledger.Info) {
+	err := c.each(ctx, definitions, func(info tier2.Info) {
 		reads.Go(func() (err error) {
 			name := strings.TrimPrefix(info.Name, definitions)
 			t := c.unchanged(name, info)
@@ -167,7 +168,7 @@ func (c *Catalog) Refresh(ctx context.Context) error {
 // IsRead reports whether a Refresh has listed the topics.
 func (c *Catalog) IsRead() bool { return c.listed.Load() }
 
-func (c *Catalog) each(ctx context.Context, prefix string, visit func(storageledger.Info)) error {
+func (c *Catalog) each(ctx context.Context, prefix string, visit func(tier2.Info)) error {
 	for after := ""; ; {
 		page, next, err := c.store.List(ctx, prefix, after, 0)
 		for _, info := range page {

@@ -14,6 +14,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/internal/kafka/segment"
 	"github.com/daybook-storage/daybook/storageledger"
+	"github.com/daybook-storage/daybook/tier2"
 )
 
 // CheckNew says why a topic with so many partitions cannot be made now.
@@ -54,8 +55,8 @@ func (c *Catalog) Create(ctx context.Context, name string, record *recordsv1.Top
 	t.Id = make([]byte, 16)
 	_, _ = rand.Read(t.Id) // never fails
 	// Leaders create their partitions. Trying one here shows whether the quorum can be had.
-	probe, err := segment.Own(ctx, c.store, t.Segment(0), storageledger.CreateOptions{Quorum: t.Copies()})
-	if errors.Is(err, storageledger.ErrTooFewBookies) {
+	probe, err := segment.Own(ctx, c.store, t.Segment(0), tier2.CreateOptions{Quorum: t.Copies()})
+	if errors.Is(err, tier2.ErrTooFewBookies) {
 		return nil, fmt.Errorf("%w: %w", kerr.InvalidReplicationFactor, err)
 	} else if err == nil {
 		err = c.store.Delete(ctx, probe.Handle)
@@ -120,13 +121,13 @@ func (c *Catalog) Sweep(ctx context.Context) (failures error) {
 func (c *Catalog) deleteSegments(ctx context.Context, t *Topic) error {
 	var deletions errgroup.Group
 	deletions.SetLimit(parallelCalls)
-	err := c.each(ctx, t.segments(), func(info storageledger.Info) {
+	err := c.each(ctx, t.segments(), func(info tier2.Info) {
 		deletions.Go(func() error {
-			handle, err := c.store.Open(ctx, info.Name, storageledger.OpenOptions{Mode: storageledger.ModeWrite})
+			handle, err := c.store.Open(ctx, info.Name, storageledger.OpenOptions{Mode: tier2.ModeWrite})
 			if err == nil {
 				err = c.store.Delete(ctx, handle)
 			}
-			if errors.Is(err, storageledger.ErrNotFound) {
+			if errors.Is(err, tier2.ErrNotFound) {
 				return nil
 			}
 			return err
@@ -147,7 +148,7 @@ func (c *Catalog) Discard(ctx context.Context, t *Topic, s segment.Segment) erro
 // change takes the definition over, which fences any other change, and stores what decide returns.
 func (c *Catalog) change(ctx context.Context, name string, decide func(segment.Segment, *Topic) (*recordsv1.Topic, error)) error {
 	err := c.tryChange(ctx, name, decide)
-	for ctx.Err() == nil && (errors.Is(err, storageledger.ErrNotOwner) || errors.Is(err, storageledger.ErrNotFound) || errors.Is(err, storageledger.ErrSealed)) {
+	for ctx.Err() == nil && (errors.Is(err, tier2.ErrNotOwner) || errors.Is(err, tier2.ErrNotFound) || errors.Is(err, tier2.ErrSealed)) {
 		_ = background.Pause(ctx, segment.RetryPause)
 		err = c.tryChange(ctx, name, decide)
 	}
@@ -160,7 +161,7 @@ func (c *Catalog) change(ctx context.Context, name string, decide func(segment.S
 }
 
 func (c *Catalog) tryChange(ctx context.Context, name string, decide func(segment.Segment, *Topic) (*recordsv1.Topic, error)) error {
-	s, err := segment.Own(ctx, c.store, definitions+name, storageledger.CreateOptions{})
+	s, err := segment.Own(ctx, c.store, definitions+name, tier2.CreateOptions{})
 	if err != nil {
 		return err
 	}

@@ -21,6 +21,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/cluster/roster"
 	"github.com/daybook-storage/daybook/internal/cluster/settings"
+	"github.com/daybook-storage/daybook/internal/gateway/logs"
 	"github.com/daybook-storage/daybook/internal/protocol/placement"
 	"github.com/daybook-storage/daybook/internal/repair"
 	"github.com/daybook-storage/daybook/internal/repair/damage"
@@ -28,7 +29,6 @@ import (
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
 	"github.com/daybook-storage/daybook/storageledger"
-	"github.com/daybook-storage/daybook/tier1"
 )
 
 // Service needs every exported field set.
@@ -39,7 +39,7 @@ type Service struct {
 	Ledgers   *ledger.Client
 	Repair    *repair.Repairer
 	Segments  *storageledger.Store
-	Logs      *tier1.Store
+	Logs      *logs.Store
 	// Dir is on the disk that Bench measures, and BenchPool is its default pool.
 	Dir, BenchPool string
 	// Own is how it calls Kafka brokers.

@@ -78,10 +78,10 @@ func (p *Page) chain(r *http.Request) (any, error) {
 
 func (p *Page) chainOf(ctx context.Context, tier, name string) (links []*chain.Link, start int64, tail *recordsv1.Tail, _ error) {
 	if tier == "log" {
-		h, err := catalog.New[*recordsv1.LogHead](p.admin.Metadata, nil, cluster.Logs, cluster.LogNames, failure.Log).Find(ctx, name, 0)
+		h, err := catalog.New(p.admin.Metadata, nil, catalog.Layout[*recordsv1.LogHead]{Heads: cluster.Logs, Names: cluster.LogNames, Subject: failure.Log}).Find(ctx, name, 0)
 		return h.Record.GetChain(), h.Record.GetChainAddress(), h.Record.GetTail(), err
 	}
-	h, err := catalog.New[*recordsv1.SegmentHead](p.admin.Metadata, nil, cluster.Segments, cluster.SegmentNames, failure.Segment).Find(ctx, name, 0)
+	h, err := catalog.New(p.admin.Metadata, nil, catalog.Layout[*recordsv1.SegmentHead]{Heads: cluster.Segments, Names: cluster.SegmentNames, Subject: failure.Segment}).Find(ctx, name, 0)
 	return h.Record.GetChain(), h.Record.GetChainOffset(), h.Record.GetTail(), err
 }
 

@@ -15,11 +15,11 @@ import (
 
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	"github.com/daybook-storage/daybook/internal/cli"
+	"github.com/daybook-storage/daybook/internal/gateway/logs"
 	"github.com/daybook-storage/daybook/internal/node/admin"
 	"github.com/daybook-storage/daybook/internal/repair"
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	"github.com/daybook-storage/daybook/storageledger"
-	"github.com/daybook-storage/daybook/tier1"
 )
 
 const (
@@ -40,7 +40,7 @@ var templates = template.Must(template.New("").Funcs(template.FuncMap{
 type Page struct {
 	admin    *admin.Service
 	segments *storageledger.Store
-	logs     *tier1.Store
+	logs     *logs.Store
 	turns    *semaphore.Weighted
 	// However many watch, the cluster is asked at a bounded rate.
 	view    shared[repair.View]
@@ -49,7 +49,7 @@ type Page struct {
 }
 
 // New does no I/O.
-func New(service *admin.Service, segments *storageledger.Store, logs *tier1.Store) *Page {
+func New(service *admin.Service, segments *storageledger.Store, logs *logs.Store) *Page {
 	p := &Page{admin: service, segments: segments, logs: logs, turns: semaphore.NewWeighted(concurrentRequests)}
 	p.view.load = service.Repair.Survey
 	p.status.load = func(ctx context.Context) (*adminv1.ClusterStatusResponse, error) {

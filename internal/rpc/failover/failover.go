@@ -1,12 +1,14 @@
-// Package failover finds a cluster's gateways from any one of them, and moves
-// calls to another when one fails.
+// Package failover is the part that the clients of both tiers and ledgerctl share. It finds a
+// cluster's gateways from any one of them, and moves a call to another gateway when one fails.
+//
+// A Set repeats a call until some gateway answers it (this file). calls.go has the forms of call
+// that the clients make on top of that, and pipeline.go keeps a stream of writes going across failures.
 package failover
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"net"
 	"slices"
@@ -18,7 +20,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 
 	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
 	"github.com/daybook-storage/daybook/auth"
@@ -30,10 +31,11 @@ import (
 const (
 	// DefaultPatience is how long calls are retried, from the first failure.
 	DefaultPatience = 10 * time.Second
-	// silenceLimit gives up on a gateway that answers pings and nothing else.
-	// It is above every wait that a working gateway has.
+	// silenceLimit is how long an attempt may go without progress. It catches a gateway that answers
+	// gRPC's pings and nothing else, and is longer than any wait of a gateway that works.
 	silenceLimit = time.Minute
-	roundPause   = 100 * time.Millisecond
+	// roundPause is the wait after every gateway has failed, before they are all tried again.
+	roundPause = 100 * time.Millisecond
 )
 
 // Failures of a Set.
@@ -44,7 +46,8 @@ var (
 
 // Set is the gateways of one cluster. It is safe for concurrent use.
 type Set struct {
-	pool     *rpc.Pool
+	pool *rpc.Pool
+	// seeds are the addresses that the user gave.
 	seeds    []string
 	patience time.Duration
 
@@ -53,24 +56,17 @@ type Set struct {
 	addresses []string
 }
 
-// Dial asks each address in turn, once, until one answers.
+// Dial asks each address in turn, once, until one answers. own is the caller's credentials.
 func Dial(ctx context.Context, addresses []string, patience time.Duration, own auth.Credentials) (*Set, error) {
 	if own.Token != nil && own.TLS == nil {
 		return nil, fmt.Errorf("%w: a token is only sent over TLS", failure.ErrInvalidArgument)
 	}
-	var seeds []string
-	for _, address := range addresses {
-		if address = strings.TrimSpace(address); address == "" {
-			continue
-		}
-		if _, port, err := net.SplitHostPort(address); err != nil || port == "" || strings.Contains(address, "/") {
-			return nil, fmt.Errorf("%w %q: write it as host:port", ErrBadAddress, address)
-		}
-		seeds = append(seeds, address)
+	seeds, err := parseAddresses(addresses)
+	if err != nil {
+		return nil, err
 	}
-	if len(seeds) == 0 {
-		return nil, fmt.Errorf("%w: none was given", ErrBadAddress)
-	}
+
+	// The cluster's id is not known yet, so these first calls name none.
 	bootstrap := rpc.NewPool("", own)
 	defer bootstrap.Close()
 	causes := map[string]error{}
@@ -84,12 +80,31 @@ func Dial(ctx context.Context, addresses []string, patience time.Duration, own a
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
 		}
-		if verdict, ok := failure.FromStatus(err); ok && failure.IsRefusedCaller(verdict) {
-			return nil, verdict
+		if refusal, ok := failure.FromStatus(err); ok && failure.IsRefusedCaller(refusal) {
+			return nil, refusal
 		}
 		causes[address] = err
 	}
 	return nil, unavailable(causes)
+}
+
+// parseAddresses trims spaces, leaves out empty addresses, and checks the others.
+func parseAddresses(addresses []string) ([]string, error) {
+	var parsed []string
+	for _, address := range addresses {
+		address = strings.TrimSpace(address)
+		if address == "" {
+			continue
+		}
+		if _, port, err := net.SplitHostPort(address); err != nil || port == "" || strings.Contains(address, "/") {
+			return nil, fmt.Errorf("%w %q: write it as host:port", ErrBadAddress, address)
+		}
+		parsed = append(parsed, address)
+	}
+	if len(parsed) == 0 {
+		return nil, fmt.Errorf("%w: none was given", ErrBadAddress)
+	}
+	return parsed, nil
 }
 
 func discover(ctx context.Context, pool *rpc.Pool, address string) (*gatewayv1.DiscoverResponse, error) {
@@ -102,6 +117,7 @@ func discover(ctx context.Context, pool *rpc.Pool, address string) (*gatewayv1.D
 	return gatewayv1.NewDiscoveryServiceClient(conn).Discover(ctx, &gatewayv1.DiscoverRequest{})
 }
 
+// unavailable returns an error that says why each address has failed.
 func unavailable(causes map[string]error) error {
 	var lines []string
 	for _, address := range slices.Sorted(maps.Keys(causes)) {
@@ -110,8 +126,8 @@ func unavailable(causes map[string]error) error {
 	return fmt.Errorf("%w: %s", ErrUnavailable, strings.Join(lines, "; "))
 }
 
-// learn makes current the gateway in use. An empty list only means that the
-// gateway could not read the metadata store.
+// learn starts to use the gateway at current, and takes its list of all gateways. If that list is
+// empty, the gateway could not read the metadata store, and the known addresses are kept.
 func (s *Set) learn(current string, gateways []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -135,26 +151,24 @@ func (s *Set) known() []string {
 // Close ends every call in progress.
 func (s *Set) Close() { s.pool.Close() }
 
-// Attempt is one try of a call. A long one calls progress whenever it gets
-// somewhere, which renews the Set's patience.
+// Attempt is one try of a call. A long one, such as a stream, calls progress whenever it gets
+// somewhere. That shows that the gateway is not silent, and renews the Set's patience.
 type Attempt func(ctx context.Context, conn grpc.ClientConnInterface, progress func()) error
 
-// Do repeats attempt, on one gateway after another, while it fails as
-// unavailable. The call must be safe to repeat.
+// Do repeats attempt, on one gateway after another, for as long as it fails as
+// unavailable and the Set's patience lasts. The call must be safe to repeat.
 func (s *Set) Do(ctx context.Context, attempt Attempt) error {
 	causes := map[string]error{}
 	var giveUp time.Time
 	for {
-		round := s.known()
-		for _, address := range round {
+		for _, address := range s.known() {
 			progressed, err := s.try(ctx, address, len(causes) > 0, attempt)
-			switch code := status.Code(err); {
+			switch {
 			case err == nil:
 				return nil
 			case ctx.Err() != nil:
 				return ctx.Err()
-			// With ctx alive, a cancellation is the server's or the silence limit's.
-			case code != codes.Unavailable && code != codes.Canceled && code != codes.DeadlineExceeded:
+			case !isGatewayFailure(err):
 				return err
 			}
 			if progressed || giveUp.IsZero() {
@@ -171,6 +185,14 @@ func (s *Set) Do(ctx context.Context, attempt Attempt) error {
 	}
 }
 
+// isGatewayFailure reports whether another gateway may do better. The caller's own context is known
+// to be alive, so a cancellation or a deadline comes from the server or from silenceLimit.
+func isGatewayFailure(err error) bool {
+	code := status.Code(err)
+	return code == codes.Unavailable || code == codes.Canceled || code == codes.DeadlineExceeded
+}
+
+// try makes one attempt on one gateway. After a failure, it first asks that gateway for the current addresses.
 func (s *Set) try(ctx context.Context, address string, failingOver bool, attempt Attempt) (progressed bool, err error) {
 	if failingOver {
 		found, err := discover(ctx, s.pool, address)
@@ -183,6 +205,7 @@ func (s *Set) try(ctx context.Context, address string, failingOver bool, attempt
 	if err != nil {
 		return false, err
 	}
+
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	silence := time.AfterFunc(silenceLimit, cancel)
@@ -193,34 +216,4 @@ func (s *Set) try(ctx context.Context, address string, failingOver bool, attempt
 		silence.Reset(silenceLimit)
 	})
 	return progress.Load(), err
-}
-
-// Call is Do for a unary method of the service that newClient makes.
-func Call[Client, Request, Response any](ctx context.Context, s *Set, newClient func(grpc.ClientConnInterface) Client,
-	method func(Client, context.Context, Request, ...grpc.CallOption) (*Response, error), request Request,
-) (*Response, error) {
-	var response *Response
-	err := s.Do(ctx, func(ctx context.Context, conn grpc.ClientConnInterface, _ func()) (err error) {
-		response, err = method(newClient(conn), ctx, request)
-		return err
-	})
-	return response, err
-}
-
-// Receive passes a stream's messages to take, until it ends or take wants no more.
-// The data of a segment is reused once take returns.
-func Receive[Message any](stream grpc.ServerStreamingClient[Message], progress func(), take func(*Message) (more bool)) error {
-	for {
-		message := new(Message)
-		borrowed := rpc.Borrowed{Message: any(message).(proto.Message)}
-		if err := stream.RecvMsg(&borrowed); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		if progress(); !take(message) {
-			return nil
-		}
-		borrowed.Release()
-	}
 }

@@ -1,20 +1,16 @@
-// Package failure is the typed errors of segments and logs, in Go and on the wire.
+// Package failure defines the typed errors of segments and logs, and carries them through gRPC
+// statuses (wire.go), so that a client's errors.Is matches what the server returned. It also has the
+// checks of input that clients and servers both make (validate.go). Packages tier1 and tier2 give
+// these errors their public names.
 package failure
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strings"
-
-	"github.com/daybook-storage/daybook/fencing"
-	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/protocol/placement"
-	"github.com/daybook-storage/daybook/ledger"
-	"github.com/daybook-storage/daybook/metadata"
 )
 
-// The kinds of Error.
+// The kinds of Error. docs/segments.md says what each means.
 var (
 	ErrNotFound           = errors.New("not found")
 	ErrExists             = errors.New("already exists")
@@ -38,12 +34,14 @@ var (
 
 // Error is a failure concerning one segment or one log.
 type Error struct {
-	Kind         error
+	// Kind is one of the Err values.
+	Kind error
+	// One of Segment and Log is set, to the name of what the call was about.
 	Segment, Log string
 	Detail       string
-	// Offset is the offset or address that the caller gave, Length the segment's
-	// length or the log's next address, and Start the first that can be read.
-	// Each is set for the kinds that it explains.
+	// Offset is the offset or address that the caller gave. Length is the segment's length or the
+	// log's next address. Start is the first offset or address that can be read. Each is set
+	// only where it explains the error, as Start does for ErrTruncated.
 	Offset, Length, Start int64
 	// MaybeApplied is set if the failed call may have taken effect all the same.
 	// The error then matches ErrOutcomeUnknown too.
@@ -74,12 +72,13 @@ func (e *Error) Unwrap() []error {
 	return []error{e.Kind}
 }
 
-// IsRefusedCaller reports whether err is about who the caller is, which no retry changes.
+// IsRefusedCaller reports whether the server does not know the caller, or does not allow it the call.
+// A retry on another gateway would get the same answer.
 func IsRefusedCaller(err error) bool {
 	return errors.Is(err, ErrUnauthenticated) || errors.Is(err, ErrPermissionDenied)
 }
 
-// Subject is what errors are about. Make one with Segment or Log.
+// Subject is the segment or log that an error is about. Make one with Segment or Log.
 type Subject struct {
 	Name  string
 	isLog bool
@@ -91,60 +90,21 @@ func Segment(name string) Subject { return Subject{Name: name} }
 // Log is the log of that name.
 func Log(name string) Subject { return Subject{Name: name, isLog: true} }
 
-// Errorf returns an error of a kind.
+// Errorf returns an error of a kind about s, with the formatted text as its detail.
 func (s Subject) Errorf(kind error, format string, args ...any) *Error {
-	e := &Error{Kind: kind, Segment: s.Name, Detail: fmt.Sprintf(format, args...)}
+	detail := fmt.Sprintf(format, args...)
 	if s.isLog {
-		e.Segment, e.Log = "", s.Name
+		return &Error{Kind: kind, Log: s.Name, Detail: detail}
 	}
-	return e
+	return &Error{Kind: kind, Segment: s.Name, Detail: detail}
 }
 
-// ShuttingDown sends the caller to another gateway.
+// Wrap returns an error of a kind about s, with the text of cause as its detail. It does not say the kind twice.
+func (s Subject) Wrap(kind, cause error) *Error {
+	return s.Errorf(kind, "%s", strings.TrimPrefix(cause.Error(), kind.Error()+": "))
+}
+
+// ShuttingDown returns the error that sends a caller to another gateway.
 func (s Subject) ShuttingDown() *Error {
 	return s.Errorf(ErrUnavailable, "this gateway is shutting down; use another")
-}
-
-// Classify gives a failure from the layers below its meaning. The result is the caller's to change.
-func (s Subject) Classify(err error) *Error {
-	if typed, ok := errors.AsType[*Error](err); ok {
-		return new(*typed)
-	}
-	kind := ErrUnavailable
-	switch {
-	case errors.Is(err, ledger.ErrStorageFull):
-		kind = ErrStorageFull
-	case errors.Is(err, ledger.ErrTooFewBookies):
-		kind = ErrTooFewBookies
-	case errors.Is(err, fencing.ErrInvalidQuorum), errors.Is(err, fencing.ErrInvalidEpoch), errors.Is(err, placement.ErrInvalidPool):
-		kind = ErrInvalidArgument
-	case errors.Is(err, metadata.ErrConflict):
-	// A missing head is reported where it is read; this is something that a head names.
-	case errors.Is(err, ledger.ErrNotFound), errors.Is(err, ledger.ErrTrimmed), errors.Is(err, metadata.ErrNotFound),
-		errors.Is(err, ledger.ErrCorrupt), errors.Is(err, cluster.ErrBadRecord):
-		kind = ErrCorrupt
-	}
-	return s.Errorf(kind, "%s", strings.TrimPrefix(err.Error(), kind.Error()+": "))
-}
-
-// Report is the error that an exported call returns for err.
-func (s Subject) Report(ctx context.Context, err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case ctx.Err() != nil:
-		return ctx.Err()
-	}
-	return s.Classify(err)
-}
-
-// ReportChange is Report for a call that commits: one that ends in an outage may have.
-func (s Subject) ReportChange(ctx context.Context, err error) error {
-	// A change that could not be journalled for want of bookies is in the metadata store all the same.
-	unjournalled := errors.Is(err, metadata.ErrUnavailable) || errors.Is(err, metadata.ErrOutcomeUnknown)
-	err = s.Report(ctx, err)
-	if typed, ok := errors.AsType[*Error](err); ok && (unjournalled || errors.Is(typed.Kind, ErrUnavailable)) {
-		typed.MaybeApplied = true
-	}
-	return err
 }

@@ -13,7 +13,8 @@ import (
 // maxDetailBytes keeps a status within the 8 KiB that gRPC clients allow for trailers.
 const maxDetailBytes = 1024
 
-// Only ErrUnavailable has the code that clients retry.
+// kinds gives each kind of Error its reason and its gRPC code. Clients retry on the code
+// Unavailable, so no kind but ErrUnavailable may have it.
 var kinds = []struct {
 	kind   error
 	reason failurev1.Reason
@@ -39,7 +40,7 @@ var kinds = []struct {
 	{ErrPermissionDenied, failurev1.Reason_REASON_PERMISSION_DENIED, codes.PermissionDenied},
 }
 
-// Status is what a handler returns for err.
+// Status returns err as the gRPC status that a handler should return. An Error travels in the status's details.
 func Status(err error) error {
 	typed, ok := errors.AsType[*Error](err)
 	if !ok {
@@ -64,7 +65,8 @@ func Status(err error) error {
 	return status.Error(codes.Internal, sent.Error())
 }
 
-// FromStatus undoes Status. It reports false for an error that is not a server's verdict.
+// FromStatus undoes Status. It reports false if err carries no Error, as when the
+// connection has failed and the server has said nothing.
 func FromStatus(err error) (*Error, bool) {
 	for _, detail := range status.Convert(err).Details() {
 		d, _ := detail.(*failurev1.ErrorDetail)
