@@ -31,360 +31,48 @@ linters:
           msg: wait on a condition or a context
         - pattern: ^testing\..*\.Skip
           msg: tests set up what they need
-    # Imports point down the table in docs/architecture.md. Each rule lists what
-    # its layer may import from this module; tests may import anything.
+    # Imports point down the layers in docs/architecture.md. A package here stands for all below it too.
     depguard:
       rules:
-        node:
+        clients:
           list-mode: lax
-          files: ["${base-path}/internal/node/**", "!$test"]
-          deny: &module [{ pkg: github.com/daybook-storage/daybook, desc: imports point down }]
+          files: ["${base-path}/{tier1,tier2,auth,fencing,api,internal/rpc,internal/background,internal/entry,internal/secret}/**", "!$test"]
+          deny: [{ pkg: github.com/daybook-storage/daybook, desc: a client links nothing of the servers }]
           allow:
-            - github.com/daybook-storage/daybook/internal/node
-            - github.com/daybook-storage/daybook/internal/access
-            - github.com/daybook-storage/daybook/internal/clusterflags
-            - github.com/daybook-storage/daybook/internal/metrics
-            - github.com/daybook-storage/daybook/internal/statuspage
-            - github.com/daybook-storage/daybook/internal/admin
-            - github.com/daybook-storage/daybook/internal/backup
-            - github.com/daybook-storage/daybook/internal/bench
-            - github.com/daybook-storage/daybook/internal/deletions
-            - github.com/daybook-storage/daybook/internal/janitor
-            - github.com/daybook-storage/daybook/internal/repair
-            - github.com/daybook-storage/daybook/internal/damage
-            - github.com/daybook-storage/daybook/internal/settings
-            - github.com/daybook-storage/daybook/internal/cli
-            - github.com/daybook-storage/daybook/stream
-            - github.com/daybook-storage/daybook/tier2
-            - github.com/daybook-storage/daybook/tier1
-            - github.com/daybook-storage/daybook/storageledger
-            - github.com/daybook-storage/daybook/internal/gateways
-            - github.com/daybook-storage/daybook/internal/catalog
-            - github.com/daybook-storage/daybook/internal/cut
-            - github.com/daybook-storage/daybook/internal/intents
-            - github.com/daybook-storage/daybook/internal/tails
-            - github.com/daybook-storage/daybook/internal/chain
-            - github.com/daybook-storage/daybook/internal/nameindex
-            - github.com/daybook-storage/daybook/internal/receipts
-            - github.com/daybook-storage/daybook/internal/failure
-            - github.com/daybook-storage/daybook/internal/ledgerapi
-            - github.com/daybook-storage/daybook/ledger
-            - github.com/daybook-storage/daybook/internal/protocol
-            - github.com/daybook-storage/daybook/internal/placement
-            - github.com/daybook-storage/daybook/internal/summons
-            - github.com/daybook-storage/daybook/bookie
-            - github.com/daybook-storage/daybook/internal/engine
-            - github.com/daybook-storage/daybook/internal/admission
-            - github.com/daybook-storage/daybook/internal/cluster
-            - github.com/daybook-storage/daybook/internal/ledgerref
-            - github.com/daybook-storage/daybook/internal/journal
-            - github.com/daybook-storage/daybook/internal/roster
-            - github.com/daybook-storage/daybook/internal/entry
-            - github.com/daybook-storage/daybook/internal/buffers
-            - github.com/daybook-storage/daybook/internal/rpc
+            - github.com/daybook-storage/daybook/api
             - github.com/daybook-storage/daybook/auth
-            - github.com/daybook-storage/daybook/internal/shortcut
-            - github.com/daybook-storage/daybook/coord
             - github.com/daybook-storage/daybook/fencing
-            - github.com/daybook-storage/daybook/metadata
-            - github.com/daybook-storage/daybook/internal/pebbledir
-            - github.com/daybook-storage/daybook/internal/directio
-            - github.com/daybook-storage/daybook/api
-        admin:
-          list-mode: lax
-          files: ["${base-path}/{internal/admin,internal/backup,internal/bench,internal/janitor,internal/repair,internal/damage,internal/deletions,internal/settings}/**", "!$test"]
-          deny: *module
-          allow:
-            - github.com/daybook-storage/daybook/internal/admin
-            - github.com/daybook-storage/daybook/internal/backup
-            - github.com/daybook-storage/daybook/internal/bench
-            - github.com/daybook-storage/daybook/internal/deletions
-            - github.com/daybook-storage/daybook/internal/janitor
-            - github.com/daybook-storage/daybook/internal/repair
-            - github.com/daybook-storage/daybook/internal/damage
-            - github.com/daybook-storage/daybook/internal/settings
-            - github.com/daybook-storage/daybook/internal/cli
-            - github.com/daybook-storage/daybook/stream
-            - github.com/daybook-storage/daybook/tier2
-            - github.com/daybook-storage/daybook/tier1
-            - github.com/daybook-storage/daybook/storageledger
-            - github.com/daybook-storage/daybook/internal/gateways
-            - github.com/daybook-storage/daybook/internal/catalog
-            - github.com/daybook-storage/daybook/internal/cut
-            - github.com/daybook-storage/daybook/internal/intents
-            - github.com/daybook-storage/daybook/internal/tails
-            - github.com/daybook-storage/daybook/internal/chain
-            - github.com/daybook-storage/daybook/internal/nameindex
-            - github.com/daybook-storage/daybook/internal/receipts
-            - github.com/daybook-storage/daybook/internal/failure
-            - github.com/daybook-storage/daybook/internal/ledgerapi
-            - github.com/daybook-storage/daybook/ledger
-            - github.com/daybook-storage/daybook/internal/protocol
-            - github.com/daybook-storage/daybook/internal/placement
-            - github.com/daybook-storage/daybook/internal/summons
-            - github.com/daybook-storage/daybook/internal/cluster
-            - github.com/daybook-storage/daybook/internal/ledgerref
-            - github.com/daybook-storage/daybook/internal/journal
-            - github.com/daybook-storage/daybook/internal/roster
+            - github.com/daybook-storage/daybook/internal/background
             - github.com/daybook-storage/daybook/internal/entry
-            - github.com/daybook-storage/daybook/internal/buffers
+            - github.com/daybook-storage/daybook/internal/protocol/placement
             - github.com/daybook-storage/daybook/internal/rpc
-            - github.com/daybook-storage/daybook/auth
-            - github.com/daybook-storage/daybook/internal/shortcut
-            - github.com/daybook-storage/daybook/coord
-            - github.com/daybook-storage/daybook/fencing
-            - github.com/daybook-storage/daybook/metadata
-            - github.com/daybook-storage/daybook/api
-        stream:
+            - github.com/daybook-storage/daybook/internal/secret
+        ledgers:
           list-mode: lax
-          files: ["${base-path}/stream/**", "!$test"]
-          deny: *module
-          allow:
-            - github.com/daybook-storage/daybook/stream
-            - github.com/daybook-storage/daybook/storageledger
-            - github.com/daybook-storage/daybook/coord
-            - github.com/daybook-storage/daybook/fencing
-            - github.com/daybook-storage/daybook/metadata
-            - github.com/daybook-storage/daybook/api
-        tier2:
-          list-mode: lax
-          files: ["${base-path}/tier2/**", "!$test"]
-          deny: *module
-          allow:
-            - github.com/daybook-storage/daybook/tier2
-            - github.com/daybook-storage/daybook/storageledger
-            - github.com/daybook-storage/daybook/internal/gateways
-            - github.com/daybook-storage/daybook/internal/catalog
-            - github.com/daybook-storage/daybook/internal/cut
-            - github.com/daybook-storage/daybook/internal/intents
-            - github.com/daybook-storage/daybook/internal/tails
-            - github.com/daybook-storage/daybook/internal/chain
-            - github.com/daybook-storage/daybook/internal/nameindex
-            - github.com/daybook-storage/daybook/internal/receipts
-            - github.com/daybook-storage/daybook/internal/failure
-            - github.com/daybook-storage/daybook/internal/ledgerapi
-            - github.com/daybook-storage/daybook/ledger
-            - github.com/daybook-storage/daybook/internal/protocol
-            - github.com/daybook-storage/daybook/internal/placement
-            - github.com/daybook-storage/daybook/internal/summons
-            - github.com/daybook-storage/daybook/internal/cluster
-            - github.com/daybook-storage/daybook/internal/ledgerref
-            - github.com/daybook-storage/daybook/internal/journal
-            - github.com/daybook-storage/daybook/internal/roster
-            - github.com/daybook-storage/daybook/internal/entry
-            - github.com/daybook-storage/daybook/internal/buffers
-            - github.com/daybook-storage/daybook/internal/rpc
-            - github.com/daybook-storage/daybook/auth
-            - github.com/daybook-storage/daybook/internal/shortcut
-            - github.com/daybook-storage/daybook/coord
-            - github.com/daybook-storage/daybook/fencing
-            - github.com/daybook-storage/daybook/metadata
-            - github.com/daybook-storage/daybook/api
-        tier1:
-          list-mode: lax
-          files: ["${base-path}/tier1/**", "!$test"]
-          deny: *module
-          allow:
-            - github.com/daybook-storage/daybook/tier1
-            - github.com/daybook-storage/daybook/internal/gateways
-            - github.com/daybook-storage/daybook/internal/catalog
-            - github.com/daybook-storage/daybook/internal/cut
-            - github.com/daybook-storage/daybook/internal/intents
-            - github.com/daybook-storage/daybook/internal/tails
-            - github.com/daybook-storage/daybook/internal/chain
-            - github.com/daybook-storage/daybook/internal/nameindex
-            - github.com/daybook-storage/daybook/internal/receipts
-            - github.com/daybook-storage/daybook/internal/failure
-            - github.com/daybook-storage/daybook/internal/ledgerapi
-            - github.com/daybook-storage/daybook/ledger
-            - github.com/daybook-storage/daybook/internal/protocol
-            - github.com/daybook-storage/daybook/internal/placement
-            - github.com/daybook-storage/daybook/internal/summons
-            - github.com/daybook-storage/daybook/internal/cluster
-            - github.com/daybook-storage/daybook/internal/ledgerref
-            - github.com/daybook-storage/daybook/internal/journal
-            - github.com/daybook-storage/daybook/internal/roster
-            - github.com/daybook-storage/daybook/internal/entry
-            - github.com/daybook-storage/daybook/internal/buffers
-            - github.com/daybook-storage/daybook/internal/rpc
-            - github.com/daybook-storage/daybook/auth
-            - github.com/daybook-storage/daybook/internal/shortcut
-            - github.com/daybook-storage/daybook/coord
-            - github.com/daybook-storage/daybook/fencing
-            - github.com/daybook-storage/daybook/metadata
-            - github.com/daybook-storage/daybook/api
-        storageledger:
-          list-mode: lax
-          files: ["${base-path}/storageledger/**", "!$test"]
-          deny: *module
-          allow:
-            - github.com/daybook-storage/daybook/storageledger
-            - github.com/daybook-storage/daybook/internal/gateways
-            - github.com/daybook-storage/daybook/internal/catalog
-            - github.com/daybook-storage/daybook/internal/cut
-            - github.com/daybook-storage/daybook/internal/intents
-            - github.com/daybook-storage/daybook/internal/tails
-            - github.com/daybook-storage/daybook/internal/chain
-            - github.com/daybook-storage/daybook/internal/nameindex
-            - github.com/daybook-storage/daybook/internal/receipts
-            - github.com/daybook-storage/daybook/internal/failure
-            - github.com/daybook-storage/daybook/internal/ledgerapi
-            - github.com/daybook-storage/daybook/ledger
-            - github.com/daybook-storage/daybook/internal/protocol
-            - github.com/daybook-storage/daybook/internal/placement
-            - github.com/daybook-storage/daybook/internal/summons
-            - github.com/daybook-storage/daybook/internal/cluster
-            - github.com/daybook-storage/daybook/internal/ledgerref
-            - github.com/daybook-storage/daybook/internal/journal
-            - github.com/daybook-storage/daybook/internal/roster
-            - github.com/daybook-storage/daybook/internal/entry
-            - github.com/daybook-storage/daybook/internal/buffers
-            - github.com/daybook-storage/daybook/internal/rpc
-            - github.com/daybook-storage/daybook/auth
-            - github.com/daybook-storage/daybook/internal/shortcut
-            - github.com/daybook-storage/daybook/coord
-            - github.com/daybook-storage/daybook/fencing
-            - github.com/daybook-storage/daybook/metadata
-            - github.com/daybook-storage/daybook/api
+          files: ["${base-path}/{ledger,bookie,coord,metadata,internal/cluster,internal/engine,internal/journal,internal/protocol}/**", "!$test"]
+          deny:
+            - { pkg: github.com/daybook-storage/daybook/tier, desc: ledgers are below segments and logs }
+            - { pkg: github.com/daybook-storage/daybook/storageledger, desc: ledgers are below segments and logs }
+            - { pkg: github.com/daybook-storage/daybook/internal/chain/, desc: ledgers are below segments and logs }
+            - { pkg: github.com/daybook-storage/daybook/internal/gateway, desc: ledgers are below segments and logs }
+            - { pkg: github.com/daybook-storage/daybook/internal/kafka, desc: ledgers are below segments and logs }
+          allow: [github.com/daybook-storage/daybook/internal/chain/nameindex]
         chains:
           list-mode: lax
-          files: ["${base-path}/{internal/gateways,internal/catalog,internal/cut,internal/intents,internal/tails,internal/receipts,internal/failure,internal/ledgerapi}/**", "!$test"]
-          deny: *module
-          allow:
-            - github.com/daybook-storage/daybook/internal/gateways
-            - github.com/daybook-storage/daybook/internal/catalog
-            - github.com/daybook-storage/daybook/internal/cut
-            - github.com/daybook-storage/daybook/internal/intents
-            - github.com/daybook-storage/daybook/internal/tails
-            - github.com/daybook-storage/daybook/internal/chain
-            - github.com/daybook-storage/daybook/internal/nameindex
-            - github.com/daybook-storage/daybook/internal/receipts
-            - github.com/daybook-storage/daybook/internal/failure
-            - github.com/daybook-storage/daybook/internal/ledgerapi
-            - github.com/daybook-storage/daybook/ledger
-            - github.com/daybook-storage/daybook/internal/protocol
-            - github.com/daybook-storage/daybook/internal/placement
-            - github.com/daybook-storage/daybook/internal/summons
-            - github.com/daybook-storage/daybook/internal/cluster
-            - github.com/daybook-storage/daybook/internal/ledgerref
-            - github.com/daybook-storage/daybook/internal/journal
-            - github.com/daybook-storage/daybook/internal/roster
-            - github.com/daybook-storage/daybook/internal/entry
-            - github.com/daybook-storage/daybook/internal/buffers
-            - github.com/daybook-storage/daybook/internal/rpc
-            - github.com/daybook-storage/daybook/auth
-            - github.com/daybook-storage/daybook/internal/shortcut
-            - github.com/daybook-storage/daybook/coord
-            - github.com/daybook-storage/daybook/fencing
-            - github.com/daybook-storage/daybook/metadata
-            - github.com/daybook-storage/daybook/api
-        ledger:
+          files: ["${base-path}/{storageledger,internal/chain,internal/gateway,internal/kafka}/**", "!$test"]
+          deny:
+            - { pkg: github.com/daybook-storage/daybook/internal/backup, desc: segments and logs do not depend on their upkeep }
+            - { pkg: github.com/daybook-storage/daybook/internal/repair, desc: segments and logs do not depend on their upkeep }
+        wiring:
           list-mode: lax
-          files: ["${base-path}/{ledger,internal/chain,internal/nameindex,internal/protocol,internal/placement,internal/summons}/**", "!$test"]
-          deny: *module
-          allow:
-            - github.com/daybook-storage/daybook/internal/chain
-            - github.com/daybook-storage/daybook/internal/nameindex
-            - github.com/daybook-storage/daybook/ledger
-            - github.com/daybook-storage/daybook/internal/protocol
-            - github.com/daybook-storage/daybook/internal/placement
-            - github.com/daybook-storage/daybook/internal/summons
-            - github.com/daybook-storage/daybook/internal/cluster
-            - github.com/daybook-storage/daybook/internal/ledgerref
-            - github.com/daybook-storage/daybook/internal/journal
-            - github.com/daybook-storage/daybook/internal/roster
-            - github.com/daybook-storage/daybook/internal/entry
-            - github.com/daybook-storage/daybook/internal/buffers
-            - github.com/daybook-storage/daybook/internal/rpc
-            - github.com/daybook-storage/daybook/auth
-            - github.com/daybook-storage/daybook/internal/shortcut
-            - github.com/daybook-storage/daybook/coord
-            - github.com/daybook-storage/daybook/fencing
-            - github.com/daybook-storage/daybook/metadata
-            - github.com/daybook-storage/daybook/api
-        journal:
-          list-mode: lax
-          files: ["${base-path}/internal/journal/**", "!$test"]
-          deny: *module
-          allow:
-            - github.com/daybook-storage/daybook/internal/protocol
-            - github.com/daybook-storage/daybook/internal/cluster
-            - github.com/daybook-storage/daybook/internal/roster
-            - github.com/daybook-storage/daybook/internal/rpc
-            - github.com/daybook-storage/daybook/coord
-            - github.com/daybook-storage/daybook/metadata
-            - github.com/daybook-storage/daybook/api
-        bookie:
-          list-mode: lax
-          files: ["${base-path}/{bookie,internal/engine,internal/admission}/**", "!$test"]
-          deny: *module
-          allow:
-            - github.com/daybook-storage/daybook/bookie
-            - github.com/daybook-storage/daybook/internal/engine
-            - github.com/daybook-storage/daybook/internal/admission
-            - github.com/daybook-storage/daybook/internal/cluster
-            - github.com/daybook-storage/daybook/internal/ledgerref
-            - github.com/daybook-storage/daybook/internal/journal
-            - github.com/daybook-storage/daybook/internal/roster
-            - github.com/daybook-storage/daybook/internal/entry
-            - github.com/daybook-storage/daybook/internal/buffers
-            - github.com/daybook-storage/daybook/internal/rpc
-            - github.com/daybook-storage/daybook/auth
-            - github.com/daybook-storage/daybook/internal/shortcut
-            - github.com/daybook-storage/daybook/coord
-            - github.com/daybook-storage/daybook/fencing
-            - github.com/daybook-storage/daybook/metadata
-            - github.com/daybook-storage/daybook/internal/pebbledir
-            - github.com/daybook-storage/daybook/internal/directio
-            - github.com/daybook-storage/daybook/api
-        cluster:
-          list-mode: lax
-          files: ["${base-path}/{internal/cluster,internal/ledgerref,internal/roster,internal/entry,internal/buffers,internal/rpc,internal/shortcut,coord}/**", "!$test"]
-          deny: *module
-          allow:
-            - github.com/daybook-storage/daybook/internal/cluster
-            - github.com/daybook-storage/daybook/internal/ledgerref
-            - github.com/daybook-storage/daybook/internal/roster
-            - github.com/daybook-storage/daybook/internal/entry
-            - github.com/daybook-storage/daybook/internal/buffers
-            - github.com/daybook-storage/daybook/internal/rpc
-            - github.com/daybook-storage/daybook/auth
-            - github.com/daybook-storage/daybook/internal/shortcut
-            - github.com/daybook-storage/daybook/coord
-            - github.com/daybook-storage/daybook/fencing
-            - github.com/daybook-storage/daybook/metadata
-            - github.com/daybook-storage/daybook/api
-        fencing:
-          list-mode: lax
-          files: ["${base-path}/fencing/**", "!$test"]
-          deny: *module
-          allow:
-            - github.com/daybook-storage/daybook/fencing
-            - github.com/daybook-storage/daybook/metadata
-            - github.com/daybook-storage/daybook/api
-        metadata:
-          list-mode: lax
-          files: ["${base-path}/{metadata,internal/pebbledir,internal/directio}/**", "!$test", "!**/conformance/**"]
-          deny: *module
-          allow:
-            - github.com/daybook-storage/daybook/metadata
-            - github.com/daybook-storage/daybook/internal/pebbledir
-            - github.com/daybook-storage/daybook/internal/directio
-            - github.com/daybook-storage/daybook/api
-        api:
-          list-mode: lax
-          files: ["${base-path}/api/**", "!$test"]
-          deny: *module
-          allow:
-            - github.com/daybook-storage/daybook/api
+          files: ["$all", "!${base-path}/{cmd,examples,test,bench,bookie,internal/engine,internal/node}/**", "!$test"]
+          deny:
+            - { pkg: github.com/daybook-storage/daybook/bookie, desc: only the wiring of a server knows its bookie }
+            - { pkg: github.com/daybook-storage/daybook/internal/engine, desc: only the wiring of a server knows its bookie }
+            - { pkg: github.com/daybook-storage/daybook/internal/node, desc: only the wiring of a server knows its bookie }
         no-io:
           list-mode: lax
-          files:
-            - "${base-path}/fencing/**"
-            - "${base-path}/internal/protocol/**"
-            - "${base-path}/internal/admission/**"
-            - "${base-path}/internal/placement/**"
-            - "!$test"
+          files: ["${base-path}/{fencing,internal/protocol,internal/engine/admission}/**", "!$test"]
           deny:
             - { pkg: context, desc: protocol logic does no I/O }
             - { pkg: net, desc: protocol logic does no I/O }
@@ -393,7 +81,7 @@ linters:
             - { pkg: math/rand, desc: protocol logic does no I/O }
             - { pkg: google.golang.org/grpc, desc: protocol logic does no I/O }
             - { pkg: github.com/daybook-storage/daybook/metadata, desc: protocol logic does no I/O }
-            - { pkg: github.com/daybook-storage/daybook/internal/rpc, desc: protocol logic does no I/O }
+            - { pkg: github.com/daybook-storage/daybook/internal/rpc$, desc: protocol logic does no I/O }
 
 formatters:
   enable:

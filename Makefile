@@ -3,12 +3,14 @@ PYTHON := $(CURDIR)/.cache/python
 BENCH := $(CURDIR)/.cache/bench
 ZOOKEEPER := $(CURDIR)/.cache/pravega-zookeeper
 MAVEN := mvn --batch-mode --quiet
+REQUIRE := @test/require.sh
 COPY_JARS := org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies
 
 # These open a store thousands of times, which takes ten times as long under the race detector.
 DISK_FAULTS := TestPowerLossAtEverySync|TestFailingDisk|TestDamagedFiles
-# The first starts no goroutine. The second measures the heap, where race builds of Pebble may put memtables.
-# The third repeats, with each fault at each step, operations that other tests run under the race detector.
+# These run without the race detector too. TestLedger starts no goroutine. TestIdleSegments... measures the heap,
+# where race builds of Pebble may put memtables. TestEveryMetadataStep repeats, with each fault at each step,
+# operations that other tests run under the race detector.
 NO_RACE := ^TestLedger$$|TestIdleSegmentsHoldNoGoroutineOrBuffer|TestEveryMetadataStep
 # These start the built commands.
 PROCESSES := test/e2e test/chaos
@@ -31,11 +33,13 @@ dist: ## Static archives in dist/
 	done
 	cd dist && shasum -a 256 *.tar.gz > SHA256SUMS
 
-test: ## The tests that have no target of their own, with a real ZooKeeper (needs Java and Maven)
+test: ## The tests that have no target of their own, with a real ZooKeeper
+	$(REQUIRE) go cc java mvn
 	go test -race -count=1 -parallel 4 -timeout 9m -skip '$(DISK_FAULTS)|$(NO_RACE)' $(filter-out $(addprefix %/,$(PROCESSES)),$(shell go list ./...))
 	go test -count=1 -parallel 4 -timeout 9m -run '$(DISK_FAULTS)|$(NO_RACE)' ./tier2 ./tier1 ./internal/engine ./test/sim
 
-test-processes: ## The commands as processes, from end to end and under faults (needs Java and Maven)
+test-processes: ## The commands as processes, from end to end and under faults
+	$(REQUIRE) go cc java mvn unshare
 	go test -race -count=1 -parallel 4 -timeout 15m $(addprefix ./,$(PROCESSES))
 
 test-python: $(PYTHON)/installed ## Type-check examples/python, and run it against a server
@@ -45,15 +49,19 @@ test-python: $(PYTHON)/installed ## Type-check examples/python, and run it again
 	go test -tags python -count=1 -run TestPythonExample ./test/e2e
 
 test-browser: ## The status page in headless Chromium; SCREENSHOTS=DIR keeps its pictures
+	$(REQUIRE) go java mvn chromium
 	go test -tags browser -count=1 -run TestStatusPage ./test/e2e -screenshots "$(abspath $(SCREENSHOTS))"
 
-test-kafka: ## kcat, and Apache Kafka's Java clients and tools, against a cluster (needs kcat and Java 17)
+test-kafka: ## kcat, and Apache Kafka's Java clients and tools, against a cluster
+	$(REQUIRE) go java mvn kcat
 	go test -tags kafka -count=1 -run OfOthers ./test/e2e
 
 test-upgrade: ## From the last release, one server at a time under writes (needs the release's commit in this clone)
+	$(REQUIRE) go java mvn git
 	go test -tags upgrade -count=1 -timeout 10m ./test/upgrade
 
 test-pravega: build $(ZOOKEEPER) ## Lint and test the Java client and the plug-in, and run Pravega on them (needs JDK 17, Maven and OpenSSL)
+	$(REQUIRE) javac mvn openssl
 	rm -rf bindings/pravega/*/target/logs
 	$(MAVEN) --file bindings/pravega checkstyle:check verify
 
@@ -143,16 +151,19 @@ $(BENCH)/nats-server: bench/go.mod
 	touch $@
 
 $(BENCH)/bookkeeper/Driver.class: bench/bookkeeper/pom.xml bench/bookkeeper/Driver.java
+	$(REQUIRE) javac mvn
 	rm -rf $(@D)
 	$(MAVEN) --file $< $(COPY_JARS) -DoutputDirectory=$(@D)
 	javac -Xlint:all,-path,-processing -Werror -cp '$(@D)/*' -d $(@D) bench/bookkeeper/Driver.java
 
 $(ZOOKEEPER): test/harness/zookeeper/pom.xml
+	$(REQUIRE) java mvn
 	rm -rf $@ $@.part
 	$(MAVEN) --file $< $(COPY_JARS) -DoutputDirectory=$@.part
 	mv $@.part $@
 
 $(PYTHON)/installed: tools/python/requirements.txt examples/python/requirements.txt
+	$(REQUIRE) python3
 	python3 -m venv $(PYTHON)
 	$(PYTHON)/bin/pip install --quiet --disable-pip-version-check --requirement $<
 	touch $@

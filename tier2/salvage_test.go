@@ -1,7 +1,12 @@
 package tier2_test
 
 import (
+	"context"
+	"errors"
 	"testing"
+
+	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
+	"github.com/daybook-storage/daybook/test/inproc"
 
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cluster"
@@ -39,4 +44,31 @@ func TestASalvageThatEndsBeforeTheStartOffsetHidesNoNewWriteAndEndsTheOwner(t *t
 	f.NoError(err)
 	f.EqualValues(2, f.append(1, owner, "new"))
 	f.holds(2, owner, "new")
+}
+
+func TestAnOutageWhileATailIsFencedFailsTheCall(t *testing.T) {
+	f := start(t)
+	handle := f.create("s", tier2.CreateOptions{}, "abcdef")
+	tail := cluster.Ledgers.Path(f.head(handle).Tail.LedgerId)
+	for _, n := range f.Nodes {
+		n.SetHook(inproc.On(func(context.Context, *gatewayv1.TailRequest) error { return errors.New("silent") }))
+	}
+
+	for name, call := range map[string]func(gateway) error{
+		"Salvage": func(g gateway) error { _, _, err := g.Salvage(f.ctx, "s", nil); return err },
+		"Info":    func(g gateway) error { _, err := g.Info(f.ctx, "s", 0); return err },
+		"Read":    func(g gateway) error { _, err := g.NewCursor(f.ctx, handle, 0, 6); return err },
+	} {
+		g := f.newGateway()
+		// The recovery fails, and so does the second read of the head that follows it.
+		g.metadata.BeforeGet = func(path string) {
+			if path == tail {
+				g.metadata.Down.Store(true)
+			}
+		}
+		f.ErrorIs(call(g), tier2.ErrUnavailable, name)
+		f.True(g.metadata.Down.Load(), name)
+		g.crash()
+	}
+	f.holds(0, handle, "abcdef")
 }

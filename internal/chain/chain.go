@@ -1,7 +1,13 @@
-// Package chain keeps a sequence of ledger extents of any length in small
-// records. A head holds the newest links itself; older ones are folded into
-// immutable pages, and pages into pages, so the head grows with the logarithm
-// of the extent count. Lengths are bytes in a segment and records in a log.
+// Package chain is the data structure that lists the closed ledgers of a segment or log.
+//
+// A chain is a sequence of links. A link is either an extent (a range of one closed ledger) or a page
+// (an immutable record that holds more links). A head holds the newest links itself. Older ones are folded
+// into pages, and pages into pages, so a head grows only with the logarithm of the number of extents.
+// Links have lengths and no offsets, which is why a concat can move them without rewriting any page.
+// Lengths count bytes in a segment and records in a log.
+//
+// This file reads chains, and edit.go changes them. The packages below this one are the rest of what segments
+// and logs are built from. Start with lifecycle, which uses most of the others.
 package chain
 
 import (
@@ -27,7 +33,7 @@ const (
 // Link is an extent or a page.
 type Link = recordsv1.Link
 
-// Pages reads and writes chain pages.
+// Pages reads and writes the pages of chains. Pages never change, so it caches them.
 type Pages struct {
 	store metadata.Store
 	ids   *cluster.IDs
@@ -40,19 +46,21 @@ func NewPages(store metadata.Store, ids *cluster.IDs) *Pages {
 	return &Pages{store: store, ids: ids, cache: cache}
 }
 
-// Extent links the start of a ledger, none of which was written after closedUnixMs.
+// Extent returns a link to the first length bytes or records of a ledger. closedUnixMs is
+// when the last of them was written, or later; retention by age goes by it.
 func Extent(ledger ledgerref.Ref, length, closedUnixMs int64) *Link {
 	extent := &recordsv1.Extent{LedgerId: ledger.ID, LedgerIdentity: ledger.Identity}
 	return &Link{Length: length, ClosedUnixMs: closedUnixMs, Target: &recordsv1.Link_Extent{Extent: extent}}
 }
 
-// pageLink refers to a page that holds links, and sums them up.
+// pageLink returns the link to a page that holds links. It sums up what is below it: length,
+// number of extents, latest closing time, and a hash of the ledgers' identities.
 func pageLink(id uint64, height uint32, links []*Link) *Link {
 	page := &recordsv1.PageRef{PageId: id, Height: height, Extents: Extents(links)}
 	ref := &Link{Length: Length(links), Target: &recordsv1.Link_Page{Page: page}}
 	for _, link := range links {
 		ref.ClosedUnixMs = max(ref.ClosedUnixMs, link.ClosedUnixMs)
-		// Identities are random, so any odd factor will do.
+		// Identities are random, so this simple hash is enough to tell one page from another.
 		page.Identity = 31*page.Identity + identityOf(link)
 	}
 	return ref
@@ -62,8 +70,9 @@ func identityOf(link *Link) uint64 {
 	return cmp.Or(link.GetExtent().GetLedgerIdentity(), link.GetPage().GetIdentity())
 }
 
-// Format is the version of a record that holds links and a tail, which may be nil. It is 2 if they
-// have an identity, because a program of format 1 would go by the id alone.
+// Format returns the format version that a record needs if it holds these links and this tail, which
+// may be nil. That is 2 if any of their ledgers has an identity: a program of format 1 would
+// ignore the identity and go by the id alone, so it must refuse the record.
 func Format(links []*Link, tail *recordsv1.Tail) uint32 {
 	if tail.GetLedgerIdentity() != 0 || slices.ContainsFunc(links, func(link *Link) bool { return identityOf(link) != 0 }) {
 		return cluster.Format2
@@ -79,7 +88,7 @@ func Length(links []*Link) (length int64) {
 	return length
 }
 
-// Extents counts a chain's extents.
+// Extents counts the extents in links, also those in pages.
 func Extents(links []*Link) (count int64) {
 	for _, link := range links {
 		count += max(1, link.GetPage().GetExtents())
@@ -87,42 +96,50 @@ func Extents(links []*Link) (count int64) {
 	return count
 }
 
-// Walk visits the extents that end after from, in order and each with the offset
-// of its start, until visit returns false.
+// Walk visits, in order, the extents that end after the offset from, until visit returns false.
+// visit gets the offset at which each starts. Offsets count from the start of links.
 func (p *Pages) Walk(ctx context.Context, links []*Link, from int64, visit func(offset int64, extent *Link) bool) error {
 	_, err := p.walk(ctx, links, 0, from, visit)
 	return err
 }
 
+// walk is Walk for links that start at offset. It reports whether visit wants more.
 func (p *Pages) walk(ctx context.Context, links []*Link, offset, from int64, visit func(int64, *Link) bool) (more bool, err error) {
 	for _, link := range links {
-		switch more = true; {
-		case offset+link.Length <= from:
-		case link.GetPage() == nil:
-			more = visit(offset, link)
-		default:
-			var below []*Link
-			if below, err = p.Load(ctx, link); err == nil {
-				more, err = p.walk(ctx, below, offset, from, visit)
-			}
+		start := offset
+		offset += link.Length
+		if offset <= from {
+			continue
 		}
-		if offset += link.Length; !more || err != nil {
+		if link.GetPage() == nil {
+			if !visit(start, link) {
+				return false, nil
+			}
+			continue
+		}
+		below, err := p.Load(ctx, link)
+		if err != nil {
+			return false, err
+		}
+		if more, err := p.walk(ctx, below, start, from, visit); !more || err != nil {
 			return false, err
 		}
 	}
 	return true, nil
 }
 
-// Position is a place in a ledger, and how much from it on belongs to the chain.
+// Position is a place in a ledger. Remaining is how much of that ledger, from Offset on, belongs to the chain.
 type Position struct {
 	Ledger            ledgerref.Ref
 	Offset, Remaining int64
 }
 
-// Find locates offset, counted from the chain's start.
+// Find returns the ledger, and the place in it, of an offset that counts from the start of links.
 func (p *Pages) Find(ctx context.Context, links []*Link, offset int64) (at Position, err error) {
 	err = p.Walk(ctx, links, offset, func(start int64, link *Link) bool {
-		at = Position{Ledger: ledgerref.In(link.GetExtent()), Offset: link.GetExtent().GetStart() + offset - start, Remaining: start + link.Length - offset}
+		extent := link.GetExtent()
+		within := offset - start
+		at = Position{Ledger: ledgerref.In(extent), Offset: extent.GetStart() + within, Remaining: link.Length - within}
 		return false
 	})
 	if err == nil && at.Remaining == 0 {
@@ -131,7 +148,8 @@ func (p *Pages) Find(ctx context.Context, links []*Link, offset int64) (at Posit
 	return at, err
 }
 
-// pageKey is all that a link says of its page. The id alone could be another page's, once the metadata has gone back in time.
+// pageKey is all that a link says of its page. The cache does not go by the id alone, because
+// metadata that has been rolled back hands the same ids out again for other pages.
 type pageKey struct {
 	id, identity                  uint64
 	length, extents, closedUnixMs int64
@@ -142,7 +160,8 @@ func keyOf(link *Link) pageKey {
 	return pageKey{page.GetPageId(), page.GetIdentity(), link.Length, page.GetExtents(), link.ClosedUnixMs}
 }
 
-// Load returns the links in a page. The page is gone if the head that led to it is out of date.
+// Load returns the links in a page. It can fail with metadata.ErrNotFound
+// if the head that led to the page is out of date, since pages are deleted once unlinked.
 func (p *Pages) Load(ctx context.Context, link *Link) ([]*Link, error) {
 	key := keyOf(link)
 	if links, ok := p.cache.Get(key); ok {

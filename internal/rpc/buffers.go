@@ -7,31 +7,37 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc/buffers"
 )
 
-// EntryBuffer is empty, with room for size bytes. It suits the entries of a bookie's
-// ReadResponse, which go back to the pool once they are sent.
+// EntryBuffer returns an empty pooled buffer with room for size bytes. A bookie builds the entries
+// of a ReadResponse in one, and the codec returns it to the pool once the response is sent.
 func EntryBuffer(size int) []byte { return (*buffers.Shared.Get(size))[:0] }
 
-// Borrowed has RecvMsg put a message's bulk fields in a pooled buffer. To gRPC's own codec it is just the message.
+// Borrowed wraps a message that is about to be received. Passed to RecvMsg, it has the codec keep the
+// message's large fields in a pooled buffer, until Release. gRPC's own codec would see just the message.
 type Borrowed struct {
 	proto.Message
-	// Local is set if the message was made in this process, and never encoded.
+	// Local is set if the message came by a local call, and so was never encoded.
 	Local  bool
 	buffer *[]byte
 }
 
-// Borrow is a call option that does the same for a unary call's reply, whatever its Message.
+// Borrow is a call option that has a unary call's reply kept in the pooled buffer
+// of a Borrowed. That one's Message is not used, and may be nil.
 type Borrow struct {
 	grpc.CallOption
 	into *Borrowed
 }
 
-// Option returns the Borrow that fills b.
+// Option returns the call option that lends b the buffer of the reply.
 func (b *Borrowed) Option() Borrow { return Borrow{grpc.ForceCodecV2(codec{into: b}), b} }
 
-// Take is for a call that passes no codec: it hands over the reply's EntryBuffer.
-func (b Borrow) Take(entries []byte) { b.into.buffer, b.into.Local = &entries, true }
+// Take does the codec's part for a local call, which uses none: it lends the Borrowed the reply's EntryBuffer.
+func (b Borrow) Take(entries []byte) {
+	b.into.buffer = &entries
+	b.into.Local = true
+}
 
-// Release ends all use of the message's bytes. It is optional.
+// Release returns the buffer to the pool, after which the message's bytes must not be used.
+// Without a Release, the garbage collector frees the buffer.
 func (b *Borrowed) Release() {
 	if b.buffer != nil {
 		buffers.Shared.Put(b.buffer)

@@ -16,7 +16,7 @@ func transportCredentials(config func() *tls.Config) credentials.TransportCreden
 	return currentTLS{credentials.NewTLS(nil), config}
 }
 
-// currentTLS gives each reconnection the certificates of its own time.
+// currentTLS asks for the TLS configuration at each handshake, so that a reconnection uses renewed certificates.
 type currentTLS struct {
 	credentials.TransportCredentials
 	config func() *tls.Config
@@ -32,7 +32,7 @@ func (c currentTLS) ClientHandshake(ctx context.Context, authority string, conn 
 	return credentials.NewTLS(config).ClientHandshake(ctx, authority, conn)
 }
 
-// headers go with every call of a pool.
+// headers are sent with every call of a Pool: the cluster that the call is meant for, and the caller's token.
 type headers struct {
 	clusterID string
 	token     func() string

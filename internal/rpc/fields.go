@@ -8,20 +8,26 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-// maxRequestFields bounds what a request takes once decoded: a field can be two
-// bytes on the wire, and a hundred in memory.
+// maxRequestFields bounds the memory that a request takes once it is decoded. The limit on a message's
+// size does not: a field can take two bytes on the wire, and a hundred in memory.
 const maxRequestFields = 1 << 17
 
 var errTooManyFields = fmt.Errorf("a request has at most %d fields; split it", maxRequestFields)
 
+// checkFields refuses an encoded request that has too many fields. Replies are not checked.
 func checkFields(encoded []byte, message protoreflect.MessageDescriptor) error {
-	if len(encoded) > 2*maxRequestFields && strings.HasSuffix(string(message.Name()), "Request") && countFields(encoded, message) > maxRequestFields {
+	// A field takes at least two bytes, so a short message needs no counting.
+	if len(encoded) <= 2*maxRequestFields || !strings.HasSuffix(string(message.Name()), "Request") {
+		return nil
+	}
+	if countFields(encoded, message) > maxRequestFields {
 		return errTooManyFields
 	}
 	return nil
 }
 
-// countFields stops at what is malformed, which decoding then reports.
+// countFields counts the fields of a message and of those nested in it. It stops once it is
+// past the limit, or at malformed input, which decoding then reports.
 func countFields(encoded []byte, message protoreflect.MessageDescriptor) (count int) {
 	for ; count <= maxRequestFields; count++ {
 		number, wireType, size := protowire.ConsumeField(encoded)

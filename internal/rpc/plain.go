@@ -2,13 +2,13 @@ package rpc
 
 import "google.golang.org/grpc/status"
 
-// plainError prints without gRPC's boilerplate.
+// plainError is a gRPC status that prints without the "rpc error: code = ..." prefix.
 type plainError struct{ status *status.Status }
 
 func (e plainError) Error() string              { return e.status.Message() }
 func (e plainError) GRPCStatus() *status.Status { return e.status }
 
-// Plain keeps the status of a call's error, and has it print as its message alone.
+// Plain returns a call's error in a form that prints as the server's message alone. It keeps the gRPC status.
 func Plain(err error) error {
 	if s, ok := status.FromError(err); ok && err != nil {
 		return plainError{s}

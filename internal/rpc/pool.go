@@ -30,8 +30,8 @@ type Pool struct {
 	conns     map[string]*grpc.ClientConn // nil once closed
 }
 
-// NewPool returns a pool whose calls only clusterID's servers accept, or any
-// server if it is empty.
+// NewPool returns a pool whose calls only the servers of that cluster accept, or any server
+// if clusterID is empty. own is the caller's credentials.
 func NewPool(clusterID string, own auth.Credentials) *Pool {
 	return &Pool{clusterID: clusterID, own: own, conns: map[string]*grpc.ClientConn{}}
 }
@@ -49,7 +49,8 @@ func (p *Pool) Get(address string) (*grpc.ClientConn, error) {
 		if conn.GetState() != connectivity.TransientFailure {
 			return conn, nil
 		}
-		// Whoever was just handed it should fail with its cause, not with "closing".
+		// The old connection is closed a little later. A caller that has just got it
+		// should learn why it has failed, and not only that it is closing.
 		time.AfterFunc(time.Second, func() { _ = conn.Close() })
 	}
 	conn, err := grpc.NewClient("passthrough:///"+address,

@@ -1,4 +1,8 @@
-// Package rpc holds the gRPC settings that Daybook's clients and servers share.
+// Package rpc is Daybook's use of gRPC, which all its clients and servers share: how a server is set up
+// (this file), pooled connections (pool.go), and a codec that avoids copying entries (codec.go).
+//
+// The packages below it add typed errors (failure), moving a client's calls to another gateway (failover),
+// what clients and gateways agree on (wire), pooled memory (buffers), and calls within one process (local).
 package rpc
 
 import (
@@ -17,11 +21,12 @@ import (
 )
 
 const (
-	// FrameBytes is where senders stop filling a message.
+	// FrameBytes is the size at which senders stop filling a frame, which is one message of a stream.
 	FrameBytes = 1 << 20
-	// BurstBytes is where a bookie stops waiting for the frames that a sender has announced.
+	// BurstBytes bounds a burst. A sender can say that another frame follows at once,
+	// and a bookie then stores them together, up to this size.
 	BurstBytes = 8 * FrameBytes
-	// FrameItems bounds the adds and LAC updates of one frame, and so the reply to it.
+	// FrameItems bounds the adds and LAC updates of one frame, which also bounds the size of its reply.
 	FrameItems = 4096
 	// maxMessageBytes fits a nearly full frame and one more entry of the largest size.
 	maxMessageBytes  = 6 << 20
@@ -42,22 +47,24 @@ const (
 	forwardedHeader = "daybook-forwarded"
 )
 
-// Forwarding marks the calls under ctx as passed on by a gateway.
+// Forwarding returns a context whose calls say that a gateway has passed them on.
 func Forwarding(ctx context.Context) context.Context {
 	return grpcmetadata.AppendToOutgoingContext(ctx, forwardedHeader, "1")
 }
 
-// IsForwarded is the server's side of Forwarding.
+// IsForwarded reports whether an incoming call was made with a context from Forwarding.
 func IsForwarded(ctx context.Context) bool {
 	return len(grpcmetadata.ValueFromIncomingContext(ctx, forwardedHeader)) > 0
 }
 
-// ForBookie makes the calls under ctx fail on any other bookie that has its address by now.
+// ForBookie returns a context whose calls name the bookie that they are meant for.
+// Another bookie that has taken over its address then refuses them.
 func ForBookie(ctx context.Context, id string) context.Context {
 	return grpcmetadata.AppendToOutgoingContext(ctx, bookieHeader, id)
 }
 
-// CheckBookie is the server's side of ForBookie. Its status has the caller look the address up again.
+// CheckBookie refuses an incoming call that ForBookie has addressed to a bookie other than id.
+// The status is Unavailable, which makes the caller look the address up again.
 func CheckBookie(ctx context.Context, id string) error {
 	return checkHeader(ctx, bookieHeader, "is bookie", id)
 }
@@ -71,10 +78,11 @@ func checkHeader(ctx context.Context, header, relation, own string) error {
 	return nil
 }
 
-// NewServer returns a server that refuses calls meant for another cluster:
-// addresses get reused, and another cluster's ledger 7 has valid checksums too.
-// Then admit judges each call, before any message of it is read. A server that
-// does not know its cluster yet gives an empty id, and admit must then let no call reach any data.
+// NewServer returns a server that refuses calls meant for another cluster. Addresses get reused, and
+// nothing else would notice: another cluster's ledger 7 has valid checksums too.
+//
+// admit may then refuse each call, before any of its messages is read. A server that does not know
+// its cluster yet gives an empty id, and its admit must let no call reach any data.
 func NewServer(clusterID string, admit func(ctx context.Context, method string) error, options ...grpc.ServerOption) *grpc.Server {
 	return grpc.NewServer(append([]grpc.ServerOption{
 		grpc.InTapHandle(func(ctx context.Context, info *tap.Info) (context.Context, error) {

@@ -23,18 +23,19 @@ const (
 	parallelDeletions = 8
 )
 
-// Collector carries out intents. Each step can be repeated, and an intent goes
-// last, so collectors may crash anywhere and run side by side.
+// Collector carries out intents. Each step can be repeated, and an intent is removed only
+// after all its work. So a collector may crash anywhere, and several may run side by side.
 type Collector struct {
 	Metadata  metadata.Store
 	Ledgers   ledgerapi.Client
 	Pages     *chain.Pages
 	ClusterID string
-	// OrphanAge is how long a new ledger may wait to be linked. It does not bear on safety.
+	// OrphanAge is how long a new ledger may wait to be linked, before it is given up.
+	// Too short a time only makes a slow writer start another ledger.
 	OrphanAge time.Duration
 }
 
-// Collect makes one pass. An intent that fails stays for the next.
+// Collect makes one pass over all intents. One that fails stays for the next pass.
 func (c Collector) Collect(ctx context.Context) error {
 	return cluster.Intents.Each(ctx, c.Metadata, parallelIntents, func(id uint64) error {
 		if err := c.collect(ctx, id); err != nil {
@@ -44,7 +45,7 @@ func (c Collector) Collect(ctx context.Context) error {
 	})
 }
 
-// unlessGone drops the errors that mean that another has done the work.
+// unlessGone returns err, unless it means that another collector has done the work already.
 func unlessGone(err error) error {
 	if errors.Is(err, metadata.ErrNotFound) || errors.Is(err, ledger.ErrNotFound) || errors.Is(err, ledger.ErrTrimmed) {
 		return nil
@@ -52,7 +53,8 @@ func unlessGone(err error) error {
 	return err
 }
 
-// unlessLost also gives up a trim whose place can never be read. That space goes with the ledger.
+// unlessLost is like unlessGone, and also gives up a trim because the entry at which it ends is lost.
+// That space is freed when the whole ledger is deleted.
 func unlessLost(err error) error {
 	if errors.Is(err, ledger.ErrCorrupt) {
 		return nil
@@ -61,12 +63,13 @@ func unlessLost(err error) error {
 }
 
 func (c Collector) collect(ctx context.Context, id uint64) error {
-	path, intent := cluster.Intents.Path(id), &recordsv1.Intent{}
+	path := cluster.Intents.Path(id)
+	intent := &recordsv1.Intent{}
 	version, err := cluster.Get(ctx, c.Metadata, path, intent)
 	if err != nil {
 		return unlessGone(err)
 	}
-	deletion := intent.GetDeletion()
+	deletion := intent.GetDeletion() // nil for a creation intent
 	if deletion == nil && time.Since(time.UnixMilli(intent.CreatedUnixMs)) < c.OrphanAge {
 		return nil
 	}
@@ -74,26 +77,32 @@ func (c Collector) collect(ctx context.Context, id uint64) error {
 		return unlessGone(err)
 	}
 	if deletion == nil {
-		if deletion, err = c.condemnOrphan(ctx, id); err != nil {
+		deletion, err = c.giveUpOrphan(ctx, id)
+		if err != nil {
 			return unlessGone(err)
 		}
 	}
-	if err := errors.Join(c.delete(ctx, deletion.Links), unlessLost(c.trim(ctx, deletion))); err != nil {
+
+	deleteErr := c.delete(ctx, deletion.Links)
+	trimErr := unlessLost(c.trim(ctx, deletion))
+	if err := errors.Join(deleteErr, trimErr); err != nil {
 		return err
 	}
 	return c.remove(ctx, path)
 }
 
-// condemnOrphan takes the ledger's identity from its record, which was created in one transaction with the intent.
-func (c Collector) condemnOrphan(ctx context.Context, id uint64) (*recordsv1.Deletion, error) {
+// giveUpOrphan schedules the deletion of a ledger that was never linked. A creation intent has only
+// the ledger's id, so the identity comes from the ledger's record, which was created together with it.
+func (c Collector) giveUpOrphan(ctx context.Context, id uint64) (*recordsv1.Deletion, error) {
 	record := &recordsv1.Ledger{}
 	if _, err := cluster.Get(ctx, c.Metadata, cluster.Ledgers.Path(id), record); unlessGone(err) != nil {
 		return nil, err
 	}
-	return condemn(ctx, c.Metadata, ledgerref.Ref{ID: id, Identity: record.Identity})
+	return scheduleDeletion(ctx, c.Metadata, ledgerref.Ref{ID: id, Identity: record.Identity})
 }
 
-// delete removes a page only after everything below it.
+// delete deletes the ledgers and pages of links. A page goes only after everything in it, so that
+// after a crash the intent still leads to all that is left.
 func (c Collector) delete(ctx context.Context, links []*chain.Link) error {
 	var ledgers errgroup.Group
 	ledgers.SetLimit(parallelDeletions)
@@ -101,7 +110,10 @@ func (c Collector) delete(ctx context.Context, links []*chain.Link) error {
 	for _, link := range links {
 		if extent := link.GetExtent(); extent != nil {
 			ledgers.Go(func() error { return unlessGone(c.Ledgers.Delete(ctx, ledgerref.In(extent))) })
-		} else if err = c.deletePage(ctx, link); err != nil {
+			continue
+		}
+		err = c.deletePage(ctx, link)
+		if err != nil {
 			break
 		}
 	}
@@ -117,7 +129,8 @@ func (c Collector) deletePage(ctx context.Context, link *chain.Link) error {
 		return err
 	}
 	page := cluster.ChainPages.Path(link.GetPage().GetPageId())
-	return unlessGone((&snapshot.Committer{Store: c.Metadata}).Commit(ctx, metadata.Delete(page, metadata.AnyVersion)))
+	committer := &snapshot.Committer{Store: c.Metadata}
+	return unlessGone(committer.Commit(ctx, metadata.Delete(page, metadata.AnyVersion)))
 }
 
 func (c Collector) remove(ctx context.Context, path string) error {
@@ -125,6 +138,8 @@ func (c Collector) remove(ctx context.Context, path string) error {
 	return unlessGone(err)
 }
 
+// trim frees the start of a ledger that is truncated in part. For a segment,
+// it must first find the entry that holds the first byte to keep.
 func (c Collector) trim(ctx context.Context, deletion *recordsv1.Deletion) error {
 	if extent := deletion.GetBeforeEntry(); extent != nil {
 		return c.Ledgers.Trim(ctx, ledgerref.In(extent), extent.Start)

@@ -1,9 +1,10 @@
-// Package intents decides when the ledger of a segment or log may be deleted.
+// Package intents makes sure that no ledger of a segment or log is deleted while it is in use, or leaked.
+// An intent is a metadata record that says what is to happen to a ledger that no head names.
 //
-// Such a ledger is created together with a creation intent. Linking it and
-// giving it up both consume that intent, so only one of them happens. Unlinking
-// leaves a deletion intent in the same transaction. Every such ledger is thus
-// either in one chain or under one intent, at all times.
+// Such a ledger is created in one transaction with a creation intent. Linking the ledger to a head and giving
+// it up both consume that intent, so only one of them can happen. Unlinking a ledger leaves a deletion intent
+// in the same transaction. So at all times a ledger is either named by one head or covered by one intent.
+// The Collector carries the intents out.
 package intents
 
 import (
@@ -24,10 +25,11 @@ import (
 // giveUpTimeout bounds what a failed call spends on tidying up.
 const giveUpTimeout = time.Second
 
-// ErrCollected means that a ledger cannot be linked: its intent is consumed.
+// ErrCollected means that a new ledger cannot be linked, because its creation intent is gone.
 var ErrCollected = errors.New("a new ledger was given up before it was linked; try again")
 
-// CreateLedger makes a ledger under a creation intent.
+// CreateLedger makes a ledger together with its creation intent. The ledger's custom metadata
+// has the name of its segment or log under the key tag.
 func CreateLedger(ctx context.Context, client ledgerapi.Client, quorum *recordsv1.Quorum, pool, tag, name string) (ledgerapi.Writer, error) {
 	return client.Create(ctx, ledger.CreateOptions{
 		Quorum: cluster.QuorumOf(quorum), Pool: pool, Custom: map[string][]byte{tag: []byte(name)},
@@ -40,26 +42,27 @@ func CreateLedger(ctx context.Context, client ledgerapi.Client, quorum *recordsv
 	})
 }
 
-// Link consumes a creation intent. Commit it with the head that names the ledger.
+// Link returns the operation that consumes a creation intent. Commit it with the head that names the ledger.
+// It expects version 0, and so fails if the ledger has been given up.
 func Link(ledgerID uint64) metadata.Op { return metadata.Delete(cluster.Intents.Path(ledgerID), 0) }
 
-// IsLink recognises what Link returns.
+// IsLink reports whether op came from Link.
 func IsLink(op metadata.Op) bool {
 	return op.Kind == metadata.OpDelete && strings.HasPrefix(op.Path, string(cluster.Intents)+"/")
 }
 
-// condemn turns a creation intent into a deletion intent, at version 1.
-func condemn(ctx context.Context, store metadata.Store, ref ledgerref.Ref) (*recordsv1.Deletion, error) {
+// scheduleDeletion turns a creation intent into a deletion intent. That raises its version, so Link fails from then on.
+func scheduleDeletion(ctx context.Context, store metadata.Store, ref ledgerref.Ref) (*recordsv1.Deletion, error) {
 	deletion := &recordsv1.Deletion{Links: []*chain.Link{chain.Extent(ref, 0, 0)}}
 	_, err := store.Commit(ctx, metadata.Set(cluster.Intents.Path(ref.ID), chain.DeletionIntent(deletion), 0))
 	return deletion, err
 }
 
-// GiveUp ends a writer whose ledger seems not to be linked. If the link landed
-// after all, the ledger is only closed. What fails here is left to the Collector.
+// GiveUp closes a ledger whose linking has failed, and has it deleted. If the link landed after all,
+// the intent is gone and the ledger is only closed. Whatever fails here, the Collector does later.
 func GiveUp(ctx context.Context, store metadata.Store, writer ledgerapi.Writer) {
 	ctx, cancel := context.WithTimeout(ctx, giveUpTimeout)
 	defer cancel()
 	_ = writer.Close(ctx)
-	_, _ = condemn(ctx, store, writer.Ref())
+	_, _ = scheduleDeletion(ctx, store, writer.Ref())
 }

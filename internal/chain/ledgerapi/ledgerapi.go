@@ -1,5 +1,5 @@
-// Package ledgerapi is what segments and logs need of package ledger. With the
-// metadata store it is all their I/O, so the simulation runs them as they are.
+// Package ledgerapi is the interface through which segments and logs use ledgers. That and the metadata
+// store are all the I/O that they do, so the simulation can run their real code on simulated ledgers.
 package ledgerapi
 
 import (
@@ -10,8 +10,9 @@ import (
 	"github.com/daybook-storage/daybook/ledger"
 )
 
-// Client has the methods of a ledger.Client. They name a ledger by a Ref, and fail with ledger.ErrNotFound if
-// another ledger has its id. Delete and Trim take the ledgers of chains, which ledger.Client refuses.
+// Client has the methods of a ledger.Client, with two differences. They name a ledger by its id and its
+// identity, and fail with ledger.ErrNotFound if another ledger has the id. And Delete and Trim accept
+// the ledgers of segments and logs, which ledger.Client refuses to its other callers.
 type Client interface {
 	ClusterID() string
 	DefaultQuorum() fencing.Quorum
@@ -42,7 +43,7 @@ type Reader interface {
 	ReadBytes(ctx context.Context, offset, length int64) ([]ledger.Entry, error)
 }
 
-// Of adapts the real client.
+// Of returns the Client that a real ledger.Client makes.
 func Of(client *ledger.Client) Client { return adapter{client} }
 
 type adapter struct{ *ledger.Client }
@@ -59,7 +60,7 @@ type writerAdapter struct{ *ledger.Writer }
 
 func (w writerAdapter) Ref() ledgerref.Ref { return ledgerref.Ref{ID: w.ID(), Identity: w.Identity()} }
 
-// opened keeps a nil pointer from becoming a Reader that is not nil.
+// opened converts a result to the interface. On failure it returns a nil Reader, and not one that holds a nil pointer.
 func opened(reader *ledger.Reader, err error) (Reader, error) {
 	if err != nil {
 		return nil, err

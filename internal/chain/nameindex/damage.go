@@ -14,7 +14,8 @@ import (
 // a page that is missing or undecodable, and then reports that it was not complete.
 func (x Index) Walk(ctx context.Context, visit func([]*recordsv1.IndexEntry) error) (complete bool, _ error) {
 	complete = true
-	for from := []byte{}; ; {
+	from := []byte{}
+	for {
 		pages, err := cluster.Retry(ctx, func() ([]page, error) { return x.descend(ctx, from) })
 		switch {
 		case err == nil:
@@ -27,7 +28,7 @@ func (x Index) Walk(ctx context.Context, visit func([]*recordsv1.IndexEntry) err
 		case !errors.Is(err, cluster.ErrBadRecord) && !errors.Is(err, metadata.ErrNotFound):
 			return false, err
 		case len(pages) == 0:
-			return false, nil
+			return false, nil // the root itself is damaged
 		default:
 			complete = false
 			from = pages[len(pages)-1].endOfChild(from)
@@ -38,7 +39,8 @@ func (x Index) Walk(ctx context.Context, visit func([]*recordsv1.IndexEntry) err
 	}
 }
 
-// endOfChild returns the high bound of the child that covers key. That is above key even in a page that is out of order.
+// endOfChild returns the upper bound of the child that covers key, which is where Walk goes on. The result
+// is above key even if the page's entries are out of order, so that Walk cannot loop on a damaged page.
 func (p page) endOfChild(key []byte) []byte {
 	if next := p.slot(key) + 1; next < len(p.Entries) && bytes.Compare(p.Entries[next].Key, key) > 0 {
 		return p.Entries[next].Key

@@ -9,22 +9,23 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 )
 
-// rememberedChanges is how many changes may pass before a retry is taken for a new call.
+// rememberedChanges is how many changes a head remembers. The retry of an older one is taken for a new call.
 const rememberedChanges = 64
 
 // Change is a seal, truncation or other change to a segment's head.
 type Change struct {
 	Token []byte
-	// Request spells out what is asked, so that a token that is used again for something else is no repeat.
+	// Request describes what is asked for. It tells a retry from a different change that reuses the token.
 	Request string
 }
 
-// digest has the token's part in its high half, and the request's in its low half.
+// digest has a hash of the token in its high 32 bits, and a hash of the request in the low 32.
 func (c Change) digest() uint64 {
 	return xxhash.Sum64(c.Token)<<32 | uint64(uint32(xxhash.Sum64String(c.Request)))
 }
 
-// Check returns New, Duplicate or Reused. A token that was stored without a digest is taken at its word.
+// Check returns New, Duplicate or Reused. Older servers stored tokens without
+// digests. A change with such a token counts as a Duplicate, whatever it asks for.
 func (c Change) Check(head *recordsv1.SegmentHead) Match {
 	if !slices.ContainsFunc(head.ChangeTokens, func(made []byte) bool { return bytes.Equal(made, c.Token) }) {
 		return New
@@ -37,7 +38,7 @@ func (c Change) Check(head *recordsv1.SegmentHead) Match {
 	return Duplicate
 }
 
-// AddTo has a head remember the change.
+// AddTo makes a head remember the change, and forget its oldest if it is full.
 func (c Change) AddTo(head *recordsv1.SegmentHead) {
 	head.ChangeTokens = append(head.ChangeTokens[max(0, len(head.ChangeTokens)+1-rememberedChanges):], c.Token)
 	head.ChangeDigests = append(head.ChangeDigests[max(0, len(head.ChangeDigests)+1-rememberedChanges):], c.digest())

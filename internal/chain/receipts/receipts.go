@@ -1,5 +1,6 @@
-// Package receipts remembers recent writes by writer id and sequence, in bounded
-// space, so that a write that is sent again is stored once.
+// Package receipts lets a segment recognise a write or a change that a client sends again because the
+// reply was lost, so that it takes effect once. A receipt says that a writer's write with some sequence
+// number is stored at some offset. Only recent ones are kept, because they must fit in the segment's head.
 package receipts
 
 import (
@@ -16,20 +17,22 @@ import (
 // maxReceipts keeps a table small enough for an entry's header.
 const maxReceipts = 1280
 
-// Match is what a table knows of a write.
+// Match is what a segment knows of a write or a change.
 type Match int
 
-// The verdicts.
+// The outcomes of a check.
 const (
+	// New means that it is certainly not stored yet.
 	New Match = iota
+	// Duplicate means that it is stored.
 	Duplicate
-	// Forgotten writes may or may not be stored.
+	// Forgotten means that it may be stored, with a receipt that has been dropped since.
 	Forgotten
 	// Reused means that something else was stored under the same writer id and sequence, or token.
 	Reused
 )
 
-// Digest tells the bytes of one write from another's.
+// Digest hashes the bytes of a write. It tells a repeated write from another with the same sequence number.
 func Digest(data [][]byte) uint64 {
 	digest := xxhash.New()
 	for _, piece := range data {
@@ -38,9 +41,11 @@ func Digest(data [][]byte) uint64 {
 	return digest.Sum64()
 }
 
-// Table is not safe for concurrent use.
+// Table is the receipts of one segment. It is not safe for concurrent use.
 type Table struct {
-	record   *recordsv1.WriterTable
+	// record has the writers in the order of their last writes, and each writer's receipts oldest first.
+	record *recordsv1.WriterTable
+	// receipts counts those of all writers.
 	receipts int
 }
 
@@ -57,7 +62,7 @@ func NewTable(record *recordsv1.WriterTable) *Table {
 // Record is the stored form. It is valid until the next Add.
 func (t *Table) Record() *recordsv1.WriterTable { return t.record }
 
-// find searches from the most recent writer.
+// find returns the index of a writer, or -1. The most recent writer is the likeliest, so it starts there.
 func (t *Table) find(writer []byte) int {
 	for i, history := range slices.Backward(t.record.Writers) {
 		if bytes.Equal(history.WriterId, writer) {
@@ -67,7 +72,8 @@ func (t *Table) find(writer []byte) int {
 	return -1
 }
 
-// Check judges a write that cannot have been stored before offset notBefore.
+// Check looks a write up. notBefore is the earliest offset at which it could have been stored. So the
+// write of an unknown writer is still New if all writers that the table has dropped wrote before that offset.
 func (t *Table) Check(writer []byte, sequence uint64, notBefore int64) (Match, *recordsv1.Receipt) {
 	i := t.find(writer)
 	if i < 0 {
@@ -76,20 +82,22 @@ func (t *Table) Check(writer []byte, sequence uint64, notBefore int64) (Match, *
 		}
 		return New, nil
 	}
-	for age, receipt := range slices.Backward(t.record.Writers[i].Receipts) {
-		switch {
-		case receipt.Sequence == sequence:
+	history := t.record.Writers[i].Receipts
+	if len(history) > 0 && history[len(history)-1].Sequence < sequence {
+		return New, nil
+	}
+	for _, receipt := range slices.Backward(history) {
+		if receipt.Sequence == sequence {
 			return Duplicate, receipt
-		case receipt.Sequence < sequence && age == len(t.record.Writers[i].Receipts)-1:
-			return New, nil
 		}
 	}
 	return Forgotten, nil
 }
 
-// Add remembers a write that Check found New.
+// Add remembers a write that Check found New. To stay within its bounds, it may drop older receipts or the idlest writer.
 func (t *Table) Add(writer []byte, receipt *recordsv1.Receipt) {
-	writers, history := t.record.Writers, &recordsv1.WriterHistory{}
+	writers := t.record.Writers
+	history := &recordsv1.WriterHistory{}
 	if i := t.find(writer); i >= 0 {
 		history = writers[i]
 		writers = slices.Delete(writers, i, i+1)
@@ -103,6 +111,7 @@ func (t *Table) Add(writer []byte, receipt *recordsv1.Receipt) {
 	} else {
 		t.receipts++
 	}
+
 	if len(writers) > wire.MaxWriters {
 		dropped := writers[0].Receipts
 		last := dropped[len(dropped)-1]
@@ -113,7 +122,8 @@ func (t *Table) Add(writer []byte, receipt *recordsv1.Receipt) {
 	// The idlest writers lose their older receipts first, but never their last.
 	for i := 0; t.receipts > maxReceipts; i++ {
 		excess := min(t.receipts-maxReceipts, len(writers[i].Receipts)-1)
-		writers[i].Receipts, t.receipts = writers[i].Receipts[excess:], t.receipts-excess
+		writers[i].Receipts = writers[i].Receipts[excess:]
+		t.receipts -= excess
 	}
 	t.record.Writers = writers
 }

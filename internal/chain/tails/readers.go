@@ -11,7 +11,8 @@ import (
 
 const cachedReaders = 1024
 
-// Readers opens the ledgers of segments or logs for reading, without a call to a bookie.
+// Readers opens the ledgers of segments or logs for reading. That needs no call to a bookie, because
+// the ledger is closed or its holder has said how much is acknowledged. It caches the readers of closed ledgers.
 type Readers struct {
 	client ledgerapi.Client
 	closed *lru.Cache[ledgerref.Ref, ledgerapi.Reader]
@@ -23,7 +24,7 @@ func NewReaders(client ledgerapi.Client) *Readers {
 	return &Readers{client: client, closed: closed}
 }
 
-// Closed opens a ledger of a chain.
+// Closed opens a ledger that is in a chain.
 func (r *Readers) Closed(ctx context.Context, ledger ledgerref.Ref) (ledgerapi.Reader, error) {
 	if reader, cached := r.closed.Get(ledger); cached {
 		return reader, nil
@@ -35,7 +36,8 @@ func (r *Readers) Closed(ctx context.Context, ledger ledgerref.Ref) (ledgerapi.R
 	return reader, err
 }
 
-// Tail opens a tail as far as state, with the reader from the last call if there was one.
+// Tail returns a reader that can read a tail as far as state. reader is the one that the last
+// call for this tail returned, which is then used again, or nil.
 func (r *Readers) Tail(ctx context.Context, reader ledgerapi.Reader, ledger ledgerref.Ref, state State) (ledgerapi.Reader, error) {
 	if reader == nil {
 		return r.client.OpenAt(ctx, ledger, state.LastEntry)

@@ -8,12 +8,12 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 )
 
-// Release gives the tail's holder a short while to close and record it. Only the
-// head shows whether it did.
+// Release asks a tail's holder to close the tail and move it into the chain, and waits a short
+// while for that. The caller must read the head to find out whether it happened.
 func (t *Table) Release(ctx context.Context, tail *recordsv1.Tail) { t.release(ctx, tail, false) }
 
-// Truncated tells the holder that about so many bytes of the tail are no longer
-// needed. Only a closed ledger can be trimmed.
+// Truncated tells a tail's holder that about so many bytes at its start are no longer needed. Only a closed
+// ledger can be trimmed, so the holder closes it: at once for many bytes, and otherwise after a delay.
 func (t *Table) Truncated(ctx context.Context, tail *recordsv1.Tail, bytes int64) {
 	t.release(ctx, tail, bytes < releaseBytes)
 }
@@ -28,12 +28,13 @@ func (t *Table) release(ctx context.Context, tail *recordsv1.Tail, later bool) {
 	}
 }
 
+// askRelease has the tail closed and waits until it is dropped or, if later is set, starts a timer for that.
 func (h *Held) askRelease(ctx context.Context, later bool) {
 	if later {
 		h.mu.Lock()
 		defer h.mu.Unlock()
-		if h.due == nil {
-			h.due = time.AfterFunc(releaseDelay, h.release)
+		if h.releaseTimer == nil {
+			h.releaseTimer = time.AfterFunc(releaseDelay, h.release)
 		}
 		return
 	}

@@ -10,7 +10,7 @@ import (
 	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
 )
 
-// Register lets other gateways reach the table.
+// Register adds the service through which other gateways ask about this one's tails.
 func (t *Table) Register(server grpc.ServiceRegistrar) {
 	gatewayv1.RegisterPeerServiceServer(server, service{table: t})
 }

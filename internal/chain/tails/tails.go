@@ -1,6 +1,9 @@
-// Package tails lets any gateway deal with the open ledger of a segment or log
-// through the gateway that writes it, which costs far less than a recovery.
-// No answer is needed for safety: the ledger of a silent holder is fenced.
+// Package tails is how gateways talk to each other about tails. A tail is the open ledger of a segment or
+// log, and its holder is the gateway that writes it. Only the holder knows how much of it is acknowledged.
+// Another gateway can ask the holder for that, wait for more, or ask it to close the tail.
+//
+// All of this only saves work. If the holder does not answer, the caller recovers
+// the ledger, which gives the same knowledge but fences the holder.
 package tails
 
 import (
@@ -16,11 +19,12 @@ import (
 )
 
 const (
-	// holderTimeout is how long a holder may take to answer before it loses the tail.
+	// holderTimeout is how long a holder may take to answer. After that the caller fences its tail.
 	holderTimeout = 2 * time.Second
 	// quietTime is how long Await waits for news.
 	quietTime = 10 * time.Second
-	// A tail is closed, to free what is truncated of it, after releaseDelay or at releaseBytes.
+	// A tail that is truncated in part is closed, so that the space can be freed. That happens
+	// after releaseDelay, or at once if releaseBytes or more are truncated.
 	releaseDelay = 20 * time.Second
 	releaseBytes = 32 << 20
 )
@@ -34,17 +38,18 @@ type State struct {
 // Empty is the State of a ledger without entries, and of no ledger.
 var Empty = State{LastEntry: -1}
 
-// Table is the ledgers that one gateway holds, and its way to the other gateways.
+// Table has the tails that one gateway holds, and its connections to the other gateways. It is safe for concurrent use.
 type Table struct {
 	address string
-	// Long polls have their own connections, whose streams they may use up.
+	// Followers' long polls have connections of their own. Many followers can use up
+	// a connection's streams, and that must not hold up the short calls.
 	calls, polls *rpc.Pool
 
 	mu   sync.Mutex
 	held map[ledgerref.Ref]*Held
 }
 
-// NewTable is for the gateway at address. One without an address cannot be asked.
+// NewTable returns the Table of the gateway at address. own is that gateway's credentials.
 func NewTable(clusterID, address string, own auth.Credentials) *Table {
 	return &Table{address: address, calls: rpc.NewPool(clusterID, own), polls: rpc.NewPool(clusterID, own), held: map[ledgerref.Ref]*Held{}}
 }
@@ -57,15 +62,15 @@ func NewPrivateTable(ctx context.Context, clusterID string) *Table {
 	return t
 }
 
-// Tail is how a head names a ledger that this gateway writes.
+// Tail returns the record by which a head names a ledger as its tail, with this gateway as the holder.
 func (t *Table) Tail(ledger ledgerref.Ref, epoch *recordsv1.Epoch) *recordsv1.Tail {
 	return &recordsv1.Tail{LedgerId: ledger.ID, LedgerIdentity: ledger.Identity, Holder: t.address, Epoch: epoch}
 }
 
-// Address is what a head names as the holder of this gateway's tails.
+// Address is where other gateways reach this one. It is empty for a private table.
 func (t *Table) Address() string { return t.address }
 
-// Peers is the connections to other gateways.
+// Peers returns the connections to other gateways.
 func (t *Table) Peers() *rpc.Pool { return t.calls }
 
 // Close ends the calls to other gateways.
@@ -74,85 +79,8 @@ func (t *Table) Close() {
 	t.polls.Close()
 }
 
-// Held is one ledger of a Table.
-type Held struct {
-	table   *Table
-	ledger  ledgerref.Ref
-	release func()
-	dropped chan struct{}
-
-	mu    sync.Mutex
-	state State
-	// advanced is nil while no one waits.
-	advanced chan struct{}
-	// due is set once a later release is asked for.
-	due *time.Timer
-}
-
-// Hold is called before the ledger is linked, so that no one who finds the link
-// finds no holder. release asks for the ledger to be closed, recorded and
-// dropped; it must not block.
-func (t *Table) Hold(ledger ledgerref.Ref, release func()) *Held {
-	h := &Held{table: t, ledger: ledger, release: release, dropped: make(chan struct{}), state: Empty}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.held[ledger] = h
-	return h
-}
-
-// Advance must precede the acknowledgement of what it adds.
-func (h *Held) Advance(state State) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.state = state; h.advanced != nil {
-		close(h.advanced)
-		h.advanced = nil
-	}
-}
-
-// Drop is called once.
-func (h *Held) Drop() {
-	h.table.mu.Lock()
-	defer h.table.mu.Unlock()
-	delete(h.table.held, h.ledger)
-	close(h.dropped)
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.due != nil {
-		h.due.Stop()
-	}
-}
-
-func (t *Table) find(ledger ledgerref.Pointer) *Held {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.held[ledgerref.In(ledger)]
-}
-
-// poll returns the state, after waiting for it to pass known if that is set.
-func (h *Held) poll(ctx context.Context, known *int64) (state State, held bool) {
-	h.mu.Lock()
-	state = h.state
-	if known == nil || state.LastEntry > *known {
-		h.mu.Unlock()
-		return state, true
-	}
-	if h.advanced == nil {
-		h.advanced = make(chan struct{})
-	}
-	advanced := h.advanced
-	h.mu.Unlock()
-	select {
-	case <-advanced:
-	case <-time.After(quietTime):
-	case <-h.dropped:
-		return state, false
-	case <-ctx.Done():
-		return state, false
-	}
-	return h.poll(ctx, nil)
-}
-
+// peer returns a client for a tail's holder. It reports false if the holder has no address. It does so too if
+// that is this gateway's own address: the caller has not found the tail here, so it was held before a restart.
 func (t *Table) peer(pool *rpc.Pool, tail *recordsv1.Tail) (gatewayv1.PeerServiceClient, bool) {
 	if tail.Holder == t.address || tail.Holder == "" {
 		return nil, false
@@ -161,11 +89,13 @@ func (t *Table) peer(pool *rpc.Pool, tail *recordsv1.Tail) (gatewayv1.PeerServic
 	return gatewayv1.NewPeerServiceClient(conn), err == nil
 }
 
-// Ask reports false unless the tail's holder answers that it holds it.
+// Ask returns how much of a tail is acknowledged. It reports false if the
+// holder does not answer in time, or no longer holds the tail.
 func (t *Table) Ask(ctx context.Context, tail *recordsv1.Tail) (State, bool) {
 	return t.ask(ctx, tail, nil)
 }
 
+// ask is like Ask. If known is set, the holder first waits a while for an entry after that one.
 func (t *Table) ask(ctx context.Context, tail *recordsv1.Tail, known *int64) (State, bool) {
 	if h := t.find(tail); h != nil {
 		return h.poll(ctx, known)
@@ -184,13 +114,14 @@ func (t *Table) ask(ctx context.Context, tail *recordsv1.Tail, known *int64) (St
 	return State{Length: response.GetLength(), LastEntry: response.GetLastEntry()}, err == nil
 }
 
-// Await returns when the tail, which may be nil, grows past known, or after a
-// quiet while. It reports false instead if the head must be read again: changed
-// is closed, or the holder has gone.
+// Await is how a follower waits. It returns the tail's state when that grows past known, or after quietTime.
+// tail is nil if the head has none. Await reports false if the caller must read the head again,
+// because the channel changed is closed, the holder has gone, or ctx has ended.
 func (t *Table) Await(ctx context.Context, changed <-chan struct{}, tail *recordsv1.Tail, known State) (State, bool) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var quiet <-chan time.Time
+	// answer is closed without a value if the holder has gone.
 	answer := make(chan *State, 1)
 	if tail == nil {
 		quiet = time.After(quietTime)

@@ -1,5 +1,6 @@
-// Package buffers lends the memory that entries pass through. It replaces gRPC's pool, which clears
-// each buffer that it is about to overwrite, and has no size between 32 KiB and 1 MiB.
+// Package buffers is the pool of the memory that entries pass through, in gRPC, the engine and the Kafka broker.
+// gRPC's own pool would not do: it clears each buffer before it is overwritten anyway,
+// and has no size between 32 KiB and 1 MiB.
 package buffers
 
 import (
@@ -13,22 +14,24 @@ const maxPooledBytes = 2 << 20
 // Shared is the process's pool.
 var Shared = &Pool{}
 
-// Pool has four tiers for each power of two.
-type Pool struct{ tiers [4 * bits.UintSize]sync.Pool }
+// Pool keeps buffers in size classes, four for each power of two, so a buffer is at most a quarter too large.
+type Pool struct{ classes [4 * bits.UintSize]sync.Pool }
 
-func tierOf(length int) (tier, size int) {
+// classOf returns the smallest class that fits length, and the size of its buffers.
+// The class is given by the position of the highest bit and the two bits after it.
+func classOf(length int) (class, size int) {
 	last := max(length, 256) - 1
 	shift := bits.Len(uint(last)) - 3
 	return 4*shift + last>>shift, (last>>shift + 1) << shift
 }
 
-// Get returns a buffer with whatever its last user left in it.
+// Get returns a buffer of that length. It is not cleared, and has whatever its last user left in it.
 func (p *Pool) Get(length int) *[]byte {
 	if length > maxPooledBytes {
 		return new(make([]byte, length))
 	}
-	tier, size := tierOf(length)
-	buffer, ok := p.tiers[tier].Get().(*[]byte)
+	class, size := classOf(length)
+	buffer, ok := p.classes[class].Get().(*[]byte)
 	if !ok {
 		buffer = new(make([]byte, size))
 	}
@@ -36,12 +39,12 @@ func (p *Pool) Get(length int) *[]byte {
 	return buffer
 }
 
-// Put ends all use of a buffer's bytes. It is optional.
+// Put returns a buffer to the pool, after which its bytes must not be used. A buffer that is not put back is simply garbage.
 func (p *Pool) Put(buffer *[]byte) {
 	if wipeReturned {
 		clear(*buffer)
 	}
-	if tier, size := tierOf(cap(*buffer)); size <= maxPooledBytes && size == cap(*buffer) {
-		p.tiers[tier].Put(buffer)
+	if class, size := classOf(cap(*buffer)); size <= maxPooledBytes && size == cap(*buffer) {
+		p.classes[class].Put(buffer)
 	}
 }

@@ -10,9 +10,9 @@ import (
 func TestEachTierHasOneSizeThatWastesLittle(t *testing.T) {
 	sizes := map[int]int{}
 	for length := 256; length <= maxPooledBytes; length++ {
-		tier, size := tierOf(length)
-		if sizes[tier] = cmp.Or(sizes[tier], size); sizes[tier] != size || size < length || size > length*5/4 {
-			require.Failf(t, "wrong tier", "%d bytes get %d in tier %d, of %d", length, size, tier, sizes[tier])
+		class, size := classOf(length)
+		if sizes[class] = cmp.Or(sizes[class], size); sizes[class] != size || size < length || size > length*5/4 {
+			require.Failf(t, "wrong class", "%d bytes get %d in class %d, of %d", length, size, class, sizes[class])
 		}
 	}
 }

@@ -2,5 +2,6 @@
 
 package buffers
 
-// wipeReturned makes a use after Put fail every test that meets it, and not only an unlucky one.
+// wipeReturned has Put clear a buffer in race builds. Code that uses a buffer after Put then fails
+// its test every time, and not only when someone else happens to reuse the buffer.
 const wipeReturned = true

@@ -1,5 +1,5 @@
-// Package local lets a server's gateway and repair reach a bookie in the same process
-// without encoding entries or copying them through a socket.
+// Package local lets a server's gateway and repair call a bookie in the same process, without encoding
+// entries or copying them through a socket. Callers get the same client interface as for a remote bookie.
 package local
 
 import (
@@ -21,14 +21,14 @@ var errStopped = status.Error(codes.Unavailable, "it has stopped")
 
 type name struct{ cluster, bookie string }
 
-// servers has a *Server for each name.
+// servers maps a name to the *Server of each bookie that runs in this process.
 var servers sync.Map
 
-// Server is to a bookie what a grpc.Server is.
+// Server serves a bookie to local callers. The bookie registers on it as it does on a grpc.Server.
 type Server struct {
 	name    name
 	service bookiev1.BookieServiceServer
-	// ctx ends under mu, so that no handler starts after Stop has begun to wait.
+	// mu is held to cancel ctx and to start a handler, so that none starts after Stop has begun to wait.
 	mu       sync.Mutex
 	ctx      context.Context
 	cancel   context.CancelFunc
@@ -59,8 +59,8 @@ func (s *Server) Stop() {
 	s.handlers.Wait()
 }
 
-// handle runs a handler apart from its caller, who can then give up on a hung disk. The context
-// that it returns ends with the call, and has the handler's result as its cause.
+// handle runs a handler in a goroutine of its own, so that the caller can give up if the disk hangs.
+// The context that it returns ends when the call does. Its cause is the call's error, or io.EOF for success.
 func (s *Server) handle(caller context.Context, handler func(context.Context) error) context.Context {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -85,7 +85,7 @@ func Reaches(clusterID, bookieID string) bool {
 	return found
 }
 
-// To returns remote, with its adds and reads made directly if the bookie runs in this process.
+// To returns a client for a bookie. If that runs in this process, adds and reads are local calls. All else goes through remote.
 func To(clusterID, bookieID string, remote bookiev1.BookieServiceClient) bookiev1.BookieServiceClient {
 	if server, found := servers.Load(name{clusterID, bookieID}); found {
 		return client{remote, server.(*Server)}
@@ -104,7 +104,8 @@ func (c client) Read(ctx context.Context, request *bookiev1.ReadRequest, options
 		response, err = c.server.service.Read(ctx, request)
 		return err
 	})
-	if <-call.Done(); !errors.Is(context.Cause(call), io.EOF) {
+	<-call.Done()
+	if !errors.Is(context.Cause(call), io.EOF) {
 		return nil, context.Cause(call)
 	}
 	for _, option := range options {

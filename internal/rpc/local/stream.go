@@ -8,13 +8,14 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc"
 )
 
-// pipes are an Add stream. They hold nothing, so no answer is lost when the call ends.
+// pipes are the two directions of an Add stream. They are unbuffered, so an answer
+// that the bookie has sent has also been received, and is not lost when the call ends.
 type pipes struct {
 	requests  chan *bookiev1.AddRequest
 	responses chan *bookiev1.AddResponse
 }
 
-// Each end has only the methods of its interface that Daybook uses.
+// Each end implements only the methods that Daybook calls. The embedded interface is nil, and just completes the type.
 type (
 	writerEnd struct {
 		bookiev1.BookieService_AddClient

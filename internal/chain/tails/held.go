@@ -1,0 +1,94 @@
+package tails
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/daybook-storage/daybook/internal/cluster/ledgerref"
+)
+
+// Held is a tail that this gateway writes, as others may ask about it.
+type Held struct {
+	table   *Table
+	ledger  ledgerref.Ref
+	release func()
+	dropped chan struct{}
+
+	mu    sync.Mutex
+	state State
+	// advanced is closed when state changes. It is nil while no one waits.
+	advanced chan struct{}
+	// releaseTimer is set once someone has asked for the tail to be closed after a delay.
+	releaseTimer *time.Timer
+}
+
+// Hold starts to answer for a ledger. Call it before the ledger is linked, so that whoever finds the tail
+// also finds its holder. release is called when someone asks for the tail to be closed. It must
+// not block, and should lead to the tail being closed, moved into the chain and dropped.
+func (t *Table) Hold(ledger ledgerref.Ref, release func()) *Held {
+	h := &Held{table: t, ledger: ledger, release: release, dropped: make(chan struct{}), state: Empty}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.held[ledger] = h
+	return h
+}
+
+// Advance publishes how much of the tail is durable. Call it before acknowledging a write
+// to its client, so that a read which follows the acknowledgement sees the write.
+func (h *Held) Advance(state State) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.state = state
+	if h.advanced != nil {
+		close(h.advanced)
+		h.advanced = nil
+	}
+}
+
+// Drop stops answering for the ledger. Call it exactly once.
+func (h *Held) Drop() {
+	h.table.mu.Lock()
+	defer h.table.mu.Unlock()
+	delete(h.table.held, h.ledger)
+	close(h.dropped)
+
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.releaseTimer != nil {
+		h.releaseTimer.Stop()
+	}
+}
+
+// find returns the tail if this gateway holds it, and otherwise nil.
+func (t *Table) find(ledger ledgerref.Pointer) *Held {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.held[ledgerref.In(ledger)]
+}
+
+// poll returns the tail's state. If knownEntry is set, it first waits up to quietTime for
+// an entry after that one. It reports false if the tail is dropped or ctx ends meanwhile.
+func (h *Held) poll(ctx context.Context, knownEntry *int64) (state State, held bool) {
+	h.mu.Lock()
+	state = h.state
+	if knownEntry == nil || state.LastEntry > *knownEntry {
+		h.mu.Unlock()
+		return state, true
+	}
+	if h.advanced == nil {
+		h.advanced = make(chan struct{})
+	}
+	advanced := h.advanced
+	h.mu.Unlock()
+
+	select {
+	case <-advanced:
+	case <-time.After(quietTime):
+	case <-h.dropped:
+		return state, false
+	case <-ctx.Done():
+		return state, false
+	}
+	return h.poll(ctx, nil)
+}
