@@ -6,20 +6,21 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// Election has one leader at a time, in order of arrival. Each candidate watches
-// only its predecessor.
+// Election has one leader at a time, chosen in order of arrival. It is an exclusive Lock whose nodes carry a
+// value.
 type Election struct {
 	Store metadata.Store
 	Path  string
 }
 
-// Campaign waits until the caller leads. Leader shows value to others.
+// Campaign waits until the caller is the leader. While it leads, Leader returns value to other clients.
 func (e Election) Campaign(ctx context.Context, value []byte) (*Hold, error) {
 	return Lock(e).acquire(ctx, exclusive, value, true)
 }
 
-// Lead calls work for each term that the caller wins, with a context that ends with
-// the term, and stands again when it returns. It returns when ctx ends or the store is closed.
+// Lead campaigns repeatedly. Each time the caller wins, it calls work with a context that ends when the
+// leadership is lost. When work returns, it resigns and campaigns again. Lead returns when ctx ends or the
+// store is closed.
 func (e Election) Lead(ctx context.Context, value []byte, work func(context.Context, *Hold)) error {
 	for ctx.Err() == nil {
 		h, err := e.Campaign(ctx, value)
@@ -35,8 +36,8 @@ func (e Election) Lead(ctx context.Context, value []byte, work func(context.Cont
 	return ctx.Err()
 }
 
-// Leader returns the leader's value and token, which is 0 if there is no candidate.
-func (e Election) Leader(ctx context.Context) (value []byte, token int64, _ error) {
+// Leader returns the current leader's value and its Hold's token. The token is 0 if there is no candidate.
+func (e Election) Leader(ctx context.Context) (value []byte, token int64, err error) {
 	d := directory{e.Store, e.Path}
 	if err := e.Store.Sync(ctx); err != nil {
 		return nil, 0, err

@@ -43,11 +43,11 @@ type fixture struct {
 	t       *testing.T
 	ctx     context.Context
 	clients []*client
-	// observer suffers no faults.
+	// observer is a client into which no faults are injected.
 	observer metadata.Store
 }
 
-// start gives six clients of a real ZooKeeper. The first has a brief session.
+// start returns six clients of a real ZooKeeper. The first has a brief session.
 func start(t *testing.T) fixture {
 	t.Parallel()
 	server, root := harness.SharedZooKeeper(t), rand.Text()
@@ -66,8 +66,8 @@ func start(t *testing.T) fixture {
 	return f
 }
 
-// loseCreates has each client lose the reply to its next create of a child, in turn
-// after it has landed, and before, so that it lands only after the repeat.
+// loseCreates makes each client lose the reply to its next create of a child. For every other client the
+// create is applied first. For the rest it is delayed until after the client has repeated it.
 func (f fixture) loseCreates() {
 	for i, c := range f.clients {
 		var lost atomic.Bool
@@ -103,7 +103,7 @@ type outcome[T any] struct {
 	err   error
 }
 
-// call is in progress.
+// call is the result of a call that runs in the background.
 type call[T any] chan outcome[T]
 
 func begin[T any](ctx context.Context, do func(context.Context) (T, error)) call[T] {

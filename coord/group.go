@@ -2,7 +2,6 @@ package coord
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,34 +16,35 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// Group is the members whose sessions are alive.
+// Group is a set of named members, each of which stays in the group as long as its Hold lasts.
 type Group struct {
 	Store metadata.Store
 	Path  string
 }
 
-// Member is one of a Group.
+// Member is one member of a Group, with the name and data that it gave to Join.
 type Member struct {
 	Name string
 	Data []byte
 }
 
-// Join fails with ErrHeld while another member has the name, which has 1 to 255 bytes,
-// and with ErrLost if the session ends meanwhile.
+// Join adds a member, whose name must have 1 to 255 bytes. It fails with ErrHeld if another member has that
+// name, and with ErrLost if the session ends during the call.
 func (g Group) Join(ctx context.Context, name string, data []byte) (*Hold, error) {
 	if name == "" || len(name) > 255 {
 		return nil, fmt.Errorf("%w: a member's name has 1 to 255 bytes", metadata.ErrInvalid)
 	}
 	d := directory{g.Store, g.Path}
-	h, err := d.hold(ctx, data, d.unlessTaken(ctx, url.QueryEscape(name)))
+	h, err := d.newHold(ctx, data, d.uniqueLabel(ctx, url.QueryEscape(name)))
 	if err != nil {
 		return nil, fmt.Errorf("member %q: %w", name, err)
 	}
 	return h, nil
 }
 
-// Evict ends the membership under a name, if any, without waiting for its session.
-// It is for a successor who knows that the member is dead: a live one hears of it late.
+// Evict removes the member with this name, if there is one, without waiting for its session to expire. Use it
+// only when that member is known to be dead, as after its restart: a live member learns of its eviction only
+// afterwards.
 func (g Group) Evict(ctx context.Context, name string) error {
 	d := directory{g.Store, g.Path}
 	nodes, err := d.names(ctx)
@@ -59,7 +59,7 @@ func (g Group) Evict(ctx context.Context, name string) error {
 	return err
 }
 
-// Members returns them in order of name. It may lag behind other clients' changes.
+// Members returns the members in order of name. The list may lag behind other clients' changes.
 func (g Group) Members(ctx context.Context) ([]Member, error) {
 	d := directory{g.Store, g.Path}
 	names, err := d.names(ctx)
@@ -76,28 +76,34 @@ func (g Group) Members(ctx context.Context) ([]Member, error) {
 			return err
 		})
 	}
-	if err = cmp.Or(reads.Wait(), err); err != nil {
+	if err := reads.Wait(); err != nil {
 		return nil, err
 	}
+	if err != nil {
+		return nil, err
+	}
+
 	slices.SortFunc(members, func(a, b Member) int { return strings.Compare(a.Name, b.Name) })
+	// A member that left between the listing and its read has no name.
 	return slices.DeleteFunc(members, func(m Member) bool { return m.Name == "" }), nil
 }
 
-// Watch yields the members in order of name, now and after each change. Changes
-// in quick succession may come as one. It ends with an error.
+// Watch yields the members in order of name, now and after each change. Changes in quick succession may be
+// yielded as one. Unless the caller stops first, the sequence ends by yielding an error, such as that of ctx.
 func (g Group) Watch(ctx context.Context) iter.Seq2[[]Member, error] {
 	d := directory{g.Store, g.Path}
 	same := func(a, b []Member) bool {
 		return slices.EqualFunc(a, b, func(a, b Member) bool { return a.Name == b.Name && bytes.Equal(a.Data, b.Data) })
 	}
-	return follow(ctx, same, func() (members []Member, _ <-chan struct{}, _ error) {
+	return watchValue(ctx, same, func() ([]Member, <-chan struct{}, error) {
 		if err := g.Store.Sync(ctx); err != nil {
 			return nil, nil, err
 		}
 		_, changed, err := d.watchNames(ctx)
-		if err == nil {
-			members, err = g.Members(ctx)
+		if err != nil {
+			return nil, changed, err
 		}
+		members, err := g.Members(ctx)
 		return members, changed, err
 	})
 }

@@ -13,32 +13,35 @@ import (
 // The removal goes on after that.
 const cleanupWait = time.Second
 
-// Hold is a lock, a leadership, a membership or a claim. It lasts until it is
-// released or its session ends.
+// Hold is the possession of a lock, a leadership, a group membership or a queue's item. It is an ephemeral
+// node, and lasts until it is released, its node is removed or its session ends.
 type Hold struct {
 	dir    directory
 	number int64
 	path   string
 
-	// held ends with ErrLost, and ended once the node is gone or about to expire.
+	// held is cancelled, with the cause ErrLost, when the Hold ends for any reason. release cancels it.
 	held    context.Context
 	release context.CancelCauseFunc
-	ended   chan struct{}
+	// ended is closed once the node is removed, or its session is over.
+	ended chan struct{}
 }
 
-// Token is above that of every earlier Hold of the recipe. Send it with each
-// request to a resource, which should refuse a lower one than it has seen.
+// Token returns a fencing token, which is greater than that of every earlier Hold of the recipe. Send it with
+// each request to the protected resource, which should refuse a token below the highest that it has seen.
 func (h *Hold) Token() int64 { return h.number }
 
-// Lost is closed when the Hold has ended. For a holder that is cut off, that is
-// before the store lets anyone else have it. A paused process needs Token too.
+// Lost returns a channel that is closed when the Hold has ended. If the client is cut off from the store, that
+// happens before the store lets anyone else acquire it. A process that is paused notices too late, so the
+// protected resource should check Token too.
 func (h *Hold) Lost() <-chan struct{} { return h.held.Done() }
 
-// Check is an operation that fails a transaction, with metadata.ErrNotFound, once others can have the Hold.
+// Check returns an operation that makes a transaction depend on the Hold. The transaction fails with
+// metadata.ErrNotFound once the Hold's node is gone, which is when others can acquire it.
 func (h *Hold) Check() metadata.Op { return metadata.Check(h.path, 0) }
 
-// Release returns once others can have it, or its session has ended. If ctx ends
-// first, the release goes on.
+// Release gives up the Hold, and returns once its node is removed or its session has ended. If ctx ends first,
+// the removal goes on in the background.
 func (h *Hold) Release(ctx context.Context) error {
 	h.release(ErrLost)
 	select {
@@ -49,14 +52,15 @@ func (h *Hold) Release(ctx context.Context) error {
 	}
 }
 
-// Abandon is Release that waits for a second at most, which suits a defer.
+// Abandon is like Release, but takes no context and waits for a second at most, which suits a defer.
 func (h *Hold) Abandon() {
 	ctx, cancel := context.WithTimeout(context.Background(), cleanupWait)
 	defer cancel()
 	_ = h.Release(ctx)
 }
 
-// During runs work under a context that also ends when the Hold does, and then returns ErrLost.
+// During runs work with a context that ends when ctx or the Hold does. If the Hold has ended by the time work
+// returns, During returns ErrLost. If work fails after ctx has ended, it returns ctx's error.
 func (h *Hold) During(ctx context.Context, work func(context.Context) error) error {
 	both, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -68,19 +72,22 @@ func (h *Hold) During(ctx context.Context, work func(context.Context) error) err
 	return cmp.Or(context.Cause(h.held), err)
 }
 
-// hold adds an ephemeral node. A goroutine sees it through to its removal, whenever the caller leaves.
-func (d directory) hold(ctx context.Context, data []byte, plan planner) (*Hold, error) {
+// newHold creates an ephemeral node and returns its Hold. The node belongs to a goroutine that outlives this
+// call, so it is removed even if ctx ends while the create is still in flight.
+func (d directory) newHold(ctx context.Context, data []byte, plan planner) (*Hold, error) {
 	node, err := newNode(data)
 	if err != nil {
 		return nil, err
 	}
-	session, err := persist(ctx, func() (metadata.Session, error) { return d.store.Session(ctx) })
+	session, err := retry(ctx, func() (metadata.Session, error) { return d.store.Session(ctx) })
 	if err != nil {
 		return nil, err
 	}
-	h, added := &Hold{dir: d, ended: make(chan struct{})}, make(chan error, 1)
+
+	h := &Hold{dir: d, ended: make(chan struct{})}
+	added := make(chan error, 1)
 	h.held, h.release = context.WithCancelCause(context.Background())
-	go h.live(session, addition{node: node, owner: session.ID, plan: plan}, added)
+	go h.maintain(session, addition{node: node, owner: session.ID, plan: plan}, added)
 	select {
 	case err = <-added:
 	case <-ctx.Done():
@@ -93,7 +100,9 @@ func (d directory) hold(ctx context.Context, data []byte, plan planner) (*Hold, 
 	return h, nil
 }
 
-func (h *Hold) live(session metadata.Session, a addition, added chan<- error) {
+// maintain creates the Hold's node and sends the outcome to added. It then waits for the Hold to end, and
+// removes the node. Only the end of the session interrupts the creation and the removal.
+func (h *Hold) maintain(session metadata.Session, a addition, added chan<- error) {
 	defer close(h.ended)
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
@@ -105,22 +114,26 @@ func (h *Hold) live(session metadata.Session, a addition, added chan<- error) {
 		case <-ctx.Done():
 		}
 	}()
+
 	var err error
-	if h.number, h.path, err = h.dir.add(ctx, a); err != nil && ctx.Err() != nil || errors.Is(err, metadata.ErrSessionExpired) {
+	h.number, h.path, err = h.dir.add(ctx, a)
+	if err != nil && ctx.Err() != nil || errors.Is(err, metadata.ErrSessionExpired) {
 		err = ErrLost
 	}
-	if added <- err; err != nil {
+	added <- err
+	if err != nil {
 		return
 	}
-	// Someone may remove the node by hand.
-	_ = until(h.held, func() (<-chan struct{}, error) { return h.dir.store.WatchChildren(h.held, h.path) })
+
+	// Wait until the Hold is released, or until someone else removes the node, which makes WatchChildren fail.
+	_ = waitUntil(h.held, func() (<-chan struct{}, error) { return h.dir.store.WatchChildren(h.held, h.path) })
 	h.release(ErrLost)
 	_ = h.remove(ctx)
 }
 
-// remove deletes the node, and others with it.
+// remove deletes the Hold's node, in one transaction with the operations in others.
 func (h *Hold) remove(ctx context.Context, others ...metadata.Op) error {
-	_, err := persist(ctx, func() ([]metadata.Result, error) {
+	_, err := retry(ctx, func() ([]metadata.Result, error) {
 		return h.dir.store.Commit(ctx, append(others, metadata.Delete(h.path, 0))...)
 	})
 	return err

@@ -21,7 +21,7 @@ const path = "/recipes/r"
 
 func lock(c metadata.Store) coord.Lock { return coord.Lock{Store: c, Path: path} }
 
-// line has the clients ask one after another.
+// line makes the clients queue for a hold, one after another.
 func (f fixture) line(ask func(i int, c *client) func(context.Context) (*coord.Hold, error)) (calls []call[*coord.Hold]) {
 	for i, c := range f.clients {
 		calls = append(calls, begin(f.ctx, ask(i, c)))

@@ -85,7 +85,7 @@ func TestItemConsumedBeforeItsPutIsAnsweredIsNotPutAgain(t *testing.T) {
 	f.awaitNodes(path+"/items", 0)
 }
 
-func TestChangeThatEndsUnansweredSaysSo(t *testing.T) {
+func TestUnansweredChangeReportsAnUnknownOutcome(t *testing.T) {
 	f := start(t)
 	for i, change := range []func(*client) error{
 		func(c *client) error { return queue(c).Put(f.ctx, nil) },

@@ -18,7 +18,7 @@ type Setting struct {
 	Path  string
 }
 
-// Get sees every Set that returned before the call.
+// Get returns the value. It sees every Set that returned before the call, on any client.
 func (s Setting) Get(ctx context.Context) ([]byte, error) {
 	if err := s.Store.Sync(ctx); err != nil {
 		return nil, err
@@ -27,39 +27,49 @@ func (s Setting) Get(ctx context.Context) ([]byte, error) {
 	return node.GetData(), err
 }
 
-// Set takes effect once: never again over a later Set. If ctx ends first, it may still take effect.
+// Set stores value. Although it retries, it takes effect at most once, and so never overwrites a later Set. If
+// ctx ends first, it may still take effect.
 func (s Setting) Set(ctx context.Context, value []byte) error {
 	node, err := newNode(value)
 	if err != nil {
 		return err
 	}
+
 	var op metadata.Op
-	doubtful := false
-	_, err = persist(ctx, func() (_ struct{}, err error) {
+	outcomeUnknown := false
+	_, err = retry(ctx, func() (struct{}, error) {
+		var err error
 		if op.Kind == 0 {
-			if op, err = s.replacement(ctx, node); err != nil {
+			op, err = s.replacement(ctx, node)
+			if err != nil {
 				return struct{}{}, err
 			}
 		}
-		// A conflict is with this Set's own first attempt, or with a concurrent Set.
-		// This one then counts as having come just before that.
-		if err = cluster.Commit(ctx, s.Store, op); errors.Is(err, metadata.ErrConflict) || errors.Is(err, metadata.ErrExists) {
+		err = cluster.Commit(ctx, s.Store, op)
+		// A conflict counts as success. Either an earlier attempt of this Set was applied, or a concurrent Set
+		// was, and this Set then counts as having been overwritten by it at once.
+		if errors.Is(err, metadata.ErrConflict) || errors.Is(err, metadata.ErrExists) {
 			err = nil
 		}
-		doubtful = doubtful || errors.Is(err, metadata.ErrOutcomeUnknown)
+		if errors.Is(err, metadata.ErrOutcomeUnknown) {
+			outcomeUnknown = true
+		}
 		return struct{}{}, err
 	})
-	if err != nil && doubtful {
+	if err != nil && outcomeUnknown {
 		return fmt.Errorf("%w: %w", metadata.ErrOutcomeUnknown, err)
 	}
 	return err
 }
 
+// replacement returns the operation that replaces the setting's current version with node, or creates the
+// setting.
 func (s Setting) replacement(ctx context.Context, node *recordsv1.CoordNode) (metadata.Op, error) {
 	if err := s.Store.Sync(ctx); err != nil {
 		return metadata.Op{}, err
 	}
-	switch found, version, err := readNode(ctx, s.Store, s.Path); {
+	found, version, err := readNode(ctx, s.Store, s.Path)
+	switch {
 	case err != nil:
 		return metadata.Op{}, err
 	case found == nil:
@@ -69,10 +79,11 @@ func (s Setting) replacement(ctx context.Context, node *recordsv1.CoordNode) (me
 	}
 }
 
-// Watch yields the value now and after each change, across sessions. Changes in
-// quick succession may come as one. It ends with an error.
+// Watch yields the value now and after each change, and goes on when a session is replaced. Changes in quick
+// succession may be yielded as one. Unless the caller stops first, the sequence ends by yielding an error,
+// such as that of ctx.
 func (s Setting) Watch(ctx context.Context) iter.Seq2[[]byte, error] {
-	return follow(ctx, bytes.Equal, func() ([]byte, <-chan struct{}, error) {
+	return watchValue(ctx, bytes.Equal, func() ([]byte, <-chan struct{}, error) {
 		changed, err := s.Store.Watch(ctx, s.Path)
 		if err != nil {
 			return nil, nil, err

@@ -24,14 +24,15 @@ type Op struct {
 	Path    string
 	Data    []byte
 	Version int64
-	// Sequential makes a create append ten digits. Under a parent that has only such nodes, they count from 0 without gaps.
+	// Sequential makes a create append a ten-digit number to Path. If all children of the parent are created
+	// this way, their numbers count up from 0 and skip none.
 	Sequential bool
-	// Owner makes a created node ephemeral. The transaction fails with
-	// ErrSessionExpired unless it is the id of the Store's current session.
+	// Owner, unless 0, makes a created node ephemeral. It must be the id of the Store's current session, or
+	// the transaction fails with ErrSessionExpired.
 	Owner int64
 }
 
-// Create makes a node whose parent exists.
+// Create makes a node. Its parent must exist.
 func Create(path string, data []byte) Op {
 	return Op{Kind: OpCreate, Path: path, Data: data}
 }

@@ -26,8 +26,9 @@ func aclFor(digest string) ([]zk.ACL, error) {
 	return zk.DigestACL(zk.PermAll, user, password), nil
 }
 
-// logIn repeats until one connection has lasted through it: the library notes
-// the password only after the answer, so a connection made meanwhile may lack it.
+// logIn authenticates the session, and tries again until no disconnection happens during an attempt. The
+// library repeats the password on each new connection, but remembers it only once ZooKeeper has answered. So a
+// connection that was made during an attempt may be unauthenticated.
 func (s *session) logIn(digest string) {
 	for {
 		s.mu.Lock()
@@ -37,7 +38,7 @@ func (s *session) logIn(digest string) {
 		s.mu.Lock()
 		done := err == nil && s.drops == drops && !s.ended
 		if done {
-			s.anonymous = false
+			s.needsLogin = false
 			s.setConnected(s.hasSession)
 		}
 		s.mu.Unlock()
@@ -52,7 +53,8 @@ func (s *session) logIn(digest string) {
 	}
 }
 
-// checkAccess waits for a connection. ZooKeeper accepts any password, so only a read shows a wrong one.
+// checkAccess waits for a connection and reads the root's ACL. ZooKeeper accepts any password at login, so
+// only a read reveals a wrong one. It also refuses to use a password on a root that anyone may change.
 func (s *store) checkAccess(ctx context.Context) error {
 	acl, err := read(ctx, s, "/", func(current *session) ([]zk.ACL, error) {
 		acl, _, err := current.conn.GetACL(s.root)
@@ -63,7 +65,8 @@ func (s *store) checkAccess(ctx context.Context) error {
 	case errors.Is(err, metadata.ErrNotFound):
 		return nil
 	case errors.Is(err, zk.ErrNoAuth):
-		return fmt.Errorf("%w: ZooKeeper refuses access to %s; give the user and password that it was created with", metadata.ErrInvalid, s.root)
+		return fmt.Errorf("%w: ZooKeeper refuses access to %s; give the user and password that it was created with",
+			metadata.ErrInvalid, s.root)
 	case open && s.options.Digest != "":
 		return fmt.Errorf("%w: anyone may change %s in ZooKeeper, so a password would protect nothing; stop the cluster, and in zkCli run "+
 			"`addauth digest USER:PASSWORD` and `setAcl -R %[2]s auth::cdrwa`", metadata.ErrInvalid, s.root)

@@ -12,11 +12,11 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// errNotSent marks a call that never reached the zk library.
+// errNotSent is the error of a call that never reached the zk library, and so certainly had no effect.
 var errNotSent = errors.New("too many ZooKeeper calls are waiting")
 
-// call gives the zk library, which has no contexts, a deadline. An abandoned
-// request may still be executed.
+// call runs request in a goroutine, and stops waiting for it when ctx ends or after callTimeout. The zk
+// library has no deadlines of its own. ZooKeeper may still execute a request that was abandoned.
 func call[T any](ctx context.Context, s *store, request func() (T, error)) (T, error) {
 	type reply struct {
 		value T
@@ -30,6 +30,7 @@ func call[T any](ctx context.Context, s *store, request func() (T, error)) (T, e
 	case <-ctx.Done():
 		return zero, fmt.Errorf("%w: %w", errNotSent, ctx.Err())
 	}
+
 	replies := make(chan reply, 1)
 	go func() {
 		value, err := request()
@@ -44,7 +45,8 @@ func call[T any](ctx context.Context, s *store, request func() (T, error)) (T, e
 	}
 }
 
-// read runs a request that is harmless to repeat, across reconnections.
+// read runs a request that is harmless to repeat, and tries again if the connection fails. path names the node
+// in errors.
 func read[T any](ctx context.Context, s *store, path string, request func(*session) (T, error)) (T, error) {
 	const attempts = 4
 	var zero T
@@ -59,7 +61,8 @@ func read[T any](ctx context.Context, s *store, path string, request func(*sessi
 			}
 			return request(current)
 		})
-		switch refused := refusal(err); {
+		refused := refusal(err)
+		switch {
 		case err == nil:
 			return value, nil
 		case refused != nil:
@@ -70,8 +73,8 @@ func read[T any](ctx context.Context, s *store, path string, request func(*sessi
 	}
 }
 
-// refusal translates the server's verdict on an operation. It returns nil for
-// any other error, which leaves the outcome open.
+// refusal translates an error with which ZooKeeper has refused an operation. It returns nil for any other
+// error, after which the operation may or may not have been applied.
 func refusal(err error) error {
 	switch {
 	case errors.Is(err, zk.ErrNoNode):
@@ -92,7 +95,8 @@ func (s *store) unavailable(cause error) error {
 	return fmt.Errorf("%w: cannot reach ZooKeeper at %s: %w", metadata.ErrUnavailable, strings.Join(s.servers, ","), cause)
 }
 
-// connected returns the current session once it has a live connection.
+// connected returns the current session once it has a live connection. It fails if the outage has lasted
+// longer than outageGrace.
 func (s *store) connected(ctx context.Context) (*session, error) {
 	for {
 		if err := ctx.Err(); err != nil {

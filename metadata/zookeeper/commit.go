@@ -20,8 +20,10 @@ func (s *store) Commit(ctx context.Context, ops ...metadata.Op) ([]metadata.Resu
 		return nil, err
 	}
 	results, err := s.commit(ctx, ops)
-	if failed, ok := errors.AsType[*metadata.OpError](err); ok && errors.Is(err, metadata.ErrNotFound) &&
-		ops[failed.Index].Kind == metadata.OpCreate && path.Dir(failed.Path) == "/" {
+
+	// If a top-level node has no parent, the store's root does not exist in ZooKeeper yet.
+	failed, ok := errors.AsType[*metadata.OpError](err)
+	if ok && errors.Is(err, metadata.ErrNotFound) && ops[failed.Index].Kind == metadata.OpCreate && path.Dir(failed.Path) == "/" {
 		if err := s.createRoot(ctx); err != nil {
 			return nil, err
 		}
@@ -35,19 +37,22 @@ func (s *store) commit(ctx context.Context, ops []metadata.Op) ([]metadata.Resul
 	if err != nil {
 		return nil, err
 	}
+
 	requests := make([]any, len(ops))
 	for i, op := range ops {
 		if op.Owner != 0 && op.Owner != current.conn.SessionID() {
 			return nil, metadata.ErrSessionExpired
 		}
-		if op.Version == unnameable {
+		if op.Version == wildcardVersion {
 			return nil, &metadata.OpError{Index: i, Path: op.Path, Err: metadata.ErrConflict}
 		}
 		requests[i] = s.request(op)
 	}
+
 	responses, err := call(ctx, s, func() ([]zk.MultiResponse, error) { return current.conn.Multi(requests...) })
 	if refused := refusal(err); refused != nil {
-		// Operations before the failed one show no error, despite the rollback.
+		// The first response with an error is the operation that failed. Those before it were rolled back, but
+		// show no error.
 		i := max(0, slices.IndexFunc(responses, func(r zk.MultiResponse) bool { return r.Error != nil }))
 		return nil, &metadata.OpError{Index: i, Path: ops[i].Path, Err: refused}
 	}
@@ -57,6 +62,7 @@ func (s *store) commit(ctx context.Context, ops []metadata.Op) ([]metadata.Resul
 	if err != nil {
 		return nil, fmt.Errorf("%w: ZooKeeper: %w", metadata.ErrOutcomeUnknown, err)
 	}
+
 	results := make([]metadata.Result, len(ops))
 	for i, response := range responses {
 		results[i].Path = ops[i].Path
@@ -71,7 +77,8 @@ func (s *store) commit(ctx context.Context, ops []metadata.Op) ([]metadata.Resul
 }
 
 func (s *store) request(op metadata.Op) any {
-	full, version := s.fullPath(op.Path), int32(op.Version)
+	full := s.fullPath(op.Path)
+	version := int32(op.Version)
 	switch op.Kind {
 	case metadata.OpCreate:
 		var flags int32
@@ -98,7 +105,7 @@ func (s *store) createRoot(ctx context.Context) error {
 			prefix += "/" + name
 			acl := s.acl
 			if prefix != s.root {
-				acl = openACL // other clusters may share it
+				acl = openACL // other clusters may have their roots below the same ancestor
 			}
 			if _, err := current.conn.Create(prefix, nil, 0, acl); err != nil && !errors.Is(err, zk.ErrNodeExists) {
 				return struct{}{}, err
@@ -109,12 +116,15 @@ func (s *store) createRoot(ctx context.Context) error {
 	return err
 }
 
-// syncRounds lets concurrent Sync calls share a round trip. A caller is served
-// by any round that started after it arrived.
+// syncRounds lets concurrent Sync calls share a round, which is one barrier. Any successful round that started
+// after a call arrived serves that call.
 type syncRounds struct {
-	turn      chan struct{}
-	started   atomic.Int64
-	succeeded int64 // guarded by turn
+	// running is a mutex that a caller can stop waiting for. It is held during a round.
+	running chan struct{}
+	// started counts the rounds that have started.
+	started atomic.Int64
+	// succeeded is the number of the latest round that succeeded. It is guarded by running.
+	succeeded int64
 }
 
 func (s *store) Sync(ctx context.Context) error {
@@ -122,11 +132,12 @@ func (s *store) Sync(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	select {
-	case s.syncs.turn <- struct{}{}:
-		defer func() { <-s.syncs.turn }()
+	case s.syncs.running <- struct{}{}:
+		defer func() { <-s.syncs.running }()
 	case <-ctx.Done():
 		return s.unavailable(ctx.Err())
 	}
+
 	if s.syncs.succeeded > arrived {
 		return nil
 	}

@@ -11,17 +11,20 @@ import (
 
 const (
 	handshakeTimeout = 2 * time.Second
-	// The handshake reply starts with its length, a protocol version and the
-	// negotiated session timeout in milliseconds, four bytes each.
+	// handshakePrefix is how much of ZooKeeper's handshake reply leasedConn reads: the reply's length, a
+	// protocol version and the negotiated session timeout in milliseconds, four bytes each.
 	handshakePrefix = 12
 )
 
+// dial makes the zk library's connections. It refuses once the session has ended, which keeps the library from
+// starting a new session by itself.
 func (s *session) dial(network, address string, timeout time.Duration) (net.Conn, error) {
 	select {
 	case <-s.done:
 		return nil, net.ErrClosed
 	default:
 	}
+
 	dialed := time.Now()
 	dial := (&net.Dialer{Timeout: timeout}).DialContext
 	if s.tls != nil {
@@ -29,30 +32,35 @@ func (s *session) dial(network, address string, timeout time.Duration) (net.Conn
 	}
 	conn, err := dial(context.Background(), network, address)
 	if err != nil {
-		s.blame(err)
+		s.noteFailure(err)
 		return nil, err
 	}
-	// The library would wait several session timeouts for a stalled handshake.
+
+	// Close the connection if the handshake stalls. The library itself would wait for several session
+	// timeouts.
 	stalled := time.AfterFunc(handshakeTimeout, func() { _ = conn.Close() })
-	return &leasedConn{Conn: conn, lease: &s.lease, dialed: dialed, stalled: stalled, blame: s.blame}, nil
+	return &leasedConn{Conn: conn, lease: &s.lease, dialed: dialed, stalled: stalled, noteFailure: s.noteFailure}, nil
 }
 
-func (s *session) blame(cause error) {
+// noteFailure records why a connection failed, for the errors of the calls that find the store unavailable.
+func (s *session) noteFailure(cause error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.link.cause = cause
+	s.connState.cause = cause
 }
 
-// leasedConn renews a lease with its handshake. It reads the negotiated timeout
-// off that, as the library has no getter for it.
+// leasedConn is a connection to ZooKeeper that renews the session's lease when the handshake reply arrives. It
+// takes the negotiated session timeout from the reply's bytes, because the library does not expose it.
 type leasedConn struct {
 	net.Conn
-	lease   *lease
-	dialed  time.Time
+	lease  *lease
+	dialed time.Time
+	// stalled closes the connection unless the handshake reply arrives in time.
 	stalled *time.Timer
-	prefix  []byte
-	// blame is told of a failed handshake, which is how a refused certificate shows.
-	blame func(error)
+	// prefix collects the first handshakePrefix bytes that are read.
+	prefix []byte
+	// noteFailure is called if the handshake fails, which is how a refused client certificate shows.
+	noteFailure func(error)
 }
 
 func (c *leasedConn) Read(p []byte) (int, error) {
@@ -63,18 +71,20 @@ func (c *leasedConn) Read(p []byte) (int, error) {
 		c.stalled.Stop()
 		c.lease.grant(c.dialed, time.Duration(binary.BigEndian.Uint32(c.prefix[8:]))*time.Millisecond)
 	} else if missing > 0 && err != nil {
-		c.blame(fmt.Errorf("it hung up on the handshake: %w", err))
+		c.noteFailure(fmt.Errorf("it hung up on the handshake: %w", err))
 	}
 	return n, err
 }
 
-// hostNames hands the library names, so that each dial resolves them afresh
-// and one bad name does not fail the rest. Only the library's connection loop
-// uses it.
+// hostNames is a zk.HostProvider that returns the servers' names unresolved. The library's default resolves
+// them once, and fails if any name is bad; this way each dial resolves its own name afresh. Only the library's
+// connection loop uses it, so it needs no lock.
 type hostNames struct {
 	servers []string
 	next    int
-	failed  int
+	// failed counts the attempts since the last successful connection. The library pauses each time all
+	// servers have been tried.
+	failed int
 }
 
 func (h *hostNames) Init(servers []string) error { h.servers = servers; return nil }

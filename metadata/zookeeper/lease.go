@@ -7,40 +7,51 @@ import (
 	"time"
 )
 
-// lease is how long a session is sure to live: most of a timeout from the sending of a request of which
-// ZooKeeper's leader has heard. Hearing from the server proves nothing, as it may not be hearing us.
-// The lease does not run before the first handshake.
+// lease computes how long a session is certain to stay alive. ZooKeeper's leader expires a session one timeout
+// after it last heard from the client. So the lease lasts for 95% of a timeout from the sending of the latest
+// request that the leader is known to have heard of. Merely receiving from a server proves nothing, because
+// that server may not be receiving from the client.
 //
-// An answer from a follower does not prove that the leader has heard. The follower tells it only in its reply to
-// the next ping, which a frozen one never sends. The leader pings every half tick, and no timeout is below two ticks.
-// So a request counts once a transaction that was sent a quarter of a timeout after its answer is answered too.
+// An answer from a follower is no proof either. A follower reports its clients' activity only in its reply to
+// the leader's next ping, and a follower that freezes never sends that reply. The leader pings every half
+// tick, and a timeout is at least two ticks, so a ping comes within a quarter of a timeout. A request
+// therefore counts once a later transaction has been answered that was sent at least a quarter of a timeout
+// after the request's answer.
 type lease struct {
-	mu      sync.Mutex
+	mu sync.Mutex
+	// timeout is the negotiated session timeout.
 	timeout time.Duration
-	heard   time.Time
+	// heard is when the latest request that counts was sent. It is zero before the first handshake.
+	heard time.Time
 	// unreported has the answered requests that do not count yet, oldest first.
 	unreported []exchange
 }
 
+// exchange is when one request was sent and when it was answered.
 type exchange struct{ sent, answered time.Time }
 
-// grant is for a handshake, which a follower answers only after it has asked the leader.
+// grant restarts the lease after a handshake that began at sent. A handshake counts at once, because a
+// follower asks the leader before it answers one.
 func (l *lease) grant(sent time.Time, timeout time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.timeout, l.heard, l.unreported = timeout, sent, nil
+	l.timeout = timeout
+	l.heard = sent
+	l.unreported = nil
 }
 
-// answered is for a transaction.
+// answered notes that a transaction was answered, and extends the lease by the earlier requests that now
+// count.
 func (l *lease) answered(sent, now time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	// It was sent over an earlier connection, or at least before this one's handshake.
+	// Ignore a transaction from before the latest handshake, since it may have used an earlier connection.
 	if sent.Before(l.heard) {
 		return
 	}
 	for len(l.unreported) > 0 && sent.Sub(l.unreported[0].answered) >= l.timeout/4 {
-		l.heard, l.unreported = l.unreported[0].sent, l.unreported[1:]
+		l.heard = l.unreported[0].sent
+		l.unreported = l.unreported[1:]
 	}
 	l.unreported = append(l.unreported, exchange{sent, now})
 }
@@ -52,6 +63,8 @@ func (l *lease) pause() time.Duration {
 	return cmp.Or(l.timeout/8, 100*time.Millisecond)
 }
 
+// remaining is how long the lease still lasts. It is unlimited before the first handshake, when there is no
+// session to lose.
 func (l *lease) remaining() time.Duration {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -14,27 +14,34 @@ import (
 
 var errNoAnswer = errors.New("no answer")
 
-// session is one zk.Conn, used for exactly one ZooKeeper session. Left alone,
-// the library would replace an expired session silently and run queued
-// requests in the new one; dial prevents that.
+// session is one zk.Conn, used for exactly one ZooKeeper session. By default the library replaces an expired
+// session silently, and runs queued requests in the new one. session.dial prevents that, and the store starts
+// a new zk.Conn instead.
 type session struct {
-	conn     *zk.Conn
-	done     chan struct{}
+	conn *zk.Conn
+	// done is closed when the session has ended.
+	done chan struct{}
+	// caughtUp is set once catchUp has succeeded.
 	caughtUp atomic.Bool
 	lease    lease
 	tls      func() *tls.Config
 
-	mu      sync.Mutex
-	link    linkState
-	ended   bool
-	watches map[watchKey]chan struct{}
-	// The link counts as connected only once the library has a session and a password to repeat on every connection.
-	hasSession, anonymous bool
-	drops                 int
+	// mu guards the fields below.
+	mu        sync.Mutex
+	connState connectionState
+	ended     bool
+	watches   map[watchKey]chan struct{}
+	// hasSession is set while the library is connected with a session, and needsLogin until logIn has
+	// succeeded. Calls may use the connection only if hasSession is set and needsLogin is not.
+	hasSession, needsLogin bool
+	// drops counts the disconnections.
+	drops int
 }
 
-type linkState struct {
+// connectionState says whether calls can use the session's connection.
+type connectionState struct {
 	connected bool
+	// While connected is false, downSince is when the outage began and cause is the latest known reason.
 	downSince time.Time
 	cause     error
 	// changed is closed when this state is out of date.
@@ -46,12 +53,15 @@ type watchKey struct {
 	children bool
 }
 
+// startSession begins to connect, and does not wait. downSince is when the current outage began, so that a new
+// session does not restart outageGrace.
 func (s *store) startSession(downSince time.Time) (*session, error) {
 	started := &session{
-		done:    make(chan struct{}),
-		link:    linkState{downSince: downSince, cause: errNoAnswer, changed: make(chan struct{})},
-		watches: map[watchKey]chan struct{}{},
-		tls:     s.options.TLS, anonymous: s.options.Digest != "",
+		done:       make(chan struct{}),
+		connState:  connectionState{downSince: downSince, cause: errNoAnswer, changed: make(chan struct{})},
+		watches:    map[watchKey]chan struct{}{},
+		tls:        s.options.TLS,
+		needsLogin: s.options.Digest != "",
 	}
 	conn, _, err := zk.Connect(s.servers, s.options.SessionTimeout,
 		zk.WithDialer(started.dial), zk.WithHostProvider(&hostNames{}), zk.WithEventCallback(started.onEvent),
@@ -60,6 +70,7 @@ func (s *store) startSession(downSince time.Time) (*session, error) {
 		return nil, fmt.Errorf("connect to ZooKeeper: %w", err)
 	}
 	started.conn = conn
+
 	go s.replaceWhenOver(started)
 	go started.renewLease(s.root)
 	if s.options.Digest != "" {
@@ -68,7 +79,8 @@ func (s *store) startSession(downSince time.Time) (*session, error) {
 	return started, nil
 }
 
-// renewLease uses barriers, since a server that is cut off from its quorum still answers pings.
+// renewLease keeps the lease alive until the session ends. It sends barriers and does not rely on the
+// library's pings, because a server that is cut off from its quorum still answers pings.
 func (s *session) renewLease(root string) {
 	for {
 		select {
@@ -76,16 +88,19 @@ func (s *session) renewLease(root string) {
 			return
 		case <-time.After(s.lease.pause()):
 		}
-		if sent := time.Now(); s.state().connected && s.barrier(root) == nil {
+		sent := time.Now()
+		if s.state().connected && s.barrier(root) == nil {
 			s.lease.answered(sent, time.Now())
 		}
 	}
 }
 
-// replaceWhenOver runs the session's lease: a client that is cut off hears of
-// its expiry only on reconnecting, which is too late.
+// replaceWhenOver waits until a session ends or its lease runs out, and then starts a new one unless the store
+// is closed. The lease is needed because a client that is cut off learns of its expiry only when it
+// reconnects, by which time others may hold its locks.
 func (s *store) replaceWhenOver(old *session) {
-	for over := false; !over; {
+	over := false
+	for !over {
 		select {
 		case <-old.done:
 			over = true
@@ -94,6 +109,7 @@ func (s *store) replaceWhenOver(old *session) {
 		}
 	}
 	old.end()
+
 	s.mu.Lock()
 	if s.session == old {
 		s.options.Logger.Warn("ZooKeeper session ended; starting a new one")
@@ -101,16 +117,18 @@ func (s *store) replaceWhenOver(old *session) {
 		s.session, _ = s.startSession(old.state().downSince)
 	}
 	s.mu.Unlock()
+
+	// Wake the calls that wait for the old session, so that they find the new one.
 	old.mu.Lock()
-	close(old.link.changed)
+	close(old.connState.changed)
 	old.mu.Unlock()
 	old.conn.Close()
 }
 
-func (s *session) state() linkState {
+func (s *session) state() connectionState {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.link
+	return s.connState
 }
 
 func (s *session) end() {
@@ -137,17 +155,19 @@ func (s *session) onEvent(event zk.Event) {
 	if s.hasSession && event.State != zk.StateHasSession {
 		s.drops++
 	}
-	if s.hasSession = event.State == zk.StateHasSession; !s.ended {
-		s.setConnected(s.hasSession && !s.anonymous)
+	s.hasSession = event.State == zk.StateHasSession
+	if !s.ended {
+		s.setConnected(s.hasSession && !s.needsLogin)
 	}
 }
 
+// setConnected records a change of the connection's state, and fires all watches. The caller holds mu.
 func (s *session) setConnected(connected bool) {
-	if s.link.connected == connected {
+	if s.connState.connected == connected {
 		return
 	}
-	close(s.link.changed)
-	s.link = linkState{connected: connected, downSince: time.Now(), cause: errNoAnswer, changed: make(chan struct{})}
+	close(s.connState.changed)
+	s.connState = connectionState{connected: connected, downSince: time.Now(), cause: errNoAnswer, changed: make(chan struct{})}
 	// The library only logs a failure to restore watches, so none is trusted
 	// across a reconnection.
 	for key, fired := range s.watches {
@@ -167,7 +187,8 @@ func (s *session) barrier(root string) error {
 	return err
 }
 
-// catchUp keeps a new session from reading older state than the last one saw.
+// catchUp runs a barrier before a session's first read. A new session may be connected to a server that lags,
+// and would otherwise read older state than the previous session saw.
 func (s *session) catchUp(root string) error {
 	if s.caughtUp.Load() {
 		return nil
@@ -179,15 +200,17 @@ func (s *session) catchUp(root string) error {
 	return nil
 }
 
-// watch shares one watch among all who wait on a key, since the library cannot
-// remove abandoned ones.
+// watch returns the channel for key, and sets a watch in ZooKeeper only if the key has none yet. All callers
+// share it, because the library cannot remove a watch and abandoned ones would pile up.
 func (s *session) watch(key watchKey) (<-chan struct{}, error) {
 	s.mu.Lock()
-	fired, link := s.watches[key], s.link
+	fired := s.watches[key]
+	before := s.connState
 	s.mu.Unlock()
 	if fired != nil {
 		return fired, nil
 	}
+
 	var events <-chan zk.Event
 	var err error
 	if key.children {
@@ -198,9 +221,11 @@ func (s *session) watch(key watchKey) (<-chan struct{}, error) {
 	if err != nil {
 		return nil, err
 	}
+
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !link.connected || link.changed != s.link.changed {
+	// The watch cannot be trusted if the connection changed while it was being set.
+	if !before.connected || before.changed != s.connState.changed {
 		return nil, zk.ErrConnectionClosed
 	}
 	if shared := s.watches[key]; shared != nil {
@@ -212,6 +237,7 @@ func (s *session) watch(key watchKey) (<-chan struct{}, error) {
 	return fired, nil
 }
 
+// forward closes fired when the library reports the watch's event, unless setConnected has closed it first.
 func (s *session) forward(key watchKey, events <-chan zk.Event, fired chan struct{}) {
 	select {
 	case <-fired:

@@ -7,16 +7,18 @@ import (
 	"github.com/go-zookeeper/zk"
 )
 
-// unnameable is the version that ZooKeeper calls -1. In a condition that means any version, so
-// a condition on it is refused as a conflict, and the read that follows moves the node past it.
-const unnameable = math.MaxUint32
+// wildcardVersion is the one version that a condition cannot name. ZooKeeper's 32-bit versions wrap, so a node
+// can reach -1, but in a condition -1 means any version. Commit therefore refuses a condition on this version
+// as a conflict, and when the caller reads the node again, Get moves the node on to version 0.
+const wildcardVersion = math.MaxUint32
 
-// versionOf goes on counting where ZooKeeper's 32 bits turn negative.
+// versionOf reads a node's version as unsigned, so that it goes on rising where ZooKeeper's turns negative.
 func versionOf(stat *zk.Stat) int64 { return int64(uint32(stat.Version)) }
 
-// skipUnnameable stores a node's data again, and returns the node as it is then. The
-// check fails the transaction unless the node was still at that version.
-func (s *session) skipUnnameable(path string, data []byte) ([]byte, *zk.Stat, error) {
+// skipWildcardVersion moves a node from wildcardVersion to version 0 by storing the same data again, and then
+// reads the node. That set cannot be conditional, so the transaction checks afterwards that the version is 0.
+// If another client has changed the node first, the check fails and undoes the set.
+func (s *session) skipWildcardVersion(path string, data []byte) ([]byte, *zk.Stat, error) {
 	_, err := s.conn.Multi(&zk.SetDataRequest{Path: path, Data: data, Version: -1}, &zk.CheckVersionRequest{Path: path, Version: 0})
 	if err != nil && !errors.Is(err, zk.ErrBadVersion) {
 		return nil, nil, err

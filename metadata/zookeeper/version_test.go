@@ -58,7 +58,7 @@ func TestConditionsHoldWhereVersionsWrap(t *testing.T) {
 			_, err = store.Commit(ctx, set)
 			require.ErrorIs(t, err, metadata.ErrConflict, "%s at version %d", path, node.Version)
 		}
-		_, err := store.Commit(ctx, metadata.Check(path, unnameable))
+		_, err := store.Commit(ctx, metadata.Check(path, wildcardVersion))
 		require.ErrorIs(t, err, metadata.ErrConflict)
 	}
 }

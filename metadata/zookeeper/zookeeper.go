@@ -1,4 +1,9 @@
-// Package zookeeper is the metadata store of a cluster, on Apache ZooKeeper.
+// Package zookeeper implements metadata.Store on Apache ZooKeeper, which is how a cluster keeps its metadata.
+//
+// It uses the library go-zookeeper/zk and adds what that lacks. call.go adds deadlines and retries, and
+// commit.go tells a refused transaction from one whose outcome is unknown. session.go, lease.go and dial.go
+// end a session on the client's side before ZooKeeper can expire it. acl.go handles passwords, and version.go
+// the wrapping of versions.
 package zookeeper
 
 import (
@@ -22,11 +27,12 @@ import (
 
 const (
 	defaultSessionTimeout = 10 * time.Second
-	// outageGrace is how long into an outage calls still wait for its end.
-	// It covers a leader election; later calls fail at once.
+	// outageGrace is how long after the connection is lost calls still wait for it to return. That is enough
+	// for a leader election in ZooKeeper. Later in an outage, calls fail at once.
 	outageGrace = 3 * time.Second
 	callTimeout = 10 * time.Second
-	maxCalls    = 1024
+	// maxCalls bounds the requests inside the zk library, including those whose callers have given up.
+	maxCalls = 1024
 )
 
 // Options tune Dial. The zero value is ready to use.
@@ -35,9 +41,10 @@ type Options struct {
 	SessionTimeout time.Duration
 	// Logger defaults to slog.Default.
 	Logger *slog.Logger
-	// TLS, if set, is called before each connection.
+	// TLS, if set, turns TLS on. It is called for the configuration of each new connection.
 	TLS func() *tls.Config
-	// Digest is user:password. With it, the nodes that the store creates are closed to everyone else.
+	// Digest is user:password for ZooKeeper's digest authentication. If it is set, only that user can access
+	// the nodes that the store creates.
 	Digest string
 }
 
@@ -46,7 +53,7 @@ type store struct {
 	root    string
 	options Options
 	acl     []zk.ACL
-	// calls counts requests inside the zk library, abandoned ones included.
+	// calls is a semaphore of maxCalls slots.
 	calls chan struct{}
 	syncs syncRounds
 
@@ -68,11 +75,13 @@ func Dial(ctx context.Context, url string, options Options) (metadata.Store, err
 		options.Logger = slog.Default()
 	}
 	s := &store{servers: servers, root: root, options: options, calls: make(chan struct{}, maxCalls)}
-	if s.acl, err = aclFor(options.Digest); err != nil {
+	s.acl, err = aclFor(options.Digest)
+	if err != nil {
 		return nil, err
 	}
-	s.syncs.turn = make(chan struct{}, 1)
-	if s.session, err = s.startSession(time.Now()); err != nil {
+	s.syncs.running = make(chan struct{}, 1)
+	s.session, err = s.startSession(time.Now())
+	if err != nil {
 		return nil, err
 	}
 	if err := s.checkAccess(ctx); err != nil {
@@ -86,7 +95,7 @@ func parseURL(url string) (servers []string, root string, err error) {
 		return fmt.Errorf("%w: ZooKeeper URL %q %s; write it as zk://host:2181,host:2181/daybook", metadata.ErrInvalid, url, problem)
 	}
 	if strings.Contains(url, "@") {
-		url = "zk://..."
+		url = "zk://..." // keeps the password out of the error
 		return nil, "", invalid("has an @, and a password does not belong in it")
 	}
 	rest, ok := strings.CutPrefix(strings.TrimSpace(url), "zk://")
@@ -98,6 +107,7 @@ func parseURL(url string) (servers []string, root string, err error) {
 	if validate.Path(root) != nil {
 		return nil, "", invalid("lacks a valid path")
 	}
+
 	for host := range strings.SplitSeq(hosts, ",") {
 		server := zk.FormatServers([]string{strings.TrimSpace(host)})[0]
 		name, port, _ := net.SplitHostPort(server)
@@ -119,8 +129,8 @@ func (s *store) Get(ctx context.Context, path string) (metadata.Node, error) {
 	}
 	return read(ctx, s, path, func(current *session) (metadata.Node, error) {
 		data, stat, err := current.conn.Get(s.fullPath(path))
-		if err == nil && versionOf(stat) == unnameable {
-			data, stat, err = current.skipUnnameable(s.fullPath(path), data)
+		if err == nil && versionOf(stat) == wildcardVersion {
+			data, stat, err = current.skipWildcardVersion(s.fullPath(path), data)
 		}
 		if err != nil {
 			return metadata.Node{}, err

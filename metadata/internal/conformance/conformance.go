@@ -1,4 +1,4 @@
-// Package conformance is the one test suite that every metadata store passes.
+// Package conformance is the test suite that every implementation of metadata.Store must pass.
 package conformance
 
 import (
@@ -16,10 +16,11 @@ import (
 	"github.com/daybook-storage/daybook/test/harness"
 )
 
-// Subject is an empty store and the means to mistreat it.
+// Subject is an empty store to test, with functions that inject faults into it.
 type Subject struct {
 	metadata.Store
-	// LoseReply commits ops so that they land and no reply arrives. It returns Commit's error.
+	// LoseReply commits ops in such a way that they are applied and no reply arrives. It returns Commit's
+	// error.
 	LoseReply func(ops ...metadata.Op) error
 	// ExpireSession returns once the store has lost its session.
 	ExpireSession func()

@@ -1,4 +1,4 @@
-// Package validate holds the input rules that both metadata stores apply.
+// Package validate checks paths and transactions for both metadata stores, so that they refuse the same input.
 package validate
 
 import (
@@ -10,7 +10,8 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// opOverhead covers an operation's framing, ACL and root prefix in ZooKeeper.
+// opOverhead is what each operation is charged beyond its path and data. It allows for the framing, ACL and
+// root prefix that a request to ZooKeeper adds.
 const opOverhead = 256
 
 // Path accepts clean, absolute paths of visible ASCII, other than the root.
@@ -22,7 +23,7 @@ func Path(p string) error {
 	return nil
 }
 
-// Parent is Path that also accepts the root.
+// Parent accepts a path whose children can be listed: any that Path accepts, and the root.
 func Parent(p string) error {
 	if p == "/" {
 		return nil
