@@ -10,10 +10,14 @@ import (
 	"github.com/daybook-storage/daybook/internal/engine/admission"
 )
 
-// activity counts from the bookie's start.
+// activity counts the bookie's work since it started.
 type activity struct {
-	added, repaired, read, damage atomic.Uint64
-	addSeconds                    prometheus.Histogram
+	// added and repaired are the bytes admitted from writers and from repair, and read is the bytes returned.
+	added, repaired, read atomic.Uint64
+	// failedReads counts the reads that met damage.
+	failedReads atomic.Uint64
+	// addSeconds is the time from the arrival of each burst of adds to its sync.
+	addSeconds prometheus.Histogram
 }
 
 func newAddSeconds() prometheus.Histogram {
@@ -24,21 +28,34 @@ func (a *activity) report() *bookiev1.Activity {
 	var latency dto.Metric
 	_ = a.addSeconds.Write(&latency) // never fails
 	report := &bookiev1.Activity{
-		AddedBytes: a.added.Load(), RepairedBytes: a.repaired.Load(), ReadBytes: a.read.Load(), FailedReads: a.damage.Load(),
-		Adds: latency.Histogram.GetSampleCount(), AddSeconds: latency.Histogram.GetSampleSum(),
+		AddedBytes:    a.added.Load(),
+		RepairedBytes: a.repaired.Load(),
+		ReadBytes:     a.read.Load(),
+		FailedReads:   a.failedReads.Load(),
+		Adds:          latency.Histogram.GetSampleCount(),
+		AddSeconds:    latency.Histogram.GetSampleSum(),
 	}
 	for _, bucket := range latency.Histogram.Bucket {
-		report.AddLatencies = append(report.AddLatencies, &bookiev1.LatencyBucket{Seconds: bucket.GetUpperBound(), Adds: bucket.GetCumulativeCount()})
+		report.AddLatencies = append(report.AddLatencies,
+			&bookiev1.LatencyBucket{Seconds: bucket.GetUpperBound(), Adds: bucket.GetCumulativeCount()})
 	}
 	return report
 }
 
-// Status is the bookie's answer to a probe, which it has even while its disk hangs.
+// Status describes the bookie as a probe would. Unlike a probe, it succeeds even while the disk hangs.
 func (b *Bookie) Status() *bookiev1.ProbeResponse {
-	room, failed := b.room(), b.engine.Failed()
+	room := b.room()
+	failed := b.engine.Failed()
 	return &bookiev1.ProbeResponse{
-		BookieId: b.identity.BookieId, Incarnation: b.identity.Incarnation, FormerIncarnations: b.identity.FormerIncarnations, Era: b.identity.Era,
-		ReadOnly: room != admission.Ample || failed, TakesTier1: room == admission.Tier1Only && !failed, Failed: failed,
-		FreeBytes: b.disk.free.Load(), DiskBytes: b.disk.total.Load(), Activity: b.activity.report(),
+		BookieId:           b.dirIdentity.BookieId,
+		Incarnation:        b.dirIdentity.Incarnation,
+		FormerIncarnations: b.dirIdentity.FormerIncarnations,
+		Era:                b.dirIdentity.Era,
+		ReadOnly:           room != admission.Ample || failed,
+		TakesTier1:         room == admission.Tier1Only && !failed,
+		Failed:             failed,
+		FreeBytes:          b.disk.free.Load(),
+		DiskBytes:          b.disk.total.Load(),
+		Activity:           b.activity.report(),
 	}
 }

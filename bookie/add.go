@@ -18,35 +18,44 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc"
 )
 
-// These bound how far one stream runs ahead of its answers.
+// These bound how many bursts, and how many items (adds and LAC updates), one stream may have in the engine.
+// At either limit the bookie stops receiving from that stream.
 const (
 	unansweredBursts = 256
 	unansweredItems  = 4 * rpc.FrameItems
 )
 
 const (
-	// heldBackBytes bounds the frames of all streams that wait for the rest of their bursts.
+	// heldBackBytes bounds the frames, over all streams, that wait for the rest of their bursts.
 	heldBackBytes = 32 << 20
-	// burstTime keeps a bookie behind a slow link from seeming silent.
+	// burstTime bounds how long a burst goes on gathering frames. Without it, a bookie behind a slow link
+	// would answer so late that clients would take it for failed.
 	burstTime = 100 * time.Millisecond
 )
 
-// burst is frames that go through the engine together, and get one answer.
+// burst is consecutive frames (AddRequests) of one stream that are submitted to the engine together and get
+// one response. A client sets More on a frame when another follows at once, because storing them together is
+// cheaper.
 type burst struct {
-	// results has the refusals filled in. The others are request's first Ops, in order.
+	// results has an element for each add: its refusal, or admission.Admitted. The admitted adds are in
+	// request.Ops in the same order, and answerBursts fills in their results from there.
 	results []bookiev1.AddResult
 	request *engine.Request
+	// items counts the adds and LAC updates.
 	items   int64
 	arrived time.Time
 }
 
+// Add serves one client's stream of adds. This goroutine receives frames and submits them to the engine.
+// Another waits for their syncs and answers in order, so that receiving overlaps with syncing.
 func (s *service) Add(stream bookiev1.BookieService_AddServer) error {
-	if err := s.checkCaller(stream.Context()); err != nil {
+	if err := s.checkAddressee(stream.Context()); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(stream.Context())
 	defer cancel()
-	bursts, answered := make(chan burst, unansweredBursts), make(chan error, 1)
+	bursts := make(chan burst, unansweredBursts)
+	answered := make(chan error, 1)
 	room := semaphore.NewWeighted(unansweredItems)
 	go func() {
 		defer cancel()
@@ -54,34 +63,45 @@ func (s *service) Add(stream bookiev1.BookieService_AddServer) error {
 	}()
 	err := s.submitBursts(ctx, stream, bursts, room)
 	close(bursts)
-	if answerErr := <-answered; errors.Is(err, io.EOF) {
+	answerErr := <-answered
+	if errors.Is(err, io.EOF) {
 		return answerErr
 	}
 	return err
 }
 
-func (s *service) submitBursts(ctx context.Context, stream bookiev1.BookieService_AddServer, bursts chan<- burst, room *semaphore.Weighted) error {
-	for ended := false; !ended; {
-		var in intake
+// submitBursts receives and submits bursts until it fails, or returns io.EOF when the client ends the stream.
+func (s *service) submitBursts(
+	ctx context.Context, stream bookiev1.BookieService_AddServer, bursts chan<- burst, room *semaphore.Weighted,
+) error {
+	for {
+		var in partialBurst
 		err := s.receiveBurst(stream, &in)
-		if ended = errors.Is(err, io.EOF); err == nil || ended {
+		ended := errors.Is(err, io.EOF)
+		if err == nil || ended {
 			err = statusOf(s.submit(ctx, &in, bursts, room))
 		}
-		if s.heldBack.Release(in.heldBack); err != nil {
+		s.heldBack.Release(in.heldBack)
+		if err != nil {
 			return err
 		}
+		if ended {
+			return io.EOF
+		}
 	}
-	return io.EOF
 }
 
-func (s *service) submit(ctx context.Context, in *intake, bursts chan<- burst, room *semaphore.Weighted) (err error) {
+// submit hands a received burst to the engine, and queues it for answerBursts.
+func (s *service) submit(ctx context.Context, in *partialBurst, bursts chan<- burst, room *semaphore.Weighted) error {
 	in.arrived = time.Now()
 	if err := room.Acquire(ctx, in.items); err != nil {
 		return err
 	}
-	if in.request, err = s.bookie.engine.SubmitBorrowed(ctx, in.ops, in.release); err != nil {
+	request, err := s.bookie.engine.SubmitBorrowed(ctx, in.ops, in.release)
+	if err != nil {
 		return err
 	}
+	in.request = request
 	select {
 	case bursts <- in.burst:
 		return nil
@@ -90,23 +110,27 @@ func (s *service) submit(ctx context.Context, in *intake, bursts chan<- burst, r
 	}
 }
 
-// intake is a burst that is still arriving.
-type intake struct {
+// partialBurst is a burst that is still being received.
+type partialBurst struct {
 	burst
-	ops    []engine.Op
+	ops []engine.Op
+	// frames holds the pooled memory that the entries in ops point into.
 	frames []*rpc.Borrowed
-	// heldBack is its share of heldBackBytes.
+	// heldBack is how much of heldBackBytes this burst holds.
 	heldBack int64
 }
 
-func (in *intake) release() {
+func (in *partialBurst) release() {
 	for _, frame := range in.frames {
 		frame.Release()
 	}
 }
 
-func (s *service) receiveBurst(stream bookiev1.BookieService_AddServer, in *intake) error {
-	for began := (time.Time{}); ; {
+// receiveBurst receives frames into in, until a frame announces no successor or the burst reaches a limit on
+// its items, bytes or time.
+func (s *service) receiveBurst(stream bookiev1.BookieService_AddServer, in *partialBurst) error {
+	var began time.Time
+	for {
 		frame := &rpc.Borrowed{Message: &bookiev1.AddRequest{}}
 		if err := stream.RecvMsg(frame); err != nil {
 			return err
@@ -116,57 +140,72 @@ func (s *service) receiveBurst(stream bookiev1.BookieService_AddServer, in *inta
 		if items > rpc.FrameItems {
 			return status.Errorf(codes.InvalidArgument, "a frame has %d items, and the limit is %d", items, rpc.FrameItems)
 		}
-		in.frames, in.items = append(in.frames, frame), in.items+items
+
+		in.frames = append(in.frames, frame)
+		in.items += items
 		for _, add := range request.Adds {
 			op, result := s.screen(add)
-			if in.results = append(in.results, result); result == admission.Admitted {
+			in.results = append(in.results, result)
+			if result == admission.Admitted {
 				in.ops = append(in.ops, op)
 			}
 		}
 		for _, update := range request.LacUpdates {
-			in.ops = append(in.ops, engine.Op{Kind: engine.AdvanceLAC, Ledger: update.LedgerId, Identity: update.LedgerIdentity, LAC: update.Lac})
+			in.ops = append(in.ops, engine.Op{
+				Kind: engine.AdvanceLAC, Ledger: update.LedgerId, Identity: update.LedgerIdentity, LAC: update.Lac,
+			})
 		}
+
 		if !request.More || items == 0 || in.items >= rpc.FrameItems {
 			return nil
 		}
 		size := int64(proto.Size(request))
-		if began = cmp.Or(began, time.Now()); time.Since(began) > burstTime || in.heldBack+size >= rpc.BurstBytes || !s.heldBack.TryAcquire(size) {
+		began = cmp.Or(began, time.Now())
+		if time.Since(began) > burstTime || in.heldBack+size >= rpc.BurstBytes || !s.heldBack.TryAcquire(size) {
 			return nil
 		}
 		in.heldBack += size
 	}
 }
 
+// screen applies the admission rules to an add, and counts its bytes.
 func (s *service) screen(add *bookiev1.Add) (engine.Op, bookiev1.AddResult) {
 	op, result := s.gate.Screen(add, s.bookie.room())
 	if op.Err != nil {
 		s.bookie.log.Warn("refused an add", "ledger", add.LedgerId, "error", op.Err)
 	}
-	taken := &s.bookie.activity.added
+	counter := &s.bookie.activity.added
 	if add.Repair {
-		taken = &s.bookie.activity.repaired
+		counter = &s.bookie.activity.repaired
 	}
 	for _, piece := range add.Entries {
-		if s.bookie.noteAdded(len(piece)); result == admission.Admitted {
-			taken.Add(uint64(len(piece)))
+		s.bookie.noteAdded(len(piece))
+		if result == admission.Admitted {
+			counter.Add(uint64(len(piece)))
 		}
 	}
 	return op, result
 }
 
-func (s *service) answerBursts(ctx context.Context, stream bookiev1.BookieService_AddServer, bursts <-chan burst, room *semaphore.Weighted) error {
+// answerBursts waits for each burst to be durable, and sends its results.
+func (s *service) answerBursts(
+	ctx context.Context, stream bookiev1.BookieService_AddServer, bursts <-chan burst, room *semaphore.Weighted,
+) error {
 	for next := range bursts {
 		if err := next.request.Wait(ctx); err != nil {
 			return statusOf(err)
 		}
-		if room.Release(next.items); len(next.results) == 0 {
-			continue
+		room.Release(next.items)
+		if len(next.results) == 0 {
+			continue // LAC updates get no answer
 		}
+
 		s.bookie.activity.addSeconds.Observe(time.Since(next.arrived).Seconds())
 		ops := next.request.Ops
-		for i, refusal := range next.results {
-			if refusal == admission.Admitted {
-				next.results[i], ops = admission.ResultOf(ops[0].Err), ops[1:]
+		for i, result := range next.results {
+			if result == admission.Admitted {
+				next.results[i] = admission.ResultOf(ops[0].Err)
+				ops = ops[1:]
 			}
 		}
 		if err := stream.Send(&bookiev1.AddResponse{Results: next.results}); err != nil {

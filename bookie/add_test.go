@@ -27,7 +27,7 @@ func TestAnnouncedFramesAreStoredTogether(t *testing.T) {
 	f.NoError(err)
 	f.Equal([]bookiev1.AddResult{stored, stored}, response.Results)
 
-	// However many are announced, only so much is held back.
+	// However many frames are announced, the bytes that are held back are bounded.
 	large := f.addOf(2)
 	large.Entries = slices.Repeat(large.Entries, rpc.BurstBytes/4/1000)
 	for range 4 {

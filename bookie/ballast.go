@@ -10,14 +10,15 @@ import (
 	"github.com/daybook-storage/daybook/internal/pebbledir"
 )
 
-// ballast keeps half of the reserve in a file, where no other program can take it.
-// If one fills the disk, the file makes room for fences and deletions.
+// ballast is a file that holds half of the disk reserve, so that no other program can use that space. If the
+// disk fills up all the same, removing the file makes room for fences and deletions.
 type ballast struct {
 	files vfs.FS
 	path  string
 	size  uint64
 
-	mu   sync.Mutex
+	mu sync.Mutex
+	// held is set while the file exists with its space allocated.
 	held bool
 }
 
@@ -34,7 +35,7 @@ func (b *ballast) bytes() uint64 {
 	return 0
 }
 
-// take does without the file where space cannot be set aside, as Pebble does that only on Linux.
+// take creates the file if it can. It does nothing outside Linux, where Pebble cannot preallocate space.
 func (b *ballast) take() {
 	b.mu.Lock()
 	defer b.mu.Unlock()

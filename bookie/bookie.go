@@ -1,5 +1,17 @@
-// Package bookie is one storage node: it keeps entries and fences on a local
-// disk, serves them over gRPC, and registers itself in the metadata store.
+// Package bookie is one storage node: it keeps entries and fences on a local disk, serves them over gRPC, and
+// registers itself in the metadata store. A server (package internal/node) opens one Bookie, and ledger
+// clients call it. The store is package internal/engine, and docs/engine.md follows an add through both
+// packages.
+//
+// Read Open in bookie.go first. Of the other files:
+//
+//   - join.go and claim.go choose the cluster, the bookie id and the incarnation at a start.
+//   - registration.go keeps the bookie listed as running, and record.go keeps its record current.
+//   - service.go, add.go and inspect.go are the gRPC service, and activity.go counts its work.
+//   - disk.go and ballast.go handle a full disk, collect.go frees deleted ledgers, and damage.go reports
+//     unreadable entries.
+//   - journal.go and journal_service.go hold this bookie's copy of the metadata journal, and halted.go
+//     serves that copy to a restore.
 package bookie
 
 import (
@@ -27,44 +39,53 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// DefaultDiskReserve leaves room for two memtable flushes, a new log and a compaction.
+// DefaultDiskReserve is the default of Config.DiskReserve. It leaves Pebble room for two memtable flushes, a
+// new write-ahead log and a compaction.
 const DefaultDiskReserve = 512 << 20
 
-// Reasons for Open to refuse.
+// Errors with which Open refuses to start a bookie.
 var (
 	ErrDirectoryInUse = pebbledir.ErrInUse
 	ErrWrongCluster   = errors.New("directory belongs to another cluster")
-	ErrIdentity       = errors.New("unusable bookie id")
-	// ErrNeeded means that joining as it is could put data out of reach. Opening may succeed once other bookies run.
+	// ErrIdentity means that the bookie's id is malformed, differs from the directory's, or is in use by
+	// another process.
+	ErrIdentity = errors.New("unusable bookie id")
+	// ErrNeeded means that the cluster still needs data on a disk that this start would replace or abandon.
+	// Open may succeed once more bookies are running.
 	ErrNeeded = errors.New("the running bookies cannot do without it")
-	// ErrHalted means that the metadata is lost or out of date. OpenHalted then lets a restore read the directory.
+	// ErrHalted means that the metadata is lost or out of date. Call OpenHalted, so that a restore can read
+	// the directory.
 	ErrHalted = journal.ErrHalted
 )
 
 // Config describes a bookie. Dir, Address and Metadata are required.
 type Config struct {
 	Dir string
-	// Address is where clients reach the server that the bookie is registered on.
+	// Address is where clients reach the gRPC server that is passed to Register.
 	Address  string
 	Metadata metadata.Store
 	// ID names the bookie in ledgers. It is fixed when Dir is first used, and
 	// defaults to Address, with a suffix if another bookie has that id.
 	ID string
-	// CheckLoss, if set, is asked before an empty directory takes the place of a disk, unless NewDisk is set.
-	// It is also asked before a directory gives up an id that another has taken.
+	// CheckLoss, if set, is called before an empty directory replaces an existing bookie's disk, and before a
+	// directory gives up an id that another server has taken.
 	CheckLoss LossCheck
-	NewDisk   bool
-	// Rejoining is for an Open after Replaced. It displaces no registration, even at Address: two
-	// servers that were given one address would otherwise replace each other for ever.
+	// NewDisk is the operator's consent that an empty directory replaces the bookie's disk without CheckLoss.
+	NewDisk bool
+	// Rejoining is set when a bookie is opened again after Replaced. Open then evicts no running bookie's
+	// registration, not even one at Address. Otherwise two servers that were given the same address would
+	// replace each other for ever.
 	Rejoining bool
-	// Pool is the group of bookies from which ledgers choose this one. The default is "default".
+	// Pool is the pool that the bookie belongs to. Each ledger chooses its bookies from one pool. The default
+	// is "default".
 	Pool string
-	// Rack names what the bookie may fail together with. Write sets are spread over racks.
+	// Rack names the bookie's failure domain. Write sets are spread over racks.
 	Rack string
 	// DiskReserve is the free space below which the bookie is read-only.
 	// Zero means DefaultDiskReserve.
 	DiskReserve uint64
-	// Tier1Reserve is the space above that which only tier-1 may use. Zero means as much as DiskReserve.
+	// Tier1Reserve is further free space, on top of DiskReserve, that only logs (tier 1) may use. Zero means
+	// the same amount as DiskReserve.
 	Tier1Reserve uint64
 	// MaxOpenFiles bounds the tables that the store keeps open. Zero means 1,000.
 	MaxOpenFiles int
@@ -82,26 +103,31 @@ type Config struct {
 
 // Bookie is a running storage node.
 type Bookie struct {
-	config   Config
-	log      *slog.Logger
-	engine   *engine.Engine
-	identity *recordsv1.DirectoryIdentity
-	replica  *journalReplica
-	// journal is also config.Metadata once the bookie has joined. unjournalled is the store as it was given,
-	// for the bookie's vitals: they change with every write, and so would keep the journal from ever resting.
-	journal      *journal.Store
+	config Config
+	log    *slog.Logger
+	engine *engine.Engine
+	// dirIdentity is the cluster, id and incarnation under which the bookie has joined.
+	dirIdentity *recordsv1.DirectoryIdentity
+	replica     *journalReplica
+	// journal is the metadata store wrapped so that each change goes into the journal. Once the bookie has
+	// joined, config.Metadata is this store too.
+	journal *journal.Store
+	// unjournalled is the metadata store as the caller gave it. The bookie joins through it, and stores its
+	// status through it: the status changes with every write, and would keep the journal busy for ever.
 	unjournalled metadata.Store
 	peers        *rpc.Pool
-	// service is one for all servers, so that its bounds are the bookie's.
+	// service is shared by all gRPC servers passed to Register, so that its limits hold for the whole bookie.
 	service *service
 
-	disk         diskWatch
-	activity     activity
-	madeReadOnly atomic.Bool
-	damaged      chan damage
-	// published is what this bookie last stored in its record.
-	published vitals
-	// replaced is closed, through noteReplaced, once its record is no longer its own.
+	disk     diskWatch
+	activity activity
+	// operatorReadOnly is set while an operator has made the bookie read-only or is decommissioning it.
+	operatorReadOnly atomic.Bool
+	// damaged carries failed reads to reportDamage.
+	damaged chan damage
+	// published is the status that the bookie last stored in its record.
+	published recordStatus
+	// replaced is the channel that Replaced returns. noteReplaced closes it, and may be called repeatedly.
 	replaced     chan struct{}
 	noteReplaced func()
 
@@ -125,35 +151,48 @@ func Open(ctx context.Context, config Config) (*Bookie, error) {
 	if config.FS == nil {
 		config.FS = vfs.Default
 	}
-	b := &Bookie{config: config, unjournalled: config.Metadata, log: cmp.Or(config.Logger, slog.Default()), damaged: make(chan damage, damageReports)}
-	b.disk.changed, b.disk.ballast = make(chan struct{}, 1), newBallast(config)
-	b.replaced = make(chan struct{})
+
+	b := &Bookie{
+		config:       config,
+		unjournalled: config.Metadata,
+		log:          cmp.Or(config.Logger, slog.Default()),
+		damaged:      make(chan damage, damageReports),
+		replaced:     make(chan struct{}),
+	}
+	b.disk.changed = make(chan struct{}, 1)
+	b.disk.ballast = newBallast(config)
 	b.noteReplaced = sync.OnceFunc(func() { close(b.replaced) })
 	b.activity.addSeconds = newAddSeconds()
+
 	var err error
-	if b.engine, err = engine.Open(config.Dir, vfs.OnDiskFull(config.FS, b.disk.ballast.drop), config.MaxOpenFiles, b.log); err != nil {
+	b.engine, err = engine.Open(config.Dir, vfs.OnDiskFull(config.FS, b.disk.ballast.drop), config.MaxOpenFiles, b.log)
+	if err != nil {
 		return nil, err
 	}
 	b.replica = openJournalReplica(b.engine)
-	var registered *coord.Hold
 	b.checkDisk()
-	if err = b.join(ctx); err == nil {
+
+	var registered *coord.Hold
+	err = b.join(ctx)
+	if err == nil {
 		registered, err = b.register(ctx)
 	}
 	if err != nil {
 		return nil, errors.Join(err, b.engine.Close())
 	}
+
 	b.service = newService(b)
 	b.peers = rpc.NewPool(b.ClusterID(), config.Credentials)
 	b.journal = journal.NewStore(journal.Config{
-		Metadata: b.unjournalled, ClusterID: b.ClusterID(), Era: b.identity.Era, Own: b.describeJournal,
-		Bookies: withOwn{&journal.Remote{Pool: b.peers, Lookup: journal.AddressesIn(b.unjournalled)}, b},
+		Metadata: b.unjournalled, ClusterID: b.ClusterID(), Era: b.dirIdentity.Era, Own: b.describeJournal,
+		Bookies: localBookies{&journal.Remote{Pool: b.peers, Lookup: journal.AddressesIn(b.unjournalled)}, b},
 	})
 	b.config.Metadata = b.journal
+
 	ctx, b.stop = context.WithCancel(context.WithoutCancel(ctx))
 	b.background.Go(func() { b.stayRegistered(ctx, registered) })
 	b.background.Go(func() { every(ctx, time.Second, b.checkDisk) })
-	b.background.Go(func() { every(ctx, time.Second, b.syncMark) })
+	b.background.Go(func() { every(ctx, time.Second, b.syncCommitMark) })
 	b.background.Go(func() { b.keepRecord(ctx) })
 	b.background.Go(func() { b.reportDamage(ctx) })
 	b.background.Go(func() { b.collectGarbage(ctx) })
@@ -174,29 +213,32 @@ func every(ctx context.Context, interval time.Duration, do func()) {
 	}
 }
 
-// ClusterID is the identity of the cluster that the bookie belongs to.
-func (b *Bookie) ClusterID() string { return b.identity.ClusterId }
+// ClusterID is the id of the cluster that the bookie belongs to.
+func (b *Bookie) ClusterID() string { return b.dirIdentity.ClusterId }
 
 // ID is the name by which ledgers know the bookie.
-func (b *Bookie) ID() string { return b.identity.BookieId }
+func (b *Bookie) ID() string { return b.dirIdentity.BookieId }
 
-// Metadata is the cluster's metadata for the rest of this server. What is read from it has been compared with
-// the bookies' journal, and what is committed to it is in that journal. It ends with the bookie.
+// Metadata returns the metadata store that the rest of this server should use. It checks the store against the
+// bookies' journal before it reads, and writes each change to that journal. It is closed with the bookie.
 func (b *Bookie) Metadata() metadata.Store { return b.journal }
 
-// Replaced is closed when another process has written the bookie's record, or an operator has retired
-// its incarnation. Close the bookie and open it again with Rejoining, which makes the record true.
+// Replaced returns a channel that is closed when the bookie's record no longer describes this process: another
+// process has written the record, or an operator has retired the incarnation. The caller should then close the
+// bookie and open it again with Config.Rejoining, which writes a correct record.
 func (b *Bookie) Replaced() <-chan struct{} { return b.replaced }
 
 // Register adds the bookie's services to a gRPC server, which must accept
 // messages of 6 MiB.
 func (b *Bookie) Register(server grpc.ServiceRegistrar) {
 	bookiev1.RegisterBookieServiceServer(server, b.service)
-	bookiev1.RegisterJournalServiceServer(server, journalService{bookieID: b.ID(), replica: b.replica, describe: b.describeJournal, store: b.storeJournal})
+	bookiev1.RegisterJournalServiceServer(server, journalService{
+		bookieID: b.ID(), replica: b.replica, describe: b.describeJournal, store: b.storeJournal,
+	})
 }
 
-// Close leaves the cluster and releases the directory. Stop the gRPC server
-// first, and wait for its handlers.
+// Close unregisters the bookie and releases the directory. Stop the gRPC server first, and wait for its
+// handlers.
 func (b *Bookie) Close() error {
 	b.stop()
 	b.background.Wait()
@@ -204,6 +246,6 @@ func (b *Bookie) Close() error {
 	defer cancel()
 	journalErr := b.journal.Close()
 	b.peers.Close()
-	b.publishVitals(ctx)
+	b.publishStatus(ctx)
 	return errors.Join(journalErr, b.engine.Close())
 }

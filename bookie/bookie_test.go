@@ -232,7 +232,7 @@ func TestLostState(t *testing.T) {
 			f.Stop()
 			backup := f.copyDir()
 			f.Start()
-			// Only a restored directory needs the metadata store's copy of the mark.
+			// Only a restored directory needs the metadata store's copy of the commit mark.
 			f.Metadata.Down.Store(!strings.HasPrefix(name, "RolledBack"))
 			f.Equal(stored, f.add(1))
 			f.Stop()

@@ -12,36 +12,40 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
+// After a sweep the bookie pauses for sweepPause, or for sweepRestFactor times as long as the sweep took if
+// that is longer. So sweeping takes a small share of the time even with many ledgers.
 const (
-	sweepPause = 30 * time.Second
-	// sweepRest keeps sweeps of many ledgers to a small share of the time.
-	sweepRest = 20
+	sweepPause      = 30 * time.Second
+	sweepRestFactor = 20
 )
 
-// collectGarbage frees what was deleted or trimmed while this bookie could not be told.
+// collectGarbage sweeps repeatedly, to free the ledgers whose Delete or Trim call this bookie missed.
 func (b *Bookie) collectGarbage(ctx context.Context) {
 	for {
 		began := time.Now()
 		if err := b.Sweep(ctx); err != nil && ctx.Err() == nil {
 			b.log.Warn("cannot collect garbage", "error", err)
-			began = time.Now()
+			began = time.Now() // time lost to a failure does not lengthen the pause
 		}
-		if background.Pause(ctx, max(sweepPause, sweepRest*time.Since(began))) != nil {
+		if background.Pause(ctx, max(sweepPause, sweepRestFactor*time.Since(began))) != nil {
 			return
 		}
 	}
 }
 
-// Sweep compares each ledger that has entries here with the metadata, and frees what is
-// deleted or trimmed. The bookie does so by itself, at start and from then on.
+// Sweep compares each ledger that has entries here with the metadata, and frees what is deleted or trimmed. A
+// damaged ledger or record does not stop it, but is reported at the end. A running bookie calls Sweep by
+// itself, at its start and then periodically.
 func (b *Bookie) Sweep(ctx context.Context) error {
 	var damage error
-	for from := uint64(0); ; {
+	from := uint64(0)
+	for {
 		held, found, err := b.engine.NextLedger(from)
 		if err != nil || !found || held.Ledger >= firstJournalLedger {
 			return errors.Join(damage, err)
 		}
-		if err := b.sweepLedger(ctx, held); errors.Is(err, cluster.ErrBadRecord) || errors.Is(err, engine.ErrCorrupt) {
+		err = b.sweepLedger(ctx, held)
+		if errors.Is(err, cluster.ErrBadRecord) || errors.Is(err, engine.ErrCorrupt) {
 			damage = err
 		} else if err != nil {
 			return err
@@ -50,17 +54,21 @@ func (b *Bookie) Sweep(ctx context.Context) error {
 	}
 }
 
-// sweepLedger takes a plain read as a hint only, since it can be stale or come
-// from another cluster's store. A transaction has to confirm it.
+// sweepLedger frees a ledger, or its start, if the metadata says so. A plain read of the ledger's record is
+// only a hint, since it can be stale or come from another cluster's store. Nothing is freed until a
+// transaction has confirmed it.
 func (b *Bookie) sweepLedger(ctx context.Context, held engine.Holding) error {
 	state, err := b.engine.StateOf(held.Ledger)
 	if err != nil {
 		return err
 	}
-	path, record := cluster.Ledgers.Path(held.Ledger), &recordsv1.Ledger{}
+	path := cluster.Ledgers.Path(held.Ledger)
+	record := &recordsv1.Ledger{}
 	version, err := cluster.Get(ctx, b.config.Metadata, path, record)
+	missing := errors.Is(err, metadata.ErrNotFound)
+
 	op := engine.Op{Kind: engine.Delete, Ledger: held.Ledger, Identity: state.Identity}
-	switch missing := errors.Is(err, metadata.ErrNotFound); {
+	switch {
 	case err != nil && !missing:
 		return err
 	case missing && state.Identity == 0:
@@ -68,16 +76,19 @@ func (b *Bookie) sweepLedger(ctx context.Context, held engine.Holding) error {
 	case missing || record.Identity != state.Identity:
 		return b.deleteIfRecordedAsDeleted(ctx, op)
 	case record.FirstEntry > held.FirstRunEnd:
-		op.Kind, op.Before = engine.Trim, record.FirstEntry
+		op.Kind = engine.Trim
+		op.Before = record.FirstEntry
 		return b.freeIf(ctx, metadata.Check(path, version), op)
 	}
 	return nil
 }
 
-// deleteIfRecordedAsDeleted keeps a ledger that merely has no record, because
-// metadata that has gone back in time lacks the records of live ledgers too.
+// deleteIfRecordedAsDeleted deletes a ledger only if the metadata has a deletion record with its identity. A
+// missing ledger record is not enough, because metadata that was rolled back lacks the records of live ledgers
+// too.
 func (b *Bookie) deleteIfRecordedAsDeleted(ctx context.Context, deletion engine.Op) error {
-	path, record := cluster.DeletedLedgers.Path(deletion.Ledger), &recordsv1.DeletedLedger{}
+	path := cluster.DeletedLedgers.Path(deletion.Ledger)
+	record := &recordsv1.DeletedLedger{}
 	version, err := cluster.Get(ctx, b.config.Metadata, path, record)
 	if errors.Is(err, metadata.ErrNotFound) {
 		return nil
@@ -88,9 +99,11 @@ func (b *Bookie) deleteIfRecordedAsDeleted(ctx context.Context, deletion engine.
 	return b.freeIf(ctx, metadata.Check(path, version), deletion)
 }
 
-// deleteIfRecordIsGone is for a ledger of format 1, whose deletion leaves no record.
+// deleteIfRecordIsGone handles a ledger of format 1, whose deletion leaves no deletion record. It deletes the
+// ledger if a transaction confirms that the ledger's record is gone, and no rollback or restore explains that.
 func (b *Bookie) deleteIfRecordIsGone(ctx context.Context, deletion engine.Op) error {
-	store, exists := b.config.Metadata, metadata.Check(cluster.Ledgers.Path(deletion.Ledger), metadata.AnyVersion)
+	store := b.config.Metadata
+	exists := metadata.Check(cluster.Ledgers.Path(deletion.Ledger), metadata.AnyVersion)
 	if err := cluster.MayCollect(ctx, store, b.ClusterID(), exists); !errors.Is(err, metadata.ErrNotFound) {
 		return err
 	}
@@ -100,7 +113,8 @@ func (b *Bookie) deleteIfRecordIsGone(ctx context.Context, deletion engine.Op) e
 	return b.free(ctx, deletion)
 }
 
-// freeIf leaves a record that has gone since it was read to the next sweep.
+// freeIf applies op if a transaction confirms the check unchanged. If the checked record has been removed
+// since it was read, the ledger is left to the next sweep.
 func (b *Bookie) freeIf(ctx context.Context, unchanged metadata.Op, op engine.Op) error {
 	err := cluster.MayCollect(ctx, b.config.Metadata, b.ClusterID(), unchanged)
 	if errors.Is(err, metadata.ErrNotFound) {

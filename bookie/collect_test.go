@@ -12,7 +12,7 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// written is a closed ledger with one entry.
+// written returns a closed ledger with one entry.
 func (f fixture) written() *ledger.Writer {
 	client, _ := f.cluster.Ledgers(ledger.Options{Quorum: fencing.Quorum{Ensemble: 1, Write: 1, Ack: 1}})
 	writer, err := client.Create(f.ctx, ledger.CreateOptions{})

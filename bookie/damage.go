@@ -9,10 +9,11 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// damageReports bounds the reports on their way. One that is dropped comes again with the next read, or the scrub.
+// damageReports is how many reports of damage may wait to be sent. Further ones are dropped, which is safe
+// because the next read or the scrub finds the damage again.
 const damageReports = 64
 
-// damage is where a read that failed began.
+// damage identifies a read that failed on damaged data, by its ledger and the first entry that it asked for.
 type damage struct {
 	ledger, identity uint64
 	entry            int64
@@ -30,7 +31,7 @@ func (b *Bookie) reportDamage(ctx context.Context) {
 	for {
 		select {
 		case found := <-b.damaged:
-			if err := b.askInspection(ctx, found); err != nil {
+			if err := b.requestInspection(ctx, found); err != nil {
 				b.log.Debug("cannot report damage", "ledger", found.ledger, "error", err)
 			}
 		case <-ctx.Done():
@@ -39,11 +40,16 @@ func (b *Bookie) reportDamage(ctx context.Context) {
 	}
 }
 
-func (b *Bookie) askInspection(ctx context.Context, found damage) error {
-	path, record := cluster.Ledgers.Path(found.ledger), &recordsv1.Ledger{}
+// requestInspection sets NeedsInspection in the ledger's record, which makes repair verify the ledger's
+// copies. It does nothing if the flag is set already, or if a gap already records that this bookie may lack
+// the entry.
+func (b *Bookie) requestInspection(ctx context.Context, found damage) error {
+	path := cluster.Ledgers.Path(found.ledger)
+	record := &recordsv1.Ledger{}
 	version, err := cluster.Get(ctx, b.config.Metadata, path, record)
 	covers := func(gap *recordsv1.Gap) bool {
-		return gap.Member.GetBookieId() == b.identity.BookieId && gap.FirstEntry <= found.entry && (gap.EndEntry == 0 || found.entry < gap.EndEntry)
+		return gap.Member.GetBookieId() == b.dirIdentity.BookieId &&
+			gap.FirstEntry <= found.entry && (gap.EndEntry == 0 || found.entry < gap.EndEntry)
 	}
 	if err != nil || record.Identity != found.identity || record.NeedsInspection || slices.ContainsFunc(record.Gaps, covers) {
 		return err

@@ -8,25 +8,31 @@ import (
 	"github.com/daybook-storage/daybook/internal/engine/admission"
 )
 
-// diskWatch turns the bookie read-only before its disk fills. Pebble cannot
-// survive a full one, and fences, deletions and compactions need room too.
+// diskWatch tracks free space, so that the bookie turns read-only before its disk fills. Pebble cannot survive
+// a full disk, and fences, deletions and compactions need room too.
 type diskWatch struct {
-	mu          sync.Mutex
-	room        atomic.Int32
+	// mu serialises checkDisk.
+	mu sync.Mutex
+	// room is the admission.Room that the free space allows.
+	room atomic.Int32
+	// free and total are in bytes, as of the last check. free includes the ballast.
 	free, total atomic.Uint64
-	unchecked   atomic.Uint64
-	ballast     *ballast
-	// changed asks for the bookie's record to be brought up to date.
+	// unchecked counts the bytes added since the last check.
+	unchecked atomic.Uint64
+	ballast   *ballast
+	// changed is signalled when room changes, so that keepRecord updates the bookie's record at once.
 	changed chan struct{}
 }
 
-// noteAdded checks early when adds could outrun the periodic check.
+// noteAdded counts incoming bytes, and checks the disk each time they reach a sixteenth of the reserve. Fast
+// writers could otherwise use up the reserve between two periodic checks.
 func (b *Bookie) noteAdded(bytes int) {
 	if b.disk.unchecked.Add(uint64(bytes)) > b.config.DiskReserve/16 {
 		b.checkDisk()
 	}
 }
 
+// checkDisk measures the free space, takes or drops the ballast, and sets which adds the bookie accepts.
 func (b *Bookie) checkDisk() {
 	b.disk.mu.Lock()
 	defer b.disk.mu.Unlock()
@@ -36,8 +42,10 @@ func (b *Bookie) checkDisk() {
 		b.log.Error("cannot tell the free disk space", "error", err)
 		return
 	}
+
 	b.disk.total.Store(usage.TotalBytes)
-	free, held := usage.AvailBytes, b.disk.ballast.bytes()
+	free := usage.AvailBytes
+	held := b.disk.ballast.bytes()
 	if free < b.config.DiskReserve/8 {
 		b.disk.ballast.drop()
 	} else if free > b.config.DiskReserve {
@@ -45,8 +53,11 @@ func (b *Bookie) checkDisk() {
 	}
 	free += held
 	b.disk.free.Store(free)
-	before, room := admission.Room(b.disk.room.Load()), admission.Ample
-	// A bookie turns back a little above where it turned, or it would flap.
+
+	before := admission.Room(b.disk.room.Load())
+	room := admission.Ample
+	// To leave a level, free space must exceed its watermark by a quarter of the reserve. Otherwise the bookie
+	// would flap between two levels.
 	below := func(level admission.Room, watermark uint64) bool {
 		return free < watermark || before >= level && free < watermark+b.config.DiskReserve/4
 	}
@@ -55,9 +66,11 @@ func (b *Bookie) checkDisk() {
 	} else if below(admission.Tier1Only, b.config.DiskReserve+b.config.Tier1Reserve) {
 		room = admission.Tier1Only
 	}
-	if b.disk.room.Store(int32(room)); room == before {
+	b.disk.room.Store(int32(room))
+	if room == before {
 		return
 	}
+
 	switch room {
 	case admission.ReadOnly:
 		b.log.Warn("the disk is nearly full; read-only until space is freed", "free_bytes", free)
@@ -69,8 +82,9 @@ func (b *Bookie) checkDisk() {
 	background.Signal(b.disk.changed)
 }
 
+// room returns which adds the bookie accepts, given both its free space and the operator's mode.
 func (b *Bookie) room() admission.Room {
-	if b.madeReadOnly.Load() {
+	if b.operatorReadOnly.Load() {
 		return admission.ReadOnly
 	}
 	return admission.Room(b.disk.room.Load())

@@ -19,13 +19,14 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc"
 )
 
-// Halted is a bookie that waits for a restore. It tells the restore what it holds, and changes nothing in its store.
+// Halted is a bookie that cannot join because the metadata is lost or rolled back, and that waits for a
+// restore. It tells the restore what it holds, and changes nothing in its store.
 type Halted struct {
 	config  Config
 	engine  *engine.Engine
 	replica *journalReplica
-	// identity is nil for an empty directory.
-	identity *recordsv1.DirectoryIdentity
+	// dirIdentity is nil for an empty directory.
+	dirIdentity *recordsv1.DirectoryIdentity
 }
 
 // OpenHalted opens a directory for which Open has failed with ErrHalted.
@@ -37,24 +38,26 @@ func OpenHalted(config Config) (*Halted, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Halted{config: config, engine: store, replica: openJournalReplica(store), identity: store.Identity()}, nil
+	return &Halted{config: config, engine: store, replica: openJournalReplica(store), dirIdentity: store.Identity()}, nil
 }
 
-// ClusterID is empty for a directory that has never joined a cluster, and so is ID.
-func (h *Halted) ClusterID() string { return h.identity.GetClusterId() }
+// ClusterID is the id of the directory's cluster, or empty if the directory has never joined one.
+func (h *Halted) ClusterID() string { return h.dirIdentity.GetClusterId() }
 
-// ID is the name by which ledgers know the bookie.
-func (h *Halted) ID() string { return h.identity.GetBookieId() }
+// ID is the name by which ledgers know the bookie, or empty if the directory has never joined a cluster.
+func (h *Halted) ID() string { return h.dirIdentity.GetBookieId() }
 
-// IsRestorableStandalone reports whether the bookie last ran in a standalone server whose format has a journal.
+// IsRestorableStandalone reports whether the bookie last ran in a standalone server, at a format that has a
+// journal to restore the metadata from.
 func (h *Halted) IsRestorableStandalone() bool {
-	return h.identity.GetStandalone() && h.describe().Format >= cluster.Format2
+	return h.dirIdentity.GetStandalone() && h.describe().Format >= cluster.Format2
 }
 
-// Check fails with ErrHalted for as long as the bookie cannot join.
+// Check returns nil once the metadata is fit for the bookie to join again. Until then it fails with ErrHalted,
+// or with the error from reading the metadata.
 func (h *Halted) Check(ctx context.Context) error {
 	clusterID := h.ClusterID()
-	if h.identity == nil {
+	if h.dirIdentity == nil {
 		found, err := cluster.ID(ctx, h.config.Metadata)
 		if errors.Is(err, cluster.ErrNoCluster) {
 			return errEmptyBesideHalted
@@ -68,19 +71,23 @@ func (h *Halted) Check(ctx context.Context) error {
 }
 
 func (h *Halted) describe() *journal.Description {
-	description := h.replica.describe(h.identity)
-	if description.Halted = true; h.engine.Loss() != "" {
+	description := h.replica.describe(h.dirIdentity)
+	description.Halted = true
+	// An incarnation of 0 tells the restore that this bookie may have lost a part of the journal.
+	if h.engine.Loss() != "" {
 		description.Incarnation = 0
 	}
 	return description
 }
 
-// Register adds what a restore calls to a gRPC server.
+// Register adds to a gRPC server the calls that a restore needs: reading the journal, and listing ledgers.
 func (h *Halted) Register(server grpc.ServiceRegistrar) {
 	refuse := func(context.Context, *bookiev1.StoreJournalRequest) (*bookiev1.StoreJournalResponse, error) {
 		return nil, status.Error(codes.Unavailable, "it is halted")
 	}
-	bookiev1.RegisterJournalServiceServer(server, journalService{bookieID: h.ID(), replica: h.replica, describe: h.describe, store: refuse})
+	bookiev1.RegisterJournalServiceServer(server, journalService{
+		bookieID: h.ID(), replica: h.replica, describe: h.describe, store: refuse,
+	})
 	bookiev1.RegisterBookieServiceServer(server, haltedService{bookie: h})
 }
 

@@ -12,9 +12,10 @@ import (
 	"github.com/daybook-storage/daybook/internal/engine/admission"
 )
 
-// checkRange refuses a range that is malformed, or meant for a disk that is gone.
+// checkRange refuses a request whose range of entries is malformed, or that is meant for another bookie or
+// incarnation.
 func (s *service) checkRange(ctx context.Context, incarnation uint64, first, last int64) error {
-	if err := s.checkCaller(ctx); err != nil {
+	if err := s.checkAddressee(ctx); err != nil {
 		return err
 	}
 	if first < 0 || last < first || last > engine.MaxEntry {
@@ -34,13 +35,15 @@ func (s *service) Inspect(ctx context.Context, request *bookiev1.InspectRequest)
 	if quorum.Validate() != nil || request.Slot >= request.Ensemble {
 		return nil, status.Error(codes.InvalidArgument, "no quorum has such a slot")
 	}
+
 	if err := s.inspections.Acquire(ctx, 1); err != nil {
 		return nil, statusOf(err)
 	}
 	defer s.inspections.Release(1)
-	found, err := s.bookie.engine.Inspect(ctx, request.LedgerId, request.LedgerIdentity, request.FirstEntry, request.LastEntry, func(from int64) int64 {
-		return quorum.NextEntry(int(request.Slot), from)
-	})
+	nextExpected := func(from int64) int64 { return quorum.NextEntry(int(request.Slot), from) }
+	found, err := s.bookie.engine.Inspect(ctx,
+		request.LedgerId, request.LedgerIdentity, request.FirstEntry, request.LastEntry, nextExpected)
+
 	response := &bookiev1.InspectResponse{NextEntry: found.Next, BytesRead: found.Bytes}
 	for _, fault := range found.Faults {
 		response.Faults = append(response.Faults, &bookiev1.Fault{FirstEntry: fault.First, LastEntry: fault.Last, Damaged: fault.Damaged})
@@ -52,14 +55,17 @@ func (s *service) Discard(ctx context.Context, request *bookiev1.DiscardRequest)
 	if err := s.checkRange(ctx, request.Incarnation, request.FirstEntry, request.LastEntry); err != nil {
 		return nil, err
 	}
-	s.bookie.log.Warn("discarding damaged entries, for repair to replace", "ledger", request.LedgerId, "first", request.FirstEntry, "last", request.LastEntry)
-	return &bookiev1.DiscardResponse{}, statusOf(s.bookie.engine.Discard(ctx, request.LedgerId, request.LedgerIdentity, request.FirstEntry, request.LastEntry))
+	s.bookie.log.Warn("discarding damaged entries, for repair to replace",
+		"ledger", request.LedgerId, "first", request.FirstEntry, "last", request.LastEntry)
+	err := s.bookie.engine.Discard(ctx, request.LedgerId, request.LedgerIdentity, request.FirstEntry, request.LastEntry)
+	return &bookiev1.DiscardResponse{}, statusOf(err)
 }
 
-const listedLedgers = 4096
+// ledgersPerPage is the most ledgers that one ListLedgers call returns.
+const ledgersPerPage = 4096
 
 func (s *service) ListLedgers(ctx context.Context, request *bookiev1.ListLedgersRequest) (*bookiev1.ListLedgersResponse, error) {
-	if err := s.checkCaller(ctx); err != nil {
+	if err := s.checkAddressee(ctx); err != nil {
 		return nil, err
 	}
 	return listLedgers(ctx, s.bookie.engine, request)
@@ -71,7 +77,8 @@ func listLedgers(ctx context.Context, store *engine.Engine, request *bookiev1.Li
 		next = func(from uint64) (engine.Holding, bool, error) { return store.NextDeleted(ctx, from) }
 	}
 	response := &bookiev1.ListLedgersResponse{}
-	for from := request.AfterId + 1; from != 0 && len(response.Ledgers) < listedLedgers; {
+	from := request.AfterId + 1 // wraps to 0 after the highest id
+	for from != 0 && len(response.Ledgers) < ledgersPerPage {
 		held, found, err := next(from)
 		if err != nil || !found || held.Ledger >= firstJournalLedger {
 			return response, statusOf(err)

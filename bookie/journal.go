@@ -19,11 +19,13 @@ import (
 	"github.com/daybook-storage/daybook/internal/journal"
 )
 
-// The engine keeps each part of the journal as a ledger whose id says which part it is. So no record has to name it.
+// The engine stores each part of the journal (a generation's transactions, or its snapshot) as a ledger. The
+// ledger's id is computed from the part, so the journal can be found without any metadata.
 const (
+	// firstJournalLedger starts the range of ids that is reserved for the journal.
 	firstJournalLedger = 1 << 63
 	maxGeneration      = 1<<62 - 1
-	// journalIdentity is the identity of all those ledgers.
+	// journalIdentity is the ledger identity that all of the journal's ledgers have.
 	journalIdentity = 1
 )
 
@@ -39,50 +41,65 @@ func partOf(ledger uint64) journal.Part {
 	return journal.Part{Generation: (ledger &^ firstJournalLedger) >> 1, Snapshot: ledger&1 == 1}
 }
 
-// journalReplica is this bookie's copy of the journal of the metadata. It is safe for concurrent use.
+// journalReplica is this bookie's copy of the metadata journal, which docs/journal.md describes. It is safe
+// for concurrent use.
 type journalReplica struct {
 	engine *engine.Engine
 
-	mu    sync.Mutex
+	mu sync.Mutex
+	// parts is the set of parts that have entries here.
 	parts map[journal.Part]bool
-	// latest is the newest position held. token is that of its transaction, or 0 if only a snapshot shows it.
+	// latest is the newest position that the replica holds.
 	latest journal.Position
-	token  uint64
-	// bytes counts what this process has stored of the transactions of latest's generation.
+	// token is the token of the transaction at latest, or 0 if the replica has only that generation's
+	// snapshot.
+	token uint64
+	// bytes is the size of the transactions of latest's generation that were stored since the process started.
 	bytes int64
-	// damaged is set while a newer position may lie in entries that cannot be read.
+	// damaged is set if a read failed at the start, so that the replica may hold a position after latest.
+	// Storing a part of a later generation clears it.
 	damaged  bool
 	progress journal.Progress
 }
 
-// openJournalReplica only reads, so the engine need not be started.
+// openJournalReplica finds the parts and the newest position that the store holds. It only reads, so the
+// engine need not be started.
 func openJournalReplica(store *engine.Engine) *journalReplica {
 	r := &journalReplica{engine: store, parts: map[journal.Part]bool{}}
-	for from := uint64(firstJournalLedger); from != 0; {
+	from := uint64(firstJournalLedger)
+	for from != 0 { // from wraps to 0 after the highest id
 		held, found, err := store.NextLedger(from)
-		if r.damaged = err != nil; !found || r.damaged {
+		r.damaged = err != nil
+		if !found || r.damaged {
 			break
 		}
 		part := partOf(held.Ledger)
-		r.parts[part], r.latest = true, journal.Position{Generation: part.Generation}
+		r.parts[part] = true
+		r.latest = journal.Position{Generation: part.Generation}
 		from = held.Ledger + 1
 	}
-	// The engine reads forwards only, so this bisects the indexes.
+
+	// Find the newest generation's last transaction by binary search, because the engine reads only forwards.
 	newest := journal.Part{Generation: r.latest.Generation}
-	for low, high := int64(0), int64(engine.MaxEntry); r.parts[newest] && low <= high; {
+	low, high := int64(0), int64(engine.MaxEntry)
+	for r.parts[newest] && low <= high {
 		middle := low + (high-low)/2
 		found, err := r.read(newest, middle, 1)
-		if r.damaged = r.damaged || err != nil; len(found) == 0 {
+		if err != nil {
+			r.damaged = true
+		}
+		if len(found) == 0 {
 			high = middle - 1
 			continue
 		}
-		r.latest.Index, r.token = found[0].Index, tokenOf(found[0])
+		r.latest.Index = found[0].Index
+		r.token = tokenOf(found[0])
 		low = found[0].Index + 1
 	}
 	return r
 }
 
-// tokenOf is 0 for what is not a transaction.
+// tokenOf returns the random token of the transaction in an entry, or 0 if the entry holds no transaction.
 func tokenOf(held *bookiev1.IndexedEntry) uint64 {
 	record := &recordsv1.JournalEntry{}
 	if cluster.Decode(held.Data, record) != nil {
@@ -91,14 +108,18 @@ func tokenOf(held *bookiev1.IndexedEntry) uint64 {
 	return record.Token
 }
 
-func (r *journalReplica) read(part journal.Part, first int64, maxBytes int) (held []*bookiev1.IndexedEntry, _ error) {
-	result, err := r.engine.Read(engine.Query{Ledger: ledgerOf(part), Identity: journalIdentity, First: first, Last: engine.MaxEntry, MaxBytes: maxBytes})
+// read returns about maxBytes of a part's entries, from the index first on. A dropped part reads as empty.
+func (r *journalReplica) read(part journal.Part, first int64, maxBytes int) ([]*bookiev1.IndexedEntry, error) {
+	result, err := r.engine.Read(engine.Query{
+		Ledger: ledgerOf(part), Identity: journalIdentity, First: first, Last: engine.MaxEntry, MaxBytes: maxBytes,
+	})
 	if errors.Is(err, engine.ErrDeleted) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
 	entries, err := entry.SplitAll(nil, result.Entries, ledgerOf(part))
+	var held []*bookiev1.IndexedEntry
 	for i := range entries {
 		held = append(held, &bookiev1.IndexedEntry{Index: entries[i].ID, Data: entries[i].Payload})
 	}
@@ -111,14 +132,18 @@ func (r *journalReplica) hasDropped(part journal.Part) (bool, error) {
 	return state.Deleted || state.TrimmedBefore > 0, err
 }
 
-// store returns once the entries are synced. Any number of clients may send an entry, so none is fenced out.
+// store writes entries of the journal, and returns once they are synced. The journal has no single writer,
+// since any server may send any entry. So they are stored as write-backs, which no fence stops. It fails with
+// journal.ErrPositionTaken if a different entry is stored at one of their indexes.
 func (r *journalReplica) store(ctx context.Context, request *bookiev1.StoreJournalRequest) (*bookiev1.StoreJournalResponse, error) {
 	part := journal.Part{Generation: request.Generation, Snapshot: request.Snapshot}
 	entries, err := entriesOf(part, request.Entries)
 	if err != nil {
 		return nil, err
 	}
-	_, err = r.engine.Do(ctx, engine.Op{Kind: engine.WriteBack, Ledger: ledgerOf(part), Identity: journalIdentity, Entries: entries, Tier1: true})
+	_, err = r.engine.Do(ctx, engine.Op{
+		Kind: engine.WriteBack, Ledger: ledgerOf(part), Identity: journalIdentity, Entries: entries, Tier1: true,
+	})
 	if errors.Is(err, engine.ErrConflict) {
 		return nil, journal.ErrPositionTaken
 	} else if err != nil {
@@ -129,19 +154,25 @@ func (r *journalReplica) store(ctx context.Context, request *bookiev1.StoreJourn
 	defer r.mu.Unlock()
 	r.parts[part] = true
 	if part.Generation > r.latest.Generation {
-		r.latest, r.token, r.bytes, r.damaged = journal.Position{Generation: part.Generation}, 0, 0, false
+		r.latest = journal.Position{Generation: part.Generation}
+		r.token = 0
+		r.bytes = 0
+		r.damaged = false
 	}
-	if last := request.Entries[len(entries)-1]; !part.Snapshot && part.Generation == r.latest.Generation {
+	last := request.Entries[len(entries)-1]
+	if !part.Snapshot && part.Generation == r.latest.Generation {
 		for i := range entries {
 			r.bytes += int64(len(entries[i].Raw))
 		}
 		if last.Index >= r.latest.Index {
-			r.latest.Index, r.token = last.Index, tokenOf(last)
+			r.latest.Index = last.Index
+			r.token = tokenOf(last)
 		}
 	}
 	return r.progress.Add(request), nil
 }
 
+// entriesOf validates entries of the journal, and encodes them as entries of the part's ledger.
 func entriesOf(part journal.Part, held []*bookiev1.IndexedEntry) ([]entry.Entry, error) {
 	valid := part.Generation > 0 && part.Generation <= maxGeneration && len(held) > 0
 	entries := make([]entry.Entry, len(held))
@@ -157,16 +188,24 @@ func entriesOf(part journal.Part, held []*bookiev1.IndexedEntry) ([]entry.Entry,
 	return entries, nil
 }
 
-// describe adds to what the journal shows what the directory knows of the metadata that it last joined.
-func (r *journalReplica) describe(identity *recordsv1.DirectoryIdentity) *journal.Description {
+// describe reports how far this bookie has seen the metadata advance, which is how a rollback is noticed. Its
+// position is the later of the replica's newest and the one at which the directory last joined. An incarnation
+// of 0 in the result says that the replica may have lost entries.
+func (r *journalReplica) describe(dirIdentity *recordsv1.DirectoryIdentity) *journal.Description {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	description := &journal.Description{
-		Incarnation: identity.GetIncarnation(), Era: identity.GetEra(), Format: max(r.engine.Format(), identity.GetFormatVersion()), Failed: r.engine.Failed(),
-		Latest: r.latest.Record(), Token: r.token, Bytes: r.bytes,
+		Incarnation: dirIdentity.GetIncarnation(),
+		Era:         dirIdentity.GetEra(),
+		Format:      max(r.engine.Format(), dirIdentity.GetFormatVersion()),
+		Failed:      r.engine.Failed(),
+		Latest:      r.latest.Record(),
+		Token:       r.token,
+		Bytes:       r.bytes,
 	}
-	if joined := journal.PositionOf(identity.GetJournalPosition()); r.latest.Before(joined) {
-		description.Latest, description.Token = joined.Record(), 0
+	if joined := journal.PositionOf(dirIdentity.GetJournalPosition()); r.latest.Before(joined) {
+		description.Latest = joined.Record()
+		description.Token = 0
 	}
 	if r.damaged {
 		description.Incarnation = 0
@@ -179,22 +218,28 @@ func (r *journalReplica) describe(identity *recordsv1.DirectoryIdentity) *journa
 	return description
 }
 
-// heldParts needs mu.
+// heldParts returns the parts that the replica holds, oldest generation first. The caller holds mu.
 func (r *journalReplica) heldParts() []journal.Part {
 	return slices.SortedFunc(maps.Keys(r.parts), func(a, b journal.Part) int { return cmp.Compare(ledgerOf(a), ledgerOf(b)) })
 }
 
-// dropNeedless frees the generations before the latest snapshot. It keeps the newest transaction that the
-// bookie has, even so: metadata that is rolled back far enough names this bookie as a member, and will ask it.
+// dropNeedless frees the generations that a later snapshot has made unnecessary. It always keeps the newest
+// transaction that this bookie has, even in such a generation. Metadata that is rolled back far enough names
+// this bookie as a holder of the journal again, and that transaction then reveals the rollback.
 func (r *journalReplica) dropNeedless(ctx context.Context, store *journal.Store) error {
 	r.mu.Lock()
 	parts, latest := r.heldParts(), r.latest
 	r.mu.Unlock()
-	kept := journal.Part{Generation: latest.Generation, Snapshot: !slices.Contains(parts, journal.Part{Generation: latest.Generation})}
+
+	// kept is the newest generation's transactions, or its snapshot if the replica has none of them.
+	hasTransactions := slices.Contains(parts, journal.Part{Generation: latest.Generation})
+	kept := journal.Part{Generation: latest.Generation, Snapshot: !hasTransactions}
 	state, err := r.engine.StateOf(ledgerOf(kept))
+	// Do not read the metadata if there is nothing left that could be dropped.
 	if err != nil || len(parts) == 0 || len(parts) == 1 && (kept.Snapshot || state.TrimmedBefore == latest.Index) {
 		return err
 	}
+
 	needless, err := store.Needless(ctx, parts)
 	if err != nil {
 		return err
@@ -202,7 +247,8 @@ func (r *journalReplica) dropNeedless(ctx context.Context, store *journal.Store)
 	for _, part := range needless {
 		op := engine.Op{Kind: engine.Delete, Ledger: ledgerOf(part), Identity: journalIdentity}
 		if part == kept {
-			op.Kind, op.Before = engine.Trim, latest.Index
+			op.Kind = engine.Trim
+			op.Before = latest.Index
 		}
 		if _, err := r.engine.Do(ctx, op); err != nil {
 			return err

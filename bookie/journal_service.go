@@ -13,10 +13,11 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc"
 )
 
-// journalDropInterval paces the looks for generations that are no longer needed.
+// journalDropInterval is how often the bookie looks for generations of the journal that it can drop.
 const journalDropInterval = 5 * time.Second
 
-// journalService answers for a replica, of a bookie that runs or is halted.
+// journalService serves a journalReplica over gRPC. A running bookie and a halted one differ only in describe
+// and store.
 type journalService struct {
 	bookiev1.UnimplementedJournalServiceServer
 	bookieID string
@@ -51,7 +52,7 @@ func (s journalService) ReadJournal(ctx context.Context, request *bookiev1.ReadJ
 		return nil, status.Error(codes.InvalidArgument, "the journal has no such position")
 	}
 	part := journal.Part{Generation: request.Generation, Snapshot: request.Snapshot}
-	// A replay must not take this bookie's silence for proof that there were no more transactions.
+	// Dropped transactions are an error. An empty answer would tell a restore that the generation had no more.
 	if dropped, err := s.replica.hasDropped(part); err != nil {
 		return nil, statusOf(err)
 	} else if dropped && !part.Snapshot {
@@ -61,13 +62,15 @@ func (s journalService) ReadJournal(ctx context.Context, request *bookiev1.ReadJ
 	return &bookiev1.ReadJournalResponse{Entries: held}, statusOf(err)
 }
 
-func (b *Bookie) describeJournal() *journal.Description { return b.replica.describe(b.identity) }
+func (b *Bookie) describeJournal() *journal.Description { return b.replica.describe(b.dirIdentity) }
 
-// storeJournal may use the disk's reserve, or nothing could be deleted from a full cluster.
-// A snapshot leaves the last quarter of it to transactions and fences.
+// storeJournal stores entries of the journal even when the bookie is read-only. A deletion needs a journal
+// entry too, so otherwise nothing could be deleted from a full cluster. Only a snapshot is refused for lack of
+// space, in the last quarter of the reserve, which is kept for transactions and fences.
 func (b *Bookie) storeJournal(ctx context.Context, request *bookiev1.StoreJournalRequest) (*bookiev1.StoreJournalResponse, error) {
-	// The restore has settled what those hold, so its sender must not be acknowledged for more.
-	if request.Generation < b.identity.Era {
+	// A restore has fixed the content of the generations before its era. A change that arrives for one of them
+	// now is not in the restored metadata, and must not be acknowledged.
+	if request.Generation < b.dirIdentity.Era {
 		return nil, status.Error(codes.FailedPrecondition, "that generation of the journal is from before a restore")
 	}
 	if request.Snapshot && b.disk.free.Load() < b.config.DiskReserve/4 {
@@ -85,13 +88,16 @@ func (b *Bookie) dropNeedlessJournal(ctx context.Context) {
 	}
 }
 
-// withOwn reaches this bookie without the network, and the others over it.
-type withOwn struct {
+// localBookies is a journal.Bookies that calls this process's own bookie directly, and the others over the
+// network.
+type localBookies struct {
 	journal.Bookies
 	own *Bookie
 }
 
-func (w withOwn) Store(ctx context.Context, id string, request *bookiev1.StoreJournalRequest) (*bookiev1.StoreJournalResponse, error) {
+func (w localBookies) Store(
+	ctx context.Context, id string, request *bookiev1.StoreJournalRequest,
+) (*bookiev1.StoreJournalResponse, error) {
 	if id != w.own.ID() {
 		return w.Bookies.Store(ctx, id, request)
 	}
@@ -99,7 +105,7 @@ func (w withOwn) Store(ctx context.Context, id string, request *bookiev1.StoreJo
 	return response, rpc.Plain(err)
 }
 
-func (w withOwn) Describe(ctx context.Context, id string) (*journal.Description, error) {
+func (w localBookies) Describe(ctx context.Context, id string) (*journal.Description, error) {
 	if id != w.own.ID() {
 		return w.Bookies.Describe(ctx, id)
 	}

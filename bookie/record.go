@@ -10,41 +10,51 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-const vitalsInterval = 5 * time.Second
+// statusInterval is how often a bookie brings the status in its record up to date.
+const statusInterval = 5 * time.Second
 
-// vitals is what a running bookie keeps current in its record. The commit mark is
-// there so that restoring the directory cannot roll it back.
-type vitals struct {
+// recordStatus is the fields of its record that a running bookie keeps current. They include a copy of the
+// commit mark: restoring the directory from a backup rolls back the commit mark's file with the store, but not
+// this copy.
+type recordStatus struct {
 	commitMark, freeBytes uint64
 	full                  bool
 }
 
-func (b *Bookie) vitals(commit uint64) vitals {
-	return vitals{commit, b.disk.free.Load(), admission.Room(b.disk.room.Load()) != admission.Ample}
+func (b *Bookie) currentStatus(commit uint64) recordStatus {
+	return recordStatus{
+		commitMark: commit,
+		freeBytes:  b.disk.free.Load(),
+		full:       admission.Room(b.disk.room.Load()) != admission.Ample,
+	}
 }
 
-func (v vitals) storeIn(record *recordsv1.Bookie) {
-	record.CommitMark, record.FreeBytes, record.Full = v.commitMark, v.freeBytes, v.full
+func (s recordStatus) storeIn(record *recordsv1.Bookie) {
+	record.CommitMark = s.commitMark
+	record.FreeBytes = s.freeBytes
+	record.Full = s.full
 }
 
-// resembles lets an idle bookie leave the metadata store alone.
-func (v vitals) resembles(other vitals) bool {
-	return v.commitMark == other.commitMark && v.full == other.full &&
-		max(v.freeBytes, other.freeBytes)-min(v.freeBytes, other.freeBytes) <= v.freeBytes/16
+// isCloseTo reports whether two statuses differ only by up to a sixteenth of the free space. Such a change is
+// not published, so an idle bookie does not write to the metadata store.
+func (s recordStatus) isCloseTo(other recordStatus) bool {
+	return s.commitMark == other.commitMark && s.full == other.full &&
+		max(s.freeBytes, other.freeBytes)-min(s.freeBytes, other.freeBytes) <= s.freeBytes/16
 }
 
-// keepRecord stores the bookie's vitals, and follows the mode that an operator sets.
+// keepRecord publishes the bookie's status in its record, and watches the record for changes by others.
 func (b *Bookie) keepRecord(ctx context.Context) {
-	ticker := time.NewTicker(vitalsInterval)
+	ticker := time.NewTicker(statusInterval)
 	defer ticker.Stop()
-	for changed := b.followMode(ctx); ; {
+	changed := b.followMode(ctx)
+	for {
 		select {
 		case <-changed:
 			changed = nil
 		case <-ticker.C:
-			b.publishVitals(ctx)
+			b.publishStatus(ctx)
 		case <-b.disk.changed:
-			b.publishVitals(ctx)
+			b.publishStatus(ctx)
 		case <-ctx.Done():
 			return
 		}
@@ -54,9 +64,12 @@ func (b *Bookie) keepRecord(ctx context.Context) {
 	}
 }
 
-// followMode returns a channel that is closed when the record changes, or nil if it cannot be read.
+// followMode reads the bookie's record, adopts the mode that an operator has set there, and returns a channel
+// that is closed when the record changes. It returns nil if the record cannot be read, or if the record has
+// another incarnation, which means that the bookie has been replaced.
 func (b *Bookie) followMode(ctx context.Context) <-chan struct{} {
-	path, record := cluster.BookiePath(b.identity.BookieId), &recordsv1.Bookie{}
+	path := cluster.BookiePath(b.dirIdentity.BookieId)
+	record := &recordsv1.Bookie{}
 	changed, err := b.unjournalled.Watch(ctx, path)
 	if err == nil {
 		_, err = cluster.Get(ctx, b.unjournalled, path, record)
@@ -64,25 +77,32 @@ func (b *Bookie) followMode(ctx context.Context) <-chan struct{} {
 	if err != nil {
 		return nil
 	}
-	if record.Incarnation != b.identity.Incarnation {
+
+	if record.Incarnation != b.dirIdentity.Incarnation {
 		b.noteReplaced()
 		return nil
 	}
-	if readOnly := record.Mode != cluster.Normal; b.madeReadOnly.Swap(readOnly) != readOnly {
+	readOnly := record.Mode != cluster.Normal
+	wasReadOnly := b.operatorReadOnly.Swap(readOnly)
+	if wasReadOnly != readOnly {
 		b.log.Info("an operator has changed this bookie's mode", "read_only", readOnly)
 	}
 	return changed
 }
 
-func (b *Bookie) publishVitals(ctx context.Context) {
-	commit, err := b.engine.SyncMark()
-	now := b.vitals(commit)
-	if err != nil || now.resembles(b.published) {
+// publishStatus stores the current status in the bookie's record, unless it has hardly changed or the record
+// belongs to another incarnation.
+func (b *Bookie) publishStatus(ctx context.Context) {
+	commit, err := b.engine.SyncCommitMark()
+	now := b.currentStatus(commit)
+	if err != nil || now.isCloseTo(b.published) {
 		return
 	}
-	path, record := cluster.BookiePath(b.identity.BookieId), &recordsv1.Bookie{}
+
+	path := cluster.BookiePath(b.dirIdentity.BookieId)
+	record := &recordsv1.Bookie{}
 	version, err := cluster.Get(ctx, b.unjournalled, path, record)
-	if err == nil && record.Incarnation == b.identity.Incarnation {
+	if err == nil && record.Incarnation == b.dirIdentity.Incarnation {
 		now.storeIn(record)
 		_, err = b.unjournalled.Commit(ctx, metadata.Set(path, cluster.Encode(record), version))
 	}

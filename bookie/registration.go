@@ -18,17 +18,20 @@ import (
 )
 
 const (
-	// vacancyWait outlasts the session of a process that has died.
+	// vacancyWait is how long a start waits for another registration under its id to expire. It is longer than
+	// the metadata session of a process that has died.
 	vacancyWait   = 15 * time.Second
 	registerRetry = 250 * time.Millisecond
-	// joinWait keeps a join from waiting into a session on whose store the cluster was not checked.
+	// joinWait bounds one attempt to register. An attempt checks the metadata first. If it could wait out a
+	// long outage, it might then register in a store that was replaced or restored since the check.
 	joinWait = 10 * time.Second
 )
 
 var errReplaced = fmt.Errorf("%w: another process has joined under it meanwhile; start this bookie again", ErrIdentity)
 
-// awaitVacancy keeps a copied directory or a reused id from displacing a live
-// bookie. A registration at our own address is our predecessor's, unless we are rejoining.
+// awaitVacancy waits until no other process is registered under id, and fails with ErrIdentity if one still is
+// after vacancyWait. So a copied directory or a reused id cannot displace a running bookie. A registration at
+// this bookie's own address is taken for its own previous process and ignored, unless Config.Rejoining is set.
 func (b *Bookie) awaitVacancy(ctx context.Context, id string) error {
 	ctx, cancel := context.WithTimeout(ctx, vacancyWait)
 	defer cancel()
@@ -37,7 +40,8 @@ func (b *Bookie) awaitVacancy(ctx context.Context, id string) error {
 		if err != nil {
 			return cmp.Or(occupied, err)
 		}
-		if occupied = b.checkVacant(members, id, b.config.Rejoining); !errors.Is(occupied, ErrIdentity) {
+		occupied = b.checkVacant(members, id, b.config.Rejoining)
+		if !errors.Is(occupied, ErrIdentity) {
 			break
 		}
 		b.log.Info("waiting for an earlier registration of this bookie to expire", "bookie", id)
@@ -45,6 +49,8 @@ func (b *Bookie) awaitVacancy(ctx context.Context, id string) error {
 	return occupied
 }
 
+// checkVacant returns ErrIdentity if members has a registration under id. A registration at this bookie's own
+// address counts only if evenAtOwnAddress is set.
 func (b *Bookie) checkVacant(members []coord.Member, id string, evenAtOwnAddress bool) error {
 	found, err := roster.RegistrationIn(members, id)
 	if err != nil || found == nil || found.Address == b.config.Address && !evenAtOwnAddress {
@@ -54,57 +60,80 @@ func (b *Bookie) checkVacant(members []coord.Member, id string, evenAtOwnAddress
 		"and keep both directories until `ledgerctl cluster check` passes", ErrIdentity, id, found.Address)
 }
 
+// register adds the bookie to the group of running bookies. It runs at the start and whenever the registration
+// is lost, so it first checks that the metadata and the bookie's record are still those that the bookie
+// joined.
 func (b *Bookie) register(ctx context.Context) (*coord.Hold, error) {
 	ctx, cancel := context.WithTimeout(ctx, joinWait)
 	defer cancel()
-	live, id := roster.Live(b.unjournalled), b.identity.BookieId
-	if found, _, err := b.joinCluster(ctx, b.identity); err != nil {
+	live := roster.Live(b.unjournalled)
+	id := b.dirIdentity.BookieId
+
+	found, _, err := b.joinCluster(ctx, b.dirIdentity)
+	if err != nil {
 		return nil, err
-	} else if found.Era != b.identity.Era {
+	}
+	if found.Era != b.dirIdentity.Era {
 		return nil, errors.New("the metadata has been restored since this bookie started; start it again")
 	}
 	own, err := b.readClaim(ctx, id)
 	if err != nil {
 		return nil, err
-	} else if own.record.GetIncarnation() != b.identity.Incarnation {
+	}
+	if own.record.GetIncarnation() != b.dirIdentity.Incarnation {
 		return nil, errReplaced
 	}
+
 	members, err := live.Members(ctx)
-	if err = cmp.Or(err, b.checkVacant(members, id, false)); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	if own.record.Address != b.config.Address {
-		return nil, cmp.Or(b.retireShared(ctx, own), errReplaced)
+	if err := b.checkVacant(members, id, false); err != nil {
+		return nil, err
 	}
+	// The same incarnation at another address means that a copy of this directory has run there.
+	if own.record.Address != b.config.Address {
+		if err := b.retireShared(ctx, own); err != nil {
+			return nil, err
+		}
+		return nil, errReplaced
+	}
+
+	// Any registration that is left is at this address, from an earlier process or session of this bookie.
 	if err := live.Evict(ctx, id); err != nil {
 		return nil, err
 	}
-	return live.Join(ctx, id, cluster.Encode(&recordsv1.Registration{FormatVersion: cluster.FormatVersion, Address: b.config.Address}))
+	registration := &recordsv1.Registration{FormatVersion: cluster.FormatVersion, Address: b.config.Address}
+	return live.Join(ctx, id, cluster.Encode(registration))
 }
 
-// retireShared ends an incarnation under which a copy of the directory has run elsewhere. Each
-// of the two may lack adds and fences that the other took, so no mark is kept, and neither denies anything.
+// retireShared retires an incarnation under which both this directory and a copy of it have run. Each may lack
+// adds and fences that the other accepted. So the incarnation's commit mark is not kept, and without it
+// neither directory will report an entry of that incarnation as absent.
 func (b *Bookie) retireShared(ctx context.Context, own claim) error {
 	own.record.CommitMark = 0
 	cluster.Retire(own.record, rand.Uint64()|1)
-	return journal.CommitUnacknowledged(ctx, b.unjournalled, b.ClusterID(), metadata.Set(cluster.BookiePath(own.id), cluster.Encode(own.record), own.version))
+	op := metadata.Set(cluster.BookiePath(own.id), cluster.Encode(own.record), own.version)
+	return journal.CommitUnacknowledged(ctx, b.unjournalled, b.ClusterID(), op)
 }
 
-// stayRegistered runs beside the service, which never waits for it.
+// stayRegistered registers the bookie again each time its registration is lost. The bookie goes on serving
+// meanwhile.
 func (b *Bookie) stayRegistered(ctx context.Context, membership *coord.Hold) {
 	for membership != nil {
 		select {
 		case <-membership.Lost():
 			membership = b.registerAgain(ctx)
 		case <-ctx.Done():
-			// This spares clients the wait for the session to end.
+			// Unregister now, so that clients need not wait for the session to expire.
 			membership.Abandon()
 			return
 		}
 	}
 }
 
-// registerAgain returns nil if ctx ends first, or if the bookie has been replaced.
+// registerAgain repeats register until it succeeds. It returns nil if ctx ends first, or if the bookie has
+// been replaced.
 func (b *Bookie) registerAgain(ctx context.Context) *coord.Hold {
 	for attempt := 0; ctx.Err() == nil; attempt++ {
 		membership, err := b.register(ctx)

@@ -21,11 +21,14 @@ const (
 	concurrentInspections = 4
 	maxLongPolls          = 1 << 16
 	maxLongPollWait       = time.Minute
-	// hungCommit is below a client's timeout, so that a writer who has dropped
-	// this bookie for its silence does not take it back at once.
+	// hungCommit is how long a commit may run before probes fail. It is shorter than the time after which a
+	// writer drops a silent bookie, so that writer's next probe fails too and it does not choose the bookie
+	// again.
 	hungCommit = 3 * time.Second
 )
 
+// service implements the bookie's gRPC service on the engine. Its semaphores bound the calls of each kind that
+// run at once, and heldBack counts the bytes of heldBackBytes.
 type service struct {
 	bookiev1.UnimplementedBookieServiceServer
 	bookie      *Bookie
@@ -38,17 +41,23 @@ type service struct {
 
 func newService(b *Bookie) *service {
 	return &service{
-		bookie: b, gate: admission.Gate{Incarnation: b.identity.Incarnation, Former: b.identity.FormerIncarnations},
-		reads: semaphore.NewWeighted(concurrentReads), longPolls: semaphore.NewWeighted(maxLongPolls),
-		inspections: semaphore.NewWeighted(concurrentInspections), heldBack: semaphore.NewWeighted(heldBackBytes),
+		bookie:      b,
+		gate:        admission.Gate{Incarnation: b.dirIdentity.Incarnation, Former: b.dirIdentity.FormerIncarnations},
+		reads:       semaphore.NewWeighted(concurrentReads),
+		longPolls:   semaphore.NewWeighted(maxLongPolls),
+		inspections: semaphore.NewWeighted(concurrentInspections),
+		heldBack:    semaphore.NewWeighted(heldBackBytes),
 	}
 }
 
-// checkCaller keeps this bookie from being taken for another one that has lost its state.
-func (s *service) checkCaller(ctx context.Context) error {
-	return rpc.CheckBookie(ctx, s.bookie.identity.BookieId)
+// checkAddressee refuses a call that names another bookie, as when this one has taken over that bookie's
+// address. Answering with a wrong incarnation instead would tell the caller that the other bookie has lost its
+// state.
+func (s *service) checkAddressee(ctx context.Context) error {
+	return rpc.CheckBookie(ctx, s.bookie.dirIdentity.BookieId)
 }
 
+// statusOf translates an error of the engine into a gRPC status. An unrecognised error counts as damage.
 func statusOf(err error) error {
 	switch {
 	case err == nil:
@@ -61,14 +70,14 @@ func statusOf(err error) error {
 		return status.Error(codes.AlreadyExists, err.Error())
 	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
 		return status.FromContextError(err).Err()
-	case pebbledir.IsTrouble(err):
+	case pebbledir.IsEnvironmental(err):
 		return status.Errorf(codes.Unavailable, "its system has refused a call: %v", err)
 	}
 	return status.Error(codes.DataLoss, err.Error())
 }
 
 func (s *service) Read(ctx context.Context, request *bookiev1.ReadRequest) (*bookiev1.ReadResponse, error) {
-	if err := s.checkCaller(ctx); err != nil {
+	if err := s.checkAddressee(ctx); err != nil {
 		return nil, err
 	}
 	query := engine.Query{
@@ -79,6 +88,7 @@ func (s *service) Read(ctx context.Context, request *bookiev1.ReadRequest) (*boo
 	if query.First < 0 || query.Last < query.First || request.Bytes != nil && (query.Start < 0 || query.End <= query.Start) {
 		return nil, status.Error(codes.InvalidArgument, "a range is empty or negative")
 	}
+
 	if fence, needed := admission.BeforeRead(request); needed {
 		if _, err := s.bookie.engine.Do(ctx, fence); err != nil {
 			return nil, statusOf(err)
@@ -88,10 +98,11 @@ func (s *service) Read(ctx context.Context, request *bookiev1.ReadRequest) (*boo
 		return nil, statusOf(err)
 	}
 	defer s.reads.Release(1)
+
 	result, err := s.bookie.engine.Read(query)
 	if err != nil {
 		if status.Code(statusOf(err)) == codes.DataLoss {
-			s.bookie.activity.damage.Add(1)
+			s.bookie.activity.failedReads.Add(1)
 			s.bookie.noteDamage(damage{request.LedgerId, request.LedgerIdentity, request.FirstEntry})
 		}
 		return nil, statusOf(err)
@@ -101,7 +112,7 @@ func (s *service) Read(ctx context.Context, request *bookiev1.ReadRequest) (*boo
 }
 
 func (s *service) Fence(ctx context.Context, request *bookiev1.FenceRequest) (*bookiev1.FenceResponse, error) {
-	if err := s.checkCaller(ctx); err != nil {
+	if err := s.checkAddressee(ctx); err != nil {
 		return nil, err
 	}
 	op := engine.Op{Kind: engine.Fence, Ledger: request.LedgerId, Identity: request.LedgerIdentity}
@@ -121,20 +132,22 @@ func (s *service) Fence(ctx context.Context, request *bookiev1.FenceRequest) (*b
 }
 
 func (s *service) ReadLac(ctx context.Context, request *bookiev1.ReadLacRequest) (*bookiev1.ReadLacResponse, error) {
-	if err := s.checkCaller(ctx); err != nil {
+	if err := s.checkAddressee(ctx); err != nil {
 		return nil, err
 	}
 	if !s.longPolls.TryAcquire(1) {
 		return nil, status.Errorf(codes.ResourceExhausted, "%d long polls are waiting already; try again", maxLongPolls)
 	}
 	defer s.longPolls.Release(1)
+
 	ctx, cancel := context.WithTimeout(ctx, min(time.Duration(request.WaitMs)*time.Millisecond, maxLongPollWait))
 	defer cancel()
 	lac, err := s.bookie.engine.WaitLAC(ctx, request.LedgerId, request.LedgerIdentity, request.KnownLac)
 	if err != nil {
 		return nil, statusOf(err)
 	}
-	// A LAC that it has is true; having none proves nothing.
+	// A LAC that has advanced is true, whichever incarnation stored it. But another incarnation gets no more
+	// adds, so its "no advance" would prove nothing, and it answers with an error.
 	if !s.gate.IsCurrent(request.Incarnation) && lac <= request.KnownLac {
 		return nil, statusOf(admission.ErrLostState)
 	}
@@ -142,7 +155,7 @@ func (s *service) ReadLac(ctx context.Context, request *bookiev1.ReadLacRequest)
 }
 
 func (s *service) Delete(ctx context.Context, request *bookiev1.DeleteRequest) (*bookiev1.DeleteResponse, error) {
-	if err := s.checkCaller(ctx); err != nil {
+	if err := s.checkAddressee(ctx); err != nil {
 		return nil, err
 	}
 	_, err := s.bookie.engine.Do(ctx, engine.Op{Kind: engine.Delete, Ledger: request.LedgerId, Identity: request.LedgerIdentity})
@@ -150,7 +163,9 @@ func (s *service) Delete(ctx context.Context, request *bookiev1.DeleteRequest) (
 }
 
 func (s *service) Trim(ctx context.Context, request *bookiev1.TrimRequest) (*bookiev1.TrimResponse, error) {
-	_, err := s.bookie.engine.Do(ctx, engine.Op{Kind: engine.Trim, Ledger: request.LedgerId, Identity: request.LedgerIdentity, Before: request.FirstEntry})
+	_, err := s.bookie.engine.Do(ctx, engine.Op{
+		Kind: engine.Trim, Ledger: request.LedgerId, Identity: request.LedgerIdentity, Before: request.FirstEntry,
+	})
 	return &bookiev1.TrimResponse{}, statusOf(err)
 }
 

@@ -22,20 +22,22 @@ import (
 
 const (
 	blobSuffix = ".blob"
-	// rewriteAge is how old a blob file must be before it is rewritten without its garbage.
+	// rewriteAge is how old a blob file must be before Pebble may rewrite it to drop its deleted values. It is
+	// also how long rewrites pause after one is refused.
 	rewriteAge = 10 * time.Second
-	// rewriteCategory is how Pebble marks the output of a rewrite.
+	// rewriteCategory is the write category with which Pebble creates the output file of a rewrite.
 	rewriteCategory = "pebble-blob-file-rewrite"
 )
 
-// blobGuard meets trouble with blob files before Pebble does. Pebble v2.1 panics when one is
-// missing or its footer damaged, and when a rewrite fails once its output is created.
+// blobGuard is a file system that turns problems with blob files, where Pebble keeps large values, into
+// errors. Pebble v2.1 panics if a blob file is missing or has a damaged footer, and if a rewrite fails after
+// its output file was created.
 type blobGuard struct {
 	vfs.FS
 	log *slog.Logger
-	// rewriting is the input of the latest rewrite. There is one at a time.
+	// rewriting is the input file of the latest rewrite. Pebble runs one rewrite at a time.
 	rewriting atomic.Pointer[pebble.BlobFileInfo]
-	// refusedAt keeps Pebble from trying a refused rewrite again at once.
+	// refusedAt is when Create last refused a rewrite. Without a pause, Pebble would try it again at once.
 	refusedAt atomic.Pointer[time.Time]
 }
 
@@ -49,11 +51,12 @@ func guardBlobs(options *pebble.Options, log *slog.Logger) {
 	options.Experimental.ValueSeparationPolicy = func() pebble.ValueSeparationPolicy {
 		policy := pebble.ValueSeparationPolicy{
 			Enabled: true, MinimumSize: 512, RewriteMinimumAge: rewriteAge, TargetGarbageRatio: 0.1,
-			// A ledger is read through each of its blob files once, so merging them gains nothing.
+			// A high limit keeps compactions from merging blob files. That would gain nothing, because a
+			// sequential read of a ledger passes through each blob file once.
 			MaxBlobReferenceDepth: 1000,
 		}
 		if at := g.refusedAt.Load(); at != nil && time.Since(*at) < rewriteAge {
-			policy.TargetGarbageRatio = 1
+			policy.TargetGarbageRatio = 1 // turns rewrites off
 		}
 		return policy
 	}
@@ -61,6 +64,7 @@ func guardBlobs(options *pebble.Options, log *slog.Logger) {
 
 func (g *blobGuard) Unwrap() vfs.FS { return g.FS }
 
+// Open fails for a blob file that is missing or whose footer is damaged.
 func (g *blobGuard) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {
 	if strings.HasSuffix(name, blobSuffix) {
 		if err := g.check(name, func(*blob.FileReader) error { return nil }); err != nil {
@@ -70,13 +74,16 @@ func (g *blobGuard) Open(name string, options ...vfs.OpenOption) (vfs.File, erro
 	return g.FS.Open(name, options...)
 }
 
-// Create lets a rewrite begin only if its whole input can be read.
+// Create refuses to create the output of a rewrite unless the whole input can be read and the disk has room.
+// This is the last point at which a rewrite can fail without a panic.
 func (g *blobGuard) Create(name string, category vfs.DiskWriteCategory) (file vfs.File, err error) {
 	if category != rewriteCategory {
 		return g.FS.Create(name, category)
 	}
 	input := g.rewriting.Load()
-	if err = g.check(g.PathJoin(g.PathDir(name), input.DiskFileNum.String()+blobSuffix), readAllBlocks); err == nil {
+	inputPath := g.PathJoin(g.PathDir(name), input.DiskFileNum.String()+blobSuffix)
+	err = g.check(inputPath, readAllBlocks)
+	if err == nil {
 		file, err = g.createWithRoom(name, input.Size)
 	}
 	if err != nil {
@@ -97,10 +104,12 @@ func (g *blobGuard) createWithRoom(name string, size uint64) (vfs.File, error) {
 	return file, nil
 }
 
-// check does not wrap the damage that it finds, or Pebble would recognise it.
+// check opens a blob file and calls read on it. It reports damage as ErrCorrupt, with only the text of the
+// cause. Wrapping the cause would let Pebble recognise its own corruption error, and Pebble panics on that
+// error when it opens a blob file.
 func (g *blobGuard) check(name string, read func(*blob.FileReader) error) (err error) {
 	defer func() {
-		if err != nil && !pebbledir.IsTrouble(err) {
+		if err != nil && !pebbledir.IsEnvironmental(err) {
 			err = fmt.Errorf("%w: %s: %s", ErrCorrupt, name, err.Error())
 		}
 	}()
@@ -120,8 +129,9 @@ func (g *blobGuard) check(name string, read func(*blob.FileReader) error) (err e
 	return read(reader)
 }
 
-// readAllBlocks takes their places from the index block: after a header, its second column has
-// the offset of each, and then the end of the last.
+// readAllBlocks reads every value block of a blob file, which verifies their checksums. It finds the blocks by
+// decoding the index block: after a header, the second column has each block's offset and then the end of the
+// last block.
 func readAllBlocks(reader *blob.FileReader) error {
 	const headerBytes, offsetsColumn = 4, 1
 	index, err := reader.ReadIndexBlock(context.Background(), block.NoReadEnv, nil)

@@ -18,7 +18,7 @@ import (
 	"github.com/daybook-storage/daybook/test/harness"
 )
 
-func TestOnlyASoundBlobFileIsRewritten(t *testing.T) {
+func TestOnlyAnIntactBlobFileIsRewritten(t *testing.T) {
 	t.Parallel()
 	for _, damaged := range []bool{false, true} {
 		t.Run(fmt.Sprint("damaged=", damaged), func(t *testing.T) {

@@ -14,47 +14,55 @@ import (
 	"github.com/daybook-storage/daybook/internal/pebbledir"
 )
 
-// batchBytes is where a commit goes on in another batch. Pebble copies a batch twice, which costs less time
-// and memory in small pieces.
+// batchBytes is the size at which a commit hands its Pebble batch over and starts another. Pebble copies a
+// batch twice, and that takes less time and memory in small pieces.
 const batchBytes = 256 << 10
 
-// journal is what all commits share.
-type journal struct {
-	// numbering keeps the commit numbers in the order of the write-ahead log.
+// commitState is what the sequencer's commits and the bulk commits share.
+type commitState struct {
+	// numbering guards progress. It is held through the sync, so that commit numbers ascend in Pebble's
+	// write-ahead log.
 	numbering sync.Mutex
 	progress  progress
-	// synced is progress.commit, for those who do not wait for a commit.
+	// synced is the number of the latest synced commit. It can be read without waiting for numbering.
 	synced atomic.Uint64
-	// format is progress.format, likewise.
+	// format is the store's format version as of that commit.
 	format atomic.Uint32
-	// failed is set by a commit that may have half landed. No commit starts
-	// after it, since the cached states may no longer match the store.
+	// failed holds the error of a commit that may have been stored in part. No commit starts after it, since
+	// the cached states may no longer match the store.
 	failed atomic.Pointer[error]
-	staged atomic.Uint64
+	// stagedTables counts the tables staged since Open, which gives each a unique file name.
+	stagedTables atomic.Uint64
 }
 
-// change is what one group does to one ledger.
+// change is what one group of requests does to one ledger.
 type change struct {
-	ledger        uint64
+	ledger uint64
+	// before is the ledger's committed state, and after is its state with the accepted operations applied.
 	before, after State
-	// added has the entries of each add admitted.
+	// added holds the entries of each accepted operation, and addedBytes is their encoded size.
 	added      [][]entry.Entry
 	addedBytes int
-	// byID has the entries of added[:indexed]. Only a check for repeats fills it.
+	// byID maps entry ids to encoded entries, for added[:indexed]. It is filled only when a duplicate is
+	// possible.
 	byID    map[int64][]byte
 	indexed int
-	ops     []*Op
-	// trimBefore is 0 without a Trim.
+	// ops holds all operations to answer after the commit, including refused ones.
+	ops []*Op
+	// trimBefore is the first entry to keep, or 0 if the change has no Trim.
 	trimBefore int64
-	// sync is false if it only advances the LAC. That is true whether or not it
-	// survives, and gets no answer.
-	sync   bool
+	// sync is set if the change must be synced before it is answered. See Op.NeedsSync.
+	sync bool
+	// fences is set by a Fence or a Delete. The commit mark is then synced before the answer too, so that a
+	// store which later loses the fence is sure to notice.
 	fences bool
-	tier1  bool
-	// plan has the runs that go through the log, and table, if set, the others.
-	plan  runPlan
+	// tier1 is set if any accepted operation has Op.Tier1.
+	tier1 bool
+	// plan holds the runs that go through the write-ahead log.
+	plan runPlan
+	// table is the path of a staged table that holds the appended entries instead, or is empty.
 	table string
-	// err keeps a change out of the store.
+	// err is why the change cannot be stored. All its operations then fail with it.
 	err error
 }
 
@@ -68,8 +76,10 @@ func (e *Engine) commit(changes []*change, batch *pebble.Batch) {
 		e.log.Error("a commit failed; this bookie takes no more writes until it is restarted", "error", err)
 		e.failed.Store(&err)
 	}
+
 	for _, c := range changes {
-		if c.err = cmp.Or(err, c.err); c.err == nil {
+		c.err = cmp.Or(err, c.err)
+		if c.err == nil {
 			e.states.Add(c.ledger, c.after)
 			if c.after.LAC != c.before.LAC || c.after.Deleted {
 				e.waiters.wake(c.ledger)
@@ -81,6 +91,8 @@ func (e *Engine) commit(changes []*change, batch *pebble.Batch) {
 	}
 }
 
+// persist writes changes to the store: first the staged tables, and then all the rest through the write-ahead
+// log. An error means that they may have been stored in part.
 func (e *Engine) persist(changes []*change, batch *pebble.Batch) error {
 	defer batch.Reset()
 	var tables []string
@@ -90,18 +102,21 @@ func (e *Engine) persist(changes []*change, batch *pebble.Batch) error {
 			tables = append(tables, c.table)
 		}
 	}
+
 	if err := e.storeIdentities(changes, batch); err != nil {
 		return err
 	}
 	if err := e.ingest(tables); err != nil {
 		return err
 	}
+
 	var needsSync, fences bool
 	for _, c := range changes {
 		if c.err != nil {
 			continue
 		}
-		// Each change lies whole in one batch, and the sync of the last covers them all.
+		// A batch is atomic, so no change is split over two. Syncing the last batch syncs the earlier ones
+		// too.
 		if batch.Len() >= batchBytes {
 			if err := batch.Commit(pebble.NoSync); err != nil {
 				return err
@@ -111,22 +126,26 @@ func (e *Engine) persist(changes []*change, batch *pebble.Batch) error {
 		if err := errors.Join(c.plan.addTo(batch, c.ledger), c.addStateTo(batch)); err != nil {
 			return err
 		}
-		needsSync, fences = needsSync || c.sync, fences || c.fences
+		needsSync = needsSync || c.sync
+		fences = fences || c.fences
 	}
+
 	if needsSync {
 		return e.commitSynced(batch, cluster.FormatVersion, fences)
 	}
+	// The fence was stored by an earlier commit, but that commit may not have synced the commit mark.
 	if fences {
-		if err := e.dir.Mark.Sync(); err != nil {
+		if err := e.dir.CommitMark.Sync(); err != nil {
 			return err
 		}
 	}
 	return batch.Commit(pebble.NoSync)
 }
 
-// storeIdentities commits a new ledger's identity ahead of the rest of its change, in two cases. An ingested table
-// can survive a crash by itself, and its runs would then pass for a ledger of format 1. And the store's first
-// identity must share a batch with format version 2. Any other identity is stored with its change, at no cost.
+// storeIdentities commits a new ledger's identity before the rest of its change, in two cases. If the change
+// has a table, that table can survive a crash without the rest, and runs with no identity would pass for a
+// ledger of format 1. If the store is still at format 1, its first identity must be in the same batch as
+// format version 2. Otherwise the identity is stored with its change, and needs no sync of its own.
 func (e *Engine) storeIdentities(changes []*change, batch *pebble.Batch) error {
 	for _, c := range changes {
 		isNew := c.err == nil && c.after.Identity != c.before.Identity
@@ -145,17 +164,21 @@ func (e *Engine) storeIdentities(changes []*change, batch *pebble.Batch) error {
 	return e.commitSynced(batch, cluster.Format2, false)
 }
 
-// plan stages tables side by side, since each waits for the disk several times.
+// plan sorts each change's entries into runs, and stages a table for each change that appends ingestBytes or
+// more. Tables are staged in parallel, since each waits for the disk several times.
 func (e *Engine) plan(changes []*change) {
 	var staging errgroup.Group
 	staging.SetLimit(parallelTables)
 	for _, c := range changes {
-		if c.plan, c.err = planRuns(e.dir.DB, c); c.err != nil {
+		c.plan, c.err = planRuns(e.dir.DB, c)
+		if c.err != nil {
 			// Damage in one ledger's runs must not stop the others.
 			e.log.Error("cannot merge entries into stored ones", "ledger", c.ledger, "error", c.err)
 		} else if rawSize(c.plan.appended) >= ingestBytes {
-			staging.Go(func() (err error) {
-				if c.table, err = e.stageTable(c.ledger, c.plan.appended); err == nil {
+			staging.Go(func() error {
+				table, err := e.stageTable(c.ledger, c.plan.appended)
+				c.table = table
+				if err == nil {
 					c.plan.appended = nil
 				}
 				return err
@@ -163,13 +186,16 @@ func (e *Engine) plan(changes []*change) {
 		}
 	}
 	if err := staging.Wait(); err != nil {
-		// The store is untouched, so the log can still take the entries.
+		// This is no failure of the commit: the entries are still in the plan, and go through the write-ahead
+		// log.
 		e.log.Warn("cannot stage a table", "error", err)
 	}
 }
 
+// addStateTo adds to batch the removal of deleted or trimmed runs, and the ledger's state if that has changed.
 func (c *change) addStateTo(batch *pebble.Batch) error {
-	if deleting := c.after.Deleted && !c.before.Deleted; deleting || c.trimBefore > 0 {
+	deleting := c.after.Deleted && !c.before.Deleted
+	if deleting || c.trimBefore > 0 {
 		runs := runRange(c.ledger)
 		if !deleting {
 			runs.UpperBound = seekKey(c.ledger, c.trimBefore)
@@ -184,10 +210,12 @@ func (c *change) addStateTo(batch *pebble.Batch) error {
 	return batch.Set(ledgerKey(statePrefix, c.ledger), c.after.encode(), nil)
 }
 
-// commitSynced numbers and syncs a batch that needs at least format, and then advances the commit mark.
-func (e *Engine) commitSynced(batch *pebble.Batch, format uint32, syncMark bool) error {
+// commitSynced gives batch the next commit number, raises the store's format version to at least format, and
+// syncs the batch. It then writes the number to the commit mark, which it syncs only if syncCommitMark is set.
+func (e *Engine) commitSynced(batch *pebble.Batch, format uint32, syncCommitMark bool) error {
 	e.numbering.Lock()
 	defer e.numbering.Unlock()
+
 	e.progress.commit++
 	e.progress.format = max(e.progress.format, format)
 	if err := batch.Set([]byte(commitKey), e.progress.encode(), nil); err != nil {
@@ -196,11 +224,12 @@ func (e *Engine) commitSynced(batch *pebble.Batch, format uint32, syncMark bool)
 	if err := batch.Commit(pebble.Sync); err != nil {
 		return err
 	}
+
 	e.synced.Store(e.progress.commit)
 	e.format.Store(e.progress.format)
-	err := e.dir.Mark.Set(pebbledir.Position{Incarnation: e.identity.Incarnation, Commit: e.progress.commit})
-	if err != nil || !syncMark {
+	err := e.dir.CommitMark.Set(pebbledir.Position{Incarnation: e.dirIdentity.Incarnation, Commit: e.progress.commit})
+	if err != nil || !syncCommitMark {
 		return err
 	}
-	return e.dir.Mark.Sync()
+	return e.dir.CommitMark.Sync()
 }

@@ -132,7 +132,7 @@ func TestWriteBackPassesTheFence(t *testing.T) {
 }
 
 // Pebble shows the first operation's write while its sync is held.
-func TestRepeatIsNotAnsweredBeforeTheOriginalIsSynced(t *testing.T) {
+func TestDuplicateIsNotAnsweredBeforeTheOriginalIsSynced(t *testing.T) {
 	for name, op := range map[string]Op{"Add": add(0), "Fence": fence} {
 		t.Run(name, func(t *testing.T) {
 			f := start(t)
@@ -140,14 +140,14 @@ func TestRepeatIsNotAnsweredBeforeTheOriginalIsSynced(t *testing.T) {
 			defer release()
 			original := f.submit(op)
 			harness.Receive(t, "the sync", reached)
-			repeat := f.submit(op)
+			duplicate := f.submit(op)
 			if name == "Add" {
 				harness.Await(t, "the entry is visible", func() bool { ids, _ := f.read(all); return len(ids) == 1 })
 			}
-			f.False(isAnswered(original) || isAnswered(repeat), "answered before the sync")
+			f.False(isAnswered(original) || isAnswered(duplicate), "answered before the sync")
 			release()
-			f.NoError(repeat.Wait(t.Context()))
-			f.NoError(repeat.Ops[0].Err)
+			f.NoError(duplicate.Wait(t.Context()))
+			f.NoError(duplicate.Ops[0].Err)
 		})
 	}
 }
@@ -216,7 +216,7 @@ func TestAdmissionBlocksAddsAndLetsFencesThrough(t *testing.T) {
 	f.submit(add(0))
 	harness.Receive(t, "the sync", reached)
 	large := Op{Kind: Add, Ledger: 1, Entries: sized(entry.MaxPayload, 1)}
-	for range admittedBytes/entry.MaxPayload - 1 {
+	for range budgetBytes/entry.MaxPayload - 1 {
 		f.submit(large)
 	}
 	ctx, cancel := context.WithCancel(t.Context())
@@ -225,7 +225,7 @@ func TestAdmissionBlocksAddsAndLetsFencesThrough(t *testing.T) {
 		_, err := f.Submit(ctx, []Op{large})
 		refused <- err
 	}()
-	harness.Await(t, "an add waits for room", func() bool { return !f.admitted.TryAcquire(0) })
+	harness.Await(t, "an add waits for room", func() bool { return !f.budget.TryAcquire(0) })
 	last := f.submit(fence)
 	cancel()
 	f.ErrorIs(harness.Receive(t, "the refusal", refused), context.Canceled)
@@ -249,7 +249,7 @@ func TestDamagedRunIsAnErrorAndNotAbsence(t *testing.T) {
 	f.do(add(3))
 }
 
-// Entries arrive late, twice and with gaps; every query must match a map.
+// Entries arrive late, twice or not at all; every query must match a map.
 func TestReadsMatchAModel(t *testing.T) {
 	for seed := range uint64(3) {
 		random, f, model := rand.New(rand.NewPCG(seed, 0)), start(t), map[int64]bool{}

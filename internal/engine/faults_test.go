@@ -43,7 +43,7 @@ func TestPowerLossAtEverySync(t *testing.T) {
 				}
 				survivors := memory.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: oneOf(random, 0, 0, 50, 100), RNG: random})
 				where := fmt.Sprintf("seed %d, power loss %d", seed, losses)
-				assert.NoError(t, s.judge(survivors, scriptDir, where), where)
+				assert.NoError(t, s.check(survivors, scriptDir, where), where)
 			})
 		}
 		s = newScript(t, seed, errorfs.Wrap(memory, errorfs.InjectorFunc(func(op errorfs.Op) error {
@@ -76,7 +76,7 @@ var pebblesOwnPanics = regexp.MustCompile(`rotateWAL|fileBufferedWritable\)\.Abo
 const faultNotReached = "the script ended before the fault"
 
 // Each fault gets a process of its own, since Pebble panics when its log fails.
-// That is a loud end, so the disk is judged at the fault too.
+// A panic is an acceptable end, so the disk is also checked as it is at the fault.
 func TestFailingDisk(t *testing.T) {
 	if *failing != "" {
 		meetFault(t)
@@ -114,7 +114,7 @@ func meetFault(t *testing.T) {
 	s = newScript(t, seed, errorfs.Wrap(memory, errorfs.InjectorFunc(func(op errorfs.Op) error {
 		if fault.strikes(op) {
 			if n := count.Add(1); n >= first && n < first+fault.times {
-				s.locked(func() { assert.NoError(t, s.judge(memory.CrashClone(vfs.CrashCloneCfg{}), scriptDir, "at the fault")) })
+				s.locked(func() { assert.NoError(t, s.check(memory.CrashClone(vfs.CrashCloneCfg{}), scriptDir, "at the fault")) })
 				return fault.err
 			}
 		}
@@ -123,11 +123,11 @@ func meetFault(t *testing.T) {
 	err = s.run(steps, func() {
 		if count.Load() >= first {
 			s.locked(func() {
-				require.NoError(t, s.judge(memory.CrashClone(vfs.CrashCloneCfg{}), scriptDir, "after a power loss"))
+				require.NoError(t, s.check(memory.CrashClone(vfs.CrashCloneCfg{}), scriptDir, "after a power loss"))
 			})
 		}
 		if s.engine != nil {
-			require.NoError(t, s.judgeOpen(s.engine, "while it runs"))
+			require.NoError(t, s.checkOpen(s.engine, "while it runs"))
 		}
 	})
 	if count.Load() < first {
@@ -162,7 +162,7 @@ func TestDamagedFiles(t *testing.T) {
 				}
 				require.NoError(t, errors.Join(os.RemoveAll(scratch), os.CopyFS(scratch, os.DirFS(s.dir))))
 				require.NoError(t, os.WriteFile(scratch+strings.TrimPrefix(path, s.dir), damaged, 0o600))
-				if s.judge(vfs.Default, scratch, where) != nil {
+				if s.check(vfs.Default, scratch, where) != nil {
 					noticed[filepath.Ext(path)] = true
 				}
 			}
@@ -188,10 +188,10 @@ func TestDamagedManifestIsRefusedWhateverFollows(t *testing.T) {
 			flipped[at] ^= 1 << (at % 8)
 			for _, damaged := range [][]byte{flipped, content[:at]} {
 				require.NoError(t, os.WriteFile(path, damaged, 0o600))
-				require.ErrorIs(t, s.judge(vfs.Default, s.dir, steps), pebbledir.ErrDamaged, "%s, at %d", steps, at)
+				require.ErrorIs(t, s.check(vfs.Default, s.dir, steps), pebbledir.ErrDamaged, "%s, at %d", steps, at)
 			}
 		}
 		require.NoError(t, os.WriteFile(path, content, 0o600))
-		require.NoError(t, s.judge(vfs.Default, s.dir, steps), "a refusal changes nothing")
+		require.NoError(t, s.check(vfs.Default, s.dir, steps), "a refusal changes nothing")
 	}
 }

@@ -8,19 +8,22 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// The footer of stagedFormat: a checksum type, the offsets and lengths of two blocks as varints, padding, a version and a magic number.
+// The layout of a table's footer in stagedFormat: a checksum type, the offsets and lengths of two blocks as
+// four varints, padding, a version and a magic number.
 const (
 	footerBytes     = 53
 	footerHandlesAt = 1
 	footerNumbers   = 4
 	footerVersionAt = 41
 	stagedVersion   = 3
-	// checkedVersion is the first whose footer has a checksum. Pebble writes its own tables in a later one.
+	// checkedVersion is the first table version whose footer has a checksum. The tables that Pebble writes
+	// itself have a later version, and need no guard.
 	checkedVersion = 6
 )
 
-// footerGuard stands in for the checksum that the footer of stagedFormat lacks. Pebble v2.1 panics on a number there that
-// overflows, and on the version of another format. What else is wrong fails the checksum of the block that it points to.
+// footerGuard is a file system that validates the footers of tables in stagedFormat, which have no checksum.
+// Pebble v2.1 panics if damage makes a number in the footer overflow, or turns the version into that of
+// another format. Other damage is safe: the footer then points to a block whose checksum fails.
 type footerGuard struct{ vfs.FS }
 
 func (g footerGuard) Unwrap() vfs.FS { return g.FS }
@@ -42,16 +45,16 @@ type guardedTable struct {
 	size int64
 }
 
-// ReadAt blanks an unsound footer, which Pebble then reports as it does any damage.
+// ReadAt replaces an invalid footer with zeros, which Pebble reports as ordinary corruption.
 func (t guardedTable) ReadAt(p []byte, offset int64) (int, error) {
 	n, err := t.File.ReadAt(p, offset)
-	if n >= footerBytes && offset+int64(n) == t.size && !t.sound(p[n-footerBytes:n]) {
+	if n >= footerBytes && offset+int64(n) == t.size && !t.isValid(p[n-footerBytes:n]) {
 		clear(p[n-footerBytes : n])
 	}
 	return n, err
 }
 
-func (t guardedTable) sound(footer []byte) bool {
+func (t guardedTable) isValid(footer []byte) bool {
 	if version := binary.LittleEndian.Uint32(footer[footerVersionAt:]); version != stagedVersion {
 		return version >= checkedVersion
 	}

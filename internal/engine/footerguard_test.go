@@ -33,11 +33,11 @@ func TestDamagedFilesWithAnIngestedFooter(t *testing.T) {
 		copy(damaged[len(damaged)-footerBytes+at:], with)
 		require.NoError(t, errors.Join(os.RemoveAll(scratch), os.CopyFS(scratch, os.DirFS(s.dir))))
 		require.NoError(t, os.WriteFile(scratch+strings.TrimPrefix(tables[0], s.dir), damaged, 0o600))
-		return s.judge(vfs.Default, scratch, fmt.Sprintf("%x at %d of a footer", with, at))
+		return s.check(vfs.Default, scratch, fmt.Sprintf("%x at %d of a footer", with, at))
 	}
 	require.NoError(t, overwrite(0))
 
-	// A flip in the padding is harmless, and the judge fails on a wrong answer.
+	// A flip in the padding is harmless, and the check fails the test on a wrong answer.
 	for bit := 0; bit < 8*footerBytes; bit += 9 {
 		_ = overwrite(bit/8, footer[bit/8]^1<<(bit%8))
 	}

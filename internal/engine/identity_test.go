@@ -102,7 +102,7 @@ func TestIdentityIsDurableBeforeATableIsIngested(t *testing.T) {
 	f.afterPowerLoss().holdsAs(7, 0)
 }
 
-func TestRepeatIsAcknowledgedOnlyIfItIsTheStoredEntry(t *testing.T) {
+func TestDuplicateIsAcknowledgedOnlyIfItIsTheStoredEntry(t *testing.T) {
 	f := start(t)
 	f.do(add(0, 2))
 	f.do(add(4))

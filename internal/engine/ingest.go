@@ -13,18 +13,21 @@ import (
 )
 
 const (
-	// ingestBytes is how much of one ledger a group must hold to bypass the
-	// write-ahead log as a table of its own, which writes each byte once. It is below
-	// the million bytes at which Kafka's producers cut their batches.
+	// ingestBytes is how much data one ledger must get in one group to be written as a table of its own, which
+	// Pebble then ingests. That bypasses the write-ahead log, so each byte is written once. The value is below
+	// the million bytes at which Kafka's producers end a batch, so that a full batch is ingested.
 	ingestBytes = 896 << 10
+	// stagingName is the subdirectory in which tables are written, or staged, before Pebble ingests them.
 	stagingName = "staging"
-	// stagedFormat keeps rows, and its writer copies each value once less than that of columns. It needs footerGuard.
+	// stagedFormat is Pebble's row format, whose writer makes one copy less of each value than the newer
+	// columnar format's. Its footer has no checksum, hence footerGuard.
 	stagedFormat = sstable.TableFormatPebblev3
-	// parallelTables is for each commit, and half of directio's buffers. A table that finds none goes through the page cache.
+	// parallelTables is how many tables one commit stages at once. Each takes one of directio's 16 write
+	// buffers; a table that finds none free is written through the page cache.
 	parallelTables = 8
 )
 
-// resetStaging drops tables that a crash left half written.
+// resetStaging empties the staging directory of tables that a crash left there.
 func (e *Engine) resetStaging() error {
 	staging := e.files.PathJoin(e.path, stagingName)
 	if err := e.files.RemoveAll(staging); err != nil {
@@ -33,17 +36,20 @@ func (e *Engine) resetStaging() error {
 	return e.files.MkdirAll(staging, 0o750)
 }
 
-// stageTable writes and syncs a table of entries that lie past all stored ones, or leaves none.
+// stageTable writes and syncs a table of entries that lie past all of the ledger's stored ones, and returns
+// its path. If writing fails, it removes the file.
 func (e *Engine) stageTable(ledger uint64, entries []entry.Entry) (string, error) {
-	path := e.files.PathJoin(e.path, stagingName, fmt.Sprintf("%d.sst", e.staged.Add(1)))
+	path := e.files.PathJoin(e.path, stagingName, fmt.Sprintf("%d.sst", e.stagedTables.Add(1)))
 	file, err := e.options.FS.Create(path, vfs.WriteCategoryUnspecified)
 	if err != nil {
 		return "", err
 	}
 	ends := newTableEnds(rawSize(entries))
 	table := sstable.NewWriter(tableFile{file, ends}, e.options.MakeWriterOptions(0, stagedFormat))
+
 	var pieces [][]byte
-	for run := range cutRuns(entries) {
+	for run := range splitIntoRuns(entries) {
+		// Entries that are adjacent in memory form one piece, so a run usually needs no copy.
 		pieces = pieces[:0]
 		for i := range run {
 			pieces = entry.AppendPiece(pieces, run[i].Raw)
@@ -52,10 +58,12 @@ func (e *Engine) stageTable(ledger uint64, entries []entry.Entry) (string, error
 		if len(pieces) > 1 {
 			value = slices.Concat(pieces...)
 		}
-		if err = table.Set(boundsOfRun(run).key(ledger), value); err != nil {
+		err = table.Set(boundsOfRun(run).key(ledger), value)
+		if err != nil {
 			break
 		}
 	}
+
 	if err := errors.Join(err, table.Close()); err != nil {
 		return "", errors.Join(err, e.files.RemoveAll(path))
 	}
@@ -63,7 +71,8 @@ func (e *Engine) stageTable(ledger uint64, entries []entry.Entry) (string, error
 	return path, nil
 }
 
-// tableFile is where sstable writes a staged table.
+// tableFile is the destination of a staged table's sstable.Writer. It writes the file, and keeps a copy of its
+// ends.
 type tableFile struct {
 	file vfs.File
 	ends *tableEnds

@@ -16,51 +16,64 @@ import (
 // MaxEntry is the highest id that an entry can have.
 const MaxEntry = math.MaxInt64 - 1
 
-// One inspection stops at either of these.
+// One call of Inspect stops when it has read inspectedBytes or found maxFaults.
 const (
 	inspectedBytes = 4 << 20
 	maxFaults      = 1024
 )
 
-// Fault is a range of entries of which the store cannot return those that it should have.
+// Fault is a range of entry ids, both inclusive, in which the store cannot return the entries that it should
+// have.
 type Fault struct {
 	First, Last int64
-	Damaged     bool
+	// Damaged is set if the entries are stored but unreadable. Otherwise they are missing.
+	Damaged bool
 }
 
-// Inspection is what the store holds of the entries before Next.
+// Inspection is the result of Inspect.
 type Inspection struct {
-	Faults      []Fault
-	Next, Bytes int64
+	Faults []Fault
+	// Next is the first entry that was not inspected. The next call starts there.
+	Next int64
+	// Bytes is how much was read, plus a fixed charge for each damaged range.
+	Bytes int64
 }
 
-// inspector has looked at the entries before Next.
+// inspector builds an Inspection of one ledger, up to the entry last.
 type inspector struct {
 	Inspection
 	ledger uint64
 	last   int64
-	// due gives the first entry, from one on, that the store should have.
-	due     func(from int64) int64
+	// nextExpected returns the first entry, at or after from, that the store should have. A ledger may be
+	// striped, so a bookie is not expected to have every entry.
+	nextExpected func(from int64) int64
+	// entries is reused for decoding each run.
 	entries []entry.Entry
 }
 
-// Inspect verifies a batch of the entries from first to last. Whatever it does not report is durable.
-func (e *Engine) Inspect(ctx context.Context, ledger, identity uint64, first, last int64, due func(from int64) int64) (Inspection, error) {
-	in := inspector{Inspection: Inspection{Next: first}, ledger: ledger, last: last, due: due}
-	// An error ends an iterator, so the search goes on past damage with another.
+// Inspect verifies the entries from first to last, or as many of them as one call may read. Every expected
+// entry before the result's Next that is in no Fault is readable and durable. nextExpected returns the first
+// entry, at or after from, that this bookie should have.
+func (e *Engine) Inspect(
+	ctx context.Context, ledger, identity uint64, first, last int64, nextExpected func(from int64) int64,
+) (Inspection, error) {
+	in := inspector{Inspection: Inspection{Next: first}, ledger: ledger, last: last, nextExpected: nextExpected}
+	// An error makes a Pebble iterator unusable, so each damaged range needs a new iterator to get past it.
 	for in.wantsMore() && ctx.Err() == nil {
 		runs, err := e.dir.DB.NewIter(runRange(ledger))
 		if err != nil {
 			return Inspection{}, err
 		}
 		err = in.walk(runs)
-		_ = runs.Close() // its error is walk's
-		if pebbledir.IsTrouble(err) {
+		_ = runs.Close() // walk has already returned any error
+		if pebbledir.IsEnvironmental(err) {
 			return Inspection{}, err
 		} else if err != nil {
 			e.log.Error("found damaged entries", "ledger", ledger, "error", err)
 		}
 	}
+
+	// The walk may have seen entries that were still syncing, so wait for the ledger's commit in progress.
 	err := e.betweenCommits(ctx, ledger, func() error {
 		_, err := e.committedState(ledger, identity)
 		return err
@@ -72,57 +85,64 @@ func (in *inspector) wantsMore() bool {
 	return in.Next <= in.last && in.Bytes < inspectedBytes && len(in.Faults) < maxFaults
 }
 
-// walk stops after the first damage, and returns its cause.
+// walk inspects runs from in.Next on. At the first damage it records a Fault and returns the cause.
 func (in *inspector) walk(runs *pebble.Iterator) error {
 	for ok := runs.SeekGE(seekKey(in.ledger, in.Next)); ok && boundsOf(runs.Key()).first <= in.last; ok = runs.Next() {
 		bounds := boundsOf(runs.Key())
 		value, err := runs.ValueAndErr()
-		if in.Bytes += int64(len(value)); err == nil {
+		in.Bytes += int64(len(value))
+		if err == nil {
 			in.entries, err = decodeRun(in.entries, value, in.ledger, bounds)
 		}
 		if err != nil {
-			in.damaged(bounds.first, bounds.last)
+			in.noteDamaged(bounds.first, bounds.last)
 			return err
 		}
 		for i := range in.entries {
-			in.missedUpTo(in.entries[i].ID)
+			in.noteMissingBefore(in.entries[i].ID)
 			in.Next = max(in.Next, in.entries[i].ID+1)
 		}
 		if !in.wantsMore() {
 			return nil
 		}
 	}
+
 	if err := runs.Error(); err != nil {
-		in.damaged(in.reachOf(err))
+		in.noteDamaged(in.damagedRange(err))
 		return err
 	}
-	in.missedUpTo(in.last + 1)
+	in.noteMissingBefore(in.last + 1)
 	return nil
 }
 
-func (in *inspector) missedUpTo(end int64) {
-	if end = min(end, in.last+1); end > in.Next {
-		if first := in.due(in.Next); first < end {
+// noteMissingBefore is called when the store has no entry from in.Next to before end. It records a Fault if
+// any entry there was expected, and advances in.Next to end.
+func (in *inspector) noteMissingBefore(end int64) {
+	end = min(end, in.last+1)
+	if end > in.Next {
+		if first := in.nextExpected(in.Next); first < end {
 			in.Faults = append(in.Faults, Fault{First: first, Last: end - 1})
 		}
 		in.Next = end
 	}
 }
 
-func (in *inspector) damaged(first, last int64) {
-	in.missedUpTo(first)
+// noteDamaged records a damaged range, joined to the previous one if they touch, and advances in.Next past it.
+func (in *inspector) noteDamaged(first, last int64) {
+	in.noteMissingBefore(first)
 	if n := len(in.Faults); n > 0 && in.Faults[n-1].Damaged && in.Faults[n-1].Last+1 == first {
 		in.Faults[n-1].Last = last
 	} else {
 		in.Faults = append(in.Faults, Fault{First: first, Last: last, Damaged: true})
 	}
-	// So that a file of damaged runs takes many short calls.
-	in.Next, in.Bytes = last+1, in.Bytes+inspectedBytes/16
+	in.Next = last + 1
+	// Failed reads count as work too, so that one call handles at most 16 of them and stays short.
+	in.Bytes += inspectedBytes / 16
 }
 
-// reachOf is the ledger's part of the table whose keys cannot be read. Pebble can
-// drop a table without reading it only as a whole.
-func (in *inspector) reachOf(err error) (first, last int64) {
+// damagedRange returns the ledger's entries that lie in the table whose keys could not be read, or all ids if
+// err names no table. It covers the whole table because Pebble can drop an unreadable table only as a whole.
+func (in *inspector) damagedRange(err error) (first, last int64) {
 	first, last = 0, MaxEntry
 	info := pebble.ExtractDataCorruptionInfo(err)
 	if info == nil {
@@ -140,10 +160,12 @@ func (in *inspector) reachOf(err error) (first, last int64) {
 	return first, last
 }
 
-// Discard durably drops the runs that lie from first to last, if it finds damage
-// among them. So a request that comes late leaves a range that is mended alone.
+// Discard durably drops the runs that lie wholly within first to last, so that repair can add good copies. It
+// does nothing unless it finds damage in that range, so a delayed request cannot drop entries that have been
+// repaired since.
 func (e *Engine) Discard(ctx context.Context, ledger, identity uint64, first, last int64) error {
-	for next, damaged := first, false; !damaged; {
+	next, damaged := first, false
+	for !damaged {
 		if next > last {
 			return nil
 		}
@@ -151,14 +173,17 @@ func (e *Engine) Discard(ctx context.Context, ledger, identity uint64, first, la
 		if err != nil {
 			return err
 		}
-		next, damaged = found.Next, slices.ContainsFunc(found.Faults, func(f Fault) bool { return f.Damaged })
+		next = found.Next
+		damaged = slices.ContainsFunc(found.Faults, func(f Fault) bool { return f.Damaged })
 	}
+
 	return e.betweenCommits(ctx, ledger, func() error {
 		span := pebble.KeyRange{Start: seekKey(ledger, first), End: seekKey(ledger, last+1)}
 		runs, err := e.dir.DB.NewIter(&pebble.IterOptions{LowerBound: span.Start, UpperBound: span.End})
 		if err != nil {
 			return err
 		}
+		// Keep a run that begins before the range.
 		if runs.First() && boundsOf(runs.Key()).first < first {
 			span.Start = seekKey(ledger, boundsOf(runs.Key()).last+1)
 		}
@@ -166,7 +191,7 @@ func (e *Engine) Discard(ctx context.Context, ledger, identity uint64, first, la
 		if bytes.Equal(span.Start, span.End) {
 			return nil
 		}
-		// Its last entry may be among them.
+		// The cached LastEntry may be one of the dropped entries.
 		defer e.states.Remove(ledger)
 		return e.dir.DB.Excise(context.Background(), span)
 	})

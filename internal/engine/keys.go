@@ -10,13 +10,13 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster"
 )
 
-// Everything that changes in place sorts before the runs, so that ingesting a
-// run never overlaps it. docs/formats.md describes the values.
+// The store's keys. docs/formats.md describes their values. All keys that are overwritten sort before the
+// runs, so an ingested table of runs does not overlap them in the memtable, which would force a flush.
 const (
-	commitKey   = "c"
-	identityKey = "i"
-	statePrefix = 'l'
-	runPrefix   = 'r'
+	commitKey      = "c"
+	dirIdentityKey = "i"
+	statePrefix    = 'l'
+	runPrefix      = 'r'
 )
 
 // ErrCorrupt means that stored bytes are damaged.
@@ -26,10 +26,11 @@ func ledgerKey(prefix byte, ledger uint64) []byte {
 	return binary.BigEndian.AppendUint64(append(make([]byte, 0, runKeySize), prefix), ledger)
 }
 
-// runBounds describes a run: ascending entries of one ledger in one value.
-// A ledger's runs cover disjoint ranges of ids, so the first run whose last
-// entry is at least e is the only one that can hold e. Their ends ascend too,
-// which lets the keys alone find a byte offset.
+// runBounds is what a run's key says about it. A run is ascending entries of one ledger in one Pebble value.
+//
+// Keys sort by their last entry, and a ledger's runs cover disjoint ranges of ids. So the first run whose last
+// entry is at least e is the only one that can hold e. The runs' end offsets ascend too, so a byte offset can
+// be found from the keys alone.
 type runBounds struct {
 	first, last int64
 	// end is the ledger's length at the last entry.
@@ -38,7 +39,7 @@ type runBounds struct {
 
 const runKeySize = 1 + 4*8
 
-// seekKey sorts directly before any run that ends at entry.
+// seekKey returns a key from which SeekGE finds the ledger's first run that ends at or after entry.
 func seekKey(ledger uint64, entry int64) []byte {
 	return binary.BigEndian.AppendUint64(ledgerKey(runPrefix, ledger), uint64(entry))
 }
@@ -48,12 +49,14 @@ func (b runBounds) key(ledger uint64) []byte {
 	return binary.BigEndian.AppendUint64(key, uint64(b.end))
 }
 
+// boundsOf decodes a run's key.
 func boundsOf(key []byte) runBounds {
 	field := func(i int) int64 { return int64(binary.BigEndian.Uint64(key[1+8*i:])) }
 	return runBounds{last: field(1), first: field(2), end: field(3)}
 }
 
-// runRange spans a ledger's runs. Ids are not negative, so none starts with 0x80.
+// runRange returns iterator bounds that span all of a ledger's runs. Entry ids are not negative, so the first
+// byte of an encoded id is below 0x80.
 func runRange(ledger uint64) *pebble.IterOptions {
 	return &pebble.IterOptions{
 		LowerBound: ledgerKey(runPrefix, ledger),
@@ -68,7 +71,8 @@ const (
 	flagIdentity
 )
 
-// encode makes a tombstone just its flags and its identity.
+// encode returns the value of the ledger's state key. For a deleted ledger that is a tombstone, which has only
+// the flags and the identity.
 func (s State) encode() []byte {
 	value := []byte{0}
 	if s.Fenced {
@@ -98,18 +102,22 @@ func (s *State) decode(value []byte) error {
 	}
 	flags, rest := value[0], value[1:]
 	*s = unseen
-	s.Fenced, s.Deleted = flags&(flagFenced|flagDeleted) != 0, flags&flagDeleted != 0
+	s.Fenced = flags&(flagFenced|flagDeleted) != 0
+	s.Deleted = flags&flagDeleted != 0
 	if flags&flagIdentity != 0 {
 		if len(rest) < 8 {
 			return errShortState
 		}
-		s.Identity, rest = binary.BigEndian.Uint64(rest), rest[8:]
+		s.Identity = binary.BigEndian.Uint64(rest)
+		rest = rest[8:]
 	}
 	if s.Deleted {
 		return nil
 	}
+
 	var n int
-	if s.LAC, n = binary.Varint(rest); n > 0 && s.Fenced && flags&flagTrimmed != 0 {
+	s.LAC, n = binary.Varint(rest)
+	if n > 0 && s.Fenced && flags&flagTrimmed != 0 {
 		s.TrimmedBefore, n = binary.Varint(rest[n:])
 	}
 	if n <= 0 || s.TrimmedBefore < 0 {
@@ -118,7 +126,8 @@ func (s *State) decode(value []byte) error {
 	return nil
 }
 
-// progress is how far Pebble's write-ahead log has come, and the format that the store has by then.
+// progress is the value of commitKey, which every synced commit overwrites: the commit's number, and the
+// store's format version from that commit on.
 type progress struct {
 	format uint32
 	commit uint64
@@ -130,16 +139,18 @@ func (p progress) encode() []byte {
 
 func (p *progress) decode(value []byte) error {
 	if len(value) > 0 && (value[0] < cluster.FormatVersion || value[0] > cluster.LatestFormat) {
-		return fmt.Errorf("store has format version %d and this program reads %d to %d; upgrade it", value[0], cluster.FormatVersion, cluster.LatestFormat)
+		return fmt.Errorf("store has format version %d and this program reads %d to %d; upgrade it",
+			value[0], cluster.FormatVersion, cluster.LatestFormat)
 	}
 	if len(value) != 1+8 {
 		return fmt.Errorf("%w: commit record has %d bytes", ErrCorrupt, len(value))
 	}
-	p.format, p.commit = uint32(value[0]), binary.BigEndian.Uint64(value[1:])
+	p.format = uint32(value[0])
+	p.commit = binary.BigEndian.Uint64(value[1:])
 	return nil
 }
 
-// get passes the value of key to decode, if there is one.
+// get passes the value of key to decode. If the key is missing, it does nothing and returns nil.
 func get(db *pebble.DB, key []byte, decode func([]byte) error) error {
 	value, closer, err := db.Get(key)
 	if errors.Is(err, pebble.ErrNotFound) {

@@ -5,10 +5,11 @@ import (
 	"sync"
 )
 
-// WaitLAC returns the ledger's LAC once it is past known, or as it stands when
-// ctx ends. A fence does not end the wait: the LAC can advance during recovery.
+// WaitLAC serves a long poll. It returns the ledger's LAC once that is greater than known, or the current LAC
+// when ctx ends. A fence does not end the wait, because the LAC can still advance during recovery.
 func (e *Engine) WaitLAC(ctx context.Context, ledger, identity uint64, known int64) (int64, error) {
 	for {
+		// Join before reading the state, so that an advance between the two is not missed.
 		waiting := e.waiters.join(ledger)
 		state, err := e.committedState(ledger, identity)
 		done := err != nil || state.LAC > known || ctx.Err() != nil
@@ -25,6 +26,7 @@ func (e *Engine) WaitLAC(ctx context.Context, ledger, identity uint64, known int
 	}
 }
 
+// committedState returns a ledger's state from the cache or else from the store, and applies CheckRead to it.
 func (e *Engine) committedState(ledger, identity uint64) (State, error) {
 	state, cached := e.states.Get(ledger)
 	var err error
@@ -37,12 +39,14 @@ func (e *Engine) committedState(ledger, identity uint64) (State, error) {
 	return state, err
 }
 
-// lacWaiters has an element for each ledger that someone is waiting on.
+// lacWaiters tracks the long polls, by ledger.
 type lacWaiters struct {
 	mu       sync.Mutex
 	byLedger map[uint64]*lacWait
 }
 
+// lacWait is shared by the long polls on one ledger. changed is closed when the ledger's LAC advances or the
+// ledger is deleted.
 type lacWait struct {
 	changed chan struct{}
 	waiters int
@@ -64,7 +68,8 @@ func (w *lacWaiters) join(ledger uint64) *lacWait {
 func (w *lacWaiters) leave(ledger uint64, wait *lacWait) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if wait.waiters--; wait.waiters == 0 && w.byLedger[ledger] == wait {
+	wait.waiters--
+	if wait.waiters == 0 && w.byLedger[ledger] == wait {
 		delete(w.byLedger, ledger)
 	}
 }

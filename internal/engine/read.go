@@ -9,32 +9,36 @@ import (
 	"github.com/daybook-storage/daybook/internal/entry"
 )
 
-// Query selects the entries within both ranges.
+// Query selects a ledger's entries by id, and optionally by byte offset too. An entry must match both ranges.
 type Query struct {
 	Ledger uint64
-	// Identity is that in the ledger's record. See State.
-	Identity    uint64
+	// Identity is the identity in the ledger's record. See State.Identity.
+	Identity uint64
+	// First and Last are entry ids, both inclusive.
 	First, Last int64
-	// Start and End select by payload bytes, unless End is zero.
+	// Start and End are offsets in the ledger's payload bytes. Unless End is zero, only entries that overlap
+	// [Start, End) match.
 	Start, End int64
-	// MaxBytes is where the result stops growing.
+	// MaxBytes is a soft limit: the result ends with the entry that reaches it.
 	MaxBytes int
-	// Buffer, if set, gives the result's memory: empty, with room for about so many bytes.
+	// Buffer, if set, allocates Result.Entries. It returns an empty slice with room for about size bytes.
 	Buffer func(size int) []byte
 }
 
-// Result is the entries held, in order.
+// Result is what the store has of the entries that a Query selects.
 type Result struct {
+	// Entries holds the encoded entries back to back, in ascending order. Their ids need not be consecutive.
 	Entries []byte
-	// Next is where the search by id stopped: whatever it left out from First
-	// up to here is not in the store. It is zero for a search by bytes.
+	// Next is the id at which the search stopped. Any entry from Query.First to before Next that is not in
+	// Entries is not in the store. Next is zero for a search by bytes, which proves no entry absent.
 	Next int64
 }
 
-// Read returns what precedes any damage, and fails if that is nothing.
+// Read returns the entries that q selects. If it meets damage, it returns the entries before the damage, or an
+// error if there are none. So damage is never reported as absence.
 //
-// It can see an add that is still syncing. That is harmless: an entry's bytes
-// never change, and a copy is never taken as proof that it is durable.
+// Read can see an add that is still syncing. That is harmless: an entry's bytes never change, and no caller
+// takes a successful read as proof that the entry is durable.
 func (e *Engine) Read(q Query) (Result, error) {
 	runs, err := e.dir.DB.NewIter(runRange(q.Ledger))
 	if err != nil {
@@ -42,7 +46,8 @@ func (e *Engine) Read(q Query) (Result, error) {
 	}
 	result, err := scan(runs, q)
 	damage := errors.Join(err, runs.Close())
-	// Looked up after the scan, so that a deletion meanwhile is not taken for absence.
+
+	// The state is read after the scan. Otherwise a deletion during the scan would make entries look absent.
 	state, err := stateToRead(e.dir.DB, q.Ledger, q.Identity)
 	if err == nil {
 		err = state.CheckRead(q.Identity)
@@ -50,6 +55,7 @@ func (e *Engine) Read(q Query) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
+
 	if damage != nil {
 		e.log.Error("cannot read entries", "ledger", q.Ledger, "error", damage)
 		if len(result.Entries) == 0 {
@@ -62,6 +68,7 @@ func (e *Engine) Read(q Query) (Result, error) {
 	return result, nil
 }
 
+// scan collects the entries that match q. On an error, the result has the entries before the damage.
 func scan(runs *pebble.Iterator, q Query) (Result, error) {
 	result := Result{Next: q.First}
 	var entries []entry.Entry
@@ -98,14 +105,15 @@ func scan(runs *pebble.Iterator, q Query) (Result, error) {
 	return result.complete(q), nil
 }
 
-// complete marks a result that has all there is.
+// complete returns the result with Next just past q.Last, which says that the store has no more matching
+// entries.
 func (r *Result) complete(q Query) Result {
 	return Result{Entries: r.Entries, Next: min(q.Last, math.MaxInt64-1) + 1}
 }
 
 func (r *Result) add(found *entry.Entry, q Query) {
 	if r.Entries == nil && q.Buffer != nil {
-		// Sized as if the other entries were like this one.
+		// Estimate the buffer's size by assuming that all entries are as large as this first one.
 		size := int64(len(found.Raw))
 		count := min(q.Last-found.ID, int64(q.MaxBytes)/size) + 1
 		if q.End != 0 {
@@ -113,15 +121,17 @@ func (r *Result) add(found *entry.Entry, q Query) {
 		}
 		r.Entries = q.Buffer(int(count * (size + 4)))
 	}
-	r.Entries, r.Next = append(r.Entries, found.Raw...), found.ID+1
+	r.Entries = append(r.Entries, found.Raw...)
+	r.Next = found.ID + 1
 }
 
-// seek moves to the first run that can match. For a byte offset it bisects the
-// entry ids, looking at keys only.
+// seek moves runs to the first run that can match q, and reports whether there is one. It finds a byte offset
+// by binary search over the entry ids, which reads only keys.
 func seek(runs *pebble.Iterator, q Query) bool {
 	low := q.First
 	if q.End != 0 && runs.Last() {
-		for high := boundsOf(runs.Key()).last; low < high; {
+		high := boundsOf(runs.Key()).last
+		for low < high {
 			middle := low + (high-low)/2
 			if !runs.SeekGE(seekKey(q.Ledger, middle)) {
 				return false

@@ -14,14 +14,17 @@ type OpKind int
 
 // The kinds of Op.
 const (
+	// Add stores a writer's entries. It is refused once the ledger is fenced.
 	Add OpKind = iota + 1
-	// WriteBack is an add by recovery or repair, which passes a fence.
+	// WriteBack is an add that a fence does not stop. Recovery, repair and the journal use it.
 	WriteBack
+	// AdvanceLAC raises the ledger's LAC without adding an entry.
 	AdvanceLAC
-	// Fence is also a barrier: once it is done, so is every earlier add.
+	// Fence refuses all later Adds. Once it is answered, every earlier add to the ledger is durable too.
 	Fence
+	// Delete frees the ledger's entries, and leaves a tombstone that refuses adds for good.
 	Delete
-	// Trim fences, and frees the runs that end before an entry.
+	// Trim fences the ledger, and frees the runs that end before Op.Before.
 	Trim
 )
 
@@ -29,32 +32,38 @@ const (
 type Op struct {
 	Kind   OpKind
 	Ledger uint64
-	// Identity is that in the ledger's record. See State.
+	// Identity is the identity in the ledger's record. See State.Identity.
 	Identity uint64
-	Entries  []entry.Entry
-	LAC      int64
+	// Entries is what an Add or a WriteBack stores.
+	Entries []entry.Entry
+	// LAC is the value that an AdvanceLAC announces.
+	LAC int64
 	// Before is the first entry that a Trim keeps.
 	Before int64
-	// Tier1 on a request's first Op admits the request within the budget for logs.
+	// Tier1 is set on writes that should not wait behind bulk data: those of logs and of the journal. A
+	// request's first Op decides which budget the whole request uses.
 	Tier1 bool
 
-	// The outcome: the ledger's state just after the Op, or why it was refused.
+	// State and Err are the outcome: the ledger's state just after the Op, or why the Op failed.
 	State State
 	Err   error
 
 	request *Request
-	// work takes the place of a Kind.
+	// work, if set, is run by the sequencer, and Kind is ignored. See betweenCommits.
 	work func() error
 }
 
-// entryCost stands for the decoded form of an entry.
+// entryCost is what each entry is charged beyond its encoded size, for the memory of its entry.Entry.
 const entryCost = 128
 
-// Request is operations, of which those on one ledger are applied in order.
+// Request is operations that were submitted together. The operations on one ledger are applied in order, but
+// the request is not atomic: each Op has its own outcome.
 type Request struct {
-	Ops        []Op
-	budget     *semaphore.Weighted
-	bytes      int64
+	Ops []Op
+	// The request holds bytes of budget until it is answered.
+	budget *semaphore.Weighted
+	bytes  int64
+	// unanswered counts the Ops that have no outcome yet. done is closed after the last gets one.
 	unanswered atomic.Int64
 	done       chan struct{}
 	free       func()
@@ -65,26 +74,34 @@ func (e *Engine) Submit(ctx context.Context, ops []Op) (*Request, error) {
 	return e.SubmitBorrowed(ctx, ops, func() {})
 }
 
-// SubmitBorrowed is Submit that calls free, unless it fails, once it has no more use for the entries' bytes.
+// SubmitBorrowed is Submit for entries in pooled memory. The engine calls free once it no longer needs the
+// entries' bytes. If SubmitBorrowed returns an error, free is not called.
 func (e *Engine) SubmitBorrowed(ctx context.Context, ops []Op, free func()) (*Request, error) {
-	request := &Request{Ops: ops, done: make(chan struct{}), free: free, budget: e.admitted}
-	if request.unanswered.Store(int64(len(ops))); len(ops) == 0 {
+	request := &Request{Ops: ops, done: make(chan struct{}), free: free, budget: e.budget}
+	request.unanswered.Store(int64(len(ops)))
+	if len(ops) == 0 {
 		request.finish()
 		return request, nil
 	}
+
 	for i := range ops {
 		ops[i].request = request
 		request.bytes += int64(rawSize(ops[i].Entries) + entryCost*len(ops[i].Entries))
 	}
-	if request.bytes = min(request.bytes, admittedBytes); ops[0].Tier1 {
-		request.budget, request.bytes = e.admittedTier1, min(request.bytes, tier1Bytes)
+	// A request that is larger than its whole budget is charged the whole budget, or it would wait for ever.
+	request.bytes = min(request.bytes, budgetBytes)
+	if ops[0].Tier1 {
+		request.budget = e.tier1Budget
+		request.bytes = min(request.bytes, tier1BudgetBytes)
 	}
-	// A fence carries no bytes and must not wait in line for room.
+	// A request without entries, such as a fence, skips the budget. Even acquiring 0 would queue behind
+	// waiting adds.
 	if request.bytes > 0 {
 		if err := request.budget.Acquire(ctx, request.bytes); err != nil {
 			return nil, err
 		}
 	}
+
 	select {
 	case e.queue <- request:
 		return request, nil
@@ -94,14 +111,16 @@ func (e *Engine) SubmitBorrowed(ctx context.Context, ops []Op, free func()) (*Re
 	}
 }
 
-// betweenCommits runs work while a ledger is in no commit, so that all that the store shows of it is durable.
+// betweenCommits runs work on the sequencer's goroutine at a moment when the ledger is in no commit. Pebble
+// shows writes before they are synced, so only then is every entry that it shows of the ledger durable.
 func (e *Engine) betweenCommits(ctx context.Context, ledger uint64, work func() error) error {
 	_, err := e.Do(ctx, Op{Ledger: ledger, work: work})
 	return err
 }
 
 func (op *Op) answer(err error) {
-	op.Err, op.Entries = err, nil // they are no longer within the budget
+	op.Err = err
+	op.Entries = nil // the budget is about to be released, so the Op must not keep their memory alive
 	if op.request.unanswered.Add(-1) == 0 {
 		op.request.finish()
 	}

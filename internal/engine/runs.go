@@ -13,21 +13,25 @@ import (
 	"github.com/daybook-storage/daybook/internal/entry"
 )
 
-// runBytes is where a run stops growing. It is also the least that a read loads.
+// runBytes is the size at which a run takes no more entries. A read loads whole runs, so this trades the cost
+// of a small read against the number of keys.
 const runBytes = 32 << 10
 
-// runPlan turns a group's entries into runs that overlap no stored one.
+// runPlan says how to store a change's entries so that no two runs of the ledger overlap. An entry is late if
+// its id is not above the ledger's last stored entry, as after a resend or a write-back. Late entries are
+// merged into stored runs.
 type runPlan struct {
-	// appended entries lie past everything stored.
+	// appended holds the entries that are not late. They become new runs.
 	appended []entry.Entry
-	// Each element of merged replaces a superseded run, whose entries it includes.
+	// merged[i] holds the entries of the stored run superseded[i] together with late ones, and replaces that
+	// run.
 	merged     [][]entry.Entry
 	superseded []runBounds
 }
 
 func byID(a, b entry.Entry) int { return cmp.Compare(a.ID, b.ID) }
 
-// sortUnique keeps the first of the entries that share an id.
+// sortUnique sorts entries by id, in place. Of several entries with one id it keeps the first.
 func sortUnique(entries []entry.Entry) []entry.Entry {
 	for i := 1; i < len(entries); i++ {
 		if entries[i].ID <= entries[i-1].ID {
@@ -38,23 +42,25 @@ func sortUnique(entries []entry.Entry) []entry.Entry {
 	return entries
 }
 
-// planRuns reads the store only for resent or written-back entries.
+// planRuns plans the runs for a change. It reads the store only if the change has late entries.
 func planRuns(db *pebble.DB, c *change) (runPlan, error) {
 	if c.after.Deleted {
 		return runPlan{}, nil
 	}
 	entries := sortUnique(slices.Concat(c.added...))
 	split, _ := slices.BinarySearchFunc(entries, entry.Entry{ID: c.before.LastEntry + 1}, byID)
-	late, plan := entries[:split], runPlan{appended: entries[split:]}
+	late := entries[:split]
+	plan := runPlan{appended: entries[split:]}
 	if len(late) == 0 {
 		return plan, nil
 	}
+
 	runs, err := db.NewIter(runRange(c.ledger))
 	if err != nil {
 		return plan, err
 	}
-	// Each step takes the late entries up to the end of one stored run. Runs
-	// that no late entry touches stay as they are, so new runs must not span them.
+	// Each round merges one stored run with the late entries up to its end. The late entries cannot simply
+	// form a new run, because its range could span a stored run.
 	for len(late) > 0 && err == nil {
 		if !runs.SeekGE(seekKey(c.ledger, late[0].ID)) {
 			err = fmt.Errorf("%w: no run reaches entry %d", ErrCorrupt, late[0].ID)
@@ -68,7 +74,8 @@ func planRuns(db *pebble.DB, c *change) (runPlan, error) {
 	return plan, errors.Join(runs.Close(), err)
 }
 
-// merge folds late entries, none past the iterator's run, into that run.
+// merge plans to replace the iterator's current run with one that has the late entries too. None of them lies
+// past that run's end. If all are stored already, the run stays as it is.
 func (p *runPlan) merge(runs *pebble.Iterator, ledger uint64, late []entry.Entry) error {
 	value, err := runs.ValueAndErr()
 	if err != nil {
@@ -81,13 +88,14 @@ func (p *runPlan) merge(runs *pebble.Iterator, ledger uint64, late []entry.Entry
 	}
 	held := len(stored)
 	if merged := sortUnique(append(stored, late...)); len(merged) > held {
-		p.merged, p.superseded = append(p.merged, merged), append(p.superseded, bounds)
+		p.merged = append(p.merged, merged)
+		p.superseded = append(p.superseded, bounds)
 	}
 	return nil
 }
 
-// decodeRun verifies a stored run against its checksums and its key. On an
-// error it returns the entries before the damage.
+// decodeRun decodes a stored run, reusing the memory of entries. It verifies each entry's checksum, and that
+// the run matches its key. On an error it returns the entries before the damage.
 func decodeRun(entries []entry.Entry, value []byte, ledger uint64, bounds runBounds) ([]entry.Entry, error) {
 	entries, err := entry.DecodeAll(entries[:0], value, ledger)
 	if err != nil {
@@ -104,13 +112,14 @@ func boundsOfRun(run []entry.Entry) runBounds {
 	return runBounds{first: run[0].ID, last: last.ID, end: last.End}
 }
 
-// cutRuns yields ascending entries as runs, each with its size.
-func cutRuns(entries []entry.Entry) iter.Seq2[[]entry.Entry, int] {
+// splitIntoRuns splits ascending entries into runs of about runBytes, and yields each with its encoded size.
+func splitIntoRuns(entries []entry.Entry) iter.Seq2[[]entry.Entry, int] {
 	return func(yield func([]entry.Entry, int) bool) {
 		for len(entries) > 0 {
 			n, size := 0, 0
-			for ; n < len(entries) && size < runBytes; n++ {
+			for n < len(entries) && size < runBytes {
 				size += len(entries[n].Raw)
+				n++
 			}
 			if !yield(entries[:n], size) {
 				return
@@ -127,6 +136,7 @@ func appendRun(value []byte, run []entry.Entry) []byte {
 	return value
 }
 
+// addTo adds the plan's deletions and runs to batch. It copies the entries straight into the batch's memory.
 func (p *runPlan) addTo(batch *pebble.Batch, ledger uint64) error {
 	for _, bounds := range p.superseded {
 		if err := batch.Delete(bounds.key(ledger), nil); err != nil {
@@ -134,7 +144,7 @@ func (p *runPlan) addTo(batch *pebble.Batch, ledger uint64) error {
 		}
 	}
 	for _, entries := range append(p.merged, p.appended) {
-		for run, size := range cutRuns(entries) {
+		for run, size := range splitIntoRuns(entries) {
 			set := batch.SetDeferred(runKeySize, size)
 			copy(set.Key, boundsOfRun(run).key(ledger))
 			appendRun(set.Value[:0], run)

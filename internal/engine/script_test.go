@@ -28,7 +28,7 @@ var (
 
 const scriptDir = "/bookie"
 
-// promise is what the store has answered about one ledger.
+// promise is what was sent for one ledger, and what the store has acknowledged of it.
 type promise struct {
 	// sent has every entry that was sent, and stored the ids of those answered.
 	sent            map[int64][]byte
@@ -36,19 +36,19 @@ type promise struct {
 	skipped         []entry.Entry
 	next, length    int64
 	fenced, deleted bool
-	// These are set before the request, which a crash may let through unanswered.
+	// These are set before the request is sent, because a crash may leave it applied and unanswered.
 	trimmedBefore int64
-	doomed        bool
+	deleting      bool
 }
 
-// script is a seeded run of every kind of operation, and of Pebble's own work.
+// script is a seeded sequence of every kind of operation, with Pebble's flushes and compactions between them.
 type script struct {
 	t      *testing.T
 	random *rand.Rand
 	files  vfs.FS
 	dir    string
 	engine *Engine
-	// mu keeps the promises still while a copy of the disk is held to them.
+	// mu keeps promises from changing while a copy of the disk is checked against them.
 	mu       sync.Mutex
 	promises map[uint64]*promise
 }
@@ -95,7 +95,7 @@ func (s *script) newOp(letter rune, ledger uint64) Op {
 		}
 	case 'I', 'B', 'G':
 		p.skipped = append(p.skipped, s.newEntry(ledger, 10))
-		for range map[rune]int{'I': ingestBytes, 'B': batchBytes, 'G': grownBytes}[letter] / runBytes {
+		for range map[rune]int{'I': ingestBytes, 'B': batchBytes, 'G': coalesceBytes}[letter] / runBytes {
 			op.Entries = append(op.Entries, s.newEntry(ledger, runBytes))
 		}
 	case 'w':
@@ -105,18 +105,21 @@ func (s *script) newOp(letter rune, ledger uint64) Op {
 	case 't':
 		op.Kind, op.Before, p.trimmedBefore = Trim, p.next-1, p.next-1
 	case 'd':
-		op.Kind, p.doomed = Delete, true
+		op.Kind, p.deleting = Delete, true
 	}
 	return op
 }
 
 func oneOf[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
 
-// steps are an add, one that fills a Batch, an Ingested one, one that is Grown past taking turns, a write-back, a fence, a trim and a deletion,
-// each with its ledger; and a Flush, a Compaction and a Restart. Those joined by + are submitted at once, and by & as one request.
+// steps is the usual script. Each step is a letter and a ledger id. The adds are a (small), B (fills a batch),
+// I (is ingested) and G (too large to be coalesced). w is a write-back, f a fence, t a trim and d a deletion.
+// F flushes, C compacts and R restarts. Steps joined by + are submitted at once, and steps joined by & form
+// one request.
 const steps = "a1 a2 I1 a3 F0 I1+a2+w1 a2 f2 I3 a3 C0 a1 R0 a4 I4 t4 a5 F0 I5 I6 d6 a1 f7 F0 a5 a3 I8+a1+I9+a8+f8+a3 B1&B3&B5&f5 I1+G3+f3 F0 R0 a9"
 
-// run calls after following each step, goes on past failures, and returns the first. It leaves the store open.
+// run performs the steps, and calls after when each has ended. It goes on past failures, returns the first of
+// them, and leaves the store open.
 func (s *script) run(steps string, after func()) (err error) {
 	s.engine, err = openAndStart(s.files, s.dir)
 	for _, step := range strings.Fields(steps) {
@@ -194,9 +197,9 @@ func (s *script) await(request *Request, index int, op Op) error {
 	return nil
 }
 
-// judge opens a store, and fails the test if that has wrong bytes or denies a promise
-// in silence. It returns what the store complains of.
-func (s *script) judge(files vfs.FS, dir, where string) (complaints error) {
+// check opens a store, and fails the test if the store returns wrong bytes, or has lost something that it
+// acknowledged and does not say so. It returns the errors and losses that the store does report.
+func (s *script) check(files vfs.FS, dir, where string) (complaints error) {
 	e, err := openAndStart(files, dir)
 	if err != nil {
 		return err
@@ -205,28 +208,28 @@ func (s *script) judge(files vfs.FS, dir, where string) (complaints error) {
 	if e.Loss() != "" {
 		complaints = errors.New(e.Loss())
 	}
-	return errors.Join(complaints, s.judgeOpen(e, where))
+	return errors.Join(complaints, s.checkOpen(e, where))
 }
 
-func (s *script) judgeOpen(e *Engine, where string) (complaints error) {
-	// A store that knows of its loss becomes another incarnation, and vouches for nothing.
-	vouches := e.Loss() == ""
+func (s *script) checkOpen(e *Engine, where string) (complaints error) {
+	// A store that knows of its loss becomes a new incarnation, so its "absent" is never passed on.
+	intact := e.Loss() == ""
 	for ledger, p := range s.promises {
 		for id, want := range p.sent {
 			result, err := e.Read(Query{Ledger: ledger, First: id, Last: id, MaxBytes: 1})
 			switch {
 			case errors.Is(err, ErrDeleted):
-				assert.True(s.t, p.doomed, "%s: ledger %d is said to be deleted", where, ledger)
+				assert.True(s.t, p.deleting, "%s: ledger %d is said to be deleted", where, ledger)
 			case err != nil:
 				complaints = errors.Join(complaints, err)
 			case len(result.Entries) > 0:
 				assert.True(s.t, bytes.Equal(want, result.Entries), "%s: entry %d of ledger %d has wrong bytes", where, id, ledger)
-			case vouches && slices.Contains(p.stored, id) && id >= p.trimmedBefore:
+			case intact && slices.Contains(p.stored, id) && id >= p.trimmedBefore:
 				assert.Fail(s.t, "absent", "%s: entry %d of ledger %d is said to be absent", where, id, ledger)
 			}
 		}
 		state, err := storedState(e.dir.DB, ledger)
-		if complaints = errors.Join(complaints, err); err == nil && vouches {
+		if complaints = errors.Join(complaints, err); err == nil && intact {
 			assert.True(s.t, (state.Fenced || !p.fenced) && (state.Deleted || !p.deleted), "%s: ledger %d has lost its fence or tombstone", where, ledger)
 		}
 	}

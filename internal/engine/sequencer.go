@@ -8,27 +8,38 @@ import (
 )
 
 const (
-	// groupBytes is where a group stops taking requests, to bound the wait of the next one.
+	// groupBytes is the size at which a group takes no more requests, which bounds how long the next group
+	// waits.
 	groupBytes = 4 << 20
-	// grownBytes is where a change has little more to gain by waiting for its turn.
-	grownBytes = 6 << 20
-	// maxBehind is where the queue is left alone until a bulk commit ends.
-	maxBehind = 1 << 16
+	// coalesceBytes is the size from which a change is committed at once, because a still larger table would
+	// save little. See shouldCoalesce.
+	coalesceBytes = 6 << 20
+	// maxBlockedOps bounds the operations that wait for bulk commits. At this number the sequencer takes
+	// nothing from the queue until a bulk commit ends.
+	maxBlockedOps = 1 << 16
 )
 
-// sequencer is the state of the one goroutine that orders operations. A ledger is in
-// one commit at a time, and its operations are admitted in the order of the queue.
+// sequencer is the state of the one goroutine that orders operations. It keeps two rules: a ledger is in at
+// most one commit at a time, and a ledger's operations are applied in the order of the queue.
+//
+// The sequencer commits small changes itself. A change of ingestBytes or more goes into a bulk commit, which
+// runs in its own goroutine so that other ledgers need not wait for it.
 type sequencer struct {
-	// behind has an element for each ledger that is in a bulk commit or is parked: the operations that wait.
-	behind      map[uint64][]*Op
-	behindCount int
-	// turnTaken is set during a commit of changes that take turns. At its end the parked ones are made afresh.
-	turnTaken bool
-	parked    []*change
-	// finished takes the changes of each bulk commit.
+	// blocked has a key for each ledger that is in a bulk commit or has a parked change. The value is the
+	// ledger's operations that wait, in order.
+	blocked map[uint64][]*Op
+	// blockedOps counts the operations in blocked.
+	blockedOps int
+	// coalescedCommitRunning is set during a bulk commit of changes for which shouldCoalesce is true. Only one
+	// such commit runs at a time.
+	coalescedCommitRunning bool
+	// parked holds the changes that wait for that commit. When it ends they are discarded, and their
+	// operations are applied again together with any that have arrived since.
+	parked []*change
+	// finished receives the changes of each bulk commit when it ends.
 	finished    chan []*change
 	bulkCommits sync.WaitGroup
-	// began has the start of each commit in progress, by its first change.
+	// began holds the start time of each commit in progress, keyed by the commit's first *change.
 	began sync.Map
 }
 
@@ -40,12 +51,15 @@ func (e *Engine) CommitAge() (age time.Duration) {
 	return age
 }
 
+// sequence is the sequencer's loop. Each round forms one group from the queued requests, and from the
+// operations that a finished bulk commit has unblocked.
 func (e *Engine) sequence() {
 	defer close(e.stopped)
 	defer e.bulkCommits.Wait()
-	// Every small commit uses this one's memory.
+	// All small commits reuse this batch, and so its memory.
 	batch := e.dir.DB.NewBatch(pebble.WithMaxRetainedSizeBytes(4 * ingestBytes))
 	defer func() { _ = batch.Close() }()
+
 	for {
 		var ops []*Op
 		size := int64(0)
@@ -55,41 +69,47 @@ func (e *Engine) sequence() {
 			}
 			size += request.bytes
 		}
+
 		queue := e.queue
-		if e.behindCount >= maxBehind {
+		if e.blockedOps >= maxBlockedOps {
 			queue = nil
 		}
 		select {
 		case changes := <-e.finished:
-			if changes[0].takesTurns() {
-				changes, e.parked, e.turnTaken = append(changes, e.parked...), nil, false
+			if changes[0].shouldCoalesce() {
+				changes = append(changes, e.parked...)
+				e.parked = nil
+				e.coalescedCommitRunning = false
 			}
 			for _, c := range changes {
-				ops = append(ops, e.behind[c.ledger]...)
-				delete(e.behind, c.ledger)
+				ops = append(ops, e.blocked[c.ledger]...)
+				delete(e.blocked, c.ledger)
 			}
-			e.behindCount -= len(ops)
+			e.blockedOps -= len(ops)
 		case request := <-queue:
 			take(request)
 		case <-e.stop:
 			return
 		}
+
 		for n := len(queue); n > 0 && size < groupBytes; n-- {
 			take(<-queue)
 		}
-		e.dispatch(e.admitAll(ops), batch)
+		e.dispatch(e.applyAll(ops), batch)
 	}
 }
 
-// admitAll applies the operations whose ledgers are free, and returns what they change.
-func (e *Engine) admitAll(ops []*Op) map[uint64]*change {
+// applyAll applies operations to in-memory copies of their ledgers' states, and returns one change for each
+// ledger. An operation on a blocked ledger is set aside until that ledger's bulk commit ends.
+func (e *Engine) applyAll(ops []*Op) map[uint64]*change {
 	free := ops[:0]
 	for _, op := range ops {
-		waiting, busy := e.behind[op.Ledger]
-		switch failure := e.failed.Load(); {
+		waiting, busy := e.blocked[op.Ledger]
+		failure := e.failed.Load()
+		switch {
 		case busy:
-			e.behind[op.Ledger] = append(waiting, op)
-			e.behindCount++
+			e.blocked[op.Ledger] = append(waiting, op)
+			e.blockedOps++
 		case failure != nil:
 			op.answer(*failure)
 		case op.work != nil:
@@ -98,6 +118,7 @@ func (e *Engine) admitAll(ops []*Op) map[uint64]*change {
 			free = append(free, op)
 		}
 	}
+
 	changes := map[uint64]*change{}
 	for _, op := range free {
 		if changes[op.Ledger] == nil {
@@ -108,75 +129,93 @@ func (e *Engine) admitAll(ops []*Op) map[uint64]*change {
 			}
 			changes[op.Ledger] = &change{ledger: op.Ledger, before: state, after: state}
 		}
-		changes[op.Ledger].admit(e.dir.DB, op)
+		changes[op.Ledger].apply(e.dir.DB, op)
 	}
 	return changes
 }
 
-func (e *Engine) stateToChange(ledger uint64) (state State, err error) {
-	state, cached := e.states.Get(ledger)
-	if !cached {
-		if state, err = loadState(e.dir.DB, ledger); err == nil {
-			// From here on, readers do not see the store's unsynced state.
-			e.states.Add(ledger, state)
-		}
+// stateToChange returns a ledger's committed state, and caches it before the ledger is changed. Readers prefer
+// the cache, and so do not see the new state in Pebble while it is still syncing.
+func (e *Engine) stateToChange(ledger uint64) (State, error) {
+	if state, cached := e.states.Get(ledger); cached {
+		return state, nil
+	}
+	state, err := loadState(e.dir.DB, ledger)
+	if err == nil {
+		e.states.Add(ledger, state)
 	}
 	return state, err
 }
 
-// admit leaves the change as it was if it refuses op.
-func (c *change) admit(db *pebble.DB, op *Op) {
+// apply adds op to the change. A refused op gets its error in op.Err and alters nothing, but like the others
+// it is answered only after the commit.
+func (c *change) apply(db *pebble.DB, op *Op) {
 	c.ops = append(c.ops, op)
 	next := c.after
-	if op.Err = next.Apply(op); op.Err != nil {
+	op.Err = next.Apply(op)
+	if op.Err != nil {
 		return
 	}
-	if op.Err = c.checkRepeats(db, op.Entries); op.Err != nil {
+	op.Err = c.checkDuplicates(db, op.Entries)
+	if op.Err != nil {
 		return
 	}
-	c.after, op.State = next, next
-	c.added, c.addedBytes = append(c.added, op.Entries), c.addedBytes+rawSize(op.Entries)
+
+	c.after = next
+	op.State = next
+	c.added = append(c.added, op.Entries)
+	c.addedBytes += rawSize(op.Entries)
 	c.trimBefore = max(c.trimBefore, op.Before)
 	c.sync = c.sync || op.NeedsSync(c.before)
 	c.fences = c.fences || op.Kind == Fence || op.Kind == Delete
 	c.tier1 = c.tier1 || op.Tier1
 }
 
-// takesTurns is for large changes. They grow while they wait and then share their syncs, and each table has a price of its own.
-func (c *change) takesTurns() bool { return !c.tier1 && c.addedBytes < grownBytes }
+// shouldCoalesce reports whether a large change waits for the running bulk commit of other such changes. Each
+// table and each ingestion costs syncs, so it is faster to let changes grow and ingest them together. A log's
+// change never waits, because its latency matters more.
+func (c *change) shouldCoalesce() bool { return !c.tier1 && c.addedBytes < coalesceBytes }
 
-// dispatch commits the small changes, and lets the large ones take their time beside later groups.
+// dispatch starts bulk commits for the large changes, or parks them, and then commits the small changes
+// itself. Logs get a bulk commit of their own, so that they do not wait for segments' tables.
 func (e *Engine) dispatch(changes map[uint64]*change, batch *pebble.Batch) {
-	var small, logs, grown, turn []*change
+	var small, logs, fullSize, coalesced []*change
 	for ledger, c := range changes {
 		switch {
 		case c.addedBytes < ingestBytes:
 			small = append(small, c)
 		case c.tier1:
 			logs = append(logs, c)
-		case !c.takesTurns():
-			grown = append(grown, c)
-		case e.turnTaken:
-			e.parked, e.behind[ledger], e.behindCount = append(e.parked, c), c.ops, e.behindCount+len(c.ops)
+		case !c.shouldCoalesce():
+			fullSize = append(fullSize, c)
+		case e.coalescedCommitRunning:
+			e.parked = append(e.parked, c)
+			e.blocked[ledger] = c.ops
+			e.blockedOps += len(c.ops)
 		default:
-			turn = append(turn, c)
+			coalesced = append(coalesced, c)
 		}
 	}
-	e.turnTaken = e.turnTaken || len(turn) > 0
-	e.commitAside(logs)
-	e.commitAside(grown)
-	e.commitAside(turn)
+
+	if len(coalesced) > 0 {
+		e.coalescedCommitRunning = true
+	}
+	e.startBulkCommit(logs)
+	e.startBulkCommit(fullSize)
+	e.startBulkCommit(coalesced)
 	if len(small) > 0 {
 		e.timedCommit(small, batch)
 	}
 }
 
-func (e *Engine) commitAside(changes []*change) {
+// startBulkCommit commits changes in a new goroutine. Their ledgers are blocked until the sequencer receives
+// the changes back on e.finished.
+func (e *Engine) startBulkCommit(changes []*change) {
 	if len(changes) == 0 {
 		return
 	}
 	for _, c := range changes {
-		e.behind[c.ledger] = nil
+		e.blocked[c.ledger] = nil
 	}
 	e.bulkCommits.Go(func() {
 		own := e.dir.DB.NewBatch()
@@ -189,6 +228,7 @@ func (e *Engine) commitAside(changes []*change) {
 	})
 }
 
+// timedCommit calls commit, and records the start time for CommitAge.
 func (e *Engine) timedCommit(changes []*change, batch *pebble.Batch) {
 	e.began.Store(changes[0], time.Now())
 	defer e.began.Delete(changes[0])

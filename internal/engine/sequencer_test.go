@@ -48,19 +48,20 @@ func TestCommitOfManyBatchesIsDurableAcrossPebblesLogs(t *testing.T) {
 	}
 }
 
-func TestGrownChangeNeitherWaitsForATurnNorEndsOne(t *testing.T) {
+func TestFullSizeChangeNeitherWaitsForACoalescedCommitNorEndsOne(t *testing.T) {
 	f := start(t)
 	reached, release := f.gate.HoldTable()
 	defer release()
 	f.submit(addTo(2, sized(ingestBytes, 0)))
 	harness.Receive(t, "the table's sync", reached)
 	parked := f.submit(addTo(3, sized(ingestBytes, 0)))
-	f.do(addTo(1, sized(grownBytes/2, 0, 1)))
-	// The first is admitted when the sequencer hears that the commit has ended, and the second after all that it then starts.
+	f.do(addTo(1, sized(coalesceBytes/2, 0, 1)))
+	// The first fence is applied once the sequencer has seen ledger 1's commit end. The second is applied
+	// after any commit that the sequencer started then.
 	f.do(fence)
 	f.do(Op{Kind: Fence, Ledger: 4})
 	f.afterPowerLoss().holds(0, 1)
-	f.EqualValues(2, f.staged.Load())
+	f.EqualValues(2, f.stagedTables.Load())
 	f.False(isAnswered(parked))
 
 	release()
@@ -113,7 +114,7 @@ func TestSegmentsGatherBehindABulkCommitAndLogsDoNot(t *testing.T) {
 	release()
 	f.NoError(refused.Wait(t.Context()))
 	f.ErrorIs(refused.Ops[0].Err, ErrFenced)
-	f.Equal([]uint64{3, 4}, []uint64{f.dir.DB.Metrics().Ingest.Count, f.staged.Load()}, "ingestions and tables")
+	f.Equal([]uint64{3, 4}, []uint64{f.dir.DB.Metrics().Ingest.Count, f.stagedTables.Load()}, "ingestions and tables")
 	recovered := f.afterPowerLoss()
 	for ledger, want := range map[uint64][]int64{1: {0}, 2: {0, 1}, 3: {0}, 5: {0}} {
 		ids, _ := recovered.read(Query{Ledger: ledger, Last: MaxEntry, MaxBytes: math.MaxInt32})
@@ -128,7 +129,7 @@ func TestRequestsBehindAStuckBulkCommitAreBounded(t *testing.T) {
 	f.submit(Op{Kind: Add, Ledger: 1, Entries: sized(ingestBytes, 0)})
 	harness.Receive(t, "the table's sync", reached)
 	taken := make(chan struct{})
-	f.submit(append(slices.Repeat([]Op{fence}, maxBehind), Op{Ledger: 2, work: func() error { close(taken); return nil }})...)
+	f.submit(append(slices.Repeat([]Op{fence}, maxBlockedOps), Op{Ledger: 2, work: func() error { close(taken); return nil }})...)
 	harness.Receive(t, "the fences to be taken", taken)
 	var last *Request
 	for range queuedRequests {
@@ -173,9 +174,9 @@ func TestLogsAreAdmittedPastBulkDataThatWaitsForRoom(t *testing.T) {
 	f := start(t)
 	reached, release := f.gate.HoldTable()
 	defer release()
-	f.submit(Op{Kind: Add, Ledger: 1, Entries: slices.Repeat(sized(1<<20, 0), admittedBytes>>20)})
+	f.submit(Op{Kind: Add, Ledger: 1, Entries: slices.Repeat(sized(1<<20, 0), budgetBytes>>20)})
 	harness.Receive(t, "the table's sync", reached)
-	f.False(f.admitted.TryAcquire(1))
+	f.False(f.budget.TryAcquire(1))
 	record := entry.Entry{Ledger: 2, LAC: -1}
 	record.Raw = record.AppendTo(nil)
 	f.Zero(f.do(Op{Kind: Add, Ledger: 2, Entries: []entry.Entry{record}, Tier1: true}).LastEntry)

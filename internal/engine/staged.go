@@ -8,14 +8,16 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc/buffers"
 )
 
-// endBytes covers a block with one entry of a segment, and an index.
+// endBytes is how much of each end of a staged table is kept in memory. It is enough for a block with one of a
+// segment's 64 KiB entries, and for the table's index.
 const endBytes = 80 << 10
 
-// stagedFiles answers from memory the reads with which Pebble finds the bounds of a table that it ingests: its index, and its
-// first and last blocks. From the disk they would wait, one after another, behind the tables that are being written.
+// stagedFiles is a file system that serves both ends of each staged table from memory. To ingest a table,
+// Pebble finds its key range by reading its index and its first and last blocks. On the disk each of those
+// reads would wait behind the tables that are being written.
 type stagedFiles struct {
 	vfs.FS
-	// ends has a *tableEnds for the path of each table between its staging and its ingestion.
+	// ends maps the path of each table that is staged and not yet ingested to its *tableEnds.
 	ends sync.Map
 }
 
@@ -29,6 +31,7 @@ func (s *stagedFiles) Open(name string, options ...vfs.OpenOption) (vfs.File, er
 	return file, err
 }
 
+// forget returns the memory that holds a table's ends to the pool.
 func (s *stagedFiles) forget(name string) {
 	if ends, ok := s.ends.LoadAndDelete(name); ok {
 		for _, end := range ends.(*tableEnds).parts {
@@ -37,16 +40,18 @@ func (s *stagedFiles) forget(name string) {
 	}
 }
 
-// tableEnds copies a table's first bytes, and all from a point on.
+// tableEnds copies both ends of a table while the table is written.
 type tableEnds struct {
 	written int64
-	parts   [2]struct {
+	// parts is the first end and the last, each with its offset in the file.
+	parts [2]struct {
 		start int64
 		bytes *[]byte
 	}
 }
 
-// newTableEnds is for a table whose values have size bytes.
+// newTableEnds prepares for a table whose values total size bytes. The file will be somewhat larger, so the
+// last part gets a larger buffer.
 func newTableEnds(size int) *tableEnds {
 	ends := &tableEnds{}
 	for i := range ends.parts {
@@ -57,10 +62,12 @@ func newTableEnds(size int) *tableEnds {
 	return ends
 }
 
+// write takes the file's next bytes, and keeps any that belong to either end.
 func (t *tableEnds) write(p []byte) {
 	within := func(offset int64) int64 { return min(max(offset-t.written, 0), int64(len(p))) }
-	head, tail := t.parts[0], t.parts[1]
-	*head.bytes, *tail.bytes = append(*head.bytes, p[:within(endBytes)]...), append(*tail.bytes, p[within(tail.start):]...)
+	first, last := t.parts[0], t.parts[1]
+	*first.bytes = append(*first.bytes, p[:within(endBytes)]...)
+	*last.bytes = append(*last.bytes, p[within(last.start):]...)
 	t.written += int64(len(p))
 }
 

@@ -6,36 +6,40 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 )
 
-// Refusals.
+// Reasons for which an operation or a read is refused.
 var (
 	ErrFenced  = errors.New("ledger is fenced")
 	ErrDeleted = errors.New("ledger is deleted")
-	// ErrOtherLedger says nothing about the ledger that was asked for.
-	ErrOtherLedger = errors.New("this bookie has another ledger under that id; the metadata has gone back in time, so run `ledgerctl metadata restore`")
-	ErrConflict    = errors.New("an entry differs from the one that is stored under its id")
+	// ErrOtherLedger means that the store has a ledger with the same id and another identity. It tells the
+	// caller nothing about the ledger that was asked for.
+	ErrOtherLedger = errors.New("this bookie has another ledger under that id; " +
+		"the metadata has gone back in time, so run `ledgerctl metadata restore`")
+	// ErrConflict refuses an add that repeats an entry id with different bytes.
+	ErrConflict = errors.New("an entry differs from the one that is stored under its id")
 )
 
-// State is what a bookie knows of a ledger besides its entries. Its methods are
-// the admission rules, and do no I/O.
+// State is what a bookie knows of a ledger besides its entries. Its methods decide which operations the ledger
+// accepts. They do no I/O, so the simulation runs them too.
 type State struct {
-	// Identity tells apart ledgers that were given the same id. The first operation
-	// sets it for good. It is 0 for a ledger of format 1.
+	// Identity tells apart ledgers that were given the same id, which happens when the metadata is rolled
+	// back. The first operation on the id sets it for good. It is 0 for a ledger of format 1.
 	Identity uint64
 	Fenced   bool
 	Deleted  bool
 	LAC      int64
-	// TrimmedBefore lets a restore tell entries that were given up from lost ones.
+	// TrimmedBefore is the first entry that a Trim has kept, or 0. It lets a restore tell entries that were
+	// freed on purpose from lost ones.
 	TrimmedBefore int64
-	// LastEntry is the highest entry held. It is derived from the runs: an
-	// ingested run can survive a crash that the rest of its commit does not.
+	// LastEntry is the highest entry held, or -1. It is not stored but derived from the runs, because an
+	// ingested table can survive a crash that the rest of its commit does not.
 	LastEntry int64
 }
 
 // unseen is the state of an id under which the store has nothing.
 var unseen = State{LAC: -1, LastEntry: -1}
 
-// CheckIdentity refuses a request that is meant for another ledger with the same id.
-func (s *State) CheckIdentity(identity uint64) error {
+// checkIdentity refuses a request that is meant for another ledger with the same id.
+func (s *State) checkIdentity(identity uint64) error {
 	if s.Identity != identity && *s != unseen {
 		return ErrOtherLedger
 	}
@@ -44,7 +48,7 @@ func (s *State) CheckIdentity(identity uint64) error {
 
 // CheckRead refuses a read of another ledger with the same id, or of a deleted one.
 func (s *State) CheckRead(identity uint64) error {
-	err := s.CheckIdentity(identity)
+	err := s.checkIdentity(identity)
 	if err == nil && s.Deleted {
 		return ErrDeleted
 	}
@@ -53,7 +57,7 @@ func (s *State) CheckRead(identity uint64) error {
 
 // Apply changes the state by op, or refuses it.
 func (s *State) Apply(op *Op) error {
-	if err := s.CheckIdentity(op.Identity); err != nil {
+	if err := s.checkIdentity(op.Identity); err != nil {
 		return err
 	}
 	if s.Deleted && op.Kind != Delete {
@@ -65,14 +69,16 @@ func (s *State) Apply(op *Op) error {
 			return ErrFenced
 		}
 		for i := range op.Entries {
-			s.LAC, s.LastEntry = max(s.LAC, op.Entries[i].LAC), max(s.LastEntry, op.Entries[i].ID)
+			s.LAC = max(s.LAC, op.Entries[i].LAC)
+			s.LastEntry = max(s.LastEntry, op.Entries[i].ID)
 		}
 	case AdvanceLAC:
 		s.LAC = max(s.LAC, op.LAC)
 	case Fence:
 		s.Fenced = true
 	case Trim:
-		s.Fenced, s.TrimmedBefore = true, max(s.TrimmedBefore, op.Before)
+		s.Fenced = true
+		s.TrimmedBefore = max(s.TrimmedBefore, op.Before)
 	case Delete:
 		*s = State{Fenced: true, Deleted: true, LAC: -1, LastEntry: -1}
 	}
@@ -80,21 +86,23 @@ func (s *State) Apply(op *Op) error {
 	return nil
 }
 
-// NeedsSync reports whether an applied op may be answered only after a sync, given
-// the state that is durable.
+// NeedsSync reports whether an applied op may be answered only after a sync, given the ledger's durable state.
+// Two operations need none. An AdvanceLAC may be lost, since an older LAC is still true. A Fence of a ledger
+// that is durably fenced changes nothing.
 func (op *Op) NeedsSync(durable State) bool {
 	return op.Kind != AdvanceLAC && op.Kind != Fence || op.State.Fenced != durable.Fenced
 }
 
-// storedState leaves out LastEntry.
+// storedState reads a ledger's state key alone, so LastEntry is always -1.
 func storedState(db *pebble.DB, ledger uint64) (State, error) {
 	state := unseen
 	err := get(db, ledgerKey(statePrefix, ledger), state.decode)
 	return state, err
 }
 
-// stateToRead is enough of the stored state for CheckRead. A crash can leave a ledger
-// of format 1 with runs and no state, which must not pass for an unseen id.
+// stateToRead loads as much of a ledger's state as CheckRead needs, which is usually the state key alone. But
+// a crash can leave a ledger of format 1 with runs and no state key, and a read with another identity must not
+// get those runs. So if the key is missing, it looks for runs too.
 func stateToRead(db *pebble.DB, ledger, identity uint64) (State, error) {
 	state, err := storedState(db, ledger)
 	if err == nil && state == unseen && identity != 0 {
@@ -103,8 +111,9 @@ func stateToRead(db *pebble.DB, ledger, identity uint64) (State, error) {
 	return state, err
 }
 
-// loadState looks at the runs first. An identity is stored no later than the first run,
-// so runs that have no state even afterwards are of format 1.
+// loadState reads a ledger's whole state, with LastEntry. It reads the runs before the state key, because a
+// commit may be in progress: an identity is stored no later than the ledger's first run, so in this order runs
+// without a state key are certain to be of format 1.
 func loadState(db *pebble.DB, ledger uint64) (State, error) {
 	runs, err := db.NewIter(runRange(ledger))
 	if err != nil {
@@ -117,6 +126,7 @@ func loadState(db *pebble.DB, ledger uint64) (State, error) {
 	if err := runs.Close(); err != nil {
 		return unseen, err
 	}
+
 	state, err := storedState(db, ledger)
 	state.LastEntry = lastEntry
 	return state, err

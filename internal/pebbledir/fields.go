@@ -11,23 +11,27 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// A mark's file is a version, some numbers and a checksum, within one disk sector.
+// markVersion is the first byte of a commit mark or manifest mark. The fields follow, 8 bytes each, and then a
+// checksum. The whole file fits into one disk sector, so it can be overwritten in place.
 const markVersion = 1
 
-// openFields creates the file if need be. fields is nil if it was missing or damaged.
-func openFields(files vfs.FS, dir, name string, count int) (_ vfs.File, fields []uint64, _ error) {
+// openFields opens the file of a commit mark or manifest mark, creating it if need be, and reads its count
+// fields. The fields are nil if the file was missing or damaged.
+func openFields(files vfs.FS, dir, name string, count int) (vfs.File, []uint64, error) {
 	file, err := files.OpenReadWrite(files.PathJoin(dir, name), vfs.WriteCategoryUnspecified)
 	if err != nil {
 		return nil, nil, err
 	}
-	fields, err = readFields(file, count)
-	if err = errors.Join(err, syncDir(files, dir)); err != nil {
+	fields, err := readFields(file, count)
+	err = errors.Join(err, syncDir(files, dir))
+	if err != nil {
 		return nil, nil, errors.Join(fmt.Errorf("%s: %w", name, err), file.Close())
 	}
 	return file, fields, nil
 }
 
-func readFields(file io.ReaderAt, count int) (fields []uint64, _ error) {
+// readFields returns no fields and no error if the file is too short or fails its checksum.
+func readFields(file io.ReaderAt, count int) ([]uint64, error) {
 	body := 1 + 8*count
 	data := make([]byte, body+crc32.Size)
 	n, err := file.ReadAt(data, 0)
@@ -40,6 +44,8 @@ func readFields(file io.ReaderAt, count int) (fields []uint64, _ error) {
 	if data[0] != markVersion {
 		return nil, fmt.Errorf("format version %d is newer than this program; upgrade it", data[0])
 	}
+
+	var fields []uint64
 	for field := range slices.Chunk(data[1:body], 8) {
 		fields = append(fields, binary.BigEndian.Uint64(field))
 	}

@@ -11,7 +11,7 @@ type written []byte
 
 func (w *written) WriteAt(p []byte, _ int64) (int, error) { *w = p; return len(p), nil }
 
-// A mark is found only as it would have been written.
+// A commit mark is accepted only if its bytes are exactly those that writing it would produce.
 func FuzzMark(f *testing.F) {
 	var mark written
 	require.NoError(f, writeFields(&mark, 7, 9))

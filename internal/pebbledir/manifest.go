@@ -14,29 +14,33 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// ManifestMarkName is the file that vouches for Pebble's manifest.
+// ManifestMarkName is the name of the manifest mark's file, which records how much of Pebble's manifest is
+// synced.
 const ManifestMarkName = "manifest-mark"
 
 const manifestPrefix = "MANIFEST-"
 
-// ErrDamaged refuses a store that would open without some of its tables.
+// ErrDamaged means that Open has refused a store, because Pebble would open it without some of its tables.
 var ErrDamaged = errors.New("the store's manifest is damaged")
 
-// syncedManifest is how much of one manifest is durable. Number 0 is none.
+// syncedManifest is the durable part of one manifest: the manifest's file number, and that part's length and
+// CRC-32. A number of 0 means no manifest.
 type syncedManifest struct{ number, length, checksum uint64 }
 
-// manifestGuard records the length and checksum of the manifest each time Pebble
-// syncs it. Pebble takes damage in it for its end, and opens cleanly without the
-// tables that follow, however old their data.
+// manifestGuard is a file system that writes the manifest's length and checksum to the manifest mark each time
+// Pebble syncs the manifest. Pebble treats damage in the manifest as its end, and opens without the tables
+// that are listed after the damage, however old their data is.
 type manifestGuard struct {
 	vfs.FS
 	mark vfs.File
-	// A new manifest is synced before it is adopted, so after a crash either may be current.
+	// The manifest mark describes two manifests. Pebble syncs a new manifest before it switches to it, so
+	// after a crash either may be the current one.
 	previous, newest syncedManifest
 }
 
-// guardManifest fails, before Pebble can delete what it no longer knows of, unless
-// the current manifest starts with all that was synced.
+// guardManifest checks that the current manifest still starts with all that was synced, and returns the file
+// system to open Pebble with. It must run before Pebble opens the store, because Pebble deletes the tables
+// that its manifest does not list.
 func guardManifest(files vfs.FS, dir string) (*manifestGuard, error) {
 	mark, fields, err := openFields(files, dir, ManifestMarkName, 6)
 	if err != nil {
@@ -56,8 +60,9 @@ func guardManifest(files vfs.FS, dir string) (*manifestGuard, error) {
 	return g, nil
 }
 
-// currentManifest returns "" for a new store. Pebble would take any store that has
-// lost the marker of its manifest for one, and delete its data.
+// currentManifest returns the path of the store's manifest, or "" for a new store. It returns ErrDamaged if
+// the store has data but has lost Pebble's marker file, which names the current manifest. Pebble would take
+// such a store for a new one, and delete its data.
 func currentManifest(files vfs.FS, store string) (string, error) {
 	names, err := files.List(store)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -82,9 +87,10 @@ func manifestNumber(files vfs.FS, path string) (uint64, bool) {
 	return number, isManifest && err == nil
 }
 
+// verify checks that the manifest at path starts with the bytes that g.newest describes.
 func (g *manifestGuard) verify(path string) error {
 	file, err := g.Open(path)
-	if IsTrouble(err) {
+	if IsEnvironmental(err) {
 		return err
 	} else if err != nil {
 		return errors.Join(ErrDamaged, err)
@@ -98,6 +104,7 @@ func (g *manifestGuard) verify(path string) error {
 	return err
 }
 
+// record durably updates the manifest mark after a manifest was synced.
 func (g *manifestGuard) record(synced syncedManifest) error {
 	if synced.number != g.newest.number {
 		g.previous = g.newest
@@ -118,21 +125,23 @@ func (g *manifestGuard) Create(name string, category vfs.DiskWriteCategory) (vfs
 	if err != nil || !isManifest {
 		return file, err
 	}
-	// Or a power loss could keep the marker that names it, and not the file.
+	// Sync the directory now. Otherwise a power loss could lose the new manifest and keep Pebble's marker file
+	// that names it.
 	if err := syncDir(g.FS, g.PathDir(name)); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	return &manifestFile{File: file, guard: g, written: syncedManifest{number: number}}, nil
 }
 
-// manifestFile is written by one goroutine at a time.
+// manifestFile is a manifest that Pebble is writing. It tracks the length and checksum of what was written,
+// and records them at each Sync. Pebble writes it from one goroutine at a time.
 type manifestFile struct {
 	vfs.File
 	guard   *manifestGuard
 	written syncedManifest
 }
 
-// Write need not undo its count, as Pebble gives a manifest up at its first error.
+// Write counts p even if writing it fails. That is safe because Pebble abandons a manifest at its first error.
 func (f *manifestFile) Write(p []byte) (int, error) {
 	f.written.length += uint64(len(p))
 	f.written.checksum = uint64(crc32.Update(uint32(f.written.checksum), crc32.IEEETable, p))

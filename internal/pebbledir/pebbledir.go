@@ -1,5 +1,10 @@
-// Package pebbledir opens a directory that holds a Pebble store and its
-// marks, the way both the bookie and the embedded metadata store need it.
+// Package pebbledir opens a directory that holds a Pebble store, for the bookie's engine and for the embedded
+// metadata store.
+//
+// Pebble treats damage in its newest write-ahead log or in its manifest as the end of that file, and opens
+// without an error although synced writes are gone. So two small files beside the store record how far it had
+// synced: the commit mark (commitmark.go), which the caller writes and compares, and the manifest mark
+// (manifest.go), which this package handles alone. failures.go classifies errors and copes with a full disk.
 package pebbledir
 
 import (
@@ -15,23 +20,23 @@ import (
 const (
 	// StoreName is the subdirectory that holds Pebble's files.
 	StoreName = "store"
-	// BallastName is a file that only holds space.
+	// BallastName is the file in which a bookie sets disk space aside, to free it when the disk is full.
 	BallastName = "ballast"
 )
 
-// ErrInUse means that the directory is locked.
+// ErrInUse means that another process has locked the directory.
 var ErrInUse = errors.New("directory is in use by another process; stop that one or choose another directory")
 
 // Dir is an open, locked directory.
 type Dir struct {
-	DB       *pebble.DB
-	Mark     *Mark
-	manifest *manifestGuard
-	lock     *pebble.Lock
+	DB         *pebble.DB
+	CommitMark *CommitMark
+	manifest   *manifestGuard
+	lock       *pebble.Lock
 }
 
-// Open creates the directory if need be. It sets the options that safety
-// depends on; options.FS must be set.
+// Open locks the directory and opens its store, creating both if need be. It modifies options to set those
+// that safety depends on. The caller must set options.FS.
 func Open(path string, options *pebble.Options, log *slog.Logger) (*Dir, error) {
 	dir, err := open(path, options, log)
 	if err != nil {
@@ -50,6 +55,7 @@ func open(path string, options *pebble.Options, log *slog.Logger) (*Dir, error) 
 	} else if err != nil {
 		return nil, ErrInUse
 	}
+
 	// On a full disk, opening needs the ballast's space. A bookie sets it aside again once there is room.
 	_ = options.FS.Remove(options.FS.PathJoin(path, BallastName))
 	if err := checkRoom(options.FS, path); err != nil {
@@ -59,13 +65,15 @@ func open(path string, options *pebble.Options, log *slog.Logger) (*Dir, error) 
 	if err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
+
 	paced := &pacedRetries{FS: manifest}
 	options.FS = paced
-	// Pinned, so that upgrading Pebble never changes the stored format by itself.
+	// The format is pinned, so that upgrading Pebble never changes it.
 	options.FormatMajorVersion = pebble.FormatValueSeparation
 	options.Logger = logger{log}
 	options.AddEventListener(pebble.EventListener{
-		// The default exits. The read that hit the damage gets an error instead.
+		// Pebble's default handler ends the process. With this one, the read that found the damage gets an
+		// error.
 		DataCorruption: func(info pebble.DataCorruptionInfo) {
 			log.Error("damaged file", "path", info.Path, "error", info.Details)
 		},
@@ -74,8 +82,9 @@ func open(path string, options *pebble.Options, log *slog.Logger) (*Dir, error) 
 			log.Error("background storage work failed", "error", err)
 		},
 	})
-	// The mark's file comes first, so that no crash leaves a store without one.
-	mark, err := openMark(options.FS, path)
+
+	// The commit mark's file is created before the store, so that no crash leaves a store without that file.
+	mark, err := openCommitMark(options.FS, path)
 	if err != nil {
 		return nil, errors.Join(err, manifest.mark.Close(), lock.Close())
 	}
@@ -83,12 +92,12 @@ func open(path string, options *pebble.Options, log *slog.Logger) (*Dir, error) 
 	if err != nil {
 		return nil, errors.Join(err, mark.file.Close(), manifest.mark.Close(), lock.Close())
 	}
-	return &Dir{DB: db, Mark: mark, manifest: manifest, lock: lock}, nil
+	return &Dir{DB: db, CommitMark: mark, manifest: manifest, lock: lock}, nil
 }
 
-// Close syncs the mark and releases the directory.
+// Close closes the store, syncs the commit mark and unlocks the directory.
 func (d *Dir) Close() error {
-	return errors.Join(d.DB.Close(), d.Mark.Sync(), d.Mark.file.Close(), d.manifest.mark.Close(), d.lock.Close())
+	return errors.Join(d.DB.Close(), d.CommitMark.Sync(), d.CommitMark.file.Close(), d.manifest.mark.Close(), d.lock.Close())
 }
 
 // makeDurably creates path and its missing parents so that they survive power loss.
@@ -122,7 +131,8 @@ func (l logger) Errorf(format string, args ...any) {
 	l.log.Error("Pebble reports a failure", "error", fmt.Sprintf(format, args...))
 }
 
-// Fatalf must not return: Pebble would report the failed write as a success.
+// Fatalf panics. Pebble calls it after a failed write, and would report that write as a success if it
+// returned.
 func (l logger) Fatalf(format string, args ...any) {
 	panic("storage failed: " + fmt.Sprintf(format, args...))
 }

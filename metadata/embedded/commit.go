@@ -19,21 +19,24 @@ func (s *store) Commit(ctx context.Context, ops ...metadata.Op) ([]metadata.Resu
 	if err := validate.Ops(ops); err != nil {
 		return nil, err
 	}
-	if err := s.enter(ctx); err != nil {
+	if err := s.lock(ctx); err != nil {
 		return nil, err
 	}
+
 	batch := s.dir.DB.NewIndexedBatch()
 	txn := &transaction{tree: tree{disk: batch, ephemerals: maps.Clone(s.ephemerals)}, batch: batch}
 	results, err := txn.applyAll(ops, s.session)
 	if err != nil {
 		_ = batch.Close()
-		s.leave()
+		s.unlock()
 		return nil, err
 	}
-	// A sync cannot be interrupted, so the caller may leave before it ends.
+
+	// A sync cannot be interrupted. It runs in a goroutine that keeps the lock, so that Commit can return when
+	// ctx ends.
 	synced := make(chan error, 1)
 	go func() {
-		defer s.leave()
+		defer s.unlock()
 		synced <- s.publish(txn)
 	}()
 	select {
@@ -47,6 +50,8 @@ func (s *store) Commit(ctx context.Context, ops ...metadata.Op) ([]metadata.Resu
 	return results, nil
 }
 
+// publish syncs a transaction and the commit mark, makes its ephemeral nodes visible, and fires its watches.
+// The caller holds the store's lock.
 func (s *store) publish(txn *transaction) error {
 	defer func() { _ = txn.batch.Close() }()
 	var markErr error
@@ -58,7 +63,7 @@ func (s *store) publish(txn *transaction) error {
 			return err
 		}
 		s.commit++
-		markErr = errors.Join(s.dir.Mark.Set(pebbledir.Position{Commit: s.commit}), s.dir.Mark.Sync())
+		markErr = errors.Join(s.dir.CommitMark.Set(pebbledir.Position{Commit: s.commit}), s.dir.CommitMark.Sync())
 	}
 	s.ephemerals = txn.ephemerals
 	for _, key := range txn.changed {
@@ -67,10 +72,11 @@ func (s *store) publish(txn *transaction) error {
 	return markErr
 }
 
-// transaction is a private copy of the tree that operations change in turn.
+// transaction is a private view of the tree, in which each operation sees the changes of the earlier ones.
 type transaction struct {
 	tree
-	batch   *pebble.Batch
+	batch *pebble.Batch
+	// changed lists the watches to fire after the commit.
 	changed []watchKey
 }
 
@@ -80,10 +86,11 @@ func (t *transaction) applyAll(ops []metadata.Op, session int64) ([]metadata.Res
 		if op.Owner != 0 && op.Owner != session {
 			return nil, metadata.ErrSessionExpired
 		}
-		var err error
-		if results[i], err = t.apply(op); err != nil {
+		result, err := t.apply(op)
+		if err != nil {
 			return nil, &metadata.OpError{Index: i, Path: op.Path, Err: err}
 		}
+		results[i] = result
 	}
 	return results, nil
 }
@@ -99,7 +106,8 @@ func (t *transaction) apply(op metadata.Op) (metadata.Result, error) {
 	case op.Version != metadata.AnyVersion && op.Version != found.Version:
 		err = metadata.ErrConflict
 	case op.Kind == metadata.OpSet:
-		found.Data, found.Version = bytes.Clone(op.Data), found.Version+1
+		found.Data = bytes.Clone(op.Data)
+		found.Version++
 		result.Version = found.Version
 		t.changed = append(t.changed, watchKey{path: op.Path})
 		err = t.put(op.Path, found)
@@ -110,7 +118,8 @@ func (t *transaction) apply(op metadata.Op) (metadata.Result, error) {
 }
 
 func (t *transaction) create(op metadata.Op) (metadata.Result, error) {
-	result, parentPath := metadata.Result{Path: op.Path}, path.Dir(op.Path)
+	result := metadata.Result{Path: op.Path}
+	parentPath := path.Dir(op.Path)
 	parent, err := t.get(parentPath)
 	if err != nil {
 		return result, err
@@ -118,6 +127,7 @@ func (t *transaction) create(op metadata.Op) (metadata.Result, error) {
 	if parent.Owner != 0 {
 		return result, fmt.Errorf("%w: an ephemeral node cannot have children", metadata.ErrInvalid)
 	}
+
 	if op.Sequential {
 		result.Path = fmt.Sprintf("%s%010d", op.Path, parent.nextSequence)
 		parent.nextSequence++
@@ -125,6 +135,7 @@ func (t *transaction) create(op metadata.Op) (metadata.Result, error) {
 			return result, err
 		}
 	}
+
 	if _, err := t.get(result.Path); err == nil {
 		return result, metadata.ErrExists
 	} else if !errors.Is(err, metadata.ErrNotFound) {

@@ -111,7 +111,7 @@ func TestManifestStaysGuardedWhileItIsReplaced(t *testing.T) {
 	}
 }
 
-func TestStoreWithoutItsMarkerIsRefusedAndKept(t *testing.T) {
+func TestStoreWithoutPebblesMarkerFileIsRefusedAndKept(t *testing.T) {
 	memory := filled(t, storedPaths)
 	names, err := memory.List("/m/store")
 	require.NoError(t, err)

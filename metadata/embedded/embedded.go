@@ -1,5 +1,6 @@
-// Package embedded is the metadata store of a standalone server: one process,
-// one local Pebble store, every commit synced.
+// Package embedded implements metadata.Store for a standalone server, which has no ZooKeeper. The tree is kept
+// in a local Pebble store that one process opens, and every commit is synced. embedded.go opens the store and
+// serves reads and watches, commit.go applies transactions, and tree.go defines the keys and values.
 package embedded
 
 import (
@@ -19,17 +20,20 @@ import (
 )
 
 type store struct {
-	// turn admits one call at a time. A commit keeps it until it is synced, so
-	// no read sees what a crash could undo.
-	turn      chan struct{}
+	// locked is a mutex that a caller can stop waiting for: a send locks it, and a receive unlocks it. Every
+	// call takes it, and it guards the fields from dir on. A commit holds it until the commit is synced, so no
+	// read sees a change that a crash could undo.
+	locked    chan struct{}
 	closeOnce sync.Once
 	closed    chan struct{}
 
-	dir        *pebbledir.Dir
-	commit     uint64
+	dir *pebbledir.Dir
+	// commit is the number of the latest commit.
+	commit uint64
+	// session is the id of the current session, and sessionEnd is closed when that session ends.
 	session    int64
 	sessionEnd chan struct{}
-	// Ephemeral nodes live only here, by key, and so die with the process.
+	// ephemerals holds the ephemeral nodes by nodeKey. They are never stored, and so vanish with the process.
 	ephemerals map[string]node
 	watches    map[watchKey]chan struct{}
 }
@@ -39,10 +43,11 @@ type watchKey struct {
 	children bool
 }
 
-// ErrDamaged refuses a store that has lost commits, or may have.
+// ErrDamaged means that the store has lost commits, or may have.
 var ErrDamaged = errors.New("the store is damaged")
 
-var errNoMark = fmt.Errorf("%w: its file %s is missing or damaged, so it cannot be told whether commits are lost", ErrDamaged, pebbledir.MarkName)
+var errNoMark = fmt.Errorf("%w: its file %s is missing or damaged, so it cannot be told whether commits are lost",
+	ErrDamaged, pebbledir.MarkName)
 
 // Open opens the store in dir, creating it if need be.
 func Open(dir string) (metadata.Store, error) {
@@ -50,37 +55,48 @@ func Open(dir string) (metadata.Store, error) {
 }
 
 func open(path string, files vfs.FS) (metadata.Store, error) {
-	// This comes before Pebble opens the store, which discards whatever follows damage in its log.
-	_, noStore := files.Stat(files.PathJoin(path, pebbledir.StoreName))
-	markFile, noMark := files.Stat(files.PathJoin(path, pebbledir.MarkName))
-	if noStore == nil && errors.Is(noMark, fs.ErrNotExist) {
+	// Refuse a store without a commit mark before Pebble opens it. Opening discards whatever follows damage in
+	// the write-ahead log, and the refused directory should stay as it is.
+	_, storeErr := files.Stat(files.PathJoin(path, pebbledir.StoreName))
+	markFile, markErr := files.Stat(files.PathJoin(path, pebbledir.MarkName))
+	if storeErr == nil && errors.Is(markErr, fs.ErrNotExist) {
 		return nil, fmt.Errorf("metadata in %s is unusable: %w", path, errNoMark)
 	}
-	neverMarked := noMark != nil || markFile.Size() == 0
+	neverMarked := markErr != nil || markFile.Size() == 0
+
 	dir, err := pebbledir.Open(path, &pebble.Options{FS: files}, slog.Default())
 	if errors.Is(err, pebbledir.ErrDamaged) || pebble.IsCorruptionError(err) {
 		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
 	} else if err != nil {
 		return nil, err
 	}
+
 	commit, err := readCommit(dir.DB)
 	if err == nil {
-		err = checkMark(dir.Mark, commit, neverMarked)
+		err = checkCommitMark(dir.CommitMark, commit, neverMarked)
 	}
 	if err != nil {
 		_ = dir.Close()
 		return nil, fmt.Errorf("metadata in %s is unusable: %w", path, err)
 	}
 	return &store{
-		turn: make(chan struct{}, 1), closed: make(chan struct{}), dir: dir, commit: commit,
-		session: 1, sessionEnd: make(chan struct{}),
-		ephemerals: map[string]node{}, watches: map[watchKey]chan struct{}{},
+		locked:     make(chan struct{}, 1),
+		closed:     make(chan struct{}),
+		dir:        dir,
+		commit:     commit,
+		session:    1,
+		sessionEnd: make(chan struct{}),
+		ephemerals: map[string]node{},
+		watches:    map[watchKey]chan struct{}{},
 	}, nil
 }
 
-// checkMark compares the store with the only evidence of what it once held. Pebble takes damage in its log for the log's end.
-func checkMark(mark *pebbledir.Mark, commit uint64, neverMarked bool) error {
-	switch found := mark.Found; {
+// checkCommitMark refuses a store that is behind its commit mark, or has none. Pebble treats damage in its
+// write-ahead log as the end of that log, so the commit mark is the only evidence of lost commits. A new
+// store, which has no commits and whose commit mark was never written, gets its first one here.
+func checkCommitMark(mark *pebbledir.CommitMark, commit uint64, neverMarked bool) error {
+	found := mark.Found
+	switch {
 	case found == nil && commit == 0 && neverMarked:
 		return errors.Join(mark.Set(pebbledir.Position{}), mark.Sync())
 	case found == nil:
@@ -91,12 +107,13 @@ func checkMark(mark *pebbledir.Mark, commit uint64, neverMarked bool) error {
 	return nil
 }
 
-func (s *store) enter(ctx context.Context) error {
+// lock takes s.locked, unless ctx ends or the store is closed first.
+func (s *store) lock(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	select {
-	case s.turn <- struct{}{}:
+	case s.locked <- struct{}{}:
 		return nil
 	case <-s.closed:
 		return metadata.ErrClosed
@@ -105,40 +122,41 @@ func (s *store) enter(ctx context.Context) error {
 	}
 }
 
-func (s *store) leave() { <-s.turn }
+func (s *store) unlock() { <-s.locked }
 
-// inTurn runs a call whose path passed validation with the result invalid.
-func inTurn[T any](ctx context.Context, s *store, invalid error, call func() (T, error)) (T, error) {
+// withLock runs call while it holds the store's lock. If invalid, the result of validating the call's path, is
+// an error, it returns that instead.
+func withLock[T any](ctx context.Context, s *store, invalid error, call func() (T, error)) (T, error) {
 	var zero T
 	if invalid != nil {
 		return zero, invalid
 	}
-	if err := s.enter(ctx); err != nil {
+	if err := s.lock(ctx); err != nil {
 		return zero, err
 	}
-	defer s.leave()
+	defer s.unlock()
 	return call()
 }
 
 func (s *store) committed() tree { return tree{disk: s.dir.DB, ephemerals: s.ephemerals} }
 
 func (s *store) Get(ctx context.Context, path string) (metadata.Node, error) {
-	return inTurn(ctx, s, validate.Path(path), func() (metadata.Node, error) {
+	return withLock(ctx, s, validate.Path(path), func() (metadata.Node, error) {
 		found, err := s.committed().get(path)
-		return found.Node, at(path, err)
+		return found.Node, withPath(path, err)
 	})
 }
 
 func (s *store) Children(ctx context.Context, path string) ([]string, error) {
-	return inTurn(ctx, s, validate.Parent(path), func() ([]string, error) {
+	return withLock(ctx, s, validate.Parent(path), func() ([]string, error) {
 		if _, err := s.committed().get(path); err != nil {
-			return nil, at(path, err)
+			return nil, withPath(path, err)
 		}
 		return s.committed().children(path)
 	})
 }
 
-func at(path string, err error) error {
+func withPath(path string, err error) error {
 	if err == nil {
 		return nil
 	}
@@ -152,15 +170,15 @@ func (s *store) Sync(ctx context.Context) error {
 }
 
 func (s *store) Watch(ctx context.Context, path string) (<-chan struct{}, error) {
-	return inTurn(ctx, s, validate.Path(path), func() (<-chan struct{}, error) {
+	return withLock(ctx, s, validate.Path(path), func() (<-chan struct{}, error) {
 		return s.watch(watchKey{path: path}), nil
 	})
 }
 
 func (s *store) WatchChildren(ctx context.Context, path string) (<-chan struct{}, error) {
-	return inTurn(ctx, s, validate.Path(path), func() (<-chan struct{}, error) {
+	return withLock(ctx, s, validate.Path(path), func() (<-chan struct{}, error) {
 		if _, err := s.committed().get(path); err != nil {
-			return nil, at(path, err)
+			return nil, withPath(path, err)
 		}
 		return s.watch(watchKey{path: path, children: true}), nil
 	})
@@ -181,14 +199,15 @@ func (s *store) fire(key watchKey) {
 }
 
 func (s *store) Session(ctx context.Context) (metadata.Session, error) {
-	return inTurn(ctx, s, nil, func() (metadata.Session, error) {
+	return withLock(ctx, s, nil, func() (metadata.Session, error) {
 		return metadata.Session{ID: s.session, Done: s.sessionEnd}, nil
 	})
 }
 
 func (s *store) endSession() {
 	close(s.sessionEnd)
-	s.session, s.sessionEnd = s.session+1, make(chan struct{})
+	s.session++
+	s.sessionEnd = make(chan struct{})
 	clear(s.ephemerals)
 	for key := range s.watches {
 		s.fire(key)
@@ -198,7 +217,7 @@ func (s *store) endSession() {
 func (s *store) Close() error {
 	var err error
 	s.closeOnce.Do(func() {
-		s.turn <- struct{}{} // kept for good
+		s.locked <- struct{}{} // never unlocked, so that no later call reaches the closed store
 		close(s.closed)
 		s.endSession()
 		err = s.dir.Close()

@@ -42,8 +42,8 @@ func TestConformance(t *testing.T) {
 				return err
 			},
 			ExpireSession: func() {
-				require.NoError(t, s.enter(t.Context()))
-				defer s.leave()
+				require.NoError(t, s.lock(t.Context()))
+				defer s.unlock()
 				s.endSession()
 			},
 		}
@@ -75,7 +75,7 @@ func TestStoreThatLostCommitsIsRefused(t *testing.T) {
 	require.ErrorContains(t, err, "it holds 0 of 1 commits")
 }
 
-func TestStoreWithoutItsMarkIsRefused(t *testing.T) {
+func TestStoreWithoutItsCommitMarkIsRefused(t *testing.T) {
 	for name, spoil := range map[string]func(mark string) error{
 		"missing": os.Remove,
 		"damaged": func(mark string) error { return os.WriteFile(mark, []byte("not a commit mark at all"), 0o600) },

@@ -10,7 +10,7 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// value is a disk on which every key has it.
+// value is a fake store that returns these bytes for every key.
 type value struct {
 	pebble.Reader
 	content []byte

@@ -18,7 +18,7 @@ const (
 	formatVersion = 1
 	// commitKey holds the format version and the number of the last commit.
 	commitKey = "commit"
-	// A node's value is its version, its next sequence number and its data.
+	// nodeHeader is the size of what precedes the data in a node's value: its version and nextSequence.
 	nodeHeader = 16
 )
 
@@ -26,10 +26,11 @@ var errDamaged = fmt.Errorf("%w: a record is cut short", ErrDamaged)
 
 type node struct {
 	metadata.Node
+	// nextSequence is the number that the node's next sequential child gets.
 	nextSequence uint64
 }
 
-// childPrefix starts the keys of the nodes directly below parent, and no others.
+// childPrefix is the key prefix of the nodes directly below parent, and of no others.
 func childPrefix(parent string) string { return parent + "\x00" }
 func nodeKey(p string) string          { return childPrefix(path.Dir(p)) + path.Base(p) }
 
@@ -66,7 +67,8 @@ func (t tree) get(p string) (node, error) {
 	}, nil
 }
 
-// storedKey keeps the root, which is its own parent, out of its own children.
+// storedKey is a node's key in Pebble. The root has a special key: it is its own parent, so nodeKey would list
+// it among its own children.
 func storedKey(p string) []byte {
 	if p == "/" {
 		return []byte(p)

@@ -1,6 +1,7 @@
-// Package admission is what a bookie accepts and what it vouches for, given its
-// incarnation. With engine.State it makes up the bookie's part of the protocol.
-// It does no I/O.
+// Package admission decides which adds a bookie accepts and when it may say that it lacks an entry, given its
+// incarnation and its free space. It also chooses the incarnation under which a bookie starts. Together with
+// engine.State it is the bookie's part of the ledger protocol. It does no I/O, so package bookie and the
+// simulation run the same rules.
 package admission
 
 import (
@@ -12,17 +13,19 @@ import (
 	"github.com/daybook-storage/daybook/internal/entry"
 )
 
-// ErrLostState answers for an incarnation whose fences and entries are forgotten.
+// ErrLostState refuses a request for another incarnation, whose fences and entries this disk may lack.
 var ErrLostState = errors.New("this bookie is another incarnation, and cannot answer for the one asked for")
 
-// Admitted is the result of an add that goes on to the store.
+// Admitted is what Screen returns for an add that it does not refuse. It is never sent to a client: ResultOf
+// gives the add's real result once the store has answered.
 const Admitted = bookiev1.AddResult_ADD_RESULT_UNSPECIFIED
 
-// Gate admits adds only for a running bookie's own incarnation. It says that an entry is absent only
-// for an incarnation of which the disk holds everything, since recovery ends a ledger on that word.
+// Gate compares the incarnation that a request names with the running bookie's. It admits adds only for the
+// current incarnation. It reports an entry as absent, or confirms a fence, only for an incarnation of which
+// the disk has lost nothing, because recovery relies on those answers to decide where a ledger ends.
 type Gate struct {
 	Incarnation uint64
-	// Former is the retired incarnations of this same disk, of which it has lost nothing.
+	// Former lists this disk's retired incarnations, of which it still holds everything.
 	Former []uint64
 }
 
@@ -33,17 +36,21 @@ func (g Gate) holdsAllOf(incarnation uint64) bool {
 	return g.IsCurrent(incarnation) || slices.Contains(g.Former, incarnation)
 }
 
-// Room is which adds a bookie takes.
+// Room says which adds a bookie accepts, which depends on its free disk space.
 type Room int32
 
-// Each takes less than the one before.
+// The levels of Room, from most space to least. The code compares them by order.
 const (
+	// Ample accepts all adds.
 	Ample Room = iota
+	// Tier1Only accepts the adds of logs (tier 1) and of recovery.
 	Tier1Only
+	// ReadOnly accepts only the adds of recovery.
 	ReadOnly
 )
 
-// Screen verifies an add, and returns either its operation or a refusal.
+// Screen checks an add's incarnation, the room for it and its entries' checksums. It returns the engine
+// operation and Admitted, or else the refusal to send. For a bad entry, the operation's Err has the cause.
 func (g Gate) Screen(add *bookiev1.Add, room Room) (engine.Op, bookiev1.AddResult) {
 	op := engine.Op{Kind: engine.Add, Ledger: add.LedgerId, Identity: add.LedgerIdentity, Tier1: add.Tier1}
 	if add.Recovery || add.Repair {
@@ -52,19 +59,24 @@ func (g Gate) Screen(add *bookiev1.Add, room Room) (engine.Op, bookiev1.AddResul
 	if !g.IsCurrent(add.Incarnation) {
 		return op, bookiev1.AddResult_ADD_RESULT_WRONG_INCARNATION
 	}
-	// Recovery may use the reserve: until it ends, the ledger cannot be read.
-	if readOnly := room == ReadOnly || room == Tier1Only && !add.Tier1; readOnly && !add.Recovery {
+
+	// Recovery may write to a read-only bookie, because the ledger cannot be read to its end until it is
+	// recovered.
+	readOnly := room == ReadOnly || room == Tier1Only && !add.Tier1
+	if readOnly && !add.Recovery {
 		return op, bookiev1.AddResult_ADD_RESULT_READ_ONLY
 	}
+
 	for _, piece := range add.Entries {
-		if op.Entries, op.Err = entry.DecodeAll(op.Entries, piece, add.LedgerId); op.Err != nil {
+		op.Entries, op.Err = entry.DecodeAll(op.Entries, piece, add.LedgerId)
+		if op.Err != nil {
 			return op, bookiev1.AddResult_ADD_RESULT_BAD_ENTRY
 		}
 	}
 	return op, Admitted
 }
 
-// ResultOf answers an add for which the store returned err.
+// ResultOf translates the engine's outcome of an add into the result for the client.
 func ResultOf(err error) bookiev1.AddResult {
 	switch {
 	case err == nil:
@@ -79,12 +91,13 @@ func ResultOf(err error) bookiev1.AddResult {
 	return bookiev1.AddResult_ADD_RESULT_IO_ERROR
 }
 
-// BeforeRead is the operation, if any, that must be durable before a read is served.
+// BeforeRead returns the fence that must be durable before a read is served. Only recovery's reads need one.
 func BeforeRead(request *bookiev1.ReadRequest) (op engine.Op, needed bool) {
 	return engine.Op{Kind: engine.Fence, Ledger: request.LedgerId, Identity: request.LedgerIdentity}, request.Fence
 }
 
-// ReadResponse denies no entry on behalf of another disk.
+// ReadResponse builds the answer to a read. It always includes the entries found, but says that others are
+// absent only if this disk holds everything that the requested incarnation stored.
 func (g Gate) ReadResponse(request *bookiev1.ReadRequest, result engine.Result) *bookiev1.ReadResponse {
 	response := &bookiev1.ReadResponse{Entries: result.Entries}
 	if g.holdsAllOf(request.Incarnation) {
@@ -93,7 +106,8 @@ func (g Gate) ReadResponse(request *bookiev1.ReadRequest, result engine.Result) 
 	return response
 }
 
-// FenceResponse takes the ledger's state once the fence is durable.
+// FenceResponse builds the answer to a fence from the ledger's state once the fence is durable. It returns
+// ErrLostState if this disk may lack something that the requested incarnation stored.
 func (g Gate) FenceResponse(request *bookiev1.FenceRequest, state engine.State) (*bookiev1.FenceResponse, error) {
 	if !g.holdsAllOf(request.Incarnation) {
 		return nil, ErrLostState

@@ -15,7 +15,7 @@ func TestADiskAnswersOnlyForIncarnationsOfWhichItHasLostNothing(t *testing.T) {
 	own := func() *recordsv1.Bookie { return &recordsv1.Bookie{Incarnation: 3, CommitMark: 10} }
 	retired := own()
 	cluster.Retire(retired, 4)
-	// A salvage retires an incarnation that never ran, each time. That must not push the real one out.
+	// A salvage retires an incarnation that never ran, each time. That must not push the real incarnation out of the record.
 	for successor := range uint64(2 * cluster.MaxRetired) {
 		cluster.Retire(retired, 5+successor)
 	}

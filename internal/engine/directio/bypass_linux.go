@@ -5,7 +5,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// bypassCache has no effect where the file system refuses it.
+// bypassCache turns direct I/O on or off for an open file. It has no effect if the file system refuses.
 func bypassCache(file vfs.File, bypass bool) {
 	flags := 0
 	if bypass {
@@ -14,11 +14,12 @@ func bypassCache(file vfs.File, bypass bool) {
 	_, _ = unix.FcntlInt(file.Fd(), unix.F_SETFL, flags)
 }
 
-// readAhead takes back Pebble's advice that reads are random.
+// readAhead turns the kernel's read-ahead back on. Pebble turns it off by advising that reads are random.
 func readAhead(file vfs.File) { _ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_NORMAL) }
 
-// transferMemory lasts as long as the process, and is resident only once used. In huge
-// pages, a transfer is one piece for the device and not hundreds.
+// transferMemory allocates page-aligned memory for direct transfers. It is never freed, and becomes resident
+// only when used. It asks for huge pages, so that the device sees a transfer as one contiguous piece and not
+// as hundreds.
 func transferMemory(size int) []byte {
 	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
 	if err != nil {

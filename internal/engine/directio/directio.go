@@ -1,7 +1,7 @@
-// Package directio keeps a store's tables and blob files out of the operating system's
-// page cache. They are written once and read in order, so copying them through it costs
-// more processor time than all the rest of storing them, and evicts what others need.
-// Only a file that is read repeatedly goes through it.
+// Package directio wraps Pebble's file system so that tables and blob files bypass the operating system's page
+// cache. Package engine opens its store through it. Those files are written once and read in order. Copying
+// them through the page cache costs more processor time than all the rest of storing them, and evicts what
+// other programs need. A file that is read repeatedly is switched back to the page cache.
 package directio
 
 import (
@@ -12,16 +12,18 @@ import (
 )
 
 const (
-	// blockBytes is a multiple of any device's sector. Direct transfers are whole blocks.
+	// blockBytes is the usual unit of a direct transfer, which must be aligned to the device's sectors. It is
+	// a multiple of every sector size.
 	blockBytes = 64 << 10
-	// sectorBytes is what most devices can read, or fail to, at a time.
+	// sectorBytes is the sector size of most devices: the least that can be read, or can be unreadable.
 	sectorBytes = 4 << 10
 )
 
 type fileSystem struct{ vfs.FS }
 
-// Wrap changes how files reach the disk, and not what they hold or when they are durable.
-// A file system without direct I/O gets the same large transfers through its cache.
+// Wrap returns a file system that uses direct I/O for tables and blob files. It changes neither their contents
+// nor when they are durable. Where direct I/O is not supported, the same large transfers go through the page
+// cache.
 func Wrap(files vfs.FS) vfs.FS { return fileSystem{files} }
 
 func (f fileSystem) Unwrap() vfs.FS { return f.FS }

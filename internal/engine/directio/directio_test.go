@@ -28,7 +28,7 @@ func create(t *testing.T, files vfs.FS, path string) vfs.File {
 }
 
 // More files are open at once than there are buffers or windows.
-func TestFilesReadBackWhateverThePieces(t *testing.T) {
+func TestFilesReadBackWhateverTheSizesOfWritesAndReads(t *testing.T) {
 	files, dir := Wrap(vfs.Default), t.TempDir()
 	sizes := []int{0, 1, blockBytes - 1, blockBytes, windowBytes, writeBytes, writeBytes + 1, 2*writeBytes + blockBytes + 7}
 	var group errgroup.Group
@@ -65,7 +65,7 @@ func TestFilesReadBackWhateverThePieces(t *testing.T) {
 		})
 	}
 	require.NoError(t, group.Wait())
-	require.Len(t, spares().buffers, writeBuffers)
+	require.Len(t, freeBuffers().buffers, writeBuffers)
 }
 
 func TestFailedWriteFailsEverySyncAfterIt(t *testing.T) {
@@ -84,7 +84,7 @@ func TestFailedWriteFailsEverySyncAfterIt(t *testing.T) {
 	}
 }
 
-func TestOnlyAReadThatGoesOnLoadsAhead(t *testing.T) {
+func TestOnlyASequentialReadLoadsAhead(t *testing.T) {
 	var w windows
 	for _, read := range []struct{ offset, start, end int64 }{
 		{3*blockBytes + 1, 3 * blockBytes, 4 * blockBytes},
@@ -93,12 +93,12 @@ func TestOnlyAReadThatGoesOnLoadsAhead(t *testing.T) {
 		{blockBytes - 1, 0, 2 * blockBytes},
 	} {
 		_, got := w.assign(1, read.offset, 100)
-		require.Equal(t, place{1, read.start, read.end}, got)
+		require.Equal(t, span{1, read.start, read.end}, got)
 	}
 }
 
 func TestPassesFarApartDoNotAddUp(t *testing.T) {
-	var d demand
+	var d loadCounter
 	now := time.Now()
 	require.EqualValues(t, 1, d.add(1, now))
 	require.EqualValues(t, 3, d.add(2, now.Add(hotSpan)))

@@ -12,33 +12,36 @@ import (
 )
 
 const (
-	// windowBytes is what a read loads when it goes on from an earlier one.
+	// windowBytes is the size of a read buffer, and so how far a sequential read loads ahead.
 	windowBytes = 8 * blockBytes
+	// windowCount is how many read buffers the process has, for all files together.
 	windowCount = 24
-	// The page cache gets a file that is loaded hotPasses times over within hotSpan. One pass
-	// loads more than the file, with its index, its footer and what is read ahead in vain.
+	// A file is hot, and is read through the page cache from then on, once more than hotPasses times its size
+	// has been loaded within hotSpan. A limit of one pass would be too low: a single pass loads more than the
+	// file's size, because of the index, the footer and unused read-ahead.
 	hotPasses = 2
 	hotSpan   = 10 * time.Minute
 )
 
-// reader reads a file that no longer changes.
+// reader reads a file that no longer changes. It uses direct I/O and the shared windows until the file is hot.
 type reader struct {
 	vfs.File
-	id       uint64
-	position int64
-	size     int64
-	demand   demand
-	hot      atomic.Bool
+	// id tells this open file from all others in the shared windows.
+	id          uint64
+	position    int64
+	size        int64
+	loadCounter loadCounter
+	hot         atomic.Bool
 }
 
-// demand counts the bytes loaded in the present hotSpan.
-type demand struct {
+// loadCounter counts the bytes loaded from one file. It starts again from zero after each hotSpan.
+type loadCounter struct {
 	mu     sync.Mutex
 	since  time.Time
 	loaded int64
 }
 
-func (d *demand) add(bytes int, now time.Time) int64 {
+func (d *loadCounter) add(bytes int, now time.Time) int64 {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if now.Sub(d.since) > hotSpan {
@@ -50,13 +53,14 @@ func (d *demand) add(bytes int, now time.Time) int64 {
 
 func newReader(file vfs.File, size int64) *reader {
 	bypassCache(file, true)
-	return &reader{File: file, id: readers.Add(1), size: size}
+	return &reader{File: file, id: lastReaderID.Add(1), size: size}
 }
 
-// load fills a window, and notices a file that is read again and again, as by many consumers.
+// load reads from the disk. It switches the file to the page cache once the file is hot, as when many
+// consumers read the same data.
 func (r *reader) load(p []byte, offset int64) (int, error) {
 	n, err := r.File.ReadAt(p, offset)
-	if r.demand.add(n, time.Now()) > hotPasses*r.size {
+	if r.loadCounter.add(n, time.Now()) > hotPasses*r.size {
 		bypassCache(r.File, false)
 		readAhead(r.File)
 		r.hot.Store(true)
@@ -70,55 +74,63 @@ func (r *reader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (r *reader) ReadAt(p []byte, offset int64) (read int, _ error) {
+func (r *reader) ReadAt(p []byte, offset int64) (int, error) {
 	if r.hot.Load() {
 		return r.File.ReadAt(p, offset)
 	}
+
+	read := 0
 	for read < len(p) {
 		at := offset + int64(read)
-		window, wanted := shared().assign(r.id, at, len(p)-read)
+		window, wanted := sharedWindows().assign(r.id, at, len(p)-read)
 		n, err := window.copyOut(p[read:], r, wanted, int(at-wanted.start))
 		if err != nil && !errors.Is(err, io.EOF) {
-			// A bad sector nearby must not hide these bytes.
-			wanted = around(r.id, at, len(p)-read, sectorBytes)
+			// The failure may be a bad sector outside the requested bytes, so try again with only their
+			// sectors.
+			wanted = alignedSpan(r.id, at, len(p)-read, sectorBytes)
 			n, err = window.copyOut(p[read:], r, wanted, int(at-wanted.start))
 		}
-		if read += n; err != nil {
+		read += n
+		if err != nil {
 			return read, err
 		}
 	}
 	return read, nil
 }
 
-// Prefetch would fill the cache that is bypassed.
+// Prefetch does nothing, because it would load the file into the page cache.
 func (r *reader) Prefetch(_, _ int64) error { return nil }
 
-// place is part of an open file. The zero value is none.
-type place struct {
+// span is the byte range [start, end) of the open file whose id is reader. The zero value matches no file.
+type span struct {
 	reader     uint64
 	start, end int64
 }
 
-// around is the whole units that cover some bytes, as far as they fit a window.
-func around(reader uint64, offset int64, length int, unit int64) place {
+// alignedSpan returns the span of length bytes at offset, widened to multiples of unit and limited to
+// windowBytes.
+func alignedSpan(reader uint64, offset int64, length int, unit int64) span {
 	start := offset / unit * unit
-	return place{reader, start, min((offset+int64(length)+unit-1)/unit*unit, start+windowBytes)}
+	return span{reader, start, min((offset+int64(length)+unit-1)/unit*unit, start+windowBytes)}
 }
 
-// windows are the parts of files that were read last.
+// windows is a small cache of the spans that were read most recently, shared by all files.
 type windows struct {
-	mu    sync.Mutex
+	mu sync.Mutex
+	// clock counts the calls of assign.
 	clock uint64
 	slots [windowCount]struct {
-		assigned place
-		used     uint64
-		window   window
+		// assigned is the span that the window was last given out for. The window may not have loaded it yet.
+		assigned span
+		// used is the value of clock at that time.
+		used   uint64
+		window window
 	}
 }
 
 var (
-	readers atomic.Uint64
-	shared  = sync.OnceValue(func() *windows {
+	lastReaderID  atomic.Uint64
+	sharedWindows = sync.OnceValue(func() *windows {
 		w, memory := &windows{}, transferMemory(windowCount*windowBytes)
 		for i := range w.slots {
 			w.slots[i].window.data = memory[i*windowBytes:][:0:windowBytes]
@@ -127,9 +139,11 @@ var (
 	})
 )
 
-// assign returns a place that includes offset, and the window that has it or is least missed.
-func (w *windows) assign(reader uint64, offset int64, length int) (*window, place) {
-	wanted := around(reader, offset, length, blockBytes)
+// assign returns a span that includes offset, and the window to read it through: the window that is assigned
+// such a span already, or else the least recently used. If the read continues where another window ends, it is
+// sequential, and the span is extended to a whole window.
+func (w *windows) assign(reader uint64, offset int64, length int) (*window, span) {
+	wanted := alignedSpan(reader, offset, length, blockBytes)
 	start := wanted.start
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -137,7 +151,8 @@ func (w *windows) assign(reader uint64, offset int64, length int) (*window, plac
 	for i := range w.slots {
 		slot := &w.slots[i]
 		if had := slot.assigned; had.reader == reader && had.start <= start && start < had.end {
-			chosen, wanted = slot, had
+			chosen = slot
+			wanted = had
 			break
 		} else if had.reader == reader && had.end == start {
 			wanted.end = start + windowBytes
@@ -147,28 +162,34 @@ func (w *windows) assign(reader uint64, offset int64, length int) (*window, plac
 		}
 	}
 	w.clock++
-	chosen.assigned, chosen.used = wanted, w.clock
+	chosen.assigned = wanted
+	chosen.used = w.clock
 	return &chosen.window, wanted
 }
 
+// window is one read buffer. data holds the bytes of the span loaded, or fewer if the file ends within it.
 type window struct {
 	mu     sync.Mutex
-	loaded place
+	loaded span
 	data   []byte
 }
 
-// copyOut returns io.EOF if the file ends within skip bytes of the place's start.
-func (w *window) copyOut(p []byte, file *reader, wanted place, skip int) (int, error) {
+// copyOut copies the span wanted into p, leaving out its first skip bytes. It first loads the span if the
+// window holds another. It returns io.EOF if the file ends within the skipped bytes.
+func (w *window) copyOut(p []byte, file *reader, wanted span, skip int) (int, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.loaded != wanted {
-		w.loaded = place{}
+		w.loaded = span{}
 		n, err := file.load(w.data[:wanted.end-wanted.start], wanted.start)
-		// After a short read, ReadAt asks again at the file's end, which some kernels refuse as unaligned.
-		if ended := errors.Is(err, io.EOF) || n > 0 && errors.Is(err, syscall.EINVAL); err != nil && !ended {
+		// After a short read, ReadAt reads again at the file's end. Some kernels refuse that unaligned offset
+		// with EINVAL, which therefore means the end of the file too.
+		ended := errors.Is(err, io.EOF) || n > 0 && errors.Is(err, syscall.EINVAL)
+		if err != nil && !ended {
 			return 0, err
 		}
-		w.loaded, w.data = wanted, w.data[:n]
+		w.loaded = wanted
+		w.data = w.data[:n]
 	}
 	if skip >= len(w.data) {
 		return 0, io.EOF

@@ -9,17 +9,19 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
+// The process has writeBuffers buffers of writeBytes each. A file that is being written holds one.
 const (
 	writeBytes   = 2 << 20
 	writeBuffers = 16
 )
 
-// spares are the buffers that no writer has.
-var spares = sync.OnceValue(func() *stack {
+// freeBuffers holds the write buffers that are not in use.
+var freeBuffers = sync.OnceValue(func() *stack {
 	return &stack{buffers: slices.Collect(slices.Chunk(transferMemory(writeBuffers*writeBytes), writeBytes))}
 })
 
-// stack reuses the same few buffers, so that the others never become resident.
+// stack hands out the most recently returned buffer first, so that buffers which are never needed never become
+// resident.
 type stack struct {
 	mu      sync.Mutex
 	buffers [][]byte
@@ -29,7 +31,8 @@ func (s *stack) pop() (buffer []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if n := len(s.buffers) - 1; n >= 0 {
-		buffer, s.buffers = s.buffers[n][:0], s.buffers[:n]
+		buffer = s.buffers[n][:0]
+		s.buffers = s.buffers[:n]
 	}
 	return buffer
 }
@@ -40,38 +43,44 @@ func (s *stack) push(buffer []byte) {
 	s.buffers = append(s.buffers, buffer)
 }
 
-// writer appends to a new file. Whole blocks bypass the cache, up to the first sync.
+// writer appends to a new file through a buffer, with direct I/O. The first sync writes the final partial
+// block and gives the buffer back, and any later writes go through the page cache.
 type writer struct {
 	vfs.File
-	// pending is nil once the file's end may lie within a block, or if no buffer was to spare.
+	// pending holds the bytes that are not yet written to the file. It is nil after the first sync, and if no
+	// buffer was free; writes then go straight to the file, without direct I/O.
 	pending []byte
-	// err is the first failure, after which the file has a hole.
+	// err is the first failure. Bytes are missing from the file after it, so every later write and sync fails
+	// too.
 	err error
-	// reserves takes the space for pending bytes beforehand, so that a full disk fails
-	// a Write and not the Sync. Pebble survives only the first for a blob file.
-	reserves bool
-	written  int64
+	// preallocates is set for a blob file. Disk space is then allocated before bytes are buffered, so that a
+	// full disk fails a Write and not the later Sync. Pebble panics if a blob file's Sync fails.
+	preallocates bool
+	written      int64
 }
 
-func newWriter(file vfs.File, reserves bool) *writer {
-	w := &writer{File: file, pending: spares().pop(), reserves: reserves}
+func newWriter(file vfs.File, preallocates bool) *writer {
+	w := &writer{File: file, pending: freeBuffers().pop(), preallocates: preallocates}
 	bypassCache(file, w.pending != nil)
 	return w
 }
 
 func (w *writer) Write(p []byte) (int, error) {
 	if w.pending == nil {
-		w.pass(p)
+		w.writeToFile(p)
 	}
-	for rest := p; w.pending != nil && len(rest) > 0 && w.err == nil; {
-		if w.reserves && len(w.pending) == 0 {
+	rest := p
+	for w.pending != nil && len(rest) > 0 && w.err == nil {
+		if w.preallocates && len(w.pending) == 0 {
 			if err := w.Preallocate(w.written, writeBytes); errors.Is(err, syscall.ENOSPC) {
 				w.err = err
 			}
 		}
 		n := min(len(rest), writeBytes-len(w.pending))
-		if w.pending, rest = append(w.pending, rest[:n]...), rest[n:]; len(w.pending) == writeBytes {
-			w.pass(w.pending)
+		w.pending = append(w.pending, rest[:n]...)
+		rest = rest[n:]
+		if len(w.pending) == writeBytes {
+			w.writeToFile(w.pending)
 			w.pending = w.pending[:0]
 		}
 	}
@@ -81,26 +90,28 @@ func (w *writer) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (w *writer) pass(p []byte) {
+// writeToFile writes p to the file, unless an earlier write has failed.
+func (w *writer) writeToFile(p []byte) {
 	if w.err == nil && len(p) > 0 {
 		_, w.err = w.File.Write(p)
 		w.written += int64(len(p))
 	}
 }
 
-// drain hands the file all that was written.
+// drain writes out the pending bytes, and gives back the buffer and any unused preallocated space. Direct I/O
+// takes only whole blocks, so it is turned off for the remainder.
 func (w *writer) drain() error {
 	if w.pending != nil {
 		whole := len(w.pending) / blockBytes * blockBytes
-		w.pass(w.pending[:whole])
+		w.writeToFile(w.pending[:whole])
 		bypassCache(w.File, false)
-		w.pass(w.pending[whole:])
-		spares().push(w.pending)
+		w.writeToFile(w.pending[whole:])
+		freeBuffers().push(w.pending)
 		w.pending = nil
 	}
-	if w.reserves && w.err == nil {
+	if w.preallocates && w.err == nil {
 		freeBeyond(w.File, w.written)
-		w.reserves = false
+		w.preallocates = false
 	}
 	return w.err
 }
@@ -119,7 +130,7 @@ func (w *writer) SyncData() error {
 	return w.File.SyncData()
 }
 
-// SyncTo is only a hint to write dirty pages early, and there are none.
+// SyncTo does nothing. It is a hint to write dirty pages early, and direct I/O leaves no dirty pages.
 func (w *writer) SyncTo(int64) (fullSync bool, err error) { return false, nil }
 
 func (w *writer) Close() error { return errors.Join(w.drain(), w.File.Close()) }

@@ -14,26 +14,29 @@ import (
 )
 
 const (
-	// openingBytes is room for a new log and manifest, without which Pebble would panic.
+	// openingBytes is the free space that Open requires. Pebble panics if it has no room for a new write-ahead
+	// log and manifest.
 	openingBytes = 2 << 20
-	// retryPause is the least time between a failure of Pebble's background work and its next table.
+	// retryPause is how long flushes and compactions are delayed after Pebble's background work has failed.
 	retryPause = time.Second
 )
 
 // uncleanStructure is Linux's EUCLEAN.
 const uncleanStructure = syscall.Errno(117)
 
-// signsOfDamage are how the system says that a file is missing, or that its bytes cannot be had.
-var signsOfDamage = []syscall.Errno{syscall.ENOENT, syscall.EISDIR, syscall.EIO, syscall.EBADMSG, syscall.ENODATA, syscall.EILSEQ, uncleanStructure}
+// signsOfDamage are the system errors which mean that a file is missing or its bytes are unreadable.
+var signsOfDamage = []syscall.Errno{
+	syscall.ENOENT, syscall.EISDIR, syscall.EIO, syscall.EBADMSG, syscall.ENODATA, syscall.EILSEQ, uncleanStructure,
+}
 
-// IsTrouble reports whether the system has refused a call for a reason that says
-// nothing about the stored bytes, such as a lack of descriptors or a mount that has timed out.
-func IsTrouble(err error) bool {
+// IsEnvironmental reports whether err is a system error that says nothing about the stored bytes, such as a
+// lack of file descriptors or a mount that has timed out. Callers must not treat such an error as damage.
+func IsEnvironmental(err error) bool {
 	errno, ok := errors.AsType[syscall.Errno](err)
 	return ok && !slices.Contains(signsOfDamage, errno)
 }
 
-// Explain adds to a failure to open a directory what the operator can do about it.
+// Explain wraps an error from opening the directory at path with advice for the operator.
 func Explain(path string, err error) error {
 	var advice string
 	switch {
@@ -49,11 +52,11 @@ func Explain(path string, err error) error {
 		advice = "a file is in the place of a directory; check --dir"
 	case errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE):
 		advice = "no more files can be opened; raise the limit of open files"
-	case IsTrouble(err):
+	case IsEnvironmental(err):
 		advice = "the system has refused a call; mend that, and start again"
 	case errors.Is(err, ErrDamaged), pebble.IsCorruptionError(err), errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.EIO):
-		advice = "files of its store are missing or damaged; put them back, or a copy of the whole directory. Failing that, keep this directory, " +
-			"and start a cluster's bookie on an empty one: it joins once the others can refill it"
+		advice = "files of its store are missing or damaged; put them back, or a copy of the whole directory. " +
+			"Failing that, keep this directory, and start a cluster's bookie on an empty one: it joins once the others can refill it"
 	default:
 		advice = "its store cannot be read; keep the directory, and check that it is Daybook's and that no newer release has used it"
 	}
@@ -61,15 +64,16 @@ func Explain(path string, err error) error {
 }
 
 func checkRoom(files vfs.FS, path string) error {
-	// Not every file system can tell.
+	// An error is ignored, because not every file system reports its free space.
 	if usage, err := files.GetDiskUsage(path); err == nil && usage.AvailBytes < openingBytes {
 		return fmt.Errorf("%d bytes are free: %w", usage.AvailBytes, syscall.ENOSPC)
 	}
 	return nil
 }
 
-// openUnlessStuck is pebble.Open that gives up on a disk that has no room for a table of what is in the logs.
-// Pebble would try that for ever, and cannot be stopped. So it goes on in the background, and keeps the store locked until it ends.
+// openUnlessStuck calls pebble.Open, but gives up if the disk has no room to flush the write-ahead logs to a
+// table. Pebble retries that flush for ever and cannot be cancelled. So the abandoned pebble.Open goes on in
+// the background and keeps the store locked; if it succeeds after all, the store is closed.
 func openUnlessStuck(path string, options *pebble.Options) (*pebble.DB, error) {
 	const attempts = 3
 	noRoom := make(chan error, attempts)
@@ -81,6 +85,7 @@ func openUnlessStuck(path string, options *pebble.Options) (*pebble.DB, error) {
 			}
 		}
 	}})
+
 	var db *pebble.DB
 	ended := make(chan error, 1)
 	go func() {
@@ -88,6 +93,7 @@ func openUnlessStuck(path string, options *pebble.Options) (*pebble.DB, error) {
 		db, err = pebble.Open(path, options)
 		ended <- err
 	}()
+
 	var stuck error
 	for range attempts {
 		select {
@@ -104,7 +110,8 @@ func openUnlessStuck(path string, options *pebble.Options) (*pebble.DB, error) {
 	return nil, stuck
 }
 
-// pacedRetries delays Pebble's flushes and compactions after a failure, since it repeats them without a pause.
+// pacedRetries is a file system that delays the creation of flush and compaction outputs after a failure.
+// Pebble itself retries failed background work without any pause.
 type pacedRetries struct {
 	vfs.FS
 	failedAt atomic.Pointer[time.Time]

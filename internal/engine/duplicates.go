@@ -11,13 +11,16 @@ import (
 	"github.com/daybook-storage/daybook/internal/entry"
 )
 
-// checkRepeats refuses entries of which one differs from an earlier entry with its id, whether that is
-// in the store, in this change or among entries. The store keeps the first, so an answer for the
-// second would acknowledge bytes that it does not have. The usual add repeats nothing, and reads nothing.
-func (c *change) checkRepeats(db *pebble.DB, entries []entry.Entry) error {
+// checkDuplicates returns ErrConflict if an entry has the id of an earlier entry and different bytes. The
+// earlier entry may be in the store, in this change, or in entries itself. The store keeps the earlier entry,
+// so accepting the later one would acknowledge bytes that are not stored.
+//
+// The usual add has only new, ascending ids, and is accepted without reading the store.
+func (c *change) checkDuplicates(db *pebble.DB, entries []entry.Entry) error {
 	if ascendFrom(entries, c.after.LastEntry) {
 		return nil
 	}
+
 	entries = slices.Clone(entries)
 	slices.SortFunc(entries, byID)
 	added := c.addedByID()
@@ -26,10 +29,12 @@ func (c *change) checkRepeats(db *pebble.DB, entries []entry.Entry) error {
 		if i > 0 && entries[i-1].ID == entries[i].ID {
 			earlier = entries[i-1].Raw
 		}
-		if err := checkRepeat(&entries[i], earlier); err != nil {
+		if err := checkDuplicate(&entries[i], earlier); err != nil {
 			return err
 		}
 	}
+
+	// Only the entries at or below the ledger's last stored entry can be in the store.
 	late, _ := slices.BinarySearchFunc(entries, entry.Entry{ID: c.before.LastEntry + 1}, byID)
 	if late == 0 {
 		return nil
@@ -53,14 +58,16 @@ func ascendFrom(entries []entry.Entry, last int64) bool {
 	return true
 }
 
-// checkRepeat takes nil if there is no earlier entry.
-func checkRepeat(repeat *entry.Entry, earlier []byte) error {
-	if earlier != nil && !bytes.Equal(earlier, repeat.Raw) {
-		return fmt.Errorf("%w: entry %d", ErrConflict, repeat.ID)
+// checkDuplicate compares an entry with the encoded earlier entry of the same id, which is nil if there is
+// none.
+func checkDuplicate(duplicate *entry.Entry, earlier []byte) error {
+	if earlier != nil && !bytes.Equal(earlier, duplicate.Raw) {
+		return fmt.Errorf("%w: entry %d", ErrConflict, duplicate.ID)
 	}
 	return nil
 }
 
+// addedByID brings c.byID up to date with c.added, and returns it.
 func (c *change) addedByID() map[int64][]byte {
 	if c.byID == nil {
 		c.byID = map[int64][]byte{}
@@ -74,7 +81,8 @@ func (c *change) addedByID() map[int64][]byte {
 	return c.byID
 }
 
-// checkAgainstRuns compares sorted entries with the stored ones. It loads only the runs that span one of them.
+// checkAgainstRuns compares entries, which are sorted, with the stored entries of the same ids. It loads a run
+// only if the run's range includes one of those ids.
 func checkAgainstRuns(runs *pebble.Iterator, ledger uint64, entries []entry.Entry) error {
 	var stored []entry.Entry
 	for len(entries) > 0 && runs.SeekGE(seekKey(ledger, entries[0].ID)) {
@@ -86,6 +94,7 @@ func checkAgainstRuns(runs *pebble.Iterator, ledger uint64, entries []entry.Entr
 		if len(spanned) == 0 {
 			continue
 		}
+
 		value, err := runs.ValueAndErr()
 		if err == nil {
 			stored, err = decodeRun(stored, value, ledger, bounds)
@@ -93,9 +102,10 @@ func checkAgainstRuns(runs *pebble.Iterator, ledger uint64, entries []entry.Entr
 		if err != nil {
 			return err
 		}
+
 		for i := range spanned {
 			if at, found := slices.BinarySearchFunc(stored, spanned[i], byID); found {
-				if err := checkRepeat(&spanned[i], stored[at].Raw); err != nil {
+				if err := checkDuplicate(&spanned[i], stored[at].Raw); err != nil {
 					return err
 				}
 			}

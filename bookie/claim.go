@@ -16,12 +16,14 @@ import (
 
 var validID = regexp.MustCompile(`^[[:alnum:]\[][[:graph:]]{0,254}$`)
 
-// LossCheck fails with ErrNeeded if the cluster needs a disk that a bookie has had. If successor is 0, that disk is
-// about to be replaced, and the other bookies must be able to refill it. Otherwise successor is
-// the incarnation that has replaced it, and repair must have finished that refill.
+// LossCheck fails with ErrNeeded if the cluster still needs the data on a bookie's earlier disk.
+//
+// If successor is 0, an empty directory is about to replace that disk, and the other bookies must have copies
+// from which to refill it. Otherwise successor is the incarnation that has replaced the disk, and repair must
+// have finished refilling it.
 type LossCheck func(ctx context.Context, clusterID, bookieID string, successor uint64) error
 
-// claim is the id under which a bookie joins.
+// claim is a bookie id under which this process may join, with that id's record and the record's version.
 type claim struct {
 	id string
 	// record is nil for a new bookie.
@@ -38,23 +40,32 @@ func (b *Bookie) readClaim(ctx context.Context, id string) (claim, error) {
 	return claim{id, record, version}, err
 }
 
-// claimID chooses an id that no running bookie has, and under which no data is hidden.
+// claimID chooses the id under which the bookie joins: normally the one stored in its directory, or else the
+// configured id, or else its address. It never takes the id of a running bookie, and never lets an empty
+// directory replace a disk that the cluster still needs. stored is nil for an empty directory.
 func (b *Bookie) claimID(ctx context.Context, clusterID string, stored *recordsv1.DirectoryIdentity) (claim, error) {
 	id := cmp.Or(stored.GetBookieId(), b.config.ID, b.config.Address)
 	if b.config.ID != "" && b.config.ID != id {
-		return claim{}, fmt.Errorf("%w: %s holds bookie %s, not %s; give that id, or none", ErrIdentity, b.config.Dir, id, b.config.ID)
+		return claim{}, fmt.Errorf("%w: %s holds bookie %s, not %s; give that id, or none",
+			ErrIdentity, b.config.Dir, id, b.config.ID)
 	}
+
 	if stored == nil && b.config.ID == "" {
-		if err := b.checkFormerTenants(ctx, clusterID); err != nil {
+		if err := b.checkBookiesAtAddress(ctx, clusterID); err != nil {
 			return claim{}, err
 		}
-		// The bookie that was named after this address has moved to another, so this one is not its successor.
-		if named, err := b.readClaim(ctx, id); err != nil {
+		named, err := b.readClaim(ctx, id)
+		if err != nil {
 			return claim{}, err
-		} else if named.record != nil && named.record.Address != b.config.Address {
+		}
+		// If the bookie that has this address as its id has moved elsewhere, this directory is not its
+		// replacement.
+		if named.record != nil && named.record.Address != b.config.Address {
 			return b.claimUnused(ctx)
 		}
 	}
+
+	// occupied is ErrIdentity if another process is still running under the id.
 	occupied := b.awaitVacancy(ctx, id)
 	if occupied != nil && !errors.Is(occupied, ErrIdentity) {
 		return claim{}, occupied
@@ -65,6 +76,8 @@ func (b *Bookie) claimID(ctx context.Context, clusterID string, stored *recordsv
 		return claim{}, err
 	case occupied != nil && (stored == nil || b.config.ID != "" || stored.Incarnation == wanted.record.GetIncarnation() ||
 		wanted.record.GetAddress() == b.config.Address):
+		// Giving up the id is no way out: the directory is empty or a copy of the running bookie's, the
+		// operator chose the id, or both servers have the same address.
 		return claim{}, occupied
 	case occupied != nil:
 		return b.yieldID(ctx, clusterID, wanted)
@@ -74,8 +87,10 @@ func (b *Bookie) claimID(ctx context.Context, clusterID string, stored *recordsv
 	return wanted, nil
 }
 
-// checkFormerTenants is for an empty directory without an id. It may be the bare mount point of any bookie that last ran at its address.
-func (b *Bookie) checkFormerTenants(ctx context.Context, clusterID string) error {
+// checkBookiesAtAddress runs checkReplaceable for the bookies that last ran at this address under an id other
+// than the address. An empty directory with no configured id may be the mount point of any of them, with its
+// disk not mounted.
+func (b *Bookie) checkBookiesAtAddress(ctx context.Context, clusterID string) error {
 	bookies, err := roster.List(ctx, b.unjournalled)
 	for _, other := range bookies {
 		if err == nil && other.Address == b.config.Address && other.Id != b.config.Address {
@@ -92,26 +107,29 @@ func (b *Bookie) checkReplaceable(ctx context.Context, clusterID, id string) err
 	}
 	if err := b.checkLoss(ctx, clusterID, id, 0); err != nil {
 		return fmt.Errorf("%s is empty, and bookie %s had a disk with data: %w; mount that disk and start the bookie again, "+
-			"or start the bookies that are down; if the disk is lost for good, start this one with --new-disk", b.config.Dir, id, err)
+			"or start the bookies that are down; if the disk is lost for good, start this one with --new-disk",
+			b.config.Dir, id, err)
 	}
 	return nil
 }
 
-// yieldID is for a directory whose id a newcomer has taken by being started at its old address.
-// It becomes a new bookie once the cluster needs nothing that it holds.
+// yieldID handles a directory whose id now belongs to another server, which was started at this bookie's old
+// address. The directory joins as a new bookie, but only once the cluster needs nothing that it holds.
 func (b *Bookie) yieldID(ctx context.Context, clusterID string, taken claim) (claim, error) {
 	if err := b.checkLoss(ctx, clusterID, taken.id, taken.record.GetIncarnation()); err != nil {
 		return claim{}, fmt.Errorf("the server at %s has taken the id of bookie %s, whose data is in %s: %w; "+
-			"keep this directory, and stop that server or wait until repair has refilled it", taken.record.GetAddress(), taken.id, b.config.Dir, err)
+			"keep this directory, and stop that server or wait until repair has refilled it",
+			taken.record.GetAddress(), taken.id, b.config.Dir, err)
 	}
 	unused, err := b.claimUnused(ctx)
 	if err == nil {
-		b.log.Warn("another server has taken this bookie's id and its share of the data; this one joins as a new bookie", "was", taken.id, "bookie", unused.id)
+		b.log.Warn("another server has taken this bookie's id and its share of the data; this one joins as a new bookie",
+			"was", taken.id, "bookie", unused.id)
 	}
 	return unused, err
 }
 
-// claimUnused prefers the bookie's address as its id.
+// claimUnused returns an id that has no record: the bookie's address, with a random suffix if that is taken.
 func (b *Bookie) claimUnused(ctx context.Context) (claim, error) {
 	plain, err := b.readClaim(ctx, b.config.Address)
 	if err != nil || plain.record == nil {

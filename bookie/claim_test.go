@@ -48,7 +48,7 @@ func TestANewcomerAtTheOldAddressOfABookieThatHasMovedGetsAnIDOfItsOwn(t *testin
 	f.NotEqual(first, newcomer.Probe().BookieId)
 }
 
-func TestABookieWhoseRecordWasRewrittenMakesItTrueAgain(t *testing.T) {
+func TestABookieWhoseRecordWasRewrittenCorrectsIt(t *testing.T) {
 	for name, c := range map[string]struct {
 		rewrite func(*recordsv1.Bookie)
 	}{

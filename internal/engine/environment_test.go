@@ -39,9 +39,9 @@ func TestALackOfDescriptorsIsNoDamage(t *testing.T) {
 
 		query := Query{Ledger: 1, Last: math.MaxInt64, MaxBytes: 1 << 20}
 		_, err = e.Read(query)
-		require.True(t, pebbledir.IsTrouble(err), "%s: %v", extension, err)
+		require.True(t, pebbledir.IsEnvironmental(err), "%s: %v", extension, err)
 		found, err := e.Inspect(t.Context(), 1, 0, 0, 0, func(from int64) int64 { return from })
-		require.True(t, pebbledir.IsTrouble(err), "%s: %v", extension, err)
+		require.True(t, pebbledir.IsEnvironmental(err), "%s: %v", extension, err)
 		require.Empty(t, found.Faults)
 		exhausted.Store(false)
 		result, err := e.Read(query)
