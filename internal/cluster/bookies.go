@@ -8,7 +8,7 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 )
 
-// BookiesPath has a lasting record for each bookie that has ever joined.
+// BookiesPath has a record for each bookie that has ever joined. The record stays while the bookie is down.
 const BookiesPath = "/bookies"
 
 // ParallelReads bounds the metadata reads that one listing has in flight.
@@ -24,7 +24,7 @@ const (
 
 var validRack = regexp.MustCompile(`^[[:graph:]]{0,255}$`)
 
-// ValidateRack accepts the empty name, which all bookies without a rack share.
+// ValidateRack checks a rack's name. The empty name is valid: all bookies without a rack count as one rack.
 func ValidateRack(name string) error {
 	if !validRack.MatchString(name) {
 		return fmt.Errorf("invalid rack %.80q: a name has up to 255 visible ASCII characters", name)
@@ -32,13 +32,16 @@ func ValidateRack(name string) error {
 	return nil
 }
 
-// BookiePath holds a bookie's lasting record.
+// BookiePath returns the path of a bookie's record.
 func BookiePath(id string) string { return BookiesPath + "/" + url.QueryEscape(id) }
 
-// MaxRetired bounds the incarnations that a record or a directory remembers. The disk of an older one denies nothing.
+// MaxRetired limits how many former incarnations a bookie's record, or its data directory, remembers. If a
+// disk of an older incarnation comes back, the bookie cannot prove it complete, and so never answers from it
+// that an entry does not exist.
 const MaxRetired = 16
 
-// Retire gives a record another incarnation, and keeps the commit mark of the one that it had, if there is one.
+// Retire sets a bookie's record to the incarnation successor. If the previous incarnation has a commit mark,
+// the mark is kept in record.Retired, so that the old disk can be checked against it should it come back.
 func Retire(record *recordsv1.Bookie, successor uint64) {
 	if record.Incarnation == successor {
 		return

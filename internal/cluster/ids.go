@@ -9,40 +9,47 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
+// idBlock is how many ids one transaction reserves.
 const idBlock = 32
 
-// IDs hands out 64-bit ids that the cluster never hands out again.
+// IDs hands out 64-bit ids that the cluster never uses twice. Ledgers, heads and pages all draw from the one
+// counter. It is safe for concurrent use.
 type IDs struct {
-	store     metadata.Store
-	turn      chan struct{}
+	store metadata.Store
+	// lock guards next and end. It is a channel so that a caller can stop waiting when its context ends.
+	lock chan struct{}
+	// The ids from next up to but excluding end are reserved and unused.
 	next, end uint64
 }
 
 // NewIDs returns an allocator on an initialised cluster.
 func NewIDs(store metadata.Store) *IDs {
-	return &IDs{store: store, turn: make(chan struct{}, 1)}
+	return &IDs{store: store, lock: make(chan struct{}, 1)}
 }
 
 // Next returns a fresh, positive id.
 func (a *IDs) Next(ctx context.Context) (uint64, error) {
 	select {
-	case a.turn <- struct{}{}:
-		defer func() { <-a.turn }()
+	case a.lock <- struct{}{}:
+		defer func() { <-a.lock }()
 	case <-ctx.Done():
 		return 0, ctx.Err()
 	}
 	if a.next == a.end {
-		// A block whose reply is lost is abandoned: it may be someone else's.
+		// If the reply to a reservation is lost, the retry reserves a new block: another client may have got
+		// the first.
 		first, err := Retry(ctx, func() (uint64, error) { return a.reserve(ctx) })
 		if err != nil {
 			return 0, fmt.Errorf("reserve ids: %w", err)
 		}
 		a.next, a.end = first, first+idBlock
 	}
+	id := a.next
 	a.next++
-	return a.next - 1, nil
+	return id, nil
 }
 
+// reserve advances the cluster's counter by one block, and returns the block's first id.
 func (a *IDs) reserve(ctx context.Context) (uint64, error) {
 	counter := &recordsv1.IdCounter{}
 	version, err := Get(ctx, a.store, CounterPath, counter)
@@ -55,13 +62,18 @@ func (a *IDs) reserve(ctx context.Context) (uint64, error) {
 	return first, err
 }
 
-// IsAccountedFor reports whether a ledger that a bookie holds would have a record unless it was deleted. An id that was
-// never handed out shows that the metadata was rolled back, and a restore knows only the ledgers of the bookies that it asked.
+// IsAccountedFor reports whether the metadata must once have known a ledger that a bookie holds, so that a
+// missing record means that the ledger was deleted. It reports false in two cases. The counter has not
+// reached the id, which shows a rollback. Or the ledger predates the latest restore, and that restore did not
+// account for this bookie's ledgers.
 func IsAccountedFor(ctx context.Context, store metadata.Store, bookieID string, ledgerID uint64) (bool, error) {
-	counter, record := &recordsv1.IdCounter{}, &recordsv1.Cluster{}
-	_, err := Get(ctx, store, CounterPath, counter)
-	if err == nil {
-		_, err = Get(ctx, store, IdentityPath, record)
+	counter := &recordsv1.IdCounter{}
+	if _, err := Get(ctx, store, CounterPath, counter); err != nil {
+		return false, err
 	}
-	return err == nil && ledgerID < counter.Next && (ledgerID >= record.Era || slices.Contains(record.ConsultedBookieIds, bookieID)), err
+	record := &recordsv1.Cluster{}
+	if _, err := Get(ctx, store, IdentityPath, record); err != nil {
+		return false, err
+	}
+	return ledgerID < counter.Next && (ledgerID >= record.Era || slices.Contains(record.ConsultedBookieIds, bookieID)), nil
 }

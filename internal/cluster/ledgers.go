@@ -9,10 +9,12 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// SetLedger is the compare-and-swap of a ledger's record. It fails with metadata.ErrConflict unless the stored record
-// is that ledger's. The version alone cannot tell: a ledger that is given the same id again starts at version 0 again.
+// SetLedger replaces a ledger's record by compare-and-swap on version. It also fails with
+// metadata.ErrConflict if the stored record is gone or has another identity. The version alone is not enough:
+// if a rollback lets the id be used again, the new ledger's record counts its versions from 0 too.
 func SetLedger(ctx context.Context, store metadata.Store, record *recordsv1.Ledger, version int64) error {
-	path, stored := Ledgers.Path(record.Id), &recordsv1.Ledger{}
+	path := Ledgers.Path(record.Id)
+	stored := &recordsv1.Ledger{}
 	_, err := Get(ctx, store, path, stored)
 	if err == nil && stored.Identity == record.Identity {
 		_, err = store.Commit(ctx, metadata.Set(path, Encode(record), version))

@@ -7,22 +7,25 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// Reads is for a caller who may acknowledge a change, or free something because of one, that it has only read.
-// Whoever committed that change may have died before the bookies' journal had it. A commit needs no Reads,
-// since it waits for the journal by itself, even if it is refused.
+// Reads lets a caller wait until what it has read from the metadata is in the bookies' journal. The caller
+// must do so before it acknowledges a change that it has only read, or frees data because of one: the client
+// that committed the change may have died before journalling it, and a restore would then undo it. A caller
+// that goes on to commit needs no Reads, since a commit waits for the journal even if it is refused.
 type Reads struct {
 	store metadata.Store
-	// replaced is closed once the metadata that was read may have been replaced.
+	// replaced is closed once the metadata may have been rolled back since BeginReads. It is nil for a store
+	// without a journal.
 	replaced <-chan struct{}
-	err      error
+	// err is the failure of BeginReads, which AwaitJournal returns.
+	err error
 }
 
-// journalled is a store that has a journal.
+// journalled is implemented by journal.Store, which this package cannot import.
 type journalled interface {
 	Checked(context.Context) (<-chan struct{}, error)
 }
 
-// BeginReads comes before the reads.
+// BeginReads returns a Reads that covers the reads made on store after this call.
 func BeginReads(ctx context.Context, store metadata.Store) Reads {
 	r := Reads{store: store}
 	if store, ok := store.(journalled); ok {
@@ -31,17 +34,19 @@ func BeginReads(ctx context.Context, store metadata.Store) Reads {
 	return r
 }
 
-// AwaitJournal returns once the bookies hold every change that the store has shown since BeginReads.
+// AwaitJournal returns once the bookies hold every change that the caller has read since BeginReads.
 func (r Reads) AwaitJournal(ctx context.Context) error {
 	if r.err != nil {
 		return r.err
 	}
+	// An empty commit does nothing but wait for the journal.
 	if _, err := r.store.Commit(ctx); err != nil {
 		return err
 	}
 	select {
-	// A rollback may have undone a change that had not reached the bookies, and left no sign.
 	case <-r.replaced:
+		// A rollback may have undone a change that was read but had not reached the bookies. No check would
+		// notice.
 		return fmt.Errorf("%w: the connection to the metadata store was lost after the read", metadata.ErrOutcomeUnknown)
 	default:
 		return nil

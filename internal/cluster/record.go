@@ -1,5 +1,3 @@
-// Package cluster lays out a cluster in the metadata store: its identity, its
-// ids, its bookies, and the encoding of every record.
 package cluster
 
 import (
@@ -15,10 +13,12 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// A record carries the oldest format version whose programs understand it, so that an older program refuses it and
-// never misreads it. The version of the record at IdentityPath is the cluster's, and nothing newer may be written.
+// Each record carries the oldest format version whose programs understand it, so that an older program
+// refuses the record and never misreads it. The version of the record at IdentityPath is the cluster's
+// format, and no record of a newer format may be written.
 const (
-	// FormatVersion is the version of a record that has nothing of a later format.
+	// FormatVersion is the first format. A record keeps this version unless it uses something from a later
+	// one.
 	FormatVersion = 1
 	// Format2 adds the journal, the identities of ledgers and the records of their deletion.
 	Format2 = 2
@@ -29,14 +29,14 @@ const (
 // ErrBadRecord means that a stored record cannot be understood.
 var ErrBadRecord = errors.New("unreadable record")
 
-// Record is a stored message.
+// Record is a protobuf message that is stored with a format version.
 type Record interface {
 	proto.Message
 	GetFormatVersion() uint32
 }
 
-// Encode panics on a record without a version or with invalid UTF-8: input is
-// validated before it gets into one.
+// Encode returns the stored form of a record. It panics if the record has no format version or has invalid
+// UTF-8. Either is a bug, since input is validated before it is put in a record.
 func Encode(record Record) []byte {
 	data, err := proto.Marshal(record)
 	if err != nil || record.GetFormatVersion() == 0 {
@@ -45,7 +45,8 @@ func Encode(record Record) []byte {
 	return data
 }
 
-// Decode refuses a format version that this program does not know.
+// Decode parses a stored record. It fails with ErrBadRecord if the data is malformed, or has a format version
+// that this program does not know.
 func Decode(data []byte, record Record) error {
 	if err := proto.Unmarshal(data, record); err != nil {
 		return fmt.Errorf("%w: %w", ErrBadRecord, err)
@@ -56,7 +57,7 @@ func Decode(data []byte, record Record) error {
 	return nil
 }
 
-// Get reads the record at p and returns the node's version.
+// Get reads the record at p and returns the node's version. The read may be stale.
 func Get(ctx context.Context, store metadata.Store, p string, record Record) (int64, error) {
 	node, err := store.Get(ctx, p)
 	if err != nil {
@@ -68,7 +69,7 @@ func Get(ctx context.Context, store metadata.Store, p string, record Record) (in
 	return node.Version, nil
 }
 
-// GetLatest is Get that sees every commit made before the call.
+// GetLatest is like Get, but sees every commit made before the call.
 func GetLatest(ctx context.Context, store metadata.Store, p string, record Record) (int64, error) {
 	if err := store.Sync(ctx); err != nil {
 		return 0, err
@@ -76,7 +77,8 @@ func GetLatest(ctx context.Context, store metadata.Store, p string, record Recor
 	return Get(ctx, store, p, record)
 }
 
-// Commit is store.Commit that makes the missing parents of created nodes.
+// Commit commits ops, and creates any missing parent directories of the nodes that they create. It fails with
+// metadata.ErrConflict if Tree.Prune keeps removing a parent before ops can be committed.
 func Commit(ctx context.Context, store metadata.Store, ops ...metadata.Op) error {
 	for range ops {
 		_, err := store.Commit(ctx, ops...)
@@ -90,18 +92,19 @@ func Commit(ctx context.Context, store metadata.Store, ops ...metadata.Op) error
 		}
 	}
 	_, err := store.Commit(ctx, ops...)
-	if failed, ok := errors.AsType[*metadata.OpError](err); ok && errors.Is(err, metadata.ErrNotFound) && ops[failed.Index].Kind == metadata.OpCreate {
+	failed, ok := errors.AsType[*metadata.OpError](err)
+	if ok && errors.Is(err, metadata.ErrNotFound) && ops[failed.Index].Kind == metadata.OpCreate {
 		return fmt.Errorf("the parent of %q was pruned: %w", failed.Path, metadata.ErrConflict)
 	}
 	return err
 }
 
-// QuorumRecord is the stored form of q.
+// QuorumRecord returns the stored form of q.
 func QuorumRecord(q fencing.Quorum) *recordsv1.Quorum {
 	return &recordsv1.Quorum{Ensemble: uint32(q.Ensemble), Write: uint32(q.Write), Ack: uint32(q.Ack)}
 }
 
-// QuorumOf undoes QuorumRecord. A nil record gives the zero Quorum.
+// QuorumOf reads a stored quorum. A nil record gives the zero Quorum.
 func QuorumOf(record *recordsv1.Quorum) fencing.Quorum {
 	return fencing.Quorum{Ensemble: int(record.GetEnsemble()), Write: int(record.GetWrite()), Ack: int(record.GetAck())}
 }

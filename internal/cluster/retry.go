@@ -10,12 +10,12 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// retryPatience bounds Retry.
+// retryPatience is how long Retry keeps trying.
 const retryPatience = 10 * time.Second
 
-// Retry repeats attempt while it ends in a conflict or a lost reply. Each
-// attempt must read again and judge by what it finds: an earlier one may have
-// landed, or may land yet.
+// Retry repeats attempt, with backoff, while it fails with a conflict or an unknown outcome. Each attempt
+// must read the metadata again and decide from what it finds, because an earlier attempt may have been
+// committed, or may still be.
 func Retry[T any](ctx context.Context, attempt func() (T, error)) (T, error) {
 	pauses := &backoff.ExponentialBackOff{
 		InitialInterval: time.Millisecond, RandomizationFactor: 1, Multiplier: 2, MaxInterval: 100 * time.Millisecond,

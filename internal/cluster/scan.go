@@ -9,10 +9,12 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// Visit is called concurrently. A later image of a path replaces an earlier one.
+// Visit receives the image of a node: its path and data. It may be called concurrently. If it gets two images
+// of one path, the later replaces the earlier.
 type Visit func(*recordsv1.NodeImage) error
 
-// Scan visits a tree's nodes, each as it is when its turn comes.
+// Scan visits every record of a tree, and stops at the first error. Each record is read at a different
+// moment, so together they need not be consistent.
 func (t Tree) Scan(ctx context.Context, store metadata.Store, visit Visit) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
@@ -25,19 +27,23 @@ func (t Tree) Scan(ctx context.Context, store metadata.Store, visit Visit) error
 	return cmp.Or(context.Cause(ctx), err)
 }
 
-// VisitChildren visits the nodes directly below a directory, which may be missing.
+// VisitChildren visits the nodes directly below a directory. A missing directory counts as empty.
 func VisitChildren(ctx context.Context, store metadata.Store, dir string, visit Visit) error {
 	names, err := store.Children(ctx, dir)
 	if errors.Is(err, metadata.ErrNotFound) {
 		return nil
+	} else if err != nil {
+		return err
 	}
-	for i := 0; err == nil && i < len(names); i++ {
-		err = VisitNode(ctx, store, dir+"/"+names[i], visit)
+	for _, name := range names {
+		if err := VisitNode(ctx, store, dir+"/"+name, visit); err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
 }
 
-// VisitNode passes over a node that is gone.
+// VisitNode visits the node at path, or does nothing if there is none.
 func VisitNode(ctx context.Context, store metadata.Store, path string, visit Visit) error {
 	node, err := store.Get(ctx, path)
 	if errors.Is(err, metadata.ErrNotFound) {

@@ -12,7 +12,8 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// Tree is a directory of records by id, nested so that no listing passes 4,096 names.
+// Tree is the root of a set of records that are keyed by id. The id's hex digits are split over nested
+// directories, so that no listing has more than 4,096 names.
 type Tree string
 
 // The trees of a cluster.
@@ -25,29 +26,30 @@ const (
 	Logs       Tree = "/logs"
 	// DeletedLedgers has a record for each deleted ledger with an identity, until no bookie can hold a copy.
 	DeletedLedgers Tree = "/deleted-ledgers"
-	// These two mark the segments that have extents to merge, or a retention policy.
+	// Unmerged and Retained are work lists, with an empty node for each segment that has extents to merge, or
+	// that has a retention policy.
 	Unmerged Tree = "/unmerged"
 	Retained Tree = "/retained"
 )
 
-// The roots of the two indexes of names.
+// The roots of the indexes that map the names of segments and logs to their head ids.
 const (
 	SegmentNames = "/segment-names"
 	LogNames     = "/log-names"
 )
 
-// Trees is all of them.
+// Trees lists every Tree above.
 var Trees = []Tree{Ledgers, Segments, ChainPages, IndexPages, Intents, Logs, Unmerged, Retained, DeletedLedgers}
 
 const idDigits = 16
 
-// Path is where the record of id lives.
+// Path returns the path of the record with an id.
 func (t Tree) Path(id uint64) string {
 	hex := fmt.Sprintf("%0*x", idDigits, id)
 	return strings.Join([]string{string(t), hex[:7], hex[7:10], hex[10:13], hex[13:]}, "/")
 }
 
-// ID undoes Path. It reports false for any other node.
+// ID returns the id of the record at path. It reports false if path is not that of a record in t.
 func (t Tree) ID(path string) (uint64, bool) {
 	hex, inside := strings.CutPrefix(path, string(t)+"/")
 	if !inside {
@@ -61,6 +63,7 @@ func (t Tree) ID(path string) (uint64, bool) {
 func (t Tree) List(ctx context.Context, store metadata.Store, after uint64, limit int) ([]uint64, error) {
 	var ids []uint64
 	afterHex := fmt.Sprintf("%0*x", idDigits, after)
+	// walk lists dir, whose path spells the hex digits in prefix.
 	var walk func(dir, prefix string) error
 	walk = func(dir, prefix string) error {
 		names, err := store.Children(ctx, dir)
@@ -68,7 +71,8 @@ func (t Tree) List(ctx context.Context, store metadata.Store, after uint64, limi
 			return nil
 		}
 		for i := 0; err == nil && i < len(names) && len(ids) < limit; i++ {
-			switch hex := prefix + names[i]; {
+			hex := prefix + names[i]
+			switch {
 			case len(hex) < idDigits && hex >= afterHex[:len(hex)]:
 				err = walk(dir+"/"+names[i], hex)
 			case len(hex) == idDigits && hex > afterHex:
@@ -85,12 +89,14 @@ func (t Tree) List(ctx context.Context, store metadata.Store, after uint64, limi
 	return ids, nil
 }
 
-// Each visits every id, some at a time. It goes on past failures, and returns the first.
+// Each calls visit for every id in the tree, with up to parallel calls at once. It goes on after a visit
+// fails, and returns the first such failure along with any failure to list the tree.
 func (t Tree) Each(ctx context.Context, store metadata.Store, parallel int, visit func(id uint64) error) error {
 	const page = 1024
 	var visits errgroup.Group
 	visits.SetLimit(parallel)
-	for after := uint64(0); ; {
+	var after uint64
+	for {
 		ids, err := t.List(ctx, store, after, page)
 		for _, id := range ids {
 			visits.Go(func() error { return visit(id) })
@@ -102,7 +108,8 @@ func (t Tree) Each(ctx context.Context, store metadata.Store, parallel int, visi
 	}
 }
 
-// Prune removes the directories that have become empty. Commit makes them again if need be.
+// Prune removes the tree's lowest directories once they are empty. Commit creates one again when it is
+// needed.
 func (t Tree) Prune(ctx context.Context, store metadata.Store) error {
 	var prune func(dir string, depth int) error
 	prune = func(dir string, depth int) error {

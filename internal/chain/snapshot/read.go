@@ -12,14 +12,16 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// closeTimeout bounds what a reader spends on tidying up. Tidy does the rest.
+// closeTimeout limits how long Read spends on closing its snapshot. Tidy removes whatever is left.
 const closeTimeout = 5 * time.Second
 
-func lockOf(store metadata.Store) coord.Lock { return coord.Lock{Store: store, Path: "/cut-lock"} }
+func readerLock(store metadata.Store) coord.Lock { return coord.Lock{Store: store, Path: "/cut-lock"} }
 
-// Read visits the nodes of one cut. It waits for any other reader.
+// Read visits every head and chain page as it was at one moment. A node that changes meanwhile may be visited
+// twice, and the later image counts; that image is Absent if the node did not exist at the moment. Only one
+// snapshot is read at a time, so Read waits for any other reader.
 func Read(ctx context.Context, store metadata.Store, visit cluster.Visit) error {
-	hold, err := lockOf(store).Lock(ctx)
+	hold, err := readerLock(store).Lock(ctx)
 	if err != nil {
 		return err
 	}
@@ -27,19 +29,24 @@ func Read(ctx context.Context, store metadata.Store, visit cluster.Visit) error 
 	defer func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeTimeout)
 		defer cancel()
-		_ = closeCut(ctx, store, hold)
+		_ = closeSnapshot(ctx, store, hold)
 	}()
+
 	return hold.During(ctx, func(ctx context.Context) error {
-		if err := closeCut(ctx, store, hold); err != nil {
+		// An earlier reader may have died with its snapshot open.
+		if err := closeSnapshot(ctx, store, hold); err != nil {
 			return err
 		}
-		opened, err := setMarker(ctx, store, hold, true)
+		opened, err := setFlag(ctx, store, hold, true)
 		for i := 0; err == nil && i < len(trees); i++ {
 			err = trees[i].Scan(ctx, store, visit)
 		}
-		if err = cmp.Or(err, store.Sync(ctx)); err != nil {
+		syncErr := store.Sync(ctx)
+		if err := cmp.Or(err, syncErr); err != nil {
 			return err
 		}
+
+		// The saved images replace what the scan read of the nodes that have changed.
 		err = images.Scan(ctx, store, func(stored *recordsv1.NodeImage) error {
 			image := &recordsv1.NodeImage{}
 			if err := cluster.Decode(stored.Data, image); err != nil {
@@ -47,36 +54,44 @@ func Read(ctx context.Context, store metadata.Store, visit cluster.Visit) error 
 			}
 			return visit(image)
 		})
-		if err == nil {
-			_, err = store.Commit(ctx, opened.check())
+		if err != nil {
+			return err
 		}
+		// The snapshot is valid only if the flag has stayed open throughout.
+		_, err = store.Commit(ctx, opened.check())
 		return err
 	})
 }
 
-func setMarker(ctx context.Context, store metadata.Store, hold *coord.Hold, open bool) (marker, error) {
-	return cluster.Retry(ctx, func() (marker, error) {
-		seen, err := readMarker(ctx, store)
+// setFlag opens or closes the flag, and returns its new state. hold is the caller's hold on the reader's
+// lock.
+func setFlag(ctx context.Context, store metadata.Store, hold *coord.Hold, open bool) (flag, error) {
+	return cluster.Retry(ctx, func() (flag, error) {
+		seen, err := readFlag(ctx, store)
 		if err != nil || seen.open == open {
 			return seen, err
 		}
 		record := cluster.Encode(&recordsv1.CutMarker{FormatVersion: seen.format, Open: open})
 		_, err = store.Commit(ctx, hold.Check(), metadata.Set(cluster.CutPath, record, seen.version))
-		return marker{open, seen.version + 1, seen.format}, err
+		return flag{open, seen.version + 1, seen.format}, err
 	})
 }
 
-func closeCut(ctx context.Context, store metadata.Store, hold *coord.Hold) error {
-	if _, err := setMarker(ctx, store, hold, false); err != nil {
+// closeSnapshot closes the flag and deletes the saved images.
+func closeSnapshot(ctx context.Context, store metadata.Store, hold *coord.Hold) error {
+	if _, err := setFlag(ctx, store, hold, false); err != nil {
 		return err
 	}
-	return cmp.Or(images.Each(ctx, store, cluster.ParallelReads, func(id uint64) error {
+	deleteErr := images.Each(ctx, store, cluster.ParallelReads, func(id uint64) error {
 		_, err := store.Commit(ctx, hold.Check(), metadata.Delete(images.Path(id), metadata.AnyVersion))
 		return err
-	}), images.Prune(ctx, store))
+	})
+	pruneErr := images.Prune(ctx, store)
+	return cmp.Or(deleteErr, pruneErr)
 }
 
-// Tidy closes the cut of a reader that has died.
+// Tidy closes a snapshot whose reader has died, and deletes its images. It does nothing while a reader holds
+// the lock.
 func Tidy(ctx context.Context, store metadata.Store) error {
 	record := &recordsv1.CutMarker{}
 	if _, err := cluster.Get(ctx, store, cluster.CutPath, record); err != nil && !errors.Is(err, metadata.ErrNotFound) {
@@ -85,12 +100,12 @@ func Tidy(ctx context.Context, store metadata.Store) error {
 	if left, err := images.List(ctx, store, 0, 1); err != nil || len(left) == 0 && !record.Open {
 		return err
 	}
-	hold, err := lockOf(store).TryLock(ctx)
+	hold, err := readerLock(store).TryLock(ctx)
 	if errors.Is(err, coord.ErrHeld) {
 		return nil
 	} else if err != nil {
 		return err
 	}
 	defer hold.Abandon()
-	return closeCut(ctx, store, hold)
+	return closeSnapshot(ctx, store, hold)
 }

@@ -1,8 +1,13 @@
 // Package snapshot reads all heads and chain pages as they were at one moment, while they go on changing.
+// Package backup calls Read, and all code that changes a head or a chain page goes through a Committer.
 //
-// That moment is the commit that opens a marker. Every change of such a node checks
-// the marker's version, and while it is open, first leaves an image of the node as it
-// was. So a node is either unchanged since the moment, or has an image.
+// It works by copy-on-write. Read opens the snapshot flag, a node at cluster.CutPath, and that commit is the
+// snapshot's moment. Every change checks the flag's version in its transaction. While the flag is open, a
+// change first saves an image of each node as it was. So a node either is unchanged since the moment, or has
+// an image.
+//
+// Stored paths and records call a snapshot a "cut". The snapshots of package journal are a separate
+// mechanism.
 package snapshot
 
 import (
@@ -17,51 +22,59 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// images has each under the id of its node. The trees share one counter of ids.
+// images holds each saved image under the id of its node. Heads and chain pages draw their ids from one
+// counter, so the ids cannot collide.
 const images cluster.Tree = "/cut-images"
 
-// trees are the nodes of a cut.
+// trees hold the records that a snapshot covers.
 var trees = []cluster.Tree{cluster.Segments, cluster.Logs, cluster.ChainPages}
 
-// marker is closed at version 0.
-type marker struct {
+// flag is the snapshot flag as it was read at one version. The zero value matches a flag that has just been
+// created: closed, at version 0.
+type flag struct {
 	open    bool
 	version int64
-	// format keeps programs from changing heads that would not journal the change.
+	// format is the record's format version, which every write must preserve. At format 2 it stops older
+	// programs, which would not journal their changes, from changing heads.
 	format uint32
 }
 
-func (m marker) check() metadata.Op { return metadata.Check(cluster.CutPath, m.version) }
+func (f flag) check() metadata.Op { return metadata.Check(cluster.CutPath, f.version) }
 
-func readMarker(ctx context.Context, store metadata.Store) (marker, error) {
+// readFlag returns the latest flag, and creates it if it is missing.
+func readFlag(ctx context.Context, store metadata.Store) (flag, error) {
 	record := &recordsv1.CutMarker{}
 	version, err := cluster.GetLatest(ctx, store, cluster.CutPath, record)
 	if errors.Is(err, metadata.ErrNotFound) {
-		if _, err = store.Commit(ctx, cluster.CreateCutMarker(cluster.FormatVersion)); errors.Is(err, metadata.ErrExists) {
+		_, err = store.Commit(ctx, cluster.CreateCutMarker(cluster.FormatVersion))
+		if errors.Is(err, metadata.ErrExists) {
 			err = metadata.ErrConflict
 		}
 	}
-	return marker{record.Open, version, record.FormatVersion}, err
+	return flag{record.Open, version, record.FormatVersion}, err
 }
 
-// Committer is the only way to change a head or a chain page. It is safe for concurrent use.
+// Committer commits changes to heads and chain pages. Every such change must go through one, or a snapshot
+// that is being read would be inconsistent. It is safe for concurrent use.
 type Committer struct {
 	Store metadata.Store
-	// seen may be out of date, which a commit's check then shows.
-	seen atomic.Pointer[marker]
+	// seen caches the flag. It may be stale: each commit checks the flag's version, and reads the flag again
+	// if that check fails.
+	seen atomic.Pointer[flag]
 }
 
-// Commit is cluster.Commit. It costs no extra round trip unless a cut is being read.
+// Commit is like cluster.Commit, but first saves images of the nodes in ops if a snapshot is being read.
+// Otherwise it costs no extra round trip.
 func (c *Committer) Commit(ctx context.Context, ops ...metadata.Op) error {
 	const attempts = 3
 	for range attempts {
-		var seen marker
+		var seen flag
 		if latest := c.seen.Load(); latest != nil {
 			seen = *latest
 		}
 		var err error
 		for i := 0; seen.open && err == nil && i < len(ops); i++ {
-			err = c.preserve(ctx, seen, ops[i].Path)
+			err = c.saveImage(ctx, seen, ops[i].Path)
 		}
 		if err == nil {
 			err = cluster.Commit(ctx, c.Store, append(slices.Clip(ops), seen.check())...)
@@ -69,7 +82,10 @@ func (c *Committer) Commit(ctx context.Context, ops ...metadata.Op) error {
 		if failed, ok := errors.AsType[*metadata.OpError](err); !ok || failed.Path != cluster.CutPath {
 			return err
 		}
-		if seen, err = readMarker(ctx, c.Store); err != nil {
+
+		// The flag has changed since it was cached.
+		seen, err = readFlag(ctx, c.Store)
+		if err != nil {
 			return err
 		}
 		c.seen.Store(&seen)
@@ -77,15 +93,19 @@ func (c *Committer) Commit(ctx context.Context, ops ...metadata.Op) error {
 	return fmt.Errorf("backups keep starting: %w", metadata.ErrConflict)
 }
 
-// preserve may read a stale node, but none older than the marker that it has seen. One that is newer has an image already.
-func (c *Committer) preserve(ctx context.Context, seen marker, path string) error {
+// saveImage saves the node at path as it is now, unless it is no head or chain page, or already has an image.
+// A plain read is enough. It cannot return a version from before the flag was opened, because this client has
+// seen the open flag. And if the node has changed since then, the client that changed it has saved the image
+// first.
+func (c *Committer) saveImage(ctx context.Context, seen flag, path string) error {
 	for _, tree := range trees {
 		id, ok := tree.ID(path)
 		if !ok {
 			continue
 		}
 		node, err := c.Store.Get(ctx, path)
-		image := &recordsv1.NodeImage{FormatVersion: cluster.FormatVersion, Path: path, Data: node.Data, Absent: errors.Is(err, metadata.ErrNotFound)}
+		absent := errors.Is(err, metadata.ErrNotFound)
+		image := &recordsv1.NodeImage{FormatVersion: cluster.FormatVersion, Path: path, Data: node.Data, Absent: absent}
 		if err == nil || image.Absent {
 			err = cluster.Commit(ctx, c.Store, seen.check(), metadata.Create(images.Path(id), cluster.Encode(image)))
 		}

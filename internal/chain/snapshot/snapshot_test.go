@@ -60,7 +60,7 @@ func (s *interrupted) Children(ctx context.Context, path string) ([]string, erro
 	return s.Store.Children(ctx, path)
 }
 
-func TestCutIsOneMomentWhateverChangesDuringIt(t *testing.T) {
+func TestSnapshotIsOneMomentWhateverChangesDuringIt(t *testing.T) {
 	inproc.OnBothStores(t, 1, func(t *testing.T, c *inproc.Cluster) {
 		ctx := harness.Context(t)
 		client, err := tier2.Dial(ctx, []string{c.Nodes[0].Config.Address}, tier2.Options{})
@@ -106,7 +106,7 @@ func TestCutIsOneMomentWhateverChangesDuringIt(t *testing.T) {
 	})
 }
 
-func TestCutOfADeadReaderIsClosed(t *testing.T) {
+func TestSnapshotOfADeadReaderIsClosed(t *testing.T) {
 	ctx, c := harness.Context(t), inproc.Start(t, 0)
 	changes := &snapshot.Committer{Store: c.Metadata}
 	create := func(id uint64) { require.NoError(t, changes.Commit(ctx, metadata.Create(cluster.Logs.Path(id), nil))) }

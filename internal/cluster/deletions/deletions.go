@@ -1,8 +1,11 @@
-// Package deletions removes the records of deleted ledgers, once no bookie needs them.
+// Package deletions removes deletion records once no bookie needs them. A server runs it as a background
+// task.
 //
-// A bookie that missed a deletion frees the ledger only on such a record. Any bookie may hold a copy, also
-// one that the ledger's record no longer named, and a copy may still be on its way to one. So a record
-// goes only after every bookie that is not decommissioned has a tombstone, which refuses late copies too.
+// Deleting a ledger leaves a deletion record in cluster.DeletedLedgers, and a bookie that missed the deletion
+// frees its copy only on finding that record. Any bookie may hold a copy, even one that the ledger's
+// ensembles no longer named, and a copy may still be in flight. So a deletion record is removed only after
+// every bookie that is not decommissioned has stored a tombstone for the ledger. The tombstone also makes the
+// bookie refuse late copies.
 package deletions
 
 import (
@@ -27,34 +30,39 @@ import (
 const (
 	// batchRecords is how many records one transaction removes.
 	batchRecords = 256
-	// parallelCalls is for each bookie, which then stores many tombstones with one sync.
+	// parallelCalls is the number of concurrent deletions on each bookie, which lets their tombstones share a
+	// sync.
 	parallelCalls   = 64
 	parallelBookies = 8
 	callTimeout     = 10 * time.Second
 )
 
-// Remover may crash anywhere, and several may run side by side.
+// Remover removes deletion records. It is safe to crash at any point, and to run on several servers at once.
 type Remover struct {
 	Metadata  metadata.Store
 	ClusterID string
 	Bookies   *rpc.Pool
 }
 
-// Remove makes one pass. While a bookie is down it keeps the records, which is no failure.
+// Remove makes one pass over the deletion records. If a bookie is down it stops and keeps the remaining
+// records, which is not an error. It skips records that it cannot decode, and reports one of them at the end.
 func (r Remover) Remove(ctx context.Context) error {
-	var damage error
-	for after := uint64(0); ; {
+	var badRecord error
+	var after uint64
+	for {
 		ids, err := cluster.DeletedLedgers.List(ctx, r.Metadata, after, batchRecords)
 		if err != nil || len(ids) == 0 {
-			return errors.Join(damage, err)
+			return errors.Join(badRecord, err)
 		}
-		switch err := r.removeBatch(ctx, ids); {
+		err = r.removeBatch(ctx, ids)
+		switch {
 		case errors.Is(err, errBookieDown):
-			return damage
+			return badRecord
 		case errors.Is(err, cluster.ErrBadRecord):
-			damage = err
-		// A record that is missing was removed by another Remover. The next pass takes the rest of its batch.
-		case err != nil && !errors.Is(err, metadata.ErrNotFound):
+			badRecord = err
+		case errors.Is(err, metadata.ErrNotFound):
+			// Another Remover has removed one of the records. The next pass handles the rest of this batch.
+		case err != nil:
 			return err
 		}
 		after = ids[len(ids)-1]
@@ -63,7 +71,8 @@ func (r Remover) Remove(ctx context.Context) error {
 
 var errBookieDown = errors.New("a bookie is down")
 
-// removeBatch leaves the records that it cannot decode, and reports one of them at the end.
+// removeBatch deletes the ledgers on every bookie, and then removes their deletion records in one
+// transaction. It leaves the records that it cannot decode, and returns the error of one of them.
 func (r Remover) removeBatch(ctx context.Context, ids []uint64) error {
 	bookies, err := roster.List(ctx, r.Metadata)
 	if err != nil {
@@ -73,14 +82,16 @@ func (r Remover) removeBatch(ctx context.Context, ids []uint64) error {
 	if slices.ContainsFunc(bookies, func(b roster.Bookie) bool { return b.Registration == nil }) {
 		return errBookieDown
 	}
+
 	var requests []*bookiev1.DeleteRequest
 	var removals []metadata.Op
-	var damage error
+	var badRecord error
 	for _, id := range ids {
-		path, record := cluster.DeletedLedgers.Path(id), &recordsv1.DeletedLedger{}
+		path := cluster.DeletedLedgers.Path(id)
+		record := &recordsv1.DeletedLedger{}
 		version, err := cluster.Get(ctx, r.Metadata, path, record)
 		if errors.Is(err, cluster.ErrBadRecord) {
-			damage = err
+			badRecord = err
 			continue
 		} else if err != nil {
 			return err
@@ -89,26 +100,29 @@ func (r Remover) removeBatch(ctx context.Context, ids []uint64) error {
 		removals = append(removals, metadata.Delete(path, version))
 	}
 	if len(removals) == 0 {
-		return damage
+		return badRecord
 	}
-	// One check is enough to show that the records came from this cluster's store, and that it may collect.
+
+	// Checking one record together with the permit is enough to show that the whole batch came from this
+	// cluster's metadata, and that collection is not on hold.
 	if err := cluster.MayCollect(ctx, r.Metadata, r.ClusterID, metadata.Check(removals[0].Path, removals[0].Version)); err != nil {
 		return err
 	}
 	var calls errgroup.Group
 	calls.SetLimit(parallelBookies)
 	for _, b := range bookies {
-		calls.Go(func() error { return r.tell(ctx, b, requests) })
+		calls.Go(func() error { return r.deleteOn(ctx, b, requests) })
 	}
 	if err := calls.Wait(); err != nil {
 		return err
 	}
 	_, err = r.Metadata.Commit(ctx, removals...)
-	return errors.Join(damage, err)
+	return errors.Join(badRecord, err)
 }
 
-// tell returns nil once a bookie cannot hold a copy of any of the ledgers.
-func (r Remover) tell(ctx context.Context, b roster.Bookie, requests []*bookiev1.DeleteRequest) error {
+// deleteOn sends the deletions to one bookie. It returns nil once the bookie has none of the ledgers, and
+// will refuse any copy that arrives later.
+func (r Remover) deleteOn(ctx context.Context, b roster.Bookie, requests []*bookiev1.DeleteRequest) error {
 	conn, err := r.Bookies.Get(b.Address)
 	if err != nil {
 		return err
@@ -121,7 +135,8 @@ func (r Remover) tell(ctx context.Context, b roster.Bookie, requests []*bookiev1
 		calls.Go(func() error {
 			_, err := bookiev1.NewBookieServiceClient(conn).Delete(ctx, request)
 			switch status.Code(err) {
-			// A bookie that has another ledger under the id refuses this one for good.
+			// AlreadyExists means that the bookie has a ledger with the same id but another identity, which
+			// makes it refuse the deleted ledger for good.
 			case codes.OK, codes.AlreadyExists:
 				return nil
 			case codes.Unavailable, codes.DeadlineExceeded:

@@ -17,7 +17,7 @@ import (
 )
 
 // start has a ledger on its first node. The other two are in another pool, so no record names them.
-// It takes three for the metadata to change while one is down.
+// There are three because the journal needs two bookies for the metadata to change while one is down.
 func start(t *testing.T) (*inproc.Cluster, *ledger.Client, *ledger.Writer) {
 	t.Parallel()
 	c := inproc.Start(t, 1)

@@ -1,4 +1,6 @@
-// Package roster is the cluster's bookies: their lasting records, and the group of those that run.
+// Package roster lists and updates the cluster's bookies. A bookie has a permanent record, and while it runs
+// also a registration in a coord group that ends with its session. Bookies write both; ledger clients,
+// repair, the journal and the operators' tools read them.
 package roster
 
 import (
@@ -19,23 +21,25 @@ import (
 // ErrUnknown means that no bookie has ever joined under an id.
 var ErrUnknown = errors.New("no such bookie")
 
-// Live has a member for each running bookie, named by its id, with a Registration.
+// Live returns the coord group of running bookies. Each group member is named by its bookie's id, and has a
+// Registration as its data.
 func Live(store metadata.Store) coord.Group { return coord.Group{Store: store, Path: "/live"} }
 
 // Bookie is what the metadata store knows of a bookie.
 type Bookie struct {
 	*recordsv1.Bookie
-	// Registration is nil for a bookie without a session. Either way it lags
-	// behind the truth by up to a session timeout.
+	// Registration is nil if the bookie has no session with the metadata store. It is only a hint of whether
+	// the bookie runs, and can be wrong for up to a session timeout.
 	Registration *recordsv1.Registration
 }
 
-// IsLeaving reports whether no ledger should name the bookie.
+// IsLeaving reports whether the bookie is draining or decommissioned, so that no ledger should be kept on it.
 func (b Bookie) IsLeaving() bool {
 	return b.Mode == cluster.Draining || b.Mode == cluster.Decommissioned
 }
 
-// RegistrationIn returns nil if the bookie is not among members.
+// RegistrationIn returns a bookie's registration, or nil if it has none. members are those of the Live group,
+// sorted by name.
 func RegistrationIn(members []coord.Member, id string) (*recordsv1.Registration, error) {
 	i, found := slices.BinarySearchFunc(members, id, func(m coord.Member, id string) int { return strings.Compare(m.Name, id) })
 	if !found {
@@ -66,14 +70,21 @@ func List(ctx context.Context, store metadata.Store) ([]Bookie, error) {
 			return err
 		})
 	}
-	err = group.Wait()
-	for i := 0; err == nil && i < len(bookies); i++ {
-		bookies[i].Registration, err = RegistrationIn(members, bookies[i].Id)
+	if err := group.Wait(); err != nil {
+		return bookies, err
 	}
-	return bookies, err
+
+	for i := range bookies {
+		bookies[i].Registration, err = RegistrationIn(members, bookies[i].Id)
+		if err != nil {
+			return bookies, err
+		}
+	}
+	return bookies, nil
 }
 
-// Update applies change to the latest record of a bookie, and stores it unless change returns false.
+// Update applies change to the latest record of a bookie, and stores the result unless change returns false.
+// After a conflict it calls change again on a fresh record.
 func Update(ctx context.Context, store metadata.Store, id string, change func(*recordsv1.Bookie) bool) error {
 	_, err := cluster.Retry(ctx, func() ([]metadata.Result, error) {
 		reads := cluster.BeginReads(ctx, store)

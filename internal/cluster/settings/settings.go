@@ -1,4 +1,6 @@
-// Package settings is what an operator can change for a whole cluster while it runs.
+// Package settings holds the settings that an operator can change for a whole cluster while it runs. Each is
+// stored as text in its own node of the metadata store. The admin service calls Set and Get, and each server
+// follows the changes with a Live.
 package settings
 
 import (
@@ -18,7 +20,7 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// ErrInvalid refuses a name or a value.
+// ErrInvalid means that a setting's name is unknown, or that its value cannot be parsed.
 var ErrInvalid = errors.New("invalid setting")
 
 // Values has a field for each setting.
@@ -28,36 +30,37 @@ type Values struct {
 	RepairRate, ScrubRate      cli.Size
 }
 
-// Defaults hold where neither a flag nor the cluster says otherwise.
+// Defaults are the values that apply unless a server's flag or a stored setting overrides them.
 var Defaults = Values{
 	Repair: true, RepairDelay: cli.Duration(time.Minute), RepairRate: 64 << 20,
 	ScrubInterval: cli.Duration(7 * 24 * time.Hour), ScrubRate: 16 << 20,
 }
 
-// table gives each field its name, parser and meaning.
-func (v *Values) table() *pflag.FlagSet {
-	table := pflag.NewFlagSet("", pflag.ContinueOnError)
-	table.Var(&v.Repair, "repair", "whether lost copies are rebuilt")
-	table.Var(&v.RepairDelay, "repair-delay", "how long a bookie or a writer may be away before it counts as lost")
-	table.Var(&v.RepairRate, "repair-rate", "bytes a second that each server repairs, or 0 for no limit")
-	table.Var(&v.RebalanceRacks, "repair-placement", "whether repair also moves badly placed ledgers")
-	table.Var(&v.ScrubInterval, "scrub-interval", "pause between checks of all checksums, or 0 for none")
-	table.Var(&v.ScrubRate, "scrub-rate", "bytes a second that a scrub reads from each bookie, or 0 for no limit")
-	return table
+// flags binds each field of v to its name and description. The FlagSet serves only as a table of parsers, and
+// never sees a command line.
+func (v *Values) flags() *pflag.FlagSet {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.Var(&v.Repair, "repair", "whether lost copies are rebuilt")
+	flags.Var(&v.RepairDelay, "repair-delay", "how long a bookie or a writer may be away before it counts as lost")
+	flags.Var(&v.RepairRate, "repair-rate", "bytes a second that each server repairs, or 0 for no limit")
+	flags.Var(&v.RebalanceRacks, "repair-placement", "whether repair also moves badly placed ledgers")
+	flags.Var(&v.ScrubInterval, "scrub-interval", "pause between checks of all checksums, or 0 for none")
+	flags.Var(&v.ScrubRate, "scrub-rate", "bytes a second that a scrub reads from each bookie, or 0 for no limit")
+	return flags
 }
 
-func stored(store metadata.Store, name string) coord.Setting {
+func storedSetting(store metadata.Store, name string) coord.Setting {
 	return coord.Setting{Store: store, Path: cluster.SettingsPath + "/" + name}
 }
 
-// Set stores a value as it was typed. An empty one restores the default.
+// Set validates a value, and stores it as the operator typed it. An empty value restores the default.
 func Set(ctx context.Context, store metadata.Store, name, value string) error {
 	const longest = 64
-	table := new(Values).table()
-	setting := table.Lookup(name)
+	flags := new(Values).flags()
+	setting := flags.Lookup(name)
 	if setting == nil {
 		var names []string
-		table.VisitAll(func(known *pflag.Flag) { names = append(names, known.Name) })
+		flags.VisitAll(func(known *pflag.Flag) { names = append(names, known.Name) })
 		return fmt.Errorf("%w %.80q; there are %s", ErrInvalid, name, strings.Join(names, ", "))
 	}
 	if len(value) > longest {
@@ -67,23 +70,27 @@ func Set(ctx context.Context, store metadata.Store, name, value string) error {
 			return fmt.Errorf("%w %s: %w", ErrInvalid, name, err)
 		}
 	}
-	return stored(store, name).Set(ctx, []byte(value))
+	return storedSetting(store, name).Set(ctx, []byte(value))
 }
 
-// Entry describes one setting.
+// Entry describes one setting for display. IsDefault is set if the cluster stores no value for it.
 type Entry struct {
 	Name, Value, Meaning string
 	IsDefault            bool
 }
 
-// Get reads the latest settings, and lists them by name.
-func Get(ctx context.Context, store metadata.Store, values Values) (_ Values, entries []Entry, err error) {
-	values.table().VisitAll(func(setting *pflag.Flag) {
+// Get reads the latest stored settings and applies them on top of values, the defaults. It returns the
+// result, and also an Entry for each setting, sorted by name.
+func Get(ctx context.Context, store metadata.Store, values Values) (Values, []Entry, error) {
+	var entries []Entry
+	var err error
+	values.flags().VisitAll(func(setting *pflag.Flag) {
 		if err != nil {
 			return
 		}
 		var text []byte
-		if text, err = stored(store, setting.Name).Get(ctx); len(text) > 0 {
+		text, err = storedSetting(store, setting.Name).Get(ctx)
+		if len(text) > 0 {
 			err = setting.Value.Set(string(text))
 		}
 		entries = append(entries, Entry{setting.Name, setting.Value.String(), setting.Usage, len(text) == 0})
@@ -91,18 +98,21 @@ func Get(ctx context.Context, store metadata.Store, values Values) (_ Values, en
 	return values, entries, err
 }
 
-// Live follows the settings.
+// Live is a copy of the settings that Run keeps up to date. It is safe for concurrent use.
 type Live struct {
 	defaults Values
 	// loaded is closed once every setting has been read.
-	loaded  chan struct{}
-	mu      sync.Mutex
+	loaded chan struct{}
+
+	mu sync.Mutex
+	// texts has the stored text of each setting that has been read, by name. It is "" for the default.
 	texts   map[string]string
 	current Values
+	// changed is closed and replaced at each change.
 	changed chan struct{}
 }
 
-// NewLive returns a Live for Run to fill.
+// NewLive returns a Live that has no values until Run has read them.
 func NewLive(defaults Values) *Live {
 	return &Live{defaults: defaults, loaded: make(chan struct{}), texts: map[string]string{}, changed: make(chan struct{})}
 }
@@ -110,9 +120,9 @@ func NewLive(defaults Values) *Live {
 // Run watches the store until ctx ends.
 func (l *Live) Run(ctx context.Context, store metadata.Store, log *slog.Logger) {
 	var watching sync.WaitGroup
-	new(Values).table().VisitAll(func(setting *pflag.Flag) {
+	new(Values).flags().VisitAll(func(setting *pflag.Flag) {
 		watching.Go(func() {
-			for text, err := range stored(store, setting.Name).Watch(ctx) {
+			for text, err := range storedSetting(store, setting.Name).Watch(ctx) {
 				if err == nil {
 					err = l.apply(setting.Name, string(text))
 				}
@@ -125,19 +135,25 @@ func (l *Live) Run(ctx context.Context, store metadata.Store, log *slog.Logger) 
 	watching.Wait()
 }
 
-func (l *Live) apply(name, text string) (err error) {
+// apply records the stored text of one setting, and recomputes l.current from the defaults and all texts.
+func (l *Live) apply(name, text string) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	_, known := l.texts[name]
-	l.texts[name], l.current = text, l.defaults
-	complete := true
-	l.current.table().VisitAll(func(setting *pflag.Flag) {
+	_, readBefore := l.texts[name]
+	l.texts[name] = text
+
+	l.current = l.defaults
+	allRead := true
+	var err error
+	l.current.flags().VisitAll(func(setting *pflag.Flag) {
 		text, read := l.texts[setting.Name]
-		if complete = complete && read; text != "" {
+		allRead = allRead && read
+		if text != "" {
 			err = errors.Join(err, setting.Value.Set(text))
 		}
 	})
-	if complete && !known {
+
+	if allRead && !readBefore {
 		close(l.loaded)
 	}
 	close(l.changed)
@@ -145,14 +161,16 @@ func (l *Live) apply(name, text string) (err error) {
 	return err
 }
 
-// Changed is closed at the next change. Take it before Current, so as to miss none.
+// Changed returns a channel that is closed at the next change. Call it before Current, so that a change
+// between the two calls is not missed.
 func (l *Live) Changed() <-chan struct{} {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.changed
 }
 
-// Current waits for the first reading, so that no default overrides an operator.
+// Current returns the settings. It blocks until Run has read every setting once, so that a server that has
+// just started never acts on a default which the operator has overridden.
 func (l *Live) Current(ctx context.Context) (Values, error) {
 	select {
 	case <-l.loaded:
