@@ -16,26 +16,28 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// ErrPositionTaken is a bookie's answer to an entry for whose position it holds another.
+// ErrPositionTaken means that a bookie already holds a different entry at the same position of the journal.
+// Only a rollback makes the metadata store give out a position twice.
 var ErrPositionTaken = errors.New("it holds another entry at that position of the journal")
 
-// Bookies is the JournalService of each bookie, by its id. The simulation has its own.
+// Bookies calls the JournalService of a bookie, given the bookie's id. Remote is the real implementation, and
+// the simulation tests have another.
 type Bookies interface {
 	Store(ctx context.Context, id string, request *bookiev1.StoreJournalRequest) (*bookiev1.StoreJournalResponse, error)
 	Describe(ctx context.Context, id string) (*Description, error)
 	Read(ctx context.Context, id string, request *bookiev1.ReadJournalRequest) (*bookiev1.ReadJournalResponse, error)
 }
 
-// Remote reaches Bookies over gRPC. It is safe for concurrent use.
+// Remote implements Bookies over gRPC. It is safe for concurrent use.
 type Remote struct {
 	Pool *rpc.Pool
-	// Lookup finds a bookie's address. It is asked again after each failure.
+	// Lookup finds a bookie's address. The address is cached until a call to that bookie fails.
 	Lookup func(ctx context.Context, id string) (string, error)
 
 	addresses sync.Map
 }
 
-// AddressesIn is a Lookup in the bookies' records.
+// AddressesIn returns a Remote.Lookup that reads addresses from the bookies' records in store.
 func AddressesIn(store metadata.Store) func(context.Context, string) (string, error) {
 	return func(ctx context.Context, id string) (string, error) {
 		record := &recordsv1.Bookie{}
@@ -59,7 +61,8 @@ func (r *Remote) Read(ctx context.Context, id string, request *bookiev1.ReadJour
 	return callRemote(ctx, r, id, bookiev1.JournalServiceClient.ReadJournal, request)
 }
 
-// callRemote tries twice, since the bookie may have moved, and the end of a connection to its last process shows only in use.
+// callRemote calls a method on a bookie, and tries once more if the bookie is unavailable. The bookie may
+// have a new address, or may have restarted, which the old connection reveals only when it is used.
 func callRemote[Request, Response any](ctx context.Context, r *Remote, id string,
 	method func(bookiev1.JournalServiceClient, context.Context, Request, ...grpc.CallOption) (*Response, error), request Request,
 ) (*Response, error) {
@@ -82,7 +85,7 @@ func callRemote[Request, Response any](ctx context.Context, r *Remote, id string
 	}
 }
 
-// Conn is the connection to a bookie.
+// Conn returns the pooled connection to a bookie.
 func (r *Remote) Conn(ctx context.Context, id string) (*grpc.ClientConn, error) {
 	if address, known := r.addresses.Load(id); known {
 		return r.Pool.Get(address.(string))

@@ -8,15 +8,16 @@ import (
 )
 
 const (
-	// maxMembers is the write quorum of a ledger by default.
+	// maxMembers gives the journal as many copies as a ledger has by default.
 	maxMembers  = 3
 	maxStandbys = 2
 )
 
-// ensemble is the bookies of one generation, and the rules for how many of them count. It does no I/O.
+// ensemble is the bookies of one generation. Its methods are the journal's quorum rules, and do no I/O.
 //
-// A change goes to the members. If two of them fail, the standbys take it in their place. The ensemble is fixed
-// when the generation begins, so metadata that is rolled back names the very bookies that know what came next.
+// A change goes to the members. If too few of them store it, it goes to the standbys too. The ensemble is
+// fixed when the generation begins, so even rolled-back metadata names the bookies that hold the changes it
+// has lost.
 type ensemble struct {
 	members, standbys []protocol.Member
 }
@@ -34,13 +35,15 @@ func (e ensemble) equal(other ensemble) bool {
 	return slices.Equal(e.members, other.members) && slices.Equal(e.standbys, other.standbys)
 }
 
-// ackQuorum is how many members must hold a change: two of three, and all of fewer.
+// ackQuorum returns how many members must hold a change: two, or one if there is only one member.
 func (e ensemble) ackQuorum() int { return min(len(e.members), 2) }
 
-// standbyQuorum is how many of the members and standbys together must hold it otherwise: all but two.
+// standbyQuorum returns how many of the members and standbys together must hold a change that too few members
+// have stored: all but two, and at least two.
 func (e ensemble) standbyQuorum() int { return max(2, len(e.members)+len(e.standbys)-2) }
 
-// missing counts the members and the standbys that are no witnesses: they have not answered, or not from the disk that they had.
+// missing counts the members and the standbys that cannot tell what they have stored: those without a
+// description, and those whose disk is not the incarnation that the ensemble names.
 func (e ensemble) missing(descriptions map[string]*Description) (members, standbys int) {
 	count := func(bookies []protocol.Member) (n int) {
 		for _, b := range bookies {
@@ -53,7 +56,8 @@ func (e ensemble) missing(descriptions map[string]*Description) (members, standb
 	return count(e.members), count(e.standbys)
 }
 
-// isCoveredBy reports whether every acknowledged change is on one of the witnesses: too few others are left to have made a quorum.
+// isCoveredBy reports whether every acknowledged change is on at least one of the described bookies. That
+// holds when the missing bookies are too few to have formed either kind of quorum by themselves.
 func (e ensemble) isCoveredBy(descriptions map[string]*Description) bool {
 	members, standbys := e.missing(descriptions)
 	return members < e.ackQuorum() && (len(e.standbys) == 0 || members+standbys < e.standbyQuorum())

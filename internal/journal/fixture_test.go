@@ -54,7 +54,7 @@ func (f *fixture) bookies() *journal.Remote {
 	return &journal.Remote{Pool: pool, Lookup: func(_ context.Context, id string) (string, error) { return id, nil }}
 }
 
-// client has no bookie of its own, and remembers nothing.
+// client returns a new Store that has no bookie of its own, and has seen no marker yet.
 func (f *fixture) client() *journal.Store { return f.clientOn(f.Metadata) }
 
 func (f *fixture) clientOn(store metadata.Store) *journal.Store {
@@ -115,7 +115,7 @@ func (f *fixture) replay(absent ...*inproc.Node) (names []string) {
 	return names
 }
 
-// refuseStores has a node take no part of the journal from others.
+// refuseStores makes a node refuse the journal entries that other nodes send it.
 func refuseStores(n *inproc.Node) {
 	n.SetHook(inproc.On(func(context.Context, *bookiev1.StoreJournalRequest) error { return errors.New("not now") }))
 }

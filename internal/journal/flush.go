@@ -16,17 +16,18 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// markersKept is how many transactions pass between two deletions of markers.
-const markersKept = 128
+// markerDeletionInterval is how many transactions pass between two deletions of stored markers.
+const markerDeletionInterval = 128
 
-// transaction is an encoded JournalEntry.
+// transaction is an encoded JournalEntry with its position, ready to be sent to the bookies.
 type transaction struct {
 	Position
 	data []byte
 }
 
-// transactionOf adds to a marker's data which transaction it follows, so that a replay can tell it from one that
-// follows a change which a rollback undid. Encodings that are joined decode as one message.
+// transactionOf adds the token of a marker's predecessor to the marker's data. With that token, a replay can
+// recognise a transaction that was built on a change which a rollback undid. The data need not be decoded,
+// because concatenated protobuf messages decode as one.
 func transactionOf(m marker, data []byte) transaction {
 	link := cluster.Encode(&recordsv1.JournalEntry{FormatVersion: cluster.Format2, PreviousToken: m.previous})
 	return transaction{m.Position, slices.Concat(data, link)}
@@ -38,6 +39,7 @@ func (s *Store) firstUnstored() Position {
 	return s.unstored
 }
 
+// isStored reports whether a quorum of bookies is known to hold the transaction at p, and all before it.
 func (s *Store) isStored(p Position) bool { return p.Before(s.firstUnstored()) }
 
 func (s *Store) advanceUnstored(p Position) {
@@ -48,13 +50,15 @@ func (s *Store) advanceUnstored(p Position) {
 	}
 }
 
-// flushOwn returns once a quorum holds a transaction that this Store has committed, and all before it.
+// flushOwn returns once a quorum holds a transaction that this Store has just committed, and all before it.
+// data is the content of the transaction's marker.
 func (s *Store) flushOwn(ctx context.Context, own marker, data []byte) error {
 	s.mu.Lock()
 	if s.seen.Position == (Position{own.Generation, own.Index - 1}) {
 		own.previous = s.seen.token
 	}
-	// Otherwise it takes a listing of the markers to find the one before.
+	// A transaction whose predecessor is unknown cannot be sent from memory. storeUpTo then finds the
+	// predecessor by listing the markers.
 	if own.isLinked() {
 		s.committed[own.Position] = transactionOf(own, data).data
 	}
@@ -65,23 +69,24 @@ func (s *Store) flushOwn(ctx context.Context, own marker, data []byte) error {
 		defer s.mu.Unlock()
 		delete(s.committed, own.Position)
 	}()
+
 	if err := s.flush(ctx, own.Position); err != nil {
 		return err
 	}
-	if own.Index%markersKept == markersKept-1 {
+	if own.Index%markerDeletionInterval == markerDeletionInterval-1 {
 		// A failure is harmless, since the next deletion covers these markers too.
 		_ = deleteMarkers(ctx, s.Store, own.Position)
 	}
 	return nil
 }
 
-// flushAll returns once a quorum holds every transaction that the metadata store has shown to this Store.
+// flushAll returns once a quorum holds every transaction that this Store can see in the metadata store.
 func (s *Store) flushAll(ctx context.Context) error {
 	_, err := s.flushListed(ctx)
 	return err
 }
 
-// flushListed is flushAll that also returns the last of those transactions.
+// flushListed does what flushAll does, and also returns the position of the last transaction.
 func (s *Store) flushListed(ctx context.Context) (Position, error) {
 	markers, err := listMarkers(ctx, s.Store, s.config.Era)
 	if err != nil || len(markers) == 0 {
@@ -92,7 +97,8 @@ func (s *Store) flushListed(ctx context.Context) (Position, error) {
 	return last.Position, s.flush(ctx, last.Position)
 }
 
-// flush lets one caller at a time talk to the bookies, for all who wait.
+// flush returns once a quorum holds every transaction up to and including target. One caller at a time talks
+// to the bookies, and sends the transactions of the waiting callers along with its own.
 func (s *Store) flush(ctx context.Context, target Position) error {
 	if s.isStored(target) {
 		return nil
@@ -110,13 +116,14 @@ func (s *Store) flush(ctx context.Context, target Position) error {
 	return err
 }
 
-// storeUpTo first sends only the newest transactions. As a rule, those who committed the earlier ones have sent
-// them already, and the bookies say so.
+// storeUpTo copies transactions to the bookies until target is stored. It tries the newest transactions
+// first, because other clients have usually sent the earlier ones already, and the bookies' answers then say
+// so. It halts the Store if a transaction is neither stored nor has a marker. The caller holds s.flushing.
 func (s *Store) storeUpTo(ctx context.Context, target Position) error {
 	if s.isStored(target) {
 		return nil
 	}
-	// Nothing may reach the bookies from metadata that was not checked.
+	// Nothing may reach the bookies from metadata that has not been checked for a rollback.
 	if err := s.Check(ctx); err != nil {
 		return err
 	}
@@ -124,6 +131,7 @@ func (s *Store) storeUpTo(ctx context.Context, target Position) error {
 		return err
 	}
 
+	// This Store's own transactions were not enough. Try the newest marker alone.
 	markers, err := listMarkers(ctx, s.Store, s.config.Era)
 	if err != nil {
 		return err
@@ -131,16 +139,20 @@ func (s *Store) storeUpTo(ctx context.Context, target Position) error {
 	if len(markers) > 0 {
 		s.skipDeleted(markers[0])
 	}
-	pending := func() []marker {
-		markers = slices.DeleteFunc(markers, func(m marker) bool { return s.isStored(m.Position) })
-		return markers
-	}
-	if n := len(pending()); n > 1 && markers[n-1].Generation == s.firstUnstored().Generation {
+	isStored := func(m marker) bool { return s.isStored(m.Position) }
+	markers = slices.DeleteFunc(markers, isStored)
+	if n := len(markers); n > 1 && markers[n-1].Generation == s.firstUnstored().Generation {
 		if err := s.sendMarkers(ctx, markers[n-1:]); err != nil {
 			return err
 		}
 	}
-	for len(pending()) > 0 && !s.isStored(target) {
+
+	// Send whatever the bookies still lack, oldest first.
+	for {
+		markers = slices.DeleteFunc(markers, isStored)
+		if len(markers) == 0 || s.isStored(target) {
+			break
+		}
 		if markers[0].Generation > s.firstUnstored().Generation {
 			s.skipDeleted(markers[0])
 			continue
@@ -162,8 +174,9 @@ func (s *Store) storeUpTo(ctx context.Context, target Position) error {
 	return nil
 }
 
-// skipDeleted takes the first marker that is left of a generation, once all earlier generations are stored.
-// Whatever precedes it is stored. If any does, so is the marker itself, since a deletion leaves the newest that is.
+// skipDeleted advances s.unstored past the markers that have been deleted, since only stored ones are. first
+// is the oldest remaining marker of its generation, and all earlier generations must be stored. If its index
+// is above 0, first itself is stored too, because a deletion always stops at a marker that is stored.
 func (s *Store) skipDeleted(first marker) {
 	if first.Index > 0 {
 		first.Index++
@@ -171,7 +184,8 @@ func (s *Store) skipDeleted(first marker) {
 	s.advanceUnstored(first.Position)
 }
 
-// ownTransactions returns, in order, those that wait and whose earlier generations are stored.
+// ownTransactions returns, in order, the transactions in s.committed that can be sent now: those that are not
+// yet stored, and belong to the generation of s.unstored.
 func (s *Store) ownTransactions() (own []transaction) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -185,13 +199,15 @@ func (s *Store) ownTransactions() (own []transaction) {
 
 // sendMarkers reads markers of one generation, and sends their transactions.
 func (s *Store) sendMarkers(ctx context.Context, markers []marker) error {
-	transactions, gone := make([]transaction, len(markers)), make([]bool, len(markers))
+	transactions := make([]transaction, len(markers))
+	gone := make([]bool, len(markers))
 	var reads errgroup.Group
 	for i, m := range markers {
 		reads.Go(func() error {
 			node, err := s.Store.Get(ctx, m.path())
 			transactions[i] = transactionOf(m, node.Data)
-			if gone[i] = errors.Is(err, metadata.ErrNotFound); gone[i] {
+			gone[i] = errors.Is(err, metadata.ErrNotFound)
+			if gone[i] {
 				return nil
 			}
 			return err
@@ -200,7 +216,9 @@ func (s *Store) sendMarkers(ctx context.Context, markers []marker) error {
 	if err := reads.Wait(); err != nil {
 		return err
 	}
-	// A marker that is gone was stored, unless a rollback took it.
+
+	// A marker that is gone was deleted after being stored, unless a rollback removed it. Rule out a
+	// rollback.
 	if err := s.Check(ctx); err != nil {
 		return err
 	}
@@ -212,13 +230,17 @@ func (s *Store) sendMarkers(ctx context.Context, markers []marker) error {
 	return s.send(ctx, slices.DeleteFunc(transactions, func(t transaction) bool { return s.isStored(t.Position) }))
 }
 
-// send takes ascending transactions of the generation that the first unstored position is in.
+// send stores transactions on a quorum, and advances s.unstored as far as the bookies' answers allow. The
+// transactions must be in ascending order, and in the generation of s.unstored.
 func (s *Store) send(ctx context.Context, transactions []transaction) error {
 	for len(transactions) > 0 {
 		request := &bookiev1.StoreJournalRequest{Generation: transactions[0].Generation, StoredBefore: s.firstUnstored().Index}
-		for size := 0; len(transactions) > 0 && size < rpc.FrameBytes; transactions = transactions[1:] {
-			request.Entries = append(request.Entries, &bookiev1.IndexedEntry{Index: transactions[0].Index, Data: transactions[0].data})
-			size += len(transactions[0].data)
+		size := 0
+		for len(transactions) > 0 && size < rpc.FrameBytes {
+			next := transactions[0]
+			transactions = transactions[1:]
+			request.Entries = append(request.Entries, &bookiev1.IndexedEntry{Index: next.Index, Data: next.data})
+			size += len(next.data)
 		}
 		bookies, err := s.ensembleOf(ctx, request.Generation)
 		if errors.Is(err, metadata.ErrNotFound) {
@@ -236,7 +258,8 @@ func (s *Store) send(ctx context.Context, transactions []transaction) error {
 	return nil
 }
 
-// ensembleOf fails with metadata.ErrNotFound for a generation that is stored to its end, and whose directory is deleted.
+// ensembleOf returns the bookies of a generation. It fails with metadata.ErrNotFound if the generation's
+// directory has been deleted, which means that all its transactions are stored.
 func (s *Store) ensembleOf(ctx context.Context, generation uint64) (ensemble, error) {
 	record := s.state.Load().Journal
 	if record.GetGeneration() == generation {
@@ -244,7 +267,7 @@ func (s *Store) ensembleOf(ctx context.Context, generation uint64) (ensemble, er
 	}
 	record = &recordsv1.Journal{}
 	_, err := cluster.Get(ctx, s.Store, directoryOf(generation), record)
-	// A rollback could have taken the directory too.
+	// A rollback could also have removed the directory, or changed its record.
 	if checkErr := s.Check(ctx); checkErr != nil {
 		return ensemble{}, checkErr
 	}

@@ -8,41 +8,50 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// formatChange reports whether the cluster may have a journal, and returns what to commit with the cluster's record if
-// that takes a new format. Every bookie that is not decommissioned must allow it, running or not.
-func formatChange(ctx context.Context, s *Store, state State) (ops []metadata.Op, allowed bool, _ error) {
+// planFormatUpgrade reports whether the cluster may have a journal, which needs format 2. A cluster at format
+// 1 may move up once every bookie that is not decommissioned, running or not, allows format 2. ops must then
+// be committed in the transaction that begins the first generation.
+func planFormatUpgrade(ctx context.Context, s *Store, state State) (ops []metadata.Op, allowed bool, err error) {
 	if state.FormatVersion >= cluster.Format2 {
 		return nil, true, nil
-	} else if state.Restoring {
+	}
+	if state.Restoring {
 		return nil, false, nil
 	}
+
 	names, err := s.Children(ctx, cluster.BookiesPath)
 	if err != nil {
 		return nil, false, err
 	}
 	for _, name := range names {
-		path, record := cluster.BookiesPath+"/"+name, &recordsv1.Bookie{}
+		path := cluster.BookiesPath + "/" + name
+		record := &recordsv1.Bookie{}
 		version, err := cluster.Get(ctx, s, path, record)
 		if err != nil || record.Mode != cluster.Decommissioned && record.MaxFormat < cluster.Format2 {
 			return nil, false, err
 		}
-		// It could be started with an older program meanwhile.
+		// The upgrade must fail if the bookie is restarted with an older release before the commit.
 		ops = append(ops, metadata.Check(path, version))
 	}
-	// An older program that is running reads these before it takes an id or changes a head, and so stops there.
-	counter, cut := &recordsv1.IdCounter{}, &recordsv1.CutMarker{}
+
+	// A running program of an older release reads the id counter before it takes an id, and the snapshot flag
+	// before it changes a head. Raising the format of both stops it from making changes that bypass the
+	// journal.
+	counter := &recordsv1.IdCounter{}
 	counterVersion, err := cluster.Get(ctx, s, cluster.CounterPath, counter)
 	if err != nil {
 		return nil, false, err
 	}
-	cutVersion, err := cluster.Get(ctx, s, cluster.CutPath, cut)
-	// The change would fail a backup that is being taken.
-	if err != nil || cut.Open {
+	flag := &recordsv1.CutMarker{}
+	flagVersion, err := cluster.Get(ctx, s, cluster.CutPath, flag)
+	// While the flag is open a backup is being taken, which would fail if the flag were rewritten.
+	if err != nil || flag.Open {
 		return nil, false, err
 	}
-	counter.FormatVersion, cut.FormatVersion = cluster.Format2, cluster.Format2
+	counter.FormatVersion = cluster.Format2
+	flag.FormatVersion = cluster.Format2
 	return append(ops,
 		metadata.Set(cluster.CounterPath, cluster.Encode(counter), counterVersion),
-		metadata.Set(cluster.CutPath, cluster.Encode(cut), cutVersion),
+		metadata.Set(cluster.CutPath, cluster.Encode(flag), flagVersion),
 	), true, nil
 }

@@ -9,11 +9,13 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// haltedGroup has a member for each bookie that waits for a restore. Metadata that is lost or out of date
-// does not say where the bookies are, so they say it themselves.
+// haltedGroup returns the coord group that each halted bookie joins while it waits for a restore. Metadata
+// that is lost or out of date cannot tell the restore where the bookies are, so they publish their addresses
+// here.
 func haltedGroup(store metadata.Store) coord.Group { return coord.Group{Store: store, Path: "/halted"} }
 
-// Announce tells a restore of a halted bookie, for as long as the Hold lasts.
+// Announce makes a halted bookie visible to a restore for as long as the returned Hold lasts. It replaces any
+// announcement left by an earlier process of the same bookie.
 func Announce(ctx context.Context, store metadata.Store, bookieID string, record *recordsv1.HaltedBookie) (*coord.Hold, error) {
 	if err := haltedGroup(store).Evict(ctx, bookieID); err != nil {
 		return nil, err

@@ -1,12 +1,24 @@
-// Package journal keeps a copy of the metadata on the bookies, so that metadata which is lost or
-// goes back in time is noticed, and can be rebuilt. docs/journal.md has the design.
+// Package journal keeps a copy of the metadata on the bookies, so that a loss or rollback of the metadata
+// store is noticed and can be repaired. It has nothing to do with BookKeeper's journal, which is a bookie's
+// write-ahead log. docs/journal.md has the design.
 //
 // Each transaction on a journalled record also creates a marker: a sequential node that holds what the
 // transaction wrote. The markers' numbers put all transactions in one order. A transaction is acknowledged
-// only when it, and every one before it, is on a quorum of the journal's ensemble, as a rule two of
-// three bookies. Anyone can copy a marker there, so a client that dies after its commit holds up no one.
+// only when it, and every one before it, is on a quorum of the journal's ensemble, normally two of three
+// bookies. Any client can copy a marker to the bookies, so a client that dies after its commit blocks no
+// other.
 //
-// The journal is cut into generations. Each has a fixed ensemble, and a snapshot that makes the earlier ones needless.
+// The journal is divided into generations. Each has a fixed ensemble, and a snapshot of the metadata that
+// makes the earlier generations obsolete. Each restore begins a new era: a number above all earlier ids and
+// generations, from which both continue.
+//
+// Servers and ledger clients wrap their metadata.Store in a Store, and commit as usual. Package bookie stores
+// the copies, and package backup restores the metadata from them. Start with store.go. Then:
+//   - markers.go, flush.go and quorum.go take a committed transaction to the bookies;
+//   - check.go and state.go detect a rollback and halt the cluster;
+//   - ensemble.go has the quorum rules, and progress.go a bookie's side of them;
+//   - keeper.go, members.go, snapshot.go and format.go begin new generations;
+//   - halted.go and replay.go serve a restore.
 package journal
 
 import (
@@ -20,7 +32,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster"
 )
 
-// Position is a transaction's place in the journal. The zero value comes before all.
+// Position is a transaction's place in the journal. The zero value comes before every transaction.
 type Position struct {
 	Generation uint64
 	Index      int64
@@ -31,12 +43,12 @@ func PositionOf(record *recordsv1.JournalPosition) Position {
 	return Position{record.GetGeneration(), record.GetIndex()}
 }
 
-// Record undoes PositionOf.
+// Record returns the stored form of p.
 func (p Position) Record() *recordsv1.JournalPosition {
 	return &recordsv1.JournalPosition{Generation: p.Generation, Index: p.Index}
 }
 
-// Compare orders positions as cmp.Compare does numbers.
+// Compare returns -1, 0 or +1 as p comes before, at or after other.
 func (p Position) Compare(other Position) int {
 	return cmp.Or(cmp.Compare(p.Generation, other.Generation), cmp.Compare(p.Index, other.Index))
 }
@@ -46,42 +58,43 @@ func (p Position) Before(other Position) bool { return p.Compare(other) < 0 }
 
 func (p Position) String() string { return fmt.Sprintf("%d.%d", p.Generation, p.Index) }
 
-// The journalled records are those of the trees, the nodes directly below the directories, and the single nodes.
-// The indexes of names are left out: they are large, and a restore builds them from the heads.
+// The journalled records are the records in trees, the direct children of directories, and singleNodes. The
+// name indexes are left out: they are large, and a restore rebuilds them from the heads.
 var (
 	trees       = slices.DeleteFunc(slices.Clone(cluster.Trees), func(t cluster.Tree) bool { return t == cluster.IndexPages })
 	directories = []string{cluster.BookiesPath, cluster.SettingsPath}
-	singles     = []string{cluster.CounterPath, cluster.EpochFloorPath, cluster.BrokerViewPath}
+	singleNodes = []string{cluster.CounterPath, cluster.EpochFloorPath, cluster.BrokerViewPath}
 )
 
 // IsJournalled reports whether the journal keeps the record at a path.
 func IsJournalled(node string) bool {
-	if tree := cluster.Tree(topOf(node)); slices.Contains(trees, tree) {
+	if tree := cluster.Tree(topDirectory(node)); slices.Contains(trees, tree) {
 		_, isRecord := tree.ID(node)
 		return isRecord
 	}
-	return slices.Contains(singles, node) || slices.Contains(directories, path.Dir(node))
+	return slices.Contains(singleNodes, node) || slices.Contains(directories, path.Dir(node))
 }
 
-// Roots is the paths at and below which a restore replaces everything.
+// Roots returns the paths that a restore deletes, with everything below them, and writes anew.
 func Roots() []string {
-	roots := slices.Concat(directories, singles, []string{cluster.SegmentNames, cluster.LogNames})
+	roots := slices.Concat(directories, singleNodes, []string{cluster.SegmentNames, cluster.LogNames})
 	for _, tree := range cluster.Trees {
 		roots = append(roots, string(tree))
 	}
 	return roots
 }
 
-// checkedRoots leaves out the bookies' records. They have the addresses without which no check can be made.
+// checkedRoots are the paths that may be read only after a check for a rollback. The bookies' records are
+// exempt, because the check itself needs the addresses in them.
 var checkedRoots = slices.DeleteFunc(Roots(), func(root string) bool { return root == cluster.BookiesPath })
 
 // needsCheck reports whether a node may be read only from metadata that is known to be up to date.
 func needsCheck(node string) bool {
-	return slices.Contains(checkedRoots, topOf(node)) || slices.Contains(checkedRoots, node)
+	return slices.Contains(checkedRoots, topDirectory(node)) || slices.Contains(checkedRoots, node)
 }
 
-// topOf is the first element of a path, with its slash.
-func topOf(node string) string {
+// topDirectory returns the first element of a path, with its leading slash.
+func topDirectory(node string) string {
 	name, _, _ := strings.Cut(strings.TrimPrefix(node, "/"), "/")
 	return "/" + name
 }

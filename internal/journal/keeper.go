@@ -12,46 +12,53 @@ import (
 )
 
 const (
-	// memberPatience is how long a member may be away before another takes its place. A new generation costs
-	// a snapshot, which a restart is not worth, and meanwhile changes are on the other two.
+	// memberPatience is how long a member may be away before it is replaced. Replacing it takes a new
+	// generation and snapshot, which is too costly for a mere restart. Meanwhile the other two members store
+	// the changes.
 	memberPatience = time.Minute
-	// A generation ends once its transactions outweigh both this and the last snapshot.
+	// A generation ends once its transactions are larger than both generationBytes and the last snapshot.
 	generationBytes = 8 << 20
-	// generationAge bounds how long a copy that is damaged, or that a member has missed, stays so.
+	// generationAge is the age at which a generation ends in any case. The next snapshot then replaces any
+	// copy that is damaged, or that lacks changes which its member missed.
 	generationAge = 24 * time.Hour
 )
 
-// Keeper does the journal's upkeep. It moves the cluster to the journal's format, chooses the members, takes snapshots,
-// and stores what dead clients have left. Keepers on several servers are safe. One is not safe for concurrent use.
+// Keeper maintains the journal. It upgrades the cluster to format 2, chooses the ensemble, begins
+// generations, takes snapshots, and copies to the bookies the markers that dead clients have left. Several
+// servers may safely run a Keeper each, but a single Keeper is not safe for concurrent use.
 type Keeper struct {
 	Store *Store
 	Log   *slog.Logger
 
-	// lastHeard is when each bookie of the ensemble last answered, or when this Keeper first missed it.
+	// lastHeard is when each bookie of the ensemble last answered. For a bookie that has never answered this
+	// Keeper, it is when the Keeper first asked.
 	lastHeard map[string]time.Time
 }
 
-// plan is a generation that is due.
+// plan describes the next generation.
 type plan struct {
+	// state is the cluster's record on which the plan is based.
 	state   State
 	bookies ensemble
-	// alongside is what moves the cluster to the journal's format.
-	alongside []metadata.Op
+	// formatOps upgrade the cluster to format 2. They are empty if it has that format already.
+	formatOps []metadata.Op
 }
 
-// Step does whatever is due. If another Keeper is at work, it waits for that one.
+// Step begins a new generation if one is due, first waiting for any other Keeper that is doing so. If none is
+// due, it copies any markers that the bookies lack.
 func (k *Keeper) Step(ctx context.Context) error {
-	if due, err := k.plan(ctx); due == nil {
-		return errors.Join(err, k.Store.afterJournal(ctx, nil))
+	if due, err := k.planIfDue(ctx); due == nil {
+		return errors.Join(err, k.Store.awaitJournal(ctx, nil))
 	}
-	// The lock only keeps servers that start together from each taking a snapshot.
+	// Safety does not depend on this lock. It only keeps servers that start together from each taking a
+	// snapshot.
 	hold, err := coord.Lock{Store: k.Store.Store, Path: "/journal-lock"}.Lock(ctx)
 	if err != nil {
 		return err
 	}
 	defer hold.Abandon()
 	return hold.During(ctx, func(ctx context.Context) error {
-		due, err := k.plan(ctx)
+		due, err := k.planIfDue(ctx)
 		if due == nil {
 			return err
 		}
@@ -63,7 +70,7 @@ func (k *Keeper) Step(ctx context.Context) error {
 	})
 }
 
-// Renew begins a generation and takes its snapshot, whether or not one is due.
+// Renew begins a generation and takes its snapshot, whether or not one is due. Only tests call it.
 func (k *Keeper) Renew(ctx context.Context) error {
 	renewal, _, err := k.nextGeneration(ctx)
 	if renewal == nil {
@@ -72,7 +79,8 @@ func (k *Keeper) Renew(ctx context.Context) error {
 	return k.carryOut(ctx, renewal)
 }
 
-func (k *Keeper) plan(ctx context.Context) (*plan, error) {
+// planIfDue returns nil unless a new generation both can and should begin.
+func (k *Keeper) planIfDue(ctx context.Context) (*plan, error) {
 	renewal, due, err := k.nextGeneration(ctx)
 	if !due {
 		return nil, err
@@ -80,8 +88,9 @@ func (k *Keeper) plan(ctx context.Context) (*plan, error) {
 	return renewal, err
 }
 
-// nextGeneration returns the next generation if one can begin, and whether it should.
-func (k *Keeper) nextGeneration(ctx context.Context) (_ *plan, due bool, _ error) {
+// nextGeneration plans the next generation, and reports whether it is due. The plan is nil if no generation
+// can begin, because the cluster must stay at format 1 or too few bookies answer.
+func (k *Keeper) nextGeneration(ctx context.Context) (next *plan, due bool, err error) {
 	if err := k.Store.Check(ctx); err != nil {
 		return nil, false, err
 	}
@@ -89,26 +98,28 @@ func (k *Keeper) nextGeneration(ctx context.Context) (_ *plan, due bool, _ error
 	if err != nil {
 		return nil, false, err
 	}
-	alongside, allowed, err := formatChange(ctx, k.Store, state)
+	formatOps, allowed, err := planFormatUpgrade(ctx, k.Store, state)
 	if !allowed {
 		return nil, false, err
 	}
-	candidates, err := k.Store.survey(ctx, state)
+
+	candidates, err := k.Store.listCandidates(ctx, state)
 	if err != nil {
 		return nil, false, err
 	}
 	k.noteAnswers(candidates)
-	bookies, ok := choose(candidates, func(id string) bool { return time.Since(k.lastHeard[id]) < memberPatience })
-	// With two members away, there is no waiting for either.
+	bookies, ok := chooseEnsemble(candidates, func(id string) bool { return time.Since(k.lastHeard[id]) < memberPatience })
+	// If keeping the silent members leaves no quorum, replace them without waiting for memberPatience.
 	if !ok {
-		bookies, ok = choose(candidates, func(string) bool { return false })
+		bookies, ok = chooseEnsemble(candidates, func(string) bool { return false })
 	}
 	if !ok {
 		return nil, false, nil
 	}
-	return &plan{state, bookies, alongside}, isDue(state, bookies, candidates), nil
+	return &plan{state, bookies, formatOps}, isDue(state, bookies, candidates), nil
 }
 
+// noteAnswers updates k.lastHeard from the candidates' descriptions.
 func (k *Keeper) noteAnswers(candidates []*candidate) {
 	lastHeard := map[string]time.Time{}
 	for _, c := range candidates {
@@ -121,6 +132,7 @@ func (k *Keeper) noteAnswers(candidates []*candidate) {
 	k.lastHeard = lastHeard
 }
 
+// isDue reports whether a new generation should begin. bookies is the ensemble that it would have.
 func isDue(state State, bookies ensemble, candidates []*candidate) bool {
 	journal := state.Journal
 	age := time.Since(time.UnixMilli(journal.GetStartedUnixMs()))
@@ -131,20 +143,24 @@ func isDue(state State, bookies ensemble, candidates []*candidate) bool {
 		if !c.isMember || c.description == nil {
 			return false
 		}
-		// It was away during the snapshot, or its copy is damaged. Waiting keeps one that goes on failing from causing a snapshot at every step.
-		if lacksCopy := !slices.Contains(c.description.Snapshots, journal.Generation) || c.description.Incarnation != c.Incarnation; lacksCopy && age > memberPatience {
+		// A member lacks a copy if it was away during the snapshot, or has lost state since. The minimum age
+		// keeps a member that fails again and again from causing a snapshot at every step.
+		lacksCopy := !slices.Contains(c.description.Snapshots, journal.Generation) || c.description.Incarnation != c.Incarnation
+		if lacksCopy && age > memberPatience {
 			return true
 		}
 		return c.description.Latest.GetGeneration() == journal.Generation && c.description.Bytes > max(generationBytes, journal.SnapshotBytes)
 	})
 }
 
+// carryOut begins the planned generation and takes its snapshot.
 func (k *Keeper) carryOut(ctx context.Context, due *plan) error {
-	// This keeps generations from piling up behind one whose end cannot be stored.
+	// Store the existing markers first. Otherwise, while the bookies cannot store the end of one generation,
+	// every step would add another.
 	if err := k.Store.flushAll(ctx); err != nil {
 		return err
 	}
-	state, err := k.Store.beginGeneration(ctx, due.state, due.bookies, due.alongside...)
+	state, err := k.Store.beginGeneration(ctx, due.state, due.bookies, due.formatOps...)
 	if err != nil {
 		return err
 	}

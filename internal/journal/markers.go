@@ -15,19 +15,22 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// markersPath has a directory for each generation, since ZooKeeper numbers the nodes of one directory with 31 bits.
+// markersPath is the parent of the markers. Each generation has its own directory below it, because
+// ZooKeeper's sequence numbers within a directory have only 31 bits.
 const markersPath = "/journal"
 
-// marker names the node that holds a transaction until the bookies do. The name has the transaction's token,
-// so a late deletion cannot take a marker that has the same position after a rollback.
+// marker identifies the node that holds a transaction until the bookies do. The node's name includes the
+// transaction's token, so a delayed deletion cannot remove another marker that took the same position after a
+// rollback.
 type marker struct {
 	Position
+	// token is a random, non-zero number that tells the transaction from any other at the same position.
 	token uint64
-	// previous is the token of the marker before it, or 0 if that is not known.
+	// previous is the token of the preceding marker in the generation, or 0 if that token is not known.
 	previous uint64
 }
 
-// isLinked reports whether the marker is known to follow a certain transaction, or needs to follow none.
+// isLinked reports whether the marker's predecessor is known. The first marker of a generation needs none.
 func (m marker) isLinked() bool { return m.Index == 0 || m.previous != 0 }
 
 func directoryOf(generation uint64) string { return fmt.Sprintf("%s/%d", markersPath, generation) }
@@ -46,13 +49,14 @@ func parseMarker(generation uint64, name string) (m marker, ok bool) {
 	return marker{Position: Position{generation, index}, token: token}, tokenErr == nil && indexErr == nil
 }
 
-// markerOf reads the result of the operation that createMarker returned.
+// markerOf returns the marker that a createMarker operation made, given that operation's result.
 func markerOf(generation uint64, result metadata.Result) marker {
 	m, _ := parseMarker(generation, path.Base(result.Path))
 	return m
 }
 
-// newEntry records what ops do to journalled records.
+// newEntry returns a journal entry with a fresh token, and with what ops write to or delete from journalled
+// records.
 func newEntry(ops []metadata.Op) *recordsv1.JournalEntry {
 	entry := &recordsv1.JournalEntry{FormatVersion: cluster.Format2, Token: rand.Uint64() | 1, UnixMs: time.Now().UnixMilli()}
 	for _, op := range ops {
@@ -63,18 +67,21 @@ func newEntry(ops []metadata.Op) *recordsv1.JournalEntry {
 	return entry
 }
 
+// createMarker returns the operation that appends entry to a generation. The metadata store assigns its
+// index.
 func createMarker(generation uint64, entry *recordsv1.JournalEntry) metadata.Op {
 	op := metadata.Create(fmt.Sprintf("%s/%016x-", directoryOf(generation), entry.Token), cluster.Encode(entry))
 	op.Sequential = true
 	return op
 }
 
-// listGenerations returns those that have a directory, in order.
-func listGenerations(ctx context.Context, store metadata.Store) (generations []uint64, _ error) {
+// listGenerations returns the generations that have a directory of markers, in ascending order.
+func listGenerations(ctx context.Context, store metadata.Store) ([]uint64, error) {
 	names, err := store.Children(ctx, markersPath)
 	if errors.Is(err, metadata.ErrNotFound) {
 		return nil, nil
 	}
+	var generations []uint64
 	for _, name := range names {
 		if generation, err := strconv.ParseUint(name, 10, 64); err == nil {
 			generations = append(generations, generation)
@@ -84,11 +91,13 @@ func listGenerations(ctx context.Context, store metadata.Store) (generations []u
 	return generations, err
 }
 
-func listMarkersOf(ctx context.Context, store metadata.Store, generation uint64) (markers []marker, _ error) {
+// listMarkersOf returns one generation's markers in order, each but the first linked to its predecessor.
+func listMarkersOf(ctx context.Context, store metadata.Store, generation uint64) ([]marker, error) {
 	names, err := store.Children(ctx, directoryOf(generation))
 	if errors.Is(err, metadata.ErrNotFound) {
 		return nil, nil
 	}
+	var markers []marker
 	for _, name := range names {
 		if m, ok := parseMarker(generation, name); ok {
 			markers = append(markers, m)
@@ -101,43 +110,48 @@ func listMarkersOf(ctx context.Context, store metadata.Store, generation uint64)
 	return markers, err
 }
 
-// listMarkers returns the markers of an era, in order. Those that are not listed are on the bookies:
-// markers are deleted oldest first, and the newest that is on the bookies is always left.
-func listMarkers(ctx context.Context, store metadata.Store, era uint64) (markers []marker, _ error) {
+// listMarkers returns the markers of an era, in order. Every transaction before the first of them is already
+// on the bookies: markers are deleted oldest first, and only those before a transaction that is stored.
+func listMarkers(ctx context.Context, store metadata.Store, era uint64) ([]marker, error) {
 	const attempts = 3
-	var empty []uint64
+	var foundEmpty []uint64
 	for range attempts {
 		generations, err := listGenerations(ctx, store)
 		if err != nil {
 			return nil, err
 		}
 		generations = slices.DeleteFunc(generations, func(generation uint64) bool { return generation < era })
-		var listed []marker
+
+		var markers, listed []marker
 		for _, generation := range generations {
-			if listed, err = listMarkersOf(ctx, store, generation); err != nil {
+			listed, err = listMarkersOf(ctx, store, generation)
+			if err != nil {
 				return nil, err
 			}
-			// A deletion between two listings would leave a gap, which looks like a rollback. It has taken the earlier markers too.
+			// If this generation's first markers are deleted, so are those of all earlier generations,
+			// perhaps since they were listed. Keeping them would leave a hole in the list, which looks like a
+			// rollback.
 			if len(listed) > 0 && listed[0].Index > 0 {
 				markers = nil
 			}
 			markers = append(markers, listed...)
 		}
-		// The last directory is empty only if a later generation has begun since the directories were listed.
 		if len(generations) == 0 || len(listed) > 0 {
 			return markers, nil
 		}
-		markers, empty = nil, append(empty, generations[len(generations)-1])
+		// The newest directory was empty, so a later generation has begun since the directories were listed.
+		foundEmpty = append(foundEmpty, generations[len(generations)-1])
 	}
-	// If it is the same one each time, its markers were removed by hand.
-	if len(slices.Compact(empty)) == 1 {
+
+	// If the same directory was the newest and empty every time, someone has removed its markers by hand.
+	if len(slices.Compact(foundEmpty)) == 1 {
 		return nil, nil
 	}
-	return nil, errOvertaken
+	return nil, errStateKeepsChanging
 }
 
-// deleteMarkers deletes those before a position, and the directories that this empties. If it meets
-// another client's deletions it leaves the rest to the next call.
+// deleteMarkers deletes the markers before a position, and the directories of earlier generations. If another
+// client has deleted one of them first, it stops without an error and leaves the rest to a later call.
 func deleteMarkers(ctx context.Context, store metadata.Store, before Position) error {
 	const deletionsInCommit = 512
 	generations, err := listGenerations(ctx, store)
@@ -159,8 +173,9 @@ func deleteMarkers(ctx context.Context, store metadata.Store, before Position) e
 			ops = append(ops, metadata.Delete(directoryOf(generation), metadata.AnyVersion))
 		}
 	}
-	for part := range slices.Chunk(ops, deletionsInCommit) {
-		if _, err := store.Commit(ctx, part...); errors.Is(err, metadata.ErrNotFound) {
+
+	for batch := range slices.Chunk(ops, deletionsInCommit) {
+		if _, err := store.Commit(ctx, batch...); errors.Is(err, metadata.ErrNotFound) {
 			return nil
 		} else if err != nil {
 			return err

@@ -13,7 +13,7 @@ import (
 	"github.com/daybook-storage/daybook/metadata/embedded"
 )
 
-// interrupted calls meanwhile after it has listed a directory.
+// interrupted is a store that calls the function meanwhile after each listing of one directory.
 type interrupted struct {
 	metadata.Store
 	directory string

@@ -13,25 +13,28 @@ import (
 )
 
 const (
-	// describeTimeout is short, since a bookie answers that from memory.
+	// describeTimeout is short, since a bookie answers Describe from memory.
 	describeTimeout = 2 * time.Second
 	storeTimeout    = 5 * time.Second
-	// maxUnanswered bounds what waits for a frozen member while the others answer.
+	// maxUnanswered limits the calls in flight to one bookie. Without it, calls to a frozen bookie would pile
+	// up while the others keep making a quorum.
 	maxUnanswered = 64
 )
 
 var errLagging = errors.New("it is far behind with its answers")
 
-// answer is one bookie's.
+// answer is the result of a call to the bookie whose id is from.
 type answer[T any] struct {
 	from  string
 	value T
 	err   error
 }
 
-// askEach calls bookies side by side, and yields their answers as they come. A call goes on when the caller
-// has heard enough, so that a slower member gets its copy too.
-func askEach[T any](ctx context.Context, s *Store, ids []string, timeout time.Duration, call func(context.Context, string) (T, error)) iter.Seq2[answer[T], error] {
+// askEach calls the bookies concurrently, and yields their answers as they arrive. The remaining calls keep
+// running after the caller stops iterating, so that a slower member still gets its copy.
+func askEach[T any](ctx context.Context, s *Store, ids []string, timeout time.Duration,
+	call func(context.Context, string) (T, error),
+) iter.Seq2[answer[T], error] {
 	return func(yield func(answer[T], error) bool) {
 		answers := make(chan answer[T], len(ids))
 		for _, id := range ids {
@@ -57,6 +60,8 @@ func askEach[T any](ctx context.Context, s *Store, ids []string, timeout time.Du
 	}
 }
 
+// startCall runs call in a goroutine, under the Store's context and not the caller's. It refuses if the Store
+// has stopped, or if the bookie has too many calls in flight.
 func (s *Store) startCall(id string, timeout time.Duration, call func(context.Context)) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -77,18 +82,24 @@ func (s *Store) startCall(id string, timeout time.Duration, call func(context.Co
 	return nil
 }
 
-// storeOn returns once a quorum has synced the request's entries. Its result is the index
-// before which every bookie of that quorum vouches for every transaction.
-func (s *Store) storeOn(ctx context.Context, bookies ensemble, request *bookiev1.StoreJournalRequest) (completeBefore int64, _ error) {
+// storeOn returns once a quorum has synced the request's entries. It asks the members first, and the standbys
+// only if too few members succeed. It returns the lowest CompleteBefore in the quorum's answers: every
+// transaction of the generation below that index is on a quorum. For a snapshot's entries the index means
+// nothing.
+func (s *Store) storeOn(ctx context.Context, bookies ensemble, request *bookiev1.StoreJournalRequest) (int64, error) {
 	store := func(ctx context.Context, id string) (*bookiev1.StoreJournalResponse, error) {
 		return s.config.Bookies.Store(ctx, id, request)
 	}
 	rounds := []struct {
 		asked  []protocol.Member
 		quorum int
-	}{{bookies.members, bookies.ackQuorum()}, {bookies.standbys, bookies.standbyQuorum()}}
-	acks := 0
-	completeBefore = math.MaxInt64
+	}{
+		{bookies.members, bookies.ackQuorum()},
+		{bookies.standbys, bookies.standbyQuorum()},
+	}
+
+	acks := 0 // The members' acks count in the standbys' round too.
+	completeBefore := int64(math.MaxInt64)
 	var failures error
 	for _, round := range rounds {
 		for answer, err := range askEach(ctx, s, idsOf(round.asked), storeTimeout, store) {
@@ -99,7 +110,8 @@ func (s *Store) storeOn(ctx context.Context, bookies ensemble, request *bookiev1
 				failures = protocol.Blame(failures, answer.from, err)
 			default:
 				completeBefore = min(completeBefore, answer.value.CompleteBefore)
-				if acks++; acks == round.quorum {
+				acks++
+				if acks == round.quorum {
 					return completeBefore, nil
 				}
 			}
@@ -110,7 +122,9 @@ func (s *Store) storeOn(ctx context.Context, bookies ensemble, request *bookiev1
 			return 0, context.Cause(s.ctx)
 		}
 	}
-	// The causes are not wrapped, or a bookie's missing record would pass for the caller's own.
+
+	// The failures are included as text and not wrapped. One may be a metadata.ErrNotFound from looking up a
+	// bookie's address, which the caller would take to mean that its own record is missing.
 	return 0, fmt.Errorf("%w: a change to the metadata needs %d of the journal's bookies, and %d took it (%s); "+
 		"start the others, or if they are gone for good, name them in `ledgerctl metadata restore --force --without`",
 		protocol.ErrTooFewBookies, bookies.ackQuorum(), acks, fmt.Sprint(failures))

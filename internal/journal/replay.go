@@ -19,31 +19,34 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster"
 )
 
-// ErrNoSnapshot means that the bookies that were asked have no whole snapshot between them.
+// ErrNoSnapshot means that no complete snapshot can be put together from the bookies that were asked.
 var ErrNoSnapshot = errors.New("the bookies hold no whole snapshot of the metadata")
 
 // Replayed is the metadata as the journal has it.
 type Replayed struct {
-	// Nodes has every journalled record by its path, and the cluster's own as it was at the snapshot.
+	// Nodes has every journalled record by its path. It also has the cluster's record, as of the snapshot.
 	Nodes map[string][]byte
-	// End is the last transaction that it includes.
+	// End is the position of the last transaction that was applied.
 	End Position
-	// Ended is when that was made.
+	// Ended is when the transaction at End was made.
 	Ended time.Time
-	// Complete is set if no other change can have been acknowledged: the bookies cover the last generation, and leave no doubt which history is the real one.
+	// Complete is set if Nodes is certain to include every acknowledged change: the bookies that were read
+	// cover the last generation's ensemble, and the replay never had to guess between two histories.
 	Complete bool
-	// Damaged are the bookies that could not give all that they have held.
+	// Damaged has the ids of the bookies that reported data loss when their journal was read.
 	Damaged []string
 }
 
-// replay reads from bookies that are halted, so that nothing changes under it.
+// replay is the state of one call of Replay.
 type replay struct {
 	bookies      Bookies
 	descriptions map[string]*Description
 	damaged      map[string]bool
 }
 
-// Replay applies to the newest whole snapshot every transaction up to the first that none of the bookies has.
+// Replay rebuilds the metadata from the bookies in descriptions, which must be halted so that their journals
+// do not change. It takes the newest complete snapshot, and applies the transactions in order until it comes
+// to one that no bookie has.
 func Replay(ctx context.Context, bookies Bookies, descriptions map[string]*Description) (*Replayed, error) {
 	r := replay{bookies, descriptions, map[string]bool{}}
 	var generations []uint64
@@ -52,7 +55,7 @@ func Replay(ctx context.Context, bookies Bookies, descriptions map[string]*Descr
 	}
 	slices.Sort(generations)
 	for _, generation := range slices.Backward(slices.Compact(generations)) {
-		replayed, err := r.from(ctx, generation)
+		replayed, err := r.fromSnapshot(ctx, generation)
 		if err == nil {
 			replayed.Damaged = slices.Sorted(maps.Keys(r.damaged))
 		}
@@ -63,100 +66,120 @@ func Replay(ctx context.Context, bookies Bookies, descriptions map[string]*Descr
 	return nil, ErrNoSnapshot
 }
 
-func (r replay) from(ctx context.Context, generation uint64) (*Replayed, error) {
+// fromSnapshot replays from one generation's snapshot. It fails with ErrNoSnapshot if that snapshot is
+// incomplete, or lacks transactions that were made while it was taken.
+func (r replay) fromSnapshot(ctx context.Context, generation uint64) (*Replayed, error) {
 	replayed := &Replayed{Nodes: map[string][]byte{}}
-	held, err := r.read(ctx, Part{generation, true})
+	held, err := r.read(ctx, Part{Generation: generation, Snapshot: true})
 	if err != nil {
 		return nil, err
 	}
-	var parts []*version
+	var snapshot []*variant
 	for index := int64(0); held[index] != nil; index++ {
-		parts = append(parts, held[index][0])
+		snapshot = append(snapshot, held[index][0])
 	}
-	if len(parts) == 0 || parts[len(parts)-1].entry.SnapshotEnd == nil {
+	if len(snapshot) == 0 || snapshot[len(snapshot)-1].entry.SnapshotEnd == nil {
 		return nil, ErrNoSnapshot
 	}
-	for _, part := range parts {
-		replayed.apply(part.entry)
+	for _, v := range snapshot {
+		replayed.apply(v.entry)
 	}
 	record := &recordsv1.Cluster{}
 	if err := cluster.Decode(replayed.Nodes[cluster.IdentityPath], record); err != nil {
 		return nil, fmt.Errorf("the snapshot of generation %d: %w", generation, err)
 	}
+
+	// Apply the transactions, one generation after another. The last of each generation describes the next.
 	var last *recordsv1.JournalEntry
-	certain, covered := true, true
-	for next := record.Journal; next != nil; generation++ {
-		held, err := r.read(ctx, Part{generation, false})
+	certain := true // The replay has made no guess so far.
+	covered := true // The intact bookies cover the ensemble of the generation replayed last.
+	next := record.Journal
+	for next != nil {
+		held, err := r.read(ctx, Part{Generation: generation})
 		if err != nil {
 			return nil, err
 		}
-		dateHistories(held)
-		bookies, witnesses := ensembleOf(next), r.undamaged()
+		setHistoryEnds(held)
+		bookies := ensembleOf(next)
+		intact := r.undamaged()
 		next = nil
 		for index := int64(0); next == nil; index++ {
-			transaction, contested := successor(last, index, held[index], bookies, witnesses)
+			transaction, contested := successor(last, index, held[index], bookies, intact)
 			if transaction == nil {
 				break
 			}
 			certain = certain && !contested
 			replayed.apply(transaction)
-			replayed.End, replayed.Ended = Position{generation, index}, time.UnixMilli(transaction.UnixMs)
-			last, next = transaction, transaction.Next
+			replayed.End = Position{generation, index}
+			replayed.Ended = time.UnixMilli(transaction.UnixMs)
+			last = transaction
+			next = transaction.Next
 		}
-		// A generation that has an entry did begin. An empty one may follow an end that a rollback undid,
-		// so it cannot vouch for a generation that the witnesses do not cover.
+		// If this generation has an entry, the previous one really ended. If it is empty, a rollback may have
+		// undone that end, and the previous generation may have gone on. Then the previous one must be
+		// covered too.
 		certain = certain && (covered || replayed.End.Generation == generation)
-		covered = bookies.isCoveredBy(witnesses)
+		covered = bookies.isCoveredBy(intact)
+		generation++
 	}
 	replayed.Complete = certain && covered
-	// The snapshot may show one record of a transaction and not another, until that transaction is applied.
-	if replayed.End.Before(PositionOf(parts[len(parts)-1].entry.SnapshotEnd)) {
+
+	// Until the transactions made during the snapshot are applied, it may have only some of the records that
+	// one of them wrote.
+	if replayed.End.Before(PositionOf(snapshot[len(snapshot)-1].entry.SnapshotEnd)) {
 		return nil, ErrNoSnapshot
 	}
 	return replayed, nil
 }
 
-// successor returns the entry at an index that follows last, or nil. An entry that seems to have had no quorum counts too:
-// it does no harm, and a bookie whose disk was put back from a copy may have forgotten it.
+// successor picks the entry that follows last from the variants held at an index, or returns nil if none
+// does. It accepts an entry that seems to have had no quorum: applying it does no harm, and a bookie whose
+// disk was restored from a copy may have forgotten it.
 //
-// There are several only if a rollback undid one that was not acknowledged, and so went unnoticed. One that may have been
-// acknowledged wins over those that cannot have been. Having a quorum now proves no more than that: an undone entry can
-// reach a member and a standby late. If several are left, the choice is contested, and falls on the history that went on the longest.
-func successor(last *recordsv1.JournalEntry, index int64, held []*version, bookies ensemble, witnesses map[string]*Description) (_ *recordsv1.JournalEntry, contested bool) {
-	rivals := slices.DeleteFunc(slices.Clone(held), func(v *version) bool {
+// Several variants follow last only if a rollback undid an unacknowledged one, and so went unnoticed. A
+// variant that may have been acknowledged beats those that cannot have been. Being on a quorum now does not
+// prove that a variant was acknowledged, since an undone entry can reach a member and a standby late. If
+// several variants remain, successor guesses the one whose history ends latest, and reports the choice as
+// contested.
+func successor(last *recordsv1.JournalEntry, index int64, held []*variant, bookies ensemble,
+	intact map[string]*Description,
+) (entry *recordsv1.JournalEntry, contested bool) {
+	followers := slices.DeleteFunc(slices.Clone(held), func(v *variant) bool {
 		follows := last == nil || index == 0 && v.entry.Token == last.Token || index > 0 && v.entry.PreviousToken == last.Token
 		return !follows
 	})
-	if len(rivals) == 0 {
+	if len(followers) == 0 {
 		return nil, false
 	}
-	mayBeAcknowledged := func(v *version) bool {
-		// Were it acknowledged, the witnesses that lack it would be too few to cover the ensemble.
-		lacking := maps.Clone(witnesses)
-		maps.DeleteFunc(lacking, func(id string, _ *Description) bool { return slices.Contains(v.holders, id) })
+
+	mayBeAcknowledged := func(v *variant) bool {
+		// If the bookies that lack the variant cover the ensemble, it was never on a quorum.
+		lacking := maps.Clone(intact)
+		maps.DeleteFunc(lacking, func(id string, _ *Description) bool { return slices.Contains(v.storedOn, id) })
 		return !bookies.isCoveredBy(lacking)
 	}
-	if slices.ContainsFunc(rivals, mayBeAcknowledged) {
-		rivals = slices.DeleteFunc(rivals, func(v *version) bool { return !mayBeAcknowledged(v) })
+	if slices.ContainsFunc(followers, mayBeAcknowledged) {
+		followers = slices.DeleteFunc(followers, func(v *variant) bool { return !mayBeAcknowledged(v) })
 	}
-	longest := slices.MaxFunc(rivals, func(a, b *version) int { return cmp.Compare(a.wentOnUntil, b.wentOnUntil) })
-	return longest.entry, len(rivals) > 1
+	longest := slices.MaxFunc(followers, func(a, b *variant) int { return cmp.Compare(a.historyEndMs, b.historyEndMs) })
+	return longest.entry, len(followers) > 1
 }
 
-// dateHistories sets wentOnUntil in every version of a generation.
-func dateHistories(held map[int64][]*version) {
+// setHistoryEnds sets historyEndMs in every variant of a generation.
+func setHistoryEnds(held map[int64][]*variant) {
 	for _, index := range slices.Backward(slices.Sorted(maps.Keys(held))) {
 		for _, v := range held[index] {
-			v.wentOnUntil = v.entry.UnixMs
+			v.historyEndMs = v.entry.UnixMs
 			for _, later := range held[index+1] {
 				if later.entry.PreviousToken == v.entry.Token {
-					v.wentOnUntil = max(v.wentOnUntil, later.wentOnUntil)
+					v.historyEndMs = max(v.historyEndMs, later.historyEndMs)
 				}
 			}
 		}
 	}
 }
 
+// undamaged returns the descriptions of the bookies that have reported no data loss so far.
 func (r replay) undamaged() map[string]*Description {
 	descriptions := maps.Clone(r.descriptions)
 	maps.DeleteFunc(descriptions, func(id string, _ *Description) bool { return r.damaged[id] })
@@ -173,40 +196,43 @@ func (r *Replayed) apply(entry *recordsv1.JournalEntry) {
 	}
 }
 
-// version is an entry that some bookies hold at a position.
-type version struct {
-	data    []byte
-	entry   *recordsv1.JournalEntry
-	holders []string
-	// wentOnUntil is the latest UnixMs of the entry and of those that are built on it.
-	wentOnUntil int64
+// variant is one of the entries that the bookies hold at a position. A position has more than one only after
+// a rollback.
+type variant struct {
+	data  []byte
+	entry *recordsv1.JournalEntry
+	// storedOn has the ids of the bookies that hold this variant.
+	storedOn []string
+	// historyEndMs is the latest UnixMs among this entry and all that descend from it in its generation.
+	historyEndMs int64
 }
 
-// read returns what the bookies hold of a part, by index.
-func (r replay) read(ctx context.Context, part Part) (map[int64][]*version, error) {
-	versions := map[int64][]*version{}
+// read returns the variants that the bookies hold of a part, by index.
+func (r replay) read(ctx context.Context, part Part) (map[int64][]*variant, error) {
+	variants := map[int64][]*variant{}
 	for _, id := range slices.Sorted(maps.Keys(r.descriptions)) {
 		if r.descriptions[id].Latest.GetGeneration() < part.Generation {
 			continue
 		}
 		err := r.readFrom(ctx, id, part, func(held *bookiev1.IndexedEntry) error {
-			known := versions[held.Index]
-			if i := slices.IndexFunc(known, func(v *version) bool { return bytes.Equal(v.data, held.Data) }); i >= 0 {
-				known[i].holders = append(known[i].holders, id)
+			known := variants[held.Index]
+			if i := slices.IndexFunc(known, func(v *variant) bool { return bytes.Equal(v.data, held.Data) }); i >= 0 {
+				known[i].storedOn = append(known[i].storedOn, id)
 				return nil
 			}
 			entry := &recordsv1.JournalEntry{}
-			versions[held.Index] = append(known, &version{data: held.Data, entry: entry, holders: []string{id}})
+			variants[held.Index] = append(known, &variant{data: held.Data, entry: entry, storedOn: []string{id}})
 			return cluster.Decode(held.Data, entry)
 		})
 		if err != nil {
 			return nil, fmt.Errorf("read the journal from bookie %s: %w", id, err)
 		}
 	}
-	return versions, nil
+	return variants, nil
 }
 
-// readFrom takes damage for the end of what a bookie holds.
+// readFrom visits the entries that one bookie holds of a part. If the bookie reports data loss, readFrom
+// notes it in r.damaged and stops without an error.
 func (r replay) readFrom(ctx context.Context, id string, part Part, visit func(*bookiev1.IndexedEntry) error) error {
 	request := &bookiev1.ReadJournalRequest{Generation: part.Generation, Snapshot: part.Snapshot}
 	for request.FirstIndex < math.MaxInt64 {
@@ -222,7 +248,8 @@ func (r replay) readFrom(ctx context.Context, id string, part Part, visit func(*
 				return err
 			}
 		}
-		request = &bookiev1.ReadJournalRequest{Generation: part.Generation, Snapshot: part.Snapshot, FirstIndex: page.Entries[len(page.Entries)-1].Index + 1}
+		next := page.Entries[len(page.Entries)-1].Index + 1
+		request = &bookiev1.ReadJournalRequest{Generation: part.Generation, Snapshot: part.Snapshot, FirstIndex: next}
 	}
 	return nil
 }

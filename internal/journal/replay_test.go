@@ -16,7 +16,7 @@ import (
 	"github.com/daybook-storage/daybook/test/inproc"
 )
 
-// plant stores an entry that sets a setting straight on one bookie.
+// plant stores a journal entry directly on one bookie, bypassing the metadata store. The entry sets a setting.
 func (f *fixture) plant(node int, part journal.Part, index int64, name string, entry *recordsv1.JournalEntry) {
 	entry.FormatVersion, entry.Nodes = cluster.Format2, append(entry.Nodes, &recordsv1.NodeImage{Path: setting(name), Data: []byte(name)})
 	_, err := f.bookies().Store(f.ctx, f.Nodes[node].Config.Address, &bookiev1.StoreJournalRequest{
@@ -55,7 +55,7 @@ func TestReplayTakesNothingThatIsNotWhole(t *testing.T) {
 	f.Equal([]string{"built-on-undone", "change0", "change1", "part0", "part1", "part2", "undone", "went-on"}, f.replay())
 }
 
-// next is the position and the link for an entry that follows the journal's last.
+// next returns the position and the predecessor's token for an entry that follows the journal's last.
 func (f *fixture) next() (journal.Part, int64, uint64) {
 	end := f.replayed().End
 	for _, n := range f.Nodes {
@@ -70,18 +70,18 @@ func (f *fixture) next() (journal.Part, int64, uint64) {
 	return journal.Part{}, 0, 0
 }
 
-func TestReplayTakesAChangeOnOneBookieUnlessARivalHadAQuorum(t *testing.T) {
+func TestReplayTakesAChangeOnOneBookieUnlessAnotherAtItsPositionHadAQuorum(t *testing.T) {
 	f := start(t, 3)
 	f.set(f.client(), "before")
 	part, index, previous := f.next()
 	f.plant(0, part, index, "lone", &recordsv1.JournalEntry{Token: 1, PreviousToken: previous, UnixMs: 2})
 	f.Equal([]string{"before", "lone"}, f.replay(), "the disk of its other bookie may have been put back")
 
-	f.plant(1, part, index, "rival", &recordsv1.JournalEntry{Token: 2, PreviousToken: previous, UnixMs: 1})
-	f.False(f.replayed().Complete, "so may that of the rival's")
+	f.plant(1, part, index, "other", &recordsv1.JournalEntry{Token: 2, PreviousToken: previous, UnixMs: 1})
+	f.False(f.replayed().Complete, "either change may have had a second copy that is lost")
 
-	f.plant(2, part, index, "rival", &recordsv1.JournalEntry{Token: 2, PreviousToken: previous, UnixMs: 1})
-	f.Equal([]string{"before", "rival"}, f.replay())
+	f.plant(2, part, index, "other", &recordsv1.JournalEntry{Token: 2, PreviousToken: previous, UnixMs: 1})
+	f.Equal([]string{"before", "other"}, f.replay())
 	f.True(f.replayed().Complete)
 }
 
@@ -92,7 +92,7 @@ func (f *fixture) roles() (a, b, c, standby int) {
 	return slices.Index(f.Nodes, members[0]), slices.Index(f.Nodes, members[1]), slices.Index(f.Nodes, members[2]), standby
 }
 
-func TestUndoneChangeOnAMemberAndAStandbyDoesNotHideItsRival(t *testing.T) {
+func TestUndoneChangeOnAMemberAndAStandbyDoesNotHideTheAcknowledgedOne(t *testing.T) {
 	f := start(t, 4)
 	f.set(f.client(), "before")
 	part, index, previous := f.next()
@@ -111,7 +111,7 @@ func TestUndoneChangeOnAMemberAndAStandbyDoesNotHideItsRival(t *testing.T) {
 	f.False(f.replayed(f.Nodes[b]).Complete)
 }
 
-func TestEmptyGenerationDoesNotVouchForTheOneBefore(t *testing.T) {
+func TestEmptyGenerationDoesNotProveThatTheOneBeforeEnded(t *testing.T) {
 	f := start(t, 4)
 	f.set(f.client(), "before")
 	part, index, previous := f.next()
@@ -119,7 +119,7 @@ func TestEmptyGenerationDoesNotVouchForTheOneBefore(t *testing.T) {
 	current := f.record().Journal
 	next := &recordsv1.Journal{Generation: current.Generation + 1, Members: []*recordsv1.Member{current.Members[0], current.Standbys[0], current.Members[1]}}
 	f.plant(a, part, index, "end", &recordsv1.JournalEntry{Token: 1, PreviousToken: previous, Next: next})
-	f.False(f.replayed(f.Nodes[b], f.Nodes[c]).Complete, "the end may have been undone, and the absent members may have its rival")
+	f.False(f.replayed(f.Nodes[b], f.Nodes[c]).Complete, "the end may have been undone, and the absent members may have another change in its place")
 
 	f.plant(standby, journal.Part{Generation: next.Generation}, 0, "end", &recordsv1.JournalEntry{Token: 1})
 	f.True(f.replayed(f.Nodes[b], f.Nodes[c]).Complete, "the next generation has begun")
@@ -139,7 +139,7 @@ func TestBookieThatHasDroppedAGenerationDoesNotCallItEmpty(t *testing.T) {
 	f.Empty(f.replayed().Damaged, "a replay from the later snapshot does not miss it")
 }
 
-func TestProgressVouchesOnlyForWhatLeadsUpToAnEntry(t *testing.T) {
+func TestProgressConfirmsOnlyWhatLeadsUpToAnEntry(t *testing.T) {
 	var progress journal.Progress
 	history := uint64(100)
 	add := func(generation uint64, storedBefore int64, indexes ...int64) int64 {

@@ -85,12 +85,12 @@ func TestMemberThatMissedTheChangeDoesNotServeAlone(t *testing.T) {
 	_, err := laggard.Journal().Get(f.ctx, setting("lost"))
 	f.ErrorIs(err, metadata.ErrUnavailable)
 	f.ErrorContains(err, "until more of the journal's bookies answer")
-	// The laggard's join has taken the position of the lost change.
+	// The lagging bookie's join has taken the position of the lost change.
 	f.ErrorIs(f.Nodes[1].TryStart(), bookie.ErrHalted)
 	f.requireHalted(laggard.Journal())
 }
 
-func TestMembersThatTheStandbysStoodInForDoNotServeAlone(t *testing.T) {
+func TestMembersThatMissedAChangeOnTheStandbysDoNotServeAlone(t *testing.T) {
 	for _, size := range []int{4, 5} {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
 			f := start(t, size)
@@ -107,7 +107,7 @@ func TestMembersThatTheStandbysStoodInForDoNotServeAlone(t *testing.T) {
 			putBack()
 			members[0].Start()
 			members[1].Start()
-			f.ErrorIs(f.client().Check(f.ctx), journal.ErrTooFewWitnesses)
+			f.ErrorIs(f.client().Check(f.ctx), journal.ErrTooFewAnswers)
 		})
 	}
 }
@@ -126,19 +126,19 @@ func TestDiskThatWasReplacedKeepsItsIncarnationOnOlderMetadata(t *testing.T) {
 	f.Equal(incarnation, outsider.Probe().Incarnation)
 }
 
-func TestMemberOnANewDiskIsNoWitness(t *testing.T) {
+func TestMemberOnANewDiskDoesNotCountInACheck(t *testing.T) {
 	f := start(t, 3)
 	f.set(f.client(), "before")
-	putBack, laggard, wiped, witness := f.store.Copy(), f.Nodes[0], f.Nodes[1], f.Nodes[2]
+	putBack, laggard, wiped, upToDate := f.store.Copy(), f.Nodes[0], f.Nodes[1], f.Nodes[2]
 	laggard.Stop()
 	f.set(f.client(), "lost")
 	wiped.Stop()
-	witness.Stop()
+	upToDate.Stop()
 	putBack()
 
 	laggard.Start()
 	wiped.Wipe()
-	f.ErrorContains(f.client().Check(f.ctx), witness.Config.Address)
+	f.ErrorContains(f.client().Check(f.ctx), upToDate.Config.Address)
 }
 
 func TestCommitsThatRacedARollbackDoNotHideIt(t *testing.T) {
@@ -172,7 +172,7 @@ func TestNothingIsAcknowledgedOnTopOfARollbackThatWentUnnoticed(t *testing.T) {
 		n.Metadata.Down.Store(true)
 	}
 	putBack()
-	f.ErrorIs(f.trySet(client, "rival"), journal.ErrHalted)
+	f.ErrorIs(f.trySet(client, "other"), journal.ErrHalted)
 	f.requireHalted(f.client())
 	f.Equal([]string{"before", "lost"}, f.replay())
 }
@@ -193,7 +193,7 @@ func TestAnswerFromANewConnectionIsCheckedBeforeItIsUsed(t *testing.T) {
 	f.ErrorIs(err, journal.ErrHalted)
 }
 
-func TestChangeThatWasReadBeforeARollbackIsNotVouchedFor(t *testing.T) {
+func TestChangeThatWasReadBeforeARollbackIsNotConfirmed(t *testing.T) {
 	f := start(t, 3)
 	client := f.client()
 	f.set(client, "before")
@@ -208,7 +208,7 @@ func TestChangeThatWasReadBeforeARollbackIsNotVouchedFor(t *testing.T) {
 	f.set(client, "after")
 }
 
-func TestCommitThatARollbackOvertakesIsNotLinkedToWhatItUndid(t *testing.T) {
+func TestCommitDuringARollbackIsNotLinkedToAnUndoneChange(t *testing.T) {
 	f := start(t, 3)
 	view := &inproc.Store{Store: f.Metadata}
 	client := f.clientOn(view)

@@ -14,12 +14,13 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// partBytes is where a part of a snapshot stops growing.
-const partBytes = 512 << 10
+// snapshotEntryBytes is the size at which a journal entry of a snapshot is stored, and the next one begun.
+const snapshotEntryBytes = 512 << 10
 
-// Scan visits the cluster's record and every journalled one, each as it is when its turn comes. It calls visit concurrently.
+// Scan visits the cluster's record and every journalled record. Each is read at a different moment, so
+// together they need not be consistent. It calls visit concurrently.
 func Scan(ctx context.Context, store metadata.Store, visit cluster.Visit) error {
-	for _, path := range append([]string{cluster.IdentityPath}, singles...) {
+	for _, path := range append([]string{cluster.IdentityPath}, singleNodes...) {
 		if err := cluster.VisitNode(ctx, store, path, visit); err != nil {
 			return err
 		}
@@ -37,30 +38,36 @@ func Scan(ctx context.Context, store metadata.Store, visit cluster.Visit) error 
 	return nil
 }
 
-// snapshot is one that is being written. Only the server that began a generation writes its snapshot.
-type snapshot struct {
+// snapshotWriter gathers records into journal entries, and stores them on the members. Only the server that
+// began a generation writes its snapshot, so all copies of an entry are the same.
+type snapshotWriter struct {
 	store *Store
 	state State
 
-	mu          sync.Mutex
-	nodes       []*recordsv1.NodeImage
-	nodeBytes   int
-	parts       int64
+	mu sync.Mutex
+	// nodes are the records gathered for the next entry, and nodeBytes is their size.
+	nodes     []*recordsv1.NodeImage
+	nodeBytes int
+	// nextIndex is the index of the next entry, and storedBytes the size of all entries before it.
+	nextIndex   int64
 	storedBytes int64
 }
 
-// takeSnapshot stops nothing. A record that changes during the scan is also in the generation's transactions,
-// which hold whole records, so applying those to the snapshot makes it exact.
+// takeSnapshot copies every journalled record to the members of state's generation, while changes go on. A
+// record that changes during the scan is also in the generation's transactions. Those hold whole records, so
+// applying them to the snapshot gives a consistent result.
 func (s *Store) takeSnapshot(ctx context.Context, state State) error {
 	checked, err := s.Checked(ctx)
 	if err != nil {
 		return err
 	}
-	// This comes first, so that snapshots that keep failing leave no trail of generations.
+	// Delete old markers before the scan, so that snapshots that keep failing do not each leave a
+	// generation's directory behind.
 	if err := s.flushAndDeleteMarkers(ctx); err != nil {
 		return err
 	}
-	out := &snapshot{store: s, state: state}
+
+	out := &snapshotWriter{store: s, state: state}
 	if err := Scan(ctx, s, func(image *recordsv1.NodeImage) error { return out.add(ctx, image) }); err != nil {
 		return err
 	}
@@ -72,43 +79,53 @@ func (s *Store) takeSnapshot(ctx context.Context, state State) error {
 	if isClosed(checked) {
 		return fmt.Errorf("take a snapshot: %w", errReconnected)
 	}
-	if err := out.storePart(ctx, end.Record()); err != nil {
+	if err := out.storeEntry(ctx, end.Record()); err != nil {
 		return err
 	}
 	return s.completeSnapshot(ctx, state, out.storedBytes)
 }
 
-func (out *snapshot) add(ctx context.Context, image *recordsv1.NodeImage) error {
+func (out *snapshotWriter) add(ctx context.Context, image *recordsv1.NodeImage) error {
 	out.mu.Lock()
 	defer out.mu.Unlock()
 	out.nodes = append(out.nodes, image)
-	if out.nodeBytes += proto.Size(image); out.nodeBytes < partBytes {
+	out.nodeBytes += proto.Size(image)
+	if out.nodeBytes < snapshotEntryBytes {
 		return nil
 	}
-	return out.storePart(ctx, nil)
+	return out.storeEntry(ctx, nil)
 }
 
-// storePart stores the nodes gathered so far. end is nil except for the last part.
-func (out *snapshot) storePart(ctx context.Context, end *recordsv1.JournalPosition) error {
+// storeEntry stores the gathered records as one entry, on the members and never on the standbys. end is nil
+// except in the last entry, where it is the position up to which a replay must go to make the snapshot
+// consistent.
+func (out *snapshotWriter) storeEntry(ctx context.Context, end *recordsv1.JournalPosition) error {
 	data := cluster.Encode(&recordsv1.JournalEntry{FormatVersion: cluster.Format2, Nodes: out.nodes, SnapshotEnd: end})
 	request := &bookiev1.StoreJournalRequest{
-		Generation: out.state.Journal.Generation, Snapshot: true, Entries: []*bookiev1.IndexedEntry{{Index: out.parts, Data: data}},
+		Generation: out.state.Journal.Generation,
+		Snapshot:   true,
+		Entries:    []*bookiev1.IndexedEntry{{Index: out.nextIndex, Data: data}},
 	}
 	out.nodes, out.nodeBytes = nil, 0
-	out.parts++
+	out.nextIndex++
 	out.storedBytes += int64(len(data))
 	_, err := out.store.storeOn(ctx, ensemble{members: ensembleOf(out.state.Journal).members}, request)
 	return err
 }
 
-// completeSnapshot lets the bookies drop the earlier generations, and ends a restore. It fails if a later
-// generation has begun, since the bookies may have dropped this snapshot as one that was given up.
+// completeSnapshot notes in the cluster's record that the snapshot is complete. That lets the bookies drop
+// the earlier generations, and ends a restore that is in progress. It fails if a later generation has begun,
+// since the bookies may then have dropped this snapshot as abandoned.
 func (s *Store) completeSnapshot(ctx context.Context, state State, bytes int64) error {
 	next := proto.CloneOf(state.Cluster)
-	next.Journal.SnapshotGeneration, next.Journal.SnapshotBytes = next.Journal.Generation, bytes
-	next.Restoring, next.AbsentBookieIds = false, nil
-	// The marker makes a rollback of this very change show.
-	_, err := s.Store.Commit(ctx, metadata.Set(cluster.IdentityPath, cluster.Encode(next), state.version), createMarker(next.Journal.Generation, newEntry(nil)))
+	next.Journal.SnapshotGeneration = next.Journal.Generation
+	next.Journal.SnapshotBytes = bytes
+	next.Restoring = false
+	next.AbsentBookieIds = nil
+	// The empty marker gives this change a position in the journal, so that a rollback of it is noticed.
+	_, err := s.Store.Commit(ctx,
+		metadata.Set(cluster.IdentityPath, cluster.Encode(next), state.version),
+		createMarker(next.Journal.Generation, newEntry(nil)))
 	if err != nil {
 		return err
 	}
@@ -124,16 +141,18 @@ func (s *Store) flushAndDeleteMarkers(ctx context.Context) error {
 	return deleteMarkers(ctx, s.Store, last)
 }
 
-// Part is what a bookie holds of one generation: its transactions, or its snapshot.
+// Part names one of the two things that a bookie stores for a generation: its snapshot if Snapshot is set,
+// and otherwise its transactions.
 type Part struct {
 	Generation uint64
 	Snapshot   bool
 }
 
-// Needless returns those of parts that no restore will need.
-func (s *Store) Needless(ctx context.Context, parts []Part) (needless []Part, _ error) {
+// Needless returns the parts that a bookie may drop because no restore will need them: everything from before
+// the latest complete snapshot, and snapshots of this era that were abandoned unfinished.
+func (s *Store) Needless(ctx context.Context, parts []Part) ([]Part, error) {
 	reads := cluster.BeginReads(ctx, s)
-	// A stale record only makes less needless, so this spares the metadata store a Sync.
+	// A stale record can only make the result smaller, so the read needs no Sync.
 	record := &recordsv1.Cluster{}
 	if _, err := cluster.Get(ctx, s.Store, cluster.IdentityPath, record); err != nil && !errors.Is(err, metadata.ErrNotFound) {
 		return nil, err
@@ -142,17 +161,20 @@ func (s *Store) Needless(ctx context.Context, parts []Part) (needless []Part, _ 
 	if journal == nil || record.Id != s.config.ClusterID {
 		return nil, nil
 	}
+
+	var obsolete []Part
 	for _, part := range parts {
-		givenUp := part.Snapshot && part.Generation > journal.SnapshotGeneration && part.Generation >= record.Era && part.Generation < journal.Generation
-		if part.Generation < journal.SnapshotGeneration || givenUp {
-			needless = append(needless, part)
+		abandoned := part.Snapshot && part.Generation > journal.SnapshotGeneration &&
+			part.Generation >= record.Era && part.Generation < journal.Generation
+		if part.Generation < journal.SnapshotGeneration || abandoned {
+			obsolete = append(obsolete, part)
 		}
 	}
-	if needless == nil {
+	if obsolete == nil {
 		return nil, nil
 	}
 	if err := reads.AwaitJournal(ctx); err != nil {
 		return nil, err
 	}
-	return needless, nil
+	return obsolete, nil
 }

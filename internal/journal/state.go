@@ -13,13 +13,15 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// HaltPath has a node from the moment that anyone notices a rollback until a restore has mended it.
+// HaltPath is the node that halts every server. Whoever notices a rollback creates it, and a restore deletes
+// it.
 const HaltPath = cluster.IdentityPath + "/halt"
 
 // ErrHalted means that the metadata is lost or out of date, and that only a restore helps.
 var ErrHalted = errors.New("the cluster is halted")
 
-// HaltError says why. It matches ErrHalted, and metadata.ErrUnavailable since a restore ends it.
+// HaltError gives the reason for a halt. It matches ErrHalted. It also matches metadata.ErrUnavailable,
+// because the same call can succeed after a restore.
 type HaltError struct{ Reason string }
 
 func (e *HaltError) Error() string {
@@ -28,7 +30,8 @@ func (e *HaltError) Error() string {
 
 func (e *HaltError) Unwrap() []error { return []error{ErrHalted, metadata.ErrUnavailable} }
 
-// Description is what a bookie says of its part of the journal.
+// Description is a bookie's report on its copy of the journal, above all the latest position that it knows
+// of.
 type Description = bookiev1.DescribeJournalResponse
 
 // State is the cluster's record at one version.
@@ -37,7 +40,8 @@ type State struct {
 	version int64
 }
 
-// ReadState returns the latest. It fails with a HaltError unless the store holds that cluster.
+// ReadState returns the latest version of the cluster's record. It fails with a HaltError if the store holds
+// no cluster, or one with another id.
 func ReadState(ctx context.Context, store metadata.Store, clusterID string) (State, error) {
 	state := State{Cluster: &recordsv1.Cluster{}}
 	var err error
@@ -51,11 +55,13 @@ func ReadState(ctx context.Context, store metadata.Store, clusterID string) (Sta
 	return state, err
 }
 
-// Unchanged fails a transaction if the cluster's record has changed.
-func (s State) Unchanged() metadata.Op { return metadata.Check(cluster.IdentityPath, s.version) }
+// checkUnchanged returns an operation that fails its transaction if the cluster's record has changed since s
+// was read.
+func (s State) checkUnchanged() metadata.Op { return metadata.Check(cluster.IdentityPath, s.version) }
 
-// Compare fails with a HaltError if the metadata lacks something that a bookie has seen, and otherwise
-// returns the journal's position. Ask the bookies first: the metadata may move on, but must not be behind them.
+// Compare fails with a HaltError if the metadata lacks a change that a bookie has seen. Otherwise it returns
+// the position of the metadata's latest transaction. The descriptions must be fetched before s is read: a
+// later description could show a change made in between, which would look like a rollback.
 func (s State) Compare(ctx context.Context, store metadata.Store, descriptions ...*Description) (Position, error) {
 	markers, err := listMarkers(ctx, store, s.Era)
 	if err != nil {
@@ -78,44 +84,50 @@ func (s State) LastChange(ctx context.Context, store metadata.Store) (Position, 
 	if err != nil || len(markers) == 0 {
 		return Position{}, time.Time{}, err
 	}
-	last, entry := markers[len(markers)-1], &recordsv1.JournalEntry{}
+	last := markers[len(markers)-1]
+	entry := &recordsv1.JournalEntry{}
 	_, err = cluster.Get(ctx, store, last.path(), entry)
 	return last.Position, time.UnixMilli(entry.UnixMs), err
 }
 
-// rollbackSign is empty unless a description shows that the metadata was once further on. It does no I/O.
+// rollbackSign returns, in words, the evidence that a bookie has seen newer metadata than s and markers. It
+// returns "" if there is none. It does no I/O.
 func (s State) rollbackSign(markers []marker, description *Description) string {
 	held := marker{Position: PositionOf(description.Latest), token: description.Token}
 	var last Position
 	if len(markers) > 0 {
 		last = markers[len(markers)-1].Position
 	}
-	rival := slices.IndexFunc(markers, func(m marker) bool { return m.Position == held.Position })
-	// Markers are deleted oldest first, so a generation that has any has its last.
+	atHeld := slices.IndexFunc(markers, func(m marker) bool { return m.Position == held.Position })
 	isOfGeneration := func(m marker) bool { return m.Generation == held.Generation }
 	reachesHeld := func(m marker) bool { return isOfGeneration(m) && m.Index >= held.Index }
+
 	switch {
 	case description.Era > s.Era:
 		return "it is from before a restore"
 	case description.Era == s.Era && description.Format > s.FormatVersion:
 		return fmt.Sprintf("it is from before the cluster moved to format %d", description.Format)
-	// A restore begins a generation above all earlier ones, and has settled what they held.
 	case held.Generation < s.Era:
+		// The bookie's position is from before the latest restore, which has superseded all earlier
+		// generations.
 		return ""
 	case last.Before(held.Position):
 		return fmt.Sprintf("it ends at change %v, and change %v has been made", last, held.Position)
-	// A commit that was on its way during the rollback ends the generation early, and so hides that changes are missing.
 	case slices.ContainsFunc(markers, isOfGeneration) && !slices.ContainsFunc(markers, reachesHeld):
+		// A commit that was in flight during the rollback has begun a new generation, so the metadata seems
+		// to be ahead. But markers are deleted oldest first, so a generation that has any still has its last,
+		// and this generation's last is before the bookie's position.
 		return fmt.Sprintf("its generation %d ends before change %v, which has been made", held.Generation, held.Position)
-	// A commit that was on its way during the rollback takes the position of a change that was lost.
-	case rival >= 0 && held.token != 0 && markers[rival].token != held.token:
+	case atHeld >= 0 && held.token != 0 && markers[atHeld].token != held.token:
+		// A commit that was in flight during the rollback has taken the position of a lost change.
 		return fmt.Sprintf("its change %v is not the one that was made first", held.Position)
 	}
 	return ""
 }
 
-// CheckOrHalt returns the state and the position of metadata that is fit to work with, as far as descriptions can
-// tell. Otherwise it fails with a HaltError. If it finds a rollback it halts every other server too.
+// CheckOrHalt returns the cluster's record and the position of the latest transaction. It fails with a
+// HaltError if the cluster is gone or already halted, or if the descriptions show a rollback. On finding a
+// rollback it also halts every other server.
 func CheckOrHalt(ctx context.Context, store metadata.Store, clusterID string, descriptions ...*Description) (State, Position, error) {
 	state, err := ReadState(ctx, store, clusterID)
 	if err != nil {
@@ -129,57 +141,62 @@ func CheckOrHalt(ctx context.Context, store metadata.Store, clusterID string, de
 	}
 	position, err := state.Compare(ctx, store, descriptions...)
 	if found, ok := errors.AsType[*HaltError](err); ok {
-		// If this fails, the next server to compare finds the same.
-		_ = state.Halt(ctx, store, found.Reason)
+		// If this fails, the next server to compare finds the same rollback and halts the cluster.
+		_ = state.haltCluster(ctx, store, found.Reason)
 	}
 	return state, position, err
 }
 
-// Halt stops every server. It fails if the cluster's record has changed, since a restore may have finished meanwhile.
-func (s State) Halt(ctx context.Context, store metadata.Store, reason string) error {
-	_, err := store.Commit(ctx, s.Unchanged(), CreateHalt(reason))
+// haltCluster creates HaltPath, unless it exists. It fails if the cluster's record has changed since s was
+// read, because a restore may have finished meanwhile.
+func (s State) haltCluster(ctx context.Context, store metadata.Store, reason string) error {
+	_, err := store.Commit(ctx, s.checkUnchanged(), CreateHalt(reason))
 	if errors.Is(err, metadata.ErrExists) {
 		return nil
 	}
 	return err
 }
 
-// CreateHalt is the operation that stops every server.
+// CreateHalt returns the operation that creates HaltPath, and so stops every server.
 func CreateHalt(reason string) metadata.Op {
 	return metadata.Create(HaltPath, cluster.Encode(&recordsv1.Halt{FormatVersion: cluster.Format2, Reason: reason}))
 }
 
-// withMarker adds to ops what puts them in the journal. Before the journal has begun, it adds what
-// fails them once it has.
+// withMarker appends to ops the creation of their marker, and a check that the cluster's record is unchanged.
+// If the journal has not begun there is no marker, and the check makes the transaction fail once it has.
 func (s State) withMarker(ops []metadata.Op) []metadata.Op {
 	ops = slices.Clip(ops)
 	if s.Journal != nil {
 		ops = append(ops, createMarker(s.Journal.Generation, newEntry(ops)))
 	}
-	return append(ops, s.Unchanged())
+	return append(ops, s.checkUnchanged())
 }
 
-// isOvertaken reports whether a commit was refused for what withMarker had added to so many operations.
-func isOvertaken(err error, ops int) bool {
+// isStaleState reports whether a commit was refused for an operation that withMarker added, which means that
+// the cluster's record has changed. ops is the number of the caller's own operations.
+func isStaleState(err error, ops int) bool {
 	refused, ok := errors.AsType[*metadata.OpError](err)
 	return ok && refused.Index >= ops
 }
 
-// CommitUnacknowledged puts a transaction in the journal, and does not wait for the bookies. It is for a bookie that
-// joins, which may be the first to start. Whoever builds on the transaction copies it to the bookies first.
+// CommitUnacknowledged commits a transaction with its marker, but does not wait for the bookies to store it.
+// A bookie uses it to update its own record, since it may be the first to start and have no quorum to wait
+// for. Any client that later relies on the transaction copies it to the bookies first.
 func CommitUnacknowledged(ctx context.Context, store metadata.Store, clusterID string, ops ...metadata.Op) error {
-	for range overtakenAttempts {
+	for range stateAttempts {
 		state, err := ReadState(ctx, store, clusterID)
 		if err != nil {
 			return err
 		}
-		if _, err = store.Commit(ctx, state.withMarker(ops)...); !isOvertaken(err, len(ops)) {
+		_, err = store.Commit(ctx, state.withMarker(ops)...)
+		if !isStaleState(err, len(ops)) {
 			return err
 		}
 	}
-	return errOvertaken
+	return errStateKeepsChanging
 }
 
-const overtakenAttempts = 4
+// stateAttempts is how often an operation is tried while the cluster's record keeps changing under it.
+const stateAttempts = 4
 
-var errOvertaken = fmt.Errorf("%w: the journal keeps moving to new generations; try again", metadata.ErrUnavailable)
+var errStateKeepsChanging = fmt.Errorf("%w: the journal keeps moving to new generations; try again", metadata.ErrUnavailable)

@@ -11,54 +11,67 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// Config connects a Store.
+// Config has what NewStore needs.
 type Config struct {
+	// Metadata is the store to wrap.
 	Metadata metadata.Store
-	// ClusterID and Era are those of the metadata that the caller works with. A restore ends the era, and with it the Store.
+	// ClusterID and Era identify the metadata that the caller works with. A restore begins a new era, after
+	// which the Store fails with ErrRestored.
 	ClusterID string
 	Era       uint64
 	Bookies   Bookies
-	// Own, if set, describes the bookie of this server, which need not be a member.
+	// Own, if set, describes the bookie in this process. Every check for a rollback uses that description
+	// too, even if the bookie is not in the journal's ensemble.
 	Own func() *Description
 }
 
-// Store is a metadata.Store that never goes back in time. It reads journalled records only from metadata that it has
-// compared with the bookies since it last connected, and a commit returns only once the bookies hold it.
-// All other nodes pass through. It is safe for concurrent use.
+// Store is a metadata.Store that guards against rollbacks. It reads a journalled record only if it has
+// compared the metadata with the bookies' journal since it last connected. A commit on a journalled record
+// returns only once a quorum of bookies holds it. Calls on other nodes go straight to the wrapped store.
+//
+// A Store that finds a rollback halts: from then on, its calls on journalled records fail. It is safe for
+// concurrent use.
 type Store struct {
 	metadata.Store
 	config Config
 
-	// state may be out of date, which a commit's check then shows.
+	// state caches the cluster's record. It may be stale: each change checks the record's version in its
+	// transaction, and reloads the record if that check fails.
 	state atomic.Pointer[State]
-	// checked is closed when the latest check no longer holds: at a reconnection, or when someone halts the cluster.
-	checked  atomic.Pointer[<-chan struct{}]
-	checking turn
+	// checked is the channel of the latest successful check for a rollback. The channel is closed when that
+	// check expires: at a reconnection, or when any server halts the cluster.
+	checked atomic.Pointer[<-chan struct{}]
+	// checking is held during a check for a rollback.
+	checking workLock
 
-	flushing turn
-	// stalled is set from a failure to reach the bookies until the next success.
+	// flushing is held while transactions are copied to the bookies.
+	flushing workLock
+	// stalled is set while the latest attempt to copy transactions to the bookies has failed.
 	stalled atomic.Bool
 
 	// ctx ends when the Store has halted or is closed, and has the reason as its cause.
-	ctx   context.Context
-	end   context.CancelCauseFunc
+	ctx context.Context
+	end context.CancelCauseFunc
+	// calls tracks the goroutines that call bookies, so that Close can wait for them.
 	calls sync.WaitGroup
 
 	mu sync.Mutex
-	// unstored is the first position that is not known to be on an ack quorum. Only the holder of flushing changes it.
+	// unstored is the first position that is not known to be stored, which means held by a quorum of bookies.
+	// It changes only while flushing is held.
 	unstored Position
-	// committed has this Store's transactions whose callers wait, which spares reading their markers.
+	// committed has the encoded transactions that this Store has committed and whose callers still wait for
+	// the bookies. They can be sent without reading their markers back.
 	committed map[Position][]byte
-	// seen is the latest transaction that the metadata has shown.
+	// seen is the latest marker that this Store has created or listed.
 	seen marker
-	// unanswered counts the calls on their way to each bookie.
+	// unanswered counts the calls in flight to each bookie, by bookie id.
 	unanswered map[string]int
 }
 
-// NewStore does no I/O.
+// NewStore returns a Store. It does no I/O: the first check for a rollback happens on first use.
 func NewStore(config Config) *Store {
 	s := &Store{
-		Store: config.Metadata, config: config, checking: newTurn(), flushing: newTurn(),
+		Store: config.Metadata, config: config, checking: newWorkLock(), flushing: newWorkLock(),
 		committed: map[Position][]byte{}, unanswered: map[string]int{},
 	}
 	s.ctx, s.end = context.WithCancelCause(context.Background())
@@ -86,7 +99,9 @@ func (s *Store) Children(ctx context.Context, path string) ([]string, error) {
 
 var errReconnected = errors.New("the connection to the metadata store was lost meanwhile")
 
-// readChecked drops an answer that may have come over a new connection, from metadata that was not checked.
+// readChecked calls read after a check for a rollback, if path needs one. If the check expires during the
+// read, the answer may have come over a new connection from rolled-back metadata, so it checks and reads
+// again.
 func readChecked[T any](ctx context.Context, s *Store, path string, read func(context.Context, string) (T, error)) (T, error) {
 	if !needsCheck(path) {
 		return read(ctx, path)
@@ -105,8 +120,9 @@ func readChecked[T any](ctx context.Context, s *Store, path string, read func(co
 	return none, fmt.Errorf("%w: %w", metadata.ErrUnavailable, errReconnected)
 }
 
-// Commit implements metadata.Store. A transaction that is refused, changes nothing or is empty waits for
-// the journal too: its caller may take what it has learnt, such as that a record is gone, for an outcome.
+// Commit implements metadata.Store. Even a transaction that is refused, or only checks journalled records,
+// waits until the bookies hold all earlier changes: its caller may acknowledge what it has learnt, such as
+// that a record is gone. A Commit with no operations does nothing but that wait.
 func (s *Store) Commit(ctx context.Context, ops ...metadata.Op) ([]metadata.Result, error) {
 	isJournalled := func(op metadata.Op) bool { return IsJournalled(op.Path) }
 	if len(ops) > 0 && !slices.ContainsFunc(ops, isJournalled) {
@@ -116,19 +132,22 @@ func (s *Store) Commit(ctx context.Context, ops ...metadata.Op) ([]metadata.Resu
 	if err != nil {
 		return nil, err
 	}
+
 	var results []metadata.Result
 	if slices.ContainsFunc(ops, func(op metadata.Op) bool { return op.Kind != metadata.OpCheck && isJournalled(op) }) {
-		results, err = s.change(ctx, checked, ops)
+		results, err = s.commitChange(ctx, checked, ops)
 	} else {
 		results, err = s.commitChecks(ctx, ops)
 	}
-	// A rollback meanwhile may have undone a change that had not reached the bookies, and left no sign.
+	// The check has expired, so the metadata may have been rolled back meanwhile. That could have undone a
+	// change that had not reached the bookies, and no later check would notice.
 	if (err == nil || isRefusal(err)) && isClosed(checked) {
 		return nil, fmt.Errorf("%w: %w", metadata.ErrOutcomeUnknown, errReconnected)
 	}
 	return results, err
 }
 
+// isRefusal reports whether the metadata store rejected a transaction because one of its operations failed.
 func isRefusal(err error) bool {
 	_, refused := errors.AsType[*metadata.OpError](err)
 	return refused
@@ -139,44 +158,51 @@ func (s *Store) commitChecks(ctx context.Context, ops []metadata.Op) (results []
 	if len(ops) > 0 {
 		results, err = s.Store.Commit(ctx, ops...)
 	}
-	return results, s.afterJournal(ctx, err)
+	return results, s.awaitJournal(ctx, err)
 }
 
-// afterJournal returns the verdict on a transaction once the bookies hold all that led to it.
-func (s *Store) afterJournal(ctx context.Context, verdict error) error {
-	if verdict != nil && !isRefusal(verdict) {
-		return verdict
+// awaitJournal waits until the bookies hold every change that a transaction may have seen, and then returns
+// outcome, the transaction's own result. An outcome other than success or a refusal says nothing about the
+// metadata, and is returned at once.
+func (s *Store) awaitJournal(ctx context.Context, outcome error) error {
+	if outcome != nil && !isRefusal(outcome) {
+		return outcome
 	}
 	if err := s.flushAll(ctx); err != nil {
 		return fmt.Errorf("%w: %w", metadata.ErrUnavailable, err)
 	}
-	return verdict
+	return outcome
 }
 
-// change commits a transaction with its marker.
-func (s *Store) change(ctx context.Context, checked <-chan struct{}, ops []metadata.Op) ([]metadata.Result, error) {
-	// Markers must not pile up while the bookies are away.
+// commitChange commits a transaction together with its marker, and waits until the bookies hold it. checked
+// is the channel of the check for a rollback that preceded it.
+func (s *Store) commitChange(ctx context.Context, checked <-chan struct{}, ops []metadata.Op) ([]metadata.Result, error) {
+	// After a failed flush, commit nothing more until the backlog is stored. Otherwise markers would pile up
+	// for as long as the bookies are away.
 	if s.stalled.Load() {
-		if err := s.afterJournal(ctx, nil); err != nil {
+		if err := s.awaitJournal(ctx, nil); err != nil {
 			return nil, err
 		}
 	}
+
 	state := *s.state.Load()
-	for range overtakenAttempts {
+	for range stateAttempts {
 		marked := state.withMarker(ops)
 		results, err := s.Store.Commit(ctx, marked...)
 		switch {
-		case isOvertaken(err, len(ops)):
-			if state, err = s.reload(ctx); err != nil {
+		case isStaleState(err, len(ops)):
+			state, err = s.reload(ctx)
+			if err != nil {
 				return nil, err
 			}
 			continue
 		case err != nil && isMissingParent(err, ops):
 			return nil, err
 		case err != nil:
-			return nil, s.afterJournal(ctx, err)
-		// What this Store saw before may have been undone, so the change cannot be linked to it. Whoever lists the markers next stores it.
+			return nil, s.awaitJournal(ctx, err)
 		case isClosed(checked):
+			// A rollback may have undone the transaction in s.seen, so this change must not name it as its
+			// predecessor. The next client to list the markers copies this change to the bookies.
 			return nil, fmt.Errorf("%w: %w", metadata.ErrOutcomeUnknown, errReconnected)
 		case state.Journal != nil:
 			own := markerOf(state.Journal.Generation, results[len(ops)])
@@ -186,10 +212,11 @@ func (s *Store) change(ctx context.Context, checked <-chan struct{}, ops []metad
 		}
 		return results[:min(len(ops), len(results))], nil
 	}
-	return nil, errOvertaken
+	return nil, errStateKeepsChanging
 }
 
-// isMissingParent reports whether a refusal tells only of a directory, which the journal does not keep.
+// isMissingParent reports whether a create was refused because its parent directory is missing. Directories
+// are not journalled, so such a refusal need not wait for the bookies.
 func isMissingParent(err error, ops []metadata.Op) bool {
 	refused, ok := errors.AsType[*metadata.OpError](err)
 	return ok && errors.Is(err, metadata.ErrNotFound) && ops[refused.Index].Kind == metadata.OpCreate

@@ -90,7 +90,7 @@ func TestChangesGoOnWhenTwoMembersFailAtOnce(t *testing.T) {
 	}
 }
 
-func TestFailingSnapshotsLeaveNoTrail(t *testing.T) {
+func TestFailingSnapshotsDoNotPileUpGenerations(t *testing.T) {
 	f := start(t, 3)
 	f.SetFull(true)
 	for _, n := range f.Nodes {
