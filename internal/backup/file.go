@@ -1,4 +1,3 @@
-// Package backup saves a cluster's metadata, and restores it from the bookies' journal or, failing that, from a file.
 package backup
 
 import (
@@ -22,16 +21,19 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// magic comes first, within the compression, whose checksum and length end the file.
+// magic starts the uncompressed content of a backup file. A BackupHeader and any number of NodeImages follow,
+// each prefixed with its length. The whole is one gzip stream, whose final checksum and length reveal a
+// damaged or truncated file.
 const magic = "Daybook metadata backup\n"
 
-// ErrBadFile means that a file is not a whole backup.
+// ErrBadFile means that a file is damaged, truncated, of an unknown format, or not a backup at all.
 var ErrBadFile = errors.New("not a whole Daybook backup")
 
-// Write saves one cut of the heads and chains, and the other records as they are
-// afterwards. It leaves out what a restore can rebuild. After an error, out has no whole backup.
+// Write writes a backup of a running cluster to out. It saves a snapshot of the heads and chain pages, and
+// then the other records, each as it is when it is read. It leaves out what a restore can rebuild. After an
+// error, out does not hold a valid backup.
 func Write(ctx context.Context, store metadata.Store, clusterID string, out io.Writer) error {
-	began, err := readWhole(ctx, store, clusterID)
+	began, err := readIntactCluster(ctx, store, clusterID)
 	if err != nil {
 		return err
 	}
@@ -44,31 +46,39 @@ func Write(ctx context.Context, store metadata.Store, clusterID string, out io.W
 		return err
 	}
 	visit := func(image *recordsv1.NodeImage) error { return write(image) }
-	_, _ = io.WriteString(compressed, magic) // the next write repeats its error
-	err = write(&recordsv1.BackupHeader{FormatVersion: began.FormatVersion, ClusterId: clusterID, TakenUnixMs: time.Now().UnixMilli()})
-	for _, step := range []func() error{
-		func() error { return snapshot.Read(ctx, store, visit) },
-		func() error { return cluster.Intents.Scan(ctx, store, visit) },
-		func() error { return cluster.Ledgers.Scan(ctx, store, visit) },
-		func() error { return cluster.DeletedLedgers.Scan(ctx, store, visit) },
-		func() error { return cluster.VisitChildren(ctx, store, cluster.BookiesPath, visit) },
-		func() error { return cluster.VisitChildren(ctx, store, cluster.SettingsPath, visit) },
-		func() error { return cluster.VisitNode(ctx, store, cluster.CounterPath, visit) },
-		func() error {
-			_, err := readWhole(ctx, store, clusterID)
+
+	_, _ = io.WriteString(compressed, magic) // If this fails, so does the next write.
+	header := &recordsv1.BackupHeader{FormatVersion: began.FormatVersion, ClusterId: clusterID, TakenUnixMs: time.Now().UnixMilli()}
+	if err := write(header); err != nil {
+		return err
+	}
+	if err := snapshot.Read(ctx, store, visit); err != nil {
+		return err
+	}
+	for _, tree := range []cluster.Tree{cluster.Intents, cluster.Ledgers, cluster.DeletedLedgers} {
+		if err := tree.Scan(ctx, store, visit); err != nil {
 			return err
-		},
-		compressed.Close,
-	} {
-		if err == nil {
-			err = step()
 		}
 	}
-	return err
+	for _, dir := range []string{cluster.BookiesPath, cluster.SettingsPath} {
+		if err := cluster.VisitChildren(ctx, store, dir, visit); err != nil {
+			return err
+		}
+	}
+	if err := cluster.VisitNode(ctx, store, cluster.CounterPath, visit); err != nil {
+		return err
+	}
+
+	// A store that was wiped during the scans would otherwise give a valid backup that lacks records.
+	if _, err := readIntactCluster(ctx, store, clusterID); err != nil {
+		return err
+	}
+	return compressed.Close()
 }
 
-// readWhole keeps a store that is wiped midway, or half restored, from passing for a small one.
-func readWhole(ctx context.Context, store metadata.Store, clusterID string) (*recordsv1.Cluster, error) {
+// readIntactCluster returns the cluster's record. It fails with cluster.ErrNoCluster if the store is empty,
+// holds another cluster, or is in the middle of a restore.
+func readIntactCluster(ctx context.Context, store metadata.Store, clusterID string) (*recordsv1.Cluster, error) {
 	record, err := cluster.Read(ctx, store)
 	if err == nil && (record.Id != clusterID || record.Restoring) {
 		err = cluster.ErrNoCluster
@@ -80,12 +90,12 @@ func readWhole(ctx context.Context, store metadata.Store, clusterID string) (*re
 type File struct {
 	ClusterID string
 	Taken     time.Time
-	// format is that of the cluster at the time.
+	// format is the cluster's format version when the backup was taken.
 	format uint32
 	nodes  records
 }
 
-// Read verifies a backup to its end.
+// Read loads a whole backup into memory and verifies its checksum. Every error matches ErrBadFile.
 func Read(in io.Reader) (*File, error) {
 	f, err := read(in)
 	if err != nil {
@@ -99,35 +109,43 @@ func read(in io.Reader) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	content, header := bufio.NewReader(compressed), &recordsv1.BackupHeader{}
+	content := bufio.NewReader(compressed)
 	if start, err := content.Peek(len(magic)); string(start) != magic {
 		return nil, cmp.Or(err, errors.New("it starts otherwise"))
 	}
-	_, _ = content.Discard(len(magic)) // they are buffered
+	_, _ = content.Discard(len(magic)) // This cannot fail, since Peek has buffered the bytes.
+
+	header := &recordsv1.BackupHeader{}
 	if err := protodelim.UnmarshalFrom(content, header); err != nil {
 		return nil, err
 	}
 	if header.FormatVersion < cluster.FormatVersion || header.FormatVersion > cluster.LatestFormat {
 		return nil, fmt.Errorf("it has format version %d, and this program reads up to %d", header.FormatVersion, cluster.LatestFormat)
 	}
+
 	f := &File{ClusterID: header.ClusterId, Taken: time.UnixMilli(header.TakenUnixMs), format: header.FormatVersion, nodes: records{}}
 	for {
-		image := &recordsv1.NodeImage{}
-		if _, err := content.Peek(1); errors.Is(err, io.EOF) {
+		_, peekErr := content.Peek(1)
+		if errors.Is(peekErr, io.EOF) {
 			return f, nil
-		} else if err = cmp.Or(err, protodelim.UnmarshalFrom(content, image)); err != nil {
+		}
+		image := &recordsv1.NodeImage{}
+		readErr := protodelim.UnmarshalFrom(content, image)
+		if err := cmp.Or(peekErr, readErr); err != nil {
 			return nil, err
 		}
-		if f.nodes[image.Path] = image.Data; image.Absent {
+		if image.Absent {
 			delete(f.nodes, image.Path)
+		} else {
+			f.nodes[image.Path] = image.Data
 		}
 	}
 }
 
-// Format1 is the backup as package format1 takes it.
+// Format1 converts the backup to the type that format1.Restore takes.
 func (f *File) Format1() *format1.File {
 	return &format1.File{ClusterID: f.ClusterID, Taken: f.Taken, Nodes: f.nodes}
 }
 
-// Count is how many records of a tree the backup has.
+// Count returns how many records of a tree the backup has.
 func (f *File) Count(tree cluster.Tree) int64 { return f.nodes.count(tree) }

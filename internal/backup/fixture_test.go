@@ -94,7 +94,7 @@ func (f *fixture) loseMetadata() {
 	f.store.Wipe()
 }
 
-// loseJournal is loseMetadata after which no bookie has a snapshot, and each has all its ledgers.
+// loseJournal does what loseMetadata does, and also leaves every bookie with its ledgers but no snapshot.
 func (f *fixture) loseJournal() {
 	for _, n := range f.Nodes {
 		n.Stop()

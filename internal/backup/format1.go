@@ -8,9 +8,11 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// errFormat1 says that neither the file nor any bookie has a journal, so the restore is one for package format1.
+// errFormat1 tells Restore to hand over to package format1: the source is a backup file, and both it and
+// every bookie are at format 1.
 var errFormat1 = errors.New("the cluster is at format 1")
 
+// restoreFormat1 runs format1.Restore, and converts its report.
 func restoreFormat1(ctx context.Context, store metadata.Store, options Options) (*Report, error) {
 	found, err := format1.Restore(ctx, store, options.File.Format1(), format1.Options{
 		Credentials: options.Credentials, Without: options.Without, Bookies: options.Bookies,
@@ -19,12 +21,16 @@ func restoreFormat1(ctx context.Context, store metadata.Store, options Options) 
 	if err != nil {
 		return nil, err
 	}
-	report := &Report{Source: "backup", Bookies: found.Bookies, Segments: int64(found.Segments), Logs: int64(found.Logs), Ledgers: int64(found.Ledgers)}
+
+	report := &Report{
+		Source: "backup", Bookies: found.Bookies,
+		Segments: int64(found.Segments), Logs: int64(found.Logs), Ledgers: int64(found.Ledgers),
+	}
 	for _, f := range found.Findings {
 		report.Findings = append(report.Findings, &finding{Verdict: f.Verdict, Kind: f.Kind, Name: f.Name, Detail: f.Detail})
 	}
 	report.Findings = append(report.Findings, &finding{
-		Verdict: Doubtful, Kind: "cluster", Name: options.File.ClusterID,
+		Verdict: doubtful, Kind: "cluster", Name: options.File.ClusterID,
 		Detail: "format 1 has no journal, so any seal, concat, attribute or setting since the backup is undone",
 	})
 	return report, nil

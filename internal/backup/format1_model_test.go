@@ -66,10 +66,10 @@ func (m *model) lostLog(s *stream) (name string) {
 	return name
 }
 
-// The last restore is from a backup older than the one before it.
+// The last restore uses an older backup than the restore before it.
 func TestAtFormat1EveryAcknowledgedWriteOutlivesTheMetadata(t *testing.T) {
 	t.Parallel()
-	// These two trim a striped ledger.
+	// These two seeds trim a striped ledger.
 	seeds := []uint64{30, 44}
 	for seed := range *modelSeeds {
 		seeds = append(seeds, 101+seed)

@@ -229,7 +229,7 @@ func TestAtFormat1BookieThatWasNotAskedKeepsItsLedgersForTheNextRestore(t *testi
 	}
 }
 
-func TestAtFormat1TailThatTooFewBookiesVouchForStaysOpen(t *testing.T) {
+func TestAtFormat1TailWithTooFewBookiesPresentStaysOpen(t *testing.T) {
 	f := startAtFormat1(t, 3)
 	handle := f.create("s", tier2.CreateOptions{}, "on three,")
 	harness.Await(t, "the third has it", func() bool { return f.Nodes[2].Holds(f.IDs(cluster.Ledgers)[0], 0) })

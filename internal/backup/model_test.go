@@ -23,7 +23,7 @@ type stream struct {
 	segment tier2.Handle
 	log     *tier1.Log
 	writes  []string
-	// truncated counts writes.
+	// truncated is how many writes have been truncated away.
 	truncated int
 	deleted   bool
 }

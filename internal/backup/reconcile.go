@@ -18,28 +18,37 @@ import (
 
 type finding = adminv1.RestoreFinding
 
-// reconcile is for records that may be out of date, as the journal is not whole. It compares them with the ledgers
-// that the bookies hold, and refuses them if that shows a loss which the operator has not accepted.
-func (r *restore) reconcile(ctx context.Context, from source, present *attendance, era uint64) ([]*finding, error) {
-	held, err := r.takeCensus(ctx, present)
+// reconcile compares records that may be out of date with the ledgers that the bookies hold, and returns the
+// findings for the report. It fails with ErrLoss if it finds a loss and AcceptLoss is not set. Unless the
+// records stay in place, it also edits from.nodes so that they are safe to use in the new era.
+func (r *restore) reconcile(ctx context.Context, from source, present *participants, era uint64) ([]*finding, error) {
+	held, err := r.takeInventory(ctx, present)
 	if err != nil {
 		return nil, err
 	}
 	chains := readChains(from.nodes)
 	findings := chains.losses(held, from.inPlace)
 	for _, id := range slices.Sorted(maps.Keys(present.descriptions)) {
-		if latest := journal.PositionOf(present.descriptions[id].Latest); from.end != (journal.Position{}) && !from.inPlace && from.end.Before(latest) {
-			findings = append(findings, &finding{Verdict: Lost, Kind: "bookie", Name: id, Detail: fmt.Sprintf("it knows of change %v, and the %s ends at %v", latest, from.name, from.end)})
+		latest := journal.PositionOf(present.descriptions[id].Latest)
+		if from.end != (journal.Position{}) && !from.inPlace && from.end.Before(latest) {
+			findings = append(findings, &finding{
+				Verdict: Lost, Kind: "bookie", Name: id,
+				Detail: fmt.Sprintf("it knows of change %v, and the %s ends at %v", latest, from.name, from.end),
+			})
 		}
 	}
 	if len(findings) > 0 && !r.AcceptLoss {
-		return nil, refusal(from, findings)
+		return nil, lossError(from, findings)
 	}
+
 	for _, id := range slices.Concat(present.absent(), present.withLostState()) {
-		findings = append(findings, &finding{Verdict: Doubtful, Kind: "bookie", Name: id, Detail: "it was not asked, or has lost its disk; what only such bookies knew leaves no trace"})
+		findings = append(findings, &finding{
+			Verdict: doubtful, Kind: "bookie", Name: id,
+			Detail: "it was not asked, or has lost its disk; what only such bookies knew leaves no trace",
+		})
 	}
 	findings = append(findings, &finding{
-		Verdict: Doubtful, Kind: "cluster", Name: r.clusterID,
+		Verdict: doubtful, Kind: "cluster", Name: r.clusterID,
 		Detail: fmt.Sprintf("there is no whole journal, so any change that the %s lacks is undone, such as a seal or an attribute", from.name),
 	})
 	if !from.inPlace {
@@ -49,7 +58,8 @@ func (r *restore) reconcile(ctx context.Context, from source, present *attendanc
 	return findings, nil
 }
 
-func refusal(from source, losses []*finding) error {
+// lossError returns an ErrLoss that lists the first few losses.
+func lossError(from source, losses []*finding) error {
 	const shown = 10
 	var text strings.Builder
 	for _, loss := range losses[:min(len(losses), shown)] {
@@ -63,22 +73,22 @@ func refusal(from source, losses []*finding) error {
 		ErrLoss, from.name, text.String())
 }
 
-// chains is what the heads and intents say of each ledger.
+// chains tells which segment or log each ledger belongs to, according to a set of records.
 type chains struct {
 	nodes records
 	pages map[uint64]*recordsv1.ChainPage
-	// owners words the segment or log that links a ledger or a page.
-	owners map[uint64]string
+	// linkedBy maps the id of each linked ledger or chain page to a phrase that names its segment or log.
+	linkedBy map[uint64]string
 }
 
 func readChains(nodes records) chains {
 	c := chains{nodes, recordsOf[*recordsv1.ChainPage](nodes, cluster.ChainPages), map[uint64]string{}}
-	link := func(owner string, links []*chain.Link, tail *recordsv1.Tail) {
+	link := func(name string, links []*chain.Link, tail *recordsv1.Tail) {
 		for _, id := range c.idsBelow(links) {
-			c.owners[id] = owner
+			c.linkedBy[id] = name
 		}
 		if tail != nil {
-			c.owners[tail.LedgerId] = owner
+			c.linkedBy[tail.LedgerId] = name
 		}
 	}
 	for _, head := range recordsOf[*recordsv1.SegmentHead](nodes, cluster.Segments) {
@@ -90,11 +100,13 @@ func readChains(nodes records) chains {
 	return c
 }
 
-// idsBelow returns those of the ledgers and pages, which share one counter.
+// idsBelow returns the ids of all ledgers and chain pages that links lead to. Both draw from one counter, so
+// their ids cannot collide.
 func (c chains) idsBelow(links []*chain.Link) (ids []uint64) {
 	for _, link := range links {
 		if page := link.GetPage(); page != nil {
-			ids = append(append(ids, page.PageId), c.idsBelow(c.pages[page.PageId].GetLinks())...)
+			ids = append(ids, page.PageId)
+			ids = append(ids, c.idsBelow(c.pages[page.PageId].GetLinks())...)
 		} else {
 			ids = append(ids, link.GetExtent().GetLedgerId())
 		}
@@ -102,38 +114,46 @@ func (c chains) idsBelow(links []*chain.Link) (ids []uint64) {
 	return ids
 }
 
-// losses returns the ledgers in which the bookies differ from the records in a way that hides or misses data.
-// In records that are consistent, a ledger under a creation intent has never had an acknowledged byte of a chain.
-func (c chains) losses(held *census, consistent bool) (losses []*finding) {
-	intended := map[uint64]bool{}
+// losses returns a finding for each ledger that the bookies show to have been written, deleted, trimmed or
+// moved since the records were made. upToDate is set if no bookie knows of a change after the records.
+func (c chains) losses(held *inventory, upToDate bool) (losses []*finding) {
+	// expendable has the ledgers that no chain needs: those under a deletion intent and, if the records are
+	// up to date, those under a creation intent. In older records, a ledger under a creation intent may have
+	// been linked and written since.
+	expendable := map[uint64]bool{}
 	for id, intent := range recordsOf[*recordsv1.Intent](c.nodes, cluster.Intents) {
-		intended[id] = consistent
+		expendable[id] = upToDate
 		for _, id := range c.idsBelow(intent.GetDeletion().GetLinks()) {
-			intended[id] = true
+			expendable[id] = true
 		}
 	}
+
 	ledgers := recordsOf[*recordsv1.Ledger](c.nodes, cluster.Ledgers)
-	ids := slices.AppendSeq(slices.Collect(maps.Keys(c.owners)), maps.Keys(held.holders))
+	ids := slices.AppendSeq(slices.Collect(maps.Keys(c.linkedBy)), maps.Keys(held.storedOn))
 	slices.Sort(ids)
 	for _, id := range slices.Compact(ids) {
-		record, owner := ledgers[id], c.owners[id]
+		record := ledgers[id]
+		name := c.linkedBy[id]
 		_, recorded := c.nodes[cluster.Ledgers.Path(id)]
 		_, deletionRecorded := c.nodes[cluster.DeletedLedgers.Path(id)]
 		isTagged := record.GetCustom()[ledgerref.SegmentTag] != nil || record.GetCustom()[ledgerref.LogTag] != nil
 		var detail string
 		switch {
 		case c.pages[id] != nil:
-		case owner != "" && held.deleted[id]:
-			detail = "it is a part of " + owner + ", and has been deleted since; reading that part fails"
-		case held.deleted[id] || deletionRecorded || owner == "" && intended[id]:
-		case owner != "" && !recorded:
-			detail = "it is a part of " + owner + ", and has no record; reading that part fails"
-		case !recorded || owner == "" && isTagged:
+			// The id is that of a chain page, not a ledger.
+		case name != "" && held.deleted[id]:
+			detail = "it is a part of " + name + ", and has been deleted since; reading that part fails"
+		case held.deleted[id] || deletionRecorded || name == "" && expendable[id]:
+			// The ledger is deleted, or is about to be.
+		case name != "" && !recorded:
+			detail = "it is a part of " + name + ", and has no record; reading that part fails"
+		case !recorded || name == "" && isTagged:
 			detail = "it was written since, and no segment or log has it; its bookies keep it"
 		case record == nil:
+			// The record cannot be decoded, and is restored as it is.
 		case held.trimmedBefore[id] > record.FirstEntry && !c.isTrimDue(id):
 			detail = "its start has been deleted since; reading that part fails"
-		case record.State != protocol.Closed && hasMoved(record, held.holders[id]):
+		case record.State != protocol.Closed && hasMoved(record, held.storedOn[id]):
 			detail = "it has moved to other bookies since, so it may end early"
 		}
 		if detail != "" {
@@ -146,25 +166,29 @@ func (c chains) losses(held *census, consistent bool) (losses []*finding) {
 // isTrimDue reports whether an intent says that a ledger's start is no longer needed.
 func (c chains) isTrimDue(ledger uint64) bool {
 	for _, intent := range recordsOf[*recordsv1.Intent](c.nodes, cluster.Intents) {
-		if deletion := intent.GetDeletion(); deletion.GetBeforeByte().GetLedgerId() == ledger || deletion.GetBeforeEntry().GetLedgerId() == ledger {
+		deletion := intent.GetDeletion()
+		if deletion.GetBeforeByte().GetLedgerId() == ledger || deletion.GetBeforeEntry().GetLedgerId() == ledger {
 			return true
 		}
 	}
 	return false
 }
 
-func hasMoved(record *recordsv1.Ledger, holders []string) bool {
-	return slices.ContainsFunc(holders, func(holder string) bool {
-		return !slices.ContainsFunc(protocol.Shares(record), func(share protocol.Share) bool { return share.Member.ID == holder })
+// hasMoved reports whether any of the bookies in storedOn is in none of the record's ensembles.
+func hasMoved(record *recordsv1.Ledger, storedOn []string) bool {
+	return slices.ContainsFunc(storedOn, func(id string) bool {
+		return !slices.ContainsFunc(protocol.Shares(record), func(share protocol.Share) bool { return share.Member.ID == id })
 	})
 }
 
-// dropStaleIntents keeps only the deletions of what no chain has. A backup reads intents after the heads, so one may
-// name what its chains still link. And a new ledger may have been linked and written since.
+// dropStaleIntents removes every intent that could make the collector delete live data. It removes all
+// creation intents, since their ledgers may have been linked and written since. It removes the deletions of
+// anything that a chain still links, and all trims, since a backup reads the intents after the heads and they
+// may be newer.
 func (c chains) dropStaleIntents() {
 	for id, intent := range recordsOf[*recordsv1.Intent](c.nodes, cluster.Intents) {
 		deletion := intent.GetDeletion()
-		if deletion == nil || slices.ContainsFunc(c.idsBelow(deletion.Links), func(id uint64) bool { return c.owners[id] != "" }) {
+		if deletion == nil || slices.ContainsFunc(c.idsBelow(deletion.Links), func(id uint64) bool { return c.linkedBy[id] != "" }) {
 			delete(c.nodes, cluster.Intents.Path(id))
 			continue
 		}

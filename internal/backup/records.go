@@ -10,7 +10,8 @@ import (
 // records is metadata in memory: the data of each node by its path.
 type records map[string][]byte
 
-// decode reports whether there is a record at a path that can be understood. One that cannot is restored as it is.
+// decode parses the node at a path into record, and reports whether that succeeded. A node that cannot be
+// decoded is still restored, byte for byte.
 func (r records) decode(node string, record cluster.Record) bool {
 	return cluster.Decode(r[node], record) == nil
 }
@@ -24,12 +25,14 @@ func (r records) count(tree cluster.Tree) (n int64) {
 	return n
 }
 
-// recordsOf returns those of a tree that can be understood, by id.
+// recordsOf returns the records of a tree by id, without those that cannot be decoded.
 func recordsOf[R cluster.Record](r records, tree cluster.Tree) map[uint64]R {
 	decoded := map[uint64]R{}
 	for node := range r {
 		if id, ok := tree.ID(node); ok {
-			if record := (*new(R)).ProtoReflect().New().Interface().(R); r.decode(node, record) {
+			var zero R
+			record := zero.ProtoReflect().New().Interface().(R)
+			if r.decode(node, record) {
 				decoded[id] = record
 			}
 		}
@@ -41,7 +44,8 @@ func recordsOf[R cluster.Record](r records, tree cluster.Tree) map[uint64]R {
 func (r records) bookies() map[string]*recordsv1.Bookie {
 	bookies := map[string]*recordsv1.Bookie{}
 	for node := range r {
-		if record := new(recordsv1.Bookie); path.Dir(node) == cluster.BookiesPath && r.decode(node, record) {
+		record := &recordsv1.Bookie{}
+		if path.Dir(node) == cluster.BookiesPath && r.decode(node, record) {
 			bookies[record.Id] = record
 		}
 	}

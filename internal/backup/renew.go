@@ -9,35 +9,43 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster"
 )
 
-// renewHeads is for records that may lack a takeover. It moves each head to a new id, which ends every
-// handle from before, and has epochs go on from the era, so that none is handed out twice.
+// renewHeads prepares records that may be out of date, and so may lack a change of owner. It moves each head
+// to a new id, which invalidates every earlier handle, and makes epochs continue from era, so that none is
+// handed out twice.
 func renewHeads(nodes records, era uint64) {
+	// The work lists are keyed by the old head ids.
 	maps.DeleteFunc(nodes, func(node string, _ []byte) bool {
 		_, unmerged := cluster.Unmerged.ID(node)
 		_, retained := cluster.Retained.ID(node)
 		return unmerged || retained
 	})
-	next := era
+	lastID := era
 	move := func(tree cluster.Tree, id uint64, head cluster.Record) {
-		next++
+		lastID++
 		delete(nodes, tree.Path(id))
-		nodes[tree.Path(next)] = cluster.Encode(head)
+		nodes[tree.Path(lastID)] = cluster.Encode(head)
 	}
+
 	for id, h := range recordsOf[*recordsv1.SegmentHead](nodes, cluster.Segments) {
 		h.Restoration = &recordsv1.Restoration{Era: int64(era), End: h.ChainOffset + chain.Length(h.Chain)}
-		h.Origin, h.Tails, h.ExtentsSeen = cmp.Or(h.Origin, id), int64(era), h.ExtentsAdded
+		h.Origin = cmp.Or(h.Origin, id)
+		h.Tails = int64(era)
+		h.ExtentsSeen = h.ExtentsAdded
 		h.CreateToken, h.ClaimToken = nil, nil
 		move(cluster.Segments, id, h)
 		if h.Policy.GetRetentionBytes() > 0 || h.Policy.GetRetentionAgeMs() > 0 {
-			nodes[cluster.Retained.Path(next)] = nil
+			nodes[cluster.Retained.Path(lastID)] = nil
 		}
 	}
 	for id, h := range recordsOf[*recordsv1.LogHead](nodes, cluster.Logs) {
 		h.Restoration = &recordsv1.Restoration{Era: int64(era), End: h.ChainAddress + chain.Length(h.Chain)}
-		h.Origin, h.Tails, h.Epoch = cmp.Or(h.Origin, id), int64(era), int64(era)
+		h.Origin = cmp.Or(h.Origin, id)
+		h.Tails = int64(era)
+		h.Epoch = int64(era)
 		h.ClaimToken = nil
 		move(cluster.Logs, id, h)
 	}
+
 	nodes[cluster.EpochFloorPath] = cluster.Encode(&recordsv1.EpochFloor{FormatVersion: cluster.FormatVersion, Epoch: int64(era)})
-	nodes[cluster.CounterPath] = cluster.Encode(&recordsv1.IdCounter{FormatVersion: cluster.FormatVersion, Next: next + 1})
+	nodes[cluster.CounterPath] = cluster.Encode(&recordsv1.IdCounter{FormatVersion: cluster.FormatVersion, Next: lastID + 1})
 }

@@ -1,3 +1,15 @@
+// Package backup saves a cluster's metadata to a file, and restores the metadata after it is lost or rolled
+// back. A restore prefers the bookies' journal (package journal), and uses a file only if the journal may
+// lack an acknowledged change. ledgerctl and the standalone server call it; docs/backup.md is the operator's
+// guide.
+//
+// file.go writes and reads backup files. For a restore, start at restore.run in restore.go, whose steps are:
+//   - participants.go waits for the halted bookies, and replays their journal;
+//   - source.go chooses among the journal, the metadata store and the file;
+//   - inventory.go, reconcile.go and renew.go deal with a source that may be out of date;
+//   - write.go writes the result to the metadata store.
+//
+// A backup of a cluster at format 1, which has no journal, is restored by package format1.
 package backup
 
 import (
@@ -20,65 +32,74 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// Reasons for Restore to change nothing.
+// Restore leaves the records unchanged when it fails with one of these errors.
 var (
+	// ErrOccupied means that the metadata store holds something that a restore must not overwrite.
 	ErrOccupied = errors.New("the metadata path is in use")
-	ErrLoss     = errors.New("a restore would lose acknowledged changes")
+	// ErrLoss means that the bookies hold changes which the newest available records lack.
+	ErrLoss = errors.New("a restore would lose acknowledged changes")
 )
 
 const pollPause = 100 * time.Millisecond
 
 // Options tune Restore.
 type Options struct {
-	// File, if set, stands in for a journal that is lost, or that the cluster's format lacks.
+	// File, if set, is a backup to fall back on if the journal is not whole, or the cluster has none.
 	File *File
-	// Credentials need the right `bookie`.
+	// Credentials are used to call the bookies, and must have the access right `bookie`.
 	Credentials auth.Credentials
-	// Halted, if set, is the halted bookies by id, in place of those that announce themselves.
+	// Halted, if set, has the halted bookies by id. Restore then does not look for their announcements in the
+	// store.
 	Halted map[string]*recordsv1.HaltedBookie
 	// Without are the ids of bookies that are gone for good, and are not asked.
 	Without []string
-	// Bookies is the fewest to wait for.
+	// Bookies is the minimum number of bookies to wait for.
 	Bookies int
-	// Wait bounds the wait for bookies, and Settle is how long no further one must have come.
+	// Wait limits the wait for bookies. Settle is how long to wait after the latest bookie has appeared, in
+	// case another follows that no record names.
 	Wait, Settle time.Duration
-	// Force restores metadata that is up to date too, which rebuilds the indexes of names.
+	// Force restores the metadata even if it is up to date, which rebuilds the name indexes.
 	Force bool
-	// AcceptLoss goes on where Restore would fail with ErrLoss.
+	// AcceptLoss makes Restore go on where it would fail with ErrLoss.
 	AcceptLoss bool
-	// SaveDir is where it saves records of which it is about to rewrite the only copy. The default is the directory for temporary files.
+	// SaveDir is where Restore writes a backup of the store's records before it rewrites the store from those
+	// same records. The default is the directory for temporary files.
 	SaveDir string
-	// Progress is told of each step.
+	// Progress is called with a message for the operator at each step. It must be set.
 	Progress func(string)
 }
 
-// Report is what a restore has found.
+// Report says what a restore has brought back, from which source, and what may be lost.
 type Report = adminv1.RestoreMetadataResponse
 
-// The verdicts of a finding.
+// The values of a finding's Verdict field, which the report shows to the operator.
 const (
-	Doubtful = "doubtful"
-	Lost     = "lost"
+	// doubtful means that a change may have been undone, and the restore cannot tell.
+	doubtful = "doubtful"
+	// Lost means that the restored records are known to lack a change.
+	Lost = "lost"
 )
 
-// restore is one run of Restore.
+// restore is the state of one call of Restore.
 type restore struct {
 	Options
-	store    metadata.Store
-	hold     *coord.Hold
+	store metadata.Store
+	// hold is the lock that keeps other restores out. Every commit of the restore checks it.
+	hold *coord.Hold
+	// deadline is when the restore stops waiting for bookies.
 	deadline time.Time
-	// clusterID is empty until the store, the file or a bookie has told it.
+	// clusterID is empty until it is learnt from the store, the file or a bookie.
 	clusterID string
-	// found is the cluster's record in the store, or nil.
+	// found is the cluster's record as the restore found it in the store, or nil if there was none.
 	found *journal.State
-	// bookies reaches those that are halted, once clusterID is known.
+	// bookies calls the halted bookies. It is nil until the first of them has appeared.
 	bookies *journal.Remote
-	// told has the complaints that Progress has heard.
+	// told has the messages that tellOnce has passed to Progress.
 	told []string
 }
 
-// Restore brings a metadata store that is empty or out of date forward to what the halted bookies hold. The servers
-// then start again by themselves, and AwaitServing waits for that. After a failure it can be run again.
+// Restore rebuilds an empty or out-of-date metadata store from what the halted bookies hold. The servers then
+// start again by themselves, which AwaitServing waits for. After a failure it can be run again.
 func Restore(ctx context.Context, store metadata.Store, options Options) (*Report, error) {
 	report, err := restoreLocked(ctx, store, options)
 	if errors.Is(err, errFormat1) {
@@ -111,13 +132,14 @@ func (r *restore) run(ctx context.Context) (*Report, error) {
 	if err := r.findCluster(ctx); err != nil {
 		return nil, err
 	}
-	if err := r.awaitHalt(ctx); err != nil {
+	if err := r.ensureHalted(ctx); err != nil {
 		return nil, err
 	}
 	present, err := r.awaitBookies(ctx)
 	if err != nil {
 		return nil, err
 	}
+
 	from, err := r.chooseSource(ctx, present)
 	if err != nil {
 		return nil, err
@@ -129,14 +151,18 @@ func (r *restore) run(ctx context.Context) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
+
 	report := &Report{Source: from.name, Bookies: slices.Sorted(maps.Keys(present.descriptions))}
 	if !from.exact {
 		r.Progress(fmt.Sprintf("asking %d bookies what they hold", len(present.descriptions)))
-		if report.Findings, err = r.reconcile(ctx, from, present, era); err != nil {
+		report.Findings, err = r.reconcile(ctx, from, present, era)
+		if err != nil {
 			return nil, err
 		}
 	}
-	report.Segments, report.Logs, report.Ledgers = from.nodes.count(cluster.Segments), from.nodes.count(cluster.Logs), from.nodes.count(cluster.Ledgers)
+	report.Segments = from.nodes.count(cluster.Segments)
+	report.Logs = from.nodes.count(cluster.Logs)
+	report.Ledgers = from.nodes.count(cluster.Ledgers)
 	if from.name == "store" && !from.inPlace {
 		if err := r.saveStore(ctx); err != nil {
 			return nil, err
@@ -149,7 +175,9 @@ func (r *restore) run(ctx context.Context) (*Report, error) {
 	return report, nil
 }
 
-// findCluster refuses a store that holds anything but the cluster to restore.
+// findCluster sets r.clusterID and r.found as far as the file and the store tell them. It fails with
+// ErrOccupied if the store holds another cluster than the file or a halted bookie, or has records but no
+// cluster.
 func (r *restore) findCluster(ctx context.Context) error {
 	if r.File != nil {
 		r.clusterID = r.File.ClusterID
@@ -167,12 +195,13 @@ func (r *restore) findCluster(ctx context.Context) error {
 	case err != nil:
 		return err
 	case r.File != nil && id != r.File.ClusterID:
-		return fmt.Errorf("%w by cluster %s, and the backup is of %s; %s", ErrOccupied, id, r.File.ClusterID, newcomerHint)
+		return fmt.Errorf("%w by cluster %s, and the backup is of %s; %s", ErrOccupied, id, r.File.ClusterID, newClusterHint)
 	}
+
 	halted, err := r.halted(ctx)
 	for name, bookie := range halted {
 		if bookie.ClusterId != id {
-			return fmt.Errorf("%w by cluster %s, and the halted bookie %s is of %s; %s", ErrOccupied, id, name, bookie.ClusterId, newcomerHint)
+			return fmt.Errorf("%w by cluster %s, and the halted bookie %s is of %s; %s", ErrOccupied, id, name, bookie.ClusterId, newClusterHint)
 		}
 	}
 	r.clusterID = id
@@ -184,28 +213,36 @@ func (r *restore) findCluster(ctx context.Context) error {
 	return err
 }
 
-const newcomerHint = "if a bookie with an empty directory has just made that, stop it and delete the path"
+const newClusterHint = "if a bookie with an empty directory has just made that, stop it and delete the path"
 
-// awaitHalt makes sure that no server works with the metadata that is in the store. It refuses metadata that is up to date.
-func (r *restore) awaitHalt(ctx context.Context) error {
+// ensureHalted halts the cluster, so that no server works with the metadata that is in the store. If that
+// metadata is up to date, it fails with ErrOccupied instead, unless Force is set.
+func (r *restore) ensureHalted(ctx context.Context) error {
 	if r.found == nil {
 		return nil
 	}
 	pool := rpc.NewPool(r.clusterID, r.Credentials)
 	defer pool.Close()
 	checked := journal.NewStore(journal.Config{
-		Metadata: r.store, ClusterID: r.clusterID, Era: r.found.Era, Bookies: &journal.Remote{Pool: pool, Lookup: journal.AddressesIn(r.store)},
+		Metadata:  r.store,
+		ClusterID: r.clusterID,
+		Era:       r.found.Era,
+		Bookies:   &journal.Remote{Pool: pool, Lookup: journal.AddressesIn(r.store)},
 	})
 	defer func() { _ = checked.Close() }()
+
 	for {
-		switch err := checked.Check(ctx); {
+		err := checked.Check(ctx)
+		switch {
 		case errors.Is(err, journal.ErrHalted) || r.found.Restoring:
 			return r.halt(ctx)
-		// It cannot be checked without bookies that will never answer.
-		case r.Force || len(r.Without) > 0 && errors.Is(err, journal.ErrTooFewWitnesses):
-			// A typing mistake must not stop a cluster that runs.
-			known, err := r.earlierBookies(ctx)
-			if err := cmp.Or(err, r.checkWithout(ctx, known)); err != nil {
+		case r.Force || len(r.Without) > 0 && errors.Is(err, journal.ErrTooFewAnswers):
+			// Halt without proof of a rollback: the operator has asked for it, or the check is waiting for
+			// bookies that may be gone for good. Validate Without first, so that a mistyped id does not stop
+			// a running cluster.
+			known, listErr := r.earlierBookies(ctx)
+			withoutErr := r.checkWithout(ctx, known)
+			if err := cmp.Or(listErr, withoutErr); err != nil {
 				return err
 			}
 			return r.halt(ctx)
@@ -230,11 +267,14 @@ func (r *restore) halt(ctx context.Context) error {
 	return err
 }
 
+// restoreBegun is the reason that servers show for a halt which a restore has made.
 const restoreBegun = "the cluster's metadata is being restored"
 
-// newEra is above every id, epoch and generation of the cluster's past. It is the time in microseconds,
-// which leaves room for a million ids a second until the next restore, and is exact as a JSON number.
-func newEra(nodes records, present *attendance) (uint64, error) {
+// newEra returns the number from which ids, epochs and generations continue after the restore. It must be
+// above all that the cluster has used, even in changes that are lost, so it is the current time in
+// microseconds. That leaves room for a million ids a second until the next restore, and is small enough to be
+// exact as a JSON number.
+func newEra(nodes records, present *participants) (uint64, error) {
 	counter := &recordsv1.IdCounter{}
 	nodes.decode(cluster.CounterPath, counter)
 	used := counter.Next
@@ -250,12 +290,14 @@ func newEra(nodes records, present *attendance) (uint64, error) {
 
 // AwaitServing returns once the servers have started on restored metadata, and have put it in a new journal.
 func AwaitServing(ctx context.Context, store metadata.Store, wait time.Duration) error {
-	for deadline := time.Now().Add(wait); ; {
+	deadline := time.Now().Add(wait)
+	for {
 		record, err := cluster.Read(ctx, store)
 		if err == nil && !record.Restoring {
 			return nil
 		} else if time.Now().After(deadline) {
-			return errors.Join(errors.New("the metadata is written, but the servers have not taken it up; see their logs, and run the restore again if one is gone"), err)
+			const text = "the metadata is written, but the servers have not taken it up; see their logs, and run the restore again if one is gone"
+			return errors.Join(errors.New(text), err)
 		}
 		if err := background.Pause(ctx, pollPause); err != nil {
 			return err
@@ -263,9 +305,9 @@ func AwaitServing(ctx context.Context, store metadata.Store, wait time.Duration)
 	}
 }
 
-// Confirm lets the cluster collect again after a restore.
+// Confirm creates the permit that a restore has removed, so that the cluster frees deleted data again.
 func Confirm(ctx context.Context, store metadata.Store, clusterID string) error {
-	if _, err := readWhole(ctx, store, clusterID); err != nil {
+	if _, err := readIntactCluster(ctx, store, clusterID); err != nil {
 		return err
 	}
 	if _, err := store.Commit(ctx, metadata.Create(cluster.PermitPath(clusterID), nil)); !errors.Is(err, metadata.ErrExists) {

@@ -225,7 +225,7 @@ func TestForcedRestoreRebuildsTheIndexOfNames(t *testing.T) {
 	f.Equal("a", f.read("s", 0))
 }
 
-func TestLoneBookieThatHasLostStateVouchesForNothing(t *testing.T) {
+func TestLoneBookieThatHasLostStateHasNoWholeJournal(t *testing.T) {
 	f := start(t, 1)
 	one := tier2.CreateOptions{Quorum: fencing.Quorum{Ensemble: 1, Write: 1, Ack: 1}}
 	f.create("a", one)

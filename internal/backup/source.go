@@ -15,36 +15,43 @@ import (
 	"github.com/daybook-storage/daybook/internal/journal"
 )
 
-// source is where the restored records come from.
+// source is a set of records from which the metadata can be restored.
 type source struct {
-	// name is for the report.
+	// name is "journal", "store" or "backup". The report shows it.
 	name  string
 	nodes records
-	// end is the last change that it has, and ended when that was made. A backup has neither.
+	// end is the position of the last change in nodes, and ended is when that change was made. Both are zero
+	// for a backup file, and for an exact source.
 	end   journal.Position
 	ended time.Time
-	// format is set for a backup, which lacks the cluster's record.
+	// format is the cluster's format version. It is set only for a backup file, whose nodes lack the
+	// cluster's record.
 	format uint32
-	// exact is set if it is known to have every acknowledged change.
+	// exact is set if nodes is known to have every acknowledged change.
 	exact bool
-	// inPlace is set for the records in the store if no bookie knows of anything later. They are left as they are.
+	// inPlace is set if nodes came from the store and no bookie knows of a later change. The restore then
+	// leaves the store's records as they are.
 	inPlace bool
 }
 
-// chooseSource takes the journal if it is whole, and otherwise the newest records that there are.
-func (r *restore) chooseSource(ctx context.Context, present *attendance) (source, error) {
+// chooseSource returns the journal if it is whole. Otherwise it returns the newest of the store's records,
+// what is left of the journal, and the backup file.
+func (r *restore) chooseSource(ctx context.Context, present *participants) (source, error) {
 	if present.hasEveryChange() {
 		return source{name: "journal", nodes: present.replayed.Nodes, exact: true}, nil
 	}
+
 	newest, err := r.readStore(ctx, present)
-	// With no journal, a store that was rolled back looks up to date.
+	// Format 1 has no journal, so even a store that was rolled back looks up to date. Keeping that store
+	// would silently ignore the operator's file.
 	if err == nil && newest.inPlace && r.File != nil && r.found.FormatVersion < cluster.Format2 {
-		return source{}, fmt.Errorf("%w, and at format 1 a backup is restored only into an empty one: stop the servers, delete the path and run this again. "+
-			"To keep the metadata that is there, run this again with no file", ErrOccupied)
+		return source{}, fmt.Errorf("%w, and at format 1 a backup is restored only into an empty one: "+
+			"stop the servers, delete the path and run this again. To keep the metadata that is there, run this again with no file", ErrOccupied)
 	}
 	if err != nil || newest.inPlace {
 		return newest, err
 	}
+
 	if replayed := present.replayed; replayed != nil && (newest.nodes == nil || newest.end.Before(replayed.End)) {
 		newest = source{name: "journal", nodes: replayed.Nodes, end: replayed.End, ended: replayed.Ended}
 	}
@@ -57,7 +64,8 @@ func (r *restore) chooseSource(ctx context.Context, present *attendance) (source
 	return newest, nil
 }
 
-// saveStore comes before the store is rewritten from its own records, which are the only copy.
+// saveStore writes the store's records to a backup file. The restore is about to delete and rewrite them, and
+// if it were interrupted there would be no other copy.
 func (r *restore) saveStore(ctx context.Context) error {
 	file, err := os.CreateTemp(r.SaveDir, "daybook-*.backup")
 	if err != nil {
@@ -70,17 +78,20 @@ func (r *restore) saveStore(ctx context.Context) error {
 	return nil
 }
 
-// readStore returns no nodes for a store that is empty, or that an earlier restore has left half written.
-func (r *restore) readStore(ctx context.Context, present *attendance) (source, error) {
+// readStore returns the records in the metadata store as a source. The source has no nodes if the store is
+// empty, or if an earlier restore has left it half written.
+func (r *restore) readStore(ctx context.Context, present *participants) (source, error) {
 	if r.found == nil || r.found.Rewriting || r.found.Restoring && r.found.FormatVersion < cluster.Format2 {
 		return source{}, nil
 	}
 	stored := source{name: "store", nodes: records{}}
 	_, err := r.found.Compare(ctx, r.store, slices.Collect(maps.Values(present.descriptions))...)
-	if stored.inPlace = err == nil; err != nil && !errors.Is(err, journal.ErrHalted) {
+	if err != nil && !errors.Is(err, journal.ErrHalted) {
 		return source{}, err
 	}
-	if stored.end, stored.ended, err = r.found.LastChange(ctx, r.store); err != nil {
+	stored.inPlace = err == nil
+	stored.end, stored.ended, err = r.found.LastChange(ctx, r.store)
+	if err != nil {
 		return source{}, err
 	}
 	var mu sync.Mutex

@@ -16,8 +16,9 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// formatOf is the cluster's format, which a backup may be older than.
-func formatOf(from source, present *attendance) uint32 {
+// formatOf returns the cluster's format version: the highest that the source or any bookie has, since a
+// backup may predate an upgrade.
+func formatOf(from source, present *participants) uint32 {
 	format := max(from.format, from.nodes.cluster().FormatVersion)
 	for _, description := range present.descriptions {
 		format = max(format, description.Format)
@@ -25,13 +26,15 @@ func formatOf(from source, present *attendance) uint32 {
 	return format
 }
 
-// write begins a new era. The servers stay halted until its last commit. They then refuse clients until they
-// have put the metadata in a new journal, and free nothing until Confirm gives the permit back.
-func (r *restore) write(ctx context.Context, from source, present *attendance, era uint64) error {
+// write puts the source's records in the store, and begins the new era. The servers stay halted until its
+// last commit. They then refuse clients until they have put the metadata in a new journal, and free nothing
+// until Confirm gives the permit back.
+func (r *restore) write(ctx context.Context, from source, present *participants, era uint64) error {
 	record := &recordsv1.Cluster{FormatVersion: formatOf(from, present), Id: r.clusterID, Era: era, Restoring: true, Rewriting: true}
 	counter := &recordsv1.IdCounter{}
 	from.nodes.decode(cluster.CounterPath, counter)
-	counter.FormatVersion, counter.Next = record.FormatVersion, max(counter.Next, era)
+	counter.FormatVersion = record.FormatVersion
+	counter.Next = max(counter.Next, era)
 	from.nodes[cluster.CounterPath] = cluster.Encode(counter)
 
 	out := bulk.NewWriter(r.store, r.hold.Check())
@@ -42,23 +45,32 @@ func (r *restore) write(ctx context.Context, from source, present *attendance, e
 	}
 
 	record.Rewriting = false
-	if record.Restoring = record.FormatVersion >= cluster.Format2; record.Restoring {
+	// The servers clear Restoring when the new journal has its snapshot. Format 1 has no journal to wait for.
+	record.Restoring = record.FormatVersion >= cluster.Format2
+	if record.Restoring {
 		record.AbsentBookieIds = present.absent()
 	}
-	// Other records may lack ledgers that a bookie holds, so it must not take those for deleted.
+	// A consulted bookie may take an older ledger without a record for deleted (see cluster.IsAccountedFor).
+	// That is safe only with an exact source. If the source itself came after a restore, that restore's list
+	// still applies.
 	if before := from.nodes.cluster(); from.exact && before.Era == 0 {
 		record.ConsultedBookieIds = slices.Sorted(maps.Keys(present.known))
 	} else if from.exact {
 		record.ConsultedBookieIds = before.ConsultedBookieIds
 	}
+
 	if err := out.RemoveTree(ctx, cluster.PermitPath(r.clusterID)); err != nil {
 		return err
 	}
-	out.Add(ctx, metadata.Set(cluster.IdentityPath, cluster.Encode(record), metadata.AnyVersion), metadata.Delete(journal.HaltPath, metadata.AnyVersion))
+	out.Add(ctx,
+		metadata.Set(cluster.IdentityPath, cluster.Encode(record), metadata.AnyVersion),
+		metadata.Delete(journal.HaltPath, metadata.AnyVersion))
 	return out.Flush(ctx)
 }
 
-// rewrite replaces every journalled record, and builds the indexes of names.
+// rewrite replaces every journalled record in the store with those in nodes, and rebuilds the name indexes.
+// It first writes record, the cluster's record, whose Rewriting field tells a later restore that the store is
+// half written.
 func (r *restore) rewrite(ctx context.Context, record *recordsv1.Cluster, nodes records) error {
 	out := bulk.NewWriter(r.store, r.hold.Check())
 	out.KeepDir(cluster.IdentityPath)
@@ -70,12 +82,14 @@ func (r *restore) rewrite(ctx context.Context, record *recordsv1.Cluster, nodes 
 	if err := out.Flush(ctx); err != nil {
 		return err
 	}
+
 	for _, root := range append(journal.Roots(), cluster.CutPath) {
 		if err := out.RemoveTree(ctx, root); err != nil {
 			return err
 		}
 	}
-	// The view's directory also has the brokers' group, and so is left.
+
+	// The parent of the Kafka view also holds the brokers' coord group, so it was not removed and may exist.
 	if _, err := r.store.Get(ctx, path.Dir(cluster.BrokerViewPath)); err == nil {
 		out.KeepDir(path.Dir(cluster.BrokerViewPath))
 	} else if !errors.Is(err, metadata.ErrNotFound) {
@@ -88,10 +102,12 @@ func (r *restore) rewrite(ctx context.Context, record *recordsv1.Cluster, nodes 
 			out.Add(ctx, metadata.Create(node, nodes[node]))
 		}
 	}
-	// The indexes take their ids from the counter that this writes.
+	// Flush before building the indexes, whose pages take their ids from the counter that is among these
+	// nodes.
 	if err := out.Flush(ctx); err != nil {
 		return err
 	}
+
 	ids := cluster.NewIDs(r.store)
 	for root, names := range map[string]map[string]uint64{
 		cluster.SegmentNames: namesOf[*recordsv1.SegmentHead](nodes, cluster.Segments),
@@ -106,6 +122,7 @@ func (r *restore) rewrite(ctx context.Context, record *recordsv1.Cluster, nodes 
 	return out.Flush(ctx)
 }
 
+// namesOf maps the name of each head in a tree to its id.
 func namesOf[R catalog.Record](nodes records, tree cluster.Tree) map[string]uint64 {
 	names := map[string]uint64{}
 	for id, head := range recordsOf[R](nodes, tree) {

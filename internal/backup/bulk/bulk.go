@@ -1,4 +1,5 @@
-// Package bulk writes a restore's many changes to the metadata store in few commits.
+// Package bulk batches a restore's many changes to the metadata store into few commits. Packages backup and
+// format1 use it.
 package bulk
 
 import (
@@ -11,27 +12,32 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
+// A commit is sent once it has maxOps operations, or before it would exceed about maxBytes.
 const (
 	maxOps   = 1000
 	maxBytes = metadata.MaxCommitBytes / 4
 )
 
-// Writer collects changes, and commits them whenever it has enough. It keeps the first error for Flush.
+// Writer collects operations, and commits them whenever it has a full batch. After the first error it commits
+// nothing more, and Flush returns that error.
 type Writer struct {
 	store metadata.Store
 	guard metadata.Op
 	ops   []metadata.Op
 	bytes int
-	dirs  map[string]bool
-	err   error
+	// dirs has the directories that exist, or whose creation has been added.
+	dirs map[string]bool
+	err  error
 }
 
-// NewWriter returns a Writer that adds guard, the check of the restore's lock, to each commit.
+// NewWriter returns a Writer that adds guard to each commit. A restore passes the check of its lock, so that
+// it writes nothing after losing the lock.
 func NewWriter(store metadata.Store, guard metadata.Op) *Writer {
 	return &Writer{store: store, guard: guard, dirs: map[string]bool{"/": true}}
 }
 
-// Add also makes the parents of created nodes. Only those that KeepDir has named may exist from before.
+// Add queues ops, and the creation of any parent directory that they need. If such a directory already
+// exists, the caller must have named it in KeepDir, or the commit fails.
 func (w *Writer) Add(ctx context.Context, ops ...metadata.Op) {
 	for _, op := range ops {
 		if op.Kind == metadata.OpCreate {
@@ -40,16 +46,17 @@ func (w *Writer) Add(ctx context.Context, ops ...metadata.Op) {
 		if len(w.ops) == maxOps || w.bytes+len(op.Data) > maxBytes {
 			_ = w.Flush(ctx)
 		}
-		w.ops, w.bytes = append(w.ops, op), w.bytes+len(op.Path)+len(op.Data)
+		w.ops = append(w.ops, op)
+		w.bytes += len(op.Path) + len(op.Data)
 	}
 }
 
-// Create adds the creation of a record.
+// Create queues the creation of a record.
 func (w *Writer) Create(ctx context.Context, node string, record cluster.Record) {
 	w.Add(ctx, metadata.Create(node, cluster.Encode(record)))
 }
 
-// MakeDir adds the creation of an empty node, once.
+// MakeDir queues the creation of an empty node, unless the Writer already knows the node.
 func (w *Writer) MakeDir(ctx context.Context, dir string) {
 	if !w.dirs[dir] {
 		w.dirs[dir] = true
@@ -57,10 +64,10 @@ func (w *Writer) MakeDir(ctx context.Context, dir string) {
 	}
 }
 
-// KeepDir says that a node exists, or is created by the caller, so that Add does not make it.
+// KeepDir tells the Writer that a node exists, or that the caller creates it, so that Add does not.
 func (w *Writer) KeepDir(dir string) { w.dirs[dir] = true }
 
-// Fail keeps err, unless it is nil, for Flush. Nothing more is committed after that.
+// Fail records err as the Writer's error, unless err is nil or there is an earlier one.
 func (w *Writer) Fail(err error) { w.err = cmp.Or(w.err, err) }
 
 // Flush commits what is left, and returns the first error.

@@ -15,32 +15,41 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc"
 )
 
-// labelDistance is above the longest batch of a log, whose last record has a label.
+// labelDistance is how many entries to search for a label. In a log only the last record of each batch is
+// sure to have one, so this exceeds the longest batch.
 const labelDistance = 8192
 
-// scan visits a bookie's entries from first to last, until visit returns false. It takes damage for their end.
-func (l *remains) scan(ctx context.Context, h holding, first, last int64, visit func(*entry.Entry) bool) error {
-	for maxBytes := uint32(4 << 10); first <= last; maxBytes = rpc.FrameBytes {
-		response, err := ask(ctx, h.witness, bookiev1.BookieServiceClient.Read, &bookiev1.ReadRequest{
-			LedgerId: l.id, Incarnation: h.Incarnation, FirstEntry: first, LastEntry: last, MaxBytes: maxBytes,
+// scan visits one replica's entries from first to last, until visit returns false. At damage it sets
+// l.metDamage, and stops without an error.
+func (l *foundLedger) scan(ctx context.Context, r replica, first, last int64, visit func(*entry.Entry) bool) error {
+	maxBytes := uint32(4 << 10) // The first read is small, since most scans need only one entry.
+	for first <= last {
+		response, err := ask(ctx, r.participant, bookiev1.BookieServiceClient.Read, &bookiev1.ReadRequest{
+			LedgerId: l.id, Incarnation: r.Incarnation, FirstEntry: first, LastEntry: last, MaxBytes: maxBytes,
 		})
 		if err != nil && status.Code(err) != codes.DataLoss {
 			return err
 		}
 		entries, damage := entry.DecodeAll(nil, response.GetEntries(), l.id)
-		if l.metDamage = l.metDamage || err != nil || damage != nil; len(entries) == 0 || entries[0].ID < first {
+		if err != nil || damage != nil {
+			l.metDamage = true
+		}
+		if len(entries) == 0 || entries[0].ID < first {
 			return nil
 		}
 		for i := range entries {
-			if first = entries[i].ID + 1; !visit(&entries[i]) {
+			first = entries[i].ID + 1
+			if !visit(&entries[i]) {
 				return nil
 			}
 		}
+		maxBytes = rpc.FrameBytes
 	}
 	return nil
 }
 
-// headerOf also reads a log's, which has the same label, and is empty for any other.
+// headerOf decodes an entry's header as a segment's. That works for a log's entry too, whose header has its
+// label in the same field. For any other entry the result is empty.
 func headerOf(e *entry.Entry) *recordsv1.SegmentEntryHeader {
 	header := &recordsv1.SegmentEntryHeader{}
 	if cluster.Decode(e.Header, header) != nil {
@@ -49,8 +58,9 @@ func headerOf(e *entry.Entry) *recordsv1.SegmentEntryHeader {
 	return header
 }
 
-// noteLabel reports whether the entry has none.
-func (l *remains) noteLabel(e *entry.Entry) bool {
+// noteLabel keeps the entry's label, unless l already has a label with a name. As a visitor for scan, it
+// returns true, to go on, if the entry has no label.
+func (l *foundLedger) noteLabel(e *entry.Entry) bool {
 	label := headerOf(e).Label
 	if label.GetOwner() != 0 && l.label.GetName() == "" {
 		l.label = label
@@ -58,81 +68,96 @@ func (l *remains) noteLabel(e *entry.Entry) bool {
 	return label == nil
 }
 
-// readStart finds the first entry that can be read, from one on, and the label.
-func (l *remains) readStart(ctx context.Context, first int64) error {
+// readStart sets l.from to the first readable entry at or after first, and finds the ledger's label. If no
+// replica has such an entry, the ledger counts as having no replicas.
+func (l *foundLedger) readStart(ctx context.Context, first int64) error {
 	l.from.entries = math.MaxInt64
-	for _, h := range l.holders {
-		err := l.scan(ctx, h, first, max(first, h.firstEntry)+labelDistance, func(e *entry.Entry) bool {
+	for _, r := range l.replicas {
+		err := l.scan(ctx, r, first, max(first, r.firstEntry)+labelDistance, func(e *entry.Entry) bool {
 			if e.ID < l.from.entries {
-				l.from = mark{entries: e.ID, bytes: e.Start()}
+				l.from = boundary{entries: e.ID, bytes: e.Start()}
 			}
 			return l.noteLabel(e)
 		})
-		// A trim leaves some entries, of which the very first has the owner's name.
-		if err == nil && first > 0 && h.firstEntry == 0 {
-			err = l.scan(ctx, h, 0, 0, l.noteLabel)
+		// A trim may leave entry 0 behind, and only that entry's label has the object's name.
+		if err == nil && first > 0 && r.firstEntry == 0 {
+			err = l.scan(ctx, r, 0, 0, l.noteLabel)
 		}
 		if err != nil {
 			return err
 		}
 	}
+
 	if l.from.entries == math.MaxInt64 {
-		l.from, l.holders, l.incomplete = mark{}, nil, true
+		l.from = boundary{}
+		l.replicas = nil
+		l.incomplete = true
 	}
 	l.trimmed = l.from.entries == first
 	return nil
 }
 
-// findEnds fences a ledger that may be open, and goes on from its last confirmed entry while anyone has the next.
-func (l *remains) findEnds(ctx context.Context) error {
-	lac, last := int64(-1), int64(-1)
-	for _, h := range l.holders {
-		switch fenced, err := h.fence(ctx, l.id); {
+// findEnds fences the ledger on every replica, and sets l.ends and l.endsEarly. The first possible end is
+// after the last confirmed entry. Each consecutive later entry that any bookie has gives one more.
+func (l *foundLedger) findEnds(ctx context.Context) error {
+	lac := int64(-1)
+	last := int64(-1) // No replica has an entry after this one.
+	for _, r := range l.replicas {
+		fenced, err := r.fence(ctx, l.id)
+		switch {
 		case status.Code(err) == codes.DataLoss:
-			l.metDamage, last = true, math.MaxInt64-1
+			l.metDamage = true
+			last = math.MaxInt64 - 1
 		case err != nil:
 			return err
 		default:
-			lac, last = max(lac, fenced.Lac), max(last, fenced.LastEntry)
+			lac = max(lac, fenced.Lac)
+			last = max(last, fenced.LastEntry)
 		}
 	}
 	if l.isClosed() {
-		lac, last = l.record.LastEntry, min(last, l.record.LastEntry)
+		lac = l.record.LastEntry
+		last = min(last, l.record.LastEntry)
 	} else if l.record != nil {
 		lac = max(lac, protocol.LastFragment(l.record).FirstEntry-1)
 	}
+
 	next := max(l.from.entries, min(lac, last))
-	marks, err := l.marksOf(ctx, next, last)
-	// Without that entry, the ledger is taken as far as it can be read from its start.
-	if err == nil && marks[next].copies == 0 {
+	boundaries, err := l.boundariesOf(ctx, next, last)
+	// If no bookie has the last confirmed entry, take the ledger from its start for as far as it can be read.
+	if err == nil && boundaries[next].copies == 0 {
 		next = l.from.entries
-		marks, err = l.marksOf(ctx, next, last)
+		boundaries, err = l.boundariesOf(ctx, next, last)
 	}
-	if lac < 0 && next == 0 && len(marks) > 0 {
-		l.ends = []mark{{copies: confirmed}}
+
+	// With no entry confirmed, the ledger may also have been closed empty.
+	if lac < 0 && next == 0 && len(boundaries) > 0 {
+		l.ends = []boundary{{copies: confirmed}}
 	}
-	for ; marks[next].copies > 0; next++ {
-		end := marks[next]
+	for ; boundaries[next].copies > 0; next++ {
+		end := boundaries[next]
+		// The ledger cannot end before a confirmed entry.
 		if len(l.ends) == 0 || next <= lac {
-			end.copies, l.ends = confirmed, nil
+			end.copies = confirmed
+			l.ends = nil
 		}
 		l.ends = append(l.ends, end)
 	}
-	l.short = next <= lac || l.metDamage && next <= last
+	l.endsEarly = next <= lac || l.metDamage && next <= last
 	return err
 }
 
-// marksOf has the place after each entry that anyone has.
-func (l *remains) marksOf(ctx context.Context, first, last int64) (map[int64]mark, error) {
-	marks := map[int64]mark{}
-	for _, h := range l.holders {
-		err := l.scan(ctx, h, first, last, func(e *entry.Entry) bool {
-			marks[e.ID] = mark{entries: e.ID + 1, bytes: e.End, complete: headerOf(e).CompleteLength, copies: marks[e.ID].copies + 1}
+// boundariesOf returns, by entry id, the boundary after each entry from first to last that any replica has.
+func (l *foundLedger) boundariesOf(ctx context.Context, first, last int64) (map[int64]boundary, error) {
+	boundaries := map[int64]boundary{}
+	for _, r := range l.replicas {
+		err := l.scan(ctx, r, first, last, func(e *entry.Entry) bool {
+			boundaries[e.ID] = boundary{entries: e.ID + 1, bytes: e.End, complete: headerOf(e).CompleteLength, copies: boundaries[e.ID].copies + 1}
 			return true
 		})
 		if err != nil {
 			return nil, err
 		}
 	}
-	return marks, nil
+	return boundaries, nil
 }

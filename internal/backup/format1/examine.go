@@ -16,98 +16,124 @@ import (
 	"github.com/daybook-storage/daybook/internal/protocol"
 )
 
-// confirmed stands for the copies of an entry that is known to be part of its ledger.
+// confirmed is the value of boundary.copies for an entry that is known to be part of its ledger, however few
+// bookies have it.
 const confirmed = math.MaxInt
 
-// mark is a place between two entries of a ledger.
-type mark struct {
+// boundary is a place between two entries of a ledger.
+type boundary struct {
+	// entries and bytes count what the ledger has before this place.
 	entries, bytes int64
-	// complete is where the last whole write of a segment ends.
+	// complete is the byte offset at which the last complete write before this place ends. Only segments use
+	// it.
 	complete int64
-	// copies is how many bookies have the entry before it.
+	// copies is how many bookies have the entry just before this place.
 	copies int
 }
 
-// remains is what is left of a ledger that was not deleted.
-type remains struct {
+// foundLedger is what the backup and the bookies show of a ledger that has not been deleted.
+type foundLedger struct {
 	id uint64
-	// record is the backup's, or nil.
-	record  *recordsv1.Ledger
-	holders []holding
-	label   *recordsv1.Label
-	// from is the first place that is held and wanted. What precedes it was trimmed, or else is lost.
-	from    mark
+	// record is the ledger's record in the backup, or nil if the backup has none.
+	record   *recordsv1.Ledger
+	replicas []replica
+	// label is nil if no entry that was read has one.
+	label *recordsv1.Label
+	// from is where the entries begin that are untrimmed and on some bookie.
+	from boundary
+	// trimmed is set if readStart has found the first untrimmed entry on a bookie, so that everything before
+	// from was trimmed and not lost.
 	trimmed bool
-	// ends are the places at which it may have been closed, ascending. There are none if no bookie can tell,
-	// or if the record has the end and no one needs more.
-	ends []mark
-	// short is set if entries past those are known to have been confirmed, or are damaged.
-	short, metDamage bool
-	// incomplete is set if no bookie has some part of it.
+	// ends are the places at which the ledger may have been closed, in ascending order. It is empty if no
+	// bookie can tell, or if the backup has the end and the entries were not examined.
+	ends []boundary
+	// endsEarly is set if there were entries after the last of ends that are known to have been confirmed, or
+	// that are damaged.
+	endsEarly bool
+	// metDamage is set if a bookie has reported damage in the ledger, or returned a damaged entry.
+	metDamage bool
+	// incomplete is set if some of the ledger's entries are on none of the bookies that were asked.
 	incomplete bool
-	// aside is set if it has data that no chain can take.
-	aside bool
+	// unplaceable is set if the ledger has data that cannot go into any chain. It is then kept as a plain
+	// ledger.
+	unplaceable bool
 }
 
-func (l *remains) isClosed() bool { return l.record.GetState() == protocol.Closed }
+// isClosed reports whether the ledger was closed at the time of the backup.
+func (l *foundLedger) isClosed() bool { return l.record.GetState() == protocol.Closed }
 
-// isTagged reports whether the backup knows it as a segment's or a log's.
-func (l *remains) isTagged() bool {
+// isTagged reports whether the ledger's record in the backup says that it belongs to a segment or log.
+func (l *foundLedger) isTagged() bool {
 	return l.record.GetCustom()[ledgerref.SegmentTag] != nil || l.record.GetCustom()[ledgerref.LogTag] != nil
 }
 
-// examineAll reads entries only of ledgers that have changed since the backup, or that are tails in it.
-func (c *census) examineAll(ctx context.Context, records map[uint64]*recordsv1.Ledger, linked map[uint64]bool) (map[uint64]*remains, error) {
-	ledgers := map[uint64]*remains{}
-	for _, id := range slices.AppendSeq(slices.Collect(maps.Keys(records)), maps.Keys(c.held)) {
-		if !c.deleted[id] {
-			ledgers[id] = &remains{id: id, record: records[id], holders: c.held[id]}
+// examineAll examines every ledger in the backup or on a bookie, except those that were deleted. records has
+// the backup's ledgers, and linked those in its chains.
+func (inv *inventory) examineAll(ctx context.Context, records map[uint64]*recordsv1.Ledger, linked map[uint64]bool,
+) (map[uint64]*foundLedger, error) {
+	ledgers := map[uint64]*foundLedger{}
+	for _, id := range slices.AppendSeq(slices.Collect(maps.Keys(records)), maps.Keys(inv.held)) {
+		if !inv.deleted[id] {
+			ledgers[id] = &foundLedger{id: id, record: records[id], replicas: inv.held[id]}
 		}
 	}
+
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(cluster.ParallelReads)
 	for id, l := range ledgers {
-		group.Go(func() error { return c.examine(ctx, l, l.isClosed() && (linked[id] || !l.isTagged())) })
+		endKnown := l.isClosed() && (linked[id] || !l.isTagged())
+		group.Go(func() error { return inv.examine(ctx, l, endKnown) })
 	}
 	return ledgers, group.Wait()
 }
 
-// examine takes a ledger as settled if the backup has its place and its end.
-func (c *census) examine(ctx context.Context, l *remains, settled bool) error {
-	if l.isClosed() && l.record.LastEntry < 0 || !l.isClosed() && len(l.holders) == 0 && len(l.record.Fragments) == 1 && c.canVouch(l.record) {
-		l.ends = []mark{{copies: confirmed}}
+// examine finds a ledger's label, start and possible ends. endKnown is set if the backup has the ledger's
+// end, and also its place in a chain if it needs one. Such a ledger's entries are read only if its start has
+// moved.
+func (inv *inventory) examine(ctx context.Context, l *foundLedger, endKnown bool) error {
+	closedEmpty := l.isClosed() && l.record.LastEntry < 0
+	neverWritten := !l.isClosed() && len(l.replicas) == 0 && len(l.record.Fragments) == 1 && inv.covers(l.record)
+	if closedEmpty || neverWritten {
+		l.ends = []boundary{{copies: confirmed}}
 		return nil
 	}
-	l.from = mark{entries: l.record.GetFirstEntry(), bytes: l.record.GetFirstOffset()}
-	kept, held := l.from.entries, int64(math.MaxInt64)
-	for _, h := range l.holders {
-		kept, held = max(kept, h.trimmedBefore), min(held, h.firstEntry)
+
+	l.from = boundary{entries: l.record.GetFirstEntry(), bytes: l.record.GetFirstOffset()}
+	firstUntrimmed := l.from.entries
+	firstHeld := int64(math.MaxInt64)
+	for _, r := range l.replicas {
+		firstUntrimmed = max(firstUntrimmed, r.trimmedBefore)
+		firstHeld = min(firstHeld, r.firstEntry)
 	}
-	if l.incomplete = l.lacksAWriteSet(kept); len(l.holders) == 0 || settled && max(kept, held) == l.from.entries {
+	l.incomplete = l.lacksAWriteSet(firstUntrimmed)
+	if len(l.replicas) == 0 || endKnown && max(firstUntrimmed, firstHeld) == l.from.entries {
 		return nil
 	}
-	if err := l.readStart(ctx, kept); err != nil || settled {
+
+	if err := l.readStart(ctx, firstUntrimmed); err != nil || endKnown {
 		return err
 	}
 	return l.findEnds(ctx)
 }
 
-func (l *remains) isHeldBy(member protocol.Member) bool {
-	return slices.ContainsFunc(l.holders, func(h holding) bool { return h.Member == member })
+func (l *foundLedger) isHeldBy(member protocol.Member) bool {
+	return slices.ContainsFunc(l.replicas, func(r replica) bool { return r.Member == member })
 }
 
-// hasMoved reports whether a bookie that the backup does not name for it has a part of it.
-func (l *remains) hasMoved() bool {
+// hasMoved reports whether the ledger has a replica on a member that its record in the backup does not name.
+func (l *foundLedger) hasMoved() bool {
 	shares := protocol.Shares(cmp.Or(l.record, &recordsv1.Ledger{}))
-	return slices.ContainsFunc(l.holders, func(h holding) bool {
-		return !slices.ContainsFunc(shares, func(s protocol.Share) bool { return s.Member == h.Member })
+	return slices.ContainsFunc(l.replicas, func(r replica) bool {
+		return !slices.ContainsFunc(shares, func(s protocol.Share) bool { return s.Member == r.Member })
 	})
 }
 
-// lacksAWriteSet goes by the backup's record, so it knows nothing of a ledger that has moved.
-func (l *remains) lacksAWriteSet(first int64) bool {
+// lacksAWriteSet reports whether some entry from first on has no replica in its write set. The backup's
+// record gives the write sets only for a closed ledger that has not moved. For any other ledger, it reports
+// whether there is no replica at all.
+func (l *foundLedger) lacksAWriteSet(first int64) bool {
 	if !l.isClosed() || l.hasMoved() {
-		return len(l.holders) == 0
+		return len(l.replicas) == 0
 	}
 	quorum := cluster.QuorumOf(l.record.Quorum)
 	for fragment := range slices.Chunk(protocol.Shares(l.record), quorum.Ensemble) {
@@ -127,12 +153,13 @@ func (l *remains) lacksAWriteSet(first int64) bool {
 	return false
 }
 
-// canVouch reports whether every acknowledged entry of a ledger would be on one of its members who are present.
-func (c *census) canVouch(record *recordsv1.Ledger) bool {
+// covers reports whether so many of each fragment's members are present that every acknowledged entry of the
+// ledger must be on one of them.
+func (inv *inventory) covers(record *recordsv1.Ledger) bool {
 	return !slices.ContainsFunc(record.Fragments, func(fragment *recordsv1.Fragment) bool {
 		var present fencing.Slots
 		for slot, member := range protocol.Ensemble(fragment) {
-			if c.isPresent(member) {
+			if inv.isPresent(member) {
 				present |= fencing.Slot(slot)
 			}
 		}

@@ -19,20 +19,21 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// Report is what a restore has found.
+// Report says what a restore has brought back, and what differs from the backup.
 type Report struct {
-	// Bookies are those that were asked.
+	// Bookies has the ids of the bookies that were asked.
 	Bookies  []string `json:"bookies"`
 	Segments int      `json:"segments"`
 	Logs     int      `json:"logs"`
 	Ledgers  int      `json:"ledgers"`
-	// Of the ledgers, these are not in the backup, or are on other bookies than it says.
+	// Of the Ledgers, NewLedgers are not in the backup, and MovedLedgers are on other bookies than it names.
 	NewLedgers   int       `json:"new_ledgers"`
 	MovedLedgers int       `json:"moved_ledgers"`
 	Findings     []Finding `json:"findings"`
 }
 
-// Finding is a way in which a segment, log or ledger differs from the backup, besides having grown.
+// Finding is one way in which a segment, log or ledger differs, or may differ, from the backup. Mere growth
+// is no finding.
 type Finding struct {
 	Verdict string `json:"verdict"`
 	Kind    string `json:"kind"`
@@ -40,34 +41,38 @@ type Finding struct {
 	Detail  string `json:"detail"`
 }
 
-// The verdicts.
+// The values of Finding.Verdict, which the report shows to the operator. docs/backup.md explains them.
 const (
-	Found     = "found"
-	Truncated = "truncated"
-	Deleted   = "deleted"
-	Doubtful  = "doubtful"
-	Lost      = "lost"
+	verdictFound     = "found"
+	verdictTruncated = "truncated"
+	verdictDeleted   = "deleted"
+	verdictDoubtful  = "doubtful"
+	verdictLost      = "lost"
 )
 
-// rebuilder writes all that follows from a backup and a census.
+// rebuilder writes the records that follow from a backup and an inventory. It passes its errors to out, whose
+// final Flush returns the first.
 type rebuilder struct {
 	*restore
-	*census
+	*inventory
 	out    *bulk.Writer
 	ids    *cluster.IDs
 	chains *chain.Pages
-	// left has the ledgers without a record so far.
-	left   map[uint64]*remains
-	later  map[uint64][]placed
+	// left has the ledgers whose records have not been written yet.
+	left map[uint64]*foundLedger
+	// later has the ledgers made for each object since the backup, by the object's origin.
+	later map[uint64][]placedLedger
+	// names has the new head id of each object, by kind and then by name.
 	names  map[string]map[string]uint64
 	report Report
-	now    int64
+	// now is the time of the restore in Unix milliseconds.
+	now int64
 }
 
-// linked is the ledgers in the backup's chains.
+// linked returns the ids of the ledgers in the backup's chains.
 func (s *saved) linked() map[uint64]bool {
 	ids := map[uint64]bool{}
-	for _, o := range s.owners {
+	for _, o := range s.objects {
 		for _, link := range o.extents {
 			ids[link.GetExtent().GetLedgerId()] = true
 		}
@@ -75,25 +80,31 @@ func (s *saved) linked() map[uint64]bool {
 	return ids
 }
 
-func (r *restore) rebuild(ctx context.Context, out *bulk.Writer, found *census, ledgers map[uint64]*remains) (*Report, error) {
+// rebuild writes the heads, chains, ledger records, name indexes and settings, and returns the report.
+func (r *restore) rebuild(ctx context.Context, out *bulk.Writer, found *inventory, ledgers map[uint64]*foundLedger) (*Report, error) {
 	ids := cluster.NewIDs(r.store)
 	b := &rebuilder{
-		restore: r, census: found, out: out, ids: ids, chains: chain.NewPages(r.store, ids), left: ledgers, now: time.Now().UnixMilli(),
-		names: map[string]map[string]uint64{ledgerref.SegmentTag: {}, ledgerref.LogTag: {}}, report: Report{Findings: []Finding{}},
+		restore: r, inventory: found, out: out, ids: ids, chains: chain.NewPages(r.store, ids), left: ledgers,
+		now:    time.Now().UnixMilli(),
+		names:  map[string]map[string]uint64{ledgerref.SegmentTag: {}, ledgerref.LogTag: {}},
+		report: Report{Findings: []Finding{}},
 	}
-	// The backup's come first, and keep their names.
-	for _, o := range slices.Concat(r.owners, b.readLabels()) {
-		b.restoreOwner(ctx, o)
+
+	added := b.readLabels()
+	// The backup's objects come first, so that they keep their names if a newer object has the same.
+	for _, o := range slices.Concat(r.objects, added) {
+		b.restoreObject(ctx, o)
 	}
 	for _, l := range b.left {
-		b.restoreLoose(ctx, l)
+		b.restoreUnlinked(ctx, l)
 	}
 	for _, id := range found.absent {
-		b.add(Doubtful, "bookie", id, "it was not asked, or has lost its disk; a newer ledger that only such bookies had leaves no trace")
+		b.add(verdictDoubtful, "bookie", id, "it was not asked, or has lost its disk; a newer ledger that only such bookies had leaves no trace")
 	}
 	for _, path := range r.unreadable {
-		b.add(Doubtful, "record", path, "it was unreadable when the backup was taken, so every ledger is kept")
+		b.add(verdictDoubtful, "record", path, "it was unreadable when the backup was taken, so every ledger is kept")
 	}
+
 	for kind, root := range map[string]string{ledgerref.SegmentTag: cluster.SegmentNames, ledgerref.LogTag: cluster.LogNames} {
 		ops, err := nameindex.Index{IDs: ids, Root: root}.Build(ctx, b.names[kind])
 		out.Fail(err)
@@ -103,39 +114,50 @@ func (r *restore) rebuild(ctx context.Context, out *bulk.Writer, found *census, 
 		out.Add(ctx, metadata.Create(path, data))
 	}
 	out.Create(ctx, cluster.EpochFloorPath, &recordsv1.EpochFloor{FormatVersion: cluster.FormatVersion, Epoch: int64(r.era)})
-	b.report.Segments, b.report.Logs = len(b.names[ledgerref.SegmentTag]), len(b.names[ledgerref.LogTag])
-	slices.SortStableFunc(b.report.Findings, func(x, y Finding) int { return cmp.Or(cmp.Compare(x.Kind, y.Kind), cmp.Compare(x.Name, y.Name)) })
+
+	b.report.Segments = len(b.names[ledgerref.SegmentTag])
+	b.report.Logs = len(b.names[ledgerref.LogTag])
+	slices.SortStableFunc(b.report.Findings, func(x, y Finding) int {
+		return cmp.Or(cmp.Compare(x.Kind, y.Kind), cmp.Compare(x.Name, y.Name))
+	})
 	return &b.report, out.Flush(ctx)
 }
 
-// readLabels gives each owner the ledgers made for it since the backup, and returns the owners that the backup lacks.
-func (b *rebuilder) readLabels() (added []*owner) {
-	known, taken := map[uint64]*owner{}, b.linked()
-	for _, o := range b.owners {
-		known[o.origin], taken[o.tail.GetLedgerId()] = o, true
+// readLabels fills b.later from the ledgers' labels, and returns the objects that labels name but the backup
+// lacks.
+func (b *rebuilder) readLabels() (added []*object) {
+	known := map[uint64]*object{}
+	inBackup := b.linked()
+	for _, o := range b.objects {
+		known[o.origin] = o
+		inBackup[o.tail.GetLedgerId()] = true
 	}
-	b.later = map[uint64][]placed{}
+	b.later = map[uint64][]placedLedger{}
 	for id, l := range b.left {
-		if l.label == nil || taken[id] || b.condemned[id] {
+		if l.label == nil || inBackup[id] || b.toDelete[id] {
 			continue
 		}
-		switch o := known[l.label.Owner]; {
+		o := known[l.label.Owner]
+		switch {
 		case o != nil && l.label.Restoration.GetEra() < o.era():
-			// An earlier restore did not ask its bookies, and others may have its offsets by now.
-			l.aside = l.record == nil
+			// The ledger predates an earlier restore that left it out of the chain, as when its bookies were
+			// not asked. Other ledgers may have its offsets by now.
+			l.unplaceable = l.record == nil
 		case o == nil || l.label.TailNumber == 0 || l.label.TailNumber > o.tails:
-			b.later[l.label.Owner] = append(b.later[l.label.Owner], placed{l, l.label.Offset, l.label.TailNumber})
+			b.later[l.label.Owner] = append(b.later[l.label.Owner], placedLedger{l, l.label.Offset, l.label.TailNumber})
 		}
 	}
+
 	for _, origin := range slices.Sorted(maps.Keys(b.later)) {
 		if known[origin] == nil {
-			added = append(added, newOwner(b.later[origin], b.now))
+			added = append(added, objectFromLabels(b.later[origin], b.now))
 		}
 	}
 	return added
 }
 
-func (b *rebuilder) note(o *owner, verdict, format string, args ...any) {
+// note adds a finding about an object to the report.
+func (b *rebuilder) note(o *object, verdict, format string, args ...any) {
 	b.add(verdict, o.kind(), o.name, fmt.Sprintf(format, args...))
 }
 
@@ -143,15 +165,17 @@ func (b *rebuilder) add(verdict, kind, name, detail string) {
 	b.report.Findings = append(b.report.Findings, Finding{verdict, kind, name, detail})
 }
 
-func (b *rebuilder) restoreOwner(ctx context.Context, o *owner) {
-	known := o.survey(b.census, b.left, b.later[o.origin])
+// restoreObject writes an object's head, chain and ledger records, unless all its ledgers have been deleted.
+func (b *rebuilder) restoreObject(ctx context.Context, o *object) {
+	known := o.layOut(b.inventory, b.left, b.later[o.origin])
 	tail := o.tail.GetLedgerId()
 	if known.kept == noOffset && len(b.later[o.origin]) == 0 && (b.deleted[tail] || tail == 0 && len(o.extents) > 0) {
-		b.note(o, Deleted, "left out, as all its ledgers are deleted: it was removed, wholly truncated, or joined to another")
+		b.note(o, verdictDeleted, "left out, as all its ledgers are deleted: it was removed, wholly truncated, or joined to another")
 		return
 	}
-	b.name(o)
-	now := b.lay(ctx, o, known)
+
+	b.nameIfNew(o)
+	now := b.writeChain(ctx, o, known)
 	id, err := b.ids.Next(ctx)
 	b.out.Fail(err)
 	tree := cluster.Segments
@@ -165,8 +189,9 @@ func (b *rebuilder) restoreOwner(ctx context.Context, o *owner) {
 	}
 }
 
-// name finds one for an owner that is new.
-func (b *rebuilder) name(o *owner) {
+// nameIfNew adds a "found" finding for an object that the backup lacks. If the object's own name is taken or
+// unknown, it gets a name under lost+found/.
+func (b *rebuilder) nameIfNew(o *object) {
 	if !o.isNew {
 		return
 	}
@@ -175,42 +200,56 @@ func (b *rebuilder) name(o *owner) {
 		o.name = fmt.Sprintf("lost+found/%d/%s", o.origin, strings.ToValidUTF8(own[:min(len(own), 900)], ""))
 		detail += "; its own name is taken or unknown"
 	}
-	b.note(o, Found, "%s", detail)
+	b.note(o, verdictFound, "%s", detail)
 }
 
-// lay writes an owner's chain and its ledgers.
-func (b *rebuilder) lay(ctx context.Context, o *owner, known layout) (now restored) {
-	if l := b.left[o.tail.GetLedgerId()]; known.stranded {
-		l.ends = nil
-		now.tail, known.start = &recordsv1.Tail{LedgerId: l.id, Epoch: o.tail.Epoch}, min(known.start, known.end)
+// writeChain writes an object's chain pages and ledger records, reports the ranges that are truncated or
+// lost, and returns what the head needs.
+func (b *rebuilder) writeChain(ctx context.Context, o *object, known layout) restoredChain {
+	var now restoredChain
+	if known.tailStaysOpen {
+		l := b.left[o.tail.GetLedgerId()]
+		l.ends = nil // This keeps its record open.
+		now.tail = &recordsv1.Tail{LedgerId: l.id, Epoch: o.tail.Epoch}
+		known.start = min(known.start, known.end)
 		b.writeLedger(ctx, l, o)
 	}
-	var stretches []piece
-	now.chainStart, stretches = known.cover()
-	now.start, now.end = max(o.start, now.chainStart), max(known.end, now.chainStart)
+
+	chainStart, pieces := known.cover()
+	now.chainStart = chainStart
+	now.start = max(o.start, chainStart)
+	now.end = max(known.end, chainStart)
 	if now.start > o.start {
-		b.note(o, Truncated, "%s are deleted, so it starts after them", o.span(o.start, now.start))
+		b.note(o, verdictTruncated, "%s are deleted, so it starts after them", o.describeRange(o.start, now.start))
 	}
+
 	edit := b.chains.Edit(ctx, nil)
-	for _, p := range stretches {
+	for _, p := range pieces {
 		var holeID uint64
 		if p.ledger == 0 {
 			var err error
 			holeID, err = b.ids.Next(ctx)
 			b.out.Fail(err)
-			b.note(o, Lost, "%s are in no ledger that names it, and reading them fails; if a concat brought them, they are in its source", o.span(p.from, p.to))
-		} else if b.writeLedger(ctx, b.left[p.ledger], o); p.damaged {
-			b.note(o, Lost, "%s are in ledger %d, of which the bookies that were asked lack entries", o.span(p.from, p.to), p.ledger)
+			b.note(o, verdictLost, "%s are in no ledger that names it, and reading them fails; if a concat brought them, they are in its source",
+				o.describeRange(p.from, p.to))
+		} else {
+			b.writeLedger(ctx, b.left[p.ledger], o)
+			if p.damaged {
+				b.note(o, verdictLost, "%s are in ledger %d, of which the bookies that were asked lack entries",
+					o.describeRange(p.from, p.to), p.ledger)
+			}
 		}
 		now.hasHoles = now.hasHoles || p.damaged
 		edit.Append(p.link(holeID, b.now))
 	}
 	for _, p := range known.superseded {
-		b.note(o, Lost, "an earlier restore ended it before %s in ledger %d, which are no part of it now", o.span(p.from, p.to), p.ledger)
+		b.note(o, verdictLost, "an earlier restore ended it before %s in ledger %d, which are no part of it now",
+			o.describeRange(p.from, p.to), p.ledger)
 	}
-	if known.doubtful {
-		b.note(o, Doubtful, "it may go on past %d: its last ledger is deleted, damaged, or on bookies that are absent", now.end)
+	if known.mayBeLonger {
+		b.note(o, verdictDoubtful, "it may go on past %d: its last ledger is deleted, damaged, or on bookies that are absent", now.end)
 	}
+
 	links, ops, err := edit.Finish()
 	b.out.Fail(err)
 	b.out.Add(ctx, ops...)
@@ -218,7 +257,9 @@ func (b *rebuilder) lay(ctx context.Context, o *owner, known layout) (now restor
 	return now
 }
 
-func (b *rebuilder) writeLedger(ctx context.Context, l *remains, o *owner) {
+// writeLedger writes the record of a ledger of o, and removes the ledger from b.left. o is empty for a ledger
+// in no chain.
+func (b *rebuilder) writeLedger(ctx context.Context, l *foundLedger, o *object) {
 	var custom map[string][]byte
 	if o.name != "" {
 		custom = map[string][]byte{o.kind(): []byte(o.name)}
@@ -226,32 +267,37 @@ func (b *rebuilder) writeLedger(ctx context.Context, l *remains, o *owner) {
 	record, moved := b.recordOf(l, o.quorum(), o.pool(), custom)
 	b.out.Create(ctx, cluster.Ledgers.Path(l.id), record)
 	delete(b.left, l.id)
-	if b.report.Ledgers++; moved {
+
+	b.report.Ledgers++
+	if moved {
 		b.report.MovedLedgers++
 	} else if l.record == nil {
 		b.report.NewLedgers++
 	}
 }
 
-// restoreLoose keeps a ledger that a program made for itself. One whose data a chain has no need of, or
-// has from another, gets no record, so its bookies free it once the restore is confirmed.
-func (b *rebuilder) restoreLoose(ctx context.Context, l *remains) {
+// restoreUnlinked deals with a ledger that is in no restored chain. It keeps the ledger if a program created
+// it with the ledger API, if its data could not be placed, or if the backup has unreadable records that may
+// link it. Any other ledger has data that its object no longer needs, or has from another ledger. That ledger
+// gets no record, so its bookies free it once the restore is confirmed.
+func (b *rebuilder) restoreUnlinked(ctx context.Context, l *foundLedger) {
 	name := fmt.Sprint(l.id)
 	switch {
-	case (l.label != nil || l.isTagged()) && !l.aside && len(b.unreadable) == 0:
+	case (l.label != nil || l.isTagged()) && !l.unplaceable && len(b.unreadable) == 0:
 		return
 	case l.record == nil && len(l.ends) == 0:
-		b.add(Lost, "ledger", name, "it was made after the backup, and its copies are damaged")
+		b.add(verdictLost, "ledger", name, "it was made after the backup, and its copies are damaged")
 		return
 	case l.label != nil:
-		b.add(Found, "ledger", name, fmt.Sprintf("it had a part of %q from %d on, and cannot be joined to it; `ledgerctl ledger read` shows it", l.label.Name, l.label.Offset))
+		b.add(verdictFound, "ledger", name,
+			fmt.Sprintf("it had a part of %q from %d on, and cannot be joined to it; `ledgerctl ledger read` shows it", l.label.Name, l.label.Offset))
 	case l.record == nil:
-		b.add(Found, "ledger", name, "it was made after the backup, and names no segment or log; it is closed, without custom metadata")
-	case l.incomplete || l.short:
-		b.add(Lost, "ledger", name, "the bookies that were asked lack entries of it")
+		b.add(verdictFound, "ledger", name, "it was made after the backup, and names no segment or log; it is closed, without custom metadata")
+	case l.incomplete || l.endsEarly:
+		b.add(verdictLost, "ledger", name, "the bookies that were asked lack entries of it")
 	}
-	if l.record != nil && !l.isClosed() && !l.hasMoved() && !b.canVouch(l.record) {
-		l.ends = nil // it is recovered as usual once its bookies are back
+	if l.record != nil && !l.isClosed() && !l.hasMoved() && !b.covers(l.record) {
+		l.ends = nil // The ledger stays open, and is recovered as usual once its bookies are back.
 	}
-	b.writeLedger(ctx, l, &owner{})
+	b.writeLedger(ctx, l, &object{})
 }

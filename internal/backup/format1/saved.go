@@ -9,36 +9,43 @@ import (
 	"github.com/daybook-storage/daybook/internal/protocol"
 )
 
-// saved is a backup's records.
+// saved is a backup's records, decoded.
 type saved struct {
 	*File
-	nextID   uint64
-	bookies  map[string]*recordsv1.Bookie
+	// nextID is the value of the cluster's id counter.
+	nextID  uint64
+	bookies map[string]*recordsv1.Bookie
+	// settings has the data of each setting's node by its path.
 	settings map[string][]byte
 	ledgers  map[uint64]*recordsv1.Ledger
 	pages    map[uint64]*recordsv1.ChainPage
-	owners   []*owner
-	// condemned are the ledgers that were waiting to be deleted.
-	condemned map[uint64]bool
-	// unreadable are the paths of records that were damaged before the backup.
+	objects  []*object
+	// toDelete has the ledgers under a deletion intent.
+	toDelete map[uint64]bool
+	// unreadable has the paths of records that were already damaged when the backup was taken.
 	unreadable []string
 }
 
-// decode reports whether a record can be used, and notes it if not.
+// decode parses a node into record, and reports whether the record is usable. If not, it adds the node to
+// s.unreadable.
 func (s *saved) decode(node string, record cluster.Record) bool {
 	err := cluster.Decode(s.Nodes[node], record)
-	if ledger, ok := record.(*recordsv1.Ledger); err != nil || ok && (cluster.Ledgers.Path(ledger.Id) != node || !protocol.IsWellFormed(ledger)) {
+	ledger, isLedger := record.(*recordsv1.Ledger)
+	if err != nil || isLedger && (cluster.Ledgers.Path(ledger.Id) != node || !protocol.IsWellFormed(ledger)) {
 		s.unreadable = append(s.unreadable, node)
 		return false
 	}
 	return true
 }
 
+// recordsOf returns the usable records of a tree by id.
 func recordsOf[R cluster.Record](s *saved, tree cluster.Tree) map[uint64]R {
 	records := map[uint64]R{}
 	for node := range s.Nodes {
 		if id, ok := tree.ID(node); ok {
-			if record := (*new(R)).ProtoReflect().New().Interface().(R); s.decode(node, record) {
+			var zero R
+			record := zero.ProtoReflect().New().Interface().(R)
+			if s.decode(node, record) {
 				records[id] = record
 			}
 		}
@@ -47,8 +54,10 @@ func recordsOf[R cluster.Record](s *saved, tree cluster.Tree) map[uint64]R {
 }
 
 func decode(f *File) *saved {
-	s, counter := &saved{File: f, bookies: map[string]*recordsv1.Bookie{}, settings: map[string][]byte{}, condemned: map[uint64]bool{}}, &recordsv1.IdCounter{}
-	s.ledgers, s.pages = recordsOf[*recordsv1.Ledger](s, cluster.Ledgers), recordsOf[*recordsv1.ChainPage](s, cluster.ChainPages)
+	s := &saved{File: f, bookies: map[string]*recordsv1.Bookie{}, settings: map[string][]byte{}, toDelete: map[uint64]bool{}}
+	s.ledgers = recordsOf[*recordsv1.Ledger](s, cluster.Ledgers)
+	s.pages = recordsOf[*recordsv1.ChainPage](s, cluster.ChainPages)
+	counter := &recordsv1.IdCounter{}
 	if s.decode(cluster.CounterPath, counter) {
 		s.nextID = counter.Next
 	}
@@ -59,21 +68,23 @@ func decode(f *File) *saved {
 			s.bookies[record.Id] = record
 		}
 	}
+
 	for _, intent := range recordsOf[*recordsv1.Intent](s, cluster.Intents) {
 		for _, link := range s.extentsOf(intent.GetDeletion().GetLinks()) {
-			s.condemned[link.GetExtent().GetLedgerId()] = true
+			s.toDelete[link.GetExtent().GetLedgerId()] = true
 		}
 	}
 	for id, head := range recordsOf[*recordsv1.SegmentHead](s, cluster.Segments) {
-		s.owners = append(s.owners, segmentOwner(id, head, s.extentsOf(head.Chain)))
+		s.objects = append(s.objects, segmentObject(id, head, s.extentsOf(head.Chain)))
 	}
 	for id, head := range recordsOf[*recordsv1.LogHead](s, cluster.Logs) {
-		s.owners = append(s.owners, logOwner(id, head, s.extentsOf(head.Chain)))
+		s.objects = append(s.objects, logObject(id, head, s.extentsOf(head.Chain)))
 	}
 	return s
 }
 
-// extentsOf leaves a page that the backup lacks as a link to no ledger.
+// extentsOf flattens links by replacing each chain page with the extents below it. A link to a page that the
+// backup lacks stays in the result, where it has a length but no ledger.
 func (s *saved) extentsOf(links []*chain.Link) (extents []*chain.Link) {
 	for _, link := range links {
 		if page := s.pages[link.GetPage().GetPageId()]; page != nil {
