@@ -154,7 +154,7 @@ func TestProgressConfirmsOnlyWhatLeadsUpToAnEntry(t *testing.T) {
 	require.EqualValues(t, 1, add(2, 0, 0))
 	require.EqualValues(t, 3, add(2, 0, 2), "others have sent 0 and 1")
 	require.EqualValues(t, 5, add(2, 4, 4), "the caller knows of 3")
-	require.EqualValues(t, 3, add(1, 2, 2), "an earlier generation is judged by the request alone")
+	require.EqualValues(t, 3, add(1, 2, 2), "for an earlier generation, only the request counts")
 	history = 200
 	require.EqualValues(t, 4, add(2, 4, 5), "it follows another 4")
 	require.EqualValues(t, 0, add(3, 0, 8))

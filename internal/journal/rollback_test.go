@@ -220,7 +220,7 @@ func TestCommitDuringARollbackIsNotLinkedToAnUndoneChange(t *testing.T) {
 	// The client has seen the change, and its next commit is under way before it is known to be stored.
 	failed := make(chan error, 1)
 	view.SetHook(func(ops []metadata.Op, apply func() error) error {
-		if ops[0].Path != setting("overtaken") {
+		if ops[0].Path != setting("underway") {
 			return apply()
 		}
 		failed <- f.trySet(client, "undone")
@@ -231,10 +231,10 @@ func TestCommitDuringARollbackIsNotLinkedToAnUndoneChange(t *testing.T) {
 		f.set(f.client(), "instead")
 		return apply()
 	})
-	f.ErrorIs(f.trySet(client, "overtaken"), metadata.ErrOutcomeUnknown)
+	f.ErrorIs(f.trySet(client, "underway"), metadata.ErrOutcomeUnknown)
 	f.Error(<-failed)
 	f.set(f.client(), "after")
-	f.Equal([]string{"after", "before", "instead", "overtaken"}, f.replay())
+	f.Equal([]string{"after", "before", "instead", "underway"}, f.replay())
 }
 
 func TestRollbackPastGenerationsThatAreDroppedIsNoticed(t *testing.T) {
