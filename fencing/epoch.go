@@ -7,14 +7,15 @@ import (
 	"math"
 )
 
-// ErrInvalidEpoch means that an epoch is negative, or that none is left to take.
+// ErrInvalidEpoch means that a requested epoch is negative, or that the current epoch is the largest
+// possible, so that there is no next one.
 var ErrInvalidEpoch = errors.New("invalid epoch")
 
-// Epoch ranks the owners of one segment.
+// Epoch ranks the successive owners of one segment. A client with a higher epoch takes the segment over.
 type Epoch struct {
 	Number int64
-	// Automatic marks a number that Daybook chose. A caller's own epoch
-	// outranks an automatic one of the same number, which it knew nothing of.
+	// Automatic is set if Daybook chose the number. An epoch that a caller gave outranks an automatic one with
+	// the same number, because the caller could not know that Daybook had used that number.
 	Automatic bool
 }
 
@@ -36,9 +37,9 @@ func (e Epoch) String() string {
 	return fmt.Sprint(e.Number)
 }
 
-// Claim is the epoch of a caller who asks for requested while e is the owner's.
-// Zero asks for the next one. The caller takes over if the result outranks e,
-// shares ownership if it is equal, and is no owner otherwise.
+// Claim returns the epoch of a caller that asks for the number requested while e is the current owner's epoch.
+// Zero asks for the automatic epoch after e. The caller takes over if the result outranks e, shares ownership
+// if the two are equal, and is not an owner otherwise.
 func (e Epoch) Claim(requested int64) (Epoch, error) {
 	switch {
 	case requested < 0:

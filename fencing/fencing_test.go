@@ -42,7 +42,7 @@ func TestWriteSetIsRoundRobin(t *testing.T) {
 	}
 }
 
-// Both directions: fewer would be unsafe, and more would wait needlessly.
+// Covered must be exact: accepting fewer fenced slots would be unsafe, and demanding more would wait needlessly.
 func TestCoveredExactlyWhenNoAckQuorumIsLeft(t *testing.T) {
 	for _, q := range allQuorums() {
 		for fenced := range q.All() + 1 {
@@ -55,14 +55,14 @@ func TestCoveredExactlyWhenNoAckQuorumIsLeft(t *testing.T) {
 	}
 }
 
-func TestJudge(t *testing.T) {
+func TestDecide(t *testing.T) {
 	q := Quorum{5, 3, 2} // entry 4 is on slots 4, 0 and 1
-	require.Equal(t, Present, q.Judge(4, true, 0b00011, 0))
-	require.Equal(t, Absent, q.Judge(4, false, 0b10001, 0))
-	require.Equal(t, Undecided, q.Judge(4, false, 0b01101, 0), "only the write set's denials count")
-	require.Equal(t, Undecided, q.Judge(4, false, 0b00001, 0b00010))
-	require.Equal(t, Unknown, q.Judge(4, false, 0b00001, 0b10010))
-	require.Equal(t, Unknown, q.Judge(4, false, 0, 0b10011))
+	require.Equal(t, Present, q.Decide(4, true, 0b00011, 0))
+	require.Equal(t, Absent, q.Decide(4, false, 0b10001, 0))
+	require.Equal(t, Undecided, q.Decide(4, false, 0b01101, 0), "only the write set's denials count")
+	require.Equal(t, Undecided, q.Decide(4, false, 0b00001, 0b00010))
+	require.Equal(t, Unknown, q.Decide(4, false, 0b00001, 0b10010))
+	require.Equal(t, Unknown, q.Decide(4, false, 0, 0b10011))
 }
 
 func TestEpochs(t *testing.T) {

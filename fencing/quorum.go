@@ -1,6 +1,9 @@
-// Package fencing decides who may write: when a fence has stopped a ledger's
-// writer, where recovery may end a ledger, and which epoch owns a segment.
-// It does no I/O.
+// Package fencing decides who may write: when a fence has stopped a ledger's writer, where recovery may end a
+// ledger (quorum.go), and which epoch owns a segment (epoch.go). It does no I/O and depends on nothing else in
+// Daybook.
+//
+// Programs use Quorum to say how ledgers, logs and segments are replicated, and see Epoch in a segment's
+// handle. The rest is the arithmetic on which the ledger protocol and repair rest.
 package fencing
 
 import (
@@ -15,7 +18,7 @@ import (
 // MaxEnsemble is the largest ensemble.
 const MaxEnsemble = 32
 
-// ErrInvalidQuorum means that a Quorum breaks its ordering rule.
+// ErrInvalidQuorum means that a quorum cannot be parsed, or fails Validate.
 var ErrInvalidQuorum = errors.New("invalid quorum")
 
 // Quorum says how a ledger is replicated: it is striped over Ensemble bookies,
@@ -51,28 +54,28 @@ func (q Quorum) Validate() error {
 	return nil
 }
 
-// Slots is a set of positions in an ensemble.
+// Slots is a set of slots, which are the positions in an ensemble. Bit i stands for position i.
 type Slots uint64
 
-// Slot is the set of one position.
+// Slot returns the set that holds only position.
 func Slot(position int) Slots { return 1 << position }
 
 // Has reports whether position is in the set.
 func (s Slots) Has(position int) bool { return s&Slot(position) != 0 }
 
-// Len is the size of the set.
+// Len returns the size of the set.
 func (s Slots) Len() int { return bits.OnesCount64(uint64(s)) }
 
-// All is every slot of the ensemble.
+// All returns every slot of the ensemble.
 func (q Quorum) All() Slots { return Slot(q.Ensemble) - 1 }
 
-// WriteSet is the slots that store an entry: (entry+i) mod Ensemble for i < Write.
+// WriteSet returns the slots that store an entry: (entry+i) mod Ensemble for i < Write.
 func (q Quorum) WriteSet(entry int64) Slots {
 	unwrapped := (Slot(q.Write) - 1) << (entry % int64(q.Ensemble))
 	return (unwrapped | unwrapped>>q.Ensemble) & q.All()
 }
 
-// NextEntry is the first entry from one on that a slot stores.
+// NextEntry returns the first entry, at or after from, whose write set includes position.
 func (q Quorum) NextEntry(position int, from int64) int64 {
 	for from < math.MaxInt64 && !q.WriteSet(from).Has(position) {
 		from++
@@ -80,8 +83,9 @@ func (q Quorum) NextEntry(position int, from int64) int64 {
 	return from
 }
 
-// veto is how many members of a write set leave the rest short of Ack.
-func (q Quorum) veto() int { return q.Write - q.Ack + 1 }
+// coverage returns Write-Ack+1, BookKeeper's quorum coverage: if that many members of a write set refuse or lack
+// an entry, the others are too few to acknowledge it.
+func (q Quorum) coverage() int { return q.Write - q.Ack + 1 }
 
 func (q Quorum) everyWriteSetHas(n int, slots Slots) bool {
 	for entry := range int64(q.Ensemble) {
@@ -92,37 +96,38 @@ func (q Quorum) everyWriteSetHas(n int, slots Slots) bool {
 	return true
 }
 
-// Writable reports whether the live slots can acknowledge every entry.
+// Writable reports whether every write set has an ack quorum among the live slots.
 func (q Quorum) Writable(live Slots) bool { return q.everyWriteSetHas(q.Ack, live) }
 
-// Covered reports whether no entry can be acknowledged without one of slots.
-// Once they are fenced, the writer is.
-func (q Quorum) Covered(slots Slots) bool { return q.everyWriteSetHas(q.veto(), slots) }
+// Covered reports whether every possible ack quorum includes at least one of slots. If so, fencing those slots
+// stops the writer, which can get no further entry acknowledged.
+func (q Quorum) Covered(slots Slots) bool { return q.everyWriteSetHas(q.coverage(), slots) }
 
 // Verdict is what recovery knows about an entry.
 type Verdict int
 
 // The verdicts.
 const (
-	// Undecided needs more answers.
+	// Undecided means that more members of the entry's write set must answer.
 	Undecided Verdict = iota
-	// Present entries belong to the ledger.
+	// Present means that a valid copy exists, so the entry belongs to the ledger.
 	Present
-	// Absent entries were never acknowledged, and never will be.
+	// Absent means that the entry was never acknowledged and never will be, so the ledger ends before it.
 	Absent
-	// Unknown means that all have answered without settling it. Try again later.
+	// Unknown means that the whole write set has answered or failed, with no copy and too few denials. Recovery
+	// must fail, and can be tried again later.
 	Unknown
 )
 
-// Judge weighs the answers about an entry. Absent holds the slots that were
-// fenced and then explicitly denied having it; silent those that timed out,
-// failed, lost their state or returned a damaged copy.
-func (q Quorum) Judge(entry int64, validCopy bool, absent, silent Slots) Verdict {
+// Decide returns what the bookies' answers show about an entry. validCopy says whether any bookie returned the
+// entry intact. absent has the slots that were fenced and then explicitly denied having it. silent has the slots
+// that timed out, failed, lost their state or returned a damaged copy; these never count as denials.
+func (q Quorum) Decide(entry int64, validCopy bool, absent, silent Slots) Verdict {
 	writeSet := q.WriteSet(entry)
 	switch {
 	case validCopy:
 		return Present
-	case (writeSet & absent).Len() >= q.veto():
+	case (writeSet & absent).Len() >= q.coverage():
 		return Absent
 	case writeSet&^(absent|silent) == 0:
 		return Unknown

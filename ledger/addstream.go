@@ -13,7 +13,8 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc"
 )
 
-// outgoing is an add and who to tell, or a LAC update.
+// outgoing is one item for an addStream: either an add, with its size and the callback for its answer, or a LAC
+// update, which gets no answer.
 type outgoing struct {
 	add      *bookiev1.Add
 	bytes    int
@@ -21,26 +22,28 @@ type outgoing struct {
 	lac      *bookiev1.LacUpdate
 }
 
-// addStream is the one stream to a bookie that all of a client's ledgers share.
-// Each frame carries whatever is waiting, so nothing delays a lone add. The
-// client's budget bounds its queue. At the first failure it fails everything
-// that it holds, and the next add starts another.
+// addStream is the one gRPC stream of adds to a bookie, which all of a client's ledgers share. Each message, or frame,
+// carries whatever is queued, so a lone add is never delayed. The queue needs no limit of its own, because the
+// client's budget bounds it. When the stream fails, all its unanswered adds fail, and the next send starts a new
+// stream.
 type addStream struct {
 	peer   *peer
 	ctx    context.Context
 	cancel context.CancelCauseFunc
-	wake   chan struct{}
+	// wake tells sendFrames that something was queued.
+	wake chan struct{}
 
 	mu     sync.Mutex
 	queued []outgoing
-	// unanswered has an element for each add, queued or sent, in order.
+	// unanswered has the callback of each add that is queued or sent, in order. The bookie answers in that order.
 	unanswered []func(error)
-	// heard is the last answer, or when there began to be something to answer.
-	heard time.Time
-	ended bool
+	// silentSince is when the bookie last answered or, if later, when unanswered last stopped being empty.
+	silentSince time.Time
+	ended       bool
 }
 
-// send never blocks, and never calls back before it returns.
+// send queues an item on the bookie's add stream, and starts a new stream if there is no live one. It never blocks,
+// and the item's callback always runs on another goroutine.
 func (p *peer) send(item outgoing) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -52,6 +55,7 @@ func (p *peer) send(item outgoing) {
 	}
 }
 
+// push queues an item, or returns false if the stream has ended.
 func (s *addStream) push(item outgoing) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -61,7 +65,7 @@ func (s *addStream) push(item outgoing) bool {
 	s.queued = append(s.queued, item)
 	if item.add != nil {
 		if len(s.unanswered) == 0 {
-			s.heard = time.Now()
+			s.silentSince = time.Now()
 		}
 		s.unanswered = append(s.unanswered, item.answered)
 	}
@@ -69,37 +73,45 @@ func (s *addStream) push(item outgoing) bool {
 	return true
 }
 
+// run serves the stream until it fails, and then fails every unanswered add.
 func (s *addStream) run() {
-	go s.watch()
-	s.cancel(rpc.Plain(s.exchange()))
+	go s.cancelIfSilent()
+	err := s.exchange()
+	s.cancel(rpc.Plain(err))
 	s.peer.suspect(true)
+
 	s.mu.Lock()
 	unanswered := s.unanswered
-	s.ended, s.queued, s.unanswered = true, nil, nil
+	s.ended = true
+	s.queued, s.unanswered = nil, nil
 	s.mu.Unlock()
 	for _, answered := range unanswered {
 		answered(context.Cause(s.ctx))
 	}
 }
 
-// watch ends the stream to a silent bookie, which also unblocks a Send.
-func (s *addStream) watch() {
+// cancelIfSilent cancels the stream once the bookie has owed an answer for BookieTimeout without giving any.
+// Cancelling also unblocks a Send that is stuck in flow control.
+func (s *addStream) cancelIfSilent() {
 	timeout := s.peer.client.options.BookieTimeout
-	for wait := timeout; wait > 0; {
+	wait := timeout
+	for wait > 0 {
 		select {
 		case <-s.ctx.Done():
 			return
 		case <-time.After(wait):
 		}
+		wait = timeout
 		s.mu.Lock()
-		if wait = timeout; len(s.unanswered) > 0 {
-			wait -= time.Since(s.heard)
+		if len(s.unanswered) > 0 {
+			wait -= time.Since(s.silentSince)
 		}
 		s.mu.Unlock()
 	}
 	s.cancel(fmt.Errorf("no answer for %v", timeout))
 }
 
+// exchange opens the stream, starts sendFrames, and delivers the bookie's answers until an error occurs.
 func (s *addStream) exchange() error {
 	service, err := s.peer.connect(s.ctx, s.peer.client.pool)
 	if err != nil {
@@ -121,7 +133,8 @@ func (s *addStream) exchange() error {
 	}
 }
 
-// sendFrames leaves errors to the receiver, which gets the stream's status.
+// sendFrames sends the queued items until the stream ends. It drops the error of a failed Send, because gRPC
+// reports the real cause to Recv, in exchange.
 func (s *addStream) sendFrames(stream bookiev1.BookieService_AddClient) {
 	for {
 		if frame := s.takeFrame(); frame != nil {
@@ -138,26 +151,39 @@ func (s *addStream) sendFrames(stream bookiev1.BookieService_AddClient) {
 	}
 }
 
+// takeFrame removes as many items from the queue as fit in one frame, and at least one. It returns nil if the
+// queue is empty. The frame's More flag tells the bookie that another follows at once, so that it can store both
+// with one sync.
 func (s *addStream) takeFrame() *bookiev1.AddRequest {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.queued) == 0 {
 		return nil
 	}
-	frame, n := &bookiev1.AddRequest{}, 0
-	for size := 0; n < min(len(s.queued), rpc.FrameItems) && (n == 0 || size+s.queued[n].bytes <= rpc.FrameBytes); n++ {
-		if item := s.queued[n]; item.add != nil {
-			frame.Adds, size = append(frame.Adds, item.add), size+item.bytes
+
+	frame := &bookiev1.AddRequest{}
+	n, size := 0, 0
+	for n < min(len(s.queued), rpc.FrameItems) {
+		item := s.queued[n]
+		if n > 0 && size+item.bytes > rpc.FrameBytes {
+			break
+		}
+		if item.add != nil {
+			frame.Adds = append(frame.Adds, item.add)
+			size += item.bytes
 		} else {
 			frame.LacUpdates = append(frame.LacUpdates, item.lac)
 		}
+		n++
 	}
+
 	clear(s.queued[:n])
 	s.queued = s.queued[n:]
 	frame.More = len(s.queued) > 0
 	return frame
 }
 
+// deliver passes the bookie's results to the callbacks of the oldest unanswered adds.
 func (s *addStream) deliver(results []bookiev1.AddResult) error {
 	s.mu.Lock()
 	if len(results) > len(s.unanswered) {
@@ -165,7 +191,8 @@ func (s *addStream) deliver(results []bookiev1.AddResult) error {
 		return errors.New("it answered adds that were not sent")
 	}
 	answered := s.unanswered[:len(results)]
-	s.unanswered, s.heard = s.unanswered[len(results):], time.Now()
+	s.unanswered = s.unanswered[len(results):]
+	s.silentSince = time.Now()
 	s.mu.Unlock()
 	for i, result := range results {
 		answered[i](protocol.AddError(result))

@@ -1,6 +1,3 @@
-// Package ledger writes and reads ledgers: append-only sequences of entries,
-// each with one writer for life, replicated over an ensemble of bookies.
-// It talks to the metadata store and the bookies directly.
 package ledger
 
 import (
@@ -25,10 +22,11 @@ import (
 
 // Options tune a Client. The zero value is ready to use.
 type Options struct {
-	// Quorum is the default for new ledgers; unset, it is 3/3/2.
+	// Quorum is used for new ledgers that are created without one. The default is 3/3/2.
 	Quorum fencing.Quorum
-	// MaxBytesInFlight bounds the entries that all writers together hold for
-	// bookies that have not answered. The default is 32 MiB.
+	// MaxBytesInFlight is the client's budget: the bytes of the entries, of all its writers together, that some
+	// bookie has yet to acknowledge. Appends wait while the budget is used up. It must exceed the largest
+	// possible entry, and the default is 32 MiB.
 	MaxBytesInFlight int64
 	// BookieTimeout is how long a bookie may stay silent before it counts as
 	// failed. The default is 5 seconds.
@@ -36,39 +34,49 @@ type Options struct {
 	// HedgeDelay is how long a read waits before it asks another replica too.
 	// The default is 50 milliseconds.
 	HedgeDelay time.Duration
-	// Tier1 lets the client's ledgers use the space that bookies keep for logs.
+	// Tier1 makes bookies treat the client's adds like those of logs, which may use the disk space and the
+	// memory that bookies reserve for logs.
 	Tier1 bool
-	// Credentials are for a cluster that uses TLS. Their identity needs the right `bookie`.
+	// Credentials secure the connections to bookies in a cluster that uses TLS. The caller that they name needs
+	// the right `bookie`; see docs/security.md.
 	Credentials auth.Credentials
 }
 
-// Client is safe for concurrent use.
+// Client creates, opens, recovers and deletes the ledgers of one cluster. It is safe for concurrent use, and all
+// its writers and readers share its connections.
 type Client struct {
+	// store is always a journal.Store, which also copies each change to the bookies' journal.
 	store metadata.Store
-	// ownJournal is store, if that ends with the client.
+	// ownJournal is the same as store if NewClient made it, and Close must then close it. Otherwise it is nil.
 	ownJournal *journal.Store
 	clusterID  string
 	options    Options
 	ids        *cluster.IDs
-	budget     *semaphore.Weighted
-	reads      *semaphore.Weighted
-	// Long polls have their own connections, whose streams they may use up.
+	// budget enforces Options.MaxBytesInFlight, and reads enforces concurrentReads.
+	budget *semaphore.Weighted
+	reads  *semaphore.Weighted
+	// polls has the connections for long polls, and pool those for all other calls. A connection allows only so
+	// many streams, and waiting followers must not use up those that adds and reads need.
 	pool, polls *rpc.Pool
-	listing     recent[listing]
+	// listing shares one list of the bookies among the writers that are looking for a replacement.
+	listing sharedCall[listing]
 	// format is the cluster's format version, as last read.
 	format atomic.Uint32
-	// ctx ends with the client.
+	// ctx ends when Close calls stop.
 	ctx  context.Context
 	stop context.CancelCauseFunc
 
-	mu        sync.Mutex
-	peers     map[string]*peer
-	writers   map[*Writer]struct{}
-	summonses map[uint64]rollover.Summons
+	mu sync.Mutex
+	// peers is keyed by bookie id.
+	peers map[string]*peer
+	// writers has the writers that have not ended.
+	writers map[*Writer]struct{}
+	// rolloverRequests is the auditor's latest list, keyed by ledger id.
+	rolloverRequests map[uint64]rollover.Summons
 }
 
-// NewClient connects to the cluster that store describes. Closing the client
-// leaves store open.
+// NewClient connects to the cluster whose metadata is in store, such as the result of zookeeper.Dial. ctx bounds
+// only this call. Closing the client leaves store open.
 func NewClient(ctx context.Context, store metadata.Store, options Options) (*Client, error) {
 	options = Options{
 		Quorum:           cmp.Or(options.Quorum, fencing.Quorum{Ensemble: 3, Write: 3, Ack: 2}),
@@ -81,37 +89,52 @@ func NewClient(ctx context.Context, store metadata.Store, options Options) (*Cli
 	if err := options.Quorum.Validate(); err != nil {
 		return nil, err
 	}
-	if options.MaxBytesInFlight <= protocol.Cost(nil, nil)+MaxEntryBytes+MaxHeaderBytes || options.BookieTimeout < 0 || options.HedgeDelay < 0 {
+	largestEntry := protocol.Cost(nil, nil) + MaxEntryBytes + MaxHeaderBytes
+	if options.MaxBytesInFlight <= largestEntry || options.BookieTimeout < 0 || options.HedgeDelay < 0 {
 		return nil, fmt.Errorf("%w: MaxBytesInFlight must exceed the largest entry, and no duration may be negative", ErrInvalid)
 	}
+
 	record, err := cluster.Read(ctx, store)
 	if err != nil {
 		return nil, err
 	}
 	clusterID := record.Id
 	pool := rpc.NewPool(clusterID, options.Credentials)
-	// A server gives its clients the one that its bookie has.
+
+	// Every change to the metadata must reach the journal. A server passes in its bookie's journal.Store, and any
+	// other store is wrapped in a new one here.
 	var ownJournal *journal.Store
 	if _, journalled := store.(*journal.Store); !journalled {
 		if record.Restoring {
 			return nil, fmt.Errorf("%w: it is being restored; try again when that is done", metadata.ErrUnavailable)
 		}
 		ownJournal = journal.NewStore(journal.Config{
-			Metadata: store, ClusterID: clusterID, Era: record.Era, Bookies: &journal.Remote{Pool: pool, Lookup: journal.AddressesIn(store)},
+			Metadata: store, ClusterID: clusterID, Era: record.Era,
+			Bookies: &journal.Remote{Pool: pool, Lookup: journal.AddressesIn(store)},
 		})
 		store = ownJournal
 	}
+
 	c := &Client{
-		store: store, clusterID: clusterID, options: options, ids: cluster.NewIDs(store), budget: semaphore.NewWeighted(options.MaxBytesInFlight),
-		reads: semaphore.NewWeighted(concurrentReads), ownJournal: ownJournal, pool: pool, polls: rpc.NewPool(clusterID, options.Credentials),
-		peers: map[string]*peer{}, writers: map[*Writer]struct{}{},
+		store:      store,
+		ownJournal: ownJournal,
+		clusterID:  clusterID,
+		options:    options,
+		ids:        cluster.NewIDs(store),
+		budget:     semaphore.NewWeighted(options.MaxBytesInFlight),
+		reads:      semaphore.NewWeighted(concurrentReads),
+		pool:       pool,
+		polls:      rpc.NewPool(clusterID, options.Credentials),
+		peers:      map[string]*peer{},
+		writers:    map[*Writer]struct{}{},
 	}
 	c.ctx, c.stop = context.WithCancelCause(context.Background())
-	go c.answerSummonses()
+	go c.watchRolloverRequests()
 	return c, nil
 }
 
-// Close fails the writers still open, whose ledgers are left to recovery.
+// Close closes the client's connections. Writers that are still open fail with ErrClientClosed, and their ledgers
+// stay open until they are recovered.
 func (c *Client) Close() {
 	c.stop(ErrClientClosed)
 	if c.ownJournal != nil {
@@ -121,10 +144,11 @@ func (c *Client) Close() {
 	c.polls.Close()
 }
 
-// ClusterID is the identity of the cluster that the client belongs to.
+// ClusterID returns the id of the cluster that the client is connected to.
 func (c *Client) ClusterID() string { return c.clusterID }
 
-// clusterFormat reads the cluster's format version until that is 2. It moves up while clients run, and never down.
+// clusterFormat returns the cluster's format version. An upgrade can raise the version while the client runs, but
+// nothing lowers it. So each call reads it from the metadata store until format 2 has been seen.
 func (c *Client) clusterFormat(ctx context.Context) (uint32, error) {
 	if format := c.format.Load(); format >= cluster.Format2 {
 		return format, nil
@@ -137,14 +161,15 @@ func (c *Client) clusterFormat(ctx context.Context) (uint32, error) {
 	return record.FormatVersion, nil
 }
 
-// Metadata is the store as the client uses it. Changes to Daybook's records must go through it, so
-// that the bookies' journal has them. Once the metadata has been restored it fails, and so does the client.
+// Metadata returns the client's metadata store, which copies each change to the bookies' journal. Code that changes
+// Daybook's records must use it rather than the store given to NewClient. After `ledgerctl metadata restore`
+// this store fails, and so does the client: make a new one.
 func (c *Client) Metadata() metadata.Store { return c.store }
 
-// DefaultQuorum is the quorum of a ledger created without one.
+// DefaultQuorum returns the quorum of a ledger created without one.
 func (c *Client) DefaultQuorum() fencing.Quorum { return c.options.Quorum }
 
-// List returns up to limit ledger ids above after, in order.
+// List returns up to limit ledger ids above after, in ascending order. It includes the ledgers of logs and segments.
 func (c *Client) List(ctx context.Context, after uint64, limit int) ([]uint64, error) {
 	if err := c.store.Sync(ctx); err != nil {
 		return nil, err

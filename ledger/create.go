@@ -22,12 +22,14 @@ import (
 type CreateOptions struct {
 	// Quorum defaults to the client's.
 	Quorum fencing.Quorum
-	// Pool is where its bookies are chosen from. The default is "default".
+	// Pool names the group of bookies that the ledger's ensembles are chosen from. The default is "default".
 	Pool string
-	// Custom is stored with the ledger for its users, up to MaxCustomBytes.
+	// Custom is the caller's own metadata, which Info returns. It cannot be changed later. Keys must be UTF-8,
+	// and keys and values together may have up to MaxCustomBytes.
 	Custom map[string][]byte
-	// Alongside, if set, gives nodes to create in the ledger's own transaction,
-	// so that neither exists without the other.
+	// Alongside, if set, is called with the new ledger's id, and returns metadata nodes as a map from path to data.
+	// They are created in the same transaction as the ledger's record, so a crash cannot leave a ledger that
+	// nothing refers to. Segments and logs create their intents this way.
 	Alongside func(id uint64) map[string][]byte
 }
 
@@ -36,7 +38,8 @@ func (c *Client) Create(ctx context.Context, options CreateOptions) (*Writer, er
 	if err := validateCustom(options.Custom); err != nil {
 		return nil, err
 	}
-	quorum, pool := cmp.Or(options.Quorum, c.options.Quorum), cmp.Or(options.Pool, placement.DefaultPool)
+	quorum := cmp.Or(options.Quorum, c.options.Quorum)
+	pool := cmp.Or(options.Pool, placement.DefaultPool)
 	ensemble, err := c.newEnsemble(ctx, quorum, pool)
 	if err != nil {
 		return nil, err
@@ -49,6 +52,7 @@ func (c *Client) Create(ctx context.Context, options CreateOptions) (*Writer, er
 	if err != nil {
 		return nil, err
 	}
+
 	record := &recordsv1.Ledger{
 		FormatVersion: cluster.FormatVersion, Id: id, Quorum: cluster.QuorumRecord(quorum), State: protocol.Open,
 		Fragments: []*recordsv1.Fragment{protocol.NewFragment(0, 0, ensemble)},
@@ -61,9 +65,10 @@ func (c *Client) Create(ctx context.Context, options CreateOptions) (*Writer, er
 	if format >= cluster.Format2 {
 		record.FormatVersion = cluster.Format2
 		record.Identity = 1 + rand.Uint64N(math.MaxUint64)
-		// Segments and logs create each of their ledgers under an intent.
+		// A ledger that is created together with an intent belongs to a segment or log.
 		_, record.Chained = alongside[cluster.Intents.Path(id)]
 	}
+
 	ops := []metadata.Op{metadata.Create(cluster.Ledgers.Path(id), cluster.Encode(record))}
 	for path, data := range alongside {
 		ops = append(ops, metadata.Create(path, data))
@@ -75,15 +80,17 @@ func (c *Client) Create(ctx context.Context, options CreateOptions) (*Writer, er
 	if err != nil {
 		return nil, fmt.Errorf("create ledger: %w", err)
 	}
-	// Decoded afresh, so that the writer shares no map with the caller.
+
+	// Decode the record again, so that the writer does not share the caller's Custom map.
 	if err := cluster.Decode(ops[0].Data, record); err != nil {
 		return nil, err
 	}
 	return newWriter(c, record), nil
 }
 
-// checkCreated succeeds if the record that exists is from an earlier attempt whose reply was lost. It may be another
-// client's instead: after the metadata went back in time, that can have reserved the ids that this one still has.
+// checkCreated is called when Create finds that its ledger's record already exists. It returns nil if the record is
+// from Create's own earlier attempt, whose reply was lost. It returns ErrIDReused if the record is another client's:
+// after the metadata has gone back in time, two clients can have reserved the same block of ids.
 func (c *Client) checkCreated(ctx context.Context, wanted *recordsv1.Ledger) error {
 	found, _, err := c.readRecord(ctx, wanted.Id)
 	if err == nil && (found.Identity != wanted.Identity || found.CreatedUnixMs != wanted.CreatedUnixMs) {

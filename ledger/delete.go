@@ -17,11 +17,12 @@ import (
 // Delete removes a ledger, fencing its writer first if it is open. A bookie that is down frees
 // its copies when it is back. It fails with ErrChained for a ledger of a segment or log.
 func (c *Client) Delete(ctx context.Context, id uint64) error {
-	record, version, err := c.readToFree(ctx, id)
+	record, version, err := c.readForRemoval(ctx, id)
 	if err != nil {
 		return err
 	}
-	if record, err = c.recoverFrom(ctx, record, version, true); err != nil {
+	record, err = c.recoverFrom(ctx, record, version, true) // fence only
+	if err != nil {
 		return err
 	}
 	if _, err := cluster.Retry(ctx, func() (struct{}, error) { return struct{}{}, c.deleteRecord(ctx, record) }); err != nil {
@@ -34,17 +35,19 @@ func (c *Client) Delete(ctx context.Context, id uint64) error {
 	return nil
 }
 
-// readToFree returns the record of a ledger that the caller may delete or trim.
-func (c *Client) readToFree(ctx context.Context, id uint64) (*recordsv1.Ledger, int64, error) {
+// readForRemoval reads the record of a ledger that is to be deleted or trimmed. It refuses a ledger of a segment or log
+// unless ctx pins the ledger, which only Daybook's own code can do.
+func (c *Client) readForRemoval(ctx context.Context, id uint64) (*recordsv1.Ledger, int64, error) {
 	record, version, err := c.readJournalled(ctx, id)
-	if _, byCollector := ledgerref.Pinned(ctx, id); err == nil && !byCollector {
+	if _, pinned := ledgerref.Pinned(ctx, id); err == nil && !pinned {
 		err = c.refuseChained(ctx, record)
 	}
 	return record, version, err
 }
 
-// deleteRecord succeeds also if the record is gone already. For a ledger with an identity it leaves
-// a record of the deletion, which is the only thing on which a bookie frees such a ledger by itself.
+// deleteRecord removes a ledger's record, and succeeds also if the record is gone already. For a ledger with an
+// identity, the same transaction creates a deletion record. A bookie that misses the Delete call frees such a
+// ledger only on finding its deletion record, never merely because the ledger's record is missing.
 func (c *Client) deleteRecord(ctx context.Context, record *recordsv1.Ledger) error {
 	ops := []metadata.Op{metadata.Delete(cluster.Ledgers.Path(record.Id), metadata.AnyVersion)}
 	if record.Identity != 0 {
@@ -53,10 +56,13 @@ func (c *Client) deleteRecord(ctx context.Context, record *recordsv1.Ledger) err
 	}
 	err := cluster.Commit(ctx, c.store, ops...)
 	if errors.Is(err, metadata.ErrExists) {
-		// An earlier ledger with this id was deleted too. Replacing its record can cost space, but never data.
+		// An earlier ledger with this id was deleted too. Overwrite its deletion record: at worst a bookie never
+		// frees that earlier ledger, which wastes space but loses no data.
 		ops[1] = metadata.Set(ops[1].Path, ops[1].Data, metadata.AnyVersion)
 		err = cluster.Commit(ctx, c.store, ops...)
 	}
+
+	// Not found is a success only for the ledger's own record. For any other node, the caller must try again.
 	failed, refused := errors.AsType[*metadata.OpError](err)
 	switch {
 	case !refused || !errors.Is(err, metadata.ErrNotFound):
@@ -67,11 +73,12 @@ func (c *Client) deleteRecord(ctx context.Context, record *recordsv1.Ledger) err
 	return fmt.Errorf("%q was removed meanwhile: %w", failed.Path, metadata.ErrConflict)
 }
 
-// Trim gives up the entries of a closed ledger before first, which must be one of its entries.
-// Ids and offsets stay as they are. It fails with ErrChained for a ledger of a segment or log.
+// Trim removes the entries before first from a closed ledger, and lets the bookies free their space. first must not be
+// past the last entry. The remaining entries keep their ids and offsets. Trim fails with ErrChained for a ledger of
+// a segment or log.
 func (c *Client) Trim(ctx context.Context, id uint64, first int64) error {
 	record, err := cluster.Retry(ctx, func() (*recordsv1.Ledger, error) {
-		record, version, err := c.readToFree(ctx, id)
+		record, version, err := c.readForRemoval(ctx, id)
 		if err != nil || first <= record.FirstEntry {
 			return record, err
 		}
@@ -94,7 +101,8 @@ func (c *Client) Trim(ctx context.Context, id uint64, first int64) error {
 	return err
 }
 
-// tellBookies only saves time: each bookie also finds out by itself.
+// tellBookies calls tell concurrently for each bookie of any fragment, and waits up to probeTimeout. Failures do not
+// matter: the calls only free space sooner, since each bookie also finds deletions and trims in the metadata.
 func (c *Client) tellBookies(ctx context.Context, record *recordsv1.Ledger, tell func(context.Context, *peer)) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()

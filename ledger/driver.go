@@ -10,24 +10,30 @@ import (
 	"github.com/daybook-storage/daybook/internal/protocol"
 )
 
-// driver does a protocol machine's I/O. It has a goroutine only while events
-// are waiting, and drains all that came meanwhile at once, which batches them.
+// driver runs a protocol.Machine: it starts the I/O that the machine asks for, and feeds the results back as events.
+// It has a goroutine only while there are events to act on. One Drain covers all the events since the previous
+// one, so a busy writer batches its entries without a timer.
 type driver struct {
-	client *Client
-	ledger ledgerref.Ref
-	terms  terms
+	client       *Client
+	ledger       ledgerref.Ref
+	requirements requirements
 	// ctx bounds the I/O.
 	ctx context.Context
-	// drained runs under mu after each Drain. What it returns runs next,
-	// unlocked, and before the following Drain.
+	// drained is called after each Drain, with mu held. The function that it returns is called without mu,
+	// before the next Drain.
 	drained func(protocol.Actions) func()
 
-	mu                      sync.Mutex
-	machine                 protocol.Machine
-	dirty, running, ticking bool
+	mu      sync.Mutex
+	machine protocol.Machine
+	// dirty is set if the machine has had an event since the last Drain.
+	dirty bool
+	// running is set while a goroutine is in run.
+	running bool
+	// ticking is set while the timer for the next Tick is pending.
+	ticking bool
 }
 
-// do gives the machine an event.
+// do calls event, which passes an event to the machine, with mu held. It then schedules a Drain.
 func (d *driver) do(event func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -35,7 +41,7 @@ func (d *driver) do(event func()) {
 	d.drainSoon()
 }
 
-// drainSoon needs mu.
+// drainSoon schedules a Drain on the driver's goroutine. The caller holds mu.
 func (d *driver) drainSoon() {
 	d.dirty = true
 	if !d.running {
@@ -44,6 +50,7 @@ func (d *driver) drainSoon() {
 	}
 }
 
+// run drains the machine and starts its actions, until no new event has arrived.
 func (d *driver) run() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -70,10 +77,11 @@ func (d *driver) tick() {
 	})
 }
 
-// start begins the actions that both machines have. It does not block.
+// start begins all actions except a recovery's fences and reads, which startRecoveryCalls begins. It does not block.
 func (d *driver) start(actions protocol.Actions) {
 	for _, add := range actions.Adds {
-		ref, request := add.AddRef, add.Request(d.ledger)
+		ref := add.AddRef
+		request := add.Request(d.ledger)
 		request.Tier1 = d.client.options.Tier1
 		d.client.peer(add.To.ID).send(outgoing{
 			add:      request,
@@ -86,7 +94,7 @@ func (d *driver) start(actions protocol.Actions) {
 	}
 	if pick := actions.Pick; pick != nil {
 		go func() {
-			offers := d.client.replacements(d.ctx, d.terms, pick)
+			offers := d.client.replacements(d.ctx, d.requirements, pick)
 			d.do(func() { d.machine.Picked(offers) })
 		}()
 	}
@@ -95,6 +103,8 @@ func (d *driver) start(actions protocol.Actions) {
 	}
 }
 
+// writeMetadata does a compare-and-swap of the ledger's record, and tells the machine what the record now is. After
+// any error it reads the record back, because the write may have been applied, or another client's may have.
 func (d *driver) writeMetadata(write *protocol.MetadataWrite) {
 	record, version := write.Record, write.Version+1
 	err := cluster.SetLedger(d.ctx, d.client.store, record, write.Version)

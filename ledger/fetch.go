@@ -22,22 +22,26 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc/local"
 )
 
-// concurrentReads bounds the batches, of about 1 MiB each, on their way to one client.
+// concurrentReads bounds the batches, of about 1 MiB each, that one client fetches at a time.
 const concurrentReads = 32
 
+// errNoCopy means that a bookie answered a read, but without the first entry asked for.
 var errNoCopy = errors.New("it has no copy")
 
-// query asks for the entries up to last, from entry first or, if bytes is set,
-// from the entry that holds its start.
+// query describes a read. It starts at entry first or, if bytes is set, at the entry that holds the offset
+// bytes.Start. It ends no later than entry last.
 type query struct {
 	first, last int64
 	bytes       *bookiev1.ByteRange
-	// patient is for background work, which should not double the load on busy bookies.
-	patient bool
-	// borrowed, if set, has the entries put in pooled memory, and collects that of each reply used.
+	// background makes the read wait longer before it hedges, so that repair does not double the load on bookies
+	// that are merely busy.
+	background bool
+	// borrowed, if set, makes replies use pooled memory. The memory of each reply whose entries are returned is
+	// appended to it, for the caller to release.
 	borrowed *[]*rpc.Borrowed
 }
 
+// startsAt reports whether e is the first entry that q asks for.
 func (q query) startsAt(e *entry.Entry) bool {
 	if q.bytes != nil {
 		return e.Start() <= q.bytes.Start && q.bytes.Start < e.End
@@ -52,7 +56,7 @@ func (q query) String() string {
 	return fmt.Sprintf("entry %d", q.first)
 }
 
-// withinFragment narrows q to the fragment in which it starts.
+// withinFragment narrows q to the fragment in which it starts, and returns that fragment too.
 func (q query) withinFragment(record *recordsv1.Ledger) (query, *recordsv1.Fragment) {
 	next := sort.Search(len(record.Fragments), func(i int) bool {
 		if q.bytes != nil {
@@ -68,9 +72,9 @@ func (q query) withinFragment(record *recordsv1.Ledger) (query, *recordsv1.Fragm
 	return q, fragment
 }
 
-// fetchBatch returns consecutive entries from the start of q. The first replica
-// to answer sets the batch's span; others fill what striping or an outage left
-// out of it.
+// fetchBatch returns consecutive entries from the start of q, all in one fragment. The first good reply decides how
+// far the batch reaches. That reply can have holes, because of striping or because its bookie missed entries, and
+// fetchBatch fills them from other replicas. The batch ends at the first hole that remains.
 func (c *Client) fetchBatch(ctx context.Context, record *recordsv1.Ledger, q query) ([]entry.Entry, error) {
 	if q.bytes == nil && q.first < record.FirstEntry || q.bytes != nil && q.bytes.Start < record.FirstOffset {
 		return nil, fmt.Errorf("%w: %v of ledger %d is gone; it starts at entry %d", ErrTrimmed, q, record.Id, record.FirstEntry)
@@ -79,19 +83,23 @@ func (c *Client) fetchBatch(ctx context.Context, record *recordsv1.Ledger, q que
 		return nil, err
 	}
 	defer c.reads.Release(1)
+
 	q, fragment := q.withinFragment(record)
 	batch, err := c.fetchHedged(ctx, record, fragment, q)
 	if err != nil {
 		return nil, err
 	}
+
 	last := batch[len(batch)-1].ID
 	for fills := 0; ; fills++ {
+		// The first hole, if any, follows batch[:n].
 		n := sort.Search(len(batch), func(i int) bool { return batch[i].ID != batch[0].ID+int64(i) })
 		if n == len(batch) || fills == len(fragment.Ensemble) {
 			return batch[:n], nil
 		}
-		// If this fails, the next read starts at the missing entry, and reports it.
-		fill, _ := c.fetchHedged(ctx, record, fragment, query{first: batch[n-1].ID + 1, last: last, patient: q.patient, borrowed: q.borrowed})
+		rest := query{first: batch[n-1].ID + 1, last: last, background: q.background, borrowed: q.borrowed}
+		// The error can be dropped: the caller's next read starts at the missing entry, and reports it.
+		fill, _ := c.fetchHedged(ctx, record, fragment, rest)
 		if len(fill) == 0 {
 			return batch[:n], nil
 		}
@@ -99,14 +107,17 @@ func (c *Client) fetchBatch(ctx context.Context, record *recordsv1.Ledger, q que
 	}
 }
 
+// mergeByID merges two lists that ascend by id, and keeps one copy of an entry that is in both.
 func mergeByID(a, b []entry.Entry) []entry.Entry {
 	merged := make([]entry.Entry, 0, len(a)+len(b))
 	for len(a) > 0 && len(b) > 0 {
 		switch {
 		case a[0].ID < b[0].ID:
-			merged, a = append(merged, a[0]), a[1:]
+			merged = append(merged, a[0])
+			a = a[1:]
 		case a[0].ID > b[0].ID:
-			merged, b = append(merged, b[0]), b[1:]
+			merged = append(merged, b[0])
+			b = b[1:]
 		default:
 			b = b[1:]
 		}
@@ -114,12 +125,15 @@ func mergeByID(a, b []entry.Entry) []entry.Entry {
 	return append(append(merged, a...), b...)
 }
 
-// replicas orders the members to ask: one in this process first, and those with a gap or a recent failure last.
+// replicas returns the members that may have the start of q, in the order in which to ask them. Members with a gap or
+// a recent failure come last. If the ledger is not striped, a bookie in this process comes first.
 func (c *Client) replicas(record *recordsv1.Ledger, fragment *recordsv1.Fragment, q query) []protocol.Member {
-	quorum, ensemble := cluster.QuorumOf(record.Quorum), protocol.Ensemble(fragment)
-	var likely, doubtful []protocol.Member
+	quorum := cluster.QuorumOf(record.Quorum)
+	ensemble := protocol.Ensemble(fragment)
+	var likely, unlikely []protocol.Member
 	for i := range ensemble {
-		// With striping, the end of an entry's write set holds most of what follows.
+		// With striping, go backwards from the last slot of the first entry's write set. That slot also stores
+		// the next Write-1 entries.
 		position := i
 		if quorum.Write < quorum.Ensemble {
 			position = (int(q.first%int64(quorum.Ensemble)) + quorum.Write - 1 - i + quorum.Ensemble) % quorum.Ensemble
@@ -128,20 +142,24 @@ func (c *Client) replicas(record *recordsv1.Ledger, fragment *recordsv1.Fragment
 		_, hasGap := protocol.GapOf(record, member)
 		switch {
 		case q.bytes == nil && !quorum.WriteSet(q.first).Has(position):
+			// This member does not store the first entry.
 		case hasGap || c.peer(member.ID).suspected():
-			doubtful = append(doubtful, member)
+			unlikely = append(unlikely, member)
 		case quorum.Write == quorum.Ensemble && local.Reaches(c.clusterID, member.ID):
 			likely = slices.Insert(likely, 0, member)
 		default:
 			likely = append(likely, member)
 		}
 	}
-	return append(likely, doubtful...)
+	return append(likely, unlikely...)
 }
 
-// fetchHedged asks one replica after another, without waiting long for any, and
-// returns the first reply that has the start of q.
-func (c *Client) fetchHedged(ctx context.Context, record *recordsv1.Ledger, fragment *recordsv1.Fragment, q query) ([]entry.Entry, error) {
+// fetchHedged returns the first reply that has the start of q. It asks one replica, and then the next each time a
+// request fails or the hedge delay passes; the earlier requests stay in flight. If all fail, the error is ErrCorrupt
+// when every replica lacks the entry or has a damaged copy, and ErrUnavailable otherwise.
+func (c *Client) fetchHedged(
+	ctx context.Context, record *recordsv1.Ledger, fragment *recordsv1.Fragment, q query,
+) ([]entry.Entry, error) {
 	type reply struct {
 		from    string
 		entries []entry.Entry
@@ -153,11 +171,14 @@ func (c *Client) fetchHedged(ctx context.Context, record *recordsv1.Ledger, frag
 	replicas := c.replicas(record, fragment, q)
 	replies := make(chan reply, len(replicas))
 	var causes error
-	kind, delay := ErrCorrupt, c.options.HedgeDelay
-	if q.patient {
+	kind := ErrCorrupt
+	delay := c.options.HedgeDelay
+	if q.background {
 		delay = max(delay, c.options.BookieTimeout/4)
 	}
-	for asked, answered := 0, 0; answered < len(replicas); {
+
+	asked, answered := 0, 0
+	for answered < len(replicas) {
 		var hedge <-chan time.Time
 		if asked < len(replicas) {
 			member := replicas[asked]
@@ -166,7 +187,8 @@ func (c *Client) fetchHedged(ctx context.Context, record *recordsv1.Ledger, frag
 				entries, err := c.fetchFrom(ctx, ledgerref.Of(record), member, q, memory)
 				replies <- reply{member.ID, entries, memory, err}
 			}()
-			if asked++; asked < len(replicas) {
+			asked++
+			if asked < len(replicas) {
 				hedge = time.After(delay)
 			}
 		}
@@ -180,7 +202,8 @@ func (c *Client) fetchHedged(ctx context.Context, record *recordsv1.Ledger, frag
 				}
 				return r.entries, nil
 			}
-			answered, causes = answered+1, protocol.Blame(causes, r.from, r.err)
+			answered++
+			causes = protocol.Blame(causes, r.from, r.err)
 			if !errors.Is(r.err, errNoCopy) && !errors.Is(r.err, entry.ErrCorrupt) && status.Code(r.err) != codes.DataLoss {
 				kind = ErrUnavailable
 			}
@@ -192,9 +215,12 @@ func (c *Client) fetchHedged(ctx context.Context, record *recordsv1.Ledger, frag
 	return nil, fmt.Errorf("%w: no bookie returned %v of ledger %d: %w", kind, q, record.Id, causes)
 }
 
-// fetchFrom returns one bookie's valid entries: ascending, from the start of q,
-// and within it.
-func (c *Client) fetchFrom(ctx context.Context, ledger ledgerref.Ref, member protocol.Member, q query, memory *rpc.Borrowed) ([]entry.Entry, error) {
+// fetchFrom reads from one bookie. It returns the reply's entries up to the first that is damaged, out of order or
+// past q.last, and fails unless they begin at the start of q. If q.borrowed is set, memory receives the reply's
+// pooled buffer.
+func (c *Client) fetchFrom(
+	ctx context.Context, ledger ledgerref.Ref, member protocol.Member, q query, memory *rpc.Borrowed,
+) ([]entry.Entry, error) {
 	if q.last < q.first {
 		return nil, errNoCopy
 	}
@@ -209,9 +235,11 @@ func (c *Client) fetchFrom(ctx context.Context, ledger ledgerref.Ref, member pro
 	if err != nil {
 		return nil, err
 	}
+
 	decode := entry.DecodeAll
 	if memory.Local {
-		// The bookie has just verified these bytes, and the one that they are copied to will.
+		// Only repair's reads get here. The bookie in this process has just verified the checksums, and the bookie
+		// that repair copies the entries to will verify them again.
 		decode = entry.SplitAll
 	}
 	entries, damage := decode(nil, response.Entries, ledger.ID)

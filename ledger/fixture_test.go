@@ -25,7 +25,7 @@ type fixture struct {
 	*inproc.Cluster
 	t   *testing.T
 	ctx context.Context
-	// client writes; other is another process's.
+	// client is the one that writes. other stands for a client in another process.
 	client, other *ledger.Client
 	store         *inproc.Store
 }
@@ -50,7 +50,7 @@ func (f fixture) create(quorum string) *ledger.Writer {
 // payload has sizes from 0 to about 3 KB.
 func payload(id int64) []byte { return harness.RandomBytes(byte(id), int(id*37%3001)) }
 
-// appendAsync returns the outcome of the last entry.
+// appendAsync appends the entries from first to last, and returns a channel that gets the outcome of the last.
 func (f fixture) appendAsync(writer *ledger.Writer, first, last int64) <-chan error {
 	outcome, next := make(chan error, 1), first
 	for id := first; id <= last; id++ {

@@ -100,7 +100,7 @@ func TestCreateDoesNotTakeAnothersRecordForItsOwn(t *testing.T) {
 	rollBack()
 	f.createIn(f.other, "b")
 	f.createIn(f.other, "b")
-	// The first client still has the block of ids that the other has reserved again.
+	// After the rollback, the second client has reserved the block of ids that the first client is still using.
 	_, err := f.client.Create(f.ctx, ledger.CreateOptions{Quorum: fencing.Quorum{Ensemble: 1, Write: 1, Ack: 1}, Pool: "a"})
 	f.ErrorIs(err, ledger.ErrIDReused)
 }

@@ -33,33 +33,37 @@ type Info struct {
 	State    State
 	Quorum   fencing.Quorum
 	Pool     string
-	// FirstEntry is 0 unless the ledger is trimmed.
+	// FirstEntry is the first entry that can be read. It is 0 unless the ledger is trimmed.
 	FirstEntry int64
-	// LastEntry and Length are -1 and 0 until the ledger is closed.
+	// LastEntry is the id of the last entry, and Length is the sum of all payload lengths, trimmed ones included.
+	// They are -1 and 0 until the ledger is closed.
 	LastEntry, Length int64
-	Fragments         []Fragment
-	Gaps              []Gap
-	Custom            map[string][]byte
-	Created           time.Time
+	// Fragments says which bookies store which entries, in entry order.
+	Fragments []Fragment
+	// Gaps lists the copies that repair has yet to complete.
+	Gaps    []Gap
+	Custom  map[string][]byte
+	Created time.Time
 }
 
-// Member is one life of one bookie's disk.
+// Member is a bookie as an ensemble names it: its id, and the incarnation of its disk. A bookie whose disk is
+// wiped or swapped takes a new incarnation, and so is a different member.
 type Member struct {
 	ID          string
 	Incarnation uint64
 }
 
-// Fragment places the entries from FirstEntry up to the next fragment.
+// Fragment names the ensemble that stores the entries from FirstEntry up to the start of the next fragment.
 type Fragment struct {
 	FirstEntry int64
 	Ensemble   []Member
 }
 
-// Gap says that Member may lack any of its entries from FirstEntry on.
+// Gap says that Member may lack entries from FirstEntry on, for example because it was down when they were written.
 type Gap struct {
 	Member     Member
 	FirstEntry int64
-	// EndEntry, unless it is 0, is the first entry past the gap.
+	// EndEntry is the first entry past the gap, or 0 if the gap has no known end.
 	EndEntry int64
 }
 
@@ -82,7 +86,9 @@ func infoOf(record *recordsv1.Ledger) Info {
 	case protocol.InRecovery:
 		info.State = InRecovery
 	case protocol.Closed:
-		info.State, info.LastEntry, info.Length = Closed, record.LastEntry, record.Length
+		info.State = Closed
+		info.LastEntry = record.LastEntry
+		info.Length = record.Length
 	}
 	for _, stored := range record.Fragments {
 		fragment := Fragment{FirstEntry: stored.FirstEntry}
@@ -97,8 +103,8 @@ func infoOf(record *recordsv1.Ledger) Info {
 	return info
 }
 
-// readRecord returns the latest record, checked so that the protocol can rely on its shape.
-// If ctx pins the id to one ledger, the record of another is as good as none.
+// readRecord returns a ledger's latest record and its version, and fails if the record is malformed. If ctx carries
+// a Ref for this id (see ledgerref.Ref.Pin), a record with another identity counts as not found.
 func (c *Client) readRecord(ctx context.Context, id uint64) (*recordsv1.Ledger, int64, error) {
 	record := &recordsv1.Ledger{}
 	version, err := cluster.GetLatest(ctx, c.store, cluster.Ledgers.Path(id), record)
@@ -117,8 +123,9 @@ func (c *Client) readRecord(ctx context.Context, id uint64) (*recordsv1.Ledger, 
 	return record, version, nil
 }
 
-// readJournalled is readRecord for a caller that will confirm or free something on the strength of what it finds,
-// be that no record. Whoever made that change may have died before it was in the journal.
+// readJournalled is readRecord that also waits until the journal has the state that it read, even if that state is
+// "no record". Use it before confirming entries or freeing data because of the result. The client that made the
+// latest change may have died before journalling it, and a restore of the metadata would then undo the change.
 func (c *Client) readJournalled(ctx context.Context, id uint64) (*recordsv1.Ledger, int64, error) {
 	reads := cluster.BeginReads(ctx, c.store)
 	record, version, err := c.readRecord(ctx, id)

@@ -17,26 +17,30 @@ import (
 )
 
 const (
-	// suspicionTime is how long a bookie that failed or lagged is asked last.
+	// suspicionTime is how long a bookie that failed or was slow comes last in reads and placements.
 	suspicionTime = 10 * time.Second
-	// relookupTimeout is short because the known address is most likely right.
+	// relookupTimeout bounds the lookup of an unreachable bookie's address. It is short because the known address
+	// is most likely still right, and is used if the lookup fails.
 	relookupTimeout = 500 * time.Millisecond
 )
 
-// peer is the client's connection to one bookie id.
+// peer is what the client knows of one bookie: its address, its recent failures, and the add stream to it.
 type peer struct {
 	client *Client
 	id     string
-	probed recent[candidate]
+	// probed shares one probe of this bookie among the writers that are looking for a replacement.
+	probed sharedCall[candidate]
 
 	mu      sync.Mutex
 	address string
 	// unreachable makes the next call look the address up again.
 	unreachable bool
+	// suspectedAt is when the bookie last failed or was slow.
 	suspectedAt time.Time
 	stream      *addStream
 }
 
+// peer returns the peer for a bookie id, and creates it on first use.
 func (c *Client) peer(id string) *peer {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -49,13 +53,16 @@ func (c *Client) peer(id string) *peer {
 func (p *peer) setAddress(address string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.address, p.unreachable = address, false
+	p.address = address
+	p.unreachable = false
 }
 
+// suspect notes that the bookie was slow or, with unreachable, that a call to it failed.
 func (p *peer) suspect(unreachable bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.suspectedAt, p.unreachable = time.Now(), p.unreachable || unreachable
+	p.suspectedAt = time.Now()
+	p.unreachable = p.unreachable || unreachable
 }
 
 func (p *peer) suspected() bool {
@@ -64,7 +71,9 @@ func (p *peer) suspected() bool {
 	return time.Since(p.suspectedAt) < suspicionTime
 }
 
-// connect needs the metadata store only for a bookie that it has never seen.
+// connect returns a client for the bookie, which makes local calls if the bookie is in this process. It looks the
+// address up if none is known or the bookie was unreachable. A known address survives a failed lookup, so appends
+// and reads go on while the metadata store is down.
 func (p *peer) connect(ctx context.Context, pool *rpc.Pool) (bookiev1.BookieServiceClient, error) {
 	p.mu.Lock()
 	address, unreachable := p.address, p.unreachable
@@ -79,7 +88,7 @@ func (p *peer) connect(ctx context.Context, pool *rpc.Pool) (bookiev1.BookieServ
 		if _, err := cluster.Get(ctx, p.client.store, cluster.BookiePath(p.id), record); err == nil {
 			address = record.Address
 		} else if address == "" {
-			// Not wrapped: it must not read as "ledger not found" further up.
+			// err is not wrapped, so that callers cannot mistake a missing bookie record for a missing ledger.
 			return nil, status.Errorf(codes.Unavailable, "its address is unknown: %v", err)
 		}
 		p.setAddress(address)
@@ -88,9 +97,11 @@ func (p *peer) connect(ctx context.Context, pool *rpc.Pool) (bookiev1.BookieServ
 	return local.To(p.client.clusterID, p.id, bookiev1.NewBookieServiceClient(conn)), err
 }
 
-// call makes one unary call, allowing the bookie wait on top of the usual timeout.
+// call makes one unary call to a bookie, within BookieTimeout. For a long poll, wait is how long the bookie may hold
+// the request, and is added to the timeout; otherwise it is 0. A bookie that cannot be reached becomes suspected.
 func call[Request, Response any](ctx context.Context, p *peer, wait time.Duration,
-	method func(bookiev1.BookieServiceClient, context.Context, Request, ...grpc.CallOption) (*Response, error), request Request, options ...grpc.CallOption,
+	method func(bookiev1.BookieServiceClient, context.Context, Request, ...grpc.CallOption) (*Response, error),
+	request Request, options ...grpc.CallOption,
 ) (*Response, error) {
 	ctx, cancel := context.WithTimeout(ctx, wait+p.client.options.BookieTimeout)
 	defer cancel()

@@ -22,58 +22,70 @@ import (
 	"github.com/daybook-storage/daybook/internal/protocol/placement"
 )
 
-// probeTimeout bounds what a frozen bookie, or metadata store, adds to a placement.
+// probeTimeout bounds a probe or a listing of the bookies, so that a frozen bookie or metadata store delays the
+// choice of an ensemble only briefly.
 const probeTimeout = 2 * time.Second
 
-// terms is what a ledger asks of its bookies.
-type terms struct {
+// requirements is the part of a ledger's record that governs the choice of its bookies.
+type requirements struct {
 	quorum fencing.Quorum
 	pool   string
 }
 
-func termsOf(record *recordsv1.Ledger) terms {
-	return terms{cluster.QuorumOf(record.Quorum), record.Pool}
+func requirementsOf(record *recordsv1.Ledger) requirements {
+	return requirements{cluster.QuorumOf(record.Quorum), record.Pool}
 }
 
 // candidate is a bookie that has joined the cluster.
 type candidate struct {
 	member     protocol.Member
 	pool, rack string
-	leaving    bool
-	// A doubtful one is not registered or not writable, as far as the metadata store knows.
-	doubtful, probed bool
-	// unfit is the outcome of its probe.
+	// leaving is set for a bookie that is draining or decommissioned. It gets no new ledgers.
+	leaving bool
+	// unlikely is set if the metadata store shows the bookie as unregistered or not writable. That may be out of
+	// date, so the bookie is still probed if the others are too few.
+	unlikely bool
+	probed   bool
+	// unfit is why the probe found that the bookie cannot take adds, or nil.
 	unfit error
 }
 
-// candidates lists the bookies in an order that is random, but favours free space
-// and puts those that have just failed last.
+// candidates lists all bookies in a random order that favours free space, with the suspected ones last. It also
+// refreshes the address of each peer.
 func (c *Client) candidates(ctx context.Context) ([]candidate, error) {
 	bookies, err := roster.List(ctx, c.store)
 	if err != nil {
 		return nil, fmt.Errorf("list bookies: %w", err)
 	}
 	placement.Shuffle(bookies, roster.Bookie.GetFreeBytes, func(roster.Bookie) float64 { return rand.Float64() })
-	var likely, suspected []candidate
+
+	var trusted, suspected []candidate
 	for _, bookie := range bookies {
 		next := candidate{
-			member: protocol.Member{ID: bookie.Id, Incarnation: bookie.Incarnation}, pool: bookie.Pool, rack: bookie.Rack, leaving: bookie.IsLeaving(),
-			doubtful: bookie.Registration == nil || bookie.Full || bookie.Mode != cluster.Normal,
+			member:   protocol.Member{ID: bookie.Id, Incarnation: bookie.Incarnation},
+			pool:     bookie.Pool,
+			rack:     bookie.Rack,
+			leaving:  bookie.IsLeaving(),
+			unlikely: bookie.Registration == nil || bookie.Full || bookie.Mode != cluster.Normal,
 		}
-		if c.peer(bookie.Id).setAddress(bookie.Address); c.peer(bookie.Id).suspected() {
+		p := c.peer(bookie.Id)
+		p.setAddress(bookie.Address)
+		if p.suspected() {
 			suspected = append(suspected, next)
 		} else {
-			likely = append(likely, next)
+			trusted = append(trusted, next)
 		}
 	}
-	return append(likely, suspected...), nil
+	return append(trusted, suspected...), nil
 }
 
+// inPool filters candidates in place, keeping those that are in pool and not leaving.
 func inPool(pool string, candidates []candidate) []candidate {
 	return slices.DeleteFunc(candidates, func(c candidate) bool { return c.pool != pool || c.leaving })
 }
 
-// probe asks the bookie itself, since registrations lag behind both deaths and returns.
+// probe asks a bookie whether it takes adds, and sets either candidate.unfit or the candidate's current incarnation.
+// The bookie's registration cannot answer that, because it lags behind both a crash and a restart.
 func (c *Client) probe(ctx context.Context, candidate *candidate) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
@@ -81,7 +93,8 @@ func (c *Client) probe(ctx context.Context, candidate *candidate) {
 		return call(ctx, c.peer(candidate.member.ID), 0, bookiev1.BookieServiceClient.Probe, &bookiev1.ProbeRequest{})
 	}
 	response, err := ask()
-	// The connection may have been one to its last process, whose end shows only when it is used.
+	// Try once more. If the bookie has restarted, the first call may have used a connection to the old process,
+	// which shows that it is broken only when it is used.
 	if status.Code(err) == codes.Unavailable {
 		response, err = ask()
 	}
@@ -97,21 +110,23 @@ func (c *Client) probe(ctx context.Context, candidate *candidate) {
 	}
 }
 
-// survey is how a placement learns of bookies.
-type survey struct {
+// finder finds writable bookies. Its two functions act like Client.candidates and Client.probe.
+type finder struct {
 	list  func(context.Context) ([]candidate, error)
 	probe func(context.Context, *candidate)
 }
 
+// listing is the result of Client.candidates.
 type listing struct {
 	candidates []candidate
 	err        error
 }
 
-// sharedSurvey keeps the cost of a bookie's absence from growing with the number
-// of writers that keep looking for it.
-func (c *Client) sharedSurvey() survey {
-	return survey{
+// sharedFinder returns a finder whose listings and probes are shared among the client's writers, and so may be slightly
+// stale. While a bookie is down, each of its writers looks for it several times a second. Sharing keeps that load
+// from growing with the number of writers.
+func (c *Client) sharedFinder() finder {
+	return finder{
 		list: func(ctx context.Context) ([]candidate, error) {
 			shared, err := c.listing.get(ctx, func() listing {
 				ctx, cancel := context.WithTimeout(c.ctx, probeTimeout)
@@ -128,42 +143,57 @@ func (c *Client) sharedSurvey() survey {
 				c.probe(c.ctx, &probed)
 				return probed
 			})
-			if asked.unfit = cmp.Or(err, shared.unfit); asked.unfit == nil {
+			asked.unfit = cmp.Or(err, shared.unfit)
+			if asked.unfit == nil {
 				asked.member = shared.member
 			}
 		},
 	}
 }
 
-func (c *Client) freshSurvey() survey { return survey{list: c.candidates, probe: c.probe} }
+// freshFinder returns a finder that makes its own listings and probes.
+func (c *Client) freshFinder() finder { return finder{list: c.candidates, probe: c.probe} }
 
-// choose returns fit members for as many vacancies as it can, in their order. Once it
-// needs doubtful candidates it probes many at a time, so that their timeouts overlap.
-func (s survey) choose(ctx context.Context, layout placement.Layout, vacant []int, candidates []candidate) (fit []protocol.Member, unfit []candidate) {
+// choose finds members for the vacant slots. fit[i] is the member for vacant[i], and fit is shorter than vacant if
+// too few bookies are writable. unfit has the candidates that failed their probes.
+//
+// It works in rounds: it picks the best candidates, probes them, and picks again without those that failed. If
+// the likely candidates are too few, a round also probes many unlikely ones, so that their timeouts overlap.
+func (f finder) choose(
+	ctx context.Context, layout placement.Layout, vacant []int, candidates []candidate,
+) (fit []protocol.Member, unfit []candidate) {
 	for {
 		var likely, round []*candidate
 		var racks []string
 		for i := range candidates {
-			if c := &candidates[i]; !c.doubtful {
-				likely, racks = append(likely, c), append(racks, c.rack)
+			c := &candidates[i]
+			if !c.unlikely {
+				likely = append(likely, c)
+				racks = append(racks, c.rack)
 			} else if len(round) < len(vacant)+fencing.MaxEnsemble {
 				round = append(round, c)
 			}
 		}
-		if fit = nil; len(likely) >= len(vacant) {
+		if len(likely) >= len(vacant) {
 			round = nil
 		}
+
+		fit = nil
 		for _, i := range layout.Fill(vacant, racks) {
-			if fit = append(fit, likely[i].member); !likely[i].probed {
+			fit = append(fit, likely[i].member)
+			if !likely[i].probed {
 				round = append(round, likely[i])
 			}
 		}
 		if len(round) == 0 {
 			return fit, unfit
 		}
-		s.probeAll(ctx, round)
+
+		f.probeAll(ctx, round)
 		for _, c := range round {
-			if c.doubtful, c.probed = false, true; c.unfit != nil {
+			c.unlikely = false
+			c.probed = true
+			if c.unfit != nil {
 				unfit = append(unfit, *c)
 			}
 		}
@@ -171,23 +201,25 @@ func (s survey) choose(ctx context.Context, layout placement.Layout, vacant []in
 	}
 }
 
-func (s survey) probeAll(ctx context.Context, candidates []*candidate) {
+// probeAll probes the candidates concurrently.
+func (f finder) probeAll(ctx context.Context, candidates []*candidate) {
 	var probes sync.WaitGroup
 	for _, c := range candidates {
-		probes.Go(func() { s.probe(ctx, c) })
+		probes.Go(func() { f.probe(ctx, c) })
 	}
 	probes.Wait()
 }
 
-// CheckPlacement returns the error, if any, for which a ledger with this quorum
-// and pool could not be created now. Zero values stand for the defaults.
+// CheckPlacement checks that an ensemble for this quorum and pool can be chosen now, and otherwise returns the error
+// that Create would. It creates nothing. Zero values stand for the defaults.
 func (c *Client) CheckPlacement(ctx context.Context, quorum fencing.Quorum, pool string) error {
 	_, err := c.newEnsemble(ctx, cmp.Or(quorum, c.options.Quorum), cmp.Or(pool, placement.DefaultPool))
 	return err
 }
 
-// newEnsemble makes up the numbers with bookies that are down, spread evenly,
-// as long as every write set keeps an ack quorum of live ones.
+// newEnsemble chooses the ensemble of a new ledger. If too few bookies are writable, it fills the remaining slots with
+// bookies that are down or read-only, provided that every write set keeps an ack quorum of writable ones. So three
+// bookies can still create 3/3/2 ledgers while one is down.
 func (c *Client) newEnsemble(ctx context.Context, quorum fencing.Quorum, pool string) ([]protocol.Member, error) {
 	if err := cmp.Or(quorum.Validate(), placement.ValidatePool(pool)); err != nil {
 		return nil, err
@@ -196,17 +228,23 @@ func (c *Client) newEnsemble(ctx context.Context, quorum fencing.Quorum, pool st
 	if err != nil {
 		return nil, err
 	}
-	if candidates = inPool(pool, candidates); len(candidates) < quorum.Ensemble {
+	candidates = inPool(pool, candidates)
+	if len(candidates) < quorum.Ensemble {
 		return nil, fmt.Errorf("%w: quorum %v needs %d and the cluster has %d in pool %q; add bookies, or ask for a smaller quorum or another pool",
 			ErrTooFewBookies, quorum, quorum.Ensemble, len(candidates), pool)
 	}
+
 	layout := placement.NewLayout(quorum)
-	fit, unfit := c.freshSurvey().choose(ctx, layout, layout.Slots(), candidates)
+	fit, unfit := c.freshFinder().choose(ctx, layout, layout.Slots(), candidates)
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	writable, missing := len(fit), quorum.Ensemble-len(fit)
-	ensemble, live := make([]protocol.Member, quorum.Ensemble), quorum.All()
+
+	// Space the unfit bookies evenly, so that each write set gets as few of them as possible.
+	writable := len(fit)
+	missing := quorum.Ensemble - writable
+	ensemble := make([]protocol.Member, quorum.Ensemble)
+	live := quorum.All()
 	for i := range missing {
 		position := i * quorum.Ensemble / missing
 		ensemble[position] = unfit[i].member
@@ -214,12 +252,14 @@ func (c *Client) newEnsemble(ctx context.Context, quorum fencing.Quorum, pool st
 	}
 	for position := range ensemble {
 		if live.Has(position) {
-			ensemble[position], fit = fit[0], fit[1:]
+			ensemble[position] = fit[0]
+			fit = fit[1:]
 		}
 	}
 	if quorum.Writable(live) {
 		return ensemble, nil
 	}
+
 	err = fmt.Errorf("%w: only %d of %d are writable, which is not enough for quorum %v; start or add bookies",
 		ErrTooFewBookies, writable, len(candidates), quorum)
 	for _, down := range unfit[:missing] {
@@ -228,16 +268,19 @@ func (c *Client) newEnsemble(ctx context.Context, quorum fencing.Quorum, pool st
 	return nil, err
 }
 
-// replacements answers a Pick. Without the metadata store it can still find
-// that a member has returned.
-func (c *Client) replacements(ctx context.Context, ledger terms, pick *protocol.Pick) map[int]protocol.Member {
-	s := c.freshSurvey()
+// replacements returns the offers that answer a Pick. It prefers spares, which are bookies outside the ensemble. If
+// pick.MayReturn is set, a slot without a spare is offered its own bookie, should that answer again. That last
+// step works even while the metadata store is down.
+func (c *Client) replacements(ctx context.Context, ledger requirements, pick *protocol.Pick) map[int]protocol.Member {
+	f := c.freshFinder()
 	if pick.MayReturn {
-		s = c.sharedSurvey()
+		f = c.sharedFinder()
 	}
 	bounded, cancel := context.WithTimeout(ctx, probeTimeout)
-	candidates, listErr := s.list(bounded)
+	candidates, listErr := f.list(bounded)
 	cancel()
+
+	// Take the ensemble's own bookies out of the candidates, noting their racks in the layout.
 	layout := placement.NewLayout(ledger.quorum)
 	others := slices.DeleteFunc(candidates, func(known candidate) bool {
 		position := slices.IndexFunc(pick.Ensemble, func(member protocol.Member) bool { return member.ID == known.member.ID })
@@ -246,7 +289,7 @@ func (c *Client) replacements(ctx context.Context, ledger terms, pick *protocol.
 		}
 		return position >= 0
 	})
-	spares, _ := s.choose(ctx, layout, pick.Vacant, inPool(ledger.pool, others))
+	spares, _ := f.choose(ctx, layout, pick.Vacant, inPool(ledger.pool, others))
 	offers := map[int]protocol.Member{}
 	for i, spare := range spares {
 		offers[pick.Vacant[i]] = spare
@@ -254,15 +297,18 @@ func (c *Client) replacements(ctx context.Context, ledger terms, pick *protocol.
 	if !pick.MayReturn {
 		return offers
 	}
+
 	unfilled := pick.Vacant[len(spares):]
 	former := make([]*candidate, len(unfilled))
 	for i, position := range unfilled {
 		former[i] = &candidate{member: pick.Ensemble[position]}
 	}
-	s.probeAll(ctx, former)
+	f.probeAll(ctx, former)
 	for i, position := range unfilled {
-		// A new incarnation needs a new fragment, and so the metadata store.
-		if back := former[i]; back.unfit == nil && (back.member == pick.Ensemble[position] || listErr == nil) {
+		// A bookie that returns with a new incarnation needs a new fragment. Offer it only if the metadata store
+		// has just answered, since the writer stops confirming until that fragment is stored.
+		back := former[i]
+		if back.unfit == nil && (back.member == pick.Ensemble[position] || listErr == nil) {
 			offers[position] = back.member
 		}
 	}

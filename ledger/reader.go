@@ -9,14 +9,16 @@ import (
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/cluster/ledgerhook"
 	"github.com/daybook-storage/daybook/internal/cluster/ledgerref"
 	"github.com/daybook-storage/daybook/internal/entry"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/internal/rpc"
 )
 
-// Entry is one verified record of a ledger.
+// Entry is one entry of a ledger, whose checksum has been verified.
 type Entry struct {
+	// ID counts up from 0.
 	ID int64
 	// Offset is the sum of the earlier entries' payload lengths.
 	Offset  int64
@@ -30,23 +32,25 @@ type Reader struct {
 	client *Client
 	ledger ledgerref.Ref
 
-	mu     sync.Mutex
+	mu sync.Mutex
+	// record is the ledger's record as last read. It is replaced, and never changed in place.
 	record *recordsv1.Ledger
-	// confirmed is where reads stop. Bookies may hold entries past it that will
+	// confirmed is the last entry that may be read. Bookies may hold entries past it that will
 	// never be part of the ledger.
 	confirmed int64
-	// changed is closed when record may be out of date. Only Follow sets it.
+	// changed is the watch on the ledger's record: it is closed when record may be out of date. It is nil until
+	// Follow has had to wait.
 	changed <-chan struct{}
 }
 
-// Open opens a ledger without disturbing its writer. The reader sees the entries
-// that the bookies know to be confirmed, which can trail the writer by a moment.
+// Open opens a ledger for reading, without fencing its writer. The reader sees the entries that the bookies know
+// to be confirmed at this moment, which can trail the writer slightly. Use Follow to see later entries.
 func (c *Client) Open(ctx context.Context, id uint64) (*Reader, error) {
 	r, err := c.OpenAt(ctx, id, -1)
 	if err != nil {
 		return nil, err
 	}
-	if record, _ := r.view(); record.State != protocol.Closed {
+	if record, _ := r.current(); record.State != protocol.Closed {
 		if err := r.readLAC(ctx, record); err != nil {
 			return nil, err
 		}
@@ -54,8 +58,9 @@ func (c *Client) Open(ctx context.Context, id uint64) (*Reader, error) {
 	return r, nil
 }
 
-// OpenAt is Open for a caller who has it from the writer that the entry
-// confirmed is confirmed. It asks no bookie.
+// OpenAt is Open for a caller that already knows, from the ledger's writer, the id of a confirmed entry. The reader
+// can read up to that entry, and no bookie is asked for the LAC. Pass -1 if no entry is known. An id that the writer
+// has not confirmed can expose entries that recovery later leaves out.
 func (c *Client) OpenAt(ctx context.Context, id uint64, confirmed int64) (*Reader, error) {
 	record, _, err := c.readRecord(ctx, id)
 	if err != nil {
@@ -72,19 +77,24 @@ func newReader(c *Client, record *recordsv1.Ledger) *Reader {
 	return r
 }
 
+// adopt takes a freshly read record, and updates confirmed from it. Concurrent reads of the record can finish out
+// of order, so an unclosed record never replaces a closed one.
 func (r *Reader) adopt(record *recordsv1.Ledger) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
 	case record.State == protocol.Closed:
-		r.record, r.confirmed = record, record.LastEntry
+		r.record = record
+		r.confirmed = record.LastEntry
 	case r.record.GetState() != protocol.Closed:
-		// Whatever the bookies say, a fragment starts only after confirmed entries.
-		r.record, r.confirmed = record, max(r.confirmed, protocol.LastFragment(record).FirstEntry-1)
+		r.record = record
+		// A fragment starts at LAC+1, so all entries before it are confirmed, whatever LAC the bookies report.
+		r.confirmed = max(r.confirmed, protocol.LastFragment(record).FirstEntry-1)
 	}
 }
 
-// Advance lets the reader go on to an entry that the writer has confirmed.
+// Advance raises LastConfirmed to an entry that the caller knows the writer has confirmed, as in OpenAt. It has
+// no effect once the reader has seen the ledger closed.
 func (r *Reader) Advance(confirmed int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -93,12 +103,14 @@ func (r *Reader) Advance(confirmed int64) {
 	}
 }
 
-func (r *Reader) view() (*recordsv1.Ledger, int64) {
+// current returns the record and the last confirmed entry, as the reader knows them now.
+func (r *Reader) current() (*recordsv1.Ledger, int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.record, r.confirmed
 }
 
+// refresh reads the ledger's record again.
 func (r *Reader) refresh(ctx context.Context) error {
 	record, _, err := r.client.readRecord(r.ledger.Pin(ctx), r.ledger.ID)
 	if err == nil {
@@ -107,39 +119,46 @@ func (r *Reader) refresh(ctx context.Context) error {
 	return err
 }
 
-// Info is the metadata as the reader last saw it.
+// Info returns the ledger's metadata as the reader last saw it.
 func (r *Reader) Info() Info {
-	record, _ := r.view()
+	record, _ := r.current()
 	return infoOf(record)
 }
 
-// LastConfirmed is the last entry that can be read, or -1.
+// LastConfirmed returns the last entry that this reader can read, or -1. It asks no bookie.
 func (r *Reader) LastConfirmed() int64 {
-	_, confirmed := r.view()
+	_, confirmed := r.current()
 	return confirmed
 }
 
-// Read returns a batch of consecutive entries from first, up to last or about
-// 1 MiB. It returns io.EOF if first is past LastConfirmed.
+// Read returns consecutive entries that start at first and end no later than last. It returns at least one entry,
+// but may stop early, as it does after about 1 MiB, so call it in a loop. It returns io.EOF if first is past
+// LastConfirmed.
 func (r *Reader) Read(ctx context.Context, first, last int64) ([]Entry, error) {
 	if first < 0 || last < first {
 		return nil, fmt.Errorf("%w: entries %d to %d", ErrInvalid, first, last)
 	}
-	if last = min(last, r.LastConfirmed()); first > last {
+	last = min(last, r.LastConfirmed())
+	if first > last {
 		return nil, io.EOF
 	}
 	return r.read(ctx, query{first: first, last: last})
 }
 
-// ReadEncoded is Read for one who copies entries between bookies: it returns each
-// as they store it. The caller must know that last is confirmed. Calling
-// release, which is optional, ends all use of the entries and lets later reads have their memory.
-func (r *Reader) ReadEncoded(ctx context.Context, first, last int64) (encoded [][]byte, release func(), _ error) {
+// Repair reaches readEncoded through this hook, which keeps the method out of the public API.
+func init() {
+	ledgerhook.ReadEncoded = func(ctx context.Context, reader any, first, last int64) ([][]byte, func(), error) {
+		return reader.(*Reader).readEncoded(ctx, first, last)
+	}
+}
+
+// readEncoded implements ledgerhook.ReadEncoded, which gives its contract.
+func (r *Reader) readEncoded(ctx context.Context, first, last int64) (encoded [][]byte, release func(), err error) {
 	if first < 0 || last < first {
 		return nil, nil, fmt.Errorf("%w: entries %d to %d", ErrInvalid, first, last)
 	}
 	var borrowed []*rpc.Borrowed
-	found, err := r.fetch(ctx, query{first: first, last: last, patient: true, borrowed: &borrowed})
+	found, err := r.fetch(ctx, query{first: first, last: last, background: true, borrowed: &borrowed})
 	if err != nil {
 		return nil, nil, err
 	}
@@ -161,15 +180,17 @@ func (r *Reader) ReadBytes(ctx context.Context, offset, length int64) ([]Entry, 
 	if offset < 0 || length <= 0 {
 		return nil, fmt.Errorf("%w: %d bytes at offset %d", ErrInvalid, length, offset)
 	}
-	record, confirmed := r.view()
+	record, confirmed := r.current()
 	if confirmed < 0 || record.State == protocol.Closed && offset >= record.Length {
 		return nil, io.EOF
 	}
 	bytes := &bookiev1.ByteRange{Start: offset, End: offset + min(length, math.MaxInt64-offset)}
 	entries, err := r.read(ctx, query{last: confirmed, bytes: bytes})
 	if err != nil && record.State != protocol.Closed {
-		// Only its last entry tells the length of an open ledger.
-		if last, lastErr := r.Read(ctx, confirmed, confirmed); lastErr == nil && offset >= last[0].Offset+int64(len(last[0].Payload)) {
+		// The read may have failed because offset is past the end. The record of an open ledger has no length, so
+		// take the length from the last confirmed entry.
+		last, lastErr := r.Read(ctx, confirmed, confirmed)
+		if lastErr == nil && offset >= last[0].Offset+int64(len(last[0].Payload)) {
 			return nil, io.EOF
 		}
 	}
@@ -184,16 +205,16 @@ func (r *Reader) read(ctx context.Context, q query) ([]Entry, error) {
 	return entriesOf(found), nil
 }
 
-// fetch rereads the metadata when every replica fails: the writer or a repair
-// may have moved the entries, also those of a closed ledger.
+// fetch returns one batch of entries. If every replica fails, it reads the ledger's record again and tries once
+// more, because the writer or repair may have changed the ensemble. Repair does so for closed ledgers too.
 func (r *Reader) fetch(ctx context.Context, q query) ([]entry.Entry, error) {
-	record, _ := r.view()
+	record, _ := r.current()
 	found, err := r.client.fetchBatch(ctx, record, q)
 	if err != nil && ctx.Err() == nil {
 		if err := r.refresh(ctx); err != nil {
 			return nil, err
 		}
-		record, _ = r.view()
+		record, _ = r.current()
 		return r.client.fetchBatch(ctx, record, q)
 	}
 	return found, err

@@ -13,6 +13,7 @@ import (
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/cluster/ledgerhook"
 	"github.com/daybook-storage/daybook/internal/entry"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/ledger"
@@ -81,7 +82,7 @@ func TestEncodedEntriesAreVerifiedAndKeptUntilTheirRelease(t *testing.T) {
 	writer := f.create("3/2/2")
 	f.write(writer, 0, 99)
 	f.NoError(writer.Close(f.ctx))
-	// It is asked first, and so sets the span.
+	// Damage the replies of the replica that is asked first, whose reply decides how far a batch reaches.
 	f.ensemble(writer)[1].SetHook(inproc.On(func(_ context.Context, response *bookiev1.ReadResponse) error {
 		if n := len(response.Entries); n > 0 {
 			response.Entries[n-1]++
@@ -91,19 +92,20 @@ func TestEncodedEntriesAreVerifiedAndKeptUntilTheirRelease(t *testing.T) {
 	reader := f.open(writer)
 	var kept [][]byte
 	for next := int64(0); next <= 99; next = int64(len(kept)) {
-		encoded, _, err := reader.ReadEncoded(f.ctx, next, 99)
+		encoded, _, err := ledgerhook.ReadEncoded(f.ctx, reader, next, 99)
 		f.NoError(err)
 		kept = append(kept, encoded...)
 		for other := range int64(3) {
-			_, release, err := reader.ReadEncoded(f.ctx, other, 99)
+			_, release, err := ledgerhook.ReadEncoded(f.ctx, reader, other, 99)
 			f.NoError(err)
 			release()
 		}
 	}
 	for id, encoded := range kept {
-		decoded, err := entry.Decode(encoded, writer.ID())
+		decoded, err := entry.DecodeAll(nil, encoded, writer.ID())
 		f.NoError(err)
-		f.Equal(payload(int64(id)), decoded.Payload)
+		f.Len(decoded, 1)
+		f.Equal(payload(int64(id)), decoded[0].Payload)
 	}
 }
 
@@ -252,7 +254,7 @@ func TestFollowersOfOneReaderAllSeeTheEnd(t *testing.T) {
 	}
 }
 
-// Streams per connection are limited, and long polls keep theirs.
+// Streams per connection are limited, and a long poll occupies a stream while it waits.
 func TestLongPollsHaveAConnectionOfTheirOwn(t *testing.T) {
 	f := start(t, 1, ledger.Options{})
 	writer := f.create("1/1/1")

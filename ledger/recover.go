@@ -13,9 +13,9 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc"
 )
 
-// Recover fences a ledger's writer, closes the ledger at an end that includes
-// every entry ever confirmed, and opens it. Any number of clients may race to,
-// and all get the same end. A closed ledger is just opened.
+// Recover fences a ledger's writer, closes the ledger, and opens it for reading. The closed ledger has every entry
+// that was ever confirmed, and may also have later ones whose appends failed. Any number of clients may recover a
+// ledger at once, and all get the same last entry. A ledger that is already closed is just opened.
 func (c *Client) Recover(ctx context.Context, id uint64) (*Reader, error) {
 	record, err := c.recover(ctx, id, false)
 	if err != nil {
@@ -24,8 +24,9 @@ func (c *Client) Recover(ctx context.Context, id uint64) (*Reader, error) {
 	return newReader(c, record), nil
 }
 
-// Fence ends a ledger's writer and leaves the ledger unclosed. Unlike Recover, it
-// also works on bookies that have lost their disks.
+// Fence stops a ledger's writer without finding the ledger's end, and leaves the ledger in the state InRecovery.
+// It can succeed where Recover cannot, because a bookie that has come back with an empty disk counts as fenced.
+// Fencing a closed ledger does nothing.
 func (c *Client) Fence(ctx context.Context, id uint64) error {
 	_, err := c.recover(ctx, id, true)
 	return err
@@ -39,20 +40,21 @@ func (c *Client) recover(ctx context.Context, id uint64, fenceOnly bool) (*recor
 	return c.recoverFrom(ctx, record, version, fenceOnly)
 }
 
-// recoverFrom takes a record from readJournalled.
+// recoverFrom recovers or only fences a ledger, and returns its resulting record. record must come from readJournalled,
+// because a closed record is returned as the result without any write.
 func (c *Client) recoverFrom(ctx context.Context, record *recordsv1.Ledger, version int64, fenceOnly bool) (*recordsv1.Ledger, error) {
 	if record.State == protocol.Closed {
 		return record, nil
 	}
-	return c.drive(ctx, protocol.NewRecovery(record, version, fenceOnly))
+	return c.runRecovery(ctx, protocol.NewRecovery(record, version, fenceOnly))
 }
 
-// drive runs a recovery to its end, and returns the ledger's record.
-func (c *Client) drive(ctx context.Context, state *protocol.Recovery) (*recordsv1.Ledger, error) {
+// runRecovery runs a recovery to its end, and returns the ledger's record.
+func (c *Client) runRecovery(ctx context.Context, state *protocol.Recovery) (*recordsv1.Ledger, error) {
 	_, record, _ := state.Done()
 	ended := make(chan struct{}, 1)
-	// The client's context lets fences to slow bookies outlive the recovery.
-	d := &driver{client: c, ledger: ledgerref.Of(record), terms: termsOf(record), ctx: c.ctx, machine: state}
+	// The I/O uses the client's context rather than ctx, so that fences still reach slow bookies after the return.
+	d := &driver{client: c, ledger: ledgerref.Of(record), requirements: requirementsOf(record), ctx: c.ctx, machine: state}
 	d.drained = func(actions protocol.Actions) func() {
 		done, _, _ := state.Done()
 		return func() {
@@ -62,7 +64,8 @@ func (c *Client) drive(ctx context.Context, state *protocol.Recovery) (*recordsv
 			}
 		}
 	}
-	d.do(func() {})
+	d.do(func() {}) // the first Drain starts the recovery
+
 	select {
 	case <-ended:
 	case <-ctx.Done():
@@ -76,6 +79,8 @@ func (c *Client) drive(ctx context.Context, state *protocol.Recovery) (*recordsv
 	return record, err
 }
 
+// startRecoveryCalls sends a recovery's fences and reads, each on its own goroutine, and translates the bookies'
+// status codes into the errors that the machine tells apart.
 func (d *driver) startRecoveryCalls(state *protocol.Recovery, actions protocol.Actions) {
 	for _, fence := range actions.Fences {
 		go func() {
@@ -88,7 +93,8 @@ func (d *driver) startRecoveryCalls(state *protocol.Recovery, actions protocol.A
 	}
 	for _, read := range actions.Reads {
 		go func() {
-			response, err := call(d.ctx, d.client.peer(read.To.ID), 0, bookiev1.BookieServiceClient.Read, read.Request(d.ledger, rpc.FrameBytes))
+			request := read.Request(d.ledger, rpc.FrameBytes)
+			response, err := call(d.ctx, d.client.peer(read.To.ID), 0, bookiev1.BookieServiceClient.Read, request)
 			if status.Code(err) == codes.DataLoss {
 				err = protocol.DamagedCopy{Cause: err}
 			}

@@ -145,10 +145,10 @@ func TestBookieAtAnothersAddressIsNotTakenForIt(t *testing.T) {
 	t.Parallel()
 	c, ctx := inproc.Start(t, 2), harness.Context(t)
 	owner, _ := c.Ledgers(ledger.Options{})
-	rival, _ := c.Ledgers(ledger.Options{})
+	recoverer, _ := c.Ledgers(ledger.Options{})
 	writer, err := owner.Create(ctx, ledger.CreateOptions{Quorum: fencing.Quorum{Ensemble: 1, Write: 1, Ack: 1}})
 	require.NoError(t, err)
-	_, err = rival.Open(ctx, writer.ID())
+	_, err = recoverer.Open(ctx, writer.ID())
 	require.NoError(t, err)
 	a, b := c.Nodes[0], c.Nodes[1]
 	a.Stop()
@@ -157,12 +157,12 @@ func TestBookieAtAnothersAddressIsNotTakenForIt(t *testing.T) {
 	a.Start()
 	b.Start()
 
-	harness.Await(t, "the rival finds the bookie", func() bool { return rival.Fence(ctx, writer.ID()) == nil })
+	harness.Await(t, "the other client finds the bookie", func() bool { return recoverer.Fence(ctx, writer.ID()) == nil })
 	_, err = writer.Append(ctx, []byte("late"))
 	require.ErrorIs(t, err, ledger.ErrFenced)
 	stream, err := bookiev1.NewBookieServiceClient(a.Conn()).Add(rpc.ForBookie(ctx, "another"))
 	require.NoError(t, err)
 	_, err = stream.Recv()
 	require.Equal(t, codes.Unavailable, status.Code(err))
-	harness.Await(t, "the rival recovers it", func() bool { _, err := rival.Recover(ctx, writer.ID()); return err == nil })
+	harness.Await(t, "the recoverer recovers it", func() bool { _, err := recoverer.Recover(ctx, writer.ID()); return err == nil })
 }

@@ -14,33 +14,43 @@ import (
 	"github.com/daybook-storage/daybook/internal/protocol"
 )
 
-// Loss says whether a salvage has closed a ledger before an entry that was acknowledged.
+// Loss says whether Salvage lost entries that were acknowledged.
 type Loss int
 
 // The outcomes of Salvage.
 const (
 	// NoLoss means that the ledger could be recovered after all.
 	NoLoss Loss = iota
+	// PossibleLoss means that no surviving bookie knows of an acknowledged entry past the new end. The lost
+	// bookies may still have acknowledged some.
 	PossibleLoss
+	// CertainLoss means that a surviving bookie reported a LAC past the new end.
 	CertainLoss
 )
 
-// Salvage closes a ledger that cannot be recovered, before the first entry that no surviving bookie has.
-// The bookies named in gone must be stopped for good: one that is only cut off can still acknowledge entries.
-// Their incarnations are retired, so that none takes another add for the ledger if it does return.
+// Salvage closes an unrecoverable ledger, at the risk of losing acknowledged entries. It first tries an ordinary
+// recovery. If that fails for lack of bookies or copies, it closes the ledger before the first entry of the last
+// fragment that no surviving bookie has.
+//
+// gone has the ids of the lost bookies. They must be stopped for good, because a bookie that is only cut off from
+// this client can still acknowledge the writer's entries. Salvage retires their incarnations, so that they refuse
+// adds to the ledger if they are ever started again.
 func (c *Client) Salvage(ctx context.Context, id uint64, gone []string) (Loss, error) {
 	if _, err := c.recover(ctx, id, false); !errors.Is(err, ErrTooFewBookies) && !errors.Is(err, ErrCorrupt) {
 		return NoLoss, err
 	}
+
 	record, version, err := c.readJournalled(ctx, id)
 	if err == nil && record.State != protocol.Closed {
-		err = c.retire(ctx, record, gone)
+		err = c.retireIncarnations(ctx, record, gone)
 	}
 	if err != nil {
 		return NoLoss, err
 	}
+
 	salvage := protocol.NewSalvage(record, version, gone)
-	if record, err = c.drive(ctx, salvage); err != nil {
+	record, err = c.runRecovery(ctx, salvage)
+	if err != nil {
 		return NoLoss, err
 	}
 	if record.LastEntry < salvage.HighestConfirmed() {
@@ -49,17 +59,22 @@ func (c *Client) Salvage(ctx context.Context, id uint64, gone []string) (Loss, e
 	return PossibleLoss, nil
 }
 
-// retire ends the incarnations of those members of the last fragment that are gone. It changes
-// nothing unless all the others answer, since the salvage would fail without them.
-func (c *Client) retire(ctx context.Context, record *recordsv1.Ledger, gone []string) error {
+// retireIncarnations ends the incarnation of each member of the last fragment that is named in gone. It changes
+// nothing unless all the other members answer a probe, since the salvage would fail without them.
+func (c *Client) retireIncarnations(ctx context.Context, record *recordsv1.Ledger, gone []string) error {
 	var retiring []string
 	for _, member := range protocol.Ensemble(protocol.LastFragment(record)) {
 		if slices.Contains(gone, member.ID) {
 			retiring = append(retiring, member.ID)
-		} else if _, err := call(ctx, c.peer(member.ID), 0, bookiev1.BookieServiceClient.Probe, &bookiev1.ProbeRequest{}); err != nil {
-			return fmt.Errorf("%w to salvage ledger %d: bookie %s is not named as gone, and does not answer: %w", ErrTooFewBookies, record.Id, member.ID, err)
+			continue
+		}
+		_, err := call(ctx, c.peer(member.ID), 0, bookiev1.BookieServiceClient.Probe, &bookiev1.ProbeRequest{})
+		if err != nil {
+			return fmt.Errorf("%w to salvage ledger %d: bookie %s is not named as gone, and does not answer: %w",
+				ErrTooFewBookies, record.Id, member.ID, err)
 		}
 	}
+
 	for _, id := range retiring {
 		err := roster.Update(ctx, c.store, id, func(record *recordsv1.Bookie) bool {
 			cluster.Retire(record, rand.Uint64()|1)

@@ -13,36 +13,45 @@ import (
 // Writer appends to one ledger. It is safe for concurrent use, and holds no
 // goroutine or buffer while idle.
 //
-// Entries are confirmed in order. Once one fails, so do all later ones, and the
-// outcome of each is unknown: recovery may still keep it.
+// Entries are confirmed in order. Once an entry fails, so do all later ones. The outcome of a failed entry is
+// unknown, because recovery may still find it on a bookie and keep it.
 type Writer struct {
 	driver
+	// state is the driver's machine. The driver's mu guards it, and the fields down to ending.
 	state *protocol.Writer
-	// callbacks[0] is for entry reported+1.
+	// callbacks has the done function of each entry whose outcome is not reported yet, from entry reported+1 on.
 	callbacks []func(int64, error)
 	reported  int64
-	released  int64
-	closing   bool
-	ending    bool
+	// released is the total that this writer has returned to the client's budget.
+	released int64
+	// closing is set once Close has been called.
+	closing bool
+	// ending is set once report has seen the machine end, so that the cleanup runs only once.
+	ending bool
+
 	// ended is closed after the last callback.
-	ended  chan struct{}
+	ended chan struct{}
+	// detach cancels the abort that closing the client would otherwise trigger.
 	detach func() bool
 }
 
 func newWriter(c *Client, record *recordsv1.Ledger) *Writer {
 	w := &Writer{state: protocol.NewWriter(record, 0), reported: -1, ended: make(chan struct{})}
-	w.driver = driver{client: c, ledger: ledgerref.Of(record), terms: termsOf(record), ctx: c.ctx, machine: w.state, drained: w.report}
+	w.driver = driver{
+		client: c, ledger: ledgerref.Of(record), requirements: requirementsOf(record),
+		ctx: c.ctx, machine: w.state, drained: w.report,
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	c.enrol(w)
+	c.register(w)
 	w.detach = context.AfterFunc(c.ctx, func() { w.abort(ErrClientClosed) })
 	return w
 }
 
-// ID is the ledger's id.
+// ID returns the ledger's id.
 func (w *Writer) ID() uint64 { return w.ledger.ID }
 
-// Identity is as in Info.
+// Identity returns the random number that tells this ledger from another with the same id. See Info.Identity.
 func (w *Writer) Identity() uint64 { return w.ledger.Identity }
 
 // Append adds an entry and returns its id once an ack quorum has synced it.
@@ -65,12 +74,11 @@ func (w *Writer) Append(ctx context.Context, payload []byte) (int64, error) {
 	}
 }
 
-// AppendAsync copies an entry and returns without waiting for the bookies. It
-// blocks only while the client's budget is spent, and ctx bounds only that wait.
-// The header is stored with the payload but does not count towards the ledger's
-// length.
+// AppendAsync copies an entry and returns without waiting for the bookies. It blocks only while the client has
+// Options.MaxBytesInFlight unacknowledged, and ctx bounds only that wait. The header, which may be nil, is stored
+// with the payload but does not count towards the ledger's length.
 //
-// Unless AppendAsync returns an error, done is called once, in entry order. It
+// Unless AppendAsync returns an error, done is called once with the entry's id and outcome, in entry order. done
 // may be nil. It must not block or call the Writer.
 func (w *Writer) AppendAsync(ctx context.Context, header, payload []byte, done func(id int64, err error)) error {
 	if len(payload) > MaxEntryBytes || len(header) > MaxHeaderBytes {
@@ -81,6 +89,7 @@ func (w *Writer) AppendAsync(ctx context.Context, header, payload []byte, done f
 	if err := w.client.budget.Acquire(ctx, cost); err != nil {
 		return err
 	}
+
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if ended, cause := w.state.Done(); ended || w.closing {
@@ -88,14 +97,15 @@ func (w *Writer) AppendAsync(ctx context.Context, header, payload []byte, done f
 		return cmp.Or(cause, ErrWriterClosed)
 	}
 	w.state.Append(header, payload)
-	if w.callbacks = append(w.callbacks, done); w.state.BatchIsDue() {
+	w.callbacks = append(w.callbacks, done)
+	if w.state.BatchIsDue() {
 		w.drainSoon()
 	}
 	return nil
 }
 
-// Close waits for every entry and closes the ledger at the last one. If it
-// fails, the ledger is left for Recover to close.
+// Close waits until every appended entry is confirmed, and closes the ledger at the last one. If Close fails or
+// ctx ends first, the writer ends anyway, and the ledger is left for Recover to close.
 func (w *Writer) Close(ctx context.Context) error {
 	w.do(func() {
 		w.closing = true
@@ -115,29 +125,37 @@ func (w *Writer) Close(ctx context.Context) error {
 
 func (w *Writer) abort(cause error) { w.do(func() { w.state.Abort(cause) }) }
 
-// report returns budget and calls back for what the last events settled.
+// report is the driver's drained function, so the caller holds mu. It collects the entries whose outcome has become
+// known. The function that it returns runs without the lock: it gives freed bytes back to the client's budget,
+// calls those entries' callbacks, and cleans up if the writer has ended.
 func (w *Writer) report(protocol.Actions) func() {
 	confirmed, _ := w.state.Confirmed()
 	ended, cause := w.state.Done()
-	first, due := w.reported+1, int(max(0, confirmed-w.reported))
+
+	first := w.reported + 1
+	due := int(max(0, confirmed-w.reported))
 	if ended {
 		due = len(w.callbacks)
 	}
 	callbacks := w.callbacks[:due]
-	if w.callbacks = w.callbacks[due:]; len(w.callbacks) == 0 {
+	w.callbacks = w.callbacks[due:]
+	if len(w.callbacks) == 0 {
 		w.callbacks = nil
 	}
 	w.reported += int64(due)
+
 	released := w.state.Released() - w.released
 	w.released += released
 	last := ended && !w.ending
 	w.ending = ended
+
 	return func() {
 		if released > 0 {
 			w.client.budget.Release(released)
 		}
 		for i, done := range callbacks {
-			switch id := first + int64(i); {
+			id := first + int64(i)
+			switch {
 			case done == nil:
 			case id <= confirmed:
 				done(id, nil)
@@ -148,7 +166,7 @@ func (w *Writer) report(protocol.Actions) func() {
 		clear(callbacks)
 		if last {
 			w.detach()
-			w.client.strikeOff(w)
+			w.client.unregister(w)
 			close(w.ended)
 		}
 	}

@@ -1,5 +1,12 @@
-// Package entry encodes ledger entries. The writer encodes an entry once, and
-// the same checksummed bytes are sent, stored and read back.
+// Package entry encodes ledger entries. The writer encodes an entry once, and the same checksummed bytes are
+// sent, stored by the bookies, copied by repair and read back. An encoding has, in order:
+//
+//   - a big-endian CRC32C of all that follows, and a version byte
+//   - six uvarints: the ledger's id, the entry's id, that id minus the LAC, End, and the lengths of the header
+//     and the payload
+//   - the header and the payload
+//
+// An encoding gives its own length, so several can be concatenated without framing.
 package entry
 
 import (
@@ -23,7 +30,7 @@ const (
 	maxOverhead   = checksumSize + 1 + fields*binary.MaxVarintLen64
 )
 
-// ErrCorrupt means that bytes are not the entry they should be.
+// ErrCorrupt means that an encoding is malformed, fails its checksum, or belongs to another ledger.
 var ErrCorrupt = errors.New("corrupt entry")
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -32,14 +39,14 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 type Entry struct {
 	Ledger uint64
 	ID     int64
-	// LAC is the writer's last-add-confirmed when it made the entry, below ID.
+	// LAC is the writer's last-add-confirmed when it made the entry. It is always below ID.
 	LAC int64
-	// End is the ledger's length with this entry: the sum of payloads so far.
+	// End is the ledger's length including this entry: the sum of the payload lengths so far.
 	End int64
 	// Header belongs to the layer above, and does not count towards End.
 	Header  []byte
 	Payload []byte
-	// Raw is the encoding. Decode sets it.
+	// Raw is the whole encoding. Decoding sets it, and AppendTo ignores it.
 	Raw []byte
 }
 
@@ -63,14 +70,13 @@ func (e *Entry) AppendTo(buf []byte) []byte {
 	return buf
 }
 
-// Decode verifies the entry at the start of buf, which must belong to ledger.
-// The result points into buf.
-func Decode(buf []byte, ledger uint64) (Entry, error) { return decode(buf, ledger, true) }
-
+// decode parses the entry at the start of buf, which must belong to ledger, and verifies its CRC if checksum is
+// set. The result points into buf.
 func decode(buf []byte, ledger uint64, checksum bool) (Entry, error) {
 	if len(buf) <= checksumSize || buf[checksumSize] != formatVersion {
 		return Entry{}, fmt.Errorf("%w: no known format version", ErrCorrupt)
 	}
+
 	var field [fields]uint64
 	at := checksumSize + 1
 	for i := range field {
@@ -78,9 +84,11 @@ func decode(buf []byte, ledger uint64, checksum bool) (Entry, error) {
 		if n <= 0 {
 			return Entry{}, fmt.Errorf("%w: cut short", ErrCorrupt)
 		}
-		field[i], at = value, at+n
+		field[i] = value
+		at += n
 	}
-	owner, id, sinceLAC, end, headerLen, payloadLen := field[0], field[1], field[2], field[3], field[4], field[5]
+
+	ledgerID, id, sinceLAC, end, headerLen, payloadLen := field[0], field[1], field[2], field[3], field[4], field[5]
 	if headerLen > MaxHeader || payloadLen > MaxPayload || headerLen+payloadLen > uint64(len(buf)-at) {
 		return Entry{}, fmt.Errorf("%w: impossible size", ErrCorrupt)
 	}
@@ -89,25 +97,25 @@ func decode(buf []byte, ledger uint64, checksum bool) (Entry, error) {
 	if checksum && crc32.Checksum(buf[checksumSize:size], castagnoli) != binary.BigEndian.Uint32(buf) {
 		return Entry{}, fmt.Errorf("%w: checksum mismatch", ErrCorrupt)
 	}
-	if owner != ledger {
-		return Entry{}, fmt.Errorf("%w: belongs to ledger %d, not %d", ErrCorrupt, owner, ledger)
+	if ledgerID != ledger {
+		return Entry{}, fmt.Errorf("%w: belongs to ledger %d, not %d", ErrCorrupt, ledgerID, ledger)
 	}
 	if id >= math.MaxInt64 || sinceLAC == 0 || sinceLAC > id+1 || end > math.MaxInt64 || end < payloadLen {
 		return Entry{}, fmt.Errorf("%w: impossible position", ErrCorrupt)
 	}
 	return Entry{
-		Ledger: owner, ID: int64(id), LAC: int64(id) - int64(sinceLAC), End: int64(end),
+		Ledger: ledgerID, ID: int64(id), LAC: int64(id) - int64(sinceLAC), End: int64(end),
 		Header: buf[at:payloadAt:payloadAt], Payload: buf[payloadAt:size:size], Raw: buf[:size],
 	}, nil
 }
 
-// DecodeAll appends the entries in buf to entries. On an error it returns
-// those before the damage.
+// DecodeAll verifies the concatenated entries in buf, which must belong to ledger, and appends them to entries.
+// They point into buf. With an error it still returns the entries that precede the damage.
 func DecodeAll(entries []Entry, buf []byte, ledger uint64) ([]Entry, error) {
 	return decodeAll(entries, buf, ledger, true)
 }
 
-// SplitAll is DecodeAll without the checksums.
+// SplitAll is DecodeAll without verifying the checksums, for bytes that this process has just verified.
 func SplitAll(entries []Entry, buf []byte, ledger uint64) ([]Entry, error) {
 	return decodeAll(entries, buf, ledger, false)
 }
@@ -119,16 +127,18 @@ func decodeAll(entries []Entry, buf []byte, ledger uint64, checksum bool) ([]Ent
 			return entries, err
 		}
 		if len(entries) == cap(entries) {
-			// Sized as if the rest were like this one.
+			// Grow once, guessing that the remaining entries have the size of this one.
 			entries = slices.Grow(entries, min(len(buf)/len(e.Raw)+1, 4096))
 		}
-		entries, buf = append(entries, e), buf[len(e.Raw):]
+		entries = append(entries, e)
+		buf = buf[len(e.Raw):]
 	}
 	return entries, nil
 }
 
-// AppendPiece appends raw to pieces. Where raw directly follows the last piece
-// in memory it extends that one, which saves a copy or a field for each entry.
+// AppendPiece adds the encoded entry raw to pieces, a list of slices that each hold whole entries. If raw directly
+// follows the last piece in memory, that piece is extended instead. Neighbouring entries thus travel as one
+// protobuf field, without being copied together.
 func AppendPiece(pieces [][]byte, raw []byte) [][]byte {
 	if n := len(pieces); n > 0 && len(raw) > 0 {
 		last := pieces[n-1]

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Each input is also tried with its checksum put right, or none would get past that.
+// Each input is also tried with a correct checksum, since random inputs would never pass that check.
 func FuzzDecode(f *testing.F) {
 	f.Add((&Entry{Ledger: 1, ID: 5, LAC: 3, End: 9, Header: []byte("h"), Payload: []byte("abc")}).AppendTo(nil))
 	f.Fuzz(func(t *testing.T, encoded []byte) {
@@ -19,7 +19,7 @@ func FuzzDecode(f *testing.F) {
 			require.True(t, err == nil || errors.Is(err, ErrCorrupt))
 			for _, e := range entries {
 				require.True(t, e.LAC >= -1 && e.LAC < e.ID && e.Start() >= 0, e)
-				again, err := Decode(e.AppendTo(nil), 1)
+				again, err := decode(e.AppendTo(nil), 1, true)
 				require.NoError(t, err)
 				again.Raw = e.Raw
 				require.Equal(t, e, again)

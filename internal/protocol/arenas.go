@@ -5,43 +5,55 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc/buffers"
 )
 
+// arenaBytes bounds the size requested for an arena, unless a single entry is larger.
 const arenaBytes = 256 << 10
 
-// arena lays consecutive entries side by side, so that they are sent as one piece.
+// arena is a pooled buffer that holds consecutive encoded entries side by side, so that an Add can refer to
+// many of them with one slice.
 type arena struct {
 	buffer *[]byte
-	// end is the entry after its last, and drops the replicator's count before its first.
-	end   int64
+	// end is the id of the entry after the arena's last.
+	end int64
+	// drops is the value of replicator.drops when the arena was started.
 	drops int
 }
 
 // arenas hold a writer's pending entries, oldest first.
 type arenas []arena
 
-// encode sizes a new arena by the backlog, so that a lone append takes only its own room.
+// encode appends e to the newest arena, or to a new one if it does not fit, and returns the encoding. A new
+// arena is sized by backlog, the cost of the pending entries: a busy writer gets large arenas, and a lone
+// append takes only the memory that it needs.
 func (as *arenas) encode(e *entry.Entry, backlog int64, drops int) (raw []byte) {
-	size, n := e.MaxSize(), len(*as)
+	size := e.MaxSize()
+	n := len(*as)
 	if n == 0 || (*as)[n-1].room() < size {
-		buffer := buffers.Shared.Get(size * max(1, int(min(backlog, arenaBytes))/size))
+		entries := max(1, int(min(backlog, arenaBytes))/size)
+		buffer := buffers.Shared.Get(entries * size)
 		*buffer = (*buffer)[:0]
-		*as, n = append(*as, arena{buffer: buffer, drops: drops}), n+1
+		*as = append(*as, arena{buffer: buffer, drops: drops})
+		n++
 	}
+
 	a := &(*as)[n-1]
 	start := len(*a.buffer)
-	*a.buffer, a.end = e.AppendTo(*a.buffer), e.ID+1
+	*a.buffer = e.AppendTo(*a.buffer)
+	a.end = e.ID + 1
 	return (*a.buffer)[start:]
 }
 
 func (a *arena) room() int { return cap(*a.buffer) - len(*a.buffer) }
 
-// release gives up the entries before first. Their memory is used again only if no bookie was dropped while it was held:
-// then every add of them has been answered, and otherwise one may yet be sent or stored.
+// release lets go of the arenas whose entries all precede first. An arena returns to the pool only if no member
+// was dropped during its life, because only then has every add of its entries been answered. Otherwise an add
+// may still be sent or stored from that memory, so the arena is left to the garbage collector.
 func (as *arenas) release(first int64, drops int) {
-	for ; len(*as) > 0 && (*as)[0].end <= first; *as = (*as)[1:] {
+	for len(*as) > 0 && (*as)[0].end <= first {
 		if (*as)[0].drops == drops {
 			buffers.Shared.Put((*as)[0].buffer)
 		}
 		(*as)[0] = arena{}
+		*as = (*as)[1:]
 	}
 	if len(*as) == 0 {
 		*as = nil

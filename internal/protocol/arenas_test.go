@@ -20,7 +20,7 @@ func TestAnUnansweredAddKeepsItsBytes(t *testing.T) {
 	s.Equal([]int64{0}, s.sentIDs("c"))
 }
 
-// The race detector has a pool drop buffers at random, hence the tries.
+// Under the race detector a sync.Pool drops buffers at random, so the test tries several times.
 func TestMemoryIsUsedAgainOnceEveryBookieHasAnswered(t *testing.T) {
 	s, seen := startWriter(t, "3/3/2"), map[*byte]bool{}
 	for range 100 {

@@ -1,31 +1,34 @@
 package protocol
 
 const (
-	// openBatches is how many batches a writer sends ahead of their confirmation, unless they are full.
+	// openBatches is how many unconfirmed batches a writer may have before new entries must gather.
 	openBatches = 2
-	batchBytes  = 256 << 10
+	// batchBytes is the cost at which a batch is full. A full batch is sent however many are unconfirmed.
+	batchBytes = 256 << 10
 )
 
-// batcher lets entries gather while earlier ones are on their way, since a message costs
-// far more than its bytes. It never holds up a lone entry.
+// batcher decides when a writer sends its entries. It lets new entries gather while earlier batches are in
+// flight, because each message has a high fixed cost. It uses no timer: an idle writer sends at once.
 type batcher struct {
-	// ends has the entry after each of the latest batches, oldest first.
+	// ends has, for each of the latest batches, the id of the entry after its last. The oldest batch is first.
 	ends [openBatches]int64
-	// gathered is the cost of the entries after those.
+	// gathered is the cost of the entries that are in no batch yet.
 	gathered int64
 }
 
+// isDue reports whether to send the gathered entries: they fill a batch, or the oldest batch in ends is confirmed.
 func (b *batcher) isDue(confirmed int64) bool {
 	return b.gathered >= batchBytes || confirmed+1 >= b.ends[0]
 }
 
-// cut makes a batch of the entries before next, if there are any.
-func (b *batcher) cut(next int64) {
+// endBatch makes a batch of the gathered entries, if there are any. next is the id of the entry after them.
+func (b *batcher) endBatch(next int64) {
 	if b.gathered > 0 {
 		copy(b.ends[:], b.ends[1:])
-		b.ends[openBatches-1], b.gathered = next, 0
+		b.ends[openBatches-1] = next
+		b.gathered = 0
 	}
 }
 
-// end is the first entry that is in no batch.
+// end returns the first entry that is in no batch.
 func (b *batcher) end() int64 { return b.ends[openBatches-1] }

@@ -6,8 +6,9 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 )
 
-// Gap says that Member may lack its entries from First on, and before End unless
-// that is 0. A record has at most one for each member.
+// Gap is a note in a ledger's record that Member may lack entries from First up to, but not including, End.
+// An End of 0 means that the gap has no end yet. A record has at most one gap for each member. Repair fills a
+// gap by copying from other members, and then removes it.
 type Gap struct {
 	Member     Member
 	First, End int64
@@ -26,12 +27,14 @@ func GapOf(record *recordsv1.Ledger, member Member) (Gap, bool) {
 	return Gap{member, record.Gaps[i].FirstEntry, record.Gaps[i].EndEntry}, true
 }
 
-func (g Gap) isIn(record *recordsv1.Ledger) bool {
+// isRecordedIn reports whether the record has a gap that covers g, and that has an end exactly if g has.
+func (g Gap) isRecordedIn(record *recordsv1.Ledger) bool {
 	stored, found := GapOf(record, g.Member)
 	return found && stored.First <= g.First && (stored.End == 0) == (g.End == 0) && stored.End >= g.End
 }
 
-// addGaps is for a writer or a recovery. Only a writer can end a gap that has no end.
+// addGaps merges the gaps of a Writer or a Recovery into the record. A gap with an end gives that end to a
+// stored gap that has none, which only the ledger's writer may do. Other callers use NoteGap.
 func addGaps(record *recordsv1.Ledger, gaps []Gap) {
 	for _, g := range gaps {
 		i := gapIndex(record, g.Member)
@@ -40,13 +43,15 @@ func addGaps(record *recordsv1.Ledger, gaps []Gap) {
 			continue
 		}
 		stored := record.Gaps[i]
-		if stored.FirstEntry = min(stored.FirstEntry, g.First); g.End == 0 || g.End > stored.EndEntry {
+		stored.FirstEntry = min(stored.FirstEntry, g.First)
+		if g.End == 0 || g.End > stored.EndEntry {
 			stored.EndEntry = g.End
 		}
 	}
 }
 
-// NoteGap is for anyone else. The gap must have an end.
+// NoteGap merges g, which must have an end, into the record. Callers other than the two machines use it, such
+// as repair. A stored gap without an end keeps none, because the writer may still be skipping that member.
 func NoteGap(record *recordsv1.Ledger, g Gap) {
 	if stored, found := GapOf(record, g.Member); found && stored.End == 0 {
 		g.End = 0
@@ -54,10 +59,12 @@ func NoteGap(record *recordsv1.Ledger, g Gap) {
 	addGaps(record, []Gap{g})
 }
 
-// IsSettled reports whether the gap can no longer grow unnoticed, and so can be filled.
+// IsSettled reports whether repair can fill the gap: it has an end, or the ledger is closed. Otherwise the
+// member can miss further entries without any change to the record.
 func (g Gap) IsSettled(record *recordsv1.Ledger) bool { return g.End != 0 || record.State == Closed }
 
-// ClearGap removes a gap that has been filled, unless it has grown since.
+// ClearGap removes a gap that repair has filled. It does nothing if the stored gap has changed since repair read
+// it, or if the gap can still grow.
 func ClearGap(record *recordsv1.Ledger, filled Gap) {
 	if stored, found := GapOf(record, filled.Member); found && stored == filled && filled.IsSettled(record) {
 		i := gapIndex(record, filled.Member)

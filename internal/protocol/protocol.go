@@ -1,7 +1,17 @@
-// Package protocol is the ledger protocol as two state machines, Writer and
-// Recovery. They do no I/O and read no clock: a driver feeds them events, calls
-// Drain for what to do next, and reports each outcome as another event.
-// Neither is safe for concurrent use. docs/protocol.md gives the rules.
+// Package protocol is the ledger protocol as two state machines, Writer and Recovery. They do no I/O and read
+// no clock: a driver feeds them events, calls Drain to learn what to do next, and reports each outcome as
+// another event. Package ledger is the driver in production, and test/sim drives the same code with seeded
+// faults. Neither machine is safe for concurrent use. docs/protocol.md gives the rules.
+//
+// A slot is a position in an ensemble. To confirm an entry is to advance the last-add-confirmed (LAC) to it.
+//
+// Read this file first, for the events and actions, and then:
+//
+//   - writer.go: the Writer, which batches entries with batcher.go and keeps them in arenas.go
+//   - recovery.go, recovery_read.go and salvage.go: the Recovery
+//   - replicator.go: quorum writes and ensemble changes, for both machines
+//   - record.go, gap.go and share.go: reading and changing a ledger's record, also for repair
+//   - wire.go: the bookie requests that the actions stand for
 package protocol
 
 import (
@@ -15,17 +25,17 @@ import (
 const TickInterval = 10 * time.Millisecond
 
 const (
-	// repickTicks paces the search for a spare, or for a bookie's return.
+	// repickTicks is the pause between searches for a spare bookie, or for a failed member's return.
 	repickTicks = int(200 * time.Millisecond / TickInterval)
-	// stallTicks is how long entries wait for enough bookies.
+	// stallTicks is how long entries may wait without an ack quorum of live bookies before the machine fails.
 	stallTicks = int(4 * time.Second / TickInterval)
-	// rewriteTicks paces the repeats of a metadata write that went unanswered.
+	// rewriteTicks is the pause before a metadata write that failed or went unanswered is repeated.
 	rewriteTicks = int(50 * time.Millisecond / TickInterval)
-	// metadataTicks is how long one metadata change may take.
+	// metadataTicks is how long a machine waits for a metadata change that it needs before it fails.
 	metadataTicks = int(20 * time.Second / TickInterval)
 )
 
-// Why a machine stops.
+// The errors with which a machine ends. Package ledger exports and explains them.
 var (
 	ErrFenced        = errors.New("ledger was fenced by another client, which now owns it")
 	ErrNotFound      = errors.New("no such ledger")
@@ -34,21 +44,22 @@ var (
 	ErrCorrupt       = errors.New("ledger has lost or damaged data")
 )
 
-// Member is one life of one bookie's disk.
+// Member is a bookie as an ensemble names it: its id, and the incarnation of its disk. A bookie whose disk is
+// wiped or swapped takes a new incarnation, and so is a different member.
 type Member struct {
 	ID          string
 	Incarnation uint64
 }
 
-// Machine is the events that both machines take.
+// Machine is what a driver needs of both Writer and Recovery: the events that they share, and Drain.
 type Machine interface {
 	// Drain returns what to do now. Each Add, Fence, Read, Pick and
 	// MetadataWrite must be answered exactly once, in any order.
 	Drain() Actions
-	// AddAnswered takes nil once the bookie has synced the add, ErrFenced if
-	// it refused for that reason, and anything else for a failure or timeout.
+	// AddAnswered answers an Add. err is nil if the bookie has synced the entries, ErrFenced if the bookie
+	// refused them because the ledger is fenced, and any other error for a failure or timeout.
 	AddAnswered(add AddRef, err error)
-	// Picked answers a Pick with a member for any of its slots.
+	// Picked answers a Pick. offers maps vacant slots to members, and omits a slot if no bookie was found.
 	Picked(offers map[int]Member)
 	// MetadataSeen answers a MetadataWrite with the record as it stands: the
 	// one written or, after a conflict or lost reply, the one read back.
@@ -56,8 +67,9 @@ type Machine interface {
 	// MetadataFailed answers a MetadataWrite when nothing could be read back.
 	// ErrNotFound means that the record is gone.
 	MetadataFailed(err error)
-	// Tick is due after TickInterval whenever NeedsTick is true.
+	// Tick tells the machine that TickInterval has passed.
 	Tick()
+	// NeedsTick reports whether the driver must call Tick after the next TickInterval.
 	NeedsTick() bool
 }
 
@@ -71,10 +83,11 @@ type Actions struct {
 	Metadata *MetadataWrite
 }
 
-// AddRef names an Add: a slot's share of the entries from First to Last.
+// AddRef identifies an Add when it is answered. The Add holds the entries from First to Last that Slot stores.
 type AddRef struct {
 	Slot int
-	// Generation tells the slot's present use from earlier ones.
+	// Generation is the slot's generation when the Add was made. If the slot's member has been dropped
+	// since, the generations differ and the answer is ignored.
 	Generation  int
 	First, Last int64
 }
@@ -82,11 +95,14 @@ type AddRef struct {
 // Add sends entries to a bookie.
 type Add struct {
 	AddRef
-	To       Member
+	To Member
+	// Recovery is set on recovery's write-backs, which a bookie accepts although the ledger is fenced.
 	Recovery bool
-	// Entries are encoded, and several may share an element. They never change.
+	// Entries holds the encoded entries, one or more in each element. The bytes stay unchanged at least until
+	// the Add is answered.
 	Entries [][]byte
-	Bytes   int
+	// Bytes is the total length of Entries.
+	Bytes int
 }
 
 // LACUpdate tells a bookie the last-add-confirmed. It has no answer.
@@ -108,16 +124,17 @@ type Read struct {
 	First int64
 }
 
-// Pick asks for writable bookies for the Vacant slots. An offer must not share
-// an id with another slot's member or offer.
+// Pick asks the driver to offer a writable bookie for each Vacant slot of Ensemble. A bookie must not be
+// offered for two slots, nor for one slot while it is the member of another.
 type Pick struct {
 	Ensemble []Member
 	Vacant   []int
-	// MayReturn allows offering a slot its own member, if that answers again.
+	// MayReturn lets the driver offer a slot the bookie that it already has, if that bookie answers again.
+	// It is false right after a failure.
 	MayReturn bool
 }
 
-// MetadataWrite is a compare-and-swap of the ledger's record.
+// MetadataWrite is a compare-and-swap: it stores Record if the ledger's record is still at Version.
 type MetadataWrite struct {
 	Record  *recordsv1.Ledger
 	Version int64

@@ -17,17 +17,17 @@ const (
 	Closed     = recordsv1.LedgerState_LEDGER_STATE_CLOSED
 )
 
-// MemberOf reads a stored member.
+// MemberOf converts a member from its stored form.
 func MemberOf(record *recordsv1.Member) Member {
 	return Member{ID: record.GetBookieId(), Incarnation: record.GetIncarnation()}
 }
 
-// Record undoes MemberOf.
+// Record returns the member's stored form.
 func (m Member) Record() *recordsv1.Member {
 	return &recordsv1.Member{BookieId: m.ID, Incarnation: m.Incarnation}
 }
 
-// Ensemble is a fragment's members by slot.
+// Ensemble returns a fragment's members, indexed by slot.
 func Ensemble(fragment *recordsv1.Fragment) []Member {
 	members := make([]Member, len(fragment.Ensemble))
 	for i, member := range fragment.Ensemble {
@@ -36,7 +36,8 @@ func Ensemble(fragment *recordsv1.Fragment) []Member {
 	return members
 }
 
-// NewFragment places entries from firstEntry, which starts at firstOffset.
+// NewFragment returns a fragment that stores the entries from firstEntry on. firstOffset is the ledger's
+// length before that entry.
 func NewFragment(firstEntry, firstOffset int64, ensemble []Member) *recordsv1.Fragment {
 	fragment := &recordsv1.Fragment{FirstEntry: firstEntry, FirstOffset: firstOffset}
 	for _, member := range ensemble {
@@ -45,23 +46,32 @@ func NewFragment(firstEntry, firstOffset int64, ensemble []Member) *recordsv1.Fr
 	return fragment
 }
 
-// IsWellFormed reports whether a record has the shape that the rest of this package relies on.
+// IsWellFormed reports whether a record has the shape that the rest of this package relies on: a valid
+// quorum and state, and fragments that start at entry 0, ascend, and each have a full ensemble.
 func IsWellFormed(record *recordsv1.Ledger) bool {
 	quorum := cluster.QuorumOf(record.Quorum)
-	valid := quorum.Validate() == nil && len(record.Fragments) > 0 && record.State >= Open && record.State <= Closed
-	for i, fragment := range record.Fragments {
-		valid = valid && len(fragment.Ensemble) == quorum.Ensemble &&
-			(i == 0 && fragment.FirstEntry == 0 && fragment.FirstOffset == 0 || i > 0 && fragment.FirstEntry > record.Fragments[i-1].FirstEntry)
+	if quorum.Validate() != nil || len(record.Fragments) == 0 || record.State < Open || record.State > Closed {
+		return false
 	}
-	return valid
+	for i, fragment := range record.Fragments {
+		switch {
+		case len(fragment.Ensemble) != quorum.Ensemble:
+			return false
+		case i == 0 && (fragment.FirstEntry != 0 || fragment.FirstOffset != 0):
+			return false
+		case i > 0 && fragment.FirstEntry <= record.Fragments[i-1].FirstEntry:
+			return false
+		}
+	}
+	return true
 }
 
-// LastFragment is the fragment that an unclosed ledger is written to.
+// LastFragment returns the record's last fragment, to which an open ledger's writer appends.
 func LastFragment(record *recordsv1.Ledger) *recordsv1.Fragment {
 	return record.Fragments[len(record.Fragments)-1]
 }
 
-// addFragment replaces the last fragment if it starts at the same entry.
+// addFragment appends a fragment to the record. It replaces the last fragment if both start at the same entry.
 func addFragment(record *recordsv1.Ledger, fragment *recordsv1.Fragment) {
 	if LastFragment(record).FirstEntry == fragment.FirstEntry {
 		record.Fragments = record.Fragments[:len(record.Fragments)-1]
@@ -69,48 +79,62 @@ func addFragment(record *recordsv1.Ledger, fragment *recordsv1.Fragment) {
 	record.Fragments = append(record.Fragments, fragment)
 }
 
-// recordCell is a machine's view of the ledger's record, with at most one write
-// in flight. A machine never asks whether its write landed. It compares the
-// record it sees with the one it wants, and writes again while they differ; a
-// write that went unanswered is thereby repeated until the version moves.
-type recordCell struct {
+// recordUpdater holds the ledger's record as a machine last saw it, and allows one write of it at a time.
+//
+// A machine never asks whether its write was applied. It compares the record that it sees with the record that
+// it wants, and writes again while they differ. A write whose reply was lost is thereby repeated until the
+// version changes, after which the lost write can no longer be applied.
+type recordUpdater struct {
 	record  *recordsv1.Ledger
 	version int64
+	// writing is set while a MetadataWrite is unanswered.
 	writing bool
-	// pause counts the ticks before the next write, and waited those spent on
-	// a change that the machine cannot go on without.
-	pause, waited int
-	failure       error
+	// pause is the number of ticks left before a failed write may be repeated.
+	pause int
+	// waited counts the ticks spent on a change that the machine cannot go on without.
+	waited int
+	// failure is why the latest write failed.
+	failure error
 }
 
-func (c *recordCell) ready() bool { return !c.writing && c.pause == 0 }
+func (u *recordUpdater) ready() bool { return !u.writing && u.pause == 0 }
 
-func (c *recordCell) write(change func(*recordsv1.Ledger)) *MetadataWrite {
-	wanted := proto.CloneOf(c.record)
+// write returns the compare-and-swap that applies change to a copy of the record. The caller checks ready first.
+func (u *recordUpdater) write(change func(*recordsv1.Ledger)) *MetadataWrite {
+	wanted := proto.CloneOf(u.record)
 	change(wanted)
-	c.writing = true
-	return &MetadataWrite{Record: wanted, Version: c.version}
+	u.writing = true
+	return &MetadataWrite{Record: wanted, Version: u.version}
 }
 
-func (c *recordCell) seen(record *recordsv1.Ledger, version int64) {
-	if version <= c.version {
-		c.failed(errors.New("the metadata store did not apply the write"))
+// seen takes the record as it stands after a write. If the version has not advanced, the write counts as failed.
+func (u *recordUpdater) seen(record *recordsv1.Ledger, version int64) {
+	if version <= u.version {
+		u.failed(errors.New("the metadata store did not apply the write"))
 		return
 	}
-	c.record, c.version, c.writing = record, version, false
+	u.record, u.version = record, version
+	u.writing = false
 }
 
-func (c *recordCell) failed(err error) {
-	c.writing, c.pause, c.failure = false, rewriteTicks, err
+func (u *recordUpdater) failed(err error) {
+	u.writing = false
+	u.pause = rewriteTicks
+	u.failure = err
 }
 
-// tick returns an error once a needed change has taken too long.
-func (c *recordCell) tick(needed bool) error {
-	c.pause = max(0, c.pause-1)
+// tick returns ErrUnavailable once the machine has waited too long for a change. needed says whether the
+// machine is waiting for one now.
+func (u *recordUpdater) tick(needed bool) error {
+	u.pause = max(0, u.pause-1)
 	if !needed {
-		c.waited, c.failure = 0, nil
-	} else if c.waited++; c.waited > metadataTicks {
-		return errors.Join(fmt.Errorf("%w: its metadata cannot be updated", ErrUnavailable), c.failure)
+		u.waited = 0
+		u.failure = nil
+		return nil
+	}
+	u.waited++
+	if u.waited > metadataTicks {
+		return errors.Join(fmt.Errorf("%w: its metadata cannot be updated", ErrUnavailable), u.failure)
 	}
 	return nil
 }

@@ -8,20 +8,24 @@ import (
 	"github.com/daybook-storage/daybook/internal/entry"
 )
 
+// beginReading enters the reading phase, and chooses the entry to start from. Entries up to the highest LAC, and
+// all entries before the last fragment, are confirmed and need no write-back.
 func (r *Recovery) beginReading() {
 	r.phase = reading
-	r.start = max(r.lac+1, r.snapshot.FirstEntry)
-	// Even a confirmed entry may have been only on the bookies that are gone.
+	r.start = max(r.lac+1, r.lastFragment.FirstEntry)
+	// A salvage reads the whole fragment, because even a confirmed entry may have been only on lost bookies.
 	if r.salvaging {
-		r.start = r.snapshot.FirstEntry
+		r.start = r.lastFragment.FirstEntry
 	}
-	// The entry before start is read too, for its length, unless the fragment gives that.
-	r.next = max(r.start-1, r.snapshot.FirstEntry)
-	r.replicator = newReplicator(r.quorum, Ensemble(r.snapshot), r.start, r.snapshot.FirstOffset)
+	// The entry before start is read too, because it carries the ledger's length up to start. At the start of
+	// the fragment, FirstOffset gives that length.
+	r.next = max(r.start-1, r.lastFragment.FirstEntry)
+	r.replicator = newReplicator(r.quorum, Ensemble(r.lastFragment), r.start, r.lastFragment.FirstOffset)
 	r.replicator.recovery = true
 }
 
-// readForward judges entries in order, until one needs more answers.
+// readForward decides, entry by entry, whether each is present or absent. It stops at the ledger's end, when the
+// write-back is full, or at an entry that needs more answers, for which it returns the Reads to send.
 func (r *Recovery) readForward() []Read {
 	for r.phase == reading && !r.writeBackIsFull() {
 		var absent, silent fencing.Slots
@@ -32,36 +36,43 @@ func (r *Recovery) readForward() []Read {
 				silent |= fencing.Slot(position)
 			}
 		}
+
 		found, validCopy := r.found[r.next]
-		verdict := r.quorum.Judge(r.next, validCopy, absent, silent)
+		verdict := r.quorum.Decide(r.next, validCopy, absent, silent)
 		if r.salvaging {
-			verdict = r.judgeSalvage(validCopy, absent, silent)
+			verdict = r.decideForSalvage(validCopy, absent, silent)
 		}
+
 		switch verdict {
 		case fencing.Present:
-			r.keep(found)
+			r.keepEntry(found)
 		case fencing.Absent:
-			r.phase = settling
+			r.phase = finishingWriteBack
 			if r.next < r.start {
-				r.end(fmt.Errorf("%w: confirmed entry %d of ledger %d is on none of its bookies", ErrCorrupt, r.next, r.cell.record.Id))
+				r.end(fmt.Errorf("%w: confirmed entry %d of ledger %d is on none of its bookies", ErrCorrupt, r.next, r.updater.record.Id))
 			}
 		case fencing.Unknown:
-			r.end(r.unsettled(fmt.Sprintf("too few of its bookies can say whether entry %d exists", r.next)))
+			r.end(r.tooFewBookies(fmt.Sprintf("too few of its bookies can say whether entry %d exists", r.next)))
 		case fencing.Undecided:
-			return r.ask(r.quorum.WriteSet(r.next) &^ (absent | silent))
+			return r.askWitnesses(r.quorum.WriteSet(r.next) &^ (absent | silent))
 		}
 	}
 	return nil
 }
 
+// writeBackIsFull reports whether reading must wait for the write-back to catch up, which bounds memory.
 func (r *Recovery) writeBackIsFull() bool {
 	back := &r.replicator
-	return !back.allConfirmed() &&
-		(back.next()-back.confirmed > writeBackEntries || back.at(back.next()-1).end-back.confirmedLength > writeBackBytes)
+	if back.allConfirmed() {
+		return false
+	}
+	unconfirmedBytes := back.at(back.next()-1).end - back.confirmedLength
+	return back.next()-back.confirmed > writeBackEntries || unconfirmedBytes > writeBackBytes
 }
 
-// keep writes an entry back as it is, so the LAC that it carries does not advance.
-func (r *Recovery) keep(found entry.Entry) {
+// keepEntry makes a present entry part of the ledger. It writes the entry back byte for byte, so the LAC that
+// the entry carries does not advance. The entry before start only supplies the ledger's length.
+func (r *Recovery) keepEntry(found entry.Entry) {
 	if found.ID < r.start {
 		r.replicator.confirmedLength = found.End
 	} else {
@@ -71,7 +82,8 @@ func (r *Recovery) keep(found entry.Entry) {
 	r.next++
 }
 
-func (r *Recovery) ask(slots fencing.Slots) []Read {
+// askWitnesses returns a Read from entry next for each of slots that has no Read in flight.
+func (r *Recovery) askWitnesses(slots fencing.Slots) []Read {
 	var reads []Read
 	for position := range r.witnesses {
 		if w := &r.witnesses[position]; slots.Has(position) && !w.reading {
@@ -82,22 +94,27 @@ func (r *Recovery) ask(slots fencing.Slots) []Read {
 	return reads
 }
 
-// ReadAnswered answers a Read with the bookie's reply, which it verifies.
+// ReadAnswered answers a Read with the bookie's reply: the encoded entries, which it verifies, and the entry
+// before which the bookie denies having any others. A failed or damaged reply never counts as a denial.
 func (r *Recovery) ReadAnswered(read Read, encoded []byte, absentBefore int64, err error) {
 	if r.phase != reading {
 		return
 	}
 	w := &r.witnesses[read.Slot]
 	w.reading = false
-	entries, damage := entry.DecodeAll(nil, encoded, r.cell.record.Id)
+	entries, damage := entry.DecodeAll(nil, encoded, r.updater.record.Id)
 	for _, e := range entries {
 		if e.ID >= r.next {
 			r.found[e.ID] = e
 		}
 	}
-	if err = cmp.Or(err, damage); err == nil && absentBefore > read.First {
+
+	err = cmp.Or(err, damage)
+	if err == nil && absentBefore > read.First {
 		w.absentBefore = absentBefore
 		return
 	}
-	w.silentOn, w.failure = read.First, cmp.Or(err, ErrLostState)
+	w.silentOn = read.First
+	// A reply that has no error and denies nothing comes from a bookie that has lost its state.
+	w.failure = cmp.Or(err, ErrLostState)
 }

@@ -24,7 +24,7 @@ func newRecovery(t *testing.T, record *recordsv1.Ledger) recoveryScript {
 	return s
 }
 
-// startRecovery has marked the ledger, and its fences are waiting.
+// startRecovery returns a recovery that has stored the state InRecovery, and whose fences are unanswered.
 func startRecovery(t *testing.T, record *recordsv1.Ledger) recoveryScript {
 	s := newRecovery(t, record)
 	s.land()
@@ -88,7 +88,7 @@ func (s recoveryScript) staysOpen() {
 	s.Nil(s.Metadata)
 }
 
-func TestRecoveryMarksTheLedgerBeforeFencing(t *testing.T) {
+func TestRecoveryStoresItsStateBeforeFencing(t *testing.T) {
 	s := newRecovery(t, newRecord("3/3/2"))
 	s.Empty(s.Fences)
 	s.Equal(InRecovery, s.Metadata.Record.State)
@@ -236,7 +236,7 @@ func TestFoundEntriesAreWrittenBackUnchangedToAnAckQuorum(t *testing.T) {
 	s.Empty(s.LACs)
 }
 
-// replaceC has entry 0 written back to d in place of c, and entry 1 undecided.
+// replaceC returns a recovery that has written entry 0 back to d in place of c, with entry 1 still undecided.
 func replaceC(t *testing.T) recoveryScript {
 	s := startRecovery(t, newRecord("3/3/2"))
 	s.fence("abc", -1)
@@ -254,7 +254,7 @@ func TestRecoverysEnsembleChangeIsPublishedOnlyWithTheClose(t *testing.T) {
 	s.Equal("0:abd", layout(s.closesAt(0)))
 }
 
-func TestRecoveryReadsOnlyFromTheSnapshot(t *testing.T) {
+func TestRecoveryReadsOnlyFromWitnesses(t *testing.T) {
 	s := replaceC(t)
 	s.readAnswer("c", stored(0), 1, nil)
 	s.holds("c", 1)

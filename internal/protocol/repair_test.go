@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// withGap has c miss entries 0 and 1, with no spare.
+// withGap returns a writer whose member c has missed entries 0 and 1, with no spare.
 func withGap(t *testing.T) writerScript {
 	s := startWriter(t, "3/3/2")
 	s.write(2)
@@ -18,7 +18,7 @@ func withGap(t *testing.T) writerScript {
 	return s
 }
 
-func TestIdleWriterThatIsSummonedEndsTheGapOfAMemberThatIsBack(t *testing.T) {
+func TestRolloverRequestMakesAnIdleWriterEndTheGapOfAMemberThatIsBack(t *testing.T) {
 	s := withGap(t)
 	s.Summon(1, nil)
 	s.drain()
@@ -30,7 +30,7 @@ func TestIdleWriterThatIsSummonedEndsTheGapOfAMemberThatIsBack(t *testing.T) {
 
 	s.Summon(1, members("a"))
 	s.drain()
-	s.Nil(s.Pick, "a summons is answered once")
+	s.Nil(s.Pick, "a rollover request is answered once")
 
 	filled = proto.CloneOf(filled)
 	ClearGap(filled, Gap{members("c")[0], 0, 2})
@@ -42,8 +42,8 @@ func TestIdleWriterThatIsSummonedEndsTheGapOfAMemberThatIsBack(t *testing.T) {
 
 func TestGapThatGrowsAgainIsNotCleared(t *testing.T) {
 	s := withGap(t)
-	open, _ := GapOf(s.cell.record, members("c")[0])
-	record := proto.CloneOf(s.cell.record)
+	open, _ := GapOf(s.updater.record, members("c")[0])
+	record := proto.CloneOf(s.updater.record)
 	ClearGap(record, open)
 	NoteGap(record, Gap{open.Member, 1, 2})
 	s.Equal("0:abc c<0", layout(record), "only the writer ends a gap")
@@ -62,7 +62,7 @@ func TestGapThatGrowsAgainIsNotCleared(t *testing.T) {
 	s.Equal("0:abc c<0", layout(record))
 }
 
-func TestSummonedWriterLeavesAMemberThatItHasNotSeenFail(t *testing.T) {
+func TestRolloverRequestMakesAWriterLeaveAMemberThatItHasNotSeenFail(t *testing.T) {
 	s := startWriter(t, "3/3/2")
 	s.write(2)
 	s.ack("abc")

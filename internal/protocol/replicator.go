@@ -11,21 +11,27 @@ import (
 )
 
 const (
-	// addBytes is where one Add stops growing.
+	// addBytes is the size at which an Add takes no more entries, and the next Add begins.
 	addBytes = 512 << 10
-	// maxFailures ends a search among bookies that look fit and refuse every add.
+	// maxFailures bounds the members that may fail with no entry confirmed in between. Without it, a machine
+	// would cycle for ever through bookies that pass their probes and then refuse every add.
 	maxFailures = 4 * fencing.MaxEnsemble
 )
 
-// pendingEntry is held until it is confirmed and no slot is awaited.
+// pendingEntry is an entry that the replicator holds until it is confirmed and no answer for it is awaited.
 type pendingEntry struct {
-	raw            []byte
-	end, cost      int64
+	// raw is the encoded entry.
+	raw []byte
+	// end is the ledger's length including this entry, and cost is the entry's Cost.
+	end, cost int64
+	// acked has the slots that have synced the entry. awaited has the live slots that are still to do so.
 	acked, awaited fencing.Slots
 }
 
+// slot is the state of one position in the ensemble.
 type slot struct {
-	member     Member
+	member Member
+	// generation goes up each time the member is dropped, so that late answers to earlier adds are ignored.
 	generation int
 	// unsent is the first entry not yet considered for sending to member.
 	unsent int64
@@ -36,34 +42,47 @@ type slot struct {
 // replicator gets entries onto an ack quorum, in order, and finds replacements
 // for bookies that fail. The writer and recovery's write-back both use it.
 type replicator struct {
-	quorum   fencing.Quorum
+	quorum fencing.Quorum
+	// recovery is set if the entries are a recovery's write-backs.
 	recovery bool
 	slots    []slot
-	down     fencing.Slots
-	// drops counts the times that a slot's answers were given up.
+	// down has the slots whose member was dropped, and has neither returned nor been replaced.
+	down fencing.Slots
+	// drops counts the calls of drop. After a drop, an add can be in flight although nothing awaits it, so
+	// arenas.release checks this count before it reuses memory.
 	drops int
 
-	// pending[0] is entry first.
-	pending                    []pendingEntry
-	first                      int64
+	// pending holds consecutive entries, and first is the id of pending[0].
+	pending []pendingEntry
+	first   int64
+	// confirmed is the LAC, and confirmedLength is the ledger's length at that entry.
 	confirmed, confirmedLength int64
 	// released totals the cost of the entries no longer pending.
 	released int64
-	gaps     []Gap
+	// gaps notes the confirmed entries that members have missed, for the machine to store in the record.
+	gaps []Gap
 
-	// Confirming stops from a failure until its pick is answered, and then for
-	// as long as a proposed fragment is not installed.
-	failedSincePick, urgentPick bool
-	proposal                    *recordsv1.Fragment
-	picking                     bool
+	// The next three fields are the steps of an ensemble change. No entry is confirmed while any is set.
+	//
+	// failedSincePick is set from the failure of an add until Drain asks for a Pick.
+	failedSincePick bool
+	// urgentPick is set while a Pick that follows a failure is unanswered.
+	urgentPick bool
+	// proposal is the new fragment that a Pick led to, until the machine installs it.
+	proposal *recordsv1.Fragment
+
+	// picking is set while any Pick is unanswered, also a periodic one, which does not stop confirming.
+	picking bool
 	// skipped is set when a down slot has missed an entry since the last pick.
-	skipped   bool
+	skipped bool
+	// sincePick counts the ticks since the last Pick was answered.
 	sincePick int
-	// stalled counts ticks short of bookies, and failures the bookies dropped.
-	// Only a confirmation resets them.
+	// stalled counts the ticks that entries have waited without an ack quorum of live members, and failures
+	// counts the members dropped for a failed add. Confirming an entry resets both.
 	stalled, failures int
 }
 
+// newReplicator returns a replicator whose first entry has the id first, and starts at the offset length.
 func newReplicator(quorum fencing.Quorum, ensemble []Member, first, length int64) replicator {
 	r := replicator{quorum: quorum, first: first, confirmed: first - 1, confirmedLength: length}
 	for _, member := range ensemble {
@@ -72,16 +91,19 @@ func newReplicator(quorum fencing.Quorum, ensemble []Member, first, length int64
 	return r
 }
 
+// next returns the id of the next entry to be pushed.
 func (r *replicator) next() int64               { return r.first + int64(len(r.pending)) }
 func (r *replicator) at(id int64) *pendingEntry { return &r.pending[id-r.first] }
 func (r *replicator) allConfirmed() bool        { return r.confirmed+1 == r.next() }
 
+// push queues the next entry for the live slots of its write set.
 func (r *replicator) push(raw []byte, end, cost int64) {
 	writeSet := r.quorum.WriteSet(r.next())
 	r.skipped = r.skipped || writeSet&r.down != 0
 	r.pending = append(r.pending, pendingEntry{raw: raw, end: end, cost: cost, awaited: writeSet &^ r.down})
 }
 
+// answered records a bookie's answer to an add. An error drops the member and begins an ensemble change.
 func (r *replicator) answered(add AddRef, err error) {
 	if add.Generation != r.slots[add.Slot].generation {
 		return
@@ -100,7 +122,8 @@ func (r *replicator) answered(add AddRef, err error) {
 	}
 }
 
-// drop stops sending to a slot and waiting for it. What it has acknowledged stands.
+// drop stops sending to a slot's member and waiting for it, and notes a gap if it has not acknowledged a
+// confirmed entry. Its earlier acknowledgements still count, until install replaces the member.
 func (r *replicator) drop(position int, cause error) {
 	r.drops++
 	r.down |= fencing.Slot(position)
@@ -114,7 +137,7 @@ func (r *replicator) drop(position int, cause error) {
 	}
 }
 
-// dropLaggards gives up on every answer still awaited.
+// dropLaggards drops every member from which an answer is still awaited.
 func (r *replicator) dropLaggards() {
 	var awaited fencing.Slots
 	for i := range r.pending {
@@ -127,41 +150,51 @@ func (r *replicator) dropLaggards() {
 	}
 }
 
+// noteGap notes that member may lack entries from first on. If the member has a gap already, the gap is
+// widened and loses its end.
 func (r *replicator) noteGap(member Member, first int64) {
 	i := slices.IndexFunc(r.gaps, func(g Gap) bool { return g.Member == member })
 	if i < 0 {
 		r.gaps = append(r.gaps, Gap{Member: member, First: first})
 		return
 	}
-	r.gaps[i].First, r.gaps[i].End = min(r.gaps[i].First, first), 0
+	r.gaps[i].First = min(r.gaps[i].First, first)
+	r.gaps[i].End = 0
 }
 
-// endGap is for a member that will miss no more, as it is back or replaced. A
-// recovery cannot tell, since it does not know what the writer left out.
+// endGap ends the gap of a member that will miss no more entries, because it has returned or was replaced.
+// A recovery ends no gaps, since it does not know which entries the writer failed to store on the member.
 func (r *replicator) endGap(member Member) {
 	if i := slices.IndexFunc(r.gaps, func(g Gap) bool { return g.Member == member }); i >= 0 && !r.recovery {
 		r.gaps[i].End = r.confirmed + 1
 	}
 }
 
-// reconsider drops the members to leave, and looks again for every slot that is down.
-func (r *replicator) reconsider(leave []Member) {
+// leaveAndRepick drops the members in leave. It makes a Pick due at once for every slot that is down, even if
+// the writer is idle.
+func (r *replicator) leaveAndRepick(leave []Member) {
 	for position, s := range r.slots {
 		if slices.Contains(leave, s.member) && !r.down.Has(position) {
 			r.drop(position, errors.New("it is lost or leaving"))
 		}
 	}
-	r.skipped, r.sincePick = true, repickTicks
+	r.skipped = true
+	r.sincePick = repickTicks
 }
 
+// paused reports whether an ensemble change is under way, during which no entry may be confirmed.
 func (r *replicator) paused() bool { return r.failedSincePick || r.urgentPick || r.proposal != nil }
 
-// advance confirms and releases what it can.
+// advance confirms, in order, the entries that have an ack quorum. It then releases the confirmed entries for
+// which no answer is awaited.
 func (r *replicator) advance() {
 	for !r.paused() && !r.allConfirmed() && r.at(r.confirmed+1).acked.Len() >= r.quorum.Ack {
 		r.confirmed++
 		p := r.at(r.confirmed)
-		r.confirmedLength, r.stalled, r.failures = p.end, 0, 0
+		r.confirmedLength = p.end
+		r.stalled, r.failures = 0, 0
+
+		// A slot that has not acknowledged the entry and is not awaited is down, and will never get it.
 		missed := r.quorum.WriteSet(r.confirmed) &^ (p.acked | p.awaited)
 		for position := 0; missed>>position != 0; position++ {
 			if missed.Has(position) {
@@ -169,32 +202,37 @@ func (r *replicator) advance() {
 			}
 		}
 	}
+
 	for r.first <= r.confirmed && r.pending[0].awaited == 0 {
 		r.released += r.pending[0].cost
 		r.pending[0] = pendingEntry{}
-		r.pending, r.first = r.pending[1:], r.first+1
+		r.pending = r.pending[1:]
+		r.first++
 	}
 	if len(r.pending) == 0 {
 		r.pending = nil
 	}
 }
 
-// drainAdds sends the entries before end.
+// drainAdds returns, for each slot, Adds of the entries before end that the slot has not been sent yet.
 func (r *replicator) drainAdds(end int64) []Add {
 	var adds []Add
 	for position := range r.slots {
 		s := &r.slots[position]
-		filling := false
+		filling := false // whether the last Add is this slot's and has room
 		for id := max(s.unsent, r.first); id < end; id++ {
 			p := r.at(id)
 			if !p.awaited.Has(position) {
 				continue
 			}
 			if !filling {
-				adds = append(adds, Add{AddRef: AddRef{Slot: position, Generation: s.generation, First: id}, To: s.member, Recovery: r.recovery})
+				ref := AddRef{Slot: position, Generation: s.generation, First: id}
+				adds = append(adds, Add{AddRef: ref, To: s.member, Recovery: r.recovery})
 			}
 			add := &adds[len(adds)-1]
-			add.Entries, add.Bytes, add.Last = entry.AppendPiece(add.Entries, p.raw), add.Bytes+len(p.raw), id
+			add.Entries = entry.AppendPiece(add.Entries, p.raw)
+			add.Bytes += len(p.raw)
+			add.Last = id
 			filling = add.Bytes < addBytes
 		}
 		s.unsent = end
@@ -210,9 +248,12 @@ func (r *replicator) ensemble() []Member {
 	return members
 }
 
-// wantsRepick is false for an idle writer, which has no use for a bookie.
+// wantsRepick reports whether to keep looking for bookies for the slots that are down. An idle writer does not
+// look, since it has nothing to send them.
 func (r *replicator) wantsRepick() bool { return r.down != 0 && (r.skipped || !r.allConfirmed()) }
 
+// drainPick returns a Pick for the slots that are down, if one is due: at once after a failure, and otherwise
+// every repickTicks. Only one Pick or proposal is outstanding at a time.
 func (r *replicator) drainPick() *Pick {
 	due := r.failedSincePick || r.wantsRepick() && r.sincePick >= repickTicks
 	if !due || r.picking || r.proposal != nil {
@@ -224,13 +265,21 @@ func (r *replicator) drainPick() *Pick {
 			pick.Vacant = append(pick.Vacant, position)
 		}
 	}
-	r.picking, r.urgentPick, r.failedSincePick, r.skipped = true, r.failedSincePick, false, false
+
+	r.picking = true
+	r.urgentPick = r.failedSincePick
+	r.failedSincePick = false
+	r.skipped = false
 	return pick
 }
 
-// picked takes back members that have returned, and proposes a fragment for the rest.
+// picked takes the answer to a Pick. A member that has returned resumes in its slot. If any offer is a new
+// member, picked proposes a fragment that starts at LAC+1.
 func (r *replicator) picked(offers map[int]Member) {
-	r.picking, r.urgentPick, r.sincePick = false, false, 0
+	r.picking = false
+	r.urgentPick = false
+	r.sincePick = 0
+
 	ensemble := r.ensemble()
 	for position, member := range ensemble {
 		if offer, ok := offers[position]; ok && offer == member {
@@ -245,7 +294,8 @@ func (r *replicator) picked(offers map[int]Member) {
 	}
 }
 
-// install switches to the proposed fragment.
+// install switches to the proposed fragment. It forgets the acknowledgements of each replaced member on all
+// pending entries, because the new fragment does not name that member, and resends to the replacement.
 func (r *replicator) install() {
 	for position, member := range Ensemble(r.proposal) {
 		if member == r.slots[position].member {
@@ -261,10 +311,11 @@ func (r *replicator) install() {
 	r.proposal = nil
 }
 
-// resume sends a slot the unconfirmed entries that it has not acknowledged.
+// resume makes a slot live again, and queues for it the unconfirmed entries that it has not acknowledged.
 func (r *replicator) resume(position int) {
 	r.down &^= fencing.Slot(position)
-	r.slots[position].unsent, r.slots[position].failure = r.confirmed+1, nil
+	r.slots[position].unsent = r.confirmed + 1
+	r.slots[position].failure = nil
 	for id := r.confirmed + 1; id < r.next(); id++ {
 		r.at(id).awaited |= r.quorum.WriteSet(id) & fencing.Slot(position) &^ r.at(id).acked
 	}
@@ -272,7 +323,8 @@ func (r *replicator) resume(position int) {
 
 func (r *replicator) needsTick() bool { return r.wantsRepick() }
 
-// tick returns an error once entries have waited too long for enough bookies.
+// tick returns ErrTooFewBookies once entries have waited too long for an ack quorum of live members, or too
+// many members have failed in a row.
 func (r *replicator) tick() error {
 	r.sincePick++
 	live := r.quorum.All() &^ r.down
@@ -282,10 +334,12 @@ func (r *replicator) tick() error {
 	if r.stalled <= stallTicks && r.failures <= maxFailures {
 		return nil
 	}
-	err := fmt.Errorf("%w: quorum %v has %d of its bookies left and no spare; start or add bookies", ErrTooFewBookies, r.quorum, live.Len())
+
+	err := fmt.Errorf("%w: quorum %v has %d of its bookies left and no spare; start or add bookies",
+		ErrTooFewBookies, r.quorum, live.Len())
 	for _, s := range r.slots {
 		if s.failure != nil {
-			err = fmt.Errorf("%w; %s: %w", err, s.member.ID, s.failure)
+			err = Blame(err, s.member.ID, s.failure)
 		}
 	}
 	return err

@@ -8,16 +8,19 @@ import (
 	"github.com/daybook-storage/daybook/fencing"
 )
 
-// NewSalvage is a Recovery for a ledger of which too many bookies are gone for good to find its end. It fences all
-// the others, and closes the ledger before the first entry of its last fragment of which none of them has a copy.
-// That entry and later ones may have been acknowledged, so only an operator may ask for this.
+// NewSalvage returns a Recovery for an unrecoverable ledger: one that has lost too many bookies for its end to be
+// found. gone has the ids of the lost bookies. The salvage fences all the survivors, and closes the ledger
+// before the first entry of the last fragment that no survivor has. That entry and later ones may have been
+// acknowledged, so only an operator may ask for a salvage.
 func NewSalvage(record *recordsv1.Ledger, version int64, gone []string) *Recovery {
 	r := NewRecovery(record, version, false)
-	r.salvaging, r.gone = true, gone
+	r.salvaging = true
+	r.gone = gone
 	return r
 }
 
-// HighestConfirmed is the last entry that a fenced bookie knows to have been acknowledged.
+// HighestConfirmed returns the highest LAC that a fenced bookie has reported. A salvage that closes the ledger
+// before this entry has certainly lost acknowledged data.
 func (r *Recovery) HighestConfirmed() int64 { return r.lac }
 
 func (r *Recovery) isGone(w witness) bool { return slices.Contains(r.gone, w.member.ID) }
@@ -27,10 +30,11 @@ func (r *Recovery) awaitSurvivors() {
 	answered := true
 	for position, w := range r.witnesses {
 		switch {
-		// A bookie with lost state takes no adds from the writer, and may still hold some entries.
+		// A bookie that has lost its state counts as having answered, since it refuses the writer's adds. It is
+		// still read from, because it may hold some entries.
 		case r.isGone(w), r.fenced.Has(position), errors.Is(w.failure, ErrLostState):
 		case r.fenceFailed.Has(position):
-			r.end(r.unsettled("a bookie that is not named as gone could not be fenced"))
+			r.end(r.tooFewBookies("a bookie that is not named as gone could not be fenced"))
 		default:
 			answered = false
 		}
@@ -40,14 +44,16 @@ func (r *Recovery) awaitSurvivors() {
 	}
 }
 
-// judgeSalvage takes an entry for absent once no bookie is left that could return it.
-func (r *Recovery) judgeSalvage(validCopy bool, absent, silent fencing.Slots) fencing.Verdict {
+// decideForSalvage is Quorum.Decide for a salvage. The entry is absent only if no member of its write set can
+// return it: each has denied it, is gone, has lost its state, or cannot read its copy.
+func (r *Recovery) decideForSalvage(validCopy bool, absent, silent fencing.Slots) fencing.Verdict {
 	for position, w := range r.witnesses {
 		_, damaged := errors.AsType[DamagedCopy](w.failure)
 		if silent.Has(position) && (r.isGone(w) || errors.Is(w.failure, ErrLostState) || damaged) {
 			absent |= fencing.Slot(position)
 		}
 	}
-	// Judge asks for Qw-Qa+1 denials. Passing it a Qa of 1 makes that every member of the write set.
-	return fencing.Quorum{Ensemble: r.quorum.Ensemble, Write: r.quorum.Write, Ack: 1}.Judge(r.next, validCopy, absent, silent)
+	// Decide needs Write-Ack+1 denials, so with an Ack of 1 it needs a denial from the whole write set.
+	unanimous := fencing.Quorum{Ensemble: r.quorum.Ensemble, Write: r.quorum.Write, Ack: 1}
+	return unanimous.Decide(r.next, validCopy, absent, silent)
 }

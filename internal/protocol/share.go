@@ -7,17 +7,19 @@ import (
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 )
 
-// Share is what one slot of one fragment should hold: those of the entries from
-// First to Last whose write sets include it. It may be empty.
+// Share is the part of a ledger that one slot of one fragment should hold: the entries from First to Last whose
+// write sets include the slot. It may be empty. Repair checks and copies a ledger share by share.
 type Share struct {
+	// Fragment is an index into the record's fragments, and Slot is a position in that fragment's ensemble.
 	Fragment, Slot int
 	Member         Member
 	First, Last    int64
-	// Growing marks the last fragment of a ledger that is not closed. It has no Last yet.
+	// Growing is set in the last fragment of a ledger that is not closed. The share's end is not known yet, so
+	// Last is math.MaxInt64-1.
 	Growing bool
 }
 
-// Shares lists them by fragment and slot.
+// Shares returns all of a ledger's shares, ordered by fragment and then by slot. They exclude trimmed entries.
 func Shares(record *recordsv1.Ledger) []Share {
 	var shares []Share
 	for i, fragment := range record.Fragments {
@@ -30,7 +32,9 @@ func Shares(record *recordsv1.Ledger) []Share {
 		if record.State == Closed {
 			s.Last = min(s.Last, record.LastEntry)
 		}
-		for s.Slot, s.Member = range Ensemble(fragment) {
+		for position, member := range Ensemble(fragment) {
+			s.Slot = position
+			s.Member = member
 			shares = append(shares, s)
 		}
 	}
@@ -46,7 +50,7 @@ func (s Share) Within(first, last int64) Share {
 	return s
 }
 
-// In is the part of the share that a gap covers. It is empty for another member's.
+// In returns the part of the share that a gap covers. The result is empty if the gap is another member's.
 func (s Share) In(g Gap) Share {
 	switch {
 	case g.Member != s.Member:
@@ -57,8 +61,9 @@ func (s Share) In(g Gap) Share {
 	return s.Within(g.First, g.End-1)
 }
 
-// Replace gives a share to a member that has been given a copy of it. It reports
-// false, and changes nothing, if the record no longer allows that.
+// Replace changes the record so that the member with, to which repair has copied a share, holds that share. It
+// returns false and changes nothing if the share has changed its member or grown since the copy, or if the new
+// bookie already has another slot of the fragment.
 //
 // A growing share is never replaced: the new member would deny having entries that
 // were acknowledged past the LAC, and recovery would believe it.
@@ -69,7 +74,8 @@ func Replace(record *recordsv1.Ledger, copied Share, with Member) bool {
 		return false
 	}
 	ensemble := record.Fragments[copied.Fragment].Ensemble
-	if holder := slices.IndexFunc(ensemble, func(m *recordsv1.Member) bool { return m.BookieId == with.ID }); holder >= 0 && holder != copied.Slot {
+	position := slices.IndexFunc(ensemble, func(m *recordsv1.Member) bool { return m.BookieId == with.ID })
+	if position >= 0 && position != copied.Slot {
 		return false
 	}
 	ensemble[copied.Slot] = with.Record()

@@ -12,33 +12,37 @@ import (
 // ErrStorageFull is a read-only bookie's answer to an add.
 var ErrStorageFull = errors.New("read-only, as its disk is nearly full or has failed, or by an operator's choice")
 
-// ErrIDReused means that a bookie or the metadata store has another ledger under the id of a new one.
+// ErrIDReused means that a bookie or the metadata store has a ledger with the same id and a different identity.
 var ErrIDReused = errors.New("another ledger has that id; the metadata has gone back in time, so run `ledgerctl metadata restore`")
 
-// ErrLostState is the answer to a Fence of a bookie that is another incarnation by now.
+// ErrLostState answers a Fence when the bookie has taken a new incarnation since it joined the ensemble.
 var ErrLostState = errors.New("it has lost its state and cannot say what it held")
 
-// DamagedCopy is the answer to a Read of a bookie that cannot read what it has stored.
+// DamagedCopy is the error that answers a Read when the bookie cannot read what it has stored.
 type DamagedCopy struct{ Cause error }
 
 func (d DamagedCopy) Error() string { return d.Cause.Error() }
 
-// Request is the message for the bookie.
+// Request returns the message for the bookie.
 func (a Add) Request(ledger ledgerref.Ref) *bookiev1.Add {
-	return &bookiev1.Add{LedgerId: ledger.ID, LedgerIdentity: ledger.Identity, Incarnation: a.To.Incarnation, Recovery: a.Recovery, Entries: a.Entries}
+	return &bookiev1.Add{
+		LedgerId: ledger.ID, LedgerIdentity: ledger.Identity, Incarnation: a.To.Incarnation,
+		Recovery: a.Recovery, Entries: a.Entries,
+	}
 }
 
-// Request is the message for the bookie.
+// Request returns the message for the bookie.
 func (u LACUpdate) Request(ledger ledgerref.Ref) *bookiev1.LacUpdate {
 	return &bookiev1.LacUpdate{LedgerId: ledger.ID, LedgerIdentity: ledger.Identity, Lac: u.LAC}
 }
 
-// Request is the message for the bookie.
+// Request returns the message for the bookie.
 func (f Fence) Request(ledger ledgerref.Ref) *bookiev1.FenceRequest {
 	return &bookiev1.FenceRequest{LedgerId: ledger.ID, LedgerIdentity: ledger.Identity, Incarnation: f.To.Incarnation}
 }
 
-// Request is the message for the bookie.
+// Request returns the message for the bookie. It sets Fence, because the bookie may have missed the Fence request,
+// and a denial counts only if the bookie can never accept that entry afterwards.
 func (r Read) Request(ledger ledgerref.Ref, maxBytes uint32) *bookiev1.ReadRequest {
 	return &bookiev1.ReadRequest{
 		LedgerId: ledger.ID, LedgerIdentity: ledger.Identity, Incarnation: r.To.Incarnation,
@@ -46,7 +50,7 @@ func (r Read) Request(ledger ledgerref.Ref, maxBytes uint32) *bookiev1.ReadReque
 	}
 }
 
-// AddError is what AddAnswered takes for a bookie's answer.
+// AddError converts a bookie's answer to an add into the error that AddAnswered takes.
 func AddError(result bookiev1.AddResult) error {
 	switch result {
 	case bookiev1.AddResult_ADD_RESULT_STORED:
@@ -61,7 +65,7 @@ func AddError(result bookiev1.AddResult) error {
 	return fmt.Errorf("it refused an add: %v", result)
 }
 
-// Blame adds what a bookie did to a list of such causes.
+// Blame returns causes, which may be nil, extended by "bookieID: err". The result wraps both errors.
 func Blame(causes error, bookieID string, err error) error {
 	if causes == nil {
 		return fmt.Errorf("%s: %w", bookieID, err)

@@ -11,79 +11,90 @@ import (
 )
 
 const (
-	// closeGraceTicks is how long a close waits for the copies past the ack quorum.
+	// closeGraceTicks is how long a close waits for the remaining replicas once every entry is confirmed.
+	// Members that have not answered by then get a gap.
 	closeGraceTicks = int(2 * time.Second / TickInterval)
-	// entryCost stands for the bookkeeping of one pending entry.
+	// entryCost is the bytes charged for the bookkeeping of one pending entry, so that tiny entries are bounded too.
 	entryCost = 128
 )
 
-// Cost is what an entry counts against a client's budget.
+// Cost returns the bytes that an entry counts against its client's budget of bytes in flight.
 func Cost(header, payload []byte) int64 { return int64(len(header)+len(payload)) + entryCost }
 
-// Writer is the one writer that a ledger ever has.
+// Writer is the state machine of the one writer that a ledger ever has. It encodes and batches entries, has
+// its replicator store them, and writes new fragments, gaps and the close to the ledger's record.
 type Writer struct {
 	replicator replicator
 	batcher    batcher
-	cell       recordCell
-	length     int64
+	updater    recordUpdater
 	arenas     arenas
-	pushed     int64
+	// length totals the payloads of all entries appended, and appendedCost totals their Cost.
+	length       int64
+	appendedCost int64
 
-	// announced is the highest LAC sent, on an entry or by itself.
-	announced int64
-	// carried is the LAC on the latest entry, which may not be sent yet.
-	carried   int64
+	// sentLAC is the highest LAC sent to the bookies, on an entry or in a LACUpdate.
+	sentLAC int64
+	// latestEntryLAC is the LAC that the latest entry carries. The batcher may still hold that entry back.
+	latestEntryLAC int64
+	// idleTicks counts the ticks since the latest append.
 	idleTicks int
 
-	// summoned is the number of the latest summons.
-	summoned int64
+	// rolloverNumber is the number of the latest rollover request. The writer answers the request by storing
+	// this number in the record's Answered field.
+	rolloverNumber int64
 
-	closing      bool
+	closing bool
+	// closingTicks counts the ticks since a closing writer confirmed its last entry.
 	closingTicks int
 	done         bool
 	err          error
 }
 
-// NewWriter starts on the record of a ledger just created.
+// NewWriter returns the writer of a ledger that was just created, given its record and the record's version.
 func NewWriter(record *recordsv1.Ledger, version int64) *Writer {
 	return &Writer{
-		replicator: newReplicator(cluster.QuorumOf(record.Quorum), Ensemble(LastFragment(record)), 0, 0),
-		cell:       recordCell{record: record, version: version},
-		announced:  -1,
-		carried:    -1,
+		replicator:     newReplicator(cluster.QuorumOf(record.Quorum), Ensemble(LastFragment(record)), 0, 0),
+		updater:        recordUpdater{record: record, version: version},
+		sentLAC:        -1,
+		latestEntryLAC: -1,
 	}
 }
 
-// Append copies an entry in and returns its id. It must not follow Close or the
-// writer's end.
+// Append copies an entry in and returns its id. It must not be called after Close, or once the writer is done.
 func (w *Writer) Append(header, payload []byte) int64 {
 	r := &w.replicator
 	w.length += int64(len(payload))
-	e := entry.Entry{Ledger: w.cell.record.Id, ID: r.next(), LAC: r.confirmed, End: w.length, Header: header, Payload: payload}
+	e := entry.Entry{Ledger: w.updater.record.Id, ID: r.next(), LAC: r.confirmed, End: w.length, Header: header, Payload: payload}
 	cost := Cost(header, payload)
-	r.push(w.arenas.encode(&e, w.pushed-r.released, r.drops), e.End, cost)
-	w.pushed += cost
+	backlog := w.appendedCost - r.released
+	raw := w.arenas.encode(&e, backlog, r.drops)
+	r.push(raw, e.End, cost)
+
+	w.appendedCost += cost
 	w.batcher.gathered += cost
-	w.carried, w.idleTicks = e.LAC, 0
+	w.latestEntryLAC = e.LAC
+	w.idleTicks = 0
 	return e.ID
 }
 
-// BatchIsDue is false while new entries wait for a later event, so that Append needs no Drain.
+// BatchIsDue reports whether Drain would send the entries gathered so far. While it is false, the driver need
+// not call Drain after Append: the entries go out when an earlier batch is confirmed.
 func (w *Writer) BatchIsDue() bool { return w.closing || w.batcher.isDue(w.replicator.confirmed) }
 
 // Close closes the ledger once every entry is confirmed.
 func (w *Writer) Close() { w.closing = true }
 
-// Summon has the writer replace the members to leave, take back those that have
-// returned, and store number to show that it lives.
+// Summon handles a rollover request from the auditor. The writer replaces the members in leave, takes back
+// failed members that have returned, and stores number in the ledger's record to show that it is alive.
+// A request is ignored unless its number is higher than that of every earlier request.
 func (w *Writer) Summon(number int64, leave []Member) {
-	if !w.done && number > w.summoned {
-		w.summoned = number
-		w.replicator.reconsider(leave)
+	if !w.done && number > w.rolloverNumber {
+		w.rolloverNumber = number
+		w.replicator.leaveAndRepick(leave)
 	}
 }
 
-// Confirmed is the last-add-confirmed and the ledger's length at that entry.
+// Confirmed returns the last-add-confirmed and the ledger's length at that entry.
 func (w *Writer) Confirmed() (lastEntry, length int64) {
 	return w.replicator.confirmed, w.replicator.confirmedLength
 }
@@ -91,13 +102,13 @@ func (w *Writer) Confirmed() (lastEntry, length int64) {
 // Released totals the Cost of the entries that the writer no longer holds.
 func (w *Writer) Released() int64 {
 	if w.done {
-		return w.pushed
+		return w.appendedCost
 	}
 	return w.replicator.released
 }
 
-// Done reports whether the writer has ended, and with nil whether the ledger is
-// closed at the last entry appended.
+// Done reports whether the writer has ended, and why. If it has ended with a nil error, the ledger is closed
+// at the last entry appended.
 func (w *Writer) Done() (bool, error) { return w.done, w.err }
 
 // Abort ends the writer and leaves the ledger to recovery.
@@ -106,7 +117,9 @@ func (w *Writer) Abort(cause error) { w.end(cause) }
 func (w *Writer) end(err error) {
 	if !w.done {
 		w.done, w.err = true, err
-		w.replicator.pending, w.arenas = nil, nil
+		w.replicator.pending = nil
+		// The arenas do not go back to the pool, because an unanswered add may still refer to them.
+		w.arenas = nil
 	}
 }
 
@@ -118,9 +131,10 @@ func (w *Writer) Drain() Actions {
 	r := &w.replicator
 	r.advance()
 	w.arenas.release(r.first, r.drops)
+
 	if w.BatchIsDue() {
-		w.batcher.cut(r.next())
-		w.announced = max(w.announced, w.carried)
+		w.batcher.endBatch(r.next())
+		w.sentLAC = max(w.sentLAC, w.latestEntryLAC)
 	}
 	actions := Actions{Adds: r.drainAdds(w.batcher.end()), LACs: w.drainLACs(), Metadata: w.drainMetadata()}
 	if !w.finishing() {
@@ -129,20 +143,24 @@ func (w *Writer) Drain() Actions {
 	return actions
 }
 
-// finishing means that no entry needs a bookie any more.
+// finishing reports whether Close was called and every entry is confirmed. From then on the writer does not
+// replace failed members.
 func (w *Writer) finishing() bool { return w.closing && w.replicator.allConfirmed() }
 
+// mayClose reports whether the closed state can be stored: every entry is confirmed, no replica is still
+// awaited, and no ensemble change is under way.
 func (w *Writer) mayClose() bool {
 	return w.finishing() && len(w.replicator.pending) == 0 && w.replicator.proposal == nil
 }
 
+// drainLACs sends the LAC explicitly once the writer is idle, because no later entry will carry it to readers.
 func (w *Writer) drainLACs() []LACUpdate {
 	r := &w.replicator
-	// The first tick can come at once, so idle means two.
-	if w.announced == r.confirmed || w.idleTicks < 2 {
+	// The first tick can come right after an append, so only the second shows that a whole interval has passed.
+	if w.sentLAC == r.confirmed || w.idleTicks < 2 {
 		return nil
 	}
-	w.announced = r.confirmed
+	w.sentLAC = r.confirmed
 	var updates []LACUpdate
 	for position, s := range r.slots {
 		if !r.down.Has(position) {
@@ -152,31 +170,37 @@ func (w *Writer) drainLACs() []LACUpdate {
 	return updates
 }
 
-func (w *Writer) hasNews() bool {
-	return w.cell.record.Answered < w.summoned || slices.ContainsFunc(w.replicator.gaps, func(g Gap) bool { return !g.isIn(w.cell.record) })
+// recordIsBehind reports whether the ledger's record lacks the answer to a rollover request, or a gap.
+func (w *Writer) recordIsBehind() bool {
+	return w.updater.record.Answered < w.rolloverNumber ||
+		slices.ContainsFunc(w.replicator.gaps, func(g Gap) bool { return !g.isRecordedIn(w.updater.record) })
 }
 
-// drainMetadata writes a fragment or the close, which the writer waits for, or
-// just a gap or an answer, which it does not.
+// drainMetadata returns one write with everything that the record lacks, or nil if none is due. The writer
+// waits for a new fragment or the close to be stored. It goes on confirming while a write has only gaps or
+// the answer to a rollover request.
 func (w *Writer) drainMetadata() *MetadataWrite {
 	r := &w.replicator
-	if !w.cell.ready() || r.proposal == nil && !w.mayClose() && !w.hasNews() {
+	if !w.updater.ready() || r.proposal == nil && !w.mayClose() && !w.recordIsBehind() {
 		return nil
 	}
-	return w.cell.write(func(record *recordsv1.Ledger) {
+	return w.updater.write(func(record *recordsv1.Ledger) {
 		for _, g := range r.gaps {
-			// While it had no end, it stood also for what others found missing.
+			// While the stored gap had no end, NoteGap merged into it whatever others found missing on this
+			// member. So the gap's end must cover every entry confirmed so far.
 			if stored, found := GapOf(record, g.Member); found && stored.End == 0 && g.End != 0 {
 				g.End = r.confirmed + 1
 			}
 			addGaps(record, []Gap{g})
 		}
-		record.Answered = w.summoned
+		record.Answered = w.rolloverNumber
 		if r.proposal != nil {
 			addFragment(record, r.proposal)
 		}
 		if w.mayClose() {
-			record.State, record.LastEntry, record.Length = Closed, r.confirmed, r.confirmedLength
+			record.State = Closed
+			record.LastEntry = r.confirmed
+			record.Length = r.confirmedLength
 		}
 	})
 }
@@ -199,24 +223,29 @@ func (w *Writer) Picked(offers map[int]Member) {
 	}
 }
 
-// MetadataSeen implements Machine. Only the writer changes the last fragment of
-// an open ledger, so finding the proposal there shows that it landed.
+// MetadataSeen implements Machine. Only the writer changes the last fragment of an open ledger. So if the last
+// fragment equals the proposed one, the writer's update was stored, even if its reply was lost.
 func (w *Writer) MetadataSeen(record *recordsv1.Ledger, version int64) {
 	if w.done {
 		return
 	}
-	w.cell.seen(record, version)
-	r, record := &w.replicator, w.cell.record
-	// From here on these are repair's, and must not come back once it has filled them.
-	r.gaps = slices.DeleteFunc(r.gaps, func(g Gap) bool { return g.End != 0 && g.isIn(record) })
-	switch last := LastFragment(record); {
+	w.updater.seen(record, version)
+	record = w.updater.record // the updater ignores a record that is no newer than its own
+	r := &w.replicator
+
+	// A stored gap that has an end is left to repair. The writer forgets it, so as not to store it again after
+	// repair has filled and removed it.
+	r.gaps = slices.DeleteFunc(r.gaps, func(g Gap) bool { return g.End != 0 && g.isRecordedIn(record) })
+
+	last := LastFragment(record)
+	switch {
 	case record.State == Closed && w.finishing() && record.LastEntry == r.confirmed:
 		w.end(nil)
 	case record.State != Open:
 		w.end(ErrFenced)
 	case r.proposal != nil && last.FirstEntry == r.proposal.FirstEntry && slices.Equal(Ensemble(last), Ensemble(r.proposal)):
 		r.install()
-		w.cell.waited = 0
+		w.updater.waited = 0
 	}
 }
 
@@ -225,13 +254,13 @@ func (w *Writer) MetadataFailed(err error) {
 	if errors.Is(err, ErrNotFound) {
 		w.end(ErrFenced)
 	}
-	w.cell.failed(err)
+	w.updater.failed(err)
 }
 
-// NeedsTick implements Machine. An idle writer needs none.
+// NeedsTick implements Machine. An idle writer needs no ticks.
 func (w *Writer) NeedsTick() bool {
 	r := &w.replicator
-	return !w.done && (w.closing || w.announced < r.confirmed || r.proposal != nil || w.cell.pause > 0 || r.needsTick())
+	return !w.done && (w.closing || w.sentLAC < r.confirmed || r.proposal != nil || w.updater.pause > 0 || r.needsTick())
 }
 
 // Tick implements Machine.
@@ -242,11 +271,15 @@ func (w *Writer) Tick() {
 	r := &w.replicator
 	w.idleTicks++
 	if w.finishing() {
-		if w.closingTicks++; w.closingTicks > closeGraceTicks {
+		w.closingTicks++
+		if w.closingTicks > closeGraceTicks {
 			r.dropLaggards()
 		}
 	}
-	if err := errors.Join(r.tick(), w.cell.tick(r.proposal != nil || w.mayClose())); err != nil {
+
+	bookiesErr := r.tick()
+	metadataErr := w.updater.tick(r.proposal != nil || w.mayClose())
+	if err := errors.Join(bookiesErr, metadataErr); err != nil {
 		w.end(err)
 	}
 }

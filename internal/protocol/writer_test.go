@@ -16,7 +16,7 @@ import (
 
 var errTimeout = errors.New("timeout")
 
-// members has one member for each letter.
+// members returns one member for each letter.
 func members(letters string) (ensemble []Member) {
 	for _, letter := range letters {
 		ensemble = append(ensemble, Member{ID: string(letter), Incarnation: 1})
@@ -137,7 +137,7 @@ func (s *script) pick(offers map[int]Member) {
 	s.drain()
 }
 
-// see answers the metadata write with a record, that many versions on.
+// see answers the metadata write with a record whose version is higher by the given count.
 func (s *script) see(record *recordsv1.Ledger, versionsOn int64) {
 	s.NotNil(s.Metadata, "no metadata write was asked for")
 	version := s.Metadata.Version + versionsOn
@@ -261,7 +261,7 @@ func TestFencedAnswerEndsTheWriter(t *testing.T) {
 	s.confirmedIs(-1)
 }
 
-// failC has entry 0 confirmed, entry 1 pending, and c just failed.
+// failC returns a writer with entry 0 confirmed and entry 1 pending, whose member c has just failed.
 func failC(t *testing.T) writerScript {
 	s := startWriter(t, "3/3/2")
 	s.write(1)

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	"github.com/daybook-storage/daybook/internal/cluster/ledgerhook"
 	"github.com/daybook-storage/daybook/internal/entry"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/internal/rpc"
@@ -53,7 +54,7 @@ func (j *job) readFaults(ctx context.Context, share protocol.Share, faults []fau
 	for _, f := range faults {
 		part := share.Within(f.first, f.last)
 		for next := quorum.NextEntry(share.Slot, part.First); next <= part.Last; next = quorum.NextEntry(share.Slot, next) {
-			entries, release, err := reader.ReadEncoded(ctx, next, part.Last)
+			entries, release, err := ledgerhook.ReadEncoded(ctx, reader, next, part.Last)
 			if errors.Is(err, ledger.ErrTrimmed) {
 				return errOvertaken
 			} else if err != nil {

@@ -1,5 +1,9 @@
-// Package rollover is how repair reaches the writers of open ledgers, in whatever
-// process they are: the auditor publishes one list, which every ledger client watches.
+// Package rollover carries the auditor's rollover requests to the writers of open ledgers. Repair may not change
+// the last fragment of an open ledger, so it asks the writer to start a new one. A writer can be in any process,
+// and has no address. So the auditor publishes one list of requests in the metadata store, and every ledger
+// client watches that list.
+//
+// The stored records and their path call a rollover request a "summons".
 package rollover
 
 import (
@@ -14,38 +18,50 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// Summons asks a ledger's writer to replace some members, and to answer with a number.
+// Summons is a rollover request: it asks a ledger's writer to replace some members, and to show that it is alive.
 type Summons struct {
 	Ledger uint64
+	// Number is what the writer stores in the Answered field of its ledger's record, as its answer.
 	Number int64
-	Leave  []protocol.Member
+	// Leave has the members to replace, and may be empty.
+	Leave []protocol.Member
 }
 
-// Board holds the list.
+// Board returns the metadata node that holds the encoded list of requests.
 func Board(store metadata.Store) coord.Setting {
 	return coord.Setting{Store: store, Path: "/repair/summonses"}
 }
 
-// Encode makes a list of as many of summonses as fit, and says how many.
-func Encode(summonses []Summons) ([]byte, int) {
-	// This covers what one more summons may add: a full ensemble of the longest ids.
+// Encode encodes as many requests, from the first on, as fit in one metadata node. It also returns their count.
+func Encode(requests []Summons) ([]byte, int) {
+	// margin is the most that one more request can add: a full ensemble of members with the longest ids.
 	const margin = 16 << 10
-	list, indexes, size := &recordsv1.SummonsList{FormatVersion: cluster.FormatVersion}, map[protocol.Member]uint32{}, 0
-	for i := 0; i < len(summonses) && size < coord.MaxDataBytes-margin; i++ {
-		record := &recordsv1.Summons{LedgerId: summonses[i].Ledger, Number: summonses[i].Number}
-		for _, member := range summonses[i].Leave {
+	list := &recordsv1.SummonsList{FormatVersion: cluster.FormatVersion}
+	// Each member is stored once, and requests refer to it by its index in list.Members.
+	indexes := map[protocol.Member]uint32{}
+	// size estimates the length of the encoding. The constants added below allow for each field's tag and length.
+	size := 0
+	for _, request := range requests {
+		if size >= coord.MaxDataBytes-margin {
+			break
+		}
+		record := &recordsv1.Summons{LedgerId: request.Ledger, Number: request.Number}
+		for _, member := range request.Leave {
 			if _, listed := indexes[member]; !listed {
-				indexes[member], list.Members = uint32(len(list.Members)), append(list.Members, member.Record())
+				indexes[member] = uint32(len(list.Members))
+				list.Members = append(list.Members, member.Record())
 				size += proto.Size(member.Record()) + 3
 			}
 			record.Leave = append(record.Leave, indexes[member])
 		}
-		list.Summonses, size = append(list.Summonses, record), size+proto.Size(record)+2
+		list.Summonses = append(list.Summonses, record)
+		size += proto.Size(record) + 2
 	}
 	return cluster.Encode(list), len(list.Summonses)
 }
 
-// Follow passes on each list, by ledger, and returns when ctx ends or the store fails for good.
+// Follow calls deliver with the published requests, keyed by ledger id, and again whenever they change. It skips
+// a list that it cannot decode, and returns when ctx ends or the store fails for good.
 func Follow(ctx context.Context, store metadata.Store, deliver func(map[uint64]Summons)) {
 	for data, err := range Board(store).Watch(ctx) {
 		list := &recordsv1.SummonsList{}

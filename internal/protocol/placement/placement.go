@@ -1,4 +1,7 @@
-// Package placement chooses bookies for the slots of an ensemble. It does no I/O.
+// Package placement chooses bookies for the slots of an ensemble. Shuffle orders the candidates at random,
+// favouring free space, and Layout picks among them so that each write set spans as many racks as it can.
+// The ledger client uses it for new ensembles and replacements, and repair for the targets of copies. It does
+// no I/O: callers list and probe the bookies, and supply the random numbers.
 package placement
 
 import (
@@ -9,19 +12,25 @@ import (
 	"github.com/daybook-storage/daybook/fencing"
 )
 
-// weightCap keeps a large, empty bookie from being in every new ledger.
+// weightCap limits a bookie's weight to this multiple of the median, so that a large, empty bookie is not chosen
+// for every new ledger.
 const weightCap = 3
 
-// Shuffle orders bookies so that each comes first with a chance in proportion to its
-// free space, up to a few times the median. random gives each a number in [0, 1).
+// Shuffle orders bookies at random. A bookie's chance to come first is in proportion to its free space, capped
+// by weightCap. random returns a number in [0, 1) for a bookie.
 func Shuffle[Bookie comparable](bookies []Bookie, freeBytes func(Bookie) uint64, random func(Bookie) float64) {
 	weights := make([]float64, len(bookies))
 	for i, bookie := range bookies {
 		weights[i] = float64(freeBytes(bookie)) + 1
 	}
-	sorted, waits := slices.Sorted(slices.Values(weights)), map[Bookie]float64{}
+	sorted := slices.Sorted(slices.Values(weights))
+
+	// Each bookie draws an exponentially distributed wait whose rate is its weight. Sorting by the waits is
+	// weighted sampling without replacement.
+	waits := map[Bookie]float64{}
 	for i, bookie := range bookies {
-		waits[bookie] = -math.Log(1-random(bookie)) / min(weights[i], weightCap*sorted[len(sorted)/2])
+		median := sorted[len(sorted)/2]
+		waits[bookie] = -math.Log(1-random(bookie)) / min(weights[i], weightCap*median)
 	}
 	slices.SortFunc(bookies, func(a, b Bookie) int { return cmp.Compare(waits[a], waits[b]) })
 }
@@ -32,10 +41,10 @@ type Layout struct {
 	Racks  []string
 }
 
-// NewLayout has every slot in the rack without a name.
+// NewLayout returns a layout in which every slot has the empty rack name, as a bookie without a rack has.
 func NewLayout(quorum fencing.Quorum) Layout { return Layout{quorum, make([]string, quorum.Ensemble)} }
 
-// Slots is every position.
+// Slots returns every position of the ensemble, in order.
 func (l Layout) Slots() []int {
 	slots := make([]int, len(l.Racks))
 	for i := range slots {
@@ -44,8 +53,9 @@ func (l Layout) Slots() []int {
 	return slots
 }
 
-// crowding counts, over the write sets of a slot, the others that are in a rack.
-// Slots in ignored have no bookie yet.
+// crowding measures how badly the slot at position would be placed in rack; lower is better. For each write set
+// that includes the slot, it counts the other slots in that rack. It skips the slots in ignored, which have no
+// bookie yet.
 func (l Layout) crowding(position int, rack string, ignored fencing.Slots) (count int) {
 	var inRack fencing.Slots
 	for other, theirs := range l.Racks {
@@ -61,17 +71,18 @@ func (l Layout) crowding(position int, rack string, ignored fencing.Slots) (coun
 	return count
 }
 
-// IsCrowded reports whether a slot shares a write set with another of its rack.
+// IsCrowded reports whether a slot shares a write set with another slot in the same rack.
 func (l Layout) IsCrowded(position int) bool { return l.crowding(position, l.Racks[position], 0) > 0 }
 
-// Improves reports whether a slot's write sets would be better spread with it in another rack.
+// Improves reports whether moving a slot to rack would spread its write sets over the racks better.
 func (l Layout) Improves(position int, rack string) bool {
 	return l.crowding(position, rack, 0) < l.crowding(position, l.Racks[position], 0)
 }
 
-// Fill chooses a candidate for each vacant slot, for as long as they last, so that no
-// other would spread the write sets better. Among equals it takes the earliest. It gets
-// the candidates' racks, and returns their indexes.
+// Fill chooses bookies for the vacant slots. candidates has the rack of each available bookie, and element i of
+// the result is the index of the candidate chosen for vacant[i]. The result is shorter than vacant if the
+// candidates run out. No unused candidate would spread a slot's write sets better than the chosen one, and among
+// equals the earliest wins.
 func (l Layout) Fill(vacant []int, candidates []string) []int {
 	l.Racks = slices.Clone(l.Racks)
 	var empty fencing.Slots
@@ -79,13 +90,19 @@ func (l Layout) Fill(vacant []int, candidates []string) []int {
 		empty |= fencing.Slot(position)
 	}
 	chosen := slices.Repeat([]int{-1}, min(len(vacant), len(candidates)))
-	// Each change after the first round lowers the total crowding, so this ends.
+
+	// The first round fills the slots. Every later change lowers the total crowding, so the loop ends.
 	for changed := true; changed; {
 		changed = false
 		for i, position := range vacant[:len(chosen)] {
 			for next, rack := range candidates {
-				if !slices.Contains(chosen, next) && (chosen[i] < 0 || l.crowding(position, rack, empty) < l.crowding(position, l.Racks[position], empty)) {
-					chosen[i], l.Racks[position], changed = next, rack, true
+				if slices.Contains(chosen, next) {
+					continue
+				}
+				if chosen[i] < 0 || l.crowding(position, rack, empty) < l.crowding(position, l.Racks[position], empty) {
+					chosen[i] = next
+					l.Racks[position] = rack
+					changed = true
 				}
 			}
 			empty &^= fencing.Slot(position)

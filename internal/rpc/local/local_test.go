@@ -12,6 +12,7 @@ import (
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	"github.com/daybook-storage/daybook/fencing"
+	"github.com/daybook-storage/daybook/internal/cluster/ledgerhook"
 	"github.com/daybook-storage/daybook/internal/rpc/local"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/test/harness"
@@ -73,10 +74,10 @@ func TestEncodedEntriesAreKeptUntilTheirRelease(t *testing.T) {
 	}
 	r, err := client.Recover(ctx, w.ID())
 	require.NoError(t, err)
-	kept, _, err := r.ReadEncoded(ctx, 0, 0)
+	kept, _, err := ledgerhook.ReadEncoded(ctx, r, 0, 0)
 	require.NoError(t, err)
 	for id := int64(1); id < entries; id++ {
-		encoded, release, err := r.ReadEncoded(ctx, id, id)
+		encoded, release, err := ledgerhook.ReadEncoded(ctx, r, id, id)
 		require.NoError(t, err)
 		require.True(t, bytes.HasSuffix(encoded[0], harness.RandomBytes(byte(id), size)))
 		release()
