@@ -22,10 +22,10 @@ type outgoing struct {
 	lac      *bookiev1.LacUpdate
 }
 
-// addStream is the one gRPC stream of adds to a bookie, which all of a client's ledgers share. Each message, or frame,
-// carries whatever is queued, so a lone add is never delayed. The queue needs no limit of its own, because the
-// client's budget bounds it. When the stream fails, all its unanswered adds fail, and the next send starts a new
-// stream.
+// addStream is the one gRPC stream of adds to a bookie, which all of a client's ledgers share. Each message,
+// or frame, carries whatever is queued, so a lone add is never delayed. The queue needs no limit of its own,
+// because the client's budget bounds it. When the stream fails, all its unanswered adds fail, and the next
+// send starts a new stream.
 type addStream struct {
 	peer   *peer
 	ctx    context.Context
@@ -35,15 +35,16 @@ type addStream struct {
 
 	mu     sync.Mutex
 	queued []outgoing
-	// unanswered has the callback of each add that is queued or sent, in order. The bookie answers in that order.
+	// unanswered has the callback of each add that is queued or sent, in order. The bookie answers in that
+	// order.
 	unanswered []func(error)
 	// silentSince is when the bookie last answered or, if later, when unanswered last stopped being empty.
 	silentSince time.Time
 	ended       bool
 }
 
-// send queues an item on the bookie's add stream, and starts a new stream if there is no live one. It never blocks,
-// and the item's callback always runs on another goroutine.
+// send queues an item on the bookie's add stream, and starts a new stream if there is no live one. It never
+// blocks, and the item's callback always runs on another goroutine.
 func (p *peer) send(item outgoing) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -20,7 +20,8 @@ func (c *Client) refuseChained(ctx context.Context, record *recordsv1.Ledger) er
 		name, tagged := record.Custom[tag]
 		chained := tagged && record.Chained
 		// A record of format 1 has no Chained flag. Its only sign is the tag, as its sole custom key, but a
-		// program's own ledger may look the same. So search for the ledger where the segment or log would keep it.
+		// program's own ledger may look the same. So search for the ledger where the segment or log would
+		// keep it.
 		if tagged && record.Identity == 0 && len(record.Custom) == 1 {
 			var err error
 			chained, err = c.findChained(ctx, record, tag, string(name))
@@ -35,9 +36,9 @@ func (c *Client) refuseChained(ctx context.Context, record *recordsv1.Ledger) er
 	return nil
 }
 
-// findChained reports whether a ledger of format 1 belongs to a segment or log. Such a ledger starts under an intent,
-// is then linked into the segment or log that name identifies, and may later be moved by a concat. The checks run
-// in that same order, so they cannot miss a ledger that moves meanwhile.
+// findChained reports whether a ledger of format 1 belongs to a segment or log. Such a ledger starts under an
+// intent, is then linked into the segment or log that name identifies, and may later be moved by a concat.
+// The checks run in that same order, so they cannot miss a ledger that moves meanwhile.
 func (c *Client) findChained(ctx context.Context, record *recordsv1.Ledger, tag, name string) (bool, error) {
 	// A ledger that is not linked yet has an intent.
 	if _, err := c.store.Get(ctx, cluster.Intents.Path(record.Id)); !errors.Is(err, metadata.ErrNotFound) {
@@ -47,8 +48,8 @@ func (c *Client) findChained(ctx context.Context, record *recordsv1.Ledger, tag,
 		return linked, err
 	}
 
-	// A concat moves a closed ledger to a segment with another name, which the tag does not show. Recognise such a
-	// ledger by its content: the header of every entry that a segment writes has a Label.
+	// A concat moves a closed ledger to a segment with another name, which the tag does not show. Recognise
+	// such a ledger by its content: the header of every entry that a segment writes has a Label.
 	if tag != ledgerref.SegmentTag || record.State != protocol.Closed || record.LastEntry < 0 {
 		return false, nil
 	}

@@ -101,8 +101,8 @@ func NewClient(ctx context.Context, store metadata.Store, options Options) (*Cli
 	clusterID := record.Id
 	pool := rpc.NewPool(clusterID, options.Credentials)
 
-	// Every change to the metadata must reach the journal. A server passes in its bookie's journal.Store, and any
-	// other store is wrapped in a new one here.
+	// Every change to the metadata must reach the journal. A server passes in its bookie's journal.Store, and
+	// any other store is wrapped in a new one here.
 	var ownJournal *journal.Store
 	if _, journalled := store.(*journal.Store); !journalled {
 		if record.Restoring {
@@ -133,8 +133,8 @@ func NewClient(ctx context.Context, store metadata.Store, options Options) (*Cli
 	return c, nil
 }
 
-// Close closes the client's connections. Writers that are still open fail with ErrClientClosed, and their ledgers
-// stay open until they are recovered.
+// Close closes the client's connections. Writers that are still open fail with ErrClientClosed, and their
+// ledgers stay open until they are recovered.
 func (c *Client) Close() {
 	c.stop(ErrClientClosed)
 	if c.ownJournal != nil {
@@ -147,8 +147,8 @@ func (c *Client) Close() {
 // ClusterID returns the id of the cluster that the client is connected to.
 func (c *Client) ClusterID() string { return c.clusterID }
 
-// clusterFormat returns the cluster's format version. An upgrade can raise the version while the client runs, but
-// nothing lowers it. So each call reads it from the metadata store until format 2 has been seen.
+// clusterFormat returns the cluster's format version. An upgrade can raise the version while the client runs,
+// but nothing lowers it. So each call reads it from the metadata store until format 2 has been seen.
 func (c *Client) clusterFormat(ctx context.Context) (uint32, error) {
 	if format := c.format.Load(); format >= cluster.Format2 {
 		return format, nil
@@ -161,15 +161,16 @@ func (c *Client) clusterFormat(ctx context.Context) (uint32, error) {
 	return record.FormatVersion, nil
 }
 
-// Metadata returns the client's metadata store, which copies each change to the bookies' journal. Code that changes
-// Daybook's records must use it rather than the store given to NewClient. After `ledgerctl metadata restore`
-// this store fails, and so does the client: make a new one.
+// Metadata returns the client's metadata store, which copies each change to the bookies' journal. Code that
+// changes Daybook's records must use it rather than the store given to NewClient. After `ledgerctl metadata
+// restore` this store fails, and so does the client: make a new one.
 func (c *Client) Metadata() metadata.Store { return c.store }
 
 // DefaultQuorum returns the quorum of a ledger created without one.
 func (c *Client) DefaultQuorum() fencing.Quorum { return c.options.Quorum }
 
-// List returns up to limit ledger ids above after, in ascending order. It includes the ledgers of logs and segments.
+// List returns up to limit ledger ids above after, in ascending order. It includes the ledgers of logs and
+// segments.
 func (c *Client) List(ctx context.Context, after uint64, limit int) ([]uint64, error) {
 	if err := c.store.Sync(ctx); err != nil {
 		return nil, err

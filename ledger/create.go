@@ -27,9 +27,9 @@ type CreateOptions struct {
 	// Custom is the caller's own metadata, which Info returns. It cannot be changed later. Keys must be UTF-8,
 	// and keys and values together may have up to MaxCustomBytes.
 	Custom map[string][]byte
-	// Alongside, if set, is called with the new ledger's id, and returns metadata nodes as a map from path to data.
-	// They are created in the same transaction as the ledger's record, so a crash cannot leave a ledger that
-	// nothing refers to. Segments and logs create their intents this way.
+	// Alongside, if set, is called with the new ledger's id, and returns metadata nodes as a map from path to
+	// data. They are created in the same transaction as the ledger's record, so a crash cannot leave a ledger
+	// that nothing refers to. Segments and logs create their intents this way.
 	Alongside func(id uint64) map[string][]byte
 }
 
@@ -88,9 +88,10 @@ func (c *Client) Create(ctx context.Context, options CreateOptions) (*Writer, er
 	return newWriter(c, record), nil
 }
 
-// checkCreated is called when Create finds that its ledger's record already exists. It returns nil if the record is
-// from Create's own earlier attempt, whose reply was lost. It returns ErrIDReused if the record is another client's:
-// after the metadata has gone back in time, two clients can have reserved the same block of ids.
+// checkCreated is called when Create finds that its ledger's record already exists. It returns nil if the
+// record is from Create's own earlier attempt, whose reply was lost. It returns ErrIDReused if the record is
+// another client's: after the metadata has gone back in time, two clients can have reserved the same block of
+// ids.
 func (c *Client) checkCreated(ctx context.Context, wanted *recordsv1.Ledger) error {
 	found, _, err := c.readRecord(ctx, wanted.Id)
 	if err == nil && (found.Identity != wanted.Identity || found.CreatedUnixMs != wanted.CreatedUnixMs) {

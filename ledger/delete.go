@@ -35,8 +35,8 @@ func (c *Client) Delete(ctx context.Context, id uint64) error {
 	return nil
 }
 
-// readForRemoval reads the record of a ledger that is to be deleted or trimmed. It refuses a ledger of a segment or log
-// unless ctx pins the ledger, which only Daybook's own code can do.
+// readForRemoval reads the record of a ledger that is to be deleted or trimmed. It refuses a ledger of a
+// segment or log unless ctx pins the ledger, which only Daybook's own code can do.
 func (c *Client) readForRemoval(ctx context.Context, id uint64) (*recordsv1.Ledger, int64, error) {
 	record, version, err := c.readJournalled(ctx, id)
 	if _, pinned := ledgerref.Pinned(ctx, id); err == nil && !pinned {
@@ -73,9 +73,9 @@ func (c *Client) deleteRecord(ctx context.Context, record *recordsv1.Ledger) err
 	return fmt.Errorf("%q was removed meanwhile: %w", failed.Path, metadata.ErrConflict)
 }
 
-// Trim removes the entries before first from a closed ledger, and lets the bookies free their space. first must not be
-// past the last entry. The remaining entries keep their ids and offsets. Trim fails with ErrChained for a ledger of
-// a segment or log.
+// Trim removes the entries before first from a closed ledger, and lets the bookies free their space. first
+// must not be past the last entry. The remaining entries keep their ids and offsets. Trim fails with
+// ErrChained for a ledger of a segment or log.
 func (c *Client) Trim(ctx context.Context, id uint64, first int64) error {
 	record, err := cluster.Retry(ctx, func() (*recordsv1.Ledger, error) {
 		record, version, err := c.readForRemoval(ctx, id)
@@ -101,8 +101,9 @@ func (c *Client) Trim(ctx context.Context, id uint64, first int64) error {
 	return err
 }
 
-// tellBookies calls tell concurrently for each bookie of any fragment, and waits up to probeTimeout. Failures do not
-// matter: the calls only free space sooner, since each bookie also finds deletions and trims in the metadata.
+// tellBookies calls tell concurrently for each bookie of any fragment, and waits up to probeTimeout. Failures
+// do not matter: the calls only free space sooner, since each bookie also finds deletions and trims in the
+// metadata.
 func (c *Client) tellBookies(ctx context.Context, record *recordsv1.Ledger, tell func(context.Context, *peer)) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()

@@ -2,9 +2,9 @@
 // replicated over an ensemble of bookies. It corresponds to BookKeeper's client, and like that it talks directly
 // to the metadata store and the bookies. Daybook's logs, segments and repair are built on it.
 //
-// Start with [NewClient]. [Client.Create] returns a [Writer]. [Client.Open] returns a [Reader] and leaves the writer
-// alone, while [Client.Recover] first fences the writer and closes the ledger. An entry is confirmed once an ack
-// quorum of bookies has synced it and every earlier entry. docs/ledgers.md is the user's guide.
+// Start with [NewClient]. [Client.Create] returns a [Writer]. [Client.Open] returns a [Reader] and leaves the
+// writer alone, while [Client.Recover] first fences the writer and closes the ledger. An entry is confirmed
+// once an ack quorum of bookies has synced it and every earlier entry. docs/ledgers.md is the user's guide.
 //
 // # Where things are
 //

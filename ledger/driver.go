@@ -10,9 +10,9 @@ import (
 	"github.com/daybook-storage/daybook/internal/protocol"
 )
 
-// driver runs a protocol.Machine: it starts the I/O that the machine asks for, and feeds the results back as events.
-// It has a goroutine only while there are events to act on. One Drain covers all the events since the previous
-// one, so a busy writer batches its entries without a timer.
+// driver runs a protocol.Machine: it starts the I/O that the machine asks for, and feeds the results back as
+// events. It has a goroutine only while there are events to act on. One Drain covers all the events since the
+// previous one, so a busy writer batches its entries without a timer.
 type driver struct {
 	client       *Client
 	ledger       ledgerref.Ref
@@ -77,7 +77,8 @@ func (d *driver) tick() {
 	})
 }
 
-// start begins all actions except a recovery's fences and reads, which startRecoveryCalls begins. It does not block.
+// start begins all actions except a recovery's fences and reads, which startRecoveryCalls begins. It does not
+// block.
 func (d *driver) start(actions protocol.Actions) {
 	for _, add := range actions.Adds {
 		ref := add.AddRef
@@ -103,8 +104,9 @@ func (d *driver) start(actions protocol.Actions) {
 	}
 }
 
-// writeMetadata does a compare-and-swap of the ledger's record, and tells the machine what the record now is. After
-// any error it reads the record back, because the write may have been applied, or another client's may have.
+// writeMetadata does a compare-and-swap of the ledger's record, and tells the machine what the record now is.
+// After any error it reads the record back, because the write may have been applied, or another client's may
+// have.
 func (d *driver) writeMetadata(write *protocol.MetadataWrite) {
 	record, version := write.Record, write.Version+1
 	err := cluster.SetLedger(d.ctx, d.client.store, record, write.Version)

@@ -72,9 +72,10 @@ func (q query) withinFragment(record *recordsv1.Ledger) (query, *recordsv1.Fragm
 	return q, fragment
 }
 
-// fetchBatch returns consecutive entries from the start of q, all in one fragment. The first good reply decides how
-// far the batch reaches. That reply can have holes, because of striping or because its bookie missed entries, and
-// fetchBatch fills them from other replicas. The batch ends at the first hole that remains.
+// fetchBatch returns consecutive entries from the start of q, all in one fragment. The first good reply
+// decides how far the batch reaches. That reply can have holes, because of striping or because its bookie
+// missed entries, and fetchBatch fills them from other replicas. The batch ends at the first hole that
+// remains.
 func (c *Client) fetchBatch(ctx context.Context, record *recordsv1.Ledger, q query) ([]entry.Entry, error) {
 	if q.bytes == nil && q.first < record.FirstEntry || q.bytes != nil && q.bytes.Start < record.FirstOffset {
 		return nil, fmt.Errorf("%w: %v of ledger %d is gone; it starts at entry %d", ErrTrimmed, q, record.Id, record.FirstEntry)
@@ -125,8 +126,8 @@ func mergeByID(a, b []entry.Entry) []entry.Entry {
 	return append(append(merged, a...), b...)
 }
 
-// replicas returns the members that may have the start of q, in the order in which to ask them. Members with a gap or
-// a recent failure come last. If the ledger is not striped, a bookie in this process comes first.
+// replicas returns the members that may have the start of q, in the order in which to ask them. Members with
+// a gap or a recent failure come last. If the ledger is not striped, a bookie in this process comes first.
 func (c *Client) replicas(record *recordsv1.Ledger, fragment *recordsv1.Fragment, q query) []protocol.Member {
 	quorum := cluster.QuorumOf(record.Quorum)
 	ensemble := protocol.Ensemble(fragment)
@@ -154,9 +155,9 @@ func (c *Client) replicas(record *recordsv1.Ledger, fragment *recordsv1.Fragment
 	return append(likely, unlikely...)
 }
 
-// fetchHedged returns the first reply that has the start of q. It asks one replica, and then the next each time a
-// request fails or the hedge delay passes; the earlier requests stay in flight. If all fail, the error is ErrCorrupt
-// when every replica lacks the entry or has a damaged copy, and ErrUnavailable otherwise.
+// fetchHedged returns the first reply that has the start of q. It asks one replica, and then the next each
+// time a request fails or the hedge delay passes; the earlier requests stay in flight. If all fail, the error
+// is ErrCorrupt when every replica lacks the entry or has a damaged copy, and ErrUnavailable otherwise.
 func (c *Client) fetchHedged(
 	ctx context.Context, record *recordsv1.Ledger, fragment *recordsv1.Fragment, q query,
 ) ([]entry.Entry, error) {
@@ -215,9 +216,9 @@ func (c *Client) fetchHedged(
 	return nil, fmt.Errorf("%w: no bookie returned %v of ledger %d: %w", kind, q, record.Id, causes)
 }
 
-// fetchFrom reads from one bookie. It returns the reply's entries up to the first that is damaged, out of order or
-// past q.last, and fails unless they begin at the start of q. If q.borrowed is set, memory receives the reply's
-// pooled buffer.
+// fetchFrom reads from one bookie. It returns the reply's entries up to the first that is damaged, out of
+// order or past q.last, and fails unless they begin at the start of q. If q.borrowed is set, memory receives
+// the reply's pooled buffer.
 func (c *Client) fetchFrom(
 	ctx context.Context, ledger ledgerref.Ref, member protocol.Member, q query, memory *rpc.Borrowed,
 ) ([]entry.Entry, error) {
@@ -238,8 +239,8 @@ func (c *Client) fetchFrom(
 
 	decode := entry.DecodeAll
 	if memory.Local {
-		// Only repair's reads get here. The bookie in this process has just verified the checksums, and the bookie
-		// that repair copies the entries to will verify them again.
+		// Only repair's reads get here. The bookie in this process has just verified the checksums, and the
+		// bookie that repair copies the entries to will verify them again.
 		decode = entry.SplitAll
 	}
 	entries, damage := decode(nil, response.Entries, ledger.ID)

@@ -37,9 +37,9 @@ func (r *Reader) askLAC(ctx context.Context, member protocol.Member, known int64
 	return response.Lac, nil
 }
 
-// readLAC asks all members of the last fragment for their LAC, and advances the reader to the highest. It returns
-// once the members that have answered overlap every ack quorum. If too many fail for that, one answer is enough,
-// since a low LAC only makes the reader trail the writer.
+// readLAC asks all members of the last fragment for their LAC, and advances the reader to the highest. It
+// returns once the members that have answered overlap every ack quorum. If too many fail for that, one answer
+// is enough, since a low LAC only makes the reader trail the writer.
 func (r *Reader) readLAC(ctx context.Context, record *recordsv1.Ledger) error {
 	type answer struct {
 		position int
@@ -75,10 +75,10 @@ func (r *Reader) readLAC(ctx context.Context, record *recordsv1.Ledger) error {
 	return nil
 }
 
-// Follow is Read for a ledger that may still be growing: it waits until entry first is confirmed, and returns a
-// batch that starts there. It returns io.EOF once the ledger is closed with its last entry before first. The wait
-// outlasts failed bookies and metadata outages for as long as ctx allows, but the read that follows can fail as
-// Read does.
+// Follow is Read for a ledger that may still be growing: it waits until entry first is confirmed, and returns
+// a batch that starts there. It returns io.EOF once the ledger is closed with its last entry before first.
+// The wait outlasts failed bookies and metadata outages for as long as ctx allows, but the read that follows
+// can fail as Read does.
 func (r *Reader) Follow(ctx context.Context, first int64) ([]Entry, error) {
 	for {
 		record, confirmed := r.current()
@@ -127,9 +127,9 @@ func (r *Reader) awaitProgress(ctx context.Context, record *recordsv1.Ledger, kn
 	}
 }
 
-// awaitRecordChange waits until the ledger's record may differ from seen, and reads it again. The reader keeps its
-// watch from call to call, so following a busy ledger puts no load on the metadata store. The first call has no
-// watch to wait on: it sets one, reads the record and returns.
+// awaitRecordChange waits until the ledger's record may differ from seen, and reads it again. The reader
+// keeps its watch from call to call, so following a busy ledger puts no load on the metadata store. The first
+// call has no watch to wait on: it sets one, reads the record and returns.
 func (r *Reader) awaitRecordChange(ctx context.Context, seen *recordsv1.Ledger) error {
 	r.mu.Lock()
 	changed, current := r.changed, r.record

@@ -35,8 +35,8 @@ type Info struct {
 	Pool     string
 	// FirstEntry is the first entry that can be read. It is 0 unless the ledger is trimmed.
 	FirstEntry int64
-	// LastEntry is the id of the last entry, and Length is the sum of all payload lengths, trimmed ones included.
-	// They are -1 and 0 until the ledger is closed.
+	// LastEntry is the id of the last entry, and Length is the sum of all payload lengths, trimmed ones
+	// included. They are -1 and 0 until the ledger is closed.
 	LastEntry, Length int64
 	// Fragments says which bookies store which entries, in entry order.
 	Fragments []Fragment
@@ -59,7 +59,8 @@ type Fragment struct {
 	Ensemble   []Member
 }
 
-// Gap says that Member may lack entries from FirstEntry on, for example because it was down when they were written.
+// Gap says that Member may lack entries from FirstEntry on, for example because it was down when they were
+// written.
 type Gap struct {
 	Member     Member
 	FirstEntry int64
@@ -103,8 +104,8 @@ func infoOf(record *recordsv1.Ledger) Info {
 	return info
 }
 
-// readRecord returns a ledger's latest record and its version, and fails if the record is malformed. If ctx carries
-// a Ref for this id (see ledgerref.Ref.Pin), a record with another identity counts as not found.
+// readRecord returns a ledger's latest record and its version, and fails if the record is malformed. If ctx
+// carries a Ref for this id (see ledgerref.Ref.Pin), a record with another identity counts as not found.
 func (c *Client) readRecord(ctx context.Context, id uint64) (*recordsv1.Ledger, int64, error) {
 	record := &recordsv1.Ledger{}
 	version, err := cluster.GetLatest(ctx, c.store, cluster.Ledgers.Path(id), record)
@@ -123,9 +124,10 @@ func (c *Client) readRecord(ctx context.Context, id uint64) (*recordsv1.Ledger, 
 	return record, version, nil
 }
 
-// readJournalled is readRecord that also waits until the journal has the state that it read, even if that state is
-// "no record". Use it before confirming entries or freeing data because of the result. The client that made the
-// latest change may have died before journalling it, and a restore of the metadata would then undo the change.
+// readJournalled is readRecord that also waits until the journal has the state that it read, even if that
+// state is "no record". Use it before confirming entries or freeing data because of the result. The client
+// that made the latest change may have died before journalling it, and a restore of the metadata would then
+// undo the change.
 func (c *Client) readJournalled(ctx context.Context, id uint64) (*recordsv1.Ledger, int64, error) {
 	reads := cluster.BeginReads(ctx, c.store)
 	record, version, err := c.readRecord(ctx, id)

@@ -19,8 +19,8 @@ import (
 const (
 	// suspicionTime is how long a bookie that failed or was slow comes last in reads and placements.
 	suspicionTime = 10 * time.Second
-	// relookupTimeout bounds the lookup of an unreachable bookie's address. It is short because the known address
-	// is most likely still right, and is used if the lookup fails.
+	// relookupTimeout bounds the lookup of an unreachable bookie's address. It is short because the known
+	// address is most likely still right, and is used if the lookup fails.
 	relookupTimeout = 500 * time.Millisecond
 )
 
@@ -71,9 +71,9 @@ func (p *peer) suspected() bool {
 	return time.Since(p.suspectedAt) < suspicionTime
 }
 
-// connect returns a client for the bookie, which makes local calls if the bookie is in this process. It looks the
-// address up if none is known or the bookie was unreachable. A known address survives a failed lookup, so appends
-// and reads go on while the metadata store is down.
+// connect returns a client for the bookie, which makes local calls if the bookie is in this process. It looks
+// the address up if none is known or the bookie was unreachable. A known address survives a failed lookup, so
+// appends and reads go on while the metadata store is down.
 func (p *peer) connect(ctx context.Context, pool *rpc.Pool) (bookiev1.BookieServiceClient, error) {
 	p.mu.Lock()
 	address, unreachable := p.address, p.unreachable
@@ -97,8 +97,9 @@ func (p *peer) connect(ctx context.Context, pool *rpc.Pool) (bookiev1.BookieServ
 	return local.To(p.client.clusterID, p.id, bookiev1.NewBookieServiceClient(conn)), err
 }
 
-// call makes one unary call to a bookie, within BookieTimeout. For a long poll, wait is how long the bookie may hold
-// the request, and is added to the timeout; otherwise it is 0. A bookie that cannot be reached becomes suspected.
+// call makes one unary call to a bookie, within BookieTimeout. For a long poll, wait is how long the bookie
+// may hold the request, and is added to the timeout; otherwise it is 0. A bookie that cannot be reached
+// becomes suspected.
 func call[Request, Response any](ctx context.Context, p *peer, wait time.Duration,
 	method func(bookiev1.BookieServiceClient, context.Context, Request, ...grpc.CallOption) (*Response, error),
 	request Request, options ...grpc.CallOption,

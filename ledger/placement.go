@@ -84,8 +84,9 @@ func inPool(pool string, candidates []candidate) []candidate {
 	return slices.DeleteFunc(candidates, func(c candidate) bool { return c.pool != pool || c.leaving })
 }
 
-// probe asks a bookie whether it takes adds, and sets either candidate.unfit or the candidate's current incarnation.
-// The bookie's registration cannot answer that, because it lags behind both a crash and a restart.
+// probe asks a bookie whether it takes adds, and sets either candidate.unfit or the candidate's current
+// incarnation. The bookie's registration cannot answer that, because it lags behind both a crash and a
+// restart.
 func (c *Client) probe(ctx context.Context, candidate *candidate) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
@@ -122,9 +123,9 @@ type listing struct {
 	err        error
 }
 
-// sharedFinder returns a finder whose listings and probes are shared among the client's writers, and so may be slightly
-// stale. While a bookie is down, each of its writers looks for it several times a second. Sharing keeps that load
-// from growing with the number of writers.
+// sharedFinder returns a finder whose listings and probes are shared among the client's writers, and so may
+// be slightly stale. While a bookie is down, each of its writers looks for it several times a second. Sharing
+// keeps that load from growing with the number of writers.
 func (c *Client) sharedFinder() finder {
 	return finder{
 		list: func(ctx context.Context) ([]candidate, error) {
@@ -154,8 +155,8 @@ func (c *Client) sharedFinder() finder {
 // freshFinder returns a finder that makes its own listings and probes.
 func (c *Client) freshFinder() finder { return finder{list: c.candidates, probe: c.probe} }
 
-// choose finds members for the vacant slots. fit[i] is the member for vacant[i], and fit is shorter than vacant if
-// too few bookies are writable. unfit has the candidates that failed their probes.
+// choose finds members for the vacant slots. fit[i] is the member for vacant[i], and fit is shorter than
+// vacant if too few bookies are writable. unfit has the candidates that failed their probes.
 //
 // It works in rounds: it picks the best candidates, probes them, and picks again without those that failed. If
 // the likely candidates are too few, a round also probes many unlikely ones, so that their timeouts overlap.
@@ -210,16 +211,16 @@ func (f finder) probeAll(ctx context.Context, candidates []*candidate) {
 	probes.Wait()
 }
 
-// CheckPlacement checks that an ensemble for this quorum and pool can be chosen now, and otherwise returns the error
-// that Create would. It creates nothing. Zero values stand for the defaults.
+// CheckPlacement checks that an ensemble for this quorum and pool can be chosen now, and otherwise returns
+// the error that Create would. It creates nothing. Zero values stand for the defaults.
 func (c *Client) CheckPlacement(ctx context.Context, quorum fencing.Quorum, pool string) error {
 	_, err := c.newEnsemble(ctx, cmp.Or(quorum, c.options.Quorum), cmp.Or(pool, placement.DefaultPool))
 	return err
 }
 
-// newEnsemble chooses the ensemble of a new ledger. If too few bookies are writable, it fills the remaining slots with
-// bookies that are down or read-only, provided that every write set keeps an ack quorum of writable ones. So three
-// bookies can still create 3/3/2 ledgers while one is down.
+// newEnsemble chooses the ensemble of a new ledger. If too few bookies are writable, it fills the remaining
+// slots with bookies that are down or read-only, provided that every write set keeps an ack quorum of
+// writable ones. So three bookies can still create 3/3/2 ledgers while one is down.
 func (c *Client) newEnsemble(ctx context.Context, quorum fencing.Quorum, pool string) ([]protocol.Member, error) {
 	if err := cmp.Or(quorum.Validate(), placement.ValidatePool(pool)); err != nil {
 		return nil, err
@@ -268,9 +269,9 @@ func (c *Client) newEnsemble(ctx context.Context, quorum fencing.Quorum, pool st
 	return nil, err
 }
 
-// replacements returns the offers that answer a Pick. It prefers spares, which are bookies outside the ensemble. If
-// pick.MayReturn is set, a slot without a spare is offered its own bookie, should that answer again. That last
-// step works even while the metadata store is down.
+// replacements returns the offers that answer a Pick. It prefers spares, which are bookies outside the
+// ensemble. If pick.MayReturn is set, a slot without a spare is offered its own bookie, should that answer
+// again. That last step works even while the metadata store is down.
 func (c *Client) replacements(ctx context.Context, ledger requirements, pick *protocol.Pick) map[int]protocol.Member {
 	f := c.freshFinder()
 	if pick.MayReturn {

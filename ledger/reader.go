@@ -58,9 +58,9 @@ func (c *Client) Open(ctx context.Context, id uint64) (*Reader, error) {
 	return r, nil
 }
 
-// OpenAt is Open for a caller that already knows, from the ledger's writer, the id of a confirmed entry. The reader
-// can read up to that entry, and no bookie is asked for the LAC. Pass -1 if no entry is known. An id that the writer
-// has not confirmed can expose entries that recovery later leaves out.
+// OpenAt is Open for a caller that already knows, from the ledger's writer, the id of a confirmed entry. The
+// reader can read up to that entry, and no bookie is asked for the LAC. Pass -1 if no entry is known. An id
+// that the writer has not confirmed can expose entries that recovery later leaves out.
 func (c *Client) OpenAt(ctx context.Context, id uint64, confirmed int64) (*Reader, error) {
 	record, _, err := c.readRecord(ctx, id)
 	if err != nil {
@@ -77,8 +77,8 @@ func newReader(c *Client, record *recordsv1.Ledger) *Reader {
 	return r
 }
 
-// adopt takes a freshly read record, and updates confirmed from it. Concurrent reads of the record can finish out
-// of order, so an unclosed record never replaces a closed one.
+// adopt takes a freshly read record, and updates confirmed from it. Concurrent reads of the record can finish
+// out of order, so an unclosed record never replaces a closed one.
 func (r *Reader) adopt(record *recordsv1.Ledger) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -131,9 +131,9 @@ func (r *Reader) LastConfirmed() int64 {
 	return confirmed
 }
 
-// Read returns consecutive entries that start at first and end no later than last. It returns at least one entry,
-// but may stop early, as it does after about 1 MiB, so call it in a loop. It returns io.EOF if first is past
-// LastConfirmed.
+// Read returns consecutive entries that start at first and end no later than last. It returns at least one
+// entry, but may stop early, as it does after about 1 MiB, so call it in a loop. It returns io.EOF if first
+// is past LastConfirmed.
 func (r *Reader) Read(ctx context.Context, first, last int64) ([]Entry, error) {
 	if first < 0 || last < first {
 		return nil, fmt.Errorf("%w: entries %d to %d", ErrInvalid, first, last)
@@ -187,8 +187,8 @@ func (r *Reader) ReadBytes(ctx context.Context, offset, length int64) ([]Entry, 
 	bytes := &bookiev1.ByteRange{Start: offset, End: offset + min(length, math.MaxInt64-offset)}
 	entries, err := r.read(ctx, query{last: confirmed, bytes: bytes})
 	if err != nil && record.State != protocol.Closed {
-		// The read may have failed because offset is past the end. The record of an open ledger has no length, so
-		// take the length from the last confirmed entry.
+		// The read may have failed because offset is past the end. The record of an open ledger has no
+		// length, so take the length from the last confirmed entry.
 		last, lastErr := r.Read(ctx, confirmed, confirmed)
 		if lastErr == nil && offset >= last[0].Offset+int64(len(last[0].Payload)) {
 			return nil, io.EOF

@@ -13,9 +13,9 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc"
 )
 
-// Recover fences a ledger's writer, closes the ledger, and opens it for reading. The closed ledger has every entry
-// that was ever confirmed, and may also have later ones whose appends failed. Any number of clients may recover a
-// ledger at once, and all get the same last entry. A ledger that is already closed is just opened.
+// Recover fences a ledger's writer, closes the ledger, and opens it for reading. The closed ledger has every
+// entry that was ever confirmed, and may also have later ones whose appends failed. Any number of clients may
+// recover a ledger at once, and all get the same last entry. A ledger that is already closed is just opened.
 func (c *Client) Recover(ctx context.Context, id uint64) (*Reader, error) {
 	record, err := c.recover(ctx, id, false)
 	if err != nil {
@@ -40,8 +40,8 @@ func (c *Client) recover(ctx context.Context, id uint64, fenceOnly bool) (*recor
 	return c.recoverFrom(ctx, record, version, fenceOnly)
 }
 
-// recoverFrom recovers or only fences a ledger, and returns its resulting record. record must come from readJournalled,
-// because a closed record is returned as the result without any write.
+// recoverFrom recovers or only fences a ledger, and returns its resulting record. record must come from
+// readJournalled, because a closed record is returned as the result without any write.
 func (c *Client) recoverFrom(ctx context.Context, record *recordsv1.Ledger, version int64, fenceOnly bool) (*recordsv1.Ledger, error) {
 	if record.State == protocol.Closed {
 		return record, nil
@@ -53,7 +53,8 @@ func (c *Client) recoverFrom(ctx context.Context, record *recordsv1.Ledger, vers
 func (c *Client) runRecovery(ctx context.Context, state *protocol.Recovery) (*recordsv1.Ledger, error) {
 	_, record, _ := state.Done()
 	ended := make(chan struct{}, 1)
-	// The I/O uses the client's context rather than ctx, so that fences still reach slow bookies after the return.
+	// The I/O uses the client's context rather than ctx, so that fences still reach slow bookies after the
+	// return.
 	d := &driver{client: c, ledger: ledgerref.Of(record), requirements: requirementsOf(record), ctx: c.ctx, machine: state}
 	d.drained = func(actions protocol.Actions) func() {
 		done, _, _ := state.Done()

@@ -28,9 +28,9 @@ func (c *Client) unregister(w *Writer) {
 	delete(c.writers, w)
 }
 
-// watchRolloverRequests passes the auditor's rollover requests to the client's writers, until the client is closed.
-// One watch serves all of them, so an idle writer costs the metadata store nothing. If a writer does not answer a
-// request, repair takes the writer for dead and recovers its ledger.
+// watchRolloverRequests passes the auditor's rollover requests to the client's writers, until the client is
+// closed. One watch serves all of them, so an idle writer costs the metadata store nothing. If a writer does
+// not answer a request, repair takes the writer for dead and recovers its ledger.
 func (c *Client) watchRolloverRequests() {
 	for c.ctx.Err() == nil {
 		rollover.Follow(c.ctx, c.store, func(list map[uint64]rollover.Summons) {

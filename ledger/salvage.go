@@ -32,9 +32,9 @@ const (
 // recovery. If that fails for lack of bookies or copies, it closes the ledger before the first entry of the last
 // fragment that no surviving bookie has.
 //
-// gone has the ids of the lost bookies. They must be stopped for good, because a bookie that is only cut off from
-// this client can still acknowledge the writer's entries. Salvage retires their incarnations, so that they refuse
-// adds to the ledger if they are ever started again.
+// gone has the ids of the lost bookies. They must be stopped for good, because a bookie that is only cut off
+// from this client can still acknowledge the writer's entries. Salvage retires their incarnations, so that
+// they refuse adds to the ledger if they are ever started again.
 func (c *Client) Salvage(ctx context.Context, id uint64, gone []string) (Loss, error) {
 	if _, err := c.recover(ctx, id, false); !errors.Is(err, ErrTooFewBookies) && !errors.Is(err, ErrCorrupt) {
 		return NoLoss, err

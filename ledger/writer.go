@@ -74,9 +74,9 @@ func (w *Writer) Append(ctx context.Context, payload []byte) (int64, error) {
 	}
 }
 
-// AppendAsync copies an entry and returns without waiting for the bookies. It blocks only while the client has
-// Options.MaxBytesInFlight unacknowledged, and ctx bounds only that wait. The header, which may be nil, is stored
-// with the payload but does not count towards the ledger's length.
+// AppendAsync copies an entry and returns without waiting for the bookies. It blocks only while the client
+// has Options.MaxBytesInFlight unacknowledged, and ctx bounds only that wait. The header, which may be nil,
+// is stored with the payload but does not count towards the ledger's length.
 //
 // Unless AppendAsync returns an error, done is called once with the entry's id and outcome, in entry order. done
 // may be nil. It must not block or call the Writer.
@@ -125,9 +125,9 @@ func (w *Writer) Close(ctx context.Context) error {
 
 func (w *Writer) abort(cause error) { w.do(func() { w.state.Abort(cause) }) }
 
-// report is the driver's drained function, so the caller holds mu. It collects the entries whose outcome has become
-// known. The function that it returns runs without the lock: it gives freed bytes back to the client's budget,
-// calls those entries' callbacks, and cleans up if the writer has ended.
+// report is the driver's drained function, so the caller holds mu. It collects the entries whose outcome has
+// become known. The function that it returns runs without the lock: it gives freed bytes back to the client's
+// budget, calls those entries' callbacks, and cleans up if the writer has ended.
 func (w *Writer) report(protocol.Actions) func() {
 	confirmed, _ := w.state.Confirmed()
 	ended, cause := w.state.Done()

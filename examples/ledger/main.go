@@ -1,5 +1,6 @@
-// Command ledger writes a ledger, reads it from a second client, recovers it as a successor would, and then trims and
-// deletes it. It brings its own cluster, unless --metadata names the ZooKeeper of one with three or more bookies.
+// Command ledger writes a ledger, reads it from a second client, recovers it as a successor would, and then
+// trims and deletes it. It brings its own cluster, unless --metadata names the ZooKeeper of one with three or
+// more bookies.
 package main
 
 import (

@@ -136,9 +136,9 @@ func decodeAll(entries []Entry, buf []byte, ledger uint64, checksum bool) ([]Ent
 	return entries, nil
 }
 
-// AppendPiece adds the encoded entry raw to pieces, a list of slices that each hold whole entries. If raw directly
-// follows the last piece in memory, that piece is extended instead. Neighbouring entries thus travel as one
-// protobuf field, without being copied together.
+// AppendPiece adds the encoded entry raw to pieces, a list of slices that each hold whole entries. If raw
+// directly follows the last piece in memory, that piece is extended instead. Neighbouring entries thus travel
+// as one protobuf field, without being copied together.
 func AppendPiece(pieces [][]byte, raw []byte) [][]byte {
 	if n := len(pieces); n > 0 && len(raw) > 0 {
 		last := pieces[n-1]

@@ -16,7 +16,8 @@ type batcher struct {
 	gathered int64
 }
 
-// isDue reports whether to send the gathered entries: they fill a batch, or the oldest batch in ends is confirmed.
+// isDue reports whether to send the gathered entries: they fill a batch, or the oldest batch in ends is
+// confirmed.
 func (b *batcher) isDue(confirmed int64) bool {
 	return b.gathered >= batchBytes || confirmed+1 >= b.ends[0]
 }

@@ -159,8 +159,8 @@ func (r *Recovery) Drain() Actions {
 	return actions
 }
 
-// drainFences returns the fences that are not sent yet. It also ends the fencing phase, once enough witnesses are
-// fenced or too many have failed.
+// drainFences returns the fences that are not sent yet. It also ends the fencing phase, once enough witnesses
+// are fenced or too many have failed.
 func (r *Recovery) drainFences() []Fence {
 	var fences []Fence
 	for position, w := range r.witnesses {
@@ -215,8 +215,8 @@ func (r *Recovery) heardFromAll() bool {
 	return len(r.replicator.pending) == 0 && r.fenced|r.fenceFailed == r.quorum.All()
 }
 
-// noteWitnessGaps notes a gap for each witness that may lack an entry before start. Recovery does not write those
-// entries back, so repair must. A witness that was not fenced may lack the whole fragment.
+// noteWitnessGaps notes a gap for each witness that may lack an entry before start. Recovery does not write
+// those entries back, so repair must. A witness that was not fenced may lack the whole fragment.
 func (r *Recovery) noteWitnessGaps() {
 	for position, w := range r.witnesses {
 		missing := r.lastFragment.FirstEntry

@@ -8,10 +8,10 @@ import (
 	"github.com/daybook-storage/daybook/fencing"
 )
 
-// NewSalvage returns a Recovery for an unrecoverable ledger: one that has lost too many bookies for its end to be
-// found. gone has the ids of the lost bookies. The salvage fences all the survivors, and closes the ledger
-// before the first entry of the last fragment that no survivor has. That entry and later ones may have been
-// acknowledged, so only an operator may ask for a salvage.
+// NewSalvage returns a Recovery for an unrecoverable ledger: one that has lost too many bookies for its end
+// to be found. gone has the ids of the lost bookies. The salvage fences all the survivors, and closes the
+// ledger before the first entry of the last fragment that no survivor has. That entry and later ones may have
+// been acknowledged, so only an operator may ask for a salvage.
 func NewSalvage(record *recordsv1.Ledger, version int64, gone []string) *Recovery {
 	r := NewRecovery(record, version, false)
 	r.salvaging = true

@@ -41,8 +41,8 @@ func (f Fence) Request(ledger ledgerref.Ref) *bookiev1.FenceRequest {
 	return &bookiev1.FenceRequest{LedgerId: ledger.ID, LedgerIdentity: ledger.Identity, Incarnation: f.To.Incarnation}
 }
 
-// Request returns the message for the bookie. It sets Fence, because the bookie may have missed the Fence request,
-// and a denial counts only if the bookie can never accept that entry afterwards.
+// Request returns the message for the bookie. It sets Fence, because the bookie may have missed the Fence
+// request, and a denial counts only if the bookie can never accept that entry afterwards.
 func (r Read) Request(ledger ledgerref.Ref, maxBytes uint32) *bookiev1.ReadRequest {
 	return &bookiev1.ReadRequest{
 		LedgerId: ledger.ID, LedgerIdentity: ledger.Identity, Incarnation: r.To.Incarnation,

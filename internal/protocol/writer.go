@@ -14,7 +14,8 @@ const (
 	// closeGraceTicks is how long a close waits for the remaining replicas once every entry is confirmed.
 	// Members that have not answered by then get a gap.
 	closeGraceTicks = int(2 * time.Second / TickInterval)
-	// entryCost is the bytes charged for the bookkeeping of one pending entry, so that tiny entries are bounded too.
+	// entryCost is the bytes charged for the bookkeeping of one pending entry, so that tiny entries are
+	// bounded too.
 	entryCost = 128
 )
 

@@ -1,6 +1,6 @@
-// Package ledgerref names a ledger by its id and its identity, a random number chosen when the ledger is created.
-// The id alone is not enough, because a metadata store that goes back in time hands the same ids out again.
-// Segments, logs and repair refer to ledgers by Ref, and pass a Ref to package ledger with Pin.
+// Package ledgerref names a ledger by its id and its identity, a random number chosen when the ledger is
+// created. The id alone is not enough, because a metadata store that goes back in time hands the same ids out
+// again. Segments, logs and repair refer to ledgers by Ref, and pass a Ref to package ledger with Pin.
 package ledgerref
 
 import (
@@ -16,8 +16,8 @@ const (
 	LogTag     = "log"
 )
 
-// Ref names one ledger, even if its id is reused. Identity is 0 for a ledger that was created at cluster format 1.
-// The zero Ref names no ledger.
+// Ref names one ledger, even if its id is reused. Identity is 0 for a ledger that was created at cluster
+// format 1. The zero Ref names no ledger.
 type Ref struct {
 	ID, Identity uint64
 }

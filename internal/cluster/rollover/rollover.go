@@ -18,7 +18,8 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// Summons is a rollover request: it asks a ledger's writer to replace some members, and to show that it is alive.
+// Summons is a rollover request: it asks a ledger's writer to replace some members, and to show that it is
+// alive.
 type Summons struct {
 	Ledger uint64
 	// Number is what the writer stores in the Answered field of its ledger's record, as its answer.
@@ -39,7 +40,8 @@ func Encode(requests []Summons) ([]byte, int) {
 	list := &recordsv1.SummonsList{FormatVersion: cluster.FormatVersion}
 	// Each member is stored once, and requests refer to it by its index in list.Members.
 	indexes := map[protocol.Member]uint32{}
-	// size estimates the length of the encoding. The constants added below allow for each field's tag and length.
+	// size estimates the length of the encoding. The constants added below allow for each field's tag and
+	// length.
 	size := 0
 	for _, request := range requests {
 		if size >= coord.MaxDataBytes-margin {
