@@ -12,6 +12,7 @@ import (
 	"log"
 	"time"
 
+	"github.com/daybook-storage/daybook/internal/node/democluster"
 	"github.com/daybook-storage/daybook/tier2"
 )
 
@@ -24,18 +25,19 @@ func main() {
 func run() error {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
 	defer cancel()
-	cluster, err := startCluster(ctx, 3)
-	defer cluster.stop()
+	// This takes the place of ZooKeeper and three `bookie serve` processes. Your program needs none of it.
+	cluster, err := democluster.Start(ctx, 3)
 	if err != nil {
 		return err
 	}
-	fmt.Println("Started three bookies:", cluster.addresses)
+	defer cluster.Stop()
+	fmt.Println("Started three bookies:", cluster.Addresses)
 
 	file := make([]byte, 16<<20)
 	if _, err := rand.Read(file); err != nil {
 		return err
 	}
-	first, err := tier2.Dial(ctx, cluster.addresses[:1], tier2.Options{})
+	first, err := tier2.Dial(ctx, cluster.Addresses[:1], tier2.Options{})
 	if err != nil {
 		return err
 	}
@@ -44,11 +46,11 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	if err := store(ctx, first, handle, file, func() { cluster.kill(0) }); err != nil {
+	if err := store(ctx, first, handle, file, func() { cluster.Kill(0) }); err != nil {
 		return err
 	}
 
-	second, err := tier2.Dial(ctx, cluster.addresses, tier2.Options{})
+	second, err := tier2.Dial(ctx, cluster.Addresses, tier2.Options{})
 	if err != nil {
 		return err
 	}

@@ -22,8 +22,11 @@ import (
 type Cluster struct {
 	// Metadata is what zookeeper.Dial returns for a real cluster.
 	Metadata metadata.Store
+	// Addresses are those of the servers, for the Dial of either tier.
+	Addresses []string
 
-	dir   string
+	dir string
+	// nodes has nil in the place of a server that was killed.
 	nodes []*node.Node
 }
 
@@ -65,13 +68,22 @@ func (c *Cluster) addBookie(ctx context.Context) error {
 		return err
 	}
 	c.nodes = append(c.nodes, started)
+	c.Addresses = append(c.Addresses, listener.Addr().String())
 	return nil
+}
+
+// Kill ends the server at Addresses[i] as a crash would: it cuts the connections and closes no ledger.
+func (c *Cluster) Kill(i int) {
+	if c.nodes[i] != nil {
+		_ = c.nodes[i].Stop()
+		c.nodes[i] = nil
+	}
 }
 
 // Stop stops the bookies and removes their data.
 func (c *Cluster) Stop() {
-	for _, n := range c.nodes {
-		_ = n.Stop()
+	for i := range c.nodes {
+		c.Kill(i)
 	}
 	_ = c.Metadata.Close()
 	_ = os.RemoveAll(c.dir)
