@@ -4,7 +4,7 @@
 // 	protoc        (unknown)
 // source: daybook/admin/v1/admin.proto
 
-// What operators ask of a cluster.
+// The operators' API, which ledgerctl calls. docs/operations.md is the guide.
 
 package adminv1
 
@@ -24,24 +24,31 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// DamageCause is what is wrong with the record at Damage.path. The records are described in
+// daybook/records/v1/segment.proto.
 type DamageCause int32
 
 const (
-	DamageCause_DAMAGE_CAUSE_UNSPECIFIED  DamageCause = 0
-	DamageCause_DAMAGE_CAUSE_MISSING      DamageCause = 1
-	DamageCause_DAMAGE_CAUSE_UNDECODABLE  DamageCause = 2
+	DamageCause_DAMAGE_CAUSE_UNSPECIFIED DamageCause = 0
+	// The record does not exist.
+	DamageCause_DAMAGE_CAUSE_MISSING DamageCause = 1
+	// The record cannot be decoded.
+	DamageCause_DAMAGE_CAUSE_UNDECODABLE DamageCause = 2
+	// The record has a format version that this server does not know.
 	DamageCause_DAMAGE_CAUSE_NEWER_FORMAT DamageCause = 3
-	// No running bookie is known to have some of the entries, or too few run to find the ledger's end.
+	// Some of the ledger's entries are on no running bookie, as far as is known, or too few bookies run to find
+	// the ledger's end.
 	DamageCause_DAMAGE_CAUSE_UNRECOVERABLE DamageCause = 4
 	// Repair has found entries in the ledger of which no bookie has a good copy.
 	DamageCause_DAMAGE_CAUSE_LOST_ENTRIES DamageCause = 5
-	// The ledger ends before its link does.
+	// The ledger ends before the range that the segment or log expects in it does.
 	DamageCause_DAMAGE_CAUSE_TOO_SHORT DamageCause = 6
-	// The ledger is trimmed past the start of its link.
+	// The ledger is trimmed past the start of the range that the segment or log expects in it.
 	DamageCause_DAMAGE_CAUSE_TRIMMED DamageCause = 7
-	// A page has another length or height than its link, or a head another name than the index.
+	// The record contradicts what refers to it: a chain page differs in length or height from its link, or a
+	// head's name differs from the name under which the index lists it.
 	DamageCause_DAMAGE_CAUSE_MISMATCHED DamageCause = 8
-	// The index does not lead from the head's name to the head.
+	// The head exists, but looking its name up in the index of names does not find it.
 	DamageCause_DAMAGE_CAUSE_NOT_INDEXED DamageCause = 9
 )
 
@@ -107,9 +114,11 @@ const (
 	BookieState_BOOKIE_STATE_WRITABLE    BookieState = 1
 	BookieState_BOOKIE_STATE_READ_ONLY   BookieState = 2
 	BookieState_BOOKIE_STATE_DOWN        BookieState = 3
-	// Its disk is so full that it takes only tier-1's writes.
-	BookieState_BOOKIE_STATE_TIER1_ONLY     BookieState = 4
-	BookieState_BOOKIE_STATE_DRAINING       BookieState = 5
+	// The bookie's disk is so full that it takes only the writes of logs (tier-1).
+	BookieState_BOOKIE_STATE_TIER1_ONLY BookieState = 4
+	// The bookie is being decommissioned: it is read-only, and its ledgers are being moved to other bookies.
+	BookieState_BOOKIE_STATE_DRAINING BookieState = 5
+	// The bookie has been emptied, and can be stopped for good.
 	BookieState_BOOKIE_STATE_DECOMMISSIONED BookieState = 6
 )
 
@@ -198,13 +207,13 @@ func (*DescribeStreamsRequest) Descriptor() ([]byte, []int) {
 	return file_daybook_admin_v1_admin_proto_rawDescGZIP(), []int{0}
 }
 
-// Each list is in order of id or name.
+// DescribeStreamsResponse lists each kind in order of id or name. It is empty if no server is a Kafka broker.
 type DescribeStreamsResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Brokers []*KafkaBroker         `protobuf:"bytes,1,rep,name=brokers,proto3" json:"brokers,omitempty"`
 	Topics  []*KafkaTopic          `protobuf:"bytes,2,rep,name=topics,proto3" json:"topics,omitempty"`
 	Groups  []*KafkaGroup          `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
-	// If set, it says why there are no groups.
+	// If the groups could not be described, this is the error, and `groups` is empty.
 	GroupsProblem string `protobuf:"bytes,4,opt,name=groups_problem,json=groupsProblem,proto3" json:"groups_problem,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -272,7 +281,7 @@ type KafkaBroker struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Id      int32                  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	Address string                 `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
-	// How many partitions it leads.
+	// How many partitions the broker leads.
 	Leaders       int32 `protobuf:"varint,3,opt,name=leaders,proto3" json:"leaders,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -330,9 +339,10 @@ func (x *KafkaBroker) GetLeaders() int32 {
 }
 
 type KafkaTopic struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Partitions    []*KafkaPartition      `protobuf:"bytes,2,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// In order of partition number, from 0.
+	Partitions    []*KafkaPartition `protobuf:"bytes,2,rep,name=partitions,proto3" json:"partitions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -382,10 +392,12 @@ func (x *KafkaTopic) GetPartitions() []*KafkaPartition {
 }
 
 type KafkaPartition struct {
-	state  protoimpl.MessageState `protogen:"open.v1"`
-	Leader int32                  `protobuf:"varint,1,opt,name=leader,proto3" json:"leader,omitempty"`
-	Epoch  int32                  `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// Both are -1 if the leader does not tell.
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The id of the broker that leads the partition.
+	Leader int32 `protobuf:"varint,1,opt,name=leader,proto3" json:"leader,omitempty"`
+	// The leader epoch, as in Kafka.
+	Epoch int32 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// The offset of the first record, and the offset after the last. Both are -1 if the leader did not answer.
 	StartOffset   int64 `protobuf:"varint,3,opt,name=start_offset,json=startOffset,proto3" json:"start_offset,omitempty"`
 	EndOffset     int64 `protobuf:"varint,4,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -450,12 +462,15 @@ func (x *KafkaPartition) GetEndOffset() int64 {
 	return 0
 }
 
+// KafkaGroup is a consumer group.
 type KafkaGroup struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	State         string                 `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
-	Members       int32                  `protobuf:"varint,3,opt,name=members,proto3" json:"members,omitempty"`
-	Commits       []*KafkaCommit         `protobuf:"bytes,4,rep,name=commits,proto3" json:"commits,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Kafka's name for the group's state, such as "Stable" or "Empty".
+	State   string `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
+	Members int32  `protobuf:"varint,3,opt,name=members,proto3" json:"members,omitempty"`
+	// One for each partition of the topics that the group subscribes to or has committed in.
+	Commits       []*KafkaCommit `protobuf:"bytes,4,rep,name=commits,proto3" json:"commits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -522,9 +537,10 @@ type KafkaCommit struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Topic     string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	Partition int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
-	// -1 if the group has no commit in the partition.
+	// The committed offset, or -1 if the group has committed none in this partition.
 	Offset int64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
-	// The records from there, or else from the partition's start, to the end, or -1 if that is unknown.
+	// How many records the group has yet to read: those from the committed offset on, or all of the partition's
+	// if there is no commit. It is -1 if the partition's end is unknown.
 	Lag           int64 `protobuf:"varint,4,opt,name=lag,proto3" json:"lag,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -783,34 +799,43 @@ type ClusterStatusResponse struct {
 	Bookies         int64                  `protobuf:"varint,3,opt,name=bookies,proto3" json:"bookies,omitempty"`
 	WritableBookies int64                  `protobuf:"varint,4,opt,name=writable_bookies,json=writableBookies,proto3" json:"writable_bookies,omitempty"`
 	Ledgers         int64                  `protobuf:"varint,5,opt,name=ledgers,proto3" json:"ledgers,omitempty"`
-	// Ledgers with a recorded gap, or with a member that is down or has lost its disk.
+	// How many ledgers may lack copies: their record has a gap, or names a bookie that is down or has lost its
+	// disk.
 	UnderReplicated int64 `protobuf:"varint,6,opt,name=under_replicated,json=underReplicated,proto3" json:"under_replicated,omitempty"`
-	// Those of them with entries of which no running bookie has a copy, or whose end none can tell.
+	// How many of the under-replicated ledgers have entries of which no running bookie has a copy, or are open
+	// with too few running bookies to find their end.
 	Unrecoverable int64 `protobuf:"varint,7,opt,name=unrecoverable,proto3" json:"unrecoverable,omitempty"`
-	// Ledgers whose write sets could span more racks, or with a member outside their pool.
+	// How many ledgers have write sets that could span more racks, or a member outside the ledger's pool.
 	BadlyPlaced int64 `protobuf:"varint,8,opt,name=badly_placed,json=badlyPlaced,proto3" json:"badly_placed,omitempty"`
-	// When the latest complete scrub ended, or 0.
+	// When the latest complete scrub ended, or 0 if there has been none. A scrub verifies every stored copy.
 	ScrubbedUnixMs int64 `protobuf:"varint,9,opt,name=scrubbed_unix_ms,json=scrubbedUnixMs,proto3" json:"scrubbed_unix_ms,omitempty"`
-	// Ledgers whose copies are about to be checked, after a recovery or a failed read.
+	// How many ledgers are waiting for repair to verify their copies, after a recovery or a failed read.
 	AwaitingCheck int64 `protobuf:"varint,10,opt,name=awaiting_check,json=awaitingCheck,proto3" json:"awaiting_check,omitempty"`
-	// Nothing is freed until ConfirmRestore.
+	// Set from a restore until ConfirmRestore is called. The cluster frees no deleted data meanwhile.
 	RestoreUnconfirmed bool `protobuf:"varint,11,opt,name=restore_unconfirmed,json=restoreUnconfirmed,proto3" json:"restore_unconfirmed,omitempty"`
-	// Those that cannot be read whole. ListDamage has the ranges.
-	DamagedSegments    int64 `protobuf:"varint,12,opt,name=damaged_segments,json=damagedSegments,proto3" json:"damaged_segments,omitempty"`
-	DamagedLogs        int64 `protobuf:"varint,13,opt,name=damaged_logs,json=damagedLogs,proto3" json:"damaged_logs,omitempty"`
+	// How many segments, and how many logs, cannot be read in full. ListDamage gives the ranges.
+	DamagedSegments int64 `protobuf:"varint,12,opt,name=damaged_segments,json=damagedSegments,proto3" json:"damaged_segments,omitempty"`
+	DamagedLogs     int64 `protobuf:"varint,13,opt,name=damaged_logs,json=damagedLogs,proto3" json:"damaged_logs,omitempty"`
+	// How many metadata records cannot be decoded. ListDamage gives their paths.
 	UndecodableRecords int64 `protobuf:"varint,14,opt,name=undecodable_records,json=undecodableRecords,proto3" json:"undecodable_records,omitempty"`
-	// The cluster's format version, and the bookies that keep it from moving to this server's latest.
-	Format       uint32   `protobuf:"varint,15,opt,name=format,proto3" json:"format,omitempty"`
+	// The cluster's format version.
+	Format uint32 `protobuf:"varint,15,opt,name=format,proto3" json:"format,omitempty"`
+	// The ids of the bookies that allow no higher format, and so keep the cluster below the latest that this
+	// server knows.
 	FormatHeldBy []string `protobuf:"bytes,16,rep,name=format_held_by,json=formatHeldBy,proto3" json:"format_held_by,omitempty"`
-	// The bookies that hold the journal of the metadata. There are none at format 1.
+	// The ids of the members of the journal, which is the bookies' copy of the metadata. A cluster at format 1
+	// has none.
 	JournalBookies []string `protobuf:"bytes,17,rep,name=journal_bookies,json=journalBookies,proto3" json:"journal_bookies,omitempty"`
-	// Each of them is up on the disk that it had, and their snapshot is taken.
+	// Set if the journal has all its copies: every member runs on the disk that it joined with, and the present
+	// generation's snapshot is complete.
 	JournalComplete bool `protobuf:"varint,18,opt,name=journal_complete,json=journalComplete,proto3" json:"journal_complete,omitempty"`
-	// The racks whose loss can leave a new ledger of the default quorum unrecoverable, since they would hold an ack quorum of it.
+	// The racks that can end up with an ack quorum of a new ledger of the default quorum, however well it is
+	// spread. Losing such a rack can leave an open ledger unrecoverable.
 	RacksWithAckQuorum []string `protobuf:"bytes,19,rep,name=racks_with_ack_quorum,json=racksWithAckQuorum,proto3" json:"racks_with_ack_quorum,omitempty"`
-	RepairOff          bool     `protobuf:"varint,20,opt,name=repair_off,json=repairOff,proto3" json:"repair_off,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// Set if an operator has switched repair off.
+	RepairOff     bool `protobuf:"varint,20,opt,name=repair_off,json=repairOff,proto3" json:"repair_off,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ClusterStatusResponse) Reset() {
@@ -1071,17 +1096,19 @@ func (x *ListDamageResponse) GetUndecodable() []*UndecodableRecord {
 	return nil
 }
 
-// Damage is a range of a segment or log that cannot be read whole.
+// Damage is a range of a segment or log of which some or all cannot be read.
 type Damage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Log   bool                   `protobuf:"varint,1,opt,name=log,proto3" json:"log,omitempty"`
-	// Empty if neither the index nor the head tells it.
+	// Set for a log, and unset for a segment.
+	Log bool `protobuf:"varint,1,opt,name=log,proto3" json:"log,omitempty"`
+	// The name of the segment or log. It is empty if neither the index of names nor the head gives it.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// Byte offsets in a segment, and addresses in a log. The range excludes end, which is -1 if it reaches to an unknown end.
+	// The range, in byte offsets of a segment or addresses of a log. It excludes end. An end of -1 means that
+	// the range reaches to the end of the segment or log, which is unknown.
 	Start int64       `protobuf:"varint,3,opt,name=start,proto3" json:"start,omitempty"`
 	End   int64       `protobuf:"varint,4,opt,name=end,proto3" json:"end,omitempty"`
 	Cause DamageCause `protobuf:"varint,5,opt,name=cause,proto3,enum=daybook.admin.v1.DamageCause" json:"cause,omitempty"`
-	// The record at fault: that of a ledger, of a chain page or of the head.
+	// The metadata path of the record at fault: a ledger's record, a chain page or the head.
 	Path          string `protobuf:"bytes,6,opt,name=path,proto3" json:"path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1159,13 +1186,14 @@ func (x *Damage) GetPath() string {
 	return ""
 }
 
+// UndecodableRecord is a metadata record that this server cannot decode.
 type UndecodableRecord struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Path    string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
 	Problem string                 `protobuf:"bytes,2,opt,name=problem,proto3" json:"problem,omitempty"`
-	// The record may be sound, and needs a newer server.
+	// Set if the record has a format version that this server does not know. It may be intact.
 	NewerFormat bool `protobuf:"varint,3,opt,name=newer_format,json=newerFormat,proto3" json:"newer_format,omitempty"`
-	// Set for a ledger's record.
+	// The ledger's id if the record is a ledger's, and otherwise 0.
 	LedgerId      uint64 `protobuf:"varint,4,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1232,7 +1260,7 @@ func (x *UndecodableRecord) GetLedgerId() uint64 {
 type RemoveRecordRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Path  string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
-	// Without it nothing changes, and the response says what would.
+	// If unset, the call is a dry run: it removes nothing, and only returns the consequence.
 	Confirmed     bool `protobuf:"varint,2,opt,name=confirmed,proto3" json:"confirmed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1329,9 +1357,10 @@ func (x *RemoveRecordResponse) GetConsequence() string {
 
 type SalvageRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Log   bool                   `protobuf:"varint,1,opt,name=log,proto3" json:"log,omitempty"`
-	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// The bookies that are gone for good. None of them may run.
+	// Set if the name is a log's, and unset if it is a segment's.
+	Log  bool   `protobuf:"varint,1,opt,name=log,proto3" json:"log,omitempty"`
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// The ids of the bookies that are gone for good. The call fails if one of them is running.
 	Without       []string `protobuf:"bytes,3,rep,name=without,proto3" json:"without,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1390,11 +1419,12 @@ func (x *SalvageRequest) GetWithout() []string {
 
 type SalvageResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The segment's length, or the log's next address.
+	// The segment's length, or the log's next address, after the salvage.
 	End int64 `protobuf:"varint,1,opt,name=end,proto3" json:"end,omitempty"`
-	// The open ledger could not be recovered, so writes from end on may have been acknowledged.
+	// Set if the open ledger could not be recovered normally, so that acknowledged writes past `end` may be
+	// lost.
 	MayHaveLost bool `protobuf:"varint,2,opt,name=may_have_lost,json=mayHaveLost,proto3" json:"may_have_lost,omitempty"`
-	// They are known to have been.
+	// Set if acknowledged writes are known to be lost.
 	HasLost       bool `protobuf:"varint,3,opt,name=has_lost,json=hasLost,proto3" json:"has_lost,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1624,8 +1654,9 @@ func (x *ListBookiesResponse) GetBookies() []*Bookie {
 }
 
 type ListLedgersRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	AfterId       uint64                 `protobuf:"varint,1,opt,name=after_id,json=afterId,proto3" json:"after_id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// List only the ledgers with a higher id.
+	AfterId       uint64 `protobuf:"varint,1,opt,name=after_id,json=afterId,proto3" json:"after_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1667,11 +1698,12 @@ func (x *ListLedgersRequest) GetAfterId() uint64 {
 	return 0
 }
 
+// ListLedgersResponse is one page. Both lists are in order of id. To get the next page, pass the highest id
+// of either list as after_id. A page in which both are empty ends the listing.
 type ListLedgersResponse struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// Each list is in id order, and the next page is after the highest id in either. A page with both empty is the last.
-	Ledgers       []*v1.Ledger         `protobuf:"bytes,1,rep,name=ledgers,proto3" json:"ledgers,omitempty"`
-	Undecodable   []*UndecodableRecord `protobuf:"bytes,2,rep,name=undecodable,proto3" json:"undecodable,omitempty"`
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Ledgers       []*v1.Ledger           `protobuf:"bytes,1,rep,name=ledgers,proto3" json:"ledgers,omitempty"`
+	Undecodable   []*UndecodableRecord   `protobuf:"bytes,2,rep,name=undecodable,proto3" json:"undecodable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1809,10 +1841,11 @@ func (x *GetLedgerResponse) GetLedger() *v1.Ledger {
 }
 
 type ReadLedgerRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	FirstEntry    int64                  `protobuf:"varint,2,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
-	LastEntry     int64                  `protobuf:"varint,3,opt,name=last_entry,json=lastEntry,proto3" json:"last_entry,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The range of entries to read. It includes both first_entry and last_entry.
+	FirstEntry    int64 `protobuf:"varint,2,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
+	LastEntry     int64 `protobuf:"varint,3,opt,name=last_entry,json=lastEntry,proto3" json:"last_entry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1870,7 +1903,8 @@ func (x *ReadLedgerRequest) GetLastEntry() int64 {
 
 type ReadLedgerResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Payloads of consecutive entries from first_entry. Empty past the last confirmed one.
+	// The payloads of consecutive entries from first_entry on, up to about 1 MiB. The list is empty if
+	// first_entry is past the last confirmed entry.
 	Payloads      [][]byte `protobuf:"bytes,1,rep,name=payloads,proto3" json:"payloads,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2002,9 +2036,10 @@ func (x *RecoverLedgerResponse) GetLedger() *v1.Ledger {
 }
 
 type VerifyLedgerRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	CheckOnly     bool                   `protobuf:"varint,2,opt,name=check_only,json=checkOnly,proto3" json:"check_only,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Only report bad copies, and do not replace them.
+	CheckOnly     bool `protobuf:"varint,2,opt,name=check_only,json=checkOnly,proto3" json:"check_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2055,9 +2090,9 @@ func (x *VerifyLedgerRequest) GetCheckOnly() bool {
 
 type VerifyLedgerResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// What the bookies have read so far.
+	// How many bytes the bookies have verified so far.
 	CheckedBytes int64 `protobuf:"varint,1,opt,name=checked_bytes,json=checkedBytes,proto3" json:"checked_bytes,omitempty"`
-	// Only the last message has it.
+	// Set only in the stream's last message.
 	Result        *Verification `protobuf:"bytes,2,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2108,12 +2143,14 @@ func (x *VerifyLedgerResponse) GetResult() *Verification {
 }
 
 type Verification struct {
-	state   protoimpl.MessageState `protogen:"open.v1"`
-	Entries int64                  `protobuf:"varint,1,opt,name=entries,proto3" json:"entries,omitempty"`
-	// Those of them for which no bookie vouched.
-	Unreadable int64        `protobuf:"varint,2,opt,name=unreadable,proto3" json:"unreadable,omitempty"`
-	BadCopies  []*BadCopies `protobuf:"bytes,3,rep,name=bad_copies,json=badCopies,proto3" json:"bad_copies,omitempty"`
-	// Why some are not mended.
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many entries were verified.
+	Entries int64 `protobuf:"varint,1,opt,name=entries,proto3" json:"entries,omitempty"`
+	// How many of those entries had no good copy on any bookie that answered.
+	Unreadable int64 `protobuf:"varint,2,opt,name=unreadable,proto3" json:"unreadable,omitempty"`
+	// One for each bookie with missing or damaged copies.
+	BadCopies []*BadCopies `protobuf:"bytes,3,rep,name=bad_copies,json=badCopies,proto3" json:"bad_copies,omitempty"`
+	// The error that kept some bad copies from being replaced, if any.
 	Obstacle      string `protobuf:"bytes,4,opt,name=obstacle,proto3" json:"obstacle,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2177,13 +2214,16 @@ func (x *Verification) GetObstacle() string {
 	return ""
 }
 
-// BadCopies counts what one bookie should have had, and did not vouch for.
+// BadCopies counts the entries that one bookie should hold, and that were missing, damaged or out of reach
+// there.
 type BadCopies struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	BookieId      string                 `protobuf:"bytes,1,opt,name=bookie_id,json=bookieId,proto3" json:"bookie_id,omitempty"`
-	Entries       int64                  `protobuf:"varint,2,opt,name=entries,proto3" json:"entries,omitempty"`
-	Cause         string                 `protobuf:"bytes,3,opt,name=cause,proto3" json:"cause,omitempty"`
-	Mended        bool                   `protobuf:"varint,4,opt,name=mended,proto3" json:"mended,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	BookieId string                 `protobuf:"bytes,1,opt,name=bookie_id,json=bookieId,proto3" json:"bookie_id,omitempty"`
+	Entries  int64                  `protobuf:"varint,2,opt,name=entries,proto3" json:"entries,omitempty"`
+	// The first problem that was found on the bookie.
+	Cause string `protobuf:"bytes,3,opt,name=cause,proto3" json:"cause,omitempty"`
+	// Set if all of these copies have been replaced.
+	Mended        bool `protobuf:"varint,4,opt,name=mended,proto3" json:"mended,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2337,7 +2377,8 @@ func (*SetBookieReadOnlyResponse) Descriptor() ([]byte, []int) {
 type DecommissionBookieRequest struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	BookieId string                 `protobuf:"bytes,1,opt,name=bookie_id,json=bookieId,proto3" json:"bookie_id,omitempty"`
-	// Fail, rather than start again, if it has been called off.
+	// Set this on every call after the first. If an operator has cancelled the decommission meanwhile, the call
+	// then fails instead of starting it again.
 	Started       bool `protobuf:"varint,2,opt,name=started,proto3" json:"started,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2389,15 +2430,18 @@ func (x *DecommissionBookieRequest) GetStarted() bool {
 
 type DecommissionBookieResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Done  bool                   `protobuf:"varint,1,opt,name=done,proto3" json:"done,omitempty"`
-	// The ledgers that still name the bookie, and about how much it holds of the closed ones.
+	// Set once the cluster needs nothing that the bookie holds.
+	Done bool `protobuf:"varint,1,opt,name=done,proto3" json:"done,omitempty"`
+	// How many ledgers still have the bookie in an ensemble.
 	Ledgers int64 `protobuf:"varint,2,opt,name=ledgers,proto3" json:"ledgers,omitempty"`
-	Bytes   int64 `protobuf:"varint,3,opt,name=bytes,proto3" json:"bytes,omitempty"`
-	// Those of them that cannot be moved as things stand, and why the first cannot.
-	BlockedLedgers int64  `protobuf:"varint,4,opt,name=blocked_ledgers,json=blockedLedgers,proto3" json:"blocked_ledgers,omitempty"`
-	Obstacle       string `protobuf:"bytes,5,opt,name=obstacle,proto3" json:"obstacle,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// About how many bytes are left to move. The last fragment of an open ledger is not counted.
+	Bytes int64 `protobuf:"varint,3,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// How many of the remaining ledgers cannot be moved at present.
+	BlockedLedgers int64 `protobuf:"varint,4,opt,name=blocked_ledgers,json=blockedLedgers,proto3" json:"blocked_ledgers,omitempty"`
+	// Why one of the blocked ledgers cannot be moved.
+	Obstacle      string `protobuf:"bytes,5,opt,name=obstacle,proto3" json:"obstacle,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DecommissionBookieResponse) Reset() {
@@ -2469,8 +2513,9 @@ type Setting struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Value string                 `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
-	// The value is this server's default.
-	IsDefault     bool   `protobuf:"varint,3,opt,name=is_default,json=isDefault,proto3" json:"is_default,omitempty"`
+	// Set if no operator has set a value, so that `value` is the answering server's default.
+	IsDefault bool `protobuf:"varint,3,opt,name=is_default,json=isDefault,proto3" json:"is_default,omitempty"`
+	// A description of the setting for operators.
 	Meaning       string `protobuf:"bytes,4,opt,name=meaning,proto3" json:"meaning,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2617,7 +2662,7 @@ func (x *GetSettingsResponse) GetSettings() []*Setting {
 type SetSettingRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Empty restores the default.
+	// An empty value restores the default.
 	Value         string `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2705,7 +2750,7 @@ func (*SetSettingResponse) Descriptor() ([]byte, []int) {
 
 type RendezvousRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// How many callers take part, up to 1,000. Only the first message needs it.
+	// How many clients take part, up to 1,000. Only the first message needs it.
 	Clients       int64 `protobuf:"varint,1,opt,name=clients,proto3" json:"clients,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2866,13 +2911,15 @@ func (*DeleteLedgerResponse) Descriptor() ([]byte, []int) {
 
 type BenchRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Unset takes the default.
+	// Unset takes the cluster's default.
 	Quorum     *v1.Quorum `protobuf:"bytes,1,opt,name=quorum,proto3" json:"quorum,omitempty"`
 	EntryBytes int64      `protobuf:"varint,2,opt,name=entry_bytes,json=entryBytes,proto3" json:"entry_bytes,omitempty"`
-	Ledgers    int64      `protobuf:"varint,3,opt,name=ledgers,proto3" json:"ledgers,omitempty"`
-	// Each workload stops at whichever of these comes first.
-	MaxBytes      int64  `protobuf:"varint,4,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
-	MaxDurationMs int64  `protobuf:"varint,5,opt,name=max_duration_ms,json=maxDurationMs,proto3" json:"max_duration_ms,omitempty"`
+	// How many ledgers are written at once, from 1 to 1,000.
+	Ledgers int64 `protobuf:"varint,3,opt,name=ledgers,proto3" json:"ledgers,omitempty"`
+	// Each workload stops after max_bytes or max_duration_ms (at most 10 minutes), whichever comes first.
+	MaxBytes      int64 `protobuf:"varint,4,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
+	MaxDurationMs int64 `protobuf:"varint,5,opt,name=max_duration_ms,json=maxDurationMs,proto3" json:"max_duration_ms,omitempty"`
+	// The pool of bookies to write to. Empty takes the server's default.
 	Pool          string `protobuf:"bytes,6,opt,name=pool,proto3" json:"pool,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2951,9 +2998,10 @@ func (x *BenchRequest) GetPool() string {
 }
 
 type BenchResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Measurements  []*Measurement         `protobuf:"bytes,1,rep,name=measurements,proto3" json:"measurements,omitempty"`
-	Quorum        *v1.Quorum             `protobuf:"bytes,2,opt,name=quorum,proto3" json:"quorum,omitempty"`
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Measurements []*Measurement         `protobuf:"bytes,1,rep,name=measurements,proto3" json:"measurements,omitempty"`
+	// The quorum that was used.
+	Quorum        *v1.Quorum `protobuf:"bytes,2,opt,name=quorum,proto3" json:"quorum,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3002,6 +3050,7 @@ func (x *BenchResponse) GetQuorum() *v1.Quorum {
 	return nil
 }
 
+// Measurement is the result of one workload: its totals, and percentiles of one operation's latency.
 type Measurement struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Workload      string                 `protobuf:"bytes,1,opt,name=workload,proto3" json:"workload,omitempty"`

@@ -4,7 +4,7 @@
 // - protoc             (unknown)
 // source: daybook/admin/v1/admin.proto
 
-// What operators ask of a cluster.
+// The operators' API, which ledgerctl calls. docs/operations.md is the guide.
 
 package adminv1
 
@@ -46,42 +46,57 @@ const (
 // AdminServiceClient is the client API for AdminService service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
+//
+// AdminService inspects and maintains a cluster. Any server serves any call.
 type AdminServiceClient interface {
+	// ClusterStatus sums up the cluster's health. It reads the record of every ledger, segment and log, so its
+	// cost grows with the cluster.
 	ClusterStatus(ctx context.Context, in *ClusterStatusRequest, opts ...grpc.CallOption) (*ClusterStatusResponse, error)
-	// ListDamage follows every chain once, and sends what it finds in pages. While it finds nothing, the pages are empty.
+	// ListDamage checks every segment and log against the records of its ledgers, and streams what cannot be
+	// read. It sends a page every second, even an empty one, so that the caller can tell a long scan from a
+	// dead server.
 	ListDamage(ctx context.Context, in *ListDamageRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListDamageResponse], error)
-	// RemoveRecord removes an undecodable ledger record, head, chain page or intent, or a name whose head is missing.
-	// It refuses a record that can be decoded, and one of a newer format.
+	// RemoveRecord removes a damaged record from the metadata: a ledger's record, a head, a chain page or an
+	// intent that cannot be decoded, or a name whose head is missing. It refuses a record that can be decoded,
+	// and a record of a newer format.
 	RemoveRecord(ctx context.Context, in *RemoveRecordRequest, opts ...grpc.CallOption) (*RemoveRecordResponse, error)
-	// Salvage closes the open ledger of a segment or log at what is left of it, when too many of its bookies are gone to recover it.
+	// Salvage closes the open ledger of a segment or log when too many of its bookies are gone to recover it.
+	// The ledger ends at the last complete write that survives, so acknowledged writes may be lost.
 	Salvage(ctx context.Context, in *SalvageRequest, opts ...grpc.CallOption) (*SalvageResponse, error)
+	// ListBookies returns every bookie in order of id, except those that were decommissioned and have stopped.
 	ListBookies(ctx context.Context, in *ListBookiesRequest, opts ...grpc.CallOption) (*ListBookiesResponse, error)
+	// ListLedgers returns one page of ledgers' records.
 	ListLedgers(ctx context.Context, in *ListLedgersRequest, opts ...grpc.CallOption) (*ListLedgersResponse, error)
 	GetLedger(ctx context.Context, in *GetLedgerRequest, opts ...grpc.CallOption) (*GetLedgerResponse, error)
-	// ReadLedger returns one batch of confirmed entries. It does not fence.
+	// ReadLedger returns one batch of confirmed entries. It does not fence the writer.
 	ReadLedger(ctx context.Context, in *ReadLedgerRequest, opts ...grpc.CallOption) (*ReadLedgerResponse, error)
 	// RecoverLedger fences the writer and closes the ledger.
 	RecoverLedger(ctx context.Context, in *RecoverLedgerRequest, opts ...grpc.CallOption) (*RecoverLedgerResponse, error)
-	// VerifyLedger checks every copy of the confirmed entries, and mends what it can. It does not fence.
+	// VerifyLedger checks every copy of a ledger's confirmed entries, and replaces the bad copies where it can.
+	// It streams its progress, and then the result. It does not fence the writer.
 	VerifyLedger(ctx context.Context, in *VerifyLedgerRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[VerifyLedgerResponse], error)
-	// DeleteLedger refuses a ledger that a segment or log has made.
+	// DeleteLedger deletes a ledger. It refuses a ledger that was created for a segment or log.
 	DeleteLedger(ctx context.Context, in *DeleteLedgerRequest, opts ...grpc.CallOption) (*DeleteLedgerResponse, error)
-	// SetBookieReadOnly also ends a decommission.
+	// SetBookieReadOnly makes a bookie read-only or writable. Either also cancels a decommission of the bookie.
 	SetBookieReadOnly(ctx context.Context, in *SetBookieReadOnlyRequest, opts ...grpc.CallOption) (*SetBookieReadOnlyResponse, error)
-	// DecommissionBookie starts to drain a bookie, unless that could not finish, and
-	// says how far it has come. Call it until it is done.
+	// DecommissionBookie starts to move a bookie's ledgers to other bookies, and returns the progress so far.
+	// Call it again until the response says done. It refuses to start if the move could not finish, as when no
+	// other bookie can take the ledgers.
 	DecommissionBookie(ctx context.Context, in *DecommissionBookieRequest, opts ...grpc.CallOption) (*DecommissionBookieResponse, error)
+	// GetSettings returns the cluster-wide settings that can be changed while the cluster runs.
 	GetSettings(ctx context.Context, in *GetSettingsRequest, opts ...grpc.CallOption) (*GetSettingsResponse, error)
 	SetSetting(ctx context.Context, in *SetSettingRequest, opts ...grpc.CallOption) (*SetSettingResponse, error)
-	// Rendezvous answers the first message once all clients have sent theirs, and
-	// the second once all have sent that or gone.
+	// Rendezvous lets the clients of one benchmark start and finish together. Each client sends two messages.
+	// Its first is answered once all clients have sent their first, and its second once all have sent their
+	// second or disconnected.
 	Rendezvous(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[RendezvousRequest, RendezvousResponse], error)
-	// Bench measures this server's disk, then writes, reads and deletes ledgers
-	// with this server's ledger client. A server runs one at a time.
+	// Bench measures this server's disk, and then writes, reads and deletes ledgers with this server's ledger
+	// client. A server runs one benchmark at a time.
 	Bench(ctx context.Context, in *BenchRequest, opts ...grpc.CallOption) (*BenchResponse, error)
-	// BackupMetadata streams a backup file. It waits for any other backup to end.
+	// BackupMetadata streams the bytes of a backup file. It first waits for any other backup to end.
 	BackupMetadata(ctx context.Context, in *BackupMetadataRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupMetadataResponse], error)
-	// ConfirmRestore lets the cluster free deleted data again.
+	// ConfirmRestore lets the cluster free deleted data again. After a restore it frees nothing until this
+	// call, in case the restored metadata is wrong.
 	ConfirmRestore(ctx context.Context, in *ConfirmRestoreRequest, opts ...grpc.CallOption) (*ConfirmRestoreResponse, error)
 	// DescribeStreams asks the Kafka brokers for their topics and consumer groups.
 	DescribeStreams(ctx context.Context, in *DescribeStreamsRequest, opts ...grpc.CallOption) (*DescribeStreamsResponse, error)
@@ -328,42 +343,57 @@ func (c *adminServiceClient) DescribeStreams(ctx context.Context, in *DescribeSt
 // AdminServiceServer is the server API for AdminService service.
 // All implementations must embed UnimplementedAdminServiceServer
 // for forward compatibility.
+//
+// AdminService inspects and maintains a cluster. Any server serves any call.
 type AdminServiceServer interface {
+	// ClusterStatus sums up the cluster's health. It reads the record of every ledger, segment and log, so its
+	// cost grows with the cluster.
 	ClusterStatus(context.Context, *ClusterStatusRequest) (*ClusterStatusResponse, error)
-	// ListDamage follows every chain once, and sends what it finds in pages. While it finds nothing, the pages are empty.
+	// ListDamage checks every segment and log against the records of its ledgers, and streams what cannot be
+	// read. It sends a page every second, even an empty one, so that the caller can tell a long scan from a
+	// dead server.
 	ListDamage(*ListDamageRequest, grpc.ServerStreamingServer[ListDamageResponse]) error
-	// RemoveRecord removes an undecodable ledger record, head, chain page or intent, or a name whose head is missing.
-	// It refuses a record that can be decoded, and one of a newer format.
+	// RemoveRecord removes a damaged record from the metadata: a ledger's record, a head, a chain page or an
+	// intent that cannot be decoded, or a name whose head is missing. It refuses a record that can be decoded,
+	// and a record of a newer format.
 	RemoveRecord(context.Context, *RemoveRecordRequest) (*RemoveRecordResponse, error)
-	// Salvage closes the open ledger of a segment or log at what is left of it, when too many of its bookies are gone to recover it.
+	// Salvage closes the open ledger of a segment or log when too many of its bookies are gone to recover it.
+	// The ledger ends at the last complete write that survives, so acknowledged writes may be lost.
 	Salvage(context.Context, *SalvageRequest) (*SalvageResponse, error)
+	// ListBookies returns every bookie in order of id, except those that were decommissioned and have stopped.
 	ListBookies(context.Context, *ListBookiesRequest) (*ListBookiesResponse, error)
+	// ListLedgers returns one page of ledgers' records.
 	ListLedgers(context.Context, *ListLedgersRequest) (*ListLedgersResponse, error)
 	GetLedger(context.Context, *GetLedgerRequest) (*GetLedgerResponse, error)
-	// ReadLedger returns one batch of confirmed entries. It does not fence.
+	// ReadLedger returns one batch of confirmed entries. It does not fence the writer.
 	ReadLedger(context.Context, *ReadLedgerRequest) (*ReadLedgerResponse, error)
 	// RecoverLedger fences the writer and closes the ledger.
 	RecoverLedger(context.Context, *RecoverLedgerRequest) (*RecoverLedgerResponse, error)
-	// VerifyLedger checks every copy of the confirmed entries, and mends what it can. It does not fence.
+	// VerifyLedger checks every copy of a ledger's confirmed entries, and replaces the bad copies where it can.
+	// It streams its progress, and then the result. It does not fence the writer.
 	VerifyLedger(*VerifyLedgerRequest, grpc.ServerStreamingServer[VerifyLedgerResponse]) error
-	// DeleteLedger refuses a ledger that a segment or log has made.
+	// DeleteLedger deletes a ledger. It refuses a ledger that was created for a segment or log.
 	DeleteLedger(context.Context, *DeleteLedgerRequest) (*DeleteLedgerResponse, error)
-	// SetBookieReadOnly also ends a decommission.
+	// SetBookieReadOnly makes a bookie read-only or writable. Either also cancels a decommission of the bookie.
 	SetBookieReadOnly(context.Context, *SetBookieReadOnlyRequest) (*SetBookieReadOnlyResponse, error)
-	// DecommissionBookie starts to drain a bookie, unless that could not finish, and
-	// says how far it has come. Call it until it is done.
+	// DecommissionBookie starts to move a bookie's ledgers to other bookies, and returns the progress so far.
+	// Call it again until the response says done. It refuses to start if the move could not finish, as when no
+	// other bookie can take the ledgers.
 	DecommissionBookie(context.Context, *DecommissionBookieRequest) (*DecommissionBookieResponse, error)
+	// GetSettings returns the cluster-wide settings that can be changed while the cluster runs.
 	GetSettings(context.Context, *GetSettingsRequest) (*GetSettingsResponse, error)
 	SetSetting(context.Context, *SetSettingRequest) (*SetSettingResponse, error)
-	// Rendezvous answers the first message once all clients have sent theirs, and
-	// the second once all have sent that or gone.
+	// Rendezvous lets the clients of one benchmark start and finish together. Each client sends two messages.
+	// Its first is answered once all clients have sent their first, and its second once all have sent their
+	// second or disconnected.
 	Rendezvous(grpc.BidiStreamingServer[RendezvousRequest, RendezvousResponse]) error
-	// Bench measures this server's disk, then writes, reads and deletes ledgers
-	// with this server's ledger client. A server runs one at a time.
+	// Bench measures this server's disk, and then writes, reads and deletes ledgers with this server's ledger
+	// client. A server runs one benchmark at a time.
 	Bench(context.Context, *BenchRequest) (*BenchResponse, error)
-	// BackupMetadata streams a backup file. It waits for any other backup to end.
+	// BackupMetadata streams the bytes of a backup file. It first waits for any other backup to end.
 	BackupMetadata(*BackupMetadataRequest, grpc.ServerStreamingServer[BackupMetadataResponse]) error
-	// ConfirmRestore lets the cluster free deleted data again.
+	// ConfirmRestore lets the cluster free deleted data again. After a restore it frees nothing until this
+	// call, in case the restored metadata is wrong.
 	ConfirmRestore(context.Context, *ConfirmRestoreRequest) (*ConfirmRestoreResponse, error)
 	// DescribeStreams asks the Kafka brokers for their topics and consumer groups.
 	DescribeStreams(context.Context, *DescribeStreamsRequest) (*DescribeStreamsResponse, error)

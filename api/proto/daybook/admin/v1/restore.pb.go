@@ -4,7 +4,8 @@
 // 	protoc        (unknown)
 // source: daybook/admin/v1/restore.proto
 
-// Restoring the metadata of a standalone server, which no other process can reach.
+// The service that restores the metadata of a standalone server. That server's metadata store is embedded, so
+// ledgerctl cannot rewrite it as it does ZooKeeper, and asks the server to. docs/backup.md is the guide.
 
 package adminv1
 
@@ -25,11 +26,12 @@ const (
 
 type RestoreMetadataRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The ids of bookies that are gone for good.
+	// The ids of bookies that are gone for good. The restore does not wait for them.
 	Without []string `protobuf:"bytes,1,rep,name=without,proto3" json:"without,omitempty"`
-	// Go on although changes are known to be lost.
+	// Restore even if some changes are known to be lost. Otherwise the restore then changes nothing.
 	AcceptLoss bool `protobuf:"varint,2,opt,name=accept_loss,json=acceptLoss,proto3" json:"accept_loss,omitempty"`
-	// A server that is not halted halts, and answers UNAVAILABLE. Call again.
+	// Restore even if the server is not halted. The server then halts and answers UNAVAILABLE, and the caller
+	// repeats the call.
 	Force         bool `protobuf:"varint,3,opt,name=force,proto3" json:"force,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -88,14 +90,15 @@ func (x *RestoreMetadataRequest) GetForce() bool {
 
 type RestoreMetadataResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Where the records came from: "journal", "store" or "backup".
+	// Where the records came from: "journal", "store" (the metadata store's own records were kept) or "backup".
 	Source string `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
-	// The bookies that were asked.
-	Bookies  []string `protobuf:"bytes,2,rep,name=bookies,proto3" json:"bookies,omitempty"`
-	Segments int64    `protobuf:"varint,3,opt,name=segments,proto3" json:"segments,omitempty"`
-	Logs     int64    `protobuf:"varint,4,opt,name=logs,proto3" json:"logs,omitempty"`
-	Ledgers  int64    `protobuf:"varint,5,opt,name=ledgers,proto3" json:"ledgers,omitempty"`
-	// It is empty if every acknowledged change is back.
+	// The ids of the bookies that took part.
+	Bookies []string `protobuf:"bytes,2,rep,name=bookies,proto3" json:"bookies,omitempty"`
+	// How many segments, logs and ledgers the restored metadata has.
+	Segments int64 `protobuf:"varint,3,opt,name=segments,proto3" json:"segments,omitempty"`
+	Logs     int64 `protobuf:"varint,4,opt,name=logs,proto3" json:"logs,omitempty"`
+	Ledgers  int64 `protobuf:"varint,5,opt,name=ledgers,proto3" json:"ledgers,omitempty"`
+	// What is or may be lost. The list is empty if every acknowledged change is back.
 	Findings      []*RestoreFinding `protobuf:"bytes,6,rep,name=findings,proto3" json:"findings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -173,12 +176,18 @@ func (x *RestoreMetadataResponse) GetFindings() []*RestoreFinding {
 	return nil
 }
 
+// RestoreFinding is one line of a restore's report.
 type RestoreFinding struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "lost" or "doubtful", or from a backup of format 1 also "found", "truncated" or "deleted".
-	Verdict       string `protobuf:"bytes,1,opt,name=verdict,proto3" json:"verdict,omitempty"`
-	Kind          string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
-	Name          string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// "lost" if a change is known to be lost, or "doubtful" if one may be. A restore from a backup of format 1
+	// also reports "found", "truncated" and "deleted", for a segment or log that was created, truncated or
+	// deleted after the backup.
+	Verdict string `protobuf:"bytes,1,opt,name=verdict,proto3" json:"verdict,omitempty"`
+	// What the finding is about, such as "cluster", "bookie" or "ledger".
+	Kind string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
+	// Its name or id.
+	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// An explanation for the operator.
 	Detail        string `protobuf:"bytes,4,opt,name=detail,proto3" json:"detail,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

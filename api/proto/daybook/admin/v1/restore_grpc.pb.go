@@ -4,7 +4,8 @@
 // - protoc             (unknown)
 // source: daybook/admin/v1/restore.proto
 
-// Restoring the metadata of a standalone server, which no other process can reach.
+// The service that restores the metadata of a standalone server. That server's metadata store is embedded, so
+// ledgerctl cannot rewrite it as it does ZooKeeper, and asks the server to. docs/backup.md is the guide.
 
 package adminv1
 
@@ -28,8 +29,8 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 type RestoreServiceClient interface {
-	// RestoreMetadata has a halted standalone server rebuild its metadata from its bookies.
-	// The server starts again once it has answered.
+	// RestoreMetadata makes a halted standalone server rebuild its metadata from its bookies' journal. A server
+	// halts when it finds its metadata lost or rolled back. After a successful restore it restarts itself.
 	RestoreMetadata(ctx context.Context, in *RestoreMetadataRequest, opts ...grpc.CallOption) (*RestoreMetadataResponse, error)
 }
 
@@ -55,8 +56,8 @@ func (c *restoreServiceClient) RestoreMetadata(ctx context.Context, in *RestoreM
 // All implementations must embed UnimplementedRestoreServiceServer
 // for forward compatibility.
 type RestoreServiceServer interface {
-	// RestoreMetadata has a halted standalone server rebuild its metadata from its bookies.
-	// The server starts again once it has answered.
+	// RestoreMetadata makes a halted standalone server rebuild its metadata from its bookies' journal. A server
+	// halts when it finds its metadata lost or rolled back. After a successful restore it restarts itself.
 	RestoreMetadata(context.Context, *RestoreMetadataRequest) (*RestoreMetadataResponse, error)
 	mustEmbedUnimplementedRestoreServiceServer()
 }

@@ -4,8 +4,8 @@
 // 	protoc        (unknown)
 // source: daybook/bookie/v1/bookie.proto
 
-// The storage node's service. Entries travel in the encoding that
-// docs/formats.md describes.
+// The API of a bookie, the storage node. Ledger clients and repair call it; users of segments and logs do
+// not. docs/protocol.md explains the protocol, and docs/formats.md the encoding in which entries travel.
 
 package bookiev1
 
@@ -30,15 +30,17 @@ const (
 	AddResult_ADD_RESULT_UNSPECIFIED AddResult = 0
 	AddResult_ADD_RESULT_STORED      AddResult = 1
 	// The ledger is fenced or deleted.
-	AddResult_ADD_RESULT_FENCED            AddResult = 2
+	AddResult_ADD_RESULT_FENCED AddResult = 2
+	// The add is meant for another incarnation of this bookie.
 	AddResult_ADD_RESULT_WRONG_INCARNATION AddResult = 3
-	AddResult_ADD_RESULT_READ_ONLY         AddResult = 4
+	// The bookie is read-only, because its disk is nearly full or an operator has made it so.
+	AddResult_ADD_RESULT_READ_ONLY AddResult = 4
 	// An entry is malformed, too large, of another ledger or fails its checksum.
 	AddResult_ADD_RESULT_BAD_ENTRY AddResult = 5
 	AddResult_ADD_RESULT_IO_ERROR  AddResult = 6
-	// The bookie has a ledger of another identity under this id.
+	// The bookie holds a ledger with this id and another identity.
 	AddResult_ADD_RESULT_OTHER_LEDGER AddResult = 7
-	// An entry differs from the one that is stored under its id.
+	// The bookie already holds an entry with the same id and different bytes.
 	AddResult_ADD_RESULT_CONFLICT AddResult = 8
 )
 
@@ -95,14 +97,14 @@ func (AddResult) EnumDescriptor() ([]byte, []int) {
 	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{0}
 }
 
-// At most 4,096 adds and updates together.
+// AddRequest is one frame of an Add stream. It has at most 4,096 adds and LAC updates in all.
 type AddRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Adds  []*Add                 `protobuf:"bytes,1,rep,name=adds,proto3" json:"adds,omitempty"`
-	// These get no answer.
+	// LAC updates get no result in the response.
 	LacUpdates []*LacUpdate `protobuf:"bytes,2,rep,name=lac_updates,json=lacUpdates,proto3" json:"lac_updates,omitempty"`
-	// Another frame follows without waiting for an answer. The bookie may wait for it,
-	// and store both at once, which is cheaper.
+	// Set if the client sends another frame at once, without waiting for an answer. The bookie may then wait
+	// for that frame and store both together, which is cheaper.
 	More          bool `protobuf:"varint,3,opt,name=more,proto3" json:"more,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -159,17 +161,20 @@ func (x *AddRequest) GetMore() bool {
 	return false
 }
 
+// Add is a batch of entries of one ledger. It gets one AddResult.
 type Add struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	LedgerId    uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
 	Incarnation uint64                 `protobuf:"fixed64,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	// Recovery's write-back passes the fence.
+	// Set when a recovery writes back entries that it has found. Such an add passes the fence, and even a
+	// bookie whose disk is nearly full takes it.
 	Recovery bool `protobuf:"varint,3,opt,name=recovery,proto3" json:"recovery,omitempty"`
-	// Each element is one or more whole entries.
+	// Each element is one or more whole, encoded entries.
 	Entries [][]byte `protobuf:"bytes,4,rep,name=entries,proto3" json:"entries,omitempty"`
-	// A copy of confirmed entries passes the fence too, but needs a writable bookie.
+	// Set when repair copies confirmed entries. Such an add passes the fence, but a read-only bookie refuses
+	// it.
 	Repair bool `protobuf:"varint,5,opt,name=repair,proto3" json:"repair,omitempty"`
-	// It may use the space that the bookie keeps for tier-1.
+	// Set for the entries of a log. They may use the disk space and memory that the bookie reserves for tier-1.
 	Tier1          bool   `protobuf:"varint,6,opt,name=tier1,proto3" json:"tier1,omitempty"`
 	LedgerIdentity uint64 `protobuf:"fixed64,7,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
 	unknownFields  protoimpl.UnknownFields
@@ -255,6 +260,7 @@ func (x *Add) GetLedgerIdentity() uint64 {
 	return 0
 }
 
+// LacUpdate tells the bookie a writer's LAC when there is no further entry to carry it.
 type LacUpdate struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	LedgerId       uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
@@ -316,8 +322,9 @@ func (x *LacUpdate) GetLedgerIdentity() uint64 {
 }
 
 type AddResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Results       []AddResult            `protobuf:"varint,1,rep,packed,name=results,proto3,enum=daybook.bookie.v1.AddResult" json:"results,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The results of the oldest unanswered adds, in order. One response may cover several frames.
+	Results       []AddResult `protobuf:"varint,1,rep,packed,name=results,proto3,enum=daybook.bookie.v1.AddResult" json:"results,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -363,13 +370,15 @@ type ReadRequest struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	LedgerId    uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
 	Incarnation uint64                 `protobuf:"fixed64,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	FirstEntry  int64                  `protobuf:"varint,3,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
-	LastEntry   int64                  `protobuf:"varint,4,opt,name=last_entry,json=lastEntry,proto3" json:"last_entry,omitempty"`
-	// Narrows the read to the entries that overlap these payload bytes.
+	// The range of entries to read. It includes both first_entry and last_entry.
+	FirstEntry int64 `protobuf:"varint,3,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
+	LastEntry  int64 `protobuf:"varint,4,opt,name=last_entry,json=lastEntry,proto3" json:"last_entry,omitempty"`
+	// If set, only the entries whose payloads overlap these bytes of the ledger are read.
 	Bytes *ByteRange `protobuf:"bytes,5,opt,name=bytes,proto3" json:"bytes,omitempty"`
-	// The reply stops once it holds this much. The bookie caps it at 1 MiB.
+	// The bookie adds no further entry once the reply has this many bytes. A value above 1 MiB counts as 1 MiB.
 	MaxBytes uint32 `protobuf:"varint,6,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
-	// Fence the ledger first, and answer after the fence is synced.
+	// Fence the ledger first, and read only after the fence is synced. Recovery sets this, so that an entry
+	// which the reply shows as absent cannot be added afterwards.
 	Fence          bool   `protobuf:"varint,7,opt,name=fence,proto3" json:"fence,omitempty"`
 	LedgerIdentity uint64 `protobuf:"fixed64,8,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
 	unknownFields  protoimpl.UnknownFields
@@ -462,6 +471,7 @@ func (x *ReadRequest) GetLedgerIdentity() uint64 {
 	return 0
 }
 
+// ByteRange is the offsets from start up to and excluding end, counted over a ledger's payloads.
 type ByteRange struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Start         int64                  `protobuf:"varint,1,opt,name=start,proto3" json:"start,omitempty"`
@@ -516,11 +526,13 @@ func (x *ByteRange) GetEnd() int64 {
 
 type ReadResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The entries held, ascending and not necessarily consecutive.
+	// The encoded entries, back to back, in ascending order. Their ids need not be consecutive.
 	Entries []byte `protobuf:"bytes,1,opt,name=entries,proto3" json:"entries,omitempty"`
-	// Every entry from first_entry up to and excluding this one that is not in
-	// the reply is absent. It is zero when the bookie cannot vouch for that: the
-	// request named another incarnation, or a byte range.
+	// The bookie confirms that, apart from those in the reply, it holds no entry from first_entry up to and
+	// excluding this id. Recovery finds a ledger's end by such answers.
+	//
+	// Zero confirms nothing. The bookie answers zero to a request with a byte range, and to a request for an
+	// incarnation whose entries it may have lost.
 	AbsentBefore  int64 `protobuf:"varint,2,opt,name=absent_before,json=absentBefore,proto3" json:"absent_before,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -575,7 +587,8 @@ type FenceRequest struct {
 	LedgerId       uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
 	Incarnation    uint64                 `protobuf:"fixed64,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	LedgerIdentity uint64                 `protobuf:"fixed64,3,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
-	// Fence whichever ledger has the id here, for a caller who cannot read its record.
+	// Ignore ledger_identity, and fence whichever ledger the bookie holds under the id. A caller that cannot
+	// read the ledger's record sets this.
 	AnyIdentity   bool `protobuf:"varint,4,opt,name=any_identity,json=anyIdentity,proto3" json:"any_identity,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -641,9 +654,11 @@ func (x *FenceRequest) GetAnyIdentity() bool {
 
 type FenceResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Lac   int64                  `protobuf:"zigzag64,1,opt,name=lac,proto3" json:"lac,omitempty"`
-	// The highest entry held, or -1.
-	LastEntry      int64  `protobuf:"zigzag64,2,opt,name=last_entry,json=lastEntry,proto3" json:"last_entry,omitempty"`
+	// The highest LAC that the bookie knows of, or -1.
+	Lac int64 `protobuf:"zigzag64,1,opt,name=lac,proto3" json:"lac,omitempty"`
+	// The highest entry that the bookie holds, or -1.
+	LastEntry int64 `protobuf:"zigzag64,2,opt,name=last_entry,json=lastEntry,proto3" json:"last_entry,omitempty"`
+	// The identity of the ledger that was fenced, which a caller that set any_identity does not know yet.
 	LedgerIdentity uint64 `protobuf:"fixed64,3,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
@@ -704,7 +719,7 @@ type ReadLacRequest struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	LedgerId    uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
 	Incarnation uint64                 `protobuf:"fixed64,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	// Wait up to wait_ms, at most a minute, for the LAC to pass known_lac.
+	// The call waits until the LAC is above known_lac, or until wait_ms (at most a minute) have passed.
 	KnownLac       int64  `protobuf:"zigzag64,3,opt,name=known_lac,json=knownLac,proto3" json:"known_lac,omitempty"`
 	WaitMs         uint32 `protobuf:"varint,4,opt,name=wait_ms,json=waitMs,proto3" json:"wait_ms,omitempty"`
 	LedgerIdentity uint64 `protobuf:"fixed64,5,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
@@ -910,10 +925,11 @@ func (*DeleteResponse) Descriptor() ([]byte, []int) {
 }
 
 type TrimRequest struct {
-	state          protoimpl.MessageState `protogen:"open.v1"`
-	LedgerId       uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
-	FirstEntry     int64                  `protobuf:"varint,2,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
-	LedgerIdentity uint64                 `protobuf:"fixed64,3,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	LedgerId uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
+	// The first entry to keep.
+	FirstEntry     int64  `protobuf:"varint,2,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
+	LedgerIdentity uint64 `protobuf:"fixed64,3,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -1009,9 +1025,11 @@ type InspectRequest struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	LedgerId    uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
 	Incarnation uint64                 `protobuf:"fixed64,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	FirstEntry  int64                  `protobuf:"varint,3,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
-	LastEntry   int64                  `protobuf:"varint,4,opt,name=last_entry,json=lastEntry,proto3" json:"last_entry,omitempty"`
-	// The bookie should have the entries whose write sets include this slot.
+	// The range of entries to verify. It includes both first_entry and last_entry.
+	FirstEntry int64 `protobuf:"varint,3,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
+	LastEntry  int64 `protobuf:"varint,4,opt,name=last_entry,json=lastEntry,proto3" json:"last_entry,omitempty"`
+	// ensemble and write_quorum are the ledger's, and slot is this bookie's position in the ensemble. From them
+	// the bookie works out which entries it should hold: those whose write sets include the slot.
 	Ensemble       uint32 `protobuf:"varint,5,opt,name=ensemble,proto3" json:"ensemble,omitempty"`
 	WriteQuorum    uint32 `protobuf:"varint,6,opt,name=write_quorum,json=writeQuorum,proto3" json:"write_quorum,omitempty"`
 	Slot           uint32 `protobuf:"varint,7,opt,name=slot,proto3" json:"slot,omitempty"`
@@ -1109,8 +1127,10 @@ func (x *InspectRequest) GetLedgerIdentity() uint64 {
 type InspectResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Faults []*Fault               `protobuf:"bytes,1,rep,name=faults,proto3" json:"faults,omitempty"`
-	// The entries before this one were looked at. Ask again from here.
-	NextEntry     int64 `protobuf:"varint,2,opt,name=next_entry,json=nextEntry,proto3" json:"next_entry,omitempty"`
+	// One call verifies only about 4 MiB. It has covered the entries before this one, so the next call starts
+	// here.
+	NextEntry int64 `protobuf:"varint,2,opt,name=next_entry,json=nextEntry,proto3" json:"next_entry,omitempty"`
+	// About how much the call read from the store, by which the caller limits its rate.
 	BytesRead     int64 `protobuf:"varint,3,opt,name=bytes_read,json=bytesRead,proto3" json:"bytes_read,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1167,12 +1187,14 @@ func (x *InspectResponse) GetBytesRead() int64 {
 	return 0
 }
 
-// Fault is a range of which the bookie cannot return what it should have.
+// Fault is a range of entries, both ends included, in which the bookie cannot return the entries that it
+// should hold.
 type Fault struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	FirstEntry int64                  `protobuf:"varint,1,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
 	LastEntry  int64                  `protobuf:"varint,2,opt,name=last_entry,json=lastEntry,proto3" json:"last_entry,omitempty"`
-	// Damage may reach outside the range asked about, as far as its file does.
+	// Set if the entries are stored but unreadable, and unset if they are missing. A damaged range may reach
+	// outside the requested one, as far as the damaged file does.
 	Damaged       bool `protobuf:"varint,3,opt,name=damaged,proto3" json:"damaged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1230,12 +1252,13 @@ func (x *Fault) GetDamaged() bool {
 }
 
 type DiscardRequest struct {
-	state          protoimpl.MessageState `protogen:"open.v1"`
-	LedgerId       uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
-	Incarnation    uint64                 `protobuf:"fixed64,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	FirstEntry     int64                  `protobuf:"varint,3,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
-	LastEntry      int64                  `protobuf:"varint,4,opt,name=last_entry,json=lastEntry,proto3" json:"last_entry,omitempty"`
-	LedgerIdentity uint64                 `protobuf:"fixed64,5,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	LedgerId    uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
+	Incarnation uint64                 `protobuf:"fixed64,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	// The range of entries to drop. It includes both first_entry and last_entry.
+	FirstEntry     int64  `protobuf:"varint,3,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
+	LastEntry      int64  `protobuf:"varint,4,opt,name=last_entry,json=lastEntry,proto3" json:"last_entry,omitempty"`
+	LedgerIdentity uint64 `protobuf:"fixed64,5,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -1342,9 +1365,11 @@ func (*DiscardResponse) Descriptor() ([]byte, []int) {
 }
 
 type ListLedgersRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	AfterId       uint64                 `protobuf:"varint,1,opt,name=after_id,json=afterId,proto3" json:"after_id,omitempty"`
-	Deleted       bool                   `protobuf:"varint,2,opt,name=deleted,proto3" json:"deleted,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// List only the ledgers with a higher id.
+	AfterId uint64 `protobuf:"varint,1,opt,name=after_id,json=afterId,proto3" json:"after_id,omitempty"`
+	// List the ledgers that have a tombstone here, instead of those that have entries.
+	Deleted       bool `protobuf:"varint,2,opt,name=deleted,proto3" json:"deleted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1437,11 +1462,14 @@ func (x *ListLedgersResponse) GetLedgers() []*Holding {
 	return nil
 }
 
+// Holding describes what a bookie holds of one ledger.
 type Holding struct {
-	state      protoimpl.MessageState `protogen:"open.v1"`
-	LedgerId   uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
-	FirstEntry int64                  `protobuf:"varint,2,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
-	// The entries before this one were given up, though some may be left.
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	LedgerId uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
+	// The lowest entry that the bookie holds.
+	FirstEntry int64 `protobuf:"varint,2,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
+	// The ledger was trimmed up to this entry, so the lack of an earlier entry is no loss. Some earlier entries
+	// may still be stored.
 	TrimmedBefore  int64  `protobuf:"varint,3,opt,name=trimmed_before,json=trimmedBefore,proto3" json:"trimmed_before,omitempty"`
 	LedgerIdentity uint64 `protobuf:"fixed64,4,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
 	unknownFields  protoimpl.UnknownFields
@@ -1546,17 +1574,21 @@ type ProbeResponse struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	BookieId    string                 `protobuf:"bytes,1,opt,name=bookie_id,json=bookieId,proto3" json:"bookie_id,omitempty"`
 	Incarnation uint64                 `protobuf:"fixed64,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	ReadOnly    bool                   `protobuf:"varint,3,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
-	FreeBytes   uint64                 `protobuf:"varint,4,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
-	// It is read-only, but takes the adds of tier-1.
+	// Set if the bookie refuses ordinary adds: its disk is nearly full, an operator has made it read-only, or a
+	// write has failed.
+	ReadOnly  bool   `protobuf:"varint,3,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
+	FreeBytes uint64 `protobuf:"varint,4,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
+	// Set if the bookie is read-only for lack of space, but still takes adds that have `tier1` set.
 	TakesTier1 bool `protobuf:"varint,5,opt,name=takes_tier1,json=takesTier1,proto3" json:"takes_tier1,omitempty"`
-	// A failed write has made it read-only until it is restarted.
-	Failed    bool      `protobuf:"varint,6,opt,name=failed,proto3" json:"failed,omitempty"`
+	// Set if a write to the disk has failed. The bookie stays read-only until it is restarted.
+	Failed bool `protobuf:"varint,6,opt,name=failed,proto3" json:"failed,omitempty"`
+	// The size of the disk.
 	DiskBytes uint64    `protobuf:"varint,7,opt,name=disk_bytes,json=diskBytes,proto3" json:"disk_bytes,omitempty"`
 	Activity  *Activity `protobuf:"bytes,8,opt,name=activity,proto3" json:"activity,omitempty"`
-	// That of the cluster, when this process joined it.
+	// The cluster's era when this process joined the cluster (see daybook.records.v1.Cluster.era).
 	Era uint64 `protobuf:"varint,9,opt,name=era,proto3" json:"era,omitempty"`
-	// The retired incarnations of which its disk still holds every entry.
+	// The bookie's earlier incarnations of which its disk still holds every entry. It answers reads and fences
+	// for them as for its present one, but takes no adds.
 	FormerIncarnations []uint64 `protobuf:"fixed64,10,rep,packed,name=former_incarnations,json=formerIncarnations,proto3" json:"former_incarnations,omitempty"`
 	unknownFields      protoimpl.UnknownFields
 	sizeCache          protoimpl.SizeCache
@@ -1662,17 +1694,21 @@ func (x *ProbeResponse) GetFormerIncarnations() []uint64 {
 	return nil
 }
 
-// Activity counts from the bookie's start.
+// Activity is the bookie's counters since its process started.
 type Activity struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Entries that it has taken from writers, and from repair.
-	AddedBytes    uint64 `protobuf:"varint,1,opt,name=added_bytes,json=addedBytes,proto3" json:"added_bytes,omitempty"`
+	// The bytes of the entries that the bookie has accepted from writers and recoveries.
+	AddedBytes uint64 `protobuf:"varint,1,opt,name=added_bytes,json=addedBytes,proto3" json:"added_bytes,omitempty"`
+	// The bytes of the entries that it has accepted from repair.
 	RepairedBytes uint64 `protobuf:"varint,2,opt,name=repaired_bytes,json=repairedBytes,proto3" json:"repaired_bytes,omitempty"`
 	ReadBytes     uint64 `protobuf:"varint,3,opt,name=read_bytes,json=readBytes,proto3" json:"read_bytes,omitempty"`
-	FailedReads   uint64 `protobuf:"varint,4,opt,name=failed_reads,json=failedReads,proto3" json:"failed_reads,omitempty"`
-	// Batches of adds, and the time from their arrival to their sync.
-	Adds          uint64           `protobuf:"varint,5,opt,name=adds,proto3" json:"adds,omitempty"`
-	AddSeconds    float64          `protobuf:"fixed64,6,opt,name=add_seconds,json=addSeconds,proto3" json:"add_seconds,omitempty"`
+	// The reads that failed because stored data is damaged.
+	FailedReads uint64 `protobuf:"varint,4,opt,name=failed_reads,json=failedReads,proto3" json:"failed_reads,omitempty"`
+	// How many batches of adds it has answered. A batch is the frames that are stored together.
+	Adds uint64 `protobuf:"varint,5,opt,name=adds,proto3" json:"adds,omitempty"`
+	// The time from a batch's arrival to its sync, summed over all batches.
+	AddSeconds float64 `protobuf:"fixed64,6,opt,name=add_seconds,json=addSeconds,proto3" json:"add_seconds,omitempty"`
+	// A histogram of that time.
 	AddLatencies  []*LatencyBucket `protobuf:"bytes,7,rep,name=add_latencies,json=addLatencies,proto3" json:"add_latencies,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1757,7 +1793,7 @@ func (x *Activity) GetAddLatencies() []*LatencyBucket {
 	return nil
 }
 
-// LatencyBucket counts the adds that took no longer than its seconds.
+// LatencyBucket is a cumulative bucket of a histogram: `adds` batches took at most `seconds`.
 type LatencyBucket struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Seconds       float64                `protobuf:"fixed64,1,opt,name=seconds,proto3" json:"seconds,omitempty"`

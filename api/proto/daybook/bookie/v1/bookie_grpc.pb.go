@@ -4,8 +4,8 @@
 // - protoc             (unknown)
 // source: daybook/bookie/v1/bookie.proto
 
-// The storage node's service. Entries travel in the encoding that
-// docs/formats.md describes.
+// The API of a bookie, the storage node. Ledger clients and repair call it; users of segments and logs do
+// not. docs/protocol.md explains the protocol, and docs/formats.md the encoding in which entries travel.
 
 package bookiev1
 
@@ -38,34 +38,49 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// A call may name the bookie that it is meant for in a "daybook-bookie" header.
-// Any other then answers an add, read, fence or deletion with UNAVAILABLE.
+// BookieService stores and serves the entries of ledgers. Three checks keep one bookie, disk or ledger from
+// being taken for another.
 //
-// A request about a ledger carries the identity from the ledger's record, which is 0 for a
-// ledger of format 1. A bookie that has another ledger under that id changes nothing, and
-// answers ALREADY_EXISTS or ADD_RESULT_OTHER_LEDGER. That says nothing about the ledger asked for.
+// The bookie: a call may name the bookie that it is meant for in a "daybook-bookie" header. Any other bookie
+// then answers UNAVAILABLE. Trim and Probe do not check the header.
+//
+// The disk: a request's `incarnation` is the one that the ledger's ensemble has for this bookie (see
+// daybook.records.v1.Member). A bookie that has lost its disk runs under a new incarnation. It refuses adds
+// for the old one, and never reports an entry of the old one as absent. A call that it cannot answer for that
+// reason fails with FAILED_PRECONDITION.
+//
+// The ledger: a request's `ledger_identity` is the random number in the ledger's record, or 0 for a ledger of
+// format 1. A bookie that holds a ledger with the same id and another identity changes nothing, and answers
+// ALREADY_EXISTS or ADD_RESULT_OTHER_LEDGER. That answer does not mean that the requested ledger's entries
+// are absent.
 type BookieServiceClient interface {
-	// Add answers each add in order, after it is synced.
+	// Add stores entries. One stream carries the adds of any number of ledgers. Each add gets one result, in
+	// the order of the requests, and counts as stored only once it is synced.
 	Add(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[AddRequest, AddResponse], error)
+	// Read returns the entries that the bookie holds of a range, whether or not they are confirmed.
 	Read(ctx context.Context, in *ReadRequest, opts ...grpc.CallOption) (*ReadResponse, error)
-	// Fence durably refuses all later adds but recovery's, even for a ledger
-	// that the bookie has never seen.
+	// Fence makes the bookie refuse all later adds to a ledger, except those of recovery and repair. It answers
+	// after the fence is synced, and also fences a ledger that the bookie has never seen.
 	Fence(ctx context.Context, in *FenceRequest, opts ...grpc.CallOption) (*FenceResponse, error)
-	// ReadLac returns the last-add-confirmed, and can wait for it to advance.
+	// ReadLac returns the highest last-add-confirmed (LAC) that the bookie knows of, and can wait for it to
+	// advance.
 	ReadLac(ctx context.Context, in *ReadLacRequest, opts ...grpc.CallOption) (*ReadLacResponse, error)
-	// Delete drops a ledger's entries and leaves a tombstone that acts as a fence.
+	// Delete drops a ledger's entries, and leaves a tombstone that refuses every later add.
 	Delete(ctx context.Context, in *DeleteRequest, opts ...grpc.CallOption) (*DeleteResponse, error)
-	// Trim fences a closed ledger and frees what it can before an entry.
+	// Trim frees the entries of a closed ledger that precede a given entry, and fences the ledger. An entry
+	// that is stored in one value together with a kept entry remains.
 	Trim(ctx context.Context, in *TrimRequest, opts ...grpc.CallOption) (*TrimResponse, error)
-	// Inspect verifies the bookie's copies of a range of entries without sending
-	// them. What it does not report is durable.
+	// Inspect verifies the bookie's copies of a range of entries without sending them, and reports those that
+	// are missing or damaged. Every other entry that it has checked is intact and synced.
 	Inspect(ctx context.Context, in *InspectRequest, opts ...grpc.CallOption) (*InspectResponse, error)
-	// Discard drops a range if it is damaged, so that good copies can be added. The ledger
-	// must be closed, as the bookie denies having those entries from then on.
+	// Discard drops a range of entries, so that repair can add good copies. It does nothing unless it finds
+	// damage in the range. The ledger must be closed: the bookie reports these entries as absent afterwards,
+	// which could make a recovery end the ledger early.
 	Discard(ctx context.Context, in *DiscardRequest, opts ...grpc.CallOption) (*DiscardResponse, error)
-	// ListLedgers returns a page of the ledgers that have entries here, or a tombstone. It is empty at the end.
-	// It leaves out the ledgers of the metadata journal.
+	// ListLedgers returns one page of the ledgers that this bookie holds, in order of id. An empty page ends
+	// the listing. The ledgers that hold the metadata journal are left out.
 	ListLedgers(ctx context.Context, in *ListLedgersRequest, opts ...grpc.CallOption) (*ListLedgersResponse, error)
+	// Probe returns the bookie's status. It fails with UNAVAILABLE while a write to the disk hangs.
 	Probe(ctx context.Context, in *ProbeRequest, opts ...grpc.CallOption) (*ProbeResponse, error)
 }
 
@@ -184,34 +199,49 @@ func (c *bookieServiceClient) Probe(ctx context.Context, in *ProbeRequest, opts 
 // All implementations must embed UnimplementedBookieServiceServer
 // for forward compatibility.
 //
-// A call may name the bookie that it is meant for in a "daybook-bookie" header.
-// Any other then answers an add, read, fence or deletion with UNAVAILABLE.
+// BookieService stores and serves the entries of ledgers. Three checks keep one bookie, disk or ledger from
+// being taken for another.
 //
-// A request about a ledger carries the identity from the ledger's record, which is 0 for a
-// ledger of format 1. A bookie that has another ledger under that id changes nothing, and
-// answers ALREADY_EXISTS or ADD_RESULT_OTHER_LEDGER. That says nothing about the ledger asked for.
+// The bookie: a call may name the bookie that it is meant for in a "daybook-bookie" header. Any other bookie
+// then answers UNAVAILABLE. Trim and Probe do not check the header.
+//
+// The disk: a request's `incarnation` is the one that the ledger's ensemble has for this bookie (see
+// daybook.records.v1.Member). A bookie that has lost its disk runs under a new incarnation. It refuses adds
+// for the old one, and never reports an entry of the old one as absent. A call that it cannot answer for that
+// reason fails with FAILED_PRECONDITION.
+//
+// The ledger: a request's `ledger_identity` is the random number in the ledger's record, or 0 for a ledger of
+// format 1. A bookie that holds a ledger with the same id and another identity changes nothing, and answers
+// ALREADY_EXISTS or ADD_RESULT_OTHER_LEDGER. That answer does not mean that the requested ledger's entries
+// are absent.
 type BookieServiceServer interface {
-	// Add answers each add in order, after it is synced.
+	// Add stores entries. One stream carries the adds of any number of ledgers. Each add gets one result, in
+	// the order of the requests, and counts as stored only once it is synced.
 	Add(grpc.BidiStreamingServer[AddRequest, AddResponse]) error
+	// Read returns the entries that the bookie holds of a range, whether or not they are confirmed.
 	Read(context.Context, *ReadRequest) (*ReadResponse, error)
-	// Fence durably refuses all later adds but recovery's, even for a ledger
-	// that the bookie has never seen.
+	// Fence makes the bookie refuse all later adds to a ledger, except those of recovery and repair. It answers
+	// after the fence is synced, and also fences a ledger that the bookie has never seen.
 	Fence(context.Context, *FenceRequest) (*FenceResponse, error)
-	// ReadLac returns the last-add-confirmed, and can wait for it to advance.
+	// ReadLac returns the highest last-add-confirmed (LAC) that the bookie knows of, and can wait for it to
+	// advance.
 	ReadLac(context.Context, *ReadLacRequest) (*ReadLacResponse, error)
-	// Delete drops a ledger's entries and leaves a tombstone that acts as a fence.
+	// Delete drops a ledger's entries, and leaves a tombstone that refuses every later add.
 	Delete(context.Context, *DeleteRequest) (*DeleteResponse, error)
-	// Trim fences a closed ledger and frees what it can before an entry.
+	// Trim frees the entries of a closed ledger that precede a given entry, and fences the ledger. An entry
+	// that is stored in one value together with a kept entry remains.
 	Trim(context.Context, *TrimRequest) (*TrimResponse, error)
-	// Inspect verifies the bookie's copies of a range of entries without sending
-	// them. What it does not report is durable.
+	// Inspect verifies the bookie's copies of a range of entries without sending them, and reports those that
+	// are missing or damaged. Every other entry that it has checked is intact and synced.
 	Inspect(context.Context, *InspectRequest) (*InspectResponse, error)
-	// Discard drops a range if it is damaged, so that good copies can be added. The ledger
-	// must be closed, as the bookie denies having those entries from then on.
+	// Discard drops a range of entries, so that repair can add good copies. It does nothing unless it finds
+	// damage in the range. The ledger must be closed: the bookie reports these entries as absent afterwards,
+	// which could make a recovery end the ledger early.
 	Discard(context.Context, *DiscardRequest) (*DiscardResponse, error)
-	// ListLedgers returns a page of the ledgers that have entries here, or a tombstone. It is empty at the end.
-	// It leaves out the ledgers of the metadata journal.
+	// ListLedgers returns one page of the ledgers that this bookie holds, in order of id. An empty page ends
+	// the listing. The ledgers that hold the metadata journal are left out.
 	ListLedgers(context.Context, *ListLedgersRequest) (*ListLedgersResponse, error)
+	// Probe returns the bookie's status. It fails with UNAVAILABLE while a write to the disk hangs.
 	Probe(context.Context, *ProbeRequest) (*ProbeResponse, error)
 	mustEmbedUnimplementedBookieServiceServer()
 }

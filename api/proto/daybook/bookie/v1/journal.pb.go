@@ -4,7 +4,8 @@
 // 	protoc        (unknown)
 // source: daybook/bookie/v1/journal.proto
 
-// A bookie's part in the journal of the metadata.
+// The service by which a bookie stores the journal, which is the bookies' copy of the metadata.
+// docs/journal.md explains it.
 
 package bookiev1
 
@@ -24,6 +25,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// IndexedEntry is an entry of the journal with its index in its generation.
 type IndexedEntry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Index int64                  `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
@@ -80,11 +82,11 @@ func (x *IndexedEntry) GetData() []byte {
 type StoreJournalRequest struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Generation uint64                 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
-	// The entries are parts of the generation's snapshot, and not its transactions.
+	// Set if the entries are parts of the generation's snapshot, and unset if they are transactions.
 	Snapshot bool `protobuf:"varint,2,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
-	// In ascending order.
+	// At least one entry, in ascending order of index.
 	Entries []*IndexedEntry `protobuf:"bytes,3,rep,name=entries,proto3" json:"entries,omitempty"`
-	// The caller knows that the transactions before this index are on an ack quorum.
+	// The caller knows that a quorum of the journal's bookies has stored every transaction before this index.
 	StoredBefore  int64 `protobuf:"varint,4,opt,name=stored_before,json=storedBefore,proto3" json:"stored_before,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -150,7 +152,9 @@ func (x *StoreJournalRequest) GetStoredBefore() int64 {
 
 type StoreJournalResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Each transaction before this index is on this bookie, or was said to be on an ack quorum.
+	// Every transaction before this index is either on this bookie, or on a quorum according to some caller's
+	// stored_before. If the index is not past the request's entries, the caller must also send the earlier
+	// transactions from this index on. It is 0 in the answer to a snapshot's parts.
 	CompleteBefore int64 `protobuf:"varint,1,opt,name=complete_before,json=completeBefore,proto3" json:"complete_before,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
@@ -231,21 +235,24 @@ func (*DescribeJournalRequest) Descriptor() ([]byte, []int) {
 
 type DescribeJournalResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// It is 0 if the bookie may have lost a part of what it stored.
+	// The bookie's incarnation, or 0 if the bookie may have lost some of what it stored.
 	Incarnation uint64 `protobuf:"fixed64,1,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	// The cluster's era when the bookie joined, and the format version of its store.
-	Era    uint64 `protobuf:"varint,2,opt,name=era,proto3" json:"era,omitempty"`
+	// The cluster's era when the bookie joined (see daybook.records.v1.Cluster.era).
+	Era uint64 `protobuf:"varint,2,opt,name=era,proto3" json:"era,omitempty"`
+	// The format version of the bookie's store.
 	Format uint32 `protobuf:"varint,3,opt,name=format,proto3" json:"format,omitempty"`
-	// The latest position that it knows of, and that transaction's token if it holds it.
+	// The latest position of the journal that the bookie knows of.
 	Latest *v1.JournalPosition `protobuf:"bytes,4,opt,name=latest,proto3" json:"latest,omitempty"`
-	Token  uint64              `protobuf:"fixed64,5,opt,name=token,proto3" json:"token,omitempty"`
-	// What it has stored of that generation's transactions since it started.
+	// The token of the transaction at that position, or 0 if the bookie does not hold the transaction.
+	Token uint64 `protobuf:"fixed64,5,opt,name=token,proto3" json:"token,omitempty"`
+	// The size of the transactions of the latest generation that the bookie has stored since its process
+	// started. A new generation begins when this grows large.
 	Bytes int64 `protobuf:"varint,6,opt,name=bytes,proto3" json:"bytes,omitempty"`
-	// The generations of whose snapshots it has a part.
+	// The generations of whose snapshots the bookie holds at least one part.
 	Snapshots []uint64 `protobuf:"varint,7,rep,packed,name=snapshots,proto3" json:"snapshots,omitempty"`
-	// It waits for a restore, and stores nothing.
+	// Set if the bookie is waiting for a restore. It stores nothing meanwhile.
 	Halted bool `protobuf:"varint,8,opt,name=halted,proto3" json:"halted,omitempty"`
-	// A failed write has made it read-only until it is restarted.
+	// Set if a write to the disk has failed. The bookie stays read-only until it is restarted.
 	Failed        bool `protobuf:"varint,9,opt,name=failed,proto3" json:"failed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -345,10 +352,11 @@ func (x *DescribeJournalResponse) GetFailed() bool {
 }
 
 type ReadJournalRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Generation    uint64                 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
-	Snapshot      bool                   `protobuf:"varint,2,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
-	FirstIndex    int64                  `protobuf:"varint,3,opt,name=first_index,json=firstIndex,proto3" json:"first_index,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Generation uint64                 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
+	// Read the parts of the generation's snapshot, instead of its transactions.
+	Snapshot      bool  `protobuf:"varint,2,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	FirstIndex    int64 `protobuf:"varint,3,opt,name=first_index,json=firstIndex,proto3" json:"first_index,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }

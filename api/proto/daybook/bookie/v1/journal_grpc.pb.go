@@ -4,7 +4,8 @@
 // - protoc             (unknown)
 // source: daybook/bookie/v1/journal.proto
 
-// A bookie's part in the journal of the metadata.
+// The service by which a bookie stores the journal, which is the bookies' copy of the metadata.
+// docs/journal.md explains it.
 
 package bookiev1
 
@@ -29,12 +30,20 @@ const (
 // JournalServiceClient is the client API for JournalService service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
+//
+// JournalService stores and serves this bookie's copy of the journal. The journal is divided into
+// generations. Each generation has two sequences of entries: its transactions, and the parts of its snapshot.
 type JournalServiceClient interface {
-	// StoreJournal answers after the sync. It fails with ALREADY_EXISTS if the bookie has another entry at one of the positions.
+	// StoreJournal stores entries, and answers after they are synced. Storing an entry again is harmless. The
+	// call fails with ALREADY_EXISTS if the bookie holds a different entry at one of the indexes, which is a
+	// sign that the metadata store has been rolled back.
 	StoreJournal(ctx context.Context, in *StoreJournalRequest, opts ...grpc.CallOption) (*StoreJournalResponse, error)
-	// DescribeJournal says how far the bookie has seen the metadata come.
+	// DescribeJournal returns the latest change to the metadata that the bookie knows of. Servers compare it
+	// with the metadata store to notice a rollback.
 	DescribeJournal(ctx context.Context, in *DescribeJournalRequest, opts ...grpc.CallOption) (*DescribeJournalResponse, error)
-	// ReadJournal returns a page of the entries held. It is empty at the end.
+	// ReadJournal returns one page of the entries that the bookie holds, in order of index. An empty page ends
+	// the listing. The call fails with DATA_LOSS if the bookie has dropped the generation's transactions
+	// because a later snapshot replaces them.
 	ReadJournal(ctx context.Context, in *ReadJournalRequest, opts ...grpc.CallOption) (*ReadJournalResponse, error)
 }
 
@@ -79,12 +88,20 @@ func (c *journalServiceClient) ReadJournal(ctx context.Context, in *ReadJournalR
 // JournalServiceServer is the server API for JournalService service.
 // All implementations must embed UnimplementedJournalServiceServer
 // for forward compatibility.
+//
+// JournalService stores and serves this bookie's copy of the journal. The journal is divided into
+// generations. Each generation has two sequences of entries: its transactions, and the parts of its snapshot.
 type JournalServiceServer interface {
-	// StoreJournal answers after the sync. It fails with ALREADY_EXISTS if the bookie has another entry at one of the positions.
+	// StoreJournal stores entries, and answers after they are synced. Storing an entry again is harmless. The
+	// call fails with ALREADY_EXISTS if the bookie holds a different entry at one of the indexes, which is a
+	// sign that the metadata store has been rolled back.
 	StoreJournal(context.Context, *StoreJournalRequest) (*StoreJournalResponse, error)
-	// DescribeJournal says how far the bookie has seen the metadata come.
+	// DescribeJournal returns the latest change to the metadata that the bookie knows of. Servers compare it
+	// with the metadata store to notice a rollback.
 	DescribeJournal(context.Context, *DescribeJournalRequest) (*DescribeJournalResponse, error)
-	// ReadJournal returns a page of the entries held. It is empty at the end.
+	// ReadJournal returns one page of the entries that the bookie holds, in order of index. An empty page ends
+	// the listing. The call fails with DATA_LOSS if the bookie has dropped the generation's transactions
+	// because a later snapshot replaces them.
 	ReadJournal(context.Context, *ReadJournalRequest) (*ReadJournalResponse, error)
 	mustEmbedUnimplementedJournalServiceServer()
 }

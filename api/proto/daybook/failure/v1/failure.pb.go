@@ -4,7 +4,9 @@
 // 	protoc        (unknown)
 // source: daybook/failure/v1/failure.proto
 
-// What the Storage and Log services attach to the status of a failed call.
+// The typed errors of StorageService and LogService. A server attaches an ErrorDetail to the details of a
+// failed call's gRPC status. A status without one comes from gRPC itself, as when a connection breaks, and a
+// change may then have taken effect.
 
 package failurev1
 
@@ -23,29 +25,47 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Reason is the kind of a failure. It is finer than the gRPC code, which several reasons share.
 type Reason int32
 
 const (
-	Reason_REASON_UNSPECIFIED      Reason = 0
-	Reason_REASON_NOT_FOUND        Reason = 1
-	Reason_REASON_EXISTS           Reason = 2
-	Reason_REASON_NOT_OWNER        Reason = 3
-	Reason_REASON_BAD_OFFSET       Reason = 4
+	Reason_REASON_UNSPECIFIED Reason = 0
+	// No segment or log has the name, or the one that has it is of another incarnation. An outage never gives
+	// this reason.
+	Reason_REASON_NOT_FOUND Reason = 1
+	// The name is taken.
+	Reason_REASON_EXISTS Reason = 2
+	// Another client has taken over with a higher epoch.
+	Reason_REASON_NOT_OWNER Reason = 3
+	// The caller gave an offset or address at which to add, and the segment or log does not end there.
+	Reason_REASON_BAD_OFFSET Reason = 4
+	// The offset or address is past the end.
 	Reason_REASON_OUT_OF_RANGE     Reason = 5
 	Reason_REASON_INVALID_ARGUMENT Reason = 6
-	Reason_REASON_TOO_LARGE        Reason = 7
-	Reason_REASON_TOO_FEW_BOOKIES  Reason = 8
-	Reason_REASON_STORAGE_FULL     Reason = 9
-	// Try again, on any gateway.
-	Reason_REASON_UNAVAILABLE         Reason = 10
-	Reason_REASON_OUTCOME_UNKNOWN     Reason = 11
-	Reason_REASON_CORRUPT             Reason = 12
-	Reason_REASON_SEALED              Reason = 13
-	Reason_REASON_TRUNCATED           Reason = 14
+	// A name, token, record, write or set of attributes exceeds its limit.
+	Reason_REASON_TOO_LARGE Reason = 7
+	// Too few bookies are available for the quorum.
+	Reason_REASON_TOO_FEW_BOOKIES Reason = 8
+	// The bookies are read-only. Reads, seals, truncations and deletions still work.
+	Reason_REASON_STORAGE_FULL Reason = 9
+	// The gateway cannot serve the call now. Try again, on any gateway.
+	Reason_REASON_UNAVAILABLE Reason = 10
+	// The call took effect whole or not at all, and the server cannot tell which.
+	Reason_REASON_OUTCOME_UNKNOWN Reason = 11
+	// Stored data is lost or damaged: a ledger is missing, or no bookie has a good copy.
+	Reason_REASON_CORRUPT Reason = 12
+	// The segment is sealed, and takes no more bytes.
+	Reason_REASON_SEALED Reason = 13
+	// The offset or address is before the first one that is still kept.
+	Reason_REASON_TRUNCATED Reason = 14
+	// Another condition of the call does not hold, such as an attribute's expected value.
 	Reason_REASON_FAILED_PRECONDITION Reason = 15
-	Reason_REASON_DISABLED            Reason = 16
-	Reason_REASON_UNAUTHENTICATED     Reason = 17
-	Reason_REASON_PERMISSION_DENIED   Reason = 18
+	// The log is disabled.
+	Reason_REASON_DISABLED Reason = 16
+	// The server does not know the caller.
+	Reason_REASON_UNAUTHENTICATED Reason = 17
+	// The caller lacks the right to make this call.
+	Reason_REASON_PERMISSION_DENIED Reason = 18
 )
 
 // Enum value maps for Reason.
@@ -124,10 +144,11 @@ func (Reason) EnumDescriptor() ([]byte, []int) {
 type ErrorDetail struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Reason Reason                 `protobuf:"varint,1,opt,name=reason,proto3,enum=daybook.failure.v1.Reason" json:"reason,omitempty"`
-	// The segment or the log concerned.
+	// One of segment and log is set, to the name of what the call was about.
 	Segment string `protobuf:"bytes,2,opt,name=segment,proto3" json:"segment,omitempty"`
 	Log     string `protobuf:"bytes,3,opt,name=log,proto3" json:"log,omitempty"`
-	Detail  string `protobuf:"bytes,4,opt,name=detail,proto3" json:"detail,omitempty"`
+	// An explanation for people, of up to 1,024 bytes.
+	Detail string `protobuf:"bytes,4,opt,name=detail,proto3" json:"detail,omitempty"`
 	// For BAD_OFFSET, OUT_OF_RANGE and TRUNCATED: the offset or address that the caller gave.
 	Offset int64 `protobuf:"varint,5,opt,name=offset,proto3" json:"offset,omitempty"`
 	// For BAD_OFFSET, OUT_OF_RANGE and OUTCOME_UNKNOWN: the segment's length, or
@@ -135,7 +156,7 @@ type ErrorDetail struct {
 	Length int64 `protobuf:"varint,6,opt,name=length,proto3" json:"length,omitempty"`
 	// For TRUNCATED: the first offset or address that can be read.
 	Start int64 `protobuf:"varint,7,opt,name=start,proto3" json:"start,omitempty"`
-	// The failed call may have taken effect, whole.
+	// Set if the call may have taken effect although it failed. It never takes effect in part.
 	MaybeApplied  bool `protobuf:"varint,8,opt,name=maybe_applied,json=maybeApplied,proto3" json:"maybe_applied,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -4,7 +4,8 @@
 // 	protoc        (unknown)
 // source: daybook/gateway/v1/gateway.proto
 
-// Discovery for clients, and what gateways ask of each other.
+// The services by which clients find gateways, and gateways call each other. A gateway is the part of a
+// server that serves segments and logs.
 
 package gatewayv1
 
@@ -60,9 +61,10 @@ func (*DiscoverRequest) Descriptor() ([]byte, []int) {
 }
 
 type DiscoverResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	ClusterId     string                 `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	Gateways      []string               `protobuf:"bytes,2,rep,name=gateways,proto3" json:"gateways,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	ClusterId string                 `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	// Addresses, as host:port.
+	Gateways      []string `protobuf:"bytes,2,rep,name=gateways,proto3" json:"gateways,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -114,8 +116,10 @@ func (x *DiscoverResponse) GetGateways() []string {
 type TailRequest struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	LedgerId uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
-	// If set, wait a few seconds for last_entry to pass it.
-	KnownEntry     *int64 `protobuf:"zigzag64,2,opt,name=known_entry,json=knownEntry,proto3,oneof" json:"known_entry,omitempty"`
+	// If set, the call is a long poll: it waits, for up to about 10 seconds, until last_entry is above this
+	// value.
+	KnownEntry *int64 `protobuf:"zigzag64,2,opt,name=known_entry,json=knownEntry,proto3,oneof" json:"known_entry,omitempty"`
+	// See daybook.records.v1.Ledger.identity.
 	LedgerIdentity uint64 `protobuf:"fixed64,3,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
@@ -174,8 +178,9 @@ func (x *TailRequest) GetLedgerIdentity() uint64 {
 
 type TailResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Where in the ledger the last acknowledged write ends.
-	Length        int64 `protobuf:"varint,1,opt,name=length,proto3" json:"length,omitempty"`
+	// The byte offset in the ledger at which the last acknowledged write ends.
+	Length int64 `protobuf:"varint,1,opt,name=length,proto3" json:"length,omitempty"`
+	// The last acknowledged entry, or -1 if there is none.
 	LastEntry     int64 `protobuf:"zigzag64,2,opt,name=last_entry,json=lastEntry,proto3" json:"last_entry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -228,8 +233,10 @@ func (x *TailResponse) GetLastEntry() int64 {
 type ReleaseTailRequest struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	LedgerId uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
-	// Return at once, and release the ledger some seconds from now.
-	Later          bool   `protobuf:"varint,2,opt,name=later,proto3" json:"later,omitempty"`
+	// Return at once, and release the ledger 20 seconds from now. A small truncation asks for this: only a
+	// closed ledger can be trimmed, but frequent truncations should not each start a new ledger.
+	Later bool `protobuf:"varint,2,opt,name=later,proto3" json:"later,omitempty"`
+	// See daybook.records.v1.Ledger.identity.
 	LedgerIdentity uint64 `protobuf:"fixed64,3,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache

@@ -4,7 +4,8 @@
 // - protoc             (unknown)
 // source: daybook/gateway/v1/gateway.proto
 
-// Discovery for clients, and what gateways ask of each other.
+// The services by which clients find gateways, and gateways call each other. A gateway is the part of a
+// server that serves segments and logs.
 
 package gatewayv1
 
@@ -27,10 +28,11 @@ const (
 // DiscoveryServiceClient is the client API for DiscoveryService service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
+//
+// DiscoveryService lets a client that knows one server's address learn the others.
 type DiscoveryServiceClient interface {
-	// Discover names the cluster and its gateways. A call to any service may
-	// carry the cluster id in a "daybook-cluster" header; a server of another
-	// cluster then refuses it.
+	// Discover returns the cluster's id and the addresses of its gateways. A client may then send that id in a
+	// "daybook-cluster" header with a call to any service, and a server of another cluster refuses the call.
 	Discover(ctx context.Context, in *DiscoverRequest, opts ...grpc.CallOption) (*DiscoverResponse, error)
 }
 
@@ -55,10 +57,11 @@ func (c *discoveryServiceClient) Discover(ctx context.Context, in *DiscoverReque
 // DiscoveryServiceServer is the server API for DiscoveryService service.
 // All implementations must embed UnimplementedDiscoveryServiceServer
 // for forward compatibility.
+//
+// DiscoveryService lets a client that knows one server's address learn the others.
 type DiscoveryServiceServer interface {
-	// Discover names the cluster and its gateways. A call to any service may
-	// carry the cluster id in a "daybook-cluster" header; a server of another
-	// cluster then refuses it.
+	// Discover returns the cluster's id and the addresses of its gateways. A client may then send that id in a
+	// "daybook-cluster" header with a call to any service, and a server of another cluster refuses the call.
 	Discover(context.Context, *DiscoverRequest) (*DiscoverResponse, error)
 	mustEmbedUnimplementedDiscoveryServiceServer()
 }
@@ -137,13 +140,16 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// PeerService concerns the open ledgers that this gateway writes for segments and logs.
+// PeerService lets one gateway ask another about a tail, which is the open ledger of a segment or log. The
+// gateway that writes a tail is its holder. Asking the holder is cheaper than recovering the ledger, and does
+// not disturb the writer. If the holder does not answer, the caller fences and recovers the ledger.
 type PeerServiceClient interface {
-	// Tail says how much of a ledger is acknowledged. It fails with NOT_FOUND
-	// unless this gateway holds it.
+	// Tail returns how much of a ledger is acknowledged. It fails with NOT_FOUND unless this gateway is the
+	// ledger's holder.
 	Tail(ctx context.Context, in *TailRequest, opts ...grpc.CallOption) (*TailResponse, error)
-	// ReleaseTail returns once this gateway no longer holds a ledger, which it
-	// closes and records if it can.
+	// ReleaseTail asks the holder to close a ledger and move it into the chain of its segment or log. It
+	// returns once this gateway no longer holds the ledger. Success does not prove that the ledger was closed:
+	// the caller reads the segment's or log's head to find out.
 	ReleaseTail(ctx context.Context, in *ReleaseTailRequest, opts ...grpc.CallOption) (*ReleaseTailResponse, error)
 }
 
@@ -179,13 +185,16 @@ func (c *peerServiceClient) ReleaseTail(ctx context.Context, in *ReleaseTailRequ
 // All implementations must embed UnimplementedPeerServiceServer
 // for forward compatibility.
 //
-// PeerService concerns the open ledgers that this gateway writes for segments and logs.
+// PeerService lets one gateway ask another about a tail, which is the open ledger of a segment or log. The
+// gateway that writes a tail is its holder. Asking the holder is cheaper than recovering the ledger, and does
+// not disturb the writer. If the holder does not answer, the caller fences and recovers the ledger.
 type PeerServiceServer interface {
-	// Tail says how much of a ledger is acknowledged. It fails with NOT_FOUND
-	// unless this gateway holds it.
+	// Tail returns how much of a ledger is acknowledged. It fails with NOT_FOUND unless this gateway is the
+	// ledger's holder.
 	Tail(context.Context, *TailRequest) (*TailResponse, error)
-	// ReleaseTail returns once this gateway no longer holds a ledger, which it
-	// closes and records if it can.
+	// ReleaseTail asks the holder to close a ledger and move it into the chain of its segment or log. It
+	// returns once this gateway no longer holds the ledger. Success does not prove that the ledger was closed:
+	// the caller reads the segment's or log's head to find out.
 	ReleaseTail(context.Context, *ReleaseTailRequest) (*ReleaseTailResponse, error)
 	mustEmbedUnimplementedPeerServiceServer()
 }

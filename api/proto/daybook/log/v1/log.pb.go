@@ -4,8 +4,11 @@
 // 	protoc        (unknown)
 // source: daybook/log/v1/log.proto
 
-// Tier-1: durable logs of records, whose addresses count up from 1. Any gateway
-// serves any call. Failures carry a daybook.failure.v1.ErrorDetail in their status.
+// The API of tier-1: durable logs of records. A record's address is its position in its log, counted from 1.
+// A log has one owner at a time, which is the client that opened it last.
+//
+// Any gateway (any Daybook server) serves any call. The status of a failed call carries a
+// daybook.failure.v1.ErrorDetail. docs/logs.md is the guide.
 
 package logv1
 
@@ -24,13 +27,16 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Handle is a plain value that one Open returns, good on any gateway.
+// Handle identifies a log and its owner. Open returns it. It is a plain value: it needs no closing, and is
+// valid on any gateway.
 type Handle struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Tells this log from earlier and later ones of the same name.
-	Incarnation   uint64 `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	Epoch         int64  `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// Distinguishes this log from earlier and later logs of the same name.
+	Incarnation uint64 `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	// The owner's number. Once a later Open has raised the log's epoch, calls with this handle fail with
+	// NOT_OWNER.
+	Epoch         int64 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -86,6 +92,8 @@ func (x *Handle) GetEpoch() int64 {
 	return 0
 }
 
+// Quorum says how each ledger is replicated, as in BookKeeper: it is spread over `ensemble` bookies, and each
+// entry is sent to `write` of them and acknowledged once `ack` of them have synced it.
 type Quorum struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Ensemble      int32                  `protobuf:"varint,1,opt,name=ensemble,proto3" json:"ensemble,omitempty"`
@@ -147,20 +155,25 @@ func (x *Quorum) GetAck() int32 {
 }
 
 type LogInfo struct {
-	state       protoimpl.MessageState `protogen:"open.v1"`
-	Name        string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Incarnation uint64                 `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	Epoch       int64                  `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// The log holds the records from first_address up to and excluding next_address.
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// As in Handle.
+	Incarnation uint64 `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	// The epoch of the present owner.
+	Epoch int64 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// The address of the first record that is not truncated.
 	FirstAddress int64 `protobuf:"varint,4,opt,name=first_address,json=firstAddress,proto3" json:"first_address,omitempty"`
-	// In a listing, -1 if the log's open ledger cannot be recovered. If its head cannot be read, epoch is 0 too.
-	NextAddress   int64   `protobuf:"varint,5,opt,name=next_address,json=nextAddress,proto3" json:"next_address,omitempty"`
-	Disabled      bool    `protobuf:"varint,6,opt,name=disabled,proto3" json:"disabled,omitempty"`
-	Quorum        *Quorum `protobuf:"bytes,7,opt,name=quorum,proto3" json:"quorum,omitempty"`
-	Pool          string  `protobuf:"bytes,8,opt,name=pool,proto3" json:"pool,omitempty"`
-	Ledgers       int64   `protobuf:"varint,9,opt,name=ledgers,proto3" json:"ledgers,omitempty"`
-	CreatedUnixMs int64   `protobuf:"varint,10,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
-	// As it was given at its creation: 0 is the default.
+	// The address after the last record. List does not fail for a damaged log: it gives -1 here if the log's
+	// open ledger cannot be recovered, and also an epoch of 0 if the log's own metadata record cannot be read.
+	NextAddress int64   `protobuf:"varint,5,opt,name=next_address,json=nextAddress,proto3" json:"next_address,omitempty"`
+	Disabled    bool    `protobuf:"varint,6,opt,name=disabled,proto3" json:"disabled,omitempty"`
+	Quorum      *Quorum `protobuf:"bytes,7,opt,name=quorum,proto3" json:"quorum,omitempty"`
+	// The pool of bookies on which the log's ledgers are placed.
+	Pool string `protobuf:"bytes,8,opt,name=pool,proto3" json:"pool,omitempty"`
+	// How many ledgers the log consists of.
+	Ledgers       int64 `protobuf:"varint,9,opt,name=ledgers,proto3" json:"ledgers,omitempty"`
+	CreatedUnixMs int64 `protobuf:"varint,10,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
+	// The value that OpenRequest gave when the log was created. 0 stands for the default.
 	RolloverBytes int64 `protobuf:"varint,11,opt,name=rollover_bytes,json=rolloverBytes,proto3" json:"rollover_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -276,13 +289,16 @@ func (x *LogInfo) GetRolloverBytes() int64 {
 type OpenRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Fail with NOT_FOUND instead of creating the log.
+	// If the log does not exist, fail with NOT_FOUND instead of creating it.
 	MustExist bool `protobuf:"varint,2,opt,name=must_exist,json=mustExist,proto3" json:"must_exist,omitempty"`
-	// These apply to a log that the call creates. Zero or unset takes the default.
-	Quorum        *Quorum `protobuf:"bytes,3,opt,name=quorum,proto3" json:"quorum,omitempty"`
-	Pool          string  `protobuf:"bytes,4,opt,name=pool,proto3" json:"pool,omitempty"`
-	RolloverBytes int64   `protobuf:"varint,5,opt,name=rollover_bytes,json=rolloverBytes,proto3" json:"rollover_bytes,omitempty"`
-	// Up to 32 random bytes. A retry with the same token gets the first result.
+	// quorum, pool and rollover_bytes apply only if this call creates the log. Zero or unset takes the default.
+	Quorum *Quorum `protobuf:"bytes,3,opt,name=quorum,proto3" json:"quorum,omitempty"`
+	// The pool of bookies on which to place the log's ledgers.
+	Pool string `protobuf:"bytes,4,opt,name=pool,proto3" json:"pool,omitempty"`
+	// The size at which the log closes its open ledger and starts another.
+	RolloverBytes int64 `protobuf:"varint,5,opt,name=rollover_bytes,json=rolloverBytes,proto3" json:"rollover_bytes,omitempty"`
+	// Up to 32 random bytes that identify this request. A retry with the same token gets the first attempt's
+	// epoch instead of taking another, unless someone else has opened the log in between.
 	Token         []byte `protobuf:"bytes,6,opt,name=token,proto3" json:"token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -361,9 +377,10 @@ func (x *OpenRequest) GetToken() []byte {
 }
 
 type OpenResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Handle        *Handle                `protobuf:"bytes,1,opt,name=handle,proto3" json:"handle,omitempty"`
-	NextAddress   int64                  `protobuf:"varint,2,opt,name=next_address,json=nextAddress,proto3" json:"next_address,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Handle *Handle                `protobuf:"bytes,1,opt,name=handle,proto3" json:"handle,omitempty"`
+	// The address that the next record gets. Every record that was ever acknowledged is below it.
+	NextAddress   int64 `protobuf:"varint,2,opt,name=next_address,json=nextAddress,proto3" json:"next_address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -414,11 +431,12 @@ func (x *OpenResponse) GetNextAddress() int64 {
 
 type AppendRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The stream's first message has the handle and nothing else.
+	// The stream's first message has the handle and nothing else. Later messages need no handle.
 	Handle *Handle `protobuf:"bytes,1,opt,name=handle,proto3" json:"handle,omitempty"`
-	// Must follow the records sent before.
+	// The address of this message's first record. It must be the address after the last record sent, or for the
+	// stream's first records the one in the first answer. Any other fails with BAD_OFFSET.
 	FirstAddress int64 `protobuf:"varint,2,opt,name=first_address,json=firstAddress,proto3" json:"first_address,omitempty"`
-	// Up to 4,096, of up to 4 MiB each.
+	// Up to 4,096 records, of up to 4 MiB each.
 	Records       [][]byte `protobuf:"bytes,3,rep,name=records,proto3" json:"records,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -523,11 +541,11 @@ func (x *AppendResponse) GetNextAddress() int64 {
 type ReadRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// If set, the log must be this incarnation.
+	// If not 0, the call fails with NOT_FOUND unless the log has this incarnation (see Handle).
 	Incarnation uint64 `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	// Zero reads from the truncation point.
+	// The first address to read. Zero starts at the first record that is not truncated.
 	FromAddress int64 `protobuf:"varint,3,opt,name=from_address,json=fromAddress,proto3" json:"from_address,omitempty"`
-	// Wait at the end for more.
+	// At the log's end, wait for more records instead of ending the stream.
 	Follow        bool `protobuf:"varint,4,opt,name=follow,proto3" json:"follow,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -591,12 +609,15 @@ func (x *ReadRequest) GetFollow() bool {
 	return false
 }
 
-// A follower gets a reply without records at least every 15 seconds.
+// ReadResponse is a batch of consecutive records. A read with `follow` gets a reply at least every 15
+// seconds, if need be without records, so that the client can tell an idle log from a dead gateway.
 type ReadResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Incarnation   uint64                 `protobuf:"varint,1,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	FirstAddress  int64                  `protobuf:"varint,2,opt,name=first_address,json=firstAddress,proto3" json:"first_address,omitempty"`
-	Records       [][]byte               `protobuf:"bytes,3,rep,name=records,proto3" json:"records,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The incarnation of the log that is being read. Pass it on when resuming a broken read.
+	Incarnation uint64 `protobuf:"varint,1,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	// The address of the first of the records.
+	FirstAddress  int64    `protobuf:"varint,2,opt,name=first_address,json=firstAddress,proto3" json:"first_address,omitempty"`
+	Records       [][]byte `protobuf:"bytes,3,rep,name=records,proto3" json:"records,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -653,9 +674,10 @@ func (x *ReadResponse) GetRecords() [][]byte {
 }
 
 type TruncateRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Handle        *Handle                `protobuf:"bytes,1,opt,name=handle,proto3" json:"handle,omitempty"`
-	Address       int64                  `protobuf:"varint,2,opt,name=address,proto3" json:"address,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Handle *Handle                `protobuf:"bytes,1,opt,name=handle,proto3" json:"handle,omitempty"`
+	// The last address to drop.
+	Address       int64 `protobuf:"varint,2,opt,name=address,proto3" json:"address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -903,7 +925,8 @@ func (*EnableResponse) Descriptor() ([]byte, []int) {
 type DeleteRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// As in ReadRequest. With it, a retry cannot delete a later log of the name.
+	// If not 0, only the log with this incarnation is deleted. Set it so that a retry cannot delete a later log
+	// of the same name.
 	Incarnation   uint64 `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1078,11 +1101,12 @@ func (x *InfoResponse) GetInfo() *LogInfo {
 }
 
 type ListRequest struct {
-	state  protoimpl.MessageState `protogen:"open.v1"`
-	Prefix string                 `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
-	// Only names that sort after this one, by bytes.
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// List only the names that start with this prefix.
+	Prefix string `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	// List only the names that sort after this one, compared as bytes.
 	After string `protobuf:"bytes,2,opt,name=after,proto3" json:"after,omitempty"`
-	// At most 1,000, which is also the default.
+	// The most logs in the page: up to 1,000. Zero means 1,000.
 	Limit         int32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1142,7 +1166,7 @@ func (x *ListRequest) GetLimit() int32 {
 type ListResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Logs  []*LogInfo             `protobuf:"bytes,1,rep,name=logs,proto3" json:"logs,omitempty"`
-	// Pass it as the next request's after. Empty on the last page.
+	// The value of `after` that requests the next page. It is empty on the last page.
 	NextAfter     string `protobuf:"bytes,2,opt,name=next_after,json=nextAfter,proto3" json:"next_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

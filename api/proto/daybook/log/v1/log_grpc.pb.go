@@ -4,8 +4,11 @@
 // - protoc             (unknown)
 // source: daybook/log/v1/log.proto
 
-// Tier-1: durable logs of records, whose addresses count up from 1. Any gateway
-// serves any call. Failures carry a daybook.failure.v1.ErrorDetail in their status.
+// The API of tier-1: durable logs of records. A record's address is its position in its log, counted from 1.
+// A log has one owner at a time, which is the client that opened it last.
+//
+// Any gateway (any Daybook server) serves any call. The status of a failed call carries a
+// daybook.failure.v1.ErrorDetail. docs/logs.md is the guide.
 
 package logv1
 
@@ -36,25 +39,33 @@ const (
 // LogServiceClient is the client API for LogService service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
+//
+// LogService is the service of logs.
 type LogServiceClient interface {
-	// Open creates a log or takes it over, at an epoch above every earlier one,
-	// and returns once the previous owner is fenced.
+	// Open creates a log or takes it over, and makes the caller its owner at an epoch above every earlier one.
+	// It returns once the previous owner is fenced, and so can get no further record acknowledged.
 	Open(ctx context.Context, in *OpenRequest, opts ...grpc.CallOption) (*OpenResponse, error)
-	// Append takes a handle, and answers with the address at which the log ends
-	// now that every earlier stream is fenced. Records from that address on may
-	// follow. After a broken stream, that first answer tells which are stored.
+	// Append adds records. The client first sends only its handle. The server ends every earlier Append stream
+	// of the log, and answers with the address at which the log ends. The client then sends records from that
+	// address on, and later answers say how far they are durable.
+	//
+	// After a stream breaks, open another: its first answer tells which records were stored, and so which to
+	// send again.
 	Append(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[AppendRequest, AppendResponse], error)
-	// Read never changes the owner. A reply with a record of 4 MiB is larger than
-	// gRPC's default limit; allow 6 MiB.
+	// Read streams records in order. It needs no handle, and never changes the owner. A reply with a record of
+	// 4 MiB is larger than gRPC's default limit, so let the client receive messages of 6 MiB.
 	Read(ctx context.Context, in *ReadRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadResponse], error)
 	// Truncate drops the records up to and including an address.
 	Truncate(ctx context.Context, in *TruncateRequest, opts ...grpc.CallOption) (*TruncateResponse, error)
 	// Disable ends the owner's appends, and makes Open fail until Enable.
 	Disable(ctx context.Context, in *DisableRequest, opts ...grpc.CallOption) (*DisableResponse, error)
+	// Enable undoes Disable. It needs no ownership, and takes none.
 	Enable(ctx context.Context, in *EnableRequest, opts ...grpc.CallOption) (*EnableResponse, error)
 	// Delete fences the owner and removes the log, disabled or not.
 	Delete(ctx context.Context, in *DeleteRequest, opts ...grpc.CallOption) (*DeleteResponse, error)
+	// Info describes a log, counting every record that was acknowledged before the call.
 	Info(ctx context.Context, in *InfoRequest, opts ...grpc.CallOption) (*InfoResponse, error)
+	// List returns one page of logs, in order of name.
 	List(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*ListResponse, error)
 }
 
@@ -171,25 +182,33 @@ func (c *logServiceClient) List(ctx context.Context, in *ListRequest, opts ...gr
 // LogServiceServer is the server API for LogService service.
 // All implementations must embed UnimplementedLogServiceServer
 // for forward compatibility.
+//
+// LogService is the service of logs.
 type LogServiceServer interface {
-	// Open creates a log or takes it over, at an epoch above every earlier one,
-	// and returns once the previous owner is fenced.
+	// Open creates a log or takes it over, and makes the caller its owner at an epoch above every earlier one.
+	// It returns once the previous owner is fenced, and so can get no further record acknowledged.
 	Open(context.Context, *OpenRequest) (*OpenResponse, error)
-	// Append takes a handle, and answers with the address at which the log ends
-	// now that every earlier stream is fenced. Records from that address on may
-	// follow. After a broken stream, that first answer tells which are stored.
+	// Append adds records. The client first sends only its handle. The server ends every earlier Append stream
+	// of the log, and answers with the address at which the log ends. The client then sends records from that
+	// address on, and later answers say how far they are durable.
+	//
+	// After a stream breaks, open another: its first answer tells which records were stored, and so which to
+	// send again.
 	Append(grpc.BidiStreamingServer[AppendRequest, AppendResponse]) error
-	// Read never changes the owner. A reply with a record of 4 MiB is larger than
-	// gRPC's default limit; allow 6 MiB.
+	// Read streams records in order. It needs no handle, and never changes the owner. A reply with a record of
+	// 4 MiB is larger than gRPC's default limit, so let the client receive messages of 6 MiB.
 	Read(*ReadRequest, grpc.ServerStreamingServer[ReadResponse]) error
 	// Truncate drops the records up to and including an address.
 	Truncate(context.Context, *TruncateRequest) (*TruncateResponse, error)
 	// Disable ends the owner's appends, and makes Open fail until Enable.
 	Disable(context.Context, *DisableRequest) (*DisableResponse, error)
+	// Enable undoes Disable. It needs no ownership, and takes none.
 	Enable(context.Context, *EnableRequest) (*EnableResponse, error)
 	// Delete fences the owner and removes the log, disabled or not.
 	Delete(context.Context, *DeleteRequest) (*DeleteResponse, error)
+	// Info describes a log, counting every record that was acknowledged before the call.
 	Info(context.Context, *InfoRequest) (*InfoResponse, error)
+	// List returns one page of logs, in order of name.
 	List(context.Context, *ListRequest) (*ListResponse, error)
 	mustEmbedUnimplementedLogServiceServer()
 }

@@ -4,7 +4,7 @@
 // 	protoc        (unknown)
 // source: daybook/records/v1/backup.proto
 
-// Stored records of backups.
+// The records of backups of the metadata.
 
 package recordsv1
 
@@ -23,7 +23,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// BackupHeader starts a backup.
+// BackupHeader is the first message in a backup file. NodeImages follow it.
 type BackupHeader struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
@@ -84,13 +84,15 @@ func (x *BackupHeader) GetTakenUnixMs() int64 {
 	return 0
 }
 
-// NodeImage is a node of the metadata store, or its absence.
+// NodeImage is the state of one node of the metadata store at some moment. Backups and the journal consist of
+// them.
 type NodeImage struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
 	Path          string                 `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
 	Data          []byte                 `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
-	Absent        bool                   `protobuf:"varint,4,opt,name=absent,proto3" json:"absent,omitempty"`
+	// Set if the node did not exist at that moment.
+	Absent        bool `protobuf:"varint,4,opt,name=absent,proto3" json:"absent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -153,11 +155,14 @@ func (x *NodeImage) GetAbsent() bool {
 	return false
 }
 
-// CutMarker is checked by every change of a head or a chain page.
+// CutMarker is the record at /cut. It lets a backup read a snapshot ("cut") of all heads and chain pages
+// while they go on changing. Every transaction that changes a head or a chain page also checks this record's
+// version, so its writer cannot miss that a snapshot has begun.
 type CutMarker struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
-	// A node's first change must leave a NodeImage of it as it was.
+	// Set while a snapshot is being read. Before the first change to a head or chain page, the writer must then
+	// save the node's old state as a NodeImage under /cut-images.
 	Open          bool `protobuf:"varint,2,opt,name=open,proto3" json:"open,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

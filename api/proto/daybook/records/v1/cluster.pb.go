@@ -4,8 +4,11 @@
 // 	protoc        (unknown)
 // source: daybook/records/v1/cluster.proto
 
-// Stored records. Each top-level record starts with its format version, and a
-// reader refuses a version it does not know.
+// The records that Daybook stores, most of them in the metadata store. docs/formats.md says where each is
+// kept.
+//
+// Each top-level record starts with its format version, and a reader refuses a version that it does not know.
+// A field that says "Format 2" is set only in a cluster at format version 2 or later.
 
 package recordsv1
 
@@ -24,16 +27,16 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// BookieMode is what an operator has decided.
+// BookieMode is the mode in which an operator has put a bookie.
 type BookieMode int32
 
 const (
-	// It takes writes while it has room.
+	// The normal mode: the bookie takes writes while it has room.
 	BookieMode_BOOKIE_MODE_UNSPECIFIED BookieMode = 0
 	BookieMode_BOOKIE_MODE_READ_ONLY   BookieMode = 1
-	// It is read-only, and its ledgers are moved to others.
+	// The bookie is read-only, and repair moves its ledgers to other bookies.
 	BookieMode_BOOKIE_MODE_DRAINING BookieMode = 2
-	// It is draining, and was found empty.
+	// Draining has finished: the cluster needs nothing that the bookie holds.
 	BookieMode_BOOKIE_MODE_DECOMMISSIONED BookieMode = 3
 )
 
@@ -80,22 +83,29 @@ func (BookieMode) EnumDescriptor() ([]byte, []int) {
 	return file_daybook_records_v1_cluster_proto_rawDescGZIP(), []int{0}
 }
 
-// Cluster is the identity that every bookie directory is bound to. Its format version is the cluster's.
+// Cluster is the record at /cluster. Its format version is the format version of the whole cluster.
 type Cluster struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
-	Id            string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
-	// Set by a restore: the first id that it handed out, which is above all earlier ones.
+	// A random id. Every bookie's directory stores it, and refuses to join a cluster with another.
+	Id string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	// The era tells the metadata after a restore from the metadata before it. It is 0 in a cluster that was
+	// never restored. Each restore sets it to a number above all ids handed out so far, and new ids go on from
+	// there.
 	Era uint64 `protobuf:"varint,3,opt,name=era,proto3" json:"era,omitempty"`
-	// The restore has not finished, so clients are refused.
+	// Set until a restore has finished. Servers refuse clients meanwhile.
 	Restoring bool `protobuf:"varint,4,opt,name=restoring,proto3" json:"restoring,omitempty"`
-	// The bookies whose ledgers it has accounted for. Any other may hold ledgers from before that no record names.
+	// The bookies whose ledgers the latest restore has accounted for. A ledger of format 1 that has no record
+	// normally counts as deleted. A bookie that is not listed here keeps such a ledger if its id is below the
+	// era, because the restore may have missed it.
 	ConsultedBookieIds []string `protobuf:"bytes,5,rep,name=consulted_bookie_ids,json=consultedBookieIds,proto3" json:"consulted_bookie_ids,omitempty"`
-	// Unset until the journal has begun.
+	// The journal's present generation. It is unset until the journal has begun.
 	Journal *Journal `protobuf:"bytes,6,opt,name=journal,proto3" json:"journal,omitempty"`
-	// While restoring: the bookies that took no part, and that the new journal must not wait for.
+	// Set only during a restore: the bookies that took no part in it. The new journal leaves them out, so that
+	// it does not wait for them.
 	AbsentBookieIds []string `protobuf:"bytes,7,rep,name=absent_bookie_ids,json=absentBookieIds,proto3" json:"absent_bookie_ids,omitempty"`
-	// While restoring: the records are only partly written.
+	// Set while a restore is replacing the other records. They are incomplete, so if that restore is
+	// interrupted, the next one must not use them as its source.
 	Rewriting     bool `protobuf:"varint,8,opt,name=rewriting,proto3" json:"rewriting,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -187,11 +197,12 @@ func (x *Cluster) GetRewriting() bool {
 	return false
 }
 
-// IdCounter is the first id not yet handed out. Ledgers, segments and pages share it.
+// IdCounter is the record at /ids, from which ledgers, segments, logs and pages all take their ids.
 type IdCounter struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
-	Next          uint64                 `protobuf:"varint,2,opt,name=next,proto3" json:"next,omitempty"`
+	// The first id that has not been handed out.
+	Next          uint64 `protobuf:"varint,2,opt,name=next,proto3" json:"next,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -240,24 +251,28 @@ func (x *IdCounter) GetNext() uint64 {
 	return 0
 }
 
-// Bookie outlives its process: it is how a lost or restored directory is noticed.
+// Bookie is the lasting record of a bookie, which stays while the bookie is down. At each start the bookie
+// compares its directory with this record, and so notices a directory that was wiped, swapped or rolled back.
 type Bookie struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
 	Id            string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
-	Incarnation   uint64                 `protobuf:"fixed64,3,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	Address       string                 `protobuf:"bytes,4,opt,name=address,proto3" json:"address,omitempty"`
-	// A commit number that this incarnation has synced.
+	// A random number for the present life of the bookie's disk. The bookie takes a new one whenever it may
+	// have lost entries or fences.
+	Incarnation uint64 `protobuf:"fixed64,3,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	Address     string `protobuf:"bytes,4,opt,name=address,proto3" json:"address,omitempty"`
+	// A commit number that this incarnation's store has synced, updated every few seconds. A directory that
+	// opens at a lower number has lost writes.
 	CommitMark uint64     `protobuf:"varint,5,opt,name=commit_mark,json=commitMark,proto3" json:"commit_mark,omitempty"`
 	Pool       string     `protobuf:"bytes,6,opt,name=pool,proto3" json:"pool,omitempty"`
 	Rack       string     `protobuf:"bytes,7,opt,name=rack,proto3" json:"rack,omitempty"`
 	Mode       BookieMode `protobuf:"varint,8,opt,name=mode,proto3,enum=daybook.records.v1.BookieMode" json:"mode,omitempty"`
-	// Hints for placement, as the bookie last stored them.
+	// free_bytes and full are hints for placing new ledgers. The bookie updates them every few seconds.
 	FreeBytes uint64 `protobuf:"varint,9,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
 	Full      bool   `protobuf:"varint,10,opt,name=full,proto3" json:"full,omitempty"`
-	// The highest format version that it lets the cluster use. Unset, it is 1.
+	// The highest format version that the bookie lets the cluster move to. 0 stands for 1.
 	MaxFormat uint32 `protobuf:"varint,11,opt,name=max_format,json=maxFormat,proto3" json:"max_format,omitempty"`
-	// Its latest earlier incarnations, oldest first.
+	// The bookie's earlier incarnations, oldest first: at most the last 16.
 	Retired       []*RetiredIncarnation `protobuf:"bytes,12,rep,name=retired,proto3" json:"retired,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -377,11 +392,12 @@ func (x *Bookie) GetRetired() []*RetiredIncarnation {
 	return nil
 }
 
-// RetiredIncarnation takes no more adds. Its disk may yet return.
+// RetiredIncarnation is an incarnation that another has replaced, and that takes no more adds. It is
+// remembered because its disk may return, and can then answer reads and fences for it if nothing was lost.
 type RetiredIncarnation struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Incarnation uint64                 `protobuf:"fixed64,1,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	// A disk that is behind this has lost some of what the incarnation had synced.
+	// The incarnation's last Bookie.commit_mark. A returning disk at a lower commit number has lost writes.
 	CommitMark    uint64 `protobuf:"varint,2,opt,name=commit_mark,json=commitMark,proto3" json:"commit_mark,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -431,7 +447,7 @@ func (x *RetiredIncarnation) GetCommitMark() uint64 {
 	return 0
 }
 
-// Registration is the data of a running bookie's membership.
+// Registration is the data of the ephemeral node that a running bookie keeps under /live.
 type Registration struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
@@ -484,22 +500,25 @@ func (x *Registration) GetAddress() string {
 	return ""
 }
 
-// DirectoryIdentity is kept in a bookie's own store.
+// DirectoryIdentity says which cluster, bookie and incarnation a bookie's directory belongs to. It is kept in
+// the bookie's own store, and not in the metadata store.
 type DirectoryIdentity struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
 	ClusterId     string                 `protobuf:"bytes,2,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	BookieId      string                 `protobuf:"bytes,3,opt,name=bookie_id,json=bookieId,proto3" json:"bookie_id,omitempty"`
 	Incarnation   uint64                 `protobuf:"fixed64,4,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	// That of the cluster, as the bookie last joined it. Metadata of an earlier era is out of date.
+	// The cluster's era when the bookie last joined. Metadata of a lower era has been rolled back to before a
+	// restore.
 	Era uint64 `protobuf:"varint,5,opt,name=era,proto3" json:"era,omitempty"`
-	// Where the journal stood then. Metadata that is behind it has been rolled back.
+	// The journal's position when the bookie last joined. Metadata that is behind it has been rolled back.
 	JournalPosition *JournalPosition `protobuf:"bytes,6,opt,name=journal_position,json=journalPosition,proto3" json:"journal_position,omitempty"`
-	// It last ran on a standalone server's embedded metadata.
+	// Set if the bookie last ran in a standalone server, on that server's embedded metadata store.
 	Standalone bool `protobuf:"varint,7,opt,name=standalone,proto3" json:"standalone,omitempty"`
-	// The incarnation that the bookie's record had when this one began.
+	// The incarnation that was in the Bookie record when this incarnation began. If the record still has that
+	// value at a later start, the record is merely behind, and the directory has lost nothing.
 	ReplacedIncarnation uint64 `protobuf:"fixed64,8,opt,name=replaced_incarnation,json=replacedIncarnation,proto3" json:"replaced_incarnation,omitempty"`
-	// The earlier incarnations of this disk, if it still holds all that they stored.
+	// The earlier incarnations of this same disk of which it still holds every entry and fence.
 	FormerIncarnations []uint64 `protobuf:"fixed64,9,rep,packed,name=former_incarnations,json=formerIncarnations,proto3" json:"former_incarnations,omitempty"`
 	unknownFields      protoimpl.UnknownFields
 	sizeCache          protoimpl.SizeCache

@@ -4,7 +4,8 @@
 // 	protoc        (unknown)
 // source: daybook/records/v1/coord.proto
 
-// Stored records of the coordination recipes.
+// The records of the coordination recipes in package coord: locks, elections, groups, queues, barriers and
+// settings.
 
 package recordsv1
 
@@ -23,14 +24,18 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// CoordCounter is a directory's own record. It numbers the nodes made in it.
+// CoordCounter is the record of a recipe's parent node. It numbers the children: each is created in one
+// transaction with a compare-and-swap of this record. Unlike the creation of a ZooKeeper sequential node,
+// that cannot take effect twice when it is retried.
 type CoordCounter struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
-	Last          int64                  `protobuf:"varint,2,opt,name=last,proto3" json:"last,omitempty"`
-	// The tokens of the latest nodes, oldest first.
+	// The number of the latest child.
+	Last int64 `protobuf:"varint,2,opt,name=last,proto3" json:"last,omitempty"`
+	// The tokens of the latest 64 children, oldest first. A client whose reply was lost can see from them that
+	// its child was created, even if another client has removed the child since.
 	Tokens [][]byte `protobuf:"bytes,3,rep,name=tokens,proto3" json:"tokens,omitempty"`
-	// In a double barrier, the highest number that has been let in.
+	// Only in a double barrier: the children with numbers up to this one have been let in.
 	Admitted      int64 `protobuf:"varint,4,opt,name=admitted,proto3" json:"admitted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -94,12 +99,14 @@ func (x *CoordCounter) GetAdmitted() int64 {
 	return 0
 }
 
-// CoordNode is a place in line, a member, an item, a claim or a setting.
+// CoordNode is the record of a waiter for a lock or an election, a group's member, a queue's item, a claim on
+// such an item, or a setting.
 type CoordNode struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
-	// Random. It shows whose commit landed.
-	Token         []byte `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
+	// Random bytes. A client whose reply was lost reads them back to learn whether the node is its own.
+	Token []byte `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
+	// The caller's data.
 	Data          []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

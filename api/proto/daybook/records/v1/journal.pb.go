@@ -4,7 +4,7 @@
 // 	protoc        (unknown)
 // source: daybook/records/v1/journal.proto
 
-// Stored records of the journal, which is the bookies' copy of the metadata.
+// The records of the journal, which is the bookies' copy of the metadata. docs/journal.md explains it.
 
 package recordsv1
 
@@ -23,20 +23,25 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Journal describes a generation. The cluster's record has the present one, and the directory of each has its own.
+// Journal describes one generation of the journal. A generation has a fixed set of bookies, a snapshot of the
+// metadata, and the transactions since the generation began. Each generation's description is at
+// /journal/GENERATION, and the present one's is also in the Cluster record.
 type Journal struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
 	Generation    uint64                 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
-	Members       []*Member              `protobuf:"bytes,3,rep,name=members,proto3" json:"members,omitempty"`
-	// They take a change only while too few members do.
+	// The bookies, up to three, that store every transaction.
+	Members []*Member `protobuf:"bytes,3,rep,name=members,proto3" json:"members,omitempty"`
+	// Further bookies, up to two, that store a transaction only when too few members do.
 	Standbys      []*Member `protobuf:"bytes,4,rep,name=standbys,proto3" json:"standbys,omitempty"`
 	StartedUnixMs int64     `protobuf:"varint,5,opt,name=started_unix_ms,json=startedUnixMs,proto3" json:"started_unix_ms,omitempty"`
-	// The latest generation whose snapshot is complete. A restore needs no earlier one.
+	// The latest generation whose snapshot is complete. A restore needs no earlier generation, so bookies drop
+	// those.
 	SnapshotGeneration uint64 `protobuf:"varint,6,opt,name=snapshot_generation,json=snapshotGeneration,proto3" json:"snapshot_generation,omitempty"`
-	SnapshotBytes      int64  `protobuf:"varint,7,opt,name=snapshot_bytes,json=snapshotBytes,proto3" json:"snapshot_bytes,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// The size of that snapshot.
+	SnapshotBytes int64 `protobuf:"varint,7,opt,name=snapshot_bytes,json=snapshotBytes,proto3" json:"snapshot_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Journal) Reset() {
@@ -118,6 +123,8 @@ func (x *Journal) GetSnapshotBytes() int64 {
 	return 0
 }
 
+// JournalPosition is a transaction's place in the journal. Positions are ordered by generation, and then by
+// index.
 type JournalPosition struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Generation    uint64                 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
@@ -170,20 +177,27 @@ func (x *JournalPosition) GetIndex() int64 {
 	return 0
 }
 
-// JournalEntry is one transaction, or one part of a snapshot.
+// JournalEntry is one metadata transaction, or one part of a snapshot.
 type JournalEntry struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
-	// Random. It tells the transaction from another that took its position after a rollback.
-	Token  uint64       `protobuf:"fixed64,2,opt,name=token,proto3" json:"token,omitempty"`
-	UnixMs int64        `protobuf:"varint,3,opt,name=unix_ms,json=unixMs,proto3" json:"unix_ms,omitempty"`
-	Nodes  []*NodeImage `protobuf:"bytes,4,rep,name=nodes,proto3" json:"nodes,omitempty"`
-	// Set on a generation's last transaction: the journal goes on in this one.
+	// A random number. After a rollback of the metadata store, a new transaction can get the position of a lost
+	// one, and the token distinguishes the two.
+	Token  uint64 `protobuf:"fixed64,2,opt,name=token,proto3" json:"token,omitempty"`
+	UnixMs int64  `protobuf:"varint,3,opt,name=unix_ms,json=unixMs,proto3" json:"unix_ms,omitempty"`
+	// The nodes as the transaction left them, or the nodes in this part of the snapshot.
+	Nodes []*NodeImage `protobuf:"bytes,4,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// Set only on a generation's last transaction, to the generation in which the journal continues.
 	Next *Journal `protobuf:"bytes,5,opt,name=next,proto3" json:"next,omitempty"`
-	// Set on a snapshot's last part. The snapshot is exact once the transactions up to here are applied to it.
+	// Set only on a snapshot's last part. A snapshot is read while the metadata changes, so it is consistent
+	// only after the generation's transactions up to this position have been applied to it.
 	SnapshotEnd *JournalPosition `protobuf:"bytes,6,opt,name=snapshot_end,json=snapshotEnd,proto3" json:"snapshot_end,omitempty"`
-	// The token of the transaction before it in its generation. Whoever copies it to the bookies adds this. A
-	// generation's first transaction has none, and shares its token with the last of the generation before.
+	// The token of the preceding transaction in this generation, by which a replay follows a single history.
+	// The writer does not know it when it commits, so whoever copies the transaction to the bookies fills it
+	// in.
+	//
+	// It is 0 in a generation's first transaction. That one has the same `token` as the last transaction of the
+	// generation before.
 	PreviousToken uint64 `protobuf:"fixed64,7,opt,name=previous_token,json=previousToken,proto3" json:"previous_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -268,11 +282,13 @@ func (x *JournalEntry) GetPreviousToken() uint64 {
 	return 0
 }
 
-// Halt keeps every server from serving until a restore removes it.
+// Halt is the record at /cluster/halt. A server creates it when it finds the metadata rolled back. No server
+// serves clients while it exists, and a restore removes it.
 type Halt struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
-	Reason        string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// An explanation for the operator.
+	Reason        string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -321,7 +337,8 @@ func (x *Halt) GetReason() string {
 	return ""
 }
 
-// HaltedBookie is how a restore finds a bookie.
+// HaltedBookie is the data of the ephemeral node that a halted bookie keeps under /halted, so that a restore
+// can find the bookie.
 type HaltedBookie struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`

@@ -4,7 +4,7 @@
 // 	protoc        (unknown)
 // source: daybook/records/v1/ledger.proto
 
-// Stored records of ledgers.
+// The records of ledgers. docs/protocol.md explains how they change.
 
 package recordsv1
 
@@ -75,6 +75,8 @@ func (LedgerState) EnumDescriptor() ([]byte, []int) {
 	return file_daybook_records_v1_ledger_proto_rawDescGZIP(), []int{0}
 }
 
+// Quorum says how a ledger is replicated, as in BookKeeper: it is spread over `ensemble` bookies, and each
+// entry is sent to `write` of them and confirmed once `ack` of them have synced it.
 type Quorum struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Ensemble      uint32                 `protobuf:"varint,1,opt,name=ensemble,proto3" json:"ensemble,omitempty"`
@@ -135,7 +137,8 @@ func (x *Quorum) GetAck() uint32 {
 	return 0
 }
 
-// Member is one life of one bookie's disk.
+// Member is a bookie together with the incarnation of its disk. A bookie that loses its disk takes a new
+// incarnation, and is then a different member.
 type Member struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	BookieId      string                 `protobuf:"bytes,1,opt,name=bookie_id,json=bookieId,proto3" json:"bookie_id,omitempty"`
@@ -188,12 +191,15 @@ func (x *Member) GetIncarnation() uint64 {
 	return 0
 }
 
-// Fragment places the entries from first_entry up to the next fragment.
+// Fragment gives the ensemble that stores a range of a ledger: the entries from first_entry up to the next
+// fragment's first entry, or to the ledger's end.
 type Fragment struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	FirstEntry int64                  `protobuf:"varint,1,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
-	// Payload bytes in the ledger before first_entry.
-	FirstOffset   int64     `protobuf:"varint,2,opt,name=first_offset,json=firstOffset,proto3" json:"first_offset,omitempty"`
+	// The sum of the payload lengths of all entries before first_entry.
+	FirstOffset int64 `protobuf:"varint,2,opt,name=first_offset,json=firstOffset,proto3" json:"first_offset,omitempty"`
+	// In order of slot. Entry e is stored on the slots (e + i) mod the ensemble's size, for each i below the
+	// write quorum.
 	Ensemble      []*Member `protobuf:"bytes,3,rep,name=ensemble,proto3" json:"ensemble,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -250,12 +256,15 @@ func (x *Fragment) GetEnsemble() []*Member {
 	return nil
 }
 
-// Gap says that a member may lack any of its entries from first_entry on.
+// Gap notes that a member may lack some of the entries that it should hold, from first_entry on, as when the
+// writer has gone on without a silent bookie. Repair copies those entries and removes the gap. A ledger has
+// at most one gap for each member.
 type Gap struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Member     *Member                `protobuf:"bytes,1,opt,name=member,proto3" json:"member,omitempty"`
 	FirstEntry int64                  `protobuf:"varint,2,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
-	// If not 0, it lacks none from this one on, and all earlier ones are confirmed.
+	// If not 0, the gap ends before this entry, and all entries in the gap are confirmed. 0 means that the gap
+	// reaches to the ledger's end, and so grows while the ledger is written.
 	EndEntry      int64 `protobuf:"varint,3,opt,name=end_entry,json=endEntry,proto3" json:"end_entry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -312,35 +321,44 @@ func (x *Gap) GetEndEntry() int64 {
 	return 0
 }
 
+// Ledger is a ledger's record in the metadata store. Every update of it is a compare-and-swap.
 type Ledger struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
 	Id            uint64                 `protobuf:"varint,2,opt,name=id,proto3" json:"id,omitempty"`
 	Quorum        *Quorum                `protobuf:"bytes,3,opt,name=quorum,proto3" json:"quorum,omitempty"`
 	State         LedgerState            `protobuf:"varint,4,opt,name=state,proto3,enum=daybook.records.v1.LedgerState" json:"state,omitempty"`
-	Fragments     []*Fragment            `protobuf:"bytes,5,rep,name=fragments,proto3" json:"fragments,omitempty"`
-	// Set once closed; -1 for an empty ledger.
-	LastEntry     int64             `protobuf:"zigzag64,6,opt,name=last_entry,json=lastEntry,proto3" json:"last_entry,omitempty"`
-	Length        int64             `protobuf:"varint,7,opt,name=length,proto3" json:"length,omitempty"`
-	Gaps          []*Gap            `protobuf:"bytes,8,rep,name=gaps,proto3" json:"gaps,omitempty"`
+	// In ascending order of first entry. An open ledger is written to its last fragment.
+	Fragments []*Fragment `protobuf:"bytes,5,rep,name=fragments,proto3" json:"fragments,omitempty"`
+	// last_entry and length (the sum of the payload lengths) are set when the ledger is closed. last_entry is
+	// -1 for an empty ledger.
+	LastEntry int64  `protobuf:"zigzag64,6,opt,name=last_entry,json=lastEntry,proto3" json:"last_entry,omitempty"`
+	Length    int64  `protobuf:"varint,7,opt,name=length,proto3" json:"length,omitempty"`
+	Gaps      []*Gap `protobuf:"bytes,8,rep,name=gaps,proto3" json:"gaps,omitempty"`
+	// Metadata that the ledger's creator has attached.
 	Custom        map[string][]byte `protobuf:"bytes,9,rep,name=custom,proto3" json:"custom,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	CreatedUnixMs int64             `protobuf:"varint,10,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
-	// Its bookies, and their replacements, are chosen from this pool.
+	// The pool from which the ledger's bookies, and their replacements, are chosen.
 	Pool string `protobuf:"bytes,11,opt,name=pool,proto3" json:"pool,omitempty"`
-	// A closed ledger can be trimmed: what precedes this entry, which starts at
-	// this offset, may be gone.
-	FirstEntry  int64 `protobuf:"varint,12,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
+	// The first entry that is kept. It is above 0 once a closed ledger has been trimmed, and earlier entries
+	// may then be gone.
+	FirstEntry int64 `protobuf:"varint,12,opt,name=first_entry,json=firstEntry,proto3" json:"first_entry,omitempty"`
+	// The sum of the payload lengths of all entries before first_entry.
 	FirstOffset int64 `protobuf:"varint,13,opt,name=first_offset,json=firstOffset,proto3" json:"first_offset,omitempty"`
-	// The number of the latest Summons that the writer has answered.
+	// The number of the latest rollover request (see Summons) that the writer has answered. By raising it the
+	// writer shows the auditor that it is alive.
 	Answered int64 `protobuf:"varint,14,opt,name=answered,proto3" json:"answered,omitempty"`
-	// Recovery sets this, as a writer that died may have left gaps unrecorded. So does a bookie that cannot read its copy.
+	// Asks repair to verify every copy of the ledger. A recovery sets it, because the dead writer may have left
+	// gaps unrecorded. A bookie that cannot read its copy sets it too.
 	NeedsInspection bool `protobuf:"varint,15,opt,name=needs_inspection,json=needsInspection,proto3" json:"needs_inspection,omitempty"`
 	// Repair sets this when it finds entries of which no bookie has a good copy.
 	HasLostEntries bool `protobuf:"varint,16,opt,name=has_lost_entries,json=hasLostEntries,proto3" json:"has_lost_entries,omitempty"`
-	// Format 2. Random and not 0, so that it tells two ledgers apart that were given
-	// one id by a metadata store that went back in time.
+	// Format 2. A random number other than 0. A metadata store that has been rolled back hands out the same ids
+	// again, and the identity distinguishes two ledgers that got one id that way. It is 0 in a ledger of format
+	// 1.
 	Identity uint64 `protobuf:"fixed64,17,opt,name=identity,proto3" json:"identity,omitempty"`
-	// Format 2. The ledger was made for a segment or log, and only their collector may delete or trim it.
+	// Format 2. Set if the ledger was created for a segment or log. Only the collector that carries out Intents
+	// may then delete or trim it.
 	Chained       bool `protobuf:"varint,18,opt,name=chained,proto3" json:"chained,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -502,8 +520,10 @@ func (x *Ledger) GetChained() bool {
 	return false
 }
 
-// DeletedLedger takes the place of the record of a ledger with an identity. It stays
-// until no bookie can hold a copy. Format 2.
+// DeletedLedger replaces the record of a deleted ledger that has an identity. A bookie that missed the
+// deletion frees its copy only when it finds this record: a missing Ledger record proves nothing, because
+// rolled-back metadata lacks the records of live ledgers too. It is removed once every bookie has a tombstone
+// for the ledger. Format 2.
 type DeletedLedger struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`

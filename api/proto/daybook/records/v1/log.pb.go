@@ -4,7 +4,7 @@
 // 	protoc        (unknown)
 // source: daybook/records/v1/log.proto
 
-// Stored records of logs.
+// The records of logs. segment.proto has the messages that they share with segments.
 
 package recordsv1
 
@@ -23,30 +23,35 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// LogHead is stored under the log's id, which is never reused. A record is one
-// entry, and the links of a log's chain count entries.
+// LogHead is a log's record in the metadata store. It is stored under the log's id, which is never reused and
+// which the API calls the incarnation. Each record that is appended to the log is one ledger entry, so the
+// lengths in a log's chain count entries.
 type LogHead struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
 	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	Epoch         int64                  `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// The token of the request that took the epoch.
+	// The epoch of the present owner.
+	Epoch int64 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// The token of the request that took the present epoch. A retry of that request finds its own token here,
+	// and does not take another epoch.
 	ClaimToken    []byte  `protobuf:"bytes,4,opt,name=claim_token,json=claimToken,proto3" json:"claim_token,omitempty"`
 	Quorum        *Quorum `protobuf:"bytes,5,opt,name=quorum,proto3" json:"quorum,omitempty"`
 	Pool          string  `protobuf:"bytes,6,opt,name=pool,proto3" json:"pool,omitempty"`
 	RolloverBytes int64   `protobuf:"varint,7,opt,name=rollover_bytes,json=rolloverBytes,proto3" json:"rollover_bytes,omitempty"`
 	Disabled      bool    `protobuf:"varint,8,opt,name=disabled,proto3" json:"disabled,omitempty"`
-	// The first record that is not truncated.
+	// The address of the first record that is not truncated.
 	FirstAddress int64 `protobuf:"varint,9,opt,name=first_address,json=firstAddress,proto3" json:"first_address,omitempty"`
 	// The address at which the chain's first link starts.
-	ChainAddress int64   `protobuf:"varint,10,opt,name=chain_address,json=chainAddress,proto3" json:"chain_address,omitempty"`
-	Chain        []*Link `protobuf:"bytes,11,rep,name=chain,proto3" json:"chain,omitempty"`
-	// The one ledger that may be unclosed. It starts where the chain ends.
+	ChainAddress int64 `protobuf:"varint,10,opt,name=chain_address,json=chainAddress,proto3" json:"chain_address,omitempty"`
+	// The closed data, in order.
+	Chain []*Link `protobuf:"bytes,11,rep,name=chain,proto3" json:"chain,omitempty"`
+	// The log's only ledger that may be open, if any. It starts where the chain ends.
 	Tail          *Tail `protobuf:"bytes,12,opt,name=tail,proto3" json:"tail,omitempty"`
 	CreatedUnixMs int64 `protobuf:"varint,13,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
-	// Counts the appenders there have been. Only the latest may link a ledger.
+	// How many Append streams the log has had. Each new stream raises the count, and may start a tail only
+	// while the count is still its own. So an earlier stream, even of the same owner, cannot add records later.
 	Appenders int64 `protobuf:"varint,14,opt,name=appenders,proto3" json:"appenders,omitempty"`
-	// As in SegmentHead.
+	// tails, origin and restoration are as in SegmentHead.
 	Tails         int64        `protobuf:"varint,15,opt,name=tails,proto3" json:"tails,omitempty"`
 	Origin        uint64       `protobuf:"varint,16,opt,name=origin,proto3" json:"origin,omitempty"`
 	Restoration   *Restoration `protobuf:"bytes,17,opt,name=restoration,proto3" json:"restoration,omitempty"`
@@ -203,11 +208,13 @@ func (x *LogHead) GetRestoration() *Restoration {
 	return nil
 }
 
-// LogEntryHeader is the header of a ledger's first record, and of the last of each batch.
+// LogEntryHeader is an entry's header in a log's ledger of format 1. Only the ledger's first entry and the
+// last entry of each batch have one. Entries of format 2 have no header.
 type LogEntryHeader struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
-	// Its number is that in SegmentEntryHeader.
+	// The field has the same number as in SegmentEntryHeader, so that a restore can decode either header
+	// without knowing which it is.
 	Label         *Label `protobuf:"bytes,7,opt,name=label,proto3" json:"label,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -257,7 +264,8 @@ func (x *LogEntryHeader) GetLabel() *Label {
 	return nil
 }
 
-// EpochFloor is the highest epoch that a deleted log has had.
+// EpochFloor holds the highest epoch that any deleted log had. A new log starts above it, so the epochs of
+// one name keep rising even if the log is deleted and created again.
 type EpochFloor struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`

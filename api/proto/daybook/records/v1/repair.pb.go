@@ -4,7 +4,7 @@
 // 	protoc        (unknown)
 // source: daybook/records/v1/repair.proto
 
-// Stored records of repair. Each is the data of a CoordNode.
+// The records of repair. Each top-level record is stored as the data of a CoordNode.
 
 package recordsv1
 
@@ -23,14 +23,16 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// RepairTask is an item of the repair queue. A worker judges each ledger afresh.
+// RepairTask is an item in the repair queue: ledgers that the auditor has found in need of work. A worker
+// reads each ledger's record again, and decides for itself what to do.
 type RepairTask struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
 	LedgerIds     []uint64               `protobuf:"varint,2,rep,packed,name=ledger_ids,json=ledgerIds,proto3" json:"ledger_ids,omitempty"`
-	// Those of the ledgers that are to be recovered, unless their writers have answered since.
+	// The ledgers among ledger_ids whose writers have not answered a rollover request. The worker recovers each
+	// of them, unless its Ledger.answered has reached the request's number by then.
 	Unanswered []*Summons `protobuf:"bytes,3,rep,name=unanswered,proto3" json:"unanswered,omitempty"`
-	// The bookies that have been down for longer than the repair delay.
+	// The bookies that have been down for longer than the repair delay, and whose copies are to be replaced.
 	LostBookieIds []string `protobuf:"bytes,4,rep,name=lost_bookie_ids,json=lostBookieIds,proto3" json:"lost_bookie_ids,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -94,11 +96,13 @@ func (x *RepairTask) GetLostBookieIds() []string {
 	return nil
 }
 
-// Summons asks a ledger's writer to move off bad bookies, and to show that it lives.
+// Summons is a rollover request: the auditor asks the writer of an open ledger to show that it is alive, and
+// to replace the members named, if any. Repair itself must not change the last fragment of an open ledger. If
+// the writer does not answer in time, the ledger is recovered.
 type Summons struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	LedgerId uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
-	// The writer answers by raising its record's `answered` to this.
+	// The writer answers by raising Ledger.answered to this number.
 	Number int64 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
 	// The members to replace, each as an index into SummonsList.members.
 	Leave         []uint32 `protobuf:"varint,3,rep,packed,name=leave,proto3" json:"leave,omitempty"`
@@ -157,12 +161,14 @@ func (x *Summons) GetLeave() []uint32 {
 	return nil
 }
 
-// SummonsList is what the auditor asks of writers now.
+// SummonsList is all the rollover requests that await an answer. The auditor publishes it at
+// /repair/summonses, which every ledger client watches.
 type SummonsList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
 	Summonses     []*Summons             `protobuf:"bytes,2,rep,name=summonses,proto3" json:"summonses,omitempty"`
-	Members       []*Member              `protobuf:"bytes,3,rep,name=members,proto3" json:"members,omitempty"`
+	// The members that the requests name, each listed once to keep the record small.
+	Members       []*Member `protobuf:"bytes,3,rep,name=members,proto3" json:"members,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -218,11 +224,12 @@ func (x *SummonsList) GetMembers() []*Member {
 	return nil
 }
 
-// ScrubProgress lets a scrub go on under the next auditor.
+// ScrubProgress records how far the scrub, which verifies every stored copy, has come. A newly elected
+// auditor continues from there.
 type ScrubProgress struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
-	// The ledgers up to this one are done. It is 0 between passes.
+	// The present pass has verified the ledgers with ids up to this one. It is 0 between passes.
 	AfterLedgerId uint64 `protobuf:"varint,2,opt,name=after_ledger_id,json=afterLedgerId,proto3" json:"after_ledger_id,omitempty"`
 	// When the latest complete pass ended.
 	FinishedUnixMs int64 `protobuf:"varint,3,opt,name=finished_unix_ms,json=finishedUnixMs,proto3" json:"finished_unix_ms,omitempty"`

@@ -4,7 +4,9 @@
 // 	protoc        (unknown)
 // source: daybook/records/v1/segment.proto
 
-// Stored records of segments.
+// The records of segments, many of which logs share. A segment's or log's own record is its head. The head
+// names the closed ledgers in order (the chain), and at most one open ledger (the tail). docs/architecture.md
+// explains them.
 
 package recordsv1
 
@@ -23,11 +25,13 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Epoch orders owners: by number, then a caller's own above an automatic one.
+// Epoch ranks the owners of a segment. The higher number wins. At equal numbers, an epoch that the caller
+// chose outranks an automatic one.
 type Epoch struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Number        int64                  `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
-	Automatic     bool                   `protobuf:"varint,2,opt,name=automatic,proto3" json:"automatic,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Number int64                  `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	// Set if Daybook chose the number.
+	Automatic     bool `protobuf:"varint,2,opt,name=automatic,proto3" json:"automatic,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -76,43 +80,54 @@ func (x *Epoch) GetAutomatic() bool {
 	return false
 }
 
-// SegmentHead is stored under the segment's id, which is never reused.
+// SegmentHead is a segment's record. It is stored under the segment's id, which is never reused and which the
+// API calls the incarnation.
 type SegmentHead struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
 	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	Epoch         *Epoch                 `protobuf:"bytes,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// Tokens of the requests that created the segment and took its epoch, so
-	// that a retry recognises its own work.
-	CreateToken []byte         `protobuf:"bytes,4,opt,name=create_token,json=createToken,proto3" json:"create_token,omitempty"`
-	ClaimToken  []byte         `protobuf:"bytes,5,opt,name=claim_token,json=claimToken,proto3" json:"claim_token,omitempty"`
-	Policy      *SegmentPolicy `protobuf:"bytes,6,opt,name=policy,proto3" json:"policy,omitempty"`
-	Sealed      bool           `protobuf:"varint,7,opt,name=sealed,proto3" json:"sealed,omitempty"`
-	// The first readable byte.
+	// The epoch of the present owner.
+	Epoch *Epoch `protobuf:"bytes,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// The token of the request that created the segment. A retry of that request finds its own token here, and
+	// succeeds.
+	CreateToken []byte `protobuf:"bytes,4,opt,name=create_token,json=createToken,proto3" json:"create_token,omitempty"`
+	// The token of the request that took the present epoch, for the same purpose.
+	ClaimToken []byte         `protobuf:"bytes,5,opt,name=claim_token,json=claimToken,proto3" json:"claim_token,omitempty"`
+	Policy     *SegmentPolicy `protobuf:"bytes,6,opt,name=policy,proto3" json:"policy,omitempty"`
+	Sealed     bool           `protobuf:"varint,7,opt,name=sealed,proto3" json:"sealed,omitempty"`
+	// The offset of the first byte that is not truncated.
 	StartOffset int64             `protobuf:"varint,8,opt,name=start_offset,json=startOffset,proto3" json:"start_offset,omitempty"`
 	Attributes  map[string][]byte `protobuf:"bytes,9,rep,name=attributes,proto3" json:"attributes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The segment offset at which the chain's first link starts.
 	ChainOffset int64 `protobuf:"varint,10,opt,name=chain_offset,json=chainOffset,proto3" json:"chain_offset,omitempty"`
-	// Closed data, in order.
+	// The closed data, in order.
 	Chain []*Link `protobuf:"bytes,11,rep,name=chain,proto3" json:"chain,omitempty"`
-	// The one ledger that may be unclosed. It starts where the chain ends.
+	// The segment's only ledger that may be open, if any. It starts where the chain ends.
 	Tail *Tail `protobuf:"bytes,12,opt,name=tail,proto3" json:"tail,omitempty"`
-	// Covers the chain. The tail's writes are in its entries' headers.
+	// The recent writes up to the chain's end. The writes in the tail are recorded in the headers of its
+	// entries.
 	Writers       *WriterTable `protobuf:"bytes,13,opt,name=writers,proto3" json:"writers,omitempty"`
 	CreatedUnixMs int64        `protobuf:"varint,14,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
-	// Tokens of the latest seals, concats and other changes, oldest first.
+	// The tokens of the latest 64 changes (seals, concats and so on), oldest first, by which a retry is
+	// recognised.
 	ChangeTokens [][]byte `protobuf:"bytes,15,rep,name=change_tokens,json=changeTokens,proto3" json:"change_tokens,omitempty"`
-	// How many extents were ever added to the chain, and how many of them the
-	// merger has looked at. It has no more to do below merged_before.
+	// How many extents were ever added to the chain.
 	ExtentsAdded int64 `protobuf:"varint,16,opt,name=extents_added,json=extentsAdded,proto3" json:"extents_added,omitempty"`
-	ExtentsSeen  int64 `protobuf:"varint,17,opt,name=extents_seen,json=extentsSeen,proto3" json:"extents_seen,omitempty"`
+	// The value that extents_added had when the merger, which rewrites small extents as one ledger, last went
+	// through the chain. The segment is due for another pass once the two differ by 8.
+	ExtentsSeen int64 `protobuf:"varint,17,opt,name=extents_seen,json=extentsSeen,proto3" json:"extents_seen,omitempty"`
+	// The offset at which the merger's next pass starts. Nothing before it is left to merge.
 	MergedBefore int64 `protobuf:"varint,18,opt,name=merged_before,json=mergedBefore,proto3" json:"merged_before,omitempty"`
-	// The number of the latest tail.
+	// The number of the latest tail. It rises with each new tail, and Label.tail_number repeats it.
 	Tails int64 `protobuf:"varint,19,opt,name=tails,proto3" json:"tails,omitempty"`
-	// A restore without a journal gives a head a new id. This is its first, by which labels name it.
-	Origin      uint64       `protobuf:"varint,20,opt,name=origin,proto3" json:"origin,omitempty"`
+	// The id that the head first had, or 0 if it still has that id. A restore without a complete journal moves
+	// each head to a new id, so that earlier handles stop working, but Labels go on using the first.
+	Origin uint64 `protobuf:"varint,20,opt,name=origin,proto3" json:"origin,omitempty"`
+	// Set if the segment has been through such a restore.
 	Restoration *Restoration `protobuf:"bytes,21,opt,name=restoration,proto3" json:"restoration,omitempty"`
-	// What the latest changes were, oldest first. Each has 32 bits of its token's XXH64, above 32 bits of its request's.
+	// A digest of each of the latest changes, oldest first. It shows when a token is used again for a different
+	// change. The high 32 bits are the low half of the token's XXH64, and the low 32 bits are the low half of
+	// the XXH64 of a description of the request.
 	ChangeDigests []uint64 `protobuf:"fixed64,22,rep,packed,name=change_digests,json=changeDigests,proto3" json:"change_digests,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -302,13 +317,15 @@ func (x *SegmentHead) GetChangeDigests() []uint64 {
 	return nil
 }
 
+// SegmentPolicy is the settings that a segment was created with. See daybook.storage.v1.CreateRequest.
 type SegmentPolicy struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Quorum        *Quorum                `protobuf:"bytes,1,opt,name=quorum,proto3" json:"quorum,omitempty"`
-	RolloverBytes int64                  `protobuf:"varint,2,opt,name=rollover_bytes,json=rolloverBytes,proto3" json:"rollover_bytes,omitempty"`
-	RolloverAgeMs int64                  `protobuf:"varint,3,opt,name=rollover_age_ms,json=rolloverAgeMs,proto3" json:"rollover_age_ms,omitempty"`
-	Pool          string                 `protobuf:"bytes,4,opt,name=pool,proto3" json:"pool,omitempty"`
-	// Zero keeps everything.
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Quorum *Quorum                `protobuf:"bytes,1,opt,name=quorum,proto3" json:"quorum,omitempty"`
+	// In rollover_bytes and rollover_age_ms, zero stands for the default.
+	RolloverBytes int64  `protobuf:"varint,2,opt,name=rollover_bytes,json=rolloverBytes,proto3" json:"rollover_bytes,omitempty"`
+	RolloverAgeMs int64  `protobuf:"varint,3,opt,name=rollover_age_ms,json=rolloverAgeMs,proto3" json:"rollover_age_ms,omitempty"`
+	Pool          string `protobuf:"bytes,4,opt,name=pool,proto3" json:"pool,omitempty"`
+	// In retention_bytes and retention_age_ms, zero sets no limit.
 	RetentionBytes int64 `protobuf:"varint,5,opt,name=retention_bytes,json=retentionBytes,proto3" json:"retention_bytes,omitempty"`
 	RetentionAgeMs int64 `protobuf:"varint,6,opt,name=retention_age_ms,json=retentionAgeMs,proto3" json:"retention_age_ms,omitempty"`
 	unknownFields  protoimpl.UnknownFields
@@ -387,13 +404,16 @@ func (x *SegmentPolicy) GetRetentionAgeMs() int64 {
 	return 0
 }
 
+// Tail names the ledger to which a segment or log is being written.
 type Tail struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	LedgerId uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
 	// The address of the gateway that writes the ledger.
 	Holder string `protobuf:"bytes,2,opt,name=holder,proto3" json:"holder,omitempty"`
-	Epoch  *Epoch `protobuf:"bytes,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// Format 2.
+	// The epoch of the owner for whom the ledger is written. If the head's epoch is higher, the tail has yet to
+	// be fenced.
+	Epoch *Epoch `protobuf:"bytes,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// Format 2. See Ledger.identity.
 	LedgerIdentity uint64 `protobuf:"fixed64,4,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
@@ -457,17 +477,18 @@ func (x *Tail) GetLedgerIdentity() uint64 {
 	return 0
 }
 
-// Link is a stretch of a segment. It knows its length but not its offset, so
-// it can move to another segment unchanged.
+// Link is one element of a chain: either an extent, or a page that holds further links. It records its length
+// but not its offset, so a concat can move it to another segment unchanged.
 type Link struct {
-	state  protoimpl.MessageState `protogen:"open.v1"`
-	Length int64                  `protobuf:"varint,1,opt,name=length,proto3" json:"length,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Bytes in a segment's chain, and records in a log's.
+	Length int64 `protobuf:"varint,1,opt,name=length,proto3" json:"length,omitempty"`
 	// Types that are valid to be assigned to Target:
 	//
 	//	*Link_Extent
 	//	*Link_Page
 	Target isLink_Target `protobuf_oneof:"target"`
-	// No byte of the link was written later than this.
+	// Nothing in the link was written after this time. Retention by age uses it.
 	ClosedUnixMs  int64 `protobuf:"varint,4,opt,name=closed_unix_ms,json=closedUnixMs,proto3" json:"closed_unix_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -558,12 +579,13 @@ func (*Link_Extent) isLink_Target() {}
 
 func (*Link_Page) isLink_Target() {}
 
+// Extent is a range of one closed ledger. The Link that holds it gives its length.
 type Extent struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	LedgerId uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
-	// The first byte, or in a log the first entry.
+	// Where the range starts in the ledger: a byte offset for a segment, and an entry id for a log.
 	Start int64 `protobuf:"varint,2,opt,name=start,proto3" json:"start,omitempty"`
-	// Format 2.
+	// Format 2. See Ledger.identity.
 	LedgerIdentity uint64 `protobuf:"fixed64,3,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
@@ -620,13 +642,16 @@ func (x *Extent) GetLedgerIdentity() uint64 {
 	return 0
 }
 
+// PageRef refers to a ChainPage.
 type PageRef struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	PageId uint64                 `protobuf:"varint,1,opt,name=page_id,json=pageId,proto3" json:"page_id,omitempty"`
-	// 1 for a page of extents, and one more for each level of pages below.
-	Height  uint32 `protobuf:"varint,2,opt,name=height,proto3" json:"height,omitempty"`
-	Extents int64  `protobuf:"varint,3,opt,name=extents,proto3" json:"extents,omitempty"`
-	// Format 2. A digest of the identities in the page's links, or 0 if they have none.
+	// 1 for a page of extents, and one more for each level of pages below this one.
+	Height uint32 `protobuf:"varint,2,opt,name=height,proto3" json:"height,omitempty"`
+	// How many extents lie below the page, at any depth.
+	Extents int64 `protobuf:"varint,3,opt,name=extents,proto3" json:"extents,omitempty"`
+	// Format 2. A digest of the identities in the page's links, or 0 if they have none. It distinguishes the
+	// page from another that got the same id after a rollback of the metadata.
 	Identity      uint64 `protobuf:"fixed64,4,opt,name=identity,proto3" json:"identity,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -690,7 +715,8 @@ func (x *PageRef) GetIdentity() uint64 {
 	return 0
 }
 
-// ChainPage never changes once written.
+// ChainPage holds older links of a chain, which are moved out of the head to keep the head small. A page
+// never changes once it is written.
 type ChainPage struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
@@ -743,12 +769,14 @@ func (x *ChainPage) GetLinks() []*Link {
 	return nil
 }
 
-// WriterTable remembers recent writes, so that a retry is recognised.
+// WriterTable remembers a segment's recent writes by writer id and sequence, so that a write that is sent
+// again is stored only once.
 type WriterTable struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Least recently active first.
+	// The least recently active writer comes first, and is dropped first when the table is full.
 	Writers []*WriterHistory `protobuf:"bytes,1,rep,name=writers,proto3" json:"writers,omitempty"`
-	// Every write of a writer dropped from the table ended at or before this offset.
+	// Every write of the writers that were dropped from the table ended at or before this offset. So an unknown
+	// writer's write is certainly new if it was first sent when the segment was at least this long.
 	ForgottenBefore int64 `protobuf:"varint,2,opt,name=forgotten_before,json=forgottenBefore,proto3" json:"forgotten_before,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
@@ -801,7 +829,7 @@ func (x *WriterTable) GetForgottenBefore() int64 {
 type WriterHistory struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	WriterId []byte                 `protobuf:"bytes,1,opt,name=writer_id,json=writerId,proto3" json:"writer_id,omitempty"`
-	// In ascending sequence order; never empty.
+	// The writer's latest writes, in ascending order of sequence. There is at least one.
 	Receipts      []*Receipt `protobuf:"bytes,2,rep,name=receipts,proto3" json:"receipts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -851,6 +879,7 @@ func (x *WriterHistory) GetReceipts() []*Receipt {
 	return nil
 }
 
+// Receipt records where in the segment one write was stored.
 type Receipt struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Sequence uint64                 `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
@@ -920,20 +949,26 @@ func (x *Receipt) GetDigest() uint64 {
 	return 0
 }
 
-// SegmentEntryHeader is the header of each entry that is written to a segment's tail.
+// SegmentEntryHeader is the header of each entry in a segment's tail. From these headers, a gateway that
+// recovers the tail learns where the segment ends and which writes it has.
 type SegmentEntryHeader struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
-	// The ledger length at which the last complete write ended, this entry included.
+	// The offset in the ledger at which the last complete write ends, counting this entry. A write may span
+	// several entries. Bytes past this offset in a recovered ledger belong to a write that was cut short, and
+	// are no part of the segment.
 	CompleteLength int64 `protobuf:"varint,2,opt,name=complete_length,json=completeLength,proto3" json:"complete_length,omitempty"`
-	// The writer table is rebuilt by reading headers from this entry on.
+	// The entry from which a recovery reads the headers to rebuild the writer table: the latest entry that has
+	// `writers` set, or else the first.
 	ReplayFrom int64 `protobuf:"varint,3,opt,name=replay_from,json=replayFrom,proto3" json:"replay_from,omitempty"`
-	// Set on the last entry of a write that has a writer id.
+	// writer_id and receipt are set on the last entry of a write that has a writer id.
 	WriterId []byte   `protobuf:"bytes,4,opt,name=writer_id,json=writerId,proto3" json:"writer_id,omitempty"`
 	Receipt  *Receipt `protobuf:"bytes,5,opt,name=receipt,proto3" json:"receipt,omitempty"`
-	// Now and then, the whole table as it stands after this entry.
-	Writers       *WriterTable `protobuf:"bytes,6,opt,name=writers,proto3" json:"writers,omitempty"`
-	Label         *Label       `protobuf:"bytes,7,opt,name=label,proto3" json:"label,omitempty"`
+	// The whole writer table as it is after this entry. It is set only every 4 MiB or 4,096 entries, which
+	// bounds how many headers a recovery reads.
+	Writers *WriterTable `protobuf:"bytes,6,opt,name=writers,proto3" json:"writers,omitempty"`
+	// Set only in a ledger of format 1.
+	Label         *Label `protobuf:"bytes,7,opt,name=label,proto3" json:"label,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1017,12 +1052,15 @@ func (x *SegmentEntryHeader) GetLabel() *Label {
 	return nil
 }
 
-// Restoration is the latest restore without a journal of a segment or log.
+// Restoration describes the latest restore that rebuilt a head without a complete journal, and so may have
+// lost changes to it.
 type Restoration struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// No automatic epoch up to this one is handed out.
+	// The era that the restore began (see Cluster.era). Later automatic epochs are above it, so they outrank
+	// any epoch that the restore has lost.
 	Era int64 `protobuf:"varint,1,opt,name=era,proto3" json:"era,omitempty"`
-	// Where it ended then. What ledgers of earlier eras have past this is no part of it.
+	// The offset or address at which the restore made the segment or log end. Data that a ledger of an earlier
+	// era holds past this point is no part of it, and a later restore must not bring that data back.
 	End           int64 `protobuf:"varint,2,opt,name=end,proto3" json:"end,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1072,22 +1110,27 @@ func (x *Restoration) GetEnd() int64 {
 	return 0
 }
 
-// Label says where a ledger of format 1 belongs. From format 2 on the journal does, and entries have none.
+// Label says, in an entry's header, which segment or log the ledger belongs to, and where. A cluster at
+// format 1 has no journal, so a restore uses labels to place the ledgers that were written after the backup.
+// Ledgers of format 2 have no labels.
 type Label struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The id of a head, or its origin.
+	// The id of the segment's or log's head, or the head's `origin` if it has one.
 	Owner uint64 `protobuf:"varint,1,opt,name=owner,proto3" json:"owner,omitempty"`
-	Log   bool   `protobuf:"varint,2,opt,name=log,proto3" json:"log,omitempty"`
-	// The offset or address of the ledger's start, when it was made.
+	// Set for a log, and unset for a segment.
+	Log bool `protobuf:"varint,2,opt,name=log,proto3" json:"log,omitempty"`
+	// The offset or address at which the ledger started in the segment or log when it was created.
 	Offset int64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
-	// Ascends with each tail of the owner. It is 0 for a merger's copy.
+	// The head's `tails` when this ledger became its tail, which puts the ledgers in order. It is 0 for a
+	// ledger that the merger has written.
 	TailNumber int64 `protobuf:"varint,4,opt,name=tail_number,json=tailNumber,proto3" json:"tail_number,omitempty"`
-	// That of the segment, when the ledger was made.
+	// The segment's epoch when the ledger was created.
 	Epoch *Epoch `protobuf:"bytes,5,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// Only a ledger's first entry has these.
-	Name          string         `protobuf:"bytes,6,opt,name=name,proto3" json:"name,omitempty"`
-	Policy        *SegmentPolicy `protobuf:"bytes,7,opt,name=policy,proto3" json:"policy,omitempty"`
-	Restoration   *Restoration   `protobuf:"bytes,8,opt,name=restoration,proto3" json:"restoration,omitempty"`
+	// name and policy are set only in a ledger's first entry.
+	Name   string         `protobuf:"bytes,6,opt,name=name,proto3" json:"name,omitempty"`
+	Policy *SegmentPolicy `protobuf:"bytes,7,opt,name=policy,proto3" json:"policy,omitempty"`
+	// The head's `restoration` when the ledger was created.
+	Restoration   *Restoration `protobuf:"bytes,8,opt,name=restoration,proto3" json:"restoration,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1178,7 +1221,9 @@ func (x *Label) GetRestoration() *Restoration {
 	return nil
 }
 
-// Intent is the only thing that justifies deleting a ledger of a segment or log.
+// Intent records that a ledger of a segment or log is being created, or is to be deleted or trimmed. Such a
+// ledger is at all times either named by a head or covered by an intent, so a crash cannot leak it. The
+// collector deletes a ledger only on the strength of an intent.
 type Intent struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
@@ -1266,12 +1311,14 @@ type isIntent_Kind interface {
 }
 
 type Intent_UnlinkedLedgerId struct {
-	// Created and not yet linked. Linking and collecting both consume the intent.
+	// A ledger that has been created, but that no head names yet. Linking it into a head removes this intent.
+	// If that takes too long, the collector turns the intent into a deletion. Only one of the two can
+	// succeed.
 	UnlinkedLedgerId uint64 `protobuf:"varint,3,opt,name=unlinked_ledger_id,json=unlinkedLedgerId,proto3,oneof"`
 }
 
 type Intent_Deletion struct {
-	// Unlinked for good, with everything below them.
+	// Data that has left its segment or log for good.
 	Deletion *Deletion `protobuf:"bytes,4,opt,name=deletion,proto3,oneof"`
 }
 
@@ -1279,10 +1326,13 @@ func (*Intent_UnlinkedLedgerId) isIntent_Kind() {}
 
 func (*Intent_Deletion) isIntent_Kind() {}
 
+// Deletion is the work that a truncation, merge or deletion leaves for the collector.
 type Deletion struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Links []*Link                `protobuf:"bytes,1,rep,name=links,proto3" json:"links,omitempty"`
-	// A ledger that stays linked, and is not needed before the extent's start.
+	// The ledgers and chain pages to delete, with everything below those pages.
+	Links []*Link `protobuf:"bytes,1,rep,name=links,proto3" json:"links,omitempty"`
+	// A ledger that stays in its chain, but is to be trimmed up to the extent's `start`. That is a byte offset
+	// in before_byte, and an entry id in before_entry.
 	//
 	// Types that are valid to be assigned to Trim:
 	//
@@ -1371,15 +1421,15 @@ func (*Deletion_BeforeByte) isDeletion_Trim() {}
 
 func (*Deletion_BeforeEntry) isDeletion_Trim() {}
 
-// IndexPage is a node of the B+tree from names to ids. It covers the names in
-// [low, high); an empty high has no bound.
+// IndexPage is a node of the B+tree that maps the names of segments, or of logs, to the ids of their heads.
 type IndexPage struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
-	Low           []byte                 `protobuf:"bytes,2,opt,name=low,proto3" json:"low,omitempty"`
-	High          []byte                 `protobuf:"bytes,3,opt,name=high,proto3" json:"high,omitempty"`
-	// 0 for a leaf, whose entries map names to ids. Above that, an entry maps
-	// the low bound of a child to its page id.
+	// The page covers the names from low up to and excluding high. An empty high sets no upper bound.
+	Low  []byte `protobuf:"bytes,2,opt,name=low,proto3" json:"low,omitempty"`
+	High []byte `protobuf:"bytes,3,opt,name=high,proto3" json:"high,omitempty"`
+	// 0 for a leaf, whose entries map names to head ids. In a higher page, each entry maps the `low` of a child
+	// page to that page's id.
 	Height        uint32        `protobuf:"varint,4,opt,name=height,proto3" json:"height,omitempty"`
 	Entries       []*IndexEntry `protobuf:"bytes,5,rep,name=entries,proto3" json:"entries,omitempty"`
 	unknownFields protoimpl.UnknownFields

@@ -4,7 +4,9 @@
 // 	protoc        (unknown)
 // source: daybook/records/v1/stream.proto
 
-// Stored records of topics and consumer groups.
+// The records of the Kafka broker: topics, brokers, partitions and consumer groups. Most are stored in
+// segments as frames. A frame is one record, preceded by its length as a varint. docs/kafka.md explains the
+// broker.
 
 package recordsv1
 
@@ -23,17 +25,18 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Topic is a frame of the topic's definition. The last one counts.
+// Topic is a topic's definition. Each change appends a whole new frame to the segment
+// kafka/definitions/TOPIC, and the last frame is the one in force.
 type Topic struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
-	// 16 bytes that tell it from earlier and later topics of its name.
+	// 16 bytes that distinguish the topic from earlier and later topics of the same name.
 	Id         []byte  `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
 	Partitions int32   `protobuf:"varint,3,opt,name=partitions,proto3" json:"partitions,omitempty"`
 	Quorum     *Quorum `protobuf:"bytes,4,opt,name=quorum,proto3" json:"quorum,omitempty"`
-	// Those that are not at their default, by Kafka's names.
+	// The settings that differ from their defaults, under Kafka's names for them.
 	Settings map[string]int64 `protobuf:"bytes,5,rep,name=settings,proto3" json:"settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
-	// Its partitions' segments are being deleted.
+	// Set once the topic is deleted, while its partitions' segments are still being removed.
 	Deleted       bool `protobuf:"varint,6,opt,name=deleted,proto3" json:"deleted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -111,17 +114,21 @@ func (x *Topic) GetDeleted() bool {
 	return false
 }
 
-// Broker is a server that speaks Kafka's protocol.
+// Broker describes a server that speaks Kafka's protocol. A running broker registers this record under
+// /kafka/brokers, and BrokerView holds a copy.
 type Broker struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
 	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	Host          string                 `protobuf:"bytes,3,opt,name=host,proto3" json:"host,omitempty"`
 	Port          int32                  `protobuf:"varint,4,opt,name=port,proto3" json:"port,omitempty"`
-	// New for each membership, and empty while the broker is down.
+	// Random, and new each time the broker registers, so that a restart shows as a change. In a BrokerView it
+	// is empty while the broker is down.
 	Token string `protobuf:"bytes,5,opt,name=token,proto3" json:"token,omitempty"`
-	// In a view: its id for clients, and the number of the view in which the token last changed.
-	Id            int32 `protobuf:"varint,6,opt,name=id,proto3" json:"id,omitempty"`
+	// Set only in a BrokerView: the broker's id as Kafka's clients see it.
+	Id int32 `protobuf:"varint,6,opt,name=id,proto3" json:"id,omitempty"`
+	// Set only in a BrokerView: the number of the view in which the token last changed, that is, in which the
+	// broker last came up or went down. Partitions' leader epochs are derived from it.
 	Since         int64 `protobuf:"varint,7,opt,name=since,proto3" json:"since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -206,13 +213,17 @@ func (x *Broker) GetSince() int64 {
 	return 0
 }
 
-// BrokerView decides the leader and epoch of every partition.
+// BrokerView is the agreed list of brokers, at /kafka/view. The leader and leader epoch of every partition
+// are computed from it, so neither is stored for each partition.
 type BrokerView struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
-	Number        int64                  `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
-	// No partition's epoch is below this.
-	LeastEpoch    int64     `protobuf:"varint,3,opt,name=least_epoch,json=leastEpoch,proto3" json:"least_epoch,omitempty"`
+	// Rises with each change of the view.
+	Number int64 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
+	// No partition's leader epoch is below this. It is raised to `number` when every partition needs a new
+	// epoch, as when a new broker joins.
+	LeastEpoch int64 `protobuf:"varint,3,opt,name=least_epoch,json=leastEpoch,proto3" json:"least_epoch,omitempty"`
+	// The highest broker id that has been handed out.
 	LastId        int32     `protobuf:"varint,4,opt,name=last_id,json=lastId,proto3" json:"last_id,omitempty"`
 	Brokers       []*Broker `protobuf:"bytes,5,rep,name=brokers,proto3" json:"brokers,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -284,19 +295,25 @@ func (x *BrokerView) GetBrokers() []*Broker {
 	return nil
 }
 
-// PartitionCheckpoint sums up a partition's batches before a position in its segment.
+// PartitionCheckpoint is a partition's state as of one position in its segment. It is stored in an attribute
+// of the segment, and a new leader reads only the batches after that position. Here an offset counts records,
+// as in Kafka, and a position counts the segment's bytes.
 type PartitionCheckpoint struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
 	Position      int64                  `protobuf:"varint,2,opt,name=position,proto3" json:"position,omitempty"`
-	NextOffset    int64                  `protobuf:"varint,3,opt,name=next_offset,json=nextOffset,proto3" json:"next_offset,omitempty"`
-	MaxTimestamp  int64                  `protobuf:"varint,4,opt,name=max_timestamp,json=maxTimestamp,proto3" json:"max_timestamp,omitempty"`
-	// The first record that may be read, and where its batch is.
-	StartOffset   int64 `protobuf:"varint,5,opt,name=start_offset,json=startOffset,proto3" json:"start_offset,omitempty"`
+	// The offset of the first record at or after `position`.
+	NextOffset int64 `protobuf:"varint,3,opt,name=next_offset,json=nextOffset,proto3" json:"next_offset,omitempty"`
+	// No record before `position` has a later timestamp.
+	MaxTimestamp int64 `protobuf:"varint,4,opt,name=max_timestamp,json=maxTimestamp,proto3" json:"max_timestamp,omitempty"`
+	// The offset of the first record that may be read, which Kafka calls the log start offset.
+	StartOffset int64 `protobuf:"varint,5,opt,name=start_offset,json=startOffset,proto3" json:"start_offset,omitempty"`
+	// The position of the batch that holds that record.
 	StartPosition int64 `protobuf:"varint,6,opt,name=start_position,json=startPosition,proto3" json:"start_position,omitempty"`
-	// The latest producers, the idlest first.
+	// The idempotent producers that were active most recently, up to 400. The least recently active comes
+	// first.
 	Producers []*Producer `protobuf:"bytes,7,rep,name=producers,proto3" json:"producers,omitempty"`
-	// Format 2. Where the partition's other producers are, if it has any.
+	// Format 2. Where the producers that did not fit into `producers` are stored, if there are any.
 	EarlierProducers *ProducerFrames `protobuf:"bytes,8,opt,name=earlier_producers,json=earlierProducers,proto3" json:"earlier_producers,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
@@ -388,12 +405,14 @@ func (x *PartitionCheckpoint) GetEarlierProducers() *ProducerFrames {
 	return nil
 }
 
-// ProducerFrames is a range of a segment of Producers frames.
+// ProducerFrames is a range of bytes, from start up to and excluding end, in a partition's ".producers"
+// segment. The range holds frames of Producers.
 type ProducerFrames struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Incarnation   uint64                 `protobuf:"varint,1,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	Start         int64                  `protobuf:"varint,2,opt,name=start,proto3" json:"start,omitempty"`
-	End           int64                  `protobuf:"varint,3,opt,name=end,proto3" json:"end,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The incarnation of that segment. If the segment has been replaced since, the range is ignored.
+	Incarnation   uint64 `protobuf:"varint,1,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	Start         int64  `protobuf:"varint,2,opt,name=start,proto3" json:"start,omitempty"`
+	End           int64  `protobuf:"varint,3,opt,name=end,proto3" json:"end,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -449,11 +468,12 @@ func (x *ProducerFrames) GetEnd() int64 {
 	return 0
 }
 
-// Producers is a frame. Each producer in it replaces the one with its id in earlier frames. Format 2.
+// Producers is one frame in a partition's ".producers" segment. A producer in it replaces the one with the
+// same id in earlier frames. Format 2.
 type Producers struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
-	// The idlest first.
+	// The least recently active comes first.
 	Producers     []*Producer `protobuf:"bytes,2,rep,name=producers,proto3" json:"producers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -503,13 +523,15 @@ func (x *Producers) GetProducers() []*Producer {
 	return nil
 }
 
+// Producer is what a partition remembers of an idempotent producer, to recognise a batch that is sent again.
 type Producer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    int64                  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	Epoch int32                  `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// Its latest batches, oldest first: for each the first sequence, the count of records, the first offset and the checksum.
+	// The producer's latest batches, up to five, oldest first. Each takes four numbers: its first sequence, its
+	// count of records, its first offset and its checksum.
 	Batches []int64 `protobuf:"varint,3,rep,packed,name=batches,proto3" json:"batches,omitempty"`
-	// When the latest of them arrived, or 0 if that is unknown.
+	// When the producer's latest batch arrived, or 0 if that is unknown.
 	HeardUnixMs   int64 `protobuf:"varint,4,opt,name=heard_unix_ms,json=heardUnixMs,proto3" json:"heard_unix_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -573,11 +595,12 @@ func (x *Producer) GetHeardUnixMs() int64 {
 	return 0
 }
 
-// GroupChanges is a frame of a journal of committed offsets.
+// GroupChanges is one frame of a group journal: a segment kafka/offsets/N, which holds the committed offsets
+// of some of the consumer groups. Applying its frames in order gives their present offsets.
 type GroupChanges struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
-	// It replaces all that came before.
+	// Set if this frame has all offsets of the journal's groups, and replaces every earlier frame.
 	Snapshot      bool           `protobuf:"varint,2,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
 	Changes       []*GroupChange `protobuf:"bytes,3,rep,name=changes,proto3" json:"changes,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -636,10 +659,11 @@ func (x *GroupChanges) GetChanges() []*GroupChange {
 }
 
 type GroupChange struct {
-	state   protoimpl.MessageState `protogen:"open.v1"`
-	Group   string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	Deleted bool                   `protobuf:"varint,2,opt,name=deleted,proto3" json:"deleted,omitempty"`
-	Offsets []*CommittedOffset     `protobuf:"bytes,3,rep,name=offsets,proto3" json:"offsets,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	// Set if the group is deleted, with all the offsets that it had.
+	Deleted bool               `protobuf:"varint,2,opt,name=deleted,proto3" json:"deleted,omitempty"`
+	Offsets []*CommittedOffset `protobuf:"bytes,3,rep,name=offsets,proto3" json:"offsets,omitempty"`
 	// When the group last changed, or 0 if that is unknown.
 	ChangedUnixMs int64 `protobuf:"varint,4,opt,name=changed_unix_ms,json=changedUnixMs,proto3" json:"changed_unix_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -707,7 +731,8 @@ func (x *GroupChange) GetChangedUnixMs() int64 {
 type CommittedOffset struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
-	// Empty removes the offset.
+	// The Topic.id of the topic at the time of the commit. If it is empty, this change removes the group's
+	// offset in the partition.
 	TopicId       []byte `protobuf:"bytes,2,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	Partition     int32  `protobuf:"varint,3,opt,name=partition,proto3" json:"partition,omitempty"`
 	Offset        int64  `protobuf:"varint,4,opt,name=offset,proto3" json:"offset,omitempty"`

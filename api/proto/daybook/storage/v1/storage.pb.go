@@ -4,8 +4,11 @@
 // 	protoc        (unknown)
 // source: daybook/storage/v1/storage.proto
 
-// Tier-2: file-like segments. Any gateway serves any call. Failures carry a
-// daybook.failure.v1.ErrorDetail in their status.
+// The API of tier-2: segments, which are named, append-only sequences of bytes, like files. A segment has one
+// owner at a time, which is the client with the highest epoch.
+//
+// Any gateway (any Daybook server) serves any call. The status of a failed call carries a
+// daybook.failure.v1.ErrorDetail. docs/segments.md is the guide.
 
 package storagev1
 
@@ -24,13 +27,16 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Mode is what a handle is opened for.
 type Mode int32
 
 const (
 	Mode_MODE_UNSPECIFIED Mode = 0
-	Mode_MODE_WRITE       Mode = 1
-	Mode_MODE_READ        Mode = 2
-	// Reads without ownership.
+	// Takes ownership, to read, write and change the segment.
+	Mode_MODE_WRITE Mode = 1
+	// Takes ownership as MODE_WRITE does, and so fences the previous owner, but cannot write.
+	Mode_MODE_READ Mode = 2
+	// Reads without ownership, and leaves the owner alone. It takes no epoch.
 	Mode_MODE_OBSERVE Mode = 3
 )
 
@@ -77,15 +83,20 @@ func (Mode) EnumDescriptor() ([]byte, []int) {
 	return file_daybook_storage_v1_storage_proto_rawDescGZIP(), []int{0}
 }
 
-// Handle is a plain value. It needs no closing and is good on any gateway.
+// Handle identifies a segment and the caller's epoch. Create and Open return it. It is a plain value: it
+// needs no closing, and is valid on any gateway.
 type Handle struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Tells this segment from earlier and later ones of the same name.
-	Incarnation    uint64 `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	Epoch          int64  `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	EpochAutomatic bool   `protobuf:"varint,4,opt,name=epoch_automatic,json=epochAutomatic,proto3" json:"epoch_automatic,omitempty"`
-	Mode           Mode   `protobuf:"varint,5,opt,name=mode,proto3,enum=daybook.storage.v1.Mode" json:"mode,omitempty"`
+	// Distinguishes this segment from earlier and later segments of the same name.
+	Incarnation uint64 `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	// The caller's number as an owner. Once the segment has a higher epoch, changes through this handle fail
+	// with NOT_OWNER.
+	Epoch int64 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// Set if Daybook chose the epoch's number. An epoch that a caller chose outranks an automatic one of the
+	// same number.
+	EpochAutomatic bool `protobuf:"varint,4,opt,name=epoch_automatic,json=epochAutomatic,proto3" json:"epoch_automatic,omitempty"`
+	Mode           Mode `protobuf:"varint,5,opt,name=mode,proto3,enum=daybook.storage.v1.Mode" json:"mode,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -155,6 +166,8 @@ func (x *Handle) GetMode() Mode {
 	return Mode_MODE_UNSPECIFIED
 }
 
+// Quorum says how each ledger is replicated, as in BookKeeper: it is spread over `ensemble` bookies, and each
+// entry is sent to `write` of them and acknowledged once `ack` of them have synced it.
 type Quorum struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Ensemble      int32                  `protobuf:"varint,1,opt,name=ensemble,proto3" json:"ensemble,omitempty"`
@@ -216,26 +229,34 @@ func (x *Quorum) GetAck() int32 {
 }
 
 type SegmentInfo struct {
-	state       protoimpl.MessageState `protogen:"open.v1"`
-	Name        string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Incarnation uint64                 `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	// In a listing, -1 if the segment's open ledger cannot be recovered. If its head cannot be read, epoch is 0 too.
-	Length         int64   `protobuf:"varint,3,opt,name=length,proto3" json:"length,omitempty"`
-	StartOffset    int64   `protobuf:"varint,4,opt,name=start_offset,json=startOffset,proto3" json:"start_offset,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// As in Handle.
+	Incarnation uint64 `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	// The offset after the last byte, which truncation does not change. List does not fail for a damaged
+	// segment: it gives -1 here if the segment's open ledger cannot be recovered, and also an epoch of 0 if the
+	// segment's own metadata record cannot be read.
+	Length int64 `protobuf:"varint,3,opt,name=length,proto3" json:"length,omitempty"`
+	// The offset of the first byte that is not truncated.
+	StartOffset int64 `protobuf:"varint,4,opt,name=start_offset,json=startOffset,proto3" json:"start_offset,omitempty"`
+	// The epoch of the present owner, as in Handle.
 	Epoch          int64   `protobuf:"varint,5,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	EpochAutomatic bool    `protobuf:"varint,6,opt,name=epoch_automatic,json=epochAutomatic,proto3" json:"epoch_automatic,omitempty"`
 	Sealed         bool    `protobuf:"varint,7,opt,name=sealed,proto3" json:"sealed,omitempty"`
 	Quorum         *Quorum `protobuf:"bytes,8,opt,name=quorum,proto3" json:"quorum,omitempty"`
-	// Stretches of ledgers that make up the segment, the open one included.
-	Extents        int64             `protobuf:"varint,9,opt,name=extents,proto3" json:"extents,omitempty"`
-	CreatedUnixMs  int64             `protobuf:"varint,10,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
-	Pool           string            `protobuf:"bytes,11,opt,name=pool,proto3" json:"pool,omitempty"`
+	// How many ledgers, or parts of ledgers, the segment consists of. The open ledger counts once it has data.
+	Extents       int64 `protobuf:"varint,9,opt,name=extents,proto3" json:"extents,omitempty"`
+	CreatedUnixMs int64 `protobuf:"varint,10,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
+	// The pool of bookies on which new ledgers are placed.
+	Pool string `protobuf:"bytes,11,opt,name=pool,proto3" json:"pool,omitempty"`
+	// retention_bytes and retention_age_ms are as in CreateRequest.
 	RetentionBytes int64             `protobuf:"varint,12,opt,name=retention_bytes,json=retentionBytes,proto3" json:"retention_bytes,omitempty"`
 	RetentionAgeMs int64             `protobuf:"varint,13,opt,name=retention_age_ms,json=retentionAgeMs,proto3" json:"retention_age_ms,omitempty"`
 	Attributes     map[string][]byte `protobuf:"bytes,14,rep,name=attributes,proto3" json:"attributes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// It has the attribute daybook.unfinished, which a listing shows only in this way.
+	// Set if the segment has the attribute `daybook.unfinished`, by which a writer says that it has not stored
+	// all the content yet. List sets this field too, although it leaves out the attributes.
 	Unfinished bool `protobuf:"varint,15,opt,name=unfinished,proto3" json:"unfinished,omitempty"`
-	// As they were given at its creation: 0 is the default.
+	// rollover_bytes and rollover_age_ms are the values that CreateRequest gave. 0 stands for the default.
 	RolloverBytes int64 `protobuf:"varint,16,opt,name=rollover_bytes,json=rolloverBytes,proto3" json:"rollover_bytes,omitempty"`
 	RolloverAgeMs int64 `protobuf:"varint,17,opt,name=rollover_age_ms,json=rolloverAgeMs,proto3" json:"rollover_age_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -391,19 +412,25 @@ func (x *SegmentInfo) GetRolloverAgeMs() int64 {
 	return 0
 }
 
+// CreateRequest needs only a name. Every other field takes its default if it is zero or unset.
 type CreateRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// In each of these, zero or unset takes the default.
-	Epoch         int64   `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	Quorum        *Quorum `protobuf:"bytes,3,opt,name=quorum,proto3" json:"quorum,omitempty"`
-	RolloverBytes int64   `protobuf:"varint,4,opt,name=rollover_bytes,json=rolloverBytes,proto3" json:"rollover_bytes,omitempty"`
-	RolloverAgeMs int64   `protobuf:"varint,5,opt,name=rollover_age_ms,json=rolloverAgeMs,proto3" json:"rollover_age_ms,omitempty"`
-	// Up to 32 random bytes. A retry with the same token gets the first result.
+	// UTF-8 without NUL, of 1 to 1,024 bytes.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The creator's epoch as the first owner. Zero takes the automatic epoch 1.
+	Epoch  int64   `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Quorum *Quorum `protobuf:"bytes,3,opt,name=quorum,proto3" json:"quorum,omitempty"`
+	// The segment closes its open ledger and starts another when the ledger reaches rollover_bytes or
+	// rollover_age_ms.
+	RolloverBytes int64 `protobuf:"varint,4,opt,name=rollover_bytes,json=rolloverBytes,proto3" json:"rollover_bytes,omitempty"`
+	RolloverAgeMs int64 `protobuf:"varint,5,opt,name=rollover_age_ms,json=rolloverAgeMs,proto3" json:"rollover_age_ms,omitempty"`
+	// Up to 32 random bytes that identify this request. A retry with the same token gets the first attempt's
+	// result, and not EXISTS.
 	Token []byte `protobuf:"bytes,6,opt,name=token,proto3" json:"token,omitempty"`
-	Pool  string `protobuf:"bytes,7,opt,name=pool,proto3" json:"pool,omitempty"`
-	// The cluster truncates what lies more than this many bytes from the end, or
-	// is older than this. Zero keeps everything.
+	// The pool of bookies on which to place the segment's ledgers.
+	Pool string `protobuf:"bytes,7,opt,name=pool,proto3" json:"pool,omitempty"`
+	// The cluster truncates data that lies more than retention_bytes from the end, or is older than
+	// retention_age_ms. It drops whole ledgers, so it keeps somewhat more. Zero sets no limit.
 	RetentionBytes int64             `protobuf:"varint,8,opt,name=retention_bytes,json=retentionBytes,proto3" json:"retention_bytes,omitempty"`
 	RetentionAgeMs int64             `protobuf:"varint,9,opt,name=retention_age_ms,json=retentionAgeMs,proto3" json:"retention_age_ms,omitempty"`
 	Attributes     map[string][]byte `protobuf:"bytes,10,rep,name=attributes,proto3" json:"attributes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -559,9 +586,10 @@ type OpenRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Mode  Mode                   `protobuf:"varint,2,opt,name=mode,proto3,enum=daybook.storage.v1.Mode" json:"mode,omitempty"`
-	// Zero takes the next epoch.
+	// The caller's own epoch. Zero has Daybook choose one above the segment's. It must be zero in MODE_OBSERVE.
 	Epoch int64 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// As in CreateRequest.
+	// Up to 32 random bytes that identify this request. A retry with the same token gets the first attempt's
+	// automatic epoch instead of taking another, unless someone else has taken over in between.
 	Token         []byte `protobuf:"bytes,4,opt,name=token,proto3" json:"token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -672,7 +700,7 @@ func (x *OpenResponse) GetHandle() *Handle {
 type InfoRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// If set, the segment must be this incarnation.
+	// If not 0, the call fails with NOT_FOUND unless the segment has this incarnation (see Handle).
 	Incarnation   uint64 `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -766,11 +794,11 @@ func (x *InfoResponse) GetInfo() *SegmentInfo {
 	return nil
 }
 
-// A write is a frame with a header, then frames without one until length
-// bytes have been sent.
+// WriteRequest is one frame of a write. A write's first frame has a header. Frames without a header follow
+// until the frames' data adds up to the header's length.
 type WriteRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Needed on the stream's first frame only.
+	// Only the stream's first frame needs the handle.
 	Handle        *Handle      `protobuf:"bytes,1,opt,name=handle,proto3" json:"handle,omitempty"`
 	Header        *WriteHeader `protobuf:"bytes,2,opt,name=header,proto3" json:"header,omitempty"`
 	Data          []byte       `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
@@ -831,19 +859,22 @@ func (x *WriteRequest) GetData() []byte {
 
 type WriteHeader struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// At most 64 MiB.
+	// The size of the whole write: at most 64 MiB.
 	Length int64 `protobuf:"varint,1,opt,name=length,proto3" json:"length,omitempty"`
-	// Unset appends at the end.
+	// If set, the write fails with BAD_OFFSET unless this is the segment's length. Unset, it appends wherever
+	// the segment ends.
 	Offset *int64 `protobuf:"varint,2,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
-	// Up to 32 bytes, with a sequence that ascends. A write that is sent again
-	// with both unchanged is stored once; other bytes under them are refused.
-	// At most 64 writes of one writer may be unanswered.
+	// writer_id (up to 32 bytes) and sequence (ascending for each writer id) make a retry safe. A write that is
+	// sent again under the same pair is stored once, and different bytes under a pair that was used are
+	// refused. At most 64 writes of one writer may be unanswered.
 	WriterId []byte `protobuf:"bytes,3,opt,name=writer_id,json=writerId,proto3" json:"writer_id,omitempty"`
 	Sequence uint64 `protobuf:"varint,4,opt,name=sequence,proto3" json:"sequence,omitempty"`
-	// A length that the segment had reached before this write could first be
-	// applied. If the segment has forgotten writers since then, it answers
-	// OUTCOME_UNKNOWN and does not risk storing the write twice. A write with a
-	// writer id needs this or an offset.
+	// Any length that the segment had before this write was first sent. A write with a writer id needs this
+	// field or an offset.
+	//
+	// A segment remembers only its most recent writers. If it does not know this writer, and has forgotten a
+	// write that ended past known_length, that write may have been this one. The server then answers
+	// OUTCOME_UNKNOWN and does not risk storing it twice.
 	KnownLength   *int64 `protobuf:"varint,5,opt,name=known_length,json=knownLength,proto3,oneof" json:"known_length,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -916,7 +947,7 @@ func (x *WriteHeader) GetKnownLength() int64 {
 
 type WriteResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Where the write starts.
+	// The offset in the segment at which the write starts.
 	Offset        int64 `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -963,9 +994,9 @@ type ReadRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Handle *Handle                `protobuf:"bytes,1,opt,name=handle,proto3" json:"handle,omitempty"`
 	Offset int64                  `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
-	// Unset reads to the end. The reply is shorter only at the end.
+	// How many bytes to read. Fewer come only if the segment ends first. Unset reads to the end.
 	Length *int64 `protobuf:"varint,3,opt,name=length,proto3,oneof" json:"length,omitempty"`
-	// Wait at the end for more, until the segment is sealed.
+	// At the segment's end, wait for more bytes instead of ending the stream, until the segment is sealed.
 	Follow        bool `protobuf:"varint,4,opt,name=follow,proto3" json:"follow,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1029,7 +1060,8 @@ func (x *ReadRequest) GetFollow() bool {
 	return false
 }
 
-// A follower gets a reply, if need be without data, at least every 15 seconds.
+// ReadResponse has the next bytes of the range. A read with `follow` gets a reply at least every 15 seconds,
+// if need be without data, so that the client can tell an idle segment from a dead gateway.
 type ReadResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
@@ -1075,9 +1107,11 @@ func (x *ReadResponse) GetData() []byte {
 }
 
 type SealRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Handle        *Handle                `protobuf:"bytes,1,opt,name=handle,proto3" json:"handle,omitempty"`
-	Token         []byte                 `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Handle *Handle                `protobuf:"bytes,1,opt,name=handle,proto3" json:"handle,omitempty"`
+	// Up to 32 random bytes that identify this change. A segment remembers the tokens of its last 64 changes,
+	// and a retry with one of those succeeds without being applied again.
+	Token         []byte `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1164,9 +1198,10 @@ func (*SealResponse) Descriptor() ([]byte, []int) {
 
 type UnsealRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Of mode WRITE or READ.
-	Handle        *Handle `protobuf:"bytes,1,opt,name=handle,proto3" json:"handle,omitempty"`
-	Token         []byte  `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
+	// The owner's handle. Unlike other changes, Unseal also accepts one in MODE_READ.
+	Handle *Handle `protobuf:"bytes,1,opt,name=handle,proto3" json:"handle,omitempty"`
+	// As in SealRequest.
+	Token         []byte `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1254,10 +1289,12 @@ func (*UnsealResponse) Descriptor() ([]byte, []int) {
 type ConcatRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Target *Handle                `protobuf:"bytes,1,opt,name=target,proto3" json:"target,omitempty"`
-	// Sealed, and not truncated.
+	// The source must be sealed and not truncated. Unless it is empty, its write and ack quorums must be at
+	// least the target's.
 	Source *Handle `protobuf:"bytes,2,opt,name=source,proto3" json:"source,omitempty"`
-	// If set, it must be the target's length.
-	Offset        *int64 `protobuf:"varint,3,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
+	// If set, the call fails with BAD_OFFSET unless this is the target's length.
+	Offset *int64 `protobuf:"varint,3,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
+	// As in SealRequest. The target remembers it.
 	Token         []byte `protobuf:"bytes,4,opt,name=token,proto3" json:"token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1358,10 +1395,12 @@ func (*ConcatResponse) Descriptor() ([]byte, []int) {
 }
 
 type TruncateRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Handle        *Handle                `protobuf:"bytes,1,opt,name=handle,proto3" json:"handle,omitempty"`
-	Offset        int64                  `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
-	Token         []byte                 `protobuf:"bytes,3,opt,name=token,proto3" json:"token,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Handle *Handle                `protobuf:"bytes,1,opt,name=handle,proto3" json:"handle,omitempty"`
+	// The first offset to keep.
+	Offset int64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	// As in SealRequest.
+	Token         []byte `protobuf:"bytes,3,opt,name=token,proto3" json:"token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1456,9 +1495,10 @@ func (*TruncateResponse) Descriptor() ([]byte, []int) {
 type AttributeUpdate struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	// Unset removes the attribute.
+	// The new value. Unset removes the attribute.
 	Value []byte `protobuf:"bytes,2,opt,name=value,proto3,oneof" json:"value,omitempty"`
-	// If this does not hold, no update of the request is made.
+	// What the attribute must be before this update. If the condition does not hold, the call fails with
+	// FAILED_PRECONDITION and applies none of its updates.
 	//
 	// Types that are valid to be assigned to Condition:
 	//
@@ -1555,10 +1595,11 @@ func (*AttributeUpdate_ExpectedValue) isAttributeUpdate_Condition() {}
 func (*AttributeUpdate_ExpectedAbsent) isAttributeUpdate_Condition() {}
 
 type UpdateAttributesRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Handle        *Handle                `protobuf:"bytes,1,opt,name=handle,proto3" json:"handle,omitempty"`
-	Updates       []*AttributeUpdate     `protobuf:"bytes,2,rep,name=updates,proto3" json:"updates,omitempty"`
-	Token         []byte                 `protobuf:"bytes,3,opt,name=token,proto3" json:"token,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Handle  *Handle                `protobuf:"bytes,1,opt,name=handle,proto3" json:"handle,omitempty"`
+	Updates []*AttributeUpdate     `protobuf:"bytes,2,rep,name=updates,proto3" json:"updates,omitempty"`
+	// As in SealRequest.
+	Token         []byte `protobuf:"bytes,3,opt,name=token,proto3" json:"token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1819,11 +1860,12 @@ func (x *ExistsResponse) GetExists() bool {
 }
 
 type ListRequest struct {
-	state  protoimpl.MessageState `protogen:"open.v1"`
-	Prefix string                 `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
-	// Only names that sort after this one, by bytes.
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// List only the names that start with this prefix.
+	Prefix string `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	// List only the names that sort after this one, compared as bytes.
 	After string `protobuf:"bytes,2,opt,name=after,proto3" json:"after,omitempty"`
-	// At most 1,000, which is also the default.
+	// The most segments in the page: up to 1,000. Zero means 1,000.
 	Limit         int32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1882,9 +1924,9 @@ func (x *ListRequest) GetLimit() int32 {
 
 type ListResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Without their attributes.
+	// The segments' attributes are left out. Info returns them.
 	Segments []*SegmentInfo `protobuf:"bytes,1,rep,name=segments,proto3" json:"segments,omitempty"`
-	// Pass it as the next request's after. Empty on the last page.
+	// The value of `after` that requests the next page. It is empty on the last page.
 	NextAfter     string `protobuf:"bytes,2,opt,name=next_after,json=nextAfter,proto3" json:"next_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -4,8 +4,11 @@
 // - protoc             (unknown)
 // source: daybook/storage/v1/storage.proto
 
-// Tier-2: file-like segments. Any gateway serves any call. Failures carry a
-// daybook.failure.v1.ErrorDetail in their status.
+// The API of tier-2: segments, which are named, append-only sequences of bytes, like files. A segment has one
+// owner at a time, which is the client with the highest epoch.
+//
+// Any gateway (any Daybook server) serves any call. The status of a failed call carries a
+// daybook.failure.v1.ErrorDetail. docs/segments.md is the guide.
 
 package storagev1
 
@@ -40,26 +43,38 @@ const (
 // StorageServiceClient is the client API for StorageService service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
+//
+// StorageService is the service of segments. A call that changes a segment needs the owner's handle, in
+// MODE_WRITE.
 type StorageServiceClient interface {
+	// Create makes an empty segment, and returns a write handle to it.
 	Create(ctx context.Context, in *CreateRequest, opts ...grpc.CallOption) (*CreateResponse, error)
-	// Open in WRITE or READ mode takes ownership if the epoch is higher than the
-	// segment's, and returns once the previous owner is fenced.
+	// Open returns a handle to a segment. In MODE_WRITE or MODE_READ, an epoch above the segment's takes
+	// ownership, and the call returns once the previous owner is fenced. An equal epoch shares ownership. A
+	// lower epoch fails with NOT_OWNER in MODE_WRITE, and reads without ownership in MODE_READ.
 	Open(ctx context.Context, in *OpenRequest, opts ...grpc.CallOption) (*OpenResponse, error)
+	// Info describes a segment, counting every byte that was acknowledged before the call.
 	Info(ctx context.Context, in *InfoRequest, opts ...grpc.CallOption) (*InfoResponse, error)
-	// Write applies the writes of one handle in order, each atomically, and
-	// answers each once it is durable. The first failure ends the stream, and
-	// no write after a failed one takes effect without it.
+	// Write applies the writes of one handle in order, each whole or not at all, and answers each once it is
+	// durable. The first failure ends the stream. A failed write may have been stored all the same (see
+	// ErrorDetail.maybe_applied), but a later write of the stream is stored only if the failed one was.
 	Write(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[WriteRequest, WriteResponse], error)
+	// Read streams a range of bytes. It takes a handle of any mode.
 	Read(ctx context.Context, in *ReadRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadResponse], error)
+	// Seal makes the segment refuse writes until Unseal.
 	Seal(ctx context.Context, in *SealRequest, opts ...grpc.CallOption) (*SealResponse, error)
 	Unseal(ctx context.Context, in *UnsealRequest, opts ...grpc.CallOption) (*UnsealResponse, error)
-	// Concat moves the source to the end of the target, without copying data.
+	// Concat moves the source's bytes to the end of the target and removes the source, in one atomic step and
+	// without copying data. The caller must own both.
 	Concat(ctx context.Context, in *ConcatRequest, opts ...grpc.CallOption) (*ConcatResponse, error)
-	// Truncate drops the bytes before an offset. No offset changes.
+	// Truncate drops the bytes before an offset. The remaining bytes keep their offsets.
 	Truncate(ctx context.Context, in *TruncateRequest, opts ...grpc.CallOption) (*TruncateResponse, error)
+	// UpdateAttributes applies all of the updates, in order, or none of them. The segment may be sealed.
 	UpdateAttributes(ctx context.Context, in *UpdateAttributesRequest, opts ...grpc.CallOption) (*UpdateAttributesResponse, error)
+	// Delete removes a segment, sealed or not. Its disk space is freed later.
 	Delete(ctx context.Context, in *DeleteRequest, opts ...grpc.CallOption) (*DeleteResponse, error)
 	Exists(ctx context.Context, in *ExistsRequest, opts ...grpc.CallOption) (*ExistsResponse, error)
+	// List returns one page of segments, in order of name.
 	List(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*ListResponse, error)
 }
 
@@ -216,26 +231,38 @@ func (c *storageServiceClient) List(ctx context.Context, in *ListRequest, opts .
 // StorageServiceServer is the server API for StorageService service.
 // All implementations must embed UnimplementedStorageServiceServer
 // for forward compatibility.
+//
+// StorageService is the service of segments. A call that changes a segment needs the owner's handle, in
+// MODE_WRITE.
 type StorageServiceServer interface {
+	// Create makes an empty segment, and returns a write handle to it.
 	Create(context.Context, *CreateRequest) (*CreateResponse, error)
-	// Open in WRITE or READ mode takes ownership if the epoch is higher than the
-	// segment's, and returns once the previous owner is fenced.
+	// Open returns a handle to a segment. In MODE_WRITE or MODE_READ, an epoch above the segment's takes
+	// ownership, and the call returns once the previous owner is fenced. An equal epoch shares ownership. A
+	// lower epoch fails with NOT_OWNER in MODE_WRITE, and reads without ownership in MODE_READ.
 	Open(context.Context, *OpenRequest) (*OpenResponse, error)
+	// Info describes a segment, counting every byte that was acknowledged before the call.
 	Info(context.Context, *InfoRequest) (*InfoResponse, error)
-	// Write applies the writes of one handle in order, each atomically, and
-	// answers each once it is durable. The first failure ends the stream, and
-	// no write after a failed one takes effect without it.
+	// Write applies the writes of one handle in order, each whole or not at all, and answers each once it is
+	// durable. The first failure ends the stream. A failed write may have been stored all the same (see
+	// ErrorDetail.maybe_applied), but a later write of the stream is stored only if the failed one was.
 	Write(grpc.BidiStreamingServer[WriteRequest, WriteResponse]) error
+	// Read streams a range of bytes. It takes a handle of any mode.
 	Read(*ReadRequest, grpc.ServerStreamingServer[ReadResponse]) error
+	// Seal makes the segment refuse writes until Unseal.
 	Seal(context.Context, *SealRequest) (*SealResponse, error)
 	Unseal(context.Context, *UnsealRequest) (*UnsealResponse, error)
-	// Concat moves the source to the end of the target, without copying data.
+	// Concat moves the source's bytes to the end of the target and removes the source, in one atomic step and
+	// without copying data. The caller must own both.
 	Concat(context.Context, *ConcatRequest) (*ConcatResponse, error)
-	// Truncate drops the bytes before an offset. No offset changes.
+	// Truncate drops the bytes before an offset. The remaining bytes keep their offsets.
 	Truncate(context.Context, *TruncateRequest) (*TruncateResponse, error)
+	// UpdateAttributes applies all of the updates, in order, or none of them. The segment may be sealed.
 	UpdateAttributes(context.Context, *UpdateAttributesRequest) (*UpdateAttributesResponse, error)
+	// Delete removes a segment, sealed or not. Its disk space is freed later.
 	Delete(context.Context, *DeleteRequest) (*DeleteResponse, error)
 	Exists(context.Context, *ExistsRequest) (*ExistsResponse, error)
+	// List returns one page of segments, in order of name.
 	List(context.Context, *ListRequest) (*ListResponse, error)
 	mustEmbedUnimplementedStorageServiceServer()
 }
