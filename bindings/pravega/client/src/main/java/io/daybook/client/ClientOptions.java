@@ -30,14 +30,14 @@ public final class ClientOptions {
         return this;
     }
 
-    /** Shows servers a PEM certificate, whose key is unencrypted PKCS #8. */
+    /** Presents a client certificate to servers. Both files are PEM, and the key is unencrypted PKCS #8. */
     public ClientOptions certificate(Path certificate, Path key) {
         this.certificate = certificate;
         this.key = key;
         return this;
     }
 
-    /** Sends the token that a file holds. A change of the file counts within two seconds. */
+    /** Sends the bearer token that a file holds. A change to the file takes effect within two seconds. */
     public ClientOptions tokenFile(Path tokenFile) {
         this.tokenFile = tokenFile;
         return this;

@@ -40,7 +40,10 @@ final class Connections implements AutoCloseable {
         return "invalid server address \"" + address + "\": write it as host:port";
     }
 
-    /** Replaces a channel that has failed, which skips gRPC's growing back-off and takes up new certificates. */
+    /**
+     * Returns the channel to a server. A channel that has failed is replaced, which skips gRPC's growing back-off and
+     * reads the TLS files again.
+     */
     synchronized ManagedChannel get(String address) throws StatusException {
         if (closed) {
             throw Status.UNAVAILABLE.withDescription("the client is closed").asException();
@@ -70,7 +73,7 @@ final class Connections implements AutoCloseable {
         }
     }
 
-    /** Closes the channels to all other servers, once their calls have ended. */
+    /** Keeps the channels to addresses. It closes every other channel, once that channel's calls have ended. */
     synchronized void retain(List<String> addresses) {
         channels.entrySet().removeIf(entry -> {
             boolean gone = !addresses.contains(entry.getKey());

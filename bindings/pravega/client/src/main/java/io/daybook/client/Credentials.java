@@ -16,7 +16,7 @@ import java.nio.file.Path;
 import java.time.Duration;
 import java.util.logging.Logger;
 
-/** The files by which a client trusts servers and is known to them. No error shows their content. */
+/** The client's TLS files and token. Error messages never include the files' content. */
 final class Credentials {
     private static final Logger LOG = Logger.getLogger(Credentials.class.getName());
     private static final Metadata.Key<String> AUTHORIZATION = Metadata.Key.of("authorization", Metadata.ASCII_STRING_MARSHALLER);
@@ -72,7 +72,7 @@ final class Credentials {
         return lastGoodToken;
     }
 
-    /** Takes the file however an editor saved it, as the servers do. */
+    /** Reads the token. Like the servers, it accepts UTF-8 or UTF-16, a byte order mark and surrounding white space. */
     private String readToken() throws IOException {
         byte[] content;
         try (InputStream file = Files.newInputStream(tokenFile)) {

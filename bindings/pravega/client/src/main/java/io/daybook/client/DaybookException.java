@@ -26,7 +26,7 @@ public final class DaybookException extends IOException {
         return new DaybookException(ErrorDetail.newBuilder().setReason(reason).setSegment(segment).setDetail(text).build(), cause);
     }
 
-    /** What a server said, if the status is its answer and not the transport's. */
+    /** Returns the typed error that a server has attached to a status. It is empty for a failure of gRPC itself. */
     static Optional<DaybookException> verdict(StatusException failure) {
         Status status = StatusProto.fromThrowable(failure);
         for (Any attached : status == null ? Status.getDefaultInstance().getDetailsList() : status.getDetailsList()) {

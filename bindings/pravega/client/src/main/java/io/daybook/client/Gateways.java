@@ -32,11 +32,14 @@ final class Gateways implements AutoCloseable {
     private static final Metadata.Key<String> CLUSTER = Metadata.Key.of("daybook-cluster", Metadata.ASCII_STRING_MARSHALLER);
     private static final Set<Status.Code> RETRIED = Set.of(Status.Code.UNAVAILABLE, Status.Code.CANCELLED, Status.Code.DEADLINE_EXCEEDED);
     private static final long DISCOVERY_SECONDS = 3;
-    /** Above every wait that a working gateway has. */
+    /** The deadline of one attempt. It is longer than any wait inside a working gateway. */
     private static final long ATTEMPT_SECONDS = 60;
     private static final long ROUND_PAUSE_MILLIS = 100;
 
-    /** One try of a call, which must be safe to repeat. A long one runs progress whenever it gets somewhere, which renews the patience. */
+    /**
+     * One attempt at a call, which must be safe to repeat. A long attempt runs progress each time it advances, which
+     * restarts the time for which the call is retried.
+     */
     interface Attempt<T> {
         T run(StorageServiceBlockingV2Stub stub, Runnable progress) throws StatusException, InterruptedException;
     }
@@ -46,9 +49,9 @@ final class Gateways implements AutoCloseable {
     private final Credentials credentials;
     private final Connections connections;
     private final List<ClientInterceptor> interceptors;
-    /** The first is the gateway in use. */
+    /** The known gateways, in the order in which they are tried. The one that answered discovery last comes first. */
     private volatile List<String> addresses;
-    /** Once it is known, a server of another cluster at a reused address refuses every call. */
+    /** Sent with every call once it is known, so that a server of another cluster at a reused address refuses the call. */
     private volatile String clusterId;
 
     private Gateways(ClientOptions options, List<ClientInterceptor> interceptors) throws IOException {
@@ -120,7 +123,8 @@ final class Gateways implements AutoCloseable {
 
     private <T> T tryOn(String address, Outage outage, Attempt<T> attempt) throws StatusException, InterruptedException {
         ManagedChannel channel = connections.get(address);
-        // A short question first, so that a server that accepts connections and says nothing costs seconds.
+        // Start with a discovery, whose deadline is short. A server that accepts connections but never answers then
+        // costs seconds, and not an attempt's whole deadline.
         if (clusterId == null || !outage.causes.isEmpty() || channel.getState(false) != ConnectivityState.READY) {
             learn(address, DiscoveryServiceGrpc.newBlockingV2Stub(withHeaders(channel))
                 .withDeadlineAfter(DISCOVERY_SECONDS, TimeUnit.SECONDS).discover(DiscoverRequest.getDefaultInstance()));
@@ -145,7 +149,10 @@ final class Gateways implements AutoCloseable {
         return ClientInterceptors.intercept(ClientInterceptors.intercept(channel, interceptors), MetadataUtils.newAttachHeadersInterceptor(headers));
     }
 
-    /** An empty list only means that the gateway could not read the metadata store. */
+    /**
+     * Takes the gateways from a discovery. If its list is empty, the server could not read the metadata store, so the
+     * known addresses are kept.
+     */
     private synchronized void learn(String current, DiscoverResponse found) {
         clusterId = found.getClusterId();
         addresses = Stream.of(List.of(current), seeds, found.getGatewaysCount() == 0 ? addresses : found.getGatewaysList())
@@ -162,7 +169,7 @@ final class Gateways implements AutoCloseable {
         connections.close();
     }
 
-    /** The failures of one call. */
+    /** The latest failure of one call on each gateway, and when the call gives up. */
     private final class Outage {
         private final Map<String, String> causes = new TreeMap<>();
         private Deadline giveUp;

@@ -34,18 +34,19 @@ import java.util.Set;
 import java.util.concurrent.atomic.AtomicBoolean;
 
 /**
- * Daybook's segments. Safe for concurrent use. When a gateway fails, calls move to another and take effect once.
- * Calls block; an interrupt, or the end of the current {@link io.grpc.Context}, fails one as UNAVAILABLE.
+ * A client of Daybook's segments. It is safe for concurrent use. When a gateway fails, a call is retried on another,
+ * and takes effect only once. Calls block. An interrupt, or the cancellation of the current {@link io.grpc.Context},
+ * fails a call as UNAVAILABLE.
  */
 public final class StorageClient implements AutoCloseable {
-    /** Asks an open for the epoch after the segment's. */
+    /** Passed as the epoch of an open, it takes the epoch after the segment's present one. */
     public static final long NEXT_EPOCH = 0;
     /** The size limit of one write. */
     public static final int MAX_WRITE_BYTES = 64 << 20;
     /** The size limit of a name, in UTF-8. */
     public static final int MAX_NAME_BYTES = 1024;
 
-    /** These failures say nothing about what an earlier attempt did. */
+    /** A call that ends with one of these reasons may still have taken effect in an earlier attempt. */
     private static final Set<Reason> INCONCLUSIVE = Set.of(Reason.REASON_UNSPECIFIED, Reason.REASON_UNAVAILABLE, Reason.REASON_NOT_FOUND,
         Reason.REASON_UNAUTHENTICATED, Reason.REASON_PERMISSION_DENIED);
 
@@ -61,7 +62,7 @@ public final class StorageClient implements AutoCloseable {
         writes = new Writes(gateways);
     }
 
-    /** Returns once a server has answered, or fails when the patience is over. */
+    /** Returns a client once a server has answered. It fails if none answers within the options' patience. */
     public static StorageClient connect(ClientOptions options) throws DaybookException {
         return new StorageClient(options, List.of());
     }
@@ -97,7 +98,7 @@ public final class StorageClient implements AutoCloseable {
         return handle;
     }
 
-    /** Sees every acknowledged byte and leaves the owner alone. */
+    /** Describes a segment, counting every acknowledged byte. It does not disturb the owner. */
     public SegmentInfo info(String name) throws DaybookException {
         return query(name, StorageServiceBlockingV2Stub::info, InfoRequest.newBuilder().setName(name).build()).getInfo();
     }
@@ -119,7 +120,7 @@ public final class StorageClient implements AutoCloseable {
         return write(handle, OptionalLong.empty(), data);
     }
 
-    /** Is {@link #append} on condition that the segment's length is offset. */
+    /** Like {@link #append}, but fails as BAD_OFFSET unless the segment's length is offset. */
     public void write(Handle handle, long offset, ByteBuffer data) throws DaybookException {
         write(handle, OptionalLong.of(offset), data);
     }
@@ -165,7 +166,7 @@ public final class StorageClient implements AutoCloseable {
             ConcatRequest.newBuilder().setTarget(target).setOffset(offset).setSource(source).setToken(Tokens.next()).build());
     }
 
-    /** Drops the bytes before offset. No offset changes. */
+    /** Drops the bytes before offset. The remaining bytes keep their offsets. */
     public void truncate(Handle handle, long offset) throws DaybookException {
         change(handle.getName(), StorageServiceBlockingV2Stub::truncate,
             TruncateRequest.newBuilder().setHandle(handle).setOffset(offset).setToken(Tokens.next()).build());
@@ -182,7 +183,7 @@ public final class StorageClient implements AutoCloseable {
         try {
             change(handle.getName(), StorageServiceBlockingV2Stub::delete, DeleteRequest.newBuilder().setHandle(handle).build());
         } catch (DaybookException failure) {
-            // What an unanswered attempt may have removed is gone as asked.
+            // NOT_FOUND after an attempt of unknown outcome counts as success: that attempt may have deleted it.
             if (failure.reason() != Reason.REASON_NOT_FOUND || !failure.maybeApplied()) {
                 throw failure;
             }
@@ -218,7 +219,10 @@ public final class StorageClient implements AutoCloseable {
         }
     }
 
-    /** Protobuf would send half a surrogate pair as a question mark, and so name another segment. The server checks the rest. */
+    /**
+     * Checks a name's size and encoding. Protobuf would send half a surrogate pair as a question mark, and so name
+     * another segment. The server checks the other rules.
+     */
     private static void checkText(String name) throws DaybookException {
         if (name.length() > MAX_NAME_BYTES || !UTF_8.newEncoder().canEncode(name) || Utf8.encodedLength(name) > MAX_NAME_BYTES) {
             throw DaybookException.of(Reason.REASON_INVALID_ARGUMENT, Ascii.truncate(name, 100, "..."),

@@ -3,7 +3,7 @@ package io.daybook.client;
 import com.google.protobuf.ByteString;
 import java.security.SecureRandom;
 
-/** Random names for changes and writers. */
+/** Makes the random tokens of changes, and writer ids. By them a server recognises a retry. */
 final class Tokens {
     private static final SecureRandom RANDOM = new SecureRandom();
 

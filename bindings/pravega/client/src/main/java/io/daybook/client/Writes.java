@@ -21,15 +21,16 @@ import java.util.concurrent.LinkedBlockingDeque;
 /** Sends each write under a writer id and a sequence, by which the segment recognises a copy that is sent again. */
 final class Writes {
     private static final int FRAME_BYTES = 1 << 20;
-    /** Half of the writers that a segment remembers. */
+    /** Each write in flight needs a writer id of its own. This is half as many as a segment remembers. */
     private static final int CONCURRENT_WRITES = 128;
     private static final int KNOWN_SEGMENTS = 4096;
+    /** A server gives these reasons only after it has looked for an earlier copy of the write. */
     private static final Set<Reason> AFTER_DUPLICATE_CHECK = Set.of(Reason.REASON_SEALED, Reason.REASON_NOT_OWNER, Reason.REASON_BAD_OFFSET);
 
     private final Gateways gateways;
-    /** The latest is reused first, so that segments have few writers to remember. */
+    /** The writer ids that are not in use. The last one used is taken first, so that segments have few to remember. */
     private final BlockingDeque<Writer> idle = new LinkedBlockingDeque<>(CONCURRENT_WRITES);
-    /** By incarnation, a length that the segment has reached. */
+    /** For each segment, by incarnation, a length that it has reached. Writes send it as their known_length. */
     private final Cache<Long, Long> lengths = CacheBuilder.newBuilder().maximumSize(KNOWN_SEGMENTS).build();
 
     Writes(Gateways gateways) {
@@ -39,7 +40,10 @@ final class Writes {
         }
     }
 
-    /** A salvage may have shortened the segment, and then its writer has had to open it again. */
+    /**
+     * Forgets a segment's length when it is opened. A salvage can shorten a segment, and forces its owner to open it
+     * again.
+     */
     void forgetLength(Handle handle) {
         lengths.invalidate(handle.getIncarnation());
     }
@@ -47,7 +51,7 @@ final class Writes {
     long write(Handle handle, OptionalLong offset, ByteBuffer data) throws DaybookException {
         Writer writer;
         try {
-            // Each holder's wait is bounded.
+            // This wait ends, because every write that holds a writer id has a deadline.
             writer = idle.takeFirst();
         } catch (InterruptedException interrupted) {
             Thread.currentThread().interrupt();
@@ -63,7 +67,7 @@ final class Writes {
             lengths.put(handle.getIncarnation(), start + data.remaining());
             return start;
         } finally {
-            // After a failure, a copy of the write may still be on its way under this id.
+            // After a failure the writer id is replaced, because a copy of the write may still be on its way under it.
             idle.addFirst(answered ? writer : new Writer());
         }
     }
@@ -77,7 +81,7 @@ final class Writes {
         private final Handle handle;
         private final WriteHeader.Builder header;
         private final ByteBuffer data;
-        /** Set once an attempt has ended without a verdict. */
+        /** Set once an attempt has ended without a clear answer, so that the write may be stored. */
         private boolean doubtful;
 
         Write(Handle handle, WriteHeader.Builder header, ByteBuffer data) {
@@ -96,7 +100,8 @@ final class Writes {
                         throw failure.withMaybeApplied(AFTER_DUPLICATE_CHECK.contains(failure.reason())
                             ? failure.maybeApplied() && doubtful : failure.maybeApplied() || doubtful);
                     }
-                    // The segment has forgotten some writers, but this write is a first copy.
+                    // The segment has forgotten some writers, and cannot rule out an earlier copy. No attempt has
+                    // stored one, so it is safe to send the write again with the segment's present length.
                     header.setKnownLength(length);
                 }
             }
@@ -107,7 +112,8 @@ final class Writes {
             try {
                 return send(stub.write());
             } catch (StatusException failure) {
-                // A verdict that ends the call says for itself whether the write may be stored.
+                // An error from the server that ends the call says itself whether the write may be stored. Only an
+                // error that is retried, or a failure of gRPC, has to be remembered.
                 refused = DaybookException.verdict(failure)
                     .filter(verdict -> failure.getStatus().getCode() != Status.Code.UNAVAILABLE || !verdict.maybeApplied()).isPresent();
                 throw failure;

@@ -22,15 +22,18 @@ import java.util.concurrent.atomic.AtomicReference;
 /**
  * Keeps every chunk readable from its creation until its own deletion, wherever its bytes are.
  *
- * <p>Daybook's concat removes its source. Pravega concatenates chunks first and commits its metadata later, and needs the
- * source for good if that fails. So a chunk leaves its name only after a forwarding record names its host, and the host
- * lists it as a guest. A host is deleted only after its guests have been copied back. The steps are so ordered that a
- * crash, or a second segment store, between any two loses nothing.
+ * <p>A chunk normally lives in the segment of its own name. Daybook's concat removes its source segment, but Pravega
+ * still needs the source: it concatenates first and commits its metadata later, and that commit may fail. So a chunk
+ * that a concat moves into another (its host) stays readable there, as the host's guest.
+ *
+ * <p>Before the move, the host gets an attribute with the guest's range, and a forwarding record is created that names
+ * the host. A host is deleted only after its guests have been copied back to their own names. The steps are ordered so
+ * that nothing is lost if a crash, or a second segment store, comes between any two.
  */
 final class Chunks {
-    /** Bounds the memory of one call. */
+    /** The most bytes in one write or copy, which bounds the memory of a call. */
     static final int PIECE_BYTES = 8 << 20;
-    /** A chunk changes its place at most twice: into a host, and back. */
+    /** How many places a read tries. A chunk moves at most twice: into a host, and back. */
     private static final int PLACES = 3;
 
     final Segments segments;
@@ -41,6 +44,7 @@ final class Chunks {
         client = segments.client;
     }
 
+    /** Returns where a chunk's bytes are: in its own segment, or else in its host. */
     Optional<Location> find(String chunk) throws IOException {
         Optional<Location> own = findOwn(chunk);
         if (own.isPresent()) {
@@ -52,7 +56,7 @@ final class Chunks {
         }
         Optional<Location> moved = hostOf(forward.get())
             .flatMap(host -> host.attribute(Segment.GUEST + chunk).map(range -> Location.guest(host, range))).filter(Location::isComplete);
-        // A host that has gone meanwhile has given its guests back.
+        // If the host was deleted meanwhile, the chunk was first copied back to its own name.
         return moved.isPresent() ? moved : findOwn(chunk);
     }
 
@@ -60,13 +64,13 @@ final class Chunks {
         return find(chunk).orElseThrow(() -> notFound(chunk));
     }
 
-    /** Whether the chunk takes no more bytes for good, as it was cut or has been the source of a concat. */
+    /** Whether the chunk can never take more bytes, because it was truncated or has been the source of a concat. */
     boolean isFinal(String chunk, Location location) throws IOException {
         return location.moved || location.segment.finalLength().isPresent()
             || location.segment.info.getSealed() && segments.forward(chunk).isPresent();
     }
 
-    /** Fills buffer, which the chunk has enough bytes for, and follows the chunk if it has left location. */
+    /** Fills buffer from offset. The chunk must have that many bytes. If it has left location, the read follows it. */
     void read(String chunk, Location location, long offset, ByteBuffer buffer) throws IOException {
         for (int place = 0; place < PLACES; place++) {
             Location current = place == 0 ? location : locate(chunk);
@@ -84,25 +88,31 @@ final class Chunks {
         throw new ChunkStorageException(chunk, "chunk " + chunk + " keeps changing its place; try again");
     }
 
-    /** Adds the first length bytes of source to target, which must end at offset. It copies only what it cannot move. */
+    /**
+     * Adds the first length bytes of source to target, which must end at offset. It moves them if it can, and otherwise
+     * copies them.
+     */
     void join(String target, Handle handle, long offset, String source, Location location, long length) throws IOException {
         if (length > 0 && !move(target, handle, offset, source, location, length)) {
             copy(source, location, 0, length, handle, offset);
         }
     }
 
+    /** Moves source into target without copying. It returns false if the bytes have to be copied instead. */
     private boolean move(String target, Handle handle, long offset, String source, Location location, long length) throws IOException {
         if (location.moved || !isMovable(location.segment, length)) {
             return false;
         }
-        // Only the creator of both records moves a chunk, so they cannot tell of another place.
+        // Go on only if this call creates both the guest attribute and the forwarding record. If an earlier attempt
+        // left either, it may describe another place.
         AttributeUpdate guest = Segments.set(Segment.GUEST + source, Location.formatRange(offset, length)).setExpectedAbsent(true).build();
         AtomicReference<Handle> forward = new AtomicReference<>();
         if (!unless(() -> client.updateAttributes(handle, guest), REASON_FAILED_PRECONDITION, REASON_TOO_LARGE)
             || !unless(() -> forward.set(segments.createForward(source, target)), REASON_EXISTS)) {
             return false;
         }
-        // Under the seal it gains neither bytes nor guests. If it was deleted before the record came, the record would bring it back.
+        // Once sealed, the source gains neither bytes nor guests. If it has been deleted, remove the forwarding record
+        // again, which would otherwise make the chunk reappear.
         if (!unless(() -> client.seal(location.segment.handle()), REASON_NOT_FOUND)) {
             unless(() -> client.delete(forward.get()), REASON_NOT_FOUND);
             throw notFound(source);
@@ -126,11 +136,11 @@ final class Chunks {
         }
     }
 
-    /** Hides the bytes from length on. They stay in the segment, where they may be a guest's. */
+    /** Truncates a chunk to length by hiding the later bytes. They stay in the segment, because they may be a guest's. */
     void cut(String chunk, Location location, long length) throws IOException {
         Segment segment = location.moved ? bringBack(chunk, location) : location.segment;
         AttributeUpdate.Builder update = Segments.set(Segment.FINAL_LENGTH, Long.toString(length));
-        // So that a slower call cannot uncover what a faster one has cut.
+        // The update is conditional, so that a slow truncation cannot uncover bytes that a later one has hidden.
         if (segment.finalLength().isPresent()) {
             update.setExpectedValue(ByteString.copyFromUtf8(Long.toString(location.length)));
         } else {
@@ -139,7 +149,10 @@ final class Chunks {
         client.updateAttributes(segment.handle(), update.build());
     }
 
-    /** Copies a guest to its own name, or goes on with an earlier copy. Readers use the host until that is complete. */
+    /**
+     * Copies a guest back to a segment of its own name, or resumes such a copy. Readers use the host until the copy is
+     * complete.
+     */
     private Segment bringBack(String chunk, Location location) throws IOException {
         unless(() -> segments.createOwn(chunk, Map.of(Segment.FINAL_LENGTH, Long.toString(location.length))), REASON_EXISTS);
         Segment own = segments.own(chunk).orElseThrow(() -> notFound(chunk));
@@ -152,7 +165,8 @@ final class Chunks {
         if (own.isPresent()) {
             releaseGuests(chunk, own.get());
         }
-        // The record goes first: left alone, it could tell of a move that never happened.
+        // Delete the forwarding record before the segment. If a crash left only the record, it could point to a move
+        // that never happened.
         Optional<Segment> forward = segments.forward(chunk);
         if (forward.isPresent()) {
             unless(() -> client.delete(forward.get().handle()), REASON_NOT_FOUND);
@@ -167,15 +181,17 @@ final class Chunks {
         }
         if (own.isPresent()) {
             Handle handle = own.get().handle();
-            // A concat that has moved it meanwhile has left a record.
+            // If the segment is gone, a concat may have moved the chunk meanwhile and left a forwarding record. Start
+            // over.
             if (!unless(() -> client.delete(handle), REASON_NOT_FOUND)) {
                 delete(chunk);
             }
         }
     }
 
+    /** Copies each guest of a host back to its own name, so that the host can be deleted. */
     private void releaseGuests(String chunk, Segment host) throws IOException {
-        // Under the seal no chunk moves in.
+        // Seal the host first, so that no further chunk moves in.
         unless(() -> client.seal(host.handle()), REASON_NOT_FOUND);
         for (String guest : segments.own(chunk).map(Segment::guests).orElse(List.of())) {
             Optional<Location> location = find(guest).filter(found -> found.moved && found.segment.handle().equals(host.handle()));
@@ -185,7 +201,10 @@ final class Chunks {
         }
     }
 
-    /** Pravega deletes chunks side by side, so the guest's own deletion may come at any step. */
+    /**
+     * Copies one guest back. Pravega deletes chunks concurrently, so the guest may be deleted at any step. A failure is
+     * then ignored, and the copy is removed.
+     */
     private void release(String guest, Location location) throws IOException {
         try {
             bringBack(guest, location);

@@ -19,7 +19,10 @@ import java.nio.ByteBuffer;
 import java.util.Map;
 import java.util.concurrent.Executor;
 
-/** Pravega's contract for chunks. Each call looks its chunk up, and none opens a segment. */
+/**
+ * Implements Pravega's ChunkStorage on Daybook's segments. Each call looks its chunk up anew. No call opens a segment,
+ * so none takes a segment over.
+ */
 final class DaybookChunkStorage extends BaseChunkStorage {
     private interface Operation<T> {
         T run() throws IOException;
@@ -81,7 +84,7 @@ final class DaybookChunkStorage extends BaseChunkStorage {
         return ChunkHandle.readHandle(doGetInfo(chunk).getName());
     }
 
-    /** A read-only chunk gets a read handle, as on Pravega's file system. */
+    /** A read-only chunk gets a read handle, as it does from Pravega's own file system storage. */
     @Override
     protected ChunkHandle doOpenWrite(String chunk) throws ChunkStorageException {
         return translating(chunk, () -> new ChunkHandle(chunk, isReadOnly(chunk, chunks.locate(chunk))));
@@ -92,7 +95,7 @@ final class DaybookChunkStorage extends BaseChunkStorage {
         String chunk = handle.getChunkName();
         return translating(chunk, () -> {
             Location location = chunks.locate(chunk);
-            // Pravega's loops would not end on a read that brings nothing.
+            // A read at the end must fail: Pravega would repeat a read that returns no bytes for ever.
             if (offset > location.length || offset == location.length && length > 0) {
                 throw new IllegalArgumentException("chunk " + chunk + " has " + location.length + " bytes, and none at offset " + offset);
             }
@@ -103,8 +106,9 @@ final class DaybookChunkStorage extends BaseChunkStorage {
     }
 
     /**
-     * After an InvalidOffsetException Pravega writes the rest of the same stream to a new chunk. So that is thrown only
-     * before any data is read, and a BAD_OFFSET from the server is a plain failure.
+     * After an InvalidOffsetException, Pravega writes the rest of the same input stream to a new chunk. So this method
+     * throws that exception only before it has consumed any input, and a later BAD_OFFSET from the server is a plain
+     * failure.
      */
     @Override
     protected int doWrite(ChunkHandle handle, long offset, int length, InputStream data) throws ChunkStorageException {
@@ -123,7 +127,10 @@ final class DaybookChunkStorage extends BaseChunkStorage {
         });
     }
 
-    /** The sources stay readable until they are deleted. Pravega may know of fewer bytes than a source has, and gets those alone. */
+    /**
+     * The sources stay readable until they are deleted. If Pravega names fewer bytes than a source has, only those
+     * bytes are added.
+     */
     @Override
     protected int doConcat(ConcatArgument[] parts) throws ChunkStorageException {
         String target = parts[0].getName();
@@ -185,7 +192,10 @@ final class DaybookChunkStorage extends BaseChunkStorage {
         });
     }
 
-    /** Every container asks each minute, and the answer takes a listing of all chunks: so it is 0 unless Pravega has a limit to keep. */
+    /**
+     * Returns 0 unless Pravega has a limit on its storage to enforce. Every container asks once a minute, and a true
+     * answer takes a listing of all chunks.
+     */
     @Override
     protected long doGetUsedSpace(OperationContext context) throws ChunkStorageException {
         return measuresSpace ? translating("", chunks.segments::usedBytes) : 0;
@@ -193,7 +203,7 @@ final class DaybookChunkStorage extends BaseChunkStorage {
 
     private Handle writableAt(String chunk, long offset) throws IOException {
         Location location = chunks.locate(chunk);
-        // An expected offset above its own is what makes Pravega go on in another chunk.
+        // Pravega continues in a new chunk only if the exception's expected offset is above the offset it gave.
         if (chunks.isFinal(chunk, location)) {
             throw new InvalidOffsetException(chunk, Math.max(location.length, offset + 1), offset, "it was truncated or concatenated, and takes no more bytes");
         }
@@ -214,7 +224,11 @@ final class DaybookChunkStorage extends BaseChunkStorage {
         }
     }
 
-    /** Only a lookup says "not found", which Pravega takes for the end of its journal: a segment that vanishes under a call may have moved. */
+    /**
+     * Runs operation, and translates its failure into Pravega's exceptions. A NOT_FOUND from the server does not become
+     * a ChunkNotFoundException, because a segment that vanishes during a call may only have moved. Pravega takes that
+     * exception for the end of its journal, so only a lookup of the chunk may throw it.
+     */
     private static <T> T translating(String chunk, Operation<T> operation) throws ChunkStorageException {
         try {
             return operation.run();

@@ -9,7 +9,10 @@ import io.pravega.segmentstore.storage.metadata.ChunkMetadataStore;
 import java.util.concurrent.Executor;
 import java.util.concurrent.ScheduledExecutorService;
 
-/** The storage of a segment store's containers. They share one client, which lasts as long as the process: Pravega closes no factory. */
+/**
+ * Creates the storage of each container of a segment store. All share one client, which lasts as long as the process,
+ * because Pravega never closes a factory.
+ */
 final class DaybookStorageFactory implements SimpleStorageFactory {
     private final Segments segments;
     private final ChunkedSegmentStorageConfig config;

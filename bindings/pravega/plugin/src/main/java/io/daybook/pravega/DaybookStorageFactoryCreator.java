@@ -13,7 +13,10 @@ import java.io.UncheckedIOException;
 import java.util.concurrent.ScheduledExecutorService;
 import org.slf4j.LoggerFactory;
 
-/** What Pravega's service loader finds, and {@code pravegaservice.storage.impl.name=DAYBOOK} chooses. */
+/**
+ * The plug-in's entry point. Pravega's service loader finds it, and {@code pravegaservice.storage.impl.name=DAYBOOK}
+ * selects it.
+ */
 public final class DaybookStorageFactoryCreator implements StorageFactoryCreator {
     /** For the service loader. */
     public DaybookStorageFactoryCreator() {
@@ -38,7 +41,10 @@ public final class DaybookStorageFactoryCreator implements StorageFactoryCreator
         }
     }
 
-    /** A cluster that is full or short of bookies can still serve reads and deletions, so that does not stop the start. */
+    /**
+     * Tries to create a segment, and fails if the settings or the caller's rights are wrong. Any other failure is only
+     * logged, because a cluster that is full or short of bookies can still serve reads and deletions.
+     */
     private static void probe(Segments segments) throws DaybookException {
         try {
             segments.probe();

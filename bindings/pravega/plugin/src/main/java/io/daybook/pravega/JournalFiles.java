@@ -7,14 +7,15 @@ import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
 /**
- * Leaves no gap in the numbers of a container's journal files. Pravega spends a number on each creation that fails, and its
- * recovery takes a few missing files for the journal's end: so records written after a full disk or an outage would be hidden.
+ * Keeps the numbers of a container's journal files free of gaps. Pravega uses up a number on each creation that fails,
+ * and its recovery takes a few missing files for the journal's end. Without the empty files that this class fills in,
+ * recovery would miss the records written after a full disk or an outage.
  */
 final class JournalFiles {
     private static final Pattern NAME = Pattern.compile("(_system/containers/_sysjournal\\.epoch\\d+\\.container\\d+\\.file)(\\d{1,18})");
 
     private final Segments segments;
-    /** The files of this series from firstDoubtful on may be missing. */
+    /** The common prefix of the journal files' names. The files numbered from firstDoubtful on may be missing. */
     private String series;
     private long firstDoubtful;
 
@@ -22,7 +23,10 @@ final class JournalFiles {
         this.segments = segments;
     }
 
-    /** Runs creation, for a journal file only once all before it exist. A container creates those one at a time. */
+    /**
+     * Runs creation. If the chunk is a journal file, it first creates any missing earlier ones. A container creates its
+     * journal files one at a time.
+     */
     void create(String chunk, Segments.Call creation) throws IOException {
         Matcher name = NAME.matcher(chunk);
         if (!name.matches()) {

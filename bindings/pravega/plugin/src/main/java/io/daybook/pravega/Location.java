@@ -5,7 +5,7 @@ final class Location {
     final Segment segment;
     final long offset;
     final long length;
-    /** The segment is another chunk's, into which this one was moved. */
+    /** Set if the segment belongs to another chunk, the host into which this chunk was moved. */
     final boolean moved;
 
     private Location(Segment segment, long offset, long length, boolean moved) {
@@ -28,6 +28,7 @@ final class Location {
         return new Location(host, Long.parseLong(numbers[0]), Long.parseLong(numbers[1]), true);
     }
 
+    /** Whether the segment has all of the chunk's bytes. It lacks some while a move or a copy is unfinished. */
     boolean isComplete() {
         return offset + length <= segment.info.getLength();
     }

@@ -11,18 +11,25 @@ import java.util.stream.Collectors;
 /** One of the plug-in's segments, as it was seen at some moment. Its attributes are a stored format. */
 final class Segment {
     /**
-     * Pravega tells its chunk storage of no epoch, and fences segment stores by its own metadata. So all share this one,
-     * every write names its offset, and whoever else takes a chunk over fences them all.
+     * The epoch of every chunk. Pravega passes no epoch to its chunk storage, and fences segment stores by its own
+     * metadata. So all segment stores share this epoch, and every write names its offset. Any other client that takes a
+     * chunk over fences them all.
      */
     static final long EPOCH = 1;
 
     static final String FORMAT = "pravega.format";
     static final String FORMAT_VERSION = "1";
-    /** The chunk has this length for good. Bytes past it are cut off; with fewer, the segment is a copy that is not complete. */
+    /**
+     * The attribute that fixes a chunk's length for good. Bytes past that length are hidden. A segment with fewer bytes
+     * is an unfinished copy.
+     */
     static final String FINAL_LENGTH = "pravega.length";
-    /** Before a chunk's name: the "OFFSET LENGTH" in this segment to which that chunk has moved, or was going to. */
+    /**
+     * The prefix of a host's attributes, which a guest chunk's name follows. The value, "OFFSET LENGTH", is the range
+     * of this segment to which the guest has moved, or was about to move.
+     */
     static final String GUEST = "pravega.guest:";
-    /** On a forwarding record: the chunk that has this one as a guest. */
+    /** The attribute of a forwarding record that names the host, which is the chunk that this chunk was moved into. */
     static final String HOST = "pravega.host";
 
     final SegmentInfo info;
@@ -31,7 +38,10 @@ final class Segment {
         this.info = info;
     }
 
-    /** A handle is a plain value, and reading through it never disturbs a writer. */
+    /**
+     * Builds a write handle without an open, which works because a handle is a plain value. Reading through it never
+     * disturbs a writer.
+     */
     Handle handle() {
         return Handle.newBuilder().setName(info.getName()).setIncarnation(info.getIncarnation()).setEpoch(EPOCH).setMode(Mode.MODE_WRITE).build();
     }

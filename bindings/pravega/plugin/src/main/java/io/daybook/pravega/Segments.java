@@ -20,7 +20,10 @@ import java.util.UUID;
 
 /** Names, finds and creates the segments under one Pravega cluster's prefix. */
 final class Segments {
-    /** No scope of Pravega's can have this name. */
+    /**
+     * The prefix of forwarding records' names. It cannot clash with a chunk's, because no Pravega scope can have this
+     * name.
+     */
     private static final String FORWARDS = "#moved/";
 
     interface Call {
@@ -52,12 +55,12 @@ final class Segments {
         return AttributeUpdate.newBuilder().setKey(key).setValue(ByteString.copyFromUtf8(value));
     }
 
-    /** The segment that has the chunk's own name. */
+    /** Finds the segment that has the chunk's own name. */
     Optional<Segment> own(String chunk) throws IOException {
         return find(chunk, ownName(chunk));
     }
 
-    /** The empty segment that tells where a chunk went, if it is not under its own name. */
+    /** Finds a chunk's forwarding record: an empty segment whose attribute names the host that the chunk was moved into. */
     Optional<Segment> forward(String chunk) throws IOException {
         return find(chunk, forwardName(chunk));
     }
@@ -70,7 +73,10 @@ final class Segments {
         return create(chunk, forwardName(chunk), Map.of(Segment.HOST, host));
     }
 
-    /** Shows that the pools, the quorum and the caller's rights allow chunks to be made. */
+    /**
+     * Creates and deletes a segment in each pool, to check that the pools, the quorum and the caller's rights allow
+     * chunks.
+     */
     void probe() throws DaybookException {
         for (String kind : List.of("", "_system/")) {
             client.delete(create(kind, forwardName("probe-" + UUID.randomUUID()), Map.of()));
@@ -120,7 +126,7 @@ final class Segments {
             }
             throw failure;
         }
-        // A restore at format 1 may have brought it back without its attributes.
+        // A missing attribute is accepted: a restore at format 1 can bring a segment back without its attributes.
         String format = segment.attribute(Segment.FORMAT).orElse(Segment.FORMAT_VERSION);
         if (!format.equals(Segment.FORMAT_VERSION)) {
             throw new ChunkStorageException(chunk, "segment " + name + " has " + Segment.FORMAT + " " + format + ", and this plug-in reads "

@@ -33,7 +33,7 @@ final class Settings {
         .map(property -> property.getFullName(NAMESPACE)).collect(Collectors.toList());
 
     final ClientOptions client;
-    /** Ends in a slash, so that "site1" and "site10" share no name. */
+    /** The prefix of all segments' names. It ends in a slash, so that the prefixes "site1" and "site10" cannot overlap. */
     final String prefix;
     private final String pool;
     private final String systemPool;
@@ -54,7 +54,10 @@ final class Settings {
 
     static ConfigBuilder<Settings> builder() {
         return new ConfigBuilder<>(NAMESPACE, Settings::new) {
-            /** A misspelt key would otherwise turn TLS off, or send chunks to another place, without a word. */
+            /**
+             * Refuses unknown daybook.* keys. A misspelt key would otherwise silently turn TLS off, or send chunks to
+             * another place.
+             */
             @Override
             public ConfigBuilder<Settings> rebase(Properties properties) {
                 for (String key : properties.stringPropertyNames()) {
