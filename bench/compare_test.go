@@ -17,6 +17,7 @@ var (
 	output  = flag.String("output", built("results"), "the directory for the table and the plots")
 )
 
+// figure names one measurement of one system.
 type figure struct{ system, name string }
 
 // figures are the results of one round.
@@ -32,19 +33,21 @@ func median(values []float64) float64 {
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
 
-// turn runs one system, and stops it and removes its data at the end.
-func turn(b *testing.B, system string, work func(*testing.B)) {
+// runSystem runs work as a sub-benchmark, unless -systems leaves the system out. The servers that work starts
+// are stopped, and their data removed, when it returns.
+func runSystem(b *testing.B, system string, work func(*testing.B)) {
 	if slices.Contains(strings.Split(*systems, ","), system) && !b.Run(system, work) {
 		b.FailNow()
 	}
 }
 
-// BenchmarkCompare needs -benchtime 1x. BookKeeper goes first, as its top rate sets the fixed rates.
+// BenchmarkCompare measures every system once in each round. Run it with -benchtime 1x. BookKeeper goes
+// first, because the fixed rates at which latency is measured are shares of its top rate.
 func BenchmarkCompare(b *testing.B) {
 	var all []figures
 	for range *rounds {
 		f := figures{}
-		turn(b, bookKeeper, func(b *testing.B) {
+		runSystem(b, bookKeeper, func(b *testing.B) {
 			c := startBookKeeper(b, "throughput")
 			c.warmUp()
 			c.measureThroughput(f)
@@ -53,7 +56,7 @@ func BenchmarkCompare(b *testing.B) {
 			c.measureStart(f)
 		})
 		if slices.ContainsFunc([]string{lone, recovery, coldRead, warmRead, p99At(targetShare)}, wanted) {
-			turn(b, bookKeeper, func(b *testing.B) {
+			runSystem(b, bookKeeper, func(b *testing.B) {
 				c := startBookKeeper(b, "latency")
 				c.warmUp()
 				c.measureReads(f)
@@ -62,8 +65,8 @@ func BenchmarkCompare(b *testing.B) {
 				c.measureRecovery(f)
 			})
 		}
-		turn(b, daybook, func(b *testing.B) { measureDaybook(startDaybook(b, 3), f) })
-		turn(b, jetStream, func(b *testing.B) {
+		runSystem(b, daybook, func(b *testing.B) { measureDaybook(startDaybook(b, 3), f) })
+		runSystem(b, jetStream, func(b *testing.B) {
 			c := startJetStream(b)
 			c.warmUp()
 			c.measureLone(f)
@@ -71,7 +74,7 @@ func BenchmarkCompare(b *testing.B) {
 			c.measureThroughput(f)
 		})
 		if wanted(growth) {
-			turn(b, daybook, func(b *testing.B) { measureGrowth(startDaybook(b, 1), startDaybook(b, 1), f) })
+			runSystem(b, daybook, func(b *testing.B) { measureGrowth(startDaybook(b, 1), startDaybook(b, 1), f) })
 		}
 		all = append(all, f)
 		report(b, all)

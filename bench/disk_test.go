@@ -26,14 +26,15 @@ func diskLimits() workloads.Limits {
 	return workloads.Limits{Bytes: int64(largestRun * *scale), Duration: 4 * time.Second}
 }
 
-// cachedRate is that of three jobs, which each write 1 MiB and sync it, again and again.
+// cachedRate measures the disk's rate through the page cache, with three jobs that each write 1 MiB and sync
+// it, again and again.
 func cachedRate(b *testing.B) float64 {
 	results, err := workloads.Disk(b.Context(), b.TempDir(), diskLimits())
 	require.NoError(b, err)
 	return result{results[1]}.mibPerSecond()
 }
 
-// directRate is cachedRate past the page cache, which is how Daybook writes its tables.
+// directRate is like cachedRate, but bypasses the page cache, as Daybook does when it writes tables.
 func directRate(b *testing.B) float64 {
 	const jobs, hugePage = 3, 2 << 20
 	memory, err := unix.Mmap(-1, 0, hugePage, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)

@@ -15,7 +15,7 @@ import (
 	"github.com/daybook-storage/daybook/test/harness"
 )
 
-// driver is a client process, which does one order at a time.
+// driver is a client process, which carries out one order at a time.
 type driver struct {
 	b       *testing.B
 	process *harness.Process

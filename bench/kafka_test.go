@@ -67,12 +67,12 @@ func (c *cluster) throughKafka(batchBytes int, settings ...string) *cluster {
 }
 
 func (c *cluster) produce(f figures, name string) (gib float64) {
-	done := c.settled(limited(c.appends(partitions, kib), kafkaRun, largestRun))
+	done := c.doWhenSynced(limited(c.appends(partitions, kib), kafkaRun, largestRun))
 	f.set(c, name, done.mibPerSecond())
 	return float64(done.Bytes) / (1 << 30)
 }
 
-// files counts those of one bookie.
+// files counts the files of one bookie.
 func (c *cluster) files() (count float64) {
 	require.NoError(c, filepath.WalkDir(c.servers[0].dir, func(_ string, _ fs.DirEntry, err error) error {
 		count++
@@ -85,7 +85,8 @@ func (c *cluster) consume() float64 {
 	return c.do(limited(order.Order{Kind: order.Read}, longestRun, largestRun)).mibPerSecond()
 }
 
-// BenchmarkCompareKafka needs -benchtime 1x.
+// BenchmarkCompareKafka measures Apache Kafka and Daybook's broker with the same client. Run it with
+// -benchtime 1x.
 func BenchmarkCompareKafka(b *testing.B) {
 	if !strings.Contains(*systems, kafka) || !wanted(produced) {
 		return
@@ -93,7 +94,7 @@ func BenchmarkCompareKafka(b *testing.B) {
 	var all []figures
 	for range *rounds {
 		f := figures{}
-		turn(b, kafka, func(b *testing.B) {
+		runSystem(b, kafka, func(b *testing.B) {
 			c := startKafka(b).throughKafka(largeBatch)
 			// The JVMs compile what they run.
 			c.do(limited(c.appends(partitions, kib), kafkaRun, 2*largestRun))
@@ -105,17 +106,17 @@ func BenchmarkCompareKafka(b *testing.B) {
 			c.produce(f, small)
 			c.throughKafka(smallBatch, "flush.messages=1").produce(f, smallSynced)
 		})
-		turn(b, daybook, func(b *testing.B) {
+		runSystem(b, daybook, func(b *testing.B) {
 			c := newDaybook(b, 3, 3).start()
 			c.warmUp()
-			f.set(c, segment, c.settled(limited(order.Order{Kind: order.Segment, Size: 4 << 20}, kafkaRun, largestRun)).mibPerSecond())
+			f.set(c, segment, c.doWhenSynced(limited(order.Order{Kind: order.Segment, Size: 4 << 20}, kafkaRun, largestRun)).mibPerSecond())
 			before := c.files()
 			gib := c.throughKafka(largeBatch).produce(f, produced)
 			f.set(c, filesPerGiB, (c.files()-before)/gib)
 			f.set(c, consumed, c.consume())
 			c.throughKafka(smallBatch).produce(f, small)
 		})
-		turn(b, daybook, func(b *testing.B) {
+		runSystem(b, daybook, func(b *testing.B) {
 			c := newDaybook(b, 3, 1).throughKafka(largeBatch)
 			c.do(limited(c.appends(1000, kib), kafkaRun, largestRun/2))
 			c.consume()

@@ -33,10 +33,11 @@ type server struct {
 
 func (s *server) launch(b *testing.B) { s.Process = harness.Start(b, s.command()) }
 
-// cluster is one system, running. Its window is the appends in flight at its top rate.
+// cluster is the running servers of one system, with its driver.
 type cluster struct {
 	*testing.B
-	system  string
+	system string
+	// window is how many appends the driver keeps in flight when it measures the system's top rate.
 	window  int
 	servers []*server
 	// broker is an address for Kafka's clients.
@@ -97,7 +98,7 @@ func bookKeeperSettings(b *testing.B, name string) string {
 	return string(settings)
 }
 
-// startBookKeeper is tuned for "throughput" or for "latency".
+// startBookKeeper starts three BookKeeper bookies. tuning is "throughput" or "latency".
 func startBookKeeper(b *testing.B, tuning string) *cluster {
 	c, uri := &cluster{B: b, system: bookKeeper, window: 20000}, harness.StartZooKeeper(b).URL("ledgers")
 	uri = strings.Replace(uri, "zk:", "zk+hierarchical:", 1)

@@ -14,14 +14,15 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// row compares a figure of Daybook's with another, which is first divided by per.
+// row is one line of the table. It compares Daybook's figure named ours with the figure theirs divided by
+// per. against labels the latter.
 type row struct {
 	work, unit string
 	ours       string
 	against    string
 	theirs     figure
 	per        float64
-	// The target is a ratio from least to most.
+	// The target is met if the ratio lies between least and most.
 	least, most float64
 }
 
@@ -66,21 +67,21 @@ func threeDigits(value float64) string {
 	return fmt.Sprintf("%.*f", min(2, max(0, 2-int(math.Floor(math.Log10(value))))), value)
 }
 
-func (r row) verdict(ratio float64) string {
-	verdict := "met"
+func (r row) target(ratio float64) string {
+	outcome := "met"
 	if ratio < r.least || ratio > r.most {
-		verdict = "**missed**"
+		outcome = "**missed**"
 	}
 	switch {
 	case r.least > 0:
-		return fmt.Sprintf("≥ %g, %s", r.least, verdict)
+		return fmt.Sprintf("≥ %g, %s", r.least, outcome)
 	case r.most < unlimited:
-		return fmt.Sprintf("≤ %g, %s", r.most, verdict)
+		return fmt.Sprintf("≤ %g, %s", r.most, outcome)
 	}
 	return ""
 }
 
-// cells is nil for work that was left out.
+// cells returns the row's columns, or nil if its work was not measured.
 func (r row) cells(all []figures) []string {
 	var ours, theirs, ratios []float64
 	for _, f := range all {
@@ -94,11 +95,11 @@ func (r row) cells(all []figures) []string {
 		ours, theirs, ratios = append(ours, our), append(theirs, their), append(ratios, our/their)
 	}
 	if r.against == "" {
-		return []string{r.work, threeDigits(median(ours)), "", "", r.verdict(median(ratios))}
+		return []string{r.work, threeDigits(median(ours)), "", "", r.target(median(ratios))}
 	}
 	return []string{
 		r.work, threeDigits(median(ours)) + " " + r.unit, r.against + ": " + threeDigits(median(theirs)),
-		fmt.Sprintf("%s (%s to %s)", threeDigits(median(ratios)), threeDigits(slices.Min(ratios)), threeDigits(slices.Max(ratios))), r.verdict(median(ratios)),
+		fmt.Sprintf("%s (%s to %s)", threeDigits(median(ratios)), threeDigits(slices.Min(ratios)), threeDigits(slices.Max(ratios))), r.target(median(ratios)),
 	}
 }
 

@@ -72,15 +72,15 @@ func (c *cluster) paced(kind string, rate float64) order.Order {
 
 func (c *cluster) pause(d time.Duration) { require.NoError(c, background.Pause(c.Context(), d)) }
 
-// settled does an order once the disk has taken what earlier ones left.
-func (c *cluster) settled(o order.Order) result {
+// doWhenSynced carries out an order once the disk has written what earlier orders left in the page cache.
+func (c *cluster) doWhenSynced(o order.Order) result {
 	unix.Sync()
 	c.pause(time.Second)
 	return c.do(o)
 }
 
-// warmUp lets everyone touch their memory and fill their journals once.
-// Four JVMs on two cores take most of a minute to compile what they run.
+// warmUp runs load that is not measured, so that each process has touched its memory and filled its
+// write-ahead log once. Four JVMs on two cores also take most of a minute to compile what they run.
 func (c *cluster) warmUp() {
 	switch c.system {
 	case bookKeeper:
@@ -93,17 +93,18 @@ func (c *cluster) warmUp() {
 
 func (c *cluster) measureThroughput(f figures) {
 	if wanted(manyLedgers) {
-		f.set(c, manyLedgers, c.settled(c.appends(100, kib)).mibPerSecond())
+		f.set(c, manyLedgers, c.doWhenSynced(c.appends(100, kib)).mibPerSecond())
 	}
 	if wanted(oneLedger) {
-		f.set(c, oneLedger, c.settled(c.appends(1, kib)).mibPerSecond())
+		f.set(c, oneLedger, c.doWhenSynced(c.appends(1, kib)).mibPerSecond())
 	}
 	if c.system != jetStream && wanted(tiny) {
-		f.set(c, tiny, c.settled(c.appends(1, 100)).perSecond()/1000)
+		f.set(c, tiny, c.doWhenSynced(c.appends(1, 100)).perSecond()/1000)
 	}
 }
 
-// measureReads takes the first and the fourth pass over a ledger, once the JVMs have practised on another.
+// measureReads measures the first (cold) and the fourth (warm) pass over a ledger, after a warm-up of the
+// JVMs on another ledger.
 func (c *cluster) measureReads(f figures) {
 	if !wanted(coldRead) && !wanted(warmRead) {
 		return
@@ -115,7 +116,7 @@ func (c *cluster) measureReads(f figures) {
 	}
 	c.do(c.appends(1, kib))
 	c.emptyPageCache()
-	f.set(c, coldRead, c.settled(read).mibPerSecond())
+	f.set(c, coldRead, c.doWhenSynced(read).mibPerSecond())
 	c.do(read)
 	c.do(read)
 	f.set(c, warmRead, c.do(read).mibPerSecond())
@@ -139,11 +140,11 @@ func (c *cluster) measureLone(f figures) {
 	if wanted(lone) {
 		one := order.Order{Kind: order.Append, Ledgers: 1, Size: kib, InFlight: 1}
 		c.do(limited(one, 5, largestRun))
-		f.set(c, lone, milliseconds(c.settled(limited(one, 5, largestRun)).P50Ns))
+		f.set(c, lone, milliseconds(c.doWhenSynced(limited(one, 5, largestRun)).P50Ns))
 	}
 }
 
-// shares are the fixed rates, as parts of BookKeeper's top rate.
+// shares are the fixed rates at which latency is measured, as fractions of BookKeeper's top rate.
 var shares = []float64{0.1, targetShare, 0.9, 1.5}
 
 const targetShare = 0.5
@@ -151,7 +152,8 @@ const targetShare = 0.5
 func p99At(share float64) string  { return fmt.Sprint("p99 at ", share) }
 func rateAt(share float64) string { return fmt.Sprint("rate at ", share) }
 
-// measurePaced stops after a rate that the system cannot keep. Of two tunings, the better one counts at each rate.
+// measurePaced measures the latency at each fixed rate, and stops after a rate that the system cannot keep.
+// BookKeeper runs with two tunings, and the better result at each rate counts.
 func (c *cluster) measurePaced(f figures) {
 	top := max(f[figure{bookKeeper, oneLedger}], f[figure{bookKeeper, manyLedgers}])
 	for _, share := range shares {
@@ -162,7 +164,7 @@ func (c *cluster) measurePaced(f figures) {
 		if share == targetShare && c.system != jetStream {
 			o = limited(o, longestRun, largestRun)
 		}
-		r := c.settled(o)
+		r := c.doWhenSynced(o)
 		if other := f[figure{c.system, p99At(share)}]; other == 0 || milliseconds(r.P99Ns) < other {
 			f.set(c, p99At(share), milliseconds(r.P99Ns))
 			f.set(c, rateAt(share), r.mibPerSecond())
@@ -179,7 +181,8 @@ func (c *cluster) signalServers(signal os.Signal) {
 	}
 }
 
-// measureRecovery stops the bookies while a writer sends, and then the writer before it can hear from them.
+// measureRecovery times the recovery of a ledger with entries in flight. To get such a ledger, it pauses the
+// bookies while a writer sends, and then pauses the writer before it can hear from them.
 func (c *cluster) measureRecovery(f figures) {
 	if !wanted(recovery) {
 		return
@@ -242,8 +245,8 @@ func (c *cluster) written() (total float64) {
 	return total
 }
 
-// settledWrites is written, once flushes and compactions have ended.
-func (c *cluster) settledWrites() float64 {
+// writtenOnceIdle waits until flushes and compactions have ended, and then returns written.
+func (c *cluster) writtenOnceIdle() float64 {
 	last := math.Inf(-1)
 	harness.Await(c, "the servers are idle", func() bool {
 		c.pause(time.Second)
@@ -264,13 +267,13 @@ func (c *cluster) measureTiers(f figures) {
 	defer writer.process.Kill()
 	bulk := limited(order.Order{Kind: order.Segment, Size: writeBytes}, longestRun, largestRun)
 	log := c.paced(order.Log, recordsPerSecond)
-	c.settledWrites()
+	c.writtenOnceIdle()
 	c.do(limited(log, 2, largestRun))
 	f.set(c, logAlone, milliseconds(c.do(log).P99Ns))
-	before := c.settledWrites()
+	before := c.writtenOnceIdle()
 	r := reader.do(bulk)
 	f.set(c, segment, r.mibPerSecond())
-	f.set(c, diskBytes, (c.settledWrites()-before)/float64(3*r.Bytes))
+	f.set(c, diskBytes, (c.writtenOnceIdle()-before)/float64(3*r.Bytes))
 	if wanted(logBeside) {
 		writing := writer.begin(limited(bulk, pacedRun, 4*largestRun))
 		reading := reader.begin(limited(order.Order{Kind: order.CatchUp}, pacedRun, 8*largestRun))

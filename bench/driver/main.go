@@ -1,6 +1,7 @@
 //go:build linux
 
-// Command driver does orders on Daybook, on NATS JetStream, or through Kafka's protocol.
+// Command driver is the benchmark's client for Daybook, NATS JetStream and Kafka's protocol. It reads orders
+// (see package order) from standard input, and prints a measurement for each.
 package main
 
 import (
@@ -21,7 +22,7 @@ type system interface {
 }
 
 func main() {
-	// The Java driver has a heap of 512 MiB.
+	// The Java driver has a heap of 512 MiB, so let this one trade memory for fewer collections too.
 	debug.SetGCPercent(400)
 	if err := serve(context.Background(), os.Args[1:]); !errors.Is(err, io.EOF) {
 		log.Fatal(err)

@@ -1,33 +1,36 @@
-// Package order is what the comparison asks of a driver. A driver is a client process that
-// reads an Order as a line of JSON, does it, and prints a Measurement in the same way.
+// Package order defines the commands that the benchmark gives to a driver. A driver is a client process that
+// reads an Order as a line of JSON, carries it out, and prints a Measurement as a line of JSON.
 package order
 
 // The kinds of Order.
 const (
-	// Append writes to new ledgers in turn, and closes them.
+	// Append creates Ledgers ledgers, appends to them in rotation, and closes them.
 	Append = "append"
-	// Read verifies the ledger of the last Append, with some batches on their way at once.
+	// Read reads and verifies the ledger of the last Append, with several batches in flight.
 	Read = "read"
-	// Begin confirms an entry of a new ledger, and answers with its id as the operations.
+	// Begin creates a ledger and waits for its first entry to be confirmed. The Measurement's count of
+	// operations carries the ledger's id.
 	Begin = "begin"
-	// Abandon sends entries to that ledger, and does not wait for them.
+	// Abandon sends entries to the ledger of the last Begin, and does not wait for them.
 	Abandon = "abandon"
-	// Recover answers with the entries that Ledger turns out to have.
+	// Recover recovers the ledger whose id is Ledger, and reports how many entries it has.
 	Recover = "recover"
-	// The others are Daybook's alone, through a gateway. CatchUp verifies the last Segment, again and again.
+	// The remaining kinds exist only for Daybook, and go through a gateway. Log appends to a log, and Segment
+	// writes a segment. CatchUp reads and verifies the last Segment's data, again and again.
 	Log     = "log"
 	Segment = "segment"
 	CatchUp = "catch-up"
 )
 
-// Order ends at whichever of MaxBytes and Seconds comes first.
+// Order is one piece of work. It ends after MaxBytes or Seconds, whichever comes first.
 type Order struct {
 	Kind     string `json:"kind"`
 	Ledgers  int    `json:"ledgers"`
 	Ledger   uint64 `json:"ledger"`
 	Size     int    `json:"size"`
 	InFlight int    `json:"in_flight"`
-	// Rate, if set, is appends a second. Each is timed from when it was due.
+	// Rate, if set, is the appends per second. Each append's latency then counts from when it was due, so a
+	// stall is not hidden.
 	Rate     float64 `json:"rate"`
 	MaxBytes int64   `json:"max_bytes"`
 	Seconds  float64 `json:"seconds"`

@@ -59,7 +59,8 @@ func TestProcessFaults(t *testing.T) {
 	t.Logf("%d faults in %d rounds; %d acknowledged writes were read back", rounds*len(faults), rounds, acknowledged)
 }
 
-// round returns a worker for each of its segments and logs.
+// round injects every kind of fault while workers use new segments and logs. It returns one worker of each
+// segment and log, with which to verify it.
 func (c *cluster) round(number int, random *rand.Rand, longest time.Duration) (firsts []*worker) {
 	stop := make(chan struct{})
 	var running sync.WaitGroup
@@ -85,7 +86,7 @@ func (c *cluster) round(number int, random *rand.Rand, longest time.Duration) (f
 			running.Go(func() { w.run(ctx, stop) })
 		}
 	}
-	for _, group := range deal(random) {
+	for _, group := range groupFaults(random) {
 		c.inflict(random, group, longest)
 		for _, w := range firsts {
 			before := w.history.acknowledged.Load()
@@ -101,7 +102,8 @@ func (c *cluster) readAll(w *worker) []byte {
 	return content
 }
 
-// verify first takes over, which settles every write of unknown outcome.
+// verify checks a segment's or log's history against its content, and returns the content. It first takes
+// over, so that no write of unknown outcome can be stored after the read.
 func (c *cluster) verify(w *worker) []byte {
 	require.NoError(c.t, w.takeOver(harness.Context(c.t)))
 	content := c.readAll(w)

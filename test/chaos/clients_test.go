@@ -16,13 +16,14 @@ import (
 	"github.com/daybook-storage/daybook/tier2"
 )
 
-// tier is one client's use of a segment or log.
+// tier is one client's connection to a segment or log. It hides the difference between the two.
 type tier interface {
 	open(ctx context.Context) (epoch int64, err error)
-	// append pipelines records, and answers each.
+	// append sends records without waiting between them, and notes each one's outcome in the history.
 	append(ctx context.Context, records []*record) error
 	// read returns the data from a position on, and the position after it.
 	read(ctx context.Context, from int64) (data []byte, end int64, err error)
+	// width is how many positions a record takes: its size in a segment, and 1 in a log.
 	width(*record) int64
 	remove(ctx context.Context) error
 }
@@ -140,12 +141,14 @@ func (l *log) read(ctx context.Context, from int64) (data []byte, end int64, _ e
 func (l *log) width(*record) int64              { return 1 }
 func (l *log) remove(ctx context.Context) error { return l.client.Delete(ctx, l.name) }
 
-// worker reads, and now and then takes over and writes until it fails.
+// worker is one of the clients that compete for a segment or log. It reads, and now and then takes over and
+// writes until a write fails.
 type worker struct {
 	tier
-	history     *history
-	id          int
-	random      *rand.Rand
+	history *history
+	id      int
+	random  *rand.Rand
+	// epoch is 0 while the worker is not an owner. seen is the position up to which it has read.
 	epoch, seen int64
 }
 
@@ -186,7 +189,7 @@ func (w *worker) look(ctx context.Context) error {
 	return err
 }
 
-// run is paced, which bounds the load and the history.
+// run takes a random step every 50 ms until stop is closed. The pace bounds the load and the history's size.
 func (w *worker) run(ctx context.Context, stop <-chan struct{}) {
 	pace := time.NewTicker(50 * time.Millisecond)
 	defer pace.Stop()
@@ -208,4 +211,5 @@ func (w *worker) run(ctx context.Context, stop <-chan struct{}) {
 	}
 }
 
+// excused are the errors that the faults may rightly cause. Any other fails the test.
 var excused = []error{tier2.ErrNotOwner, tier2.ErrUnavailable, tier2.ErrTooFewBookies, context.Canceled}

@@ -18,17 +18,18 @@ import (
 	"github.com/daybook-storage/daybook/test/harness"
 )
 
-// member is a bookie that is reached, and reaches ZooKeeper, only through proxies.
-type member struct {
+// server is a bookie whose gRPC callers reach it, and which reaches ZooKeeper, only through proxies.
+type server struct {
 	*harness.Bookie
 	inbound     *harness.Proxy
 	toZooKeeper []*harness.Proxy
 }
 
+// cluster is the processes into which faults are injected.
 type cluster struct {
 	t          *testing.T
 	zooKeepers []*harness.ZooKeeper
-	members    []member
+	servers    []server
 	// addresses are for gRPC, and brokers for Kafka's protocol.
 	addresses, brokers []string
 	// wiped has the bookies whose directories were ever emptied.
@@ -40,7 +41,7 @@ type cluster struct {
 func startCluster(t *testing.T) *cluster {
 	c := &cluster{t: t, wiped: map[string]bool{}, zooKeepers: harness.StartEnsemble(t, 3)}
 	for range 5 {
-		m, hosts := member{Bookie: harness.NewBookie(t, "serve", "--session-timeout", "4s", "--repair-delay", "1s")}, []string{}
+		m, hosts := server{Bookie: harness.NewBookie(t, "serve", "--session-timeout", "4s", "--repair-delay", "1s")}, []string{}
 		m.inbound = harness.StartProxy(t, m.Address)
 		for _, z := range c.zooKeepers {
 			proxy := harness.StartProxy(t, z.Address)
@@ -48,7 +49,7 @@ func startCluster(t *testing.T) *cluster {
 		}
 		c.brokers = append(c.brokers, harness.Address(t))
 		m.Args = append(m.Args, "--kafka", c.brokers[len(c.brokers)-1], "--advertise", m.inbound.Address, "--metadata", "zk://"+strings.Join(hosts, ",")+"/daybook")
-		c.members, c.addresses = append(c.members, m), append(c.addresses, m.inbound.Address)
+		c.servers, c.addresses = append(c.servers, m), append(c.addresses, m.inbound.Address)
 		harness.StartBookies(t, m.Bookie)
 	}
 	c.ledgerctl().Run("", "config", "set", "scrub-interval", "20s")
@@ -59,7 +60,8 @@ func (c *cluster) ledgerctl() harness.Ledgerctl {
 	return harness.Ledgerctl{T: c.t, Servers: strings.Join(c.addresses, ",")}
 }
 
-// awaitRepair must come between two lost disks, as the data survives only one at a time.
+// awaitRepair waits until no ledger is under-replicated. It must be called between two losses of a disk,
+// because the data survives only one at a time.
 func (c *cluster) awaitRepair() {
 	pace := time.NewTicker(250 * time.Millisecond)
 	defer pace.Stop()
@@ -73,8 +75,8 @@ func (c *cluster) awaitRepair() {
 	})
 }
 
-// auditor is m if there is none.
-func (c *cluster) auditor(m member) member {
+// auditor returns the server that is the auditor now, or m if that cannot be found out.
+func (c *cluster) auditor(m server) server {
 	ctx, cancel := context.WithTimeout(c.t.Context(), 2*time.Second)
 	defer cancel()
 	store, err := zookeeper.Dial(ctx, c.leader().URL("daybook"), zookeeper.Options{})
@@ -84,14 +86,14 @@ func (c *cluster) auditor(m member) member {
 	defer func() { _ = store.Close() }()
 	address, _, _ := coord.Election{Store: store, Path: "/repair/auditor"}.Leader(ctx)
 	if i := slices.Index(c.addresses, string(address)); i >= 0 {
-		return c.members[i]
+		return c.servers[i]
 	}
 	return m
 }
 
-// check fails on a server that has died by itself, or has lost state. One that
-// starts while ZooKeeper is away gives up, and is started again.
-func (c *cluster) check(m member) {
+// check fails the test if a server has died by itself, or has lost state although its disk was not wiped. A
+// server that starts while ZooKeeper is away rightly exits before it serves, and check starts it again.
+func (c *cluster) check(m server) {
 	output := m.Output()
 	require.NotRegexp(c.t, "panic|fatal error|damaged", output)
 	require.NotRegexp(c.t, `new incarnation.*cause="the (store|directory was)`, output)
@@ -104,7 +106,7 @@ func (c *cluster) check(m member) {
 
 func (c *cluster) awaitHealth() {
 	harness.AwaitQuorum(c.t, c.zooKeepers)
-	for _, m := range c.members {
+	for _, m := range c.servers {
 		harness.Await(c.t, "a bookie serves", func() bool { c.check(m); return m.IsServing() })
 	}
 }
@@ -114,13 +116,13 @@ func (c *cluster) leader() *harness.ZooKeeper {
 	return c.zooKeepers[max(0, i)]
 }
 
-func (c *cluster) kill(members ...member) (undo func()) {
-	for _, m := range members {
+func (c *cluster) kill(servers ...server) (undo func()) {
+	for _, m := range servers {
 		c.check(m)
 		m.Kill()
 	}
 	return func() {
-		for _, m := range members {
+		for _, m := range servers {
 			m.Launch(c.t)
 		}
 	}
@@ -137,7 +139,8 @@ func (c *cluster) killZooKeepers(servers ...*harness.ZooKeeper) (undo func()) {
 	}
 }
 
-// replaceMetadata gives every server of ZooKeeper other data. Its undo does what an operator would.
+// replaceMetadata restarts every ZooKeeper server on other data. Its undo restores the metadata, as an
+// operator would.
 func (c *cluster) replaceMetadata(data string) (undo func()) {
 	restart := c.killZooKeepers(c.zooKeepers...)
 	var hosts []string
@@ -159,7 +162,7 @@ func freeze(p *harness.Process) (undo func()) {
 	return func() { _ = p.Cmd.Process.Signal(syscall.SIGCONT) }
 }
 
-func cut(requests, replies bool, proxies ...*harness.Proxy) (undo func()) {
+func dropTraffic(requests, replies bool, proxies ...*harness.Proxy) (undo func()) {
 	for _, p := range proxies {
 		p.DropRequests.Store(requests)
 		p.DropReplies.Store(replies)
@@ -171,14 +174,16 @@ func cut(requests, replies bool, proxies ...*harness.Proxy) (undo func()) {
 	}
 }
 
-// fault strikes m, or ZooKeeper, or more.
+// fault is one kind of fault. strike injects it and returns the function that ends it. m is the victim, if
+// the fault needs one.
 type fault struct {
 	name   string
 	reach  reach
-	strike func(c *cluster, m member) (undo func())
+	strike func(c *cluster, m server) (undo func())
 }
 
-// Faults overlap only if they have different victims.
+// reach is what a fault affects. A fault of one bookie may overlap with those of other bookies and with one
+// fault of ZooKeeper. A fault that affects everything overlaps with none.
 type reach int
 
 const (
@@ -188,42 +193,43 @@ const (
 )
 
 var faults = []fault{
-	{"SIGKILL a bookie", oneBookie, func(c *cluster, m member) func() { return c.kill(m) }},
-	{"destroy a bookie's disk", oneBookie, func(c *cluster, m member) func() {
+	{"SIGKILL a bookie", oneBookie, func(c *cluster, m server) func() { return c.kill(m) }},
+	{"destroy a bookie's disk", oneBookie, func(c *cluster, m server) func() {
 		restart := c.kill(m)
 		c.wiped[m.Address] = true
 		require.NoError(c.t, os.RemoveAll(m.Dir))
 		return restart
 	}},
-	{"SIGKILL the auditor", everything, func(c *cluster, m member) func() { return c.kill(c.auditor(m)) }},
-	{"SIGSTOP a bookie", oneBookie, func(_ *cluster, m member) func() { return freeze(m.Process) }},
-	{"lose what is sent to a bookie", oneBookie, func(_ *cluster, m member) func() { return cut(true, false, m.inbound) }},
-	{"lose a bookie's replies", oneBookie, func(_ *cluster, m member) func() { return cut(false, true, m.inbound) }},
-	{"lose ZooKeeper's replies to a bookie", oneBookie, func(_ *cluster, m member) func() { return cut(false, true, m.toZooKeeper...) }},
-	{"cut a bookie off from callers and ZooKeeper", oneBookie, func(_ *cluster, m member) func() {
-		return cut(true, true, append([]*harness.Proxy{m.inbound}, m.toZooKeeper...)...)
+	{"SIGKILL the auditor", everything, func(c *cluster, m server) func() { return c.kill(c.auditor(m)) }},
+	{"SIGSTOP a bookie", oneBookie, func(_ *cluster, m server) func() { return freeze(m.Process) }},
+	{"lose what is sent to a bookie", oneBookie, func(_ *cluster, m server) func() { return dropTraffic(true, false, m.inbound) }},
+	{"lose a bookie's replies", oneBookie, func(_ *cluster, m server) func() { return dropTraffic(false, true, m.inbound) }},
+	{"lose ZooKeeper's replies to a bookie", oneBookie, func(_ *cluster, m server) func() { return dropTraffic(false, true, m.toZooKeeper...) }},
+	{"cut a bookie off from callers and ZooKeeper", oneBookie, func(_ *cluster, m server) func() {
+		return dropTraffic(true, true, append([]*harness.Proxy{m.inbound}, m.toZooKeeper...)...)
 	}},
-	{"SIGKILL ZooKeeper's leader", zooKeeper, func(c *cluster, _ member) func() { return c.killZooKeepers(c.leader()) }},
-	{"SIGSTOP ZooKeeper's leader", zooKeeper, func(c *cluster, _ member) func() { return freeze(c.leader().Process) }},
-	{"SIGKILL all of ZooKeeper", zooKeeper, func(c *cluster, _ member) func() { return c.killZooKeepers(c.zooKeepers...) }},
-	{"SIGKILL everything", everything, func(c *cluster, _ member) func() {
-		restartBookies, restartZooKeepers := c.kill(c.members...), c.killZooKeepers(c.zooKeepers...)
+	{"SIGKILL ZooKeeper's leader", zooKeeper, func(c *cluster, _ server) func() { return c.killZooKeepers(c.leader()) }},
+	{"SIGSTOP ZooKeeper's leader", zooKeeper, func(c *cluster, _ server) func() { return freeze(c.leader().Process) }},
+	{"SIGKILL all of ZooKeeper", zooKeeper, func(c *cluster, _ server) func() { return c.killZooKeepers(c.zooKeepers...) }},
+	{"SIGKILL everything", everything, func(c *cluster, _ server) func() {
+		restartBookies, restartZooKeepers := c.kill(c.servers...), c.killZooKeepers(c.zooKeepers...)
 		return func() {
 			restartZooKeepers()
 			restartBookies()
 		}
 	}},
-	{"roll ZooKeeper's data back", everything, func(c *cluster, _ member) func() { return c.replaceMetadata(c.olderData) }},
-	{"wipe ZooKeeper's data", everything, func(c *cluster, _ member) func() { return c.replaceMetadata(harness.NoData) }},
+	{"roll ZooKeeper's data back", everything, func(c *cluster, _ server) func() { return c.replaceMetadata(c.olderData) }},
+	{"wipe ZooKeeper's data", everything, func(c *cluster, _ server) func() { return c.replaceMetadata(harness.NoData) }},
 }
 
-// inflict begins each of kinds after the one before, which it may overlap, and ends all.
+// inflict injects the faults one after another, each with another bookie as its victim, so that they overlap.
+// Then it ends them all, and waits until the cluster is healthy.
 func (c *cluster) inflict(random *rand.Rand, kinds []fault, longest time.Duration) {
 	var undos []func()
-	victims := random.Perm(len(c.members))
+	victims := random.Perm(len(c.servers))
 	for i, kind := range kinds {
 		c.t.Logf("%s  %s (%s)", time.Now().Format("15:04:05.000"), kind.name, c.addresses[victims[i]])
-		undos = append(undos, kind.strike(c, c.members[victims[i]]))
+		undos = append(undos, kind.strike(c, c.servers[victims[i]]))
 		// Short faults are more common. Long ones outlast every timeout.
 		<-time.After(time.Duration(math.Pow(random.Float64(), 2) * float64(longest)))
 	}
@@ -233,8 +239,8 @@ func (c *cluster) inflict(random *rand.Rand, kinds []fault, longest time.Duratio
 	c.awaitHealth()
 }
 
-// deal makes groups of up to three out of every kind of fault.
-func deal(random *rand.Rand) (groups [][]fault) {
+// groupFaults shuffles all kinds of fault into groups of up to three that may overlap.
+func groupFaults(random *rand.Rand) (groups [][]fault) {
 	for _, i := range random.Perm(len(faults)) {
 		last, kind := len(groups)-1, faults[i]
 		conflicts := func(other fault) bool { return other.reach+kind.reach >= everything }

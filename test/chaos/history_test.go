@@ -24,13 +24,15 @@ import (
 
 const headerBytes = 8
 
-// record is a write, or a log's record. It starts with its id, which gives all the rest.
+// record is one write to a segment, or one record of a log. Its bytes are its id followed by data derived
+// from the id, so the final content shows which write is where.
 type record struct {
-	id, size    int
-	epoch       int64
+	id, size int
+	epoch    int64
+	// call and ended are when the write was sent and answered, by history.now.
 	call, ended int64
 	err         error
-	// told is the offset or address in the acknowledgement, or -1.
+	// told is the position that the acknowledgement gave, or -1 if it gave none.
 	told int64
 }
 
@@ -47,7 +49,8 @@ type (
 
 type state struct{ epoch, end int64 }
 
-// model is an append-only sequence that takes writes from its latest owner alone.
+// model is the specification against which Porcupine checks a history: an append-only sequence that takes
+// writes only from its latest owner.
 var model = porcupine.Model{
 	Init: func() any { return state{} },
 	Step: func(current, input, _ any) (bool, any) {
@@ -109,12 +112,12 @@ func (h *history) answer(r *record, told int64, err error) {
 }
 
 func wasRefused(err error) bool {
-	verdict, ok := errors.AsType[*tier2.Error](err)
-	return ok && !verdict.MaybeApplied
+	typed, ok := errors.AsType[*tier2.Error](err)
+	return ok && !typed.MaybeApplied
 }
 
-// check holds the history to the final content, which tells where each write went,
-// and whether those of unknown outcome did. width is how many positions a record takes.
+// check compares the history with the final content. The content shows where each write was stored, and
+// whether a write of unknown outcome was stored at all. width is how many positions a record takes.
 func (h *history) check(content []byte, width func(*record) int64) error {
 	operations, stored, byteAt := slices.Clone(h.operations), map[int]bool{}, map[int64]int{0: 0}
 	for position, at := int64(0), 0; at < len(content); byteAt[position] = at {

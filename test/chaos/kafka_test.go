@@ -25,7 +25,8 @@ import (
 	"github.com/daybook-storage/daybook/test/harness"
 )
 
-// topic has an idempotent producer, which sends the numbers from 0 on to its partitions in turn.
+// topic is a Kafka topic with an idempotent producer, which sends the numbers from 0 on to the partitions in
+// rotation. So each offset of each partition has a known value.
 type topic struct {
 	t            *testing.T
 	name         string
@@ -159,7 +160,8 @@ func TestKafkaLeadersAndCoordinatorsFail(t *testing.T) {
 	harness.StartBookies(t, killed)
 	s.awaitWrites()
 
-	// Its sockets hold batches that it takes up on waking, when they have been sent to its successor too.
+	// The paused leader's sockets hold batches that it will read when it resumes. By then the producer has
+	// sent them to the new leader too.
 	paused := byAddress[leader()]
 	resume := freeze(paused.Process)
 	s.awaitWrites()

@@ -31,7 +31,7 @@ func TestFrozenBookieStopsNoAppendsAndCostsNoMemory(t *testing.T) {
 	writer, err := client.Create(ctx, ledger.CreateOptions{})
 	require.NoError(t, err)
 
-	// What is allocated during a collection survives it, so the load pauses for each.
+	// What is allocated during a garbage collection survives it, so the load pauses for each measurement.
 	var measuring sync.Mutex
 	heap := func() int64 {
 		measuring.Lock()
@@ -92,7 +92,7 @@ func TestAppendsToOpenLedgersGoOnWithoutZooKeeper(t *testing.T) {
 	}
 }
 
-// The limit on a file's size stands in for a disk that fills despite the reserve.
+// A limit on the size of files simulates a disk that fills up despite the reserve.
 func TestRealWriteErrorLosesNothing(t *testing.T) {
 	server := harness.NewBookie(t, "standalone")
 	limited := harness.Command(t, "bookie", server.Args...)

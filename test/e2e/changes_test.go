@@ -13,7 +13,7 @@ import (
 	"github.com/daybook-storage/daybook/tier2"
 )
 
-// front is the server through which a test of restoring uses a cluster.
+// front is the server through which a test of restores talks to its cluster.
 type front struct {
 	*harness.Bookie
 	t             *testing.T
@@ -54,14 +54,16 @@ func (f *front) confirm() {
 	require.Contains(f.t, run(f.ctl, "cluster status --json"), `"restore_unconfirmed": false`)
 }
 
-// changes is one of each kind of change to the metadata. A test copies the metadata between
-// prepareChanges and apply, loses it, and calls check after the restore.
+// changes makes one change of each kind to the metadata, and checks that a restore brings them all back. A
+// test calls prepareChanges, copies the metadata, calls apply, loses the metadata, restores it, and calls
+// check.
 type changes struct {
 	*front
 	// round is in every name and setting, so that one cluster can go through several restores.
 	round  int
 	client *tier2.Client
-	// fenced owns a segment before apply, and owner after it.
+	// fenced is the handle of a segment's owner before apply, and owner that of the owner who takes over in
+	// apply.
 	fenced, owner tier2.Handle
 }
 

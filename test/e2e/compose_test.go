@@ -22,7 +22,8 @@ type composeService struct {
 	Healthcheck struct{ Test []string }
 }
 
-// Each container's host name, ports and volume stand on this machine as a loopback address or a directory.
+// No container is run. Each one's host name and ports are replaced by a loopback address, and its volume by a
+// directory.
 func TestComposeServicesFormACluster(t *testing.T) {
 	t.Parallel()
 	var compose struct {

@@ -26,7 +26,7 @@ func output(t *testing.T, cmd *exec.Cmd, input string) (string, error) {
 	return out.String(), nil
 }
 
-// outsiders runs programs that know nothing of Daybook, with their default settings.
+// outsiders runs third-party Kafka clients and tools, with their default settings.
 type outsiders struct {
 	*require.Assertions
 	t      *testing.T

@@ -57,7 +57,8 @@ func BenchmarkRepair(b *testing.B) {
 	}
 }
 
-// auditorFirst orders a cluster's bookies. Killing the auditor would add the expiry of its session to the time of copying.
+// auditorFirst moves the auditor to the front of a cluster's bookies, so that the benchmark can empty
+// another. Killing the auditor would add the expiry of its session to the measured time.
 func auditorFirst(b *testing.B, c *harness.Cluster) {
 	election := coord.Election{Store: direct(b, c.ZooKeeper.URL("daybook")), Path: "/repair/auditor"}
 	harness.Await(b, "there is an auditor", func() bool {
@@ -70,7 +71,8 @@ func auditorFirst(b *testing.B, c *harness.Cluster) {
 	})
 }
 
-// awaitReceived follows a repair at next to no cost, where asking for the cluster's status takes 4% of the cores that it needs.
+// awaitReceived waits until repair has copied size bytes to target. It does not poll the cluster's status,
+// which would take 4% of the cores away from the repair.
 func awaitReceived(b *testing.B, target *harness.Bookie, size uint64) {
 	pool := rpc.NewPool("", auth.Credentials{})
 	defer pool.Close()

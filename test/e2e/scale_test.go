@@ -24,7 +24,7 @@ import (
 
 const scaleSamples = 101
 
-// site is a cluster of its own that holds one size of one scenario.
+// site is a cluster that is filled for one case of BenchmarkScale, at one size.
 type site struct {
 	b       *testing.B
 	cluster *harness.Cluster

@@ -54,7 +54,8 @@ func putLog(t testing.TB, ctl harness.Ledgerctl) {
 	require.NoError(t, errors.Join(err, log.Close(harness.Context(t))))
 }
 
-// reclaim gives up 1 GiB by command, and waits until nine tenths of its copies are freed.
+// reclaim stores 1 GiB with put, and deletes or truncates it with command. It returns how long it takes until
+// nine tenths of the copies have left the disks.
 func reclaim(t testing.TB, bookies []*harness.Bookie, put func(testing.TB, harness.Ledgerctl), command string) time.Duration {
 	ctl := bookies[0].Ledgerctl(t)
 	put(t, ctl)

@@ -17,16 +17,16 @@ import (
 	"github.com/daybook-storage/daybook/auth"
 )
 
-// CA signs certificates for loopback.
+// CA is a certificate authority that signs certificates for 127.0.0.1.
 type CA struct {
 	t testing.TB
-	// File has the CA's own certificate.
+	// File is the path of the CA's own certificate.
 	File        string
 	certificate *x509.Certificate
 	key         *ecdsa.PrivateKey
 }
 
-// NewCA returns a CA that no one trusts yet.
+// NewCA returns a CA with a new key.
 func NewCA(t testing.TB) *CA {
 	ca := &CA{t: t}
 	template := &x509.Certificate{Subject: pkix.Name{CommonName: rand.Text()}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign}
@@ -35,7 +35,8 @@ func NewCA(t testing.TB) *CA {
 	return ca
 }
 
-// Issue returns the files of a server or client with a common name. Usages default to both.
+// Issue signs a certificate with the common name given, and returns its files. Without usages, the
+// certificate is valid both for a server and for a client.
 func (ca *CA) Issue(name string, usages ...x509.ExtKeyUsage) auth.Files {
 	if usages == nil {
 		usages = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}
@@ -48,6 +49,7 @@ func (ca *CA) Issue(name string, usages ...x509.ExtKeyUsage) auth.Files {
 	return auth.Files{CA: ca.File, Cert: ca.write("CERTIFICATE", certificate.Raw), Key: ca.write("PRIVATE KEY", encodedKey)}
 }
 
+// sign makes a key and a certificate for it. The CA's own certificate, which comes first, signs itself.
 func (ca *CA) sign(template *x509.Certificate) (*x509.Certificate, *ecdsa.PrivateKey) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	require.NoError(ca.t, err)

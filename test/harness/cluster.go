@@ -28,7 +28,8 @@ var build struct {
 	err    error
 }
 
-// Command is `bookie` or `ledgerctl`, built from this tree as users build it.
+// Command returns the command `bookie` or `ledgerctl`, not yet started. The first call builds both from this
+// tree, with a plain `go build` as users do.
 func Command(t testing.TB, name string, args ...string) *exec.Cmd {
 	dir := cacheDir(t, "bin")
 	build.Do(func() {
@@ -40,13 +41,13 @@ func Command(t testing.TB, name string, args ...string) *exec.Cmd {
 	return exec.CommandContext(t.Context(), filepath.Join(dir, name), args...)
 }
 
-// Programs is a directory with `bookie` and `ledgerctl`.
+// Programs is a directory that holds one build of `bookie` and `ledgerctl`.
 type Programs string
 
-// ThisTree is the programs that Command builds.
+// ThisTree stands for the programs built from this source tree. Release returns those of the last release.
 const ThisTree Programs = ""
 
-// Command is one of the programs, not yet started.
+// Command returns one of the two programs as a command, not yet started.
 func (p Programs) Command(t testing.TB, name string, args ...string) *exec.Cmd {
 	if p == ThisTree {
 		return Command(t, name, args...)
@@ -59,18 +60,20 @@ type Bookie struct {
 	*Process
 	Address, Dir string
 	Args         []string
-	// Programs is where the next Launch takes the server from.
+	// Programs is the build that the next Launch runs.
 	Programs Programs
 }
 
-// NewBookie describes a server with an address and a directory of its own.
+// NewBookie returns a server with an address and a directory of its own, without starting it. command is
+// "serve" or "standalone".
 func NewBookie(t testing.TB, command string, args ...string) *Bookie {
 	b := &Bookie{Address: Address(t), Dir: filepath.Join(t.TempDir(), "data")}
 	b.Args = LastOfEach(append([]string{command, "--dir", b.Dir, "--listen", b.Address, "--http", "", "--disk-reserve", "64MiB"}, args...))
 	return b
 }
 
-// LastOfEach drops each flag, with its value, that comes again later. So a test can replace one by adding it.
+// LastOfEach keeps only the last occurrence of each flag that has a value. A test can thus override a flag by
+// appending it.
 func LastOfEach(args []string) (kept []string) {
 	for i := 0; i < len(args); i++ {
 		if strings.HasPrefix(args[i], "--") && slices.Contains(args[i+1:], args[i]) && !strings.HasPrefix(args[i+1], "--") {
@@ -82,7 +85,7 @@ func LastOfEach(args []string) (kept []string) {
 	return kept
 }
 
-// Launch starts the server, with more flags for this once, and does not wait for it.
+// Launch starts the server without waiting for it to serve. flags are added to Args for this start only.
 func (b *Bookie) Launch(t testing.TB, flags ...string) {
 	b.Process = Start(t, b.Programs.Command(t, "bookie", LastOfEach(slices.Concat(b.Args, flags))...))
 }
@@ -100,7 +103,7 @@ func (b *Bookie) IsServing() bool {
 	return strings.LastIndex(output, ReadyText) > strings.LastIndex(output, HaltedText)
 }
 
-// AwaitHalted waits until each server has halted, and has not served since.
+// AwaitHalted waits until each server is halted, as it is after it finds the metadata lost or rolled back.
 func AwaitHalted(t testing.TB, bookies ...*Bookie) {
 	t.Helper()
 	for _, b := range bookies {
@@ -109,7 +112,8 @@ func AwaitHalted(t testing.TB, bookies ...*Bookie) {
 	}
 }
 
-// AwaitServing waits until each server serves, as it does again after a restore.
+// AwaitServing waits until each server serves. Unlike a wait for ReadyText, it also works after a halt and a
+// restore.
 func AwaitServing(t testing.TB, bookies ...*Bookie) {
 	t.Helper()
 	for _, b := range bookies {
@@ -128,13 +132,14 @@ func StartBookies(t testing.TB, bookies ...*Bookie) {
 	}
 }
 
-// Cluster is ZooKeeper and `bookie serve` processes.
+// Cluster is one ZooKeeper server and some `bookie serve` processes.
 type Cluster struct {
 	ZooKeeper *ZooKeeper
 	Bookies   []*Bookie
 }
 
-// StartCluster lets n bookies race to initialise a new cluster.
+// StartCluster starts ZooKeeper and n bookies. The bookies start together, and so race to initialise the
+// cluster.
 func StartCluster(t testing.TB, n int, flags ...string) *Cluster {
 	c := &Cluster{ZooKeeper: StartZooKeeper(t)}
 	for range n {
@@ -144,35 +149,35 @@ func StartCluster(t testing.TB, n int, flags ...string) *Cluster {
 	return c
 }
 
-// Ledgerctl runs the command against the servers that it names.
+// Ledgerctl runs `ledgerctl` against Servers, which is a list of addresses with commas.
 type Ledgerctl struct {
 	T       testing.TB
 	Servers string
-	// Flags come before every command's own.
+	// Flags are passed to every command, before the command's own arguments.
 	Flags    []string
 	Programs Programs
 }
 
-// Ledgerctl talks to this server first.
+// Ledgerctl returns a Ledgerctl that connects to this server.
 func (b *Bookie) Ledgerctl(t testing.TB) Ledgerctl { return Ledgerctl{T: t, Servers: b.Address} }
 
-// Command is the command, not yet started.
+// Command returns `ledgerctl` with args, not yet started.
 func (l Ledgerctl) Command(args ...string) *exec.Cmd {
 	return l.Programs.Command(l.T, "ledgerctl", slices.Concat([]string{"--server", l.Servers}, l.Flags, args)...)
 }
 
-// Try returns standard output, standard error and the exit status.
+// Try runs a command that may fail. It returns standard output, standard error and the exit status.
 func (l Ledgerctl) Try(stdin io.Reader, args ...string) (stdout, stderr string, err error) {
 	var out, errOut bytes.Buffer
 	cmd := l.Command(args...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, &out, &errOut
-	// The last of a large output may take seconds to collect, as the buffer grows.
+	// Copying the end of a large output can take seconds after the process has exited, as the buffer grows.
 	cmd.WaitDelay = Patience
 	err = Start(l.T, cmd).Wait()
 	return out.String(), errOut.String(), err
 }
 
-// Run returns the output of a command that must succeed without a word on standard error.
+// Run runs a command that must succeed and print nothing to standard error. It returns standard output.
 func (l Ledgerctl) Run(stdin string, args ...string) string {
 	l.T.Helper()
 	stdout, stderr, err := l.Try(strings.NewReader(stdin), args...)
@@ -181,7 +186,8 @@ func (l Ledgerctl) Run(stdin string, args ...string) string {
 	return stdout
 }
 
-// Fail returns the error of a command that must fail without any output.
+// Fail runs a command that must exit with status 1 and print nothing to standard output. It returns standard
+// error.
 func (l Ledgerctl) Fail(stdin string, args ...string) string {
 	l.T.Helper()
 	stdout, stderr, err := l.Try(strings.NewReader(stdin), args...)
@@ -196,7 +202,8 @@ func (l Ledgerctl) JSON(value any, args ...string) {
 	require.NoError(l.T, json.Unmarshal([]byte(l.Run("", append(args, "--json")...)), value))
 }
 
-// Restore runs `metadata restore`, which must succeed, and returns its report. It waits for no bookie that it can do without.
+// Restore runs `metadata restore`, which must succeed, and returns its report. The restore goes ahead as soon
+// as enough bookies have answered, without waiting for the rest.
 func (l Ledgerctl) Restore(args ...string) string {
 	l.T.Helper()
 	report, progress, err := l.Try(nil, append([]string{"metadata", "restore", "--settle", "0", "--wait", Patience.String()}, args...)...)

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// StartEnsemble returns n servers that have elected a leader.
+// StartEnsemble starts n ZooKeeper servers as one ensemble, and waits until they have elected a leader.
 func StartEnsemble(t testing.TB, n int) []*ZooKeeper {
 	settings := []string{"initLimit=40", "syncLimit=8"}
 	for i := range n {

@@ -11,7 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// KafkaClient is franz-go, told only to look for a new leader without its usual five seconds' pause.
+// KafkaClient returns a franz-go client. Its settings are the defaults and options, except that it looks for
+// a partition's new leader after 100 ms and not five seconds.
 func KafkaClient(t testing.TB, seeds []string, options ...kgo.Opt) *kgo.Client {
 	client, err := kgo.NewClient(append([]kgo.Opt{kgo.SeedBrokers(seeds...), kgo.MetadataMinAge(100 * time.Millisecond)}, options...)...)
 	require.NoError(t, err)
@@ -32,7 +33,8 @@ func ReadTopic(t testing.TB, seeds []string, topic string, count int) (values []
 	return values
 }
 
-// CommittedOffset is what a group has committed for a topic's first partition. It waits until the group has a coordinator.
+// CommittedOffset returns the offset that a group has committed in a topic's partition 0. It waits until the
+// group's coordinator answers.
 func CommittedOffset(t testing.TB, seeds []string, group, topic string) int64 {
 	t.Helper()
 	ctx, client := Context(t), KafkaClient(t, seeds)
@@ -46,7 +48,8 @@ func CommittedOffset(t testing.TB, seeds []string, group, topic string) int64 {
 	return committed[topic][0].At
 }
 
-// Kafka runs a main class of Apache Kafka's broker, clients or tools. Options for the JVM come first in args.
+// Kafka returns a java command with Apache Kafka's broker, clients and tools on its class path. args are any
+// options for the JVM, the main class, and its arguments.
 func Kafka(t testing.TB, args ...string) *exec.Cmd {
 	return exec.CommandContext(t.Context(), "java", append([]string{"-cp", filepath.Join(jars(t, "kafka"), "*")}, args...)...)
 }

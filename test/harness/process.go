@@ -1,5 +1,10 @@
-// Package harness runs a real ZooKeeper and real Daybook processes on loopback.
-// Whatever it starts ends with the test.
+// Package harness runs a real ZooKeeper and real Daybook processes on loopback, for tests and benchmarks.
+// Whatever it starts ends with the test. To run servers inside the test's own process, where their calls can
+// be intercepted, use package inproc.
+//
+// Start with cluster.go, which builds and runs `bookie` and `ledgerctl`. zookeeper.go and ensemble.go run
+// ZooKeeper, and process.go has child processes, ports and waiting. Faults come from proxy.go (the network)
+// and syncgate.go (the disk). Programs and jars are built or fetched once, into .cache.
 package harness
 
 import (
@@ -24,18 +29,18 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Patience bounds every wait for a condition. It is generous, since a wait ends
-// as soon as its condition holds.
+// Patience bounds every wait for a condition. It is generous, which costs nothing: a wait ends as soon as its
+// condition holds.
 const Patience = 60 * time.Second
 
-// Context ends with the test, or when the test has evidently hung.
+// Context returns a context that ends with the test, or after three times Patience if the test hangs.
 func Context(t testing.TB) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), 3*Patience)
 	t.Cleanup(cancel)
 	return ctx
 }
 
-// Await polls until condition holds.
+// Await polls until condition holds, and fails the test after Patience. what describes the condition.
 func Await(t testing.TB, what string, condition func() bool) {
 	t.Helper()
 	poll := time.NewTicker(5 * time.Millisecond)
@@ -56,7 +61,7 @@ func Receive[T any](t testing.TB, what string, channel <-chan T) (value T) {
 	return value
 }
 
-// RandomBytes is the same for the same seed.
+// RandomBytes returns n pseudo-random bytes, which are the same for the same seed.
 func RandomBytes(seed byte, n int) []byte {
 	data := make([]byte, n)
 	_, _ = rand.NewChaCha8([32]byte{seed}).Read(data) // never fails
@@ -69,7 +74,7 @@ func Root() string {
 	return filepath.Join(filepath.Dir(file), "..", "..")
 }
 
-// WriteFile replaces a file at once, and returns its path.
+// WriteFile replaces a file atomically, so that a running server never reads half of it. It returns path.
 func WriteFile(t testing.TB, path, content string) string {
 	require.NoError(t, os.WriteFile(path+".new", []byte(content), 0o600))
 	require.NoError(t, os.Rename(path+".new", path))
@@ -96,8 +101,8 @@ func cacheDir(t testing.TB, name string) string {
 	return dir
 }
 
-// Address reserves a loopback address for the test, across restarts of whatever
-// listens there. Its port is below those that the kernel hands out.
+// Address reserves a loopback address until the test ends, so that a server can restart on it. A lock file
+// keeps other test processes off the port, and the port is below the range that the kernel hands out.
 func Address(t testing.TB) string {
 	for range 1000 {
 		port := fmt.Sprint(12000 + rand.IntN(8000))
@@ -115,18 +120,20 @@ func Address(t testing.TB) string {
 	return ""
 }
 
-// Process is a child process.
+// Process is a running or ended child process, with its output.
 type Process struct {
 	Cmd    *exec.Cmd
 	exited chan struct{}
 	err    error
-	peak   atomic.Int64
+	// peak is the highest resident memory seen so far, in bytes.
+	peak atomic.Int64
 
 	mu     sync.Mutex
 	output bytes.Buffer
 }
 
-// Start runs cmd, collecting whichever of its outputs are not set.
+// Start starts cmd, and kills it when the test ends. Standard output and standard error are collected for
+// Output, unless cmd sends them elsewhere. A failed test logs them.
 func Start(t testing.TB, cmd *exec.Cmd) *Process {
 	p := &Process{Cmd: cmd, exited: make(chan struct{})}
 	if cmd.Stdout == nil {
@@ -182,7 +189,7 @@ func (p *Process) AwaitOutput(t testing.TB, text string) {
 	require.Contains(t, p.Output(), text)
 }
 
-// Wait returns nil if the process ends by itself with status 0.
+// Wait waits for the process to end, for up to three times Patience. It returns nil for exit status 0.
 func (p *Process) Wait() error {
 	select {
 	case <-p.exited:
@@ -198,11 +205,12 @@ func (p *Process) Kill() {
 	<-p.exited
 }
 
-// PeakResident is the most memory that the process was seen to hold, in bytes.
-// It is 0 where the system does not tell.
+// PeakResident returns the most resident memory that the process was seen to hold, in bytes. It is 0 on
+// systems other than Linux.
 func (p *Process) PeakResident() int64 { return p.peak.Load() }
 
-// watchMemory samples, as the figure reported at exit includes the parent's memory.
+// watchMemory samples the process's peak memory while it runs. The figure that the kernel reports at exit is
+// of no use, because it includes the parent's memory at the fork.
 func (p *Process) watchMemory() {
 	for {
 		select {

@@ -9,7 +9,8 @@ import (
 	"syscall"
 )
 
-// dieWithParent covers a test binary that is killed or times out.
+// dieWithParent has the kernel kill the child when the test binary ends. A binary that is killed or times out
+// runs no cleanups.
 func dieWithParent(cmd *exec.Cmd) {
 	cmd.SysProcAttr = cmp.Or(cmd.SysProcAttr, &syscall.SysProcAttr{})
 	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL

@@ -10,16 +10,18 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Proxy relays TCP to one address, and can lose what passes in either direction.
+// Proxy relays TCP connections to one target, and can silently drop the bytes of either direction.
 type Proxy struct {
-	Address                   string
+	// Address is where the proxy listens.
+	Address string
+	// DropRequests drops what clients send to the target, and DropReplies what the target sends back.
 	DropRequests, DropReplies atomic.Bool
 
 	mu    sync.Mutex
 	conns []net.Conn
 }
 
-// StartProxy listens on loopback.
+// StartProxy starts a proxy for target on a loopback port.
 func StartProxy(t testing.TB, target string) *Proxy {
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	require.NoError(t, err)
@@ -45,14 +47,17 @@ func StartProxy(t testing.TB, target string) *Proxy {
 	return p
 }
 
-// relay drops the end of a connection too, as a partition would. Like TCP, it
-// passes nothing on that follows a loss.
+// relay copies one direction of a connection. Once it has dropped anything it drops all the rest, because TCP
+// never delivers a stream with a hole. That includes the close, which a partition would hide too.
 func relay(from, to net.Conn, drop *atomic.Bool) {
-	buffer, lost := make([]byte, 64<<10), false
+	buffer := make([]byte, 64<<10)
+	lost := false
 	for {
 		n, err := from.Read(buffer)
-		if lost = lost || drop.Load(); !lost {
-			if _, _ = to.Write(buffer[:n]); err != nil {
+		lost = lost || drop.Load()
+		if !lost {
+			_, _ = to.Write(buffer[:n])
+			if err != nil {
 				_ = to.Close()
 			}
 		}
@@ -78,7 +83,8 @@ func (p *Proxy) Partition() {
 	p.DropReplies.Store(true)
 }
 
-// Heal closes the connections that have lost bytes, and relays new ones.
+// Heal stops dropping. It closes the existing connections, which may have lost bytes, so that clients
+// reconnect.
 func (p *Proxy) Heal() {
 	p.DropRequests.Store(false)
 	p.DropReplies.Store(false)

@@ -13,13 +13,15 @@ import (
 	"go.uber.org/goleak"
 )
 
+// shared is what the tests of one package share.
 var shared struct {
 	sync.Mutex
 	zooKeeper *ZooKeeper
 	cleanups  []func()
 }
 
-// packageScope makes what a test starts last until Main ends.
+// packageScope is a testing.TB whose cleanups run when Main ends, so that what is started with it outlives
+// the test that started it.
 type packageScope struct{ testing.TB }
 
 func (packageScope) Cleanup(do func())        { shared.cleanups = append(shared.cleanups, do) }
@@ -33,7 +35,8 @@ func (p packageScope) TempDir() string {
 	return dir
 }
 
-// SharedZooKeeper is one server for the tests of a package whose TestMain is Main.
+// SharedZooKeeper returns the one server that all tests of a package share, and starts it on the first call.
+// The package's TestMain must call Main, which stops it.
 func SharedZooKeeper(t testing.TB) *ZooKeeper {
 	shared.Lock()
 	defer shared.Unlock()
@@ -43,13 +46,14 @@ func SharedZooKeeper(t testing.TB) *ZooKeeper {
 	return shared.zooKeeper
 }
 
-// Main runs a package's tests, ends what they shared, and fails if a goroutine is left.
+// Main is a package's TestMain. It runs the tests, stops what they shared, and fails if a goroutine has
+// leaked.
 func Main(m *testing.M) {
 	code := m.Run()
 	for _, cleanup := range slices.Backward(shared.cleanups) {
 		cleanup()
 	}
-	// Each search waits a little, and some goroutines end only with a timeout.
+	// Some goroutines end only after a timeout, which is longer than one goleak.Find waits.
 	err := goleak.Find()
 	for deadline := time.Now().Add(Patience / 4); err != nil && code == 0; err = goleak.Find() {
 		if time.Now().After(deadline) {

@@ -18,15 +18,15 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// ZooKeeper is one real server, which syncs its log.
+// ZooKeeper is one real ZooKeeper server. It syncs its transaction log, as in production.
 type ZooKeeper struct {
 	*Process
 	Address string
 	config  string
 }
 
-// jars fetches a program once for each version of its pom.xml. A machine
-// without Java or Maven fails the test; it is never skipped.
+// jars returns the directory with a Java program's jars. It fetches them with Maven, once for each version of
+// the program's pom.xml. On a machine without Java or Maven the test fails; it is never skipped.
 func jars(t testing.TB, program string) string {
 	pom := filepath.Join(Root(), "test", "harness", program, "pom.xml")
 	content, err := os.ReadFile(pom)
@@ -44,14 +44,15 @@ func jars(t testing.TB, program string) string {
 	return dir
 }
 
-// StartZooKeeper returns an empty server that is ready.
+// StartZooKeeper starts a single, empty server, and waits until it serves.
 func StartZooKeeper(t testing.TB) *ZooKeeper {
 	z := newZooKeeper(t)
 	z.Restart(t)
 	return z
 }
 
-// StartSecureZooKeeper also listens at the address returned, for clients with a certificate from ca.
+// StartSecureZooKeeper is like StartZooKeeper, but the server also listens with TLS at the address secure,
+// for clients with a certificate from ca.
 func StartSecureZooKeeper(t testing.TB, ca *CA) (_ *ZooKeeper, secure string) {
 	own, secure := ca.Issue("zookeeper"), Address(t)
 	keyStore := WriteFile(t, filepath.Join(t.TempDir(), "both.pem"), ReadFile(t, own.Key)+ReadFile(t, own.Cert))
@@ -61,7 +62,7 @@ func StartSecureZooKeeper(t testing.TB, ca *CA) (_ *ZooKeeper, secure string) {
 	z.Restart(t)
 	credentials, err := own.Load()
 	require.NoError(t, err)
-	// The JVM's first handshake can outlast a client's patience.
+	// The JVM's first handshake is so slow that a client may time out, so make it here.
 	Await(t, "ZooKeeper serves TLS", func() bool {
 		conn, err := (&tls.Dialer{Config: credentials.TLS()}).DialContext(t.Context(), "tcp", secure)
 		return err == nil && conn.Close() == nil
@@ -86,28 +87,30 @@ func (z *ZooKeeper) Launch(t testing.TB) {
 		"-cp", filepath.Join(jars(t, "zookeeper"), "*"), "org.apache.zookeeper.server.quorum.QuorumPeerMain", z.config))
 }
 
-// Restart is Launch that waits for a lone server.
+// Restart starts a stopped server, and waits until it serves. In an ensemble use Launch and AwaitQuorum,
+// because a server there may not serve until others run.
 func (z *ZooKeeper) Restart(t testing.TB) {
 	z.Launch(t)
 	Await(t, "ZooKeeper serves", func() bool { return z.Exited() || z.Mode(t) != "" })
 	require.False(t, z.Exited(), "ZooKeeper has exited")
 }
 
-// Wipe kills a lone server, and starts it without its data.
+// Wipe kills a server that is not part of an ensemble, and starts it without its data.
 func (z *ZooKeeper) Wipe(t testing.TB) {
 	z.Kill()
 	z.ReplaceData(t, NoData)
 	z.Restart(t)
 }
 
-// RollBack kills a lone server, and starts it on a copy from CopyData.
+// RollBack kills a server that is not part of an ensemble, and starts it on a copy from CopyData.
 func (z *ZooKeeper) RollBack(t testing.TB, copied string) {
 	z.Kill()
 	z.ReplaceData(t, copied)
 	z.Restart(t)
 }
 
-// CopyData returns a copy of a running server's data. The server is paused meanwhile, as for a snapshot of its disk.
+// CopyData copies a running server's data, and returns the copy's directory. It pauses the server meanwhile,
+// so the copy is of one moment.
 func (z *ZooKeeper) CopyData(t testing.TB) string {
 	require.NoError(t, z.Cmd.Process.Signal(syscall.SIGSTOP))
 	defer func() { _ = z.Cmd.Process.Signal(syscall.SIGCONT) }()
@@ -127,7 +130,7 @@ func (z *ZooKeeper) ReplaceData(t testing.TB, copied string) {
 
 func (z *ZooKeeper) dataDir() string { return filepath.Join(filepath.Dir(z.config), "version-2") }
 
-// Mode is standalone, leader or follower, or empty if the server does not serve.
+// Mode returns "standalone", "leader" or "follower", or "" if the server does not serve.
 func (z *ZooKeeper) Mode(t testing.TB) string {
 	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", z.Address)
 	if err != nil {

@@ -12,7 +12,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster"
 )
 
-// IDs lists a tree.
+// IDs returns the ids of all records in a tree of the metadata, such as cluster.Ledgers.
 func (c *Cluster) IDs(tree cluster.Tree) []uint64 {
 	require.NoError(c.t, c.Metadata.Sync(c.t.Context()))
 	ids, err := tree.List(c.t.Context(), c.Metadata, 0, math.MaxInt)
@@ -27,7 +27,7 @@ func (c *Cluster) Get(tree cluster.Tree, id uint64, record cluster.Record) {
 	require.NoError(c.t, err)
 }
 
-// reachable is what the heads name.
+// reachable is the ids of the ledgers and chain pages that can be reached from the heads.
 type reachable struct {
 	ledgers, pages []uint64
 }
@@ -48,9 +48,9 @@ func (r *reachable) add(ctx context.Context, c *Cluster, links []*chain.Link, ta
 	}
 }
 
-// Audit does the background work of a quiet cluster through its last node. Then
-// every ledger and page must be in exactly one chain, every head must have its
-// name, and nothing else may be left.
+// Audit checks that nothing has leaked. Call it when no client is active. It has the last node do the
+// background work, and then requires that every ledger and page is in exactly one chain, that the indexes of
+// names match the heads, and that no intent or merge is pending.
 func (c *Cluster) Audit() {
 	c.t.Helper()
 	ctx := c.t.Context()
@@ -62,7 +62,8 @@ func (c *Cluster) Audit() {
 		head := &recordsv1.SegmentHead{}
 		c.Get(cluster.Segments, id, head)
 		found.add(ctx, c, head.Chain, head.Tail)
-		if names["/segment-names"][head.Name] = id; head.Policy.RetentionBytes+head.Policy.RetentionAgeMs > 0 {
+		names["/segment-names"][head.Name] = id
+		if head.Policy.RetentionBytes+head.Policy.RetentionAgeMs > 0 {
 			retained = append(retained, id)
 		}
 	}

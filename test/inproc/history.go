@@ -14,7 +14,7 @@ import (
 	"github.com/daybook-storage/daybook/test/harness"
 )
 
-// StartAtFormat1 is Start for a cluster that an operator holds at the format of the first release.
+// StartAtFormat1 is like Start, but the nodes allow only format 1, as with --max-format 1.
 func StartAtFormat1(t testing.TB, n int) *Cluster {
 	c := Start(t, 0)
 	c.AddAtFormat1(n)
@@ -30,7 +30,8 @@ func (c *Cluster) AddAtFormat1(n int) {
 	}
 }
 
-// MoveToLatestFormat ends the hold under the running nodes, as the restart of a last server elsewhere would.
+// MoveToLatestFormat moves a cluster at format 1 to the latest format without restarting its nodes. That is
+// what running servers see when the last server is upgraded.
 func (c *Cluster) MoveToLatestFormat() {
 	for _, n := range c.Nodes {
 		n.Config.MaxFormat = 0
@@ -46,8 +47,9 @@ func (c *Cluster) MoveToLatestFormat() {
 	})
 }
 
-// SaveRecords returns a function that takes the id counter, the names and the trees of records back to how they are now,
-// under the running nodes. It leaves all else alone, so that nothing shows the nodes what has happened.
+// SaveRecords saves the id counter, the indexes of names and the trees of records, and returns a function
+// that puts them back while the nodes run. That is a rollback which the nodes cannot notice, because their
+// sessions, the cluster's record and the journal's markers stay as they are.
 func (c *Cluster) SaveRecords() (rollBack func()) {
 	saved := c.records()
 	return func() {
@@ -62,7 +64,8 @@ func (c *Cluster) SaveRecords() (rollBack func()) {
 	}
 }
 
-// records returns the operations that create those nodes, each parent before its children.
+// records returns operations that would create the metadata that SaveRecords saves, each parent before its
+// children.
 func (c *Cluster) records() (creations []metadata.Op) {
 	paths := []string{cluster.CounterPath, cluster.SegmentNames, cluster.LogNames}
 	for _, tree := range cluster.Trees {

@@ -1,5 +1,10 @@
-// Package inproc runs whole nodes inside a test, on real Pebble and real gRPC,
-// with hooks on their calls and on the metadata store.
+// Package inproc runs whole Daybook servers (nodes) inside a test's process, on real Pebble and real gRPC.
+// Unlike with the processes of package harness, a test can intercept each gRPC message (Hook) and each call
+// to the metadata store (Store), and so place a fault at an exact step. The nodes merge, collect and apply
+// retention only when the test calls Node.Tidy.
+//
+// inproc.go has Cluster and Node, and store.go the faults of the metadata store. audit.go checks that nothing
+// has leaked. history.go and restore.go take the metadata back in time and restore it.
 package inproc
 
 import (
@@ -32,10 +37,10 @@ import (
 	"github.com/daybook-storage/daybook/test/harness"
 )
 
-// Cluster is nodes that share a metadata store.
+// Cluster is a set of nodes that share a metadata store.
 type Cluster struct {
 	t testing.TB
-	// Metadata is free of faults.
+	// Metadata is the shared store itself. The faults that a test sets on a node's Store do not affect it.
 	Metadata metadata.Store
 	Nodes    []*Node
 }
@@ -48,8 +53,8 @@ func Start(t testing.TB, n int) *Cluster {
 	return StartOn(t, store, n)
 }
 
-// OnBothStores runs test, in parallel, on n nodes with each kind of metadata
-// store. The package's TestMain must be harness.Main.
+// OnBothStores runs test twice in parallel, on n nodes each: with the embedded metadata store, and with
+// ZooKeeper. The package's TestMain must call harness.Main.
 func OnBothStores(t *testing.T, n int, test func(*testing.T, *Cluster)) {
 	t.Parallel()
 	t.Run("Embedded", func(t *testing.T) {
@@ -74,7 +79,7 @@ func StartOn(t testing.TB, store metadata.Store, n int) *Cluster {
 	return c
 }
 
-// Add describes another node, which is not started yet.
+// Add adds a node without starting it, so that the test can change its configuration first.
 func (c *Cluster) Add() *Node {
 	n := &Node{t: c.t, Metadata: &Store{Store: c.Metadata}, Disk: &Disk{FS: vfs.Default}}
 	n.Config = bookie.Config{
@@ -86,7 +91,7 @@ func (c *Cluster) Add() *Node {
 	return n
 }
 
-// Node returns the node that a ledger names by id.
+// Node returns the node with a bookie id, such as one from a ledger's ensemble. A node's id is its address.
 func (c *Cluster) Node(id string) *Node {
 	for _, n := range c.Nodes {
 		if n.Config.Address == id {
@@ -97,7 +102,7 @@ func (c *Cluster) Node(id string) *Node {
 	return nil
 }
 
-// Ledgers returns a client, with a view of the metadata store that is its own to break.
+// Ledgers returns a new ledger client and its Store. Faults set on that Store affect only this client.
 func (c *Cluster) Ledgers(options ledger.Options) (*ledger.Client, *Store) {
 	store := &Store{Store: c.Metadata}
 	client, err := ledger.NewClient(harness.Context(c.t), store, options)
@@ -108,19 +113,21 @@ func (c *Cluster) Ledgers(options ledger.Options) (*ledger.Client, *Store) {
 	return client, store
 }
 
-// Hook sees each message that a node receives or is about to send. It may block
-// or change the message; an error ends the call.
+// Hook is called with each gRPC message that a node has received or is about to send. It may block, or change
+// the message. If it returns an error, the call fails with that error.
 type Hook func(ctx context.Context, message any) error
 
-// Node is a bookie and gateway.
+// Node is one server: a bookie and a gateway.
 type Node struct {
-	t        testing.TB
-	Config   bookie.Config
+	t      testing.TB
+	Config bookie.Config
+	// Metadata and Disk are where a test injects this node's faults.
 	Metadata *Store
 	Disk     *Disk
-	// Settings, if set, has the node take part in repair.
+	// Settings are the node's default settings. The node takes part in repair only if they are set.
 	Settings settings.Values
-	// Shortcut has all clients in the process add and read past the hook.
+	// Shortcut lets every client in this process add to and read from the bookie by local calls. Those bypass
+	// gRPC, and so the hook.
 	Shortcut bool
 	hook     atomic.Pointer[Hook]
 	running  *node.Node
@@ -131,35 +138,41 @@ func (n *Node) TryStart() error {
 	ctx := harness.Context(n.t)
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", n.Config.Address)
 	require.NoError(n.t, err)
-	before := n.Metadata.boardReads.Load()
-	n.running, err = node.Start(ctx, node.Config{Bookie: n.Config, Listener: listener, Shortcut: n.Shortcut, Settings: n.Settings, TidyOnDemand: true, ServerOptions: []grpc.ServerOption{
-		grpc.ChainUnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
-			if err := n.see(ctx, request); err != nil {
-				return nil, err
-			}
-			response, err := handle(ctx, request)
-			if err != nil {
-				return nil, err
-			}
-			return response, n.see(ctx, response)
-		}),
-		grpc.ChainStreamInterceptor(func(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
-			return handle(service, hookedStream{stream, n})
-		}),
-	}})
+	before := n.Metadata.rolloverReads.Load()
+	n.running, err = node.Start(ctx, node.Config{
+		Bookie: n.Config, Listener: listener, Shortcut: n.Shortcut, Settings: n.Settings, TidyOnDemand: true,
+		ServerOptions: []grpc.ServerOption{grpc.ChainUnaryInterceptor(n.hookCall), grpc.ChainStreamInterceptor(n.hookStream)},
+	})
 	if err == nil {
+		// A node has two ledger clients, one for each tier.
 		n.Metadata.awaitClients(n.t, before+2)
 	}
 	return err
 }
 
+// hookCall passes a unary call's request and response to the hook.
+func (n *Node) hookCall(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+	if err := n.see(ctx, request); err != nil {
+		return nil, err
+	}
+	response, err := handle(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	return response, n.see(ctx, response)
+}
+
+func (n *Node) hookStream(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+	return handle(service, hookedStream{stream, n})
+}
+
 // Start is TryStart that must succeed.
 func (n *Node) Start() { require.NoError(n.t, n.TryStart()) }
 
-// Drain hands over as on SIGTERM. The node's bookie goes on serving.
+// Drain closes the ledgers that the node's gateway writes, as on SIGTERM. Its bookie goes on serving.
 func (n *Node) Drain() { n.running.Drain() }
 
-// Tidy does the background work, which these nodes do at no other time.
+// Tidy does the gateway's background work now. These nodes never do it by themselves.
 func (n *Node) Tidy() error {
 	ctx, cancel := context.WithCancel(harness.Context(n.t))
 	defer cancel()
@@ -170,7 +183,7 @@ func (n *Node) Tidy() error {
 // Sweep has the bookie collect its garbage now.
 func (n *Node) Sweep() error { return n.running.Sweep(harness.Context(n.t)) }
 
-// Holds reports whether the bookie has an entry, of whichever ledger has that id there.
+// Holds reports whether the bookie stores an entry under a ledger id, whatever that ledger's identity is.
 func (n *Node) Holds(ledger uint64, entry int64) bool {
 	conn := n.Conn()
 	defer func() { _ = conn.Close() }()
@@ -185,7 +198,8 @@ func (n *Node) Holds(ledger uint64, entry int64) bool {
 	return err == nil && len(response.Entries) > 0
 }
 
-// LoseOnce fails the next call that sends a Message, after the work is done.
+// LoseOnce loses the next reply of type Message that the node sends. The node has done the work by then. It
+// calls meanwhile, and then fails the call with Unavailable. LoseOnce replaces the node's hook.
 func LoseOnce[Message any](n *Node, meanwhile func()) {
 	var fired atomic.Bool
 	n.SetHook(On(func(context.Context, Message) error {
@@ -197,7 +211,7 @@ func LoseOnce[Message any](n *Node, meanwhile func()) {
 	}))
 }
 
-// SetFull makes every disk claim to be full, or stop, and waits until the bookies notice.
+// SetFull sets whether every node's disk claims to be full, and waits until the bookies have noticed.
 func (c *Cluster) SetFull(full bool) {
 	for _, n := range c.Nodes {
 		n.Disk.Full.Store(full)
@@ -207,7 +221,7 @@ func (c *Cluster) SetFull(full bool) {
 	}
 }
 
-// Stop ends the node without closing the ledgers that it writes.
+// Stop stops the node without closing the ledgers that it writes, so they are left open as after a crash.
 func (n *Node) Stop() {
 	if n.running != nil {
 		require.NoError(n.t, n.running.Stop())
@@ -254,7 +268,7 @@ func Hold[Message any](release <-chan struct{}) Hook {
 	})
 }
 
-// Conn is a new connection to the node.
+// Conn returns a new connection to the node.
 func (n *Node) Conn() *grpc.ClientConn {
 	pool := rpc.NewPool("", auth.Credentials{})
 	n.t.Cleanup(pool.Close)
@@ -272,6 +286,7 @@ func (n *Node) Probe() *bookiev1.ProbeResponse {
 	return response
 }
 
+// hookedStream passes a stream's messages to the node's hook.
 type hookedStream struct {
 	grpc.ServerStream
 	node *Node
@@ -294,7 +309,7 @@ func (s hookedStream) SendMsg(message any) error {
 	return s.ServerStream.SendMsg(message)
 }
 
-// Disk is a real filesystem that can claim to be full.
+// Disk is a real filesystem that reports no free space while Full is set. Writes still succeed.
 type Disk struct {
 	vfs.FS
 	Full atomic.Bool

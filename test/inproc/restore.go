@@ -20,16 +20,17 @@ import (
 	"github.com/daybook-storage/daybook/test/harness"
 )
 
-// Replaceable is an embedded store whose directory can be copied and put back under its clients.
-// To them each of those is a restart of ZooKeeper: sessions end, and watches fire.
+// Replaceable is an embedded metadata store that can be copied, rolled back or wiped while clients use it. To
+// the clients, each of those looks like a restart of ZooKeeper: sessions end, and watches fire.
 type Replaceable struct {
-	t     testing.TB
-	dir   string
+	t   testing.TB
+	dir string
+	// mu is held for writing while store is closed and reopened.
 	mu    sync.RWMutex
 	store metadata.Store
 }
 
-// StartReplaceable is Start on such a store.
+// StartReplaceable is like Start, but on a Replaceable.
 func StartReplaceable(t testing.TB, n int) (*Cluster, *Replaceable) {
 	r := &Replaceable{t: t, dir: t.TempDir()}
 	var err error
@@ -49,7 +50,7 @@ func (r *Replaceable) whileClosed(do func()) {
 	require.NoError(r.t, err)
 }
 
-// Copy returns a function that puts the store back as it is now.
+// Copy saves the store's present state, and returns a function that rolls the store back to it.
 func (r *Replaceable) Copy() (putBack func()) {
 	saved := r.t.TempDir()
 	r.whileClosed(func() { require.NoError(r.t, os.CopyFS(saved, os.DirFS(r.dir))) })
@@ -120,7 +121,7 @@ func (r *Replaceable) Close() error {
 	return r.store.Close()
 }
 
-// Journal is the metadata as the running node uses it.
+// Journal returns the journalling store through which the running node reads and changes the metadata.
 func (n *Node) Journal() *journal.Store { return n.running.Journal() }
 
 // RenewJournal begins a generation of the journal, and takes its snapshot.
@@ -147,7 +148,8 @@ func (n *Node) Halt() (stop func()) {
 	return stop
 }
 
-// TryRestore stops every node, and restores the metadata with all but the absent ones. If that works it starts those again.
+// TryRestore stops every node, and restores the metadata with the help of all bookies but the absent ones. If
+// the restore succeeds, it starts the nodes that took part, and waits until they serve.
 func (c *Cluster) TryRestore(options backup.Options, absent ...*Node) (*backup.Report, error) {
 	ctx := harness.Context(c.t)
 	for _, n := range c.Nodes {

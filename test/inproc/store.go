@@ -13,26 +13,29 @@ import (
 	"github.com/daybook-storage/daybook/test/harness"
 )
 
-// CommitHook stands in for a commit, which it makes by calling apply.
+// CommitHook is called in place of a commit, and its result is the commit's. The commit reaches the store
+// only if the hook calls apply.
 type CommitHook func(ops []metadata.Op, apply func() error) error
 
-// Store is one client's view of a real metadata store, with faults.
+// Store wraps a real metadata store for one client, so that a test can inject faults for that client alone.
 type Store struct {
 	metadata.Store
-	// Down fails reads and commits as an outage would.
+	// While Down is set, reads, syncs and commits fail with ErrUnavailable, as in an outage.
 	Down atomic.Bool
-	// Calls counts them.
+	// Calls counts the reads, syncs and commits.
 	Calls atomic.Int64
 	// BeforeGet, if set, is called before each Get.
 	BeforeGet func(path string)
 
-	// boardReads counts the reads of the summonses.
-	boardReads atomic.Int64
+	// rolloverReads counts the reads of the list of rollover requests. See awaitClients.
+	rolloverReads atomic.Int64
 
-	mu    sync.Mutex
-	hook  CommitHook
+	mu   sync.Mutex
+	hook CommitHook
+	// stale has what Get returns for a path until the next Sync. A nil node stands for ErrNotFound.
 	stale map[string]*metadata.Node
-	// die ends the work that a crash would, which spares the wait for its retries.
+	// die is called at a simulated crash. It cancels the client's work, so that the test need not wait for
+	// the client to give up retrying.
 	die func()
 }
 
@@ -51,10 +54,11 @@ func (s *Store) crash() {
 	}
 }
 
-// awaitClients waits until so many ledger clients have made their first background
-// call, whose Sync would otherwise end a Lag or a Hide at some random time.
+// awaitClients waits until the list of rollover requests has been read this many times. Each new ledger
+// client reads the list once in the background, after a Sync. If that Sync came later, it would end a test's
+// Lag or Hide at a random moment.
 func (s *Store) awaitClients(t testing.TB, reads int64) {
-	harness.Await(t, "the ledger clients are idle", func() bool { return s.boardReads.Load() >= reads })
+	harness.Await(t, "the ledger clients are idle", func() bool { return s.rolloverReads.Load() >= reads })
 }
 
 // SetHook replaces the hook. Nil removes it.
@@ -64,7 +68,8 @@ func (s *Store) SetHook(hook CommitHook) {
 	s.hook = hook
 }
 
-// Once has fault stand in for the next commit with an op of this kind below prefix.
+// Once runs fault in place of the next commit that has an operation of this kind on a path with prefix. fired
+// is set when that happens. Once replaces the hook.
 func (s *Store) Once(kind metadata.OpKind, prefix string, fault func(apply func() error) error) (fired *atomic.Bool) {
 	fired = new(atomic.Bool)
 	s.SetHook(func(ops []metadata.Op, apply func() error) error {
@@ -77,16 +82,17 @@ func (s *Store) Once(kind metadata.OpKind, prefix string, fault func(apply func(
 	return fired
 }
 
-// LoseReply is a fault: the commit is made, and the caller not told.
+// LoseReply is a fault in which the commit is applied, but the caller gets ErrOutcomeUnknown.
 func LoseReply(apply func() error) error {
 	_ = apply()
 	return metadata.ErrOutcomeUnknown
 }
 
-// LoseRequest is a fault: the commit is not made, and the caller not told.
+// LoseRequest is a fault in which the commit is not applied, and the caller gets ErrOutcomeUnknown.
 func LoseRequest(func() error) error { return metadata.ErrOutcomeUnknown }
 
-// FaultAt has fault stand in for the step'th commit from now, counted from 1.
+// FaultAt runs fault in place of the step'th commit from now, counted from 1. fired is set when that happens.
+// FaultAt replaces the hook.
 func (s *Store) FaultAt(step int, fault func(apply func() error) error) (fired *atomic.Bool) {
 	fired = new(atomic.Bool)
 	var commits atomic.Int64
@@ -100,7 +106,8 @@ func (s *Store) FaultAt(step int, fault func(apply func() error) error) (fired *
 	return fired
 }
 
-// Faults is every way in which a commit can go wrong. After a crash the store stays down.
+// Faults returns, by name, every way in which a commit can go wrong. After one of the two crashes, the store
+// stays down until Heal.
 func (s *Store) Faults() map[string]func(apply func() error) error {
 	crash := func(fault func(func() error) error) func(func() error) error {
 		return func(apply func() error) error {
@@ -114,13 +121,14 @@ func (s *Store) Faults() map[string]func(apply func() error) error {
 	}
 }
 
-// Heal removes every fault.
+// Heal removes the hook, and ends an outage.
 func (s *Store) Heal() {
 	s.SetHook(nil)
 	s.Down.Store(false)
 }
 
-// Lag freezes what Get returns for path until the next Sync, as a ZooKeeper follower may.
+// Lag makes Get keep returning the present content of path until the next Sync, as a lagging ZooKeeper
+// follower may.
 func (s *Store) Lag(ctx context.Context, path string) error {
 	node, err := s.Store.Get(ctx, path)
 	s.mu.Lock()
@@ -129,15 +137,18 @@ func (s *Store) Lag(ctx context.Context, path string) error {
 	return err
 }
 
-// Hide has Get miss path until the next Sync, as a follower that has yet to hear of it would.
+// Hide makes Get fail with ErrNotFound for path until the next Sync, as a ZooKeeper follower may that has not
+// yet heard of the node's creation.
 func (s *Store) Hide(path string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.stale = map[string]*metadata.Node{path: nil}
 }
 
+// reach counts a call, and fails it if the store is down.
 func (s *Store) reach() error {
-	if s.Calls.Add(1); s.Down.Load() {
+	s.Calls.Add(1)
+	if s.Down.Load() {
 		return metadata.ErrUnavailable
 	}
 	return nil
@@ -149,7 +160,7 @@ func (s *Store) Get(ctx context.Context, path string) (metadata.Node, error) {
 		return metadata.Node{}, err
 	}
 	if path == rollover.Board(s).Path {
-		s.boardReads.Add(1)
+		s.rolloverReads.Add(1)
 	}
 	if s.BeforeGet != nil {
 		s.BeforeGet(path)

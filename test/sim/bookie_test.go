@@ -16,13 +16,14 @@ import (
 	"github.com/daybook-storage/daybook/internal/protocol"
 )
 
-// holding is one ledger on one bookie.
+// holding is what one bookie holds of one ledger.
 type holding struct {
 	engine.State
 	entries map[int64]entry.Entry
 }
 
-// disk is copied on write, a ledger at a time.
+// disk is a bookie's ledgers, by id. A holding's entries are copied before each change, so a shallow copy of
+// a disk is independent of the original.
 type disk map[uint64]holding
 
 func (d disk) get(ledger uint64) holding {
@@ -32,7 +33,7 @@ func (d disk) get(ledger uint64) holding {
 	return holding{State: engine.State{LAC: -1, LastEntry: -1}}
 }
 
-// entries has none of another ledger with the same id.
+// entries returns a ledger's entries, or nil if the disk has another ledger under that id.
 func (d disk) entries(ledger ledgerref.Ref) map[int64]entry.Entry {
 	if held := d[ledger.ID]; held.Identity == ledger.Identity {
 		return held.entries
@@ -45,20 +46,24 @@ type queued struct {
 	done func(engine.State, error)
 }
 
-// bookie commits in groups, as the engine does: a group's changes are visible at
-// once, and durable and answered later. Every decision is the real bookie's.
+// bookie models a bookie's storage. Like the real engine it commits in groups: a group's changes are visible
+// at once, and become durable and are answered later. What it accepts and answers is decided by the real
+// code, admission.Gate and engine.State.
 type bookie struct {
 	world          *world
 	index          int
 	id             string
 	gate           admission.Gate
 	down, readOnly bool
-	// record is the bookie's in the metadata. replaced and commits are on its disk.
-	record            *recordsv1.Bookie
+	// record is the bookie's record in the metadata store.
+	record *recordsv1.Bookie
+	// replaced and commits are stored on its disk: the incarnation that this one replaced, and the number of
+	// the latest sync.
 	replaced, commits uint64
 
+	// visible is what reads see, and durable is what survives a crash.
 	visible, durable disk
-	// unsynced is the ledgers in which the two differ.
+	// unsynced has the ids of the ledgers in which visible and durable differ.
 	unsynced   []uint64
 	queue      []queued
 	committing bool
@@ -193,7 +198,7 @@ func (b *bookie) fence(request *bookiev1.FenceRequest, reply func(*bookiev1.Fenc
 	})
 }
 
-// read returns MaxBytes entries at most, and may damage them.
+// read serves a read, and may flip a bit in the reply. It takes MaxBytes as a count of entries.
 func (b *bookie) read(request *bookiev1.ReadRequest, reply func(*bookiev1.ReadResponse, error)) {
 	scan := func(_ engine.State, err error) {
 		held, result := b.visible.get(request.LedgerId), engine.Result{Next: math.MaxInt64}

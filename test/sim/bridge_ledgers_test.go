@@ -78,6 +78,7 @@ func (g *gateway) Delete(ctx context.Context, ref ledgerref.Ref) error {
 	return err
 }
 
+// blockingWriter is a simulated writer behind the ledgerapi.Writer interface.
 type blockingWriter struct {
 	gateway *gateway
 	writer  *writer
@@ -86,8 +87,8 @@ type blockingWriter struct {
 func (w blockingWriter) Ref() ledgerref.Ref { return w.writer.ledger }
 
 func (w blockingWriter) AppendAsync(_ context.Context, header, payload []byte, done func(int64, error)) error {
-	// A gateway that crashes must not look at the writer, which the world is about to abort. If the caller then waits
-	// on a WaitGroup, the race detector does not see that synctest.Wait comes between the two.
+	// A crashing gateway must not read the writer, which the world is about to abort. synctest.Wait orders
+	// the two, but the race detector misses that if the caller then waits on a WaitGroup.
 	if err := w.gateway.ctx.Err(); err != nil {
 		return err
 	}
@@ -110,7 +111,8 @@ func (w blockingWriter) Close(ctx context.Context) error {
 	return err
 }
 
-// reader finds entries on the bookies that the ledger's record names.
+// reader models a ledger's reader. It takes entries straight from the disks of the bookies that the ledger's
+// record names.
 type reader struct {
 	gateway   *gateway
 	history   *history

@@ -16,27 +16,30 @@ import (
 	"github.com/daybook-storage/daybook/storageledger"
 )
 
-// Segments and logs are blocking code, with goroutines of their own. They run in a
-// synctest bubble, in which the world waits after each step until all are blocked
-// again. What they ask for meanwhile is sorted, so the scheduler has no say.
+// Segments and logs are blocking code, with goroutines of their own. To make them deterministic, they run in
+// a testing/synctest bubble. Their calls to the metadata store and to ledgers are posted to the world. After
+// each step the world waits until every goroutine is blocked again, and then serves the posted calls in
+// sorted order, so the Go scheduler cannot affect the run.
 
-// clockStep is how far the bubble's clock moves after a commit that is to be
-// retried. It outlasts any random pause, and no timeout is within such a pause of a multiple.
+// clockStep is how far the bubble's clock moves after a commit that its caller will retry. The caller pauses
+// for a random time that the seed does not control. clockStep is longer than any such pause, and no timeout
+// lies within such a pause of a multiple of it, so the pause cannot change what happens.
 const clockStep = 1300 * time.Millisecond
 
+// posted is a call that waits for the world. Calls are served in order of key.
 type posted struct {
 	key string
 	do  func()
 }
 
+// bridge carries calls from the goroutines of segments and logs to the world.
 type bridge struct {
 	*world
 	mu    sync.Mutex
 	inbox []posted
 }
 
-// post hands work to the world's goroutine. What one goroutine posts keeps its
-// order, as long as the keys do not descend.
+// post hands work to the world's goroutine. Work with equal keys keeps the order in which it was posted.
 func (b *bridge) post(key string, do func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -66,15 +69,16 @@ func stepClock() {
 
 type actorKey struct{}
 
-// actorOf names who makes a call. It is empty for a gateway's own goroutines.
+// actorOf returns the name of the client that makes a call. It is empty for a gateway's own goroutines.
 func actorOf(ctx context.Context) string {
 	actor, _ := ctx.Value(actorKey{}).(string)
 	return actor
 }
 
-// gateway is a process that gives blocking code its metadata.Store and ledgerapi.Client.
+// gateway is a simulated server process that runs the real stores of segments and logs. It implements the
+// metadata.Store and ledgerapi.Client that they rest on.
 type gateway struct {
-	// The methods that segments and logs do not call are left nil.
+	// The embedded Store is nil. It supplies the methods that segments and logs never call.
 	metadata.Store
 	*process
 	bridge *bridge
@@ -114,7 +118,7 @@ func (g *gateway) crash() {
 	synctest.Wait()
 }
 
-// await blocks until start, which runs in the world, replies.
+// await runs start on the world's goroutine, and blocks until start's reply function is called.
 func await[T any](ctx context.Context, g *gateway, what string, start func(reply func(T, error))) (value T, _ error) {
 	if g.ctx.Err() != nil {
 		return value, metadata.ErrUnavailable

@@ -13,7 +13,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/protocol"
 )
 
-// directory is a disk that is not in its bookie. The zero value is an empty one.
+// directory is a bookie's disk while no bookie runs on it. The zero value is an empty disk.
 type directory struct {
 	durable disk
 	admission.Disk
@@ -24,7 +24,8 @@ func (b *bookie) copyDirectory() directory {
 	return directory{maps.Clone(b.durable), admission.Disk{Identity: identity, Commit: b.commits}}
 }
 
-// startOn has a crashed bookie join with a directory, by the real rules. Its record's commit mark does not trail.
+// startOn starts a crashed bookie on a directory. The real rules decide its incarnation. Unlike in
+// production, the commit mark in the bookie's record is always up to date.
 func (b *bookie) startOn(d directory) {
 	record := proto.CloneOf(b.record)
 	record.CommitMark = b.commits
@@ -36,36 +37,40 @@ func (b *bookie) startOn(d directory) {
 	b.visible = maps.Clone(b.durable)
 }
 
-// returningDisks has bookies start on empty directories for a while. Then each gets its disk back, or an older copy of it.
+// returningDisks is a scenario in which bookies run on empty directories for a while, as when a disk is not
+// mounted. Then each gets its disk back, or an older copy of it.
 func returningDisks(w *world) {
 	owner, length := w.newWriter(), w.milliseconds(5, 20, 100)
-	var standIns []protocol.Member
-	// Their times are their own, or else shared, as when hosts restart together.
+	var temporary []protocol.Member
+	// The disks go and return either at different times, or all at once, as when hosts restart together.
 	gone, back, apart := w.upTo(length), w.upTo(length), oneOf(w.random, 0, length)
 	for _, b := range w.bookies {
 		if w.chance(0.8) {
-			b.mountLate(gone+w.upTo(apart), back+w.upTo(apart), &standIns)
+			b.mountLate(gone+w.upTo(apart), back+w.upTo(apart), &temporary)
 		}
 	}
 	if w.chance(0.3) {
-		// A deletion begins with this fence, for which a stand-in counts.
+		// A deletion begins with such a fence, and a bookie on an empty directory counts towards it.
 		deleter := w.spawn("deleter")
 		deleter.later(gone+w.upTo(back), func() { deleter.recover(owner.ledger.ID, true, func(*recordsv1.Ledger, error) {}) })
 	}
 	w.contest(owner, length, 0)
-	// What a stand-in has acknowledged goes with its directory.
-	for _, member := range standIns {
+	// Entries that a bookie acknowledged on its temporary directory are lost with it, so that counts as a
+	// wipe.
+	for _, member := range temporary {
 		if slices.Contains(protocol.Ensemble(protocol.LastFragment(owner.history.record)), member) {
 			w.wipes++
 		}
 	}
-	if w.wipes == 0 && len(standIns) >= w.quorum.Ensemble && owner.history.record.State != protocol.Closed {
+	if w.wipes == 0 && len(temporary) >= w.quorum.Ensemble && owner.history.record.State != protocol.Closed {
 		w.reach("an unclosed ledger whose disks have all returned")
 	}
 	w.requireProgress(owner)
 }
 
-func (b *bookie) mountLate(goneAfter, backAfter time.Duration, standIns *[]protocol.Member) {
+// mountLate restarts the bookie on an empty directory after goneAfter, and on its own disk backAfter later.
+// It adds the member that the bookie is in between to temporary.
+func (b *bookie) mountLate(goneAfter, backAfter time.Duration, temporary *[]protocol.Member) {
 	w := b.world
 	var older directory
 	w.after(w.upTo(goneAfter), func() { older = b.copyDirectory() })
@@ -73,7 +78,7 @@ func (b *bookie) mountLate(goneAfter, backAfter time.Duration, standIns *[]proto
 		b.crash(false)
 		own := b.copyDirectory()
 		b.startOn(directory{})
-		b.down, *standIns = false, append(*standIns, b.member())
+		b.down, *temporary = false, append(*temporary, b.member())
 		w.log("%s starts on an empty directory", b.id)
 		if w.chance(0.3) && older.Commit < own.Commit {
 			w.reach("a disk that returns rolled back")
@@ -88,7 +93,8 @@ func (b *bookie) mountLate(goneAfter, backAfter time.Duration, standIns *[]proto
 	})
 }
 
-// salvaging loses some bookies for good, with their disks, and closes the ledger on what the others have.
+// salvaging is a scenario in which some bookies are lost for good, and an operator closes the ledger with the
+// entries that the others have.
 func salvaging(w *world) {
 	owner, length := w.newWriter(), w.milliseconds(5, 20, 100)
 	w.storm(length, 1, func(*process) {})

@@ -18,7 +18,8 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// driver does a protocol machine's I/O, as the one in package ledger does.
+// driver does the I/O that a writer's or a recovery's state machine asks for, on the simulated network. It
+// takes the place of the driver in package ledger.
 type driver struct {
 	*process
 	ledger         ledgerref.Ref
@@ -27,7 +28,8 @@ type driver struct {
 	dirty, ticking bool
 }
 
-// poke lets a few events gather before the next Drain.
+// poke schedules a drain of the machine's actions. It delays the drain a little, so that several events can
+// gather first.
 func (d *driver) poke() {
 	if !d.dirty {
 		d.dirty = true
@@ -40,7 +42,8 @@ func (d *driver) drain() {
 	d.dirty = false
 	for _, add := range actions.Adds {
 		b, request := w.bookie(add.To), add.Request(d.ledger)
-		// A network carries a copy. A duplicate can arrive after the writer has every answer, and has used its memory again.
+		// Copy the entries, as a network would. A duplicate can arrive after the writer has every answer and
+		// has reused their memory.
 		request.Entries = [][]byte{slices.Concat(add.Entries...)}
 		w.log("%s sends entries %d to %d of ledger %d to %v", d.name, add.First, add.Last, d.ledger.ID, add.To)
 		call(d.process, b, func(reply func(bookiev1.AddResult, error)) { b.add(request, reply) }, func(result bookiev1.AddResult, err error) {
@@ -68,6 +71,7 @@ func (d *driver) drain() {
 	d.drained(actions)
 }
 
+// tell sends an operation to a bookie, and waits for no answer.
 func (p *process) tell(b *bookie, op engine.Op) {
 	p.world.send(0, func() {
 		if !b.down {
@@ -93,7 +97,8 @@ func (d *driver) writeMetadata(write *protocol.MetadataWrite) {
 	})
 }
 
-// offers is any answer that a Pick allows. In a storm it may name a bookie that is down.
+// offers models placement: it picks random bookies for the vacant slots. During faults it may pick one that
+// is down.
 func (w *world) offers(pick *protocol.Pick) map[int]protocol.Member {
 	offers, taken := map[int]protocol.Member{}, slices.Clone(pick.Ensemble)
 	for _, position := range pick.Vacant {
@@ -109,11 +114,12 @@ func (w *world) offers(pick *protocol.Pick) map[int]protocol.Member {
 	return offers
 }
 
+// writer is the real writer's state machine with its driver.
 type writer struct {
 	driver
 	state   *protocol.Writer
 	history *history
-	// callbacks[0] is for entry reported+1.
+	// callbacks belong to the appends that have no outcome yet. The first is that of entry reported+1.
 	callbacks []func(int64, error)
 	reported  int64
 	closing   bool

@@ -5,17 +5,21 @@ import (
 	"time"
 )
 
-// weather is the rates of faults. Each seed has its own, with some at zero, so
-// that rare faults are not always drowned by common ones. The zero value is calm.
+// weather is the probability of each kind of random fault. Each seed draws its own, with some at zero, so
+// that common faults do not always drown rare ones. The zero value means no faults.
 type weather struct {
-	drop, duplicate, slow, garble, staleRead, doubtfulCommit float64
-	// longest bounds a delay.
+	// A message is dropped, duplicated or slow. A bookie garbles the entries that it reads. A metadata read
+	// is stale. A commit is reported as failed or unknown although it may be applied.
+	drop, duplicate, slow, garble, staleRead, misreportedCommit float64
+	// longest bounds the delay of a slow or duplicated message.
 	longest time.Duration
 }
 
+// calm reports whether the faults have ended, or not yet begun.
 func (w *world) calm() bool { return w.weather == weather{} }
 
-// storm has faults happen for a while, at most maxWipes of which empty a disk.
+// storm injects faults for the given length of time, and then brings every bookie back. At most maxWipes of
+// the faults destroy a disk. crash is how the scenario kills a client process.
 func (w *world) storm(length time.Duration, maxWipes int, crash func(*process)) {
 	rate := func() float64 { return oneOf(w.random, 0, 0, 0.01, 0.05, 0.2) }
 	w.weather = weather{rate(), rate(), 2 * rate(), rate(), 4 * rate(), rate(), w.milliseconds(5, 30, 200)}
@@ -32,6 +36,7 @@ func (w *world) storm(length time.Duration, maxWipes int, crash func(*process)) 
 	})
 }
 
+// strike injects one fault that lasts for length, into a random bookie or client process.
 func (w *world) strike(length time.Duration, maxWipes int, crash func(*process)) {
 	b, p := oneOf(w.random, w.bookies...), oneOf(w.random, w.processes...)
 	switch choice := w.random.IntN(12); {
@@ -54,7 +59,7 @@ func (w *world) strike(length time.Duration, maxWipes int, crash func(*process))
 	}
 }
 
-// latency reorders messages, since each has its own.
+// latency draws the delay of one message. Each message has its own, so messages are reordered.
 func (w *world) latency() time.Duration {
 	if w.chance(w.weather.slow) {
 		return w.upTo(w.weather.longest)
@@ -62,6 +67,7 @@ func (w *world) latency() time.Duration {
 	return w.upTo(time.Millisecond)
 }
 
+// send calls deliver once, twice or never, as the network would. held is an extra delay.
 func (w *world) send(held time.Duration, deliver func()) {
 	if !w.chance(w.weather.drop) {
 		w.after(max(0, held)+w.latency(), deliver)
@@ -76,7 +82,8 @@ var (
 	errRefused = errors.New("connection refused")
 )
 
-// call answers exactly once, unless the caller dies. serve may run twice, late, or never.
+// call simulates an RPC from p to b. serve runs at the bookie: once, twice, late or never. done is called
+// exactly once, with a reply or a timeout, unless p dies first.
 func call[Reply any](p *process, b *bookie, serve func(reply func(Reply, error)), done func(Reply, error)) {
 	var none Reply
 	w, answered := p.world, false

@@ -16,7 +16,8 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// history is the truth about one ledger, against which each step is checked.
+// history is the checker of one ledger. It knows all that was appended, and every step of the run is checked
+// against it.
 type history struct {
 	world         *world
 	id, identity  uint64
@@ -25,9 +26,11 @@ type history struct {
 	record        *recordsv1.Ledger
 	deleted       bool
 	trimmedBefore int64
-	// promised is the last entry that was acknowledged or shown to a reader.
+	// promised is the last entry that was acknowledged or shown to a reader. The ledger must never end before
+	// it.
 	promised int64
-	// The entries from fencedFrom on were appended after a fence was complete.
+	// The entries from fencedFrom on were appended after a fence was complete, and must never be
+	// acknowledged.
 	fencedFrom int64
 }
 
@@ -40,7 +43,7 @@ func (w *world) newHistory() *history {
 
 func (h *history) ref() ledgerref.Ref { return ledgerref.Ref{ID: h.id, Identity: h.identity} }
 
-// replicas is the members that a record names for an entry.
+// replicas returns the members of an entry's write set, according to a ledger's record.
 func (w *world) replicas(record *recordsv1.Ledger, id int64) (members []protocol.Member) {
 	after := sort.Search(len(record.Fragments), func(i int) bool { return record.Fragments[i].FirstEntry > id })
 	for position, member := range record.Fragments[after-1].Ensemble {
@@ -51,7 +54,8 @@ func (w *world) replicas(record *recordsv1.Ledger, id int64) (members []protocol
 	return members
 }
 
-// isDurable counts a member whose disk is gone as having had its copy.
+// isDurable requires that an ack quorum has synced an entry. A member whose disk is gone counts as having
+// synced it.
 func (h *history) isDurable(id int64) {
 	w, copies := h.world, 0
 	for _, member := range w.replicas(h.record, id) {
@@ -65,7 +69,8 @@ func (h *history) isDurable(id int64) {
 	}
 }
 
-// isAccountedFor holds for a ledger that its writer has closed: repair knows of every missing copy.
+// isAccountedFor requires that repair can learn of every missing copy of an entry in a closed ledger: the
+// record has a gap for the copy, or asks for an inspection.
 func (h *history) isAccountedFor(id int64) {
 	for _, member := range h.world.replicas(h.record, id) {
 		b := h.world.bookie(member)
@@ -92,7 +97,7 @@ func (h *history) acknowledged(id int64) {
 	h.isDurable(id)
 }
 
-// endsAt is what a writer or a recoverer was told.
+// endsAt checks the last entry that a writer's close or a recovery has reported.
 func (h *history) endsAt(last int64) {
 	h.world.require(h.record.State == protocol.Closed && h.record.LastEntry == last, "a client takes ledger %d for closed at %d", h.id, last)
 }
@@ -107,7 +112,7 @@ func (h *history) recovered(record *recordsv1.Ledger, err error) {
 	}
 }
 
-// stored sees each change to the metadata store.
+// stored is called with each change to the metadata store. It checks the changes of ledgers' records.
 func (w *world) stored(op metadata.Op) {
 	hex, isLedger := strings.CutPrefix(op.Path, string(cluster.Ledgers))
 	if !isLedger || w.outOfDate {

@@ -16,7 +16,7 @@ import (
 
 // replica is a bookie's copy of the journal. It models bookie/journal.go around the real journal.Progress.
 type replica struct {
-	// parts has only what is synced.
+	// parts has the synced entries of each part of the journal, by index.
 	parts  map[journal.Part]map[int64][]byte
 	latest journal.Position
 	token  uint64
@@ -81,8 +81,8 @@ func describeRequest(request *bookiev1.StoreJournalRequest) string {
 	return fmt.Sprintf("%s %v of generation %d", kind, indexes, request.Generation)
 }
 
-// journalNetwork is a gateway's journal.Bookies. It ignores the callers' deadlines, which
-// are on the bubble's clock: the simulated network has timeouts of its own.
+// journalNetwork implements a gateway's journal.Bookies on the simulated network. It ignores the callers'
+// deadlines, which are on the bubble's clock, because that network has timeouts of its own.
 type journalNetwork struct {
 	journal.Bookies // only a restore reads
 	g               *gateway

@@ -19,10 +19,11 @@ var markerToken = regexp.MustCompile(`[0-9a-f]{16}-`)
 // maskTokens hides the random part of markers' names, so that a seed replays exactly.
 func maskTokens(text string) string { return markerToken.ReplaceAllLiteralString(text, "*-") }
 
-// observation is what the connection has done for one call to the journal.Store.
+// observation records what the metadata store did during one call to the journal.Store.
 type observation struct {
 	path string
-	// basis is the change that wrote path, or the latest one when the call's transaction was applied or refused.
+	// basis is the change on which the call's answer rests. For a read it is the change that wrote path. For
+	// a commit it is the latest change once the transaction was applied or refused.
 	basis *change
 }
 
@@ -71,7 +72,8 @@ func (c connection) Get(ctx context.Context, path string) (metadata.Node, error)
 }
 
 func (c connection) Commit(ctx context.Context, ops ...metadata.Op) ([]metadata.Result, error) {
-	// The error travels as a value, since await would move the clock for a retry that only the layer above makes.
+	// Pass the error as a value. If await saw it, it would move the clock for a retry, but only the layer
+	// above the journal retries.
 	type outcome struct {
 		results []metadata.Result
 		err     error
@@ -89,7 +91,7 @@ func (c connection) Commit(ctx context.Context, ops ...metadata.Op) ([]metadata.
 			}
 			return err
 		}
-		c.run.overtake(ops)
+		c.run.maybeRollBackFirst(ops)
 		c.commitWith(apply, ops, func(err error) { reply(outcome{results, err}, nil) })
 	})
 	if err != nil {
@@ -98,8 +100,8 @@ func (c connection) Commit(ctx context.Context, ops ...metadata.Op) ([]metadata.
 	return answer.results, answer.err
 }
 
-// observedStore checks each answer of a journal.Store against the lineage. Each call passes through the
-// world on its way in and out, so callers that the journal.Store wakes together go on one at a time.
+// observedStore checks each answer of a journal.Store against the lineage. Each call passes through the world
+// on its way in and out, so that callers which the journal.Store wakes together continue one at a time.
 type observedStore struct {
 	*journal.Store
 	g   *gateway
@@ -110,8 +112,8 @@ type observedStore struct {
 	lastRead map[string]*change
 }
 
-// observe runs work, and then judge in the world.
-func (s *observedStore) observe(ctx context.Context, path string, work func(context.Context) error, judge func(*observation, error)) error {
+// observe runs work on the caller's goroutine, and then check on the world's.
+func (s *observedStore) observe(ctx context.Context, path string, work func(context.Context) error, check func(*observation, error)) error {
 	number, err := await(ctx, s.g, "enter "+path, func(reply func(int, error)) {
 		s.calls++
 		reply(s.calls, nil)
@@ -124,7 +126,7 @@ func (s *observedStore) observe(ctx context.Context, path string, work func(cont
 	outcome := work(context.WithValue(ctx, observationKey{}, o))
 	_, err = await(ctx, s.g, "leave", func(reply func(int, error)) {
 		s.run.noteHalt(outcome)
-		judge(o, outcome)
+		check(o, outcome)
 		reply(0, outcome)
 	})
 	return err
@@ -151,7 +153,8 @@ func (s *observedStore) Children(ctx context.Context, path string) (names []stri
 	return names, err
 }
 
-// Commit takes a success or a refusal as an acknowledgement of all that led to it. An empty commit acknowledges what its caller read last.
+// Commit counts a success or a refusal as an acknowledgement of every change that led to it. An empty commit
+// acknowledges the change that its caller read last.
 func (s *observedStore) Commit(ctx context.Context, ops ...metadata.Op) (results []metadata.Result, _ error) {
 	path := "the journal"
 	if len(ops) > 0 {

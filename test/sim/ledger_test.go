@@ -9,16 +9,19 @@ import (
 	"github.com/daybook-storage/daybook/internal/protocol"
 )
 
+// oneLedger is the basic scenario: one ledger is written, recovered and repaired under faults.
 func oneLedger(w *world) {
 	owner := w.newWriter()
 	w.contest(owner, w.milliseconds(5, 20, 100, 500), w.someWipes())
 	w.requireProgress(owner)
 }
 
-// someWipes is how many disks may be lost. Safety must outlast any number; progress need not.
+// someWipes draws how many disks may be lost. It is sometimes more than the quorum tolerates: progress may
+// then stop, but the checks of safety must still hold.
 func (w *world) someWipes() int { return oneOf(w.random, w.quorum.Ack-1, w.quorum.Ack-1, 9) }
 
-// contest has a writer meet recoverers, readers, repairers and a deleter, in a storm of some length.
+// contest lets a writer race with random recoverers, readers, repairers and deleters, under faults that last
+// for length.
 func (w *world) contest(owner *writer, length time.Duration, maxWipes int) {
 	w.storm(length, maxWipes, func(p *process) { p.dead = true })
 	for range 1 + w.random.IntN(24) {
@@ -28,13 +31,13 @@ func (w *world) contest(owner *writer, length time.Duration, maxWipes int) {
 		owner.later(w.upTo(length*2), func() { owner.close(func(error) {}) })
 	}
 	for range w.random.IntN(4) {
-		switch rival, start := w.spawn("rival"), w.upTo(length); w.random.IntN(8) {
+		switch other, start := w.spawn("other"), w.upTo(length); w.random.IntN(8) {
 		case 0:
-			rival.later(start, func() { rival.delete(owner.ledger.ID, func(error) {}) })
+			other.later(start, func() { other.delete(owner.ledger.ID, func(error) {}) })
 		case 1, 2:
-			rival.later(start, func() { rival.readConfirmed(owner.history) })
+			other.later(start, func() { other.readConfirmed(owner.history) })
 		default:
-			rival.later(start, func() { rival.recover(owner.ledger.ID, false, func(*recordsv1.Ledger, error) {}) })
+			other.later(start, func() { other.recover(owner.ledger.ID, false, func(*recordsv1.Ledger, error) {}) })
 		}
 	}
 	for range oneOf(w.random, 0, 0, 2, 8) {
@@ -50,7 +53,7 @@ func (w *world) newWriter() (created *writer) {
 	return created
 }
 
-// fullBatch is sent however many batches are on their way.
+// fullBatch is a payload so large that the writer sends it at once, however many batches are in flight.
 var fullBatch = make([]byte, 256<<10)
 
 func (w *writer) appendRandom(done func(int64, error)) {
@@ -63,7 +66,8 @@ func (w *writer) appendRandom(done func(int64, error)) {
 	}
 }
 
-// readConfirmed does not fence. Whatever a bookie's LAC lets it read must stay in the ledger.
+// readConfirmed reads each bookie's LAC without fencing. The entries up to any such LAC must stay in the
+// ledger.
 func (p *process) readConfirmed(h *history) {
 	for _, b := range p.world.bookies {
 		readLAC := func(reply func(int64, error)) {
@@ -80,6 +84,8 @@ func (p *process) readConfirmed(h *history) {
 	}
 }
 
+// requireProgress is called once the faults have ended. A writer that is still open must be able to append,
+// and the ledger must be recoverable unless too many disks were lost.
 func (w *world) requireProgress(owner *writer) {
 	h, outcome := owner.history, errTimeout
 	if !owner.dead {

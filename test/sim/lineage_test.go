@@ -15,21 +15,21 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// change is a transaction that left a marker, or one that founded or restored the cluster.
+// change is one journalled transaction, or the transaction that founded or restored the cluster.
 type change struct {
 	number int
 	parent *change
-	// transaction is its number in the store. A rollback gives those out again.
+	// transaction is the change's number in the store. After a rollback, the store uses such numbers again.
 	transaction int
 	// records is every journalled record as the change left it.
 	records map[string][]byte
-	// markers is what the bookies must hold of it.
+	// markers has the data of the change's markers, which the journal's bookies must store.
 	markers [][]byte
 	// serving is set if the cluster had a journal and served clients.
 	serving bool
 }
 
-// includes reports whether c is earlier, or was built on it.
+// includes reports whether c is the change earlier, or descends from it.
 func (c *change) includes(earlier *change) bool {
 	for c != nil && c.number > earlier.number {
 		c = c.parent
@@ -37,13 +37,15 @@ func (c *change) includes(earlier *change) bool {
 	return c == earlier
 }
 
-// lineage is the truth about the metadata. Its changes form a tree, in which each rollback begins a branch.
+// lineage is the checker of the metadata. It keeps every change that was ever made, as a tree in which each
+// rollback begins a branch.
 type lineage struct {
 	world   *world
 	changes []*change
-	// latest is the one that the store is at, and nil after a wipe.
+	// latest is the change whose state the store has now. It is nil after a wipe.
 	latest *change
-	// acknowledged is the latest that any caller was told of. Neither it nor one before it may be lost.
+	// acknowledged is the latest change that any caller was told of. Neither it nor its ancestors may be
+	// lost.
 	acknowledged *change
 	// copies has, for the data of each marker, a bit for each bookie that has synced it.
 	copies map[string]uint
@@ -71,7 +73,8 @@ func (l *lineage) add(before map[string][]byte, ops []metadata.Op) {
 	l.world.log("that is change #%d", c.number)
 }
 
-// madeBy returns nil for a transaction that is no change.
+// madeBy returns the change that a transaction of the store made, or nil if the transaction was not
+// journalled.
 func (l *lineage) madeBy(transaction int) *change {
 	for c := l.latest; c != nil; c = c.parent {
 		if c.transaction == transaction {
@@ -83,7 +86,7 @@ func (l *lineage) madeBy(transaction int) *change {
 
 func (l *lineage) synced(b *bookie, request *bookiev1.StoreJournalRequest) {
 	for i := 0; !request.Snapshot && i < len(request.Entries); i++ {
-		// The sender has added the link to the marker's data.
+		// The sender has added the previous token to the marker's data, so take it out again.
 		entry := &recordsv1.JournalEntry{}
 		l.world.require(cluster.Decode(request.Entries[i].Data, entry) == nil, "%s got an unreadable entry", b.id)
 		entry.PreviousToken = 0
@@ -108,7 +111,8 @@ func (l *lineage) acknowledge(c *change) {
 	l.acknowledged = c
 }
 
-// requireWhole requires records to be exactly what some change left, and that change to include every acknowledged one.
+// requireWhole checks the result of a replay. The records must be exactly as some change left them, and that
+// change must include every acknowledged one.
 func (l *lineage) requireWhole(records map[string][]byte) {
 	found := -1
 	for _, c := range l.changes {
@@ -137,7 +141,7 @@ func (l *lineage) headsAreAcknowledged() bool {
 	return l.latest != nil && maps.EqualFunc(heads(l.latest), heads(l.acknowledged), bytes.Equal)
 }
 
-// head is what the heads of segments and logs have in common. start is in the units of a stream.
+// head is what the heads of segments and logs have in common. start counts units (see unitBytes).
 type head struct {
 	epoch fencing.Epoch
 	start int64
@@ -157,7 +161,8 @@ func (c *change) head() *head {
 	return nil
 }
 
-// confirmed is for something that a client has been told of its segment or log. It acknowledges the first change that shows it.
+// confirmed is called when a client has been told of a change to its segment or log, such as a new epoch. It
+// finds the first change whose head shows that, and counts it as acknowledged.
 func (t *tier) confirmed(what string, shows func(*head) bool) {
 	l := t.lineage
 	if l == nil {
@@ -169,15 +174,16 @@ func (t *tier) confirmed(what string, shows func(*head) bool) {
 	}
 	first := slices.IndexFunc(candidates, func(c *change) bool {
 		h := c.head()
-		// Only a doomed one is ever deleted. Any other is absent because it has not been created yet.
-		return (h != nil || t.doomed) && shows(h)
+		// Unless this run deletes the segment or log, a missing head only means that it has not been created
+		// yet.
+		return (h != nil || t.deletes) && shows(h)
 	})
 	if t.require(first >= 0, "a client is told of %s, which the metadata lacks", what); first >= 0 {
 		l.acknowledge(candidates[first])
 	}
 }
 
-// follow sets the ledgers' histories to what a change left.
+// follow resets the ledgers' histories to their records as change c left them.
 func (w *world) follow(c *change) {
 	for id, h := range w.ledgers {
 		_, h.deleted = c.records[cluster.DeletedLedgers.Path(id)]

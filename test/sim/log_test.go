@@ -12,6 +12,7 @@ import (
 	"github.com/daybook-storage/daybook/tier1"
 )
 
+// logClient is the user of a log.
 type logClient struct {
 	*client
 	handle logs.Handle
@@ -25,7 +26,7 @@ type logClient struct {
 func newLogClient(c *client) (user, int) { return &logClient{client: c}, 1 }
 
 func (c *logClient) open(g *gateway) error {
-	handle, next, err := g.logs.Open(c.ctx, name, tier1.OpenOptions{MustExist: c.tier.doomed, RolloverBytes: oneOf[int64](c.random, 1, 20, 1000)})
+	handle, next, err := g.logs.Open(c.ctx, name, tier1.OpenOptions{MustExist: c.tier.deletes, RolloverBytes: oneOf[int64](c.random, 1, 20, 1000)})
 	if err == nil {
 		c.handle, c.next, c.appender = handle, next, nil
 		c.opened(fencing.Epoch{Number: handle.Epoch}, true)
@@ -49,7 +50,8 @@ func (c *logClient) resume(g *gateway) (err error) {
 	return nil
 }
 
-// flush without patience abandons its stream, whose records then arrive late.
+// flush sends the pending records. If it is not patient, it leaves the sending to another goroutine and drops
+// the appender, so that the records race with the client's next appender.
 func (c *logClient) flush(g *gateway, patient bool) error {
 	if c.appender == nil || c.through != g {
 		if err := c.resume(g); err != nil {

@@ -19,8 +19,8 @@ type node struct {
 	exists bool
 }
 
-// store keeps every version, so that a client can lag as it may behind a
-// ZooKeeper follower. Directories are implied.
+// store models the metadata store. It keeps every version of each node, so that a client can read stale data
+// as it may from a ZooKeeper follower. A directory exists if a path below it does.
 type store struct {
 	nodes        map[string][]node
 	transactions int
@@ -54,7 +54,7 @@ func (s *store) children(dir string, transaction int) (names []string) {
 	return slices.Compact(names)
 }
 
-// apply takes no two operations on one path.
+// apply applies a transaction, or refuses all of it. No two of its operations may have the same path.
 func (w *world) apply(ops []metadata.Op) error {
 	s := &w.store
 	for i, op := range ops {
@@ -87,18 +87,18 @@ func (w *world) apply(ops []metadata.Op) error {
 	return nil
 }
 
-// process is a client of the bookies and of the metadata store.
+// process is a simulated client of the bookies and of the metadata store.
 type process struct {
 	world   *world
 	name    string
 	dead    bool
 	writers []*writer
-	// heldUntil delays its messages to each bookie.
+	// heldUntil has, for each bookie, the time until which this process's messages to it are held up.
 	heldUntil []time.Duration
 
 	session      int
 	offlineUntil time.Duration
-	// seen is the last transaction that its reads reflect.
+	// seen is the last transaction that the process's reads reflect.
 	seen int
 	// watches are closed when its connection to the metadata store breaks.
 	watches []chan struct{}
@@ -113,7 +113,7 @@ func (w *world) spawn(role string) *process {
 	return p
 }
 
-// later is for what dies with the process.
+// later schedules do for d from now, unless the process has died by then.
 func (p *process) later(d time.Duration, do func()) {
 	p.world.after(d, func() {
 		if !p.dead {
@@ -154,10 +154,10 @@ func (p *process) commitWith(apply func([]metadata.Op) error, ops []metadata.Op,
 			done(err)
 		})
 	}
-	switch doubtful := w.chance(w.weather.doubtfulCommit); {
+	switch misreported := w.chance(w.weather.misreportedCommit); {
 	case p.offline():
 		report(metadata.ErrUnavailable)
-	case doubtful && w.chance(0.6):
+	case misreported && w.chance(0.6):
 		report(metadata.ErrOutcomeUnknown)
 		if w.chance(0.7) {
 			w.after(w.upTo(w.weather.longest), func() {
@@ -169,7 +169,7 @@ func (p *process) commitWith(apply func([]metadata.Op) error, ops []metadata.Op,
 	default:
 		w.after(w.latency(), func() {
 			err := apply(ops)
-			if p.seen = w.store.transactions; doubtful && err == nil {
+			if p.seen = w.store.transactions; misreported && err == nil {
 				err = &metadata.OpError{Path: ops[0].Path, Err: oneOf(w.random, metadata.ErrConflict, metadata.ErrOutcomeUnknown)}
 			}
 			report(err)
@@ -177,7 +177,8 @@ func (p *process) commitWith(apply func([]metadata.Op) error, ops []metadata.Op,
 	}
 }
 
-// query tells done which transaction to read at. Only a synced one is sure to be the latest.
+// query simulates a read's round trip, and tells done as of which transaction to read. That may be a stale
+// one, unless synced is set.
 func (p *process) query(synced bool, done func(transaction int, err error)) {
 	w := p.world
 	p.later(w.latency(), func() {

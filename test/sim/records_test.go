@@ -18,14 +18,15 @@ type recordReply = func(record *recordsv1.Ledger, version int64, err error)
 type ledgerRecords interface {
 	create(ops []metadata.Op, done func(error))
 	read(id uint64, done recordReply)
-	// readJournalled is for a caller that will confirm or free something because of what it finds.
+	// readJournalled also waits until the journal has what it read. A caller uses it if it will confirm or
+	// free something because of the record.
 	readJournalled(id uint64, done recordReply)
 	set(record *recordsv1.Ledger, version int64, done func(error))
 	approveTrim(id uint64, done func(error))
 	remove(id uint64, done func(error))
 }
 
-// directRecords is for a run without a journal.
+// directRecords commits straight to the store. Runs without a journal use it.
 type directRecords struct{ p *process }
 
 func (r directRecords) create(ops []metadata.Op, done func(error)) { r.p.commit(ops, done) }

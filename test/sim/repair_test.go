@@ -13,8 +13,9 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// repair takes one step that a worker could, on any share and whatever the bookies' state.
-// It is a model of the copying; the writer's part and the changes to the record are the real ones.
+// repair takes one random step that repair could take: it sends a rollover request, fills a gap, or replaces
+// a member. It does so whether or not the step is needed. The copying is a model, but the writer's reaction
+// and the changes to the record are the real code.
 func (p *process) repair(owner *writer) {
 	w, id := p.world, owner.ledger.ID
 	p.readRecord(id, func(record *recordsv1.Ledger, _ int64, err error) {
@@ -28,7 +29,7 @@ func (p *process) repair(owner *writer) {
 			leave := []protocol.Member{share.Member}[:w.random.IntN(2)]
 			w.send(0, func() {
 				if !owner.dead {
-					w.log("%s is summoned to leave %v", owner.name, leave)
+					w.log("%s is asked to leave %v", owner.name, leave)
 					owner.state.Summon(record.Answered+1, leave)
 					owner.poke()
 				}
@@ -54,8 +55,9 @@ func (p *process) repair(owner *writer) {
 	})
 }
 
-// copyShares sends what some bookie has of shares, and then commits change. It gives up if an
-// entry is nowhere, except past all that a growing share has yet.
+// copyShares copies the entries of shares to a member, from whichever bookies have them, and then commits
+// change to the ledger's record. It gives up if no running bookie has one of the entries. Of a share that is
+// still growing, it copies only the entries promised so far.
 func (p *process) copyShares(id uint64, shares []protocol.Share, to protocol.Member, change func(*recordsv1.Ledger)) {
 	w, ref := p.world, p.world.ledgers[id].ref()
 	add := &bookiev1.Add{LedgerId: id, LedgerIdentity: ref.Identity, Incarnation: to.Incarnation, Repair: true}

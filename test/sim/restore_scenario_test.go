@@ -25,7 +25,8 @@ type restoreRun struct {
 	// mendedRollbacks is how many rollbacks came before the latest restore.
 	mendedRollbacks int
 	restores        int
-	// halted is set from when a gateway reports a halt, and starting from the restore, until clients are served again.
+	// halted is set once a gateway has reported a halt, and starting once a restore has written the metadata.
+	// Both are cleared when clients are served again.
 	halted, starting bool
 	// cutOff has a bit for each bookie that no call of the journal reaches now.
 	cutOff uint
@@ -49,10 +50,11 @@ func restoreScenario(newUser userMaker, extraFaults ...func(*restoreRun)) scenar
 	})
 }
 
+// endure runs the clients until the faults have ended.
 func (r *restoreRun) endure(newUser userMaker, extraFaults []func(*restoreRun)) {
 	length := r.milliseconds(300, 800, 1500)
 	if r.chance(0.15) {
-		r.doom(newUser, length)
+		r.scheduleDeletion(newUser, length)
 	}
 	r.deathRate, r.rollbacksLeft = oneOf(r.random, 0, 0.02, 0.1), r.random.IntN(5)
 	r.storm(length, min(1, r.quorum.Ack-1), r.restart)
@@ -60,7 +62,7 @@ func (r *restoreRun) endure(newUser userMaker, extraFaults []func(*restoreRun)) 
 		r.after(r.upTo(length), r.rollBack)
 	}
 	for range oneOf(r.random, 0, 1, 3) {
-		r.after(r.upTo(length), r.strandChanges)
+		r.after(r.upTo(length), r.undoLoneChanges)
 	}
 	for _, fault := range extraFaults {
 		r.after(r.upTo(length), func() { fault(r) })
@@ -77,7 +79,8 @@ func (r *restoreRun) endure(newUser userMaker, extraFaults []func(*restoreRun)) 
 	r.finish()
 }
 
-// requireProgress allows for one more restore, since a rollback may show only now.
+// requireProgress checks that a new client can work once the faults have ended. It allows for one more
+// restore, because a rollback may be noticed only now.
 func (r *restoreRun) requireProgress(newUser userMaker) {
 	restores := r.restores
 	attempt := func() error {
@@ -111,7 +114,7 @@ func (r *restoreRun) connect() *gateway {
 	})
 }
 
-// restart replaces a gateway that serves clients.
+// restart crashes p and starts a new gateway in its place, if p is a gateway that serves clients.
 func (r *restoreRun) restart(p *process) {
 	if i := slices.IndexFunc(r.gateways, func(g *gateway) bool { return g.process == p }); i >= 0 && !p.dead {
 		r.log("%s is restarted", p.name)
@@ -120,7 +123,8 @@ func (r *restoreRun) restart(p *process) {
 	}
 }
 
-// keep begins a generation and takes its snapshot. Then it has the bookies drop what that makes needless.
+// keep does the journal keeper's work: it begins a generation and takes its snapshot. Then one random bookie
+// drops the parts of the journal that are no longer needed.
 func (r *restoreRun) keep(c *client, g *gateway) error {
 	var store *journal.Store
 	c.note(func(*stream) { store = r.stores[g] })
@@ -152,7 +156,8 @@ func (r *restoreRun) land(g *gateway, ops []metadata.Op) ([]metadata.Result, err
 	results, numbered := make([]metadata.Result, len(ops)), slices.Clone(ops)
 	for i, op := range ops {
 		if op.Sequential {
-			// The count is a node outside the tree, so that a rollback takes it back too.
+			// The sequence counter is stored as a node, under a name that no listing shows, so that a
+			// rollback takes it back too.
 			counter := "the count of " + path.Dir(op.Path)
 			next, count := int64(0), metadata.Create(counter, nil)
 			if n := r.store.at(counter, r.store.transactions); n.exists {

@@ -17,17 +17,18 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// ballast fills the first part of a snapshot, so that a snapshot can be cut short.
+// ballast is large enough to fill a snapshot's first part. The snapshot then has several parts, and a fault
+// can leave it incomplete.
 var ballast = make([]byte, 512<<10)
 
-// clusterRecord is empty after a wipe.
+// clusterRecord returns the cluster's record as the store has it now. It is empty after a wipe.
 func (w *world) clusterRecord() *recordsv1.Cluster {
 	record := &recordsv1.Cluster{}
 	_ = cluster.Decode(w.store.at(cluster.IdentityPath, w.store.transactions).Data, record)
 	return record
 }
 
-// found makes a cluster of at least three bookies, and returns once it has a journal.
+// found creates a cluster of at least three bookies, and returns once it has a journal.
 func (r *restoreRun) found() {
 	for len(r.bookies) < 3 {
 		r.bookies = append(r.bookies, newBookie(r.world, len(r.bookies)))
@@ -63,7 +64,8 @@ func (r *restoreRun) restore(ctx context.Context) {
 	r.startServing()
 }
 
-// replay returns the journalled records, and checks them. It does without one bookie, unless another has lost its disk.
+// replay replays the bookies' journal, and checks and returns the records. It usually leaves one bookie out,
+// unless one has already lost its disk.
 func (r *restoreRun) replay() map[string][]byte {
 	descriptions := map[string]*journal.Description{}
 	for _, b := range r.bookies {
@@ -85,7 +87,8 @@ func (r *restoreRun) replay() map[string][]byte {
 	return replayed.Nodes
 }
 
-// write replaces the metadata as internal/backup does, but at one stroke. It also does the bookies' joining and the operator's confirming.
+// write replaces the metadata as internal/backup does, but in one step that no fault interrupts. It also does
+// what would follow: the bookies join the new era, and the operator confirms the restore.
 func (r *restoreRun) write(ctx context.Context, records map[string][]byte, era uint64) {
 	nodes := map[string][]byte{
 		cluster.IdentityPath:          cluster.Encode(&recordsv1.Cluster{FormatVersion: cluster.Format2, Id: clusterID, Era: era, Restoring: era > 0}),
@@ -119,7 +122,7 @@ func (r *restoreRun) write(ctx context.Context, records map[string][]byte, era u
 	r.follow(r.lineage.latest)
 }
 
-// buildIndexes gives each index one page, which takes no id.
+// buildIndexes builds the indexes of names. Each fits into its root page, so no page id is needed.
 func (r *restoreRun) buildIndexes(ctx context.Context, records map[string][]byte) []metadata.Op {
 	segments, logs := map[string]uint64{}, map[string]uint64{}
 	for path, data := range records {

@@ -9,8 +9,9 @@ import (
 	"github.com/daybook-storage/daybook/internal/entry"
 )
 
-// reusedID is oneLedger after the metadata went back in time unnoticed. Some bookies hold an earlier ledger with the
-// same id, whose clients still send requests. The new ledger need not make progress, but neither may harm the other.
+// reusedID is the scenario oneLedger after an unnoticed rollback of the metadata. Some bookies hold an
+// earlier ledger with the same id, whose clients still send requests. The new ledger need not make progress,
+// but neither ledger may harm the other.
 func reusedID(_ *testing.T, w *world) {
 	owner := w.newWriter()
 	earlier := ledgerref.Ref{ID: owner.ledger.ID, Identity: oneOf[uint64](w.random, 0, 7)}

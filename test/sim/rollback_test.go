@@ -8,8 +8,9 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// overtake may have a rollback come before a transaction that is on its way. Changes of generation are rare, so it favours those.
-func (r *restoreRun) overtake(ops []metadata.Op) {
+// maybeRollBackFirst sometimes rolls the metadata back while a transaction is on its way to the store. It
+// does so more often for a change of generation, because those are rare.
+func (r *restoreRun) maybeRollBackFirst(ops []metadata.Op) {
 	rate := r.deathRate / 4
 	if ops[0].Path == cluster.IdentityPath && ops[0].Kind == metadata.OpSet {
 		rate = 0.1
@@ -19,9 +20,10 @@ func (r *restoreRun) overtake(ops []metadata.Op) {
 	}
 }
 
-// strandChanges lets changes reach one bookie alone, and then rolls them back while that bookie is cut off.
-// The check that follows rightly finds nothing, and the cluster goes on with changes that differ from that bookie's.
-func (r *restoreRun) strandChanges() {
+// undoLoneChanges lets changes reach only one bookie, and then rolls them back while that bookie is cut off.
+// They were never acknowledged, so the gateways' check for a rollback rightly finds nothing. The cluster then
+// goes on with other changes at the positions that the bookie holds.
+func (r *restoreRun) undoLoneChanges() {
 	if r.cutOff != 0 {
 		return
 	}
@@ -36,8 +38,9 @@ func (r *restoreRun) strandChanges() {
 	})
 }
 
-// leaveBehind has one bookie miss some changes, and then rolls those back while the others are cut off.
-// Another may lose its disk and answer too. Neither shows the rollback, so a check must wait for more answers.
+// leaveBehind has one bookie miss some changes, and then rolls those back while only that bookie can be
+// reached. A second bookie may lose its disk and answer too. Neither knows of the lost changes, so the
+// gateways' check for a rollback must wait for more answers.
 func (r *restoreRun) leaveBehind() {
 	if r.cutOff != 0 {
 		return

@@ -12,6 +12,7 @@ import (
 	"github.com/daybook-storage/daybook/tier2"
 )
 
+// segmentClient is the user of a segment.
 type segmentClient struct {
 	*client
 	handle   tier2.Handle
@@ -29,7 +30,7 @@ func (c *segmentClient) open(g *gateway) (err error) {
 		}
 	})
 	handle, err := g.segments.Open(c.ctx, name, options)
-	if errors.Is(err, tier2.ErrNotFound) && !c.tier.doomed {
+	if errors.Is(err, tier2.ErrNotFound) && !c.tier.deletes {
 		handle, err = g.segments.Create(c.ctx, name, tier2.CreateOptions{RolloverBytes: oneOf[int64](c.random, 1, 30, 1000)})
 	}
 	if err == nil {
@@ -58,7 +59,8 @@ func (c *segmentClient) submit(appender *storageledger.Appender, w *write, done 
 	}
 }
 
-// flush leaves what it does not wait for in flight, to race with the next attempt.
+// flush submits pending writes. If it is not patient it leaves them in flight, so that they race with the
+// next attempt.
 func (c *segmentClient) flush(g *gateway, patient bool) (err error) {
 	appender, sent := g.segments.NewAppender(c.ctx, c.handle), c.pending[:min(len(c.pending), 8)]
 	outcomes := make(chan error, len(sent))
@@ -104,7 +106,8 @@ func (c *segmentClient) truncate(g *gateway, position int64) error {
 	return g.segments.Truncate(c.ctx, c.handle, position*unitBytes, nil)
 }
 
-// remove acts for the owner, whose writes go on.
+// remove deletes the segment under the present owner's epoch, so that the owner's writes race with the
+// deletion.
 func (c *segmentClient) remove(g *gateway) error {
 	listed, _, err := g.segments.List(c.ctx, name, "", 1)
 	if err != nil || len(listed) == 0 {

@@ -31,7 +31,8 @@ type scenario func(*testing.T, *world)
 
 func ledgerScenario(_ *testing.T, w *world) { oneLedger(w) }
 
-// play labels its goroutines, so that a panic in the code under test shows the seed.
+// play runs one seed, and returns the first violation, if any. It labels its goroutines with the seed, so
+// that a panic in the code under test shows the seed.
 func (s scenario) play(t *testing.T, seed uint64, reached map[string]int, trace *strings.Builder) (violation string) {
 	pprof.Do(t.Context(), pprof.Labels("seed", strconv.FormatUint(seed, 10)), func(context.Context) {
 		w := newWorld(seed, reached, trace)
@@ -47,12 +48,13 @@ func (s scenario) traceOf(t *testing.T, seed uint64) string {
 	return trace.String()
 }
 
-// explore also requires that a run of 100 seeds or more has met each of situations.
+// explore plays that many seeds. If they are 100 or more, it also requires that each of situations was
+// reached by some seed.
 func (s scenario) explore(t *testing.T, seeds uint64, situations ...string) {
 	s.exploreExpecting(t, seeds, 100, situations)
 }
 
-// exploreExpecting requires the situations of a run that has enough seeds.
+// exploreExpecting is explore with another threshold: it requires the situations if seeds is at least enough.
 func (s scenario) exploreExpecting(t *testing.T, seeds, enough uint64, situations []string) {
 	reached := map[string]int{}
 	for seed := *firstSeed; seed < *firstSeed+seeds; seed++ {

@@ -7,19 +7,22 @@ import (
 	"github.com/daybook-storage/daybook/fencing"
 )
 
-// unitBytes is the size of a log's record, and of each entry of a segment's write.
+// unitBytes is the size of a unit, in which the checker counts positions. A log's record is one unit, and so
+// is each entry of a segment's write.
 const unitBytes = 4
 
 // write is one atomic write. Each of its units holds its id and the unit's index.
 type write struct {
 	id, units int
 	epoch     fencing.Epoch
-	// previous must be stored if this is.
+	// previous is the same client's write before this one. It must be stored if this one is.
 	previous *write
-	// position is -1 until it is known. barred is why it must never be.
+	// position is where the write is stored, or -1 while that is unknown.
 	position int64
-	barred   string
-	sent     int
+	// barred, if not empty, is the reason why the write must never be stored.
+	barred string
+	// sent counts the attempts to send it.
+	sent int
 	// wasRefused is set if its first sending was turned down because of a takeover.
 	wasRefused bool
 }
@@ -28,14 +31,17 @@ func (w *write) unit(index int) []byte {
 	return binary.BigEndian.AppendUint32(nil, uint32(w.id<<8|index))
 }
 
-// stream is what clients have been told about a segment or log, counted in units.
+// stream is the checker of the segment or log. It collects all that clients were told, with positions counted
+// in units, and requires that it fits one sequence of writes.
 type stream struct {
 	*world
 	writes []*write
 	placed map[int64]*write
-	// length is the most that anyone was told, and truncated the most that anyone asked to drop.
+	// length is the greatest length that any client was told of, and truncated the highest position to which
+	// any client has asked to truncate.
 	length, truncated int64
-	// owners has the length that each epoch's owner found.
+	// owners has, for each epoch, the least length that its owner has read. No write of an earlier epoch may
+	// be stored at or past that length.
 	owners  map[fencing.Epoch]int64
 	owner   fencing.Epoch
 	deleted bool
@@ -93,8 +99,8 @@ func (s *stream) opened(epoch fencing.Epoch, exclusive bool) {
 	}
 }
 
-// saw takes all the data from start on, as read by a call that began when the
-// length was known to be floor, and after epoch was opened.
+// saw checks the result of a read to the end: data, which begins at the position start. The reader had opened
+// epoch, and the length was known to be at least floor when the read began.
 func (s *stream) saw(epoch fencing.Epoch, floor, start int64, data []byte) {
 	end := start + int64(len(data)/unitBytes)
 	s.log("a reader sees %d to %d", start, end)
@@ -111,14 +117,16 @@ func (s *stream) saw(epoch fencing.Epoch, floor, start int64, data []byte) {
 	}
 }
 
-// glimpsed is saw for a read that may have met a change which was not acknowledged yet, such as a concat.
-// A rollback may undo that, so only the part that was promised before the read is binding.
+// glimpsed is like saw, for a read that may have seen a change which was not acknowledged yet, such as a
+// concat. A rollback may undo that change, so only the data below floor is checked.
 func (s *stream) glimpsed(floor, start int64, data []byte) {
 	end := start + int64(len(data)/unitBytes)
 	s.require(end >= floor, "a reader sees %d units after %d were promised", end, floor)
 	s.saw(fencing.Epoch{}, floor, start, data[:max(0, min(end, floor)-start)*unitBytes])
 }
 
+// checkOrder requires that each client's writes are stored in order, and that no write of an old owner was
+// stored after a later owner had read the end.
 func (s *stream) checkOrder() {
 	for _, w := range s.writes {
 		if w.position < 0 {

@@ -22,9 +22,10 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
+// name is that of the segment or log for which the clients compete.
 const name = "s"
 
-// user is how a client works with one tier. Its methods block.
+// user is the operations of a client that differ between segments and logs. Its methods block.
 type user interface {
 	open(g *gateway) error
 	// flush sends what is pending, and waits for the answers if it is patient.
@@ -32,21 +33,22 @@ type user interface {
 	read(g *gateway) (start int64, data []byte, err error)
 	truncate(g *gateway, position int64) error
 	remove(g *gateway) error
-	// extra is what only this tier has.
+	// extra is a further step of this tier's own, such as a seal or a concat.
 	extra(g *gateway) error
 }
 
 type userMaker func(*client) (_ user, maxUnits int)
 
-// tier is the clients and gateways of one run.
+// tier is the clients and gateways of one run with a segment or a log.
 type tier struct {
 	*bridge
 	stream   *stream
 	gateways []*gateway
 	ctx      context.Context
 	running  int
-	// doomed is set in a run that deletes the segment or log, and so never makes it anew.
-	doomed bool
+	// deletes is set in a run that deletes the segment or log. Clients must not create it again in such a
+	// run.
+	deletes bool
 	// lineage is nil in a run whose metadata never goes back in time.
 	lineage *lineage
 }
@@ -73,7 +75,7 @@ func (t *tier) start(role string, script func(*client)) {
 	synctest.Wait()
 }
 
-// pause runs do in the world, and returns up to d later.
+// pause runs do on the world's goroutine, and returns after a random simulated time of up to d.
 func (c *client) pause(d time.Duration, do func(*stream)) {
 	t, over := c.tier, make(chan struct{})
 	t.post(c.name, func() {
@@ -87,6 +89,7 @@ func (c *client) pause(d time.Duration, do func(*stream)) {
 	}
 }
 
+// note runs do on the world's goroutine, which alone may touch the checkers.
 func (c *client) note(do func(*stream)) { c.pause(0, do) }
 
 func (c *client) opened(epoch fencing.Epoch, exclusive bool) {
@@ -150,7 +153,8 @@ func (c *client) step(g *gateway, units int) error {
 	return c.extra(g)
 }
 
-// work keeps to one gateway until that fails, or for no reason.
+// work takes random steps until the faults end. It changes its gateway after a failure, and now and then at
+// random.
 func (c *client) work(units int) {
 	var g *gateway
 	var err error
@@ -168,7 +172,8 @@ func (c *client) work(units int) {
 	}
 }
 
-// tidy goes on during the faults, and waits for no new ledger to be linked.
+// tidy merges and collects once. Its collector gives up a new ledger at once if it is not linked yet, so that
+// collection races with linking.
 func (c *client) tidy(g *gateway) error {
 	collector := intents.Collector{Metadata: g.metadata, Ledgers: g, Pages: chain.NewPages(g.metadata, nil), ClusterID: clusterID}
 	return errors.Join(g.segments.Merge(c.ctx), collector.Collect(c.ctx))
@@ -182,7 +187,7 @@ func (c *client) janitor() {
 	}
 }
 
-// delete must work however many disks are lost.
+// delete deletes the segment or log. That must work however many disks are lost.
 func (c *client) delete(g *gateway) error {
 	err := c.remove(g)
 	if errors.Is(err, failure.ErrNotFound) {
@@ -197,10 +202,10 @@ func (c *client) delete(g *gateway) error {
 	return err
 }
 
-// succeed is what must work once the faults have ended.
+// succeed takes the steps of a new owner, all of which must work once the faults have ended.
 func (c *client) succeed(g *gateway) error {
 	steps := []func(*gateway) error{c.open, func(g *gateway) error { return c.write(g, 1, true) }, c.check, c.tidy, c.tidy, c.check}
-	if c.tier.doomed {
+	if c.tier.deletes {
 		steps = []func(*gateway) error{c.delete, c.tidy, c.tidy}
 	}
 	for i, step := range steps {
@@ -263,7 +268,8 @@ func tierScenario(newUser userMaker) scenario {
 	return inBubble(func(t *tier) { t.compete(newUser) })
 }
 
-// inBubble gives play a tier, and ends its clients and gateways afterwards.
+// inBubble makes a scenario that calls play in a synctest bubble, and ends its clients and gateways
+// afterwards.
 func inBubble(play func(*tier)) scenario {
 	return func(test *testing.T, w *world) {
 		synctest.Test(test, func(*testing.T) {
@@ -290,7 +296,7 @@ func (t *tier) compete(newUser userMaker) {
 
 	length, maxWipes := t.milliseconds(100, 300, 800), t.quorum.Ack-1
 	if t.chance(0.25) {
-		t.doom(newUser, length)
+		t.scheduleDeletion(newUser, length)
 		maxWipes = 9
 	}
 	t.storm(length, maxWipes, func(p *process) {
@@ -309,14 +315,15 @@ func (t *tier) compete(newUser userMaker) {
 	t.audit()
 }
 
-// doom creates the segment or log, and has it deleted within some time.
-func (t *tier) doom(newUser userMaker, length time.Duration) {
+// scheduleDeletion creates the segment or log, and starts a client that deletes it at a random time within
+// length.
+func (t *tier) scheduleDeletion(newUser userMaker, length time.Duration) {
 	t.start("founder", func(c *client) {
 		c.user, _ = newUser(c)
 		_ = c.open(t.gateways[0]) // nothing fails yet
 	})
 	t.finish()
-	t.doomed = true
+	t.deletes = true
 	t.start("deleter", func(c *client) {
 		c.user, _ = newUser(c)
 		var g *gateway

@@ -24,12 +24,15 @@ var quorums = []fencing.Quorum{
 	{Ensemble: 4, Write: 4, Ack: 3},
 }
 
+// event is something that happens at a simulated time. Events at the same time happen in the order in which
+// they were scheduled.
 type event struct {
 	at    time.Duration
 	order int
 	do    func()
 }
 
+// agenda is a heap of the pending events, the earliest first.
 type agenda []event
 
 func (a agenda) Len() int      { return len(a) }
@@ -40,13 +43,15 @@ func (a agenda) Less(i, j int) bool {
 func (a *agenda) Push(any) { *a = (*a)[:len(*a)+1] }
 func (a *agenda) Pop() any { *a = (*a)[:len(*a)-1]; return nil }
 
-// world is one run. Only the goroutine that calls run touches it.
+// world is the whole state of one run: its clock, its source of randomness, the simulated servers and the
+// checkers. Only the goroutine that calls run touches it.
 type world struct {
 	random    *rand.Rand
 	now       time.Duration
 	agenda    agenda
 	scheduled int
-	// afterEvent is set where blocking code takes part.
+	// afterEvent is called after each event. Scenarios with segments and logs set it, to serve the calls that
+	// their goroutines have made meanwhile.
 	afterEvent func()
 
 	quorum    fencing.Quorum
@@ -54,17 +59,23 @@ type world struct {
 	bookies   []*bookie
 	processes []*process
 	store     store
-	ledgers   map[uint64]*history
-	lastID    uint64
-	wipes     int
+	// ledgers has the checker of each ledger, by id.
+	ledgers map[uint64]*history
+	lastID  uint64
+	// wipes counts the bookies' disks that were lost. From an ack quorum of them on, data may rightly be
+	// gone.
+	wipes int
 	// rollbacks counts the times that the metadata has gone back in time, or was wiped.
 	rollbacks int
-	// outOfDate is set while the store lacks an acknowledged change. The ledgers' histories do not follow it then.
+	// outOfDate is set while a rollback has left the store without an acknowledged change. The ledgers'
+	// histories ignore the store's changes meanwhile.
 	outOfDate bool
 
-	// trace is nil except in a replay. reached counts the situations that runs have met.
-	trace     *strings.Builder
-	reached   map[string]int
+	// trace is nil except when a seed is played again to show its events.
+	trace *strings.Builder
+	// reached counts how often each situation was met, over all seeds of a test.
+	reached map[string]int
+	// violation describes the first check that failed. It ends the run.
 	violation string
 }
 
@@ -86,6 +97,7 @@ func (w *world) log(format string, args ...any) {
 	}
 }
 
+// require records a violation unless holds is true. It does not stop its caller.
 func (w *world) require(holds bool, format string, args ...any) {
 	if !holds && w.violation == "" {
 		w.violation = fmt.Sprintf(format, args...)
@@ -93,7 +105,9 @@ func (w *world) require(holds bool, format string, args ...any) {
 	}
 }
 
+// reach notes that the run has met a situation which a test may insist on.
 func (w *world) reach(situation string) { w.reached[situation]++ }
+
 func (w *world) chance(probability float64) bool {
 	return probability > 0 && w.random.Float64() < probability
 }
@@ -108,14 +122,15 @@ func (w *world) milliseconds(choices ...int) time.Duration {
 	return time.Duration(oneOf(w.random, choices...)) * time.Millisecond
 }
 
-// after and run move events in and out themselves, which spares container/heap an allocation for each.
+// after schedules do for d from now. The event is put into the slice here and read from it in run, and does
+// not pass through Push and Pop, whose interface argument would cost an allocation for each event.
 func (w *world) after(d time.Duration, do func()) {
 	w.scheduled++
 	w.agenda = append(w.agenda, event{w.now + d, w.scheduled, do})[:len(w.agenda)]
 	heap.Push(&w.agenda, nil)
 }
 
-// run returns when nothing is left to happen.
+// run plays events until none is left or a check fails.
 func (w *world) run() {
 	for deadline := w.now + patience; len(w.agenda) > 0 && w.violation == ""; w.afterEvent() {
 		next := w.agenda[0]

@@ -27,7 +27,8 @@ const (
 	longestLoad   = 5 * time.Minute
 )
 
-// writer stores numbered lines in one way. Its client has the default patience, and no call may fail.
+// writer stores numbered lines through one API, such as a log or Kafka's protocol. Its client retries for
+// only the default time, and no call may fail.
 type writer struct {
 	name  string
 	pause time.Duration
@@ -39,7 +40,7 @@ type writer struct {
 
 func line(number int64) string { return fmt.Sprintln(number, strings.Repeat("x", int(number*37%500))) }
 
-// load is writers that run until finish.
+// load is a set of writers that run until finish is called.
 type load struct {
 	t       *testing.T
 	writers []*writer

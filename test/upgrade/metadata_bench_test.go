@@ -31,7 +31,7 @@ const (
 	concat     = "concat"
 )
 
-// contender is three servers from one set of programs, on a ZooKeeper of their own.
+// contender is one side of the comparison: three servers of one version, on a ZooKeeper of their own.
 type contender struct {
 	b      *testing.B
 	client *tier2.Client

@@ -46,7 +46,8 @@ func (s *site) ledgerctl(programs harness.Programs) harness.Ledgerctl {
 	return harness.Ledgerctl{T: s.t, Servers: strings.Join(s.addresses, ","), Programs: programs}
 }
 
-// format asks ZooKeeper, since the release's servers do not tell it.
+// format returns the cluster's format version. It reads ZooKeeper, because the release's servers do not
+// report it.
 func (s *site) format() int {
 	ctx := harness.Context(s.t)
 	store, err := zookeeper.Dial(ctx, s.url, zookeeper.Options{})
