@@ -1,4 +1,7 @@
-// Package auth is how a program secures its connections to Daybook and to ZooKeeper.
+// Package auth holds the credentials with which a program connects to Daybook: its TLS configuration and an
+// optional bearer token. Load them from files with [Files.Load], and put the result in the options of package
+// tier1, tier2 or ledger. The same files can configure TLS to ZooKeeper. docs/security.md explains how to
+// secure a cluster.
 package auth
 
 import (
@@ -12,29 +15,34 @@ import (
 	"github.com/daybook-storage/daybook/internal/secret/reload"
 )
 
-// ErrInvalid means that files cannot be used as credentials.
+// ErrInvalid is wrapped by the error of Files.Load if a file is missing or cannot be used.
 var ErrInvalid = errors.New("unusable credentials")
 
-// Credentials say whom a client trusts and who it is. The zero value is anonymous and unencrypted.
+// Credentials say which servers a client trusts, and how the client proves who it is. The zero value is
+// anonymous and unencrypted.
 type Credentials struct {
-	// TLS is called before each connection. Its result is not changed.
+	// TLS returns the configuration for a new connection, and is called before each one. Daybook does not
+	// modify the result. If TLS is nil, connections are unencrypted.
 	TLS func() *tls.Config
-	// Token is called before each call. It needs TLS, and names the caller in place of a certificate.
+	// Token returns the bearer token, and is called before each call to a server. It requires TLS. A server
+	// identifies a client that sends a token by the token, and not by its certificate.
 	Token func() string
 }
 
-// Files are the paths of credentials. Any one of them turns TLS on.
+// Files holds the paths of the files from which credentials are loaded. Setting any field turns TLS on.
 type Files struct {
-	// CA has the PEM certificates that servers' must be signed by. The default is the system's.
+	// CA is a PEM file of the certificate authorities that sign the servers' certificates. If it is empty, the
+	// system's authorities are trusted.
 	CA string
-	// Cert and Key are the PEM certificate chain and private key that identify the caller.
+	// Cert and Key are PEM files of the client's certificate chain and private key. Set both or neither.
 	Cert, Key string
-	// Token holds a bearer token.
+	// Token is a file that holds a bearer token on one line.
 	Token string
 }
 
-// Load returns credentials that follow the files within a second. While a changed
-// file is unusable, as between a new certificate and its key, the last good one serves.
+// Load reads the files and returns credentials that pick up changes to them within a second. While changed
+// files are unusable, as when a certificate has been replaced and its key not yet, the last good version stays
+// in use.
 func (f Files) Load() (Credentials, error) {
 	if f == (Files{}) {
 		return Credentials{}, nil
@@ -69,7 +77,8 @@ func (f Files) readTLS() (*tls.Config, error) {
 		if err != nil {
 			return nil, fmt.Errorf("CA: %w", err)
 		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(authorities) {
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(authorities) {
 			return nil, fmt.Errorf("CA: %s has no certificate in PEM form", f.CA)
 		}
 	}

@@ -1,4 +1,6 @@
-// Command bookie is Daybook's server: a storage node and a gateway in one.
+// Command bookie is Daybook's server. Each process runs a bookie and a gateway, and optionally a Kafka broker.
+// `bookie serve` joins a cluster whose metadata is in ZooKeeper, and `bookie standalone` runs a whole cluster
+// in one process. This package has only the flags and the output; internal/node does the rest.
 package main
 
 import (
@@ -32,7 +34,8 @@ func main() {
 	cli.Main(root)
 }
 
-// options are the flags of both commands.
+// options holds the flags of both subcommands. Most flags set a field of node.Settings directly, and load
+// converts the others.
 type options struct {
 	node.Settings
 	diskReserve, tier1Reserve cli.Size
@@ -40,18 +43,22 @@ type options struct {
 	logFormat                 string
 }
 
+// addTo defines the flags that both subcommands have. dir and http are the defaults of --dir and --http.
 func (o *options) addTo(flags *pflag.FlagSet, dir, http string) {
-	o.diskReserve, o.RepairDelay = bookie.DefaultDiskReserve, settings.Defaults.RepairDelay
+	o.diskReserve = bookie.DefaultDiskReserve
+	o.RepairDelay = settings.Defaults.RepairDelay
 	flags.String(cli.ConfigFlag, "", "YAML, TOML or JSON `file` with a key for any flag")
 	flags.StringVar(&o.Dir, "dir", dir, "data `directory`, created if need be")
 	flags.StringVar(&o.Listen, "listen", defaultListen, "gRPC `address`")
 	flags.StringVar(&o.Advertise, "advertise", "", "`address` at which others reach this server (default: --listen)")
 	flags.StringVar(&o.HTTP, "http", http, "`address` of the status page, metrics and health checks, or empty for none")
-	flags.StringSliceVar(&o.HTTPHosts, "http-hosts", nil, "more host `names` under which --http answers without TLS, beside IP addresses, localhost and its own")
+	flags.StringSliceVar(&o.HTTPHosts, "http-hosts", nil,
+		"more host `names` under which --http answers without TLS, beside IP addresses, localhost and its own")
 	flags.BoolVar(&o.NewDisk, "new-disk", false, "join on an empty directory although that leaves data without a copy")
 	flags.StringVar(&o.Kafka.Listen, "kafka", "", "`address` for Kafka's clients, or empty for none")
 	flags.StringVar(&o.Kafka.Advertise, "kafka-advertise", "", "`address` at which they reach this server (default: --kafka)")
-	flags.Int32Var(&o.Kafka.AutoCreate, "kafka-auto-create", 1, "`partitions` of a topic that a client creates by using it, or 0 for no such topics")
+	flags.Int32Var(&o.Kafka.AutoCreate, "kafka-auto-create", 1,
+		"`partitions` of a topic that a client creates by using it, or 0 for no such topics")
 	flags.BoolVar(&o.Pprof, "pprof", false, "serve profiles under /debug/pprof/")
 	flags.BoolVar(&o.Insecure, "insecure", false, "allow listening beyond loopback without TLS and authentication")
 	clusterflags.AddTLS(flags, &o.Access.TLS)
@@ -59,12 +66,16 @@ func (o *options) addTo(flags *pflag.FlagSet, dir, http string) {
 	flags.StringVar(&o.Access.Identities, "identities", "", "YAML `file` of who may call, and their rights")
 	flags.Var(&o.diskReserve, "disk-reserve", "free space below which a bookie is read-only")
 	flags.Var(&o.tier1Reserve, "tier1-reserve", "free space above that which only logs may use (default: as much again)")
-	flags.Var(&o.RepairDelay, "repair-delay", "how long a bookie may be down before its ledgers are copied to others, unless the cluster has a setting")
-	flags.Uint32Var(&o.MaxFormat, "max-format", cluster.LatestFormat, "highest format `version` that the cluster may move to; a lower one keeps the way back to an older release open")
+	flags.Var(&o.RepairDelay, "repair-delay",
+		"how long a bookie may be down before its ledgers are copied to others, unless the cluster has a setting")
+	flags.Uint32Var(&o.MaxFormat, "max-format", cluster.LatestFormat,
+		"highest format `version` that the cluster may move to; a lower one keeps the way back to an older release open")
 	flags.TextVar(&o.logLevel, "log-level", slog.LevelInfo, "least `level` logged: debug, info, warn or error")
 	flags.StringVar(&o.logFormat, "log-format", "text", "`format` of the log: text or json")
 }
 
+// load runs before either subcommand. It fills the remaining flags from the environment and the config file,
+// validates them, and sets up the garbage collector and logging.
 func (o *options) load(cmd *cobra.Command, _ []string) error {
 	if err := cli.LoadConfig(cmd.Flags()); err != nil {
 		return err
@@ -78,11 +89,14 @@ func (o *options) load(cmd *cobra.Command, _ []string) error {
 	if o.MaxFormat < cluster.FormatVersion || o.MaxFormat > cluster.LatestFormat {
 		return fmt.Errorf("--max-format is %d; give %d to %d", o.MaxFormat, cluster.FormatVersion, cluster.LatestFormat)
 	}
+
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(o.gcPercent())
 	}
 	o.DiskReserve, o.Tier1Reserve = uint64(o.diskReserve), uint64(o.tier1Reserve)
-	switch logging := (&slog.HandlerOptions{Level: o.logLevel}); strings.ToLower(o.logFormat) {
+
+	logging := &slog.HandlerOptions{Level: o.logLevel}
+	switch strings.ToLower(o.logFormat) {
 	case "text":
 		slog.SetDefault(slog.New(cli.LimitRepeats(slog.NewTextHandler(os.Stderr, logging))))
 	case "json":
@@ -93,8 +107,9 @@ func (o *options) load(cmd *cobra.Command, _ []string) error {
 	return nil
 }
 
-// gcPercent is low because the heap is mostly buffers, which cost little to collect and much to keep.
-// Kafka's fetches reuse none, and so need more room.
+// gcPercent returns the default for GOGC. It is below Go's 100 because the heap is mostly byte buffers, which
+// take much memory and little time to collect. A Kafka broker gets a higher value: its fetches do not reuse
+// buffers, so they make more garbage.
 func (o *options) gcPercent() int {
 	if o.Kafka.Listen != "" {
 		return 75
@@ -115,7 +130,12 @@ func standaloneCommand() *cobra.Command {
 	return cmd
 }
 
-func (o *options) run(ctx context.Context, start func(context.Context, node.Settings) (*node.Process, error), printServing func(*node.Process)) error {
+// startFunc is node.Serve or node.Standalone.
+type startFunc func(context.Context, node.Settings) (*node.Process, error)
+
+// run starts the server and runs it until ctx ends. Each time the server starts, as it does again after a halt
+// or a restore, run calls printServing or prints why the server is halted.
+func (o *options) run(ctx context.Context, start startFunc, printServing func(*node.Process)) error {
 	o.Started = func(process *node.Process) {
 		if process.Halted != nil {
 			fmt.Printf("Daybook is halted on %s: %s\n", process.Address, cli.Printable(process.Halted.Error()))
@@ -125,7 +145,7 @@ func (o *options) run(ctx context.Context, start func(context.Context, node.Sett
 	}
 	process, err := start(ctx, o.Settings)
 	if err != nil && ctx.Err() != nil {
-		return nil //nolint:nilerr // it was asked to stop while it waited
+		return nil //nolint:nilerr // the server was asked to stop while it waited to start
 	} else if err != nil {
 		return err
 	}
@@ -152,7 +172,8 @@ func printListeners(process *node.Process) {
 	}
 }
 
-// ledgerctlCommand is how someone who started this program their way would start ledgerctl.
+// ledgerctlCommand returns a command line that runs ledgerctl against address. It follows the way in which
+// this program was started: by `go run`, by a path, or from PATH.
 func ledgerctlCommand(address string) string {
 	command := filepath.Join(filepath.Dir(os.Args[0]), "ledgerctl")
 	if strings.Contains(os.Args[0], "go-build") {
@@ -183,7 +204,9 @@ func serveCommand() *cobra.Command {
 	cmd.Flags().StringVar(&o.ID, "id", "", "this bookie's `name`, fixed when --dir is first used (default: its address then)")
 	cmd.Flags().StringVar(&o.Pool, "pool", placement.DefaultPool, "the `pool` that this bookie's disk belongs to")
 	cmd.Flags().StringVar(&o.Rack, "rack", "", "`name` of what this bookie may fail together with; copies are spread over racks")
-	cmd.Flags().StringVar(&o.LogPool, "tier1-pool", placement.DefaultPool, "`pool` for logs created through this server that name none")
-	cmd.Flags().StringVar(&o.SegmentPool, "tier2-pool", placement.DefaultPool, "`pool` for segments created through this server that name none")
+	cmd.Flags().StringVar(&o.LogPool, "tier1-pool", placement.DefaultPool,
+		"`pool` for logs created through this server that name none")
+	cmd.Flags().StringVar(&o.SegmentPool, "tier2-pool", placement.DefaultPool,
+		"`pool` for segments created through this server that name none")
 	return cmd
 }

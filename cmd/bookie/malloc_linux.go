@@ -1,7 +1,8 @@
 package main
 
-// Pebble's cache takes its blocks from the C library. With an arena for each thread, as
-// glibc would have it, a long read leaves three times the cache's size resident.
+// This file limits glibc's malloc to one arena, unless MALLOC_ARENA_MAX is set. Pebble allocates its block
+// cache with malloc. With glibc's default of an arena for each thread, freed blocks stay in their arenas, and
+// a long read leaves three times the cache's size resident.
 
 /*
 #include <malloc.h>

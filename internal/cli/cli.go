@@ -1,4 +1,7 @@
-// Package cli is what the two commands share.
+// Package cli holds what the commands bookie and ledgerctl share: running a cobra command and the flag types
+// for sizes, durations and switches (cli.go), stricter parsing of flags (flags.go), flags from the environment
+// and a config file (config.go), and a limit on repeated log messages (logging.go). The cluster-wide settings
+// are parsed with the same flag types.
 package cli
 
 import (
@@ -19,14 +22,15 @@ import (
 	"github.com/xhit/go-str2duration/v2"
 )
 
-// Main runs a command until it ends or is interrupted, and exits 1 on failure.
+// Main runs root with a context that ends on SIGINT or SIGTERM. If the command fails, Main prints the error
+// and exits with status 1.
 func Main(root *cobra.Command) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // a second signal kills
+	context.AfterFunc(ctx, stop) // restores the default handling, so that a second signal kills the process
 	if build, ok := debug.ReadBuildInfo(); ok {
 		root.Version = build.Main.Version
 	}
-	takeAsTyped(root)
+	makeFlagsStrict(root)
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w\nRun '%s --help' for usage", err, cmd.CommandPath())
@@ -39,7 +43,8 @@ func Main(root *cobra.Command) {
 	}
 }
 
-// Printable escapes whatever a terminal could take for a command.
+// Printable returns text with its control characters and other non-graphic characters escaped, so that a name
+// or message from elsewhere cannot send escape sequences to a terminal.
 func Printable(text string) string {
 	var escaped strings.Builder
 	for _, r := range text {
@@ -54,7 +59,10 @@ func Printable(text string) string {
 
 // Group returns a command that only has subcommands, and fails on an unknown one.
 func Group(use, short string, commands ...*cobra.Command) *cobra.Command {
-	group := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	group := &cobra.Command{
+		Use: use, Short: short, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
 	group.AddCommand(commands...)
 	return group
 }
@@ -62,16 +70,17 @@ func Group(use, short string, commands ...*cobra.Command) *cobra.Command {
 // Size is a flag for a number of bytes, such as 4096, 64MiB or 1GB.
 type Size int64
 
+// fractionOfAByte matches a size such as "1.5" or "1.5B", which humanize.ParseBytes would round down.
 var fractionOfAByte = regexp.MustCompile(`\.\d*[1-9]\d*\s*[bB]?\s*$`)
 
 // Set implements pflag.Value.
 func (s *Size) Set(text string) error {
-	// A plain number is exact; the parser of units goes through a float.
+	// Parse a plain number directly: humanize.ParseBytes goes through a float64, and may round a large one.
 	if n, err := strconv.ParseUint(text, 10, 63); err == nil {
 		*s = Size(n)
 		return nil
 	}
-	// The parser drops commas, which would read 1,5GiB as 15 GiB.
+	// Commas are refused, because ParseBytes drops them and would read 1,5GiB as 15 GiB.
 	n, err := humanize.ParseBytes(strings.TrimSpace(text))
 	if err != nil || n > math.MaxInt64 || strings.Contains(text, ",") || fractionOfAByte.MatchString(text) {
 		return fmt.Errorf("%q is not a size such as 4096, 64MiB or 1.5GB", text)
@@ -90,7 +99,7 @@ func (s *Size) String() string {
 // Type implements pflag.Value.
 func (s *Size) Type() string { return "size" }
 
-// Duration is a flag for a time, such as 90s, 1.5h or 7d.
+// Duration is a flag for a length of time, such as 90s, 1.5h or 7d.
 type Duration time.Duration
 
 // Set implements pflag.Value.

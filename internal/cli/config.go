@@ -20,21 +20,25 @@ import (
 	"github.com/daybook-storage/daybook/internal/secret"
 )
 
-// ConfigFlag names the config file, in a command that has one.
+// ConfigFlag is the name of the flag that gives the config file's path. A command without this flag reads no
+// config file.
 const ConfigFlag = "config"
 
-// LoadConfig fills the flags that were not given from the environment and the
-// config file. Values go through the flags' own parsers, so all three agree.
+// LoadConfig sets each flag that was not on the command line from its DAYBOOK_ environment variable or,
+// failing that, from the config file. Every value goes through the flag's own parser, so it means the same in
+// all three places.
 func LoadConfig(flags *pflag.FlagSet) error {
 	var fromFile map[string]string
 	if flag := flags.Lookup(ConfigFlag); flag != nil {
 		if path := cmp.Or(flag.Value.String(), fromEnvironment(ConfigFlag)); path != "" {
 			var err error
-			if fromFile, err = readConfig(path, flags); err != nil {
+			fromFile, err = readConfig(path, flags)
+			if err != nil {
 				return fmt.Errorf("config file %s: %w", path, err)
 			}
 		}
 	}
+
 	var failures error
 	flags.VisitAll(func(flag *pflag.Flag) {
 		value, found := fromFile[flag.Name]
@@ -55,7 +59,8 @@ func fromEnvironment(flag string) string {
 	return os.Getenv("DAYBOOK_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_")))
 }
 
-// readConfig returns each value as it was typed. Decoded as a number first, the id 1.10 would become 1.1.
+// readConfig reads a YAML, JSON or TOML config file, and returns its values by the names of their flags. Each
+// value is the text that the user typed: decoding it as a number first would turn the id 1.10 into 1.1.
 func readConfig(path string, flags *pflag.FlagSet) (map[string]string, error) {
 	content, err := secret.ReadText(path)
 	if err != nil {
@@ -75,6 +80,7 @@ func readConfig(path string, flags *pflag.FlagSet) (map[string]string, error) {
 	default:
 		err = errors.New("its name must end in .yaml, .yml, .toml or .json")
 	}
+
 	values := map[string]string{}
 	for _, key := range slices.Sorted(maps.Keys(typed)) {
 		name := strings.ToLower(key)
@@ -92,15 +98,18 @@ func errNotOneValue(key string) error {
 	return fmt.Errorf("%q takes one value; write a list as text with commas, and put no keys below others", key)
 }
 
-// decodeJSON reads token by token, since decoding into a map would keep only the last of two equal keys.
+// decodeJSON returns the text of each value in a flat JSON object, and skips nulls. It reads token by token in
+// order to refuse a repeated key, of which decoding into a map would silently keep the last.
 func decodeJSON(content []byte) (map[string]string, error) {
 	if err := json.Unmarshal(content, new(map[string]json.RawMessage)); err != nil {
 		return nil, err
 	}
-	// The content is a valid object, so no token fails.
-	decoder, values := json.NewDecoder(bytes.NewReader(content)), map[string]string{}
+
+	// Unmarshal has validated the content, so the errors of Token can be ignored.
+	decoder := json.NewDecoder(bytes.NewReader(content))
 	decoder.UseNumber()
-	_, _ = decoder.Token()
+	_, _ = decoder.Token() // the opening brace
+	values := map[string]string{}
 	for decoder.More() {
 		name, _ := decoder.Token()
 		key := name.(string)
@@ -116,6 +125,7 @@ func decodeJSON(content []byte) (map[string]string, error) {
 	return values, nil
 }
 
+// decodeYAML returns the text of each value in a flat YAML mapping, and skips keys without a value.
 func decodeYAML(content []byte) (map[string]string, error) {
 	var nodes map[string]yaml.Node
 	decoder := yaml.NewDecoder(bytes.NewReader(content))
@@ -126,6 +136,7 @@ func decodeYAML(content []byte) (map[string]string, error) {
 	if err := decoder.Decode(&further); len(further) > 0 || err != nil && !errors.Is(err, io.EOF) {
 		return nil, errors.New("it has more than one document; remove the line with ---")
 	}
+
 	values := map[string]string{}
 	for key, stored := range nodes {
 		switch node := cmp.Or(stored.Alias, &stored); {
@@ -140,7 +151,7 @@ func decodeYAML(content []byte) (map[string]string, error) {
 	return values, nil
 }
 
-// literal takes a TOML value of any type as its text.
+// literal receives a TOML value of any type as the text that was typed.
 type literal struct{ text string }
 
 func (l *literal) UnmarshalText(text []byte) error {
@@ -148,6 +159,8 @@ func (l *literal) UnmarshalText(text []byte) error {
 	return nil
 }
 
+// decodeTOML returns the text of each value in a flat TOML table. isText reports whether a key's flag takes a
+// string.
 func decodeTOML(content []byte, isText func(key string) bool) (map[string]string, error) {
 	var decoded map[string]any
 	if err := toml.Unmarshal(content, &decoded); err != nil {
@@ -159,12 +172,14 @@ func decodeTOML(content []byte, isText func(key string) bool) (map[string]string
 			return nil, errNotOneValue(key)
 		}
 	}
+
 	var literals map[string]literal
 	err := toml.Unmarshal(content, &literals)
 	values := map[string]string{}
 	for key, value := range literals {
 		values[key] = value.text
-		// A size can be written 1_000_000, which only TOML knows how to read.
+		// TOML allows integers such as 1_000_000, which a flag's parser may not. So pass on the decoded
+		// number, unless the flag takes a string.
 		if number, isInteger := decoded[key].(int64); isInteger && !isText(key) {
 			values[key] = fmt.Sprint(number)
 		}

@@ -13,7 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// load returns the flags that are set, as name=value.
+// load parses args and a config file with the given name and content. It returns the flags that end up set,
+// each as name=value.
 func load(t *testing.T, name, content string, args ...string) (string, error) {
 	cmd := &cobra.Command{}
 	flags := cmd.Flags()
@@ -23,7 +24,7 @@ func load(t *testing.T, name, content string, args ...string) (string, error) {
 	flags.String("rack", "", "")
 	flags.Int("count", 0, "")
 	flags.Var(new(Size), "size", "")
-	takeAsTyped(cmd)
+	makeFlagsStrict(cmd)
 	path := filepath.Join(t.TempDir(), name)
 	require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
 	if err := flags.Parse(append(args, "--config", path)); err != nil {

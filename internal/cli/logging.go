@@ -10,41 +10,46 @@ import (
 )
 
 const (
-	// A message is logged repeatBurst times freely, and then repeatRate times a second.
+	// A message may be logged repeatBurst times in a burst, and after that repeatRate times a second.
 	repeatBurst = 20
 	repeatRate  = 0.1
-	// trackedMessages is above the number of messages that Daybook has. Those of libraries can vary without end.
+	// trackedMessages is how many different messages are remembered. It is more than Daybook has; the bound is
+	// needed because libraries may put varying text into their messages.
 	trackedMessages = 1024
 )
 
-// LimitRepeats keeps a lasting failure from filling the log. It holds back warnings and errors whose message
-// comes too often, and the next one that it passes on says how many those were.
+// LimitRepeats wraps a log handler so that a lasting failure cannot fill the log. It drops a warning or error
+// whose message comes too often, whatever its attributes. The next record with that message that is logged
+// gets the attribute repeats_not_logged, with the number that were dropped.
 func LimitRepeats(next slog.Handler) slog.Handler {
-	messages, _ := simplelru.NewLRU[string, *repeated](trackedMessages, nil) // the size is valid
-	return repeatLimiter{next, &repeats{messages: messages}}
+	messages, _ := simplelru.NewLRU[string, *messageLimit](trackedMessages, nil) // fails only for a size below 1
+	return repeatLimiter{next, &messageLimits{messages: messages}}
 }
 
 type repeatLimiter struct {
 	slog.Handler
-	*repeats
+	*messageLimits
 }
 
-type repeats struct {
+// messageLimits holds the rate limit of each recent message. A handler shares it with the handlers that
+// WithAttrs and WithGroup derive from it.
+type messageLimits struct {
 	mu       sync.Mutex
-	messages *simplelru.LRU[string, *repeated]
+	messages *simplelru.LRU[string, *messageLimit]
 }
 
-type repeated struct {
-	limiter  *rate.Limiter
+type messageLimit struct {
+	limiter *rate.Limiter
+	// heldBack counts the records dropped since the message was last logged.
 	heldBack int
 }
 
 func (l repeatLimiter) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return repeatLimiter{l.Handler.WithAttrs(attrs), l.repeats}
+	return repeatLimiter{l.Handler.WithAttrs(attrs), l.messageLimits}
 }
 
 func (l repeatLimiter) WithGroup(name string) slog.Handler {
-	return repeatLimiter{l.Handler.WithGroup(name), l.repeats}
+	return repeatLimiter{l.Handler.WithGroup(name), l.messageLimits}
 }
 
 func (l repeatLimiter) Handle(ctx context.Context, record slog.Record) error {
@@ -60,18 +65,21 @@ func (l repeatLimiter) Handle(ctx context.Context, record slog.Record) error {
 	return l.Handler.Handle(ctx, record)
 }
 
-func (r *repeats) admit(record slog.Record) (heldBack int, admitted bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	message, known := r.messages.Get(record.Message)
+// admit reports whether record may be logged and, if so, how many records with its message were dropped since
+// the last one that was.
+func (l *messageLimits) admit(record slog.Record) (heldBack int, admitted bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	message, known := l.messages.Get(record.Message)
 	if !known {
-		message = &repeated{limiter: rate.NewLimiter(repeatRate, repeatBurst)}
-		r.messages.Add(record.Message, message)
+		message = &messageLimit{limiter: rate.NewLimiter(repeatRate, repeatBurst)}
+		l.messages.Add(record.Message, message)
 	}
 	if !message.limiter.AllowN(record.Time, 1) {
 		message.heldBack++
 		return 0, false
 	}
-	heldBack, message.heldBack = message.heldBack, 0
+	heldBack = message.heldBack
+	message.heldBack = 0
 	return heldBack, true
 }

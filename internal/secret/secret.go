@@ -1,4 +1,5 @@
-// Package secret reads the text files that may hold tokens, passwords and keys. No error shows their content.
+// Package secret reads text files that may hold secrets: tokens, passwords, keys and config files. Its errors
+// never quote a file's content, so they are safe to log.
 package secret
 
 import (
@@ -12,11 +13,14 @@ import (
 )
 
 const (
-	maxBytes     = 4096
+	// maxLineBytes is the largest file that Read accepts.
+	maxLineBytes = 4096
+	// maxTextBytes is the largest file that ReadText accepts.
 	maxTextBytes = 4 << 20
 )
 
-// ReadText returns a text file as UTF-8 without a byte-order mark, however an editor saved it.
+// ReadText returns the content of a text file. If the file starts with a byte-order mark, as some editors
+// write it, ReadText drops that and converts UTF-16 to UTF-8.
 func ReadText(path string) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -30,15 +34,16 @@ func ReadText(path string) ([]byte, error) {
 	return content, err
 }
 
-// Read returns the one line of printable ASCII that a file holds.
+// Read returns the token or password in a file, without surrounding white space. The file must hold exactly
+// one line of printable ASCII.
 func Read(path string) (string, error) {
 	content, err := ReadText(path)
 	if err != nil {
 		return "", err
 	}
 	line := strings.TrimSpace(string(content))
-	if line == "" || len(content) > maxBytes || strings.ContainsFunc(line, func(r rune) bool { return r < ' ' || r > '~' }) {
-		return "", fmt.Errorf("%s must hold one line of up to %d printable ASCII characters", path, maxBytes)
+	if line == "" || len(content) > maxLineBytes || strings.ContainsFunc(line, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return "", fmt.Errorf("%s must hold one line of up to %d printable ASCII characters", path, maxLineBytes)
 	}
 	return line, nil
 }

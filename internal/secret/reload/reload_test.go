@@ -13,7 +13,7 @@ func TestOnlyAFailedLoadKeepsTheOldValue(t *testing.T) {
 	v, err := New(func() (*int, error) { return next, failure })
 	require.NoError(t, err)
 	later := func() int {
-		v.loaded = time.Now().Add(-freshFor)
+		v.loaded = time.Now().Add(-reloadInterval)
 		return *v.Get()
 	}
 	next, failure = nil, errors.New("half written")
