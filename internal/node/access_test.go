@@ -37,7 +37,8 @@ const (
 	everyone = "reader writer keeper neighbour monitor viewer raw operator member"
 )
 
-// permitted says who may call a method, or else the rest of its service, about a name under mine/.
+// permitted lists the identities that may call each gRPC method or HTTP path, for a name under mine/. A
+// service's entry covers its methods that have no entry of their own.
 var permitted = map[string]string{
 	"StorageService": writers, "StorageService.Info": readers, "StorageService.Read": readers, "StorageService.Exists": readers, "StorageService.List": readers,
 	"LogService": writers, "LogService.Info": readers, "LogService.Read": readers, "LogService.List": readers, "LogService.Enable": "keeper operator member",
@@ -49,7 +50,7 @@ var permitted = map[string]string{
 	"/chain": "viewer operator member", "/debug/pprof/": "operator member", "/debug/pprof/profile": "operator member", "/debug/pprof/trace": "operator member",
 }
 
-// served asks the server which services it has.
+// served returns every gRPC method that the server has, found by reflection.
 func (s *secured) served() (methods []protoreflect.MethodDescriptor) {
 	stream, err := reflectionv1.NewServerReflectionClient(s.conn(s.token("member"))).ServerReflectionInfo(s.ctx)
 	s.NoError(err)
@@ -67,7 +68,7 @@ func (s *secured) served() (methods []protoreflect.MethodDescriptor) {
 	return methods
 }
 
-// naming sets the names in a request and its handles, and nothing else.
+// naming sets every name and prefix in a request and its handles to mine/x, and leaves the other fields empty.
 func naming(message protoreflect.Message) protoreflect.Message {
 	for i, fields := 0, message.Descriptor().Fields(); i < fields.Len(); i++ {
 		if field := fields.Get(i); field.Name() == "name" || field.Name() == "prefix" {
@@ -79,7 +80,7 @@ func naming(message protoreflect.Message) protoreflect.Message {
 	return message
 }
 
-// call returns the status of the first answer.
+// call sends method one request from naming, and returns the status code of the first answer.
 func (s *secured) call(conn *grpc.ClientConn, method protoreflect.MethodDescriptor) codes.Code {
 	ctx, cancel := context.WithCancel(s.ctx)
 	defer cancel()
@@ -92,7 +93,7 @@ func (s *secured) call(conn *grpc.ClientConn, method protoreflect.MethodDescript
 	return status.Code(err)
 }
 
-// strangers have no identity, or a wrong one.
+// strangers returns credentials that match no identity, by their descriptions.
 func (s *secured) strangers() map[string]auth.Files {
 	wrongToken := s.ca.Issue("member")
 	wrongToken.Token = harness.WriteFile(s.t, filepath.Join(s.t.TempDir(), "token"), rand.Text())
@@ -102,7 +103,7 @@ func (s *secured) strangers() map[string]auth.Files {
 	}
 }
 
-// forged has a member's name from another CA.
+// forged returns a certificate that has the servers' name, but is signed by another CA.
 func (s *secured) forged() auth.Files {
 	files := harness.NewCA(s.t).Issue("member")
 	files.CA = s.ca.File
@@ -153,7 +154,7 @@ func TestEveryRouteNeedsItsRight(t *testing.T) {
 			for _, files := range []auth.Files{s.token(name), s.ca.Issue(name)} {
 				path := path
 				if strings.HasPrefix(path, "/debug/pprof/") && strings.Contains(permitted[path], name) {
-					path = "/debug/pprof/" // the others take seconds
+					path = "/debug/pprof/" // a CPU profile or a trace would take seconds
 				}
 				code, body := s.get(files, path+"?name=mine/x")
 				s.NotContains([]int{0, http.StatusUnauthorized}, code, body)

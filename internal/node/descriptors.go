@@ -9,49 +9,57 @@ import (
 )
 
 const (
-	// fixedDescriptors are for the listeners, ZooKeeper or the embedded store, and the runtime.
+	// fixedDescriptors is how many file descriptors are set aside for the listening sockets, ZooKeeper or the
+	// embedded store, and the Go runtime.
 	fixedDescriptors = 128
-	// unlistedFiles are a store's logs, marks and files being written, which Pebble's limit leaves out.
-	unlistedFiles = 32
-	// mostOpenFiles is Pebble's default.
-	mostOpenFiles = 1000
-	// leastDescriptors are needed for each bookie, and once more for the process.
-	leastDescriptors = 256
+	// uncountedFiles is set aside for each bookie's files that Pebble's limit of open files does not count:
+	// write-ahead logs, the commit mark, the manifest mark, and files being written.
+	uncountedFiles = 32
+	// maxStoreFiles is the most open files that one bookie's store is allowed. It is Pebble's default.
+	maxStoreFiles = 1000
+	// minDescriptors is the least that each bookie needs. The rest of the process needs as many again.
+	minDescriptors = 256
 )
 
-// descriptors shares out the process's limit of open files, so that neither clients nor stores can use up the others' part.
+// descriptors divides the process's limit of open files between the bookies' stores and the listeners, so that
+// a flood of connections cannot keep a store from opening a file, or the reverse. The part that is not
+// assigned here is left for calls to other servers.
 type descriptors struct {
-	// files is for each bookie's store.
+	// files is how many files each bookie's store may keep open.
 	files int
-	// connections has the most for each listener, by its flag. What is left is for calls to other servers.
+	// connections is how many connections each listener may have open. The key is the listener's flag.
 	connections map[string]int
 }
 
-func shareDescriptors(limit, bookies int) (descriptors, error) {
-	if least := leastDescriptors * (bookies + 1); limit < least {
+// divideDescriptors gives the stores up to half of limit, and the listeners fixed shares of the rest.
+func divideDescriptors(limit, bookies int) (descriptors, error) {
+	if least := minDescriptors * (bookies + 1); limit < least {
 		return descriptors{}, fmt.Errorf("this process may open %d files, and needs at least %d; raise its hard limit, "+
 			"with `ulimit -n` or systemd's LimitNOFILE", limit, least)
 	}
-	files := min(mostOpenFiles, (limit-fixedDescriptors)/2/bookies-unlistedFiles)
-	rest := limit - fixedDescriptors - bookies*(files+unlistedFiles)
-	return descriptors{files, map[string]int{"--listen": rest / 2, "--kafka": rest / 4, "--http": rest / 16}}, nil
+	files := min(maxStoreFiles, (limit-fixedDescriptors)/2/bookies-uncountedFiles)
+	rest := limit - fixedDescriptors - bookies*(files+uncountedFiles)
+	connections := map[string]int{"--listen": rest / 2, "--kafka": rest / 4, "--http": rest / 16}
+	return descriptors{files: files, connections: connections}, nil
 }
 
-// fitDescriptors reads the limit that Go has raised as far as it may.
-func (p *Process) fitDescriptors(bookies int) (err error) {
-	const plenty = 1 << 24
+// budgetDescriptors sets p.descriptors from the process's soft limit of open files, which the Go runtime has
+// already raised to about the hard limit.
+func (p *Process) budgetDescriptors(bookies int) (err error) {
+	const plenty = 1 << 24 // the limit may be infinity, which would overflow an int
 	var limit syscall.Rlimit
 	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil {
 		return fmt.Errorf("read the limit of open files: %w", err)
 	}
-	p.descriptors, err = shareDescriptors(int(min(limit.Cur, plenty)), bookies)
+	p.descriptors, err = divideDescriptors(int(min(limit.Cur, plenty)), bookies)
 	return err
 }
 
-// boundedListener resets connections past its bound, so that their clients turn to another server at once.
+// boundedListener limits the number of open connections. It resets any further connection instead of leaving
+// it queued, so that the client tries another server at once.
 type boundedListener struct {
 	*net.TCPListener
-	// open has an element for each connection.
+	// open is a semaphore: it holds an element for each open connection, and its capacity is the limit.
 	open chan struct{}
 }
 
@@ -65,17 +73,20 @@ func (l *boundedListener) Accept() (net.Conn, error) {
 		case l.open <- struct{}{}:
 			return &boundedConn{conn, sync.OnceFunc(func() { <-l.open })}, nil
 		default:
-			slog.Warn("refused a connection; to take more, raise this process's limit of open files", "listener", l.Addr(), "connections", cap(l.open))
+			slog.Warn("refused a connection; to take more, raise this process's limit of open files",
+				"listener", l.Addr(), "connections", cap(l.open))
 			reset(conn)
 		}
 	}
 }
 
+// reset closes a connection with a TCP reset.
 func reset(conn *net.TCPConn) {
 	_ = conn.SetLinger(0)
 	_ = conn.Close()
 }
 
+// boundedConn is a connection that frees its place in a boundedListener when it is closed.
 type boundedConn struct {
 	*net.TCPConn
 	release func()

@@ -16,8 +16,9 @@ type discovery struct {
 	metadata  metadata.Store
 }
 
-// Discover answers without the list while the metadata store is away, since
-// this gateway can still serve appends.
+// Discover returns the cluster's id and the addresses of the registered servers. If the metadata store does
+// not answer within a second, it returns the id alone and no error: the client should still connect, since
+// this gateway can serve appends without the metadata store.
 func (d discovery) Discover(ctx context.Context, _ *gatewayv1.DiscoverRequest) (*gatewayv1.DiscoverResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()

@@ -41,7 +41,7 @@ func (rawCodec) Name() string                      { return "proto" }
 func (rawCodec) Marshal(value any) ([]byte, error) { return value.([]byte), nil }
 func (rawCodec) Unmarshal([]byte, any) error       { return nil }
 
-// methods leaves out Bench, whose job is to use up the machine.
+// methods returns all of Daybook's gRPC methods except Bench, which would use up the machine.
 func methods() (all []protoreflect.MethodDescriptor) {
 	for file := range protoregistry.GlobalFiles.RangeFiles {
 		for s := 0; strings.HasPrefix(file.Path(), "daybook/") && s < file.Services().Len(); s++ {
@@ -56,10 +56,10 @@ func methods() (all []protoreflect.MethodDescriptor) {
 	return all
 }
 
-// filler makes messages of values at the edges, and of those that name what exists.
+// filler fills messages with edge-case values, and with values that name things that exist.
 type filler struct {
 	*rand.Rand
-	// valid has, by its name, a value for a field that gets past the first checks.
+	// valid maps a field's name to a value that gets past the server's first checks.
 	valid map[protoreflect.Name]any
 }
 
@@ -100,7 +100,7 @@ func (f filler) scalar(field protoreflect.FieldDescriptor) protoreflect.Value {
 	return protoreflect.ValueOf(reflect.ValueOf(number).Convert(kind).Interface())
 }
 
-// oversize, as the raw bytes, stands for more than a message may have.
+// oversize is a special value of the fuzzer's raw bytes, which the test replaces with more than a message may hold.
 const oversize = "oversize"
 
 // FuzzRequests sends any method well-formed nonsense, with raw bytes after it, and
@@ -147,7 +147,8 @@ func FuzzRequests(f *testing.F) {
 	})
 }
 
-// subject makes a segment or log for a method to be called on.
+// subject prepares what method acts on, such as a new segment or log, and returns valid values for the
+// request's fields.
 func subject(t *testing.T, conn *grpc.ClientConn, method protoreflect.MethodDescriptor, random *rand.Rand) map[protoreflect.Name]any {
 	name := uuid.NewString()
 	valid := map[protoreflect.Name]any{"name": name, "mode": 1, "length": 3, "data": "abc"}

@@ -23,20 +23,21 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc"
 )
 
-// HaltedConfig describes a Halted.
+// HaltedConfig configures StartHalted.
 type HaltedConfig struct {
 	Bookie bookie.Config
-	// Listener becomes the Halted's, even if StartHalted fails.
+	// Listener is closed by Halted.Close, or by StartHalted if that fails.
 	Listener net.Listener
 	Guard    *access.Guard
-	// Reason is what clients are told.
+	// Reason is why the server has halted. Refused calls get its text, with the code Unavailable.
 	Reason error
-	// Restore, if set, answers RestoreMetadata.
+	// Restore handles the RestoreMetadata call. Only a standalone server sets it.
 	Restore restoreFunc
 }
 
-// Halted takes the place of a Node while the metadata is lost or out of date. It lets a restore
-// read the bookie's directory, and tells everyone else what has happened.
+// Halted runs in place of a Node while the cluster's metadata is lost or out of date. It serves the calls by
+// which a restore reads the bookie's journal and list of ledgers, and refuses other calls with the reason for
+// the halt.
 type Halted struct {
 	config  HaltedConfig
 	bookie  *bookie.Halted
@@ -44,7 +45,7 @@ type Halted struct {
 	serving sync.WaitGroup
 }
 
-// StartHalted returns once it listens.
+// StartHalted opens the bookie's directory and starts to serve on config.Listener.
 func StartHalted(config HaltedConfig) (*Halted, error) {
 	halted, err := bookie.OpenHalted(config.Bookie)
 	if err != nil {
@@ -59,20 +60,26 @@ func StartHalted(config HaltedConfig) (*Halted, error) {
 	return h, nil
 }
 
+// admit checks the caller's rights, and then lets through only discovery and the calls that a restore makes.
 func (h *Halted) admit(ctx context.Context, method string) error {
 	if err := h.config.Guard.Admit(ctx, method); err != nil {
 		return err
 	}
-	switch {
-	case strings.HasPrefix(method, "/daybook.bookie.v1.JournalService/"), method == "/daybook.bookie.v1.BookieService/ListLedgers":
-	case method == gatewayv1.DiscoveryService_Discover_FullMethodName, method == adminv1.RestoreService_RestoreMetadata_FullMethodName:
-	default:
+	if !isServedWhileHalted(method) {
 		return status.Error(codes.Unavailable, h.config.Reason.Error())
 	}
 	return nil
 }
 
-// haltedDiscovery lets a client connect, so that it waits out a short halt as it would any outage.
+func isServedWhileHalted(method string) bool {
+	return strings.HasPrefix(method, "/daybook.bookie.v1.JournalService/") ||
+		method == "/daybook.bookie.v1.BookieService/ListLedgers" ||
+		method == gatewayv1.DiscoveryService_Discover_FullMethodName ||
+		method == adminv1.RestoreService_RestoreMetadata_FullMethodName
+}
+
+// haltedDiscovery answers discovery with the cluster's id and no gateways. A client can therefore connect to a
+// halted server, and retries its calls through a short halt as it would through any outage.
 type haltedDiscovery struct {
 	gatewayv1.UnimplementedDiscoveryServiceServer
 	clusterID string
@@ -82,25 +89,29 @@ func (d haltedDiscovery) Discover(context.Context, *gatewayv1.DiscoverRequest) (
 	return &gatewayv1.DiscoverResponse{ClusterId: d.clusterID}, nil
 }
 
-// record is nil for an empty directory, which has nothing for a restore.
-func (h *Halted) record() *recordsv1.HaltedBookie {
+// announcement returns the record that tells a restore where this bookie is. It returns nil if the directory
+// has never joined a cluster, since a restore has nothing to read there.
+func (h *Halted) announcement() *recordsv1.HaltedBookie {
 	if h.bookie.ID() == "" {
 		return nil
 	}
 	return &recordsv1.HaltedBookie{FormatVersion: cluster.Format2, ClusterId: h.bookie.ClusterID(), Address: h.config.Bookie.Address}
 }
 
-// AwaitRestore announces the bookie to a restore, and returns nil once the bookie can join again.
-func (h *Halted) AwaitRestore(ctx context.Context) error {
+// awaitRestore waits until the metadata is fit for the bookie to join again, and announces the bookie to
+// restores meanwhile. It fails only when ctx ends.
+func (h *Halted) awaitRestore(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	var announcing sync.WaitGroup
 	defer announcing.Wait()
 	defer cancel()
-	if h.record() != nil {
+	if h.announcement() != nil {
 		announcing.Go(func() { h.Announce(ctx) })
 	}
+
 	for {
-		// Both watches also end with the connection, over which other metadata may come.
+		// A restore rewrites the cluster's record and removes the halt node. Both watches also fire when the
+		// connection is lost, which is wanted: the next connection may reach different metadata.
 		replaced, replacedErr := h.config.Bookie.Metadata.Watch(ctx, cluster.IdentityPath)
 		resumed, resumedErr := h.config.Bookie.Metadata.Watch(ctx, journal.HaltPath)
 		err := errors.Join(replacedErr, resumedErr)
@@ -109,8 +120,10 @@ func (h *Halted) AwaitRestore(ctx context.Context) error {
 		}
 		if err == nil {
 			return nil
-		} else if !errors.Is(err, bookie.ErrHalted) {
-			if err := background.Pause(ctx, restoredPause); err != nil {
+		}
+		if !errors.Is(err, bookie.ErrHalted) {
+			// The check could not be made, so there may be no watch to wait for.
+			if err := background.Pause(ctx, restorePollPause); err != nil {
 				return err
 			}
 			continue
@@ -124,12 +137,13 @@ func (h *Halted) AwaitRestore(ctx context.Context) error {
 	}
 }
 
-// Announce tells a restore where the bookie is, until ctx ends.
+// Announce keeps an ephemeral record of the bookie's address in the metadata store until ctx ends, so that a
+// restore can find the bookie. It writes the record again whenever the session is lost.
 func (h *Halted) Announce(ctx context.Context) {
 	for ctx.Err() == nil {
-		hold, err := journal.Announce(ctx, h.config.Bookie.Metadata, h.bookie.ID(), h.record())
+		hold, err := journal.Announce(ctx, h.config.Bookie.Metadata, h.bookie.ID(), h.announcement())
 		if err != nil {
-			_ = background.Pause(ctx, restoredPause)
+			_ = background.Pause(ctx, restorePollPause)
 			continue
 		}
 		select {
@@ -140,25 +154,32 @@ func (h *Halted) Announce(ctx context.Context) {
 	}
 }
 
-// Close releases the directory and the listener, once the calls in progress are answered.
+// Close stops serving and closes the bookie's directory. Calls in progress get drainTimeout to finish.
 func (h *Halted) Close() error {
-	defer time.AfterFunc(drainTimeout, h.server.Stop).Stop()
+	forcedStop := time.AfterFunc(drainTimeout, h.server.Stop)
+	defer forcedStop.Stop()
 	h.server.GracefulStop()
 	h.serving.Wait()
 	return h.bookie.Close()
 }
 
+// restoreFunc handles the RestoreMetadata call.
 type restoreFunc func(context.Context, *adminv1.RestoreMetadataRequest) (*adminv1.RestoreMetadataResponse, error)
 
-// restoreService has no restore on a server whose metadata is in ZooKeeper.
+// restoreService lets ledgerctl restore a standalone server's embedded metadata, which only that server can
+// open. If the metadata is in ZooKeeper, restore is nil and the call is refused: ledgerctl then writes to
+// ZooKeeper itself.
 type restoreService struct {
 	adminv1.UnimplementedRestoreServiceServer
 	restore restoreFunc
 }
 
-func (s restoreService) RestoreMetadata(ctx context.Context, request *adminv1.RestoreMetadataRequest) (*adminv1.RestoreMetadataResponse, error) {
+func (s restoreService) RestoreMetadata(
+	ctx context.Context, request *adminv1.RestoreMetadataRequest,
+) (*adminv1.RestoreMetadataResponse, error) {
 	if s.restore == nil {
-		return nil, status.Error(codes.FailedPrecondition, "this server's metadata is in ZooKeeper; give the restore the --metadata URL that the servers have")
+		return nil, status.Error(codes.FailedPrecondition,
+			"this server's metadata is in ZooKeeper; give the restore the --metadata URL that the servers have")
 	}
 	report, err := s.restore(ctx, request)
 	if err != nil && status.Code(err) != codes.Unavailable {

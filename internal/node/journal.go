@@ -12,27 +12,32 @@ import (
 	"github.com/daybook-storage/daybook/coord"
 	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/cluster/settings"
 	"github.com/daybook-storage/daybook/internal/journal"
 )
 
 const (
-	// firstStepWait is how long a start waits for the journal to take the new bookie into account.
+	// firstStepWait bounds how long a starting node waits for its first step of the journal's upkeep.
 	firstStepWait = 3 * time.Second
-	keeperPause   = time.Second
-	// longestKeeperPause is what the pause grows to in a lasting failure, since each attempt may begin a generation.
+	// keeperPause is the time between two steps of the journal's upkeep.
+	keeperPause = time.Second
+	// longestKeeperPause is what that pause grows to while steps keep failing. The pause grows because each
+	// failed step may have begun a new generation of the journal.
 	longestKeeperPause = 30 * time.Second
-	restoredPause      = 250 * time.Millisecond
+	// restorePollPause is the time between attempts to reach the metadata while waiting for a restore.
+	restorePollPause = 250 * time.Millisecond
 )
 
 var errRestoring = errors.New("the cluster's metadata is being restored; `ledgerctl metadata restore` must finish first")
 
-// isForServers reports whether a method is one that servers call on each other, or that only finds them.
+// isForServers reports whether a gRPC method belongs to a bookie's services, to the service that gateways call
+// on each other, or to discovery. Servers need these to finish a restore.
 func isForServers(method string) bool {
 	return strings.HasPrefix(method, "/daybook.bookie.") || strings.HasPrefix(method, "/daybook.gateway.")
 }
 
-// admit keeps clients away until restored metadata is in a new journal. A change before that could be lost.
+// admit decides whether a gRPC call may start. It checks the caller's rights, and during a restore refuses all
+// but the calls between servers. Clients must wait until the restored metadata has been copied into the
+// journal, because a change made before then could be lost.
 func (n *Node) admit(ctx context.Context, method string) error {
 	if err := n.config.Guard.Admit(ctx, method); err != nil {
 		return err
@@ -52,22 +57,25 @@ func (n *Node) isRestored() bool {
 	}
 }
 
-// awaitRestored closes restored when no restore is going on.
+// awaitRestored waits for the running restore to finish, and then closes n.restored. It gives up when ctx
+// ends.
 func (n *Node) awaitRestored(ctx context.Context) {
 	for ctx.Err() == nil {
 		changed, err := n.journal.Watch(ctx, cluster.IdentityPath)
-		if err == nil && n.noteRestored(ctx) == nil && n.isRestored() {
+		if err == nil && n.checkRestored(ctx) == nil && n.isRestored() {
 			return
 		}
 		select {
 		case <-changed:
-		case <-time.After(restoredPause):
+		case <-time.After(restorePollPause):
 		case <-ctx.Done():
 		}
 	}
 }
 
-func (n *Node) noteRestored(ctx context.Context) error {
+// checkRestored reads the cluster's record, and closes n.restored unless a restore is running. It must not be
+// called once n.restored is closed.
+func (n *Node) checkRestored(ctx context.Context) error {
 	record, err := cluster.Read(ctx, n.journal)
 	if err == nil && !record.Restoring {
 		close(n.restored)
@@ -75,19 +83,27 @@ func (n *Node) noteRestored(ctx context.Context) error {
 	return err
 }
 
-// startKeeper makes one step at once, whoever is elected: this bookie may be what the journal has been waiting for.
+// startKeeper starts the journal's upkeep (see journal.Keeper), which one elected server normally does. This
+// node first makes one step without being elected, because the journal may need the new bookie in order to
+// take changes. startKeeper waits up to firstStepWait for that step.
 func (n *Node) startKeeper(ctx context.Context) {
 	stepped := make(chan struct{})
-	n.janitor.Go(func() {
+	n.backgroundWork.Go(func() {
 		keeper := &journal.Keeper{Store: n.journal, Log: n.log}
 		if err := keeper.Step(ctx); err != nil {
 			n.log.Debug("the journal's upkeep has to wait", "error", err)
 		}
 		close(stepped)
-		// Repair waits for the journal to leave a bookie that is decommissioned.
-		for (!n.config.TidyOnDemand || n.config.Settings != settings.Values{}) && ctx.Err() == nil {
-			election := coord.Election{Store: n.journal, Path: "/journal-keeper"}
-			if election.Lead(ctx, []byte(n.config.Bookie.Address), func(term context.Context, _ *coord.Hold) { n.keepJournal(term, keeper) }) != nil {
+
+		// A node that repairs needs a running keeper even with TidyOnDemand: decommissioning a bookie finishes
+		// only once the keeper has moved the journal off it.
+		if n.config.TidyOnDemand && !n.takesPartInRepair() {
+			return
+		}
+		election := coord.Election{Store: n.journal, Path: "/journal-keeper"}
+		lead := func(term context.Context, _ *coord.Hold) { n.keepJournal(term, keeper) }
+		for ctx.Err() == nil {
+			if err := election.Lead(ctx, []byte(n.config.Bookie.Address), lead); err != nil {
 				_ = background.Pause(ctx, keeperPause)
 			}
 		}
@@ -98,9 +114,11 @@ func (n *Node) startKeeper(ctx context.Context) {
 	}
 }
 
-// keepJournal logs only the first of a run of failures.
+// keepJournal repeats the keeper's step until ctx ends. While steps keep failing it backs off, and logs only
+// the first failure.
 func (n *Node) keepJournal(ctx context.Context, keeper *journal.Keeper) {
-	for pause := keeperPause; background.Pause(ctx, pause) == nil; {
+	pause := keeperPause
+	for background.Pause(ctx, pause) == nil {
 		err := keeper.Step(ctx)
 		if err == nil {
 			pause = keeperPause
@@ -113,5 +131,6 @@ func (n *Node) keepJournal(ctx context.Context, keeper *journal.Keeper) {
 	}
 }
 
-// Journal is the node's view of the metadata.
+// Journal returns the metadata store that the node uses, which copies each change to the journal. Tests use
+// it.
 func (n *Node) Journal() *journal.Store { return n.journal }

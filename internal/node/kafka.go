@@ -11,14 +11,20 @@ import (
 	"github.com/daybook-storage/daybook/internal/kafka"
 )
 
-// KafkaSettings are the flags for Kafka's protocol, which is off without Listen.
+// KafkaSettings holds the flags of the Kafka broker.
 type KafkaSettings struct {
-	Listen, Advertise string
-	AutoCreate        int32
+	// Listen is the broker's address. If it is empty, the process runs no broker.
+	Listen string
+	// Advertise is the address that Kafka's clients are given. The default is Listen.
+	Advertise string
+	// AutoCreate is the number of partitions of a topic that a client creates just by using it. Zero turns
+	// such creation off.
+	AutoCreate int32
 }
 
 const maxAutoCreate = 1000
 
+// listenKafka validates the Kafka flags, and binds the broker's listener if they ask for one.
 func (p *Process) listenKafka() (err error) {
 	settings := p.settings.Kafka
 	switch {
@@ -29,7 +35,9 @@ func (p *Process) listenKafka() (err error) {
 	case settings.Listen == "":
 		return nil
 	}
-	if p.kafkaListener, p.Kafka, err = p.advertised("--kafka", settings.Listen, "--kafka-advertise", settings.Advertise); err != nil {
+
+	p.kafkaListener, p.Kafka, err = p.bindAdvertised("--kafka", settings.Listen, "--kafka-advertise", settings.Advertise)
+	if err != nil {
 		return err
 	}
 	if config := p.guard.ServerTLS(); config != nil {
@@ -38,24 +46,33 @@ func (p *Process) listenKafka() (err error) {
 	return nil
 }
 
-// serveKafka runs among the front node's background work, so it waits for a restore and ends before the segments close.
+// serveKafka starts the broker as background work of the front node. The broker therefore starts only once a
+// restore has finished, and is told to stop before the node closes the segments that hold its partitions.
 func (p *Process) serveKafka() {
 	n := p.front()
 	config := kafka.Config{
-		Metadata: n.journal, Segments: n.segments, ClusterID: n.bookie.ClusterID(), Name: n.bookie.ID(), Listener: p.kafkaListener, Address: p.Kafka,
-		AutoCreate: p.settings.Kafka.AutoCreate, Written: p.metrics.Produced, Read: p.metrics.Fetched,
+		Metadata:   n.journal,
+		Segments:   n.segments,
+		ClusterID:  n.bookie.ClusterID(),
+		Name:       n.bookie.ID(),
+		Listener:   p.kafkaListener,
+		Address:    p.Kafka,
+		AutoCreate: p.settings.Kafka.AutoCreate,
+		Written:    p.metrics.Produced,
+		Read:       p.metrics.Fetched,
 		Identify: func(caller kafka.Caller) (kafka.Rights, error) {
 			return p.guard.Identify(caller.Address, caller.TLS, caller.Token)
 		},
 	}
-	n.inBackground(n.background, func() {
-		if err := kafka.Serve(n.background, config); err != nil {
+	n.goAfterRestore(n.backgroundCtx, func() {
+		if err := kafka.Serve(n.backgroundCtx, config); err != nil {
 			slog.Error("cannot serve Kafka's clients", "error", err)
 		}
 	})
 }
 
-// streamsToReport returns nil except on the first broker, so that a cluster has each series once.
+// streamsToReport returns the Kafka topics and consumer groups for a scrape of the metrics. It returns nil
+// unless this server is the first of the brokers that are up, so that only one server exports these series.
 func (p *Process) streamsToReport(ctx context.Context) *adminv1.DescribeStreamsResponse {
 	if p.Kafka == "" || p.checkServing() != nil {
 		return nil

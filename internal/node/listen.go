@@ -11,7 +11,8 @@ import (
 	"github.com/daybook-storage/daybook/internal/node/access"
 )
 
-// resolve refuses an address before anything listens on it.
+// resolve resolves the address given to a listener's flag. It refuses an address beyond loopback unless
+// callers must authenticate or --insecure is set.
 func (p *Process) resolve(flag, address string) (*net.TCPAddr, error) {
 	resolved, err := net.ResolveTCPAddr("tcp", address)
 	if err != nil {
@@ -24,26 +25,34 @@ func (p *Process) resolve(flag, address string) (*net.TCPAddr, error) {
 	return resolved, nil
 }
 
+// bind listens on address, with the limit of connections that belongs to flag. Process.stop closes the
+// listener.
 func (p *Process) bind(flag string, address *net.TCPAddr) (net.Listener, error) {
 	socket, err := net.ListenTCP("tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("%w; choose another address with %s", err, flag)
 	}
 	listener := &boundedListener{socket, make(chan struct{}, p.descriptors.connections[flag])}
-	p.bound[flag], p.closers = listener, append(p.closers, listener)
+	p.bound[flag] = listener
+	p.closers = append(p.closers, listener)
 	return listener, nil
 }
 
+// listen loads the security files and binds the gRPC, Kafka and HTTP listeners, but does not serve on them
+// yet. bookies is the number of bookies that the process will run. A halted process has no Kafka listener.
 func (p *Process) listen(bookies int) (err error) {
-	if err := p.fitDescriptors(bookies); err != nil {
+	if err := p.budgetDescriptors(bookies); err != nil {
 		return err
 	}
 	p.bound = map[string]*boundedListener{}
-	if p.guard, err = access.NewGuard(p.settings.Access); err != nil {
+	p.guard, err = access.NewGuard(p.settings.Access)
+	if err != nil {
 		return err
 	}
 	p.guard.Refused = p.metrics.Refused
-	if p.listener, p.Address, err = p.advertised("--listen", p.settings.Listen, "--advertise", p.settings.Advertise); err != nil {
+
+	p.listener, p.Address, err = p.bindAdvertised("--listen", p.settings.Listen, "--advertise", p.settings.Advertise)
+	if err != nil {
 		return err
 	}
 	if p.guard.Own.TLS != nil {
@@ -59,27 +68,34 @@ func (p *Process) listen(bookies int) (err error) {
 	return p.listenHTTP()
 }
 
-// advertised binds a listener whose address is passed on to others, and returns that address.
-func (p *Process) advertised(listenFlag, listen, advertiseFlag, advertise string) (net.Listener, string, error) {
+// bindAdvertised binds a listener to listen, and returns it with the address that others should dial:
+// advertise if that is set, and otherwise listen's host with the port that was bound. The flags' names appear
+// in errors.
+func (p *Process) bindAdvertised(listenFlag, listen, advertiseFlag, advertise string) (net.Listener, string, error) {
 	address, err := p.resolve(listenFlag, listen)
 	if err != nil {
 		return nil, "", err
 	}
-	host, _, _ := net.SplitHostPort(listen) // it has just been resolved
+	host, _, _ := net.SplitHostPort(listen) // cannot fail, since resolve has accepted listen
 	if advertise != "" {
 		var port string
 		host, port, err = net.SplitHostPort(advertise)
-		if _, badPort := strconv.ParseUint(port, 10, 16); err != nil || host == "" || badPort != nil {
+		_, portErr := strconv.ParseUint(port, 10, 16)
+		if err != nil || host == "" || portErr != nil {
 			return nil, "", fmt.Errorf("%s %q is not of the form host:port", advertiseFlag, advertise)
 		}
 	} else if address.IP == nil || address.IP.IsUnspecified() {
-		return nil, "", fmt.Errorf("%s %s does not tell others how to reach this server; add %s HOST:PORT", listenFlag, listen, advertiseFlag)
+		return nil, "", fmt.Errorf("%s %s does not tell others how to reach this server; add %s HOST:PORT",
+			listenFlag, listen, advertiseFlag)
 	}
-	if known, _, _ := net.SplitHostPort(p.Address); host != known {
+
+	// The certificate must be valid for each advertised host. If p.Address is set, its host has been checked.
+	if checked, _, _ := net.SplitHostPort(p.Address); host != checked {
 		if err := p.guard.ServeAs(host); err != nil {
 			return nil, "", err
 		}
 	}
+
 	listener, err := p.bind(listenFlag, address)
 	if err == nil && advertise == "" {
 		advertise = net.JoinHostPort(host, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
@@ -87,6 +103,7 @@ func (p *Process) advertised(listenFlag, listen, advertiseFlag, advertise string
 	return listener, advertise, err
 }
 
+// listenHTTP validates the HTTP flags, and binds the HTTP listener if they ask for one.
 func (p *Process) listenHTTP() error {
 	switch off := p.settings.HTTP == ""; {
 	case off && p.settings.Pprof:
@@ -100,16 +117,19 @@ func (p *Process) listenHTTP() error {
 	if err != nil {
 		return err
 	}
-	if p.httpListener, err = p.bind("--http", address); err != nil {
+	listener, err := p.bind("--http", address)
+	if err != nil {
 		return err
 	}
-	p.HTTP, p.httpListener = "http://"+p.httpListener.Addr().String(), p.securedForHTTP(p.httpListener)
+	p.httpListener = p.securedForHTTP(listener)
+	p.HTTP = "http://" + p.httpListener.Addr().String()
 	if p.guard.Own.TLS != nil {
 		p.HTTP = "https://" + p.httpListener.Addr().String()
 	}
 	return nil
 }
 
+// securedForHTTP wraps listener in TLS if the server has a certificate.
 func (p *Process) securedForHTTP(listener net.Listener) net.Listener {
 	if config := p.guard.ServerTLS("http/1.1"); config != nil {
 		return tls.NewListener(listener, config)
@@ -117,8 +137,10 @@ func (p *Process) securedForHTTP(listener net.Listener) net.Listener {
 	return listener
 }
 
-// expectingOnly is for the bookies of one process, which share the certificate of its address.
-func expectingOnly(own auth.Credentials, address string) auth.Credentials {
+// withServerName returns credentials that verify every server's certificate against the host of address,
+// whichever address is dialled. The bookies of a standalone server need this to call each other: all but the
+// first listen on 127.0.0.1, yet they show the certificate of the advertised address.
+func withServerName(own auth.Credentials, address string) auth.Credentials {
 	if own.TLS == nil {
 		return own
 	}

@@ -9,8 +9,12 @@ import (
 	"github.com/daybook-storage/daybook/internal/repair"
 )
 
-// checkLoss is a bookie.LossCheck. It counts only on bookies that answer, since those that
-// do not may be about to start on empty directories too.
+// checkLoss is the process's bookie.LossCheck. It fails with bookie.ErrNeeded if some ledger still needs a
+// disk that bookie id has had. If successor is 0, an empty directory is about to replace that disk, and the
+// other bookies must be able to refill it. Otherwise the incarnation successor has replaced the disk, and
+// repair must have finished the refill.
+//
+// Only copies on bookies that answer count, since a silent bookie may have lost its disk too.
 func (p *Process) checkLoss(ctx context.Context, clusterID, id string, successor uint64) error {
 	surveyor := repair.NewSurveyor(p.store, clusterID, p.guard.Own)
 	defer surveyor.Close()
@@ -18,22 +22,30 @@ func (p *Process) checkLoss(ctx context.Context, clusterID, id string, successor
 	if err != nil {
 		return err
 	}
-	// A standalone server starts its bookies one by one.
-	for number := 1; p.settings.standalone && number <= len(view); number++ {
-		if b := view[standaloneID(number)]; b != nil && !b.IsUp() && p.hasStandaloneDisk(number) {
-			b.Presume()
+
+	// A standalone server starts its bookies one by one, so some cannot answer yet. Count those as up if their
+	// directories are still there.
+	if p.settings.standalone {
+		for number := 1; number <= len(view); number++ {
+			if b := view[standaloneID(number)]; b != nil && !b.IsUp() && p.hasStandaloneDisk(number) {
+				b.Presume()
+			}
 		}
 	}
+
 	count, err := surveyor.CountNeeding(ctx, view, id, successor)
-	if err == nil && count > 0 && successor != 0 {
-		err = fmt.Errorf("%w: %d ledgers have not been copied from it, or have lost entries that it may hold (see `ledgerctl cluster damage`)", bookie.ErrNeeded, count)
-	} else if err == nil && count > 0 {
-		err = fmt.Errorf("%w: %d ledgers would have no copy, or could not be recovered", bookie.ErrNeeded, count)
+	if err != nil || count == 0 {
+		return err
 	}
-	return err
+	if successor != 0 {
+		return fmt.Errorf("%w: %d ledgers have not been copied from it, or have lost entries that it may hold "+
+			"(see `ledgerctl cluster damage`)", bookie.ErrNeeded, count)
+	}
+	return fmt.Errorf("%w: %d ledgers would have no copy, or could not be recovered", bookie.ErrNeeded, count)
 }
 
-// hasStandaloneDisk reports whether a bookie's directory has ever joined the cluster.
+// hasStandaloneDisk reports whether the directory of the standalone bookie with this number holds a store that
+// has joined a cluster.
 func (p *Process) hasStandaloneDisk(number int) bool {
 	dir := p.settings.Dir
 	if number > 1 {

@@ -1,5 +1,16 @@
-// Package node wires a bookie and the gateway services into one server, and
-// starts and stops them in order.
+// Package node assembles Daybook's server from the packages below it, and starts and stops the parts in order.
+// cmd/bookie calls Serve or Standalone, and then Process.Run. Tests and examples call Start for a single Node.
+//
+// There are three main types:
+//
+//   - A Node (node.go, the file to read first) is one bookie and one gateway behind one gRPC server.
+//   - A Halted (halted.go) runs in place of a Node while the metadata is lost or out of date.
+//   - A Process (process.go) owns the listeners, the metadata store and the metrics. It runs one Node on
+//     ZooKeeper, or one or more on an embedded store (standalone.go, standalone_restore.go).
+//
+// restart.go replaces a Process when it halts and when the halt ends. waiting.go and loss.go hold a start back
+// until it is possible and safe. listen.go and descriptors.go set up the listeners; http.go, kafka.go and
+// discovery.go serve on them. tasks.go and journal.go run the background work.
 package node
 
 import (
@@ -36,61 +47,78 @@ import (
 	"github.com/daybook-storage/daybook/storageledger"
 )
 
-// drainTimeout bounds the closing of a gateway's open ledgers.
+// drainTimeout bounds a graceful stop: how long a Node may take to close its open ledgers, and a Halted to
+// finish its calls.
 const drainTimeout = 5 * time.Second
 
-// Config describes a Node.
+// Config configures Start.
 type Config struct {
 	Bookie bookie.Config
-	// Listener becomes the Node's, even if Start fails.
+	// Listener is the gRPC listener. Node.Stop closes it, and so does Start if that fails.
 	Listener net.Listener
-	Ledger   ledger.Options
-	// LogPool and SegmentPool are the defaults for what is created through this node.
+	// Ledger configures both of the gateway's ledger clients.
+	Ledger ledger.Options
+	// LogPool and SegmentPool are the pools of bookies for logs and segments that are created through this
+	// node and name no pool.
 	LogPool, SegmentPool string
 	ServerOptions        []grpc.ServerOption
-	// Guard also has the credentials of the calls that the node makes. Unset, there is no security.
+	// Guard checks incoming calls, and holds the credentials for the calls that the node makes. If it is nil,
+	// there is no TLS and anyone may do anything.
 	Guard *access.Guard
-	// Secondary is set for the further bookies of a standalone server, which leave the journal's upkeep to the first.
-	Secondary bool
-	// Restore, if set, answers RestoreMetadata.
+	// Restore handles the RestoreMetadata call. Only a standalone server sets it.
 	Restore restoreFunc
-	// Settings are this node's defaults for what the cluster has not set. Unset, the node takes no part in repair.
+	// Settings holds this node's defaults for the cluster-wide settings that no operator has set. If it is the
+	// zero value, the node takes no part in repair.
 	Settings settings.Values
-	// TidyOnDemand leaves background work to calls of Tidy, and makes every unlinked ledger an orphan.
+	// TidyOnDemand is for tests. The background tasks then run only when Tidy is called, and the collector
+	// deletes a new ledger that is in no chain without waiting for orphanAge.
 	TidyOnDemand bool
-	// Shortcut lets this process add to and read from the bookie directly, past Listener, ServerOptions and Guard.
+	// Shortcut turns on local calls: ledger clients in this process add to and read from the bookie directly,
+	// bypassing Listener, ServerOptions and Guard.
 	Shortcut bool
+
+	// secondary is set for every node of a standalone server but the front one, which does the journal's
+	// upkeep for them all.
+	secondary bool
 }
 
-// Node is a running bookie and gateway.
+// Node is a running bookie and gateway, which share one gRPC server.
 type Node struct {
 	config Config
 	log    *slog.Logger
 	bookie *bookie.Bookie
-	// journal is the metadata as every part of the node uses it. The bookie owns it.
+	// journal is the metadata store that every part of the node uses. It wraps Config.Bookie.Metadata and
+	// copies each change to the bookies' journal. Closing the bookie closes it.
 	journal *journal.Store
-	// restored is closed unless a restore is going on. Until then only the bookie and the journal's upkeep work.
+	// restored is closed once no restore of the metadata is running, which is normally so from the start.
+	// While it is open, clients are refused and the background tasks, repair and the Kafka broker wait.
 	restored chan struct{}
-	// Each tier has its own ledger client, so that bulk writes spend none of the log's budget.
+
+	// ledgers is the ledger client for segments, repair and the admin service, and logLedgers is the one for
+	// logs. A client limits the bytes that it has in flight, so sharing one would let bulk writes delay logs.
 	ledgers, logLedgers *ledger.Client
 	tails               *tails.Table
 	segments            *storageledger.Store
 	logs                *logs.Store
 	repair              *repair.Repairer
 	admin               *admin.Service
-	health              *health.Server
-	server              *grpc.Server
-	shortcut            *local.Server
-	// failed gets the error of a listener that fails.
-	failed chan error
-	// background ends, by stopJanitor, before the node stops serving.
-	background  context.Context
-	stopJanitor context.CancelFunc
-	janitor     sync.WaitGroup
-	serving     sync.WaitGroup
+
+	health *health.Server
+	server *grpc.Server
+	// localServer takes local calls to the bookie, if Config.Shortcut is set.
+	localServer *local.Server
+	// serving waits for the goroutine that runs server.Serve, and failed receives that call's result.
+	serving sync.WaitGroup
+	failed  chan error
+
+	// backgroundCtx is the context of the goroutines in backgroundWork. Drain and Stop cancel it with
+	// stopBackground before they close anything.
+	backgroundCtx  context.Context
+	stopBackground context.CancelFunc
+	backgroundWork sync.WaitGroup
 }
 
-// Start returns once the node is registered and serving.
+// Start starts a Node, and returns once its bookie is registered in the cluster and it is serving.
 func Start(ctx context.Context, config Config) (*Node, error) {
 	n := newNode(config)
 	if err := n.open(ctx); err != nil {
@@ -102,12 +130,19 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 
 func newNode(config Config) *Node {
 	config.Guard = cmp.Or(config.Guard, &access.Guard{})
-	config.Ledger.Credentials, config.Bookie.Credentials = config.Guard.Own, config.Guard.Own
-	log := cmp.Or(config.Bookie.Logger, slog.Default())
-	return &Node{config: config, log: log, restored: make(chan struct{}), health: health.NewServer(), failed: make(chan error, 1)}
+	config.Ledger.Credentials = config.Guard.Own
+	config.Bookie.Credentials = config.Guard.Own
+	return &Node{
+		config:   config,
+		log:      cmp.Or(config.Bookie.Logger, slog.Default()),
+		restored: make(chan struct{}),
+		health:   health.NewServer(),
+		failed:   make(chan error, 1),
+	}
 }
 
-// serve follows an open that has succeeded.
+// serve builds the gateway, registers every service, and starts the gRPC server and the background work. The
+// caller has called open, and it has succeeded.
 func (n *Node) serve(ctx context.Context) {
 	config, log := n.config, n.log
 	store, clusterID := n.journal, n.bookie.ClusterID()
@@ -116,21 +151,34 @@ func (n *Node) serve(ctx context.Context) {
 	n.logs = logs.NewStore(lifecycle.NewBackend(n.logLedgers, n.tails), config.LogPool)
 
 	n.repair = repair.New(repair.Config{
-		Metadata: store, Ledgers: n.ledgers, Defaults: cmp.Or(config.Settings, settings.Defaults), Address: config.Bookie.Address, Log: log,
+		Metadata:    store,
+		Ledgers:     n.ledgers,
+		Defaults:    cmp.Or(config.Settings, settings.Defaults),
+		Address:     config.Bookie.Address,
+		Log:         log,
 		Credentials: config.Guard.Own,
 	})
+
 	n.server = rpc.NewServer(clusterID, n.admit, append(config.ServerOptions, config.Guard.ServerOptions()...)...)
 	n.bookie.Register(n.server)
-	if n.shortcut = local.NewServer(clusterID, n.bookie.ID()); config.Shortcut {
-		n.bookie.Register(n.shortcut)
+	n.localServer = local.NewServer(clusterID, n.bookie.ID())
+	if config.Shortcut {
+		n.bookie.Register(n.localServer)
 	}
 	n.tails.Register(n.server)
 	logs.Register(n.server, n.logs)
 	segments.Register(n.server, n.segments, n.tails.Peers())
 	gatewayv1.RegisterDiscoveryServiceServer(n.server, discovery{clusterID: clusterID, metadata: store})
 	n.admin = &admin.Service{
-		ClusterID: clusterID, Metadata: store, Ledgers: n.ledgers, Repair: n.repair, Dir: config.Bookie.Dir, BenchPool: config.SegmentPool,
-		Segments: n.segments, Logs: n.logs, Own: config.Guard.Own,
+		ClusterID: clusterID,
+		Metadata:  store,
+		Ledgers:   n.ledgers,
+		Repair:    n.repair,
+		Segments:  n.segments,
+		Logs:      n.logs,
+		Dir:       config.Bookie.Dir,
+		BenchPool: config.SegmentPool,
+		Own:       config.Guard.Own,
 	}
 	adminv1.RegisterAdminServiceServer(n.server, n.admin)
 	adminv1.RegisterRestoreServiceServer(n.server, restoreService{restore: config.Restore})
@@ -141,24 +189,27 @@ func (n *Node) serve(ctx context.Context) {
 	reflection.Register(n.server)
 	n.serving.Go(func() { n.failed <- n.server.Serve(config.Listener) })
 
-	ctx, n.stopJanitor = context.WithCancel(context.WithoutCancel(ctx))
-	n.background = ctx
+	ctx, n.stopBackground = context.WithCancel(context.WithoutCancel(ctx))
+	n.backgroundCtx = ctx
 	if !n.isRestored() {
-		n.janitor.Go(func() { n.awaitRestored(ctx) })
+		n.backgroundWork.Go(func() { n.awaitRestored(ctx) })
 	}
-	if !config.Secondary {
+	if !config.secondary {
 		n.startKeeper(ctx)
 	}
 	if !config.TidyOnDemand {
-		n.inBackground(ctx, func() { janitor.Run(ctx, store, config.Bookie.Address, log, n.chores()) })
+		n.goAfterRestore(ctx, func() { janitor.Run(ctx, store, config.Bookie.Address, log, n.tasks()) })
 	}
-	if config.Settings != (settings.Values{}) {
-		n.inBackground(ctx, func() { n.repair.Run(ctx) })
+	if n.takesPartInRepair() {
+		n.goAfterRestore(ctx, func() { n.repair.Run(ctx) })
 	}
 }
 
-func (n *Node) inBackground(ctx context.Context, run func()) {
-	n.janitor.Go(func() {
+func (n *Node) takesPartInRepair() bool { return n.config.Settings != settings.Values{} }
+
+// goAfterRestore calls run in a background goroutine as soon as no restore is running, unless ctx ends first.
+func (n *Node) goAfterRestore(ctx context.Context, run func()) {
+	n.backgroundWork.Go(func() {
 		select {
 		case <-n.restored:
 			run()
@@ -167,58 +218,73 @@ func (n *Node) inBackground(ctx context.Context, run func()) {
 	})
 }
 
+// open opens the bookie and the two ledger clients. If it fails, it leaves nothing open.
 func (n *Node) open(ctx context.Context) (err error) {
-	if err := cmp.Or(placement.ValidatePool(n.config.LogPool), placement.ValidatePool(n.config.SegmentPool)); err != nil {
+	if err := placement.ValidatePool(n.config.LogPool); err != nil {
 		return err
 	}
-	if n.bookie, err = bookie.Open(ctx, n.config.Bookie); err != nil {
+	if err := placement.ValidatePool(n.config.SegmentPool); err != nil {
+		return err
+	}
+
+	n.bookie, err = bookie.Open(ctx, n.config.Bookie)
+	if err != nil {
 		return err
 	}
 	n.journal = n.bookie.Metadata().(*journal.Store)
-	if err := n.noteRestored(ctx); err != nil {
+	if err := n.checkRestored(ctx); err != nil {
 		return errors.Join(err, n.bookie.Close())
 	}
-	if n.ledgers, err = ledger.NewClient(ctx, n.journal, n.config.Ledger); err != nil {
+
+	n.ledgers, err = ledger.NewClient(ctx, n.journal, n.config.Ledger)
+	if err != nil {
 		return errors.Join(err, n.bookie.Close())
 	}
 	forLogs := n.config.Ledger
 	forLogs.Tier1 = true
-	if n.logLedgers, err = ledger.NewClient(ctx, n.journal, forLogs); err != nil {
+	n.logLedgers, err = ledger.NewClient(ctx, n.journal, forLogs)
+	if err != nil {
 		n.ledgers.Close()
 		return errors.Join(err, n.bookie.Close())
 	}
 	return nil
 }
 
-// Drain closes the ledgers that the gateway writes, while its bookie still
-// serves, so that no one has to recover them.
+// Drain is the first half of a graceful stop, and Stop is the second. It ends the background work and closes
+// the ledgers that the gateway is writing, so that no one has to recover them. The bookie goes on serving,
+// since those ledgers may need it in order to close.
 func (n *Node) Drain() {
 	n.health.Shutdown()
-	n.stopJanitor()
+	n.stopBackground()
 	ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
 	defer cancel()
 	var tiers sync.WaitGroup
 	tiers.Go(func() { n.logs.Close(ctx) })
 	tiers.Go(func() { n.segments.Close(ctx) })
 	tiers.Wait()
-	n.janitor.Wait()
+	n.backgroundWork.Wait()
 }
 
-// Stop ends the node. Without Drain first, its open ledgers are left to recovery.
+// Stop shuts the node down and closes its bookie. Unless Drain was called first, the gateway's ledgers stay
+// open, and whoever needs one next recovers it.
 func (n *Node) Stop() error {
+	// With a context that has already ended, the stores below close without waiting for their ledgers.
 	ended, cancel := context.WithCancel(context.Background())
 	cancel()
-	n.stopJanitor()
-	// The server waits for its handlers, and those of logs for their ledgers.
+	n.stopBackground()
+
+	// server.Stop waits for the handlers, and the log service's handlers wait for their ledgers. So close the
+	// logs first.
 	n.logLedgers.Close()
 	n.logs.Close(ended)
-	n.shortcut.Stop()
+	n.localServer.Stop()
 	n.server.Stop()
 	n.serving.Wait()
+
 	n.ledgers.Close()
 	n.segments.Close(ended)
 	n.tails.Close()
 	n.repair.Close()
-	n.janitor.Wait()
+	n.backgroundWork.Wait()
 	return n.bookie.Close()
 }

@@ -15,22 +15,27 @@ import (
 	"github.com/daybook-storage/daybook/internal/node/metrics"
 )
 
-// errRestart ends a Process that has halted, whose halt is over, or whose bookie's record is no longer its own.
-// All that it remembers of the metadata is void.
+// errRestart is the reason for replacing a Process with a new one: it has to halt, its halt is over, or its
+// bookie's incarnation has been retired. In each case nothing that it has cached from the metadata can be
+// trusted, so every part is built again.
 var errRestart = errors.New("this server is starting again, as its metadata has been replaced")
 
-// kind is how a Process starts: to serve, and if the metadata does not allow that, halted.
-type kind struct {
+// deployment holds the steps that differ between a server on ZooKeeper and a standalone one. serve starts a
+// Process that serves, and halt starts one that is halted.
+type deployment struct {
 	serve, halt func(*Process, context.Context) error
 }
 
-// launch starts a Process that serves or, if the metadata is lost or out of date, one that is halted. Another cluster's
-// metadata is an error at the first start, where the flags are most likely wrong. After a restart it means a loss.
-func launch(ctx context.Context, settings Settings, kind kind, restarted bool) (*Process, error) {
-	p := &Process{settings: settings, kind: kind}
-	err := p.start(ctx, kind.serve)
+// launch starts a Process that serves or, if the metadata is lost or out of date, one that is halted.
+//
+// restarted says that an earlier Process has run with these settings. It matters if the metadata belongs to
+// another cluster. At the first start that is an error, since the flags are most likely wrong. After a restart
+// it means that this cluster's metadata was lost, so the process halts.
+func launch(ctx context.Context, settings Settings, deployment deployment, restarted bool) (*Process, error) {
+	p := &Process{settings: settings, deployment: deployment}
+	err := p.start(ctx, deployment.serve)
 	if errors.Is(err, bookie.ErrHalted) || restarted && errors.Is(err, bookie.ErrWrongCluster) {
-		p = &Process{settings: settings, kind: kind, Halted: err}
+		p = &Process{settings: settings, deployment: deployment, Halted: err}
 		if halt, ok := errors.AsType[*journal.HaltError](err); ok {
 			p.Halted = halt
 		}
@@ -38,7 +43,7 @@ func launch(ctx context.Context, settings Settings, kind kind, restarted bool) (
 			p.Halted = fmt.Errorf("%w; check that %s is the right place, and give it to that command as --metadata", p.Halted, url)
 		}
 		slog.Error("halted", "reason", p.Halted)
-		err = p.start(ctx, kind.halt)
+		err = p.start(ctx, deployment.halt)
 	}
 	if err == nil && settings.Started != nil {
 		settings.Started(p)
@@ -46,8 +51,10 @@ func launch(ctx context.Context, settings Settings, kind kind, restarted bool) (
 	return p, err
 }
 
+// start runs one of the deployment's two functions. If that fails, start stops whatever it had started.
 func (p *Process) start(ctx context.Context, steps func(*Process, context.Context) error) error {
-	p.metrics, p.restart = metrics.New(), make(chan struct{}, 1)
+	p.metrics = metrics.New()
+	p.restart = make(chan struct{}, 1)
 	if err := steps(p, ctx); err != nil {
 		_ = p.stop()
 		return err
@@ -56,8 +63,9 @@ func (p *Process) start(ctx context.Context, steps func(*Process, context.Contex
 	return nil
 }
 
-// Run serves until ctx ends or the listener fails, and then stops everything. If the metadata is lost or
-// goes back in time it halts, and it serves again after a restore.
+// Run serves until ctx ends or the gRPC listener fails, and then stops everything. If the metadata is lost or
+// rolled back meanwhile, Run replaces p with a halted Process, and after a restore with one that serves again.
+// Settings.Started is told of each replacement.
 func (p *Process) Run(ctx context.Context) error {
 	for {
 		reason := p.serve(ctx)
@@ -65,22 +73,29 @@ func (p *Process) Run(ctx context.Context) error {
 			slog.Info("shutting down")
 			return errors.Join(reason, p.stop())
 		}
-		// Closing open ledgers would take the metadata.
-		if err := errors.Join(p.stopNodes(reason, false), p.stop()); err != nil {
+
+		// Do not drain: closing a ledger writes to the metadata, which can no longer be trusted.
+		nodesErr := p.stopNodes(reason, false)
+		restErr := p.stop()
+		if err := errors.Join(nodesErr, restErr); err != nil {
 			return err
 		}
-		settings := p.sameAddresses()
+
+		settings := p.settingsWithBoundPorts()
 		settings.rejoining = slices.ContainsFunc(p.nodes, (*Node).isReplaced)
-		var err error
-		if p, err = launch(ctx, settings, p.kind, true); err != nil && ctx.Err() == nil {
-			return err
-		} else if err != nil {
-			return nil //nolint:nilerr // it was asked to stop
+		next, err := launch(ctx, settings, p.deployment, true)
+		if err != nil && ctx.Err() != nil {
+			return nil //nolint:nilerr // the server was asked to stop while it restarted
 		}
+		if err != nil {
+			return err
+		}
+		p = next
 	}
 }
 
-// serve returns nil when ctx ends.
+// serve starts the HTTP server and the Kafka broker, and waits for a reason to stop. It returns nil when ctx
+// ends, errRestart when the Process must be replaced, and the gRPC server's error if that fails.
 func (p *Process) serve(ctx context.Context) error {
 	if p.httpListener != nil {
 		p.serveHTTP()
@@ -88,15 +103,17 @@ func (p *Process) serve(ctx context.Context) error {
 	if p.kafkaListener != nil {
 		p.serveKafka()
 	}
+
 	ctx, cancel := context.WithCancel(ctx)
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	defer cancel()
 	for _, n := range p.nodes {
 		watching.Go(func() {
-			if reason := n.journal.AwaitHalt(ctx); ctx.Err() == nil {
+			reason := n.journal.AwaitHalt(ctx)
+			if ctx.Err() == nil {
 				slog.Error("no longer serving", "reason", reason)
-				p.askRestart()
+				p.requestRestart()
 			}
 		})
 	}
@@ -104,8 +121,9 @@ func (p *Process) serve(ctx context.Context) error {
 		watching.Go(func() {
 			select {
 			case <-n.bookie.Replaced():
-				slog.Warn("starting again, since another server or a salvage has retired this bookie's incarnation", "bookie", n.bookie.ID())
-				p.askRestart()
+				slog.Warn("starting again, since another server or a salvage has retired this bookie's incarnation",
+					"bookie", n.bookie.ID())
+				p.requestRestart()
 			case <-ctx.Done():
 			}
 		})
@@ -114,12 +132,14 @@ func (p *Process) serve(ctx context.Context) error {
 	if p.Halted == nil {
 		failed = p.front().failed
 	} else if !p.settings.standalone {
+		// A standalone server has nothing to watch: it runs the restore itself, in restoreEmbedded.
 		watching.Go(func() {
-			if p.halted[0].AwaitRestore(ctx) == nil {
-				p.askRestart()
+			if p.halted[0].awaitRestore(ctx) == nil {
+				p.requestRestart()
 			}
 		})
 	}
+
 	select {
 	case <-ctx.Done():
 		return nil
@@ -130,6 +150,7 @@ func (p *Process) serve(ctx context.Context) error {
 	}
 }
 
+// isReplaced reports whether another server or a salvage has retired the incarnation of the node's bookie.
 func (n *Node) isReplaced() bool {
 	select {
 	case <-n.bookie.Replaced():
@@ -139,12 +160,13 @@ func (n *Node) isReplaced() bool {
 	}
 }
 
-func (p *Process) askRestart() {
+func (p *Process) requestRestart() {
 	background.Signal(p.restart)
 }
 
-// sameAddresses keeps the ports that the system has chosen.
-func (p *Process) sameAddresses() Settings {
+// settingsWithBoundPorts returns the settings with each listener's port replaced by the port that it has
+// bound. A server that was given port 0 thus keeps its addresses across a restart.
+func (p *Process) settingsWithBoundPorts() Settings {
 	settings := p.settings
 	keepPort := func(address *string, listener net.Listener) {
 		if host, _, err := net.SplitHostPort(*address); err == nil && listener != nil {

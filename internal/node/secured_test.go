@@ -20,7 +20,8 @@ import (
 	"github.com/daybook-storage/daybook/tier2"
 )
 
-// Each of these has a token, and a certificate name like its own.
+// rights maps each test identity to its rights, as YAML. Each identity has a token, and also matches a
+// certificate with the identity's name.
 var rights = map[string]string{
 	"idle":      "",
 	"reader":    "read: mine/",
@@ -83,7 +84,7 @@ func (s *secured) load(files auth.Files) auth.Credentials {
 	credentials, err := files.Load()
 	s.NoError(err)
 	if files.Cert != "" {
-		// Left alone, a client withholds a certificate that the server would not accept.
+		// Always send the certificate: by default, Go withholds one whose CA the server has not asked for.
 		config := credentials.TLS().Clone()
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &config.Certificates[0], nil }
 		credentials.TLS = func() *tls.Config { return config }
@@ -113,7 +114,8 @@ func (s *secured) dial(name string) *tier2.Client {
 	return client
 }
 
-// get returns the status 0 if there is no answer.
+// get requests path from the HTTP listener. If there is no answer, it returns the status 0 and the error's
+// text.
 func (s *secured) get(files auth.Files, path string) (status int, body string) {
 	credentials := s.load(files)
 	request, err := http.NewRequestWithContext(s.ctx, http.MethodGet, s.HTTP+path, nil)

@@ -22,23 +22,32 @@ import (
 
 var errNotHalted = errors.New("this server's metadata is up to date, so there is nothing to restore; --force rebuilds it all the same")
 
-// restoreEmbedded rebuilds a halted standalone server's metadata, and has the server start again.
-func (p *Process) restoreEmbedded(ctx context.Context, request *adminv1.RestoreMetadataRequest) (*adminv1.RestoreMetadataResponse, error) {
-	if p.Halted == nil && request.Force {
-		return nil, p.haltForRestore(ctx)
-	} else if p.Halted == nil {
+// restoreEmbedded handles RestoreMetadata on a standalone server. If the server is halted, it rebuilds the
+// embedded metadata from the bookies' journal and requests a restart. A server that is not halted refuses,
+// unless the request has Force: then the server halts, and the caller has to call again.
+func (p *Process) restoreEmbedded(
+	ctx context.Context, request *adminv1.RestoreMetadataRequest,
+) (*adminv1.RestoreMetadataResponse, error) {
+	if p.Halted == nil {
+		if request.Force {
+			return nil, p.haltForRestore(ctx)
+		}
 		return nil, errNotHalted
 	}
 	if !p.restoring.TryLock() {
 		return nil, errors.New("another restore is running, or has just finished")
 	}
+
 	options := backup.Options{
-		Credentials: p.guard.Own, Halted: map[string]*recordsv1.HaltedBookie{}, Without: request.Without, AcceptLoss: request.AcceptLoss,
-		SaveDir:  p.settings.Dir,
-		Progress: func(step string) { slog.Info("restoring the metadata", "step", step) },
+		Credentials: p.guard.Own,
+		Halted:      map[string]*recordsv1.HaltedBookie{},
+		Without:     request.Without,
+		AcceptLoss:  request.AcceptLoss,
+		SaveDir:     p.settings.Dir,
+		Progress:    func(step string) { slog.Info("restoring the metadata", "step", step) },
 	}
 	for _, h := range p.halted {
-		if record := h.record(); record != nil {
+		if record := h.announcement(); record != nil {
 			options.Halted[h.bookie.ID()] = record
 		}
 	}
@@ -47,36 +56,42 @@ func (p *Process) restoreEmbedded(ctx context.Context, request *adminv1.RestoreM
 		p.restoring.Unlock()
 		return nil, err
 	}
-	p.askRestart()
+	p.requestRestart()
 	return report, nil
 }
 
-// haltForRestore halts the server. Its answer makes the caller try again, by when the server can restore.
+// haltForRestore creates the halt node in the metadata, which makes Run halt the server. On success it returns
+// Unavailable, so that the caller retries and reaches the halted Process, which can restore.
 func (p *Process) haltForRestore(ctx context.Context) error {
-	if _, err := p.store.Commit(ctx, journal.CreateHalt("an operator has asked for a restore")); err != nil && !errors.Is(err, metadata.ErrExists) {
+	_, err := p.store.Commit(ctx, journal.CreateHalt("an operator has asked for a restore"))
+	if err != nil && !errors.Is(err, metadata.ErrExists) {
 		return err
 	}
 	return status.Error(codes.Unavailable, "the server is halting for the restore; try again")
 }
 
-// restoreInto builds a new store beside one that cannot be opened, and keeps that one under another name.
+// restoreInto restores the metadata into the embedded store in dir. If that store is too damaged to open,
+// restoreInto builds a new store beside it and swaps the two, keeping the damaged one under another name.
 func restoreInto(ctx context.Context, dir string, options backup.Options) (*backup.Report, error) {
 	report, err := openAndRestore(ctx, dir, options)
 	if !errors.Is(err, embedded.ErrDamaged) {
 		return report, err
 	}
-	fresh, aside := dir+".new", fmt.Sprintf("%s.damaged-%s", dir, time.Now().UTC().Format("20060102T150405"))
+
+	fresh := dir + ".new"
+	aside := fmt.Sprintf("%s.damaged-%s", dir, time.Now().UTC().Format("20060102T150405"))
 	if err := os.RemoveAll(fresh); err != nil {
 		return nil, err
 	}
-	if report, err = openAndRestore(ctx, fresh, options); err != nil {
+	report, err = openAndRestore(ctx, fresh, options)
+	if err != nil {
 		return nil, err
 	}
 	if err := os.Rename(dir, aside); err != nil {
 		return nil, err
 	}
 	slog.Warn("the damaged metadata is kept, and can be deleted", "dir", aside)
-	// If a crash undoes these renames, the server halts again.
+	// The renames are not synced. If a crash undoes them, the server halts again and the restore can be repeated.
 	return report, os.Rename(fresh, dir)
 }
 

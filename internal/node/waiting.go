@@ -24,22 +24,28 @@ import (
 // longestStartPause is what the pause between two attempts to start grows to.
 const longestStartPause = 5 * time.Second
 
-// isWorthWaitingFor reports whether a failure to start can end without a change to this server.
+// isWorthWaitingFor reports whether err, from a step of the start, may go away without any change to this
+// server, as when ZooKeeper or other bookies come back.
 func (p *Process) isWorthWaitingFor(err error) bool {
 	if errors.Is(err, bookie.ErrHalted) {
 		return false
 	}
-	// If it exited, its supervisor would start it afresh, and it would displace the server that has its id.
+	// Another running server has this bookie's id. If this process exited, its supervisor would start it again
+	// without rejoining set, and it could then take the id away from that server. So it waits.
 	if p.settings.rejoining && errors.Is(err, bookie.ErrIdentity) {
 		return true
 	}
-	return errors.Is(err, bookie.ErrNeeded) || errors.Is(err, metadata.ErrUnavailable) || errors.Is(err, metadata.ErrOutcomeUnknown) ||
-		errors.Is(err, metadata.ErrSessionExpired) || errors.Is(err, context.DeadlineExceeded)
+	return errors.Is(err, bookie.ErrNeeded) ||
+		errors.Is(err, metadata.ErrUnavailable) ||
+		errors.Is(err, metadata.ErrOutcomeUnknown) ||
+		errors.Is(err, metadata.ErrSessionExpired) ||
+		errors.Is(err, context.DeadlineExceeded)
 }
 
-// await repeats a step of the start for as long as its failure is worth waiting for. Meanwhile
-// the server is alive and not ready, and tells its log and whoever calls it why.
-func (p *Process) await(ctx context.Context, step func() error) error {
+// retryWhileStarting repeats a step of the start for as long as its failure is worth waiting for. From the
+// first failure on, /healthz succeeds, and /readyz and gRPC calls fail with the latest reason. Each new reason
+// is logged.
+func (p *Process) retryWhileStarting(ctx context.Context, step func() error) error {
 	pauses := backoff.NewExponentialBackOff()
 	pauses.MaxInterval = longestStartPause
 	var reason atomic.Pointer[error]
@@ -48,11 +54,14 @@ func (p *Process) await(ctx context.Context, step func() error) error {
 		if ctx.Err() != nil || !p.isWorthWaitingFor(err) {
 			return err
 		}
-		earlier := reason.Swap(new(fmt.Errorf("this server is waiting to start: %w", err)))
+
+		latest := fmt.Errorf("this server is waiting to start: %w", err)
+		earlier := reason.Swap(&latest)
 		if earlier == nil {
-			defer p.turnAway(func() error { return *reason.Load() })()
+			stopRefusing := p.refuseCallers(func() error { return *reason.Load() })
+			defer stopRefusing()
 		}
-		if earlier == nil || (*earlier).Error() != (*reason.Load()).Error() {
+		if earlier == nil || (*earlier).Error() != latest.Error() {
 			slog.Warn("waiting to start", "reason", err)
 		}
 		if err := background.Pause(ctx, pauses.NextBackOff()); err != nil {
@@ -61,8 +70,9 @@ func (p *Process) await(ctx context.Context, step func() error) error {
 	}
 }
 
-// turnAway borrows the listeners, and answers every caller with the reason until stop is called.
-func (p *Process) turnAway(reason func() error) (stop func()) {
+// refuseCallers runs temporary servers on the process's listeners, which refuse callers with reason(). stop
+// ends those servers and leaves the sockets open for the real ones.
+func (p *Process) refuseCallers(reason func() error) (stop func()) {
 	var serving sync.WaitGroup
 	rpcServer := rpc.NewServer("", func(ctx context.Context, method string) error {
 		if err := p.guard.Admit(ctx, method); err != nil {
@@ -70,33 +80,35 @@ func (p *Process) turnAway(reason func() error) (stop func()) {
 		}
 		return status.Error(codes.Unavailable, reason().Error())
 	}, p.guard.ServerOptions()...)
-	notReady := verdict(func(context.Context) error { return reason() })
+	notReady := checkHandler(func(context.Context) error { return reason() })
 	httpServer := p.newHTTPServer([]Route{aliveRoute, {"GET /readyz", access.Connect, notReady}, {"GET /", access.Monitor, notReady}})
 	serve := map[string]func(net.Listener) error{
 		"--listen": rpcServer.Serve,
 		"--http":   func(listener net.Listener) error { return httpServer.Serve(p.securedForHTTP(listener)) },
 		"--kafka":  resetConnections,
 	}
-	var loans []*loan
+
+	var temporaries []*temporaryListener
 	for flag, listener := range p.bound {
-		lent := &loan{boundedListener: listener}
-		loans = append(loans, lent)
-		serving.Go(func() { _ = serve[flag](lent) })
+		temporary := &temporaryListener{boundedListener: listener}
+		temporaries = append(temporaries, temporary)
+		serving.Go(func() { _ = serve[flag](temporary) })
 	}
+
 	return func() {
 		rpcServer.Stop()
 		_ = httpServer.Close()
-		for _, lent := range loans {
-			_ = lent.Close()
+		for _, temporary := range temporaries {
+			_ = temporary.Close()
 		}
 		serving.Wait()
-		for _, lent := range loans {
-			_ = lent.SetDeadline(time.Time{})
+		for _, temporary := range temporaries {
+			_ = temporary.SetDeadline(time.Time{}) // undoes Close, so that the real server can accept
 		}
 	}
 }
 
-// resetConnections is how Kafka's clients learn to try again.
+// resetConnections resets every connection that listener accepts, which makes Kafka's clients try again later.
 func resetConnections(listener net.Listener) error {
 	for {
 		conn, err := listener.Accept()
@@ -108,13 +120,14 @@ func resetConnections(listener net.Listener) error {
 	}
 }
 
-// loan is a listener whose Close ends the borrower's Accept, and leaves the socket open.
-type loan struct {
+// temporaryListener lets a temporary server use a socket without closing it. Close only interrupts Accept, by
+// setting a deadline that has passed.
+type temporaryListener struct {
 	*boundedListener
 	ended atomic.Bool
 }
 
-func (l *loan) Accept() (net.Conn, error) {
+func (l *temporaryListener) Accept() (net.Conn, error) {
 	conn, err := l.boundedListener.Accept()
 	if err != nil && l.ended.Load() {
 		return nil, net.ErrClosed
@@ -122,7 +135,7 @@ func (l *loan) Accept() (net.Conn, error) {
 	return conn, err
 }
 
-func (l *loan) Close() error {
+func (l *temporaryListener) Close() error {
 	l.ended.Store(true)
 	return l.SetDeadline(time.Now())
 }

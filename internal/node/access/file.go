@@ -17,12 +17,12 @@ import (
 )
 
 const (
-	// minTokenBytes keeps a token from being guessed, since guesses are not limited.
+	// minTokenBytes makes a token too long to guess, since the server does not limit the rate of attempts.
 	minTokenBytes = 20
 	maxFileBytes  = 1 << 20
 )
 
-// list may be written as its only item.
+// list is a YAML list of strings that may also be written as a single string.
 type list []string
 
 func (l *list) UnmarshalYAML(node *yaml.Node) error {
@@ -33,39 +33,47 @@ func (l *list) UnmarshalYAML(node *yaml.Node) error {
 	return node.Decode((*[]string)(l))
 }
 
-// identitiesFile is the file's content.
+// identitiesFile is the content of the --identities file, with the tokens that it refers to.
 type identitiesFile struct {
 	Identities []*Identity `yaml:"identities"`
-	// Looking up a hash takes a time that tells nothing of the token.
+	// tokens maps the SHA-256 hash of each token to its identity. With hashes as keys, the time that a lookup
+	// takes reveals nothing about a valid token.
 	tokens map[[sha256.Size]byte]*Identity
 }
 
-// identitiesReader reads one file again and again.
+// identitiesReader loads the identities file, at the start and at each reload.
 type identitiesReader struct {
-	name     string
+	name string
+	// lastGood holds the identities from the last time that the file was valid.
 	lastGood []*Identity
 }
 
-// read always reads the tokens, so that removing a token's file revokes it even while the rest is broken.
+// read loads the identities file and the token files. It returns a usable result even with an error: if the
+// identities file is invalid, it keeps the last good identities. It reads their token files again in any case,
+// so that deleting a token's file revokes the token even while the identities file is broken.
 func (r *identitiesReader) read() (*identitiesFile, error) {
 	parsed, err := parseIdentities(r.name)
 	if err == nil {
 		r.lastGood = parsed.Identities
 	}
 	f := &identitiesFile{Identities: r.lastGood}
-	if err = errors.Join(err, f.readTokens(filepath.Dir(r.name))); err != nil {
-		err = fmt.Errorf("identities file %s: %w", r.name, err)
+	tokensErr := f.readTokens(filepath.Dir(r.name))
+	if err := errors.Join(err, tokensErr); err != nil {
+		return f, fmt.Errorf("identities file %s: %w", r.name, err)
 	}
-	return f, err
+	return f, nil
 }
 
+// parseIdentities reads and validates the identities file. It does not read the token files.
 func parseIdentities(name string) (*identitiesFile, error) {
 	file, err := os.Open(name)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }()
-	f, limited := &identitiesFile{}, &io.LimitedReader{R: file, N: maxFileBytes + 1}
+
+	f := &identitiesFile{}
+	limited := &io.LimitedReader{R: file, N: maxFileBytes + 1}
 	decoder := yaml.NewDecoder(limited)
 	decoder.KnownFields(true)
 	err = decoder.Decode(f)
@@ -77,6 +85,7 @@ func parseIdentities(name string) (*identitiesFile, error) {
 	case len(f.Identities) == 0:
 		return nil, errors.New("it lists no identities")
 	}
+
 	for n, identity := range f.Identities {
 		if identity == nil || identity.Name == "" {
 			return nil, fmt.Errorf("identity number %d has no name", n+1)
@@ -91,6 +100,8 @@ func parseIdentities(name string) (*identitiesFile, error) {
 	return f, nil
 }
 
+// normalise validates the identity's patterns and prefixes, and removes the optional "*" from the end of each
+// prefix.
 func (i *Identity) normalise() error {
 	for _, pattern := range i.Certificates {
 		if _, err := path.Match(pattern, ""); err != nil {
@@ -99,7 +110,7 @@ func (i *Identity) normalise() error {
 	}
 	for _, prefixes := range []list{i.Read, i.Write, i.Admin} {
 		for n, prefix := range prefixes {
-			// It is what a template leaves of a variable that was not set.
+			// An empty prefix would grant every name, and is more likely an unset variable in a template.
 			if prefix == "" {
 				return errors.New(`a prefix is empty; write "*" for every name`)
 			}
@@ -109,6 +120,8 @@ func (i *Identity) normalise() error {
 	return nil
 }
 
+// readTokens fills f.tokens from the identities' token files, with relative paths starting at dir. It leaves
+// out each token that is unreadable, too short or taken by an earlier identity, and returns all those errors.
 func (f *identitiesFile) readTokens(dir string) (failures error) {
 	f.tokens = map[[sha256.Size]byte]*Identity{}
 	for _, identity := range f.Identities {

@@ -2,14 +2,16 @@ package access
 
 import "crypto/tls"
 
-// Grant is the rights of a caller who came by Kafka's protocol, as they are for one request.
+// Grant holds the rights of a Kafka client for the length of one request, and implements kafka.Rights. The
+// broker calls Identify for each request, so a revocation also reaches open connections.
 type Grant struct {
 	guard    *Guard
 	caller   caller
 	identity *Identity
 }
 
-// Identify fails for a caller without any right. token is nil if none was shown.
+// Identify authenticates a Kafka client, and fails if it is unknown or has no right at all. state is nil
+// without TLS, and token is nil if the client has sent no SASL password.
 func (g *Guard) Identify(address string, state *tls.ConnectionState, token *string) (grant Grant, err error) {
 	grant = Grant{guard: g, caller: newCaller(address, state, "", false)}
 	if token != nil {
@@ -26,10 +28,12 @@ func rightTo(write bool) Right {
 	return Read
 }
 
-// Has is Require that is not counted or logged.
+// Has reports whether the caller may read the names that start with name or, if write is set, write them.
+// Unlike Require it does not log or count a refusal, so it suits filtering a listing.
 func (g Grant) Has(name string, write bool) bool { return g.identity.Has(rightTo(write), name) }
 
-// Require says why the caller may not read, or write, what starts with name.
+// Require fails unless the caller may read the names that start with name or, if write is set, write them. It
+// logs and counts a refusal.
 func (g Grant) Require(name string, write bool) error {
 	_, err := g.guard.check(g.caller, rightTo(write), name)
 	return err

@@ -14,7 +14,8 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
 )
 
-// ServerOptions encrypt a server and check the names in its calls. It must use Admit too.
+// ServerOptions returns the gRPC options that turn on TLS and check the caller's rights on the names in each
+// request. The server must also call Admit at the start of each call.
 func (g *Guard) ServerOptions() (options []grpc.ServerOption) {
 	if config := g.ServerTLS("h2"); config != nil {
 		options = append(options, grpc.Creds(credentials.NewTLS(config)))
@@ -25,16 +26,18 @@ func (g *Guard) ServerOptions() (options []grpc.ServerOption) {
 	return options
 }
 
-// Admit judges a call by its headers, so that a stranger's messages are never buffered.
+// Admit checks, from a call's headers alone, that the caller has the right that method needs, on some name at
+// least. It runs before any message is read, so the server never buffers an unknown caller's messages.
 func (g *Guard) Admit(ctx context.Context, method string) error {
 	if g.identities == nil {
 		return nil
 	}
-	return g.checkCall(callerOf(ctx), need{right: rightFor(method)})
+	return g.checkCall(callerOf(ctx), requirement{right: rightFor(method)})
 }
 
-func (g *Guard) checkCall(c caller, n need) error {
-	_, err := g.check(c, n.right, n.names...)
+// checkCall is Guard.check with its error turned into a gRPC status.
+func (g *Guard) checkCall(c caller, need requirement) error {
+	_, err := g.check(c, need.right, need.names...)
 	return failure.Status(err)
 }
 
@@ -51,7 +54,8 @@ func callerOf(ctx context.Context) caller {
 	return newCaller(address, state, bearer(header), header != "")
 }
 
-// bearer is empty, which is no one's token, for a header of another scheme.
+// bearer returns the token in an Authorization header. For any scheme but Bearer it returns "", which matches
+// no identity.
 func bearer(header string) string {
 	if scheme, token, _ := strings.Cut(header, " "); strings.EqualFold(scheme, "Bearer") {
 		return strings.TrimSpace(token)
@@ -60,7 +64,7 @@ func bearer(header string) string {
 }
 
 func (g *Guard) interceptCall(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
-	if err := g.checkCall(callerOf(ctx), needOf(rightFor(info.FullMethod), request)); err != nil {
+	if err := g.checkCall(callerOf(ctx), requirementOf(rightFor(info.FullMethod), request)); err != nil {
 		return nil, err
 	}
 	return handle(ctx, request)
@@ -70,13 +74,16 @@ func (g *Guard) interceptStream(service any, stream grpc.ServerStream, info *grp
 	return handle(service, &guardedStream{ServerStream: stream, guard: g, caller: callerOf(stream.Context()), info: info})
 }
 
-// guardedStream holds every message to what the first one needed, which names the stream's subject.
+// guardedStream checks the caller's rights again at each message of a stream, so that a revocation ends the
+// stream.
 type guardedStream struct {
 	grpc.ServerStream
 	guard  *Guard
 	caller caller
 	info   *grpc.StreamServerInfo
-	need   *need
+	// need is worked out from the first message received, which names the stream's segment or log. It is nil
+	// until then.
+	need *requirement
 }
 
 func (s *guardedStream) RecvMsg(message any) error {
@@ -84,12 +91,14 @@ func (s *guardedStream) RecvMsg(message any) error {
 		return err
 	}
 	if s.need == nil {
-		s.need = new(needOf(rightFor(s.info.FullMethod), message))
+		s.need = new(requirementOf(rightFor(s.info.FullMethod), message))
 	}
 	return s.guard.checkCall(s.caller, *s.need)
 }
 
-// SendMsg never holds back the answer to a write that was taken.
+// SendMsg checks the caller's rights only on a stream on which the client sends a single request, such as a
+// read. Other streams are checked in RecvMsg alone, so that a write that was accepted always gets its
+// acknowledgement.
 func (s *guardedStream) SendMsg(message any) error {
 	if !s.info.IsClientStream {
 		if err := s.guard.checkCall(s.caller, *s.need); err != nil {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -17,35 +16,42 @@ import (
 	"github.com/daybook-storage/daybook/internal/secret/reload"
 )
 
-// Config is a server's flags for security.
+// Config holds a server's security flags.
 type Config struct {
-	TLS        auth.Files
-	MutualTLS  bool
+	TLS auth.Files
+	// MutualTLS refuses every connection that has no client certificate from TLS.CA.
+	MutualTLS bool
+	// Identities is the path of the identities file. If it is empty, whoever can connect has every right.
 	Identities string
 }
 
 // Guard secures the listeners of one process. The zero value lets anyone do anything, unencrypted.
 type Guard struct {
-	// Own is how the server calls the other members.
+	// Own holds the server's certificate and CAs. The server uses them on its listeners, and for its calls to
+	// other servers.
 	Own auth.Credentials
-	// Refused, if set, is told the kind of each refusal.
+	// Refused, if set, is called for each refusal, with failure.ErrUnauthenticated or
+	// failure.ErrPermissionDenied.
 	Refused func(kind error)
 
-	mutual     bool
+	mutual bool
+	// identities is nil on a server without an identities file.
 	identities *reload.Value[identitiesFile]
-	complain   rate.Sometimes
+	// logRefusal limits how often refusals are logged.
+	logRefusal rate.Sometimes
 }
 
-// NewGuard reads the files, and follows them from then on.
+// NewGuard loads the files that config names. The Guard picks up later changes to them.
 func NewGuard(config Config) (g *Guard, err error) {
-	g = &Guard{mutual: config.MutualTLS, complain: rate.Sometimes{First: 10, Interval: time.Second}}
+	g = &Guard{mutual: config.MutualTLS, logRefusal: rate.Sometimes{First: 10, Interval: time.Second}}
 	if config == (Config{}) {
 		return g, nil
 	}
 	if config.TLS.CA == "" || config.TLS.Cert == "" || config.TLS.Key == "" {
 		return nil, errors.New("give all of --tls-ca, --tls-cert and --tls-key: servers know each other by their certificates")
 	}
-	if g.Own, err = config.TLS.Load(); err != nil {
+	g.Own, err = config.TLS.Load()
+	if err != nil {
 		return nil, err
 	}
 	if config.Identities != "" {
@@ -57,11 +63,14 @@ func NewGuard(config Config) (g *Guard, err error) {
 // Authenticates reports whether callers must prove who they are, which implies TLS.
 func (g *Guard) Authenticates() bool { return g.mutual || g.identities != nil }
 
-// caller is what a call has shown. It is judged anew at each use, so that a revocation reaches open streams.
+// caller holds the credentials that a call has presented. They are matched to an identity again at each check,
+// so that a revocation also reaches open streams.
 type caller struct {
-	address     string
+	address string
+	// certificate is the client certificate that TLS has verified, or nil.
 	certificate *x509.Certificate
-	tokenHash   *[sha256.Size]byte
+	// tokenHash is nil if the caller has sent no token.
+	tokenHash *[sha256.Size]byte
 }
 
 func newCaller(address string, state *tls.ConnectionState, token string, hasToken bool) caller {
@@ -75,34 +84,44 @@ func newCaller(address string, state *tls.ConnectionState, token string, hasToke
 	return c
 }
 
-// identify returns an identity, or why there is none.
-func (g *Guard) identify(c caller) (_ *Identity, problem string) {
+// identify returns the caller's identity, or nil and the reason why there is none. A caller that has sent a
+// token is identified by the token alone, even if it also has a certificate.
+func (g *Guard) identify(c caller) (identity *Identity, problem string) {
 	if g.identities == nil {
 		return anyone, ""
 	}
 	file := g.identities.Get()
-	switch {
-	case c.tokenHash != nil:
-		return file.tokens[*c.tokenHash], "no identity has this token"
-	case c.certificate == nil:
+	if c.tokenHash != nil {
+		if identity := file.tokens[*c.tokenHash]; identity != nil {
+			return identity, ""
+		}
+		return nil, "no identity has this token"
+	}
+	if c.certificate == nil {
 		return nil, "this server needs a token, or a client certificate from its CA"
 	}
-	if n := slices.IndexFunc(file.Identities, func(i *Identity) bool { return i.matches(c.certificate) }); n >= 0 {
-		return file.Identities[n], ""
+	for _, identity := range file.Identities {
+		if identity.matches(c.certificate) {
+			return identity, ""
+		}
 	}
 	return nil, fmt.Sprintf("no identity has a certificate for %q", namesIn(c.certificate))
 }
 
-// check fails with a *failure.Error.
+// check returns the caller's identity if it has right, and has it on each of names. Otherwise check logs and
+// counts the refusal, and returns a *failure.Error of kind ErrUnauthenticated or ErrPermissionDenied.
 func (g *Guard) check(c caller, right Right, names ...string) (*Identity, error) {
 	identity, problem := g.identify(c)
 	kind := failure.ErrUnauthenticated
 	if identity != nil {
-		if kind, problem = failure.ErrPermissionDenied, identity.lacks(right, names); problem == "" {
+		problem = identity.explainRefusal(right, names)
+		if problem == "" {
 			return identity, nil
 		}
+		kind = failure.ErrPermissionDenied
 	}
-	g.complain.Do(func() { slog.Warn("refused a call", "from", c.address, "reason", problem) })
+
+	g.logRefusal.Do(func() { slog.Warn("refused a call", "from", c.address, "reason", problem) })
 	if g.Refused != nil {
 		g.Refused(kind)
 	}

@@ -10,7 +10,9 @@ import (
 
 type identityKey struct{}
 
-// Require serves only callers who have a right. A browser gives its token as the password of any user.
+// Require wraps an HTTP handler so that it serves only callers that have right, and answers others with 401 or
+// 403. A token may come as a bearer token or, for browsers, as the password of basic authentication with any
+// user name.
 func (g *Guard) Require(right Right, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		header := r.Header.Get("Authorization")
@@ -31,5 +33,6 @@ func (g *Guard) Require(right Right, next http.Handler) http.Handler {
 	})
 }
 
-// IdentityOf returns the caller of a request that Require has let through.
+// IdentityOf returns the caller's identity from the context of a request that Guard.Require has let through.
+// It panics on any other context.
 func IdentityOf(ctx context.Context) *Identity { return ctx.Value(identityKey{}).(*Identity) }

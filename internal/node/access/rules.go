@@ -8,10 +8,11 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc"
 )
 
-// rights has a method's right, or else its service's. What is not listed is for members.
+// rights maps a gRPC method to the right that it needs. A key that ends in a slash covers the methods of that
+// service that have no entry of their own. Any other method needs Member.
 var rights = map[string]Right{
 	"/daybook.storage.v1.StorageService/":       Write,
-	"/daybook.storage.v1.StorageService/Open":   Read, // and Write unless it only observes
+	"/daybook.storage.v1.StorageService/Open":   Read, // requirementOf raises this to Write unless the mode is observe
 	"/daybook.storage.v1.StorageService/Info":   Read,
 	"/daybook.storage.v1.StorageService/Read":   Read,
 	"/daybook.storage.v1.StorageService/Exists": Read,
@@ -46,16 +47,20 @@ func rightFor(method string) Right {
 	return rights[method[:strings.LastIndex(method, "/")+1]]
 }
 
-// need is a right, on each of some names if it applies to names.
-type need struct {
+// requirement is what a call needs: a right and, for Read, Write and Admin, the names on which it is needed.
+type requirement struct {
 	right Right
 	names []string
 }
 
-// needOf takes a call's first message. The stores never use an incarnation under another name than its own.
-func needOf(right Right, request any) need {
+// requirementOf returns what a call needs, given its method's right and its first message. A request of a type
+// whose names it cannot find needs Member.
+//
+// A handle has both a name and an Incarnation (the head id), and only the name is checked here. That is safe
+// because the stores refuse a head id that belongs to another name.
+func requirementOf(right Right, request any) requirement {
 	if right < Read {
-		return need{right: right}
+		return requirement{right: right}
 	}
 	if borrowed, ok := request.(*rpc.Borrowed); ok {
 		request = borrowed.Message
@@ -65,17 +70,17 @@ func needOf(right Right, request any) need {
 		if r.Mode != storagev1.Mode_MODE_OBSERVE {
 			right = Write
 		}
-		return need{right, []string{r.Name}}
+		return requirement{right, []string{r.Name}}
 	case *storagev1.ConcatRequest:
-		return need{right, []string{r.Target.GetName(), r.Source.GetName()}}
+		return requirement{right, []string{r.Target.GetName(), r.Source.GetName()}}
 	case interface{ GetHandle() *storagev1.Handle }:
-		return need{right, []string{r.GetHandle().GetName()}}
+		return requirement{right, []string{r.GetHandle().GetName()}}
 	case interface{ GetHandle() *logv1.Handle }:
-		return need{right, []string{r.GetHandle().GetName()}}
+		return requirement{right, []string{r.GetHandle().GetName()}}
 	case interface{ GetName() string }:
-		return need{right, []string{r.GetName()}}
+		return requirement{right, []string{r.GetName()}}
 	case interface{ GetPrefix() string }:
-		return need{right, []string{r.GetPrefix()}}
+		return requirement{right, []string{r.GetPrefix()}}
 	}
-	return need{right: Member}
+	return requirement{right: Member}
 }

@@ -9,7 +9,9 @@ import (
 	"github.com/daybook-storage/daybook/internal/secret/reload"
 )
 
-// ServeAs refuses, now and at each change, a certificate that other members with the same files would refuse at host.
+// ServeAs checks that other servers with the same security files would accept this server's certificate when
+// they dial host, and would identify it as a Member. From then on, a changed certificate that is not valid for
+// host is ignored, and the last good one stays in use. Without TLS, ServeAs does nothing.
 func (g *Guard) ServeAs(host string) error {
 	files := g.Own.TLS
 	if files == nil {
@@ -26,8 +28,10 @@ func (g *Guard) ServeAs(host string) error {
 		return err
 	}
 	g.Own.TLS = checked.Get
+
 	if own := g.Certificate(); !g.isMember(own) {
-		return fmt.Errorf("--tls-cert is for %q; list one of these under an identity with `member: true`, before any other that matches", namesIn(own))
+		return fmt.Errorf("--tls-cert is for %q; list one of these under an identity with `member: true`, before any other that matches",
+			namesIn(own))
 	}
 	if g.identities == nil {
 		slog.Warn("without --identities, whoever can connect may do everything", "mutual_tls", g.mutual)
@@ -40,27 +44,37 @@ func (g *Guard) isMember(certificate *x509.Certificate) bool {
 	return identity != nil && identity.Member
 }
 
-// Certificate is the one in use, on a server with TLS.
+// Certificate returns the server's current certificate. The server must have TLS.
 func (g *Guard) Certificate() *x509.Certificate { return g.Own.TLS().Certificates[0].Leaf }
 
+// verifyOwn verifies the certificate in config against the CAs in config: as the certificate of a server at
+// host and, if callers must authenticate, also as a client certificate.
 func (g *Guard) verifyOwn(config *tls.Config, host string) error {
-	own, intermediates := config.Certificates[0], x509.NewCertPool()
+	own := config.Certificates[0]
+	intermediates := x509.NewCertPool()
 	for _, encoded := range own.Certificate[1:] {
 		if certificate, err := x509.ParseCertificate(encoded); err == nil {
 			intermediates.AddCert(certificate)
 		}
 	}
-	if _, err := own.Leaf.Verify(x509.VerifyOptions{Roots: config.RootCAs, Intermediates: intermediates, DNSName: host}); err != nil {
+
+	asServer := x509.VerifyOptions{Roots: config.RootCAs, Intermediates: intermediates, DNSName: host}
+	if _, err := own.Leaf.Verify(asServer); err != nil {
 		return fmt.Errorf("--tls-cert is no good for a server at %s under --tls-ca: %w", host, err)
 	}
-	asClient := x509.VerifyOptions{Roots: config.RootCAs, Intermediates: intermediates, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}
+	asClient := x509.VerifyOptions{
+		Roots:         config.RootCAs,
+		Intermediates: intermediates,
+		KeyUsages:     []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	}
 	if _, err := own.Leaf.Verify(asClient); err != nil && g.Authenticates() {
 		return fmt.Errorf("--tls-cert must also allow clientAuth, since servers call each other: %w", err)
 	}
 	return nil
 }
 
-// ServerTLS is nil for a server without TLS.
+// ServerTLS returns the TLS configuration for a listener that offers the given ALPN protocols, or nil if the
+// server has no TLS. Each handshake uses the current certificate and CAs.
 func (g *Guard) ServerTLS(protocols ...string) *tls.Config {
 	current := g.Own.TLS
 	if current == nil {
@@ -74,10 +88,14 @@ func (g *Guard) ServerTLS(protocols ...string) *tls.Config {
 	}
 	return &tls.Config{MinVersion: tls.VersionTLS12, GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
 		own := current()
-		// A resumed session would outlast the removal of its CA.
 		return &tls.Config{
-			MinVersion: tls.VersionTLS12, Certificates: own.Certificates, ClientCAs: own.RootCAs, ClientAuth: clients,
-			NextProtos: protocols, SessionTicketsDisabled: true,
+			MinVersion:   tls.VersionTLS12,
+			Certificates: own.Certificates,
+			ClientCAs:    own.RootCAs,
+			ClientAuth:   clients,
+			NextProtos:   protocols,
+			// By resuming a session, a client could still connect after its CA has been removed.
+			SessionTicketsDisabled: true,
 		}, nil
 	}}
 }

@@ -1,5 +1,11 @@
-// Package admin is the service behind ledgerctl's ledger, bookie, cluster,
-// config, topic, group and bench commands.
+// Package admin implements the gRPC AdminService, which is behind ledgerctl's ledger, bookie, cluster, config,
+// topic, group and bench commands, and most of its metadata commands. The status page and the metrics call it
+// directly. Package node registers it and package access checks its callers. Most methods hand the work to
+// package repair or ledger, and translate the result.
+//
+// admin.go has the Service and the calls on single ledgers, status.go the status of bookies and the cluster,
+// maintenance.go verification, bookies' modes and settings, and streams.go Kafka's topics and groups. The
+// other files are named after their calls.
 package admin
 
 import (
@@ -31,7 +37,7 @@ import (
 	"github.com/daybook-storage/daybook/storageledger"
 )
 
-// Service needs every exported field set.
+// Service implements adminv1.AdminServiceServer. Every exported field must be set.
 type Service struct {
 	adminv1.UnimplementedAdminServiceServer
 	ClusterID string
@@ -40,14 +46,19 @@ type Service struct {
 	Repair    *repair.Repairer
 	Segments  *storageledger.Store
 	Logs      *logs.Store
-	// Dir is on the disk that Bench measures, and BenchPool is its default pool.
-	Dir, BenchPool string
-	// Own is how it calls Kafka brokers.
+	// Dir is the directory in which Bench measures the disk.
+	Dir string
+	// BenchPool is the pool of bookies that Bench writes to if the request names none.
+	BenchPool string
+	// Own holds this server's credentials, with which DescribeStreams calls the Kafka brokers.
 	Own auth.Credentials
 
+	// benchmarking is held by Bench, so that a server runs one benchmark at a time.
 	benchmarking sync.Mutex
 }
 
+// statusOf turns err into a gRPC status, or nil if err is nil. An error that it does not know becomes
+// Unavailable.
 func statusOf(err error) error {
 	code := codes.Unavailable
 	switch {
@@ -55,8 +66,8 @@ func statusOf(err error) error {
 		return nil
 	case errors.Is(err, ledger.ErrNotFound), errors.Is(err, roster.ErrUnknown), errors.Is(err, damage.ErrNoRecord):
 		code = codes.NotFound
-	case errors.Is(err, ledger.ErrInvalid), errors.Is(err, ledger.ErrTooLarge), errors.Is(err, fencing.ErrInvalidQuorum), errors.Is(err, placement.ErrInvalidPool),
-		errors.Is(err, settings.ErrInvalid), errors.Is(err, damage.ErrNotRemovable):
+	case errors.Is(err, ledger.ErrInvalid), errors.Is(err, ledger.ErrTooLarge), errors.Is(err, fencing.ErrInvalidQuorum),
+		errors.Is(err, placement.ErrInvalidPool), errors.Is(err, settings.ErrInvalid), errors.Is(err, damage.ErrNotRemovable):
 		code = codes.InvalidArgument
 	case errors.Is(err, ledger.ErrTrimmed):
 		code = codes.OutOfRange
@@ -69,22 +80,30 @@ func statusOf(err error) error {
 	return status.Error(code, err.Error())
 }
 
-// ListLedgers implements the service.
+// ListLedgers returns a page of the ledger records after request.AfterId, and lists separately those that
+// cannot be decoded. A page ends once it has rpc.FrameBytes of records.
 func (s *Service) ListLedgers(ctx context.Context, request *adminv1.ListLedgersRequest) (*adminv1.ListLedgersResponse, error) {
 	const maxUndecodable = 1000
 	response := &adminv1.ListLedgersResponse{}
-	// Older callers stop at a page without ledgers, so read on until there is one.
-	for after := request.AfterId; len(response.Ledgers) == 0 && len(response.Undecodable) < maxUndecodable; {
+	after := request.AfterId
+	// Older versions of ledgerctl take a response without ledgers for the end of the list. So read past pages
+	// that have only undecodable records, up to maxUndecodable of those.
+	for len(response.Ledgers) == 0 && len(response.Undecodable) < maxUndecodable {
 		page, err := s.Repair.PageAfter(ctx, after)
-		if after = page.Last; after == 0 {
+		if page.Last == 0 { // the list has ended, or the read has failed
 			return response, statusOf(err)
 		}
+		after = page.Last
+
 		response.Undecodable = append(response.Undecodable, page.Undecodable...)
 		size := 0
 		for _, stored := range page.Ledgers {
 			if size >= rpc.FrameBytes {
-				// This ledger starts the next page, which also gets the undecodable records after it.
-				response.Undecodable = slices.DeleteFunc(response.Undecodable, func(r *adminv1.UndecodableRecord) bool { return r.LedgerId > stored.Id })
+				// The response is full. The caller's next page starts at this ledger, so leave the undecodable
+				// records after it to that page.
+				response.Undecodable = slices.DeleteFunc(response.Undecodable, func(r *adminv1.UndecodableRecord) bool {
+					return r.LedgerId > stored.Id
+				})
 				break
 			}
 			response.Ledgers = append(response.Ledgers, stored.Ledger)
@@ -94,6 +113,8 @@ func (s *Service) ListLedgers(ctx context.Context, request *adminv1.ListLedgersR
 	return response, nil
 }
 
+// ledger returns a ledger's latest record, or a gRPC status. If the record is corrupt, the error tells the
+// operator how to remove it.
 func (s *Service) ledger(ctx context.Context, id uint64) (*recordsv1.Ledger, error) {
 	stored, err := s.Repair.Latest(ctx, id)
 	if undecodable, ok := errors.AsType[*damage.RecordError](err); ok && !undecodable.Record().NewerFormat {
@@ -102,13 +123,13 @@ func (s *Service) ledger(ctx context.Context, id uint64) (*recordsv1.Ledger, err
 	return stored.Ledger, statusOf(err)
 }
 
-// GetLedger implements the service.
+// GetLedger returns a ledger's record.
 func (s *Service) GetLedger(ctx context.Context, request *adminv1.GetLedgerRequest) (*adminv1.GetLedgerResponse, error) {
 	record, err := s.ledger(ctx, request.Id)
 	return &adminv1.GetLedgerResponse{Ledger: record}, err
 }
 
-// RecoverLedger implements the service.
+// RecoverLedger fences and closes a ledger, and returns its record afterwards.
 func (s *Service) RecoverLedger(ctx context.Context, request *adminv1.RecoverLedgerRequest) (*adminv1.RecoverLedgerResponse, error) {
 	if _, err := s.Ledgers.Recover(ctx, request.Id); err != nil {
 		return nil, statusOf(err)
@@ -117,7 +138,8 @@ func (s *Service) RecoverLedger(ctx context.Context, request *adminv1.RecoverLed
 	return &adminv1.RecoverLedgerResponse{Ledger: record}, err
 }
 
-// ReadLedger implements the service.
+// ReadLedger returns the payloads of the first entries in the requested range, up to about rpc.FrameBytes. It
+// does not fence the ledger.
 func (s *Service) ReadLedger(ctx context.Context, request *adminv1.ReadLedgerRequest) (*adminv1.ReadLedgerResponse, error) {
 	reader, err := s.Ledgers.Open(ctx, request.Id)
 	if err != nil {
@@ -127,14 +149,20 @@ func (s *Service) ReadLedger(ctx context.Context, request *adminv1.ReadLedgerReq
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, statusOf(err)
 	}
+
 	response := &adminv1.ReadLedgerResponse{}
-	for i, size := 0, 0; i < len(entries) && size < rpc.FrameBytes; i++ {
-		response.Payloads, size = append(response.Payloads, entries[i].Payload), size+len(entries[i].Payload)
+	size := 0
+	for _, entry := range entries {
+		if size >= rpc.FrameBytes {
+			break
+		}
+		response.Payloads = append(response.Payloads, entry.Payload)
+		size += len(entry.Payload)
 	}
 	return response, nil
 }
 
-// DeleteLedger implements the service.
+// DeleteLedger deletes a ledger. It reads the record first, so that a missing or undecodable one is an error.
 func (s *Service) DeleteLedger(ctx context.Context, request *adminv1.DeleteLedgerRequest) (*adminv1.DeleteLedgerResponse, error) {
 	if _, err := s.ledger(ctx, request.Id); err != nil {
 		return nil, err

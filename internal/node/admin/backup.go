@@ -12,32 +12,37 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// backupFrameBytes is small, so that a client sees progress while the metadata is read.
+// backupFrameBytes is how much of a backup is buffered before it is sent. It is small, so that the client sees
+// progress while the server is still reading the metadata.
 const backupFrameBytes = 32 << 10
 
-type frames struct {
+// backupWriter is an io.Writer that sends each Write as one message of the stream.
+type backupWriter struct {
 	stream adminv1.AdminService_BackupMetadataServer
 }
 
-func (f frames) Write(data []byte) (int, error) {
-	return len(data), f.stream.Send(&adminv1.BackupMetadataResponse{Data: bytes.Clone(data)})
+func (w backupWriter) Write(data []byte) (int, error) {
+	return len(data), w.stream.Send(&adminv1.BackupMetadataResponse{Data: bytes.Clone(data)})
 }
 
-// BackupMetadata implements the service.
+// BackupMetadata streams a backup file of the cluster's metadata.
 func (s *Service) BackupMetadata(_ *adminv1.BackupMetadataRequest, stream adminv1.AdminService_BackupMetadataServer) error {
-	out := bufio.NewWriterSize(frames{stream}, backupFrameBytes)
+	out := bufio.NewWriterSize(backupWriter{stream}, backupFrameBytes)
 	if err := backup.Write(stream.Context(), s.Metadata, s.ClusterID, out); err != nil {
 		return statusOf(err)
 	}
 	return statusOf(out.Flush())
 }
 
-// ConfirmRestore implements the service.
+// ConfirmRestore records that the operator accepts the result of a restore, which lets the cluster free space
+// again.
 func (s *Service) ConfirmRestore(ctx context.Context, _ *adminv1.ConfirmRestoreRequest) (*adminv1.ConfirmRestoreResponse, error) {
 	return &adminv1.ConfirmRestoreResponse{}, statusOf(backup.Confirm(ctx, s.Metadata, s.ClusterID))
 }
 
-func (s *Service) isOnHold(ctx context.Context) (bool, error) {
+// isRestoreUnconfirmed reports whether a restore is waiting for ConfirmRestore. The sign is that the metadata
+// lacks the permit node, without which no space is freed.
+func (s *Service) isRestoreUnconfirmed(ctx context.Context) (bool, error) {
 	_, err := s.Metadata.Get(ctx, cluster.PermitPath(s.ClusterID))
 	if errors.Is(err, metadata.ErrNotFound) {
 		return true, nil

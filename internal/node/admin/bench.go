@@ -22,14 +22,18 @@ const (
 	maxBenchDuration = 10 * time.Minute
 )
 
-// Bench implements the service.
+// Bench measures this server's disk, and then runs the ledger workloads from this server.
 func (s *Service) Bench(ctx context.Context, request *adminv1.BenchRequest) (*adminv1.BenchResponse, error) {
-	if request.EntryBytes < 1 || request.EntryBytes > ledger.MaxEntryBytes || request.Ledgers < 1 || request.Ledgers > maxBenchLedgers ||
-		request.MaxBytes < 1 || request.MaxDurationMs < 1 || request.MaxDurationMs > maxBenchDuration.Milliseconds() {
-		return nil, status.Errorf(codes.InvalidArgument, "a benchmark takes entries of 1 to %d bytes, 1 to %d ledgers, a size above 0 and a duration of up to %v",
+	if request.EntryBytes < 1 || request.EntryBytes > ledger.MaxEntryBytes ||
+		request.Ledgers < 1 || request.Ledgers > maxBenchLedgers ||
+		request.MaxBytes < 1 ||
+		request.MaxDurationMs < 1 || request.MaxDurationMs > maxBenchDuration.Milliseconds() {
+		return nil, status.Errorf(codes.InvalidArgument,
+			"a benchmark takes entries of 1 to %d bytes, 1 to %d ledgers, a size above 0 and a duration of up to %v",
 			ledger.MaxEntryBytes, maxBenchLedgers, maxBenchDuration)
 	}
-	quorum, pool := cmp.Or(cluster.QuorumOf(request.Quorum), s.Ledgers.DefaultQuorum()), cmp.Or(request.Pool, s.BenchPool)
+	quorum := cmp.Or(cluster.QuorumOf(request.Quorum), s.Ledgers.DefaultQuorum())
+	pool := cmp.Or(request.Pool, s.BenchPool)
 	if err := s.Ledgers.CheckPlacement(ctx, quorum, pool); err != nil {
 		return nil, statusOf(err)
 	}
@@ -37,6 +41,7 @@ func (s *Service) Bench(ctx context.Context, request *adminv1.BenchRequest) (*ad
 		return nil, status.Error(codes.FailedPrecondition, "this server is running a benchmark already; wait for it")
 	}
 	defer s.benchmarking.Unlock()
+
 	limits := bench.Limits{Bytes: request.MaxBytes, Duration: time.Duration(request.MaxDurationMs) * time.Millisecond}
 	disk, err := bench.Disk(ctx, s.Dir, limits)
 	if err != nil {
@@ -51,7 +56,9 @@ func (s *Service) Bench(ctx context.Context, request *adminv1.BenchRequest) (*ad
 	return &adminv1.BenchResponse{Measurements: append(disk, ledgers...), Quorum: cluster.QuorumRecord(quorum)}, nil
 }
 
-// Rendezvous implements the service.
+// Rendezvous lets the clients of one benchmark start and end a workload together, through a double barrier in
+// the metadata store. It answers a client's first message once all clients have sent theirs, and the second
+// message once all have sent theirs or left.
 func (s *Service) Rendezvous(stream adminv1.AdminService_RendezvousServer) error {
 	request, err := stream.Recv()
 	if err != nil {
@@ -59,8 +66,10 @@ func (s *Service) Rendezvous(stream adminv1.AdminService_RendezvousServer) error
 	} else if request.Clients < 1 || request.Clients > maxBenchClients {
 		return status.Errorf(codes.InvalidArgument, "a benchmark takes 1 to %d clients", maxBenchClients)
 	}
+
 	ctx := stream.Context()
-	passage, err := coord.DoubleBarrier{Store: s.Metadata, Path: fmt.Sprint("/bench/", request.Clients), Size: int(request.Clients)}.Enter(ctx)
+	barrier := coord.DoubleBarrier{Store: s.Metadata, Path: fmt.Sprint("/bench/", request.Clients), Size: int(request.Clients)}
+	passage, err := barrier.Enter(ctx)
 	if err != nil {
 		return statusOf(err)
 	}
@@ -68,6 +77,7 @@ func (s *Service) Rendezvous(stream adminv1.AdminService_RendezvousServer) error
 	if err := stream.Send(&adminv1.RendezvousResponse{}); err != nil {
 		return err
 	}
+
 	if _, err := stream.Recv(); err != nil {
 		return status.Error(codes.Canceled, "the caller has left")
 	}

@@ -11,13 +11,16 @@ import (
 )
 
 const (
-	// damagePageSize keeps a page well below a frame, even with the longest names.
+	// damagePageSize is the number of findings at which a page is sent. It keeps a page well below
+	// rpc.FrameBytes, even with the longest names.
 	damagePageSize = 256
-	// damagePagePause is the longest wait between pages, so that a caller can tell a long scan from a dead server.
+	// damagePagePause is the longest wait between pages. An empty page is sent if need be, so that the caller
+	// can tell a long scan from a dead server.
 	damagePagePause = time.Second
 )
 
-// damagePages sends what a scan finds. It ignores a failure to send, because that also ends the scan's context.
+// damagePages gathers the findings of an audit and sends them to the caller in pages. While the audit runs it
+// ignores a failure to send, because a broken stream also ends the audit's context.
 type damagePages struct {
 	stream adminv1.AdminService_ListDamageServer
 
@@ -33,6 +36,7 @@ func (p *damagePages) Undecodable(record *adminv1.UndecodableRecord) {
 	p.add(func() { p.page.Undecodable = append(p.page.Undecodable, record) })
 }
 
+// add calls change with mu held, and sends the page if it is now full.
 func (p *damagePages) add(change func()) {
 	p.mu.Lock()
 	change()
@@ -51,7 +55,8 @@ func (p *damagePages) send() error {
 	return p.stream.Send(page)
 }
 
-// ListDamage implements the service.
+// ListDamage audits the cluster, and streams the damaged ranges of segments and logs and the records that
+// cannot be decoded.
 func (s *Service) ListDamage(_ *adminv1.ListDamageRequest, stream adminv1.AdminService_ListDamageServer) error {
 	ctx, stop := context.WithCancel(stream.Context())
 	defer stop()
@@ -59,6 +64,7 @@ func (s *Service) ListDamage(_ *adminv1.ListDamageRequest, stream adminv1.AdminS
 	if err != nil {
 		return statusOf(err)
 	}
+
 	pages := &damagePages{stream: stream, page: &adminv1.ListDamageResponse{}}
 	var pacing sync.WaitGroup
 	pacing.Go(func() {
@@ -75,7 +81,8 @@ func (s *Service) ListDamage(_ *adminv1.ListDamageRequest, stream adminv1.AdminS
 	return pages.send()
 }
 
-// RemoveRecord implements the service.
+// RemoveRecord removes a metadata record that cannot be decoded, and says what is lost with it. Unless the
+// request is confirmed, it only says what would be lost.
 func (s *Service) RemoveRecord(ctx context.Context, request *adminv1.RemoveRecordRequest) (*adminv1.RemoveRecordResponse, error) {
 	remover := damage.Remover{Metadata: s.Metadata, Fencer: s.Repair}
 	act := remover.Explain

@@ -14,7 +14,9 @@ import (
 	"github.com/daybook-storage/daybook/ledger"
 )
 
-// Salvage implements the service.
+// Salvage closes the open ledger of a segment or log when normal recovery cannot, because the bookies in
+// request.Without are gone for good. Acknowledged data may be lost, so it refuses if one of those bookies is
+// still up.
 func (s *Service) Salvage(ctx context.Context, request *adminv1.SalvageRequest) (*adminv1.SalvageResponse, error) {
 	view, _, err := s.survey(ctx)
 	if err != nil {
@@ -24,16 +26,19 @@ func (s *Service) Salvage(ctx context.Context, request *adminv1.SalvageRequest) 
 		if view[id] == nil {
 			return nil, statusOf(fmt.Errorf("%w: %.300q; `ledgerctl bookie ls` lists them", roster.ErrUnknown, id))
 		} else if view[id].IsUp() {
-			return nil, status.Errorf(codes.FailedPrecondition, "bookie %s runs, and may hold what is missing; name only those that are gone for good", id)
+			return nil, status.Errorf(codes.FailedPrecondition,
+				"bookie %s runs, and may hold what is missing; name only those that are gone for good", id)
 		}
 	}
+
 	salvage := s.Segments.Salvage
 	if request.Log {
 		salvage = s.Logs.Salvage
 	}
 	end, loss, err := salvage(ctx, request.Name, request.Without)
 	if errors.Is(err, failure.ErrTooFewBookies) {
-		return nil, status.Errorf(codes.FailedPrecondition, "%v\nName every bookie that is gone for good in --without, and run as many others as the ack quorum", err)
+		return nil, status.Errorf(codes.FailedPrecondition,
+			"%v\nName every bookie that is gone for good in --without, and run as many others as the ack quorum", err)
 	} else if err != nil {
 		return nil, failure.Status(err)
 	}

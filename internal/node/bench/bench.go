@@ -1,5 +1,8 @@
-// Package bench holds the workloads of `ledgerctl bench`. Payloads are random,
-// and reads are compared with what was written.
+// Package bench holds the workloads of `ledgerctl bench`, and the code that measures them. The admin service
+// runs the disk and ledger workloads on a server, and ledgerctl runs the segment workloads as a client.
+// bench/driver uses the same measuring code to compare Daybook with other systems.
+//
+// Payloads are random, so that compression cannot help, and reads are compared with what was written.
 package bench
 
 import (
@@ -14,7 +17,8 @@ import (
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 )
 
-// The workloads that others are compared with, or that are compared.
+// The names of the workloads that ledgerctl looks up, in order to compare the ledgers' results with the
+// disk's. A "lone" workload has one operation in flight at a time.
 const (
 	DiskSync        = "disk_sync_1kib"
 	DiskWrite       = "disk_write"
@@ -22,43 +26,47 @@ const (
 	LedgerPipelined = "ledger_append_pipelined"
 )
 
-// loneOperations is enough for a stable median and a rough 99.9th percentile.
+// loneOperations is the most operations that a lone workload makes. It is enough for a stable median and a
+// rough 99.9th percentile.
 const loneOperations = 2000
 
-// ErrWrongBytes ends a workload.
+// ErrWrongBytes is the error of a workload that has read back other bytes than it wrote.
 var ErrWrongBytes = errors.New("a read returned other bytes than were written")
 
-// Limits end a workload at whichever comes first.
+// Limits bound a workload, which ends as soon as it reaches either one.
 type Limits struct {
 	Bytes    int64
 	Duration time.Duration
 }
 
-// Lone narrows the limits for a workload of one small operation at a time.
-func (l Limits) Lone(size int) Limits {
+// lone returns the limits for a lone workload: at most loneOperations operations of size bytes.
+func (l Limits) lone(size int) Limits {
 	return Limits{Bytes: min(l.Bytes, loneOperations*int64(size)), Duration: l.Duration}
 }
 
-// Run measures one workload. It is safe for concurrent use.
+// Run is one execution of a workload. It enforces the limits and records latencies, and is safe for concurrent
+// use.
 type Run struct {
 	workload string
 	limits   Limits
 	start    time.Time
 
-	mu                 sync.Mutex
-	latencies          *hdrhistogram.Histogram
+	mu        sync.Mutex
+	latencies *hdrhistogram.Histogram
+	// admitted and finished count the bytes of the operations that Admit has allowed and Record has seen.
 	admitted, finished int64
-	end                time.Time
+	// end is when the latest operation finished.
+	end time.Time
 }
 
-// Start starts the clock.
+// Start returns a Run of the named workload, whose time counts from now.
 func Start(workload string, limits Limits) *Run {
 	latencies := hdrhistogram.New(1, int64(time.Hour), 3)
 	now := time.Now()
 	return &Run{workload: workload, limits: limits, latencies: latencies, start: now, end: now}
 }
 
-// Admit reports whether the limits allow another operation of size bytes.
+// Admit reports whether the limits allow another operation. If they do, it counts size bytes against them.
 func (r *Run) Admit(size int) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -69,16 +77,17 @@ func (r *Run) Admit(size int) bool {
 	return true
 }
 
-// Record notes an operation that has just finished.
+// Record records the latency and size of an operation that has just finished.
 func (r *Run) Record(began time.Time, size int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.end, r.finished = time.Now(), r.finished+int64(size)
+	r.end = time.Now()
+	r.finished += int64(size)
 	_ = r.latencies.RecordValue(int64(r.end.Sub(began))) // fails only above an hour
 }
 
-// Repeat does and records one operation after another, up to the limits.
-func (r *Run) Repeat(size int, operation func() error) error {
+// repeat calls and records operation, one call after another, until it fails or the limits are reached.
+func (r *Run) repeat(size int, operation func() error) error {
 	for r.Admit(size) {
 		began := time.Now()
 		if err := operation(); err != nil {
@@ -98,7 +107,7 @@ func InParallel(n int, work func() error) error {
 	return group.Wait()
 }
 
-// Result covers the time from Start to the last operation's end.
+// Result returns the measurement, which covers the time from Start to the end of the last operation.
 func (r *Run) Result() *adminv1.Measurement {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -109,13 +118,15 @@ func (r *Run) Result() *adminv1.Measurement {
 	}
 }
 
-// Payloads is random bytes that can be had again by number.
+// Payloads is a numbered series of random payloads of one size. A number always gives the same bytes, so a
+// reader can check what it gets. The payloads are overlapping slices of one buffer.
 type Payloads struct {
 	random []byte
 	size   int
 }
 
-// payloadSpread is prime, so that payloads start at ever different places.
+// payloadSpread is the number of offsets in the buffer at which a payload can start. It is prime, so that the
+// series uses every offset before it repeats.
 const payloadSpread = 4194301
 
 // NewPayloads returns payloads of size bytes each.
@@ -125,7 +136,7 @@ func NewPayloads(size int) Payloads {
 	return p
 }
 
-// Get returns payload number n.
+// Get returns payload number n, which the caller must not change.
 func (p Payloads) Get(n int64) []byte {
 	start := n * int64(p.size) % payloadSpread
 	return p.random[start : start+int64(p.size)]

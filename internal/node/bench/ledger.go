@@ -15,7 +15,7 @@ import (
 	"github.com/daybook-storage/daybook/ledger"
 )
 
-// Ledgers describes the ledger workloads.
+// Ledgers configures the ledger workloads.
 type Ledgers struct {
 	Client     *ledger.Client
 	Quorum     fencing.Quorum
@@ -26,20 +26,24 @@ type Ledgers struct {
 	Limits Limits
 }
 
-// Run appends one entry at a time, then pipelined, then reads those back. It
-// deletes its ledgers.
+// Run measures three workloads: appending one entry at a time to one ledger, pipelined appends to Count other
+// ledgers, and reading those ledgers back. It deletes its ledgers before it returns.
 func (l Ledgers) Run(ctx context.Context) (_ []*adminv1.Measurement, err error) {
 	var writers []*ledger.Writer
 	defer func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 		defer cancel()
 		for _, writer := range writers {
-			_ = writer.Close(ctx) // a failure has been reported by the workload
+			_ = writer.Close(ctx) // the workload has reported any failure that matters
 			err = errors.Join(err, l.Client.Delete(ctx, writer.ID()))
 		}
 	}()
 	for range 1 + l.Count {
-		writer, err := l.Client.Create(ctx, ledger.CreateOptions{Quorum: l.Quorum, Pool: l.Pool, Custom: map[string][]byte{"purpose": []byte("bench")}})
+		writer, err := l.Client.Create(ctx, ledger.CreateOptions{
+			Quorum: l.Quorum,
+			Pool:   l.Pool,
+			Custom: map[string][]byte{"purpose": []byte("bench")},
+		})
 		if err != nil {
 			return nil, err
 		}
@@ -47,19 +51,25 @@ func (l Ledgers) Run(ctx context.Context) (_ []*adminv1.Measurement, err error) 
 	}
 	payloads := NewPayloads(l.EntryBytes)
 
-	lone, next := Start(LedgerLone, l.Limits.Lone(l.EntryBytes)), int64(0)
-	err = lone.Repeat(l.EntryBytes, func() (err error) {
-		next, err = writers[0].Append(ctx, payloads.Get(next+1))
+	lone := Start(LedgerLone, l.Limits.lone(l.EntryBytes))
+	var lastID int64
+	err = lone.repeat(l.EntryBytes, func() (err error) {
+		lastID, err = writers[0].Append(ctx, payloads.Get(lastID+1))
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
 	results := []*adminv1.Measurement{lone.Result()}
-	for _, workload := range []struct {
+
+	workloads := []struct {
 		name string
 		run  func(context.Context, *Run, *ledger.Writer, Payloads) error
-	}{{LedgerPipelined, l.appendPipelined}, {"ledger_read", l.readBack}} {
+	}{
+		{LedgerPipelined, l.appendPipelined},
+		{"ledger_read", l.readBack},
+	}
+	for _, workload := range workloads {
 		run := Start(workload.name, l.Limits)
 		group, ctx := errgroup.WithContext(ctx)
 		for _, writer := range writers[1:] {
@@ -73,7 +83,8 @@ func (l Ledgers) Run(ctx context.Context) (_ []*adminv1.Measurement, err error) 
 	return results, nil
 }
 
-// appendPipelined keeps the client's budget full, so its latencies are mostly queueing.
+// appendPipelined appends as fast as the client accepts entries, and then closes the ledger. The client's
+// buffer is always full, so the latencies are mostly time spent queueing.
 func (l Ledgers) appendPipelined(ctx context.Context, run *Run, writer *ledger.Writer, payloads Payloads) error {
 	for id := int64(0); run.Admit(l.EntryBytes); id++ {
 		began := time.Now()
@@ -89,14 +100,19 @@ func (l Ledgers) appendPipelined(ctx context.Context, run *Run, writer *ledger.W
 	return writer.Close(ctx)
 }
 
-// readBack counts each batch as one operation.
+// readBack reads writer's ledger from the start and checks the payloads. Each batch that a read returns counts
+// as one operation.
 func (l Ledgers) readBack(ctx context.Context, run *Run, writer *ledger.Writer, payloads Payloads) error {
 	reader, err := l.Client.Open(ctx, writer.ID())
-	for next := int64(0); err == nil && run.Admit(0); {
+	if err != nil {
+		return unlessEOF(err)
+	}
+	var next int64
+	for run.Admit(0) { // only the time limit applies
 		began := time.Now()
-		var entries []ledger.Entry
-		if entries, err = reader.Read(ctx, next, math.MaxInt64); err != nil {
-			break
+		entries, err := reader.Read(ctx, next, math.MaxInt64)
+		if err != nil {
+			return unlessEOF(err)
 		}
 		run.Record(began, len(entries)*l.EntryBytes)
 		for _, entry := range entries {
@@ -106,6 +122,10 @@ func (l Ledgers) readBack(ctx context.Context, run *Run, writer *ledger.Writer, 
 			next++
 		}
 	}
+	return nil
+}
+
+func unlessEOF(err error) error {
 	if errors.Is(err, io.EOF) {
 		return nil
 	}

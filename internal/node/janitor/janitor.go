@@ -1,5 +1,8 @@
-// Package janitor runs a cluster's background work on one gateway at a time.
-// That only saves effort: the work must be safe on several at once.
+// Package janitor runs a cluster's periodic background tasks, such as retention and collection, on one elected
+// gateway. Package node supplies the tasks, and package coord the election.
+//
+// The election only avoids duplicate effort. A gateway may still be running a task after its term has ended,
+// so every task must be safe to run on several gateways at once.
 package janitor
 
 import (
@@ -15,31 +18,34 @@ import (
 
 const electionPath = "/janitor"
 
-// Chore is work that is repeated.
-type Chore struct {
+// Task is a piece of background work that is repeated.
+type Task struct {
 	Name string
-	// Pause is the time between passes. It is longer after a pass that failed.
+	// Pause is the wait before each call of Do. After a call that failed, failurePause is added to it.
 	Pause time.Duration
 	Do    func(context.Context) error
 }
 
 const (
-	// failurePause keeps a lasting failure from filling the log.
+	// failurePause is the extra wait after a failure. It keeps a lasting failure from filling the log.
 	failurePause = 15 * time.Second
-	maxFailures  = 4
+	// maxFailures is how many times in a row one task may fail before the gateway resigns.
+	maxFailures = 4
 )
 
-// Run does the chores whenever the gateway at address is elected, until ctx ends.
-func Run(ctx context.Context, store metadata.Store, address string, log *slog.Logger, chores []Chore) {
+// Run enters the gateway at address into the election, and runs all tasks concurrently during each term that
+// it wins. If a task keeps failing, the gateway resigns and enters again, since another gateway may do better.
+// Run returns when ctx ends.
+func Run(ctx context.Context, store metadata.Store, address string, log *slog.Logger, tasks []Task) {
 	for ctx.Err() == nil {
 		err := coord.Election{Store: store, Path: electionPath}.Lead(ctx, []byte(address), func(term context.Context, _ *coord.Hold) {
-			term, giveWay := context.WithCancel(term)
-			defer giveWay()
+			term, resign := context.WithCancel(term)
+			defer resign()
 			var running sync.WaitGroup
-			for _, chore := range chores {
+			for _, task := range tasks {
 				running.Go(func() {
-					defer giveWay()
-					chore.run(term, log)
+					defer resign()
+					task.run(term, log)
 				})
 			}
 			running.Wait()
@@ -51,8 +57,8 @@ func Run(ctx context.Context, store metadata.Store, address string, log *slog.Lo
 	}
 }
 
-// run repeats the chore. It returns after maxFailures in a row, as another gateway may fare better.
-func (c Chore) run(ctx context.Context, log *slog.Logger) {
+// run repeats the task until ctx ends or the task has failed maxFailures times in a row.
+func (t Task) run(ctx context.Context, log *slog.Logger) {
 	ctx, giveUp := context.WithCancel(ctx)
 	defer giveUp()
 	failures := 0
@@ -61,10 +67,10 @@ func (c Chore) run(ctx context.Context, log *slog.Logger) {
 			giveUp()
 			return nil
 		}
-		if err := background.Pause(ctx, c.Pause); err != nil {
+		if err := background.Pause(ctx, t.Pause); err != nil {
 			return err
 		}
-		if err := c.Do(ctx); err != nil {
+		if err := t.Do(ctx); err != nil {
 			failures++
 			return err
 		}
@@ -72,6 +78,6 @@ func (c Chore) run(ctx context.Context, log *slog.Logger) {
 		return nil
 	}
 	background.Repeat(ctx, failurePause, pass, func(err error) {
-		log.Warn("background work failed, and will be tried again", "work", c.Name, "error", err)
+		log.Warn("background work failed, and will be tried again", "work", t.Name, "error", err)
 	})
 }

@@ -1,4 +1,9 @@
-// Package metrics is a server's Prometheus metrics. A label has a name that a client chose only for a caller who may read it.
+// Package metrics defines a server's Prometheus metrics, which docs/monitoring.md lists. Package node makes
+// one Metrics for each process and serves it at /metrics. calls.go measures gRPC calls, and streams.go the
+// Kafka broker.
+//
+// Names that clients chose may be private. So no label has the name of a segment or log, and the name of a
+// topic or consumer group is shown only to a scraper that may read it.
 package metrics
 
 import (
@@ -22,9 +27,10 @@ import (
 
 const concurrentScrapes = 8
 
-// Metrics are those of one process.
+// Metrics holds the metrics of one process.
 type Metrics struct {
-	registry                *prometheus.Registry
+	registry *prometheus.Registry
+	// own registers a metric in registry, with the prefix "daybook_".
 	own                     prometheus.Registerer
 	calls, refusals         *prometheus.CounterVec
 	callSeconds             *prometheus.HistogramVec
@@ -32,7 +38,7 @@ type Metrics struct {
 	writtenBytes, readBytes *prometheus.CounterVec
 }
 
-// New has the metrics of the process and of its calls.
+// New returns Metrics with the series of the Go runtime, the process, and calls. The caller adds the others.
 func New() *Metrics {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
@@ -41,7 +47,8 @@ func New() *Metrics {
 		return promauto.With(m.own).NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 	}
 	histogram := func(name, help string, labels ...string) *prometheus.HistogramVec {
-		return promauto.With(m.own).NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(250e-6, 2, 16)}, labels)
+		buckets := prometheus.ExponentialBuckets(250e-6, 2, 16)
+		return promauto.With(m.own).NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, labels)
 	}
 	m.calls = counter("calls_total", "gRPC calls that were let in and have ended.", "service", "method", "code")
 	m.callSeconds = histogram("call_seconds", "Duration of gRPC calls that are not streams.", "service", "method")
@@ -49,7 +56,9 @@ func New() *Metrics {
 	m.writeSeconds = histogram("write_seconds", "Time from a write's arrival at this gateway to its acknowledgement.", "tier")
 	m.writtenBytes = counter("written_bytes_total", "Bytes that this gateway has acknowledged.", "tier")
 	m.readBytes = counter("read_bytes_total", "Bytes that this gateway has sent to readers.", "tier")
-	// A series that appears at 1 shows no increase.
+
+	// Create these series at 0. Prometheus sees no increase in a series whose first sample is already 1, so it
+	// would miss the first event.
 	for _, kind := range []error{failure.ErrUnauthenticated, failure.ErrPermissionDenied} {
 		m.refusals.WithLabelValues(kind.Error())
 	}
@@ -61,29 +70,30 @@ func New() *Metrics {
 	return m
 }
 
-// Handler serves them to callers whom access.Guard has let in, with those of streams unless that returns nil.
+// Handler returns the handler of /metrics, which must be wrapped in access.Guard.Require. At each scrape it
+// calls streams for Kafka's topics and consumer groups, and leaves their metrics out if the result is nil.
 func (m *Metrics) Handler(streams func(context.Context) *adminv1.DescribeStreamsResponse) http.HandlerFunc {
-	turns := semaphore.NewWeighted(concurrentScrapes)
+	scrapes := semaphore.NewWeighted(concurrentScrapes)
 	return func(w http.ResponseWriter, r *http.Request) {
-		if !turns.TryAcquire(1) {
+		if !scrapes.TryAcquire(1) {
 			http.Error(w, "too many scrapes at once; try again", http.StatusServiceUnavailable)
 			return
 		}
-		defer turns.Release(1)
+		defer scrapes.Release(1)
 		all := prometheus.Gatherers{m.registry, streamMetrics(streams(r.Context()), access.IdentityOf(r.Context()))}
 		promhttp.HandlerFor(all, promhttp.HandlerOpts{}).ServeHTTP(w, r)
 	}
 }
 
-// Refused counts a refusal of one of the two kinds.
+// Refused counts a refused call. kind is failure.ErrUnauthenticated or failure.ErrPermissionDenied.
 func (m *Metrics) Refused(kind error) { m.refusals.WithLabelValues(kind.Error()).Inc() }
 
-// Gauge adds one whose value is asked for at each scrape.
+// Gauge registers a gauge that calls value at each scrape.
 func (m *Metrics) Gauge(name, help string, value func() float64) {
 	promauto.With(m.own).NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, value)
 }
 
-// One is the value of a gauge that is on or off.
+// One returns 1 if on is true and 0 otherwise, as the value of a gauge.
 func One(on bool) float64 {
 	if on {
 		return 1
@@ -91,7 +101,7 @@ func One(on bool) float64 {
 	return 0
 }
 
-// sampler takes the samples of one scrape, which share their labels.
+// sampler sends samples that all have the same labels to a collector's channel.
 type sampler struct {
 	out    chan<- prometheus.Metric
 	labels prometheus.Labels
@@ -101,11 +111,12 @@ func (s sampler) add(kind prometheus.ValueType, name, help string, value float64
 	s.out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, s.labels), kind, value)
 }
 
-// AddBookie adds the metrics of one of the process's bookies.
+// AddBookie registers the metrics of one of the process's bookies. It calls status at each scrape.
 func (m *Metrics) AddBookie(status func() *bookiev1.ProbeResponse) {
 	m.own.MustRegister(prometheus.CollectorFunc(func(out chan<- prometheus.Metric) {
 		now := status()
-		s, activity := sampler{out, prometheus.Labels{"bookie": now.BookieId}}, now.Activity
+		activity := now.Activity
+		s := sampler{out, prometheus.Labels{"bookie": now.BookieId}}
 		s.add(prometheus.GaugeValue, "bookie_disk_bytes", "Size of the bookie's disk.", float64(now.DiskBytes))
 		s.add(prometheus.GaugeValue, "bookie_free_bytes", "Free space on it.", float64(now.FreeBytes))
 		s.add(prometheus.GaugeValue, "bookie_read_only", "1 if the bookie takes no segments.", One(now.ReadOnly))
@@ -114,6 +125,7 @@ func (m *Metrics) AddBookie(status func() *bookiev1.ProbeResponse) {
 		s.add(prometheus.CounterValue, "bookie_repaired_bytes_total", "Bytes of entries taken from repair.", float64(activity.RepairedBytes))
 		s.add(prometheus.CounterValue, "bookie_read_bytes_total", "Bytes of entries read.", float64(activity.ReadBytes))
 		s.add(prometheus.CounterValue, "bookie_failed_reads_total", "Reads that met damage or an I/O error.", float64(activity.FailedReads))
+
 		buckets := map[float64]uint64{}
 		for _, bucket := range activity.AddLatencies {
 			buckets[bucket.Seconds] = bucket.Adds
@@ -123,7 +135,8 @@ func (m *Metrics) AddBookie(status func() *bookiev1.ProbeResponse) {
 	}))
 }
 
-// AddAudit adds the cluster's metrics, which only its auditor has. latest returns nil on other servers.
+// AddAudit registers the cluster-wide metrics, which come from the auditor's latest audit. On a server that is
+// not the auditor, latest returns nil and these metrics are absent.
 func (m *Metrics) AddAudit(latest func() *repair.Audit) {
 	m.own.MustRegister(unchecked{func(out chan<- prometheus.Metric) {
 		audit := latest()
@@ -141,12 +154,14 @@ func (m *Metrics) AddAudit(latest func() *repair.Audit) {
 		if found := audit.Damage; found != nil {
 			s.add(prometheus.GaugeValue, "cluster_segments_damaged", "Segments that cannot be read whole.", float64(found.Segments))
 			s.add(prometheus.GaugeValue, "cluster_logs_damaged", "Logs that cannot be read whole.", float64(found.Logs))
-			s.add(prometheus.GaugeValue, "cluster_records_undecodable", "Metadata records that cannot be decoded.", float64(found.UndecodableRecords))
+			s.add(prometheus.GaugeValue, "cluster_records_undecodable", "Metadata records that cannot be decoded.",
+				float64(found.UndecodableRecords))
 		}
 	}})
 }
 
-// unchecked is a collector whose metrics come and go.
+// unchecked is a collector that describes no metrics in advance, which Prometheus calls an unchecked
+// collector. It may therefore emit different metrics at each scrape.
 type unchecked struct{ prometheus.CollectorFunc }
 
 func (unchecked) Describe(chan<- *prometheus.Desc) {}

@@ -14,16 +14,17 @@ import (
 
 const kafkaTier = "kafka"
 
-// Produced counts a batch that was acknowledged.
+// Produced records the size and latency of a batch that the Kafka broker has acknowledged.
 func (m *Metrics) Produced(bytes int, took time.Duration) {
 	m.writtenBytes.WithLabelValues(kafkaTier).Add(float64(bytes))
 	m.writeSeconds.WithLabelValues(kafkaTier).Observe(took.Seconds())
 }
 
-// Fetched counts the batches of one response.
+// Fetched counts the bytes of the batches in one Kafka fetch response.
 func (m *Metrics) Fetched(bytes int) { m.readBytes.WithLabelValues(kafkaTier).Add(float64(bytes)) }
 
-// streamMetrics has totals for anyone, and a series for each topic and group that reader may read.
+// streamMetrics returns the Kafka metrics for one scrape, or none if streams is nil. Every scraper gets the
+// totals, but the series of a topic or consumer group is included only if reader may read it.
 func streamMetrics(streams *adminv1.DescribeStreamsResponse, reader *access.Identity) prometheus.Gatherer {
 	registry := prometheus.NewRegistry()
 	if streams == nil {
@@ -47,7 +48,8 @@ func streamMetrics(streams *adminv1.DescribeStreamsResponse, reader *access.Iden
 		}
 		for _, g := range streams.Groups {
 			lag := admin.Lag(g)
-			if worstLag = max(worstLag, lag); lag >= 0 && reader.Has(access.Read, kafka.GroupPrefix(g.Name)) {
+			worstLag = max(worstLag, lag)
+			if lag >= 0 && reader.Has(access.Read, kafka.GroupPrefix(g.Name)) {
 				gauge("group_lag_records", "Records past a group's commits.", lag, prometheus.Labels{"group": g.Name})
 			}
 		}

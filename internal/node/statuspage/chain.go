@@ -19,40 +19,53 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
 )
 
+// pageLedgers is how many closed ledgers one page of a drawing shows.
 const pageLedgers = 24
 
-// drawing is a stretch of a chain: a column for each ledger, and a row for each bookie.
+// drawing is the data for chain.html. It shows part of the chain of a segment or log as a table, with a column
+// for each ledger and a row for each bookie.
 type drawing struct {
 	Tier, Name string
 	Item       item
-	Ledgers    []column
-	Bookies    []copies
-	// Next is where the following page starts, or 0.
+	Ledgers    []ledgerColumn
+	Bookies    []bookieRow
+	// Next is the offset (or, in a log, the address) at which the next page starts. It is 0 on the last page.
 	Next int64
 }
 
-type column struct {
-	ID          uint64
+type ledgerColumn struct {
+	ID uint64
+	// From is the offset in the segment, or the address in the log, at which the ledger starts.
 	From        int64
 	Size, State string
 }
 
-// copies has a bookie's part in each ledger: held, partial, down, lost or none.
-type copies struct {
+// bookieRow is one bookie's row in a drawing.
+type bookieRow struct {
 	ID, Rack string
-	Held     []string
+	// Held has a word for each of the drawing's ledgers: the result of copyState, or "none" if the bookie is
+	// in no ensemble of that ledger.
+	Held []string
 }
 
+// chain returns the drawing of the segment or log that the request names, starting at its parameter "from".
 func (p *Page) chain(r *http.Request) (any, error) {
-	ctx, d := r.Context(), &drawing{Tier: either(r.FormValue("tier") == "log", "log", "segment"), Name: r.FormValue("name")}
-	subject, describe, size := failure.Segment(d.Name), p.describeSegment, func(n int64) string { return humanize.IBytes(uint64(n)) }
-	if d.Tier == "log" {
-		subject, describe, size = failure.Log(d.Name), p.describeLog, func(n int64) string { return humanize.Comma(n) + " records" }
+	ctx := r.Context()
+	d := &drawing{Tier: "segment", Name: r.FormValue("name")}
+	subject := failure.Segment(d.Name)
+	describe := p.describeSegment
+	size := func(n int64) string { return humanize.IBytes(uint64(n)) }
+	if r.FormValue("tier") == "log" {
+		d.Tier = "log"
+		subject = failure.Log(d.Name)
+		describe = p.describeLog
+		size = func(n int64) string { return humanize.Comma(n) + " records" }
 	}
 	if !access.IdentityOf(ctx).Has(access.Read, d.Name) {
 		return nil, subject.Errorf(failure.ErrPermissionDenied, "you may not read it")
 	}
-	// One that cannot be described is drawn all the same: that shows why.
+
+	// Draw the chain even if describe fails, since the drawing shows which ledger or bookie is the cause.
 	d.Item, _ = describe(ctx, d.Name)
 	links, start, tail, err := p.chainOf(ctx, d.Tier, d.Name)
 	if err != nil {
@@ -64,56 +77,69 @@ func (p *Page) chain(r *http.Request) (any, error) {
 			d.Next = start + offset
 			return false
 		}
-		d.Ledgers = append(d.Ledgers, column{ID: extent.GetExtent().GetLedgerId(), From: start + offset, Size: size(extent.Length)})
+		d.Ledgers = append(d.Ledgers, ledgerColumn{ID: extent.GetExtent().GetLedgerId(), From: start + offset, Size: size(extent.Length)})
 		return true
 	})
 	if err != nil {
 		return nil, err
 	}
 	if tail != nil && d.Next == 0 {
-		d.Ledgers = append(d.Ledgers, column{ID: tail.LedgerId, From: start + chain.Length(links), Size: "growing"})
+		d.Ledgers = append(d.Ledgers, ledgerColumn{ID: tail.LedgerId, From: start + chain.Length(links), Size: "growing"})
 	}
-	return d, p.place(ctx, d)
+	return d, p.addBookieRows(ctx, d)
 }
 
-func (p *Page) chainOf(ctx context.Context, tier, name string) (links []*chain.Link, start int64, tail *recordsv1.Tail, _ error) {
+// chainOf reads the head of a segment or log. It returns the links of its chain, the offset or address at
+// which the first link starts, and its tail, which is nil if no ledger is open.
+func (p *Page) chainOf(ctx context.Context, tier, name string) (links []*chain.Link, start int64, tail *recordsv1.Tail, err error) {
 	if tier == "log" {
-		h, err := catalog.New(p.admin.Metadata, nil, catalog.Layout[*recordsv1.LogHead]{Heads: cluster.Logs, Names: cluster.LogNames, Subject: failure.Log}).Find(ctx, name, 0)
+		layout := catalog.Layout[*recordsv1.LogHead]{Heads: cluster.Logs, Names: cluster.LogNames, Subject: failure.Log}
+		h, err := catalog.New(p.admin.Metadata, nil, layout).Find(ctx, name, 0)
 		return h.Record.GetChain(), h.Record.GetChainAddress(), h.Record.GetTail(), err
 	}
-	h, err := catalog.New(p.admin.Metadata, nil, catalog.Layout[*recordsv1.SegmentHead]{Heads: cluster.Segments, Names: cluster.SegmentNames, Subject: failure.Segment}).Find(ctx, name, 0)
+	layout := catalog.Layout[*recordsv1.SegmentHead]{Heads: cluster.Segments, Names: cluster.SegmentNames, Subject: failure.Segment}
+	h, err := catalog.New(p.admin.Metadata, nil, layout).Find(ctx, name, 0)
 	return h.Record.GetChain(), h.Record.GetChainOffset(), h.Record.GetTail(), err
 }
 
-// place fills in who holds each ledger.
-func (p *Page) place(ctx context.Context, d *drawing) error {
+// addBookieRows reads the record of each ledger in d, sets the ledger's state, and adds a row for each bookie
+// that the records name. A ledger whose record cannot be read is shown as unreadable.
+func (p *Page) addBookieRows(ctx context.Context, d *drawing) error {
 	view, _, err := p.view.get(ctx)
-	rows := map[string]copies{}
-	for i := 0; err == nil && i < len(d.Ledgers); i++ {
-		stored, readErr := p.admin.Repair.Latest(ctx, d.Ledgers[i].ID)
-		if d.Ledgers[i].State = stateOf(view, stored, readErr); readErr != nil {
-			err = ctx.Err()
+	if err != nil {
+		return err
+	}
+
+	rows := map[string]bookieRow{}
+	for i := range d.Ledgers {
+		stored, err := p.admin.Repair.Latest(ctx, d.Ledgers[i].ID)
+		d.Ledgers[i].State = ledgerState(view, stored, err)
+		if err != nil {
+			if ctx.Err() != nil {
+				return ctx.Err()
+			}
 			continue
 		}
 		for _, share := range protocol.Shares(stored.Ledger) {
 			id := share.Member.ID
 			if _, listed := rows[id]; !listed {
-				row := copies{ID: id, Held: slices.Repeat([]string{"none"}, len(d.Ledgers))}
+				row := bookieRow{ID: id, Held: slices.Repeat([]string{"none"}, len(d.Ledgers))}
 				if b := view[id]; b != nil {
 					row.Rack = b.Rack
 				}
 				rows[id] = row
 			}
-			rows[id].Held[i] = partOf(view[id], share.Member, stored.Ledger)
+			rows[id].Held[i] = copyState(view[id], share.Member, stored.Ledger)
 		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(rows)) {
 		d.Bookies = append(d.Bookies, rows[id])
 	}
-	return err
+	return nil
 }
 
-func stateOf(view repair.View, stored repair.Stored, err error) string {
+// ledgerState returns the word shown for a ledger's health. err is the error from reading its record.
+func ledgerState(view repair.View, stored repair.Stored, err error) string {
 	if err != nil {
 		return "unreadable"
 	}
@@ -126,8 +152,12 @@ func stateOf(view repair.View, stored repair.Stored, err error) string {
 	return either(stored.State == protocol.Closed, "closed", "open")
 }
 
-func partOf(b *repair.Bookie, member protocol.Member, record *recordsv1.Ledger) string {
-	switch _, hasGap := protocol.GapOf(record, member); {
+// copyState returns the word shown for one member's copy of a ledger: "lost" if the bookie is unknown or has
+// another disk by now, "down" if it does not answer, "partial" if the record has a gap for it, and otherwise
+// "held". b is the member's bookie, or nil.
+func copyState(b *repair.Bookie, member protocol.Member, record *recordsv1.Ledger) string {
+	_, hasGap := protocol.GapOf(record, member)
+	switch {
 	case b == nil || b.Incarnation != member.Incarnation:
 		return "lost"
 	case !b.IsUp():

@@ -18,21 +18,26 @@ import (
 	"github.com/daybook-storage/daybook/internal/repair"
 )
 
-// summary is the part of the page that refreshes itself.
+// summary is the data for cluster.html, the top part of the home page, which page.js reloads every two seconds.
 type summary struct {
-	ClusterID, Problem string
-	Status             *adminv1.ClusterStatusResponse
-	Counted, Scrubbed  string
-	Whole              int64
-	Racks              []*rack
+	ClusterID string
+	// Problem says why the cluster's status is unknown. If it is set, Status is nil.
+	Problem string
+	Status  *adminv1.ClusterStatusResponse
+	// Counted is when Status was worked out, and Scrubbed is when the last scrub finished.
+	Counted, Scrubbed string
+	// Whole is the number of ledgers that have all their copies.
+	Whole int64
+	Racks []*rack
 }
 
-// rack is the bookies of one pool that share a rack.
+// rack holds the bookies of one pool that share a rack.
 type rack struct {
 	Pool, Name string
 	Bookies    []bookieCard
 }
 
+// bookieCard is what the page shows of one bookie. Its sizes are in bytes.
 type bookieCard struct {
 	ID, State        string
 	Used, Free, Disk int64
@@ -40,37 +45,43 @@ type bookieCard struct {
 
 func (p *Page) summary(ctx context.Context) summary {
 	view, _, viewErr := p.view.get(ctx)
-	counts, counted, err := p.status.get(ctx)
+	counts, counted, statusErr := p.status.get(ctx)
 	s := summary{ClusterID: p.admin.ClusterID, Racks: racksOf(view), Scrubbed: "not yet"}
-	if err = cmp.Or(viewErr, err); err != nil {
+	if err := cmp.Or(viewErr, statusErr); err != nil {
 		s.Problem = status.Convert(err).Message()
 		return s
 	}
-	s.Status, s.Counted, s.Whole = counts, counted.UTC().Format(time.TimeOnly+" MST"), counts.Ledgers-counts.UnderReplicated
+	s.Status = counts
+	s.Counted = counted.UTC().Format(time.TimeOnly + " MST")
+	s.Whole = counts.Ledgers - counts.UnderReplicated
 	if counts.ScrubbedUnixMs != 0 {
 		s.Scrubbed = time.UnixMilli(counts.ScrubbedUnixMs).UTC().Format("2006-01-02 15:04 MST")
 	}
 	return s
 }
 
+// racksOf groups the bookies by pool and rack. It leaves out those that were decommissioned and have stopped.
 func racksOf(view repair.View) (racks []*rack) {
-	for _, b := range slices.SortedFunc(maps.Values(view), func(a, b *repair.Bookie) int {
+	bookies := slices.SortedFunc(maps.Values(view), func(a, b *repair.Bookie) int {
 		return cmp.Or(cmp.Compare(a.Pool, b.Pool), cmp.Compare(a.Rack, b.Rack), cmp.Compare(a.Id, b.Id))
-	}) {
+	})
+	for _, b := range bookies {
 		if b.IsRetired() {
 			continue
 		}
 		if n := len(racks); n == 0 || racks[n-1].Pool != b.Pool || racks[n-1].Name != b.Rack {
 			racks = append(racks, &rack{Pool: b.Pool, Name: b.Rack})
 		}
-		free, disk, last := int64(b.Probe.GetFreeBytes()), int64(b.Probe.GetDiskBytes()), racks[len(racks)-1]
+		last := racks[len(racks)-1]
+		free, disk := int64(b.Probe.GetFreeBytes()), int64(b.Probe.GetDiskBytes())
 		state := strings.ToLower(strings.TrimPrefix(admin.StateOf(b).String(), "BOOKIE_STATE_"))
 		last.Bookies = append(last.Bookies, bookieCard{ID: b.Id, State: state, Used: max(0, disk-free), Free: free, Disk: disk})
 	}
 	return racks
 }
 
-// live gives each bookie's counters, from which the browser works out rates.
+// live serves the activity counters of each bookie that is up, as JSON. page.js polls it and plots the
+// differences.
 func (p *Page) live(w http.ResponseWriter, r *http.Request) {
 	view, at, err := p.view.get(r.Context())
 	if err != nil {

@@ -18,12 +18,16 @@ import (
 )
 
 const (
+	// pageNames is the most rows in one list of segments, logs, topics or groups.
 	pageNames = 25
-	// scannedNames bounds one request's search, which the next goes on with.
-	scannedNames = 100_000
-	scanBatch    = 1000
+	// maxScannedNames is the most names that one request examines in a search. The page then offers a link
+	// that continues from there.
+	maxScannedNames = 100_000
+	// scanBatch is how many names are read from the index at a time.
+	scanBatch = 1000
 )
 
+// home is the data for home.html.
 type home struct {
 	Summary        summary
 	Query          string
@@ -31,13 +35,16 @@ type home struct {
 	Streams        streams
 }
 
+// listing is one page of the segments, or of the logs, whose names contain Query.
 type listing struct {
 	Tier, Query, Problem string
 	Rows                 []item
-	// Next is where the following page starts after, or empty on the last.
+	// Next is the name after which the next page starts. It is empty on the last page.
 	Next string
 }
 
+// item is what the page shows of one segment or log. In a listing, an item that could not be described has
+// only its Name, and the error in State.
 type item struct {
 	Name, Size, State, Quorum, Pool string
 	Epoch, Ledgers                  int64
@@ -46,11 +53,16 @@ type item struct {
 func (p *Page) home(r *http.Request) (any, error) {
 	ctx, query := r.Context(), r.FormValue("q")
 	return home{
-		Summary: p.summary(ctx), Query: query, Streams: p.listStreams(ctx, query),
-		Segments: p.list(r, "segment", cluster.SegmentNames, p.describeSegment), Logs: p.list(r, "log", cluster.LogNames, p.describeLog),
+		Summary:  p.summary(ctx),
+		Query:    query,
+		Streams:  p.listStreams(ctx, query),
+		Segments: p.list(r, "segment", cluster.SegmentNames, p.describeSegment),
+		Logs:     p.list(r, "log", cluster.LogNames, p.describeLog),
 	}, nil
 }
 
+// list searches the index of names at root, and describes each name that it finds. The request's parameter
+// "after" applies only to the list that its parameter "tier" names.
 func (p *Page) list(r *http.Request, tier, root string, describe func(context.Context, string) (item, error)) listing {
 	l := listing{Tier: tier, Query: r.FormValue("q")}
 	after := ""
@@ -61,7 +73,9 @@ func (p *Page) list(r *http.Request, tier, root string, describe func(context.Co
 	if err != nil {
 		l.Problem = err.Error()
 	}
-	l.Rows, l.Next = make([]item, len(names)), next
+	l.Next = next
+
+	l.Rows = make([]item, len(names))
 	var lookups errgroup.Group
 	lookups.SetLimit(cluster.ParallelReads)
 	for i, name := range names {
@@ -77,17 +91,22 @@ func (p *Page) list(r *http.Request, tier, root string, describe func(context.Co
 			return nil
 		})
 	}
-	_ = lookups.Wait() // the rows have the errors
+	_ = lookups.Wait() // each error is shown in its row
 	return l
 }
 
-// search finds the names that have query in them, in any case, among those that the caller may read.
-func search(ctx context.Context, index nameindex.Index, query, after string) (names []string, next string, _ error) {
-	query, scanned := strings.ToLower(query), 0
+// search returns up to pageNames names that contain query, ignoring case, and that the caller may read. It
+// starts behind the name in the parameter after. next is that parameter's value for the following page, or
+// empty if no names are left.
+func search(ctx context.Context, index nameindex.Index, query, after string) (names []string, next string, err error) {
+	query = strings.ToLower(query)
 	if err := index.Store.Sync(ctx); err != nil {
 		return nil, "", err
 	}
-	// In this order, a prefix within an earlier one has nothing left above after.
+
+	scanned := 0
+	// The caller's prefixes may overlap, as "a/" and "a/b/" do. In sorted order the shorter one comes first,
+	// and its scan advances the variable after beyond all names of the longer one, so no name is listed twice.
 	for _, prefix := range slices.Sorted(slices.Values(access.IdentityOf(ctx).Prefixes(access.Read))) {
 		for more := true; more; {
 			entries, err := index.List(ctx, prefix, after, scanBatch)
@@ -96,10 +115,12 @@ func search(ctx context.Context, index nameindex.Index, query, after string) (na
 			}
 			for _, entry := range entries {
 				matches := strings.Contains(strings.ToLower(string(entry.Key)), query)
-				if scanned++; scanned > scannedNames || matches && len(names) == pageNames {
+				scanned++
+				if scanned > maxScannedNames || matches && len(names) == pageNames {
 					return names, after, nil
 				}
-				if after = string(entry.Key); matches {
+				after = string(entry.Key)
+				if matches {
 					names = append(names, after)
 				}
 			}
@@ -119,15 +140,23 @@ func either(condition bool, yes, no string) string {
 func (p *Page) describeSegment(ctx context.Context, name string) (item, error) {
 	info, err := p.segments.Info(ctx, name, 0)
 	return item{
-		Size: humanize.IBytes(uint64(info.Length - info.StartOffset)), State: either(info.Sealed, "sealed", "open"),
-		Quorum: info.Quorum.String(), Pool: info.Pool, Epoch: info.Epoch.Number, Ledgers: info.Extents,
+		Size:    humanize.IBytes(uint64(info.Length - info.StartOffset)),
+		State:   either(info.Sealed, "sealed", "open"),
+		Quorum:  info.Quorum.String(),
+		Pool:    info.Pool,
+		Epoch:   info.Epoch.Number,
+		Ledgers: info.Extents,
 	}, err
 }
 
 func (p *Page) describeLog(ctx context.Context, name string) (item, error) {
 	info, err := p.logs.Info(ctx, name)
 	return item{
-		Size: fmt.Sprint(humanize.Comma(info.NextAddress-info.FirstAddress), " records"), State: either(info.Disabled, "disabled", "open"),
-		Quorum: info.Quorum.String(), Pool: info.Pool, Epoch: info.Epoch, Ledgers: info.Ledgers,
+		Size:    fmt.Sprint(humanize.Comma(info.NextAddress-info.FirstAddress), " records"),
+		State:   either(info.Disabled, "disabled", "open"),
+		Quorum:  info.Quorum.String(),
+		Pool:    info.Pool,
+		Epoch:   info.Epoch,
+		Ledgers: info.Ledgers,
 	}, err
 }

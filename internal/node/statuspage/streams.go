@@ -15,13 +15,18 @@ import (
 	"github.com/daybook-storage/daybook/internal/node/admin"
 )
 
-// streams has the first of the topics and groups that match the search, and that the caller may read.
+// streams is the data for streams.html: Kafka's brokers, and up to pageNames each of the topics and consumer
+// groups that match the search and that the caller may read.
 type streams struct {
-	Problem             string
-	Brokers             []*adminv1.KafkaBroker
-	Topics              []topicRow
-	Groups              []groupRow
-	More, GroupsUnknown bool
+	// Problem says why nothing is known. If it is set, the other fields are empty.
+	Problem string
+	Brokers []*adminv1.KafkaBroker
+	Topics  []topicRow
+	Groups  []groupRow
+	// More is set if further topics or groups match.
+	More bool
+	// GroupsUnknown is set if the groups could not be described.
+	GroupsUnknown bool
 }
 
 type topicRow struct {
@@ -40,13 +45,18 @@ func (p *Page) listStreams(ctx context.Context, query string) (s streams) {
 	if err != nil {
 		return streams{Problem: status.Convert(err).Message()}
 	}
+
+	// shown reports whether a topic or group gets a row in a list that has rows already. It also sets s.More.
 	shown := func(name, prefix string, rows int) bool {
 		matches := strings.Contains(strings.ToLower(name), strings.ToLower(query)) && access.IdentityOf(ctx).Has(access.Read, prefix)
-		s.More = s.More || matches && rows == pageNames
+		if matches && rows == pageNames {
+			s.More = true
+		}
 		return matches && rows < pageNames
 	}
-	// The cause may name a group.
-	s.Brokers, s.GroupsUnknown = all.Brokers, all.GroupsProblem != ""
+	s.Brokers = all.Brokers
+	// The text of GroupsProblem is not shown, since it may name a group that the caller may not read.
+	s.GroupsUnknown = all.GroupsProblem != ""
 	for _, t := range all.Topics {
 		if shown(t.Name, kafka.TopicPrefix(t.Name), len(s.Topics)) {
 			s.Topics = append(s.Topics, topicRow{t.Name, leadersOf(t), len(t.Partitions), admin.Records(t)})
@@ -60,6 +70,7 @@ func (p *Page) listStreams(ctx context.Context, query string) (s streams) {
 	return s
 }
 
+// leadersOf says how many of a topic's partitions each broker leads.
 func leadersOf(t *adminv1.KafkaTopic) string {
 	counts := map[int32]int{}
 	for _, p := range t.Partitions {

@@ -1,3 +1,5 @@
+// The script of the status page's home. It polls /live to plot the bookies' throughput and latency, and
+// /cluster to refresh the summary.
 "use strict";
 
 const pollMs = 2000;
@@ -10,7 +12,8 @@ const plotBox = { left: 46, right: 512, top: 8, bottom: 128 };
 /** @typedef {{at: number, throughput: number[], latency: number[]}} Point */
 
 /**
- * Sums a counter's growth over the bookies of both samples. One that has restarted adds nothing.
+ * Returns how much a counter has grown between two samples, summed over the bookies that are in both.
+ * A counter that has fallen, because its bookie has restarted, adds nothing.
  * @param {Sample} before @param {Sample} after @param {(activity: Activity) => number | undefined} counter
  */
 function growth(before, after, counter) {
@@ -20,7 +23,8 @@ function growth(before, after, counter) {
 }
 
 /**
- * Interpolates within a bucket, as Prometheus does. It is NaN if nothing was added.
+ * Returns a quantile (share, from 0 to 1) of the latency of the adds between two samples, or NaN if there
+ * were none. It interpolates within a bucket of the histogram, as Prometheus does.
  * @param {Sample} before @param {Sample} after @param {number} share
  */
 function latencyMs(before, after, share) {
@@ -78,13 +82,13 @@ function plot(name, points) {
 
 /** @param {string} path */
 async function get(path) {
-  // The page's own address may have a password in it, which fetch refuses.
+  // Build the URL from origin and pathname: the page's own URL may contain a password, which fetch refuses.
   const response = await fetch(new URL(path, location.origin + location.pathname), { signal: AbortSignal.timeout(30000) });
   if (!response.ok) throw new Error(await response.text());
   return response;
 }
 
-/** Repeats a step while the page is in view. @param {() => Promise<void>} step */
+/** Calls step every pollMs, except while the page is hidden. @param {() => Promise<void>} step */
 async function repeat(step) {
   for (;;) {
     if (!document.hidden) await step().catch(console.warn);
@@ -113,6 +117,6 @@ repeat(async () => {
 repeat(async () => {
   const html = await get("cluster").then((response) => response.text(), () => null);
   document.getElementById("offline").hidden = html !== null;
-  // The server has escaped it, and the page's policy runs no inline script.
+  // innerHTML is safe here: the server has escaped the content, and the Content-Security-Policy forbids inline scripts.
   if (html !== null) document.getElementById("cluster").innerHTML = html;
 });

@@ -18,7 +18,7 @@ import (
 	"github.com/daybook-storage/daybook/tier2"
 )
 
-func TestMetricsCountWorkAndAreAllThatIsNamed(t *testing.T) {
+func TestMetricsCountWorkAndMatchTheDocsAlertsAndDashboard(t *testing.T) {
 	s := prepare(t).start(withKafka)
 	client := s.dial("writer")
 	handle, err := client.Create(s.ctx, "mine/private", tier2.CreateOptions{})
