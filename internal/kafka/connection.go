@@ -13,9 +13,10 @@ import (
 	"sync"
 	"time"
 
-	pool "github.com/libp2p/go-buffer-pool"
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/daybook-storage/daybook/internal/rpc/buffers"
 )
 
 const (
@@ -46,13 +47,14 @@ type request struct {
 	// held is given back once the response is written.
 	held []func()
 	// pooled, if set, is its body, which its handler may give back.
-	pooled []byte
+	pooled *[]byte
 	// responseBytes is about the size of a large response, and last ends the connection after it.
 	responseBytes int
 	last          bool
 }
 
-// answer runs once earlier requests are answered. It returns nil to send nothing, and an error to end the connection.
+// answer runs once earlier requests are answered. It returns nil to send nothing, and an error to end the
+// connection.
 type answer func(context.Context) (kmsg.Response, error)
 
 type unanswered struct {
@@ -233,9 +235,9 @@ func (u unanswered) respond(ctx context.Context) error {
 		return err
 	}
 	response.SetVersion(u.version)
-	buffer := pool.Get(512 + u.responseBytes)
-	defer pool.Put(buffer)
-	frame := kbin.AppendInt32(buffer[:4], u.correlationID)
+	buffer := buffers.Shared.Get(512 + u.responseBytes)
+	defer buffers.Shared.Put(buffer)
+	frame := kbin.AppendInt32((*buffer)[:4], u.correlationID)
 	// A client reads the answer to ApiVersions before it knows which headers the broker has.
 	if response.IsFlexible() && response.Key() != kmsg.ApiVersions.Int16() {
 		frame = append(frame, 0)

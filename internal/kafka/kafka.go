@@ -13,7 +13,6 @@ import (
 	"sync"
 	"time"
 
-	pool "github.com/libp2p/go-buffer-pool"
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
@@ -22,6 +21,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/kafka/segment"
 	"github.com/daybook-storage/daybook/internal/kafka/topic"
 	"github.com/daybook-storage/daybook/internal/kafka/view"
+	"github.com/daybook-storage/daybook/internal/rpc/buffers"
 	"github.com/daybook-storage/daybook/metadata"
 	"github.com/daybook-storage/daybook/storageledger"
 )
@@ -44,7 +44,8 @@ type Config struct {
 	// Listener has the connections that clients make to Address. With TLS, they are of type *tls.Conn.
 	Listener net.Listener
 	Address  string
-	// AutoCreate, unless it is 0, is the number of partitions of a topic that a client makes by asking about it.
+	// AutoCreate, unless it is 0, is the number of partitions of a topic that a client makes by asking about
+	// it.
 	AutoCreate int32
 	// Identify is asked at each request. Unset, anyone may do anything.
 	Identify func(Caller) (Rights, error)
@@ -78,7 +79,7 @@ type server struct {
 	stale, changed chan struct{}
 	budgets
 	// recycle takes a pooled body that nothing reads any more.
-	recycle func([]byte)
+	recycle func(*[]byte)
 	// reading counts the fetches that are reading storage.
 	reading  *semaphore.Weighted
 	complain rate.Sometimes
@@ -124,7 +125,7 @@ func newServer(ctx context.Context, config Config) (*server, error) {
 	}
 	s := &server{
 		Config: config, stale: make(chan struct{}, 1), changed: make(chan struct{}, 1), complain: rate.Sometimes{First: 10, Interval: time.Second},
-		reading: semaphore.NewWeighted(concurrentFetches), recycle: pool.Put,
+		reading: semaphore.NewWeighted(concurrentFetches), recycle: buffers.Shared.Put,
 	}
 	for budget, size := range s.sizes() {
 		*budget = semaphore.NewWeighted(size)

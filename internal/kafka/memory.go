@@ -7,21 +7,25 @@ import (
 	"math/bits"
 	"reflect"
 
-	pool "github.com/libp2p/go-buffer-pool"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/daybook-storage/daybook/internal/kafka/topic"
+	"github.com/daybook-storage/daybook/internal/rpc/buffers"
 )
 
 const (
 	// decodingFactor covers what kmsg allocates for the arrays that a request claims to have.
 	decodingFactor = 128
-	// itemCost is the memory for one topic, partition or other item of a request, with its part of the response.
+	// itemCost is the memory for one topic, partition or other item of a request, with its part of the
+	// response.
 	itemCost = 512
 	maxItems = topic.MaxTopics + topic.MaxPartitions
-	// maxPooledBytes keeps the pool's rounding, to a power of two, within a budget.
+	// maxPooledBytes is the largest body that is taken from the buffer pool. A larger body is allocated at
+	// its exact size, so that rounding cannot take it past its budget.
 	maxPooledBytes = 16 << 20
+	// minPooledBytes is the capacity of the pool's smallest buffer.
+	minPooledBytes = 256
 )
 
 var (
@@ -29,7 +33,8 @@ var (
 	errBusy      = errors.New("the broker has no memory for it")
 )
 
-// budgets count bytes. A request takes from each once at most, and in this order, so that none waits for one that waits for it.
+// budgets count bytes. A request takes from each once at most, and in this order, so that none waits for one
+// that waits for it.
 type budgets struct {
 	// producing has the bodies of Produce requests, and placing their items.
 	producing, placing *semaphore.Weighted
@@ -58,19 +63,21 @@ func (r *request) hold(ctx context.Context, budget *semaphore.Weighted, bytes in
 	return nil
 }
 
-// allocate returns room for a body. That of a Produce request is pooled, since fresh memory costs more than filling it.
+// allocate returns room for a body. That of a Produce request is pooled, since fresh memory costs more than
+// filling it.
 func (r *request) allocate(ctx context.Context, key kmsg.Key, size int, budget *semaphore.Weighted, cost int) ([]byte, error) {
 	pooled := key == kmsg.Produce && size <= maxPooledBytes
 	if pooled {
-		cost = 1 << bits.Len(uint(size-1))
+		// The pool rounds a buffer's capacity up, but never past the next power of two.
+		cost = max(minPooledBytes, 1<<bits.Len(uint(size-1)))
 	}
 	if err := r.hold(ctx, budget, cost); err != nil {
 		return nil, err
 	} else if !pooled {
 		return make([]byte, size), nil
 	}
-	r.pooled = pool.Get(size)
-	return r.pooled, nil
+	r.pooled = buffers.Shared.Get(size)
+	return *r.pooled, nil
 }
 
 func (r *request) release() {

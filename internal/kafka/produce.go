@@ -43,7 +43,8 @@ func (r *request) holdForPartitions(ctx context.Context, version int16, body []b
 	return r.hold(ctx, r.placing, count*itemCost)
 }
 
-// produce submits each batch at once, so that a connection's batches keep their order and overlap on their way to the bookies.
+// produce submits each batch at once, so that a connection's batches keep their order and overlap on their
+// way to the bookies.
 func (r *request) produce(connected context.Context, asked *kmsg.ProduceRequest) answer {
 	began := time.Now()
 	opening, cancel := context.WithTimeout(connected, openingPatience)
@@ -82,7 +83,7 @@ func (r *request) produce(connected context.Context, asked *kmsg.ProduceRequest)
 			wait()
 		}
 		// After a failure, a batch may still be on its way to storage.
-		if failure == nil {
+		if failure == nil && r.pooled != nil {
 			r.recycle(r.pooled)
 		}
 		if asked.Acks == 0 {

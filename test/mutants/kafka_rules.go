@@ -31,7 +31,7 @@ var kafkaRules = []mutant{
 	without("kafka: a replaced coordinator tells no offsets", "internal/kafka TestCommitsTakeBoundedSpaceAndEndWithTheirTopic",
 		"internal/kafka/group/offsets.go", "o.journal.Confirm(ctx); err != nil", "o.journal.Confirm(ctx); false"),
 	without("kafka: a body that may yet be stored is not used again", "internal/kafka TestABodyIsUsedAgainOnlyOnceAllOfItIsStored",
-		"internal/kafka/produce.go", "if failure == nil {", "if true {"),
+		"internal/kafka/produce.go", "if failure == nil && r.pooled != nil {", "if r.pooled != nil {"),
 	without("kafka: a broker that cannot serve resets its connections", "internal/kafka TestABrokerThatCannotServeResetsItsConnections",
 		"internal/kafka/hangup.go", "linger(conn, 0)", "linger(conn, -1)"),
 }
