@@ -17,28 +17,33 @@ import (
 
 const minInsync = "min.insync.replicas"
 
-// fixed are the settings of Kafka's that have one value here.
-var fixed = map[string]string{
-	"cleanup.policy": "delete", "compression.type": "producer", "message.timestamp.type": "CreateTime", "unclean.leader.election.enable": "false",
+// fixedSettings are Kafka's topic settings of which Daybook supports only one value.
+var fixedSettings = map[string]string{
+	"cleanup.policy":                 "delete",
+	"compression.type":               "producer",
+	"message.timestamp.type":         "CreateTime",
+	"unclean.leader.election.enable": "false",
 }
 
 func parseSetting(setting topic.Setting, text *string) (int64, error) {
 	if text != nil {
-		if value, err := strconv.ParseInt(strings.TrimSpace(*text), 10, 64); err == nil && value >= setting.Least && value <= setting.Most {
+		value, err := strconv.ParseInt(strings.TrimSpace(*text), 10, 64)
+		if err == nil && value >= setting.Min && value <= setting.Max {
 			return value, nil
 		}
 	}
-	return 0, fmt.Errorf("%w: %s is a whole number from %d to %d", kerr.InvalidConfig, setting.Name, setting.Least, setting.Most)
+	return 0, fmt.Errorf("%w: %s is a whole number from %d to %d", kerr.InvalidConfig, setting.Name, setting.Min, setting.Max)
 }
 
-// configure restores the default for a nil value.
+// configure sets one setting in a topic's record, or restores the setting's default if text is nil.
 func configure(record *recordsv1.Topic, name string, text *string) error {
-	if only, isFixed := fixed[name]; isFixed {
+	if only, isFixed := fixedSettings[name]; isFixed {
 		if text != nil && strings.TrimSpace(*text) != only {
 			return fmt.Errorf("%w: Daybook does not support %s=%.100s, only %s", kerr.InvalidConfig, name, *text, only)
 		}
 		return nil
 	}
+
 	i := slices.IndexFunc(topic.Settings, func(s topic.Setting) bool { return s.Name == name })
 	switch {
 	case name == minInsync:
@@ -48,7 +53,9 @@ func configure(record *recordsv1.Topic, name string, text *string) error {
 	case text == nil:
 		delete(record.Settings, name)
 		return nil
-	case record.Settings == nil:
+	}
+
+	if record.Settings == nil {
 		record.Settings = map[string]int64{}
 	}
 	value, err := parseSetting(topic.Settings[i], text)
@@ -56,9 +63,12 @@ func configure(record *recordsv1.Topic, name string, text *string) error {
 	return err
 }
 
+// configsOf returns all settings of a topic, as DescribeConfigs shows them.
 func configsOf(t *topic.Topic) (configs []kmsg.DescribeConfigsResponseResourceConfig) {
 	add := func(name string, value any, kind kmsg.ConfigType, readOnly bool) {
-		c := kmsg.DescribeConfigsResponseResourceConfig{Name: name, Value: new(fmt.Sprint(value)), ReadOnly: readOnly, ConfigType: kind, Source: kmsg.ConfigSourceDefaultConfig}
+		c := kmsg.DescribeConfigsResponseResourceConfig{
+			Name: name, Value: new(fmt.Sprint(value)), ReadOnly: readOnly, ConfigType: kind, Source: kmsg.ConfigSourceDefaultConfig,
+		}
 		if _, set := t.Settings[name]; set {
 			c.Source = kmsg.ConfigSourceDynamicTopicConfig
 		}
@@ -67,21 +77,23 @@ func configsOf(t *topic.Topic) (configs []kmsg.DescribeConfigsResponseResourceCo
 	for _, setting := range topic.Settings {
 		add(setting.Name, t.Get(setting), kmsg.ConfigTypeLong, false)
 	}
-	add(minInsync, t.Copies().Ack, kmsg.ConfigTypeInt, true)
-	for _, name := range slices.Sorted(maps.Keys(fixed)) {
-		add(name, fixed[name], kmsg.ConfigTypeString, true)
+	add(minInsync, t.Replication().Ack, kmsg.ConfigTypeInt, true)
+	for _, name := range slices.Sorted(maps.Keys(fixedSettings)) {
+		add(name, fixedSettings[name], kmsg.ConfigTypeString, true)
 	}
 	return configs
 }
 
-// describeConfigs has none for anything but topics.
+// describeConfigs returns the settings of topics. Any other resource, such as a broker, gets an empty list.
 func (r *request) describeConfigs(ctx context.Context, asked *kmsg.DescribeConfigsRequest) *kmsg.DescribeConfigsResponse {
 	response := &kmsg.DescribeConfigsResponse{}
-	for _, wanted := range distinct(asked.Resources, func(w kmsg.DescribeConfigsRequestResource) string { return fmt.Sprint(w.ResourceType, w.ResourceName) }) {
+	resourceKey := func(w kmsg.DescribeConfigsRequestResource) string { return fmt.Sprint(w.ResourceType, w.ResourceName) }
+	for _, wanted := range distinct(asked.Resources, resourceKey) {
 		result := kmsg.DescribeConfigsResponseResource{ResourceType: wanted.ResourceType, ResourceName: wanted.ResourceName}
 		if wanted.ResourceType == kmsg.ConfigResourceTypeTopic {
 			t, err := r.lookUp(ctx, wanted.ResourceName, reading).topic(0)
-			if result.ErrorCode, result.ErrorMessage = r.verdict(err, kerr.RequestTimedOut); err == nil {
+			result.ErrorCode, result.ErrorMessage = r.codeAndMessage(err, kerr.RequestTimedOut)
+			if err == nil {
 				result.Configs = slices.DeleteFunc(configsOf(t), func(c kmsg.DescribeConfigsResponseResourceConfig) bool {
 					return len(wanted.ConfigNames) > 0 && !slices.Contains(wanted.ConfigNames, c.Name)
 				})
@@ -96,7 +108,8 @@ func (r *request) alterConfigs(ctx context.Context, asked *kmsg.IncrementalAlter
 	response := &kmsg.IncrementalAlterConfigsResponse{}
 	for _, wanted := range asked.Resources {
 		result := kmsg.IncrementalAlterConfigsResponseResource{ResourceType: wanted.ResourceType, ResourceName: wanted.ResourceName}
-		result.ErrorCode, result.ErrorMessage = r.verdict(r.alterTopic(ctx, wanted, asked.ValidateOnly), kerr.RequestTimedOut)
+		err := r.alterTopic(ctx, wanted, asked.ValidateOnly)
+		result.ErrorCode, result.ErrorMessage = r.codeAndMessage(err, kerr.RequestTimedOut)
 		response.Resources = append(response.Resources, result)
 	}
 	return response
@@ -106,10 +119,11 @@ func (r *request) alterTopic(ctx context.Context, wanted kmsg.IncrementalAlterCo
 	if wanted.ResourceType != kmsg.ConfigResourceTypeTopic {
 		return fmt.Errorf("%w: only topics have settings here", kerr.InvalidRequest)
 	}
-	t, err := r.latestTopic(ctx, wanted.ResourceName)
+	t, err := r.topicToChange(ctx, wanted.ResourceName)
 	if err != nil {
 		return err
 	}
+
 	apply := func(record *recordsv1.Topic) error {
 		for _, c := range wanted.Configs {
 			if c.Op == kmsg.IncrementalAlterConfigOpDelete {
@@ -123,6 +137,7 @@ func (r *request) alterTopic(ctx context.Context, wanted kmsg.IncrementalAlterCo
 		}
 		return nil
 	}
+	// Try the changes on an empty record first. They cannot fail later, since no error depends on the record.
 	if err := apply(&recordsv1.Topic{}); err != nil || validateOnly {
 		return err
 	}

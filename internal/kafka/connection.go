@@ -20,99 +20,120 @@ import (
 )
 
 const (
-	// maxProduceBytes is Kafka's default limit, which clients assume.
-	maxProduceBytes  = 100 << 20
-	maxRequestBytes  = 1 << 20
-	maxStrangerBytes = 16 << 10
-	maxStrangerItems = 16
-	maxUnanswered    = 32
+	// maxProduceBytes bounds a Produce request. It is Kafka's default limit, which clients assume.
+	maxProduceBytes = 100 << 20
+	// maxRequestBytes bounds every other request.
+	maxRequestBytes = 1 << 20
+	// maxPreAuthBytes and maxPreAuthItems bound the requests that a client may send before it authenticates.
+	maxPreAuthBytes = 16 << 10
+	maxPreAuthItems = 16
+	// maxPendingRequests bounds a connection's queue of requests that wait for their responses.
+	maxPendingRequests = 32
 
 	idleTimeout = 10 * time.Minute
-	// A stranger has stallTimeout to say who it is, and anyone that long for each stallBytes of a request.
+	// stallTimeout is the time that a client has to authenticate, and to send each stallBytes of a request.
 	stallTimeout = 10 * time.Second
 	stallBytes   = 1 << 20
 )
 
 var errMalformed = errors.New("a malformed request")
 
-// request is one that has been read. Its handler runs before the next is read, and returns an answer.
+// request is the state of one request, from when it is read until its response is written. The handlers are
+// its methods.
 type request struct {
 	*server
 	connection    *connection
 	correlationID int32
 	clientID      string
 	rights        Rights
-	// connected ends with the connection, and has no deadline.
+	// connected is a context without a deadline that ends with the connection. Only inOrder handlers have it.
 	connected context.Context
-	// held is given back once the response is written.
-	held []func()
-	// pooled, if set, is its body, which its handler may give back.
+	// releases give back what the request has reserved. They are called once the response is written.
+	releases []func()
+	// pooled is the request's body if that came from the buffer pool. The handler may pass it to recycle.
 	pooled *[]byte
-	// responseBytes is about the size of a large response, and last ends the connection after it.
+	// responseBytes estimates the size of a fetch's response, so that its buffer does not have to grow.
 	responseBytes int
-	last          bool
+	// closeAfter ends the connection once the response is written.
+	closeAfter bool
 }
 
-// answer runs once earlier requests are answered. It returns nil to send nothing, and an error to end the
-// connection.
+// answer produces a request's response. It is called once all earlier requests of the connection are
+// answered. A nil response sends nothing, and an error ends the connection.
 type answer func(context.Context) (kmsg.Response, error)
 
-type unanswered struct {
+// pendingRequest is a request in its connection's queue.
+type pendingRequest struct {
 	*request
 	version int16
 	answer  answer
-	// answered is nil for a request that others may follow before it is answered.
+	// answered is closed once the response is written, which lets the connection read its next request. It is
+	// nil if the connection need not wait, as after a Produce request.
 	answered chan struct{}
 }
 
-// connection gives its answers in order. It reads ahead only of Produce requests, whose wait is short: behind
-// any other, a request would hold everyone's memory for as long as a fetch or a rebalance takes.
+// connection is one client's connection. Responses go out in the order of their requests.
+//
+// The next request is read early only behind a Produce request, whose wait is short. Behind any other kind,
+// it would hold memory from the shared budgets for as long as a fetch or a rebalance takes.
 type connection struct {
 	net.Conn
 	reader *bufio.Reader
 	caller Caller
 	sasl   saslStep
-	// known is set once the caller has been let in, which must be before knownBy.
-	known   bool
-	knownBy time.Time
+	// authenticated is set once the caller has been identified, which must happen before authDeadline.
+	authenticated bool
+	authDeadline  time.Time
 	// blocked, if set, is closed when the next request may be read.
 	blocked   <-chan struct{}
 	sequences sequences
 }
 
+// serve handles a connection until it ends, or until the context serving does. The calling goroutine reads
+// requests and queues them, and a second goroutine answers them in order.
 func (s *server) serve(serving context.Context, conn net.Conn) {
 	ctx, end := context.WithCancelCause(serving)
 	context.AfterFunc(ctx, func() {
 		if serving.Err() != nil || errors.Is(context.Cause(ctx), errBusy) {
 			reset(conn)
 		} else {
-			closeInOrder(conn)
+			closeGracefully(conn)
 		}
 	})
-	c := &connection{Conn: conn, reader: bufio.NewReader(conn), caller: Caller{Address: conn.RemoteAddr().String()}, knownBy: time.Now().Add(stallTimeout)}
-	queue := make(chan unanswered, maxUnanswered)
+	c := &connection{
+		Conn:         conn,
+		reader:       bufio.NewReader(conn),
+		caller:       Caller{Address: conn.RemoteAddr().String()},
+		authDeadline: time.Now().Add(stallTimeout),
+	}
+
+	queue := make(chan pendingRequest, maxPendingRequests)
 	var answering sync.WaitGroup
 	answering.Go(func() {
 		for next := range queue {
 			if err := next.respond(ctx); err != nil {
 				end(err)
 			}
-			if next.release(); next.answered != nil {
+			next.release()
+			if next.answered != nil {
 				close(next.answered)
 			}
 		}
 	})
-	err := c.handshake(ctx)
+
+	err := c.handshakeTLS(ctx)
 	for err == nil {
-		next := unanswered{request: &request{server: s, connection: c}}
-		if err = next.receive(ctx); err != nil {
+		next := pendingRequest{request: &request{server: s, connection: c}}
+		err = next.receive(ctx)
+		if err != nil {
 			next.release()
-		} else {
-			c.blocked = next.answered
-			queue <- next
+			break
 		}
+		c.blocked = next.answered
+		queue <- next
 	}
-	// Writes that were received go on without their connection.
+
+	// Produce requests that are already queued still finish, since their context outlives the connection.
 	end(err)
 	close(queue)
 	answering.Wait()
@@ -121,7 +142,7 @@ func (s *server) serve(serving context.Context, conn net.Conn) {
 	}
 }
 
-func (c *connection) handshake(ctx context.Context) error {
+func (c *connection) handshakeTLS(ctx context.Context) error {
 	secured, ok := c.Conn.(*tls.Conn)
 	if !ok {
 		return nil
@@ -135,9 +156,10 @@ func (c *connection) handshake(ctx context.Context) error {
 	return nil
 }
 
-func (c *connection) fill(buffer []byte, patience time.Duration) error {
+// fill reads until buffer is full. The timeout starts anew for each stallBytes.
+func (c *connection) fill(buffer []byte, timeout time.Duration) error {
 	for len(buffer) > 0 {
-		_ = c.SetReadDeadline(time.Now().Add(patience))
+		_ = c.SetReadDeadline(time.Now().Add(timeout))
 		n, err := io.ReadFull(c.reader, buffer[:min(len(buffer), stallBytes)])
 		if err != nil {
 			return err
@@ -147,23 +169,27 @@ func (c *connection) fill(buffer []byte, patience time.Duration) error {
 	return nil
 }
 
-// receive judges a request by its size and kind before it takes memory for it.
-func (u *unanswered) receive(ctx context.Context) error {
-	c, patience := u.connection, idleTimeout
-	if !c.known {
-		patience = time.Until(c.knownBy)
+// receive reads the next request and dispatches it. It checks the request's size, its kind and its caller
+// before it reserves any memory for the body.
+func (r *pendingRequest) receive(ctx context.Context) error {
+	c := r.connection
+	timeout := idleTimeout
+	if !c.authenticated {
+		timeout = time.Until(c.authDeadline)
 	}
+	// A request begins with its size (4 bytes), its API key (2) and its version (2).
 	var head [8]byte
-	if err := c.fill(head[:4], patience); err != nil {
+	if err := c.fill(head[:4], timeout); err != nil {
 		return err
 	}
 	if c.blocked != nil {
-		// Every answer is bounded in time, and ends with the connection.
+		// This wait needs no timeout: every answer has its own, and also returns when the connection ends.
 		<-c.blocked
 	}
+
 	size := int(int32(binary.BigEndian.Uint32(head[:])))
-	if c.sasl == bareToken {
-		return u.receiveBareToken(size)
+	if c.sasl == expectBareToken {
+		return r.receiveBareToken(size)
 	}
 	if size < len(head) || size > maxProduceBytes {
 		return fmt.Errorf("%w: it claims %d bytes; a client that uses TLS on a listener without it looks like this too", errMalformed, size)
@@ -171,85 +197,109 @@ func (u *unanswered) receive(ctx context.Context) error {
 	if err := c.fill(head[4:], stallTimeout); err != nil {
 		return err
 	}
-	key, version := kmsg.Key(binary.BigEndian.Uint16(head[4:])), int16(binary.BigEndian.Uint16(head[6:]))
+
+	key := kmsg.Key(binary.BigEndian.Uint16(head[4:]))
+	version := int16(binary.BigEndian.Uint16(head[6:]))
 	kind, known := apis[key]
-	if !known || key != kmsg.ApiVersions && (version < kind.least || version > kind.most) {
+	// An unsupported version of ApiVersions gets a response, from dispatch.
+	if !known || key != kmsg.ApiVersions && !kind.supports(version) {
 		return fmt.Errorf("%w: %s version %d is not supported", errMalformed, key.Name(), version)
 	}
-	limit, budget, cost := maxRequestBytes, u.receiving, size
-	if isForStrangers(key) {
-		limit, cost = maxStrangerBytes, 0
+
+	limit := maxRequestBytes
+	budget := r.receiving
+	cost := size
+	if isPreAuth(key) {
+		limit = maxPreAuthBytes
+		cost = 0
 	}
 	if key == kmsg.Produce {
-		limit, budget = maxProduceBytes, u.producing
+		limit = maxProduceBytes
+		budget = r.produceBodies
 	} else {
-		u.answered = make(chan struct{})
+		r.answered = make(chan struct{})
 	}
 	if size > limit {
 		return fmt.Errorf("%w: %s takes at most %d bytes, not %d", errMalformed, key.Name(), limit, size)
 	}
-	if err := u.identify(isForStrangers(key)); err != nil {
+	if err := r.identify(isPreAuth(key)); err != nil {
 		return err
 	}
-	body, err := u.allocate(ctx, key, size-4, budget, cost)
+
+	body, err := r.allocate(ctx, key, size-4, budget, cost)
 	if err != nil {
 		return err
 	}
 	if err := c.fill(body, stallTimeout); err != nil {
 		return err
 	}
-	return u.handle(ctx, key, version, body)
+	return r.dispatch(ctx, key, version, body)
 }
 
-func (u *unanswered) handle(ctx context.Context, key kmsg.Key, version int16, body []byte) error {
-	decoded, header := key.Request(), kbin.Reader{Src: body}
-	u.correlationID, u.version = header.Int32(), version
-	if kind := apis[key]; version < kind.least || version > kind.most {
-		u.version, u.answer = 0, always(unsupportedVersion())
+// dispatch decodes a request, and passes it to its entry in apis, which supplies r.answer. body begins at the
+// correlation id.
+func (r *pendingRequest) dispatch(ctx context.Context, key kmsg.Key, version int16, body []byte) error {
+	decoded := key.Request()
+	header := kbin.Reader{Src: body}
+	r.correlationID = header.Int32()
+	r.version = version
+	if !apis[key].supports(version) {
+		// Only ApiVersions gets here. Every client can read version 0 of its response.
+		r.version = 0
+		r.answer = answerWith(unsupportedVersion())
 		return nil
 	}
 	if id := header.NullableString(); id != nil {
-		u.clientID = *id
+		r.clientID = *id
 	}
-	if decoded.SetVersion(version); decoded.IsFlexible() {
+	decoded.SetVersion(version)
+	if decoded.IsFlexible() {
 		kmsg.SkipTags(&header)
 	}
 	err := header.Complete()
 	if err == nil {
-		err = u.decode(ctx, decoded, header.Src)
+		err = r.decode(ctx, decoded, header.Src)
 	}
 	if err != nil {
 		return fmt.Errorf("%w: %s version %d: %w", errMalformed, key.Name(), version, err)
 	}
-	u.answer = apis[key].handle(ctx, u.request, decoded)
+
+	r.answer = apis[key].handle(ctx, r.request, decoded)
 	return nil
 }
 
-func always(response kmsg.Response) answer {
+// answerWith returns an answer for a response that is already complete.
+func answerWith(response kmsg.Response) answer {
 	return func(context.Context) (kmsg.Response, error) { return response, nil }
 }
 
-func (u unanswered) respond(ctx context.Context) error {
-	response, err := u.answer(ctx)
+// respond waits for the request's response and writes it. An error ends the connection.
+func (r pendingRequest) respond(ctx context.Context) error {
+	response, err := r.answer(ctx)
 	if response == nil || err != nil {
 		return err
 	}
-	response.SetVersion(u.version)
-	buffer := buffers.Shared.Get(512 + u.responseBytes)
+
+	response.SetVersion(r.version)
+	buffer := buffers.Shared.Get(512 + r.responseBytes)
 	defer buffers.Shared.Put(buffer)
-	frame := kbin.AppendInt32((*buffer)[:4], u.correlationID)
-	// A client reads the answer to ApiVersions before it knows which headers the broker has.
+	frame := kbin.AppendInt32((*buffer)[:4], r.correlationID)
+	// A flexible response's header ends with a count of tagged fields. ApiVersions is the exception, because
+	// a client reads that response before it knows which header versions the broker has.
 	if response.IsFlexible() && response.Key() != kmsg.ApiVersions.Int16() {
 		frame = append(frame, 0)
 	}
 	frame = response.AppendTo(frame)
 	binary.BigEndian.PutUint32(frame, uint32(len(frame)-4))
-	if err = u.connection.send(frame); err == nil && u.last {
+
+	err = r.connection.send(frame)
+	if err == nil && r.closeAfter {
 		return io.EOF
 	}
 	return err
 }
 
+// send writes frame, with a new deadline for each stallBytes.
 func (c *connection) send(frame []byte) error {
 	for piece := range slices.Chunk(frame, stallBytes) {
 		_ = c.SetWriteDeadline(time.Now().Add(storageTimeout))

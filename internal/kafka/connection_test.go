@@ -47,7 +47,7 @@ func exchange(conn net.Conn, frames []byte) error {
 	return err
 }
 
-func TestAStrangerHoldsNeitherMemoryNorAConnection(t *testing.T) {
+func TestAnUnauthenticatedClientHoldsNeitherMemoryNorAConnection(t *testing.T) {
 	f := newFixture(t, 1)
 	f.stop[0]()
 	f.brokers[0].Identify = func(kafka.Caller) (kafka.Rights, error) { return nil, errors.New("unknown") }
@@ -80,7 +80,7 @@ func TestABrokerThatCannotServeResetsItsConnections(t *testing.T) {
 	f.ErrorIs(exchange(f.dial(), asking), syscall.ECONNRESET)
 }
 
-// unwritable keeps a broker out of the view.
+// unwritable is a metadata store that refuses every commit, which keeps a broker out of the view.
 type unwritable struct{ metadata.Store }
 
 func (unwritable) Commit(context.Context, ...metadata.Op) ([]metadata.Result, error) {
@@ -105,7 +105,8 @@ func TestABodyIsUsedAgainOnlyOnceAllOfItIsStored(t *testing.T) {
 	f.EqualValues(1, recycled.Load())
 }
 
-// Together, what is queued here is more than the budget for requests.
+// The requests that are queued behind the join would together exceed the memory budget, if the broker read
+// them.
 func TestRequestsBehindOneThatWaitsHoldNoMemory(t *testing.T) {
 	f := newFixture(t, 1)
 	f.create("t", 1)
@@ -120,7 +121,9 @@ func TestRequestsBehindOneThatWaitsHoldNoMemory(t *testing.T) {
 		return len(groups["g"].Members) == 2
 	})
 	other := f.dial()
-	f.NoError(other.SetDeadline(time.Now().Add(25 * time.Second))) // a wait for memory ends the connection that holds it after 30
+	// After 30 s a wait for memory would end the first connection, which frees its memory and hides the
+	// failure.
+	f.NoError(other.SetDeadline(time.Now().Add(25 * time.Second)))
 	for range 3 {
 		f.NoError(exchange(other, framed(large)))
 	}

@@ -5,11 +5,12 @@ import (
 	"net"
 )
 
-// Versions is the answer to ApiVersions.
+// Versions returns the response to ApiVersions.
 var Versions = versions
 
-// StartWithoutListener returns a way to serve one connection, which reports whether it has given all memory
-// back.
+// StartWithoutListener starts a broker that accepts no connections itself. serve handles one connection to
+// its end, and reports whether every memory budget is then free again. recycle replaces the return of bodies
+// to the pool.
 func StartWithoutListener(ctx context.Context, config Config, recycle func([]byte)) (serve func(net.Conn) bool, wait func(), _ error) {
 	s, err := newServer(ctx, config)
 	if err != nil {

@@ -12,93 +12,114 @@ import (
 )
 
 const (
-	// maxFetchBytes bounds a response, but for its first batch.
+	// maxFetchBytes bounds the records in a response. Only a response's first batch may exceed the bound.
 	maxFetchBytes = 8 << 20
 	maxFetchWait  = 20 * time.Second
-	// smallFetchBytes takes its place while half of the budget waits for slow consumers.
-	smallFetchBytes   = 512 << 10
+	// smallFetchBytes replaces maxFetchBytes while responses that consumers have not yet read hold over half
+	// of the sending budget.
+	smallFetchBytes = 512 << 10
+	// concurrentFetches is the size of server.readSlots.
 	concurrentFetches = 8
-	// readTimeout keeps a partition whose bookies are away from holding the others up for long.
+	// readTimeout bounds the reads of one fetch, so that a partition whose bookies are down does not delay
+	// the other partitions for long.
 	readTimeout = 8 * time.Second
 )
 
-// source is one partition of a fetch.
-type source struct {
-	led
-	offset  int64
-	limit   int
-	result  *kmsg.FetchResponseTopicPartition
+// fetchPartition is the state of one partition in a fetch.
+type fetchPartition struct {
+	ledPartition
+	// offset is the fetch offset, and limit the most bytes that the client wants from this partition.
+	offset int64
+	limit  int
+	result *kmsg.FetchResponseTopicPartition
+	// batches have been read, and are not in result yet.
 	batches []batch.Batch
 	err     error
 }
 
-// ready is about how much it would add to the response.
-func (s *source) ready() int {
+// readyBytes estimates, without I/O, how many bytes the partition would add to the response.
+func (s *fetchPartition) readyBytes() int {
 	if s.err != nil {
 		return 0
 	}
 	return int(min(s.Backlog(s.offset), int64(max(1, s.limit))))
 }
 
-// fetch keeps no sessions: an id of 0 tells clients to name every partition each time.
+// fetch waits until enough records are ready, and reads them. The broker keeps no fetch sessions: the
+// response's session id is 0, which tells the client to name every partition in each request.
 func (r *request) fetch(ctx context.Context, asked *kmsg.FetchRequest) *kmsg.FetchResponse {
 	response := &kmsg.FetchResponse{Topics: make([]kmsg.FetchResponseTopic, len(asked.Topics))}
 	if asked.SessionID != 0 && asked.SessionEpoch > 0 {
 		return &kmsg.FetchResponse{ErrorCode: kerr.FetchSessionIDNotFound.Code}
 	}
-	opening, cancel := context.WithTimeout(ctx, openingPatience)
+
+	opening, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
-	var sources []*source
+	var sources []*fetchPartition
 	for i, t := range asked.Topics {
-		results, topics := make([]kmsg.FetchResponseTopicPartition, len(t.Partitions)), r.lookUp(opening, t.Topic, reading)
-		response.Topics[i].Topic, response.Topics[i].Partitions = t.Topic, results
+		results := make([]kmsg.FetchResponseTopicPartition, len(t.Partitions))
+		lookup := r.lookUp(opening, t.Topic, reading)
+		response.Topics[i].Topic = t.Topic
+		response.Topics[i].Partitions = results
 		for j, wanted := range t.Partitions {
-			results[j].Default()
-			results[j].Partition, results[j].HighWatermark, results[j].RecordBatches = wanted.Partition, -1, []byte{}
-			s := &source{offset: wanted.FetchOffset, limit: int(wanted.PartitionMaxBytes), result: &results[j]}
-			s.led, s.err = topics.partition(opening, wanted.Partition, wanted.CurrentLeaderEpoch)
+			result := &results[j]
+			result.Default()
+			result.Partition = wanted.Partition
+			result.HighWatermark = -1
+			result.RecordBatches = []byte{}
+			s := &fetchPartition{offset: wanted.FetchOffset, limit: int(wanted.PartitionMaxBytes), result: result}
+			s.ledPartition, s.err = lookup.partition(opening, wanted.Partition, wanted.CurrentLeaderEpoch)
 			sources = append(sources, s)
 		}
 	}
-	awaitRecords(ctx, sources, min(int(asked.MinBytes), maxFetchBytes), min(time.Duration(asked.MaxWaitMillis)*time.Millisecond, maxFetchWait))
+
+	maxWait := min(time.Duration(asked.MaxWaitMillis)*time.Millisecond, maxFetchWait)
+	awaitRecords(ctx, sources, min(int(asked.MinBytes), maxFetchBytes), maxWait)
 	failure := r.readRecords(ctx, sources, min(int(asked.MaxBytes), maxFetchBytes))
+
 	for _, s := range sources {
 		if s.err == nil {
 			s.err = s.Err()
 			s.result.LogStartOffset, s.result.HighWatermark = s.Bounds()
 			s.result.LastStableOffset = s.result.HighWatermark
 		}
-		if s.result.ErrorCode = r.code(s.err, kerr.NotLeaderForPartition); s.err != nil || failure != nil {
+		s.result.ErrorCode = r.errorCode(s.err, kerr.NotLeaderForPartition)
+		if s.err != nil || failure != nil {
 			s.result.RecordBatches = []byte{}
 		}
 	}
 	if r.Read != nil && failure == nil {
 		r.Read(r.responseBytes)
 	}
-	r.responseBytes += 64 * len(sources)
+	r.responseBytes += 64 * len(sources) // room for each partition's other fields
 	return response
 }
 
-// awaitRecords returns early once there are enough bytes, or an error to tell.
-func awaitRecords(ctx context.Context, sources []*source, enough int, patience time.Duration) {
-	changed, over := make(chan struct{}, 1), time.After(patience)
+// awaitRecords waits, for at most maxWait, until the partitions together have minBytes ready. It returns at
+// once if any partition has an error to report, such as an offset that is out of range.
+func awaitRecords(ctx context.Context, sources []*fetchPartition, minBytes int, maxWait time.Duration) {
+	changed := make(chan struct{}, 1)
+	timeout := time.After(maxWait)
 	for _, s := range sources {
 		if s.err != nil {
 			return
 		}
-		defer s.Watch(changed)()
+		stop := s.Watch(changed)
+		defer stop()
 	}
+
 	for {
 		bytes := 0
 		for _, s := range sources {
 			start, end := s.Bounds()
-			if bytes += s.ready(); bytes >= enough || s.Err() != nil || s.offset < start || s.offset > end {
+			bytes += s.readyBytes()
+			if bytes >= minBytes || s.Err() != nil || s.offset < start || s.offset > end {
 				return
 			}
 		}
 		select {
 		case <-changed:
-		case <-over:
+		case <-timeout:
 			return
 		case <-ctx.Done():
 			return
@@ -106,56 +127,86 @@ func awaitRecords(ctx context.Context, sources []*source, enough int, patience t
 	}
 }
 
-// readRecords serves sources in the order asked, as many at a time as seem to fit in room.
-func (r *request) readRecords(ctx context.Context, sources []*source, room int) error {
-	var waiting []*source
+// readRecords fills the partitions' results with up to room bytes of records, in the order of the request,
+// and reserves that memory for sending. It works in rounds: each round reads, in parallel, as many partitions
+// as seem to fit in the room that is left.
+func (r *request) readRecords(ctx context.Context, sources []*fetchPartition, room int) error {
+	var waiting []*fetchPartition
 	for _, s := range sources {
-		if s.ready() > 0 {
+		if s.readyBytes() > 0 {
 			waiting = append(waiting, s)
 		}
 	}
 	if len(waiting) == 0 {
 		return nil
 	}
-	if err := r.reading.Acquire(ctx, 1); err != nil {
+
+	if err := r.readSlots.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer r.reading.Release(1)
+	defer r.readSlots.Release(1)
+	// This only tests whether half of the budget is free.
 	if r.sending.TryAcquire(sendingBudget / 2) {
 		r.sending.Release(sendingBudget / 2)
 	} else {
 		room = min(room, smallFetchBytes)
 	}
-	brief, cancel := context.WithTimeout(ctx, readTimeout)
+
+	readCtx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	for len(waiting) > 0 && brief.Err() == nil && (room >= batch.HeaderBytes || r.responseBytes == 0) {
-		reads, count, left, before := newCalls(), 0, room, r.responseBytes
-		for ; count < min(len(waiting), parallelCalls) && (count == 0 || waiting[count].ready() <= left); count++ {
-			s, limit := waiting[count], min(waiting[count].limit, left)
-			left -= s.ready()
-			reads.start(func() { s.batches, s.err = s.Read(brief, s.offset, limit) })
-		}
-		reads.wait()
-		refused := false
+	for len(waiting) > 0 && readCtx.Err() == nil && (room >= batch.HeaderBytes || r.responseBytes == 0) {
+		count := readRound(readCtx, waiting, room)
+		before := r.responseBytes
+		tooLarge := false
 		for _, s := range waiting[:count] {
 			taken := s.take(min(s.limit, room), r.responseBytes == 0)
-			room, r.responseBytes, refused = room-taken, r.responseBytes+taken, refused || taken == 0 && s.err == nil
+			room -= taken
+			r.responseBytes += taken
+			if taken == 0 && s.err == nil {
+				tooLarge = true
+			}
 		}
-		// Once whole batches no longer fit, the rest would mostly be read in vain.
-		if waiting = waiting[count:]; refused && r.responseBytes == before {
+		waiting = waiting[count:]
+		// If a round added nothing because its batches did not fit, further rounds would mostly read in vain.
+		if tooLarge && r.responseBytes == before {
 			break
 		}
 	}
-	return r.hold(ctx, r.sending, r.responseBytes)
+	return r.reserve(ctx, r.sending, r.responseBytes)
 }
 
-// take puts the batches that fit into the result. The first of a response goes whatever its size, so that no consumer is stuck.
-func (s *source) take(limit int, first bool) (bytes int) {
-	count := 0
-	for ; count < len(s.batches) && (bytes+len(s.batches[count]) <= limit || first && count == 0); count++ {
-		bytes += len(s.batches[count])
+// readRound reads, in parallel, the first of the waiting partitions and as many of the following ones as
+// seem to fit in room. It returns how many partitions it has read.
+func readRound(ctx context.Context, waiting []*fetchPartition, room int) (count int) {
+	reads := newParallel()
+	for _, s := range waiting[:min(len(waiting), parallelCalls)] {
+		if count > 0 && s.readyBytes() > room {
+			break
+		}
+		limit := min(s.limit, room)
+		room -= s.readyBytes()
+		reads.start(func() { s.batches, s.err = s.Read(ctx, s.offset, limit) })
+		count++
 	}
-	// A large batch is not worth copying, and a small one must not keep all that was read with it.
+	reads.wait()
+	return count
+}
+
+// take moves the batches that fit in limit into the result, and returns their size. If first is set, the
+// response is still empty, and one batch is taken whatever its size, so that a large batch cannot block a
+// consumer.
+func (s *fetchPartition) take(limit int, first bool) (bytes int) {
+	count := 0
+	for _, b := range s.batches {
+		fits := bytes+len(b) <= limit || first && count == 0
+		if !fits {
+			break
+		}
+		bytes += len(b)
+		count++
+	}
+	// A single large batch is used in place. Other batches are copied, because a slice of the read buffer
+	// would keep the whole buffer alive.
 	if count == 1 && bytes >= smallFetchBytes {
 		s.result.RecordBatches = s.batches[0]
 	} else if count > 0 {

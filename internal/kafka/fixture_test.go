@@ -21,7 +21,7 @@ import (
 
 func TestMain(m *testing.M) { harness.Main(m) }
 
-// fixture is brokers on three bookies.
+// fixture is a cluster of brokers on three bookies.
 type fixture struct {
 	*require.Assertions
 	t       testing.TB

@@ -13,7 +13,8 @@ import (
 	"github.com/daybook-storage/daybook/internal/kafka/batchtest"
 )
 
-// FuzzRequests gives a connection any bytes. Whatever they are, it ends and gives its memory back.
+// FuzzRequests sends arbitrary bytes on a connection. Whatever they are, the connection must end and release
+// its memory.
 func FuzzRequests(f *testing.F) {
 	fixture := startFixture(f, 1)
 	fixture.create("t", 1)
@@ -57,7 +58,7 @@ func FuzzBatch(f *testing.F) {
 			batchtest.Sign(data)
 		}
 		if b, err := batch.Check(data); err == nil {
-			b.Place(100, 0)
+			b.Assign(100, 0)
 			sound := b.CheckRecords(t.Context()) == nil
 			offset, at, err := b.FirstSince(t.Context(), timestamp, 0)
 			require.NoError(t, err)

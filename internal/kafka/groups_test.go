@@ -104,7 +104,7 @@ func TestACoordinatorThatMissedATopicsReplacementKeepsItsCommitsApart(t *testing
 		f.NoError(err)
 		return fetched
 	}
-	// The coordinator is told of no change, and none passes through it.
+	// The coordinator is not notified of the changes to the topic, and does not make them itself.
 	other := f.brokers[1-f.coordinator()]
 	other.Metadata.(*inproc.Store).SetHook(func(ops []metadata.Op, apply func() error) error {
 		if ops[0].Path == "/kafka/topics-changed" {
@@ -151,7 +151,7 @@ func TestCommitsTakeBoundedSpaceAndEndWithTheirTopic(t *testing.T) {
 	journal := f.segments("kafka/offsets/")[0]
 	f.Less(journal.Length-journal.StartOffset, int64(400<<10))
 
-	// A takeover of the journal has the coordinator read it again, at a higher epoch.
+	// Taking the group journal over makes the coordinator read it again, at a higher epoch.
 	_, err := f.brokers[0].Segments.Open(f.ctx, journal.Name, storageledger.OpenOptions{Mode: tier2.ModeWrite, Epoch: 50})
 	f.NoError(err)
 	fetched, err := f.admin.FetchOffsets(f.ctx, "g")

@@ -5,8 +5,9 @@ import (
 	"net"
 )
 
-// A client that gets an orderly close for its first request takes its own settings for wrong, and franz-go then fails its
-// records. So a connection ends in order only through its client. Otherwise it is reset, on which every client tries again.
+// A client whose first request is met by a graceful close concludes that its own settings are wrong, and
+// franz-go then fails its records. After a TCP reset, every client tries again. So the broker closes a
+// connection gracefully only when the client caused the close, and resets it in all other cases.
 
 func socketOf(conn net.Conn) net.Conn {
 	if secured, ok := conn.(*tls.Conn); ok {
@@ -21,13 +22,15 @@ func linger(conn net.Conn, seconds int) {
 	}
 }
 
-// armReset makes any close but closeInOrder a reset, also the kernel's when the process is killed.
+// armReset turns every later close of conn, except closeGracefully, into a reset. That includes the close by
+// the kernel when the process is killed.
 func armReset(conn net.Conn) { linger(conn, 0) }
 
-// reset goes past TLS, which would announce an orderly close.
+// reset closes the socket of a connection that armReset has prepared. It bypasses TLS, which would announce a
+// graceful close.
 func reset(conn net.Conn) { _ = socketOf(conn).Close() }
 
-func closeInOrder(conn net.Conn) {
+func closeGracefully(conn net.Conn) {
 	linger(conn, -1)
 	_ = conn.Close()
 }

@@ -1,5 +1,20 @@
-// Package kafka serves Kafka's clients from segments. A partition's leader holds no data of its own:
-// it owns the partition's segment, so a failover is a fence and not a copy.
+// Package kafka is the Kafka broker that internal/node runs inside a server. It serves unmodified Kafka
+// clients, and keeps topics, records and committed offsets in segments (package storageledger). A partition
+// leader holds no data of its own. It owns the partition's segment, so a new leader fences the old leader and
+// copies nothing.
+//
+// Read this file first, then connection.go, which reads requests and writes responses, and requests.go, whose
+// table names the handler of each request. leaders.go opens the partitions and group journals that this
+// broker leads, memory.go bounds the memory of requests, and access.go checks rights. Most other files hold
+// handlers.
+//
+// The subpackages know nothing of connections:
+//   - view decides which broker leads each partition, and at which leader epoch;
+//   - topic keeps the definitions of topics;
+//   - partition stores and reads the record batches of one partition;
+//   - group is the group coordinator;
+//   - batch parses and validates record batches;
+//   - segment has the segment operations that the other subpackages share.
 package kafka
 
 import (
@@ -28,33 +43,36 @@ import (
 
 const (
 	maxConnections = 8192
-	// storageTimeout bounds one piece of work on storage, and a wait for memory.
+	// storageTimeout bounds one operation on storage, a wait for memory, and a write to a client.
 	storageTimeout = 30 * time.Second
-	// refreshInterval is how soon a broker sees a change of topics that it was not told of.
+	// refreshInterval is how often a broker rereads the topics, in case it was not notified of a change.
 	refreshInterval = 30 * time.Second
-	parallelCalls   = 16
+	// parallelCalls bounds the concurrent storage calls of one request, and of each kind of background work.
+	parallelCalls = 16
 )
 
 // Config describes one broker of a cluster.
 type Config struct {
 	Metadata metadata.Store
 	Segments *storageledger.Store
-	// ClusterID is shown to clients. Name is this broker's, and no other running one's.
+	// ClusterID is shown to clients. Name identifies this broker, and must be unique among the running brokers.
 	ClusterID, Name string
-	// Listener has the connections that clients make to Address. With TLS, they are of type *tls.Conn.
+	// Listener accepts the clients' connections. With TLS, they must be of type *tls.Conn.
 	Listener net.Listener
-	Address  string
-	// AutoCreate, unless it is 0, is the number of partitions of a topic that a client makes by asking about
-	// it.
+	// Address is the host:port at which clients are told to reach Listener.
+	Address string
+	// AutoCreate is the number of partitions of a topic that is created because a client asked for its
+	// metadata. 0 turns such creation off.
 	AutoCreate int32
-	// Identify is asked at each request. Unset, anyone may do anything.
+	// Identify returns a caller's rights, or an error if the caller is not authenticated. It is called for
+	// each request that needs authentication. If Identify is nil, anyone may do anything.
 	Identify func(Caller) (Rights, error)
-	// Written and Read, if set, are told of the bytes acknowledged and fetched.
+	// Written, if set, is called for each acknowledged batch, and Read for the records of each fetch.
 	Written func(bytes int, took time.Duration)
 	Read    func(bytes int)
 }
 
-// Caller is what a connection has shown.
+// Caller is a connection's remote address, and the credentials that the client has presented so far.
 type Caller struct {
 	Address string
 	TLS     *tls.ConnectionState
@@ -62,47 +80,56 @@ type Caller struct {
 	Token *string
 }
 
-// Rights are a caller's, on the names that TopicPrefix and GroupPrefix give.
+// Rights says what a caller may read and write. The names are those that TopicPrefix and GroupPrefix return.
 type Rights interface {
-	// Has filters a listing.
+	// Has reports whether the caller has the right. Use it where a missing right is no error, as in a listing.
 	Has(name string, write bool) bool
-	// Require says why a request is refused.
+	// Require returns an error that explains the refusal if the caller lacks the right.
 	Require(name string, write bool) error
 }
 
+// server is the state that all connections of a broker share.
 type server struct {
 	Config
 	keeper  *view.Keeper
 	catalog *topic.Catalog
 	leaders *leaders
-	// stale and changed each ask a loop for one more round.
-	stale, changed chan struct{}
+	// topicsStale wakes refreshTopics, to reread the topics.
+	topicsStale chan struct{}
+	// rolesChanged wakes the goroutine that calls leaders.reconcile, after the view or the topics have changed.
+	rolesChanged chan struct{}
 	budgets
-	// recycle takes a pooled body that nothing reads any more.
+	// recycle returns a request's body to the buffer pool. Tests replace it.
 	recycle func(*[]byte)
-	// reading counts the fetches that are reading storage.
-	reading  *semaphore.Weighted
-	complain rate.Sometimes
-	running  sync.WaitGroup
+	// readSlots bounds the fetches, and the searches by timestamp, that read storage at the same time.
+	readSlots *semaphore.Weighted
+	// warnings limits the rate of warnings in the log.
+	warnings rate.Sometimes
+	// running counts the goroutines that Serve waits for.
+	running sync.WaitGroup
 }
 
-// Serve runs a broker until ctx ends, and then closes the listener and hands its partitions to the others.
+// Serve runs a broker until ctx ends. It then closes the listener and leaves the cluster, so that the other
+// brokers take over its partitions.
 func Serve(ctx context.Context, config Config) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	context.AfterFunc(ctx, func() { _ = config.Listener.Close() })
+
 	s, err := newServer(ctx, config)
 	if err != nil {
 		return err
 	}
 	s.start(ctx)
+
 	connections := semaphore.NewWeighted(maxConnections)
 	s.spawn(ctx, "accepting a Kafka client", func(ctx context.Context) error {
 		conn, err := config.Listener.Accept()
 		if err != nil {
 			return err
 		}
-		if armReset(conn); !connections.TryAcquire(1) {
+		armReset(conn)
+		if !connections.TryAcquire(1) {
 			s.warn("refused a Kafka client", fmt.Errorf("this broker has %d connections", maxConnections))
 			reset(conn)
 			return nil
@@ -123,27 +150,38 @@ func newServer(ctx context.Context, config Config) (*server, error) {
 	if err := cmp.Or(splitErr, portErr); err != nil {
 		return nil, fmt.Errorf("a broker's address is host:port: %w", err)
 	}
+
 	s := &server{
-		Config: config, stale: make(chan struct{}, 1), changed: make(chan struct{}, 1), complain: rate.Sometimes{First: 10, Interval: time.Second},
-		reading: semaphore.NewWeighted(concurrentFetches), recycle: buffers.Shared.Put,
+		Config:       config,
+		topicsStale:  make(chan struct{}, 1),
+		rolesChanged: make(chan struct{}, 1),
+		recycle:      buffers.Shared.Put,
+		readSlots:    semaphore.NewWeighted(concurrentFetches),
+		warnings:     rate.Sometimes{First: 10, Interval: time.Second},
 	}
 	for budget, size := range s.sizes() {
 		*budget = semaphore.NewWeighted(size)
 	}
-	changed := func() { background.Signal(s.changed) }
-	s.keeper = &view.Keeper{Store: config.Metadata, Self: &recordsv1.Broker{Name: config.Name, Host: host, Port: int32(port)}, Changed: changed}
+
+	changed := func() { background.Signal(s.rolesChanged) }
+	self := &recordsv1.Broker{Name: config.Name, Host: host, Port: int32(port)}
+	s.keeper = &view.Keeper{Store: config.Metadata, Self: self, Changed: changed}
 	s.catalog = topic.NewCatalog(config.Segments, config.Metadata, changed)
 	s.leaders = newLeaders(ctx, s)
 	return s, nil
 }
 
+// start begins the background work: keeping the broker in the view, following the topics, and leading
+// partitions.
 func (s *server) start(ctx context.Context) {
 	s.spawn(ctx, "serving as a Kafka broker", s.keeper.Serve)
-	s.spawn(ctx, "watching topics", func(ctx context.Context) error { return s.catalog.Watch(ctx, func() { background.Signal(s.stale) }) })
-	s.spawn(ctx, "reading topics", s.refresh)
+	s.spawn(ctx, "watching topics", func(ctx context.Context) error {
+		return s.catalog.Watch(ctx, func() { background.Signal(s.topicsStale) })
+	})
+	s.spawn(ctx, "reading topics", s.refreshTopics)
 	s.spawn(ctx, "taking partitions", func(ctx context.Context) error {
 		select {
-		case <-s.changed:
+		case <-s.rolesChanged:
 			s.leaders.reconcile()
 		case <-ctx.Done():
 		}
@@ -159,15 +197,18 @@ func (s *server) spawn(ctx context.Context, what string, work func(context.Conte
 }
 
 func (s *server) warn(message string, err error, args ...any) {
-	s.complain.Do(func() { slog.Warn(message, append(args, "error", err)...) })
+	s.warnings.Do(func() { slog.Warn(message, append(args, "error", err)...) })
 }
 
-func (s *server) refresh(ctx context.Context) error {
+// refreshTopics waits until the topics may have changed, and rereads them. The controller, which is the live
+// broker with the lowest id, also frees the segments of deleted topics.
+func (s *server) refreshTopics(ctx context.Context) error {
 	select {
-	case <-s.stale:
+	case <-s.topicsStale:
 	case <-time.After(refreshInterval):
 	case <-ctx.Done():
 	}
+
 	ctx, cancel := context.WithTimeout(ctx, storageTimeout)
 	defer cancel()
 	err := s.catalog.Refresh(ctx)
@@ -175,13 +216,14 @@ func (s *server) refresh(ctx context.Context) error {
 		err = cmp.Or(err, s.catalog.Sweep(ctx))
 	}
 	if err != nil {
-		background.Signal(s.stale)
+		background.Signal(s.topicsStale)
 	}
 	return err
 }
 
 // Brokers returns the addresses of a cluster's brokers that are up, the controller's first.
-func Brokers(ctx context.Context, store metadata.Store) (addresses []string, _ error) {
+func Brokers(ctx context.Context, store metadata.Store) ([]string, error) {
+	var addresses []string
 	v, err := view.Read(ctx, store)
 	for _, b := range v.Up() {
 		addresses = append(addresses, net.JoinHostPort(b.Host, fmt.Sprint(b.Port)))

@@ -8,20 +8,26 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// What ListOffsets and DeleteRecords take in place of a time or an offset.
-const latest, earliest = -1, -2
+// Special values that ListOffsets accepts in place of a timestamp. DeleteRecords accepts latest as an offset.
+const (
+	latest   = -1 // the high watermark
+	earliest = -2 // the log start offset
+)
 
 func (r *request) listOffsets(ctx context.Context, asked *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsResponse {
-	response, parts := &kmsg.ListOffsetsResponse{}, newCalls()
+	response := &kmsg.ListOffsetsResponse{}
+	parts := newParallel()
 	defer parts.wait()
 	for _, t := range asked.Topics {
-		results, topics := make([]kmsg.ListOffsetsResponseTopicPartition, len(t.Partitions)), r.lookUp(ctx, t.Topic, reading)
+		results := make([]kmsg.ListOffsetsResponseTopicPartition, len(t.Partitions))
+		lookup := r.lookUp(ctx, t.Topic, reading)
 		response.Topics = append(response.Topics, kmsg.ListOffsetsResponseTopic{Topic: t.Topic, Partitions: results})
 		for i, wanted := range t.Partitions {
 			parts.start(func() {
-				// With an epoch, clients would take it for that of the record found, which they do not need to know.
+				// LeaderEpoch stays -1. Clients would take any other value for the epoch of the record that
+				// was found, which they do not need.
 				result := kmsg.ListOffsetsResponseTopicPartition{Partition: wanted.Partition, Offset: -1, Timestamp: -1, LeaderEpoch: -1}
-				p, err := topics.confirmed(ctx, wanted.Partition, wanted.CurrentLeaderEpoch)
+				p, err := lookup.confirmedPartition(ctx, wanted.Partition, wanted.CurrentLeaderEpoch)
 				switch {
 				case err != nil:
 				case wanted.Timestamp == earliest:
@@ -31,12 +37,12 @@ func (r *request) listOffsets(ctx context.Context, asked *kmsg.ListOffsetsReques
 				case wanted.Timestamp < 0:
 					err = kerr.UnsupportedVersion
 				default:
-					err = bounded(ctx, r.reading, readTimeout, func(ctx context.Context) (err error) {
+					err = withSlot(ctx, r.readSlots, readTimeout, func(ctx context.Context) (err error) {
 						result.Offset, result.Timestamp, err = p.FirstSince(ctx, wanted.Timestamp)
 						return err
 					})
 				}
-				result.ErrorCode = r.code(err, kerr.NotLeaderForPartition)
+				result.ErrorCode = r.errorCode(err, kerr.NotLeaderForPartition)
 				results[i] = result
 			})
 		}
@@ -44,8 +50,10 @@ func (r *request) listOffsets(ctx context.Context, asked *kmsg.ListOffsetsReques
 	return response
 }
 
-// confirmed is partition for an answer about its end, which a leader that has been replaced would get wrong.
-func (l *lookup) confirmed(ctx context.Context, number, epoch int32) (led, error) {
+// confirmedPartition is like partition, and also confirms that this broker still owns the partition's
+// segment. A response that states the high watermark needs that, because a replaced leader would state an old
+// value.
+func (l *topicLookup) confirmedPartition(ctx context.Context, number, epoch int32) (ledPartition, error) {
 	p, err := l.partition(ctx, number, epoch)
 	if err == nil {
 		err = p.Confirm(ctx)
@@ -53,19 +61,25 @@ func (l *lookup) confirmed(ctx context.Context, number, epoch int32) (led, error
 	return p, err
 }
 
-// offsetForLeaderEpoch is how a consumer asks whether a new leader has dropped records that it has read.
-// Only a salvage does, and the answer does not show that.
+// offsetForLeaderEpoch answers a consumer that asks whether a new leader has truncated records that the
+// consumer has read. A change of leader never does, so every epoch is said to end at the high watermark. A
+// salvage can drop records, but this response does not reveal that.
 func (r *request) offsetForLeaderEpoch(ctx context.Context, asked *kmsg.OffsetForLeaderEpochRequest) *kmsg.OffsetForLeaderEpochResponse {
-	response, parts := &kmsg.OffsetForLeaderEpochResponse{}, newCalls()
+	response := &kmsg.OffsetForLeaderEpochResponse{}
+	parts := newParallel()
 	defer parts.wait()
 	for _, t := range asked.Topics {
-		results, topics := make([]kmsg.OffsetForLeaderEpochResponseTopicPartition, len(t.Partitions)), r.lookUp(ctx, t.Topic, reading)
+		results := make([]kmsg.OffsetForLeaderEpochResponseTopicPartition, len(t.Partitions))
+		lookup := r.lookUp(ctx, t.Topic, reading)
 		response.Topics = append(response.Topics, kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic, Partitions: results})
 		for i, wanted := range t.Partitions {
 			parts.start(func() {
-				p, err := topics.confirmed(ctx, wanted.Partition, wanted.CurrentLeaderEpoch)
-				results[i].Partition, results[i].ErrorCode = wanted.Partition, r.code(err, kerr.NotLeaderForPartition)
-				if results[i].LeaderEpoch, results[i].EndOffset = -1, -1; err == nil {
+				p, err := lookup.confirmedPartition(ctx, wanted.Partition, wanted.CurrentLeaderEpoch)
+				results[i].Partition = wanted.Partition
+				results[i].ErrorCode = r.errorCode(err, kerr.NotLeaderForPartition)
+				results[i].LeaderEpoch = -1
+				results[i].EndOffset = -1
+				if err == nil {
 					results[i].LeaderEpoch = wanted.LeaderEpoch
 					_, results[i].EndOffset = p.Bounds()
 				}
@@ -76,19 +90,23 @@ func (r *request) offsetForLeaderEpoch(ctx context.Context, asked *kmsg.OffsetFo
 }
 
 func (r *request) deleteRecords(ctx context.Context, asked *kmsg.DeleteRecordsRequest) *kmsg.DeleteRecordsResponse {
-	response, parts := &kmsg.DeleteRecordsResponse{}, newCalls()
+	response := &kmsg.DeleteRecordsResponse{}
+	parts := newParallel()
 	defer parts.wait()
 	for _, t := range asked.Topics {
-		results, topics := make([]kmsg.DeleteRecordsResponseTopicPartition, len(t.Partitions)), r.lookUp(ctx, t.Topic, writing)
+		results := make([]kmsg.DeleteRecordsResponseTopicPartition, len(t.Partitions))
+		lookup := r.lookUp(ctx, t.Topic, writing)
 		response.Topics = append(response.Topics, kmsg.DeleteRecordsResponseTopic{Topic: t.Topic, Partitions: results})
 		for i, wanted := range t.Partitions {
 			parts.start(func() {
-				p, err := topics.partition(ctx, wanted.Partition, -1)
+				p, err := lookup.partition(ctx, wanted.Partition, -1)
 				if err == nil {
 					err = deleteBefore(ctx, p, wanted.Offset)
 				}
-				results[i].Partition, results[i].ErrorCode = wanted.Partition, r.code(err, kerr.NotLeaderForPartition)
-				if results[i].LowWatermark = -1; err == nil {
+				results[i].Partition = wanted.Partition
+				results[i].ErrorCode = r.errorCode(err, kerr.NotLeaderForPartition)
+				results[i].LowWatermark = -1
+				if err == nil {
 					results[i].LowWatermark, _ = p.Bounds()
 				}
 			})
@@ -97,7 +115,7 @@ func (r *request) deleteRecords(ctx context.Context, asked *kmsg.DeleteRecordsRe
 	return response
 }
 
-func deleteBefore(ctx context.Context, p led, offset int64) error {
+func deleteBefore(ctx context.Context, p ledPartition, offset int64) error {
 	if offset == latest {
 		_, offset = p.Bounds()
 	} else if offset < 0 {

@@ -160,7 +160,7 @@ func TestAFullClusterRefusesRecordsAndServesThoseItHas(t *testing.T) {
 	f.produce(client, numbered("t", 1)...)
 }
 
-func TestLeadersOutrankWhoeverTakesTheirSegment(t *testing.T) {
+func TestLeadersRaiseTheirEpochAboveWhoeverTakesTheirSegment(t *testing.T) {
 	f := newFixture(t, 2)
 	f.create("t", 1)
 	client := f.client()
@@ -173,7 +173,7 @@ func TestLeadersOutrankWhoeverTakesTheirSegment(t *testing.T) {
 }
 
 // A restore can leave an index without its batches, at an epoch far above the new view's.
-func TestLeadersOutrankAnIndexInOneStep(t *testing.T) {
+func TestLeadersRaiseTheirEpochAboveAnIndexInOneStep(t *testing.T) {
 	f := newFixture(t, 1)
 	f.create("t", 1)
 	f.produce(f.client(), numbered("t", 2)...)

@@ -20,11 +20,14 @@ func (r *request) createTopics(ctx context.Context, asked *kmsg.CreateTopicsRequ
 		result := kmsg.NewCreateTopicsResponseTopic()
 		t, err := r.createTopic(ctx, wanted, asked.ValidateOnly)
 		result.Topic = wanted.Topic
-		if result.ErrorCode, result.ErrorMessage = r.verdict(err, kerr.RequestTimedOut); err == nil {
+		result.ErrorCode, result.ErrorMessage = r.codeAndMessage(err, kerr.RequestTimedOut)
+		if err == nil {
 			copy(result.TopicID[:], t.Id)
-			result.NumPartitions, result.ReplicationFactor = t.Partitions, int16(t.Copies().Write)
+			result.NumPartitions = t.Partitions
+			result.ReplicationFactor = int16(t.Replication().Write)
 			for _, c := range configsOf(t) {
-				result.Configs = append(result.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: c.Name, Value: c.Value, ReadOnly: c.ReadOnly, Source: int8(c.Source)})
+				result.Configs = append(result.Configs,
+					kmsg.CreateTopicsResponseTopicConfig{Name: c.Name, Value: c.Value, ReadOnly: c.ReadOnly, Source: int8(c.Source)})
 			}
 		}
 		response.Topics = append(response.Topics, result)
@@ -36,7 +39,10 @@ func (r *request) createTopic(ctx context.Context, wanted kmsg.CreateTopicsReque
 	if err := r.checkTopic(wanted.Topic, writing); err != nil {
 		return nil, err
 	}
-	record, copies := &recordsv1.Topic{Partitions: wanted.NumPartitions}, uint32(wanted.ReplicationFactor)
+
+	// For the partitions and the replication factor, -1 asks for the default.
+	record := &recordsv1.Topic{Partitions: wanted.NumPartitions}
+	copies := uint32(wanted.ReplicationFactor)
 	if record.Partitions == -1 {
 		record.Partitions = max(1, r.AutoCreate)
 	}
@@ -44,16 +50,18 @@ func (r *request) createTopic(ctx context.Context, wanted kmsg.CreateTopicsReque
 	case len(wanted.ReplicaAssignment) > 0:
 		return nil, errAssignment
 	case wanted.ReplicationFactor == -1:
+		// Create fills in the cluster's quorum.
 	case copies < 1 || copies > fencing.MaxEnsemble:
 		return nil, fmt.Errorf("%w: give 1 to %d", kerr.InvalidReplicationFactor, fencing.MaxEnsemble)
 	default:
 		record.Quorum = &recordsv1.Quorum{Ensemble: copies, Write: copies, Ack: copies/2 + 1}
 	}
-	leastAcks := int64(0)
+
+	minAcks := int64(0)
 	for _, c := range wanted.Configs {
 		var err error
 		if c.Name == minInsync {
-			leastAcks, err = parseSetting(topic.Setting{Name: minInsync, Least: 1, Most: fencing.MaxEnsemble}, c.Value)
+			minAcks, err = parseSetting(topic.Setting{Name: minInsync, Min: 1, Max: fencing.MaxEnsemble}, c.Value)
 		} else {
 			err = configure(record, c.Name, c.Value)
 		}
@@ -61,14 +69,16 @@ func (r *request) createTopic(ctx context.Context, wanted kmsg.CreateTopicsReque
 			return nil, err
 		}
 	}
+
 	if validateOnly {
 		return &topic.Topic{Topic: record}, r.catalog.CheckNew(ctx, wanted.Topic, record.Partitions)
 	}
-	return r.catalog.Create(ctx, wanted.Topic, record, uint32(leastAcks))
+	return r.catalog.Create(ctx, wanted.Topic, record, uint32(minAcks))
 }
 
-// latestTopic is for a change.
-func (r *request) latestTopic(ctx context.Context, name string) (*topic.Topic, error) {
+// topicToChange checks that the caller may write a topic, and returns the topic's latest definition from
+// storage.
+func (r *request) topicToChange(ctx context.Context, name string) (*topic.Topic, error) {
 	if err := r.checkTopic(name, writing); err != nil {
 		return nil, err
 	}
@@ -78,12 +88,12 @@ func (r *request) latestTopic(ctx context.Context, name string) (*topic.Topic, e
 func (r *request) deleteTopics(ctx context.Context, asked *kmsg.DeleteTopicsRequest) *kmsg.DeleteTopicsResponse {
 	response := &kmsg.DeleteTopicsResponse{}
 	for _, name := range asked.TopicNames {
-		t, err := r.latestTopic(ctx, name)
+		t, err := r.topicToChange(ctx, name)
 		if err == nil {
 			err = r.catalog.Delete(ctx, t)
 		}
 		result := kmsg.DeleteTopicsResponseTopic{Topic: &name}
-		result.ErrorCode, result.ErrorMessage = r.verdict(err, kerr.RequestTimedOut)
+		result.ErrorCode, result.ErrorMessage = r.codeAndMessage(err, kerr.RequestTimedOut)
 		response.Topics = append(response.Topics, result)
 	}
 	return response
@@ -92,7 +102,7 @@ func (r *request) deleteTopics(ctx context.Context, asked *kmsg.DeleteTopicsRequ
 func (r *request) createPartitions(ctx context.Context, asked *kmsg.CreatePartitionsRequest) *kmsg.CreatePartitionsResponse {
 	response := &kmsg.CreatePartitionsResponse{}
 	for _, wanted := range asked.Topics {
-		t, err := r.latestTopic(ctx, wanted.Topic)
+		t, err := r.topicToChange(ctx, wanted.Topic)
 		switch {
 		case err != nil:
 		case len(wanted.Assignment) > 0:
@@ -106,7 +116,7 @@ func (r *request) createPartitions(ctx context.Context, asked *kmsg.CreatePartit
 			err = r.catalog.Update(ctx, t, func(record *recordsv1.Topic) { record.Partitions = max(record.Partitions, wanted.Count) })
 		}
 		result := kmsg.CreatePartitionsResponseTopic{Topic: wanted.Topic}
-		result.ErrorCode, result.ErrorMessage = r.verdict(err, kerr.RequestTimedOut)
+		result.ErrorCode, result.ErrorMessage = r.codeAndMessage(err, kerr.RequestTimedOut)
 		response.Topics = append(response.Topics, result)
 	}
 	return response

@@ -12,8 +12,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 )
 
-// CheckRecords refuses a batch whose records are not those that its header announces, since consumers would
-// repeat offsets or stop at it. Like Kafka it corrects the header's latest timestamp, which some clients leave unset.
+// CheckRecords returns an error unless the batch holds exactly the records that its header announces.
+// Consumers would see offsets twice in such a batch, or get stuck at it. Like Kafka, CheckRecords also
+// corrects the header's max timestamp, which some clients leave unset, and then updates the checksum.
 func (b Batch) CheckRecords(ctx context.Context) error {
 	latest := int64(math.MinInt64)
 	if err := b.eachRecord(ctx, func(_, timestamp int64) { latest = max(latest, timestamp) }); err != nil {
@@ -26,8 +27,9 @@ func (b Batch) CheckRecords(ctx context.Context) error {
 	return nil
 }
 
-// HadChecksum reports whether the batch has a checksum, or had it with its latest timestamp unset.
-// Its first copy may be stored that way, by a server from before CheckRecords.
+// HadChecksum reports whether checksum is the batch's checksum, either now or with the max timestamp unset.
+// The second case recognizes the retry of a batch that an older server stored without correcting that
+// timestamp.
 func (b Batch) HadChecksum(checksum uint32) bool {
 	if b.Checksum() == checksum {
 		return true
@@ -37,38 +39,46 @@ func (b Batch) HadChecksum(checksum uint32) bool {
 	return crc32.Update(unset, castagnoli, b[maxTimestampAt+8:]) == checksum
 }
 
-// FirstSince returns the first record at or after offset from whose timestamp is at least timestamp, or -1 for both.
+// FirstSince returns the offset and the timestamp of the first record whose offset is at least from and whose
+// timestamp is at least timestamp. Both are -1 if there is no such record.
 //
-// A stored batch may be from before CheckRecords, with its latest timestamp unset or its records
-// unreadable. For the latter the answer is the earliest that could be right, so that a seek skips nothing.
-func (b Batch) FirstSince(ctx context.Context, timestamp, from int64) (offset, at int64, _ error) {
+// Older servers stored batches without CheckRecords, so the max timestamp may be unset and the records may be
+// malformed. For malformed records, FirstSince returns the earliest offset that could be right, so that a
+// seek skips nothing.
+func (b Batch) FirstSince(ctx context.Context, timestamp, from int64) (offset, at int64, err error) {
 	offset, at = -1, -1
 	if latest := b.MaxTimestamp(); latest >= 0 && latest < timestamp || from >= b.Offset()+b.Count() {
 		return offset, at, nil
 	}
-	err := b.eachRecord(ctx, func(index, its int64) {
-		if offset < 0 && its >= timestamp && b.Offset()+index >= from {
-			offset, at = b.Offset()+index, its
+
+	err = b.eachRecord(ctx, func(index, recordTimestamp int64) {
+		if offset < 0 && recordTimestamp >= timestamp && b.Offset()+index >= from {
+			offset = b.Offset() + index
+			at = recordTimestamp
 		}
 	})
 	if _, unreadable := errors.AsType[*kerr.Error](err); !unreadable {
 		return offset, at, err
 	}
 	if offset < 0 {
-		offset, at = max(b.Offset(), from), max(b.MaxTimestamp(), timestamp)
+		offset = max(b.Offset(), from)
+		at = max(b.MaxTimestamp(), timestamp)
 	}
 	return offset, at, nil
 }
 
-// eachRecord visits the records up to the first that is malformed. Unless ctx ends, its errors wrap a *kerr.Error.
+// eachRecord calls visit with the index and the timestamp of each record, and fails at the first malformed
+// record. Unless ctx has ended, its errors wrap a *kerr.Error.
 func (b Batch) eachRecord(ctx context.Context, visit func(index, timestamp int64)) error {
 	return b.withRecords(ctx, func(records []byte) error {
 		rest := kbin.Reader{Src: records}
 		for index := range b.Count() {
-			offsetDelta, timestampDelta, ok := parseRecord(rest.Span(int(rest.Varint())))
+			size := int(rest.Varint())
+			offsetDelta, timestampDelta, ok := parseRecord(rest.Span(size))
 			switch {
 			case !ok:
-				return fmt.Errorf("%w: the batch announces %d records, and record %d is missing or malformed", kerr.InvalidRecord, b.Count(), index)
+				return fmt.Errorf("%w: the batch announces %d records, and record %d is missing or malformed",
+					kerr.InvalidRecord, b.Count(), index)
 			case offsetDelta != index:
 				return fmt.Errorf("%w: record %d of the batch calls itself record %d", kerr.InvalidRecord, index, offsetDelta)
 			case b.attributes()&appendTimeFlag != 0:
@@ -84,7 +94,8 @@ func (b Batch) eachRecord(ctx context.Context, visit func(index, timestamp int64
 	})
 }
 
-// parseRecord reports whether the fields of a record fill it exactly.
+// parseRecord returns a record's offset and timestamp, relative to the batch's first. ok is false unless the
+// record's fields fill it exactly.
 func parseRecord(record []byte) (offsetDelta, timestampDelta int64, ok bool) {
 	fields := kbin.Reader{Src: record}
 	skipNullable := func() {
@@ -99,8 +110,8 @@ func parseRecord(record []byte) (offsetDelta, timestampDelta int64, ok bool) {
 	skipNullable() // the value
 	headers := fields.Varint()
 	for ; headers > 0 && fields.Ok(); headers-- {
-		fields.Span(int(fields.Varint()))
-		skipNullable()
+		fields.Span(int(fields.Varint())) // a header's key
+		skipNullable()                    // its value
 	}
 	return offsetDelta, timestampDelta, fields.Ok() && headers == 0 && len(fields.Src) == 0
 }

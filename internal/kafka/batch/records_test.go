@@ -57,7 +57,7 @@ func codecs(t testing.TB) map[string]codec {
 	return all
 }
 
-// announcing has a sound header and checksum, whatever the payload.
+// announcing returns a batch with a valid header and checksum, whether or not the payload matches the header.
 func announcing(t testing.TB, count int32, codec int16, payload []byte) batch.Batch {
 	header := batchtest.Anonymous
 	header.Magic, header.Attributes, header.NumRecords, header.LastOffsetDelta = 2, codec, count, count-1
@@ -87,7 +87,8 @@ func TestRecordsMustMatchTheirHeader(t *testing.T) {
 		_, err := batch.Check(sound)
 		require.NoError(t, err, name)
 
-		// The fields after a length are attributes, two deltas, the key, the value and the count of headers. A varint of 1 is -1.
+		// The fields after a length are attributes, two deltas, the key, the value and the count of headers.
+		// A varint of 1 is -1.
 		for lie, b := range map[string]batch.Batch{
 			"fewer":                 announcing(t, 4, c.number, c.compress(three)),
 			"far fewer":             announcing(t, 1<<31-1, c.number, c.compress(three)),

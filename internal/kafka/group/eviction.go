@@ -15,26 +15,35 @@ import (
 )
 
 const (
-	// maxOffsetBytes bounds what one journal's groups have committed. A group that has members or has committed before may take it on to
-	// maxLiveOffsetBytes, so that what others have left behind does not stop it.
-	maxOffsetBytes     = 16 << 20
+	// maxOffsetBytes bounds the committed offsets in one group journal, as counted by cost.
+	maxOffsetBytes = 16 << 20
+	// maxLiveOffsetBytes is the higher bound for a commit by a group that has members or has committed
+	// before. So the offsets that other groups have left behind do not stop a group that is in use.
 	maxLiveOffsetBytes = 24 << 20
 	// abandonedAge is how long Kafka keeps the offsets of a group without members.
 	abandonedAge = 7 * 24 * time.Hour
-	// settleTime is how long members may take to find a new coordinator. Until then any group may be live.
-	settleTime = time.Minute
+	// evictionDelay is how long a new coordinator evicts no group. Members need time to find the coordinator,
+	// and until then a group that is in use can seem to have none.
+	evictionDelay = time.Minute
 )
 
-// makeRoom needs the turn. If a change does not fit, it drops the offsets of deleted topics, and then those of groups
-// without members, the idlest first. Only a group with members displaces one that has committed within abandonedAge.
+// makeRoom makes sure that a change fits in the group journal's bound, or returns an error. The caller holds
+// lock.
+//
+// It first drops the offsets of deleted topics, and then evicts groups without members, longest idle first. A
+// change by a group with members may evict any such group. Any other change may evict only groups that have
+// been idle for abandonedAge.
 func (o *Offsets) makeRoom(ctx context.Context, change *recordsv1.GroupChange) error {
-	limit, idleBefore := int64(maxOffsetBytes), o.now().Add(-abandonedAge).UnixMilli()
+	limit := int64(maxOffsetBytes)
+	idleBefore := o.now().Add(-abandonedAge).UnixMilli()
 	if o.members.Has(change.Group) {
-		limit, idleBefore = maxLiveOffsetBytes, o.now().UnixMilli()
+		limit = maxLiveOffsetBytes
+		idleBefore = o.now().UnixMilli()
 	} else if o.groups[change.Group] != nil {
 		limit = maxLiveOffsetBytes
 	}
-	if o.excess(change, limit) > 0 && o.hasGone(ctx) {
+
+	if o.excess(change, limit) > 0 && o.hasDeletedTopics(ctx) {
 		if err := o.compact(ctx); err != nil {
 			return err
 		}
@@ -43,19 +52,23 @@ func (o *Offsets) makeRoom(ctx context.Context, change *recordsv1.GroupChange) e
 	if excess <= 0 {
 		return nil
 	}
+
 	evictions := &recordsv1.GroupChanges{}
-	for _, name := range slices.SortedFunc(maps.Keys(o.groups), func(a, b string) int { return cmp.Compare(o.changedMs[a], o.changedMs[b]) }) {
+	longestIdleFirst := func(a, b string) int { return cmp.Compare(o.changedMs[a], o.changedMs[b]) }
+	for _, name := range slices.SortedFunc(maps.Keys(o.groups), longestIdleFirst) {
 		if excess > 0 && name != change.Group && o.changedMs[name] <= idleBefore && !o.members.Has(name) {
 			evictions.Changes = append(evictions.Changes, &recordsv1.GroupChange{Group: name, Deleted: true})
 			excess -= o.groups[name].cost(name)
 		}
 	}
 	if excess > 0 {
-		return fmt.Errorf("%w: this coordinator keeps %d bytes of offsets at most; delete unused groups", kerr.InvalidCommitOffsetSize, limit)
+		return fmt.Errorf("%w: this coordinator keeps %d bytes of offsets at most; delete unused groups",
+			kerr.InvalidCommitOffsetSize, limit)
 	}
-	if o.now().Sub(o.began) < settleTime {
+	if o.now().Sub(o.began) < evictionDelay {
 		return fmt.Errorf("%w: this coordinator is full, and cannot tell yet which groups have members", kerr.CoordinatorLoadInProgress)
 	}
+
 	if err := o.store(ctx, evictions); err != nil {
 		return err
 	}
@@ -64,11 +77,13 @@ func (o *Offsets) makeRoom(ctx context.Context, change *recordsv1.GroupChange) e
 	return nil
 }
 
-// excess is how far a change would take the journal past limit. One that adds nothing always fits.
+// excess returns by how many bytes a change would take the offsets past limit. The change fits if the result
+// is not positive. A change that makes no offset larger always fits.
 func (o *Offsets) excess(change *recordsv1.GroupChange, limit int64) int64 {
 	var growth int64
 	for _, offset := range change.Offsets {
-		growth += max(0, cost(change.Group, offset)-cost(change.Group, o.groups[change.Group][Key{offset.Topic, offset.Partition}]))
+		old := o.groups[change.Group][Key{offset.Topic, offset.Partition}]
+		growth += max(0, cost(change.Group, offset)-cost(change.Group, old))
 	}
 	if growth == 0 {
 		return 0
@@ -76,7 +91,9 @@ func (o *Offsets) excess(change *recordsv1.GroupChange, limit int64) int64 {
 	return o.bytes + growth - limit
 }
 
-// cost leaves the offset's value out, or a full journal would refuse a commit that needs one more byte for it.
+// cost returns the bytes that a committed offset counts for, or 0 for nil or a removal. It does not depend on
+// the offset's value: otherwise a full coordinator would refuse a commit just because the number takes one
+// more byte to encode.
 func cost(group string, offset *recordsv1.CommittedOffset) int64 {
 	const offsetCost = 160
 	if len(offset.GetTopicId()) == 0 {

@@ -70,7 +70,7 @@ func TestAbandonedGroupsMakeRoomForLiveOnes(t *testing.T) {
 	join("live3")
 	takeOver()
 	require.ErrorIs(t, commit("live3", 0), kerr.CoordinatorLoadInProgress)
-	now = now.Add(group.SettleTime)
+	now = now.Add(group.EvictionDelay)
 	require.NoError(t, commit("live3", 0))
 	requireGroups("live0", "live1", "live2", "live3", "new", "old1")
 }

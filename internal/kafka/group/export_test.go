@@ -2,7 +2,7 @@ package group
 
 import "time"
 
-const AbandonedAge, SettleTime = abandonedAge, settleTime
+const AbandonedAge, EvictionDelay = abandonedAge, evictionDelay
 
-// SetClock also has the coordinator begin at that clock's time.
+// SetClock replaces the clock, and makes the coordinator begin at that clock's current time.
 func (o *Offsets) SetClock(now func() time.Time) { o.now, o.began = now, now() }

@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// scene is group "g" under a clock that the test moves.
+// scene is a coordinator with the group "g", and a clock that the test moves.
 type scene struct {
 	*require.Assertions
 	Members
@@ -50,7 +50,7 @@ func pair(t *testing.T) (s *scene, a, b *kmsg.JoinGroupResponse) {
 	s = &scene{Assertions: require.New(t), now: time.Unix(1e9, 0)}
 	first, second := s.join(""), s.join("")
 	s.Empty(first)
-	s.pass(gatherTime)
+	s.pass(initialRebalanceDelay)
 	a, b = now(s, first), now(s, second)
 	s.Equal([]any{a.MemberID, 2, 0}, []any{b.LeaderID, len(a.Members), len(b.Members)})
 	waiting := s.Sync(s.now, &kmsg.SyncGroupRequest{Group: "g", MemberID: b.MemberID, Generation: 1})
@@ -91,7 +91,7 @@ func TestAMemberThatOnlyHeartbeatsHoldsARebalanceUpUntilItsDeadline(t *testing.T
 	s.Len(now(s, again).Members, 1)
 }
 
-func TestAnInvitationThatIsNotTakenUpDisturbsNoOne(t *testing.T) {
+func TestAPendingMemberThatNeverJoinsDisturbsNoOne(t *testing.T) {
 	s, a, _ := pair(t)
 	s.Equal(kerr.MemberIDRequired.Code, now(s, s.join("", func(r *kmsg.JoinGroupRequest) { r.Version = 4 })).ErrorCode)
 	s.Nil(s.beat(a))
@@ -104,7 +104,7 @@ func TestAnInstanceFencesItsEarlierSelf(t *testing.T) {
 	s := &scene{Assertions: require.New(t)}
 	static := func(r *kmsg.JoinGroupRequest) { r.InstanceID = new("one") }
 	first := s.join("", static)
-	s.pass(gatherTime)
+	s.pass(initialRebalanceDelay)
 	old := now(s, first)
 	s.Len(now(s, s.join("", static)).Members, 1)
 	s.Equal(kerr.FencedInstanceID.Code, now(s, s.join(old.MemberID, static)).ErrorCode)

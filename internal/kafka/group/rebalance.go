@@ -9,9 +9,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
+// state is a group's phase, by Kafka's name for it. In a rebalance, a group is first preparing, while its
+// members send JoinGroup, and then completing, until its leader sends the assignments in SyncGroup.
 type state string
 
-// As Kafka names them.
 const (
 	empty      state = "Empty"
 	preparing  state = "PreparingRebalance"
@@ -19,32 +20,43 @@ const (
 	stable     state = "Stable"
 )
 
+// maxProtocols bounds the protocols (for consumers, the partition assignors) that one member may offer.
 const maxProtocols = 16
 
+// member is one member of a consumer group.
 type member struct {
-	id                 string
-	instance           *string
-	client             Client
-	session, rebalance time.Duration
-	protocols          []kmsg.JoinGroupRequestProtocol
-	assignment         []byte
-	// cost is what it counts for without its assignment.
+	id string
+	// instance is the group.instance.id of a static member, and nil for a dynamic member.
+	instance                         *string
+	client                           Client
+	sessionTimeout, rebalanceTimeout time.Duration
+	// protocols are those that the member supports, in its order of preference.
+	protocols  []kmsg.JoinGroupRequestProtocol
+	assignment []byte
+	// cost is what the member counts towards maxMemberBytes, apart from its assignment.
 	cost int
-	// invited is set from when it is given its id until it joins with it.
-	invited bool
-	heard   time.Time
-	// While it waits for one of these answers, its session does not run out.
+	// pending is set from when the member is given its id until it joins with that id. A pending member takes
+	// no part in rebalances.
+	pending bool
+	// lastHeard is when the member's session was last renewed.
+	lastHeard time.Time
+	// joining and syncing are set while the member waits for the response to JoinGroup or SyncGroup. Its
+	// session does not expire meanwhile.
 	joining chan *kmsg.JoinGroupResponse
 	syncing chan *kmsg.SyncGroupResponse
 }
 
 func newMember(client Client, request *kmsg.JoinGroupRequest) *member {
 	m := &member{
-		id: request.MemberID, instance: request.InstanceID, client: client, session: time.Duration(request.SessionTimeoutMillis) * time.Millisecond,
-		cost: memberCost + len(request.Group) + len(request.ProtocolType) + len(client.ID),
+		id:               request.MemberID,
+		instance:         request.InstanceID,
+		client:           client,
+		sessionTimeout:   time.Duration(request.SessionTimeoutMillis) * time.Millisecond,
+		rebalanceTimeout: time.Duration(request.RebalanceTimeoutMillis) * time.Millisecond,
+		cost:             memberCost + len(request.Group) + len(request.ProtocolType) + len(client.ID),
 	}
-	if m.rebalance = time.Duration(request.RebalanceTimeoutMillis) * time.Millisecond; m.rebalance <= 0 {
-		m.rebalance = m.session
+	if m.rebalanceTimeout <= 0 {
+		m.rebalanceTimeout = m.sessionTimeout
 	}
 	if m.instance != nil {
 		m.cost += len(*m.instance)
@@ -56,43 +68,62 @@ func newMember(client Client, request *kmsg.JoinGroupRequest) *member {
 	return m
 }
 
-func (m *member) offers(protocol string) int {
+// protocolIndex returns the index of protocol in m.protocols, or -1 if the member does not support it.
+func (m *member) protocolIndex(protocol string) int {
 	return slices.IndexFunc(m.protocols, func(p kmsg.JoinGroupRequestProtocol) bool { return p.Name == protocol })
 }
 
-func (m *member) metadata(protocol string) []byte { return m.protocols[m.offers(protocol)].Metadata }
+func (m *member) metadata(protocol string) []byte {
+	return m.protocols[m.protocolIndex(protocol)].Metadata
+}
 
-// refuse ends its waits.
+// refuse answers the JoinGroup or SyncGroup request that the member is waiting on, if any, with cause.
 func (m *member) refuse(now time.Time, cause *kerr.Error) {
 	if m.joining != nil {
-		m.joining <- refuseJoin(cause, m.id)
-		m.joining, m.heard = nil, now
+		m.answerJoin(now, RefuseJoin(cause, m.id))
 	}
 	m.answerSync(now, &kmsg.SyncGroupResponse{ErrorCode: cause.Code})
 }
 
+// answerJoin answers the JoinGroup request that the member must be waiting on.
+func (m *member) answerJoin(now time.Time, response *kmsg.JoinGroupResponse) {
+	m.joining <- response
+	m.joining = nil
+	m.lastHeard = now
+}
+
+// answerSync answers the SyncGroup request that the member is waiting on, if any.
 func (m *member) answerSync(now time.Time, response *kmsg.SyncGroupResponse) {
 	if m.syncing != nil {
 		m.syncing <- response
-		m.syncing, m.heard = nil, now
+		m.syncing = nil
+		m.lastHeard = now
 	}
 }
 
-// group is guarded by its owner's mu. Its members always have a protocol in common, and the oldest leads.
+// group is one consumer group, guarded by owner.mu. Its members always have at least one protocol in common.
 type group struct {
-	owner                  *Members
-	state                  state
-	generation             int32
+	owner *Members
+	// state is unset until the first member that is not pending joins.
+	state      state
+	generation int32
+	// protocolType is the same for all members, such as "consumer". protocol is the choice of the current
+	// generation.
 	protocolType, protocol string
-	members                []*member
-	// A step of a rebalance ends between these.
-	notBefore, deadline time.Time
+	// members are in order of arrival. The first that is not pending is the group leader.
+	members []*member
+	// notBefore is the earliest time at which the group's first generation may begin.
+	notBefore time.Time
+	// deadline is when the current phase of a rebalance stops waiting, and removes the members that are late.
+	deadline time.Time
 }
 
+// joined returns the members that are not pending, starting with the group leader.
 func (g *group) joined() []*member {
-	return slices.DeleteFunc(slices.Clone(g.members), func(m *member) bool { return m.invited })
+	return slices.DeleteFunc(slices.Clone(g.members), func(m *member) bool { return m.pending })
 }
 
+// first returns the first member that matches, or nil. g may be nil.
 func (g *group) first(match func(*member) bool) *member {
 	if g != nil {
 		if i := slices.IndexFunc(g.members, match); i >= 0 {
@@ -102,13 +133,15 @@ func (g *group) first(match func(*member) bool) *member {
 	return nil
 }
 
-func (g *group) instance(instance *string) *member {
+// staticMember returns the member with this instance id, or nil. Both g and instance may be nil.
+func (g *group) staticMember(instance *string) *member {
 	return g.first(func(m *member) bool { return instance != nil && m.instance != nil && *m.instance == *instance })
 }
 
-// find also takes a nil group.
+// find returns the member with this id. It refuses a static member whose instance id now belongs to a newer
+// member. g may be nil.
 func (g *group) find(id string, instance *string) (*member, *kerr.Error) {
-	if static := g.instance(instance); static != nil && static.id != id {
+	if static := g.staticMember(instance); static != nil && static.id != id {
 		return nil, kerr.FencedInstanceID
 	}
 	if m := g.first(func(m *member) bool { return m.id == id }); m != nil {
@@ -117,58 +150,68 @@ func (g *group) find(id string, instance *string) (*member, *kerr.Error) {
 	return nil, kerr.UnknownMemberID
 }
 
-// common returns the first protocol of candidate that all but one member offer.
-func (g *group) common(candidate, except *member) (string, bool) {
+// commonProtocol returns the first of candidate's protocols that every member supports. It ignores the member
+// except, which may be nil.
+func (g *group) commonProtocol(candidate, except *member) (string, bool) {
 	for _, p := range candidate.protocols {
-		if g.first(func(m *member) bool { return m != except && m.offers(p.Name) < 0 }) == nil {
+		if g.first(func(m *member) bool { return m != except && m.protocolIndex(p.Name) < 0 }) == nil {
 			return p.Name, true
 		}
 	}
 	return "", false
 }
 
-// admit returns the member that joining is already, if any.
+// admit checks whether a join is allowed, and changes nothing. joining is the member as the request describes
+// it. admit returns the group's member with the same id, or nil if the request has no member id yet.
 func (g *group) admit(joining *member, request *kmsg.JoinGroupRequest) (known *member, refusal *kerr.Error) {
-	replaced := g.instance(joining.instance)
+	replaced := g.staticMember(joining.instance)
 	if joining.id != "" {
-		if known, refusal = g.find(joining.id, joining.instance); refusal != nil {
+		known, refusal = g.find(joining.id, joining.instance)
+		if refusal != nil {
 			return nil, refusal
 		}
 		replaced = known
 	}
+
 	growth := joining.cost
 	if replaced != nil {
 		growth -= replaced.cost
 	}
 	switch {
-	case joining.session < minSession || joining.session > maxSession:
+	case joining.sessionTimeout < minSession || joining.sessionTimeout > maxSession:
 		return nil, kerr.InvalidSessionTimeout
 	case request.ProtocolType == "" || request.ProtocolType != g.protocolType || len(joining.protocols) > maxProtocols:
 		return nil, kerr.InconsistentGroupProtocol
 	case replaced == nil && len(g.members) >= maxMembers, g.owner.bytes+growth > maxMemberBytes:
 		return nil, kerr.GroupMaxSizeReached
 	}
-	if _, ok := g.common(joining, replaced); !ok {
+	if _, ok := g.commonProtocol(joining, replaced); !ok {
 		return nil, kerr.InconsistentGroupProtocol
 	}
 	return known, nil
 }
 
+// add adds a member, and starts a rebalance unless the member is pending. A static member replaces and fences
+// the earlier member with its instance id.
 func (g *group) add(now time.Time, m *member) {
-	if earlier := g.instance(m.instance); earlier != nil {
+	if earlier := g.staticMember(m.instance); earlier != nil {
 		g.remove(now, earlier, kerr.FencedInstanceID)
 	}
-	g.members, g.owner.bytes = append(g.members, m), g.owner.bytes+m.cost
-	if !m.invited {
+	g.members = append(g.members, m)
+	g.owner.bytes += m.cost
+	if !m.pending {
 		g.rebalance(now)
 	}
 }
 
+// remove removes a member, answers its waiting request with cause, and starts a rebalance unless the member
+// was pending.
 func (g *group) remove(now time.Time, m *member, cause *kerr.Error) {
 	m.refuse(now, cause)
 	g.assign(m, nil)
-	g.members, g.owner.bytes = slices.DeleteFunc(g.members, func(other *member) bool { return other == m }), g.owner.bytes-m.cost
-	if !m.invited {
+	g.members = slices.DeleteFunc(g.members, func(other *member) bool { return other == m })
+	g.owner.bytes -= m.cost
+	if !m.pending {
 		g.rebalance(now)
 	}
 }
@@ -178,15 +221,19 @@ func (g *group) assign(m *member, assignment []byte) {
 	m.assignment = bytes.Clone(assignment)
 }
 
+// enter begins a phase of a rebalance, whose deadline is set by the longest rebalance timeout of any member.
 func (g *group) enter(now time.Time, next state) {
-	g.state, g.deadline = next, now
+	g.state = next
+	g.deadline = now
 	for _, m := range g.members {
-		if limit := now.Add(m.rebalance); limit.After(g.deadline) {
+		if limit := now.Add(m.rebalanceTimeout); limit.After(g.deadline) {
 			g.deadline = limit
 		}
 	}
 }
 
+// rebalance starts the join phase, unless the group is in it already. Members that wait for their assignment
+// are told to join again.
 func (g *group) rebalance(now time.Time) {
 	if g.state != preparing {
 		for _, m := range g.members {
@@ -196,18 +243,27 @@ func (g *group) rebalance(now time.Time) {
 	}
 }
 
-// join gives m what it has sent as latest.
+// join handles a JoinGroup request of the member m. latest is the member as that request describes it.
 func (g *group) join(now time.Time, m, latest *member) <-chan *kmsg.JoinGroupResponse {
-	same := !m.invited && slices.EqualFunc(m.protocols, latest.protocols, func(a, b kmsg.JoinGroupRequestProtocol) bool {
+	same := !m.pending && slices.EqualFunc(m.protocols, latest.protocols, func(a, b kmsg.JoinGroupRequestProtocol) bool {
 		return a.Name == b.Name && bytes.Equal(a.Metadata, b.Metadata)
 	})
-	// A leader that joins a stable group again has seen its topics change.
-	if m.heard = now; same && (g.state == completing || g.state == stable && m != g.joined()[0]) {
+	m.lastHeard = now
+	// A member that repeats its join unchanged gets the current generation again. The exception is the leader
+	// of a stable group, which joins again because its topics have changed, and so needs a rebalance.
+	if same && (g.state == completing || g.state == stable && m != g.joined()[0]) {
 		return answered(g.joinResponse(m, g.joined()))
 	}
+
 	g.owner.bytes += latest.cost - m.cost
-	m.protocols, m.cost, m.session, m.rebalance, m.invited = latest.protocols, latest.cost, latest.session, latest.rebalance, false
+	m.cost = latest.cost
+	m.protocols = latest.protocols
+	m.sessionTimeout = latest.sessionTimeout
+	m.rebalanceTimeout = latest.rebalanceTimeout
+	m.pending = false
+
 	g.rebalance(now)
+	// This request replaces any earlier request on which the member still waits.
 	m.refuse(now, kerr.RebalanceInProgress)
 	answer := make(chan *kmsg.JoinGroupResponse, 1)
 	m.joining = answer
@@ -215,39 +271,51 @@ func (g *group) join(now time.Time, m, latest *member) <-chan *kmsg.JoinGroupRes
 	return answer
 }
 
+// completeJoin begins the next generation and answers the members' JoinGroup requests, provided that every
+// member has joined and notBefore has passed.
 func (g *group) completeJoin(now time.Time) {
-	if g.state != preparing || now.Before(g.notBefore) || g.first(func(m *member) bool { return m.joining == nil && !m.invited }) != nil {
+	notJoined := func(m *member) bool { return m.joining == nil && !m.pending }
+	if g.state != preparing || now.Before(g.notBefore) || g.first(notJoined) != nil {
 		return
 	}
 	members := g.joined()
 	if len(members) == 0 {
 		return
 	}
+
 	g.generation++
-	g.protocol, _ = g.common(members[0], nil)
+	g.protocol, _ = g.commonProtocol(members[0], nil)
 	g.enter(now, completing)
 	for _, m := range members {
 		g.assign(m, nil)
-		m.joining <- g.joinResponse(m, members)
-		m.joining, m.heard = nil, now
+		m.answerJoin(now, g.joinResponse(m, members))
 	}
 }
 
+// joinResponse returns m's JoinGroup response for the current generation. Only the group leader, members[0],
+// is sent the list of members, from which it computes the assignments.
 func (g *group) joinResponse(m *member, members []*member) *kmsg.JoinGroupResponse {
+	leader := members[0]
 	response := &kmsg.JoinGroupResponse{
-		Generation: g.generation, ProtocolType: new(g.protocolType), Protocol: new(g.protocol), LeaderID: members[0].id, MemberID: m.id,
+		Generation: g.generation, ProtocolType: new(g.protocolType), Protocol: new(g.protocol), LeaderID: leader.id, MemberID: m.id,
 	}
-	for i := 0; m == members[0] && i < len(members); i++ {
+	if m != leader {
+		return response
+	}
+	for _, other := range members {
 		response.Members = append(response.Members,
-			kmsg.JoinGroupResponseMember{MemberID: members[i].id, InstanceID: members[i].instance, ProtocolMetadata: members[i].metadata(g.protocol)})
+			kmsg.JoinGroupResponseMember{MemberID: other.id, InstanceID: other.instance, ProtocolMetadata: other.metadata(g.protocol)})
 	}
 	return response
 }
 
+// sync handles a SyncGroup request of the member m. The group leader's request brings the assignments and
+// makes the group stable, and then every waiting member gets its assignment.
 func (g *group) sync(now time.Time, m *member, assignments []kmsg.SyncGroupRequestGroupAssignment) <-chan *kmsg.SyncGroupResponse {
 	m.refuse(now, kerr.RebalanceInProgress)
 	answer := make(chan *kmsg.SyncGroupResponse, 1)
 	m.syncing = answer
+
 	if g.state == completing && m == g.joined()[0] {
 		byMember := map[string][]byte{}
 		for _, a := range assignments {
@@ -256,31 +324,41 @@ func (g *group) sync(now time.Time, m *member, assignments []kmsg.SyncGroupReque
 		for _, other := range g.joined() {
 			g.assign(other, byMember[other.id])
 		}
-		if g.state = stable; g.owner.bytes > maxMemberBytes {
+		g.state = stable
+		// If the assignments take too much memory, drop them and remove the leader, which starts a new
+		// rebalance.
+		if g.owner.bytes > maxMemberBytes {
 			for _, other := range g.members {
 				g.assign(other, nil)
 			}
 			g.remove(now, m, kerr.GroupMaxSizeReached)
 		}
 	}
-	for i := 0; g.state == stable && i < len(g.members); i++ {
-		if waiting := g.members[i]; waiting.syncing != nil {
-			waiting.answerSync(now, &kmsg.SyncGroupResponse{ProtocolType: new(g.protocolType), Protocol: new(g.protocol), MemberAssignment: waiting.assignment})
+
+	if g.state != stable {
+		return answer
+	}
+	for _, waiting := range g.members {
+		if waiting.syncing != nil {
+			waiting.answerSync(now, &kmsg.SyncGroupResponse{
+				ProtocolType: new(g.protocolType), Protocol: new(g.protocol), MemberAssignment: waiting.assignment,
+			})
 		}
 	}
 	return answer
 }
 
-// expire removes the members that are silent, and those that hold a rebalance up past its deadline.
+// expire removes the members whose session has timed out, and those that hold up a rebalance past its
+// deadline. A member that is waiting for a response stays.
 func (g *group) expire(now time.Time) {
 	overdue := g.state != stable && now.After(g.deadline)
-	var gone []*member
+	var expired []*member
 	for _, m := range g.members {
-		if m.joining == nil && m.syncing == nil && (overdue && !m.invited || now.Sub(m.heard) > m.session) {
-			gone = append(gone, m)
+		if m.joining == nil && m.syncing == nil && (overdue && !m.pending || now.Sub(m.lastHeard) > m.sessionTimeout) {
+			expired = append(expired, m)
 		}
 	}
-	for _, m := range gone {
+	for _, m := range expired {
 		g.remove(now, m, kerr.UnknownMemberID)
 	}
 }

@@ -2,18 +2,25 @@ package partition
 
 import "context"
 
-const MarkEvery, BlockMarks, RememberedBatches, CheckpointProducers = markEvery, blockMarks, rememberedBatches, checkpointProducers
+const (
+	IndexInterval       = indexInterval
+	SearchBlockEntries  = searchBlockEntries
+	RememberedBatches   = rememberedBatches
+	CheckpointProducers = checkpointProducers
+)
 
-// Checkpoint stores one, due or not.
-func (p *Partition) Checkpoint(ctx context.Context) error { return p.save(ctx, p.start) }
+// Checkpoint stores a checkpoint, whether or not one is due.
+func (p *Partition) Checkpoint(ctx context.Context) error { return p.save(ctx, p.logStart) }
 
-// SearchNumbers stores a mark for each number from 1 to count, and returns a search for a number's place and neighbours.
+// SearchNumbers stores an index entry for each offset from 1 to count. The function that it returns searches
+// for an offset, and gives the number of the first entry above it and the offsets of the entries on both
+// sides.
 func (p *Partition) SearchNumbers(ctx context.Context, count int64) (func(int64) ([]int64, error), error) {
 	for n := range count {
-		p.marks = append(p.marks, mark{Offset: n + 1, Position: n + 1})
+		p.pendingEntries = append(p.pendingEntries, boundary{Offset: n + 1, Position: n + 1})
 	}
 	return func(n int64) ([]int64, error) {
-		place, below, above, err := p.index.search(ctx, func(m mark) bool { return m.Offset <= n })
-		return []int64{place, below.Offset, above.Offset}, err
-	}, p.saveMarks(ctx, p.marks)
+		number, below, above, err := p.index.search(ctx, func(entry boundary) bool { return entry.Offset <= n })
+		return []int64{number, below.Offset, above.Offset}, err
+	}, p.saveIndexEntries(ctx, p.pendingEntries)
 }

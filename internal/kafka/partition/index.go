@@ -14,49 +14,66 @@ import (
 )
 
 const (
-	markBytes = 40
-	// blockMarks is where a search stops halving, and reads what is left.
-	blockMarks = 1024
+	// indexEntryBytes is the encoded size of an indexEntry.
+	indexEntryBytes = 40
+	// searchBlockEntries is the number of index entries at which a binary search stops halving, and reads
+	// them all at once.
+	searchBlockEntries = 1024
+	// maxPendingEntries bounds the index entries that wait in memory to be stored.
+	maxPendingEntries = 4 * searchBlockEntries
 )
 
-// mark is a place between two batches. Each field ascends along a partition.
-type mark struct {
+// boundary is a point between two batches of a partition. The index stores some boundaries as its entries,
+// and from one entry to the next the fields ascend, so the index can be searched by any of them.
+type boundary struct {
+	// Offset and Position are those of the batch that follows the boundary.
 	Offset, Position int64
-	// No record before it has a later timestamp than MaxTimestamp, or arrived after ArrivedMs.
-	MaxTimestamp, ArrivedMs int64
+	// MaxTimestamp is the latest timestamp of any record before the boundary.
+	MaxTimestamp int64
+	// ArrivedMs is a Unix time by which all those records had arrived. Only index entries have it.
+	ArrivedMs int64
 }
 
-// after returns the place after b, which begins at m.
-func (m mark) after(b batch.Batch) mark {
-	return mark{Offset: b.Offset() + b.Count(), Position: m.Position + int64(len(b)), MaxTimestamp: max(m.MaxTimestamp, b.MaxTimestamp())}
+// after returns the boundary at the end of b, a batch that begins at start.
+func (start boundary) after(b batch.Batch) boundary {
+	return boundary{
+		Offset:       b.Offset() + b.Count(),
+		Position:     start.Position + int64(len(b)),
+		MaxTimestamp: max(start.MaxTimestamp, b.MaxTimestamp()),
+	}
 }
 
-type storedMark struct {
+// indexEntry is the stored form of a boundary: five big-endian 8-byte numbers.
+type indexEntry struct {
 	FormatVersion int64
-	Mark          mark
+	Boundary      boundary
 }
 
-// index is a segment of marks, as it was at some moment. A mark is a fact about durable batches, whichever leader stored it.
+// index describes the index segment as it was at one moment. It is a value, so a reader can search a copy
+// without a lock. An entry describes only durable batches, and so stays true whichever leader stored it.
 type index struct {
 	segment segment.Segment
-	// It has the marks from first up to end, numbered by their place in the segment.
+	// The segment holds the entries numbered from first up to, but not including, end. Entry n is at position
+	// n*indexEntryBytes.
 	first, end int64
-	last       mark
+	// last is the entry numbered end-1, or zero if the index is empty.
+	last boundary
 }
 
 func openIndex(ctx context.Context, s segment.Segment) (index, error) {
-	x := index{segment: s, first: s.Info.StartOffset / markBytes, end: s.Info.Length / markBytes}
+	x := index{segment: s, first: s.Info.StartOffset / indexEntryBytes, end: s.Info.Length / indexEntryBytes}
 	if x.first == x.end {
 		return x, nil
 	}
-	marks, err := x.read(ctx, x.end-1, x.end)
+	entries, err := x.read(ctx, x.end-1, x.end)
 	if err == nil {
-		x.last = marks[0]
+		x.last = entries[0]
 	}
 	return x, err
 }
 
-// observeIndex takes a missing segment for an empty one: a small partition has none.
+// observeIndex opens the index without taking it over. A missing segment counts as an empty index, since a
+// small partition has none.
 func observeIndex(ctx context.Context, store *storageledger.Store, name string) (index, error) {
 	s, err := segment.Observe(ctx, store, name)
 	if errors.Is(err, tier2.ErrNotFound) {
@@ -67,76 +84,92 @@ func observeIndex(ctx context.Context, store *storageledger.Store, name string) 
 	return openIndex(ctx, s)
 }
 
-func (x index) read(ctx context.Context, from, to int64) ([]mark, error) {
-	data, err := x.segment.Read(ctx, from*markBytes, to*markBytes)
+// read returns the entries numbered from from up to, but not including, to.
+func (x index) read(ctx context.Context, from, to int64) ([]boundary, error) {
+	data, err := x.segment.Read(ctx, from*indexEntryBytes, to*indexEntryBytes)
 	if err != nil {
 		return nil, err
 	}
-	stored, marks := make([]storedMark, to-from), make([]mark, to-from)
-	_, _ = binary.Decode(data, binary.BigEndian, stored) // the lengths match
+	stored := make([]indexEntry, to-from)
+	_, _ = binary.Decode(data, binary.BigEndian, stored) // cannot fail: the lengths match
+
+	entries := make([]boundary, to-from)
 	for i, s := range stored {
-		if marks[i] = s.Mark; s.FormatVersion != segment.FormatVersion {
+		if s.FormatVersion != segment.FormatVersion {
 			return nil, x.segment.Corrupt("a mark has format %d", s.FormatVersion)
 		}
+		entries[i] = s.Boundary
 	}
-	return marks, nil
+	return entries, nil
 }
 
-// with stores those of marks that lie past its last.
-func (x index) with(ctx context.Context, marks []mark) (index, error) {
+// appendEntries stores those of the entries that lie past the index's last entry, and returns the extended
+// index.
+func (x index) appendEntries(ctx context.Context, entries []boundary) (index, error) {
 	next := x
 	var data []byte
-	for _, m := range marks {
-		if m.Position > next.last.Position {
-			m.ArrivedMs = max(m.ArrivedMs, next.last.ArrivedMs)
-			data, _ = binary.Append(data, binary.BigEndian, storedMark{segment.FormatVersion, m}) // its size is fixed
-			next.last, next.end = m, next.end+1
+	for _, entry := range entries {
+		if entry.Position <= next.last.Position {
+			continue
 		}
+		// Arrival times must ascend, even if this leader's clock is behind the previous leader's.
+		entry.ArrivedMs = max(entry.ArrivedMs, next.last.ArrivedMs)
+		data, _ = binary.Append(data, binary.BigEndian, indexEntry{segment.FormatVersion, entry}) // cannot fail: its size is fixed
+		next.last = entry
+		next.end++
 	}
 	if len(data) == 0 {
 		return x, nil
 	}
-	return next, x.segment.Write(ctx, x.end*markBytes, data)
+	return next, x.segment.Write(ctx, x.end*indexEntryBytes, data)
 }
 
-// search returns how many marks are before, which holds for the first ones only, and the marks on either side of that place.
-// A side that has none gets the zero mark, and so do both once an operator has deleted the index.
-func (x index) search(ctx context.Context, before func(mark) bool) (place int64, below, above mark, _ error) {
+// search does a binary search of the index. before must be true for the entries up to some point, and false
+// for the rest. above is the first entry for which it is false, number is that entry's number, and below is
+// the preceding entry.
+//
+// below or above is zero if there is no such entry. Both are zero if an operator has deleted the index.
+func (x index) search(ctx context.Context, before func(boundary) bool) (number int64, below, above boundary, err error) {
 	if x.first == x.end || before(x.last) {
-		return x.end, x.last, mark{}, nil
+		return x.end, x.last, boundary{}, nil
 	}
-	low, high, above := x.first, x.end-1, x.last
+
+	low, high := x.first, x.end-1
+	above = x.last
 	for low < high {
 		from, to := low, high
-		if high-low > blockMarks {
+		if high-low > searchBlockEntries {
 			from = (low + high) / 2
 			to = from + 1
 		}
-		marks, err := x.read(ctx, from, to)
+		entries, err := x.read(ctx, from, to)
 		if errors.Is(err, tier2.ErrNotFound) {
-			return 0, mark{}, mark{}, nil
+			return 0, boundary{}, boundary{}, nil
 		} else if err != nil {
-			return 0, mark{}, mark{}, err
+			return 0, boundary{}, boundary{}, err
 		}
-		n := sort.Search(len(marks), func(i int) bool { return !before(marks[i]) })
+		n := sort.Search(len(entries), func(i int) bool { return !before(entries[i]) })
 		if n > 0 {
-			low, below = from+int64(n), marks[n-1]
+			low = from + int64(n)
+			below = entries[n-1]
 		}
-		if n < len(marks) {
-			high, above = from+int64(n), marks[n]
+		if n < len(entries) {
+			high = from + int64(n)
+			above = entries[n]
 		}
 	}
 	return low, below, above, nil
 }
 
-// hints are the latest places at which batches were stored and reads ended. They have only an offset and a position.
-type hints struct{ ring []mark }
+// hints remembers the latest maxHints boundaries at which a consumer is likely to fetch next, so that such a
+// fetch needs no index search. Only their Offset and Position are reliable.
+type hints struct{ ring []boundary }
 
 const maxHints = 32
 
-func (h *hints) add(m mark) {
+func (h *hints) add(at boundary) {
 	if len(h.ring) == maxHints {
 		h.ring = slices.Delete(h.ring, 0, 1)
 	}
-	h.ring = append(h.ring, m)
+	h.ring = append(h.ring, at)
 }

@@ -1,5 +1,18 @@
-// Package partition is one leader's term over a partition: a segment of record batches as clients
-// sent them, an index of it, and a checkpoint that bounds what the next leader reads.
+// Package partition stores and reads the record batches of one Kafka partition, for one leader epoch. The
+// broker (package kafka) opens a Partition when it becomes the partition's leader.
+//
+// A partition has up to three segments:
+//   - The data segment holds the batches as clients sent them, with their offsets filled in. One of its
+//     attributes is the checkpoint: the log start offset, the high watermark and the producer state at some
+//     moment. A new leader reads only the batches after the checkpoint.
+//   - The index segment maps offsets and timestamps to positions in the data segment (index.go).
+//   - The producers segment holds the producer state that does not fit in the checkpoint (producer_frames.go).
+//
+// An offset counts records, as in Kafka. A position counts bytes in a segment.
+//
+// Read this file first, for appends. read.go serves fetches, producers.go checks sequence numbers,
+// maintain.go stores checkpoints and applies retention, and recover.go rebuilds the state when a leader takes
+// over.
 package partition
 
 import (
@@ -22,88 +35,120 @@ import (
 )
 
 const (
+	// checkpointKey is the attribute of the data segment that holds the checkpoint.
 	checkpointKey = "checkpoint"
-	// IndexSuffix follows a partition's name in that of its index.
+	// IndexSuffix is added to the name of a partition's data segment to name its index segment.
 	IndexSuffix = ".index"
-	// markEvery bounds what a seek reads in vain.
-	markEvery = 256 << 10
-	// checkpointEvery bounds what a takeover reads. A batch counts as at least leastBatchCost.
-	checkpointEvery = 32 << 20
-	leastBatchCost  = 1 << 10
+	// indexInterval is how many bytes of batches lie between index entries. It bounds what a seek reads and
+	// discards.
+	indexInterval = 256 << 10
+	// checkpointInterval is how many bytes of batches make a checkpoint due at once. It bounds what a new
+	// leader reads.
+	checkpointInterval = 32 << 20
+	// minBatchCost is the least that a batch counts towards checkpointInterval, since many tiny batches are
+	// slow to read.
+	minBatchCost = 1 << 10
 )
 
-// Config describes a term.
+// Config says which partition to open, and at which leader epoch.
 type Config struct {
 	Store *storageledger.Store
-	Name  string
-	// Options has the term's epoch.
+	// Name is the name of the data segment.
+	Name string
+	// Options has the leader epoch, and the quorum for segments that have to be created.
 	Options tier2.CreateOptions
-	// Created is called for each segment that may be new. Its error ends the call that made it.
+	// Created is called for each segment that is empty when it is taken over, and so may just have been
+	// created. If it returns an error, the operation that needed the segment fails.
 	Created func(context.Context, segment.Segment) error
-	// Format returns the cluster's format version.
+	// Format returns the cluster's format version, which decides whether a producers segment may be written.
 	Format func(context.Context) (uint32, error)
 }
 
-// Partition is safe for concurrent use. Its first failed write ends it, since what it has accepted is then in doubt; open it again.
+// Partition is a partition that this broker leads. It is safe for concurrent use.
+//
+// The first failed write of a batch ends a Partition, because it is then unknown which of the submitted
+// batches are stored. The caller opens the partition again, which finds that out.
 type Partition struct {
 	config Config
 	data   segment.Segment
-	life   context.Context
-	end    context.CancelCauseFunc
+	// life ends when the Partition does, and its cause says why.
+	life context.Context
+	end  context.CancelCauseFunc
 
-	// order is held from accepting a batch until it is submitted.
-	order    *semaphore.Weighted
-	appender *storageledger.Appender
-	// accepted is the end of the batches that have been submitted.
-	accepted mark
+	// appendLock is held from checking a batch's sequence number until the batch is submitted, so that
+	// batches are stored in the order of their offsets. It guards logEnd.
+	appendLock *semaphore.Weighted
+	appender   *storageledger.Appender
+	// logEnd is the end of the batches that have been submitted, whether or not they are durable.
+	logEnd boundary
 
-	// upkeep is held while the index, the checkpoint or the start changes.
-	upkeep *semaphore.Weighted
-	// nextToExpire is the first stored mark past the start, if that is known.
-	nextToExpire mark
-	due          chan struct{}
-	// frames is what the stored checkpoint names, or empty if the next is to have the whole table of producers.
+	// maintainLock is held while the index, the checkpoint or logStart changes. It guards nextToExpire and
+	// frames.
+	maintainLock *semaphore.Weighted
+	// nextToExpire is the first stored index entry past logStart, or zero if that is unknown. Until this
+	// entry expires, retention need not search the index.
+	nextToExpire boundary
+	// frames is the range of the producers segment that the stored checkpoint refers to. If it is empty, the
+	// next checkpoint stores the state of every producer.
 	frames frames
+	// checkpointDue is signaled when unsavedCost reaches checkpointInterval.
+	checkpointDue chan struct{}
 
+	// mu guards the fields below.
 	mu sync.Mutex
-	// durable is the end of the batches that are acknowledged, and producers their senders.
-	durable   mark
+	// highWatermark is the end of the durable batches. Consumers see nothing past it.
+	highWatermark boundary
+	// producers is the producer state as of highWatermark.
 	producers producers
-	// submitting has the producers whose latest batches are not durable yet, as they are after those.
-	submitting map[int64]*producer
-	// start has the first offset that may be read, and the position of its batch.
-	start mark
-	index index
-	// marks are not in the index yet, and marked is the position of the latest one made.
-	marks  []mark
-	marked int64
-	// unsaved is the cost of the batches since the checkpoint, and unmarkedSince when the first after a mark arrived.
-	unsaved       int64
-	unmarkedSince time.Time
-	stored, read  hints
-	watchers      map[chan<- struct{}]struct{}
+	// inFlight has each producer whose latest batch is submitted and not durable yet, in its state after that
+	// batch.
+	inFlight map[int64]*producer
+	// logStart has the log start offset, and the position of the batch that contains that offset.
+	logStart boundary
+	index    index
+	// pendingEntries are the index entries that are not stored in the index yet.
+	pendingEntries []boundary
+	// indexedPosition is the position of the latest index entry, whether stored or pending.
+	indexedPosition int64
+	// unindexedSince is when the first batch past indexedPosition became durable, or zero if there is no such
+	// batch.
+	unindexedSince time.Time
+	// unsavedCost is the size of the batches after the checkpoint, each counted as at least minBatchCost.
+	unsavedCost int64
+	// appendHints has the starts of the latest batches, and readHints the ends of the latest reads.
+	appendHints, readHints hints
+	// watchers are the channels that were passed to Watch.
+	watchers map[chan<- struct{}]struct{}
 }
 
-// Open fences earlier leaders, and reads what they have stored since their checkpoint. The partition lasts until life ends.
+// Open fences the partition's earlier leaders, and rebuilds its state from the checkpoint and the batches
+// after the checkpoint. ctx bounds only the call. The Partition lasts until life ends, or until it fails.
 func Open(ctx, life context.Context, config Config) (*Partition, error) {
 	p := &Partition{
-		config: config, order: semaphore.NewWeighted(1), upkeep: semaphore.NewWeighted(1), due: make(chan struct{}, 1),
-		watchers: map[chan<- struct{}]struct{}{}, submitting: map[int64]*producer{},
+		config:        config,
+		appendLock:    semaphore.NewWeighted(1),
+		maintainLock:  semaphore.NewWeighted(1),
+		checkpointDue: make(chan struct{}, 1),
+		inFlight:      map[int64]*producer{},
+		watchers:      map[chan<- struct{}]struct{}{},
 	}
 	var err error
-	if p.data, err = p.own(ctx, config.Name); err != nil {
+	p.data, err = p.own(ctx, config.Name)
+	if err != nil {
 		return nil, err
 	}
 	if err := p.recover(ctx); err != nil {
 		return nil, err
 	}
-	p.accepted = p.durable
+
+	p.logEnd = p.highWatermark
 	p.life, p.end = context.WithCancelCause(life)
 	p.appender = config.Store.NewAppender(p.life, p.data.Handle)
 	context.AfterFunc(p.life, func() { p.locked(p.wake) })
 	return p, nil
 }
 
+// own takes over one of the partition's segments at the leader epoch, and creates the segment if it is missing.
 func (p *Partition) own(ctx context.Context, name string) (segment.Segment, error) {
 	s, err := segment.Own(ctx, p.config.Store, name, p.config.Options)
 	if err == nil && s.Info.Length == 0 {
@@ -118,90 +163,114 @@ func (p *Partition) locked(do func()) {
 	do()
 }
 
-// advance takes a batch that is durable. It needs mu.
+// advance moves the high watermark past b, which has become durable, and updates the producer state and the
+// index entries. The caller holds mu, or is still opening the partition.
 func (p *Partition) advance(b batch.Batch) {
-	p.stored.add(p.durable)
-	p.durable = p.durable.after(b)
+	p.appendHints.add(p.highWatermark)
+	p.highWatermark = p.highWatermark.after(b)
 	if id, _, _ := b.Producer(); id >= 0 {
 		p.producers.put(p.producers.get(id).with(b, time.Now()))
-		if latest := p.submitting[id]; latest != nil && latest.latestOffset() == b.Offset() {
-			delete(p.submitting, id)
+		if latest := p.inFlight[id]; latest != nil && latest.latestOffset() == b.Offset() {
+			delete(p.inFlight, id)
 		}
 	}
-	if p.unmarkedSince.IsZero() && p.durable.Position > p.marked {
-		p.unmarkedSince = time.Now()
+
+	if p.unindexedSince.IsZero() && p.highWatermark.Position > p.indexedPosition {
+		p.unindexedSince = time.Now()
 	}
-	if p.durable.Position-p.marked >= markEvery {
-		p.markEnd()
+	if p.highWatermark.Position-p.indexedPosition >= indexInterval {
+		p.addIndexEntry()
 	}
-	if p.unsaved += max(int64(len(b)), leastBatchCost); p.unsaved >= checkpointEvery {
-		background.Signal(p.due)
+
+	p.unsavedCost += max(int64(len(b)), minBatchCost)
+	if p.unsavedCost >= checkpointInterval {
+		background.Signal(p.checkpointDue)
 	}
 	p.wake()
 }
 
-// markEnd needs mu. While the index cannot be written, marks past a bound are left out, which only slows seeks.
-func (p *Partition) markEnd() {
-	end := p.durable
-	if end.ArrivedMs = time.Now().UnixMilli(); len(p.marks) < 4*blockMarks {
-		p.marks = append(p.marks, end)
+// addIndexEntry makes a pending index entry at the high watermark. The caller holds mu.
+//
+// While the index cannot be written, entries beyond maxPendingEntries are dropped, which only slows seeks.
+func (p *Partition) addIndexEntry() {
+	entry := p.highWatermark
+	entry.ArrivedMs = time.Now().UnixMilli()
+	if len(p.pendingEntries) < maxPendingEntries {
+		p.pendingEntries = append(p.pendingEntries, entry)
 	}
-	p.marked, p.unmarkedSince = end.Position, time.Time{}
+	p.indexedPosition = entry.Position
+	p.unindexedSince = time.Time{}
 }
 
+// wake signals every watcher. The caller holds mu.
 func (p *Partition) wake() {
 	for watcher := range p.watchers {
 		background.Signal(watcher)
 	}
 }
 
-// Watch signals, without blocking, whenever the partition grows or ends.
+// Watch signals changed whenever the high watermark moves or the partition ends, until stop is called. The
+// channel must have a capacity of one.
 func (p *Partition) Watch(changed chan<- struct{}) (stop func()) {
 	p.locked(func() { p.watchers[changed] = struct{}{} })
 	return func() { p.locked(func() { delete(p.watchers, changed) }) }
 }
 
-// Err says why the partition has ended, or is nil.
+// Err returns the reason why the partition has ended, or nil while it is open.
 func (p *Partition) Err() error { return context.Cause(p.life) }
 
-// Epoch is the storage epoch as clients see it, which is -1 for one that is too large for them.
-func Epoch(storage int64) int32 {
-	if storage > math.MaxInt32 {
+// LeaderEpoch converts a segment's epoch to the 32-bit leader epoch that clients see. An epoch that does not
+// fit becomes -1, which clients take as unknown.
+func LeaderEpoch(epoch int64) int32 {
+	if epoch > math.MaxInt32 {
 		return -1
 	}
-	return int32(storage)
+	return int32(epoch)
 }
 
-// Append submits b, which it changes, and returns its offset. For a batch that it has, it returns the first
-// copy's. Neither is durable, nor is b free again, before Await says so. followsAnother says that
-// the producer has just sent an earlier batch, so that it cannot be unknown unless that one has failed.
+// Append writes the next offset and the leader epoch into b, submits b, and returns its base offset. If b is
+// a retry of a batch that the partition already has, Append returns that batch's offset instead. In both
+// cases the caller must call Await before it acknowledges the batch or reuses the memory of b.
+//
+// followsAnother says that the producer has just sent an earlier batch. If the partition has no state for the
+// producer, that earlier batch has failed, and b is refused so that it cannot be stored first.
 func (p *Partition) Append(ctx context.Context, b batch.Batch, followsAnother bool) (int64, error) {
-	if err := p.order.Acquire(ctx, 1); err != nil {
+	if err := p.appendLock.Acquire(ctx, 1); err != nil {
 		return 0, err
 	}
-	defer p.order.Release(1)
+	defer p.appendLock.Release(1)
 	if err := p.Err(); err != nil {
 		return 0, err
 	}
+
 	id, _, _ := b.Producer()
 	var sender *producer
-	p.locked(func() { sender = cmp.Or(p.submitting[id], p.producers.get(id)) })
+	p.locked(func() { sender = cmp.Or(p.inFlight[id], p.producers.get(id)) })
 	if sender == nil && followsAnother {
-		return 0, fmt.Errorf("%w: an earlier batch of producer %d has failed; send that again first", kerr.OutOfOrderSequenceNumber, id)
+		return 0, fmt.Errorf("%w: an earlier batch of producer %d has failed; send that again first",
+			kerr.OutOfOrderSequenceNumber, id)
 	}
-	if offset, refusal := sender.check(b); refusal != nil {
-		// The producer would send again, under a new sequence, what a later leader may have stored.
-		return 0, cmp.Or(p.Confirm(ctx), refusal)
-	} else if offset >= 0 {
-		return offset, nil
+	duplicateOffset, refusal := sender.check(b)
+	if refusal != nil {
+		// A replaced leader must not refuse a sequence number. Its successor may have stored the batch, and
+		// the refusal would make the producer send the same records again under a new sequence number.
+		if err := p.Confirm(ctx); err != nil {
+			return 0, err
+		}
+		return 0, refusal
 	}
-	at := p.accepted
-	b.Place(at.Offset, Epoch(p.config.Options.Epoch))
-	p.accepted = at.after(b)
+	if duplicateOffset >= 0 {
+		return duplicateOffset, nil
+	}
+	at := p.logEnd
+	b.Assign(at.Offset, LeaderEpoch(p.config.Options.Epoch))
+	p.logEnd = at.after(b)
 	if id >= 0 {
-		p.locked(func() { p.submitting[id] = sender.with(b, time.Now()) })
+		p.locked(func() { p.inFlight[id] = sender.with(b, time.Now()) })
 	}
-	// With its position, a write cannot land behind one of unknown outcome from before the partition was opened.
+
+	// The write states its position. So it fails if a write from before Open, whose outcome was unknown, has
+	// been stored there after all.
 	err := p.appender.Submit(storageledger.Write{Data: [][]byte{b}, Offset: &at.Position}, func(_ int64, err error) {
 		if err != nil {
 			p.end(err)
@@ -215,15 +284,19 @@ func (p *Partition) Append(ctx context.Context, b batch.Batch, followsAnother bo
 	return at.Offset, err
 }
 
-// Await returns once the record at offset is durable.
+// Await waits until the record at offset is durable. It fails if the partition or ctx ends first.
 func (p *Partition) Await(ctx context.Context, offset int64) error {
 	changed := make(chan struct{}, 1)
-	defer p.Watch(changed)()
+	stop := p.Watch(changed)
+	defer stop()
 	for {
+		// Read the error before the high watermark, so that a record that became durable before the end is
+		// acknowledged.
 		err := errors.Join(p.Err(), ctx.Err())
 		if _, end := p.Bounds(); end > offset {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		select {
@@ -233,14 +306,17 @@ func (p *Partition) Await(ctx context.Context, offset int64) error {
 	}
 }
 
-// Bounds returns the first offset that may be read, and the one after the last durable record.
+// Bounds returns the log start offset and the high watermark, which is the offset after the last durable
+// record.
 func (p *Partition) Bounds() (start, end int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.start.Offset, p.durable.Offset
+	return p.logStart.Offset, p.highWatermark.Offset
 }
 
-// Confirm succeeds if Bounds now covers every record that any leader had acknowledged before the call.
+// Confirm checks in the metadata store that this leader still owns the data segment, and ends the partition
+// if it does not. After a successful call, the high watermark covers every record that any leader had
+// acknowledged before the call.
 func (p *Partition) Confirm(ctx context.Context) error {
 	_, err := p.data.Confirm(ctx)
 	if errors.Is(err, tier2.ErrNotOwner) || errors.Is(err, tier2.ErrNotFound) {

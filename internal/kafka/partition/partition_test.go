@@ -26,7 +26,7 @@ func TestMain(m *testing.M) { harness.Main(m) }
 
 var forever = partition.Retention{Ms: -1, Bytes: -1}
 
-// fixture opens each term on the other of two gateways.
+// fixture opens a partition's successive leaders on two gateways in alternation.
 type fixture struct {
 	*require.Assertions
 	ctx     context.Context
@@ -80,18 +80,18 @@ func (f *fixture) remove(name string) {
 	f.NoError(f.stores[0].Delete(f.ctx, handle))
 }
 
-// large is a batch that gets a mark.
-func large() []byte { return batchtest.New(batchtest.Anonymous, make([]byte, partition.MarkEvery)) }
+// large returns a batch that is large enough to get an index entry.
+func large() []byte { return batchtest.New(batchtest.Anonymous, make([]byte, partition.IndexInterval)) }
 
 func (f *fixture) storeIndexed(batches int) {
 	p := f.lead()
 	for range batches {
 		f.mustStore(p, large())
 	}
-	f.NoError(p.Tend(f.ctx, forever))
+	f.NoError(p.Maintain(f.ctx, forever))
 }
 
-// appendBroken stores bytes that are no batch.
+// appendBroken stores bytes that are not a valid batch.
 func (f *fixture) appendBroken(p *partition.Partition) {
 	broken := batch.Batch(batchtest.New(batchtest.Anonymous, []byte("x")))
 	broken[8] = 0x7f
@@ -121,7 +121,7 @@ func TestAPartitionFollowsItsModel(t *testing.T) {
 				timestamps = append(timestamps, header.FirstTimestamp+int64(10*i))
 			}
 		case choice < 23:
-			f.NoError(p.Tend(f.ctx, forever))
+			f.NoError(p.Maintain(f.ctx, forever))
 		case choice < 25:
 			p = f.lead()
 		case choice < 26:
@@ -152,12 +152,12 @@ func TestAReplacedLeaderAcknowledgesNothingAndTellsNoConsumerToStartOver(t *test
 	f := newFixture(t)
 	old := f.lead()
 	f.mustStore(old, from(1, 0, 0))
-	reading, judging := f.lead(), f.lead()
+	reading, checking := f.lead(), f.lead()
 	p := f.lead()
 	f.EqualValues(2, f.mustStore(p, from(1, 0, 2)))
 	_, err := f.store(old, from(2, 0, 0))
 	f.ErrorIs(err, tier2.ErrNotOwner)
-	_, err = f.store(judging, from(1, 0, 4))
+	_, err = f.store(checking, from(1, 0, 4))
 	f.ErrorIs(err, tier2.ErrNotOwner)
 	_, err = reading.Read(f.ctx, 4, 1)
 	f.ErrorIs(err, tier2.ErrNotOwner)
@@ -168,7 +168,7 @@ func TestAReplacedLeaderAcknowledgesNothingAndTellsNoConsumerToStartOver(t *test
 	f.EqualValues(4, end)
 }
 
-func TestSequencesAreJudgedAcrossTakeoversAndDeletion(t *testing.T) {
+func TestSequencesAreCheckedAcrossTakeoversAndDeletion(t *testing.T) {
 	f := newFixture(t)
 	p := f.lead()
 	for sequence := int32(0); sequence < 12; sequence += 2 {
@@ -194,7 +194,7 @@ func TestSequencesAreJudgedAcrossTakeoversAndDeletion(t *testing.T) {
 	f.EqualValues(14, f.mustStore(p, from(2, 0, 6)), "an unknown producer begins at any sequence")
 }
 
-// Bytes that are no batch lie early in the segment, so whatever scans it fails.
+// The segment has invalid bytes near its start, so any scan from the start would fail.
 func TestNeitherATakeoverNorASeekScans(t *testing.T) {
 	f := newFixture(t)
 	p := f.lead()
@@ -202,7 +202,7 @@ func TestNeitherATakeoverNorASeekScans(t *testing.T) {
 	for n := range int64(20) {
 		f.mustStore(p, batchtest.New(kmsg.RecordBatch{ProducerID: -1, FirstTimestamp: n + 1}, make([]byte, 100<<10)))
 	}
-	f.NoError(p.Tend(f.ctx, forever))
+	f.NoError(p.Maintain(f.ctx, forever))
 	p = f.lead()
 	_, err := p.Read(f.ctx, 1, 1)
 	f.ErrorIs(err, tier2.ErrCorrupt)
@@ -214,11 +214,11 @@ func TestNeitherATakeoverNorASeekScans(t *testing.T) {
 	f.EqualValues(12, offset)
 }
 
-func TestSearchFindsEveryPlaceOfALargeIndex(t *testing.T) {
+func TestSearchFindsEveryEntryOfALargeIndex(t *testing.T) {
 	f := newFixture(t)
-	search, err := f.lead().SearchNumbers(f.ctx, 5*partition.BlockMarks)
+	search, err := f.lead().SearchNumbers(f.ctx, 5*partition.SearchBlockEntries)
 	f.NoError(err)
-	for _, n := range []int64{0, 1, partition.BlockMarks, 2560, 2561, 5*partition.BlockMarks - 1} {
+	for _, n := range []int64{0, 1, partition.SearchBlockEntries, 2560, 2561, 5*partition.SearchBlockEntries - 1} {
 		found, err := search(n)
 		f.NoError(err)
 		f.Equal([]int64{n, n, n + 1}, found)
@@ -232,12 +232,12 @@ func TestRetentionKeepsWhatItPromises(t *testing.T) {
 		f.mustStore(p, large())
 	}
 	startUnder := func(keep partition.Retention) int64 {
-		f.NoError(p.Tend(f.ctx, keep))
+		f.NoError(p.Maintain(f.ctx, keep))
 		start, _ := p.Bounds()
 		return start
 	}
 	f.Zero(startUnder(partition.Retention{Ms: 3_600_000, Bytes: -1}), "records from 1970 have only just arrived")
-	f.EqualValues(6, startUnder(partition.Retention{Ms: -1, Bytes: 4 * partition.MarkEvery}))
+	f.EqualValues(6, startUnder(partition.Retention{Ms: -1, Bytes: 4 * partition.IndexInterval}))
 	f.mustStore(p, from(1, 0, 0))
 	for startUnder(partition.Retention{Ms: 0, Bytes: -1}) < 12 {
 		f.NoError(f.ctx.Err())
@@ -254,7 +254,7 @@ func TestAnIndexThatOutlivesItsBatchesHidesNoNewOnes(t *testing.T) {
 	f.remove("p")
 	p := f.lead()
 	f.EqualValues(3, f.mustStore(p, large()))
-	f.NoError(p.Tend(f.ctx, partition.Retention{Ms: -1, Bytes: 1}))
+	f.NoError(p.Maintain(f.ctx, partition.Retention{Ms: -1, Bytes: 1}))
 	read, err := f.lead().Read(f.ctx, 3, 1)
 	f.NoError(err)
 	f.EqualValues(3, read[0].Offset())
@@ -278,7 +278,7 @@ func TestADeletedIndexHidesNothing(t *testing.T) {
 	f.NoError(err)
 	f.EqualValues(2, read[0].Offset())
 	f.mustStore(p, large())
-	f.NoError(p.Tend(f.ctx, forever))
+	f.NoError(p.Maintain(f.ctx, forever))
 }
 
 func TestASeekThatFailsKeepsItsProgress(t *testing.T) {
@@ -287,13 +287,13 @@ func TestASeekThatFailsKeepsItsProgress(t *testing.T) {
 	f.mustStore(p, large())
 	f.appendBroken(p)
 	f.mustStore(p, from(1, 0, 0))
-	f.NoError(p.Tend(f.ctx, forever))
+	f.NoError(p.Maintain(f.ctx, forever))
 	f.remove("p" + partition.IndexSuffix)
 	p = f.lead()
-	f.Greater(p.Backlog(2), int64(partition.MarkEvery))
+	f.Greater(p.Backlog(2), int64(partition.IndexInterval))
 	_, err := p.Read(f.ctx, 2, 1)
 	f.ErrorIs(err, tier2.ErrCorrupt)
-	f.Less(p.Backlog(2), int64(partition.MarkEvery))
+	f.Less(p.Backlog(2), int64(partition.IndexInterval))
 }
 
 func TestACheckpointOlderThanATruncationDoesNotHideTheRest(t *testing.T) {
@@ -309,15 +309,15 @@ func TestACheckpointOlderThanATruncationDoesNotHideTheRest(t *testing.T) {
 	f.Equal([]int64{2, 6}, []int64{start, end})
 }
 
-// Such batches were stored before their records were checked.
+// Older servers stored such batches, because they did not check the records against the header.
 func TestASeekFindsStoredRecordsWhoseHeadersHaveNoTimestamp(t *testing.T) {
 	f := newFixture(t)
 	p := f.lead()
 	for n := range int64(4) {
 		header := kmsg.RecordBatch{ProducerID: -1, FirstTimestamp: 1000 * (n + 1)}
-		f.mustStore(p, batchtest.WithMaxTimestamp(batchtest.New(header, make([]byte, partition.MarkEvery)), -1))
+		f.mustStore(p, batchtest.WithMaxTimestamp(batchtest.New(header, make([]byte, partition.IndexInterval)), -1))
 	}
-	f.NoError(p.Tend(f.ctx, forever))
+	f.NoError(p.Maintain(f.ctx, forever))
 	offset, at, err := f.lead().FirstSince(f.ctx, 2500)
 	f.NoError(err)
 	f.Equal([]int64{2, 3000}, []int64{offset, at})
@@ -330,7 +330,7 @@ func TestAPartitionThatASalvageHasCutShortGoesOn(t *testing.T) {
 			p := f.lead()
 			var batches [][]byte
 			for n := range int32(4) {
-				batches = append(batches, batchtest.New(kmsg.RecordBatch{ProducerID: 1, FirstSequence: 2 * n}, make([]byte, partition.MarkEvery/2), nil))
+				batches = append(batches, batchtest.New(kmsg.RecordBatch{ProducerID: 1, FirstSequence: 2 * n}, make([]byte, partition.IndexInterval/2), nil))
 				f.mustStore(p, batches[n])
 			}
 			f.NoError(p.DeleteBefore(f.ctx, 3))

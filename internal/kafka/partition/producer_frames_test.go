@@ -11,7 +11,8 @@ import (
 
 const frames = "p" + partition.ProducersSuffix
 
-// crowd is many producers, with the sequence and offset of each one's latest batch.
+// crowd is a fixture with many producers. It remembers the sequence number and the offset of each producer's
+// latest batch.
 type crowd struct {
 	*fixture
 	latest map[int64][2]int64
@@ -19,7 +20,7 @@ type crowd struct {
 
 func newCrowd(t *testing.T) *crowd { return &crowd{newFixture(t), map[int64][2]int64{}} }
 
-// send has count producers, from the id first on, store one more batch each.
+// send stores one more batch for each of count producers, whose ids start at first.
 func (c *crowd) send(p *partition.Partition, first, count int64) {
 	var offset int64
 	for id := first; id < first+count; id++ {

@@ -23,7 +23,7 @@ func TestTheMostProducersOfACheckpointFitItAndSequencesWrap(t *testing.T) {
 	for id := range int64(checkpointProducers) {
 		for n := range int32(rememberedBatches + 1) {
 			b := from(math.MaxInt64-id, math.MaxInt32-11+2*n)
-			b.Place(math.MaxInt64/2, 0)
+			b.Assign(math.MaxInt64/2, 0)
 			table.put(table.get(math.MaxInt64-id).with(b, time.Now()))
 		}
 	}
@@ -40,7 +40,7 @@ func TestProducersAreForgottenByAgeAndPastTheLimit(t *testing.T) {
 	var table producers
 	began := time.Now()
 	hear := func(id int64, after time.Duration) {
-		table.put(&producer{id: id, heardMs: began.Add(after).UnixMilli()})
+		table.put(&producer{id: id, lastBatchMs: began.Add(after).UnixMilli()})
 	}
 	hear(1, 0)
 	hear(2, 0)

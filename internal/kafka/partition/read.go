@@ -13,8 +13,9 @@ import (
 	"github.com/daybook-storage/daybook/internal/kafka/batch"
 )
 
-// scan passes visit the batches between two positions, each with its position, while it wants more.
-func (p *Partition) scan(ctx context.Context, from, to int64, visit func(batch.Batch, int64) (more bool, _ error)) error {
+// scan calls visit with each batch between two positions of the data segment, and with the batch's position,
+// until visit returns false or an error. A batch must begin at from.
+func (p *Partition) scan(ctx context.Context, from, to int64, visit func(batch.Batch, int64) (more bool, err error)) error {
 	if from >= to {
 		return nil
 	}
@@ -22,22 +23,29 @@ func (p *Partition) scan(ctx context.Context, from, to int64, visit func(batch.B
 	if err != nil {
 		return err
 	}
+
+	// buffer has the bytes at from that have been read and not yet visited.
 	var buffer batch.Batch
-	for more := true; more && from < to; {
+	for from < to {
 		size := batch.HeaderBytes
 		if len(buffer) >= size {
-			if size = buffer.Size(); size < batch.HeaderBytes || size > batch.MaxBytes {
+			size = buffer.Size()
+			if size < batch.HeaderBytes || size > batch.MaxBytes {
 				return p.data.Corrupt("byte %d does not begin a batch", from)
 			}
 		}
 		if len(buffer) >= size {
-			if more, err = visit(buffer[:size:size], from); err != nil {
+			more, err := visit(buffer[:size:size], from)
+			if err != nil || !more {
 				return err
 			}
-			buffer, from = buffer[size:], from+int64(size)
+			buffer = buffer[size:]
+			from += int64(size)
 			continue
 		}
-		switch piece, err := cursor.Next(ctx); {
+
+		piece, err := cursor.Next(ctx)
+		switch {
 		case errors.Is(err, io.EOF):
 			return p.data.Corrupt("it ends within the batch at byte %d", from)
 		case err != nil:
@@ -51,30 +59,34 @@ func (p *Partition) scan(ctx context.Context, from, to int64, visit func(batch.B
 	return nil
 }
 
-// nearest returns the last place in memory that is not past offset. It needs mu.
-func (p *Partition) nearest(offset int64) (best mark) {
-	best = p.start
-	for _, marks := range [][]mark{p.stored.ring, p.read.ring, p.marks, {p.durable}} {
-		for _, m := range marks {
-			if m.Offset <= offset && m.Position > best.Position {
-				best = m
+// nearest returns, of the boundaries that are in memory, the last whose offset is not past offset. The caller
+// holds mu.
+func (p *Partition) nearest(offset int64) boundary {
+	best := p.logStart
+	for _, known := range [][]boundary{p.appendHints.ring, p.readHints.ring, p.pendingEntries, {p.highWatermark}} {
+		for _, at := range known {
+			if at.Offset <= offset && at.Position > best.Position {
+				best = at
 			}
 		}
 	}
 	return best
 }
 
-// Backlog returns at least the bytes from offset to the end, without I/O. It is above 0 for an offset that is out of range.
+// Backlog returns an upper bound on the bytes between offset and the high watermark, without I/O. For an
+// offset that is out of range it returns a positive number, so that the caller goes on to Read and gets the
+// error.
 func (p *Partition) Backlog(offset int64) int64 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if offset < p.start.Offset || offset > p.durable.Offset {
+	if offset < p.logStart.Offset || offset > p.highWatermark.Offset {
 		return batch.MaxBytes
 	}
-	return p.durable.Position - p.nearest(offset).Position
+	return p.highWatermark.Position - p.nearest(offset).Position
 }
 
-// outOfRange makes a consumer give its place up, so a leader that has been replaced must not say it.
+// outOfRange returns the error for an offset that is out of range. That error makes a consumer reset its
+// offset, and a replaced leader's high watermark may be stale, so outOfRange first confirms the leadership.
 func (p *Partition) outOfRange(ctx context.Context, offset int64) error {
 	if err := p.Confirm(ctx); err != nil {
 		return err
@@ -83,84 +95,105 @@ func (p *Partition) outOfRange(ctx context.Context, offset int64) error {
 	return fmt.Errorf("%w: the partition has offsets %d up to %d, not %d", kerr.OffsetOutOfRange, start, end, offset)
 }
 
-// from visits the batch that has offset, and those after it.
-func (p *Partition) from(ctx context.Context, offset int64, visit func(b batch.Batch, position int64) (more bool)) error {
+// scanFromOffset calls visit with the batch that contains offset, and with each later durable batch, until
+// visit returns false.
+func (p *Partition) scanFromOffset(ctx context.Context, offset int64, visit func(b batch.Batch, position int64) (more bool)) error {
 	if start, end := p.Bounds(); offset < start || offset > end {
 		return p.outOfRange(ctx, offset)
 	}
 	p.mu.Lock()
-	best, x, end := p.nearest(offset), p.index, p.durable
+	best := p.nearest(offset)
+	x := p.index
+	end := p.highWatermark
 	p.mu.Unlock()
+
+	// Search the index only if it may have a nearer boundary than the best in memory.
 	if best.Offset != offset && best.Position < x.last.Position {
-		_, below, _, err := x.search(ctx, func(m mark) bool { return m.Offset <= offset })
+		_, below, _, err := x.search(ctx, func(entry boundary) bool { return entry.Offset <= offset })
 		if err != nil {
 			return err
-		} else if below.Position > best.Position {
+		}
+		if below.Position > best.Position {
 			best = below
 		}
 	}
+
 	passed := best
 	err := p.scan(ctx, best.Position, end.Position, func(b batch.Batch, position int64) (bool, error) {
-		if next := (mark{Position: position}).after(b); next.Offset <= offset {
+		if next := (boundary{Position: position}).after(b); next.Offset <= offset {
 			passed = next
 			return true, nil
 		}
 		return visit(b, position), nil
 	})
-	// Without an index a seek can outlast its request, and the next must not start over.
+	// Without an index, skipping to offset can take longer than one request may. Remember how far this scan
+	// got, so that the client's retry goes on from there.
 	if err != nil && passed != best {
-		p.locked(func() { p.read.add(passed) })
+		p.locked(func() { p.readHints.add(passed) })
 	}
 	return err
 }
 
-// Read returns the batch that has offset, whatever its size, and those after it that fit in limit.
+// Read returns the batch that contains offset, whatever its size, and as many later batches as keep the total
+// within limit bytes. It may stop a batch early. An error is returned only if no batch could be read.
 func (p *Partition) Read(ctx context.Context, offset int64, limit int) (batches []batch.Batch, err error) {
-	var next mark
-	err = p.from(ctx, offset, func(b batch.Batch, position int64) bool {
-		if limit -= len(b); limit < 0 && len(batches) > 0 {
+	var next boundary
+	err = p.scanFromOffset(ctx, offset, func(b batch.Batch, position int64) bool {
+		limit -= len(b)
+		if limit < 0 && len(batches) > 0 {
 			return false
 		}
-		batches, next = append(batches, b), mark{Position: position}.after(b)
-		// Batches come in like sizes, and one that does not fit would be read in vain.
+		batches = append(batches, b)
+		next = boundary{Position: position}.after(b)
+		// The next batch is probably about as large as this batch. Do not read it if it would not fit.
 		return limit >= len(b)
 	})
 	if len(batches) > 0 {
-		p.locked(func() { p.read.add(next) })
+		p.locked(func() { p.readHints.add(next) })
 		return batches, nil
 	}
 	return nil, err
 }
 
-// maxClockLead is how far Kafka lets a record's timestamp be ahead of its arrival.
+// maxClockLead is how far Kafka, by default, lets a record's timestamp be ahead of the record's arrival.
 const maxClockLead = time.Hour
 
-// FirstSince returns the first record whose timestamp is at least the one given, or -1 for both.
+// FirstSince returns the offset and the timestamp of the first record whose timestamp is at least the given
+// timestamp. Both are -1 if there is no such record.
 func (p *Partition) FirstSince(ctx context.Context, timestamp int64) (offset, at int64, err error) {
-	before := func(m mark) bool { return m.MaxTimestamp < timestamp }
 	p.mu.Lock()
-	start, x, marks := p.start, p.index, append(slices.Clone(p.marks), p.durable)
+	start := p.logStart
+	x := p.index
+	inMemory := append(slices.Clone(p.pendingEntries), p.highWatermark)
 	p.mu.Unlock()
-	_, below, _, err := x.search(ctx, before)
+
+	// Find the last boundary before which all records are too early.
+	tooEarly := func(entry boundary) bool { return entry.MaxTimestamp < timestamp }
+	_, below, _, err := x.search(ctx, tooEarly)
 	if err != nil {
 		return 0, 0, err
 	}
-	for _, m := range marks {
-		if before(m) {
-			below = m
+	for _, entry := range inMemory {
+		if tooEarly(entry) {
+			below = entry
 		}
 	}
-	// Every batch before that place has its latest timestamp unset, as clients could once store them.
-	// Their records may have timestamps all the same, so the seek goes back by their times of arrival.
+
+	// A MaxTimestamp of 0 means that no batch before the boundary has a max timestamp in its header. Older
+	// servers stored such batches, and their records may have timestamps all the same. So skip only the
+	// batches that arrived too early to contain the timestamp.
 	if below.MaxTimestamp == 0 {
-		_, below, _, err = x.search(ctx, func(m mark) bool { return m.MaxTimestamp == 0 && m.ArrivedMs+maxClockLead.Milliseconds() < timestamp })
+		_, below, _, err = x.search(ctx, func(entry boundary) bool {
+			return entry.MaxTimestamp == 0 && entry.ArrivedMs+maxClockLead.Milliseconds() < timestamp
+		})
 		if err != nil {
 			return 0, 0, err
 		}
 	}
+
 	offset, at = -1, -1
 	var interrupted error
-	err = p.from(ctx, max(start.Offset, below.Offset), func(b batch.Batch, _ int64) bool {
+	err = p.scanFromOffset(ctx, max(start.Offset, below.Offset), func(b batch.Batch, _ int64) bool {
 		offset, at, interrupted = b.FirstSince(ctx, timestamp, start.Offset)
 		return offset < 0 && interrupted == nil
 	})

@@ -10,111 +10,139 @@ import (
 	"github.com/daybook-storage/daybook/internal/kafka/segment"
 )
 
+// recover rebuilds the partition's state from its checkpoint, its index and the batches after the checkpoint.
+// A restore or a salvage can leave these three in disagreement, which recover mends. It runs before the
+// Partition is shared, so it takes no locks.
 func (p *Partition) recover(ctx context.Context) (err error) {
-	info, checkpoint := p.data.Info, &recordsv1.PartitionCheckpoint{}
+	info := p.data.Info
+	checkpoint := &recordsv1.PartitionCheckpoint{}
 	if stored, ok := info.Attributes[checkpointKey]; ok {
 		if err := segment.Decode(stored, checkpoint); err != nil {
 			return p.data.Corrupt("%v", err)
 		}
 	}
-	if p.index, err = observeIndex(ctx, p.config.Store, p.config.Name+IndexSuffix); err != nil {
+	p.index, err = observeIndex(ctx, p.config.Store, p.config.Name+IndexSuffix)
+	if err != nil {
 		return err
 	}
-	p.start, p.marked = mark{Offset: checkpoint.StartOffset, Position: checkpoint.StartPosition}, p.index.last.Position
-	p.durable = mark{checkpoint.NextOffset, checkpoint.Position, checkpoint.MaxTimestamp, 0}
+	p.indexedPosition = p.index.last.Position
+	p.logStart = boundary{Offset: checkpoint.StartOffset, Position: checkpoint.StartPosition}
+	p.highWatermark = boundary{Offset: checkpoint.NextOffset, Position: checkpoint.Position, MaxTimestamp: checkpoint.MaxTimestamp}
 	if err := p.loadProducers(ctx, checkpoint); err != nil {
 		return err
 	}
-	if info.Length == 0 && p.marked > 0 && checkpoint.Position == 0 {
-		return p.succeedIndex(ctx)
-	} else if max(checkpoint.Position, p.marked) > info.Length {
+
+	if info.Length == 0 && p.indexedPosition > 0 && checkpoint.Position == 0 {
+		return p.continueFromIndex(ctx)
+	}
+	if max(checkpoint.Position, p.indexedPosition) > info.Length {
 		if err := p.rewind(ctx); err != nil {
 			return err
 		}
 	}
-	if p.start.Position < info.StartOffset {
-		if err := p.findStart(ctx); err != nil {
+	if p.logStart.Position < info.StartOffset {
+		if err := p.findLogStart(ctx); err != nil {
 			return err
 		}
 	}
-	if p.durable.Position > p.marked {
-		p.unmarkedSince = time.Now()
+
+	if p.highWatermark.Position > p.indexedPosition {
+		p.unindexedSince = time.Now()
 	}
-	return p.scan(ctx, p.durable.Position, info.Length, func(b batch.Batch, _ int64) (bool, error) {
-		if _, err := batch.Check(b); err != nil || b.Offset() != p.durable.Offset {
-			return false, p.data.Corrupt("byte %d does not begin a batch at offset %d", p.durable.Position, p.durable.Offset)
+	return p.scan(ctx, p.highWatermark.Position, info.Length, func(b batch.Batch, _ int64) (bool, error) {
+		if _, err := batch.Check(b); err != nil || b.Offset() != p.highWatermark.Offset {
+			return false, p.data.Corrupt("byte %d does not begin a batch at offset %d", p.highWatermark.Position, p.highWatermark.Offset)
 		}
-		// After a restore the checkpoint can be far behind, and the next attempt must not start over.
-		if p.advance(b); p.unsaved >= 2*checkpointEvery {
-			p.unsaved = 0
-			_ = p.save(ctx, p.start)
+		p.advance(b)
+		// After a restore the checkpoint can be so far behind that this scan times out. Save the progress, so
+		// that the next attempt does not start over.
+		if p.unsavedCost >= 2*checkpointInterval {
+			p.unsavedCost = 0
+			_ = p.save(ctx, p.logStart)
 		}
 		return true, nil
 	})
 }
 
-// findStart is for a checkpoint that is older than a truncation, as after a restore.
-func (p *Partition) findStart(ctx context.Context) error {
-	info := p.data.Info
-	p.start = mark{Offset: -1, Position: info.StartOffset}
-	for _, known := range []mark{p.durable, p.index.last} {
-		if known.Position == info.StartOffset {
-			p.start.Offset = known.Offset
-		}
-	}
-	err := p.scan(ctx, info.StartOffset, info.Length, func(b batch.Batch, _ int64) (bool, error) {
-		p.start.Offset = b.Offset()
+// alignOffset sets at.Offset to the base offset of the batch at at.Position. If the data segment ends at that
+// position, the offset stays as it is.
+func (p *Partition) alignOffset(ctx context.Context, at *boundary) error {
+	return p.scan(ctx, at.Position, p.data.Info.Length, func(b batch.Batch, _ int64) (bool, error) {
+		at.Offset = b.Offset()
 		return false, nil
 	})
-	if err == nil && p.start.Offset < 0 {
+}
+
+// findLogStart moves the log start to the data segment's first byte. It is needed when the checkpoint is
+// older than the segment's latest truncation, as after a restore.
+func (p *Partition) findLogStart(ctx context.Context) error {
+	info := p.data.Info
+	p.logStart = boundary{Offset: -1, Position: info.StartOffset}
+	// If no batch is left, only the checkpoint or the last index entry can tell the offset.
+	for _, known := range []boundary{p.highWatermark, p.index.last} {
+		if known.Position == info.StartOffset {
+			p.logStart.Offset = known.Offset
+		}
+	}
+	err := p.alignOffset(ctx, &p.logStart)
+	if err == nil && p.logStart.Offset < 0 {
 		return p.data.Corrupt("it is truncated to its end, and nothing tells its next offset")
 	}
-	if p.durable.Position < info.StartOffset {
-		p.durable = mark{p.start.Offset, p.start.Position, max(p.durable.MaxTimestamp, p.index.last.MaxTimestamp), 0}
+
+	if p.highWatermark.Position < info.StartOffset {
+		p.highWatermark = boundary{
+			Offset:       p.logStart.Offset,
+			Position:     p.logStart.Position,
+			MaxTimestamp: max(p.highWatermark.MaxTimestamp, p.index.last.MaxTimestamp),
+		}
 	}
 	return err
 }
 
-// succeedIndex is for an index that has outlived its batches, as when a restore leaves out a segment whose
-// records have all expired. Offsets go on from its last mark; its positions mean nothing now.
-func (p *Partition) succeedIndex(ctx context.Context) error {
-	p.start.Offset = max(p.start.Offset, p.index.last.Offset)
-	p.durable.Offset = p.start.Offset
-	if err := p.save(ctx, p.start); err != nil {
+// continueFromIndex handles an index whose data segment is gone, as when a restore leaves out a segment whose
+// records had all expired. New records take their offsets from the last index entry on, so that no offset is
+// used twice. The index is then deleted, since its positions refer to the old segment.
+func (p *Partition) continueFromIndex(ctx context.Context) error {
+	p.logStart.Offset = max(p.logStart.Offset, p.index.last.Offset)
+	p.highWatermark.Offset = p.logStart.Offset
+	if err := p.save(ctx, p.logStart); err != nil {
 		return err
 	}
 	return p.dropIndex(ctx)
 }
 
-// rewind is for a segment that a salvage has cut short of its checkpoint or its index. The partition goes on from
-// the last place that is left of either.
+// rewind handles a data segment that a salvage has left shorter than the checkpoint or the index says. If the
+// checkpoint lies past the end, rewind moves it back to the last index entry that is still within the
+// segment, or else to the log start. If the index reaches past the end, rewind deletes it.
 func (p *Partition) rewind(ctx context.Context) error {
 	length := p.data.Info.Length
 	slog.Warn("a partition has lost its latest records to a salvage, and new ones take their offsets", "partition", p.config.Name)
-	if p.durable.Position > length {
-		_, left, _, err := p.index.search(ctx, func(m mark) bool { return m.Position <= length })
+
+	if p.highWatermark.Position > length {
+		_, resume, _, err := p.index.search(ctx, func(entry boundary) bool { return entry.Position <= length })
 		if err != nil {
 			return err
 		}
-		if p.start.Position = min(p.start.Position, length); left.Position <= p.start.Position {
-			left = p.start
-			// The first record that may be read need not be the first of its batch.
-			err = p.scan(ctx, left.Position, length, func(b batch.Batch, _ int64) (bool, error) {
-				left.Offset = b.Offset()
-				return false, nil
-			})
+		p.logStart.Position = min(p.logStart.Position, length)
+		if resume.Position <= p.logStart.Position {
+			resume = p.logStart
+			// The log start offset may lie inside its batch, and the high watermark must be at the batch's
+			// start.
+			if err := p.alignOffset(ctx, &resume); err != nil {
+				return err
+			}
 		}
-		if err != nil {
-			return err
-		}
-		p.durable.Offset, p.durable.Position = left.Offset, left.Position
-		p.producers.forgetFrom(left.Offset)
+
+		p.highWatermark.Offset = resume.Offset
+		p.highWatermark.Position = resume.Position
+		p.producers.forgetFrom(resume.Offset)
 		p.frames = frames{}
-		if err := p.saveCheckpoint(ctx, p.start, true); err != nil {
+		if err := p.saveCheckpoint(ctx, p.logStart, true); err != nil {
 			return err
 		}
 	}
-	if p.marked <= length {
+
+	if p.indexedPosition <= length {
 		return nil
 	}
 	return p.dropIndex(ctx)
@@ -125,6 +153,7 @@ func (p *Partition) dropIndex(ctx context.Context) error {
 		return err
 	}
 	stale := p.index.segment.Handle
-	p.index, p.marked = index{}, 0
+	p.index = index{}
+	p.indexedPosition = 0
 	return p.config.Store.Delete(ctx, stale)
 }

@@ -12,21 +12,22 @@ import (
 )
 
 const (
-	// FormatVersion is in every record that has nothing of a later format.
+	// FormatVersion is the version of every stored record that uses nothing of a later format.
 	FormatVersion = 1
-	// Format2 adds the frames of a partition's producers.
+	// Format2 is the version of the frames in a partition's producers segment, and of checkpoints that refer
+	// to them.
 	Format2 = 2
-	// maxJournalBytes is above what any writer leaves between two truncations.
-	maxJournalBytes = 96 << 20
+	// maxReplayBytes bounds what Replay reads. Every writer truncates its segment before it grows to this size.
+	maxReplayBytes = 96 << 20
 )
 
-// Record is a stored message.
+// Record is a protobuf message that the broker stores, with its format version. It is not a Kafka record.
 type Record interface {
 	proto.Message
 	GetFormatVersion() uint32
 }
 
-// Encode needs the record's strings to be UTF-8.
+// Encode marshals record. It panics if a string field is not valid UTF-8.
 func Encode(record Record) []byte {
 	data, err := proto.Marshal(record)
 	if err != nil {
@@ -35,7 +36,8 @@ func Encode(record Record) []byte {
 	return data
 }
 
-// Decode refuses a version of the format that it does not know.
+// Decode unmarshals data into record, and fails if the record has a format version that this server does not
+// know.
 func Decode(data []byte, record Record) error {
 	if err := proto.Unmarshal(data, record); err != nil {
 		return err
@@ -45,12 +47,14 @@ func Decode(data []byte, record Record) error {
 
 func checkVersion(record Record) error {
 	if version := record.GetFormatVersion(); version < FormatVersion || version > Format2 {
-		return fmt.Errorf("a %s has format %d, and this server reads up to %d; upgrade it", proto.MessageName(record).Name(), version, Format2)
+		return fmt.Errorf("a %s has format %d, and this server reads up to %d; upgrade it",
+			proto.MessageName(record).Name(), version, Format2)
 	}
 	return nil
 }
 
-// Append writes record, after its length, at offset, and returns the segment's new length.
+// Append writes record as one frame: its size as a varint, and then its encoding. offset must be the
+// segment's current length. Append returns the new length.
 func (s Segment) Append(ctx context.Context, offset int64, record Record) (int64, error) {
 	var frame bytes.Buffer
 	if _, err := protodelim.MarshalTo(&frame, record); err != nil {
@@ -59,23 +63,30 @@ func (s Segment) Append(ctx context.Context, offset int64, record Record) (int64
 	return offset + int64(frame.Len()), s.Write(ctx, offset, frame.Bytes())
 }
 
-// Replay decodes into record each that the segment had when it was opened, and calls apply.
+// Replay reads the frames between s.Info.StartOffset and s.Info.Length in order. It decodes each frame into
+// record, and then calls apply.
 func (s Segment) Replay(ctx context.Context, record Record, apply func()) error {
-	if s.Info.Length-s.Info.StartOffset > maxJournalBytes {
+	if s.Info.Length-s.Info.StartOffset > maxReplayBytes {
 		return s.Corrupt("it is longer than any journal")
 	}
 	data, err := s.Read(ctx, s.Info.StartOffset, s.Info.Length)
 	if err != nil {
 		return err
 	}
-	for frames := bytes.NewReader(data); ; apply() {
-		if err = (protodelim.UnmarshalOptions{MaxSize: maxJournalBytes}).UnmarshalFrom(frames, record); errors.Is(err, io.EOF) {
+
+	frames := bytes.NewReader(data)
+	options := protodelim.UnmarshalOptions{MaxSize: maxReplayBytes}
+	for {
+		err := options.UnmarshalFrom(frames, record)
+		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err == nil {
+		}
+		if err == nil {
 			err = checkVersion(record)
 		}
 		if err != nil {
 			return s.Corrupt("%v", err)
 		}
+		apply()
 	}
 }

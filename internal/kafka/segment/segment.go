@@ -1,4 +1,6 @@
-// Package segment is what partitions, topics and groups all do with a segment.
+// Package segment wraps storageledger in the few operations that the broker's partitions, topic definitions
+// and group journals all need: opening a segment, reading and writing it synchronously (this file), and
+// storing versioned protobuf messages in it (records.go).
 package segment
 
 import (
@@ -12,41 +14,47 @@ import (
 	"github.com/daybook-storage/daybook/tier2"
 )
 
-// Segment is one that is observed, or owned.
+// Segment is an open segment. Own returns a Segment that can be written, and Observe one that can only be read.
 type Segment struct {
 	Store  *storageledger.Store
 	Handle tier2.Handle
-	// Info is as it was when the segment was opened.
+	// Info describes the segment as it was when it was opened.
 	Info tier2.Info
 }
 
-// Observe leaves the owner alone.
+// Observe opens a segment for reading, without fencing its owner.
 func Observe(ctx context.Context, store *storageledger.Store, name string) (Segment, error) {
 	info, err := store.Info(ctx, name, 0)
 	return Segment{store, tier2.Handle{Name: name, Incarnation: info.Incarnation, Mode: tier2.ModeObserve}, info}, err
 }
 
-// Own fences every owner below options.Epoch, or any if that is 0, and leaves the segment unsealed. It creates one that is missing.
+// Own takes a segment over at options.Epoch, which fences its earlier owners. An epoch of 0 takes the segment
+// from any owner. Own creates the segment if it is missing, and unseals it if it is sealed.
 func Own(ctx context.Context, store *storageledger.Store, name string, options tier2.CreateOptions) (s Segment, err error) {
 	open := func() (tier2.Handle, error) {
 		return store.Open(ctx, name, storageledger.OpenOptions{Mode: tier2.ModeWrite, Epoch: options.Epoch})
 	}
 	s.Store = store
-	if s.Handle, err = open(); errors.Is(err, tier2.ErrNotFound) {
-		if s.Handle, err = store.Create(ctx, name, options); errors.Is(err, tier2.ErrExists) {
+	s.Handle, err = open()
+	if errors.Is(err, tier2.ErrNotFound) {
+		s.Handle, err = store.Create(ctx, name, options)
+		if errors.Is(err, tier2.ErrExists) {
 			s.Handle, err = open()
 		}
 	}
-	if err == nil {
-		s.Info, err = s.Confirm(ctx)
+	if err != nil {
+		return s, err
 	}
+
+	s.Info, err = s.Confirm(ctx)
 	if err == nil && s.Info.Sealed {
 		err = store.Unseal(ctx, s.Handle, nil)
 	}
 	return s, err
 }
 
-// Confirm succeeds if no one had taken the segment over when it was called.
+// Confirm returns the segment's current Info. It fails with tier2.ErrNotOwner if another owner had taken the
+// segment over before the call.
 func (s Segment) Confirm(ctx context.Context) (tier2.Info, error) {
 	info, err := s.Store.Info(ctx, s.Handle.Name, s.Handle.Incarnation)
 	if err == nil && info.Epoch != s.Handle.Epoch {
@@ -55,7 +63,7 @@ func (s Segment) Confirm(ctx context.Context) (tier2.Info, error) {
 	return info, err
 }
 
-// Write returns once data is durable at offset, which is the segment's length.
+// Write appends data, and returns once it is durable. offset must be the segment's current length.
 func (s Segment) Write(ctx context.Context, offset int64, data []byte) error {
 	outcome := make(chan error, 1)
 	write := storageledger.Write{Data: [][]byte{data}, Offset: &offset}
@@ -70,7 +78,7 @@ func (s Segment) Write(ctx context.Context, offset int64, data []byte) error {
 	}
 }
 
-// Read returns all the bytes between two offsets.
+// Read returns the bytes from offset from up to offset to. A segment that ends before to counts as corrupt.
 func (s Segment) Read(ctx context.Context, from, to int64) ([]byte, error) {
 	data := make([]byte, 0, to-from)
 	if from == to {
@@ -88,10 +96,10 @@ func (s Segment) Read(ctx context.Context, from, to int64) ([]byte, error) {
 	return data, err
 }
 
-// Corrupt reports content that the stream package did not write.
+// Corrupt returns an error that wraps tier2.ErrCorrupt, for content that the broker cannot have written.
 func (s Segment) Corrupt(format string, args ...any) error {
 	return fmt.Errorf("segment %q: %w: %s", s.Handle.Name, tier2.ErrCorrupt, fmt.Sprintf(format, args...))
 }
 
-// RetryPause is the wait before storage is tried again.
+// RetryPause is how long the broker waits before it repeats an operation on storage that has failed.
 const RetryPause = 200 * time.Millisecond

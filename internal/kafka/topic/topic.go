@@ -1,4 +1,6 @@
-// Package topic keeps the definitions of topics.
+// Package topic keeps the definitions of Kafka topics: their ids, numbers of partitions, quorums and
+// settings. Each definition is stored in a segment of its own, and every broker (package kafka) caches them
+// all in a Catalog. catalog.go reads definitions, and change.go creates, changes and deletes them.
 package topic
 
 import (
@@ -12,53 +14,59 @@ import (
 	"github.com/daybook-storage/daybook/internal/kafka/batch"
 )
 
-// Limits of a cluster. Calls that race can pass them by a little.
+// The most topics and partitions that a cluster may have. Concurrent requests can exceed these limits slightly.
 const (
 	MaxTopics     = 5_000
 	MaxPartitions = 20_000
 )
 
-const definitions = "kafka/definitions/"
+// definitionPrefix, followed by a topic's name, names the segment that holds the topic's definition.
+const definitionPrefix = "kafka/definitions/"
 
 var validName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
 
-// Topic does not change.
+// Topic is one version of a topic's definition. It must not be changed once the Catalog has returned it.
 type Topic struct {
 	*recordsv1.Topic
 	Name string
-	// incarnation and length are those of the segment that it was read from.
-	incarnation uint64
-	length      int64
+	// headID and length identify the state of the segment that the definition was read from. While both stay
+	// the same, the definition need not be read again.
+	headID uint64
+	length int64
 }
 
-// CheckName applies Kafka's rule.
+// CheckName returns an error unless name is valid by Kafka's rule for the names of topics.
 func CheckName(name string) error {
 	if !validName.MatchString(name) || name == "." || name == ".." {
-		return fmt.Errorf("%w: a topic's name has 1 to 249 of a-z, A-Z, 0-9, '.', '_' and '-', unlike %.300q", kerr.InvalidTopicException, name)
+		return fmt.Errorf("%w: a topic's name has 1 to 249 of a-z, A-Z, 0-9, '.', '_' and '-', unlike %.300q",
+			kerr.InvalidTopicException, name)
 	}
 	return nil
 }
 
-// Prefix begins the names of a topic's segments, and is what rights on the topic apply to.
+// Prefix returns the prefix of the names of a topic's partition segments. Rights on the topic are rights on
+// this prefix.
 func Prefix(name string) string { return "kafka/topics/" + name + "/" }
 
-func (t *Topic) segments() string { return fmt.Sprintf("%s%x/", Prefix(t.Name), t.Id) }
+// segmentPrefix adds the topic's id to Prefix, so that a new topic never shares a segment with a deleted
+// topic of the same name.
+func (t *Topic) segmentPrefix() string { return fmt.Sprintf("%s%x/", Prefix(t.Name), t.Id) }
 
-// Segment names the data of a partition.
-func (t *Topic) Segment(partition int32) string { return fmt.Sprint(t.segments(), partition) }
+// Segment returns the name of a partition's data segment.
+func (t *Topic) Segment(partition int32) string { return fmt.Sprint(t.segmentPrefix(), partition) }
 
-// Copies is how its partitions are replicated.
-func (t *Topic) Copies() fencing.Quorum {
+// Replication returns the quorum of the topic's partitions.
+func (t *Topic) Replication() fencing.Quorum {
 	return fencing.Quorum{Ensemble: int(t.Quorum.GetEnsemble()), Write: int(t.Quorum.GetWrite()), Ack: int(t.Quorum.GetAck())}
 }
 
-// Setting is a number that a topic can be given.
+// Setting describes a numeric topic setting: its name in Kafka, its default and its valid range.
 type Setting struct {
-	Name                 string
-	Default, Least, Most int64
+	Name              string
+	Default, Min, Max int64
 }
 
-// The settings. For retention, -1 keeps everything.
+// The settings that a topic can be given. For retention, -1 means no limit.
 var (
 	RetentionMs    = Setting{"retention.ms", -1, -1, 1<<63 - 1}
 	RetentionBytes = Setting{"retention.bytes", -1, -1, 1<<63 - 1}
@@ -66,7 +74,7 @@ var (
 	Settings       = []Setting{RetentionMs, RetentionBytes, MaxBatchBytes}
 )
 
-// Get returns the value in force.
+// Get returns the topic's value of a setting, or else the setting's default.
 func (t *Topic) Get(setting Setting) int64 {
 	if value, set := t.Settings[setting.Name]; set {
 		return value

@@ -18,28 +18,36 @@ import (
 )
 
 const (
+	// membersPath is the coord.Group that every running broker joins.
 	membersPath = "/kafka/brokers"
-	// viewPath is one of the paths that the journal of the metadata keeps.
+	// viewPath is the node that holds the view. The metadata journal (internal/journal) keeps a copy of this
+	// path.
 	viewPath = "/kafka/view"
-	// absent is the version of a view that has never been stored.
+	// absent stands in for the node's version while no view has been stored.
 	absent = -2
-	// A restore takes epochs from the clock, in microseconds. The bound on those that are outranked moves with it,
-	// so that whoever picks one at the bound leaves room for the next.
-	epochsAhead = 24 * time.Hour
+	// maxEpochLead bounds the epochs that RaiseEpochs goes above: at most the time this far ahead, in Unix
+	// microseconds, because a restore takes its epochs from the clock. The bound grows with time. A fixed
+	// bound would leave no room for a later raise once a segment had been given an epoch at the bound.
+	maxEpochLead = 24 * time.Hour
 )
 
-// Keeper keeps one broker in the view. Every broker brings the view up to date with the members, by compare-and-swap.
+// Keeper keeps one broker in the view, and follows the view's changes. No broker is in charge of the view:
+// each Keeper compares it with the group of running brokers, and corrects it by compare-and-swap.
 type Keeper struct {
 	Store metadata.Store
-	Self  *recordsv1.Broker
-	// Changed is called when Current may answer differently. It must not block.
+	// Self has this broker's name, host and port.
+	Self *recordsv1.Broker
+	// Changed is called whenever the result of Current may have changed. It must not block.
 	Changed func()
 
+	// latest is the latest view that was read and found to match the running brokers.
 	latest atomic.Pointer[recordsv1.BrokerView]
-	token  atomic.Pointer[string]
+	// token is the random token of this broker's current membership, or nil while it has no membership.
+	token atomic.Pointer[string]
 }
 
-// Current returns the latest view that was read, and this broker's entry if it is up there and still a member.
+// Current returns the latest view that was read, and this broker's entry in it. self is nil if the broker's
+// membership has ended, or is not in that view yet.
 func (k *Keeper) Current() (v View, self *recordsv1.Broker) {
 	v = View{k.latest.Load()}
 	if token := k.token.Load(); token != nil {
@@ -52,11 +60,15 @@ func (k *Keeper) Current() (v View, self *recordsv1.Broker) {
 	return v, nil
 }
 
-// Serve is one membership. It ends with ctx, with the session, or with an error.
+// Serve joins the group of running brokers, and follows the view until ctx ends, the metadata session ends,
+// or an error occurs. The caller calls it again to rejoin.
 func (k *Keeper) Serve(ctx context.Context) error {
-	members, self := coord.Group{Store: k.Store, Path: membersPath}, proto.CloneOf(k.Self)
-	self.FormatVersion, self.Token = segment.FormatVersion, rand.Text()
-	// The name is that of a data directory which this process has locked, so any earlier holder is dead.
+	members := coord.Group{Store: k.Store, Path: membersPath}
+	self := proto.CloneOf(k.Self)
+	self.FormatVersion = segment.FormatVersion
+	self.Token = rand.Text()
+	// The name belongs to a data directory that this process has locked, so any earlier member with the name
+	// is dead.
 	if err := members.Evict(ctx, self.Name); err != nil {
 		return err
 	}
@@ -65,15 +77,19 @@ func (k *Keeper) Serve(ctx context.Context) error {
 		return err
 	}
 	defer hold.Abandon()
+
 	k.token.Store(&self.Token)
 	defer k.Changed()
 	defer k.token.Store(nil)
 	return hold.During(ctx, func(ctx context.Context) error {
 		for ctx.Err() == nil {
-			// An outage that the session outlasts costs no leadership.
-			if err := k.follow(ctx, members); err != nil && !errors.Is(err, metadata.ErrUnavailable) && !errors.Is(err, metadata.ErrOutcomeUnknown) {
+			err := k.follow(ctx, members)
+			if err != nil && !errors.Is(err, metadata.ErrUnavailable) && !errors.Is(err, metadata.ErrOutcomeUnknown) {
 				return err
-			} else if err != nil {
+			}
+			// Wait out an outage of the metadata store: the broker keeps its partitions for as long as its
+			// session lasts.
+			if err != nil {
 				_ = background.Pause(ctx, segment.RetryPause)
 			}
 		}
@@ -81,7 +97,8 @@ func (k *Keeper) Serve(ctx context.Context) error {
 	})
 }
 
-// follow corrects the view, or else waits until it or the members change.
+// follow compares the stored view with the running brokers. If they differ, it tries to store a corrected
+// view. Otherwise it publishes the view, and waits until the view or the brokers change.
 func (k *Keeper) follow(ctx context.Context, group coord.Group) error {
 	viewChanged, err := k.Store.Watch(ctx, viewPath)
 	if err != nil {
@@ -106,6 +123,7 @@ func (k *Keeper) follow(ctx context.Context, group coord.Group) error {
 			return err
 		}
 	}
+
 	if next, changed := v.With(brokers); changed {
 		return k.replace(ctx, version, next)
 	}
@@ -119,10 +137,14 @@ func (k *Keeper) follow(ctx context.Context, group coord.Group) error {
 	return nil
 }
 
-// Outrank raises every epoch above one that a segment has, unless that can be a later view's. Epochs
-// get ahead of the view when the metadata is restored, and when an operator takes a segment over.
-func (k *Keeper) Outrank(ctx context.Context, topic string, partition int32, refused, found int64) error {
-	if found > time.Now().Add(epochsAhead).UnixMicro() {
+// RaiseEpochs raises every leader epoch above found. A leader calls it when a segment of its partition has
+// refused its leader epoch, refused, because the segment is at the epoch found. A segment's epoch gets ahead
+// of the view when the metadata is restored, or when an operator takes the segment over.
+//
+// RaiseEpochs does nothing if the stored view no longer gives the partition the refused epoch, because the
+// segment may then simply belong to a newer leader.
+func (k *Keeper) RaiseEpochs(ctx context.Context, topic string, partition int32, refused, found int64) error {
+	if found > time.Now().Add(maxEpochLead).UnixMicro() {
 		return fmt.Errorf("epoch %d is too high for every partition to go above it; delete the topic", found)
 	}
 	v, version, err := read(ctx, k.Store)
@@ -132,7 +154,8 @@ func (k *Keeper) Outrank(ctx context.Context, topic string, partition int32, ref
 	return k.replace(ctx, version, v.above(found))
 }
 
-// replace leaves a lost race to the caller's next reading.
+// replace stores next if the view's node is still at version. Losing the race to another broker is no error,
+// since the caller reads the view again in any case.
 func (k *Keeper) replace(ctx context.Context, version int64, next View) error {
 	op := metadata.Set(viewPath, segment.Encode(next.BrokerView), version)
 	if version == absent {
@@ -144,13 +167,16 @@ func (k *Keeper) replace(ctx context.Context, version int64, next View) error {
 	return nil
 }
 
-// Read is for a server that need not be a broker.
+// Read returns the current view from the metadata store. It needs no Keeper, so a server that is not a broker
+// can use it.
 func Read(ctx context.Context, store metadata.Store) (View, error) {
 	v, _, err := read(ctx, store)
 	return v, err
 }
 
-func read(ctx context.Context, store metadata.Store) (v View, version int64, _ error) {
+// read returns the current view and its node's version. If no view is stored, it returns an empty view and
+// absent.
+func read(ctx context.Context, store metadata.Store) (v View, version int64, err error) {
 	v = View{&recordsv1.BrokerView{}}
 	if err := store.Sync(ctx); err != nil {
 		return v, 0, err

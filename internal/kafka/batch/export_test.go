@@ -1,0 +1,3 @@
+package batch
+
+const MaxInflatedBytes = maxInflatedBytes
