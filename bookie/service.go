@@ -163,6 +163,9 @@ func (s *service) Delete(ctx context.Context, request *bookiev1.DeleteRequest) (
 }
 
 func (s *service) Trim(ctx context.Context, request *bookiev1.TrimRequest) (*bookiev1.TrimResponse, error) {
+	if err := s.checkAddressee(ctx); err != nil {
+		return nil, err
+	}
 	_, err := s.bookie.engine.Do(ctx, engine.Op{
 		Kind: engine.Trim, Ledger: request.LedgerId, Identity: request.LedgerIdentity, Before: request.FirstEntry,
 	})

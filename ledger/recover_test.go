@@ -164,5 +164,8 @@ func TestBookieAtAnothersAddressIsNotTakenForIt(t *testing.T) {
 	require.NoError(t, err)
 	_, err = stream.Recv()
 	require.Equal(t, codes.Unavailable, status.Code(err))
+	trim := &bookiev1.TrimRequest{LedgerId: writer.ID(), LedgerIdentity: writer.Identity()}
+	_, err = bookiev1.NewBookieServiceClient(a.Conn()).Trim(rpc.ForBookie(ctx, "another"), trim)
+	require.Equal(t, codes.Unavailable, status.Code(err))
 	harness.Await(t, "the recoverer recovers it", func() bool { _, err := recoverer.Recover(ctx, writer.ID()); return err == nil })
 }

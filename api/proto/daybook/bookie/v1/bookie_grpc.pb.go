@@ -42,7 +42,7 @@ const (
 // being taken for another.
 //
 // The bookie: a call may name the bookie that it is meant for in a "daybook-bookie" header. Any other bookie
-// then answers UNAVAILABLE. Trim and Probe do not check the header.
+// then answers UNAVAILABLE. Only Probe does not check the header.
 //
 // The disk: a request's `incarnation` is the one that the ledger's ensemble has for this bookie (see
 // daybook.records.v1.Member). A bookie that has lost its disk runs under a new incarnation. It refuses adds
@@ -203,7 +203,7 @@ func (c *bookieServiceClient) Probe(ctx context.Context, in *ProbeRequest, opts 
 // being taken for another.
 //
 // The bookie: a call may name the bookie that it is meant for in a "daybook-bookie" header. Any other bookie
-// then answers UNAVAILABLE. Trim and Probe do not check the header.
+// then answers UNAVAILABLE. Only Probe does not check the header.
 //
 // The disk: a request's `incarnation` is the one that the ledger's ensemble has for this bookie (see
 // daybook.records.v1.Member). A bookie that has lost its disk runs under a new incarnation. It refuses adds
