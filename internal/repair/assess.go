@@ -13,14 +13,22 @@ import (
 	"github.com/daybook-storage/daybook/internal/protocol/placement"
 )
 
-// Health is what a ledger's record says of it, given the bookies as they are.
+// Health is the state of a ledger or fragment, as far as the ledger's record and a View show it.
 type Health struct {
-	UnderReplicated, Unrecoverable, BadlyPlaced bool
-	// copies is the fewest that any entry is sure to have on running bookies.
+	// UnderReplicated means that a member has a gap, is down or has lost its disk, or that entries are lost.
+	UnderReplicated bool
+	// Unrecoverable means that some entries may have no copy on a running bookie, or that the ledger is not
+	// closed and too few of its bookies run to recover it.
+	Unrecoverable bool
+	// BadlyPlaced means that a member is outside the ledger's pool, or that a spare would spread a write set
+	// over more racks.
+	BadlyPlaced bool
+	// copies is the number of copies that every entry is sure to have on running bookies.
 	copies int
 }
 
-// Assess counts a bookie that is down as missing at once, whatever the repair delay.
+// Assess returns a ledger's health. The copies on a bookie that is down count as missing at once, without the
+// repair delay.
 func (v View) Assess(record *recordsv1.Ledger) Health {
 	quorum := cluster.QuorumOf(record.Quorum)
 	h := Health{copies: quorum.Write, Unrecoverable: record.HasLostEntries}
@@ -35,32 +43,46 @@ func (v View) Assess(record *recordsv1.Ledger) Health {
 	return h
 }
 
-// assessFragment takes the shares of one fragment.
+// assessFragment returns the health of one fragment, which is given as the shares of all its slots.
 func (v View) assessFragment(record *recordsv1.Ledger, fragment []protocol.Share) Health {
 	quorum := cluster.QuorumOf(record.Quorum)
 	h := Health{copies: quorum.Write}
-	var present, whole, down fencing.Slots
+
+	var (
+		readable fencing.Slots // a running bookie has the member's disk
+		complete fencing.Slots // readable, and without a gap in this fragment
+		down     fencing.Slots // the bookie does not answer, but may return with its disk
+	)
 	for _, share := range fragment {
-		if gap, found := protocol.GapOf(record, share.Member); v.isHeld(share.Member) {
-			if present |= fencing.Slot(share.Slot); !found || share.In(gap).IsEmpty() {
-				whole |= fencing.Slot(share.Slot)
+		slot := fencing.Slot(share.Slot)
+		if v.hasEntriesOf(share.Member) {
+			readable |= slot
+			if gap, found := protocol.GapOf(record, share.Member); !found || share.In(gap).IsEmpty() {
+				complete |= slot
 			}
-		} else if !v.isGone(share.Member) {
-			down |= fencing.Slot(share.Slot)
+		} else if !v.isDiskGone(share.Member) {
+			down |= slot
 		}
 		h.BadlyPlaced = h.BadlyPlaced || v.isMisplaced(record, share)
-		h.UnderReplicated = h.UnderReplicated || v.isGone(share.Member) || !whole.Has(share.Slot)
+		h.UnderReplicated = h.UnderReplicated || v.isDiskGone(share.Member) || !complete.Has(share.Slot)
 	}
+
+	// All shares of a fragment span the same entries. Write sets repeat after as many entries as the ensemble
+	// has members, so the first entries stand for all.
 	span := fragment[0]
 	for i := range min(int64(quorum.Ensemble), span.Last-span.First+1) {
 		writeSet := quorum.WriteSet(span.First + i)
-		h.copies = min(h.copies, (writeSet & whole).Len())
-		h.Unrecoverable = h.Unrecoverable || writeSet&present == 0 || writeSet&whole == 0 && writeSet&down != 0
+		h.copies = min(h.copies, (writeSet & complete).Len())
+		noneReadable := writeSet&readable == 0
+		onlyCopyMayBeDown := writeSet&complete == 0 && writeSet&down != 0
+		h.Unrecoverable = h.Unrecoverable || noneReadable || onlyCopyMayBeDown
 	}
-	h.Unrecoverable = h.Unrecoverable || span.Growing && !quorum.Covered(present)
+	cannotBeFenced := span.Growing && !quorum.Covered(readable)
+	h.Unrecoverable = h.Unrecoverable || cannotBeFenced
 	return h
 }
 
+// layout returns the rack of each slot in a share's fragment.
 func (v View) layout(record *recordsv1.Ledger, share protocol.Share) placement.Layout {
 	layout := placement.NewLayout(cluster.QuorumOf(record.Quorum))
 	for position, member := range record.Fragments[share.Fragment].Ensemble {
@@ -71,77 +93,99 @@ func (v View) layout(record *recordsv1.Ledger, share protocol.Share) placement.L
 	return layout
 }
 
-// spares yields the bookies that could join a share's ensemble.
+// spares yields the bookies that could join a share's ensemble: the writable bookies of the ledger's pool that
+// are not in the ensemble yet.
 func (v View) spares(record *recordsv1.Ledger, share protocol.Share) iter.Seq[*Bookie] {
 	return func(yield func(*Bookie) bool) {
+		ensemble := record.Fragments[share.Fragment].Ensemble
 		for id, b := range v {
-			isIt := func(member *recordsv1.Member) bool { return member.BookieId == id }
-			if b.IsWritable() && b.Pool == record.Pool && !slices.ContainsFunc(record.Fragments[share.Fragment].Ensemble, isIt) && !yield(b) {
+			hasID := func(member *recordsv1.Member) bool { return member.BookieId == id }
+			if !b.IsWritable() || b.Pool != record.Pool || slices.ContainsFunc(ensemble, hasID) {
+				continue
+			}
+			if !yield(b) {
 				return
 			}
 		}
 	}
 }
 
+// isMisplaced reports whether a share should move: a spare would spread its write sets over more racks, or its
+// bookie is outside the ledger's pool.
 func (v View) isMisplaced(record *recordsv1.Ledger, share protocol.Share) bool {
-	holder := v[share.Member.ID]
-	if holder == nil || share.IsEmpty() {
+	current := v[share.Member.ID]
+	if current == nil || share.IsEmpty() {
 		return false
 	}
 	layout := v.layout(record, share)
 	if layout.IsCrowded(share.Slot) {
 		for spare := range v.spares(record, share) {
-			if spare.Rack != holder.Rack && layout.Improves(share.Slot, spare.Rack) {
+			if spare.Rack != current.Rack && layout.Improves(share.Slot, spare.Rack) {
 				return true
 			}
 		}
 	}
-	return holder.Pool != record.Pool
+	return current.Pool != record.Pool
 }
 
-// spare makes the same choice each time, so that a copy that was cut short goes on.
+// spare picks the spare to move a share to, by rack and then at random, weighted by free space. The random
+// numbers are seeded with the ledger's and the bookie's ids, so that an interrupted copy tends to resume on
+// the same bookie.
 func (v View) spare(record *recordsv1.Ledger, share protocol.Share) (*Bookie, bool) {
 	spares := slices.Collect(v.spares(record, share))
 	if len(spares) == 0 {
 		return nil, false
 	}
-	placement.Shuffle(spares, func(b *Bookie) uint64 { return b.Probe.FreeBytes }, func(b *Bookie) float64 {
+
+	freeBytes := func(b *Bookie) uint64 { return b.Probe.FreeBytes }
+	random := func(b *Bookie) float64 {
 		return rand.New(rand.NewPCG(record.Id, uint64(crc32.ChecksumIEEE([]byte(b.Id))))).Float64()
-	})
+	}
+	placement.Shuffle(spares, freeBytes, random)
+
 	racks := make([]string, len(spares))
 	for i, b := range spares {
 		racks[i] = b.Rack
 	}
-	return spares[v.layout(record, share).Fill([]int{share.Slot}, racks)[0]], true
+	chosen := v.layout(record, share).Fill([]int{share.Slot}, racks)
+	return spares[chosen[0]], true
 }
 
-// successor prefers the new disk of a bookie that has lost its old one.
-func (v View) successor(record *recordsv1.Ledger, share protocol.Share) (*Bookie, bool) {
-	if heir := v[share.Member.ID]; v.isGone(share.Member) && heir.IsWritable() && heir.Pool == record.Pool {
-		return heir, true
+// replacement picks the bookie to move a share to. A bookie that has lost its disk and runs on a new one gets
+// its own share back. Any other share goes to a spare.
+func (v View) replacement(record *recordsv1.Ledger, share protocol.Share) (*Bookie, bool) {
+	if same := v[share.Member.ID]; v.isDiskGone(share.Member) && same.IsWritable() && same.Pool == record.Pool {
+		return same, true
 	}
 	return v.spare(record, share)
 }
 
-// step is one thing for a worker to do: to move a share to another bookie, or else to fill a gap.
+// step is one piece of a ledger's repair. If the field to is set, the step moves share to that bookie.
+// Otherwise it fills gap.
 type step struct {
 	share protocol.Share
 	to    *Bookie
 	gap   protocol.Gap
 }
 
-// steps lists what can be done for a ledger now.
+// steps lists what a worker can do for a ledger now: first the gaps to fill, and then the shares to move. With
+// rebalance, misplaced shares move too.
 func (v View) steps(record *recordsv1.Ledger, rebalance bool) (steps []step) {
 	shares := protocol.Shares(record)
 	for _, stored := range record.Gaps {
 		gap, _ := protocol.GapOf(record, protocol.MemberOf(stored.Member))
-		if fillable := v.isPresent(gap.Member) && !v.mustGo(gap.Member); gap.IsSettled(record) && (fillable || len(partsIn(shares, gap)) == 0) {
+		fillable := v.isRunning(gap.Member) && !v.mustBeReplaced(gap.Member)
+		// A gap that touches no share, as after its member was replaced, only has to be removed from the
+		// record.
+		if gap.IsSettled(record) && (fillable || len(sharesInGap(shares, gap)) == 0) {
 			steps = append(steps, step{gap: gap})
 		}
 	}
+
 	for _, share := range shares {
-		if !share.Growing && (v.mustGo(share.Member) || rebalance && v.isMisplaced(record, share)) {
-			if to, found := v.successor(record, share); found {
+		// The last fragment of an unclosed ledger is left to its writer or to recovery; see protocol.Replace.
+		if !share.Growing && (v.mustBeReplaced(share.Member) || rebalance && v.isMisplaced(record, share)) {
+			if to, found := v.replacement(record, share); found {
 				steps = append(steps, step{share: share, to: to})
 			}
 		}
@@ -149,23 +193,27 @@ func (v View) steps(record *recordsv1.Ledger, rebalance bool) (steps []step) {
 	return steps
 }
 
-// partsIn returns the shares that a gap touches.
-func partsIn(shares []protocol.Share, gap protocol.Gap) []protocol.Share {
+// sharesInGap returns the shares that a gap touches.
+func sharesInGap(shares []protocol.Share, gap protocol.Gap) []protocol.Share {
 	return slices.DeleteFunc(slices.Clone(shares), func(s protocol.Share) bool { return s.In(gap).IsEmpty() })
 }
 
-// needOfWriter says whether an open ledger's repair waits for its writer, and which members that should leave.
-func (v View) needOfWriter(record *recordsv1.Ledger) (leave []protocol.Member, needed bool) {
+// needsWriter reports whether the repair of an open ledger has to wait for its writer. Only the writer can
+// replace a member of the last fragment, or give a gap an end so that it can be filled. leave lists the
+// members that the writer should replace.
+func (v View) needsWriter(record *recordsv1.Ledger) (leave []protocol.Member, needed bool) {
 	for _, share := range protocol.Shares(record) {
 		gap, found := protocol.GapOf(record, share.Member)
-		found = found && v.isPresent(share.Member) && !share.In(gap).IsEmpty()
+		runsWithGap := found && v.isRunning(share.Member) && !share.In(gap).IsEmpty()
 		writable := v[share.Member.ID].IsWritable()
-		if share.Growing && (v.mustGo(share.Member) || found && !writable) {
-			if _, replaceable := v.successor(record, share); replaceable {
+		if share.Growing && (v.mustBeReplaced(share.Member) || runsWithGap && !writable) {
+			if _, replaceable := v.replacement(record, share); replaceable {
 				leave = append(leave, share.Member)
 			}
 		}
-		needed = needed || found && writable && !gap.IsSettled(record)
+		if runsWithGap && writable && !gap.IsSettled(record) {
+			needed = true
+		}
 	}
 	return leave, needed || len(leave) > 0
 }

@@ -14,22 +14,29 @@ import (
 	"github.com/daybook-storage/daybook/internal/repair/damage"
 )
 
-// The pause after an audit grows with the time it took, so that it takes a bounded share of the metadata store's.
+// The pause after an audit is a multiple of the time that the audit took, so that audits take a bounded share
+// of the metadata store's time. The busy values apply while repair is under way, and the idle ones otherwise.
 const (
-	busyPause, busyRest = time.Second, 4
-	idlePause, idleRest = 10 * time.Second, 20
+	minBusyPause    = time.Second
+	busyPauseFactor = 4
+	minIdlePause    = 10 * time.Second
+	idlePauseFactor = 20
 )
 
-// auditor lasts for one term. The next starts its clocks afresh, which only delays repair.
+// auditor finds the ledgers that need repair, and queues them for the workers. It lasts for one term of the
+// election, and its timers are only in memory. The next auditor starts them from zero, which can delay a
+// repair but does no other harm.
 type auditor struct {
 	*Repairer
 	backlog
-	writers   rollCall
+	writers writerMonitor
+	// downSince is when this auditor first saw each bookie down, by id, for the bookies that are still down.
 	downSince map[string]time.Time
-	// circumstances is all that an audit depends on besides the records.
-	circumstances string
-	due           time.Time
-	// damaged is the result of the latest scan of the chains, and scanDue the time of the next.
+	// inputs is the bookies' states and the settings, as text: all that an audit depends on besides the
+	// ledgers' records. When it changes, an audit is due at once.
+	inputs   string
+	auditDue time.Time
+	// damaged is the result of the latest scan of the chains, and scanDue is the time of the next scan.
 	damaged *damage.Counts
 	scanDue time.Time
 }
@@ -38,9 +45,10 @@ func newAuditor(r *Repairer) *auditor {
 	return &auditor{Repairer: r, backlog: backlog{filled: make(chan struct{}, 1)}}
 }
 
-// step audits when a bookie or a setting has changed, and otherwise when one is due.
-func (a *auditor) step(ctx context.Context) error {
-	changed := a.settings.Changed()
+// poll surveys the bookies, and audits if a bookie or a setting has changed or an audit is due. It then waits
+// until it is time to poll again.
+func (a *auditor) poll(ctx context.Context) error {
+	settingsChanged := a.settings.Changed()
 	values, err := a.settings.Current(ctx)
 	if err != nil {
 		return err
@@ -49,85 +57,101 @@ func (a *auditor) step(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	lost := a.markLost(view, time.Duration(values.RepairDelay))
-	if now := fmt.Sprint(view.summary(), values); now != a.circumstances {
-		a.circumstances, a.due = now, time.Time{}
+
+	lost := a.flagLostBookies(view, time.Duration(values.RepairDelay))
+	if inputs := fmt.Sprint(view.summary(), values); inputs != a.inputs {
+		a.inputs = inputs
+		a.auditDue = time.Time{}
 		a.restart(lost)
-		a.writers.hurry()
+		a.writers.endCooldowns()
 	}
-	if bool(values.Repair) && time.Now().After(a.due) {
+	if bool(values.Repair) && time.Now().After(a.auditDue) {
 		if err := a.audit(ctx, view, values); err != nil {
 			return err
 		}
 	}
+
 	select {
-	case <-changed:
+	case <-settingsChanged:
 	case <-time.After(pollInterval):
 	case <-ctx.Done():
 	}
 	return ctx.Err()
 }
 
-func (a *auditor) markLost(view View, delay time.Duration) (lost []string) {
+// flagLostBookies sets Bookie.lost for each bookie of the view that has been down for delay, and returns their
+// ids. The result leaves out bookies under decommission, which workers replace in any case.
+func (a *auditor) flagLostBookies(view View, delay time.Duration) (lost []string) {
 	downSince := map[string]time.Time{}
 	for id, b := range view {
-		if !b.IsUp() {
-			downSince[id] = cmp.Or(a.downSince[id], time.Now())
-			if b.lost = time.Since(downSince[id]) >= delay; b.lost && !b.IsLeaving() {
-				lost = append(lost, id)
-			}
+		if b.IsUp() {
+			continue
+		}
+		downSince[id] = cmp.Or(a.downSince[id], time.Now())
+		b.lost = time.Since(downSince[id]) >= delay
+		if b.lost && !b.IsLeaving() {
+			lost = append(lost, id)
 		}
 	}
 	a.downSince = downSince
 	return lost
 }
 
-// audit reads every ledger's record, and sets workers and writers to what it finds. Then it follows the chains, if that is due.
+// audit reads every ledger's record. It puts the ledgers that workers can repair in the backlog, publishes
+// rollover requests for writers, and schedules the next audit. It then scans the chains for damage, if that is
+// due.
 func (a *auditor) audit(ctx context.Context, view View, values settings.Values) error {
-	var found []chore
 	if err := a.writers.begin(ctx, a.Metadata, time.Duration(values.RepairDelay)); err != nil {
 		return err
 	}
+
+	var found []workItem
 	scan := a.newScan(view, nil)
-	tally, err := a.auditLedgers(ctx, view, scan, func(stored Stored) {
-		abandoned := stored.State != protocol.Closed && a.writers.isAbandoned(stored, view)
+	result, err := a.auditLedgers(ctx, view, scan, func(stored Stored) {
+		abandoned := stored.State != protocol.Closed && a.writers.check(stored, view)
 		if abandoned || stored.NeedsInspection || len(view.steps(stored.Ledger, bool(values.RebalanceRacks))) > 0 {
-			found = append(found, newChore(stored, view, abandoned))
+			found = append(found, newWorkItem(stored, view, abandoned))
 		}
 	})
 	if err != nil {
 		return err
 	}
-	soonest := a.replace(found)
-	awaited, err := a.writers.end(ctx, a.Metadata)
-	if took := time.Since(tally.Began); awaited {
-		a.due = time.Now().Add(max(busyPause, busyRest*took))
-	} else if soonest < idlePause {
-		a.due = time.Now().Add(max(soonest, busyPause, busyRest*took))
-	} else {
-		a.due = time.Now().Add(max(idlePause, idleRest*took))
+	untilWork := a.replace(found)
+	awaitingWriter, err := a.writers.end(ctx, a.Metadata)
+
+	took := time.Since(result.Began)
+	switch {
+	case awaitingWriter:
+		a.auditDue = time.Now().Add(max(minBusyPause, busyPauseFactor*took))
+	case untilWork < minIdlePause:
+		a.auditDue = time.Now().Add(max(untilWork, minBusyPause, busyPauseFactor*took))
+	default:
+		a.auditDue = time.Now().Add(max(minIdlePause, idlePauseFactor*took))
 	}
-	a.followChains(ctx, scan)
-	tally.Damage = a.damaged
-	a.latest.Store(tally)
+
+	a.scanChains(ctx, scan)
+	result.Damage = a.damaged
+	a.latest.Store(result)
 	return err
 }
 
-// followChains keeps the idle pace even while repair is busy, since repair does not depend on it.
-// For the same reason its failure is only logged.
-func (a *auditor) followChains(ctx context.Context, scan *damage.Scan) {
+// scanChains runs the scan for damaged segments and logs if it is due, and logs an error when the counts
+// change and are not zero. Repair does not depend on the scan, so the scan keeps the idle pace even while
+// repair is busy, and its failure is only logged.
+func (a *auditor) scanChains(ctx context.Context, scan *damage.Scan) {
 	began := time.Now()
 	if began.Before(a.scanDue) {
 		return
 	}
 	counts, err := scan.Run(ctx)
-	a.scanDue = began.Add(max(idlePause, idleRest*time.Since(began)))
+	a.scanDue = began.Add(max(minIdlePause, idlePauseFactor*time.Since(began)))
 	if err != nil {
 		if ctx.Err() == nil {
 			a.Log.Warn("background work failed, and will be tried again", "work", "following the chains", "error", err)
 		}
 		return
 	}
+
 	if counts != (damage.Counts{}) && (a.damaged == nil || counts != *a.damaged) {
 		a.Log.Error("some data cannot be read; `ledgerctl cluster damage` lists it",
 			"segments", counts.Segments, "logs", counts.Logs, "undecodable_records", counts.UndecodableRecords)
@@ -135,25 +159,27 @@ func (a *auditor) followChains(ctx context.Context, scan *damage.Scan) {
 	a.damaged = &counts
 }
 
-// feed keeps the queue short, so that it follows the order of the latest audit.
-func (a *auditor) feed(ctx context.Context) error {
+// feedQueue waits for work in the backlog, and moves all of it to the workers' queue. It keeps the queue at
+// about one task for each worker, because a later audit can reorder the backlog but not the queue.
+func (a *auditor) feedQueue(ctx context.Context) error {
 	const (
-		window    = 64
+		maxQueued = 64
 		feedPause = 50 * time.Millisecond
 	)
-	if err := a.awaitChores(ctx); err != nil {
+	if err := a.awaitItems(ctx); err != nil {
 		return err
 	}
-	members, err := roster.Live(a.Metadata).Members(ctx)
+	servers, err := roster.Live(a.Metadata).Members(ctx)
 	if err != nil {
 		return err
 	}
+
 	for !a.isEmpty() {
 		length, err := a.queue().Len(ctx)
 		if err != nil {
 			return err
 		}
-		if length > min(window, workersPerServer*len(members)) {
+		if length > min(maxQueued, workersPerServer*len(servers)) {
 			err = background.Pause(ctx, feedPause)
 		} else if task := a.take(); len(task.LedgerIds) > 0 {
 			err = a.queue().Put(ctx, cluster.Encode(task))

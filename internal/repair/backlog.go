@@ -14,80 +14,110 @@ import (
 )
 
 const (
-	// A task is one large ledger, or some small ones.
+	// A task is full once it has taskLedgers ledgers or taskBytes of data, so it holds one large ledger or
+	// several small ones.
 	taskLedgers = 32
 	taskBytes   = 32 << 20
-	// A ledger that was queued and has not changed waits, ever longer, before it is queued again.
-	firstRetry, longestRetry = 2 * time.Second, 2 * time.Minute
+	// A ledger whose record has not changed since it was queued waits before it is queued again. The wait
+	// starts at firstRetry and doubles up to longestRetry.
+	firstRetry   = 2 * time.Second
+	longestRetry = 2 * time.Minute
 )
 
-// chore is a ledger for which a worker can do something.
-type chore struct {
-	id             uint64
-	version, bytes int64
-	copies         int
-	// unanswered is the summons after which it is to be recovered, or 0.
+// workItem is a ledger for which a worker can do something.
+type workItem struct {
+	id uint64
+	// version is the version of the ledger's record that the audit read.
+	version int64
+	// bytes is the ledger's size, or a guess if the ledger is not closed.
+	bytes int64
+	// copies is Health.copies. Ledgers with fewer copies are repaired first.
+	copies int
+	// unanswered is the number of the rollover request that the writer has failed to answer, or 0. If it is
+	// set, the worker recovers the ledger, unless the answer has arrived by then.
 	unanswered int64
 }
 
-func newChore(stored Stored, view View, abandoned bool) chore {
-	c := chore{id: stored.Id, version: stored.version, bytes: stored.Length - stored.FirstOffset, copies: view.Assess(stored.Ledger).copies}
+func newWorkItem(stored Stored, view View, abandoned bool) workItem {
+	item := workItem{
+		id:      stored.Id,
+		version: stored.version,
+		bytes:   stored.Length - stored.FirstOffset,
+		copies:  view.Assess(stored.Ledger).copies,
+	}
 	if stored.State != protocol.Closed {
-		c.bytes = taskBytes / 4
+		item.bytes = taskBytes / 4
 	}
 	if abandoned {
-		c.unanswered = stored.Answered + 1
+		item.unanswered = stored.Answered + 1
 	}
-	return c
+	return item
 }
 
+// attempt records when a ledger was last queued, with which version of its record, and how long it then has to
+// wait. Workers report nothing back, so an audit that finds the same version takes the attempt as failed or
+// still running.
 type attempt struct {
 	version int64
 	wait    time.Duration
 	at      time.Time
 }
 
-// backlog is the chores not yet queued. Those that keep failing do not hold up the rest.
+// backlog holds, in the auditor's memory, the work that is not yet in the workers' queue. Ledgers whose repair
+// keeps failing back off and come last, so that they do not hold up the rest.
 type backlog struct {
+	// filled wakes awaitItems after an audit.
 	filled chan struct{}
 
 	mu       sync.Mutex
-	pending  []chore
-	attempts map[uint64]attempt
-	lost     []string
+	pending  []workItem
+	attempts map[uint64]attempt // by ledger id
+	// lost is the ids of the bookies that have been down for the repair delay. Every task carries them.
+	lost []string
 }
 
-// restart forgets all that was judged in other circumstances.
+// restart empties the backlog, forgets earlier attempts and sets the lost bookies. The auditor calls it when a
+// bookie or a setting has changed, since a repair that failed may now succeed.
 func (b *backlog) restart(lost []string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.pending, b.attempts, b.lost = nil, map[uint64]attempt{}, lost
+	b.pending = nil
+	b.attempts = map[uint64]attempt{}
+	b.lost = lost
 }
 
-// replace takes an audit's chores, and says how soon the first is due, up to idlePause. They are ordered by
-// their surviving copies, with those that have been tried in vain after all others.
-func (b *backlog) replace(found []chore) (soonest time.Duration) {
+// replace makes an audit's findings the backlog, except for the ledgers that are still backing off. Untried
+// ledgers come first, and among equals those with the fewest copies. It returns the time until the first of
+// the findings may be queued: 0 if one may be now, and minIdlePause at most.
+func (b *backlog) replace(found []workItem) (soonest time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	attempts, soonest := map[uint64]attempt{}, idlePause
-	b.pending = slices.DeleteFunc(found, func(c chore) bool {
-		last, tried := b.attempts[c.id]
-		if tried = tried && last.version == c.version; tried {
-			attempts[c.id] = last
+
+	soonest = minIdlePause
+	attempts := map[uint64]attempt{}
+	b.pending = found[:0]
+	for _, item := range found {
+		var wait time.Duration
+		if last, tried := b.attempts[item.id]; tried && last.version == item.version {
+			attempts[item.id] = last
+			wait = max(0, time.Until(last.at.Add(last.wait)))
 		}
-		wait := time.Until(attempts[c.id].at.Add(last.wait))
-		soonest = min(soonest, max(0, wait))
-		return wait > 0
-	})
-	slices.SortStableFunc(b.pending, func(x, y chore) int {
+		soonest = min(soonest, wait)
+		if wait == 0 {
+			b.pending = append(b.pending, item)
+		}
+	}
+	b.attempts = attempts
+
+	slices.SortStableFunc(b.pending, func(x, y workItem) int {
 		return cmp.Or(cmp.Compare(attempts[x.id].wait, attempts[y.id].wait), cmp.Compare(x.copies, y.copies))
 	})
-	b.attempts = attempts
 	background.Signal(b.filled)
 	return soonest
 }
 
-func (b *backlog) awaitChores(ctx context.Context) error {
+// awaitItems waits until the backlog is not empty.
+func (b *backlog) awaitItems(ctx context.Context) error {
 	for b.isEmpty() {
 		select {
 		case <-b.filled:
@@ -104,18 +134,26 @@ func (b *backlog) isEmpty() bool {
 	return len(b.pending) == 0
 }
 
+// take removes one task's worth of ledgers from the front of the backlog, and records an attempt for each.
 func (b *backlog) take() *recordsv1.RepairTask {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	// So many ids of any length fit an item.
+
+	// This many bookie ids, even of the greatest length, fit in one item of the queue.
 	const maxLost = 200
 	task := &recordsv1.RepairTask{FormatVersion: cluster.FormatVersion, LostBookieIds: b.lost[:min(len(b.lost), maxLost)]}
-	for bytes := int64(0); len(b.pending) > 0 && len(task.LedgerIds) < taskLedgers && bytes < taskBytes; b.pending = b.pending[1:] {
-		c := b.pending[0]
-		if task.LedgerIds, bytes = append(task.LedgerIds, c.id), bytes+c.bytes; c.unanswered > 0 {
-			task.Unanswered = append(task.Unanswered, &recordsv1.Summons{LedgerId: c.id, Number: c.unanswered})
+	var bytes int64
+	for len(b.pending) > 0 && len(task.LedgerIds) < taskLedgers && bytes < taskBytes {
+		item := b.pending[0]
+		b.pending = b.pending[1:]
+
+		task.LedgerIds = append(task.LedgerIds, item.id)
+		bytes += item.bytes
+		if item.unanswered > 0 {
+			task.Unanswered = append(task.Unanswered, &recordsv1.Summons{LedgerId: item.id, Number: item.unanswered})
 		}
-		b.attempts[c.id] = attempt{version: c.version, wait: min(max(firstRetry, 2*b.attempts[c.id].wait), longestRetry), at: time.Now()}
+		wait := min(max(firstRetry, 2*b.attempts[item.id].wait), longestRetry)
+		b.attempts[item.id] = attempt{version: item.version, wait: wait, at: time.Now()}
 	}
 	return task
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/daybook-storage/daybook/test/harness"
 )
 
-// BenchmarkAudit has ZooKeeper and three bookie processes with real ledgers of one 1 KiB entry.
+// BenchmarkAudit runs on ZooKeeper and three bookie processes, with real ledgers of one 1 KiB entry each.
 func BenchmarkAudit(b *testing.B) {
 	ctx, c := b.Context(), harness.StartCluster(b, 3)
 	store, err := zookeeper.Dial(ctx, c.ZooKeeper.URL("daybook"), zookeeper.Options{SessionTimeout: time.Minute})
@@ -52,7 +52,7 @@ func BenchmarkAudit(b *testing.B) {
 			})
 		}
 		require.NoError(b, creators.Wait())
-		records, entries := median(func() error { return r.AuditorsPass(ctx) }), median(func() error { return r.Scrub(ctx) })
+		records, entries := median(func() error { return r.AuditOnce(ctx) }), median(func() error { return r.Scrub(ctx) })
 		b.Logf("%d ledgers: their records in %.2f s, and every copy of every entry in %.2f s", ledgers, records, entries)
 	}
 }

@@ -79,7 +79,7 @@ func TestLastCopyIsNeverDiscarded(t *testing.T) {
 	f.True(f.health(w).Unrecoverable)
 }
 
-// The bookie would deny having the entries, and recovery could take that for the ledger's end.
+// After a discard the bookie would deny having the entries, and recovery could take that for the ledger's end.
 func TestNothingOfAnOpenLedgerIsDiscarded(t *testing.T) {
 	f := start(t, "aaa")
 	f.set("repair", "off")

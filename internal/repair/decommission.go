@@ -14,11 +14,16 @@ import (
 	"github.com/daybook-storage/daybook/internal/protocol"
 )
 
-// ErrCannotDrain refuses a decommission that could not finish. Nothing has changed.
+// ErrCannotDrain means that a decommission was refused because it could not finish, or was called off. The
+// call has changed nothing.
 var ErrCannotDrain = errors.New("the bookie cannot be drained")
 
-// Decommission marks a bookie as draining, for the auditor to act on, and says how far that has come.
-// A caller that has started one does not start it again.
+// Decommission puts a bookie in the draining mode, so that repair moves its ledgers away, and returns what is
+// left to move. The caller repeats the call until the response is Done, at which point the bookie is recorded
+// as decommissioned.
+//
+// The caller sets started on every call after its first. If someone has called the decommission off in
+// between, the call then fails instead of starting it again.
 func (r *Repairer) Decommission(ctx context.Context, id string, started bool) (*adminv1.DecommissionBookieResponse, error) {
 	values, _, err := settings.Get(ctx, r.Metadata, r.Defaults)
 	if err != nil {
@@ -35,74 +40,97 @@ func (r *Repairer) Decommission(ctx context.Context, id string, started bool) (*
 	if started && !b.IsLeaving() {
 		return nil, fmt.Errorf("%w: its decommission was called off", ErrCannotDrain)
 	}
+
+	// staying counts, by pool, the bookies that remain after this and all other decommissions.
 	staying := map[string]uint32{}
 	for _, other := range view {
 		if other != b && !other.IsLeaving() {
 			staying[other.Pool]++
 		}
 	}
+
 	progress := &adminv1.DecommissionBookieResponse{}
-	var noRoom error
-	unreadable, err := r.EachLedger(ctx, func(stored Stored) {
-		if obstacle := view.countRemainder(progress, stored.Ledger, id); errors.Is(obstacle, errNoSpare) {
-			noRoom = cmp.Or(noRoom, obstacle)
+	// refusal is a reason not to start. It does not end a decommission that is under way.
+	var refusal error
+	undecodable, err := r.eachLedger(ctx, func(stored Stored) {
+		obstacle := view.addRemaining(progress, stored.Ledger, id)
+		if errors.Is(obstacle, errNoSpare) {
+			refusal = cmp.Or(refusal, obstacle)
 		} else if stored.Pool == b.Pool && staying[b.Pool] < stored.Quorum.Ensemble {
-			// Another drain counts on this bookie, or on the same spare.
-			noRoom = cmp.Or(noRoom, noSpareFor(stored.Ledger))
+			// The pool would be left smaller than this ledger's ensemble. That happens when another
+			// decommission relies on this bookie as its spare, or on the same spare as this one.
+			refusal = cmp.Or(refusal, noSpareFor(stored.Ledger))
 		}
 	})
 	if err != nil {
 		return nil, err
 	}
-	if unreadable > 0 {
-		progress.Ledgers, progress.BlockedLedgers = progress.Ledgers+unreadable, progress.BlockedLedgers+unreadable
+	if undecodable > 0 {
+		// Any of these ledgers may name the bookie.
+		progress.Ledgers += undecodable
+		progress.BlockedLedgers += undecodable
 		progress.Obstacle = "some ledgers' records cannot be read; `ledgerctl cluster damage` lists them"
 	}
 	if !values.Repair && progress.Ledgers > 0 {
-		noRoom = fmt.Errorf("%w; switch it on with `ledgerctl config set repair on`", errPaused)
-		progress.BlockedLedgers, progress.Obstacle = progress.Ledgers, noRoom.Error()
+		refusal = fmt.Errorf("%w; switch it on with `ledgerctl config set repair on`", errPaused)
+		progress.BlockedLedgers = progress.Ledgers
+		progress.Obstacle = refusal.Error()
 	}
-	inJournal, err := r.journalNeeds(ctx, id)
+
+	inJournal, err := r.journalNeedsBookie(ctx, id)
 	if err != nil {
 		return nil, err
 	}
 	if inJournal && len(staying) == 0 {
-		noRoom = cmp.Or(noRoom, fmt.Errorf("it holds the journal of the metadata, and there is %w; add one", errNoSpare))
+		refusal = cmp.Or(refusal, fmt.Errorf("it holds the journal of the metadata, and there is %w; add one", errNoSpare))
 	}
-	if !b.IsLeaving() && noRoom != nil {
-		return nil, fmt.Errorf("%w: %w", ErrCannotDrain, noRoom)
+	if !b.IsLeaving() && refusal != nil {
+		return nil, fmt.Errorf("%w: %w", ErrCannotDrain, refusal)
 	}
-	// The search counts only if the bookie took no writes from before it began.
-	empty := progress.Ledgers == 0 && !inJournal && b.IsLeaving() && (!b.IsUp() || b.Probe.ReadOnly && !b.Probe.TakesTier1)
-	return progress, roster.Update(ctx, r.Metadata, id, func(record *recordsv1.Bookie) bool {
+
+	// Finding no ledger proves that the bookie is empty only if it had stopped taking writes before the
+	// records were read. The survey came first, so b shows whether it had.
+	refusedWrites := b.IsLeaving() && (!b.IsUp() || b.Probe.ReadOnly && !b.Probe.TakesTier1)
+	empty := progress.Ledgers == 0 && !inJournal && refusedWrites
+	err = roster.Update(ctx, r.Metadata, id, func(record *recordsv1.Bookie) (changed bool) {
 		before := record.Mode
-		if progress.Done = empty && before == b.Mode; progress.Done {
+		// A mode that someone else has set since the survey stays.
+		asSurveyed := before == b.Mode
+		progress.Done = empty && asSurveyed
+		if progress.Done {
 			record.Mode = cluster.Decommissioned
-		} else if before == b.Mode {
+		} else if asSurveyed {
 			record.Mode = cluster.Draining
 		}
 		return record.Mode != before
 	})
+	return progress, err
 }
 
 var errNoSpare = errors.New("no other writable bookie")
 
 func noSpareFor(record *recordsv1.Ledger) error {
-	return fmt.Errorf("ledger %d needs %d bookies, and pool %q has %w; add one", record.Id, record.Quorum.Ensemble, record.Pool, errNoSpare)
+	return fmt.Errorf("ledger %d needs %d bookies, and pool %q has %w; add one",
+		record.Id, record.Quorum.Ensemble, record.Pool, errNoSpare)
 }
 
-// countRemainder adds a ledger that names the bookie, and returns why it cannot be moved.
-func (v View) countRemainder(progress *adminv1.DecommissionBookieResponse, record *recordsv1.Ledger, id string) (obstacle error) {
+// addRemaining adds a ledger to progress if the ledger names the bookie with the given id. It returns the
+// reason why the ledger cannot move off that bookie, or nil.
+func (v View) addRemaining(progress *adminv1.DecommissionBookieResponse, record *recordsv1.Ledger, id string) (obstacle error) {
 	named := false
 	for _, share := range protocol.Shares(record) {
 		if share.Member.ID != id {
 			continue
 		}
+		named = true
+
+		start := max(record.FirstOffset, record.Fragments[share.Fragment].FirstOffset)
 		end := record.Length
-		if named = true; share.Fragment+1 < len(record.Fragments) {
+		if share.Fragment+1 < len(record.Fragments) {
 			end = record.Fragments[share.Fragment+1].FirstOffset
 		}
-		progress.Bytes += max(0, end-max(record.FirstOffset, record.Fragments[share.Fragment].FirstOffset)) * int64(record.Quorum.Write) / int64(record.Quorum.Ensemble)
+		// Entries are striped over the ensemble, so one member holds about Qw/E of a fragment.
+		progress.Bytes += max(0, end-start) * int64(record.Quorum.Write) / int64(record.Quorum.Ensemble)
 		if _, found := v.spare(record, share); !found {
 			obstacle = noSpareFor(record)
 		}
@@ -110,11 +138,14 @@ func (v View) countRemainder(progress *adminv1.DecommissionBookieResponse, recor
 	if !named {
 		return nil
 	}
+
 	if obstacle == nil && v.Assess(record).Unrecoverable {
 		obstacle = fmt.Errorf("ledger %d is unrecoverable; start the bookies that are down, or delete what it belongs to", record.Id)
 	}
-	if progress.Ledgers++; obstacle != nil {
-		progress.BlockedLedgers, progress.Obstacle = progress.BlockedLedgers+1, cmp.Or(progress.Obstacle, obstacle.Error())
+	progress.Ledgers++
+	if obstacle != nil {
+		progress.BlockedLedgers++
+		progress.Obstacle = cmp.Or(progress.Obstacle, obstacle.Error())
 	}
 	return obstacle
 }

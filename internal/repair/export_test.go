@@ -7,8 +7,8 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster"
 )
 
-// AuditorsPass is one pass over the records, with the queue left alone.
-func (r *Repairer) AuditorsPass(ctx context.Context) error {
+// AuditOnce runs one audit as the auditor would, but queues nothing for the workers.
+func (r *Repairer) AuditOnce(ctx context.Context) error {
 	view, err := r.Survey(ctx)
 	if err != nil {
 		return err
@@ -16,7 +16,7 @@ func (r *Repairer) AuditorsPass(ctx context.Context) error {
 	return newAuditor(r).audit(ctx, view, r.Defaults)
 }
 
-// Scrub is one pass over the entries, by this server's defaults.
+// Scrub runs one whole scrub. Settings that the cluster has not set take this Repairer's defaults.
 func (r *Repairer) Scrub(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -24,7 +24,7 @@ func (r *Repairer) Scrub(ctx context.Context) error {
 	defer s.Close()
 	go s.settings.Run(ctx, r.Metadata, r.Log)
 	for s.progress.FinishedUnixMs == 0 {
-		if err := s.step(ctx); err != nil {
+		if err := s.scrubNextPage(ctx); err != nil {
 			return err
 		}
 	}

@@ -17,12 +17,13 @@ import (
 
 const fenceTimeout = 10 * time.Second
 
-// ErrCannotFence means that a writer might still get entries acknowledged.
+// ErrCannotFence means that a damaged record was not removed, because a writer that depends on it could not be
+// fenced and might still get entries acknowledged.
 var ErrCannotFence = errors.New("cannot fence the writer, so nothing was removed")
 
-// FenceEverywhere fences a ledger whose record cannot tell which bookies it has. So it needs
-// every bookie, except those that are down and that an operator has begun to decommission.
-// It returns the ledger's identity, or 0 if no bookie knows of one.
+// FenceEverywhere fences a ledger on every bookie of the cluster, because the ledger's record is undecodable
+// and its ensemble unknown. Every bookie must answer, except one that is down and that an operator has begun
+// to decommission. It returns the ledger's identity, or 0 if no bookie knows it.
 func (r *Repairer) FenceEverywhere(ctx context.Context, id uint64) (identity uint64, _ error) {
 	view, err := r.Survey(ctx)
 	if err != nil {
@@ -33,6 +34,7 @@ func (r *Repairer) FenceEverywhere(ctx context.Context, id uint64) (identity uin
 			return 0, fmt.Errorf("%w: bookie %s is down and may hold ledger %d; start it, or begin to decommission it", ErrCannotFence, b.Id, id)
 		}
 	}
+
 	ctx, cancel := context.WithTimeout(ctx, fenceTimeout)
 	defer cancel()
 	var found atomic.Uint64
@@ -59,11 +61,12 @@ func (r *Repairer) FenceEverywhere(ctx context.Context, id uint64) (identity uin
 	return found.Load(), err
 }
 
-// FenceMadeFor fences the tail of a segment or log whose head cannot tell which ledger that is.
-// A tail never moves to another name, so it is among the unclosed ledgers that have the name under tag.
+// FenceMadeFor fences the tail of a segment or log whose head is missing or undecodable, so that the tail's id
+// is unknown. It fences every unclosed ledger whose custom metadata has the given name under tag. The tail is
+// among them, because a tail never moves to another segment or log.
 func (r *Repairer) FenceMadeFor(ctx context.Context, tag, name string) error {
 	var unclosed []uint64
-	_, err := r.EachLedger(ctx, func(stored Stored) {
+	_, err := r.eachLedger(ctx, func(stored Stored) {
 		if stored.State != protocol.Closed && string(stored.Custom[tag]) == name {
 			unclosed = append(unclosed, stored.Id)
 		}
@@ -71,6 +74,7 @@ func (r *Repairer) FenceMadeFor(ctx context.Context, tag, name string) error {
 	if err != nil {
 		return err
 	}
+
 	for _, id := range unclosed {
 		if err := r.Ledgers.Fence(ctx, id); err != nil && !errors.Is(err, ledger.ErrNotFound) {
 			return fmt.Errorf("%w: ledger %d: %w; start the bookies that are down", ErrCannotFence, id, err)

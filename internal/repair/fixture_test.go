@@ -30,14 +30,14 @@ import (
 
 func TestMain(m *testing.M) { harness.Main(m) }
 
-// fixture has nodes whose repair delay is an hour, so a test that waits it out hangs.
+// fixture is a cluster whose repair delay is an hour, so a test hangs if a repair wrongly waits for the delay.
 type fixture struct {
 	*require.Assertions
 	*inproc.Cluster
 	t      *testing.T
 	ctx    context.Context
 	client *ledger.Client
-	// operator is on no node, and takes no part in repair.
+	// operator is a Repairer outside the nodes, for the test's own calls. It runs no workers and no auditor.
 	operator *repair.Repairer
 }
 
@@ -63,7 +63,7 @@ func (f fixture) add(rack string) *inproc.Node {
 
 func (f fixture) set(name, value string) { f.NoError(settings.Set(f.ctx, f.Metadata, name, value)) }
 
-// restart is how a test knows that every node has seen a setting.
+// restart restarts the nodes, which makes sure that each of them has seen the current settings.
 func (f fixture) restart() {
 	for _, n := range f.Nodes {
 		n.Stop()
@@ -130,7 +130,8 @@ func (f fixture) verify(w *written, checkOnly bool) *adminv1.Verification {
 	return result
 }
 
-// awaitWhole holds the first report of health to its word, by reading every copy from its bookie.
+// awaitWhole waits until the ledger is first reported healthy, and then checks that report by reading every
+// copy from its bookie.
 func (f fixture) awaitWhole(ledgers ...*written) {
 	f.t.Helper()
 	for _, w := range ledgers {
@@ -161,9 +162,9 @@ func (f fixture) copiesOn(n *inproc.Node, w *written) map[int64][]byte {
 	}
 }
 
-// rot flips a bit of an entry in the file that has it, and returns that file's kind.
+// rot flips a bit of an entry in the file that stores it, and returns the kind of that file.
 func (f fixture) rot(n *inproc.Node, w *written, id int64) (kind string) {
-	// A start moves what is in the log to a table.
+	// Starting a bookie flushes its write-ahead log to a table.
 	n.Stop()
 	n.Start()
 	n.Stop()

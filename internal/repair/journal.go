@@ -8,7 +8,9 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster"
 )
 
-// AssessJournal returns the members of the metadata's journal, and whether it has all its copies. The journal mends itself.
+// AssessJournal returns the ids of the bookies that hold the metadata journal. It also reports whether the
+// journal is complete: its current generation has a snapshot, and every member runs on the same disk as
+// before. This is only for reports, since the journal replaces its own members.
 func (v View) AssessJournal(journal *recordsv1.Journal) (members []string, complete bool) {
 	complete = journal != nil && journal.SnapshotGeneration == journal.Generation
 	for _, member := range journal.GetMembers() {
@@ -19,10 +21,14 @@ func (v View) AssessJournal(journal *recordsv1.Journal) (members []string, compl
 	return members, complete
 }
 
-// journalNeeds reports whether a bookie is in the journal's ensemble, or may hold its only snapshot.
-func (r *Repairer) journalNeeds(ctx context.Context, id string) (bool, error) {
+// journalNeedsBookie reports whether the metadata journal still depends on a bookie. It does if the bookie is
+// a member or a standby. While the current generation has no snapshot yet, it may depend on any bookie, which
+// could hold the previous snapshot.
+func (r *Repairer) journalNeedsBookie(ctx context.Context, id string) (bool, error) {
 	record, err := cluster.Read(ctx, r.Metadata)
 	journal := record.GetJournal()
-	inEnsemble := slices.ContainsFunc(slices.Concat(journal.GetMembers(), journal.GetStandbys()), func(member *recordsv1.Member) bool { return member.BookieId == id })
-	return inEnsemble || journal.GetSnapshotGeneration() != journal.GetGeneration(), err
+	hasID := func(member *recordsv1.Member) bool { return member.BookieId == id }
+	named := slices.ContainsFunc(slices.Concat(journal.GetMembers(), journal.GetStandbys()), hasID)
+	snapshotPending := journal.GetSnapshotGeneration() != journal.GetGeneration()
+	return named || snapshotPending, err
 }

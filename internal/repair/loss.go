@@ -10,25 +10,32 @@ import (
 	"github.com/daybook-storage/daybook/internal/protocol"
 )
 
-// Presume counts a bookie as running on the disk that its record names.
+// Presume makes a bookie that did not answer count as running, with the incarnation in its record. A
+// standalone server uses it for those of its own bookies that it has yet to start.
 func (b *Bookie) Presume() {
 	b.Probe = &bookiev1.ProbeResponse{BookieId: b.Id, Incarnation: b.Incarnation}
 }
 
-// CountNeeding counts the ledgers that need a disk that a bookie has had. If successor is 0, those are the ones that the other running
-// bookies could not make whole. Otherwise it is the incarnation that has replaced the disk, and they are the ones not yet copied to it.
+// CountNeeding counts the ledgers that still need an earlier disk of the bookie with the given id. A starting
+// bookie asks this before it gives that disk up. It removes the bookie from view.
+//
+// If successor is 0, a ledger needs the disk when the other running bookies could not restore all of the
+// ledger. Otherwise successor is the incarnation that has replaced the disk, and a ledger needs the disk until
+// repair has copied the ledger to that incarnation.
 func (r *Repairer) CountNeeding(ctx context.Context, view View, id string, successor uint64) (count int, _ error) {
 	delete(view, id)
-	_, err := r.EachLedger(ctx, func(stored Stored) {
-		if view.needs(stored.Ledger, id, successor) {
+	_, err := r.eachLedger(ctx, func(stored Stored) {
+		if view.needsDisk(stored.Ledger, id, successor) {
 			count++
 		}
 	})
 	return count, err
 }
 
-func (v View) needs(record *recordsv1.Ledger, id string, successor uint64) bool {
-	// Repair may have moved what was left of such a ledger off the bookie altogether.
+// needsDisk reports whether CountNeeding counts a ledger.
+func (v View) needsDisk(record *recordsv1.Ledger, id string, successor uint64) bool {
+	// The disk may hold the lost entries even if the record no longer names the bookie, because repair may
+	// have moved the remaining entries elsewhere.
 	if successor != 0 && record.HasLostEntries {
 		return true
 	}
@@ -37,15 +44,19 @@ func (v View) needs(record *recordsv1.Ledger, id string, successor uint64) bool 
 		if i < 0 {
 			continue
 		}
-		health := v.assessFragment(record, fragment)
 		switch {
-		// Repair has found no copy of some entries. They may be on the disk, whichever incarnation the record names by now.
 		case record.HasLostEntries:
+			// Repair has found no copy of some entries. They may be on the disk, whichever incarnation the
+			// record names by now.
 			return true
-		case successor != 0 && fragment[i].Member.Incarnation != successor:
-			return true
-		case successor == 0 && (health.Unrecoverable || health.copies == 0):
-			return true
+		case successor != 0:
+			if fragment[i].Member.Incarnation != successor {
+				return true
+			}
+		default:
+			if health := v.assessFragment(record, fragment); health.Unrecoverable || health.copies == 0 {
+				return true
+			}
 		}
 	}
 	return false

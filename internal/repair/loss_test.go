@@ -18,7 +18,7 @@ import (
 	"github.com/daybook-storage/daybook/test/inproc"
 )
 
-// drop has a node answer for the entries from first to last, and never store them.
+// drop makes a node acknowledge the entries from first to last without storing them.
 func drop(n *inproc.Node, first, last int64) {
 	n.SetHook(inproc.On(func(_ context.Context, request *bookiev1.AddRequest) error {
 		for _, add := range request.Adds {
@@ -85,7 +85,7 @@ func TestLedgerWhoseOnlyCopyIsDownStopsADecommission(t *testing.T) {
 	f.Contains(left.Obstacle, "start the bookies that are down")
 }
 
-func TestSummonsReachesAWriterThatIsStillBeingCreated(t *testing.T) {
+func TestRolloverRequestReachesAWriterThatIsStillBeingCreated(t *testing.T) {
 	f := start(t, "aaa")
 	f.set("repair", "off")
 	f.restart()

@@ -9,17 +9,19 @@ import (
 	"github.com/daybook-storage/daybook/internal/protocol/placement"
 )
 
-// RacksWithAckQuorum returns the racks that can hold an ack quorum of a new ledger, however well it is spread.
-// Losing such a rack leaves too few bookies to recover the ledger. Bookies that name no rack are not in one.
+// RacksWithAckQuorum returns the racks that can end up with an ack quorum of a new ledger's write set, even
+// though placement spreads the ledger as well as it can. Losing such a rack leaves too few bookies to recover
+// the ledger. Bookies without a rack do not count as a rack.
 func (v View) RacksWithAckQuorum(quorum fencing.Quorum) []string {
-	pools := map[string][]string{}
+	racksByPool := map[string][]string{}
 	for _, b := range v {
 		if b.Mode == cluster.Normal {
-			pools[b.Pool] = append(pools[b.Pool], b.Rack)
+			racksByPool[b.Pool] = append(racksByPool[b.Pool], b.Rack)
 		}
 	}
+
 	found := map[string]bool{}
-	for _, racks := range pools {
+	for _, racks := range racksByPool {
 		for _, rack := range slices.Compact(slices.Sorted(slices.Values(racks))) {
 			if rack != "" && len(racks) >= quorum.Ensemble && canHoldAckQuorum(quorum, racks, rack) {
 				found[rack] = true
@@ -29,10 +31,14 @@ func (v View) RacksWithAckQuorum(quorum fencing.Quorum) []string {
 	return slices.Sorted(maps.Keys(found))
 }
 
-// canHoldAckQuorum spreads an ensemble over the bookies' racks, and among equals takes those of one rack.
+// canHoldAckQuorum reports whether placement can put an ack quorum in the given rack. racks has the rack of
+// each bookie in a pool. It tries the worst case: an ensemble for which placement breaks every tie in favour
+// of that rack.
 func canHoldAckQuorum(quorum fencing.Quorum, racks []string, rack string) bool {
-	own := slices.DeleteFunc(slices.Clone(racks), func(r string) bool { return r != rack })
-	candidates := slices.Concat(own, slices.DeleteFunc(slices.Sorted(slices.Values(racks)), func(r string) bool { return r == rack }))
+	inRack := slices.DeleteFunc(slices.Clone(racks), func(r string) bool { return r != rack })
+	others := slices.DeleteFunc(slices.Sorted(slices.Values(racks)), func(r string) bool { return r == rack })
+	candidates := slices.Concat(inRack, others)
+
 	layout := placement.NewLayout(quorum)
 	var elsewhere fencing.Slots
 	for position, chosen := range layout.Fill(layout.Slots(), candidates) {

@@ -15,15 +15,16 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-const ledgerPage = 512
+const ledgersPerPage = 512
 
-// Stored is a ledger's record at a version.
+// Stored is a ledger's record, with the version at which it was read from the metadata store.
 type Stored struct {
 	*recordsv1.Ledger
 	version int64
 }
 
-// read fails with ledger.ErrNotFound for a ledger that is gone. It can be stale.
+// read returns a ledger's record, or ledger.ErrNotFound if there is none. It does not sync first, so the
+// result can be stale.
 func (r *Repairer) read(ctx context.Context, id uint64) (Stored, error) {
 	record, version, err := damage.ReadLedger(ctx, r.Metadata, id)
 	if errors.Is(err, metadata.ErrNotFound) {
@@ -32,7 +33,7 @@ func (r *Repairer) read(ctx context.Context, id uint64) (Stored, error) {
 	return Stored{record, version}, err
 }
 
-// Latest reads a ledger's record.
+// Latest returns a ledger's up-to-date record, or ledger.ErrNotFound if there is none.
 func (r *Repairer) Latest(ctx context.Context, id uint64) (Stored, error) {
 	if err := r.Metadata.Sync(ctx); err != nil {
 		return Stored{}, err
@@ -40,24 +41,28 @@ func (r *Repairer) Latest(ctx context.Context, id uint64) (Stored, error) {
 	return r.read(ctx, id)
 }
 
-// Page is ledgers in order of id.
+// Page is one batch of a listing of the ledgers' records, in order of id.
 type Page struct {
 	Ledgers     []Stored
 	Undecodable []*adminv1.UndecodableRecord
-	// Last is where the next page starts after, or 0 at the end.
+	// Last is the id to pass to PageAfter for the next page. It is 0, and the page is empty, at the end of the
+	// listing.
 	Last uint64
 }
 
-// PageAfter reads the records that follow an id.
+// PageAfter returns the next page of ledgers whose ids are greater than after. It leaves out a ledger that is
+// deleted while the page is read.
 func (r *Repairer) PageAfter(ctx context.Context, after uint64) (Page, error) {
 	if err := r.Metadata.Sync(ctx); err != nil {
 		return Page{}, err
 	}
-	ids, err := cluster.Ledgers.List(ctx, r.Metadata, after, ledgerPage)
+	ids, err := cluster.Ledgers.List(ctx, r.Metadata, after, ledgersPerPage)
 	if err != nil || len(ids) == 0 {
 		return Page{}, err
 	}
-	records, failures := make([]Stored, len(ids)), make([]error, len(ids))
+
+	records := make([]Stored, len(ids))
+	failures := make([]error, len(ids))
 	var reads errgroup.Group
 	reads.SetLimit(cluster.ParallelReads)
 	for i, id := range ids {
@@ -67,12 +72,14 @@ func (r *Repairer) PageAfter(ctx context.Context, after uint64) (Page, error) {
 		})
 	}
 	_ = reads.Wait() // failures has the errors
+
 	page := Page{Last: ids[len(ids)-1]}
 	for i, err := range failures {
-		switch undecodable, ok := errors.AsType[*damage.RecordError](err); {
+		undecodable, isUndecodable := errors.AsType[*damage.RecordError](err)
+		switch {
 		case err == nil:
 			page.Ledgers = append(page.Ledgers, records[i])
-		case ok:
+		case isUndecodable:
 			page.Undecodable = append(page.Undecodable, undecodable.Record())
 		case !errors.Is(err, ledger.ErrNotFound):
 			return Page{}, err
@@ -82,17 +89,19 @@ func (r *Repairer) PageAfter(ctx context.Context, after uint64) (Page, error) {
 }
 
 func (r *Repairer) eachPage(ctx context.Context, visit func(Page)) error {
-	for after := uint64(0); ; {
+	var after uint64
+	for {
 		page, err := r.PageAfter(ctx, after)
-		if after = page.Last; after == 0 {
+		if err != nil || page.Last == 0 {
 			return err
 		}
 		visit(page)
+		after = page.Last
 	}
 }
 
-// EachLedger visits every record, and counts those that cannot be decoded.
-func (r *Repairer) EachLedger(ctx context.Context, visit func(Stored)) (undecodable int64, _ error) {
+// eachLedger visits every ledger's record that can be decoded, and returns the number of those that cannot.
+func (r *Repairer) eachLedger(ctx context.Context, visit func(Stored)) (undecodable int64, _ error) {
 	err := r.eachPage(ctx, func(page Page) {
 		for _, stored := range page.Ledgers {
 			visit(stored)

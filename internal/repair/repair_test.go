@@ -32,7 +32,8 @@ func TestReplacedDiskIsRefilledInPlace(t *testing.T) {
 	}
 }
 
-// Race builds wipe a read's memory at its release, and the target refuses what is sent from it after that.
+// Builds with -race wipe a read's buffer when it is released. If the copy sent from the buffer after that, the
+// target would refuse the entries.
 func TestLongCopyReleasesNoReadThatItStillSends(t *testing.T) {
 	f := start(t, "aaa")
 	// Striping makes frames that span reads.
@@ -47,7 +48,7 @@ func TestLostBookieIsReplacedOnlyAfterTheDelay(t *testing.T) {
 	before, lost := f.record(w), f.member(w, 0)
 	lost.Stop()
 	f.Equal([]bool{true, false}, []bool{f.health(w).UnderReplicated, f.health(w).Unrecoverable})
-	// Once this is repaired, an audit has seen the other bookie down.
+	// Once this ledger is repaired, an audit must also have seen that the other bookie is down.
 	slot := slices.IndexFunc([]int{0, 1}, func(slot int) bool { return f.member(witness, slot) != lost })
 	wiped := f.member(witness, slot)
 	old := protocol.MemberOf(f.record(witness).Fragments[0].Ensemble[slot])

@@ -20,34 +20,38 @@ import (
 
 const (
 	parallelScrubs = 8
-	// scrubBatch is how many ledgers are done between two notes of progress.
+	// scrubBatch is how many ledgers are scrubbed between two saves of the progress.
 	scrubBatch = 64
 )
 
-// scrubber has every bookie compare what it holds with every ledger's record. It only
-// records what is wrong; the audit then finds that like any other gap.
+// scrubber walks through all ledgers, and has each member verify the entries that it should hold. It mends
+// nothing: it records what is wrong as gaps, which the next audit queues for repair like any others.
 type scrubber struct {
 	*Repairer
+	// progress is nil until it has been read from the metadata, where it is saved so that the next auditor can
+	// continue the scrub.
 	progress *recordsv1.ScrubProgress
-	reading  sync.Map // a *throttle for each bookie
+	// throttles maps a bookie's id to the *throttle that holds it to the scrub-rate setting.
+	throttles sync.Map
 }
 
-func (r *Repairer) scrubNote() coord.Setting {
+func (r *Repairer) scrubProgressNode() coord.Setting {
 	return coord.Setting{Store: r.Metadata, Path: "/repair/scrub"}
 }
 
 // ScrubProgress reads how far the scrub has come.
 func (r *Repairer) ScrubProgress(ctx context.Context) (*recordsv1.ScrubProgress, error) {
 	progress := &recordsv1.ScrubProgress{FormatVersion: cluster.FormatVersion}
-	data, err := r.scrubNote().Get(ctx)
+	data, err := r.scrubProgressNode().Get(ctx)
 	if len(data) > 0 {
 		err = cluster.Decode(data, progress)
 	}
 	return progress, err
 }
 
-// step scrubs a page of ledgers, if a pass is under way or due.
-func (s *scrubber) step(ctx context.Context) error {
+// scrubNextPage scrubs the next page of ledgers if a scrub is under way or due. Otherwise it waits for
+// pollInterval.
+func (s *scrubber) scrubNextPage(ctx context.Context) error {
 	if s.progress == nil {
 		progress, err := s.ScrubProgress(ctx)
 		if err != nil {
@@ -59,35 +63,43 @@ func (s *scrubber) step(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	rested := time.Since(time.UnixMilli(s.progress.FinishedUnixMs)) > max(pollInterval, time.Duration(values.ScrubInterval))
-	if values.ScrubInterval == 0 || s.progress.AfterLedgerId == 0 && !rested {
+	underWay := s.progress.AfterLedgerId != 0
+	due := time.Since(time.UnixMilli(s.progress.FinishedUnixMs)) > max(pollInterval, time.Duration(values.ScrubInterval))
+	if values.ScrubInterval == 0 || !underWay && !due {
 		return background.Pause(ctx, pollInterval)
 	}
+
 	page, err := s.PageAfter(ctx, s.progress.AfterLedgerId)
-	for batch := range slices.Chunk(page.Ledgers, scrubBatch) {
-		if err = s.scrubAll(ctx, batch); err == nil {
-			err = s.note(ctx, batch[len(batch)-1].Id)
-		}
-		if err != nil {
-			break
-		}
-	}
-	if errors.Is(err, errPaused) {
-		return nil
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
-	return s.note(ctx, page.Last)
+	for batch := range slices.Chunk(page.Ledgers, scrubBatch) {
+		err := s.scrubAll(ctx, batch)
+		if errors.Is(err, errPaused) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		if err := s.saveProgress(ctx, batch[len(batch)-1].Id); err != nil {
+			return err
+		}
+	}
+	return s.saveProgress(ctx, page.Last)
 }
 
-// note takes 0 for the end of a pass.
-func (s *scrubber) note(ctx context.Context, after uint64) error {
-	if s.progress.AfterLedgerId = after; after == 0 {
+// saveProgress records that the ledgers up to and including lastDone are scrubbed. A lastDone of 0 records
+// that the whole scrub has finished.
+func (s *scrubber) saveProgress(ctx context.Context, lastDone uint64) error {
+	s.progress.AfterLedgerId = lastDone
+	if lastDone == 0 {
 		s.progress.FinishedUnixMs = time.Now().UnixMilli()
 	}
-	return s.scrubNote().Set(ctx, cluster.Encode(s.progress))
+	return s.scrubProgressNode().Set(ctx, cluster.Encode(s.progress))
 }
 
+// scrubAll scrubs a batch of ledgers in parallel. A ledger whose bookies are unavailable gets NeedsInspection,
+// so that a worker inspects it later and the scrub can go on.
 func (s *scrubber) scrubAll(ctx context.Context, batch []Stored) error {
 	view, err := s.Survey(ctx)
 	if err != nil {
@@ -111,8 +123,10 @@ func (s *scrubber) scrubAll(ctx context.Context, batch []Stored) error {
 	return scrubs.Wait()
 }
 
+// pace is the scrub's job.pace. It limits each bookie separately, and fails with errPaused once the scrub is
+// switched off.
 func (s *scrubber) pace(ctx context.Context, bookie string, bytes int64) error {
-	shared, _ := s.reading.LoadOrStore(bookie, &throttle{})
+	shared, _ := s.throttles.LoadOrStore(bookie, &throttle{})
 	return shared.(*throttle).wait(ctx, bytes, func() (cli.Size, error) {
 		values, err := s.settings.Current(ctx)
 		if err == nil && values.ScrubInterval == 0 {
@@ -122,38 +136,47 @@ func (s *scrubber) pace(ctx context.Context, bookie string, bytes int64) error {
 	})
 }
 
-// scrub notes a gap also for a member that is down, so that it is looked at when it returns.
+// scrub inspects every copy of the ledger's confirmed entries, and records what is wrong as gaps. A member
+// that is down gets a gap too, so that it is inspected when it returns.
 func (j *job) scrub(ctx context.Context) error {
-	asked := j.NeedsInspection
+	wasRequested := j.NeedsInspection
 	_, findings, err := j.inspectConfirmed(ctx)
 	if err != nil {
 		return err
 	}
 	for _, f := range findings {
-		if j.view.isPresent(f.Member) {
+		if j.view.isRunning(f.Member) {
 			j.Log.Warn("found a bad copy", "ledger", j.Id, "bookie", f.Member.ID, "cause", f.cause)
 		}
 	}
-	state := j.State
+
+	inspectedState := j.State
 	return j.update(ctx, func(record *recordsv1.Ledger) {
-		noteFindings(record, findings)
-		// A recovery meanwhile asks for another look.
-		record.NeedsInspection = record.NeedsInspection && (!asked || record.State != state)
+		recordFindings(record, findings)
+		// Clear only a request that was there before the inspection began. If the state has changed since, a
+		// recovery has made a new request, which must stay.
+		if wasRequested && record.State == inspectedState {
+			record.NeedsInspection = false
+		}
 	})
 }
 
-// inspectConfirmed looks at all that can be read, and returns the last such entry.
-func (j *job) inspectConfirmed(ctx context.Context) (last int64, _ []finding, err error) {
-	if last = j.LastEntry; j.State != protocol.Closed {
+// inspectConfirmed inspects every copy of the entries up to the ledger's end, or up to its LAC if it is not
+// closed. It returns the id of the last such entry, and the findings.
+func (j *job) inspectConfirmed(ctx context.Context) (int64, []finding, error) {
+	last := j.LastEntry
+	if j.State != protocol.Closed {
 		reader, err := j.Ledgers.Open(j.pin(ctx), j.Id)
 		if err != nil {
 			return 0, nil, err
 		}
-		// A record read after that places every one of those entries.
+		// Open has learned the LAC. Only a record that is read afterwards is sure to have the fragments of all
+		// entries up to it.
 		if err := j.refresh(ctx); err != nil {
 			return 0, nil, err
 		}
-		if last = reader.LastConfirmed(); j.State == protocol.Closed {
+		last = reader.LastConfirmed()
+		if j.State == protocol.Closed {
 			last = j.LastEntry
 		}
 	}

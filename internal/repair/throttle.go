@@ -9,13 +9,16 @@ import (
 	"github.com/daybook-storage/daybook/internal/cli"
 )
 
-// throttle limits the bytes a second of all who share it. The zero value is ready to use.
+// throttle limits the combined bytes per second of the goroutines that share it. The zero value is ready to
+// use.
 type throttle struct {
 	once    sync.Once
 	limiter *rate.Limiter
 }
 
-// wait asks for the limit, where 0 is none, every tenth of a second, so that a change takes effect at once.
+// wait blocks until the rate allows the given bytes. limit returns the bytes per second, or 0 for no limit.
+// wait calls it again after each tenth of a second's worth of bytes, so that a changed setting takes effect at
+// once.
 func (t *throttle) wait(ctx context.Context, bytes int64, limit func() (cli.Size, error)) error {
 	const maxSlice = 1 << 20
 	t.once.Do(func() { t.limiter = rate.NewLimiter(1, maxSlice) })

@@ -41,18 +41,18 @@ func TestThrottleSharesItsRateAndFollowsAChange(t *testing.T) {
 	})
 }
 
-func TestChoresThatFailWaitAndComeLast(t *testing.T) {
+func TestRepairsThatFailWaitAndComeLast(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var b backlog
-		audit := func(found ...chore) []uint64 {
+		audit := func(found ...workItem) []uint64 {
 			b.replace(found)
 			return b.take().LedgerIds
 		}
-		failing := chore{id: 1}
-		require.Equal(t, []uint64{1, 3, 2}, audit(chore{id: 2, copies: 2}, failing, chore{id: 3, copies: 1}))
-		require.Equal(t, []uint64{2}, audit(failing, chore{id: 2, copies: 2, version: 1}))
+		failing := workItem{id: 1}
+		require.Equal(t, []uint64{1, 3, 2}, audit(workItem{id: 2, copies: 2}, failing, workItem{id: 3, copies: 1}))
+		require.Equal(t, []uint64{2}, audit(failing, workItem{id: 2, copies: 2, version: 1}))
 		<-time.After(firstRetry)
-		require.Equal(t, []uint64{4, 1}, audit(failing, chore{id: 4, copies: 2}))
+		require.Equal(t, []uint64{4, 1}, audit(failing, workItem{id: 4, copies: 2}))
 		<-time.After(firstRetry)
 		require.Empty(t, audit(failing))
 		b.restart(nil)
@@ -60,7 +60,8 @@ func TestChoresThatFailWaitAndComeLast(t *testing.T) {
 	})
 }
 
-// board is a store of one node, without the goroutines that would keep a bubble's clock still.
+// board is a metadata store with a single node, for the list of rollover requests. A real store has goroutines
+// that would keep synctest's clock from advancing.
 type board struct {
 	metadata.Store
 	data []byte
@@ -80,12 +81,12 @@ func (b *board) Commit(_ context.Context, ops ...metadata.Op) ([]metadata.Result
 	return nil, nil
 }
 
-func TestHealthyLedgerIsAbandonedOnlyAfterASummonsGoesUnanswered(t *testing.T) {
+func TestHealthyLedgerIsAbandonedOnlyAfterARolloverRequestGoesUnanswered(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const delay = time.Minute
 		member := protocol.Member{ID: "a", Incarnation: 1}
 		view := View{"a": {Bookie: roster.Bookie{Bookie: &recordsv1.Bookie{Id: "a", Incarnation: 1}}, Probe: &bookiev1.ProbeResponse{}}}
-		// More than one list holds.
+		// These are more ledgers than one list of requests has room for.
 		ledgers := make([]Stored, 9000)
 		for i := range ledgers {
 			ledgers[i].Ledger = &recordsv1.Ledger{
@@ -93,25 +94,25 @@ func TestHealthyLedgerIsAbandonedOnlyAfterASummonsGoesUnanswered(t *testing.T) {
 				Fragments: []*recordsv1.Fragment{protocol.NewFragment(0, 0, []protocol.Member{member})},
 			}
 		}
-		var call rollCall
+		var monitor writerMonitor
 		store := &board{}
 		auditAfter := func(wait time.Duration) (abandoned int) {
 			<-time.After(wait)
-			require.NoError(t, call.begin(t.Context(), store, delay))
+			require.NoError(t, monitor.begin(t.Context(), store, delay))
 			for _, stored := range ledgers {
-				if call.isAbandoned(stored, view) {
+				if monitor.check(stored, view) {
 					abandoned++
 				}
 			}
-			_, err := call.end(t.Context(), store)
+			_, err := monitor.end(t.Context(), store)
 			require.NoError(t, err)
 			return abandoned
 		}
 		require.Zero(t, auditAfter(0))
-		require.Empty(t, call.routine)
+		require.Empty(t, monitor.routine)
 		require.Zero(t, auditAfter(time.Hour))
 		store.data = nil
-		require.Zero(t, auditAfter(time.Hour), "no one could see the summonses")
+		require.Zero(t, auditAfter(time.Hour), "no one could see the requests")
 		ledgers[0].Answered, ledgers[0].version = 1, 1
 		require.Zero(t, auditAfter(delay))
 		heard := auditAfter(time.Second)

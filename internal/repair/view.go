@@ -19,40 +19,49 @@ import (
 
 const probeTimeout = 2 * time.Second
 
-// Bookie is a bookie's record, and its own word on how it is.
+// Bookie is a bookie's record in the metadata, together with its answer to a probe.
 type Bookie struct {
 	roster.Bookie
-	// Probe is nil if it did not answer.
+	// Probe is nil if the bookie did not answer.
 	Probe *bookiev1.ProbeResponse
-	// lost is set once it has been down for longer than the repair delay.
+	// lost means that the bookie has been down for the repair delay. Survey does not set it: the auditor does,
+	// and passes it on to the workers in each task.
 	lost bool
 }
 
-// IsUp reports whether it answered.
+// IsUp reports whether the bookie answered the probe. It is false for a nil Bookie.
 func (b *Bookie) IsUp() bool { return b != nil && b.Probe != nil }
 
-// IsWritable reports whether it takes any copy.
+// IsRetired reports whether the bookie was decommissioned and has stopped.
+func (b *Bookie) IsRetired() bool { return !b.IsUp() && b.Mode == cluster.Decommissioned }
+
+// IsWritable reports whether repair may copy entries to the bookie.
 func (b *Bookie) IsWritable() bool { return b.IsUp() && !b.Probe.ReadOnly && b.Mode == cluster.Normal }
 
+// member returns the bookie's id with its current incarnation: the one in its answer to the probe, or else the
+// one in its record.
 func (b *Bookie) member() protocol.Member {
 	return protocol.Member{ID: b.Id, Incarnation: cmp.Or(b.Probe.GetIncarnation(), b.Incarnation)}
 }
 
-// View is the bookies at one time, by id.
+// View is the state of all bookies at one time, by bookie id.
 type View map[string]*Bookie
 
-// Survey asks each bookie, as a registration outlives its process.
+// Survey lists the bookies and probes each of them. A registration does not show that a bookie runs, because
+// it stays for a while after its process has died.
 func (r *Repairer) Survey(ctx context.Context) (View, error) {
 	known, err := roster.List(ctx, r.Metadata)
 	if err != nil {
 		return nil, err
 	}
+
 	view := View{}
 	var probes errgroup.Group
 	probes.SetLimit(cluster.ParallelReads)
 	for _, record := range known {
 		b := &Bookie{Bookie: record}
-		if view[b.Id] = b; b.Mode == cluster.Decommissioned && b.Registration == nil {
+		view[b.Id] = b
+		if b.Mode == cluster.Decommissioned && b.Registration == nil {
 			continue
 		}
 		probes.Go(func() error {
@@ -74,24 +83,32 @@ func (r *Repairer) serviceOf(b *Bookie) (bookiev1.BookieServiceClient, error) {
 	return bookiev1.NewBookieServiceClient(conn), err
 }
 
-// isGone reports whether a member's disk is no more.
-func (v View) isGone(member protocol.Member) bool {
+// isDiskGone reports whether a member's incarnation has ended: its bookie is unknown, or now has another
+// incarnation.
+func (v View) isDiskGone(member protocol.Member) bool {
 	return v[member.ID] == nil || v[member.ID].member() != member
 }
 
-func (v View) isPresent(member protocol.Member) bool { return !v.isGone(member) && v[member.ID].IsUp() }
-
-// isHeld reports whether a running bookie has a member's entries, perhaps on a disk that has returned as a new incarnation.
-func (v View) isHeld(member protocol.Member) bool {
-	return v.isPresent(member) || v[member.ID].IsUp() && slices.Contains(v[member.ID].Probe.FormerIncarnations, member.Incarnation)
+// isRunning reports whether a member's bookie is up, and still has the member's incarnation.
+func (v View) isRunning(member protocol.Member) bool {
+	return !v.isDiskGone(member) && v[member.ID].IsUp()
 }
 
-// mustGo reports whether a member is to be replaced whatever it holds.
-func (v View) mustGo(member protocol.Member) bool {
-	return v.isGone(member) || v[member.ID].lost || v[member.ID].IsLeaving()
+// hasEntriesOf reports whether a running bookie has a member's entries. Either the member itself runs, or its
+// disk was put back and runs under a new incarnation.
+func (v View) hasEntriesOf(member protocol.Member) bool {
+	b := v[member.ID]
+	return v.isRunning(member) || b.IsUp() && slices.Contains(b.Probe.FormerIncarnations, member.Incarnation)
 }
 
-// summary differs between views that call for different repairs.
+// mustBeReplaced reports whether a member has to leave its ensembles even if it lacks no entry: its disk is
+// gone, it has been down for the repair delay, or it is being decommissioned.
+func (v View) mustBeReplaced(member protocol.Member) bool {
+	return v.isDiskGone(member) || v[member.ID].lost || v[member.ID].IsLeaving()
+}
+
+// summary returns, as text, the facts about the bookies that decide which repairs are needed. The auditor
+// compares summaries to notice a change.
 func (v View) summary() string {
 	var text strings.Builder
 	for _, id := range slices.Sorted(maps.Keys(v)) {

@@ -15,30 +15,38 @@ import (
 	"github.com/daybook-storage/daybook/ledger"
 )
 
+// errPaused ends work in progress when an operator switches repair off, or the scrub.
 var errPaused = errors.New("repair is switched off")
 
-// work does one task. It acknowledges also one that failed, as the auditor will find
-// again what is left; only a worker that dies or is stopped leaves it to another.
-func (r *Repairer) work(ctx context.Context) error {
+// workOnNextTask waits for a task from the queue and does it. It removes the task from the queue even if the
+// task failed, because the next audit finds whatever is left to do. Only a worker that dies, stops or loses
+// its claim leaves its task to another worker.
+func (r *Repairer) workOnNextTask(ctx context.Context) error {
 	claim, err := r.queue().Claim(ctx)
 	if err != nil {
 		return err
 	}
 	defer claim.Abandon()
+
 	task := &recordsv1.RepairTask{}
-	if err = cluster.Decode(claim.Data, task); err == nil {
-		err = claim.During(ctx, func(ctx context.Context) error { return r.do(ctx, task) })
+	err = cluster.Decode(claim.Data, task)
+	if err == nil {
+		err = claim.During(ctx, func(ctx context.Context) error { return r.doTask(ctx, task) })
 	}
 	if errors.Is(err, coord.ErrLost) || ctx.Err() != nil {
 		return nil
 	}
-	if acknowledged := claim.Acknowledge(ctx); errors.Is(err, errPaused) || err == nil {
-		return acknowledged
+
+	ackErr := claim.Acknowledge(ctx)
+	if err != nil && !errors.Is(err, errPaused) {
+		return err
 	}
-	return err
+	return ackErr
 }
 
-func (r *Repairer) do(ctx context.Context, task *recordsv1.RepairTask) error {
+// doTask repairs a task's ledgers one after another. A ledger that fails is logged, and one that is deleted or
+// whose lock is taken is skipped.
+func (r *Repairer) doTask(ctx context.Context, task *recordsv1.RepairTask) error {
 	if err := r.Metadata.Sync(ctx); err != nil {
 		return err
 	}
@@ -46,17 +54,22 @@ func (r *Repairer) do(ctx context.Context, task *recordsv1.RepairTask) error {
 	if err != nil {
 		return err
 	}
+
+	// Only the auditor knows how long a bookie has been down. A bookie that has come back since is no longer
+	// lost.
 	for _, id := range task.LostBookieIds {
 		if b := view[id]; b != nil {
 			b.lost = !b.IsUp()
 		}
 	}
+
 	for _, id := range task.LedgerIds {
 		var unanswered *recordsv1.Summons
 		if i := slices.IndexFunc(task.Unanswered, func(s *recordsv1.Summons) bool { return s.LedgerId == id }); i >= 0 {
 			unanswered = task.Unanswered[i]
 		}
-		switch err := r.repairLedger(ctx, view, id, unanswered); {
+		err := r.repairLedger(ctx, view, id, unanswered)
+		switch {
 		case errors.Is(err, errPaused), ctx.Err() != nil:
 			return err
 		case err != nil && !errors.Is(err, ledger.ErrNotFound) && !errors.Is(err, coord.ErrHeld):
@@ -66,7 +79,8 @@ func (r *Repairer) do(ctx context.Context, task *recordsv1.RepairTask) error {
 	return nil
 }
 
-func (r *Repairer) enabled(ctx context.Context) (settings.Values, error) {
+// settingsUnlessPaused returns the current settings, and errPaused if repair is switched off.
+func (r *Repairer) settingsUnlessPaused(ctx context.Context) (settings.Values, error) {
 	values, err := r.settings.Current(ctx)
 	if err == nil && !values.Repair {
 		err = errPaused
@@ -74,39 +88,51 @@ func (r *Repairer) enabled(ctx context.Context) (settings.Values, error) {
 	return values, err
 }
 
+// paceRepair is a worker's job.pace. It applies one rate limit to the whole server, whichever bookie the bytes
+// concern.
 func (r *Repairer) paceRepair(ctx context.Context, _ string, bytes int64) error {
 	return r.copying.wait(ctx, bytes, func() (cli.Size, error) {
-		values, err := r.enabled(ctx)
+		values, err := r.settingsUnlessPaused(ctx)
 		return values.RepairRate, err
 	})
 }
 
+// repairLedger recovers, inspects and mends one ledger, as far as each is needed. unanswered is the rollover
+// request that the ledger's writer has failed to answer, or nil.
 func (r *Repairer) repairLedger(ctx context.Context, view View, id uint64, unanswered *recordsv1.Summons) error {
-	values, err := r.enabled(ctx)
+	values, err := r.settingsUnlessPaused(ctx)
 	if err != nil {
 		return err
 	}
-	lock, err := r.lockOf(id).TryLock(ctx)
+	lock, err := r.ledgerLock(id).TryLock(ctx)
 	if err != nil {
 		return err
 	}
 	defer lock.Abandon()
-	// Taking the lock has brought this client up to date.
+
+	// The read needs no Sync: taking the lock was a write, which has brought this metadata client up to date.
 	j := &job{Repairer: r, lock: lock, view: view, rebalance: bool(values.RebalanceRacks), pace: r.paceRepair}
-	if j.Stored, err = r.read(ctx, id); err != nil {
+	j.Stored, err = r.read(ctx, id)
+	if err != nil {
 		return err
 	}
-	var unrecovered error
+
+	// A failure of one stage does not stop the next. For example, earlier fragments can be mended even if the
+	// last cannot be recovered.
+	var recoverErr, scrubErr error
 	if j.State != protocol.Closed && j.Answered < unanswered.GetNumber() {
-		unrecovered = j.recover(ctx)
+		recoverErr = j.recover(ctx)
 	}
-	// This comes first, or the ledger would count as whole for a moment with gaps still to be found.
+	// Inspect before mending. Otherwise the ledger could look fully replicated for a moment, while it has gaps
+	// that are still to be found.
 	if j.NeedsInspection {
-		err = j.scrub(ctx)
+		scrubErr = j.scrub(ctx)
 	}
-	return cmp.Or(j.mend(ctx), err, unrecovered)
+	mendErr := j.mend(ctx)
+	return cmp.Or(mendErr, scrubErr, recoverErr)
 }
 
+// recover fences and closes the ledger, and reads its record again.
 func (j *job) recover(ctx context.Context) error {
 	if _, err := j.Ledgers.Recover(j.pin(ctx), j.Id); err != nil {
 		return err

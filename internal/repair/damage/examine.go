@@ -10,45 +10,51 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// maxLooks bounds how often a scan follows a head that keeps changing.
-const maxLooks = 4
+// maxAttempts limits how many times a scan follows the chain of a head that keeps changing.
+const maxAttempts = 4
 
 // finding is what is wrong with one segment or log.
 type finding struct {
-	// name is empty if neither the index nor the head tells it.
+	// name is empty if the head is unreadable and the index does not lead to it.
 	name  string
 	flaws []flaw
-	// undecodable is set if the head's own record is.
+	// undecodable is set if the head itself cannot be decoded.
 	undecodable *RecordError
 }
 
-// whole is a finding that nothing of a segment or log can be read.
-func whole(name string, first int64, cause adminv1.DamageCause, path string) finding {
+// wholeFinding returns the finding that nothing of a segment or log can be read, from position first on.
+func wholeFinding(name string, first int64, cause adminv1.DamageCause, path string) finding {
 	return finding{name: name, flaws: []flaw{{span{first, noEnd}, cause, path}}}
 }
 
-// examine judges the head of an id, which the index listed under name unless that is empty.
+// examine returns what is wrong with the segment or log that has the given head id. name is its name in the
+// index, or empty if the walk of the index did not meet it.
 //
-// A merge, truncation, concat or deletion changes the head before it takes away a ledger or a page.
-// So a flaw counts only if the head is unchanged when it is read again after a Sync.
+// A merge, truncation, concat or deletion changes the head and then removes ledgers or pages, which looks like
+// damage to a scan that has the old head. So a flaw counts only if the head is unchanged when it is read again
+// after a Sync.
 func (s *Scan) examine(ctx context.Context, t tier, id uint64, name string) (finding, error) {
 	var earlier finding
 	h, err := t.readHead(ctx, s.store, id)
-	for look := 1; err == nil; look++ {
+	for attempt := 1; err == nil; attempt++ {
 		var found finding
-		if found, err = s.suspect(ctx, t, id, name, h); err != nil || len(found.flaws) == 0 {
+		found, err = s.findFlaws(ctx, t, id, name, h)
+		if err != nil || len(found.flaws) == 0 {
 			return finding{}, err
 		}
+
 		if err := s.store.Sync(ctx); err != nil {
 			return finding{}, err
 		}
 		version := h.version
-		if h, err = t.readHead(ctx, s.store, id); err == nil && h.version == version {
+		h, err = t.readHead(ctx, s.store, id)
+		if err == nil && h.version == version {
 			return found, nil
 		}
-		if err == nil && look == maxLooks {
-			// A busy head must not hide damage. What is unlinked is never linked again, so a flaw
-			// is real if the head still led to it after it was first seen.
+		if err == nil && attempt == maxAttempts {
+			// A head that changes all the time must not hide damage, so report the flaws that the last two
+			// attempts both saw. They are real: a record is removed only after it is unlinked, and is never
+			// linked again, yet the head still led to it after the flaw was first seen.
 			found.flaws = slices.DeleteFunc(found.flaws, func(f flaw) bool { return !slices.Contains(earlier.flaws, f) })
 			return found, nil
 		}
@@ -57,31 +63,34 @@ func (s *Scan) examine(ctx context.Context, t tier, id uint64, name string) (fin
 	return s.examineUnreadable(ctx, t, id, name, err)
 }
 
-// suspect looks for flaws in a head, as read at one version.
-func (s *Scan) suspect(ctx context.Context, t tier, id uint64, name string, h head) (finding, error) {
+// findFlaws checks one version of a head against the index of names, and follows its chain. The flaws are
+// unconfirmed, since the head may have changed.
+func (s *Scan) findFlaws(ctx context.Context, t tier, id uint64, name string, h head) (finding, error) {
 	if name == "" {
-		// Most likely the head was created after the scan had passed its name.
+		// Most likely the head was created after the walk of the index had passed its name, so look the name
+		// up.
 		indexed, err := t.index(s.store).Lookup(ctx, h.name)
 		if err != nil && !errors.Is(err, cluster.ErrBadRecord) && !errors.Is(err, metadata.ErrNotFound) {
 			return finding{}, err
 		}
 		if indexed != id {
-			return whole(h.name, h.first, adminv1.DamageCause_DAMAGE_CAUSE_NOT_INDEXED, t.heads.Path(id)), nil
+			return wholeFinding(h.name, h.first, adminv1.DamageCause_DAMAGE_CAUSE_NOT_INDEXED, t.heads.Path(id)), nil
 		}
 	} else if name != h.name {
-		return whole(name, h.first, adminv1.DamageCause_DAMAGE_CAUSE_MISMATCHED, t.heads.Path(id)), nil
+		return wholeFinding(name, h.first, adminv1.DamageCause_DAMAGE_CAUSE_MISMATCHED, t.heads.Path(id)), nil
 	}
 	flaws, err := s.follow(ctx, h, t.unit)
 	return finding{name: h.name, flaws: flaws}, err
 }
 
-// examineUnreadable judges a head whose read failed with readErr.
+// examineUnreadable returns the finding for a head whose read failed with readErr. An undecodable head is
+// always damage. A missing head is damage only if its name still leads to it; otherwise it was simply deleted.
 func (s *Scan) examineUnreadable(ctx context.Context, t tier, id uint64, name string, readErr error) (finding, error) {
 	cause, ok := causeOf(readErr)
 	if !ok {
 		return finding{}, readErr
 	}
-	found := whole(name, 0, cause, t.heads.Path(id))
+	found := wholeFinding(name, 0, cause, t.heads.Path(id))
 	if errors.As(readErr, &found.undecodable) {
 		return found, nil
 	}

@@ -37,7 +37,7 @@ var (
 	tenBytes = make([]byte, extentBytes)
 )
 
-// fixture calls the first node, which is the only one unless a test adds more.
+// fixture is a cluster with clients of its first node, which is the only node unless a test adds more.
 type fixture struct {
 	*require.Assertions
 	*inproc.Cluster
@@ -65,7 +65,7 @@ func on(t *testing.T, c *inproc.Cluster) fixture {
 	return f
 }
 
-// segment makes a sealed segment with so many extents.
+// segment makes a sealed segment with the given number of extents.
 func (f fixture) segment(name string, extents int) tier2.Handle {
 	handle, err := f.segments.Create(f.ctx, name, tier2.CreateOptions{Quorum: oneCopy, RolloverBytes: extentBytes})
 	f.NoError(err)
@@ -86,7 +86,7 @@ func (f fixture) growing(name string, options tier2.CreateOptions) tier2.Handle 
 	return handle
 }
 
-// log makes the log "l" with two records in each of so many ledgers, of which the last is its tail.
+// log makes the log "l" with the given number of ledgers, of two records each. The last ledger is its tail.
 func (f fixture) log(ledgers int) (log *tier1.Log) {
 	for range ledgers {
 		var err error
@@ -151,7 +151,7 @@ func (r *findings) Undecodable(record *adminv1.UndecodableRecord) {
 	r.records = append(r.records, record.Path)
 }
 
-// list also checks that the status counts what is listed.
+// list returns the damage that the cluster lists, and checks that the status counts the same.
 func (f fixture) list() (found findings) {
 	f.t.Helper()
 	stream, err := f.admin.ListDamage(f.ctx, &adminv1.ListDamageRequest{})

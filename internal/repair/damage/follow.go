@@ -10,16 +10,17 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster"
 )
 
-// follower collects the flaws of one chain. Unlike a reader, it goes on past each.
+// follower collects the flaws of one chain. Unlike a reader, it continues past a flaw.
 type follower struct {
 	scan *Scan
 	unit chain.Unit
-	// kept is what is not truncated. Nothing outside it is damage.
+	// kept is the span from the truncation point on. A flaw before it does not count.
 	kept  span
 	flaws []flaw
 }
 
-// follow returns the flaws of a head's chain and tail, in order. They are only suspicions while the head may have changed.
+// follow returns the flaws of a head's chain and tail, in order of position. The caller must confirm that the
+// head has not changed meanwhile.
 func (s *Scan) follow(ctx context.Context, h head, unit chain.Unit) ([]flaw, error) {
 	f := &follower{scan: s, unit: unit, kept: span{h.first, noEnd}}
 	err := f.links(ctx, h.links, h.chainStart, math.MaxUint32)
@@ -30,11 +31,13 @@ func (s *Scan) follow(ctx context.Context, h head, unit chain.Unit) ([]flaw, err
 	return f.flaws, err
 }
 
-// links follows links that start at position, in a page or head of the given height.
+// links checks the links of a head or chain page, of which the first starts at position. height is that page's
+// height, and math.MaxUint32 for a head.
 func (f *follower) links(ctx context.Context, links []*chain.Link, position int64, height uint32) error {
 	for _, link := range links {
+		part := span{position, position + link.Length}.within(f.kept)
 		var err error
-		switch part := (span{position, position + link.Length}).within(f.kept); {
+		switch {
 		case part.isEmpty():
 		case link.GetPage() != nil:
 			err = f.page(ctx, link, part, position, height)
@@ -49,13 +52,16 @@ func (f *follower) links(ctx context.Context, links []*chain.Link, position int6
 	return nil
 }
 
+// page checks the chain page behind a link that starts at position, and then the page's own links. part is the
+// link's span without what is truncated.
 func (f *follower) page(ctx context.Context, link *chain.Link, part span, position int64, parentHeight uint32) error {
 	path := cluster.ChainPages.Path(link.GetPage().PageId)
 	page := &recordsv1.ChainPage{}
 	if _, err := read(ctx, f.scan.store, path, page); err != nil {
 		return f.unreadable(path, part, err)
 	}
-	// Heights descend in a sound chain, so this also ends a walk through pages that link to each other.
+	// In a sound chain each page is lower than its parent. Checking that also ends a walk through pages that
+	// link to each other.
 	if link.GetPage().Height >= parentHeight || chain.Length(page.Links) != link.Length {
 		f.flaws = append(f.flaws, flaw{part, adminv1.DamageCause_DAMAGE_CAUSE_MISMATCHED, path})
 		return nil
@@ -63,12 +69,14 @@ func (f *follower) page(ctx context.Context, link *chain.Link, part span, positi
 	return f.links(ctx, page.Links, position, link.GetPage().Height)
 }
 
-// ledger checks that a ledger holds part of the chain. origin is the position in the chain of the ledger's start.
+// ledger checks that a ledger can supply the span part of the chain. origin is the position in the chain that
+// corresponds to the ledger's own position 0.
 func (f *follower) ledger(ctx context.Context, id uint64, part span, origin int64) error {
 	needed := part.shift(-origin)
 	if f.scan.sound.covers(id, f.unit, needed) {
 		return nil
 	}
+
 	path := cluster.Ledgers.Path(id)
 	record, _, err := ReadLedger(ctx, f.scan.store, id)
 	if err != nil {
@@ -84,7 +92,8 @@ func (f *follower) ledger(ctx context.Context, id uint64, part span, origin int6
 	return nil
 }
 
-// unreadable notes a record that is missing or undecodable, and returns any other error.
+// unreadable adds a flaw if err says that the record at path is missing or undecodable. It returns any other
+// error.
 func (f *follower) unreadable(path string, part span, err error) error {
 	cause, ok := causeOf(err)
 	if !ok {

@@ -13,9 +13,11 @@ import (
 
 // tier says where the heads of segments, or of logs, are stored.
 type tier struct {
-	// noun is "segment" or "log", which is also the tag on the tier's ledgers.
+	// noun is "segment" or "log". It is also the key under which a ledger's custom metadata names the segment
+	// or log that the ledger was made for.
 	noun  string
 	heads cluster.Tree
+	// names is the path of the root of the tier's index of names.
 	names string
 	unit  chain.Unit
 }
@@ -34,13 +36,15 @@ func (t tier) index(store metadata.Store) nameindex.Index {
 type head struct {
 	name    string
 	version int64
-	// first is the truncation point, and chainStart the position of the first link.
+	// first is the first position that is not truncated, and chainStart is the position at which the first
+	// link starts.
 	first, chainStart int64
 	links             []*chain.Link
 	tail              *recordsv1.Tail
 }
 
-// readHead fails as read does.
+// readHead reads a head. Its errors are those of the function read, and the head's version is set even with a
+// *RecordError.
 func (t tier) readHead(ctx context.Context, store metadata.Store, id uint64) (head, error) {
 	if t == logs {
 		r := &recordsv1.LogHead{}

@@ -14,13 +14,15 @@ import (
 // noEnd ends a span whose end is not known, such as that of a tail.
 const noEnd = math.MaxInt64
 
-// span is the positions from from up to and excluding to.
+// span is a half-open range of positions, [from, to).
 type span struct{ from, to int64 }
 
 func (s span) isEmpty() bool { return s.from >= s.to }
 
+// within returns the part of s that lies in other.
 func (s span) within(other span) span { return span{max(s.from, other.from), min(s.to, other.to)} }
 
+// shift moves a span by the given distance. A span without an end keeps having none.
 func (s span) shift(by int64) span {
 	if s.to == noEnd {
 		return span{s.from + by, noEnd}
@@ -28,36 +30,38 @@ func (s span) shift(by int64) span {
 	return span{s.from + by, s.to + by}
 }
 
-// holding is what a ledger holds, by its record.
-type holding struct {
+// contents is the byte offsets and the entry ids that a ledger holds, according to its record. The spans have
+// no end while the ledger is not closed.
+type contents struct {
 	id             uint64
 	bytes, entries span
 }
 
-func holdingOf(record *recordsv1.Ledger) holding {
-	h := holding{id: record.Id, bytes: span{record.FirstOffset, noEnd}, entries: span{record.FirstEntry, noEnd}}
+func contentsOf(record *recordsv1.Ledger) contents {
+	c := contents{id: record.Id, bytes: span{record.FirstOffset, noEnd}, entries: span{record.FirstEntry, noEnd}}
 	if record.State == protocol.Closed {
-		h.bytes.to = record.Length
-		h.entries.to = record.LastEntry + 1
+		c.bytes.to = record.Length
+		c.entries.to = record.LastEntry + 1
 	}
-	return h
+	return c
 }
 
-func (h holding) in(unit chain.Unit) span {
+func (c contents) in(unit chain.Unit) span {
 	if unit == chain.Entries {
-		return h.entries
+		return c.entries
 	}
-	return h.bytes
+	return c.bytes
 }
 
-// soundLedgers remembers the ledgers that were recoverable when their records were read, in order of id.
-// It takes 40 bytes for each, and saves reading those records again for their chains.
-type soundLedgers []holding
+// soundLedgers holds, in order of id, the ledgers that were not unrecoverable when their records were read. It
+// costs 40 bytes for each ledger, and saves reading the records again while following the chains.
+type soundLedgers []contents
 
-// covers reports whether a ledger is known to hold what a chain needs of it. False is no finding,
-// since the ledger may have been created or closed after the table was filled.
+// covers reports whether a ledger is known to hold the span that a chain needs of it. False does not mean
+// damage, since the ledger may have been created or closed after s was filled: the caller must read its
+// record.
 func (s soundLedgers) covers(id uint64, unit chain.Unit, needed span) bool {
-	i, found := slices.BinarySearchFunc(s, id, func(h holding, id uint64) int { return cmp.Compare(h.id, id) })
+	i, found := slices.BinarySearchFunc(s, id, func(c contents, id uint64) int { return cmp.Compare(c.id, id) })
 	if !found {
 		return false
 	}
@@ -68,18 +72,21 @@ func (s soundLedgers) covers(id uint64, unit chain.Unit, needed span) bool {
 	return held.to != noEnd && needed.within(held) == needed
 }
 
-// flaw is a span that cannot be read, and the record that is at fault.
+// flaw is a span that cannot be read, with the cause and the path of the record that is at fault.
 type flaw struct {
 	span
 	cause adminv1.DamageCause
 	path  string
 }
 
-// flawsOf returns the parts of needed that a ledger cannot supply, in order and counted from the ledger's start.
-// lost has the indexes of its unrecoverable fragments. The flaws lack their path.
+// flawsOf returns the parts of needed that a ledger cannot supply, in order. All positions are the ledger's
+// own. lost has the indexes of the ledger's unrecoverable fragments. The caller fills in each flaw's path.
 func flawsOf(record *recordsv1.Ledger, lost []int, unit chain.Unit, needed span) (flaws []flaw) {
+	// add appends the needed part of a span as a flaw, or extends the last flaw if it is adjacent and has the
+	// same cause.
 	add := func(part span, cause adminv1.DamageCause) {
-		if part = part.within(needed); part.isEmpty() {
+		part = part.within(needed)
+		if part.isEmpty() {
 			return
 		}
 		if last := len(flaws) - 1; last >= 0 && flaws[last].cause == cause && flaws[last].to == part.from {
@@ -88,7 +95,8 @@ func flawsOf(record *recordsv1.Ledger, lost []int, unit chain.Unit, needed span)
 		}
 		flaws = append(flaws, flaw{span: part, cause: cause})
 	}
-	held := holdingOf(record).in(unit)
+
+	held := contentsOf(record).in(unit)
 	add(span{0, held.from}, adminv1.DamageCause_DAMAGE_CAUSE_TRIMMED)
 	if record.HasLostEntries {
 		// The record does not say which entries are lost.
@@ -98,13 +106,15 @@ func flawsOf(record *recordsv1.Ledger, lost []int, unit chain.Unit, needed span)
 			add(fragmentSpan(record, fragment, unit).within(held), adminv1.DamageCause_DAMAGE_CAUSE_UNRECOVERABLE)
 		}
 	}
-	// A tail has no length of its own: it ends where its ledger does.
+	// Only an extent can be too short for its link. A tail has no length of its own: it ends where its ledger
+	// does.
 	if needed.to != noEnd {
 		add(span{held.to, noEnd}, adminv1.DamageCause_DAMAGE_CAUSE_TOO_SHORT)
 	}
 	return flaws
 }
 
+// fragmentSpan returns the positions of a ledger's fragment i. The last fragment has no end.
 func fragmentSpan(record *recordsv1.Ledger, i int, unit chain.Unit) span {
 	start := (*recordsv1.Fragment).GetFirstOffset
 	if unit == chain.Entries {

@@ -19,20 +19,21 @@ import (
 type RecordError struct {
 	path  string
 	cause error
-	// newer is set if the record may be sound, and needs a newer program.
+	// newer means that the record's format version is above what this program reads, so the record may be
+	// sound.
 	newer bool
 }
 
 func (e *RecordError) Error() string { return e.path + ": " + e.cause.Error() }
 func (e *RecordError) Unwrap() error { return e.cause }
 
-// Record is the error as listings show it.
+// Record returns the error in the form that the admin service lists.
 func (e *RecordError) Record() *adminv1.UndecodableRecord {
 	ledgerID, _ := cluster.Ledgers.ID(e.path)
 	return &adminv1.UndecodableRecord{Path: e.path, Problem: validText(e.cause.Error()), NewerFormat: e.newer, LedgerId: ledgerID}
 }
 
-// validText makes text from a damaged record fit for a protobuf string.
+// validText replaces invalid UTF-8, which a damaged record may contain and a protobuf string must not.
 func validText(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
 
 // ReadLedger returns a ledger's record and its version. It fails with metadata.ErrNotFound
@@ -43,7 +44,8 @@ func ReadLedger(ctx context.Context, store metadata.Store, id uint64) (*recordsv
 	return record, version, err
 }
 
-// read is cluster.Get that fails with a *RecordError, and returns the node's version with that too.
+// read decodes the node at path into record, and returns the node's version. Unlike cluster.Get, it fails with
+// a *RecordError if the node is undecodable or is a malformed ledger, and it then still returns the version.
 func read(ctx context.Context, store metadata.Store, path string, record cluster.Record) (int64, error) {
 	node, err := store.Get(ctx, path)
 	if err != nil {
@@ -75,7 +77,8 @@ func formatOf(data []byte) (version uint64) {
 	return version
 }
 
-// causeOf explains a failed read of a record. It reports false if the error says nothing about the record.
+// causeOf returns the kind of damage that a failed read of a record shows. It reports false if the error says
+// nothing about the record, as when the store is unreachable.
 func causeOf(err error) (adminv1.DamageCause, bool) {
 	undecodable, ok := errors.AsType[*RecordError](err)
 	switch {

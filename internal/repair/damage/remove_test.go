@@ -40,7 +40,7 @@ func TestOnlyAnUndecodableRecordIsRemoved(t *testing.T) {
 	f.Len(f.IDs(cluster.Segments), 1, "nothing is removed without confirmation")
 }
 
-func TestAHeadGoesWithItsNameAndMarkersAndItsWriterIsFenced(t *testing.T) {
+func TestAHeadGoesWithItsNameAndWorkListEntriesAndItsWriterIsFenced(t *testing.T) {
 	f := start(t)
 	handle := f.growing("s", tier2.CreateOptions{RetentionBytes: 1 << 30})
 	bystander := f.growing("bystander", tier2.CreateOptions{})

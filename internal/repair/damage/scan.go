@@ -1,7 +1,13 @@
-// Package damage finds the segments and logs that cannot be read whole, and removes records that cannot be decoded.
+// Package damage finds the segments and logs that cannot be read whole, and removes metadata records that
+// cannot be decoded. Package repair runs a Scan as part of an audit, and the admin service uses a Remover for
+// `ledgerctl metadata rm`.
 //
-// A scan follows every name to its head, and every head through its pages to its ledgers. It judges by the
-// records and by which bookies run. It reads no entries: that is the scrub's work, whose results are in the records.
+// A scan follows every name to its head, and every head through its chain pages to its ledgers. It goes only
+// by the metadata and by which bookies run, and reads no entries. Reading entries is the work of repair's
+// scrub, which leaves its results in the ledgers' records.
+//
+// Start with scan.go. It calls examine.go for each head, which calls follow.go for the head's chain, which
+// calls ledgers.go for each ledger. remove.go has the Remover.
 package damage
 
 import (
@@ -22,21 +28,23 @@ const batchSize = 1024
 
 // Counts is the result of a scan.
 type Counts struct {
-	// Segments and Logs count those that cannot be read whole.
+	// Segments and Logs count the segments and the logs that cannot be read whole.
 	Segments, Logs     int64
 	UndecodableRecords int64
 }
 
-// Report receives what a scan finds, from one goroutine.
+// Report receives what a scan finds. The scan calls it from one goroutine.
 type Report interface {
 	Damage(*adminv1.Damage)
 	Undecodable(*adminv1.UndecodableRecord)
 }
 
-// LostFragments returns the indexes of a ledger's fragments that the running bookies cannot supply. It is called concurrently.
+// LostFragments returns the indexes of a ledger's fragments that the running bookies cannot supply. A scan
+// calls it from several goroutines at once.
 type LostFragments func(context.Context, *recordsv1.Ledger) ([]int, error)
 
-// Scan is one look at a whole cluster. Its caller reads the ledgers' records and adds them, and then calls Run.
+// Scan is one search of a whole cluster for damage. The caller first reads all ledgers' records, and passes
+// them to AddSound or AddUndecodable where either applies. It then calls Run.
 type Scan struct {
 	store         metadata.Store
 	lostFragments LostFragments
@@ -45,15 +53,16 @@ type Scan struct {
 	counts        Counts
 }
 
-// NewScan does no I/O. With a nil report, the scan only counts.
+// NewScan returns a scan that has not started. With a nil report, the scan only counts.
 func NewScan(store metadata.Store, lostFragments LostFragments, report Report) *Scan {
 	return &Scan{store: store, lostFragments: lostFragments, report: report}
 }
 
-// AddSound spares Run from reading the record of a recoverable ledger again. Call it in order of id.
-func (s *Scan) AddSound(record *recordsv1.Ledger) { s.sound = append(s.sound, holdingOf(record)) }
+// AddSound tells the scan of a ledger that is not unrecoverable, so that Run usually need not read its record
+// again. Ledgers must be added in order of id.
+func (s *Scan) AddSound(record *recordsv1.Ledger) { s.sound = append(s.sound, contentsOf(record)) }
 
-// AddUndecodable counts and reports a record.
+// AddUndecodable counts and reports a record that cannot be decoded.
 func (s *Scan) AddUndecodable(record *adminv1.UndecodableRecord) {
 	s.counts.UndecodableRecords++
 	if s.report != nil {
@@ -61,7 +70,8 @@ func (s *Scan) AddUndecodable(record *adminv1.UndecodableRecord) {
 	}
 }
 
-// Run follows the chains of all segments and then of all logs, each in order of name, and checks the other records.
+// Run follows the chains of all segments and then of all logs, each in order of name. It then checks that the
+// index pages, chain pages and intents can be decoded.
 func (s *Scan) Run(ctx context.Context) (Counts, error) {
 	for _, t := range tiers {
 		if err := s.scanTier(ctx, t); err != nil {
@@ -72,6 +82,7 @@ func (s *Scan) Run(ctx context.Context) (Counts, error) {
 	return s.counts, err
 }
 
+// scanTier examines all heads of a tier: first the heads in the index of names, and then any others.
 func (s *Scan) scanTier(ctx context.Context, t tier) error {
 	var named []uint64
 	_, err := t.index(s.store).Walk(ctx, func(entries []*recordsv1.IndexEntry) error {
@@ -83,7 +94,8 @@ func (s *Scan) scanTier(ctx context.Context, t tier) error {
 	if err != nil {
 		return err
 	}
-	// The heads that no name led to are new, or cut off by damage to the index.
+
+	// A head that no name led to was created during the walk, or is cut off by damage to the index.
 	slices.Sort(named)
 	return eachBatch(ctx, s.store, t.heads, func(ids []uint64) error {
 		var unnamed []*recordsv1.IndexEntry
@@ -96,6 +108,7 @@ func (s *Scan) scanTier(ctx context.Context, t tier) error {
 	})
 }
 
+// examineAll examines the heads of some index entries in parallel, and adds the findings in order.
 func (s *Scan) examineAll(ctx context.Context, t tier, entries []*recordsv1.IndexEntry) error {
 	findings, err := inParallel(ctx, entries, func(ctx context.Context, entry *recordsv1.IndexEntry) (finding, error) {
 		return s.examine(ctx, t, entry.Id, string(entry.Key))
@@ -106,6 +119,7 @@ func (s *Scan) examineAll(ctx context.Context, t tier, entries []*recordsv1.Inde
 	return err
 }
 
+// add counts and reports a finding, unless it has no flaws.
 func (s *Scan) add(t tier, found finding) {
 	if len(found.flaws) == 0 {
 		return
@@ -118,6 +132,7 @@ func (s *Scan) add(t tier, found finding) {
 	if found.undecodable != nil {
 		s.AddUndecodable(found.undecodable.Record())
 	}
+
 	if s.report == nil {
 		return
 	}
@@ -130,21 +145,24 @@ func (s *Scan) add(t tier, found finding) {
 	}
 }
 
-// scanRecords finds the undecodable pages and intents. It reads the pages again, since a page that
-// awaits deletion is in no chain. There are about a fiftieth as many pages as ledgers and names.
+// scanRecords finds the undecodable index pages, chain pages and intents. It reads all pages, even though
+// following the chains has read most of them, because a page that awaits deletion is in no chain. That is
+// cheap: there is about one page for every fifty ledgers or names.
 func (s *Scan) scanRecords(ctx context.Context) error {
 	newIndexPage := func() cluster.Record { return &recordsv1.IndexPage{} }
 	if err := s.decodeAll(ctx, []string{segments.names, logs.names}, newIndexPage); err != nil {
 		return err
 	}
-	for _, kind := range []struct {
+
+	kinds := []struct {
 		tree      cluster.Tree
 		newRecord func() cluster.Record
 	}{
 		{cluster.IndexPages, newIndexPage},
 		{cluster.ChainPages, func() cluster.Record { return &recordsv1.ChainPage{} }},
 		{cluster.Intents, func() cluster.Record { return &recordsv1.Intent{} }},
-	} {
+	}
+	for _, kind := range kinds {
 		err := eachBatch(ctx, s.store, kind.tree, func(ids []uint64) error {
 			paths := make([]string, len(ids))
 			for i, id := range ids {
@@ -159,11 +177,16 @@ func (s *Scan) scanRecords(ctx context.Context) error {
 	return nil
 }
 
+// decodeAll reads the records at paths, and adds the undecodable ones to the scan. It ignores a record that is
+// missing.
 func (s *Scan) decodeAll(ctx context.Context, paths []string, newRecord func() cluster.Record) error {
 	failures, err := inParallel(ctx, paths, func(ctx context.Context, path string) (*RecordError, error) {
 		_, err := read(ctx, s.store, path, newRecord())
-		if undecodable, ok := errors.AsType[*RecordError](err); ok || errors.Is(err, metadata.ErrNotFound) {
+		if undecodable, ok := errors.AsType[*RecordError](err); ok {
 			return undecodable, nil
+		}
+		if errors.Is(err, metadata.ErrNotFound) {
+			return nil, nil
 		}
 		return nil, err
 	})
@@ -175,9 +198,10 @@ func (s *Scan) decodeAll(ctx context.Context, paths []string, newRecord func() c
 	return err
 }
 
-// eachBatch visits a tree's ids in order.
+// eachBatch passes all ids of a tree to visit, in order and batchSize at a time.
 func eachBatch(ctx context.Context, store metadata.Store, tree cluster.Tree, visit func(ids []uint64) error) error {
-	for after := uint64(0); ; {
+	var after uint64
+	for {
 		ids, err := tree.List(ctx, store, after, batchSize)
 		if err != nil {
 			return err
@@ -189,7 +213,8 @@ func eachBatch(ctx context.Context, store metadata.Store, tree cluster.Tree, vis
 	}
 }
 
-// inParallel returns the result for each item, in order, or the first error and no results.
+// inParallel calls do for several items at once, and returns the results in the items' order. If a call fails,
+// it returns the first error and no results.
 func inParallel[Item, Result any](ctx context.Context, items []Item, do func(context.Context, Item) (Result, error)) ([]Result, error) {
 	results := make([]Result, len(items))
 	group, ctx := errgroup.WithContext(ctx)

@@ -197,7 +197,7 @@ func TestEachLedgersRecordIsReadOnce(t *testing.T) {
 }
 
 // Each change lands, and is collected, after the audit has read the head and before it reads the first ledger.
-func TestAChangeThatOvertakesTheAuditIsNoDamage(t *testing.T) {
+func TestAChangeDuringTheAuditIsNoDamage(t *testing.T) {
 	for name, change := range map[string]func(fixture, tier2.Handle) error{
 		"merge":    func(fixture, tier2.Handle) error { return nil },
 		"truncate": func(f fixture, h tier2.Handle) error { return f.segments.Truncate(f.ctx, h, 15) },
@@ -214,7 +214,7 @@ func TestAChangeThatOvertakesTheAuditIsNoDamage(t *testing.T) {
 			f := start(t)
 			var handle tier2.Handle
 			var first string
-			var overtaken atomic.Bool
+			var changed atomic.Bool
 			f.Empty(f.auditWith(func(path string) {
 				switch {
 				case path == cluster.SegmentNames && first == "":
@@ -228,14 +228,14 @@ func TestAChangeThatOvertakesTheAuditIsNoDamage(t *testing.T) {
 					}
 					assert.NoError(t, f.segments.Seal(f.ctx, handle))
 					first = pathOf(f.head(handle).Chain[0])
-				case path == first && !overtaken.Swap(true):
+				case path == first && !changed.Swap(true):
 					assert.NoError(t, change(f, handle))
 					assert.NoError(t, f.Nodes[0].Tidy())
 					_, err := f.Metadata.Get(f.ctx, first)
 					assert.Error(t, err, "the ledger is gone")
 				}
 			}))
-			f.True(overtaken.Load())
+			f.True(changed.Load())
 		})
 	}
 }
