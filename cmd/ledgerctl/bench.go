@@ -45,9 +45,10 @@ type workloadJSON struct {
 type benchJSON struct {
 	Quorum    quorumJSON     `json:"quorum"`
 	Workloads []workloadJSON `json:"workloads"`
-	// DiskShare is the pipelined append rate over (disk rate / write quorum).
+	// DiskShare is the rate of pipelined appends as a fraction of (disk rate / write quorum), which is the
+	// most that one disk allows if it takes every copy.
 	DiskShare float64 `json:"pipelined_share_of_disk,omitempty"`
-	// LoneSyncs is the median lone append over the median 1 KiB sync.
+	// LoneSyncs is the median latency of an append with no other in flight, divided by that of a 1 KiB sync.
 	LoneSyncs float64 `json:"lone_append_in_syncs,omitempty"`
 }
 
@@ -66,7 +67,8 @@ func (a *app) bench() *cobra.Command {
 	flags.Var(&f.entrySize, "entry-size", "size of a ledger entry, and of a lone segment append")
 	flags.Var(&f.writeSize, "write-size", "size of a segment write or read")
 	flags.Int64Var(&f.ledgers, "ledgers", 1, "ledgers to write at once")
-	flags.Int64Var(&f.clients, "clients", 1, "run only the segment workloads, each together with this many processes that were started the same way")
+	flags.Int64Var(&f.clients, "clients", 1,
+		"run only the segment workloads, each together with this many processes that were started the same way")
 	flags.BoolVar(&f.ledgersOnly, "ledgers-only", false, "leave out the segment workloads")
 	return cmd
 }
@@ -78,6 +80,7 @@ func (a *app) runBench(ctx context.Context, client *tier2.Client, f benchFlags) 
 	if f.clients < 1 || f.clients > 1 && f.ledgersOnly {
 		return errors.New("--clients must be 1 or more, and 1 with --ledgers-only")
 	}
+
 	set, err := a.dialAdmin(ctx)
 	if err != nil {
 		return err
@@ -85,6 +88,7 @@ func (a *app) runBench(ctx context.Context, client *tier2.Client, f benchFlags) 
 	defer set.Close()
 	progress := newProgress("measuring", -1, nil)
 	defer func() { _ = progress.Finish() }()
+
 	var report benchJSON
 	var measurements []*adminv1.Measurement
 	if f.clients == 1 {
@@ -92,40 +96,52 @@ func (a *app) runBench(ctx context.Context, client *tier2.Client, f benchFlags) 
 		if err != nil {
 			return err
 		}
-		report.Quorum, measurements = quorumJSON(cluster.QuorumOf(response.Quorum)), response.Measurements
+		report.Quorum = quorumJSON(cluster.QuorumOf(response.Quorum))
+		measurements = response.Measurements
 	}
 	if !f.ledgersOnly {
 		segment, quorum, err := benchSegment(ctx, client, set, f)
 		if err != nil {
 			return err
 		}
-		report.Quorum, measurements = quorumJSON(quorum), append(measurements, segment...)
+		report.Quorum = quorumJSON(quorum)
+		measurements = append(measurements, segment...)
 	}
 	_ = progress.Finish()
 	return a.showBench(report, measurements)
 }
 
-func benchSegment(ctx context.Context, client *tier2.Client, set *failover.Set, f benchFlags) (_ []*adminv1.Measurement, _ fencing.Quorum, err error) {
+// benchSegment runs the segment workloads from this process, on a segment that it deletes afterwards. It also
+// returns the quorum that the segment got.
+func benchSegment(
+	ctx context.Context, client *tier2.Client, set *failover.Set, f benchFlags,
+) (measurements []*adminv1.Measurement, quorum fencing.Quorum, err error) {
 	handle, err := client.Create(ctx, "bench/"+uuid.NewString(), tier2.CreateOptions{Quorum: f.quorum.Quorum, Pool: f.pool})
 	if err != nil {
 		return nil, fencing.Quorum{}, err
 	}
-	defer func() { err = cmp.Or(err, client.Delete(context.WithoutCancel(ctx), handle)) }()
+	defer func() {
+		deleteErr := client.Delete(context.WithoutCancel(ctx), handle)
+		err = cmp.Or(err, deleteErr)
+	}()
 	info, err := client.Info(ctx, handle.Name)
 	if err != nil {
 		return nil, fencing.Quorum{}, err
 	}
+
 	around := func(_ context.Context, workload func() error) error { return workload() }
 	if f.clients > 1 {
-		around = together(set, f.clients, f.duration)
+		around = inStepWithOtherClients(set, f.clients, f.duration)
 	}
-	measurements, err := bench.NewSegment(client, handle, int(f.writeSize)).
+	measurements, err = bench.NewSegment(client, handle, int(f.writeSize)).
 		Run(ctx, bench.Limits{Bytes: int64(f.size), Duration: f.duration}, int(f.entrySize), around)
 	return measurements, info.Quorum, err
 }
 
+// benchServer has a server run the disk and ledger workloads.
 func benchServer(ctx context.Context, set *failover.Set, f benchFlags) (response *adminv1.BenchResponse, err error) {
-	// The call is silent for as long as its five workloads take, so it gets its own deadline.
+	// The server sends nothing until its five workloads end. So the call gets its own deadline, and ignores
+	// the context from set.Do, which ends after a long silence.
 	running, cancel := context.WithTimeout(ctx, 5*f.duration.Abs()+2*time.Minute)
 	defer cancel()
 	err = set.Do(running, func(_ context.Context, conn grpc.ClientConnInterface, _ func()) (err error) {
@@ -135,7 +151,7 @@ func benchServer(ctx context.Context, set *failover.Set, f benchFlags) (response
 		})
 		return err
 	})
-	return response, plain(err)
+	return response, plainError(err)
 }
 
 func (a *app) showBench(report benchJSON, measurements []*adminv1.Measurement) error {
@@ -150,18 +166,22 @@ func (a *app) showBench(report benchJSON, measurements []*adminv1.Measurement) e
 			OpsPerSecond: float64(m.Operations) / seconds, MiBPerSecond: float64(m.Bytes) / (1 << 20) / seconds,
 			P50Ms: ms(m.P50Ns), P99Ms: ms(m.P99Ns), P999Ms: ms(m.P999Ns), MaxMs: ms(m.MaxNs),
 		}
-		report.Workloads, byName[w.Name] = append(report.Workloads, w), w
+		report.Workloads = append(report.Workloads, w)
+		byName[w.Name] = w
 		rows = append(rows, row{
-			w.Name, fixed(1, w.MiBPerSecond), fixed(0, w.OpsPerSecond), fixed(3, w.P50Ms), fixed(3, w.P99Ms), fixed(3, w.P999Ms), fixed(3, w.MaxMs),
+			w.Name, fixed(1, w.MiBPerSecond), fixed(0, w.OpsPerSecond),
+			fixed(3, w.P50Ms), fixed(3, w.P99Ms), fixed(3, w.P999Ms), fixed(3, w.MaxMs),
 		})
 	}
 	if _, measured := byName[bench.DiskWrite]; !measured {
 		return a.show(report, rows...)
 	}
+
 	report.DiskShare = byName[bench.LedgerPipelined].MiBPerSecond * float64(report.Quorum.Write) / byName[bench.DiskWrite].MiBPerSecond
 	report.LoneSyncs = byName[bench.LedgerLone].P50Ms / byName[bench.DiskSync].P50Ms
 	rows = append(rows, row{},
-		row{fmt.Sprintf("At quorum %v, pipelined appends reach %.0f%% of (disk rate / %d),", report.Quorum, 100*report.DiskShare, report.Quorum.Write)},
+		row{fmt.Sprintf("At quorum %v, pipelined appends reach %.0f%% of (disk rate / %d),",
+			report.Quorum, 100*report.DiskShare, report.Quorum.Write)},
 		row{fmt.Sprintf("and the median lone append takes %.1f times one 1 KiB sync.", report.LoneSyncs)})
 	return a.show(report, rows...)
 }

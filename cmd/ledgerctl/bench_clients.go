@@ -13,19 +13,22 @@ import (
 )
 
 const (
-	// The first wait is for people to start the other clients.
+	// These limit the wait for the other clients. The first is long, so that a person has time to start them.
 	firstRendezvous = 10 * time.Minute
 	laterRendezvous = time.Minute
 )
 
-// together returns a way to run each workload at the same time as the other clients do.
-func together(set *failover.Set, clients int64, longest time.Duration) bench.Around {
+// inStepWithOtherClients returns a wrapper for the workloads of `bench --clients`. The wrapper waits at a
+// server until all clients have arrived, runs the workload, and waits again until all have finished. longest
+// is how long a workload may take.
+func inStepWithOtherClients(set *failover.Set, clients int64, longest time.Duration) bench.Around {
 	wait := firstRendezvous
 	return func(ctx context.Context, workload func() error) error {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		giveUp := time.AfterFunc(wait, cancel)
 		defer giveUp.Stop()
+
 		var stream adminv1.AdminService_RendezvousClient
 		meet := func() error {
 			_ = stream.Send(&adminv1.RendezvousRequest{Clients: clients}) // Recv has the error
@@ -33,21 +36,24 @@ func together(set *failover.Set, clients int64, longest time.Duration) bench.Aro
 			return err
 		}
 		err := set.Do(ctx, func(_ context.Context, conn grpc.ClientConnInterface, _ func()) (err error) {
-			if stream, err = adminv1.NewAdminServiceClient(conn).Rendezvous(ctx); err != nil {
+			stream, err = adminv1.NewAdminServiceClient(conn).Rendezvous(ctx)
+			if err != nil {
 				return err
 			}
 			return meet()
 		})
 		if !giveUp.Stop() {
 			return fmt.Errorf("%d clients did not come together within %v; start each with the same --clients", clients, wait)
-		} else if err != nil {
-			return plain(err)
 		}
+		if err != nil {
+			return plainError(err)
+		}
+
 		wait = laterRendezvous
 		if err := workload(); err != nil {
 			return err
 		}
 		giveUp.Reset(longest + laterRendezvous)
-		return plain(meet())
+		return plainError(meet())
 	}
 }

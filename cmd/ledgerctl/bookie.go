@@ -56,7 +56,8 @@ func (a *app) bookieList() *cobra.Command {
 	})
 }
 
-// bookieCommand makes a command on the bookie with an id, or else with an address.
+// bookieCommand builds a command whose one argument is a bookie's id or address, and calls run with the id. An
+// argument counts as an address only if no bookie has it as its id, and exactly one has it as its address.
 func (a *app) bookieCommand(name, short string, run func(ctx context.Context, set *failover.Set, id string) error) *cobra.Command {
 	return command(name+" BOOKIE", short, a.dialAdmin, func(ctx context.Context, set *failover.Set, args []string) error {
 		bookies, err := listBookies(ctx, set)
@@ -89,43 +90,52 @@ func (a *app) bookieInfo() *cobra.Command {
 
 func (a *app) bookieReadOnly() *cobra.Command {
 	var off bool
-	cmd := a.bookieCommand("read-only", "Stop writes to a bookie, or allow them again", func(ctx context.Context, set *failover.Set, id string) error {
-		if _, err := callAdmin(ctx, set, adminv1.AdminServiceClient.SetBookieReadOnly, &adminv1.SetBookieReadOnlyRequest{BookieId: id, ReadOnly: !off}); err != nil {
-			return err
-		}
-		return a.showBookie(ctx, set, id)
-	})
+	cmd := a.bookieCommand("read-only", "Stop writes to a bookie, or allow them again",
+		func(ctx context.Context, set *failover.Set, id string) error {
+			request := &adminv1.SetBookieReadOnlyRequest{BookieId: id, ReadOnly: !off}
+			if _, err := callAdmin(ctx, set, adminv1.AdminServiceClient.SetBookieReadOnly, request); err != nil {
+				return err
+			}
+			return a.showBookie(ctx, set, id)
+		})
 	cmd.Flags().BoolVar(&off, "off", false, "allow writes again; this also ends a decommission")
 	return cmd
 }
 
 func (a *app) bookieDecommission() *cobra.Command {
-	cmd := a.bookieCommand("decommission", "Move all of a bookie's ledgers to others", func(ctx context.Context, set *failover.Set, id string) error {
-		if err := drain(ctx, set, id); err != nil {
-			return err
-		}
-		return a.show(struct {
-			ID    string `json:"id"`
-			State string `json:"state"`
-		}{id, "decommissioned"}, row{fmt.Sprintf("No ledger is left on %s. It can be stopped, and its directory deleted.", id)})
-	})
+	cmd := a.bookieCommand("decommission", "Move all of a bookie's ledgers to others",
+		func(ctx context.Context, set *failover.Set, id string) error {
+			if err := drain(ctx, set, id); err != nil {
+				return err
+			}
+			return a.show(struct {
+				ID    string `json:"id"`
+				State string `json:"state"`
+			}{id, "decommissioned"}, row{fmt.Sprintf("No ledger is left on %s. It can be stopped, and its directory deleted.", id)})
+		})
 	cmd.Long = cmd.Short + ".\n\nThe cluster goes on with it if this command is interrupted; run it again to see the rest.\n" +
 		"`ledgerctl bookie read-only BOOKIE --off` calls it off."
 	return cmd
 }
 
+// drain starts a bookie's decommission and polls it, with a progress bar, until it is done or all remaining
+// ledgers are blocked.
 func drain(ctx context.Context, set *failover.Set, id string) error {
 	var bar *progressbar.ProgressBar
 	for {
 		began := time.Now()
-		left, err := callAdmin(ctx, set, adminv1.AdminServiceClient.DecommissionBookie, &adminv1.DecommissionBookieRequest{BookieId: id, Started: bar != nil})
+		started := bar != nil // the bar is made after the first call
+		request := &adminv1.DecommissionBookieRequest{BookieId: id, Started: started}
+		left, err := callAdmin(ctx, set, adminv1.AdminServiceClient.DecommissionBookie, request)
 		if err != nil || left.Done {
 			return err
 		}
 		if left.Ledgers > 0 && left.BlockedLedgers == left.Ledgers {
-			return fmt.Errorf("%d of its ledgers cannot be moved: %s\nThe bookie stays draining; run this again once that is put right", left.Ledgers, left.Obstacle)
+			return fmt.Errorf("%d of its ledgers cannot be moved: %s\nThe bookie stays draining; run this again once that is put right",
+				left.Ledgers, left.Obstacle)
 		}
-		// A ledger counts as a byte, so that the bar is not full while one is left.
+
+		// Each ledger counts as one more byte, so that the bar is not full while an empty ledger is left.
 		remaining := left.Bytes + left.Ledgers
 		if bar == nil {
 			bar = newProgress("draining", remaining+1, nil)
@@ -134,7 +144,9 @@ func drain(ctx context.Context, set *failover.Set, id string) error {
 		bar.ChangeMax64(max(bar.GetMax64(), remaining+1))
 		bar.Describe(fmt.Sprintf("draining, %d ledgers left", left.Ledgers))
 		_ = bar.Set64(bar.GetMax64() - 1 - remaining)
-		// Each call reads every ledger's record.
+
+		// Each call makes the server read every ledger's record, so the pause grows with the time that a call
+		// takes.
 		select {
 		case <-time.After(max(500*time.Millisecond, 4*time.Since(began))):
 		case <-ctx.Done():

@@ -18,7 +18,8 @@ type damageJSON struct {
 	// Kind is segment or log.
 	Kind string `json:"kind"`
 	Name string `json:"name"`
-	// The range is from Start up to and excluding End, in byte offsets or record addresses. End is null if it is not known.
+	// The range is [Start, End), in a segment's byte offsets or a log's record addresses. End is null if it is
+	// not known.
 	Start  int64  `json:"start"`
 	End    *int64 `json:"end"`
 	Cause  string `json:"cause"`
@@ -40,7 +41,8 @@ const (
 	adviceToUpgrade = "A record of a newer format is not damaged. Upgrade the servers."
 )
 
-// explanations completes a sentence that starts with the record at fault.
+// explanations has, for each cause, the words that follow the name of the faulty record, as in "ledger 12 has
+// no record".
 var explanations = map[adminv1.DamageCause]string{
 	adminv1.DamageCause_DAMAGE_CAUSE_MISSING:       "has no record",
 	adminv1.DamageCause_DAMAGE_CAUSE_UNDECODABLE:   "cannot be decoded",
@@ -53,7 +55,8 @@ var explanations = map[adminv1.DamageCause]string{
 	adminv1.DamageCause_DAMAGE_CAUSE_NOT_INDEXED:   "cannot be found by its name",
 }
 
-// recordAt names the record at a path. It is a head unless it is a ledger or a chain page.
+// recordAt returns what to call the faulty record at a path. A damaged range is always due to a ledger, a
+// chain page or the head.
 func recordAt(path string) (name string, isHead bool) {
 	if id, ok := cluster.Ledgers.ID(path); ok {
 		return fmt.Sprint("ledger ", id), false
@@ -80,8 +83,8 @@ func describeDamage(found *adminv1.Damage) damageJSON {
 	return d
 }
 
-// span is the range in the terms of the command that truncates past it: a
-// segment's ends before its second number, and a log's includes it.
+// span formats the range so that its second number can be passed to the truncate command to drop the range.
+// That number is exclusive for a segment, and inclusive for a log.
 func (d damageJSON) span() string {
 	switch {
 	case d.End == nil && d.Start == 0:
@@ -97,7 +100,8 @@ func (d damageJSON) span() string {
 }
 
 func adviceForDamage(found *adminv1.Damage) string {
-	switch _, isHead := recordAt(found.Path); {
+	_, isHead := recordAt(found.Path)
+	switch {
 	case found.Cause == adminv1.DamageCause_DAMAGE_CAUSE_UNRECOVERABLE:
 		return adviceToStart
 	case found.Cause == adminv1.DamageCause_DAMAGE_CAUSE_NEWER_FORMAT:
@@ -111,7 +115,8 @@ func adviceForDamage(found *adminv1.Damage) string {
 }
 
 func adviceForRecord(record *adminv1.UndecodableRecord) string {
-	switch _, isIndexPage := cluster.IndexPages.ID(record.Path); {
+	_, isIndexPage := cluster.IndexPages.ID(record.Path)
+	switch {
 	case record.NewerFormat:
 		return adviceToUpgrade
 	case isIndexPage, record.Path == cluster.SegmentNames, record.Path == cluster.LogNames:
@@ -120,10 +125,10 @@ func adviceForRecord(record *adminv1.UndecodableRecord) string {
 	return adviceToRemove
 }
 
-// fetchDamage joins the pages of the listing.
+// fetchDamage receives the streamed listing of damage, and joins its parts into one response.
 func fetchDamage(ctx context.Context, set *failover.Set) (all *adminv1.ListDamageResponse, _ error) {
 	err := set.Do(ctx, func(ctx context.Context, conn grpc.ClientConnInterface, progress func()) error {
-		all = &adminv1.ListDamageResponse{}
+		all = &adminv1.ListDamageResponse{} // a retry starts the listing again
 		stream, err := adminv1.NewAdminServiceClient(conn).ListDamage(ctx, &adminv1.ListDamageRequest{})
 		if err != nil {
 			return err
@@ -134,7 +139,7 @@ func fetchDamage(ctx context.Context, set *failover.Set) (all *adminv1.ListDamag
 			return true
 		})
 	})
-	return all, plain(err)
+	return all, plainError(err)
 }
 
 func (a *app) clusterDamage() *cobra.Command {
@@ -152,6 +157,7 @@ func (a *app) showDamage(all *adminv1.ListDamageResponse) error {
 	ranges, records := []damageJSON{}, []undecodableJSON{}
 	var rows []row
 	advised := map[string]bool{}
+
 	if len(all.Damage) == 0 {
 		rows = append(rows, row{"No segment or log is damaged."})
 	} else {
@@ -163,6 +169,7 @@ func (a *app) showDamage(all *adminv1.ListDamageResponse) error {
 		rows = append(rows, row{d.Kind, cmp.Or(d.Name, "-"), d.span(), d.Detail, d.Path})
 		advised[adviceForDamage(found)] = true
 	}
+
 	if len(all.Undecodable) > 0 {
 		rows = append(rows, row{}, row{"UNDECODABLE RECORD", "PROBLEM"})
 	}
@@ -171,6 +178,7 @@ func (a *app) showDamage(all *adminv1.ListDamageResponse) error {
 		rows = append(rows, row{record.Path, record.Problem})
 		advised[adviceForRecord(record)] = true
 	}
+
 	if len(advised) > 0 {
 		rows = append(rows, row{})
 	}

@@ -19,10 +19,12 @@ const (
 	maxCompletions    = 1000
 )
 
-// completing has the shell offer names for the arguments of a group's commands that take one.
-func completing(names func(ctx context.Context, prefix string) []string, group *cobra.Command) *cobra.Command {
+// addNameCompletion sets up shell completion for a command and all its subcommands, and returns the command.
+// The placeholders in each usage line decide what is offered: files for FILE, and the result of names for an
+// argument that is a name.
+func addNameCompletion(names func(ctx context.Context, prefix string) []string, group *cobra.Command) *cobra.Command {
 	for _, cmd := range group.Commands() {
-		completing(names, cmd)
+		addNameCompletion(names, cmd)
 	}
 	placeholders := strings.Fields(group.Use)[1:]
 	group.ValidArgsFunction = func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
@@ -40,8 +42,10 @@ func completing(names func(ctx context.Context, prefix string) []string, group *
 	return group
 }
 
-// namesOf leaves out what a terminal could take for a command, and gives up quietly.
-func namesOf[Client interface{ Close() }, Info any](dial func(context.Context) (Client, error),
+// nameLister returns a function that lists the names with a prefix, for completion. The function leaves out
+// names with characters that a terminal could interpret. After an error it silently returns the names that it
+// has.
+func nameLister[Client interface{ Close() }, Info any](dial func(context.Context) (Client, error),
 	list func(Client, context.Context, string, string) iter.Seq2[Info, error], nameOf func(Info) string,
 ) func(context.Context, string) []string {
 	return func(ctx context.Context, prefix string) (names []string) {
@@ -63,9 +67,9 @@ func namesOf[Client interface{ Close() }, Info any](dial func(context.Context) (
 }
 
 func (a *app) completingSegments(group *cobra.Command) *cobra.Command {
-	return completing(namesOf(a.dialStorage, (*tier2.Client).List, func(info tier2.Info) string { return info.Name }), group)
+	return addNameCompletion(nameLister(a.dialStorage, (*tier2.Client).List, func(info tier2.Info) string { return info.Name }), group)
 }
 
 func (a *app) completingLogs(group *cobra.Command) *cobra.Command {
-	return completing(namesOf(a.dialLogs, (*tier1.Client).List, func(info tier1.Info) string { return info.Name }), group)
+	return addNameCompletion(nameLister(a.dialLogs, (*tier1.Client).List, func(info tier1.Info) string { return info.Name }), group)
 }

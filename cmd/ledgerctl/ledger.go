@@ -30,14 +30,15 @@ type ledgerJSON struct {
 	Pool   string     `json:"pool"`
 	// FirstEntry is 0 unless the ledger is trimmed.
 	FirstEntry int64 `json:"first_entry"`
-	// These are null until the ledger is closed.
+	// LastEntry and Length are null until the ledger is closed.
 	LastEntry *int64          `json:"last_entry"`
 	Length    *int64          `json:"length"`
 	Fragments []fragmentJSON  `json:"fragments"`
 	Gaps      []gapJSON       `json:"gaps"`
 	Custom    map[string]text `json:"custom"`
 	Created   string          `json:"created"`
-	// Only a ledger in the state "undecodable" has these, and it has nothing else but its ID.
+	// Path and Problem are set only in the state "undecodable". Nothing else is known of such a ledger but its
+	// ID.
 	Path    string `json:"path,omitempty"`
 	Problem string `json:"problem,omitempty"`
 }
@@ -55,11 +56,12 @@ type memberJSON struct {
 type gapJSON struct {
 	memberJSON
 	FirstEntry int64 `json:"first_entry"`
-	// EndEntry is left out for a gap without an end.
+	// EndEntry is the first entry after the gap. It is left out for a gap without an end.
 	EndEntry int64 `json:"end_entry,omitempty"`
 }
 
-// incarnationText is a string because JSON numbers lose 64-bit precision.
+// incarnationText formats an incarnation in hex. JSON output uses this string, because many parsers would
+// round a 64-bit number.
 func incarnationText(incarnation uint64) string { return fmt.Sprintf("%016x", incarnation) }
 
 // enumText turns LEDGER_STATE_IN_RECOVERY into in_recovery.
@@ -74,7 +76,8 @@ func describeLedger(record *recordsv1.Ledger) ledgerJSON {
 	}
 	l := ledgerJSON{
 		ID: record.Id, State: enumText(record.State), Quorum: quorumJSON(cluster.QuorumOf(record.Quorum)),
-		Pool: record.Pool, FirstEntry: record.FirstEntry, Gaps: []gapJSON{}, Custom: texts(record.Custom), Created: timestamp(time.UnixMilli(record.CreatedUnixMs)),
+		Pool: record.Pool, FirstEntry: record.FirstEntry, Gaps: []gapJSON{}, Custom: textValues(record.Custom),
+		Created: timestamp(time.UnixMilli(record.CreatedUnixMs)),
 	}
 	if record.State == recordsv1.LedgerState_LEDGER_STATE_CLOSED {
 		l.LastEntry, l.Length = &record.LastEntry, &record.Length
@@ -92,6 +95,7 @@ func describeLedger(record *recordsv1.Ledger) ledgerJSON {
 	return l
 }
 
+// madeFor names the segment or log for which the ledger was created, or returns "-".
 func (l ledgerJSON) madeFor() string {
 	for _, tag := range []string{ledgerref.SegmentTag, ledgerref.LogTag} {
 		if name, made := l.Custom[tag]; made {
@@ -151,7 +155,8 @@ func (a *app) ledgerList() *cobra.Command {
 // fetchLedgers returns all ledgers in order of id.
 func fetchLedgers(ctx context.Context, set *failover.Set) ([]ledgerJSON, error) {
 	ledgers := []ledgerJSON{}
-	for request := (&adminv1.ListLedgersRequest{}); ; {
+	request := &adminv1.ListLedgersRequest{}
+	for {
 		page, err := callAdmin(ctx, set, adminv1.AdminServiceClient.ListLedgers, request)
 		if err != nil || len(page.Ledgers)+len(page.Undecodable) == 0 {
 			return ledgers, err
@@ -171,7 +176,7 @@ func fetchLedgers(ctx context.Context, set *failover.Set) ([]ledgerJSON, error) 
 	}
 }
 
-// ledgerCommand is a command whose one argument is a ledger id.
+// ledgerCommand builds a command whose one argument is a ledger id.
 func (a *app) ledgerCommand(verb, short string, run func(ctx context.Context, set *failover.Set, id uint64) error) *cobra.Command {
 	return command(verb+" ID", short, a.dialAdmin, func(ctx context.Context, set *failover.Set, args []string) error {
 		id, err := strconv.ParseUint(strings.TrimSpace(args[0]), 10, 64)
@@ -183,32 +188,35 @@ func (a *app) ledgerCommand(verb, short string, run func(ctx context.Context, se
 }
 
 func (a *app) ledgerInfo() *cobra.Command {
-	return a.ledgerCommand("info", "Describe a ledger and where its entries are", func(ctx context.Context, set *failover.Set, id uint64) error {
-		response, err := callAdmin(ctx, set, adminv1.AdminServiceClient.GetLedger, &adminv1.GetLedgerRequest{Id: id})
-		if err != nil {
-			return err
-		}
-		return a.showLedger(response.Ledger)
-	})
+	return a.ledgerCommand("info", "Describe a ledger and where its entries are",
+		func(ctx context.Context, set *failover.Set, id uint64) error {
+			response, err := callAdmin(ctx, set, adminv1.AdminServiceClient.GetLedger, &adminv1.GetLedgerRequest{Id: id})
+			if err != nil {
+				return err
+			}
+			return a.showLedger(response.Ledger)
+		})
 }
 
 func (a *app) ledgerRecover() *cobra.Command {
-	return a.ledgerCommand("recover", "Fence a ledger's writer and close the ledger", func(ctx context.Context, set *failover.Set, id uint64) error {
-		response, err := callAdmin(ctx, set, adminv1.AdminServiceClient.RecoverLedger, &adminv1.RecoverLedgerRequest{Id: id})
-		if err != nil {
-			return err
-		}
-		return a.showLedger(response.Ledger)
-	})
+	return a.ledgerCommand("recover", "Fence a ledger's writer and close the ledger",
+		func(ctx context.Context, set *failover.Set, id uint64) error {
+			response, err := callAdmin(ctx, set, adminv1.AdminServiceClient.RecoverLedger, &adminv1.RecoverLedgerRequest{Id: id})
+			if err != nil {
+				return err
+			}
+			return a.showLedger(response.Ledger)
+		})
 }
 
 func (a *app) ledgerRemove() *cobra.Command {
-	return a.ledgerCommand("rm", "Delete a ledger that is no part of a segment or log", func(ctx context.Context, set *failover.Set, id uint64) error {
-		if _, err := callAdmin(ctx, set, adminv1.AdminServiceClient.DeleteLedger, &adminv1.DeleteLedgerRequest{Id: id}); err != nil {
-			return err
-		}
-		return a.show(map[string]uint64{"id": id})
-	})
+	return a.ledgerCommand("rm", "Delete a ledger that is no part of a segment or log",
+		func(ctx context.Context, set *failover.Set, id uint64) error {
+			if _, err := callAdmin(ctx, set, adminv1.AdminServiceClient.DeleteLedger, &adminv1.DeleteLedgerRequest{Id: id}); err != nil {
+				return err
+			}
+			return a.show(map[string]uint64{"id": id})
+		})
 }
 
 func (a *app) ledgerRead() *cobra.Command {
@@ -223,8 +231,10 @@ func (a *app) ledgerRead() *cobra.Command {
 				}
 				request.FirstEntry = found.Ledger.GetFirstEntry()
 			}
+			request.Id = id
+
 			out := bufio.NewWriterSize(os.Stdout, 1<<20)
-			for request.Id = id; ; {
+			for {
 				batch, err := callAdmin(ctx, set, adminv1.AdminServiceClient.ReadLedger, request)
 				if err != nil {
 					return err
@@ -240,11 +250,13 @@ func (a *app) ledgerRead() *cobra.Command {
 		})
 	cmd.Flags().Int64Var(&request.FirstEntry, "first", 0, "first `entry` to read (default: the first there is)")
 	cmd.Flags().Int64Var(&request.LastEntry, "last", math.MaxInt64, "last `entry` to read (default: the last confirmed)")
+	// The help omits a default of 0, so this keeps it from showing math.MaxInt64.
 	cmd.Flags().Lookup("last").DefValue = "0"
 	return cmd
 }
 
-// writeEntry leaves errors to out's Flush.
+// writeEntry writes an entry's bare payload, or with --json a line with its id and its payload in base64. The
+// caller's Flush reports any error.
 func (a *app) writeEntry(out *bufio.Writer, id int64, payload []byte) {
 	if !a.json {
 		_, _ = out.Write(payload)

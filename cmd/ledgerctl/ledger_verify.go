@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,31 +23,37 @@ type verificationJSON struct {
 type badCopiesJSON struct {
 	Bookie  string `json:"bookie"`
 	Entries int64  `json:"entries"`
-	// Cause is that of the first.
+	// Cause explains the first of the bookie's bad copies.
 	Cause  string `json:"cause"`
 	Mended bool   `json:"mended"`
 }
 
 func (a *app) ledgerVerify() *cobra.Command {
 	var checkOnly bool
-	cmd := a.ledgerCommand("verify", "Check every copy of a ledger's confirmed entries and mend the bad ones, without fencing it", func(ctx context.Context, set *failover.Set, id uint64) error {
-		result, err := verifyLedger(ctx, set, &adminv1.VerifyLedgerRequest{Id: id, CheckOnly: checkOnly})
-		if err != nil {
-			return err
-		}
-		v := verificationJSON{ID: id, Entries: result.GetEntries(), Unreadable: result.GetUnreadable(), BadCopies: []badCopiesJSON{}}
-		rows := []row{{"entries checked", v.Entries}, {"unreadable", v.Unreadable}}
-		var left error
-		for _, bad := range result.GetBadCopies() {
-			label := "mended"
-			if !bad.Mended {
-				label, left = "bad copies", errors.New(strings.TrimSuffix("some copies are missing or damaged: "+result.Obstacle, ": "))
+	cmd := a.ledgerCommand("verify", "Check every copy of a ledger's confirmed entries and mend the bad ones, without fencing it",
+		func(ctx context.Context, set *failover.Set, id uint64) error {
+			result, err := verifyLedger(ctx, set, &adminv1.VerifyLedgerRequest{Id: id, CheckOnly: checkOnly})
+			if err != nil {
+				return err
 			}
-			v.BadCopies = append(v.BadCopies, badCopiesJSON{bad.BookieId, bad.Entries, bad.Cause, bad.Mended})
-			rows = append(rows, row{label, fmt.Sprintf("%d on %s: %s", bad.Entries, bad.BookieId, bad.Cause)})
-		}
-		return cmp.Or(a.show(v, rows...), left)
-	})
+
+			v := verificationJSON{ID: id, Entries: result.GetEntries(), Unreadable: result.GetUnreadable(), BadCopies: []badCopiesJSON{}}
+			rows := []row{{"entries checked", v.Entries}, {"unreadable", v.Unreadable}}
+			var unmended error
+			for _, bad := range result.GetBadCopies() {
+				label := "mended"
+				if !bad.Mended {
+					label = "bad copies"
+					unmended = errors.New(strings.TrimSuffix("some copies are missing or damaged: "+result.Obstacle, ": "))
+				}
+				v.BadCopies = append(v.BadCopies, badCopiesJSON{bad.BookieId, bad.Entries, bad.Cause, bad.Mended})
+				rows = append(rows, row{label, fmt.Sprintf("%d on %s: %s", bad.Entries, bad.BookieId, bad.Cause)})
+			}
+			if err := a.show(v, rows...); err != nil {
+				return err
+			}
+			return unmended
+		})
 	cmd.Flags().BoolVar(&checkOnly, "check-only", false, "change nothing")
 	return cmd
 }
@@ -67,5 +72,5 @@ func verifyLedger(ctx context.Context, set *failover.Set, request *adminv1.Verif
 			return true
 		})
 	})
-	return result, plain(err)
+	return result, plainError(err)
 }

@@ -23,7 +23,8 @@ func (a *app) logAppend() *cobra.Command {
 	var rollover cli.Size
 	cmd := command("append NAME", "Create or take over a log, and append a record for each line of standard input", a.dialLogs,
 		func(ctx context.Context, client *tier1.Client, args []string) error {
-			options.Quorum, options.RolloverBytes = quorum.Quorum, int64(rollover)
+			options.Quorum = quorum.Quorum
+			options.RolloverBytes = int64(rollover)
 			if err := checkLogOptions(ctx, client, args[0], options); err != nil {
 				return err
 			}
@@ -31,16 +32,19 @@ func (a *app) logAppend() *cobra.Command {
 			if err != nil {
 				return err
 			}
+
 			ended := make(chan error, 1)
 			go func() { ended <- a.appendLines(ctx, log) }()
-			// A read of standard input cannot be interrupted, so the other two leave it behind.
+			// A read of standard input cannot be interrupted. So if the log fails or the user interrupts, the
+			// command ends without waiting for the goroutine.
 			select {
 			case err = <-ended:
 			case <-log.Failed():
 			case <-ctx.Done():
 				return errors.New("interrupted; the records whose addresses were printed are stored, and maybe more")
 			}
-			return cmp.Or(log.Close(ctx), err)
+			closeErr := log.Close(ctx)
+			return cmp.Or(closeErr, err)
 		})
 	cmd.Long = cmd.Short + ".\nEach record's address is printed as soon as it is durable. A record is all the bytes before a line feed."
 	cmd.Flags().Var(&quorum, "quorum", "for a new log: "+quorumUsage)
@@ -49,7 +53,8 @@ func (a *app) logAppend() *cobra.Command {
 	return cmd
 }
 
-// checkLogOptions refuses, before anyone is fenced, what an existing log would ignore.
+// checkLogOptions fails if the log exists and was created with other options than the given ones, which
+// opening it would silently ignore. It runs before the log is opened, so that such a mistake fences no writer.
 func checkLogOptions(ctx context.Context, client *tier1.Client, name string, given tier1.OpenOptions) error {
 	if given.Quorum == (fencing.Quorum{}) && given.Pool == "" && given.RolloverBytes == 0 {
 		return nil
@@ -60,11 +65,13 @@ func checkLogOptions(ctx context.Context, client *tier1.Client, name string, giv
 	} else if err != nil {
 		return err
 	}
-	return cmp.Or(fixedAtCreation(name, "--quorum", given.Quorum, info.Quorum), fixedAtCreation(name, "--pool", given.Pool, info.Pool),
-		fixedAtCreation(name, "--rollover-size", given.RolloverBytes, info.RolloverBytes))
+	return cmp.Or(
+		checkCreationFlag(name, "--quorum", given.Quorum, info.Quorum),
+		checkCreationFlag(name, "--pool", given.Pool, info.Pool),
+		checkCreationFlag(name, "--rollover-size", given.RolloverBytes, info.RolloverBytes))
 }
 
-// splitAtLineFeeds is bufio.ScanLines that keeps a carriage return, which is data.
+// splitAtLineFeeds is like bufio.ScanLines, but keeps a carriage return as part of the record.
 func splitAtLineFeeds(data []byte, atEOF bool) (int, []byte, error) {
 	if line, _, found := bytes.Cut(data, []byte("\n")); found {
 		return len(line) + 1, line, nil
@@ -74,33 +81,43 @@ func splitAtLineFeeds(data []byte, atEOF bool) (int, []byte, error) {
 	return 0, nil, nil
 }
 
+// appendLines appends each line of standard input as a record, and prints each address once the record is
+// durable. At the end of the input it closes the log, which waits for the outstanding records.
 func (a *app) appendLines(ctx context.Context, log *tier1.Log) error {
 	format := "%d\n"
 	if a.json {
 		format = "{\"address\":%d}\n"
 	}
-	unprinted := make(chan error, 1)
-	report := func(address int64, err error) {
-		if err == nil && len(unprinted) == 0 {
+	// printErr holds the first failure to print an address, which ends both printing and appending.
+	printErr := make(chan error, 1)
+	printAddress := func(address int64, err error) {
+		if err == nil && len(printErr) == 0 {
 			if _, err := fmt.Printf(format, address); err != nil {
-				unprinted <- err
+				printErr <- err
 			}
 		}
 	}
-	input, line := bufio.NewScanner(os.Stdin), 1
+
+	input := bufio.NewScanner(os.Stdin)
 	input.Buffer(make([]byte, 64<<10), tier1.MaxRecordBytes+1)
-	for input.Split(splitAtLineFeeds); len(unprinted) == 0 && input.Scan(); line++ {
-		if err := log.AppendAsync(ctx, input.Bytes(), report); err != nil {
+	input.Split(splitAtLineFeeds)
+	line := 1
+	for len(printErr) == 0 && input.Scan() {
+		if err := log.AppendAsync(ctx, input.Bytes(), printAddress); err != nil {
 			return fmt.Errorf("line %d: %w", line, err)
 		}
+		line++
 	}
-	switch err := cmp.Or(log.Close(ctx), input.Err()); {
+
+	closeErr := log.Close(ctx)
+	err := cmp.Or(closeErr, input.Err())
+	switch {
 	case errors.Is(err, bufio.ErrTooLong):
 		return fmt.Errorf("line %d is too large: a record takes at most 4 MiB; the lines before it are stored", line)
-	case err != nil || len(unprinted) == 0:
+	case err != nil || len(printErr) == 0:
 		return err
 	}
-	return <-unprinted
+	return <-printErr
 }
 
 func (a *app) logRead() *cobra.Command {
@@ -108,13 +125,15 @@ func (a *app) logRead() *cobra.Command {
 	var follow bool
 	cmd := command("read NAME", "Print a log, a record on each line, without taking ownership", a.dialLogs,
 		func(ctx context.Context, client *tier1.Client, args []string) error {
-			read, out := client.Read, newLines()
+			out := newLines()
+			read := client.Read
 			if follow {
 				read = client.Follow
 			}
 			for record, err := range read(ctx, args[0], from) {
 				if err != nil {
-					return cmp.Or(out.Flush(), unlessStopped(ctx, follow, err))
+					flushErr := out.Flush()
+					return cmp.Or(flushErr, ignoreInterrupt(ctx, follow, err))
 				}
 				if a.json {
 					out.write(fmt.Appendf(nil, `{"address":%d,"data":%q}`, record.Address, base64.StdEncoding.EncodeToString(record.Data)))

@@ -1,4 +1,8 @@
-// Command ledgerctl stores, reads and inspects data in a Daybook cluster.
+// Command ledgerctl stores, reads and inspects data in a Daybook cluster. docs/commands.md lists its commands.
+//
+// The segment and log commands mostly use the public clients, tier2 and tier1, and the others call the
+// servers' admin service. Only `metadata restore` connects to ZooKeeper. This file has the tree of commands
+// and the connections, output.go has the printing, and the other files are named after their commands.
 package main
 
 import (
@@ -23,7 +27,7 @@ import (
 	"github.com/daybook-storage/daybook/tier2"
 )
 
-// app is the global flags.
+// app holds the global flags. Its methods build the commands.
 type app struct {
 	servers  string
 	json     bool
@@ -49,8 +53,9 @@ func main() {
 		cli.Group("cluster", "The cluster as a whole", a.clusterStatus(), a.clusterCheck(), a.clusterDamage()),
 		cli.Group("metadata", "What ZooKeeper holds", a.metadataBackup(), a.metadataRestore(), a.metadataConfirm(), a.metadataRemove()),
 		a.bench())
-	flags := root.PersistentFlags()
 	root.Long = root.Short + ".\nThe flags of the connection are also environment variables: --tls-ca is DAYBOOK_TLS_CA."
+
+	flags := root.PersistentFlags()
 	connection := pflag.NewFlagSet("connection", pflag.ContinueOnError)
 	connection.StringVar(&a.servers, "server", "127.0.0.1:4181", "comma-separated `addresses` of any of the cluster's servers")
 	clusterflags.AddTLS(connection, &a.files)
@@ -64,6 +69,7 @@ func main() {
 
 func (a *app) addresses() []string { return strings.Split(a.servers, ",") }
 
+// withDialHint adds advice to the usual errors of connecting.
 func withDialHint(err error) error {
 	if errors.Is(err, failover.ErrUnavailable) {
 		return fmt.Errorf("%w\nCheck --server, and --tls-ca if it uses TLS, or start one with `bookie standalone`", err)
@@ -74,6 +80,7 @@ func withDialHint(err error) error {
 	return err
 }
 
+// withDamageHint points to `cluster damage` if err says that data is corrupt.
 func withDamageHint(err error) error {
 	if errors.Is(err, tier2.ErrCorrupt) {
 		return fmt.Errorf("%w\n%s", err, adviceToList)
@@ -81,8 +88,8 @@ func withDamageHint(err error) error {
 	return err
 }
 
-// argumentsOf checks for the arguments that use names, as in "ls [PREFIX]" or
-// "rm NAME KEY...", and has the usage in its error.
+// argumentsOf returns a check that a command has as many arguments as its usage line names, such as "ls
+// [PREFIX]" or "rm NAME KEY...". The check's error shows the usage.
 func argumentsOf(use string) cobra.PositionalArgs {
 	n := len(strings.Fields(use)) - 1
 	check := cobra.ExactArgs(n)
@@ -99,16 +106,17 @@ func argumentsOf(use string) cobra.PositionalArgs {
 	}
 }
 
-// unlessStopped takes an interrupt for the normal end of following.
-func unlessStopped(ctx context.Context, following bool, err error) error {
+// ignoreInterrupt returns nil if err is the interrupt of a command with --follow, which is the normal way to
+// end it. Otherwise it returns err.
+func ignoreInterrupt(ctx context.Context, following bool, err error) error {
 	if following && errors.Is(err, ctx.Err()) {
 		return nil
 	}
 	return err
 }
 
-// command makes a command that takes as many arguments as use names, and runs
-// with a connection that dial makes.
+// command builds a command that checks its arguments against the usage line, connects with dial, and calls run
+// with the client.
 func command[Client interface{ Close() }](use, short string, dial func(context.Context) (Client, error),
 	run func(ctx context.Context, client Client, args []string) error,
 ) *cobra.Command {
@@ -141,6 +149,7 @@ func (a *app) dialLogs(ctx context.Context) (*tier1.Client, error) {
 	return tier1.Dial(ctx, a.addresses(), tier1.Options{Patience: a.patience, Credentials: credentials})
 }
 
+// dialAdmin connects to the servers for direct gRPC calls, which fail over from one server to the next.
 func (a *app) dialAdmin(ctx context.Context) (*failover.Set, error) {
 	credentials, err := a.files.Load()
 	if err != nil {
@@ -149,22 +158,24 @@ func (a *app) dialAdmin(ctx context.Context) (*failover.Set, error) {
 	return failover.Dial(ctx, a.addresses(), a.patience, credentials)
 }
 
+// callAdmin calls a method of the admin service. Its error is only text, without the gRPC status code.
 func callAdmin[Request, Response any](ctx context.Context, set *failover.Set,
 	method func(adminv1.AdminServiceClient, context.Context, Request, ...grpc.CallOption) (*Response, error), request Request,
 ) (*Response, error) {
 	response, err := failover.Call(ctx, set, adminv1.NewAdminServiceClient, method, request)
-	return response, plain(err)
+	return response, plainError(err)
 }
 
-// plain drops gRPC's boilerplate from an error.
-func plain(err error) error {
+// plainError returns only the message of a gRPC error, without the status code and gRPC's boilerplate.
+func plainError(err error) error {
 	if err == nil {
 		return nil
 	}
 	return errors.New(status.Convert(err).Message())
 }
 
-// quorumFlag is zero until it is set.
+// quorumFlag is the value of --quorum. It stays zero, which means the cluster's default, unless the flag is
+// given.
 type quorumFlag struct{ fencing.Quorum }
 
 func (q *quorumFlag) Set(text string) (err error) {

@@ -23,29 +23,39 @@ import (
 )
 
 func (a *app) metadataBackup() *cobra.Command {
-	return command("backup FILE|-", "Save the cluster's metadata while it runs", a.dialAdmin, func(ctx context.Context, set *failover.Set, args []string) error {
-		if info, err := os.Stat(args[0]); args[0] == "-" && isTerminal(os.Stdout) || err == nil && !info.Mode().IsRegular() {
-			return errors.New("give the name of a file, or - and a pipe")
-		}
-		content, err := fetchBackup(ctx, set)
-		if err != nil {
-			return err
-		}
-		f, err := backup.Read(bytes.NewReader(content))
-		if err != nil {
-			return err
-		}
-		if args[0] == "-" {
-			_, err := os.Stdout.Write(content)
-			return err
-		}
-		if err := renameio.WriteFile(args[0], content, 0o600); err != nil {
-			return fmt.Errorf("cannot write %s: %w", args[0], err)
-		}
-		segments, logs, ledgers := f.Count(cluster.Segments), f.Count(cluster.Logs), f.Count(cluster.Ledgers)
-		return a.show(map[string]any{"cluster_id": f.ClusterID, "segments": segments, "logs": logs, "ledgers": ledgers, "bytes": len(content)},
-			row{fmt.Sprintf("saved %d segments, %d logs and %d ledgers in %s", segments, logs, ledgers, byteCount(int64(len(content))))})
-	})
+	return command("backup FILE|-", "Save the cluster's metadata while it runs", a.dialAdmin,
+		func(ctx context.Context, set *failover.Set, args []string) error {
+			info, err := os.Stat(args[0])
+			toSpecialFile := err == nil && !info.Mode().IsRegular()
+			toTerminal := args[0] == "-" && isTerminal(os.Stdout)
+			if toTerminal || toSpecialFile {
+				return errors.New("give the name of a file, or - and a pipe")
+			}
+
+			content, err := fetchBackup(ctx, set)
+			if err != nil {
+				return err
+			}
+			// Parse the backup before writing it, so that an invalid one is never saved.
+			f, err := backup.Read(bytes.NewReader(content))
+			if err != nil {
+				return err
+			}
+
+			if args[0] == "-" {
+				_, err := os.Stdout.Write(content)
+				return err
+			}
+			if err := renameio.WriteFile(args[0], content, 0o600); err != nil {
+				return fmt.Errorf("cannot write %s: %w", args[0], err)
+			}
+			segments, logs, ledgers := f.Count(cluster.Segments), f.Count(cluster.Logs), f.Count(cluster.Ledgers)
+			value := map[string]any{
+				"cluster_id": f.ClusterID, "segments": segments, "logs": logs, "ledgers": ledgers, "bytes": len(content),
+			}
+			return a.show(value,
+				row{fmt.Sprintf("saved %d segments, %d logs and %d ledgers in %s", segments, logs, ledgers, byteCount(int64(len(content))))})
+		})
 }
 
 func fetchBackup(ctx context.Context, set *failover.Set) (content []byte, _ error) {
@@ -53,7 +63,8 @@ func fetchBackup(ctx context.Context, set *failover.Set) (content []byte, _ erro
 	defer func() { _ = bar.Finish() }()
 	err := set.Do(ctx, func(ctx context.Context, conn grpc.ClientConnInterface, progress func()) error {
 		stream, err := adminv1.NewAdminServiceClient(conn).BackupMetadata(ctx, &adminv1.BackupMetadataRequest{})
-		if content = nil; err != nil {
+		content = nil // a retry starts the backup again
+		if err != nil {
 			return err
 		}
 		return failover.Receive(stream, progress, func(response *adminv1.BackupMetadataResponse) bool {
@@ -62,7 +73,7 @@ func fetchBackup(ctx context.Context, set *failover.Set) (content []byte, _ erro
 			return true
 		})
 	})
-	return content, plain(err)
+	return content, plainError(err)
 }
 
 func readBackup(name string) (*backup.File, error) {
@@ -79,17 +90,24 @@ func readBackup(name string) (*backup.File, error) {
 
 func (a *app) metadataRestore() *cobra.Command {
 	var zooKeeper clusterflags.ZooKeeper
-	connection, wait, settle := pflag.NewFlagSet("metadata", pflag.ContinueOnError), cli.Duration(10*time.Minute), cli.Duration(5*time.Second)
+	connection := pflag.NewFlagSet("metadata", pflag.ContinueOnError)
 	zooKeeper.AddTo(connection)
+	wait := cli.Duration(10 * time.Minute)
+	settle := cli.Duration(5 * time.Second)
 	options := backup.Options{SaveDir: ".", Progress: func(step string) { fmt.Fprintln(os.Stderr, cli.Printable(step)) }}
+
 	const use = "restore [FILE|-]"
 	cmd := &cobra.Command{
-		Use: use, Short: "Rebuild metadata that is lost or out of date from the bookies; without --metadata, that of a standalone server", Args: argumentsOf(use),
+		Use:     use,
+		Short:   "Rebuild metadata that is lost or out of date from the bookies; without --metadata, that of a standalone server",
+		Args:    argumentsOf(use),
 		PreRunE: func(*cobra.Command, []string) error { return cli.LoadConfig(connection) },
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			options.Wait, options.Settle = time.Duration(wait), time.Duration(settle)
+			options.Wait = time.Duration(wait)
+			options.Settle = time.Duration(settle)
 			if len(args) > 0 {
-				if options.File, err = readBackup(args[0]); err != nil {
+				options.File, err = readBackup(args[0])
+				if err != nil {
 					return err
 				}
 			}
@@ -108,22 +126,27 @@ func (a *app) metadataRestore() *cobra.Command {
 	cmd.Flags().AddFlagSet(connection)
 	cmd.Flags().StringSliceVar(&options.Without, "without", nil, "comma-separated `ids` of bookies that are gone for good")
 	cmd.Flags().IntVar(&options.Bookies, "bookies", 0, "wait for at least this many bookies")
-	cmd.Flags().BoolVar(&options.AcceptLoss, "accept-loss", false, "go on although the journal is lost and the bookies have moved on from what is left")
+	cmd.Flags().BoolVar(&options.AcceptLoss, "accept-loss", false,
+		"go on although the journal is lost and the bookies have moved on from what is left")
 	cmd.Flags().BoolVar(&options.Force, "force", false, "halt the servers and restore even if the metadata is up to date")
 	cmd.Flags().Var(&wait, "wait", "how long to wait for bookies")
 	cmd.Flags().Var(&settle, "settle", "how long to wait for one more after the last")
 	return cmd
 }
 
-func (a *app) restoreZooKeeper(ctx context.Context, zooKeeper *clusterflags.ZooKeeper, options backup.Options) (_ *backup.Report, err error) {
-	if options.Credentials, err = a.files.Load(); err != nil {
+// restoreZooKeeper runs the restore in this process, and then waits until the servers serve again.
+func (a *app) restoreZooKeeper(ctx context.Context, zooKeeper *clusterflags.ZooKeeper, options backup.Options) (*backup.Report, error) {
+	credentials, err := a.files.Load()
+	if err != nil {
 		return nil, err
 	}
+	options.Credentials = credentials
 	store, err := zooKeeper.Dial(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = store.Close() }()
+
 	report, err := backup.Restore(ctx, store, options)
 	if err != nil {
 		return nil, err
@@ -132,44 +155,55 @@ func (a *app) restoreZooKeeper(ctx context.Context, zooKeeper *clusterflags.ZooK
 	return report, backup.AwaitServing(ctx, store, max(options.Wait, time.Minute))
 }
 
-// restoreStandalone asks the server itself, since no other process can open its metadata.
+// restoreStandalone asks a standalone server to run the restore, since no other process can open its embedded
+// metadata store.
 func (a *app) restoreStandalone(ctx context.Context, options backup.Options) (*backup.Report, error) {
 	set, err := a.dialAdmin(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("%w\nStart the standalone server and check --server, or give --metadata for a cluster on ZooKeeper", err)
 	}
 	defer set.Close()
+
 	request := &adminv1.RestoreMetadataRequest{Without: options.Without, AcceptLoss: options.AcceptLoss, Force: options.Force}
 	var report *backup.Report
-	// The call takes as long as there are records, so it must not be given up for its silence.
+	// The server sends nothing until the restore ends, which takes longer the more records there are. So the
+	// call ignores the context from set.Do, which ends after a long silence.
 	err = set.Do(ctx, func(_ context.Context, conn grpc.ClientConnInterface, _ func()) (err error) {
 		report, err = adminv1.NewRestoreServiceClient(conn).RestoreMetadata(ctx, request)
 		return err
 	})
 	if err != nil {
-		return nil, plain(err)
+		return nil, plainError(err)
 	}
+
+	// Any call to the admin service shows whether the server serves again.
 	if _, err := callAdmin(ctx, set, adminv1.AdminServiceClient.GetSettings, &adminv1.GetSettingsRequest{}); err != nil {
 		options.Progress("the metadata is written, but the server does not serve yet: " + err.Error())
 	}
 	return report, nil
 }
 
+// showRestored prints a restore's report, and returns an error if the report says that data is lost.
 func (a *app) showRestored(report *backup.Report) error {
 	var rows []row
 	findings := []map[string]string{}
 	for _, finding := range report.Findings {
 		rows = append(rows, row{finding.Verdict, finding.Kind, finding.Name, finding.Detail})
-		findings = append(findings, map[string]string{"verdict": finding.Verdict, "kind": finding.Kind, "name": finding.Name, "detail": finding.Detail})
+		findings = append(findings, map[string]string{
+			"verdict": finding.Verdict, "kind": finding.Kind, "name": finding.Name, "detail": finding.Detail,
+		})
 	}
-	summary := fmt.Sprintf("restored %d segments, %d logs and %d ledgers from the %s, with %d bookies", report.Segments, report.Logs, report.Ledgers, report.Source, len(report.Bookies))
+	summary := fmt.Sprintf("restored %d segments, %d logs and %d ledgers from the %s, with %d bookies",
+		report.Segments, report.Logs, report.Ledgers, report.Source, len(report.Bookies))
 	if len(findings) == 0 {
 		summary += "; every acknowledged change is back"
 	}
 	value := map[string]any{
-		"source": report.Source, "bookies": report.Bookies, "segments": report.Segments, "logs": report.Logs, "ledgers": report.Ledgers, "findings": findings,
+		"source": report.Source, "bookies": report.Bookies, "segments": report.Segments, "logs": report.Logs,
+		"ledgers": report.Ledgers, "findings": findings,
 	}
-	if err := a.show(value, append(rows, row{summary}, row{"nothing is freed until you have checked the data and run `ledgerctl metadata confirm`"})...); err != nil {
+	rows = append(rows, row{summary}, row{"nothing is freed until you have checked the data and run `ledgerctl metadata confirm`"})
+	if err := a.show(value, rows...); err != nil {
 		return err
 	}
 	if slices.ContainsFunc(report.Findings, func(f *adminv1.RestoreFinding) bool { return f.Verdict == backup.Lost }) {
@@ -179,10 +213,11 @@ func (a *app) showRestored(report *backup.Report) error {
 }
 
 func (a *app) metadataConfirm() *cobra.Command {
-	return command("confirm", "Accept a restore, so that deleted data is freed again", a.dialAdmin, func(ctx context.Context, set *failover.Set, _ []string) error {
-		if _, err := callAdmin(ctx, set, adminv1.AdminServiceClient.ConfirmRestore, &adminv1.ConfirmRestoreRequest{}); err != nil {
-			return err
-		}
-		return a.show(struct{}{})
-	})
+	return command("confirm", "Accept a restore, so that deleted data is freed again", a.dialAdmin,
+		func(ctx context.Context, set *failover.Set, _ []string) error {
+			if _, err := callAdmin(ctx, set, adminv1.AdminServiceClient.ConfirmRestore, &adminv1.ConfirmRestoreRequest{}); err != nil {
+				return err
+			}
+			return a.show(struct{}{})
+		})
 }

@@ -18,10 +18,10 @@ import (
 	"github.com/daybook-storage/daybook/internal/cli"
 )
 
-// row is the cells of one line of a table.
+// row is one line of a table, with a value for each column.
 type row []any
 
-// show prints value with --json, and otherwise rows.
+// show prints value as JSON if --json is set, and otherwise prints rows as a table.
 func (a *app) show(value any, rows ...row) error {
 	if a.json {
 		encoder := json.NewEncoder(os.Stdout)
@@ -41,8 +41,9 @@ func (a *app) show(value any, rows ...row) error {
 	return table.Flush()
 }
 
-// done ends a command that has only its success to report.
-func (a *app) done(name string, epoch int64, err error) error {
+// showSuccess ends a command that has nothing to report but its success. It returns err if that is not nil.
+// Otherwise it prints nothing, or with --json the name and any epoch other than 0.
+func (a *app) showSuccess(name string, epoch int64, err error) error {
 	if err != nil {
 		return err
 	}
@@ -52,7 +53,8 @@ func (a *app) done(name string, epoch int64, err error) error {
 	}{name, epoch})
 }
 
-// lines writes users' data to standard output: escaped on a terminal, and as it is elsewhere.
+// lines writes users' data to standard output, one value on each line. On a terminal it escapes control
+// characters, and elsewhere it leaves the data as it is.
 type lines struct {
 	*bufio.Writer
 	escape bool
@@ -60,7 +62,7 @@ type lines struct {
 
 func newLines() lines { return lines{bufio.NewWriterSize(os.Stdout, 64<<10), isTerminal(os.Stdout)} }
 
-// write leaves errors to Flush.
+// write buffers one line. Flush reports any error.
 func (l lines) write(data []byte) {
 	if l.escape {
 		data = []byte(cli.Printable(string(data)))
@@ -69,7 +71,8 @@ func (l lines) write(data []byte) {
 	_ = l.WriteByte('\n')
 }
 
-// text is a user's value. In JSON it is a string if it is UTF-8, and otherwise {"base64": "..."}.
+// text is bytes that a user has stored. In JSON it is a string if it is valid UTF-8, and otherwise {"base64":
+// "..."}.
 type text []byte
 
 func (t text) MarshalJSON() ([]byte, error) {
@@ -79,7 +82,7 @@ func (t text) MarshalJSON() ([]byte, error) {
 	return json.Marshal(map[string][]byte{"base64": t})
 }
 
-func texts(values map[string][]byte) map[string]text {
+func textValues(values map[string][]byte) map[string]text {
 	converted := map[string]text{}
 	for key, value := range values {
 		converted[key] = value
@@ -87,6 +90,7 @@ func texts(values map[string][]byte) map[string]text {
 	return converted
 }
 
+// orUnknown returns n for display, or "unknown" if n is negative.
 func orUnknown(n int64) any {
 	if n < 0 {
 		return "unknown"
@@ -113,8 +117,9 @@ func (q quorumJSON) String() string { return fencing.Quorum(q).String() }
 
 func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
 
-// newProgress draws on stderr if that is a terminal, unless the data passes
-// through one too. A total of -1 is unknown.
+// newProgress returns a progress bar, for a total that is -1 if unknown. The bar draws only if standard error
+// is a terminal. data is the file that the command reads or writes, or nil; if that is a terminal too, the bar
+// stays silent so as not to garble the data.
 func newProgress(verb string, total int64, data *os.File) *progressbar.ProgressBar {
 	if !isTerminal(os.Stderr) || isTerminal(data) || total == 0 {
 		return progressbar.DefaultBytesSilent(-1)

@@ -18,13 +18,15 @@ import (
 )
 
 const (
-	// salvagePulse is within the silence after which a call is given up. A dead server is noticed by its connection.
-	salvagePulse = 30 * time.Second
+	// salvageKeepAlive is how often a salvage tells the failover code that it is making progress, since the
+	// server sends nothing until the end and a silent call would be given up. A dead server is still noticed,
+	// because its connection breaks.
+	salvageKeepAlive = 30 * time.Second
 	// salvageTimeout bounds all attempts together.
 	salvageTimeout = 30 * time.Minute
 )
 
-// salvage makes the command of a segment, or of a log.
+// salvage builds `log salvage` if log is set, and otherwise `segment salvage`.
 func (a *app) salvage(log bool) *cobra.Command {
 	unit := "offset"
 	if log {
@@ -41,11 +43,11 @@ func (a *app) salvage(log bool) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			verdict := "it has no unrecoverable ledger, so this run has dropped nothing"
+			loss := "it has no unrecoverable ledger, so this run has dropped nothing"
 			if outcome.HasLost {
-				verdict = "writes from there on were acknowledged, and are lost"
+				loss = "writes from there on were acknowledged, and are lost"
 			} else if outcome.MayHaveLost {
-				verdict = "any writes from there on that only the missing bookies had are lost, even if they were acknowledged"
+				loss = "any writes from there on that only the missing bookies had are lost, even if they were acknowledged"
 			}
 			return a.show(struct {
 				Name        string `json:"name"`
@@ -53,39 +55,48 @@ func (a *app) salvage(log bool) *cobra.Command {
 				MayHaveLost bool   `json:"may_have_lost"`
 				HasLost     bool   `json:"has_lost"`
 			}{args[0], outcome.End, outcome.MayHaveLost, outcome.HasLost},
-				row{fmt.Sprintf("%s ends before %s %d; %s", args[0], unit, outcome.End, verdict)})
+				row{fmt.Sprintf("%s ends before %s %d; %s", args[0], unit, outcome.End, loss)})
 		})
-	cmd.Long = cmd.Short + ".\nThis can drop acknowledged writes, and new ones then take their place. If the bookies can come back, wait for them instead."
+	cmd.Long = cmd.Short + ".\nThis can drop acknowledged writes, and new ones then take their place. " +
+		"If the bookies can come back, wait for them instead."
 	cmd.Flags().StringSliceVar(&request.Without, "without", nil, "`ids` of the bookies that are stopped and gone for good")
 	return cmd
 }
 
-// callSalvage waits longer than other calls, since it writes a whole fragment again.
+// callSalvage asks a server to salvage. It waits longer than other calls do, because a salvage rewrites a
+// whole fragment.
 func callSalvage(ctx context.Context, set *failover.Set, request *adminv1.SalvageRequest) (outcome *adminv1.SalvageResponse, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, salvageTimeout)
 	defer cancel()
-	// Only the attempt that closes the ledger knows of a loss, and its answer may not arrive.
-	unanswered := false
+	// Only the attempt that closes the ledger knows whether data was lost. If an attempt reached a server and
+	// its answer did not arrive, a retry may find nothing to do, so the user must be told of a possible loss.
+	outcomeUnknown := false
 	err := set.Do(ctx, func(ctx context.Context, conn grpc.ClientConnInterface, progress func()) (err error) {
 		ctx, stop := context.WithCancel(ctx)
 		defer stop()
 		go func() {
-			for background.Pause(ctx, salvagePulse) == nil {
+			for background.Pause(ctx, salvageKeepAlive) == nil {
 				progress()
 			}
 		}()
+
 		var reached peer.Peer
 		outcome, err = adminv1.NewAdminServiceClient(conn).Salvage(ctx, request, grpc.Peer(&reached))
-		if code := status.Code(err); reached.Addr != nil && (code == codes.Unavailable || code == codes.Canceled || code == codes.DeadlineExceeded) {
-			unanswered = true
+		// These are the codes after which set.Do tries again.
+		code := status.Code(err)
+		retried := code == codes.Unavailable || code == codes.Canceled || code == codes.DeadlineExceeded
+		if retried && reached.Addr != nil {
+			outcomeUnknown = true
 		}
 		return err
 	})
-	if err != nil && unanswered {
-		return nil, fmt.Errorf("%w\nThe salvage may have happened all the same, and a later run would not report what it has dropped", plain(err))
-	} else if err != nil {
-		return nil, plain(err)
+	if err != nil && outcomeUnknown {
+		return nil, fmt.Errorf("%w\nThe salvage may have happened all the same, and a later run would not report what it has dropped",
+			plainError(err))
 	}
-	outcome.MayHaveLost = outcome.MayHaveLost || unanswered
+	if err != nil {
+		return nil, plainError(err)
+	}
+	outcome.MayHaveLost = outcome.MayHaveLost || outcomeUnknown
 	return outcome, nil
 }

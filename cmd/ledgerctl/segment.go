@@ -29,7 +29,8 @@ type segmentJSON struct {
 	RetentionBytes int64      `json:"retention_bytes"`
 	RetentionAgeMs int64      `json:"retention_age_ms"`
 	Created        string     `json:"created"`
-	// Unreadable marks, in a listing, a segment whose head is missing or undecodable. Only its name is known.
+	// Unreadable is set, in a listing, for a segment whose head is missing or undecodable. Only its name is
+	// known.
 	Unreadable bool `json:"unreadable,omitempty"`
 	// Attributes are left out of listings.
 	Attributes map[string]text `json:"attributes,omitzero"`
@@ -46,7 +47,7 @@ func describeSegment(info tier2.Info) segmentJSON {
 
 func (a *app) showSegment(info tier2.Info) error {
 	s := describeSegment(info)
-	s.Attributes = texts(info.Attributes)
+	s.Attributes = textValues(info.Attributes)
 	rows := []row{
 		{"name", s.Name},
 		{"length", byteCount(s.Length)},
@@ -75,7 +76,8 @@ func (a *app) showSegment(info tier2.Info) error {
 
 func (a *app) segmentList() *cobra.Command {
 	return command("ls [PREFIX]", "List segments", a.dialStorage, func(ctx context.Context, client *tier2.Client, args []string) error {
-		segments, rows := []segmentJSON{}, []row{{"NAME", "LENGTH", "START", "EPOCH", "SEALED"}}
+		segments := []segmentJSON{}
+		rows := []row{{"NAME", "LENGTH", "START", "EPOCH", "SEALED"}}
 		for info, err := range client.List(ctx, strings.Join(args, ""), "") {
 			if err != nil {
 				return err
@@ -87,7 +89,8 @@ func (a *app) segmentList() *cobra.Command {
 			} else if s.Unfinished {
 				cells = append(cells, "unfinished")
 			}
-			segments, rows = append(segments, s), append(rows, cells)
+			segments = append(segments, s)
+			rows = append(rows, cells)
 		}
 		return a.show(segments, rows...)
 	})
@@ -118,7 +121,8 @@ func (a *app) segmentTakeover() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			info.Epoch = handle.Epoch // not that of someone who has come since
+			// Show the epoch that this takeover got, even if another takeover has followed.
+			info.Epoch = handle.Epoch
 			return a.showSegment(info)
 		})
 	cmd.Flags().Int64Var(&epoch, "epoch", tier2.NextEpoch, epochUsage)
@@ -141,13 +145,14 @@ func (a *app) segmentCat() *cobra.Command {
 			if !cmd.Flags().Changed("length") {
 				length = math.MaxInt64
 			}
+
 			handle := tier2.Handle{Name: info.Name, Incarnation: info.Incarnation, Mode: tier2.ModeObserve}
-			// An empty read checks the offset.
+			// A read of no bytes fails if the offset is invalid.
 			if _, err := client.Read(ctx, handle, int64(offset), nil); err != nil || length == 0 {
 				return err
 			}
 			if follow {
-				return unlessStopped(ctx, true, catFollowing(ctx, client, handle, int64(offset), int64(length)))
+				return ignoreInterrupt(ctx, true, catFollowing(ctx, client, handle, int64(offset), int64(length)))
 			}
 			if info.Length >= 0 {
 				length = max(0, min(length, cli.Size(info.Length)-offset))
@@ -173,11 +178,15 @@ func cat(ctx context.Context, client *tier2.Client, handle tier2.Handle, offset,
 
 func catFollowing(ctx context.Context, client *tier2.Client, handle tier2.Handle, offset, length int64) error {
 	for data, err := range client.Follow(ctx, handle, offset) {
-		if err == nil {
-			_, err = os.Stdout.Write(data[:min(int64(len(data)), length)])
-		}
-		if length -= int64(len(data)); err != nil || length <= 0 {
+		if err != nil {
 			return err
+		}
+		if _, err := os.Stdout.Write(data[:min(int64(len(data)), length)]); err != nil {
+			return err
+		}
+		length -= int64(len(data))
+		if length <= 0 {
+			return nil
 		}
 	}
 	return nil

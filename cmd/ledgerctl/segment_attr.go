@@ -17,7 +17,7 @@ func (a *app) segmentAttr() *cobra.Command {
 	return cli.Group("attr", "A segment's small keys and values",
 		command("ls NAME", "List attributes", a.dialStorage, a.listAttributes),
 		command("get NAME KEY", "Print one attribute's value", a.dialStorage, a.getAttribute),
-		a.attrCommand("set NAME KEY=VALUE...", "Set attributes, all or none", assignment),
+		a.attrCommand("set NAME KEY=VALUE...", "Set attributes, all or none", parseAssignment),
 		a.attrCommand("rm NAME KEY...", "Remove attributes, all or none", func(key string) (tier2.AttributeUpdate, error) {
 			return tier2.AttributeUpdate{Key: key, Remove: true}, nil
 		}))
@@ -32,7 +32,7 @@ func (a *app) listAttributes(ctx context.Context, client *tier2.Client, args []s
 	for _, key := range slices.Sorted(maps.Keys(info.Attributes)) {
 		rows = append(rows, row{key, string(info.Attributes[key])})
 	}
-	return a.show(texts(info.Attributes), rows...)
+	return a.show(textValues(info.Attributes), rows...)
 }
 
 func (a *app) getAttribute(ctx context.Context, client *tier2.Client, args []string) error {
@@ -52,7 +52,7 @@ func (a *app) getAttribute(ctx context.Context, client *tier2.Client, args []str
 	return out.Flush()
 }
 
-func assignment(text string) (tier2.AttributeUpdate, error) {
+func parseAssignment(text string) (tier2.AttributeUpdate, error) {
 	key, value, ok := strings.Cut(text, "=")
 	if !ok {
 		return tier2.AttributeUpdate{}, fmt.Errorf("%q is not of the form KEY=VALUE", text)
@@ -60,23 +60,27 @@ func assignment(text string) (tier2.AttributeUpdate, error) {
 	return tier2.AttributeUpdate{Key: key, Value: []byte(value)}, nil
 }
 
+// attrCommand builds a command that changes attributes in one atomic update, under the conditions of --if and
+// --if-absent. parse turns each argument after the segment's name into a change.
 func (a *app) attrCommand(use, short string, parse func(string) (tier2.AttributeUpdate, error)) *cobra.Command {
 	var updates []tier2.AttributeUpdate
 	var equal, absent []string
 	cmd := a.editCommand(use, short, func(ctx context.Context, e editor, handle tier2.Handle, _ []string) error {
 		return e.UpdateAttributes(ctx, handle, updates...)
 	})
-	// A condition is an update that changes nothing, made ahead of the others.
+	// Each condition is sent as a conditional update that changes nothing: it removes a key if absent, or sets
+	// a key to the value that it must already have. The conditions come before the real changes.
 	cmd.PreRunE = func(_ *cobra.Command, args []string) error {
 		for _, key := range absent {
 			updates = append(updates, tier2.AttributeUpdate{Key: key, Remove: true, If: tier2.IfAbsent})
 		}
 		for _, text := range equal {
-			update, err := assignment(text)
+			update, err := parseAssignment(text)
 			if err != nil {
 				return err
 			}
-			update.If, update.Expected = tier2.IfEqual, update.Value
+			update.If = tier2.IfEqual
+			update.Expected = update.Value
 			updates = append(updates, update)
 		}
 		for _, text := range args[1:] {

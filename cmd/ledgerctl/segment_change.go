@@ -13,13 +13,15 @@ import (
 	"github.com/daybook-storage/daybook/tier2"
 )
 
-// editor gives a command the handles with which it changes segments.
+// editor is the client of a command that changes a segment without appending to it.
 type editor struct {
 	*tier2.Client
+	// epoch is the value of --epoch, or 0.
 	epoch int64
 }
 
-// handle acts for the segment's owner, who is left alone, unless an epoch was given.
+// handle returns a handle that may change a segment. With --epoch it takes the segment over. Otherwise it uses
+// the current owner's epoch, so that owner stays the owner.
 func (e editor) handle(ctx context.Context, name string) (tier2.Handle, error) {
 	if e.epoch != 0 {
 		return e.OpenWrite(ctx, name, e.epoch)
@@ -28,7 +30,8 @@ func (e editor) handle(ctx context.Context, name string) (tier2.Handle, error) {
 	return tier2.Handle{Name: name, Incarnation: info.Incarnation, Epoch: info.Epoch, Mode: tier2.ModeWrite}, err
 }
 
-// infoDespiteTail also describes a segment whose open ledger cannot be recovered, as a listing does: with a length of -1.
+// infoDespiteTail is client.Info that also works for a segment whose tail cannot be recovered. It then takes
+// the information from a listing, where such a segment has a length of -1.
 func infoDespiteTail(ctx context.Context, client *tier2.Client, name string) (tier2.Info, error) {
 	info, err := client.Info(ctx, name)
 	if errors.Is(err, tier2.ErrTooFewBookies) || errors.Is(err, tier2.ErrCorrupt) {
@@ -41,13 +44,14 @@ func infoDespiteTail(ctx context.Context, client *tier2.Client, name string) (ti
 	return info, err
 }
 
-// editCommand changes the segment that its first argument names. It says nothing
-// on success, except with --json.
+// editCommand builds a command that changes the segment named by its first argument. edit gets the remaining
+// arguments. The command prints nothing on success, except with --json.
 func (a *app) editCommand(use, short string, edit func(ctx context.Context, e editor, handle tier2.Handle, args []string) error) *cobra.Command {
 	var epoch int64
 	cmd := command(use, short, a.dialStorage, func(ctx context.Context, client *tier2.Client, args []string) error {
 		e := editor{client, epoch}
-		// A mistyped name should fence no one.
+		// For concat, check that the source exists before taking the target over, so that a mistyped name
+		// fences no writer.
 		if epoch != 0 && strings.HasSuffix(use, "SOURCE") {
 			if _, err := e.Observe(ctx, args[1]); err != nil {
 				return err
@@ -57,7 +61,7 @@ func (a *app) editCommand(use, short string, edit func(ctx context.Context, e ed
 		if err == nil {
 			err = edit(ctx, e, handle, args[1:])
 		}
-		return a.done(handle.Name, handle.Epoch.Number, err)
+		return a.showSuccess(handle.Name, handle.Epoch.Number, err)
 	})
 	cmd.Flags().Int64Var(&epoch, "epoch", 0, "take ownership at this `epoch` first (default: act for the current owner)")
 	return cmd
@@ -83,9 +87,10 @@ func (a *app) segmentRemove() *cobra.Command {
 
 func (a *app) segmentTruncate() *cobra.Command {
 	var offset cli.Size
-	cmd := a.editCommand("truncate NAME OFFSET", "Drop the bytes before an offset", func(ctx context.Context, e editor, handle tier2.Handle, _ []string) error {
-		return e.Truncate(ctx, handle, int64(offset))
-	})
+	cmd := a.editCommand("truncate NAME OFFSET", "Drop the bytes before an offset",
+		func(ctx context.Context, e editor, handle tier2.Handle, _ []string) error {
+			return e.Truncate(ctx, handle, int64(offset))
+		})
 	cmd.PreRunE = func(_ *cobra.Command, args []string) error {
 		if err := offset.Set(args[1]); err != nil {
 			return fmt.Errorf("OFFSET: %w", err)

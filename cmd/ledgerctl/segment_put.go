@@ -33,15 +33,17 @@ func (a *app) segmentPut() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			options.Quorum, options.Attributes = quorum.Quorum, map[string][]byte{}
+			options.Quorum = quorum.Quorum
+			options.Attributes = map[string][]byte{}
 			for _, text := range attributes {
-				attribute, err := assignment(text)
+				attribute, err := parseAssignment(text)
 				if err != nil {
 					return err
 				}
 				options.Attributes[attribute.Key] = attribute.Value
 			}
-			p := put{client, args[0], input, options}
+
+			p := put{client: client, name: args[0], input: input, options: options}
 			open := p.create
 			if resume {
 				open = p.resume
@@ -52,7 +54,8 @@ func (a *app) segmentPut() *cobra.Command {
 			}
 			written, err := p.fill(ctx, handle)
 			if err != nil {
-				return fmt.Errorf("%w\nThe segment exists now: run this again with --resume and the same input, or remove it with `segment rm`", err)
+				return fmt.Errorf("%w\nThe segment exists now: run this again with --resume and the same input, "+
+					"or remove it with `segment rm`", err)
 			}
 			return a.showWritten(handle, written)
 		})
@@ -69,6 +72,7 @@ func (a *app) segmentPut() *cobra.Command {
 	return cmd
 }
 
+// create creates the segment, with the attribute that says that it is unfinished.
 func (p put) create(ctx context.Context) (tier2.Handle, error) {
 	p.options.Attributes[tier2.UnfinishedAttribute] = []byte("put")
 	handle, err := p.client.Create(ctx, p.name, p.options)
@@ -80,6 +84,8 @@ func (p put) create(ctx context.Context) (tier2.Handle, error) {
 	return handle, err
 }
 
+// fill writes the rest of the input, and then removes the attribute that says that the segment is unfinished.
+// It returns how many bytes were acknowledged.
 func (p put) fill(ctx context.Context, handle tier2.Handle) (int64, error) {
 	written, err := p.input.store(ctx, p.client, handle, new(p.input.skipped))
 	if err != nil {
@@ -88,8 +94,9 @@ func (p put) fill(ctx context.Context, handle tier2.Handle) (int64, error) {
 	return written, p.client.UpdateAttributes(ctx, handle, tier2.AttributeUpdate{Key: tier2.UnfinishedAttribute, Remove: true})
 }
 
-// resume leaves the input at the segment's length. It compares before it takes the segment over, so that
-// the wrong input fences no one, and then compares what the old owner has written meanwhile.
+// resume takes over the segment of an earlier put, or creates it if there is none, and skips the input that
+// the segment already has. It compares the two before the takeover, so that a wrong input fences no writer.
+// After the takeover it compares whatever the old owner has written in between.
 func (p put) resume(ctx context.Context) (tier2.Handle, error) {
 	info, err := p.client.Info(ctx, p.name)
 	if errors.Is(err, tier2.ErrNotFound) {
@@ -103,6 +110,7 @@ func (p put) resume(ctx context.Context) (tier2.Handle, error) {
 	if err := p.compare(ctx, tier2.Handle{Name: p.name, Incarnation: info.Incarnation, Mode: tier2.ModeObserve}); err != nil {
 		return tier2.Handle{}, err
 	}
+
 	handle, err := p.client.OpenWrite(ctx, p.name, p.options.Epoch)
 	if err != nil {
 		return tier2.Handle{}, err
@@ -115,27 +123,35 @@ func (p put) resume(ctx context.Context) (tier2.Handle, error) {
 	return handle, p.client.UpdateAttributes(ctx, handle, tier2.AttributeUpdate{Key: tier2.UnfinishedAttribute, Value: []byte("put")})
 }
 
+// checkResumable fails if the segment is truncated or sealed, or was created with other options than the given
+// ones.
 func (p put) checkResumable(info tier2.Info) error {
 	if info.StartOffset > 0 {
-		return fmt.Errorf("segment %q is truncated, so its first %d bytes cannot be compared with the input; remove it, and put it again", p.name, info.StartOffset)
+		return fmt.Errorf("segment %q is truncated, so its first %d bytes cannot be compared with the input; remove it, and put it again",
+			p.name, info.StartOffset)
 	} else if info.Sealed {
 		return fmt.Errorf("segment %q is sealed; unseal it to resume a put", p.name)
 	}
+
 	given := p.options
-	err := cmp.Or(fixedAtCreation(p.name, "--quorum", given.Quorum, info.Quorum), fixedAtCreation(p.name, "--pool", given.Pool, info.Pool),
-		fixedAtCreation(p.name, "--rollover-size", given.RolloverBytes, info.RolloverBytes),
-		fixedAtCreation(p.name, "--rollover-age", given.RolloverAge, info.RolloverAge),
-		fixedAtCreation(p.name, "--retention-size", given.RetentionBytes, info.RetentionBytes),
-		fixedAtCreation(p.name, "--retention-age", given.RetentionAge, info.RetentionAge))
+	err := cmp.Or(
+		checkCreationFlag(p.name, "--quorum", given.Quorum, info.Quorum),
+		checkCreationFlag(p.name, "--pool", given.Pool, info.Pool),
+		checkCreationFlag(p.name, "--rollover-size", given.RolloverBytes, info.RolloverBytes),
+		checkCreationFlag(p.name, "--rollover-age", given.RolloverAge, info.RolloverAge),
+		checkCreationFlag(p.name, "--retention-size", given.RetentionBytes, info.RetentionBytes),
+		checkCreationFlag(p.name, "--retention-age", given.RetentionAge, info.RetentionAge))
 	for key, value := range given.Attributes {
 		if stored, found := info.Attributes[key]; !found || !bytes.Equal(stored, value) {
-			err = cmp.Or(err, fmt.Errorf("--attr: segment %q was created without %s=%s; leave that out, and use `segment attr set`", p.name, key, value))
+			err = cmp.Or(err, fmt.Errorf("--attr: segment %q was created without %s=%s; leave that out, and use `segment attr set`",
+				p.name, key, value))
 		}
 	}
 	return err
 }
 
-// compare reads the input on to the segment's end.
+// compare checks that the input matches the segment, from the input's current position to the segment's end.
+// It consumes that much of the input.
 func (p put) compare(ctx context.Context, handle tier2.Handle) error {
 	stored, given := make([]byte, 4<<20), make([]byte, 4<<20)
 	for {
@@ -144,20 +160,23 @@ func (p put) compare(ctx context.Context, handle tier2.Handle) error {
 		if err != nil || n == 0 {
 			return err
 		}
-		switch _, err := io.ReadFull(p.input, given[:n]); {
+		_, err = io.ReadFull(p.input, given[:n])
+		switch {
 		case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 			return fmt.Errorf("the input has %d bytes, and segment %q has more; give the whole input of the first put", p.input.skipped, p.name)
 		case err != nil:
 			return err
 		case !bytes.Equal(stored[:n], given[:n]):
-			return fmt.Errorf("the input differs from segment %q between bytes %d and %d; give the input of the first put, or remove the segment",
+			return fmt.Errorf("the input differs from segment %q between bytes %d and %d; "+
+				"give the input of the first put, or remove the segment",
 				p.name, from, p.input.skipped)
 		}
 	}
 }
 
-// fixedAtCreation refuses a flag that was given, unless it says what the segment or log has already.
-func fixedAtCreation[Value comparable](name, flag string, given, stored Value) error {
+// checkCreationFlag checks a flag that only takes effect when a segment or log is created. It fails if the
+// flag was given and differs from the existing one's stored value.
+func checkCreationFlag[Value comparable](name, flag string, given, stored Value) error {
 	var unset Value
 	if given == unset || given == stored {
 		return nil

@@ -43,7 +43,11 @@ type commitJSON struct {
 	Lag       int64  `json:"lag"`
 }
 
-func streamCommand[Item any](a *app, use, short string, describe func(*adminv1.DescribeStreamsResponse) ([]Item, error), run func([]Item, []string) error) *cobra.Command {
+// streamCommand builds a command about Kafka's topics or groups. It fetches the description of all of them,
+// picks out the items with describe, and calls run with the items and the command's arguments.
+func streamCommand[Item any](a *app, use, short string,
+	describe func(*adminv1.DescribeStreamsResponse) ([]Item, error), run func([]Item, []string) error,
+) *cobra.Command {
 	return command(use, short, a.dialAdmin, func(ctx context.Context, set *failover.Set, args []string) error {
 		streams, err := callAdmin(ctx, set, adminv1.AdminServiceClient.DescribeStreams, &adminv1.DescribeStreamsRequest{})
 		if err != nil {
@@ -60,10 +64,11 @@ func streamCommand[Item any](a *app, use, short string, describe func(*adminv1.D
 }
 
 func topicsOf(streams *adminv1.DescribeStreamsResponse) ([]topicJSON, error) {
-	topics, addresses := []topicJSON{}, map[int32]string{}
+	addresses := map[int32]string{}
 	for _, b := range streams.Brokers {
 		addresses[b.Id] = b.Address
 	}
+	topics := []topicJSON{}
 	for _, t := range streams.Topics {
 		one := topicJSON{Name: t.Name, Records: admin.Records(t)}
 		for number, p := range t.Partitions {
@@ -100,17 +105,18 @@ func (a *app) topicList() *cobra.Command {
 }
 
 func (a *app) topicInfo() *cobra.Command {
-	return streamCommand(a, "info NAME", "Show each partition's leader and offsets", topicsOf, func(topics []topicJSON, args []string) error {
-		i := slices.IndexFunc(topics, func(t topicJSON) bool { return t.Name == args[0] })
-		if i < 0 {
-			return fmt.Errorf("no such topic: %q; `ledgerctl topic ls` lists them", args[0])
-		}
-		rows := []row{{"PARTITION", "LEADER", "ADDRESS", "EPOCH", "START", "END"}}
-		for _, p := range topics[i].Partitions {
-			rows = append(rows, row{p.Partition, p.Leader, p.Address, p.Epoch, orUnknown(p.StartOffset), orUnknown(p.EndOffset)})
-		}
-		return a.show(topics[i], rows...)
-	})
+	return streamCommand(a, "info NAME", "Show each partition's leader and offsets", topicsOf,
+		func(topics []topicJSON, args []string) error {
+			i := slices.IndexFunc(topics, func(t topicJSON) bool { return t.Name == args[0] })
+			if i < 0 {
+				return fmt.Errorf("no such topic: %q; `ledgerctl topic ls` lists them", args[0])
+			}
+			rows := []row{{"PARTITION", "LEADER", "ADDRESS", "EPOCH", "START", "END"}}
+			for _, p := range topics[i].Partitions {
+				rows = append(rows, row{p.Partition, p.Leader, p.Address, p.Epoch, orUnknown(p.StartOffset), orUnknown(p.EndOffset)})
+			}
+			return a.show(topics[i], rows...)
+		})
 }
 
 func (a *app) groupList() *cobra.Command {
@@ -124,19 +130,20 @@ func (a *app) groupList() *cobra.Command {
 }
 
 func (a *app) groupInfo() *cobra.Command {
-	return streamCommand(a, "info NAME", "Show a group's commit and lag in each partition", groupsOf, func(groups []groupJSON, args []string) error {
-		i := slices.IndexFunc(groups, func(g groupJSON) bool { return g.Name == args[0] })
-		if i < 0 {
-			return fmt.Errorf("no such group: %q; `ledgerctl group ls` lists them", args[0])
-		}
-		rows := []row{{"TOPIC", "PARTITION", "OFFSET", "LAG"}}
-		for _, c := range groups[i].Commits {
-			var offset any = c.Offset
-			if c.Offset < 0 {
-				offset = "none"
+	return streamCommand(a, "info NAME", "Show a group's commit and lag in each partition", groupsOf,
+		func(groups []groupJSON, args []string) error {
+			i := slices.IndexFunc(groups, func(g groupJSON) bool { return g.Name == args[0] })
+			if i < 0 {
+				return fmt.Errorf("no such group: %q; `ledgerctl group ls` lists them", args[0])
 			}
-			rows = append(rows, row{c.Topic, c.Partition, offset, orUnknown(c.Lag)})
-		}
-		return a.show(groups[i], rows...)
-	})
+			rows := []row{{"TOPIC", "PARTITION", "OFFSET", "LAG"}}
+			for _, c := range groups[i].Commits {
+				var offset any = c.Offset
+				if c.Offset < 0 {
+					offset = "none"
+				}
+				rows = append(rows, row{c.Topic, c.Partition, offset, orUnknown(c.Lag)})
+			}
+			return a.show(groups[i], rows...)
+		})
 }
