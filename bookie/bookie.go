@@ -47,9 +47,9 @@ const DefaultDiskReserve = 512 << 20
 var (
 	ErrDirectoryInUse = pebbledir.ErrInUse
 	ErrWrongCluster   = errors.New("directory belongs to another cluster")
-	// ErrIdentity means that the bookie's id is malformed, differs from the directory's, or is in use by
+	// ErrUnusableID means that the bookie's id is malformed, differs from the directory's, or is in use by
 	// another process.
-	ErrIdentity = errors.New("unusable bookie id")
+	ErrUnusableID = errors.New("unusable bookie id")
 	// ErrNeeded means that the cluster still needs data on a disk that this start would replace or abandon.
 	// Open may succeed once more bookies are running.
 	ErrNeeded = errors.New("the running bookies cannot do without it")

@@ -189,7 +189,7 @@ func TestRestartKeepsTheIncarnation(t *testing.T) {
 	f.Equal(stored, f.add(0))
 	id := f.Config.Address
 	f.Stop()
-	f.NoError(os.WriteFile(filepath.Join(f.Config.Dir, pebbledir.MarkName), []byte("a damaged mark proves nothing"), 0o600))
+	f.NoError(os.WriteFile(filepath.Join(f.Config.Dir, pebbledir.CommitMarkName), []byte("a damaged mark proves nothing"), 0o600))
 	f.Config.Address = harness.Address(t)
 	f.Start()
 	f.Equal(stored, f.add(1))

@@ -47,7 +47,7 @@ func (b *Bookie) claimID(ctx context.Context, clusterID string, stored *recordsv
 	id := cmp.Or(stored.GetBookieId(), b.config.ID, b.config.Address)
 	if b.config.ID != "" && b.config.ID != id {
 		return claim{}, fmt.Errorf("%w: %s holds bookie %s, not %s; give that id, or none",
-			ErrIdentity, b.config.Dir, id, b.config.ID)
+			ErrUnusableID, b.config.Dir, id, b.config.ID)
 	}
 
 	if stored == nil && b.config.ID == "" {
@@ -65,9 +65,9 @@ func (b *Bookie) claimID(ctx context.Context, clusterID string, stored *recordsv
 		}
 	}
 
-	// occupied is ErrIdentity if another process is still running under the id.
+	// occupied is ErrUnusableID if another process is still running under the id.
 	occupied := b.awaitVacancy(ctx, id)
-	if occupied != nil && !errors.Is(occupied, ErrIdentity) {
+	if occupied != nil && !errors.Is(occupied, ErrUnusableID) {
 		return claim{}, occupied
 	}
 	wanted, err := b.readClaim(ctx, id)

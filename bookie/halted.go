@@ -38,7 +38,7 @@ func OpenHalted(config Config) (*Halted, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Halted{config: config, engine: store, replica: openJournalReplica(store), dirIdentity: store.Identity()}, nil
+	return &Halted{config: config, engine: store, replica: openJournalReplica(store), dirIdentity: store.DirectoryIdentity()}, nil
 }
 
 // ClusterID is the id of the directory's cluster, or empty if the directory has never joined one.

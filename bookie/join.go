@@ -17,9 +17,9 @@ import (
 // join decides the bookie's cluster, id and incarnation. It stores them in the directory, which starts the
 // engine, and then in the bookie's record.
 func (b *Bookie) join(ctx context.Context) error {
-	stored := b.engine.Identity()
+	stored := b.engine.DirectoryIdentity()
 	if id := cmp.Or(stored.GetBookieId(), b.config.ID, b.config.Address); !validID.MatchString(id) {
-		return fmt.Errorf("%w: %q must be up to 255 visible ASCII characters, starting with a letter or digit", ErrIdentity, id)
+		return fmt.Errorf("%w: %q must be up to 255 visible ASCII characters, starting with a letter or digit", ErrUnusableID, id)
 	}
 	joined, position, err := b.joinCluster(ctx, stored)
 	if err != nil {
@@ -155,7 +155,7 @@ func (b *Bookie) publishRecord(ctx context.Context, previous *recordsv1.Bookie, 
 		CommitMark:    previous.GetCommitMark(),
 		Retired:       previous.GetRetired(),
 	}
-	cluster.Retire(record, b.dirIdentity.Incarnation)
+	cluster.RetireIncarnation(record, b.dirIdentity.Incarnation)
 	b.published = b.currentStatus(commit)
 	b.published.storeIn(record)
 	b.operatorReadOnly.Store(record.Mode != cluster.Normal)
@@ -177,7 +177,7 @@ func (b *Bookie) publishRecord(ctx context.Context, previous *recordsv1.Bookie, 
 		}
 		if found.Incarnation != record.Incarnation || found.Address != record.Address || found.CommitMark != commit {
 			err = fmt.Errorf("%w: another process is joining as %s, at %s, or an operator has just changed it",
-				ErrIdentity, found.Id, found.Address)
+				ErrUnusableID, found.Id, found.Address)
 		}
 		return struct{}{}, err
 	})

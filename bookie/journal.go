@@ -240,7 +240,7 @@ func (r *journalReplica) dropNeedless(ctx context.Context, store *journal.Store)
 		return err
 	}
 
-	needless, err := store.Needless(ctx, parts)
+	needless, err := store.ObsoleteParts(ctx, parts)
 	if err != nil {
 		return err
 	}

@@ -27,9 +27,9 @@ const (
 	joinWait = 10 * time.Second
 )
 
-var errReplaced = fmt.Errorf("%w: another process has joined under it meanwhile; start this bookie again", ErrIdentity)
+var errReplaced = fmt.Errorf("%w: another process has joined under it meanwhile; start this bookie again", ErrUnusableID)
 
-// awaitVacancy waits until no other process is registered under id, and fails with ErrIdentity if one still is
+// awaitVacancy waits until no other process is registered under id, and fails with ErrUnusableID if one still is
 // after vacancyWait. So a copied directory or a reused id cannot displace a running bookie. A registration at
 // this bookie's own address is taken for its own previous process and ignored, unless Config.Rejoining is set.
 func (b *Bookie) awaitVacancy(ctx context.Context, id string) error {
@@ -41,7 +41,7 @@ func (b *Bookie) awaitVacancy(ctx context.Context, id string) error {
 			return cmp.Or(occupied, err)
 		}
 		occupied = b.checkVacant(members, id, b.config.Rejoining)
-		if !errors.Is(occupied, ErrIdentity) {
+		if !errors.Is(occupied, ErrUnusableID) {
 			break
 		}
 		b.log.Info("waiting for an earlier registration of this bookie to expire", "bookie", id)
@@ -49,7 +49,7 @@ func (b *Bookie) awaitVacancy(ctx context.Context, id string) error {
 	return occupied
 }
 
-// checkVacant returns ErrIdentity if members has a registration under id. A registration at this bookie's own
+// checkVacant returns ErrUnusableID if members has a registration under id. A registration at this bookie's own
 // address counts only if evenAtOwnAddress is set.
 func (b *Bookie) checkVacant(members []coord.Member, id string, evenAtOwnAddress bool) error {
 	found, err := roster.RegistrationIn(members, id)
@@ -57,7 +57,7 @@ func (b *Bookie) checkVacant(members []coord.Member, id string, evenAtOwnAddress
 		return err
 	}
 	return fmt.Errorf("%w: bookie %s is running at %s; stop whichever of the two servers is not meant to be that bookie, "+
-		"and keep both directories until `ledgerctl cluster check` passes", ErrIdentity, id, found.Address)
+		"and keep both directories until `ledgerctl cluster check` passes", ErrUnusableID, id, found.Address)
 }
 
 // register adds the bookie to the group of running bookies. It runs at the start and whenever the registration
@@ -112,7 +112,7 @@ func (b *Bookie) register(ctx context.Context) (*coord.Hold, error) {
 // neither directory will report an entry of that incarnation as absent.
 func (b *Bookie) retireShared(ctx context.Context, own claim) error {
 	own.record.CommitMark = 0
-	cluster.Retire(own.record, rand.Uint64()|1)
+	cluster.RetireIncarnation(own.record, rand.Uint64()|1)
 	op := metadata.Set(cluster.BookiePath(own.id), cluster.Encode(own.record), own.version)
 	return journal.CommitUnacknowledged(ctx, b.unjournalled, b.ClusterID(), op)
 }

@@ -72,7 +72,7 @@ type Client struct {
 	// writers has the writers that have not ended.
 	writers map[*Writer]struct{}
 	// rolloverRequests is the auditor's latest list, keyed by ledger id.
-	rolloverRequests map[uint64]rollover.Summons
+	rolloverRequests map[uint64]rollover.Request
 }
 
 // NewClient connects to the cluster whose metadata is in store, such as the result of zookeeper.Dial. ctx bounds

@@ -204,7 +204,7 @@ func (c *Client) fetchHedged(
 				return r.entries, nil
 			}
 			answered++
-			causes = protocol.Blame(causes, r.from, r.err)
+			causes = protocol.AddCause(causes, r.from, r.err)
 			if !errors.Is(r.err, errNoCopy) && !errors.Is(r.err, entry.ErrCorrupt) && status.Code(r.err) != codes.DataLoss {
 				kind = ErrUnavailable
 			}

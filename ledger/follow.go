@@ -61,7 +61,7 @@ func (r *Reader) readLAC(ctx context.Context, record *recordsv1.Ledger) error {
 	for range ensemble {
 		a := <-answers
 		if a.err != nil {
-			causes = protocol.Blame(causes, ensemble[a.position].ID, a.err)
+			causes = protocol.AddCause(causes, ensemble[a.position].ID, a.err)
 			continue
 		}
 		heard |= fencing.Slot(a.position)

@@ -264,7 +264,7 @@ func (c *Client) newEnsemble(ctx context.Context, quorum fencing.Quorum, pool st
 	err = fmt.Errorf("%w: only %d of %d are writable, which is not enough for quorum %v; start or add bookies",
 		ErrTooFewBookies, writable, len(candidates), quorum)
 	for _, down := range unfit[:missing] {
-		err = protocol.Blame(err, down.member.ID, down.unfit)
+		err = protocol.AddCause(err, down.member.ID, down.unfit)
 	}
 	return nil, err
 }

@@ -18,8 +18,8 @@ func (c *Client) register(w *Writer) {
 	}
 }
 
-func (w *Writer) requestRollover(request rollover.Summons) {
-	w.do(func() { w.state.Summon(request.Number, request.Leave) })
+func (w *Writer) requestRollover(request rollover.Request) {
+	w.do(func() { w.state.RequestRollover(request.Number, request.Leave) })
 }
 
 func (c *Client) unregister(w *Writer) {
@@ -33,7 +33,7 @@ func (c *Client) unregister(w *Writer) {
 // not answer a request, repair takes the writer for dead and recovers its ledger.
 func (c *Client) watchRolloverRequests() {
 	for c.ctx.Err() == nil {
-		rollover.Follow(c.ctx, c.store, func(list map[uint64]rollover.Summons) {
+		rollover.Follow(c.ctx, c.store, func(list map[uint64]rollover.Request) {
 			c.mu.Lock()
 			c.rolloverRequests = list
 			writers := maps.Clone(c.writers)

@@ -77,7 +77,7 @@ func (c *Client) retireIncarnations(ctx context.Context, record *recordsv1.Ledge
 
 	for _, id := range retiring {
 		err := roster.Update(ctx, c.store, id, func(record *recordsv1.Bookie) bool {
-			cluster.Retire(record, rand.Uint64()|1)
+			cluster.RetireIncarnation(record, rand.Uint64()|1)
 			return true
 		})
 		if err != nil {

@@ -219,7 +219,7 @@ func TestNothingIsCollectedWithoutTheClustersPermit(t *testing.T) {
 	f.NoError(err)
 	_, err = f.Metadata.Commit(f.ctx, metadata.Delete(cluster.PermitPath(id), metadata.AnyVersion))
 	f.NoError(err)
-	f.ErrorIs(f.Nodes[0].Tidy(), cluster.ErrHeld)
+	f.ErrorIs(f.Nodes[0].Tidy(), cluster.ErrCollectionOnHold)
 	f.Equal(ledgers, f.IDs(cluster.Ledgers))
 
 	record := &recordsv1.Ledger{}
@@ -227,8 +227,8 @@ func TestNothingIsCollectedWithoutTheClustersPermit(t *testing.T) {
 	deleted := cluster.Encode(&recordsv1.DeletedLedger{FormatVersion: cluster.Format2, Identity: record.Identity})
 	f.NoError(cluster.Commit(f.ctx, f.Metadata,
 		metadata.Delete(cluster.Ledgers.Path(record.Id), metadata.AnyVersion), metadata.Create(cluster.DeletedLedgers.Path(record.Id), deleted)))
-	f.ErrorIs(f.Nodes[0].Tidy(), cluster.ErrHeld)
-	f.ErrorIs(f.Nodes[0].Sweep(), cluster.ErrHeld)
+	f.ErrorIs(f.Nodes[0].Tidy(), cluster.ErrCollectionOnHold)
+	f.ErrorIs(f.Nodes[0].Sweep(), cluster.ErrCollectionOnHold)
 	f.True(f.Nodes[0].Holds(ledgers[0], 0))
 }
 

@@ -8,9 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/peer"
-	"google.golang.org/grpc/status"
 
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	"github.com/daybook-storage/daybook/internal/background"
@@ -82,10 +80,7 @@ func callSalvage(ctx context.Context, set *failover.Set, request *adminv1.Salvag
 
 		var reached peer.Peer
 		outcome, err = adminv1.NewAdminServiceClient(conn).Salvage(ctx, request, grpc.Peer(&reached))
-		// These are the codes after which set.Do tries again.
-		code := status.Code(err)
-		retried := code == codes.Unavailable || code == codes.Canceled || code == codes.DeadlineExceeded
-		if retried && reached.Addr != nil {
+		if failover.IsGatewayFailure(err) && reached.Addr != nil {
 			outcomeUnknown = true
 		}
 		return err

@@ -100,7 +100,7 @@ func (f *fixture) loseJournal() {
 		n.Stop()
 		store, err := engine.Open(n.Config.Dir, vfs.Default, 0, n.Config.Logger)
 		f.NoError(err)
-		f.NoError(store.Start(store.Identity()))
+		f.NoError(store.Start(store.DirectoryIdentity()))
 		for from := uint64(1 << 63); ; {
 			held, found, err := store.NextLedger(from)
 			if f.NoError(err); !found {
@@ -135,7 +135,7 @@ func (f *fixture) records() map[string]string {
 	f.NoError(journal.Scan(f.ctx, f.Metadata, func(image *recordsv1.NodeImage) error {
 		mu.Lock()
 		defer mu.Unlock()
-		if image.Path != cluster.IdentityPath && image.Path != cluster.CounterPath && path.Dir(image.Path) != cluster.BookiesPath {
+		if image.Path != cluster.RecordPath && image.Path != cluster.CounterPath && path.Dir(image.Path) != cluster.BookiesPath {
 			records[image.Path] = string(image.Data)
 		}
 		return nil

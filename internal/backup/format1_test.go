@@ -124,8 +124,8 @@ func TestAtFormat1NothingIsFreedUntilTheRestoreIsConfirmed(t *testing.T) {
 		return slices.ContainsFunc(f.Nodes, func(n *inproc.Node) bool { return n.Holds(id, 0) })
 	}
 	for _, n := range f.Nodes {
-		f.ErrorIs(n.Tidy(), cluster.ErrHeld)
-		f.ErrorIs(n.Sweep(), cluster.ErrHeld)
+		f.ErrorIs(n.Tidy(), cluster.ErrCollectionOnHold)
+		f.ErrorIs(n.Sweep(), cluster.ErrCollectionOnHold)
 	}
 	f.True(held(ledgers[0]) && held(ledgers[1]))
 	f.confirm()
@@ -297,7 +297,7 @@ func TestAtFormat1RestoreCanBeRepeatedUntilItHasFinished(t *testing.T) {
 
 	whole, failing := f.Metadata, &inproc.Store{Store: f.Metadata}
 	failing.SetHook(func(ops []metadata.Op, apply func() error) error {
-		if ops[0].Kind == metadata.OpSet && ops[0].Path == cluster.IdentityPath {
+		if ops[0].Kind == metadata.OpSet && ops[0].Path == cluster.RecordPath {
 			return metadata.ErrUnavailable
 		}
 		return apply()

@@ -55,6 +55,6 @@ func (r records) bookies() map[string]*recordsv1.Bookie {
 // cluster returns the cluster's record, which is empty if there is none.
 func (r records) cluster() *recordsv1.Cluster {
 	record := &recordsv1.Cluster{}
-	r.decode(cluster.IdentityPath, record)
+	r.decode(cluster.RecordPath, record)
 	return record
 }

@@ -115,7 +115,7 @@ func TestNothingIsFreedUntilTheRestoreIsConfirmed(t *testing.T) {
 	f.crash()
 	putBack()
 	f.Empty(f.restore(backup.Options{}))
-	f.ErrorIs(f.Nodes[0].Tidy(), cluster.ErrHeld)
+	f.ErrorIs(f.Nodes[0].Tidy(), cluster.ErrCollectionOnHold)
 	f.True(f.Nodes[0].Holds(id, 0))
 	f.confirm()
 	f.Audit()

@@ -63,7 +63,7 @@ func (r *restore) write(ctx context.Context, from source, present *participants,
 		return err
 	}
 	out.Add(ctx,
-		metadata.Set(cluster.IdentityPath, cluster.Encode(record), metadata.AnyVersion),
+		metadata.Set(cluster.RecordPath, cluster.Encode(record), metadata.AnyVersion),
 		metadata.Delete(journal.HaltPath, metadata.AnyVersion))
 	return out.Flush(ctx)
 }
@@ -73,17 +73,17 @@ func (r *restore) write(ctx context.Context, from source, present *participants,
 // half written.
 func (r *restore) rewrite(ctx context.Context, record *recordsv1.Cluster, nodes records) error {
 	out := bulk.NewWriter(r.store, r.hold.Check())
-	out.KeepDir(cluster.IdentityPath)
+	out.KeepDir(cluster.RecordPath)
 	if r.found == nil {
-		out.Add(ctx, metadata.Create(cluster.IdentityPath, cluster.Encode(record)), journal.CreateHalt(restoreBegun))
+		out.Add(ctx, metadata.Create(cluster.RecordPath, cluster.Encode(record)), journal.CreateHalt(restoreBegun))
 	} else {
-		out.Add(ctx, metadata.Set(cluster.IdentityPath, cluster.Encode(record), metadata.AnyVersion))
+		out.Add(ctx, metadata.Set(cluster.RecordPath, cluster.Encode(record), metadata.AnyVersion))
 	}
 	if err := out.Flush(ctx); err != nil {
 		return err
 	}
 
-	for _, root := range append(journal.Roots(), cluster.CutPath) {
+	for _, root := range append(journal.Roots(), cluster.SnapshotFlagPath) {
 		if err := out.RemoveTree(ctx, root); err != nil {
 			return err
 		}
@@ -95,7 +95,7 @@ func (r *restore) rewrite(ctx context.Context, record *recordsv1.Cluster, nodes 
 	} else if !errors.Is(err, metadata.ErrNotFound) {
 		return err
 	}
-	out.Add(ctx, cluster.CreateCutMarker(record.FormatVersion))
+	out.Add(ctx, cluster.CreateSnapshotFlag(record.FormatVersion))
 	out.MakeDir(ctx, cluster.BookiesPath)
 	for _, node := range slices.Sorted(maps.Keys(nodes)) {
 		if journal.IsJournalled(node) {

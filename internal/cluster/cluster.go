@@ -18,15 +18,15 @@ import (
 
 // The fixed paths of a cluster.
 const (
-	// IdentityPath holds the cluster's own record: its id, format version and era, and the journal's current
+	// RecordPath holds the cluster's own record: its id, format version and era, and the journal's current
 	// generation. The era is 0 until the first restore, and each restore raises it above every id used so
 	// far.
-	IdentityPath = "/cluster"
+	RecordPath = "/cluster"
 	// CounterPath holds the counter from which IDs reserves ids.
 	CounterPath = "/ids"
-	// CutPath holds the snapshot flag, which is open while a backup reads the heads (see package snapshot).
+	// SnapshotFlagPath holds the snapshot flag, which is open while a backup reads the heads (see package snapshot).
 	// The stored names call a snapshot a "cut".
-	CutPath = "/cut"
+	SnapshotFlagPath = "/cut"
 	// EpochFloorPath holds the number above which a new log's epochs start. It keeps epochs ascending when a
 	// log is deleted and created again, which matters because callers also use a log's epoch to own tier-2
 	// segments.
@@ -37,30 +37,30 @@ const (
 	SettingsPath = "/settings"
 )
 
-// CreateCutMarker returns the operation that creates the snapshot flag, closed.
-func CreateCutMarker(format uint32) metadata.Op {
-	return metadata.Create(CutPath, Encode(&recordsv1.CutMarker{FormatVersion: format}))
+// CreateSnapshotFlag returns the operation that creates the snapshot flag, closed.
+func CreateSnapshotFlag(format uint32) metadata.Op {
+	return metadata.Create(SnapshotFlagPath, Encode(&recordsv1.CutMarker{FormatVersion: format}))
 }
 
 // ErrNoCluster means that the metadata store holds no cluster.
 var ErrNoCluster = errors.New("no Daybook cluster at this metadata path; check the path, or start a bookie on it")
 
-// ErrHeld means that nothing may be deleted, because the node at PermitPath is missing.
-var ErrHeld = errors.New("collection is on hold: the metadata store lacks this cluster's permit; " +
+// ErrCollectionOnHold means that nothing may be deleted, because the node at PermitPath is missing.
+var ErrCollectionOnHold = errors.New("collection is on hold: the metadata store lacks this cluster's permit; " +
 	"after a restore, run `ledgerctl metadata confirm`")
 
 // PermitPath returns the path of the permit: an empty node that must exist for any data to be
 // garbage-collected. A restore removes it until the operator confirms the result. It is named after the
 // cluster's id, so a server that is pointed at another cluster's metadata finds no permit.
-func PermitPath(clusterID string) string { return IdentityPath + "/" + clusterID }
+func PermitPath(clusterID string) string { return RecordPath + "/" + clusterID }
 
-// MayCollect commits check together with a check that the permit exists, and fails with ErrHeld if it does
+// MayCollect commits check together with a check that the permit exists, and fails with ErrCollectionOnHold if it does
 // not. Call it before deleting data: unlike a read, a transaction is never stale, and the permit proves that
 // the answer comes from this cluster's metadata.
 func MayCollect(ctx context.Context, store metadata.Store, clusterID string, check metadata.Op) error {
 	_, err := store.Commit(ctx, metadata.Check(PermitPath(clusterID), metadata.AnyVersion), check)
 	if failed, ok := errors.AsType[*metadata.OpError](err); ok && failed.Index == 0 {
-		return ErrHeld
+		return ErrCollectionOnHold
 	}
 	return err
 }
@@ -68,7 +68,7 @@ func MayCollect(ctx context.Context, store metadata.Store, clusterID string, che
 // Read returns the latest version of the cluster's record, or ErrNoCluster.
 func Read(ctx context.Context, store metadata.Store) (*recordsv1.Cluster, error) {
 	record := &recordsv1.Cluster{}
-	if _, err := GetLatest(ctx, store, IdentityPath, record); errors.Is(err, metadata.ErrNotFound) {
+	if _, err := GetLatest(ctx, store, RecordPath, record); errors.Is(err, metadata.ErrNotFound) {
 		return nil, ErrNoCluster
 	} else if err != nil {
 		return nil, err
@@ -91,11 +91,11 @@ func Initialize(ctx context.Context, store metadata.Store, format uint32) (strin
 		}
 		id := uuid.NewString()
 		_, err := store.Commit(ctx,
-			metadata.Create(IdentityPath, Encode(&recordsv1.Cluster{FormatVersion: format, Id: id})),
+			metadata.Create(RecordPath, Encode(&recordsv1.Cluster{FormatVersion: format, Id: id})),
 			metadata.Create(PermitPath(id), nil),
 			metadata.Create(CounterPath, Encode(&recordsv1.IdCounter{FormatVersion: format, Next: 1})),
 			metadata.Create(BookiesPath, nil),
-			CreateCutMarker(format))
+			CreateSnapshotFlag(format))
 		if err != nil && !errors.Is(err, metadata.ErrExists) {
 			return "", err
 		}

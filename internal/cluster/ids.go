@@ -72,7 +72,7 @@ func IsAccountedFor(ctx context.Context, store metadata.Store, bookieID string, 
 		return false, err
 	}
 	record := &recordsv1.Cluster{}
-	if _, err := Get(ctx, store, IdentityPath, record); err != nil {
+	if _, err := Get(ctx, store, RecordPath, record); err != nil {
 		return false, err
 	}
 	return ledgerID < counter.Next && (ledgerID >= record.Era || slices.Contains(record.ConsultedBookieIds, bookieID)), nil

@@ -14,7 +14,7 @@ import (
 )
 
 // Each record carries the oldest format version whose programs understand it, so that an older program
-// refuses the record and never misreads it. The version of the record at IdentityPath is the cluster's
+// refuses the record and never misreads it. The version of the record at RecordPath is the cluster's
 // format, and no record of a newer format may be written.
 const (
 	// FormatVersion is the first format. A record keeps this version unless it uses something from a later

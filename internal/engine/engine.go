@@ -173,9 +173,9 @@ func (e *Engine) loadAndDetectLoss() error {
 	return nil
 }
 
-// Identity returns the cluster, bookie and incarnation that the directory belongs to, or nil if the store was
+// DirectoryIdentity returns the cluster, bookie and incarnation that the directory belongs to, or nil if the store was
 // never started.
-func (e *Engine) Identity() *recordsv1.DirectoryIdentity { return e.dirIdentity }
+func (e *Engine) DirectoryIdentity() *recordsv1.DirectoryIdentity { return e.dirIdentity }
 
 // Format is the store's format version. It becomes 2 with the first ledger that has an
 // identity, so that a program which would ignore identities refuses the store.

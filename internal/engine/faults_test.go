@@ -148,7 +148,7 @@ func TestDamagedFiles(t *testing.T) {
 		paths, err := filepath.Glob(filepath.Join(s.dir, pebbledir.StoreName, "*"))
 		require.NoError(t, err)
 		noticed := map[string]bool{}
-		for _, path := range append(paths, filepath.Join(s.dir, pebbledir.MarkName), filepath.Join(s.dir, pebbledir.ManifestMarkName)) {
+		for _, path := range append(paths, filepath.Join(s.dir, pebbledir.CommitMarkName), filepath.Join(s.dir, pebbledir.ManifestMarkName)) {
 			content, err := os.ReadFile(path)
 			require.NoError(t, err)
 			for try := 0; try < max(6, 36 / *diskStride) && len(content) > 0; try++ {

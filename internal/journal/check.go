@@ -59,7 +59,7 @@ func (s *Store) watch(ctx context.Context) (checked, changed <-chan struct{}, er
 	if err != nil {
 		return nil, nil, err
 	}
-	changed, err = s.Watch(ctx, cluster.IdentityPath)
+	changed, err = s.Watch(ctx, cluster.RecordPath)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -161,7 +161,7 @@ func (s *Store) askEnsemble(ctx context.Context, bookies ensemble) ([]*Descripti
 	var failures error
 	for answer, err := range askEach(ctx, s, idsOf(bookies.all()), describeTimeout, s.config.Bookies.Describe) {
 		if err != nil {
-			failures = protocol.Blame(failures, answer.from, err)
+			failures = protocol.AddCause(failures, answer.from, err)
 			continue
 		}
 		descriptions = append(descriptions, answer.value)

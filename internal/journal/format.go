@@ -43,7 +43,7 @@ func planFormatUpgrade(ctx context.Context, s *Store, state State) (ops []metada
 		return nil, false, err
 	}
 	flag := &recordsv1.CutMarker{}
-	flagVersion, err := cluster.Get(ctx, s, cluster.CutPath, flag)
+	flagVersion, err := cluster.Get(ctx, s, cluster.SnapshotFlagPath, flag)
 	// While the flag is open a backup is being taken, which would fail if the flag were rewritten.
 	if err != nil || flag.Open {
 		return nil, false, err
@@ -52,6 +52,6 @@ func planFormatUpgrade(ctx context.Context, s *Store, state State) (ops []metada
 	flag.FormatVersion = cluster.Format2
 	return append(ops,
 		metadata.Set(cluster.CounterPath, cluster.Encode(counter), counterVersion),
-		metadata.Set(cluster.CutPath, cluster.Encode(flag), flagVersion),
+		metadata.Set(cluster.SnapshotFlagPath, cluster.Encode(flag), flagVersion),
 	), true, nil
 }

@@ -146,7 +146,7 @@ func (s *Store) beginGeneration(ctx context.Context, state State, bookies ensemb
 		SnapshotBytes:      state.Journal.GetSnapshotBytes(),
 	}
 
-	ops := []metadata.Op{metadata.Set(cluster.IdentityPath, cluster.Encode(next), state.version)}
+	ops := []metadata.Op{metadata.Set(cluster.RecordPath, cluster.Encode(next), state.version)}
 	ops = append(ops, formatOps...)
 	first := newEntry(formatOps)
 	if state.Journal != nil {

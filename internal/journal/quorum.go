@@ -107,7 +107,7 @@ func (s *Store) storeOn(ctx context.Context, bookies ensemble, request *bookiev1
 			case errors.Is(err, ErrPositionTaken):
 				return 0, s.halt(ctx, fmt.Sprintf("bookie %s holds other changes at the positions that it gives out", answer.from))
 			case err != nil:
-				failures = protocol.Blame(failures, answer.from, err)
+				failures = protocol.AddCause(failures, answer.from, err)
 			default:
 				completeBefore = min(completeBefore, answer.value.CompleteBefore)
 				acks++

@@ -85,7 +85,7 @@ func (r replay) fromSnapshot(ctx context.Context, generation uint64) (*Replayed,
 		replayed.apply(v.entry)
 	}
 	record := &recordsv1.Cluster{}
-	if err := cluster.Decode(replayed.Nodes[cluster.IdentityPath], record); err != nil {
+	if err := cluster.Decode(replayed.Nodes[cluster.RecordPath], record); err != nil {
 		return nil, fmt.Errorf("the snapshot of generation %d: %w", generation, err)
 	}
 

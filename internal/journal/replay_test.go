@@ -32,7 +32,7 @@ func TestReplayTakesNothingThatIsNotWhole(t *testing.T) {
 	// The third member is absent, so one copy of a change may be all that is left of two.
 	record := f.record()
 	record.Journal.Members = append(record.Journal.Members, &recordsv1.Member{BookieId: "absent", Incarnation: 1})
-	f.plant(0, snapshot, 0, "part0", &recordsv1.JournalEntry{Nodes: []*recordsv1.NodeImage{{Path: cluster.IdentityPath, Data: cluster.Encode(record)}}})
+	f.plant(0, snapshot, 0, "part0", &recordsv1.JournalEntry{Nodes: []*recordsv1.NodeImage{{Path: cluster.RecordPath, Data: cluster.Encode(record)}}})
 	f.plant(0, changes, 0, "change0", &recordsv1.JournalEntry{Token: 10})
 	f.Equal([]string{"old"}, f.replay(), "a snapshot without its end")
 	f.plant(0, snapshot, 2, "part2", &recordsv1.JournalEntry{SnapshotEnd: journal.Position{Generation: 100, Index: 1}.Record()})

@@ -20,7 +20,7 @@ const snapshotEntryBytes = 512 << 10
 // Scan visits the cluster's record and every journalled record. Each is read at a different moment, so
 // together they need not be consistent. It calls visit concurrently.
 func Scan(ctx context.Context, store metadata.Store, visit cluster.Visit) error {
-	for _, path := range append([]string{cluster.IdentityPath}, singleNodes...) {
+	for _, path := range append([]string{cluster.RecordPath}, singleNodes...) {
 		if err := cluster.VisitNode(ctx, store, path, visit); err != nil {
 			return err
 		}
@@ -124,7 +124,7 @@ func (s *Store) completeSnapshot(ctx context.Context, state State, bytes int64) 
 	next.AbsentBookieIds = nil
 	// The empty marker gives this change a position in the journal, so that a rollback of it is noticed.
 	_, err := s.Store.Commit(ctx,
-		metadata.Set(cluster.IdentityPath, cluster.Encode(next), state.version),
+		metadata.Set(cluster.RecordPath, cluster.Encode(next), state.version),
 		createMarker(next.Journal.Generation, newEntry(nil)))
 	if err != nil {
 		return err
@@ -148,13 +148,13 @@ type Part struct {
 	Snapshot   bool
 }
 
-// Needless returns the parts that a bookie may drop because no restore will need them: everything from before
+// ObsoleteParts returns the parts that a bookie may drop because no restore will need them: everything from before
 // the latest complete snapshot, and snapshots of this era that were abandoned unfinished.
-func (s *Store) Needless(ctx context.Context, parts []Part) ([]Part, error) {
+func (s *Store) ObsoleteParts(ctx context.Context, parts []Part) ([]Part, error) {
 	reads := cluster.BeginReads(ctx, s)
 	// A stale record can only make the result smaller, so the read needs no Sync.
 	record := &recordsv1.Cluster{}
-	if _, err := cluster.Get(ctx, s.Store, cluster.IdentityPath, record); err != nil && !errors.Is(err, metadata.ErrNotFound) {
+	if _, err := cluster.Get(ctx, s.Store, cluster.RecordPath, record); err != nil && !errors.Is(err, metadata.ErrNotFound) {
 		return nil, err
 	}
 	journal := record.Journal

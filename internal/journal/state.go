@@ -15,7 +15,7 @@ import (
 
 // HaltPath is the node that halts every server. Whoever notices a rollback creates it, and a restore deletes
 // it.
-const HaltPath = cluster.IdentityPath + "/halt"
+const HaltPath = cluster.RecordPath + "/halt"
 
 // ErrHalted means that the metadata is lost or out of date, and that only a restore helps.
 var ErrHalted = errors.New("the cluster is halted")
@@ -45,7 +45,7 @@ type State struct {
 func ReadState(ctx context.Context, store metadata.Store, clusterID string) (State, error) {
 	state := State{Cluster: &recordsv1.Cluster{}}
 	var err error
-	state.version, err = cluster.GetLatest(ctx, store, cluster.IdentityPath, state.Cluster)
+	state.version, err = cluster.GetLatest(ctx, store, cluster.RecordPath, state.Cluster)
 	switch {
 	case errors.Is(err, metadata.ErrNotFound):
 		err = &HaltError{"this cluster's metadata is gone from the metadata store"}
@@ -57,7 +57,7 @@ func ReadState(ctx context.Context, store metadata.Store, clusterID string) (Sta
 
 // checkUnchanged returns an operation that fails its transaction if the cluster's record has changed since s
 // was read.
-func (s State) checkUnchanged() metadata.Op { return metadata.Check(cluster.IdentityPath, s.version) }
+func (s State) checkUnchanged() metadata.Op { return metadata.Check(cluster.RecordPath, s.version) }
 
 // Compare fails with a HaltError if the metadata lacks a change that a bookie has seen. Otherwise it returns
 // the position of the metadata's latest transaction. The descriptions must be fetched before s is read: a

@@ -112,7 +112,7 @@ func (h *Halted) awaitRestore(ctx context.Context) error {
 	for {
 		// A restore rewrites the cluster's record and removes the halt node. Both watches also fire when the
 		// connection is lost, which is wanted: the next connection may reach different metadata.
-		replaced, replacedErr := h.config.Bookie.Metadata.Watch(ctx, cluster.IdentityPath)
+		replaced, replacedErr := h.config.Bookie.Metadata.Watch(ctx, cluster.RecordPath)
 		resumed, resumedErr := h.config.Bookie.Metadata.Watch(ctx, journal.HaltPath)
 		err := errors.Join(replacedErr, resumedErr)
 		if err == nil {

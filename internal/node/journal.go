@@ -61,7 +61,7 @@ func (n *Node) isRestored() bool {
 // ends.
 func (n *Node) awaitRestored(ctx context.Context) {
 	for ctx.Err() == nil {
-		changed, err := n.journal.Watch(ctx, cluster.IdentityPath)
+		changed, err := n.journal.Watch(ctx, cluster.RecordPath)
 		if err == nil && n.checkRestored(ctx) == nil && n.isRestored() {
 			return
 		}

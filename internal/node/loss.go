@@ -28,12 +28,12 @@ func (p *Process) checkLoss(ctx context.Context, clusterID, id string, successor
 	if p.settings.standalone {
 		for number := 1; number <= len(view); number++ {
 			if b := view[standaloneID(number)]; b != nil && !b.IsUp() && p.hasStandaloneDisk(number) {
-				b.Presume()
+				b.PresumeRunning()
 			}
 		}
 	}
 
-	count, err := surveyor.CountNeeding(ctx, view, id, successor)
+	count, err := surveyor.CountNeedingDisk(ctx, view, id, successor)
 	if err != nil || count == 0 {
 		return err
 	}

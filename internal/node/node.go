@@ -73,9 +73,9 @@ type Config struct {
 	// TidyOnDemand is for tests. The background tasks then run only when Tidy is called, and the collector
 	// deletes a new ledger that is in no chain without waiting for orphanAge.
 	TidyOnDemand bool
-	// Shortcut turns on local calls: ledger clients in this process add to and read from the bookie directly,
+	// LocalCalls turns on local calls: ledger clients in this process add to and read from the bookie directly,
 	// bypassing Listener, ServerOptions and Guard.
-	Shortcut bool
+	LocalCalls bool
 
 	// secondary is set for every node of a standalone server but the front one, which does the journal's
 	// upkeep for them all.
@@ -105,7 +105,7 @@ type Node struct {
 
 	health *health.Server
 	server *grpc.Server
-	// localServer takes local calls to the bookie, if Config.Shortcut is set.
+	// localServer takes local calls to the bookie, if Config.LocalCalls is set.
 	localServer *local.Server
 	// serving waits for the goroutine that runs server.Serve, and failed receives that call's result.
 	serving sync.WaitGroup
@@ -162,7 +162,7 @@ func (n *Node) serve(ctx context.Context) {
 	n.server = rpc.NewServer(clusterID, n.admit, append(config.ServerOptions, config.Guard.ServerOptions()...)...)
 	n.bookie.Register(n.server)
 	n.localServer = local.NewServer(clusterID, n.bookie.ID())
-	if config.Shortcut {
+	if config.LocalCalls {
 		n.bookie.Register(n.localServer)
 	}
 	n.tails.Register(n.server)

@@ -173,7 +173,7 @@ func (p *Process) startNode(ctx context.Context, dir, id, address string, listen
 		Guard:         p.guard,
 		Restore:       p.restoreFunc(),
 		Settings:      defaults,
-		Shortcut:      true,
+		LocalCalls:    true,
 		secondary:     listener != p.listener,
 	}
 

@@ -34,7 +34,7 @@ func (n *Node) tasks() []janitor.Task {
 		collector.OrphanAge = 0
 	}
 	remover := deletions.Remover{Metadata: store, ClusterID: n.bookie.ClusterID(), Bookies: n.tails.Peers()}
-	endDeadBackup := func(ctx context.Context) error { return snapshot.Tidy(ctx, store) }
+	endDeadBackup := func(ctx context.Context) error { return snapshot.CloseAbandoned(ctx, store) }
 	pruneEmptyDirectories := func(ctx context.Context) (err error) {
 		for _, tree := range cluster.Trees {
 			err = errors.Join(err, tree.Prune(ctx, store))

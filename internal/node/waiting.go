@@ -32,7 +32,7 @@ func (p *Process) isWorthWaitingFor(err error) bool {
 	}
 	// Another running server has this bookie's id. If this process exited, its supervisor would start it again
 	// without rejoining set, and it could then take the id away from that server. So it waits.
-	if p.settings.rejoining && errors.Is(err, bookie.ErrIdentity) {
+	if p.settings.rejoining && errors.Is(err, bookie.ErrUnusableID) {
 		return true
 	}
 	return errors.Is(err, bookie.ErrNeeded) ||

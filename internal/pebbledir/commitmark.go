@@ -7,8 +7,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// MarkName is the name of the commit mark's file.
-const MarkName = "commit-mark"
+// CommitMarkName is the name of the commit mark's file.
+const CommitMarkName = "commit-mark"
 
 // Position is the content of a commit mark: a commit number, and the bookie incarnation that made the commit.
 // The embedded metadata store leaves Incarnation 0.
@@ -32,7 +32,7 @@ type CommitMark struct {
 }
 
 func openCommitMark(files vfs.FS, dir string) (*CommitMark, error) {
-	file, fields, err := openFields(files, dir, MarkName, 2)
+	file, fields, err := openFields(files, dir, CommitMarkName, 2)
 	m := &CommitMark{file: file}
 	if fields != nil {
 		m.Found = &Position{Incarnation: fields[0], Commit: fields[1]}

@@ -59,14 +59,14 @@ func NoteGap(record *recordsv1.Ledger, g Gap) {
 	addGaps(record, []Gap{g})
 }
 
-// IsSettled reports whether repair can fill the gap: it has an end, or the ledger is closed. Otherwise the
+// CanBeFilled reports whether repair can fill the gap: it has an end, or the ledger is closed. Otherwise the
 // member can miss further entries without any change to the record.
-func (g Gap) IsSettled(record *recordsv1.Ledger) bool { return g.End != 0 || record.State == Closed }
+func (g Gap) CanBeFilled(record *recordsv1.Ledger) bool { return g.End != 0 || record.State == Closed }
 
 // ClearGap removes a gap that repair has filled. It does nothing if the stored gap has changed since repair read
 // it, or if the gap can still grow.
 func ClearGap(record *recordsv1.Ledger, filled Gap) {
-	if stored, found := GapOf(record, filled.Member); found && stored == filled && filled.IsSettled(record) {
+	if stored, found := GapOf(record, filled.Member); found && stored == filled && filled.CanBeFilled(record) {
 		i := gapIndex(record, filled.Member)
 		record.Gaps = slices.Delete(record.Gaps, i, i+1)
 	}

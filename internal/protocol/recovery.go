@@ -204,7 +204,7 @@ func (r *Recovery) tooFewBookies(what string) error {
 	err := fmt.Errorf("%w to recover ledger %d: %s; bring them back and try again", ErrTooFewBookies, r.updater.record.Id, what)
 	for _, w := range r.witnesses {
 		if w.failure != nil {
-			err = Blame(err, w.member.ID, w.failure)
+			err = AddCause(err, w.member.ID, w.failure)
 		}
 	}
 	return err

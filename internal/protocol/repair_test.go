@@ -20,7 +20,7 @@ func withGap(t *testing.T) writerScript {
 
 func TestRolloverRequestMakesAnIdleWriterEndTheGapOfAMemberThatIsBack(t *testing.T) {
 	s := withGap(t)
-	s.Summon(1, nil)
+	s.RequestRollover(1, nil)
 	s.drain()
 	s.EqualValues(1, s.land().Answered)
 	s.True(s.Pick.MayReturn)
@@ -28,7 +28,7 @@ func TestRolloverRequestMakesAnIdleWriterEndTheGapOfAMemberThatIsBack(t *testing
 	filled := s.land()
 	s.Equal("0:abc c<0-2", layout(filled))
 
-	s.Summon(1, members("a"))
+	s.RequestRollover(1, members("a"))
 	s.drain()
 	s.Nil(s.Pick, "a rollover request is answered once")
 
@@ -48,7 +48,7 @@ func TestGapThatGrowsAgainIsNotCleared(t *testing.T) {
 	NoteGap(record, Gap{open.Member, 1, 2})
 	s.Equal("0:abc c<0", layout(record), "only the writer ends a gap")
 
-	s.Summon(1, nil)
+	s.RequestRollover(1, nil)
 	s.drain()
 	s.land()
 	s.pick(offer(2, "c"))
@@ -66,7 +66,7 @@ func TestRolloverRequestMakesAWriterLeaveAMemberThatItHasNotSeenFail(t *testing.
 	s := startWriter(t, "3/3/2")
 	s.write(2)
 	s.ack("abc")
-	s.Summon(1, members("bz"))
+	s.RequestRollover(1, members("bz"))
 	s.drain()
 	s.land()
 	s.Equal([]int{1}, s.Pick.Vacant)

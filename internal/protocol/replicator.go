@@ -339,7 +339,7 @@ func (r *replicator) tick() error {
 		ErrTooFewBookies, r.quorum, live.Len())
 	for _, s := range r.slots {
 		if s.failure != nil {
-			err = Blame(err, s.member.ID, s.failure)
+			err = AddCause(err, s.member.ID, s.failure)
 		}
 	}
 	return err

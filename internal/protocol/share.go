@@ -50,8 +50,8 @@ func (s Share) Within(first, last int64) Share {
 	return s
 }
 
-// In returns the part of the share that a gap covers. The result is empty if the gap is another member's.
-func (s Share) In(g Gap) Share {
+// InGap returns the part of the share that a gap covers. The result is empty if the gap is another member's.
+func (s Share) InGap(g Gap) Share {
 	switch {
 	case g.Member != s.Member:
 		return s.Within(0, -1)

@@ -65,8 +65,8 @@ func AddError(result bookiev1.AddResult) error {
 	return fmt.Errorf("it refused an add: %v", result)
 }
 
-// Blame returns causes, which may be nil, extended by "bookieID: err". The result wraps both errors.
-func Blame(causes error, bookieID string, err error) error {
+// AddCause returns causes, which may be nil, extended by "bookieID: err". The result wraps both errors.
+func AddCause(causes error, bookieID string, err error) error {
 	if causes == nil {
 		return fmt.Errorf("%s: %w", bookieID, err)
 	}

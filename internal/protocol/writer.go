@@ -85,10 +85,10 @@ func (w *Writer) BatchIsDue() bool { return w.closing || w.batcher.isDue(w.repli
 // Close closes the ledger once every entry is confirmed.
 func (w *Writer) Close() { w.closing = true }
 
-// Summon handles a rollover request from the auditor. The writer replaces the members in leave, takes back
+// RequestRollover handles a rollover request from the auditor. The writer replaces the members in leave, takes back
 // failed members that have returned, and stores number in the ledger's record to show that it is alive.
 // A request is ignored unless its number is higher than that of every earlier request.
-func (w *Writer) Summon(number int64, leave []Member) {
+func (w *Writer) RequestRollover(number int64, leave []Member) {
 	if !w.done && number > w.rolloverNumber {
 		w.rolloverNumber = number
 		w.replicator.leaveAndRepick(leave)

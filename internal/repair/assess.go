@@ -57,7 +57,7 @@ func (v View) assessFragment(record *recordsv1.Ledger, fragment []protocol.Share
 		slot := fencing.Slot(share.Slot)
 		if v.hasEntriesOf(share.Member) {
 			readable |= slot
-			if gap, found := protocol.GapOf(record, share.Member); !found || share.In(gap).IsEmpty() {
+			if gap, found := protocol.GapOf(record, share.Member); !found || share.InGap(gap).IsEmpty() {
 				complete |= slot
 			}
 		} else if !v.isDiskGone(share.Member) {
@@ -177,7 +177,7 @@ func (v View) steps(record *recordsv1.Ledger, rebalance bool) (steps []step) {
 		fillable := v.isRunning(gap.Member) && !v.mustBeReplaced(gap.Member)
 		// A gap that touches no share, as after its member was replaced, only has to be removed from the
 		// record.
-		if gap.IsSettled(record) && (fillable || len(sharesInGap(shares, gap)) == 0) {
+		if gap.CanBeFilled(record) && (fillable || len(sharesInGap(shares, gap)) == 0) {
 			steps = append(steps, step{gap: gap})
 		}
 	}
@@ -195,7 +195,7 @@ func (v View) steps(record *recordsv1.Ledger, rebalance bool) (steps []step) {
 
 // sharesInGap returns the shares that a gap touches.
 func sharesInGap(shares []protocol.Share, gap protocol.Gap) []protocol.Share {
-	return slices.DeleteFunc(slices.Clone(shares), func(s protocol.Share) bool { return s.In(gap).IsEmpty() })
+	return slices.DeleteFunc(slices.Clone(shares), func(s protocol.Share) bool { return s.InGap(gap).IsEmpty() })
 }
 
 // needsWriter reports whether the repair of an open ledger has to wait for its writer. Only the writer can
@@ -204,14 +204,14 @@ func sharesInGap(shares []protocol.Share, gap protocol.Gap) []protocol.Share {
 func (v View) needsWriter(record *recordsv1.Ledger) (leave []protocol.Member, needed bool) {
 	for _, share := range protocol.Shares(record) {
 		gap, found := protocol.GapOf(record, share.Member)
-		runsWithGap := found && v.isRunning(share.Member) && !share.In(gap).IsEmpty()
+		runsWithGap := found && v.isRunning(share.Member) && !share.InGap(gap).IsEmpty()
 		writable := v[share.Member.ID].IsWritable()
 		if share.Growing && (v.mustBeReplaced(share.Member) || runsWithGap && !writable) {
 			if _, replaceable := v.replacement(record, share); replaceable {
 				leave = append(leave, share.Member)
 			}
 		}
-		if runsWithGap && writable && !gap.IsSettled(record) {
+		if runsWithGap && writable && !gap.CanBeFilled(record) {
 			needed = true
 		}
 	}

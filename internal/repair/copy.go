@@ -23,68 +23,91 @@ import (
 
 const (
 	// framesAhead is how many frames a copy reads ahead of sending them.
-	framesAhead    = 2
+	framesAhead = 2
+	// framesPerBurst is how many frames the target bookie is asked to store together.
 	framesPerBurst = rpc.BurstBytes / rpc.FrameBytes
-	// lostEntryCost is what the search for an entry counts against the rate.
+	// lostEntryCost is how many bytes the search past an unreadable entry counts against the rate limit.
 	lostEntryCost = 32 << 10
 )
 
-// frame is whole entries, as bookies store them.
+// frame is the entries of one add request, encoded as bookies store them. They point into the pooled memory of
+// the reads that returned them.
 type frame struct {
 	pieces [][]byte
 	bytes  int
-	// reads are the releases of those that no later frame has a part of. Frames are done with in order.
-	reads []func()
+	// releases frees the reads that no later frame points into. Earlier frames may point into them too, so
+	// frames must be released in order.
+	releases []func()
 }
 
 func (f frame) release() {
-	for _, release := range f.reads {
+	for _, release := range f.releases {
 		release()
 	}
 }
 
-// readFaults passes on the entries of a share that faults cover, from whichever bookies
-// have them. It goes on past those that it cannot read, and then returns errOutOfReach or else errLost.
-func (j *job) readFaults(ctx context.Context, share protocol.Share, faults []fault, take func(frame) error) (missed error) {
+// readFaults reads the entries of a share that lie in faults, from whichever bookies have them, and passes
+// them to take in frames. It continues past entries that it cannot read. It then returns errOutOfReach if one
+// of them may be on a bookie that does not answer, and otherwise errLost.
+func (j *job) readFaults(ctx context.Context, share protocol.Share, faults []fault, take func(frame) error) error {
 	reader, err := j.Ledgers.OpenAt(j.pin(ctx), j.Id, -1)
 	if err != nil {
 		return err
 	}
-	quorum, filling := j.quorum(), frame{}
+
+	quorum := j.quorum()
+	var filling frame
+	var missed error
 	for _, f := range faults {
 		part := share.Within(f.first, f.last)
-		for next := quorum.NextEntry(share.Slot, part.First); next <= part.Last; next = quorum.NextEntry(share.Slot, next) {
+		next := part.First
+		for {
+			next = quorum.NextEntry(share.Slot, next)
+			if next > part.Last {
+				break
+			}
 			entries, release, err := ledgerhook.ReadEncoded(ctx, reader, next, part.Last)
 			if errors.Is(err, ledger.ErrTrimmed) {
-				return errOvertaken
-			} else if err != nil {
-				if next, err = j.skip(ctx, part.Within(next+1, part.Last), err, &missed); err != nil {
+				return errLedgerChanged
+			}
+			if err != nil {
+				next, err = j.skipUnreadable(ctx, part.Within(next+1, part.Last), err, &missed)
+				if err != nil {
 					return err
 				}
 				continue
 			}
+
 			for _, encoded := range entries {
+				// A read returns consecutive entries, of which some may belong only to other slots.
 				if quorum.WriteSet(next).Has(share.Slot) {
-					filling.pieces, filling.bytes = entry.AppendPiece(filling.pieces, encoded), filling.bytes+len(encoded)
+					filling.pieces = entry.AppendPiece(filling.pieces, encoded)
+					filling.bytes += len(encoded)
 				}
-				if next++; filling.bytes >= rpc.FrameBytes {
+				next++
+				if filling.bytes >= rpc.FrameBytes {
 					if err := take(filling); err != nil {
 						return err
 					}
 					filling = frame{}
 				}
 			}
-			filling.reads = append(filling.reads, release)
+			filling.releases = append(filling.releases, release)
 		}
 	}
+
 	if filling.bytes > 0 {
-		return cmp.Or(take(filling), missed)
+		if err := take(filling); err != nil {
+			return err
+		}
 	}
 	return missed
 }
 
-// skip returns where to go on after an entry that could not be read, and notes why in missed.
-func (j *job) skip(ctx context.Context, rest protocol.Share, cause error, missed *error) (next int64, _ error) {
+// skipUnreadable handles an entry whose read failed with cause, and returns the entry of rest at which to
+// continue. It sets *missed to errLost or errOutOfReach, of which errOutOfReach takes precedence. If cause
+// means neither, it fails with cause.
+func (j *job) skipUnreadable(ctx context.Context, rest protocol.Share, cause error, missed *error) (int64, error) {
 	lost := errors.Is(cause, ledger.ErrCorrupt)
 	if !lost && !errors.Is(cause, ledger.ErrUnavailable) {
 		return 0, cause
@@ -101,8 +124,10 @@ func (j *job) skip(ctx context.Context, rest protocol.Share, cause error, missed
 	return next, j.pace(ctx, "", lostEntryCost)
 }
 
-// nextHeld skips the start of a share that none of its fragment's bookies has, of whichever incarnation.
-// It skips nothing past a bookie that cannot say, or that is down unless those are left for later.
+// nextHeld returns the first entry of a share that some bookie of the fragment may hold, under any
+// incarnation, or share.Last+1 if none does. This lets a copy jump over a long range of lost entries. If a
+// bookie reports damage, nothing is skipped. The same goes for a bookie that is down, unless ignoreDown is set
+// because a later attempt will look for its entries.
 func (j *job) nextHeld(ctx context.Context, share protocol.Share, ignoreDown bool) (int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -111,9 +136,11 @@ func (j *job) nextHeld(ctx context.Context, share protocol.Share, ignoreDown boo
 		b := j.view[member.BookieId]
 		if !b.IsUp() && ignoreDown {
 			continue
-		} else if !b.IsUp() || share.IsEmpty() {
+		}
+		if !b.IsUp() || share.IsEmpty() {
 			return share.First, nil
 		}
+
 		service, err := j.serviceOf(b)
 		if err != nil {
 			return 0, err
@@ -124,7 +151,7 @@ func (j *job) nextHeld(ctx context.Context, share protocol.Share, ignoreDown boo
 		held, damage := entry.DecodeAll(nil, response.GetEntries(), j.Id)
 		switch {
 		case err != nil && status.Code(err) != codes.DataLoss:
-			return 0, blame(b, err)
+			return 0, bookieError(b, err)
 		case err != nil || damage != nil:
 			next = share.First
 		case len(held) > 0:
@@ -134,11 +161,15 @@ func (j *job) nextHeld(ctx context.Context, share protocol.Share, ignoreDown boo
 	return next, nil
 }
 
+// hasLost reads a share's faulty ranges from the other bookies, and reports whether some entries there have no
+// good copy anywhere.
 func (j *job) hasLost(ctx context.Context, share protocol.Share, faults []fault) bool {
-	return errors.Is(j.readFaults(ctx, share, faults, func(f frame) error { return j.pace(ctx, "", int64(f.bytes)) }), errLost)
+	err := j.readFaults(ctx, share, faults, func(f frame) error { return j.pace(ctx, "", int64(f.bytes)) })
+	return errors.Is(err, errLost)
 }
 
-// copy returns once the bookie has synced all that could be read.
+// copy sends a bookie the entries of a share that lie in faults, reading ahead while it sends. It returns once
+// the bookie has synced every entry that could be read, with errLost or errOutOfReach if some could not.
 func (j *job) copy(ctx context.Context, share protocol.Share, faults []fault, to *Bookie) error {
 	group, ctx := errgroup.WithContext(ctx)
 	frames := make(chan frame, framesAhead)
@@ -154,7 +185,9 @@ func (j *job) copy(ctx context.Context, share protocol.Share, faults []fault, to
 			}
 		})
 		if errors.Is(err, errLost) || errors.Is(err, errOutOfReach) {
-			missed, err = err, nil
+			// Failing here would cancel the sending of the entries that were read.
+			missed = err
+			return nil
 		}
 		return err
 	})
@@ -163,6 +196,7 @@ func (j *job) copy(ctx context.Context, share protocol.Share, faults []fault, to
 	return cmp.Or(err, missed)
 }
 
+// send adds frames to a bookie until the channel is closed, and waits for all answers.
 func (j *job) send(ctx context.Context, frames <-chan frame, to *Bookie) error {
 	service, err := j.serviceOf(to)
 	if err != nil {
@@ -170,31 +204,44 @@ func (j *job) send(ctx context.Context, frames <-chan frame, to *Bookie) error {
 	}
 	ctx, cancel := context.WithCancel(rpc.ForBookie(ctx, to.Id))
 	defer cancel()
-	// It runs only while the bookie is waited for, and not the throttle.
+	// This timer gives up on a bookie that is silent. It is stopped during the wait for the next frame, which
+	// the rate limit can make long.
 	silence := time.AfterFunc(callTimeout, cancel)
 	defer silence.Stop()
 	stream, err := local.To(j.Ledgers.ClusterID(), to.Id, service).Add(ctx)
 	if err != nil {
-		return blame(to, err)
+		return bookieError(to, err)
 	}
-	// Until its answer, gRPC or the bookie may still read a frame. So one without an answer is never released.
+
+	// gRPC or a bookie in this process may read a frame's memory until the frame is answered. So after a
+	// failure the unanswered frames are not released, but left to the garbage collector.
 	var unanswered []frame
-	for sent, more := 0, true; more; {
+	sent := 0
+	more := true
+	for more {
 		var next frame
 		silence.Stop()
 		next, more = <-frames
-		if silence.Reset(callTimeout); more {
-			sent, unanswered = sent+1, append(unanswered, next)
-			add := &bookiev1.Add{LedgerId: j.Id, LedgerIdentity: j.Identity, Incarnation: to.member().Incarnation, Repair: true, Entries: next.pieces}
-			_ = stream.Send(&bookiev1.AddRequest{Adds: []*bookiev1.Add{add}, More: sent%framesPerBurst != 0}) // Recv has the error
+		silence.Reset(callTimeout)
+		if more {
+			sent++
+			unanswered = append(unanswered, next)
+			add := &bookiev1.Add{
+				LedgerId: j.Id, LedgerIdentity: j.Identity, Incarnation: to.member().Incarnation, Repair: true, Entries: next.pieces,
+			}
+			// If Send fails, Recv returns the cause.
+			_ = stream.Send(&bookiev1.AddRequest{Adds: []*bookiev1.Add{add}, More: sent%framesPerBurst != 0})
 		} else {
 			_ = stream.CloseSend()
 		}
+
+		// Keep at most two bursts in flight, and after the last frame wait for all answers.
 		for len(unanswered) > 2*framesPerBurst || !more && len(unanswered) > 0 {
 			n, err := receiveAnswers(stream, to)
 			if err != nil {
 				return err
-			} else if n > len(unanswered) {
+			}
+			if n > len(unanswered) {
 				return fmt.Errorf("%s answered adds that were not sent", to.Id)
 			}
 			for _, answered := range unanswered[:n] {
@@ -207,16 +254,19 @@ func (j *job) send(ctx context.Context, frames <-chan frame, to *Bookie) error {
 	return nil
 }
 
+// receiveAnswers receives one response, and returns how many adds it acknowledges. An add for repair passes a
+// fence, so the answer FENCED means that the bookie has deleted the ledger.
 func receiveAnswers(stream bookiev1.BookieService_AddClient, from *Bookie) (int, error) {
 	response, err := stream.Recv()
 	if err != nil {
-		return 0, blame(from, err)
+		return 0, bookieError(from, err)
 	}
 	for _, result := range response.Results {
 		if result == bookiev1.AddResult_ADD_RESULT_FENCED {
 			return 0, fmt.Errorf("%w: %s has deleted it", ledger.ErrNotFound, from.Id)
-		} else if err := protocol.AddError(result); err != nil {
-			return 0, fmt.Errorf("%s: %w: %w", from.Id, errInPlace, err)
+		}
+		if err := protocol.AddError(result); err != nil {
+			return 0, fmt.Errorf("%s: %w: %w", from.Id, errCannotMendInPlace, err)
 		}
 	}
 	return len(response.Results), nil

@@ -109,7 +109,7 @@ func (f fixture) closed(quorum string, size int, entries int64) *written {
 }
 
 func (f fixture) record(w *written) *recordsv1.Ledger {
-	stored, err := f.operator.Latest(f.ctx, w.ID())
+	stored, err := f.operator.LatestRecord(f.ctx, w.ID())
 	f.NoError(err)
 	return stored.Ledger
 }

@@ -31,7 +31,7 @@ const (
 
 // errUnsafeToDiscard means that a damaged range stays, because it may hold entries of which no other bookie
 // has shown a good copy.
-var errUnsafeToDiscard = fmt.Errorf("%w: other bookies cannot vouch for all of its damaged file", errInPlace)
+var errUnsafeToDiscard = fmt.Errorf("%w: other bookies cannot vouch for all of its damaged file", errCannotMendInPlace)
 
 // fault is a range of entries, from first to last inclusive, in which a bookie cannot return what it should
 // have.
@@ -41,16 +41,16 @@ type fault struct {
 	damaged bool
 }
 
-// blame turns the error of a call to a bookie into one that names the bookie and lacks gRPC's boilerplate. The
-// result matches ledger.ErrNotFound or errInPlace where the status code means that.
-func blame(b *Bookie, err error) error {
+// bookieError turns the error of a call to a bookie into one that names the bookie and lacks gRPC's boilerplate. The
+// result matches ledger.ErrNotFound or errCannotMendInPlace where the status code means that.
+func bookieError(b *Bookie, err error) error {
 	switch status.Code(err) {
 	case codes.OK:
 		return nil
 	case codes.NotFound:
 		return fmt.Errorf("%w: %s has deleted it", ledger.ErrNotFound, b.Id)
 	case codes.DataLoss, codes.AlreadyExists:
-		return fmt.Errorf("%s: %w: %s", b.Id, errInPlace, status.Convert(err).Message())
+		return fmt.Errorf("%s: %w: %s", b.Id, errCannotMendInPlace, status.Convert(err).Message())
 	}
 	return fmt.Errorf("%s: %s", b.Id, status.Convert(err).Message())
 }
@@ -73,7 +73,7 @@ func (j *job) inspect(ctx context.Context, share protocol.Share, b *Bookie) ([]f
 		})
 		cancel()
 		if err != nil {
-			return nil, cmp.Or(ctx.Err(), blame(b, err))
+			return nil, cmp.Or(ctx.Err(), bookieError(b, err))
 		}
 		for _, f := range found.Faults {
 			faults = appendFault(faults, fault{first: f.FirstEntry, last: f.LastEntry, damaged: f.Damaged})
@@ -221,7 +221,7 @@ func countWithoutGoodCopy(quorum fencing.Quorum, findings []finding) (count int6
 // the recovery could take that for the ledger's end.
 func (j *job) discard(ctx context.Context, b *Bookie, damage []fault) error {
 	if j.State != protocol.Closed {
-		return fmt.Errorf("%s: %w until the ledger is closed", b.Id, errInPlace)
+		return fmt.Errorf("%s: %w until the ledger is closed", b.Id, errCannotMendInPlace)
 	}
 	for _, f := range damage {
 		findings, err := j.inspectAll(ctx, f.first, f.last, b.Id)
@@ -249,7 +249,7 @@ func (j *job) discard(ctx context.Context, b *Bookie, damage []fault) error {
 
 	service, err := j.serviceOf(b)
 	if err != nil {
-		return blame(b, err)
+		return bookieError(b, err)
 	}
 	for _, f := range damage {
 		call, cancel := context.WithTimeout(rpc.ForBookie(ctx, b.Id), callTimeout)
@@ -258,7 +258,7 @@ func (j *job) discard(ctx context.Context, b *Bookie, damage []fault) error {
 		})
 		cancel()
 		if err != nil {
-			return blame(b, err)
+			return bookieError(b, err)
 		}
 	}
 	return errDiscarded

@@ -26,9 +26,9 @@ const (
 )
 
 var (
-	// errInPlace means that a bookie answers but cannot take the entries that it lacks, so they have to go to
+	// errCannotMendInPlace means that a bookie answers but cannot take the entries that it lacks, so they have to go to
 	// a spare.
-	errInPlace = errors.New("it cannot be mended in place")
+	errCannotMendInPlace = errors.New("it cannot be mended in place")
 	// errLost and errOutOfReach mean that some entries could not be read for a copy. After errOutOfReach a
 	// later attempt may succeed.
 	errLost       = errors.New("some entries have no good copy on any bookie")
@@ -36,9 +36,9 @@ var (
 	// errDiscarded means that a bookie has dropped its damaged data, and the step must start again to refill
 	// it. The text is only seen after maxDiscards such restarts.
 	errDiscarded = errors.New("damage keeps coming back")
-	// errOvertaken means that a change to the ledger has made the step obsolete. It does not count as a
+	// errLedgerChanged means that a change to the ledger has made the step obsolete. It does not count as a
 	// failure.
-	errOvertaken = errors.New("the ledger has changed meanwhile")
+	errLedgerChanged = errors.New("the ledger has changed meanwhile")
 )
 
 // job is the repair, scrub or verification of one ledger.
@@ -65,7 +65,7 @@ func (j *job) pin(ctx context.Context) context.Context { return ledgerref.Of(j.L
 // refresh reads the ledger's record again. It fails with ledger.ErrNotFound if the ledger is deleted, or its
 // id now belongs to another ledger.
 func (j *job) refresh(ctx context.Context) error {
-	latest, err := j.Latest(ctx, j.Id)
+	latest, err := j.LatestRecord(ctx, j.Id)
 	if err != nil {
 		return err
 	}
@@ -124,7 +124,7 @@ func (j *job) mend(ctx context.Context) error {
 		case errors.Is(err, errDiscarded) && discards < maxDiscards:
 			discards++
 			delete(tried, next)
-		case !errors.Is(err, errOvertaken):
+		case !errors.Is(err, errLedgerChanged):
 			failure = cmp.Or(failure, err)
 		}
 	}
@@ -136,13 +136,13 @@ func (j *job) mend(ctx context.Context) error {
 func (j *job) fillGap(ctx context.Context, gap protocol.Gap) error {
 	var failure error
 	for _, share := range sharesInGap(protocol.Shares(j.Ledger), gap) {
-		err := j.fill(ctx, share.In(gap), j.view[gap.Member.ID])
-		if errors.Is(err, errInPlace) && !share.Growing {
+		err := j.fill(ctx, share.InGap(gap), j.view[gap.Member.ID])
+		if errors.Is(err, errCannotMendInPlace) && !share.Growing {
 			if spare, found := j.view.spare(j.Ledger, share); found {
 				err = j.move(ctx, share, spare)
 			}
 		} else if errors.Is(err, errLost) {
-			recordErr := j.recordLoss(ctx, share.In(gap))
+			recordErr := j.recordLoss(ctx, share.InGap(gap))
 			err = cmp.Or(recordErr, err)
 		}
 		if errors.Is(err, errDiscarded) {
@@ -203,7 +203,7 @@ func (j *job) move(ctx context.Context, share protocol.Share, to *Bookie) error 
 		return updateErr
 	}
 	if protocol.MemberOf(j.Fragments[share.Fragment].Ensemble[share.Slot]) != copied.Member {
-		return errOvertaken
+		return errLedgerChanged
 	}
 	return err
 }
@@ -216,7 +216,7 @@ func (j *job) fill(ctx context.Context, share protocol.Share, to *Bookie) error 
 		return err
 	}
 	if !to.IsWritable() {
-		return fmt.Errorf("%s: %w: it is read-only", to.Id, errInPlace)
+		return fmt.Errorf("%s: %w: it is read-only", to.Id, errCannotMendInPlace)
 	}
 
 	damage := slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return !f.damaged })

@@ -10,19 +10,19 @@ import (
 	"github.com/daybook-storage/daybook/internal/protocol"
 )
 
-// Presume makes a bookie that did not answer count as running, with the incarnation in its record. A
+// PresumeRunning makes a bookie that did not answer count as running, with the incarnation in its record. A
 // standalone server uses it for those of its own bookies that it has yet to start.
-func (b *Bookie) Presume() {
+func (b *Bookie) PresumeRunning() {
 	b.Probe = &bookiev1.ProbeResponse{BookieId: b.Id, Incarnation: b.Incarnation}
 }
 
-// CountNeeding counts the ledgers that still need an earlier disk of the bookie with the given id. A starting
+// CountNeedingDisk counts the ledgers that still need an earlier disk of the bookie with the given id. A starting
 // bookie asks this before it gives that disk up. It removes the bookie from view.
 //
 // If successor is 0, a ledger needs the disk when the other running bookies could not restore all of the
 // ledger. Otherwise successor is the incarnation that has replaced the disk, and a ledger needs the disk until
 // repair has copied the ledger to that incarnation.
-func (r *Repairer) CountNeeding(ctx context.Context, view View, id string, successor uint64) (count int, _ error) {
+func (r *Repairer) CountNeedingDisk(ctx context.Context, view View, id string, successor uint64) (count int, _ error) {
 	delete(view, id)
 	_, err := r.eachLedger(ctx, func(stored Stored) {
 		if view.needsDisk(stored.Ledger, id, successor) {
@@ -32,7 +32,7 @@ func (r *Repairer) CountNeeding(ctx context.Context, view View, id string, succe
 	return count, err
 }
 
-// needsDisk reports whether CountNeeding counts a ledger.
+// needsDisk reports whether CountNeedingDisk counts a ledger.
 func (v View) needsDisk(record *recordsv1.Ledger, id string, successor uint64) bool {
 	// The disk may hold the lost entries even if the record no longer names the bookie, because repair may
 	// have moved the remaining entries elsewhere.

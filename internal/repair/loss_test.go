@@ -94,8 +94,8 @@ func TestRolloverRequestReachesAWriterThatIsStillBeingCreated(t *testing.T) {
 	witness := f.create("3/3/2", 100, 1)
 	store.Once(metadata.OpCreate, string(cluster.Ledgers), func(apply func() error) error {
 		f.NoError(apply())
-		list, _ := rollover.Encode([]rollover.Summons{{Ledger: witness.ID(), Number: 100}, {Ledger: witness.ID() + 1, Number: 100}})
-		f.NoError(rollover.Board(f.Metadata).Set(f.ctx, list))
+		list, _ := rollover.Encode([]rollover.Request{{Ledger: witness.ID(), Number: 100}, {Ledger: witness.ID() + 1, Number: 100}})
+		f.NoError(rollover.Requests(f.Metadata).Set(f.ctx, list))
 		harness.Await(t, "the client has seen the list", func() bool { return f.record(witness).Answered == 100 })
 		return nil
 	})

@@ -33,8 +33,8 @@ func (r *Repairer) read(ctx context.Context, id uint64) (Stored, error) {
 	return Stored{record, version}, err
 }
 
-// Latest returns a ledger's up-to-date record, or ledger.ErrNotFound if there is none.
-func (r *Repairer) Latest(ctx context.Context, id uint64) (Stored, error) {
+// LatestRecord returns a ledger's up-to-date record, or ledger.ErrNotFound if there is none.
+func (r *Repairer) LatestRecord(ctx context.Context, id uint64) (Stored, error) {
 	if err := r.Metadata.Sync(ctx); err != nil {
 		return Stored{}, err
 	}

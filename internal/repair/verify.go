@@ -30,7 +30,7 @@ func (r *Repairer) Verify(ctx context.Context, id uint64, checkOnly bool, checke
 		}
 		defer j.lock.Abandon()
 	}
-	j.Stored, err = r.Latest(ctx, id)
+	j.Stored, err = r.LatestRecord(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +70,7 @@ func (j *job) isMended(f finding) bool {
 	i := slices.IndexFunc(shares, func(s protocol.Share) bool { return s.Fragment == f.Fragment && s.Slot == f.Slot })
 	current := shares[i]
 	gap, found := protocol.GapOf(j.Ledger, current.Member)
-	return j.view.isRunning(current.Member) && (!found || current.In(gap).IsEmpty())
+	return j.view.isRunning(current.Member) && (!found || current.InGap(gap).IsEmpty())
 }
 
 // addBadCopies adds a finding to result, which has one item for each bookie. The item gives the cause of the

@@ -33,9 +33,9 @@ type writerMonitor struct {
 	// far.
 	open, seen map[uint64]*openLedger
 	// These are the current audit's requests, in the order in which they get room in the list.
-	urgent  []rollover.Summons // the ledger's repair waits for the answer
-	routine []rollover.Summons // the answer only shows that the writer lives
-	overdue []rollover.Summons // the timeout has passed
+	urgent  []rollover.Request // the ledger's repair waits for the answer
+	routine []rollover.Request // the answer only shows that the writer lives
+	overdue []rollover.Request // the timeout has passed
 	// published is the encoded list as this auditor last read or wrote it.
 	published []byte
 }
@@ -67,7 +67,7 @@ func (m *writerMonitor) begin(ctx context.Context, store metadata.Store, repairD
 	m.seen = map[uint64]*openLedger{}
 	m.urgent, m.routine, m.overdue = nil, nil, nil
 
-	found, err := rollover.Board(store).Get(ctx)
+	found, err := rollover.Requests(store).Get(ctx)
 	if err != nil {
 		return err
 	}
@@ -108,7 +108,7 @@ func (m *writerMonitor) check(stored Stored, view View) (abandoned bool) {
 	}
 
 	l.awaited = stored.Answered + 1
-	request := rollover.Summons{Ledger: stored.Id, Number: l.awaited, Leave: leave}
+	request := rollover.Request{Ledger: stored.Id, Number: l.awaited, Leave: leave}
 	abandoned = !l.askedAt.IsZero() && now.Sub(l.askedAt) > m.timeout
 	switch {
 	case abandoned:
@@ -130,7 +130,7 @@ func (m *writerMonitor) end(ctx context.Context, store metadata.Store) (waiting 
 	requests := slices.Concat(m.urgent, m.routine)
 	data, fitted := rollover.Encode(append(requests, m.overdue...))
 	if !bytes.Equal(data, m.published) {
-		if err := rollover.Board(store).Set(ctx, data); err != nil {
+		if err := rollover.Requests(store).Set(ctx, data); err != nil {
 			return true, err
 		}
 		m.published = data

@@ -47,7 +47,7 @@ type watchKey struct {
 var ErrDamaged = errors.New("the store is damaged")
 
 var errNoMark = fmt.Errorf("%w: its file %s is missing or damaged, so it cannot be told whether commits are lost",
-	ErrDamaged, pebbledir.MarkName)
+	ErrDamaged, pebbledir.CommitMarkName)
 
 // Open opens the store in dir, creating it if need be.
 func Open(dir string) (metadata.Store, error) {
@@ -58,7 +58,7 @@ func open(path string, files vfs.FS) (metadata.Store, error) {
 	// Refuse a store without a commit mark before Pebble opens it. Opening discards whatever follows damage in
 	// the write-ahead log, and the refused directory should stay as it is.
 	_, storeErr := files.Stat(files.PathJoin(path, pebbledir.StoreName))
-	markFile, markErr := files.Stat(files.PathJoin(path, pebbledir.MarkName))
+	markFile, markErr := files.Stat(files.PathJoin(path, pebbledir.CommitMarkName))
 	if storeErr == nil && errors.Is(markErr, fs.ErrNotExist) {
 		return nil, fmt.Errorf("metadata in %s is unusable: %w", path, errNoMark)
 	}

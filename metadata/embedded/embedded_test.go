@@ -91,7 +91,7 @@ func TestStoreWithoutItsCommitMarkIsRefused(t *testing.T) {
 			logs, err := filepath.Glob(filepath.Join(dir, pebbledir.StoreName, "*.log"))
 			require.NoError(t, err)
 			require.NoError(t, os.Truncate(logs[len(logs)-1], logBytes))
-			require.NoError(t, spoil(filepath.Join(dir, pebbledir.MarkName)))
+			require.NoError(t, spoil(filepath.Join(dir, pebbledir.CommitMarkName)))
 			for range 2 {
 				_, err = Open(dir)
 				require.ErrorIs(t, err, ErrDamaged, "a mark that is %s, and a log of %d bytes", name, logBytes)

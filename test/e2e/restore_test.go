@@ -120,9 +120,9 @@ func TestStandaloneOutlivesHarmToItsMetadata(t *testing.T) {
 		}},
 		{"it is missing", "is gone", func(string) { require.NoError(t, os.RemoveAll(dir)) }},
 		{"its log is cut short", "the store is damaged", func(string) { halveLogs(t, dir) }},
-		{"its log is cut short, and its mark is missing", pebbledir.MarkName, func(string) {
+		{"its log is cut short, and its mark is missing", pebbledir.CommitMarkName, func(string) {
 			halveLogs(t, dir)
-			require.NoError(t, os.Remove(filepath.Join(dir, pebbledir.MarkName)))
+			require.NoError(t, os.Remove(filepath.Join(dir, pebbledir.CommitMarkName)))
 		}},
 	} {
 		t.Log(harm.name)

@@ -126,11 +126,11 @@ type Node struct {
 	Disk     *Disk
 	// Settings are the node's default settings. The node takes part in repair only if they are set.
 	Settings settings.Values
-	// Shortcut lets every client in this process add to and read from the bookie by local calls. Those bypass
+	// LocalCalls lets every client in this process add to and read from the bookie by local calls. Those bypass
 	// gRPC, and so the hook.
-	Shortcut bool
-	hook     atomic.Pointer[Hook]
-	running  *node.Node
+	LocalCalls bool
+	hook       atomic.Pointer[Hook]
+	running    *node.Node
 }
 
 // TryStart starts the node on whatever its directory holds.
@@ -140,7 +140,7 @@ func (n *Node) TryStart() error {
 	require.NoError(n.t, err)
 	before := n.Metadata.rolloverReads.Load()
 	n.running, err = node.Start(ctx, node.Config{
-		Bookie: n.Config, Listener: listener, Shortcut: n.Shortcut, Settings: n.Settings, TidyOnDemand: true,
+		Bookie: n.Config, Listener: listener, LocalCalls: n.LocalCalls, Settings: n.Settings, TidyOnDemand: true,
 		ServerOptions: []grpc.ServerOption{grpc.ChainUnaryInterceptor(n.hookCall), grpc.ChainStreamInterceptor(n.hookStream)},
 	})
 	if err == nil {

@@ -159,7 +159,7 @@ func (s *Store) Get(ctx context.Context, path string) (metadata.Node, error) {
 	if err := s.reach(); err != nil {
 		return metadata.Node{}, err
 	}
-	if path == rollover.Board(s).Path {
+	if path == rollover.Requests(s).Path {
 		s.rolloverReads.Add(1)
 	}
 	if s.BeforeGet != nil {

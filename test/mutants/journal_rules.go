@@ -9,7 +9,7 @@ var journalRules = []mutant{
 	without("every update is a compare-and-swap", "ledger TestWriterCannotOverwriteARecovery",
 		"internal/cluster/ledgers.go", "Encode(record), version)", "Encode(record), metadata.AnyVersion)"),
 	without("collection needs the cluster's permit", "tier2 TestNothingIsCollectedWithoutTheClustersPermit",
-		"internal/cluster/cluster.go", "Check(PermitPath(clusterID),", "Check(IdentityPath,"),
+		"internal/cluster/cluster.go", "Check(PermitPath(clusterID),", "Check(RecordPath,"),
 	without("identity: a writer does not overwrite another ledger's record", "ledger TestClientsOfAnEarlierLedgerLeaveTheNextWithItsIDAlone",
 		"internal/cluster/ledgers.go", " && stored.Identity == record.Identity", ""),
 	without("deletion: its record waits for a bookie that is down", "internal/cluster/deletions TestRecordStaysUntilEveryBookieHasFreedItsCopy",

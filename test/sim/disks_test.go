@@ -30,7 +30,7 @@ func (b *bookie) startOn(d directory) {
 	record := proto.CloneOf(b.record)
 	record.CommitMark = b.commits
 	start := d.Start(record, record.Incarnation+1)
-	cluster.Retire(record, start.Incarnation)
+	cluster.RetireIncarnation(record, start.Incarnation)
 	b.record, b.gate, b.replaced, b.commits = record, start.Gate, start.Replaced, d.Commit+1
 	b.durable = disk{}
 	maps.Copy(b.durable, d.durable)

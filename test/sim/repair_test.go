@@ -30,17 +30,17 @@ func (p *process) repair(owner *writer) {
 			w.send(0, func() {
 				if !owner.dead {
 					w.log("%s is asked to leave %v", owner.name, leave)
-					owner.state.Summon(record.Answered+1, leave)
+					owner.state.RequestRollover(record.Answered+1, leave)
 					owner.poke()
 				}
 			})
 		case hasGap && w.chance(0.8):
 			var parts []protocol.Share
 			for _, s := range protocol.Shares(record) {
-				parts = append(parts, s.In(gap))
+				parts = append(parts, s.InGap(gap))
 			}
 			p.copyShares(id, parts, gap.Member, func(latest *recordsv1.Ledger) {
-				if gap.IsSettled(record) {
+				if gap.CanBeFilled(record) {
 					protocol.ClearGap(latest, gap)
 					w.reach("a gap that is filled, in " + latest.State.String())
 				}

@@ -140,7 +140,7 @@ func (r *restoreRun) keep(c *client, g *gateway) error {
 		b = oneOf(r.random, r.bookies...)
 		parts = b.journal.heldParts()
 	})
-	needless, _ := store.Needless(c.ctx, parts)
+	needless, _ := store.ObsoleteParts(c.ctx, parts)
 	c.note(func(*stream) {
 		for _, part := range needless {
 			r.log("%s drops %+v", b.id, part)

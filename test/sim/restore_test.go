@@ -24,7 +24,7 @@ var ballast = make([]byte, 512<<10)
 // clusterRecord returns the cluster's record as the store has it now. It is empty after a wipe.
 func (w *world) clusterRecord() *recordsv1.Cluster {
 	record := &recordsv1.Cluster{}
-	_ = cluster.Decode(w.store.at(cluster.IdentityPath, w.store.transactions).Data, record)
+	_ = cluster.Decode(w.store.at(cluster.RecordPath, w.store.transactions).Data, record)
 	return record
 }
 
@@ -82,7 +82,7 @@ func (r *restoreRun) replay() map[string][]byte {
 		return nil
 	}
 	r.log("the replay ends at %v", replayed.End)
-	delete(replayed.Nodes, cluster.IdentityPath)
+	delete(replayed.Nodes, cluster.RecordPath)
 	r.lineage.requireWhole(replayed.Nodes)
 	return replayed.Nodes
 }
@@ -91,9 +91,9 @@ func (r *restoreRun) replay() map[string][]byte {
 // what would follow: the bookies join the new era, and the operator confirms the restore.
 func (r *restoreRun) write(ctx context.Context, records map[string][]byte, era uint64) {
 	nodes := map[string][]byte{
-		cluster.IdentityPath:          cluster.Encode(&recordsv1.Cluster{FormatVersion: cluster.Format2, Id: clusterID, Era: era, Restoring: era > 0}),
+		cluster.RecordPath:            cluster.Encode(&recordsv1.Cluster{FormatVersion: cluster.Format2, Id: clusterID, Era: era, Restoring: era > 0}),
 		cluster.PermitPath(clusterID): nil,
-		cluster.CutPath:               cluster.CreateCutMarker(cluster.Format2).Data,
+		cluster.SnapshotFlagPath:      cluster.CreateSnapshotFlag(cluster.Format2).Data,
 	}
 	maps.Copy(nodes, records)
 	for _, b := range r.bookies {

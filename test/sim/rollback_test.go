@@ -12,7 +12,7 @@ import (
 // does so more often for a change of generation, because those are rare.
 func (r *restoreRun) maybeRollBackFirst(ops []metadata.Op) {
 	rate := r.deathRate / 4
-	if ops[0].Path == cluster.IdentityPath && ops[0].Kind == metadata.OpSet {
+	if ops[0].Path == cluster.RecordPath && ops[0].Kind == metadata.OpSet {
 		rate = 0.1
 	}
 	if !r.calm() && !r.starting && r.chance(rate) {

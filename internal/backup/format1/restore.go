@@ -171,9 +171,9 @@ func (r *restore) clusterRecord(restoring bool, consulted []string) []byte {
 func (r *restore) begin(ctx context.Context) error {
 	ops := []metadata.Op{r.hold.Check()}
 	wanted := []metadata.Op{
-		metadata.Create(cluster.IdentityPath, r.clusterRecord(true, nil)),
+		metadata.Create(cluster.RecordPath, r.clusterRecord(true, nil)),
 		metadata.Create(cluster.CounterPath, cluster.Encode(&recordsv1.IdCounter{FormatVersion: cluster.FormatVersion, Next: r.era})),
-		cluster.CreateCutMarker(cluster.FormatVersion),
+		cluster.CreateSnapshotFlag(cluster.FormatVersion),
 		metadata.Create(cluster.BookiesPath, nil),
 	}
 	for id, record := range r.bookies {
@@ -186,7 +186,7 @@ func (r *restore) begin(ctx context.Context) error {
 			ops = append(ops, op)
 		case err != nil:
 			return err
-		case op.Path == cluster.IdentityPath || op.Path == cluster.CounterPath:
+		case op.Path == cluster.RecordPath || op.Path == cluster.CounterPath:
 			ops = append(ops, metadata.Set(op.Path, op.Data, node.Version))
 		}
 	}
@@ -238,6 +238,6 @@ func (r *restore) reconcile(ctx context.Context) (*Report, error) {
 		return nil, err
 	}
 	report.Bookies = slices.Sorted(maps.Keys(participants))
-	out.Add(ctx, metadata.Set(cluster.IdentityPath, r.clusterRecord(false, report.Bookies), metadata.AnyVersion))
+	out.Add(ctx, metadata.Set(cluster.RecordPath, r.clusterRecord(false, report.Bookies), metadata.AnyVersion))
 	return report, out.Flush(ctx)
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// closeTimeout limits how long Read spends on closing its snapshot. Tidy removes whatever is left.
+// closeTimeout limits how long Read spends on closing its snapshot. CloseAbandoned removes whatever is left.
 const closeTimeout = 5 * time.Second
 
 func readerLock(store metadata.Store) coord.Lock { return coord.Lock{Store: store, Path: "/cut-lock"} }
@@ -72,7 +72,7 @@ func setFlag(ctx context.Context, store metadata.Store, hold *coord.Hold, open b
 			return seen, err
 		}
 		record := cluster.Encode(&recordsv1.CutMarker{FormatVersion: seen.format, Open: open})
-		_, err = store.Commit(ctx, hold.Check(), metadata.Set(cluster.CutPath, record, seen.version))
+		_, err = store.Commit(ctx, hold.Check(), metadata.Set(cluster.SnapshotFlagPath, record, seen.version))
 		return flag{open, seen.version + 1, seen.format}, err
 	})
 }
@@ -90,11 +90,11 @@ func closeSnapshot(ctx context.Context, store metadata.Store, hold *coord.Hold) 
 	return cmp.Or(deleteErr, pruneErr)
 }
 
-// Tidy closes a snapshot whose reader has died, and deletes its images. It does nothing while a reader holds
+// CloseAbandoned closes a snapshot whose reader has died, and deletes its images. It does nothing while a reader holds
 // the lock.
-func Tidy(ctx context.Context, store metadata.Store) error {
+func CloseAbandoned(ctx context.Context, store metadata.Store) error {
 	record := &recordsv1.CutMarker{}
-	if _, err := cluster.Get(ctx, store, cluster.CutPath, record); err != nil && !errors.Is(err, metadata.ErrNotFound) {
+	if _, err := cluster.Get(ctx, store, cluster.SnapshotFlagPath, record); err != nil && !errors.Is(err, metadata.ErrNotFound) {
 		return err
 	}
 	if left, err := images.List(ctx, store, 0, 1); err != nil || len(left) == 0 && !record.Open {

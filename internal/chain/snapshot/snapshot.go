@@ -1,7 +1,7 @@
 // Package snapshot reads all heads and chain pages as they were at one moment, while they go on changing.
 // Package backup calls Read, and all code that changes a head or a chain page goes through a Committer.
 //
-// It works by copy-on-write. Read opens the snapshot flag, a node at cluster.CutPath, and that commit is the
+// It works by copy-on-write. Read opens the snapshot flag, a node at cluster.SnapshotFlagPath, and that commit is the
 // snapshot's moment. Every change checks the flag's version in its transaction. While the flag is open, a
 // change first saves an image of each node as it was. So a node either is unchanged since the moment, or has
 // an image.
@@ -39,14 +39,14 @@ type flag struct {
 	format uint32
 }
 
-func (f flag) check() metadata.Op { return metadata.Check(cluster.CutPath, f.version) }
+func (f flag) check() metadata.Op { return metadata.Check(cluster.SnapshotFlagPath, f.version) }
 
 // readFlag returns the latest flag, and creates it if it is missing.
 func readFlag(ctx context.Context, store metadata.Store) (flag, error) {
 	record := &recordsv1.CutMarker{}
-	version, err := cluster.GetLatest(ctx, store, cluster.CutPath, record)
+	version, err := cluster.GetLatest(ctx, store, cluster.SnapshotFlagPath, record)
 	if errors.Is(err, metadata.ErrNotFound) {
-		_, err = store.Commit(ctx, cluster.CreateCutMarker(cluster.FormatVersion))
+		_, err = store.Commit(ctx, cluster.CreateSnapshotFlag(cluster.FormatVersion))
 		if errors.Is(err, metadata.ErrExists) {
 			err = metadata.ErrConflict
 		}
@@ -79,7 +79,7 @@ func (c *Committer) Commit(ctx context.Context, ops ...metadata.Op) error {
 		if err == nil {
 			err = cluster.Commit(ctx, c.Store, append(slices.Clip(ops), seen.check())...)
 		}
-		if failed, ok := errors.AsType[*metadata.OpError](err); !ok || failed.Path != cluster.CutPath {
+		if failed, ok := errors.AsType[*metadata.OpError](err); !ok || failed.Path != cluster.SnapshotFlagPath {
 			return err
 		}
 

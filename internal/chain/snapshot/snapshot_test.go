@@ -113,14 +113,14 @@ func TestSnapshotOfADeadReaderIsClosed(t *testing.T) {
 	create(1)
 	dying := &inproc.Store{Store: c.Metadata}
 	require.Error(t, snapshot.Read(ctx, dying, func(*recordsv1.NodeImage) error {
-		require.NoError(t, snapshot.Tidy(ctx, c.Metadata))
+		require.NoError(t, snapshot.CloseAbandoned(ctx, c.Metadata))
 		create(2)
-		dying.Once(metadata.OpSet, cluster.CutPath, func(func() error) error { return metadata.ErrClosed })
+		dying.Once(metadata.OpSet, cluster.SnapshotFlagPath, func(func() error) error { return metadata.ErrClosed })
 		return errors.New("killed")
 	}))
 	create(3)
-	require.Len(t, c.IDs("/cut-images"), 2, "Tidy leaves a live reader alone")
-	require.NoError(t, snapshot.Tidy(ctx, c.Metadata))
+	require.Len(t, c.IDs("/cut-images"), 2, "CloseAbandoned leaves a live reader alone")
+	require.NoError(t, snapshot.CloseAbandoned(ctx, c.Metadata))
 	create(4)
 	require.Empty(t, c.IDs("/cut-images"))
 }

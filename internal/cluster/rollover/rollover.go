@@ -18,9 +18,9 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// Summons is a rollover request: it asks a ledger's writer to replace some members, and to show that it is
+// Request is a rollover request: it asks a ledger's writer to replace some members, and to show that it is
 // alive.
-type Summons struct {
+type Request struct {
 	Ledger uint64
 	// Number is what the writer stores in the Answered field of its ledger's record, as its answer.
 	Number int64
@@ -28,13 +28,13 @@ type Summons struct {
 	Leave []protocol.Member
 }
 
-// Board returns the metadata node that holds the encoded list of requests.
-func Board(store metadata.Store) coord.Setting {
+// Requests returns the metadata node that holds the encoded list of requests.
+func Requests(store metadata.Store) coord.Setting {
 	return coord.Setting{Store: store, Path: "/repair/summonses"}
 }
 
 // Encode encodes as many requests, from the first on, as fit in one metadata node. It also returns their count.
-func Encode(requests []Summons) ([]byte, int) {
+func Encode(requests []Request) ([]byte, int) {
 	// margin is the most that one more request can add: a full ensemble of members with the longest ids.
 	const margin = 16 << 10
 	list := &recordsv1.SummonsList{FormatVersion: cluster.FormatVersion}
@@ -64,15 +64,15 @@ func Encode(requests []Summons) ([]byte, int) {
 
 // Follow calls deliver with the published requests, keyed by ledger id, and again whenever they change. It skips
 // a list that it cannot decode, and returns when ctx ends or the store fails for good.
-func Follow(ctx context.Context, store metadata.Store, deliver func(map[uint64]Summons)) {
-	for data, err := range Board(store).Watch(ctx) {
+func Follow(ctx context.Context, store metadata.Store, deliver func(map[uint64]Request)) {
+	for data, err := range Requests(store).Watch(ctx) {
 		list := &recordsv1.SummonsList{}
 		if err != nil || cluster.Decode(data, list) != nil {
 			continue
 		}
-		byLedger := map[uint64]Summons{}
+		byLedger := map[uint64]Request{}
 		for _, record := range list.Summonses {
-			next := Summons{Ledger: record.LedgerId, Number: record.Number}
+			next := Request{Ledger: record.LedgerId, Number: record.Number}
 			for _, i := range record.Leave {
 				if int(i) < len(list.Members) {
 					next.Leave = append(next.Leave, protocol.MemberOf(list.Members[i]))

@@ -14,10 +14,10 @@ func TestADiskAnswersOnlyForIncarnationsOfWhichItHasLostNothing(t *testing.T) {
 	identity := &recordsv1.DirectoryIdentity{Incarnation: 3, ReplacedIncarnation: 2, FormerIncarnations: []uint64{1}}
 	own := func() *recordsv1.Bookie { return &recordsv1.Bookie{Incarnation: 3, CommitMark: 10} }
 	retired := own()
-	cluster.Retire(retired, 4)
+	cluster.RetireIncarnation(retired, 4)
 	// A salvage retires an incarnation that never ran, each time. That must not push the real incarnation out of the record.
 	for successor := range uint64(2 * cluster.MaxRetired) {
-		cluster.Retire(retired, 5+successor)
+		cluster.RetireIncarnation(retired, 5+successor)
 	}
 	for name, c := range map[string]struct {
 		disk   Disk

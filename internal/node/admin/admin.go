@@ -116,7 +116,7 @@ func (s *Service) ListLedgers(ctx context.Context, request *adminv1.ListLedgersR
 // ledger returns a ledger's latest record, or a gRPC status. If the record is corrupt, the error tells the
 // operator how to remove it.
 func (s *Service) ledger(ctx context.Context, id uint64) (*recordsv1.Ledger, error) {
-	stored, err := s.Repair.Latest(ctx, id)
+	stored, err := s.Repair.LatestRecord(ctx, id)
 	if undecodable, ok := errors.AsType[*damage.RecordError](err); ok && !undecodable.Record().NewerFormat {
 		err = fmt.Errorf("%w; to give the ledger up, run `ledgerctl metadata rm %s`", err, cluster.Ledgers.Path(id))
 	}

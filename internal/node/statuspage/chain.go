@@ -112,7 +112,7 @@ func (p *Page) addBookieRows(ctx context.Context, d *drawing) error {
 
 	rows := map[string]bookieRow{}
 	for i := range d.Ledgers {
-		stored, err := p.admin.Repair.Latest(ctx, d.Ledgers[i].ID)
+		stored, err := p.admin.Repair.LatestRecord(ctx, d.Ledgers[i].ID)
 		d.Ledgers[i].State = ledgerState(view, stored, err)
 		if err != nil {
 			if ctx.Err() != nil {

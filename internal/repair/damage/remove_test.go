@@ -25,7 +25,7 @@ func TestOnlyAnUndecodableRecordIsRemoved(t *testing.T) {
 	for path, refusal := range map[string]string{
 		head: "can be decoded", pathOf(links[0]): "can be decoded", pathOf(links[1]): "upgrade",
 		cluster.Ledgers.Path(1 << 40): "no such record", cluster.Logs.Path(handle.Incarnation): "no such record",
-		cluster.IdentityPath: "not the path", "/ledgers": "not the path", "": "not the path", head + "/": "not the path",
+		cluster.RecordPath: "not the path", "/ledgers": "not the path", "": "not the path", head + "/": "not the path",
 	} {
 		err := f.remove(path)
 		f.ErrorContains(err, refusal, path)

@@ -8,8 +8,8 @@ import (
 	"sync"
 )
 
-// maxPooledBytes covers a full frame, and leaves rare, larger buffers to the garbage collector.
-const maxPooledBytes = 2 << 20
+// maxPooledBytes covers the Kafka broker's requests and responses, and leaves rare, larger buffers to the garbage collector.
+const maxPooledBytes = 16 << 20
 
 // Shared is the process's pool.
 var Shared = &Pool{}

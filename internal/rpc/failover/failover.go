@@ -168,7 +168,7 @@ func (s *Set) Do(ctx context.Context, attempt Attempt) error {
 				return nil
 			case ctx.Err() != nil:
 				return ctx.Err()
-			case !isGatewayFailure(err):
+			case !IsGatewayFailure(err):
 				return err
 			}
 			if progressed || giveUp.IsZero() {
@@ -185,9 +185,9 @@ func (s *Set) Do(ctx context.Context, attempt Attempt) error {
 	}
 }
 
-// isGatewayFailure reports whether another gateway may do better. The caller's own context is known
-// to be alive, so a cancellation or a deadline comes from the server or from silenceLimit.
-func isGatewayFailure(err error) bool {
+// IsGatewayFailure reports whether Do tries another gateway after an attempt has failed with err. Do has
+// checked the caller's own context by then, so a cancellation or a deadline comes from the server or from silenceLimit.
+func IsGatewayFailure(err error) bool {
 	code := status.Code(err)
 	return code == codes.Unavailable || code == codes.Canceled || code == codes.DeadlineExceeded
 }

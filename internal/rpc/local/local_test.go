@@ -25,7 +25,7 @@ func TestMain(m *testing.M) { harness.Main(m) }
 func start(t *testing.T, files vfs.FS) (*inproc.Node, *ledger.Client, *ledger.Writer) {
 	c := inproc.Start(t, 0)
 	n := c.Add()
-	n.Shortcut, n.Disk.FS = true, files
+	n.LocalCalls, n.Disk.FS = true, files
 	n.Start()
 	n.SetHook(func(_ context.Context, message any) error {
 		switch message.(type) {

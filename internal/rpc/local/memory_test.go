@@ -36,7 +36,7 @@ func hangWithAnAdd(t *testing.T, quorum fencing.Quorum, timeout time.Duration) h
 	t.Cleanup(func() { runtime.GOMAXPROCS(before) })
 	ctx, c, gate := harness.Context(t), inproc.Start(t, quorum.Ensemble-1), harness.NewSyncGate(vfs.Default)
 	b := hungBookie{Node: c.Add(), outcome: make(chan error, 1)}
-	b.Shortcut, b.Disk.FS = true, gate
+	b.LocalCalls, b.Disk.FS = true, gate
 	b.Start()
 	// This one takes no entries. It gives the journal of the metadata a quorum without the hung bookie.
 	spare := c.Add()
