@@ -37,8 +37,8 @@ const (
 // one response. A client sets More on a frame when another follows at once, because storing them together is
 // cheaper.
 type burst struct {
-	// results has an element for each add: its refusal, or admission.Admitted. The admitted adds are in
-	// request.Ops in the same order, and answerBursts fills in their results from there.
+	// results has an element for each add: its refusal, or admission.Admitted. The admitted adds are the
+	// first of request.Ops, in the same order, and answerBursts fills in their results from there.
 	results []bookiev1.AddResult
 	request *engine.Request
 	// items counts the adds and LAC updates.
@@ -97,7 +97,7 @@ func (s *service) submit(ctx context.Context, in *partialBurst, bursts chan<- bu
 	if err := room.Acquire(ctx, in.items); err != nil {
 		return err
 	}
-	request, err := s.bookie.engine.SubmitBorrowed(ctx, in.ops, in.release)
+	request, err := s.bookie.engine.SubmitBorrowed(ctx, append(in.adds, in.lacUpdates...), in.release)
 	if err != nil {
 		return err
 	}
@@ -113,8 +113,11 @@ func (s *service) submit(ctx context.Context, in *partialBurst, bursts chan<- bu
 // partialBurst is a burst that is still being received.
 type partialBurst struct {
 	burst
-	ops []engine.Op
-	// frames holds the pooled memory that the entries in ops point into.
+	// adds are the admitted adds. The LAC updates are kept apart and submitted after all of them, because
+	// answerBursts finds an add's result by its position. An update between two adds would give the
+	// second one another operation's result, and a fenced writer could be told "stored".
+	adds, lacUpdates []engine.Op
+	// frames holds the pooled memory that the entries in adds point into.
 	frames []*rpc.Borrowed
 	// heldBack is how much of heldBackBytes this burst holds.
 	heldBack int64
@@ -147,11 +150,11 @@ func (s *service) receiveBurst(stream bookiev1.BookieService_AddServer, in *part
 			op, result := s.screen(add)
 			in.results = append(in.results, result)
 			if result == admission.Admitted {
-				in.ops = append(in.ops, op)
+				in.adds = append(in.adds, op)
 			}
 		}
 		for _, update := range request.LacUpdates {
-			in.ops = append(in.ops, engine.Op{
+			in.lacUpdates = append(in.lacUpdates, engine.Op{
 				Kind: engine.AdvanceLAC, Ledger: update.LedgerId, Identity: update.LedgerIdentity, LAC: update.Lac,
 			})
 		}

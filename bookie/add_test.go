@@ -1,6 +1,7 @@
 package bookie_test
 
 import (
+	"math/rand/v2"
 	"net"
 	"slices"
 	"sync/atomic"
@@ -10,6 +11,7 @@ import (
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	"github.com/daybook-storage/daybook/bookie"
+	"github.com/daybook-storage/daybook/internal/entry"
 	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/test/harness"
 )
@@ -92,4 +94,42 @@ func TestBookieTakesAddsOnAPlainGRPCServer(t *testing.T) {
 	response, err := f.read(false)
 	f.NoError(err)
 	f.Equal(encoded(0), response.Entries)
+}
+
+// One stream carries all ledgers of a client, so a burst mixes adds that are stored, adds that
+// are refused before or in the engine, and LAC updates, which get no result.
+func TestEachAddOfABurstGetsItsOwnResult(t *testing.T) {
+	f := start(t)
+	_, err := f.read(true)
+	f.NoError(err)
+	open := &bookiev1.Add{LedgerId: 2, Incarnation: f.incarnation, Entries: [][]byte{(&entry.Entry{Ledger: 2, LAC: -1}).AppendTo(nil)}}
+	addsByResult := map[bookiev1.AddResult]*bookiev1.Add{
+		stored: open, fenced: f.addOf(0), wrongIncarnation: {LedgerId: 2, Incarnation: f.incarnation + 1, Entries: open.Entries},
+	}
+	results := []bookiev1.AddResult{stored, fenced, wrongIncarnation}
+
+	stream, err := f.service().Add(f.ctx)
+	f.NoError(err)
+	random := rand.New(rand.NewPCG(1, 1))
+	for range 30 {
+		var want, got []bookiev1.AddResult
+		for left := 4; left > 0; left-- {
+			frame := &bookiev1.AddRequest{More: left > 1}
+			for range random.IntN(3) {
+				result := results[random.IntN(len(results))]
+				frame.Adds = append(frame.Adds, addsByResult[result])
+				want = append(want, result)
+			}
+			for range random.IntN(3) {
+				frame.LacUpdates = append(frame.LacUpdates, &bookiev1.LacUpdate{LedgerId: 1 + random.Uint64N(2), Lac: -1})
+			}
+			f.NoError(stream.Send(frame))
+		}
+		for len(got) < len(want) {
+			response, err := stream.Recv()
+			f.NoError(err)
+			got = append(got, response.Results...)
+		}
+		f.Equal(want, got)
+	}
 }

@@ -2,6 +2,8 @@ package main
 
 // bookieRules are the rules that the bookie, its engine and the metadata stores keep.
 var bookieRules = []mutant{
+	without("an add is answered with its own result", "bookie TestEachAddOfABurstGetsItsOwnResult",
+		"bookie/add.go", "in.lacUpdates = append(in.lacUpdates,", "in.adds = append(in.adds,"),
 	without("the bookie verifies checksums", "bookie TestBookieVerifiesChecksums",
 		"internal/engine/admission/admission.go", "if op.Err != nil {", "if false {"),
 	without("a long poll outlasts a fence", "internal/engine TestLongPollWakesOnAnAdvanceAndNotOnAFence",
