@@ -43,7 +43,7 @@ func rows() (all []row) {
 		versus("Pipelined "+name, "MiB/s", name, jetStream, 3, unlimited)
 		versusDisk("Pipelined "+name, name, 0.5)
 	}
-	versus("Pipelined 100 B", "1,000/s", tiny, bookKeeper, 4, unlimited)
+	versus("Pipelined 100 B", "thousand/s", tiny, bookKeeper, 4, unlimited)
 	versus("Lone 1 KiB append, median", "ms", lone, bookKeeper, 0, 0.7)
 	versus("Lone 1 KiB append, median", "ms", lone, jetStream, 0, unlimited)
 	versus("p99 at half of BookKeeper's top rate", "ms", p99At(targetShare), bookKeeper, 0, 0.5)

@@ -66,7 +66,8 @@ type Result struct {
 	Version int64
 }
 
-// Errors that concern one node or operation. Commit wraps them in an *OpError.
+// Errors that concern one node or operation. Commit wraps them in an *OpError. ErrInvalid
+// also refuses bad settings of a store.
 var (
 	ErrNotFound = errors.New("no such node")
 	ErrExists   = errors.New("node exists")

@@ -74,17 +74,18 @@ func (s *Store) setSealed(ctx context.Context, handle tier2.Handle, token []byte
 		return err
 	}
 	change := newChange(token, handle.Epoch, "seal %t", sealed)
-	apply := func(h head) ([]metadata.Op, error) {
-		if err := checkOwner(h, handle); err != nil {
-			return nil, err
-		}
-		if sealed && h.Record.Tail != nil {
-			return nil, openTailError{Head: h}
-		}
-		h.Record.Sealed = sealed
-		return nil, nil
-	}
-	err := s.chains.WithoutTail(ctx, func() error { return s.changeOnce(ctx, handle, change, apply) })
+	err := s.chains.WithoutTail(ctx, func() error {
+		return s.changeOnce(ctx, handle, change, func(h head) ([]metadata.Op, error) {
+			if err := checkOwner(h, handle); err != nil {
+				return nil, err
+			}
+			if sealed && h.Record.Tail != nil {
+				return nil, openTailError{Head: h}
+			}
+			h.Record.Sealed = sealed
+			return nil, nil
+		})
+	})
 	return classify.Change(ctx, failure.Segment(handle.Name), err)
 }
 

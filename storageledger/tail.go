@@ -30,7 +30,7 @@ const (
 type tail struct {
 	*lifecycle.HeldTail[*recordsv1.SegmentHead]
 	owner *segmentWriter
-	// epoch is the one whose writes this tail takes.
+	// epoch is that of the owner for whom the tail was started. It takes no writes of another epoch.
 	epoch  fencing.Epoch
 	labels labels
 

@@ -108,9 +108,18 @@ func (p *writePipeline) Refused(err error) bool {
 	return answered && (status.Code(err) != codes.Unavailable || !refusal.MaybeApplied)
 }
 
-// Explain adds to the server's refusal of the oldest write what only the client knows:
-// whether an earlier copy of that write could have been stored.
+// Explain closes failed under the pipeline's lock, so that whoever gets the failure from another call finds it closed.
 func (p *writePipeline) Explain(err error, pending []*outgoingWrite, maybeStored bool) error {
+	err = p.finalError(err, pending, maybeStored)
+	if err != nil {
+		close(p.failed)
+	}
+	return err
+}
+
+// finalError adds to the server's refusal of the oldest write what only the client knows:
+// whether an earlier copy of that write could have been stored. It returns nil if the writes are to be sent again.
+func (p *writePipeline) finalError(err error, pending []*outgoingWrite, maybeStored bool) error {
 	err = typedError(p.handle.Name, err)
 	refusal, ok := errors.AsType[*Error](err)
 	if !ok {
@@ -134,7 +143,6 @@ func (p *writePipeline) Explain(err error, pending []*outgoingWrite, maybeStored
 }
 
 func (p *writePipeline) Failed(writes []*outgoingWrite, err error) {
-	close(p.failed)
 	for _, write := range writes {
 		write.done(0, err)
 	}

@@ -132,7 +132,9 @@ func (k *Keeper) noteAnswers(candidates []*candidate) {
 	k.lastHeard = lastHeard
 }
 
-// isDue reports whether a new generation should begin. bookies is the ensemble that it would have.
+// isDue reports whether a new generation should begin. bookies is the ensemble that it would have. One is due if
+// there is none, if the current one has no finished snapshot, has other bookies or is too old, or if a
+// member lacks its snapshot or holds too many changes.
 func isDue(state State, bookies ensemble, candidates []*candidate) bool {
 	journal := state.Journal
 	age := time.Since(time.UnixMilli(journal.GetStartedUnixMs()))

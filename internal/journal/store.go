@@ -25,12 +25,12 @@ type Config struct {
 	Own func() *Description
 }
 
-// Store is a metadata.Store that guards against rollbacks. It reads a journalled record only if it has
-// compared the metadata with the bookies' journal since it last connected. A commit on a journalled record
-// returns only once a quorum of bookies holds it. Calls on other nodes go straight to the wrapped store.
+// Store is a metadata.Store that guards against rollbacks. It reads the records under checkedRoots only if it
+// has compared the metadata with the bookies' journal since it last connected. A commit on a journalled record
+// returns only once a quorum of bookies holds it. Other calls go straight to the wrapped store; that includes
+// reads of the bookies' records, which the comparison itself needs.
 //
-// A Store that finds a rollback halts: from then on, its calls on journalled records fail. It is safe for
-// concurrent use.
+// A Store that finds a rollback halts: from then on, those reads and commits fail. It is safe for concurrent use.
 type Store struct {
 	metadata.Store
 	config Config

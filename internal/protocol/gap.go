@@ -50,8 +50,8 @@ func addGaps(record *recordsv1.Ledger, gaps []Gap) {
 	}
 }
 
-// NoteGap merges g, which must have an end, into the record. Callers other than the two machines use it, such
-// as repair. A stored gap without an end keeps none, because the writer may still be skipping that member.
+// NoteGap merges g, which must have an end, into the record. It is for those who neither write nor recover
+// the ledger, such as repair. A stored gap without an end keeps none, because the writer may still be skipping that member.
 func NoteGap(record *recordsv1.Ledger, g Gap) {
 	if stored, found := GapOf(record, g.Member); found && stored.End == 0 {
 		g.End = 0

@@ -43,8 +43,8 @@ type witness struct {
 	lastEntry int64
 	// reading is set while a Read to the witness is unanswered.
 	reading bool
-	// absentBefore is where the witness's latest reply ended. It denies having any entry before this one that
-	// it did not return.
+	// absentBefore is where the witness's latest reply ended. It denies having the entries that it did not
+	// return, from that Read's First up to this one.
 	absentBefore int64
 	// silentOn is the entry at which a Read last got neither a copy nor a denial from the witness, or -1.
 	silentOn int64

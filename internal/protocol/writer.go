@@ -187,8 +187,9 @@ func (w *Writer) drainMetadata() *MetadataWrite {
 	}
 	return w.updater.write(func(record *recordsv1.Ledger) {
 		for _, g := range r.gaps {
-			// While the stored gap had no end, NoteGap merged into it whatever others found missing on this
-			// member. So the gap's end must cover every entry confirmed so far.
+			// While the stored gap had no end, others may have found more entries missing on this member.
+			// NoteGap then kept the gap endless, and so forgot where those entries end. To be sure of
+			// covering them, the end that is stored now lies after every entry confirmed so far.
 			if stored, found := GapOf(record, g.Member); found && stored.End == 0 && g.End != 0 {
 				g.End = r.confirmed + 1
 			}

@@ -109,7 +109,7 @@ func (a *auditor) audit(ctx context.Context, view View, values settings.Values) 
 	scan := a.newScan(view, nil)
 	result, err := a.auditLedgers(ctx, view, scan, func(stored Stored) {
 		abandoned := stored.State != protocol.Closed && a.writers.check(stored, view)
-		if abandoned || stored.NeedsInspection || len(view.steps(stored.Ledger, bool(values.RebalanceRacks))) > 0 {
+		if abandoned || stored.NeedsInspection || len(view.steps(stored.Ledger, bool(values.RepairPlacement))) > 0 {
 			found = append(found, newWorkItem(stored, view, abandoned))
 		}
 	})

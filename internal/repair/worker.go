@@ -111,7 +111,7 @@ func (r *Repairer) repairLedger(ctx context.Context, view View, id uint64, unans
 	defer lock.Abandon()
 
 	// The read needs no Sync: taking the lock was a write, which has brought this metadata client up to date.
-	j := &job{Repairer: r, lock: lock, view: view, rebalance: bool(values.RebalanceRacks), pace: r.paceRepair}
+	j := &job{Repairer: r, lock: lock, view: view, rebalance: bool(values.RepairPlacement), pace: r.paceRepair}
 	j.Stored, err = r.read(ctx, id)
 	if err != nil {
 		return err

@@ -14,13 +14,15 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc/buffers"
 )
 
-// bulkBytes is the size from which a field is worth not copying.
+// bulkBytes is the size from which a field counts as bulk. Copying a smaller one costs less than avoiding the copy.
 const bulkBytes = 8 << 10
 
-// codec speaks ordinary protobuf, with fewer copies of entries and segment data
-// than gRPC's own: none to send them, and one to receive them.
+// codec is a gRPC codec for ordinary protobuf, so any other implementation can talk to it. It exists to save
+// copies of entries and of segments' data. It hands bulk fields to gRPC as they are, and when it decodes,
+// it copies a message once and lets the bulk fields point into that copy.
+// docs/performance.md compares it with vtprotobuf's generated code.
 type codec struct {
-	// into, if set, borrows for the one message that is decoded.
+	// into, if set, gets the pooled buffer of the one message that is decoded.
 	into *Borrowed
 }
 
@@ -33,16 +35,17 @@ func (codec) Marshal(value any) (mem.BufferSlice, error) {
 	}
 	size := proto.Size(message)
 	switch message.(type) {
-	// gRPC reads lent bytes after Send returns. These messages' stay until they are sent or answered; a
-	// segment write's belong to the caller again once it has given up.
+	// gRPC may read a message's bytes after Send has returned. So only these messages are sent without a copy:
+	// their bytes stay unchanged until they are sent or answered. A write to a segment must be copied,
+	// because its caller may reuse the bytes as soon as it gives up.
 	case *bookiev1.AddRequest, *bookiev1.ReadResponse, *storagev1.ReadResponse:
 		if size >= bulkBytes {
-			var l lender
+			var e pieceEncoder
 			if response, ok := message.(*bookiev1.ReadResponse); ok {
-				l.pooled = new(response.Entries)
+				e.pooled = new(response.Entries)
 			}
-			err := l.add(message.ProtoReflect())
-			return append(l.pieces, mem.SliceBuffer(l.small)), err
+			err := e.add(message.ProtoReflect())
+			return append(e.pieces, mem.SliceBuffer(e.small)), err
 		}
 	}
 	if mem.IsBelowBufferPoolingThreshold(size) {
@@ -54,12 +57,12 @@ func (codec) Marshal(value any) (mem.BufferSlice, error) {
 	return mem.BufferSlice{mem.NewBuffer(buffer, buffers.Shared)}, err
 }
 
-// lender encodes a message as pieces, among which are its bulk fields themselves.
-type lender struct {
+// pieceEncoder encodes a message as a list of pieces. Each bulk field is a piece of its own, and is not copied.
+type pieceEncoder struct {
 	pieces mem.BufferSlice
-	// small is the encoding since the last piece.
+	// small is what has been encoded since the last bulk field. It becomes the next piece.
 	small []byte
-	// pooled, if set, is the only bulk field. It goes to the pool once it is sent.
+	// pooled is set if the message's one bulk field is an EntryBuffer, which goes back to the pool once it is sent.
 	pooled *[]byte
 }
 
@@ -67,49 +70,55 @@ func isNested(field protoreflect.FieldDescriptor) bool {
 	return field.Kind() == protoreflect.MessageKind && !field.IsMap()
 }
 
-func (l *lender) add(message protoreflect.Message) (err error) {
+// add encodes a message's fields. Those that cannot hold bulk are collected in scalars and left to the
+// protobuf library. They come last, which is allowed because fields may be in any order.
+func (e *pieceEncoder) add(message protoreflect.Message) (err error) {
 	scalars := message.New()
 	message.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
 		switch {
 		case field.Kind() != protoreflect.BytesKind && !isNested(field):
 			scalars.Set(field, value)
 		case field.IsList():
-			for i, list := 0, value.List(); i < list.Len() && err == nil; i++ {
-				err = l.addField(field, list.Get(i))
+			list := value.List()
+			for i := 0; i < list.Len() && err == nil; i++ {
+				err = e.addField(field, list.Get(i))
 			}
 		default:
-			err = l.addField(field, value)
+			err = e.addField(field, value)
 		}
 		return err == nil
 	})
 	if err == nil {
-		l.small, err = proto.MarshalOptions{}.MarshalAppend(l.small, scalars.Interface())
+		e.small, err = proto.MarshalOptions{}.MarshalAppend(e.small, scalars.Interface())
 	}
 	return err
 }
 
-func (l *lender) addField(field protoreflect.FieldDescriptor, value protoreflect.Value) (err error) {
-	l.small = protowire.AppendTag(l.small, field.Number(), protowire.BytesType)
+// addField encodes one value of a field that has bytes or a nested message.
+func (e *pieceEncoder) addField(field protoreflect.FieldDescriptor, value protoreflect.Value) (err error) {
+	e.small = protowire.AppendTag(e.small, field.Number(), protowire.BytesType)
 	if isNested(field) {
 		nested := value.Message().Interface()
 		size := proto.Size(nested)
-		if l.small = protowire.AppendVarint(l.small, uint64(size)); size >= bulkBytes {
-			return l.add(value.Message())
+		e.small = protowire.AppendVarint(e.small, uint64(size))
+		if size >= bulkBytes {
+			return e.add(value.Message())
 		}
-		l.small, err = proto.MarshalOptions{}.MarshalAppend(l.small, nested)
+		e.small, err = proto.MarshalOptions{}.MarshalAppend(e.small, nested)
 		return err
 	}
 	data := value.Bytes()
 	if len(data) < bulkBytes {
-		l.small = protowire.AppendBytes(l.small, data)
+		e.small = protowire.AppendBytes(e.small, data)
 		return nil
 	}
 	var bulk mem.Buffer = mem.SliceBuffer(data)
-	if l.pooled != nil {
-		bulk = mem.NewBuffer(l.pooled, buffers.Shared)
+	if e.pooled != nil {
+		bulk = mem.NewBuffer(e.pooled, buffers.Shared)
 	}
-	l.pieces = append(l.pieces, mem.SliceBuffer(protowire.AppendVarint(l.small, uint64(len(data)))), bulk)
-	l.small = nil
+	e.small = protowire.AppendVarint(e.small, uint64(len(data)))
+	e.pieces = append(e.pieces, mem.SliceBuffer(e.small), bulk)
+	e.small = nil
 	return nil
 }
 
@@ -141,7 +150,8 @@ func (c codec) Unmarshal(data mem.BufferSlice, value any) error {
 	return proto.Unmarshal(buffer.ReadOnlyData(), message)
 }
 
-// join does not clear the memory that it is about to fill.
+// join copies a received message into one buffer, which is a pooled one if borrowed is set.
+// Otherwise it uses bytes.Join, because that, unlike make, does not clear the memory first.
 func join(data mem.BufferSlice, borrowed *Borrowed) []byte {
 	if borrowed != nil {
 		borrowed.buffer = buffers.Shared.Get(data.Len())
@@ -155,7 +165,8 @@ func join(data mem.BufferSlice, borrowed *Borrowed) []byte {
 	return bytes.Join(pieces, nil)
 }
 
-// mergeInPlace leaves bulk fields pointing into encoded, and all else to the library.
+// mergeInPlace decodes encoded into message. It makes the bulk fields point into encoded,
+// and has the protobuf library decode the stretches between them.
 func mergeInPlace(encoded []byte, message protoreflect.Message) error {
 	merge := proto.UnmarshalOptions{Merge: true}
 	for at := 0; at < len(encoded); {
@@ -164,7 +175,8 @@ func mergeInPlace(encoded []byte, message protoreflect.Message) error {
 			return protowire.ParseError(size)
 		}
 		field := message.Descriptor().Fields().ByNumber(number)
-		if size < bulkBytes || wireType != protowire.BytesType || field == nil || field.Kind() != protoreflect.BytesKind && !isNested(field) {
+		mayHoldBulk := field != nil && (field.Kind() == protoreflect.BytesKind || isNested(field))
+		if size < bulkBytes || wireType != protowire.BytesType || !mayHoldBulk {
 			at += size
 			continue
 		}

@@ -26,7 +26,7 @@ var ErrNotYet = errors.New("the head is not ready for the change")
 // conflict or a lost reply it starts over, so change must recognise its own earlier work.
 //
 // The first attempt skips the barrier of Read, which costs as much as a commit, so change may see a
-// stale head. That is safe: a commit on a stale head fails, and a refusal is made again behind the
+// stale head. That is safe: a commit on a stale head fails, and a refusal is decided again behind the
 // barrier. But a change that does more than edit the head, such as fence a ledger, must call CheckLatest first.
 func (c *Catalog[R]) Update(ctx context.Context, name string, id uint64, change Change[R]) (Head[R], error) {
 	change = c.withWorkLists(change)

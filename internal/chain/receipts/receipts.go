@@ -22,11 +22,11 @@ type Match int
 
 // The outcomes of a check.
 const (
-	// New means that it is certainly not stored yet.
+	// New means that a write is certainly not stored yet, or that a change is not among those remembered.
 	New Match = iota
 	// Duplicate means that it is stored.
 	Duplicate
-	// Forgotten means that it may be stored, with a receipt that has been dropped since.
+	// Forgotten means that a write may be stored, with a receipt that has been dropped since.
 	Forgotten
 	// Reused means that something else was stored under the same writer id and sequence, or token.
 	Reused

@@ -25,7 +25,7 @@ var ErrInvalid = errors.New("invalid setting")
 
 // Values has a field for each setting.
 type Values struct {
-	Repair, RebalanceRacks     cli.Switch
+	Repair, RepairPlacement    cli.Switch
 	RepairDelay, ScrubInterval cli.Duration
 	RepairRate, ScrubRate      cli.Size
 }
@@ -43,7 +43,7 @@ func (v *Values) flags() *pflag.FlagSet {
 	flags.Var(&v.Repair, "repair", "whether lost copies are rebuilt")
 	flags.Var(&v.RepairDelay, "repair-delay", "how long a bookie or a writer may be away before it counts as lost")
 	flags.Var(&v.RepairRate, "repair-rate", "bytes a second that each server repairs, or 0 for no limit")
-	flags.Var(&v.RebalanceRacks, "repair-placement", "whether repair also moves badly placed ledgers")
+	flags.Var(&v.RepairPlacement, "repair-placement", "whether repair also moves badly placed ledgers")
 	flags.Var(&v.ScrubInterval, "scrub-interval", "pause between checks of all checksums, or 0 for none")
 	flags.Var(&v.ScrubRate, "scrub-rate", "bytes a second that a scrub reads from each bookie, or 0 for no limit")
 	return flags

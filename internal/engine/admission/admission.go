@@ -1,5 +1,5 @@
 // Package admission decides which adds a bookie accepts and when it may say that it lacks an entry, given its
-// incarnation and its free space. It also chooses the incarnation under which a bookie starts. Together with
+// incarnation, its free space and its mode. It also chooses the incarnation under which a bookie starts. Together with
 // engine.State it is the bookie's part of the ledger protocol. It does no I/O, so package bookie and the
 // simulation run the same rules.
 package admission
@@ -37,6 +37,7 @@ func (g Gate) holdsAllOf(incarnation uint64) bool {
 }
 
 // Room says which adds a bookie accepts, which depends on its free disk space.
+// It is also ReadOnly while an operator has made the bookie read-only, or is decommissioning it.
 type Room int32
 
 // The levels of Room, from most space to least. The code compares them by order.

@@ -86,8 +86,8 @@ func (r *Run) Record(began time.Time, size int) {
 	_ = r.latencies.RecordValue(int64(r.end.Sub(began))) // fails only above an hour
 }
 
-// repeat calls and records operation, one call after another, until it fails or the limits are reached.
-func (r *Run) repeat(size int, operation func() error) error {
+// Repeat calls and records operation, one call after another, until it fails or the limits are reached.
+func (r *Run) Repeat(size int, operation func() error) error {
 	for r.Admit(size) {
 		began := time.Now()
 		if err := operation(); err != nil {

@@ -51,7 +51,7 @@ func Disk(ctx context.Context, dir string, limits Limits) ([]*adminv1.Measuremen
 			}
 			// Unlink the file at once, so that not even a crash leaves it behind.
 			removeErr := vfs.Default.Remove(path)
-			runErr := run.repeat(workload.block, func() error {
+			runErr := run.Repeat(workload.block, func() error {
 				_, writeErr := file.Write(payloads.Get(numbers.Add(1)))
 				syncErr := file.SyncData()
 				return cmp.Or(writeErr, syncErr, ctx.Err())

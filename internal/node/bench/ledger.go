@@ -53,7 +53,7 @@ func (l Ledgers) Run(ctx context.Context) (_ []*adminv1.Measurement, err error) 
 
 	lone := Start(LedgerLone, l.Limits.lone(l.EntryBytes))
 	var lastID int64
-	err = lone.repeat(l.EntryBytes, func() (err error) {
+	err = lone.Repeat(l.EntryBytes, func() (err error) {
 		lastID, err = writers[0].Append(ctx, payloads.Get(lastID+1))
 		return err
 	})

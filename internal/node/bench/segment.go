@@ -62,7 +62,7 @@ func (s *Segment) Run(ctx context.Context, limits Limits, smallBytes int, around
 func (s *Segment) Write(ctx context.Context, limits Limits) (*adminv1.Measurement, error) {
 	run := Start("segment_write", limits)
 	err := InParallel(segmentWriters, func() error {
-		return run.repeat(s.payloads.size, func() error {
+		return run.Repeat(s.payloads.size, func() error {
 			number := s.writes.Add(1)
 			offset, err := s.client.Append(ctx, s.handle, s.payloads.Get(number))
 			s.numberAt.Store(offset, number)
@@ -79,7 +79,7 @@ func (s *Segment) Read(ctx context.Context, limits Limits) (*adminv1.Measurement
 	run := Start("segment_read", limits)
 	err := InParallel(segmentReaders, func() error {
 		buffer := make([]byte, s.payloads.size)
-		return run.repeat(len(buffer), func() error {
+		return run.Repeat(len(buffer), func() error {
 			offset := (reads.Add(1) - 1) % s.writes.Load() * int64(len(buffer))
 			n, err := s.client.Read(ctx, s.handle, offset, buffer)
 			if err != nil {
@@ -99,7 +99,7 @@ func (s *Segment) appendLone(ctx context.Context, limits Limits, size int) (*adm
 	payloads := NewPayloads(size)
 	var number int64
 	run := Start("segment_append_lone", limits.lone(size))
-	err := run.repeat(size, func() error {
+	err := run.Repeat(size, func() error {
 		number++
 		_, err := s.client.Append(ctx, s.handle, payloads.Get(number))
 		return err

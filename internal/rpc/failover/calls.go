@@ -75,7 +75,7 @@ func Change[Client, Request, Response any](ctx context.Context, s *Set, subject 
 }
 
 // hidesEarlierAttempts reports whether a server gives this error even to a retry of a change that
-// has taken effect. With other errors, the server has looked for the change and not found it.
+// has taken effect. Other errors keep the MaybeApplied that the server gave them.
 func hidesEarlierAttempts(refusal *failure.Error) bool {
 	// A log, unlike a segment, does not remember its changes. So it refuses an old owner's retry like a new call.
 	oldOwnerOfLog := refusal.Log != "" && errors.Is(refusal, failure.ErrNotOwner)

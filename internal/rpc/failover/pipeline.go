@@ -16,6 +16,9 @@ import (
 
 // Protocol is what differs between the pipelines of the two tiers. An item is
 // a write to a segment, or a record of a log.
+//
+// BatchSize, BadAnswer, Refused and Explain are called with the Pipeline's lock held. They must not
+// call the Pipeline, nor take a lock under which it is called.
 type Protocol[Item any] interface {
 	// Connect opens a stream. If the server says at once which of the items that
 	// may be stored are stored, Connect returns that answer, and otherwise nil.

@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// The kinds of Error. docs/segments.md says what each means.
+// The kinds of Error. docs/segments.md and docs/logs.md say what each means.
 var (
 	ErrNotFound           = errors.New("not found")
 	ErrExists             = errors.New("already exists")
