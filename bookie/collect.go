@@ -34,8 +34,8 @@ func (b *Bookie) collectGarbage(ctx context.Context) {
 }
 
 // Sweep compares each ledger that has entries here with the metadata, and frees what is deleted or trimmed. A
-// ledger whose state or metadata record is damaged is reported at the end, and only an unreadable table stops
-// the sweep. A running bookie calls Sweep by itself, at its start and then periodically.
+// ledger whose state or metadata record is damaged is reported at the end. Any other error, such as an
+// unreadable table or unreachable metadata, stops the sweep. A running bookie calls Sweep by itself, at its start and then periodically.
 func (b *Bookie) Sweep(ctx context.Context) error {
 	var damage error
 	from := uint64(0)

@@ -16,6 +16,7 @@ import (
 
 // workLists returns the lists on which background work must find a segment:
 // that of the segments to merge, and that of those with a retention policy.
+// A restore writes heads without this package, so internal/backup applies the same rules itself.
 func workLists(r *recordsv1.SegmentHead) (lists []cluster.Tree) {
 	if r.ExtentsAdded-r.ExtentsSeen >= mergeAfter {
 		lists = append(lists, cluster.Unmerged)
@@ -26,8 +27,8 @@ func workLists(r *recordsv1.SegmentHead) (lists []cluster.Tree) {
 	return lists
 }
 
-// workThrough calls work for each segment on a work list, with a head that may be stale. Work that
-// fails because the segment has changed meanwhile is no failure: the segment stays on the list for the next pass.
+// workThrough calls work for each segment on a work list, with a head that may be stale. If work
+// fails because the segment has changed meanwhile, the error is ignored, and the next pass tries again.
 func (s *Store) workThrough(ctx context.Context, list cluster.Tree, parallel int, work func(context.Context, head) error) error {
 	return list.Each(ctx, s.chains.Metadata, parallel, func(id uint64) error {
 		h, err := s.heads.Peek(ctx, id)

@@ -19,7 +19,8 @@ import (
 )
 
 const (
-	// holderTimeout is how long a holder may take to answer. After that the caller fences its tail.
+	// holderTimeout is how long a holder may take to answer. A caller that needs the
+// tail's length, or needs it closed, then recovers the tail.
 	holderTimeout = 2 * time.Second
 	// quietTime is how long Await waits for news.
 	quietTime = 10 * time.Second
@@ -55,7 +56,8 @@ func NewTable(clusterID, address string, own auth.Credentials) *Table {
 }
 
 // NewPrivateTable returns the Table of a program that is not a server, and closes it when ctx ends. It has no
-// address, so no one can ask it. It has no credentials either, so to it the gateways of a secured cluster are silent.
+// address, so no one can ask it. It has no credentials either, so in a secured cluster it cannot ask
+// the gateways, and the program recovers every open tail that it reads.
 func NewPrivateTable(ctx context.Context, clusterID string) *Table {
 	t := NewTable(clusterID, "", auth.Credentials{})
 	context.AfterFunc(ctx, t.Close)
