@@ -22,8 +22,8 @@ func (b Barrier) Raise(ctx context.Context) error { return Setting(b).Set(ctx, [
 // Lower lowers the barrier. Lowering it again changes nothing.
 func (b Barrier) Lower(ctx context.Context) error { return Setting(b).Set(ctx, nil) }
 
-// Wait returns once it sees the barrier lowered. If the barrier is raised again at once, a waiter may miss
-// that.
+// Wait returns once it sees the barrier lowered. If the barrier is lowered and at once raised again, a waiter
+// may go on waiting.
 func (b Barrier) Wait(ctx context.Context) error {
 	for state, err := range Setting(b).Watch(ctx) {
 		if err != nil || len(state) == 0 {

@@ -4,7 +4,7 @@
 //
 // Each recipe is a plain value that names a store and a path, and nothing else may use that path. A call that
 // waits goes on waiting through outages of the store, ends with its context, and then removes any node that it
-// created.
+// created. Group.Join and DoubleBarrier.Enter also end, with ErrLost, if the session does.
 //
 // Most recipes are built on two types: directory (directory.go) creates numbered nodes, and Hold (hold.go)
 // keeps an ephemeral one.

@@ -19,8 +19,8 @@ func (e Election) Campaign(ctx context.Context, value []byte) (*Hold, error) {
 }
 
 // Lead campaigns repeatedly. Each time the caller wins, it calls work with a context that ends when the
-// leadership is lost. When work returns, it resigns and campaigns again. Lead returns when ctx ends or the
-// store is closed.
+// leadership is lost. When work returns, it resigns and campaigns again. Lead returns when ctx ends or a
+// campaign fails for good, as when the store is closed.
 func (e Election) Lead(ctx context.Context, value []byte, work func(context.Context, *Hold)) error {
 	for ctx.Err() == nil {
 		h, err := e.Campaign(ctx, value)

@@ -27,13 +27,15 @@ type Hold struct {
 	ended chan struct{}
 }
 
-// Token returns a fencing token, which is greater than that of every earlier Hold of the recipe. Send it with
-// each request to the protected resource, which should refuse a token below the highest that it has seen.
+// Token returns a fencing token, which is greater than that of every Hold that queued earlier at the recipe.
+// Send it with each request to the protected resource, which should refuse a token below the highest that it
+// has seen. Holds that coexist, such as those of RLock, have different tokens too, so apply that rule only
+// among Holds that exclude each other.
 func (h *Hold) Token() int64 { return h.number }
 
-// Lost returns a channel that is closed when the Hold has ended. If the client is cut off from the store, that
-// happens before the store lets anyone else acquire it. A process that is paused notices too late, so the
-// protected resource should check Token too.
+// Lost returns a channel that is closed when the Hold has ended. If the client is cut off from the store, the
+// channel is closed before the store lets anyone else acquire what was held. A process that is paused notices
+// too late, so the protected resource should check Token too.
 func (h *Hold) Lost() <-chan struct{} { return h.held.Done() }
 
 // Check returns an operation that makes a transaction depend on the Hold. The transaction fails with

@@ -69,6 +69,8 @@ func (h *Hold) awaitPredecessors(ctx context.Context, kind string, wait bool) er
 			} else if !wait {
 				return nil, ErrHeld
 			}
+			// The node has no children. WatchChildren fires when the node is deleted and, unlike Watch, fails if it
+			// is gone already.
 			if changed, err := h.dir.store.WatchChildren(ctx, h.dir.child(name)); !errors.Is(err, metadata.ErrNotFound) {
 				return changed, err
 			}

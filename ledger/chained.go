@@ -19,9 +19,9 @@ func (c *Client) refuseChained(ctx context.Context, record *recordsv1.Ledger) er
 	for _, tag := range []string{ledgerref.SegmentTag, ledgerref.LogTag} {
 		name, tagged := record.Custom[tag]
 		chained := tagged && record.Chained
-		// A record of format 1 has no Chained flag. Its only sign is the tag, as its sole custom key, but a
-		// program's own ledger may look the same. So search for the ledger where the segment or log would
-		// keep it.
+		// A record of format 1 has no Chained flag. There, a chained ledger shows only by having the tag as its
+		// sole custom key, and a program's own ledger may look the same. So search for the ledger where the segment
+		// or log would keep it.
 		if tagged && record.Identity == 0 && len(record.Custom) == 1 {
 			var err error
 			chained, err = c.findChained(ctx, record, tag, string(name))

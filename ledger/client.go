@@ -25,8 +25,8 @@ type Options struct {
 	// Quorum is used for new ledgers that are created without one. The default is 3/3/2.
 	Quorum fencing.Quorum
 	// MaxBytesInFlight is the client's budget: the bytes of the entries, of all its writers together, that some
-	// bookie has yet to acknowledge. Appends wait while the budget is used up. It must exceed the largest
-	// possible entry, and the default is 32 MiB.
+	// bookie has yet to acknowledge. Each entry counts 128 bytes more, for its bookkeeping. Appends wait while
+	// the budget is used up. It must exceed the largest possible entry, and the default is 32 MiB.
 	MaxBytesInFlight int64
 	// BookieTimeout is how long a bookie may stay silent before it counts as
 	// failed. The default is 5 seconds.
@@ -148,7 +148,7 @@ func (c *Client) Close() {
 func (c *Client) ClusterID() string { return c.clusterID }
 
 // clusterFormat returns the cluster's format version. An upgrade can raise the version while the client runs,
-// but nothing lowers it. So each call reads it from the metadata store until format 2 has been seen.
+// but nothing lowers it. So each call reads it from the metadata store until it has seen format 2, the latest.
 func (c *Client) clusterFormat(ctx context.Context) (uint32, error) {
 	if format := c.format.Load(); format >= cluster.Format2 {
 		return format, nil

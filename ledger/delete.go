@@ -14,8 +14,9 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// Delete removes a ledger, fencing its writer first if it is open. A bookie that is down frees
-// its copies when it is back. It fails with ErrChained for a ledger of a segment or log.
+// Delete removes a ledger, and first fences its writer unless the ledger is closed. A bookie that is down frees
+// its copies when it is back. Delete fails with ErrTooFewBookies if too few bookies can be fenced, and with
+// ErrChained for a ledger of a segment or log.
 func (c *Client) Delete(ctx context.Context, id uint64) error {
 	record, version, err := c.readForRemoval(ctx, id)
 	if err != nil {
@@ -36,7 +37,7 @@ func (c *Client) Delete(ctx context.Context, id uint64) error {
 }
 
 // readForRemoval reads the record of a ledger that is to be deleted or trimmed. It refuses a ledger of a
-// segment or log unless ctx pins the ledger, which only Daybook's own code can do.
+// segment or log unless ctx comes from ledgerref.Ref.Pin for that ledger, which only Daybook's own code can call.
 func (c *Client) readForRemoval(ctx context.Context, id uint64) (*recordsv1.Ledger, int64, error) {
 	record, version, err := c.readJournalled(ctx, id)
 	if _, pinned := ledgerref.Pinned(ctx, id); err == nil && !pinned {

@@ -29,8 +29,8 @@ var (
 	ErrTooFewBookies = protocol.ErrTooFewBookies
 	// ErrStorageFull accompanies ErrTooFewBookies when bookies are read-only.
 	ErrStorageFull = protocol.ErrStorageFull
-	// ErrUnavailable means that a read got no answer from a bookie that may have the entry, or that the ledger's
-	// record could not be updated in time. Trying again later may work.
+	// ErrUnavailable means that a read got no answer from a bookie that may have the entry, that no bookie
+	// answered Open, or that the ledger's record could not be updated in time. Trying again later may work.
 	ErrUnavailable = protocol.ErrUnavailable
 	// ErrCorrupt means that all the bookies of an entry answered and none has a good copy, or that the ledger's
 	// record is malformed.

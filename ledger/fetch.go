@@ -133,8 +133,8 @@ func (c *Client) replicas(record *recordsv1.Ledger, fragment *recordsv1.Fragment
 	ensemble := protocol.Ensemble(fragment)
 	var likely, unlikely []protocol.Member
 	for i := range ensemble {
-		// With striping, go backwards from the last slot of the first entry's write set. That slot also stores
-		// the next Write-1 entries.
+		// With striping, go backwards from the last slot of the first entry's write set. That slot also stores the
+		// next Write-1 entries, so its reply goes furthest without a hole.
 		position := i
 		if quorum.Write < quorum.Ensemble {
 			position = (int(q.first%int64(quorum.Ensemble)) + quorum.Write - 1 - i + quorum.Ensemble) % quorum.Ensemble
@@ -155,9 +155,10 @@ func (c *Client) replicas(record *recordsv1.Ledger, fragment *recordsv1.Fragment
 	return append(likely, unlikely...)
 }
 
-// fetchHedged returns the first reply that has the start of q. It asks one replica, and then the next each
-// time a request fails or the hedge delay passes; the earlier requests stay in flight. If all fail, the error
-// is ErrCorrupt when every replica lacks the entry or has a damaged copy, and ErrUnavailable otherwise.
+// fetchHedged returns the first reply that has the start of q. It asks one replica, and then the next each time
+// a request fails or the hedge delay passes; the earlier requests stay in flight. A replica that lets the delay
+// pass becomes suspected. If all fail, the error is ErrCorrupt when every replica lacks the entry or has a
+// damaged copy, and ErrUnavailable otherwise.
 func (c *Client) fetchHedged(
 	ctx context.Context, record *recordsv1.Ledger, fragment *recordsv1.Fragment, q query,
 ) ([]entry.Entry, error) {

@@ -23,7 +23,7 @@ import (
 )
 
 // probeTimeout bounds a probe or a listing of the bookies, so that a frozen bookie or metadata store delays the
-// choice of an ensemble only briefly.
+// choice of an ensemble only briefly. tellBookies uses the same bound.
 const probeTimeout = 2 * time.Second
 
 // requirements is the part of a ledger's record that governs the choice of its bookies.
@@ -84,9 +84,9 @@ func inPool(pool string, candidates []candidate) []candidate {
 	return slices.DeleteFunc(candidates, func(c candidate) bool { return c.pool != pool || c.leaving })
 }
 
-// probe asks a bookie whether it takes adds, and sets either candidate.unfit or the candidate's current
-// incarnation. The bookie's registration cannot answer that, because it lags behind both a crash and a
-// restart.
+// probe asks a bookie whether it takes adds, and sets candidate.unfit if it does not. If it does, probe updates
+// candidate.member to the bookie's current incarnation. The bookie's registration is no substitute for a probe,
+// because it lags behind both a crash and a restart.
 func (c *Client) probe(ctx context.Context, candidate *candidate) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
@@ -111,7 +111,8 @@ func (c *Client) probe(ctx context.Context, candidate *candidate) {
 	}
 }
 
-// finder finds writable bookies. Its two functions act like Client.candidates and Client.probe.
+// finder finds writable bookies. Its two functions are Client.candidates and Client.probe, either called
+// directly (freshFinder) or with their results shared (sharedFinder).
 type finder struct {
 	list  func(context.Context) ([]candidate, error)
 	probe func(context.Context, *candidate)
@@ -273,6 +274,7 @@ func (c *Client) newEnsemble(ctx context.Context, quorum fencing.Quorum, pool st
 // ensemble. If pick.MayReturn is set, a slot without a spare is offered its own bookie, should that answer
 // again. That last step works even while the metadata store is down.
 func (c *Client) replacements(ctx context.Context, ledger requirements, pick *protocol.Pick) map[int]protocol.Member {
+	// The search right after a failure needs current answers. The later ones repeat, and can share theirs.
 	f := c.freshFinder()
 	if pick.MayReturn {
 		f = c.sharedFinder()

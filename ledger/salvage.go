@@ -19,7 +19,8 @@ type Loss int
 
 // The outcomes of Salvage.
 const (
-	// NoLoss means that the ledger could be recovered after all.
+	// NoLoss means that the ledger could be recovered after all. Salvage also returns it with every error, and it
+	// then says nothing.
 	NoLoss Loss = iota
 	// PossibleLoss means that no surviving bookie knows of an acknowledged entry past the new end. The lost
 	// bookies may still have acknowledged some.

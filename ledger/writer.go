@@ -14,7 +14,8 @@ import (
 // goroutine or buffer while idle.
 //
 // Entries are confirmed in order. Once an entry fails, so do all later ones. The outcome of a failed entry is
-// unknown, because recovery may still find it on a bookie and keep it.
+// unknown, because recovery may still find it on a bookie and keep it. An append that returns ErrTooLarge or
+// its context's error does not end the writer.
 type Writer struct {
 	driver
 	// state is the driver's machine. The driver's mu guards it, and the fields down to ending.
@@ -54,8 +55,8 @@ func (w *Writer) ID() uint64 { return w.ledger.ID }
 // Identity returns the random number that tells this ledger from another with the same id. See Info.Identity.
 func (w *Writer) Identity() uint64 { return w.ledger.Identity }
 
-// Append adds an entry and returns its id once an ack quorum has synced it.
-// If ctx ends first, the entry may still be added.
+// Append adds an entry and returns its id once an ack quorum has synced it and every earlier entry. If ctx ends
+// first, the entry may still be added.
 func (w *Writer) Append(ctx context.Context, payload []byte) (int64, error) {
 	var id int64
 	confirmed := make(chan error, 1)

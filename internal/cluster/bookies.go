@@ -40,8 +40,9 @@ func BookiePath(id string) string { return BookiesPath + "/" + url.QueryEscape(i
 // that an entry does not exist.
 const MaxRetired = 16
 
-// RetireIncarnation sets a bookie's record to the incarnation successor. If the previous incarnation has a commit mark,
-// the mark is kept in record.Retired, so that the old disk can be checked against it should it come back.
+// RetireIncarnation ends the incarnation in a bookie's record, and puts successor in its place. If the ended
+// incarnation has a commit mark, the mark is kept in record.Retired, so that the old disk can be checked
+// against it should it come back.
 func RetireIncarnation(record *recordsv1.Bookie, successor uint64) {
 	if record.Incarnation == successor {
 		return

@@ -54,9 +54,10 @@ var ErrCollectionOnHold = errors.New("collection is on hold: the metadata store 
 // cluster's id, so a server that is pointed at another cluster's metadata finds no permit.
 func PermitPath(clusterID string) string { return RecordPath + "/" + clusterID }
 
-// MayCollect commits check together with a check that the permit exists, and fails with ErrCollectionOnHold if it does
-// not. Call it before deleting data: unlike a read, a transaction is never stale, and the permit proves that
-// the answer comes from this cluster's metadata.
+// MayCollect runs the caller's check in a transaction that also requires the permit. It returns
+// ErrCollectionOnHold if the permit is missing, and otherwise the outcome of the check. Call it before deleting
+// data: unlike a read, a transaction is never stale, and the permit proves that the answer comes from this
+// cluster's metadata.
 func MayCollect(ctx context.Context, store metadata.Store, clusterID string, check metadata.Op) error {
 	_, err := store.Commit(ctx, metadata.Check(PermitPath(clusterID), metadata.AnyVersion), check)
 	if failed, ok := errors.AsType[*metadata.OpError](err); ok && failed.Index == 0 {

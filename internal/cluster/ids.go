@@ -12,8 +12,8 @@ import (
 // idBlock is how many ids one transaction reserves.
 const idBlock = 32
 
-// IDs hands out 64-bit ids that the cluster never uses twice. Ledgers, heads and pages all draw from the one
-// counter. It is safe for concurrent use.
+// IDs hands out 64-bit ids that the cluster never uses twice, unless its metadata goes back in time. Ledgers,
+// heads and pages all draw from the one counter. It is safe for concurrent use.
 type IDs struct {
 	store metadata.Store
 	// lock guards next and end. It is a channel so that a caller can stop waiting when its context ends.
@@ -63,9 +63,9 @@ func (a *IDs) reserve(ctx context.Context) (uint64, error) {
 }
 
 // IsAccountedFor reports whether the metadata must once have known a ledger that a bookie holds, so that a
-// missing record means that the ledger was deleted. It reports false in two cases. The counter has not
-// reached the id, which shows a rollback. Or the ledger predates the latest restore, and that restore did not
-// account for this bookie's ledgers.
+// missing record means that the ledger was deleted. It is for ledgers of format 1, which leave no deletion
+// record. It reports false if the counter has not reached the id, which shows a rollback. It also reports false
+// if the ledger predates the latest restore, and that restore did not account for this bookie's ledgers.
 func IsAccountedFor(ctx context.Context, store metadata.Store, bookieID string, ledgerID uint64) (bool, error) {
 	counter := &recordsv1.IdCounter{}
 	if _, err := Get(ctx, store, CounterPath, counter); err != nil {

@@ -7,14 +7,15 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// Reads lets a caller wait until what it has read from the metadata is in the bookies' journal. The caller
-// must do so before it acknowledges a change that it has only read, or frees data because of one: the client
-// that committed the change may have died before journalling it, and a restore would then undo it. A caller
-// that goes on to commit needs no Reads, since a commit waits for the journal even if it is refused.
+// Reads lets a caller wait until what it has read from the metadata is in the bookies' journal. The caller must
+// do so before it acknowledges a change that it has only read, or frees data because of one: the client that
+// committed the change may have died before journalling it, and a restore would then undo it. A caller that
+// goes on to change or check a journalled record needs no Reads, since such a commit waits for the journal even
+// if it is refused.
 type Reads struct {
 	store metadata.Store
-	// replaced is closed once the metadata may have been rolled back since BeginReads. It is nil for a store
-	// without a journal.
+	// replaced is closed once the metadata may have been rolled back since BeginReads, as after any reconnection
+	// to the store. It is nil for a store without a journal.
 	replaced <-chan struct{}
 	// err is the failure of BeginReads, which AwaitJournal returns.
 	err error
@@ -45,8 +46,8 @@ func (r Reads) AwaitJournal(ctx context.Context) error {
 	}
 	select {
 	case <-r.replaced:
-		// A rollback may have undone a change that was read but had not reached the bookies. No check would
-		// notice.
+		// A rollback may have undone a change that was read but had not reached the bookies. The journal never had
+		// that change, so comparing the store with it would not show the loss.
 		return fmt.Errorf("%w: the connection to the metadata store was lost after the read", metadata.ErrOutcomeUnknown)
 	default:
 		return nil

@@ -13,9 +13,9 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// Each record carries the oldest format version whose programs understand it, so that an older program
-// refuses the record and never misreads it. The version of the record at RecordPath is the cluster's
-// format, and no record of a newer format may be written.
+// Each record carries the oldest format version whose programs understand it, so that an older program refuses
+// the record and never misreads it. The format version of the record at RecordPath is the cluster's format, and
+// no record of a newer format may be written.
 const (
 	// FormatVersion is the first format. A record keeps this version unless it uses something from a later
 	// one.
@@ -80,6 +80,7 @@ func GetLatest(ctx context.Context, store metadata.Store, p string, record Recor
 // Commit commits ops, and creates any missing parent directories of the nodes that they create. It fails with
 // metadata.ErrConflict if Tree.Prune keeps removing a parent before ops can be committed.
 func Commit(ctx context.Context, store metadata.Store, ops ...metadata.Op) error {
+	// Each round creates the missing parent of one operation, so there are at most as many rounds as operations.
 	for range ops {
 		_, err := store.Commit(ctx, ops...)
 		failed, ok := errors.AsType[*metadata.OpError](err)

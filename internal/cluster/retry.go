@@ -13,9 +13,9 @@ import (
 // retryPatience is how long Retry keeps trying.
 const retryPatience = 10 * time.Second
 
-// Retry repeats attempt, with backoff, while it fails with a conflict or an unknown outcome. Each attempt
-// must read the metadata again and decide from what it finds, because an earlier attempt may have been
-// committed, or may still be.
+// Retry repeats attempt, with backoff, while it fails with a conflict or an unknown outcome. After
+// retryPatience it returns the last such error. An earlier attempt may have been committed, or may still be. So
+// each attempt must read the metadata again and decide from what it finds, or else be safe to repeat.
 func Retry[T any](ctx context.Context, attempt func() (T, error)) (T, error) {
 	pauses := &backoff.ExponentialBackOff{
 		InitialInterval: time.Millisecond, RandomizationFactor: 1, Multiplier: 2, MaxInterval: 100 * time.Millisecond,

@@ -13,10 +13,11 @@ import (
 )
 
 // Tree is the root of a set of records that are keyed by id. The id's hex digits are split over nested
-// directories, so that no listing has more than 4,096 names.
+// directories, so that none below the root has more than 4,096 names. The root has one name for each range of
+// 2^36 ids in use.
 type Tree string
 
-// The trees of a cluster.
+// The trees of a cluster. Segments and Logs hold the heads, and IndexPages holds the pages of the name indexes.
 const (
 	Ledgers    Tree = "/ledgers"
 	Segments   Tree = "/segments"

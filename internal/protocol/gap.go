@@ -27,7 +27,8 @@ func GapOf(record *recordsv1.Ledger, member Member) (Gap, bool) {
 	return Gap{member, record.Gaps[i].FirstEntry, record.Gaps[i].EndEntry}, true
 }
 
-// isRecordedIn reports whether the record has a gap that covers g, and that has an end exactly if g has.
+// isRecordedIn reports whether the record already says what g does. The stored gap must cover g, and either
+// both have an end or neither has. So the writer stores a gap again when it gains or loses its end.
 func (g Gap) isRecordedIn(record *recordsv1.Ledger) bool {
 	stored, found := GapOf(record, g.Member)
 	return found && stored.First <= g.First && (stored.End == 0) == (g.End == 0) && stored.End >= g.End

@@ -129,8 +129,8 @@ type Read struct {
 type Pick struct {
 	Ensemble []Member
 	Vacant   []int
-	// MayReturn lets the driver offer a slot the bookie that it already has, if that bookie answers again.
-	// It is false right after a failure.
+	// MayReturn lets the driver offer a slot the bookie that it already has, if that bookie answers again. It is
+	// false in the Pick that directly follows a failed add, which looks only for spares.
 	MayReturn bool
 }
 

@@ -71,7 +71,9 @@ func LastFragment(record *recordsv1.Ledger) *recordsv1.Fragment {
 	return record.Fragments[len(record.Fragments)-1]
 }
 
-// addFragment appends a fragment to the record. It replaces the last fragment if both start at the same entry.
+// addFragment appends a fragment to the record. If the last fragment starts at the same entry, it would be left
+// without entries, so the new one takes its place. That happens when an ensemble changes before any of its
+// entries is confirmed.
 func addFragment(record *recordsv1.Ledger, fragment *recordsv1.Fragment) {
 	if LastFragment(record).FirstEntry == fragment.FirstEntry {
 		record.Fragments = record.Fragments[:len(record.Fragments)-1]
@@ -91,7 +93,8 @@ type recordUpdater struct {
 	writing bool
 	// pause is the number of ticks left before a failed write may be repeated.
 	pause int
-	// waited counts the ticks spent on a change that the machine cannot go on without.
+	// waited counts the ticks spent on a change that the machine cannot go on without. Past metadataTicks, the
+	// machine fails.
 	waited int
 	// failure is why the latest write failed.
 	failure error
@@ -123,8 +126,8 @@ func (u *recordUpdater) failed(err error) {
 	u.failure = err
 }
 
-// tick returns ErrUnavailable once the machine has waited too long for a change. needed says whether the
-// machine is waiting for one now.
+// tick counts down the pause, and returns ErrUnavailable once the machine has waited too long for a change.
+// needed says whether the machine is waiting for one now.
 func (u *recordUpdater) tick(needed bool) error {
 	u.pause = max(0, u.pause-1)
 	if !needed {

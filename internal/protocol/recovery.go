@@ -43,8 +43,8 @@ type witness struct {
 	lastEntry int64
 	// reading is set while a Read to the witness is unanswered.
 	reading bool
-	// absentBefore is where the witness's latest reply ended. It denies having the entries that it did not
-	// return, from that Read's First up to this one.
+	// absentBefore is where the witness's latest good reply to a Read ended. The witness denies having any entry
+	// that it did not return, from that Read's First up to but excluding absentBefore.
 	absentBefore int64
 	// silentOn is the entry at which a Read last got neither a copy nor a denial from the witness, or -1.
 	silentOn int64
@@ -72,7 +72,8 @@ type Recovery struct {
 	// lac is the highest LAC that a fenced witness has reported.
 	lac int64
 
-	// start is the first entry to write back, since the writer may not have confirmed it.
+	// start is the first entry to write back. It is the first that the writer may not have confirmed or, in a
+	// salvage, the first of the last fragment.
 	start int64
 	// next is the first entry not yet known to be present or absent.
 	next int64
@@ -83,7 +84,8 @@ type Recovery struct {
 	// newFragments holds the write-back's ensemble changes. They are stored only with the close: otherwise
 	// another recovery would take the replacements for witnesses.
 	newFragments []*recordsv1.Fragment
-	// graceTicks counts the ticks since the ledger could have been closed.
+	// graceTicks counts the ticks since the end was found and every write-back was confirmed. See
+	// recoveryGraceTicks.
 	graceTicks int
 }
 

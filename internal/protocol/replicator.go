@@ -22,7 +22,8 @@ const (
 type pendingEntry struct {
 	// raw is the encoded entry.
 	raw []byte
-	// end is the ledger's length including this entry, and cost is the entry's Cost.
+	// end is the ledger's length including this entry, and cost is the entry's Cost. A recovery's entries cost 0,
+	// because they do not count against the client's budget.
 	end, cost int64
 	// acked has the slots that have synced the entry. awaited has the live slots that are still to do so.
 	acked, awaited fencing.Slots
@@ -62,7 +63,9 @@ type replicator struct {
 	// gaps notes the confirmed entries that members have missed, for the machine to store in the record.
 	gaps []Gap
 
-	// The next three fields are the steps of an ensemble change. No entry is confirmed while any is set.
+	// The next three fields are the steps of an ensemble change. No entry is confirmed while any is set, because
+	// the new fragment will start at LAC+1, and its entries must not be confirmed on the word of a member that it
+	// does not name.
 	//
 	// failedSincePick is set from the failure of an add until Drain asks for a Pick.
 	failedSincePick bool
@@ -73,7 +76,8 @@ type replicator struct {
 
 	// picking is set while any Pick is unanswered, also a periodic one, which does not stop confirming.
 	picking bool
-	// skipped is set when a down slot has missed an entry since the last pick.
+	// skipped is set when a down slot has missed an entry since the last Pick, or by a rollover request. It makes
+	// another Pick worthwhile even if every entry is confirmed by now.
 	skipped bool
 	// sincePick counts the ticks since the last Pick was answered.
 	sincePick int
@@ -253,7 +257,7 @@ func (r *replicator) ensemble() []Member {
 func (r *replicator) wantsRepick() bool { return r.down != 0 && (r.skipped || !r.allConfirmed()) }
 
 // drainPick returns a Pick for the slots that are down, if one is due: at once after a failure, and otherwise
-// every repickTicks. Only one Pick or proposal is outstanding at a time.
+// every repickTicks while wantsRepick holds. Only one Pick or proposal is outstanding at a time.
 func (r *replicator) drainPick() *Pick {
 	due := r.failedSincePick || r.wantsRepick() && r.sincePick >= repickTicks
 	if !due || r.picking || r.proposal != nil {

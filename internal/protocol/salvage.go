@@ -45,7 +45,8 @@ func (r *Recovery) awaitSurvivors() {
 }
 
 // decideForSalvage is Quorum.Decide for a salvage. The entry is absent only if no member of its write set can
-// return it: each has denied it, is gone, has lost its state, or cannot read its copy.
+// return it: each has denied it, is gone, has lost its state, or cannot read its copy. Unlike in an ordinary
+// recovery, an absent entry may have been acknowledged.
 func (r *Recovery) decideForSalvage(validCopy bool, absent, silent fencing.Slots) fencing.Verdict {
 	for position, w := range r.witnesses {
 		_, damaged := errors.AsType[DamagedCopy](w.failure)

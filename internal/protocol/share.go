@@ -61,9 +61,9 @@ func (s Share) InGap(g Gap) Share {
 	return s.Within(g.First, g.End-1)
 }
 
-// Replace changes the record so that the member with, to which repair has copied a share, holds that share. It
-// returns false and changes nothing if the share has changed its member or grown since the copy, or if the new
-// bookie already has another slot of the fragment.
+// Replace puts a new member in a share's slot, after repair has copied the share to that member. It returns
+// false and changes nothing if the share has changed its member or grown since the copy, or if the new bookie
+// already has another slot of the fragment.
 //
 // A growing share is never replaced: the new member would deny having entries that
 // were acknowledged past the LAC, and recovery would believe it.

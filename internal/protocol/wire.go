@@ -16,9 +16,11 @@ var ErrStorageFull = errors.New("read-only, as its disk is nearly full or has fa
 var ErrIDReused = errors.New("another ledger has that id; the metadata has gone back in time, so run `ledgerctl metadata restore`")
 
 // ErrLostState answers a Fence when the bookie has taken a new incarnation since it joined the ensemble.
+// Recovery also records it as the failure of a Read whose reply denies nothing.
 var ErrLostState = errors.New("it has lost its state and cannot say what it held")
 
-// DamagedCopy is the error that answers a Read when the bookie cannot read what it has stored.
+// DamagedCopy is the error that answers a Read when the bookie cannot read what it has stored. An ordinary
+// recovery treats it as any other failure, but a salvage counts that copy as lost.
 type DamagedCopy struct{ Cause error }
 
 func (d DamagedCopy) Error() string { return d.Cause.Error() }

@@ -37,7 +37,7 @@ type Writer struct {
 	sentLAC int64
 	// latestEntryLAC is the LAC that the latest entry carries. The batcher may still hold that entry back.
 	latestEntryLAC int64
-	// idleTicks counts the ticks since the latest append.
+	// idleTicks counts the ticks since the latest append, by which drainLACs sees that the writer is idle.
 	idleTicks int
 
 	// rolloverNumber is the number of the latest rollover request. The writer answers the request by storing
@@ -85,9 +85,10 @@ func (w *Writer) BatchIsDue() bool { return w.closing || w.batcher.isDue(w.repli
 // Close closes the ledger once every entry is confirmed.
 func (w *Writer) Close() { w.closing = true }
 
-// RequestRollover handles a rollover request from the auditor. The writer replaces the members in leave, takes back
-// failed members that have returned, and stores number in the ledger's record to show that it is alive.
-// A request is ignored unless its number is higher than that of every earlier request.
+// RequestRollover handles a rollover request from the auditor. The writer drops the members in leave, and looks
+// at once for a bookie for each slot that is down: a spare, or else the slot's own bookie if that answers. It
+// also stores number in the ledger's record to show that it is alive. A request is ignored unless its number is
+// higher than that of every earlier request.
 func (w *Writer) RequestRollover(number int64, leave []Member) {
 	if !w.done && number > w.rolloverNumber {
 		w.rolloverNumber = number
@@ -195,6 +196,8 @@ func (w *Writer) drainMetadata() *MetadataWrite {
 			}
 			addGaps(record, []Gap{g})
 		}
+		// Answer the latest rollover request, if there was one. The auditor reads this field, and has the ledger
+		// recovered if it stays below the request's number for too long.
 		record.Answered = w.rolloverNumber
 		if r.proposal != nil {
 			addFragment(record, r.proposal)

@@ -1,11 +1,11 @@
 // Package deletions removes deletion records once no bookie needs them. A server runs it as a background
 // task.
 //
-// Deleting a ledger leaves a deletion record in cluster.DeletedLedgers, and a bookie that missed the deletion
-// frees its copy only on finding that record. Any bookie may hold a copy, even one that the ledger's
-// ensembles no longer named, and a copy may still be in flight. So a deletion record is removed only after
-// every bookie that is not decommissioned has stored a tombstone for the ledger. The tombstone also makes the
-// bookie refuse late copies.
+// Deleting a ledger that has an identity leaves a deletion record in cluster.DeletedLedgers, and a bookie that
+// missed the deletion frees its copy only on finding that record. Any bookie may hold a copy, even one that the
+// ledger's ensembles no longer named, and a copy may still be in flight. So a deletion record is removed only
+// after every bookie that is not decommissioned has stored a tombstone for the ledger. The tombstone also makes
+// the bookie refuse late copies.
 package deletions
 
 import (
@@ -34,7 +34,8 @@ const (
 	// sync.
 	parallelCalls   = 64
 	parallelBookies = 8
-	callTimeout     = 10 * time.Second
+	// callTimeout bounds all of one batch's deletions on one bookie together.
+	callTimeout = 10 * time.Second
 )
 
 // Remover removes deletion records. It is safe to crash at any point, and to run on several servers at once.

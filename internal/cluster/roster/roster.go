@@ -96,6 +96,7 @@ func Update(ctx context.Context, store metadata.Store, id string, change func(*r
 			return nil, err
 		}
 		if !change(record) {
+			// The record may already have the change from a client that died before it was journalled.
 			return nil, reads.AwaitJournal(ctx)
 		}
 		return store.Commit(ctx, metadata.Set(cluster.BookiePath(id), cluster.Encode(record), version))

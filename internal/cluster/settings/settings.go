@@ -79,8 +79,8 @@ type Entry struct {
 	IsDefault            bool
 }
 
-// Get reads the latest stored settings and applies them on top of values, the defaults. It returns the
-// result, and also an Entry for each setting, sorted by name.
+// Get reads the latest stored settings and applies them on top of the given values, which serve as defaults. It
+// returns the result, and also an Entry for each setting, sorted by name.
 func Get(ctx context.Context, store metadata.Store, values Values) (Values, []Entry, error) {
 	var entries []Entry
 	var err error
