@@ -10,13 +10,14 @@ import (
 	"github.com/daybook-storage/daybook/internal/engine/admission"
 )
 
-// activity counts the bookie's work since it started.
+// activity counts the bookie's work since it started. Status and probes report it.
 type activity struct {
-	// added and repaired are the bytes admitted from writers and from repair, and read is the bytes returned.
+	// added is the bytes admitted from writers and recovery, and repaired those from repair. read is the bytes
+	// that reads have returned.
 	added, repaired, read atomic.Uint64
 	// failedReads counts the reads that met damage.
 	failedReads atomic.Uint64
-	// addSeconds is the time from the arrival of each burst of adds to its sync.
+	// addSeconds is the time from the arrival of a burst's last frame until the burst is ready to be answered.
 	addSeconds prometheus.Histogram
 }
 

@@ -35,7 +35,8 @@ func (b *ballast) bytes() uint64 {
 	return 0
 }
 
-// take creates the file if it can. It does nothing outside Linux, where Pebble cannot preallocate space.
+// take creates the file if it can. It does nothing on systems other than Linux, because Pebble cannot
+// preallocate space on them.
 func (b *ballast) take() {
 	b.mu.Lock()
 	defer b.mu.Unlock()

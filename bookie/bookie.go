@@ -84,8 +84,8 @@ type Config struct {
 	// DiskReserve is the free space below which the bookie is read-only.
 	// Zero means DefaultDiskReserve.
 	DiskReserve uint64
-	// Tier1Reserve is further free space, on top of DiskReserve, that only logs (tier 1) may use. Zero means
-	// the same amount as DiskReserve.
+	// Tier1Reserve is further free space, on top of DiskReserve, in which the bookie takes the adds of logs
+	// (tier 1) and of recovery, but no others. Zero means the same amount as DiskReserve.
 	Tier1Reserve uint64
 	// MaxOpenFiles bounds the tables that the store keeps open. Zero means 1,000.
 	MaxOpenFiles int
@@ -113,7 +113,8 @@ type Bookie struct {
 	// joined, config.Metadata is this store too.
 	journal *journal.Store
 	// unjournalled is the metadata store as the caller gave it. The bookie joins through it, and stores its
-	// status through it: the status changes with every write, and would keep the journal busy for ever.
+	// status through it. The status has the commit number, which storing a journal entry raises, so a
+	// journalled status would cause the next one, for ever.
 	unjournalled metadata.Store
 	peers        *rpc.Pool
 	// service is shared by all gRPC servers passed to Register, so that its limits hold for the whole bookie.

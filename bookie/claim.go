@@ -41,8 +41,9 @@ func (b *Bookie) readClaim(ctx context.Context, id string) (claim, error) {
 }
 
 // claimID chooses the id under which the bookie joins: normally the one stored in its directory, or else the
-// configured id, or else its address. It never takes the id of a running bookie, and never lets an empty
-// directory replace a disk that the cluster still needs. stored is nil for an empty directory.
+// configured id, or else its address. It does not take the id of a running bookie (see awaitVacancy). An empty
+// directory replaces a bookie's disk only if Config.NewDisk or Config.CheckLoss allows it. stored is nil for an
+// empty directory.
 func (b *Bookie) claimID(ctx context.Context, clusterID string, stored *recordsv1.DirectoryIdentity) (claim, error) {
 	id := cmp.Or(stored.GetBookieId(), b.config.ID, b.config.Address)
 	if b.config.ID != "" && b.config.ID != id {

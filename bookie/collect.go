@@ -33,9 +33,11 @@ func (b *Bookie) collectGarbage(ctx context.Context) {
 	}
 }
 
-// Sweep compares each ledger that has entries here with the metadata, and frees what is deleted or trimmed. A
-// ledger whose state or metadata record is damaged is reported at the end. Any other error, such as an
-// unreadable table or unreachable metadata, stops the sweep. A running bookie calls Sweep by itself, at its start and then periodically.
+// Sweep compares each ledger that has entries here with the metadata, and frees what is deleted or trimmed. It
+// leaves out the journal's ledgers, which have no records. A ledger whose state or metadata record is damaged
+// is skipped, and the last such error is returned at the end. Any other error, such as an unreadable table or
+// unreachable metadata, stops the sweep. A running bookie calls Sweep by itself, at its start and then
+// periodically.
 func (b *Bookie) Sweep(ctx context.Context) error {
 	var damage error
 	from := uint64(0)
@@ -113,8 +115,9 @@ func (b *Bookie) deleteIfRecordIsGone(ctx context.Context, deletion engine.Op) e
 	return b.free(ctx, deletion)
 }
 
-// freeIf applies op if a transaction confirms the check unchanged. If the checked record has been removed
-// since it was read, the ledger is left to the next sweep.
+// freeIf applies op, a Delete or a Trim, if the metadata record that calls for it has not changed since it was
+// read. A transaction with the Check in unchanged confirms that. If the record has been removed meanwhile, the
+// ledger is left to the next sweep.
 func (b *Bookie) freeIf(ctx context.Context, unchanged metadata.Op, op engine.Op) error {
 	err := cluster.MayCollect(ctx, b.config.Metadata, b.ClusterID(), unchanged)
 	if errors.Is(err, metadata.ErrNotFound) {

@@ -51,13 +51,14 @@ type journalReplica struct {
 	parts map[journal.Part]bool
 	// latest is the newest position that the replica holds.
 	latest journal.Position
-	// token is the token of the transaction at latest, or 0 if the replica has only that generation's
-	// snapshot.
+	// token is the token of the transaction at latest, or 0 if the replica has only that generation's snapshot.
+	// It tells that transaction from another that gets the same position after a rollback.
 	token uint64
-	// bytes is the size of the transactions of latest's generation that were stored since the process started.
+	// bytes is the size of the transactions of the newest generation that were stored since the process
+	// started. The journal's keeper uses it to decide when to begin a new generation.
 	bytes int64
-	// damaged is set if a read failed at the start, so that the replica may hold a position after latest.
-	// Storing a part of a later generation clears it.
+	// damaged is set if a read failed in openJournalReplica. The replica may then hold a newer position than
+	// latest says. Storing a part of a later generation clears damaged.
 	damaged  bool
 	progress journal.Progress
 }

@@ -13,9 +13,10 @@ import (
 // statusInterval is how often a bookie brings the status in its record up to date.
 const statusInterval = 5 * time.Second
 
-// recordStatus is the fields of its record that a running bookie keeps current. They include a copy of the
-// commit mark: restoring the directory from a backup rolls back the commit mark's file with the store, but not
-// this copy.
+// recordStatus is the fields of the bookie's metadata record that a running bookie keeps current. They include
+// a copy of the commit mark: restoring the directory from a backup rolls back the commit mark's file with the
+// store, but not this copy. full is set as soon as the disk is too full for segments, even if logs are still
+// accepted.
 type recordStatus struct {
 	commitMark, freeBytes uint64
 	full                  bool

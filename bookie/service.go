@@ -27,8 +27,9 @@ const (
 	hungCommit = 3 * time.Second
 )
 
-// service implements the bookie's gRPC service on the engine. Its semaphores bound the calls of each kind that
-// run at once, and heldBack counts the bytes of heldBackBytes.
+// service implements the bookie's gRPC service on the engine. The semaphores reads, longPolls and inspections
+// bound the calls of each kind that run at once. heldBack keeps the frames that wait for the rest of their
+// bursts within heldBackBytes.
 type service struct {
 	bookiev1.UnimplementedBookieServiceServer
 	bookie      *Bookie
@@ -51,8 +52,8 @@ func newService(b *Bookie) *service {
 }
 
 // checkAddressee refuses a call that names another bookie, as when this one has taken over that bookie's
-// address. Answering with a wrong incarnation instead would tell the caller that the other bookie has lost its
-// state.
+// address. Otherwise the call would be refused for its incarnation, and the caller would conclude that the
+// other bookie has lost its state.
 func (s *service) checkAddressee(ctx context.Context) error {
 	return rpc.CheckBookie(ctx, s.bookie.dirIdentity.BookieId)
 }

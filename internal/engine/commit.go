@@ -24,7 +24,8 @@ type commitState struct {
 	// write-ahead log.
 	numbering sync.Mutex
 	progress  progress
-	// synced is the number of the latest synced commit. It can be read without waiting for numbering.
+	// synced is the number of the latest synced commit, which the bookie copies into its metadata record. It
+	// can be read without waiting for numbering.
 	synced atomic.Uint64
 	// format is the store's format version as of that commit.
 	format atomic.Uint32
@@ -69,7 +70,7 @@ type change struct {
 // Failed reports whether a failed commit has ended all writing.
 func (e *Engine) Failed() bool { return e.failed.Load() != nil }
 
-// commit stores changes to different ledgers with one sync, and answers their operations.
+// commit stores changes to different ledgers together, so that they share syncs, and answers their operations.
 func (e *Engine) commit(changes []*change, batch *pebble.Batch) {
 	err := e.persist(changes, batch)
 	if err != nil {

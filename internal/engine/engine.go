@@ -39,8 +39,8 @@ const (
 	// budgetBytes bounds the entries that wait for a commit. Pebble's write stalls cannot be cancelled, so
 	// callers wait for this budget instead.
 	budgetBytes = 64 << 20
-	// tier1BudgetBytes is a separate budget for the entries of logs (tier 1), so that they never wait for room
-	// behind segments' bulk data.
+	// tier1BudgetBytes is a separate budget for the entries of logs (tier 1) and of the journal, so that they
+	// never wait for room behind segments' bulk data.
 	tier1BudgetBytes = 16 << 20
 	// queuedRequests is how many requests may wait for the sequencer before Submit blocks.
 	queuedRequests = 4096

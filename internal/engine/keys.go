@@ -10,8 +10,8 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster"
 )
 
-// The store's keys. docs/formats.md describes their values. All keys that are overwritten sort before the
-// runs, so an ingested table of runs does not overlap them in the memtable, which would force a flush.
+// The store's keys. docs/formats.md describes their values. The keys that commits keep overwriting sort before
+// the runs, so an ingested table of runs does not overlap them in the memtable, which would force a flush.
 const (
 	commitKey      = "c"
 	dirIdentityKey = "i"
@@ -127,7 +127,8 @@ func (s *State) decode(value []byte) error {
 }
 
 // progress is the value of commitKey, which every synced commit overwrites: the commit's number, and the
-// store's format version from that commit on.
+// store's format version from that commit on. The number counts the synced commits, so that lost writes can be
+// noticed: a store that opens with a lower number than its commit mark has lost some.
 type progress struct {
 	format uint32
 	commit uint64

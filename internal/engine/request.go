@@ -60,7 +60,8 @@ const entryCost = 128
 // the request is not atomic: each Op has its own outcome.
 type Request struct {
 	Ops []Op
-	// The request holds bytes of budget until it is answered.
+	// budget is the semaphore that the request is charged to, and bytes is the charge. It is released when the
+	// request is answered.
 	budget *semaphore.Weighted
 	bytes  int64
 	// unanswered counts the Ops that have no outcome yet. done is closed after the last gets one.
@@ -133,7 +134,8 @@ func (r *Request) finish() {
 	close(r.done)
 }
 
-// Wait returns nil once each Op holds its outcome, and that outcome is durable.
+// Wait returns nil once each Op holds its outcome. The outcome is then durable, except that of an AdvanceLAC,
+// which a crash may undo.
 func (r *Request) Wait(ctx context.Context) error {
 	select {
 	case <-r.done:

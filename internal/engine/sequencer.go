@@ -11,8 +11,8 @@ const (
 	// groupBytes is the size at which a group takes no more requests, which bounds how long the next group
 	// waits.
 	groupBytes = 4 << 20
-	// coalesceBytes is the size from which a change is committed at once, because a still larger table would
-	// save little. See shouldCoalesce.
+	// coalesceBytes is the size from which a large change no longer waits to grow, because a still larger table
+	// would save little. See shouldCoalesce.
 	coalesceBytes = 6 << 20
 	// maxBlockedOps bounds the operations that wait for bulk commits. At this number the sequencer takes
 	// nothing from the queue until a bulk commit ends.
@@ -43,7 +43,8 @@ type sequencer struct {
 	began sync.Map
 }
 
-// CommitAge is how long the oldest commit in progress has taken so far.
+// CommitAge is how long the oldest commit in progress has taken so far, or 0 if there is none. The bookie uses
+// it to notice a disk that hangs.
 func (e *Engine) CommitAge() (age time.Duration) {
 	for _, began := range e.began.Range {
 		age = max(age, time.Since(began.(time.Time)))

@@ -43,7 +43,7 @@ func (s *stagedFiles) forget(name string) {
 // tableEnds copies both ends of a table while the table is written.
 type tableEnds struct {
 	written int64
-	// parts is the first end and the last, each with its offset in the file.
+	// parts holds the copies of the file's beginning and of its end, each with its offset in the file.
 	parts [2]struct {
 		start int64
 		bytes *[]byte

@@ -39,8 +39,9 @@ type manifestGuard struct {
 }
 
 // guardManifest checks that the current manifest still starts with all that was synced, and returns the file
-// system to open Pebble with. It must run before Pebble opens the store, because Pebble deletes the tables
-// that its manifest does not list.
+// system to open Pebble with. The check is skipped if the manifest mark is missing, damaged or describes other
+// manifests. guardManifest must run before Pebble opens the store, because Pebble deletes the tables that its
+// manifest does not list.
 func guardManifest(files vfs.FS, dir string) (*manifestGuard, error) {
 	mark, fields, err := openFields(files, dir, ManifestMarkName, 6)
 	if err != nil {
@@ -141,7 +142,8 @@ type manifestFile struct {
 	written syncedManifest
 }
 
-// Write counts p even if writing it fails. That is safe because Pebble abandons a manifest at its first error.
+// Write adds p to the tracked length and checksum, and writes it to the file. p is counted even if the write
+// fails, which is safe because Pebble abandons a manifest at its first error.
 func (f *manifestFile) Write(p []byte) (int, error) {
 	f.written.length += uint64(len(p))
 	f.written.checksum = uint64(crc32.Update(uint32(f.written.checksum), crc32.IEEETable, p))

@@ -131,7 +131,7 @@ func (l logger) Errorf(format string, args ...any) {
 	l.log.Error("Pebble reports a failure", "error", fmt.Sprintf(format, args...))
 }
 
-// Fatalf panics. Pebble calls it after a failed write, and would report that write as a success if it
+// Fatalf panics. Pebble calls it after a failed write, and would report that write as a success if Fatalf
 // returned.
 func (l logger) Fatalf(format string, args ...any) {
 	panic("storage failed: " + fmt.Sprintf(format, args...))

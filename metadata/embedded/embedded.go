@@ -28,7 +28,8 @@ type store struct {
 	closed    chan struct{}
 
 	dir *pebbledir.Dir
-	// commit is the number of the latest commit.
+	// commit counts the commits that have written to disk. It is stored with each of them and copied to the
+	// commit mark, so that Open can tell if any are lost.
 	commit uint64
 	// session is the id of the current session, and sessionEnd is closed when that session ends.
 	session    int64
@@ -124,8 +125,8 @@ func (s *store) lock(ctx context.Context) error {
 
 func (s *store) unlock() { <-s.locked }
 
-// withLock runs call while it holds the store's lock. If invalid, the result of validating the call's path, is
-// an error, it returns that instead.
+// withLock runs call while it holds the store's lock. invalid is the result of validating the call's path: if
+// that is not nil, withLock returns it and does not run call.
 func withLock[T any](ctx context.Context, s *store, invalid error, call func() (T, error)) (T, error) {
 	var zero T
 	if invalid != nil {

@@ -12,11 +12,11 @@ import (
 // request that the leader is known to have heard of. Merely receiving from a server proves nothing, because
 // that server may not be receiving from the client.
 //
-// An answer from a follower is no proof either. A follower reports its clients' activity only in its reply to
-// the leader's next ping, and a follower that freezes never sends that reply. The leader pings every half
-// tick, and a timeout is at least two ticks, so a ping comes within a quarter of a timeout. A request
-// therefore counts once a later transaction has been answered that was sent at least a quarter of a timeout
-// after the request's answer.
+// An answer from a ZooKeeper follower is no proof either. A follower reports its clients' activity only in its
+// reply to the leader's next ping, and a follower that freezes never sends that reply. The leader pings every
+// half tick, and a timeout is at least two ticks, so a ping comes within a quarter of a timeout. So a request
+// counts as heard only when a later transaction has been answered. That transaction must have been sent at
+// least a quarter of a timeout after the request's answer.
 type lease struct {
 	mu sync.Mutex
 	// timeout is the negotiated session timeout.

@@ -34,7 +34,7 @@ type session struct {
 	// hasSession is set while the library is connected with a session, and needsLogin until logIn has
 	// succeeded. Calls may use the connection only if hasSession is set and needsLogin is not.
 	hasSession, needsLogin bool
-	// drops counts the disconnections.
+	// drops counts the disconnections, so that logIn can tell whether one happened during its attempt.
 	drops int
 }
 
@@ -141,7 +141,8 @@ func (s *session) end() {
 	}
 }
 
-// onEvent runs on the library's goroutines and must not block.
+// onEvent tracks whether the library is connected, and ends the session when ZooKeeper has expired it. It runs
+// on the library's goroutines and must not block.
 func (s *session) onEvent(event zk.Event) {
 	if event.Type != zk.EventSession {
 		return

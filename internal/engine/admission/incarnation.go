@@ -21,8 +21,9 @@ type Disk struct {
 // Start is the incarnation under which a bookie starts.
 type Start struct {
 	Gate
-	// Replaced is the incarnation that the bookie's record had when this incarnation began. If a later start
-	// finds it still in the record, the record is out of date and the disk is not.
+	// Replaced is the incarnation that the bookie's record had when this incarnation began. A start writes the
+	// directory before the record. So if a later start finds Replaced still in the record, the record is out of
+	// date and the disk is not.
 	Replaced uint64
 	// Cause says why the bookie takes a new incarnation. It is empty for a new bookie, and for one that keeps
 	// its incarnation.

@@ -34,7 +34,8 @@ type reader struct {
 	hot         atomic.Bool
 }
 
-// loadCounter counts the bytes loaded from one file. It starts again from zero after each hotSpan.
+// loadCounter counts the bytes loaded from one open file, to tell when it is hot. It starts again from zero
+// after each hotSpan.
 type loadCounter struct {
 	mu     sync.Mutex
 	since  time.Time
@@ -117,7 +118,7 @@ func alignedSpan(reader uint64, offset int64, length int, unit int64) span {
 // windows is a small cache of the spans that were read most recently, shared by all files.
 type windows struct {
 	mu sync.Mutex
-	// clock counts the calls of assign.
+	// clock counts the calls of assign. It orders the slots, so that the least recently used can be found.
 	clock uint64
 	slots [windowCount]struct {
 		// assigned is the span that the window was last given out for. The window may not have loaded it yet.
