@@ -29,9 +29,9 @@ const magic = "Daybook metadata backup\n"
 // ErrBadFile means that a file is damaged, truncated, of an unknown format, or not a backup at all.
 var ErrBadFile = errors.New("not a whole Daybook backup")
 
-// Write writes a backup of a running cluster to out. It saves a snapshot of the heads and chain pages, and
-// then the other records, each as it is when it is read. It leaves out what a restore can rebuild. After an
-// error, out does not hold a valid backup.
+// Write writes a backup of a running cluster to out. It saves a snapshot of the heads and chain pages, and then
+// the other records, each as it is when it is read. It leaves out the name indexes, the work lists, the epoch
+// floor and the Kafka brokers' view. After an error, out does not hold a valid backup.
 func Write(ctx context.Context, store metadata.Store, clusterID string, out io.Writer) error {
 	began, err := readIntactCluster(ctx, store, clusterID)
 	if err != nil {

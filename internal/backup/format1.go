@@ -8,8 +8,8 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// errFormat1 tells Restore to hand over to package format1: the source is a backup file, and both it and
-// every bookie are at format 1.
+// errFormat1 tells Restore to hand over to package format1: the source is a backup file, the file and every
+// bookie are at format 1, and the store is empty or holds an unfinished restore.
 var errFormat1 = errors.New("the cluster is at format 1")
 
 // restoreFormat1 runs format1.Restore, and converts its report.

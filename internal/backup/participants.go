@@ -28,7 +28,7 @@ type participants struct {
 	// descriptions has the bookies that are halted and have answered, by id.
 	descriptions map[string]*journal.Description
 	// known has the record of every bookie that the journal, the store or the file names, by id. Where they
-	// differ, the first of those three counts.
+	// differ, the journal wins over the store, and the store over the file.
 	known map[string]*recordsv1.Bookie
 	// replayed is the metadata in the journal of the bookies that have answered. It is nil if they have no
 	// complete snapshot.
@@ -45,8 +45,8 @@ func (p *participants) absent() (ids []string) {
 	return ids
 }
 
-// withLostState returns the ids of the bookies that have answered, but may have lost some of the journal
-// because their disk is damaged or new.
+// withLostState returns the ids of the bookies that have answered, but may lack some of the journal: their disk
+// is damaged or new, or they have dropped a generation that the replay needs.
 func (p *participants) withLostState() (ids []string) {
 	for _, id := range slices.Sorted(maps.Keys(p.descriptions)) {
 		record := p.known[id]
@@ -73,9 +73,10 @@ func (p *participants) hasEveryChange() bool {
 	return !slices.ContainsFunc(slices.Collect(maps.Values(p.descriptions)), knowsOfLaterRestore)
 }
 
-// awaitBookies waits until every known bookie that Without does not name is halted and has answered. It goes
-// on without the last one if the others have every acknowledged change. It replays the journal whenever a
-// bookie arrives, since the replay may name more bookies to wait for.
+// awaitBookies waits until every known bookie that Without does not name is halted and has answered. If only
+// one known bookie is absent, it goes on without that one, provided that at least two have answered and their
+// journal is whole. It replays the journal whenever a bookie arrives, since the replay may name more bookies to
+// wait for.
 func (r *restore) awaitBookies(ctx context.Context) (*participants, error) {
 	earlier, err := r.earlierBookies(ctx)
 	if err != nil {
@@ -164,8 +165,8 @@ func (r *restore) earlierBookies(ctx context.Context) (map[string]*recordsv1.Boo
 	return known, err
 }
 
-// replay replays the journal of the bookies that have answered, and sets present.known to earlier plus the
-// bookies' records in the replay. Finding no complete snapshot is not an error.
+// replay replays the journal of the bookies that have answered, and sets present.known to the bookies' records
+// in the replay, plus those from earlierBookies. Finding no complete snapshot is not an error.
 func (r *restore) replay(ctx context.Context, present *participants, earlier map[string]*recordsv1.Bookie) (err error) {
 	present.replayed, err = journal.Replay(ctx, r.bookies, present.descriptions)
 	if errors.Is(err, journal.ErrNoSnapshot) {

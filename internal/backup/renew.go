@@ -9,11 +9,11 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster"
 )
 
-// renewHeads prepares records that may be out of date, and so may lack a change of owner. It moves each head
-// to a new id, which invalidates every earlier handle, and makes epochs continue from era, so that none is
-// handed out twice.
+// renewHeads prepares records that may be out of date, and so may lack a change of owner. It moves each head to
+// a new id, which invalidates every earlier handle, and makes logs' epochs and automatic epochs continue from
+// era, so that none is handed out twice.
 func renewHeads(nodes records, era uint64) {
-	// The work lists are keyed by the old head ids.
+	// Drop the work lists, which are keyed by the old head ids. The retention list is rebuilt below.
 	maps.DeleteFunc(nodes, func(node string, _ []byte) bool {
 		_, unmerged := cluster.Unmerged.ID(node)
 		_, retained := cluster.Retained.ID(node)

@@ -55,15 +55,19 @@ type Options struct {
 	Without []string
 	// Bookies is the minimum number of bookies to wait for.
 	Bookies int
-	// Wait limits the wait for bookies. Settle is how long to wait after the latest bookie has appeared, in
-	// case another follows that no record names.
+	// Wait limits the wait for bookies. Settle is how long Restore keeps waiting after each bookie that
+	// appears. The records at hand may be too old to name every bookie, so this gives an unknown one time to
+	// appear too.
 	Wait, Settle time.Duration
-	// Force restores the metadata even if it is up to date, which rebuilds the name indexes.
+	// Force halts the servers and restores the metadata even if it is up to date. If the journal is whole, that
+	// rebuilds the name indexes.
 	Force bool
 	// AcceptLoss makes Restore go on where it would fail with ErrLoss.
 	AcceptLoss bool
-	// SaveDir is where Restore writes a backup of the store's records before it rewrites the store from those
-	// same records. The default is the directory for temporary files.
+	// SaveDir is where Restore saves the store's records as a backup file, if the store has been rolled back
+	// but is still the newest source. Restore then gives every head a new id, and deletes and rewrites the
+	// records, so an interruption would otherwise lose the only copy. The default is the directory for
+	// temporary files.
 	SaveDir string
 	// Progress is called with a message for the operator at each step. It must be set.
 	Progress func(string)
@@ -216,7 +220,8 @@ func (r *restore) findCluster(ctx context.Context) error {
 const newClusterHint = "if a bookie with an empty directory has just made that, stop it and delete the path"
 
 // ensureHalted halts the cluster, so that no server works with the metadata that is in the store. If that
-// metadata is up to date, it fails with ErrOccupied instead, unless Force is set.
+// metadata is up to date, it fails with ErrOccupied instead, unless Force is set. While too few bookies answer
+// to tell, it waits until r.deadline, unless Force or Without is set.
 func (r *restore) ensureHalted(ctx context.Context) error {
 	if r.found == nil {
 		return nil
@@ -288,7 +293,8 @@ func newEra(nodes records, present *participants) (uint64, error) {
 	return era, nil
 }
 
-// AwaitServing returns once the servers have started on restored metadata, and have put it in a new journal.
+// AwaitServing returns once the servers have started on restored metadata, and have put it in a new journal. At
+// format 1, which has no journal, it returns at once. It fails if wait passes first.
 func AwaitServing(ctx context.Context, store metadata.Store, wait time.Duration) error {
 	deadline := time.Now().Add(wait)
 	for {

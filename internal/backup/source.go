@@ -30,7 +30,7 @@ type source struct {
 	// exact is set if nodes is known to have every acknowledged change.
 	exact bool
 	// inPlace is set if nodes came from the store and no bookie knows of a later change. The restore then
-	// leaves the store's records as they are.
+	// leaves the store's journalled records as they are, except for the id counter.
 	inPlace bool
 }
 
@@ -64,8 +64,9 @@ func (r *restore) chooseSource(ctx context.Context, present *participants) (sour
 	return newest, nil
 }
 
-// saveStore writes the store's records to a backup file. The restore is about to delete and rewrite them, and
-// if it were interrupted there would be no other copy.
+// saveStore writes the store's records to a backup file, when a rolled-back store is the source. The restore is
+// about to replace them with the records that reconcile has edited, and if it were interrupted there would be
+// no other copy.
 func (r *restore) saveStore(ctx context.Context) error {
 	file, err := os.CreateTemp(r.SaveDir, "daybook-*.backup")
 	if err != nil {

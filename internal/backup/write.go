@@ -50,9 +50,9 @@ func (r *restore) write(ctx context.Context, from source, present *participants,
 	if record.Restoring {
 		record.AbsentBookieIds = present.absent()
 	}
-	// A consulted bookie may take an older ledger without a record for deleted (see cluster.IsAccountedFor).
-	// That is safe only with an exact source. If the source itself came after a restore, that restore's list
-	// still applies.
+	// A bookie in ConsultedBookieIds may assume that a ledger from before the restore was deleted if it has no
+	// record (see cluster.IsAccountedFor). That is safe only with an exact source. If the cluster has been
+	// restored before, that restore may have missed ledgers, so its list is kept.
 	if before := from.nodes.cluster(); from.exact && before.Era == 0 {
 		record.ConsultedBookieIds = slices.Sorted(maps.Keys(present.known))
 	} else if from.exact {

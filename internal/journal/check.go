@@ -51,8 +51,8 @@ func (s *Store) AwaitHalt(ctx context.Context) error {
 	return context.Cause(s.ctx)
 }
 
-// watch checks for a rollback, and returns two channels: checked is closed when that check expires, and
-// changed when the cluster's record changes. The second is needed because deleting the metadata by hand
+// watch checks for a rollback, and returns two channels: checked is closed when that check expires, and changed
+// is closed when the cluster's record changes. The record is watched because deleting the metadata by hand
 // causes no reconnection.
 func (s *Store) watch(ctx context.Context) (checked, changed <-chan struct{}, err error) {
 	checked, err = s.Checked(ctx)

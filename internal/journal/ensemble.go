@@ -39,7 +39,7 @@ func (e ensemble) equal(other ensemble) bool {
 func (e ensemble) ackQuorum() int { return min(len(e.members), 2) }
 
 // standbyQuorum returns how many of the members and standbys together must hold a change that too few members
-// have stored: all but two, and at least two.
+// have stored: all but two, and at least two. So any three of them include one that holds the change.
 func (e ensemble) standbyQuorum() int { return max(2, len(e.members)+len(e.standbys)-2) }
 
 // missing counts the members and the standbys that cannot tell what they have stored: those without a

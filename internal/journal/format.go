@@ -34,9 +34,9 @@ func planFormatUpgrade(ctx context.Context, s *Store, state State) (ops []metada
 		ops = append(ops, metadata.Check(path, version))
 	}
 
-	// A running program of an older release reads the id counter before it takes an id, and the snapshot flag
-	// before it changes a head. Raising the format of both stops it from making changes that bypass the
-	// journal.
+	// A running program of an older release reads the id counter before it takes an id, and the backups'
+	// snapshot flag (see package snapshot) before it changes a head. Raising the format of both stops it from
+	// making changes that bypass the journal.
 	counter := &recordsv1.IdCounter{}
 	counterVersion, err := cluster.Get(ctx, s, cluster.CounterPath, counter)
 	if err != nil {

@@ -75,7 +75,7 @@ func IsJournalled(node string) bool {
 	return slices.Contains(singleNodes, node) || slices.Contains(directories, path.Dir(node))
 }
 
-// Roots returns the paths that a restore deletes, with everything below them, and writes anew.
+// Roots returns the paths that a restore deletes, with everything below them, when it rewrites the store.
 func Roots() []string {
 	roots := slices.Concat(directories, singleNodes, []string{cluster.SegmentNames, cluster.LogNames})
 	for _, tree := range cluster.Trees {

@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// memberPatience is how long a member may be away before it is replaced. Replacing it takes a new
-	// generation and snapshot, which is too costly for a mere restart. Meanwhile the other two members store
-	// the changes.
+	// memberPatience is how long a member or standby may be away before it is replaced, unless waiting would
+	// leave no quorum. Replacing it takes a new generation and snapshot, which is too costly for a mere
+	// restart. Meanwhile the other two members store the changes.
 	memberPatience = time.Minute
 	// A generation ends once its transactions are larger than both generationBytes and the last snapshot.
 	generationBytes = 8 << 20
@@ -132,9 +132,9 @@ func (k *Keeper) noteAnswers(candidates []*candidate) {
 	k.lastHeard = lastHeard
 }
 
-// isDue reports whether a new generation should begin. bookies is the ensemble that it would have. One is due if
-// there is none, if the current one has no finished snapshot, has other bookies or is too old, or if a
-// member lacks its snapshot or holds too many changes.
+// isDue reports whether a new generation should begin. bookies is the ensemble that it would have. It should if
+// the journal has not begun, or if the current generation has no finished snapshot, has another ensemble or is
+// too old. It also should if a member lacks the current snapshot, or holds too many bytes of changes.
 func isDue(state State, bookies ensemble, candidates []*candidate) bool {
 	journal := state.Journal
 	age := time.Since(time.UnixMilli(journal.GetStartedUnixMs()))

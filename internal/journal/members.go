@@ -104,9 +104,10 @@ func compareBools(a, b bool) int {
 	return -1
 }
 
-// chooseEnsemble returns the ensemble that the journal should have, and whether enough of its members answer
-// to make a quorum. It picks among the bookies that answer, and the current members and standbys whose
-// silence is excused. If that gives too few members, it fills up with any others. It does no I/O.
+// chooseEnsemble returns the ensemble that the journal should have, and whether enough of its members answer to
+// make a quorum. It picks among the bookies that answer, and the current members and standbys that are silent
+// but for which excused returns true. If that gives too few members, it fills up with any other candidates. It
+// does no I/O.
 func chooseEnsemble(candidates []*candidate, excused func(id string) bool) (ensemble, bool) {
 	left := slices.Clone(candidates)
 	take := func(n int, eligible, preferred func(*candidate) bool) []*candidate {

@@ -30,9 +30,10 @@ type Progress struct {
 // tokens is a transaction's own token and that of its predecessor.
 type tokens struct{ previous, token uint64 }
 
-// Add records a request whose entries the bookie has synced, and returns the response. Transactions from
-// earlier requests count only if their tokens form an unbroken sequence up to this request's last entry.
-// Otherwise they may be left over from a history that a rollback undid.
+// Add records a request whose entries the bookie has synced, and returns the response, whose CompleteBefore is
+// an index below which no transaction is missing. Transactions from earlier requests count only if their tokens
+// form an unbroken sequence up to this request's last entry. Otherwise they may be left over from a history
+// that a rollback undid.
 func (p *Progress) Add(request *bookiev1.StoreJournalRequest) *bookiev1.StoreJournalResponse {
 	if request.Snapshot {
 		return &bookiev1.StoreJournalResponse{}

@@ -31,9 +31,11 @@ type Replayed struct {
 	// Ended is when the transaction at End was made.
 	Ended time.Time
 	// Complete is set if Nodes is certain to include every acknowledged change: the bookies that were read
-	// cover the last generation's ensemble, and the replay never had to guess between two histories.
+	// cover the last generation's ensemble (see isCoveredBy), and the replay never had to guess between two
+	// histories.
 	Complete bool
-	// Damaged has the ids of the bookies that reported data loss when their journal was read.
+	// Damaged has the ids of the bookies that reported data loss when their journal was read, because it is
+	// damaged or they have dropped a generation that the replay needs.
 	Damaged []string
 }
 

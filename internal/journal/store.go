@@ -26,9 +26,9 @@ type Config struct {
 }
 
 // Store is a metadata.Store that guards against rollbacks. It reads the records under checkedRoots only if it
-// has compared the metadata with the bookies' journal since it last connected. A commit on a journalled record
-// returns only once a quorum of bookies holds it. Other calls go straight to the wrapped store; that includes
-// reads of the bookies' records, which the comparison itself needs.
+// has compared the metadata with the bookies' journal since it last connected. Once the journal has begun, a
+// commit on a journalled record succeeds only when a quorum of bookies holds it. Other calls go straight to the
+// wrapped store; that includes reads of the bookies' records, which the comparison itself needs.
 //
 // A Store that finds a rollback halts: from then on, those reads and commits fail. It is safe for concurrent use.
 type Store struct {
@@ -46,7 +46,8 @@ type Store struct {
 
 	// flushing is held while transactions are copied to the bookies.
 	flushing workLock
-	// stalled is set while the latest attempt to copy transactions to the bookies has failed.
+	// stalled is set while the latest attempt to copy transactions to the bookies has failed. New changes are
+	// then not committed until the backlog is stored.
 	stalled atomic.Bool
 
 	// ctx ends when the Store has halted or is closed, and has the reason as its cause.
@@ -62,7 +63,8 @@ type Store struct {
 	// committed has the encoded transactions that this Store has committed and whose callers still wait for
 	// the bookies. They can be sent without reading their markers back.
 	committed map[Position][]byte
-	// seen is the latest marker that this Store has created or listed.
+	// seen is the latest marker that this Store has created or listed. Metadata that ends before it has been
+	// rolled back. It also gives the next transaction its predecessor's token, if no other came between.
 	seen marker
 	// unanswered counts the calls in flight to each bookie, by bookie id.
 	unanswered map[string]int
@@ -120,9 +122,10 @@ func readChecked[T any](ctx context.Context, s *Store, path string, read func(co
 	return none, fmt.Errorf("%w: %w", metadata.ErrUnavailable, errReconnected)
 }
 
-// Commit implements metadata.Store. Even a transaction that is refused, or only checks journalled records,
-// waits until the bookies hold all earlier changes: its caller may acknowledge what it has learnt, such as
-// that a record is gone. A Commit with no operations does nothing but that wait.
+// Commit implements metadata.Store. A transaction that changes a journalled record is committed with a marker,
+// and waits until the bookies hold it. One that only checks such records, or is refused (but see
+// isMissingParent), still waits until the bookies hold all earlier changes: its caller may acknowledge what it
+// has learnt, such as that a record is gone. A Commit with no operations does nothing but that wait.
 func (s *Store) Commit(ctx context.Context, ops ...metadata.Op) ([]metadata.Result, error) {
 	isJournalled := func(op metadata.Op) bool { return IsJournalled(op.Path) }
 	if len(ops) > 0 && !slices.ContainsFunc(ops, isJournalled) {

@@ -36,8 +36,8 @@ func NewWriter(store metadata.Store, guard metadata.Op) *Writer {
 	return &Writer{store: store, guard: guard, dirs: map[string]bool{"/": true}}
 }
 
-// Add queues ops, and the creation of any parent directory that they need. If such a directory already
-// exists, the caller must have named it in KeepDir, or the commit fails.
+// Add queues ops, and the creation of any parent directory that they need. The ops may be split between
+// commits. If such a directory already exists, the caller must have named it in KeepDir, or the commit fails.
 func (w *Writer) Add(ctx context.Context, ops ...metadata.Op) {
 	for _, op := range ops {
 		if op.Kind == metadata.OpCreate {

@@ -41,8 +41,8 @@ type foundLedger struct {
 	label *recordsv1.Label
 	// from is where the entries begin that are untrimmed and on some bookie.
 	from boundary
-	// trimmed is set if readStart has found the first untrimmed entry on a bookie, so that everything before
-	// from was trimmed and not lost.
+	// trimmed is set if readStart has found the first untrimmed entry on a bookie, which shows that the entries
+	// before it were trimmed and not lost.
 	trimmed bool
 	// ends are the places at which the ledger may have been closed, in ascending order. It is empty if no
 	// bookie can tell, or if the backup has the end and the entries were not examined.
@@ -68,7 +68,7 @@ func (l *foundLedger) isTagged() bool {
 }
 
 // examineAll examines every ledger in the backup or on a bookie, except those that were deleted. records has
-// the backup's ledgers, and linked those in its chains.
+// the backup's ledger records. linked has the ids of the ledgers in the backup's chains.
 func (inv *inventory) examineAll(ctx context.Context, records map[uint64]*recordsv1.Ledger, linked map[uint64]bool,
 ) (map[uint64]*foundLedger, error) {
 	ledgers := map[uint64]*foundLedger{}
@@ -87,9 +87,9 @@ func (inv *inventory) examineAll(ctx context.Context, records map[uint64]*record
 	return ledgers, group.Wait()
 }
 
-// examine finds a ledger's label, start and possible ends. endKnown is set if the backup has the ledger's
-// end, and also its place in a chain if it needs one. Such a ledger's entries are read only if its start has
-// moved.
+// examine finds a ledger's label, start and possible ends. endKnown is set if the backup has the ledger's end,
+// and also its place in a chain if it needs one. Such a ledger's entries are read only if its first entries
+// have been trimmed or lost since the backup.
 func (inv *inventory) examine(ctx context.Context, l *foundLedger, endKnown bool) error {
 	closedEmpty := l.isClosed() && l.record.LastEntry < 0
 	neverWritten := !l.isClosed() && len(l.replicas) == 0 && len(l.record.Fragments) == 1 && inv.covers(l.record)

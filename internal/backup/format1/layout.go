@@ -71,8 +71,8 @@ type placedLedger struct {
 
 func (p placedLedger) era() int64 { return p.label.GetRestoration().GetEra() }
 
-// layOut works out which ledgers hold which ranges of the object. ledgers has the ledgers that were not
-// deleted, and later those made for this object since the backup. It does no I/O.
+// layOut works out which ledgers hold which ranges of the object. The map has every ledger that was not
+// deleted, and the slice has those made for this object since the backup. It does no I/O.
 func (o *object) layOut(inv *inventory, ledgers map[uint64]*foundLedger, later []placedLedger) layout {
 	l := layout{start: o.start, end: o.chainStart, kept: noOffset}
 	for _, link := range o.extents {
@@ -152,8 +152,8 @@ func (o *object) mayGoOn(inv *inventory, l *foundLedger) bool {
 // noOffset is above every real offset.
 const noOffset = 1<<63 - 1
 
-// add adds p as a piece of the ledger found. If the ledger's first entries were trimmed, the piece starts
-// after them. If they are lost, the piece is damaged.
+// add adds p, a range of the given ledger, to the layout. If the ledger's first entries were trimmed, the piece
+// starts after them. If they are lost, the piece is damaged.
 func (l *layout) add(o *object, found *foundLedger, p piece) {
 	p.ledger = found.id
 	p.damaged = found.incomplete || found.endsEarly && found.metDamage || found.record.GetHasLostEntries()
@@ -168,14 +168,15 @@ func (l *layout) add(o *object, found *foundLedger, p piece) {
 	}
 }
 
-// endOf returns the object's offset at which a ledger ends. successors are the tails after p, and all also
-// has the merger's copies.
+// endOf returns the object's offset at which a ledger ends. successors are the tails after p. The last argument
+// has every placed ledger of the object, including the merger's copies.
 //
 // A tail's last entries may be on fewer bookies than an ack quorum. They may still have been acknowledged, if
 // a copy has been lost since, or a recovery may have kept them. So they count, unless the start of a
 // following ledger shows that the tail was closed without them.
 func (o *object) endOf(p placedLedger, successors, all []placedLedger) int64 {
-	// most is the end with every entry that was found, and sure the end with only those on an ack quorum.
+	// There are two candidates for the end: "most" counts every entry that was found, and "sure" only those on
+	// an ack quorum.
 	most := p.base + o.offsetOf(p.ends[len(p.ends)-1])
 	sure := p.base
 	for i := 0; i < len(p.ends) && p.ends[i].copies >= int(o.quorum().GetAck()); i++ {

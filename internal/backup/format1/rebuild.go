@@ -276,10 +276,10 @@ func (b *rebuilder) writeLedger(ctx context.Context, l *foundLedger, o *object) 
 	}
 }
 
-// restoreUnlinked deals with a ledger that is in no restored chain. It keeps the ledger if a program created
-// it with the ledger API, if its data could not be placed, or if the backup has unreadable records that may
-// link it. Any other ledger has data that its object no longer needs, or has from another ledger. That ledger
-// gets no record, so its bookies free it once the restore is confirmed.
+// restoreUnlinked deals with a ledger that is in no restored chain. It keeps the ledger if a program created it
+// with the ledger API, if its data could not be placed, or if the backup has unreadable records that may link
+// it. Any other ledger's data is no longer needed, or is also in a ledger of the chain. Such a ledger gets no
+// record, so its bookies free it once the restore is confirmed.
 func (b *rebuilder) restoreUnlinked(ctx context.Context, l *foundLedger) {
 	name := fmt.Sprint(l.id)
 	switch {

@@ -37,7 +37,8 @@ func (inv *inventory) recordOf(l *foundLedger, quorum *recordsv1.Quorum, pool st
 		record.FirstEntry, record.FirstOffset = l.from.entries, l.from.bytes
 	}
 
-	// former is the members that the backup names, and ensemble those that may have the entries now.
+	// Collect the members that the backup names in former, and the bookies that may have the entries now in
+	// ensemble.
 	var former, ensemble []protocol.Member
 	for _, r := range l.replicas {
 		ensemble = append(ensemble, r.Member)

@@ -51,8 +51,8 @@ type Options struct {
 	Without []string
 	// Bookies is the minimum number of bookies to wait for. Set it if some have joined since the backup.
 	Bookies int
-	// Wait limits the wait for bookies. Settle is how long to wait after the latest bookie has appeared, in
-	// case another follows that the backup does not name.
+	// Wait limits the wait for bookies. Settle is how long Restore keeps waiting after each bookie that
+	// appears, so that one which joined after the backup has time to appear too.
 	Wait, Settle time.Duration
 	// Progress is called with a message for the operator at each step. It must be set.
 	Progress func(string)
