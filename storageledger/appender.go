@@ -138,7 +138,8 @@ func (r *request) fail(err error) {
 	<-a.window
 }
 
-// lookUp says what table knows of this write and, if it has a receipt under the write's sequence, the offset in that.
+// lookUp says what table knows of this write and, if it has a receipt under the write's sequence, that receipt's
+// offset.
 func (r *request) lookUp(table *receipts.Table) (receipts.Match, int64) {
 	if len(r.WriterID) == 0 {
 		return receipts.New, 0

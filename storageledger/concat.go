@@ -11,9 +11,9 @@ import (
 	"github.com/daybook-storage/daybook/tier2"
 )
 
-// Concat moves source to the end of target in one metadata transaction, and copies no data. The caller
-// must own both. The source must be sealed and not truncated, and its quorum must be no weaker than the
-// target's. If offset is set, it must be the target's length.
+// Concat moves source to the end of target in one metadata transaction, and copies no data. The caller must
+// own both. The source must be sealed and not truncated, and unless it is empty, its quorum must be no weaker
+// than the target's. If offset is set, it must be the target's length.
 func (s *Store) Concat(ctx context.Context, target, source tier2.Handle, offset *int64, token []byte) error {
 	if err := validateChange(target, token); err != nil {
 		return err
@@ -52,7 +52,7 @@ func (s *Store) Concat(ctx context.Context, target, source tier2.Handle, offset 
 	return classify.Change(ctx, failure.Segment(target.Name), err)
 }
 
-// moveChain appends the source's chain to that in target. The operations that it returns also remove the source.
+// moveChain appends the source's chain to the target's. The operations that it returns also remove the source.
 func (s *Store) moveChain(ctx context.Context, target head, handle tier2.Handle, offset *int64) ([]metadata.Op, error) {
 	source, err := s.heads.Read(ctx, handle.Name, handle.Incarnation)
 	if err != nil {

@@ -25,7 +25,8 @@ import (
 // ending is what a closed tail adds to its segment.
 type ending = lifecycle.Ending[*recordsv1.SegmentHead]
 
-// newEnding returns the ending of a tail whose complete writes end at state, and after which the receipts are table.
+// newEnding returns the ending of a tail whose complete writes end at state. table has the segment's receipts, with
+// those of this tail.
 func newEnding(state tails.State, table *receipts.Table) ending {
 	return ending{State: state, Apply: func(r *recordsv1.SegmentHead) {
 		r.Writers = table.Record()

@@ -77,8 +77,9 @@ func (s *Store) open(ctx context.Context, name string, options OpenOptions) (tie
 	return handle, err
 }
 
-// claim raises the head's epoch to the caller's, if that is higher. From then on the old owner cannot
-// link another ledger. It returns the head and the caller's epoch, which differ if the caller's is lower.
+// claim raises the head's epoch to the caller's, if that is higher. From then on the old owner cannot link
+// another ledger. It returns the head and the caller's epoch. If that is below the head's, the caller is not
+// the owner.
 func (s *Store) claim(ctx context.Context, name string, id uint64, options OpenOptions) (head, fencing.Epoch, error) {
 	// Two callers that ask for the next epoch may try to store the same one. The token shows whose commit landed.
 	token := wire.Token(options.Token)

@@ -12,8 +12,8 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
 )
 
-// startTail links a new ledger for a write that was checked against the head checked.
-// If the head has changed in a way that could change the answer, the write starts over.
+// startTail links a new ledger as the tail. checked is the head against which the waiting write has passed its
+// checks. If the head has since changed in a way that could fail them, startTail returns errStartOver.
 func (w *segmentWriter) startTail(checked head) error {
 	s := w.store
 	t := &tail{owner: w, epoch: epochOf(checked), receipts: receipts.NewTable(checked.Record.Writers)}

@@ -46,7 +46,7 @@ type tail struct {
 	// These are guarded by Store.mu.
 	inFlight []*request
 	failure  error
-	// idle is set by idleTimer, and released when someone has asked for the tail to be closed.
+	// idle is set by idleTimer. released is set when someone has asked for the tail to be closed.
 	idle, released bool
 }
 

@@ -33,13 +33,15 @@ type segmentWriter struct {
 	store *Store
 	segmentKey
 
-	// These are guarded by Store.mu. Only the goroutine in run changes tail, so that may read it without the lock.
+	// These are guarded by Store.mu. The goroutine in run may read tail without the lock, since no other changes
+	// it.
 	queue   []*request
 	running bool
 	tail    *tail
 }
 
-// wake starts the writer's goroutine, unless that runs or the writer has been dropped. The caller holds Store.mu.
+// wake starts the writer's goroutine, unless it is running already or the Store has dropped the writer. The
+// caller holds Store.mu.
 func (w *segmentWriter) wake() {
 	if !w.running && w.store.writers[w.segmentKey] == w {
 		w.running = true
@@ -57,7 +59,8 @@ func (w *segmentWriter) run() {
 	}
 }
 
-// nextStep chooses, under the lock, what run does next without it. It returns nil if there is nothing to do.
+// nextStep takes Store.mu to choose the next step, which run then takes without the lock. It returns nil if
+// there is nothing to do.
 func (w *segmentWriter) nextStep() func() {
 	s := w.store
 	s.mu.Lock()

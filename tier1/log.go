@@ -103,8 +103,9 @@ func (l *Log) Append(ctx context.Context, data []byte) (int64, error) {
 // while the client has 32 MiB unanswered, and ctx bounds only that wait. A record
 // that is too large is refused, and leaves the Log usable.
 //
-// Unless AppendAsync returns an error, done is called once, in order. It may be nil. Later
-// acknowledgements wait for done to return, so it must not call Append, Flush or Close.
+// Unless AppendAsync returns an error, done is called once, in order. It may be nil. Later acknowledgements
+// wait for done to return, so it must not call Append, Flush or Close. If it calls AppendAsync while the 32
+// MiB are used up, that may block until its ctx ends.
 func (l *Log) AppendAsync(ctx context.Context, data []byte, done func(address int64, err error)) error {
 	if err := failure.Log(l.handle.GetName()).ValidateRecord(data); err != nil {
 		return err
@@ -209,8 +210,8 @@ func (l *Log) Flush(ctx context.Context) error {
 // for more to append hear of that at once. Flush returns the error.
 func (l *Log) Failed() <-chan struct{} { return l.failed }
 
-// Close waits for every record and its callback, until ctx ends, and returns the
-// first failure. The caller stays the owner.
+// Close waits for every record and its callback, until ctx ends, and returns the first failure. It does not
+// give up ownership: that lasts until the next Open.
 func (l *Log) Close(ctx context.Context) error {
 	defer l.stop()
 	cancelStop := context.AfterFunc(ctx, l.stop)

@@ -8,6 +8,8 @@ import (
 )
 
 // UnfinishedAttribute is the key by which a writer says that a segment does not have all its content yet.
+// `ledgerctl segment put` sets it until it has stored all its input. Servers only report it, as
+// Info.Unfinished.
 const UnfinishedAttribute = "daybook.unfinished"
 
 // Condition is what must hold for an AttributeUpdate. The zero value always holds.

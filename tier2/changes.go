@@ -33,8 +33,8 @@ func (c *Client) Unseal(ctx context.Context, handle Handle) error {
 	return change(ctx, c, handle.Name, storagev1.StorageServiceClient.Unseal, request)
 }
 
-// Concat moves source, which must be sealed and not truncated, to the end of
-// target. It is atomic, and copies no data.
+// Concat moves source, which must be sealed and not truncated, to the end of target. It is atomic, copies no
+// data, and removes source. Unless source is empty, its write and ack quorums must be at least the target's.
 func (c *Client) Concat(ctx context.Context, target, source Handle) error {
 	return c.concat(ctx, target, nil, source)
 }

@@ -23,8 +23,9 @@ const (
 	clientBudget = 2 * MaxWriteBytes
 	// knownSegments is how many segments' lengths a client remembers.
 	knownSegments = 4096
-	// concurrentWrites bounds a client's calls of Append and Write on one segment. Each has a writer id
-	// of its own, and a segment remembers only so many. Past that, writes need a second round trip.
+	// concurrentWrites bounds a client's calls of Append and Write on one segment. Each has a writer id of its
+	// own, and a segment remembers only so many. Once a segment has forgotten a writer id, a write under it may
+	// need a second round trip.
 	concurrentWrites = wire.MaxWriters / 2
 )
 
@@ -45,8 +46,9 @@ type Options struct {
 type Client struct {
 	gateways *failover.Set
 	budget   *semaphore.Weighted
-	// lengths maps a segment's incarnation to a length that it has reached. A write carries that
-	// as its known length, by which the segment can tell that it is new.
+	// lengths maps a segment's incarnation to a length that it has reached. A write carries that as its known
+	// length: it cannot have been stored earlier in the segment. So a segment that has forgotten only writers from
+	// before that length can still tell that the write is no repeat.
 	lengths *lru.Cache[uint64, int64]
 	// idleWriters are writer ids that are free to be used again, so that segments have few to remember.
 	idleWriters chan *writerID
@@ -132,8 +134,8 @@ func (c *Client) Observe(ctx context.Context, name string) (Handle, error) {
 func (c *Client) open(ctx context.Context, name string, mode storagev1.Mode, epoch int64) (Handle, error) {
 	response, err := call(ctx, c, name, storagev1.StorageServiceClient.Open,
 		&storagev1.OpenRequest{Name: name, Mode: mode, Epoch: epoch, Token: newToken()})
-	// The length that the client remembers may be too long now: a salvage can shorten a segment.
-	// That also ends its ownership, so a writer always passes through here afterwards.
+	// The length that the client remembers may be too long now: a salvage can shorten a segment. A salvage also
+	// takes the next epoch, so a writer has to open the segment again, and comes here.
 	c.lengths.Remove(response.GetHandle().GetIncarnation())
 	return handleOf(response.GetHandle()), err
 }
@@ -213,9 +215,9 @@ func (c *Client) Read(ctx context.Context, handle Handle, offset int64, p []byte
 	return n, err
 }
 
-// Follow yields the bytes from offset on, in pieces that the caller may keep,
-// and waits at the end for more. It ends when the segment is sealed, or with an
-// error. Any handle will do, and the owner is not disturbed.
+// Follow yields the bytes from offset on, in pieces that the caller may keep, and waits at the end for more.
+// It ends at the end of a sealed segment, or with an error. Any handle will do, and the owner is not
+// disturbed.
 func (c *Client) Follow(ctx context.Context, handle Handle, offset int64) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
 		err := c.stream(ctx, handle, &storagev1.ReadRequest{Offset: offset, Follow: true}, func(data []byte) bool {

@@ -15,15 +15,15 @@ const (
 	gatherBytes = windowBytes / 2
 	// gatherTime is how long a byte may wait for more.
 	gatherTime = 50 * time.Millisecond
-	// A write is no larger than what was acknowledged in sizingTime. On a slow link, a large one would
-	// hold the gateway's memory for long, and outlast the client's patience.
+	// Gathering stops at as many bytes as were acknowledged in sizingTime, but not below 1 MiB. On a slow link, a
+	// larger write would hold the gateway's memory for long, and outlast the client's patience.
 	sizingTime = 250 * time.Millisecond
 )
 
 // writeSize chooses the size of writes from the rate of acknowledgements.
 type writeSize struct {
 	acknowledged func() int64
-	// The rate is measured from the time since, when before bytes were acknowledged.
+	// since is when the present measurement began, and before is the count of acknowledged bytes at that time.
 	since  time.Time
 	before int64
 	// size is how many bytes were acknowledged in the last sizingTime.

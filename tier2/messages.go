@@ -8,7 +8,8 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc/wire"
 )
 
-// handleMessage and handleOf rely on the modes having the same numbers in Go and on the wire.
+// handleMessage and handleOf convert a handle to and from its message. They rely on the modes having the same
+// numbers in Go and on the wire.
 func handleMessage(h Handle) *storagev1.Handle {
 	return &storagev1.Handle{
 		Name: h.Name, Incarnation: h.Incarnation, Epoch: h.Epoch.Number, EpochAutomatic: h.Epoch.Automatic, Mode: storagev1.Mode(h.Mode),

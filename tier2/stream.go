@@ -18,7 +18,8 @@ import (
 // linger is how long a pipeline keeps its stream with nothing to send.
 const linger = time.Second
 
-// writerID numbers the writes of one pipeline. When that is closed, the next pipeline takes it over.
+// writerID numbers the writes of one pipeline. If the pipeline closes without a failure, a later one may use
+// the id again, and numbers on from there.
 type writerID struct {
 	id       []byte
 	sequence uint64
@@ -101,14 +102,16 @@ func (p *writePipeline) BadAnswer(failover.Answer, int) error {
 	return status.Error(codes.Internal, "the gateway answered a write that was not sent")
 }
 
-// Refused also counts an error that ends the call although the write may be stored. Such an
-// error has MaybeApplied set itself, so the pipeline need not remember that.
+// Refused reports whether the server has refused the write. A refusal with MaybeApplied set counts too, unless
+// it is Unavailable: it is not retried, so its flag reaches Explain without the pipeline having to remember
+// it.
 func (p *writePipeline) Refused(err error) bool {
 	refusal, answered := failure.FromStatus(err)
 	return answered && (status.Code(err) != codes.Unavailable || !refusal.MaybeApplied)
 }
 
-// Explain closes failed under the pipeline's lock, so that whoever gets the failure from another call finds it closed.
+// Explain returns finalError's result, and closes p.failed if that is an error. It runs under the pipeline's lock, so
+// whoever gets the failure from another call finds the channel closed.
 func (p *writePipeline) Explain(err error, pending []*outgoingWrite, maybeStored bool) error {
 	err = p.finalError(err, pending, maybeStored)
 	if err != nil {

@@ -26,7 +26,8 @@ const (
 // Mode is what a handle is for.
 type Mode int
 
-// The modes of the handles that OpenWrite, OpenRead and Observe return. Only ModeWrite allows changes.
+// The modes of the handles that OpenWrite, OpenRead and Observe return. Changes need ModeWrite, except that
+// Unseal also accepts ModeRead.
 const (
 	ModeWrite Mode = iota + 1
 	ModeRead
@@ -89,11 +90,11 @@ type CreateOptions struct {
 	Epoch int64
 	// Quorum defaults to the cluster's.
 	Quorum fencing.Quorum
-	// A write starts a new ledger once the last has RolloverBytes (by default
-	// 256 MiB) or is RolloverAge old (by default an hour).
+	// A write starts a new ledger once the last has RolloverBytes (by default 256 MiB) or is RolloverAge old (by
+	// default an hour). Retention can lower both.
 	RolloverBytes int64
 	RolloverAge   time.Duration
-	// Pool is where its bookies are chosen from. It defaults to the gateway's.
+	// Pool is the named group of bookies that stores the segment. It defaults to the gateway's.
 	Pool string
 	// The cluster truncates what lies more than RetentionBytes from the end, or is
 	// older than RetentionAge, a ledger at a time. Zero keeps everything.

@@ -23,7 +23,8 @@ const windowBytes = 16 << 20
 type Writer struct {
 	ctx      context.Context
 	pipeline *writePipeline
-	// window bounds the bytes in flight. A small write takes more than its size, which bounds the number of writes too.
+	// window bounds the bytes in flight. Each write takes at least 1/wire.MaxUnanswered of it, so no more writes are in
+	// flight than the segment remembers.
 	window *semaphore.Weighted
 	// next is the offset of the next write, or nil to append.
 	next         *int64
@@ -131,7 +132,7 @@ func (w *Writer) Flush() error {
 	return cmp.Or(w.Err(), w.refusal)
 }
 
-// Close flushes the Writer. The segment stays open to others.
+// Close flushes the Writer. It neither seals the segment nor gives up ownership.
 func (w *Writer) Close() error {
 	if w.closed {
 		return cmp.Or(w.Err(), w.refusal)

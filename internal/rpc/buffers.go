@@ -15,22 +15,23 @@ func EntryBuffer(size int) []byte { return (*buffers.Shared.Get(size))[:0] }
 // message's large fields in a pooled buffer, until Release. gRPC's own codec would see just the message.
 type Borrowed struct {
 	proto.Message
-	// Local is set if the message came by a local call, and so was never encoded.
+	// Local is set if the message is the reply of a local Read, and so was never encoded.
 	Local  bool
 	buffer *[]byte
 }
 
-// Borrow is a call option that has a unary call's reply kept in the pooled buffer
-// of a Borrowed. That one's Message is not used, and may be nil.
+// Borrow is a call option that has a unary call's reply kept in the pooled buffer of a Borrowed. The
+// Borrowed's Message is not used, and may be nil.
 type Borrow struct {
 	grpc.CallOption
 	into *Borrowed
 }
 
-// Option returns the call option that lends b the buffer of the reply.
+// Option returns the call option that keeps the reply's buffer in b, until b.Release.
 func (b *Borrowed) Option() Borrow { return Borrow{grpc.ForceCodecV2(codec{into: b}), b} }
 
-// Take does the codec's part for a local call, which uses none: it lends the Borrowed the reply's EntryBuffer.
+// Take keeps the EntryBuffer of a local call's reply in the Borrowed, so that Release returns it to the pool.
+// A local call has no codec to do that.
 func (b Borrow) Take(entries []byte) {
 	b.into.buffer = &entries
 	b.into.Local = true

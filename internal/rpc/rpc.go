@@ -37,7 +37,8 @@ const (
 	maxHeaderBytes   = 64 << 10
 	handshakeTimeout = 10 * time.Second
 	maxIdleTime      = 5 * time.Minute
-	// A frozen peer is noticed within keepaliveTime + keepaliveTimeout.
+	// A client notices a frozen server within keepaliveTime + keepaliveTimeout. A server gives its clients three
+	// times as long.
 	keepaliveTime    = 10 * time.Second
 	keepaliveTimeout = 5 * time.Second
 

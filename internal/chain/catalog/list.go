@@ -20,8 +20,8 @@ const maxPage = 1000
 type Describer[R Record, Item any] struct {
 	// Full describes a head, for which it may have to measure the tail.
 	Full func(context.Context, Head[R]) (Item, error)
-	// Damaged is used instead if the tail cannot be recovered, or the head cannot be read;
-	// in that case the record is empty. One damaged segment or log must not hide the others.
+	// Damaged is used instead if the tail cannot be recovered, or the head is missing or undecodable. For such a
+	// head the record is empty. One damaged segment or log must not hide the others.
 	Damaged func(name string, h Head[R]) Item
 }
 

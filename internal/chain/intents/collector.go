@@ -53,8 +53,9 @@ func unlessGone(err error) error {
 	return err
 }
 
-// unlessLost is like unlessGone, and also gives up a trim because the entry at which it ends is lost.
-// That space is freed when the whole ledger is deleted.
+// unlessLost is like unlessGone, for the error of a trim. It also ignores ErrCorrupt: the entry that holds the
+// first byte to keep is lost, so the trim cannot find where to stop. The space is then freed when the whole
+// ledger is deleted.
 func unlessLost(err error) error {
 	if errors.Is(err, ledger.ErrCorrupt) {
 		return nil

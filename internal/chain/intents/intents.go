@@ -1,10 +1,11 @@
-// Package intents makes sure that no ledger of a segment or log is deleted while it is in use, or leaked.
-// An intent is a metadata record that says what is to happen to a ledger that no head names.
+// Package intents makes sure that no ledger of a segment or log is deleted while it is in use, or leaked. An
+// intent is a metadata record that says what is to happen to a ledger that no head names, or to the truncated
+// start of one that a head still names.
 //
-// Such a ledger is created in one transaction with a creation intent. Linking the ledger to a head and giving
-// it up both consume that intent, so only one of them can happen. Unlinking a ledger leaves a deletion intent
-// in the same transaction. So at all times a ledger is either named by one head or covered by one intent.
-// The Collector carries the intents out.
+// A ledger of a segment or log is created in one transaction with a creation intent. Linking the ledger to a
+// head and giving it up both consume that intent, so only one of them can happen. Unlinking a ledger leaves a
+// deletion intent in the same transaction. So at all times a ledger is either named by one head or covered by
+// one intent. The Collector carries the intents out.
 package intents
 
 import (

@@ -1,5 +1,6 @@
-// Package ledgerapi is the interface through which segments and logs use ledgers. That and the metadata
-// store are all the I/O that they do, so the simulation can run their real code on simulated ledgers.
+// Package ledgerapi is the interface through which segments and logs use ledgers. Apart from asking other
+// gateways about tails, they do all their I/O through it and the metadata store, so the simulation can run
+// their real code on simulated ledgers.
 package ledgerapi
 
 import (

@@ -68,8 +68,9 @@ func (c *Chains[R]) CloseTail(ctx context.Context, h catalog.Head[R]) (catalog.H
 	return latest, err
 }
 
-// FenceTail recovers the tail of h, after which its holder can add nothing, and moves it into the chain.
-// It returns a head whose chain has that tail, or h with an error. None of the tail's data is at or past end.
+// FenceTail recovers the tail of h, after which its holder can add nothing, and moves it into the chain. It
+// returns a head whose chain has that tail, or h with an error. end is the position at which the tail's data
+// ends, or a later one if the ledger is gone already.
 func (c *Chains[R]) FenceTail(ctx context.Context, h catalog.Head[R]) (latest catalog.Head[R], end int64, err error) {
 	ending, recoveryErr := c.RecoverTail(ctx, h)
 	if recoveryErr == nil {

@@ -72,8 +72,9 @@ func (t *Table) find(writer []byte) int {
 	return -1
 }
 
-// Check looks a write up. notBefore is the earliest offset at which it could have been stored. So the
-// write of an unknown writer is still New if all writers that the table has dropped wrote before that offset.
+// Check says whether a write is New, Forgotten, or a Duplicate, for which it also returns the receipt.
+// notBefore is the earliest offset at which the write could have been stored. So the write of an unknown
+// writer is still New if all writers that the table has dropped wrote before that offset.
 func (t *Table) Check(writer []byte, sequence uint64, notBefore int64) (Match, *recordsv1.Receipt) {
 	i := t.find(writer)
 	if i < 0 {

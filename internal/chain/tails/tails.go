@@ -20,7 +20,7 @@ import (
 
 const (
 	// holderTimeout is how long a holder may take to answer. A caller that needs the
-// tail's length, or needs it closed, then recovers the tail.
+	// tail's length, or needs it closed, then recovers the tail.
 	holderTimeout = 2 * time.Second
 	// quietTime is how long Await waits for news.
 	quietTime = 10 * time.Second
@@ -30,7 +30,8 @@ const (
 	releaseBytes = 32 << 20
 )
 
-// State is how much of a ledger is acknowledged.
+// State is how much of a ledger is acknowledged: Length bytes, in the entries up to LastEntry. A log goes by
+// LastEntry, and leaves Length 0 for a tail that was recovered.
 type State struct {
 	Length    int64
 	LastEntry int64
@@ -81,8 +82,9 @@ func (t *Table) Close() {
 	t.polls.Close()
 }
 
-// peer returns a client for a tail's holder. It reports false if the holder has no address. It does so too if
-// that is this gateway's own address: the caller has not found the tail here, so it was held before a restart.
+// peer returns a client for a tail's holder. It reports false if the holder has no address. It also does if
+// the holder is this gateway: the caller has not found the tail here, so it has been dropped, or was held
+// before a restart.
 func (t *Table) peer(pool *rpc.Pool, tail *recordsv1.Tail) (gatewayv1.PeerServiceClient, bool) {
 	if tail.Holder == t.address || tail.Holder == "" {
 		return nil, false
@@ -117,8 +119,8 @@ func (t *Table) ask(ctx context.Context, tail *recordsv1.Tail, known *int64) (St
 }
 
 // Await is how a follower waits. It returns the tail's state when that grows past known, or after quietTime.
-// tail is nil if the head has none. Await reports false if the caller must read the head again,
-// because the channel changed is closed, the holder has gone, or ctx has ended.
+// tail is nil if the head has none, and changed is the caller's watch on the head. Await reports false if the
+// caller must read the head again, because that watch has fired, the holder has gone, or ctx has ended.
 func (t *Table) Await(ctx context.Context, changed <-chan struct{}, tail *recordsv1.Tail, known State) (State, bool) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

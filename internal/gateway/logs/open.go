@@ -79,7 +79,8 @@ func (s *Store) claim(ctx context.Context, name string, options tier1.OpenOption
 	return h, err
 }
 
-// create returns the head that has the name afterwards, which is another's if that was quicker.
+// create makes a log unless the name is taken. It returns the head that has the name afterwards, which may be
+// one that another caller has just created.
 func (s *Store) create(ctx context.Context, name string, options tier1.OpenOptions) (head, error) {
 	quorum := cmp.Or(options.Quorum, s.chains.Ledgers.DefaultQuorum())
 	pool := cmp.Or(options.Pool, s.defaultPool)

@@ -12,9 +12,10 @@ import (
 	"github.com/daybook-storage/daybook/tier2"
 )
 
-// forward relays the rest of the stream, from the write first on, to the gateway that holds the segment's
-// tail, and relays the answers back. Later writes are still submitted here. The store refuses each as it
-// refused first, because an Appender repeats its first failure, and so they arrive in order to be relayed.
+// forward relays the rest of the stream to the gateway that holds the segment's tail, and relays the answers
+// back. first is the write that the store has refused with a HeldElsewhereError. Later writes are still
+// submitted to this gateway's store. An Appender repeats its failure, so they all come back with the same
+// error, in order, and are relayed then.
 func (w *writeStream) forward(address string, first *incomingWrite) error {
 	defer first.release()
 	// A stream is forwarded only once, so that two gateways cannot pass it back and forth.

@@ -7,7 +7,8 @@ import (
 	"github.com/daybook-storage/daybook/tier2"
 )
 
-// handleMessage and handleOf rely on the modes having the same numbers in Go and on the wire.
+// handleMessage and handleOf convert a handle to and from its message. They rely on the modes having the same
+// numbers in Go and on the wire.
 func handleMessage(h tier2.Handle) *storagev1.Handle {
 	return &storagev1.Handle{
 		Name: h.Name, Incarnation: h.Incarnation, Epoch: h.Epoch.Number, EpochAutomatic: h.Epoch.Automatic, Mode: storagev1.Mode(h.Mode),
@@ -41,7 +42,7 @@ func infoMessage(i tier2.Info) *storagev1.SegmentInfo {
 	}
 }
 
-// updateOf takes a message without a value for a removal.
+// updateOf converts an update from its message. A message without a value means a removal.
 func updateOf(m *storagev1.AttributeUpdate) tier2.AttributeUpdate {
 	u := tier2.AttributeUpdate{Key: m.Key, Value: m.Value, Remove: m.Value == nil, Expected: m.GetExpectedValue()}
 	if _, compares := m.Condition.(*storagev1.AttributeUpdate_ExpectedValue); compares {

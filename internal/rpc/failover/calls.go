@@ -112,8 +112,8 @@ func Receive[Message any](stream grpc.ServerStreamingClient[Message], progress f
 	}
 }
 
-// Pages yields the items of a listing, and ends at the first error. fetch gets the page that follows
-// a name, and the name that the next page follows, which is empty after the last page.
+// Pages yields the items of a listing, and ends at the first error. fetch returns the page that follows the
+// name that it is given. Its next is the name to give it for the following page, or empty after the last.
 func Pages[Message, Item any](prefix, after failure.Subject, convert func(Message) Item,
 	fetch func(after string) (page []Message, next string, err error),
 ) iter.Seq2[Item, error] {

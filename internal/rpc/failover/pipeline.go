@@ -20,8 +20,8 @@ import (
 // BatchSize, BadAnswer, Refused and Explain are called with the Pipeline's lock held. They must not
 // call the Pipeline, nor take a lock under which it is called.
 type Protocol[Item any] interface {
-	// Connect opens a stream. If the server says at once which of the items that
-	// may be stored are stored, Connect returns that answer, and otherwise nil.
+	// Connect opens a stream. A log's server begins by saying which items of earlier streams it has stored, and
+	// Connect returns that answer. A segment's does not, and the answer is nil.
 	Connect(ctx context.Context, conn grpc.ClientConnInterface) (Stream[Item], *Answer, error)
 	// BatchSize says how many of the unsent items go into the next Send. It is at least one.
 	BatchSize(unsent []Item) int
@@ -51,7 +51,8 @@ type Answer struct {
 	Position int64
 }
 
-// Idleness is what a Pipeline does with a stream when it has had nothing to send or wait for.
+// Idleness is what a Pipeline does with a stream once it has had nothing to send for the time After, and no
+// answer is due.
 type Idleness struct {
 	After time.Duration
 	// KeepStream keeps the stream open. Otherwise it is closed, and the next item opens another.
@@ -74,8 +75,8 @@ type Pipeline[Item any] struct {
 	mu sync.Mutex
 	// pending are the items that are not acknowledged, oldest first.
 	pending []Item
-	// The first sent of them are on the current stream. The first maybeStored were
-	// on an earlier stream that ended without saying what became of them.
+	// Both count pending items, from the oldest. sent counts those that are on the current stream. maybeStored
+	// counts those that were on an earlier stream that ended without saying what became of them.
 	sent, maybeStored int
 	// running is set while the goroutine in run exists.
 	running, closing bool

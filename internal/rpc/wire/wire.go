@@ -19,7 +19,8 @@ import (
 const (
 	// MaxWriters is how many writers a segment remembers, in order to recognise a write that is sent again.
 	MaxWriters = 256
-	// MaxUnanswered is how many writes of one writer a segment remembers, and so how many it may have in flight.
+	// MaxUnanswered is how many writes of one writer a segment remembers, and so how many a writer may have in
+	// flight.
 	MaxUnanswered = 64
 	// MaxBatchRecords is how many records of a log one message may carry.
 	MaxBatchRecords = 4096
@@ -38,7 +39,8 @@ func Token(given []byte) []byte {
 	return token
 }
 
-// Milliseconds rounds d away from 0, because 0 stands for a default.
+// Milliseconds returns d as messages and records have it. It rounds away from 0, because 0 stands for a
+// default.
 func Milliseconds(d time.Duration) int64 {
 	return d.Milliseconds() + int64(cmp.Compare(d%time.Millisecond, 0))
 }
