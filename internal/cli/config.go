@@ -24,9 +24,9 @@ import (
 // config file.
 const ConfigFlag = "config"
 
-// LoadConfig sets each flag that was not on the command line from its DAYBOOK_ environment variable or,
-// failing that, from the config file. Every value goes through the flag's own parser, so it means the same in
-// all three places.
+// LoadConfig sets each flag that was not on the command line from its DAYBOOK_ environment variable or, failing
+// that, from the config file. Every value goes through the flag's own parser, so it means the same in all three
+// places. The variable for --tls-ca is DAYBOOK_TLS_CA, and an empty variable counts as unset.
 func LoadConfig(flags *pflag.FlagSet) error {
 	var fromFile map[string]string
 	if flag := flags.Lookup(ConfigFlag); flag != nil {
@@ -125,7 +125,8 @@ func decodeJSON(content []byte) (map[string]string, error) {
 	return values, nil
 }
 
-// decodeYAML returns the text of each value in a flat YAML mapping, and skips keys without a value.
+// decodeYAML returns the text of each value in a flat YAML mapping, and skips keys without a value. It refuses
+// a bare ~, which YAML reads as null but the user may mean as the home directory.
 func decodeYAML(content []byte) (map[string]string, error) {
 	var nodes map[string]yaml.Node
 	decoder := yaml.NewDecoder(bytes.NewReader(content))

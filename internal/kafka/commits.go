@@ -32,8 +32,8 @@ func (r *request) changeGroup(ctx context.Context, change *recordsv1.GroupChange
 		return refusal.Code
 	}
 
-	// The write ends with the term, and not with the connection. After a canceled write the coordinator has
-	// to read the group journal again, which would delay all of that journal's groups.
+	// The end of the term cancels the write, but the end of the connection does not. After a canceled write the
+	// coordinator has to read the group journal again, which would delay all of that journal's groups.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), storageTimeout)
 	defer cancel()
 	stop := context.AfterFunc(t.life, cancel)

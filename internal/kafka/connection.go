@@ -46,7 +46,8 @@ type request struct {
 	correlationID int32
 	clientID      string
 	rights        Rights
-	// connected is a context without a deadline that ends with the connection. Only inOrder handlers have it.
+	// connected is a context without a deadline that ends with the connection. It is for waits that may outlast
+	// storageTimeout, such as a rebalance. Only inOrder handlers have it.
 	connected context.Context
 	// releases give back what the request has reserved. They are called once the response is written.
 	releases []func()

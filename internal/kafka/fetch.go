@@ -15,13 +15,13 @@ const (
 	// maxFetchBytes bounds the records in a response. Only a response's first batch may exceed the bound.
 	maxFetchBytes = 8 << 20
 	maxFetchWait  = 20 * time.Second
-	// smallFetchBytes replaces maxFetchBytes while responses that consumers have not yet read hold over half
-	// of the sending budget.
+	// smallFetchBytes replaces maxFetchBytes while responses that consumers have not yet read hold over half of
+	// the sending budget, so that slow consumers do not quickly use up the rest.
 	smallFetchBytes = 512 << 10
 	// concurrentFetches is the size of server.readSlots.
 	concurrentFetches = 8
-	// readTimeout bounds the reads of one fetch, so that a partition whose bookies are down does not delay
-	// the other partitions for long.
+	// readTimeout bounds the reads of one fetch, so that a partition whose bookies are down does not delay the
+	// other partitions for long. It also bounds a search by timestamp.
 	readTimeout = 8 * time.Second
 )
 
@@ -175,8 +175,8 @@ func (r *request) readRecords(ctx context.Context, sources []*fetchPartition, ro
 	return r.reserve(ctx, r.sending, r.responseBytes)
 }
 
-// readRound reads, in parallel, the first of the waiting partitions and as many of the following ones as
-// seem to fit in room. It returns how many partitions it has read.
+// readRound reads, in parallel, the first of the waiting partitions and as many of the following ones as seem
+// to fit in room, up to parallelCalls in all. It returns how many partitions it has read.
 func readRound(ctx context.Context, waiting []*fetchPartition, room int) (count int) {
 	reads := newParallel()
 	for _, s := range waiting[:min(len(waiting), parallelCalls)] {

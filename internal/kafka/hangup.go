@@ -6,8 +6,9 @@ import (
 )
 
 // A client whose first request is met by a graceful close concludes that its own settings are wrong, and
-// franz-go then fails its records. After a TCP reset, every client tries again. So the broker closes a
-// connection gracefully only when the client caused the close, and resets it in all other cases.
+// franz-go then fails its records. After a TCP reset, every client tries again. So the broker resets a
+// connection when it is not ready, is full, stops or is killed. It closes gracefully in other cases, such as
+// after a malformed request.
 
 func socketOf(conn net.Conn) net.Conn {
 	if secured, ok := conn.(*tls.Conn); ok {

@@ -43,7 +43,8 @@ import (
 
 const (
 	maxConnections = 8192
-	// storageTimeout bounds one operation on storage, a wait for memory, and a write to a client.
+	// storageTimeout bounds one operation on storage, the handling of most requests, a wait for memory, and the
+	// sending of each stallBytes of a response.
 	storageTimeout = 30 * time.Second
 	// refreshInterval is how often a broker rereads the topics, in case it was not notified of a change.
 	refreshInterval = 30 * time.Second
@@ -62,7 +63,7 @@ type Config struct {
 	// Address is the host:port at which clients are told to reach Listener.
 	Address string
 	// AutoCreate is the number of partitions of a topic that is created because a client asked for its
-	// metadata. 0 turns such creation off.
+	// metadata. 0 turns such creation off. It is also the default for CreateTopics, where 0 counts as 1.
 	AutoCreate int32
 	// Identify returns a caller's rights, or an error if the caller is not authenticated. It is called for
 	// each request that needs authentication. If Identify is nil, anyone may do anything.

@@ -33,8 +33,9 @@ const (
 	maintainInterval = 2 * time.Second
 	// tickInterval is how often a group coordinator applies its members' timeouts.
 	tickInterval = 100 * time.Millisecond
-	// rejoinTime is how long a new group coordinator waits for the members of the previous coordinator, who
-	// learn of the change at their next heartbeat.
+	// rejoinTime is how long a new group coordinator holds back the first rebalance of a group that has
+	// offsets. The group's members need that time to join again, since they learn of the change only at their
+	// next heartbeat.
 	rejoinTime = 4 * time.Second
 )
 
@@ -49,7 +50,7 @@ type term struct {
 	partitionKey
 	epoch int64
 	began time.Time
-	// life ends when the term does, which end brings about.
+	// life is a context that lasts as long as the term. Calling end cancels it, and so ends the term.
 	life context.Context
 	end  context.CancelFunc
 
@@ -63,9 +64,9 @@ type term struct {
 	offsets *group.Offsets
 }
 
-// leaders keeps a term for each partition and group journal that the view assigns to this broker. Safety does
-// not depend on the view being current: a term opens its segment at its leader epoch, which fences all terms
-// with lower epochs.
+// leaders keeps a term for each partition and group journal that the view assigns to this broker. A group
+// journal's term begins only when a request needs it. Safety does not depend on the view being current: a term
+// opens its segment at its leader epoch, which fences all terms with lower epochs.
 type leaders struct {
 	*server
 	life context.Context

@@ -12,8 +12,8 @@ import (
 	"github.com/daybook-storage/daybook/internal/kafka/topic"
 )
 
-// openTimeout is how long a request waits for partitions that are still being opened. After that, the client
-// gets an error that makes it retry.
+// openTimeout is how long a Produce or Fetch request waits for partitions that are still being opened. After
+// that, the client gets an error that makes it retry.
 const openTimeout = 2 * time.Second
 
 // topicLookup finds the partitions that a request names under one topic. It rereads the topic's definition at

@@ -41,8 +41,9 @@ type budgets struct {
 	// produceBodies covers the bodies of Produce requests, and produceItems their decoded topics and
 	// partitions.
 	produceBodies, produceItems *semaphore.Weighted
-	// Any other request reserves from receiving for its body, and from decoding for the most that decoding
-	// can allocate. Once decoded, it releases both, and holds its real cost in handling until it is answered.
+	// These three are for all other requests. receiving covers a request's body, and decoding the most that
+	// parsing it can allocate. Once parsed, the request releases both, and reserves its real cost from the
+	// third budget, handling, until it is answered.
 	receiving, decoding, handling *semaphore.Weighted
 	// sending covers fetched records until they have been written to the consumer.
 	sending *semaphore.Weighted
@@ -129,7 +130,8 @@ func (r *request) decode(ctx context.Context, decoded kmsg.Request, body []byte)
 		return fmt.Errorf("%w: the limit is %d", errManyItems, limit)
 	}
 
-	// Release the reservations for receiving and decoding only after the wait for the next reservation.
+	// The decoded request takes up memory while it waits for the handling budget. So keep its reservations from
+	// the receiving and decoding budgets until that wait is over.
 	earlier := request{releases: r.releases}
 	r.releases = nil
 	defer earlier.release()

@@ -50,9 +50,9 @@ func (r *request) listOffsets(ctx context.Context, asked *kmsg.ListOffsetsReques
 	return response
 }
 
-// confirmedPartition is like partition, and also confirms that this broker still owns the partition's
-// segment. A response that states the high watermark needs that, because a replaced leader would state an old
-// value.
+// confirmedPartition is like partition, and also confirms that this broker still owns the partition's segment.
+// ListOffsets and OffsetForLeaderEpoch use it, because a replaced leader would answer them with an old high
+// watermark. Fetch does without it, and so may report such a value.
 func (l *topicLookup) confirmedPartition(ctx context.Context, number, epoch int32) (ledPartition, error) {
 	p, err := l.partition(ctx, number, epoch)
 	if err == nil {

@@ -12,8 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 )
 
-// CheckRecords returns an error unless the batch holds exactly the records that its header announces.
-// Consumers would see offsets twice in such a batch, or get stuck at it. Like Kafka, CheckRecords also
+// CheckRecords returns an error unless the batch holds exactly the records that its header announces. If it
+// held others, consumers would see offsets twice, or get stuck at the batch. Like Kafka, CheckRecords also
 // corrects the header's max timestamp, which some clients leave unset, and then updates the checksum.
 func (b Batch) CheckRecords(ctx context.Context) error {
 	latest := int64(math.MinInt64)

@@ -20,7 +20,8 @@ const (
 	// maxLiveOffsetBytes is the higher bound for a commit by a group that has members or has committed
 	// before. So the offsets that other groups have left behind do not stop a group that is in use.
 	maxLiveOffsetBytes = 24 << 20
-	// abandonedAge is how long Kafka keeps the offsets of a group without members.
+	// abandonedAge is how long the offsets of a group without members must be unchanged before any commit may
+	// evict the group to make room. Kafka keeps such offsets for this long.
 	abandonedAge = 7 * 24 * time.Hour
 	// evictionDelay is how long a new coordinator evicts no group. Members need time to find the coordinator,
 	// and until then a group that is in use can seem to have none.

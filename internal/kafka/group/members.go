@@ -27,7 +27,8 @@ const (
 	initialRebalanceDelay = 500 * time.Millisecond
 	// maxMembers bounds the members of one group.
 	maxMembers = 2_000
-	// maxMemberBytes bounds the memory for all group members of one Members.
+	// maxMemberBytes bounds the memory for members and their assignments, summed over all groups of one group
+	// journal.
 	maxMemberBytes = 16 << 20
 	// memberCost is what a group member counts towards maxMemberBytes, on top of its request's content and
 	// its assignment.
@@ -59,9 +60,9 @@ func answered[Response any](response Response) <-chan Response {
 	return answer
 }
 
-// Join handles a JoinGroup request. The channel delivers the response: a refusal at once, and otherwise when
-// the group's members have all joined. If the group is new to this coordinator, its first generation does not
-// begin before notBefore.
+// Join handles a JoinGroup request. The channel delivers the response, usually once the group's members have
+// all joined. A request that is not admitted, or that needs no rebalance, is answered at once. If the group is
+// new to this coordinator, its first generation does not begin before notBefore.
 func (ms *Members) Join(now, notBefore time.Time, client Client, request *kmsg.JoinGroupRequest) <-chan *kmsg.JoinGroupResponse {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()

@@ -150,8 +150,8 @@ func (g *group) find(id string, instance *string) (*member, *kerr.Error) {
 	return nil, kerr.UnknownMemberID
 }
 
-// commonProtocol returns the first of candidate's protocols that every member supports. It ignores the member
-// except, which may be nil.
+// commonProtocol returns the first of candidate's protocols that every member supports. If except is not nil,
+// that member need not support it.
 func (g *group) commonProtocol(candidate, except *member) (string, bool) {
 	for _, p := range candidate.protocols {
 		if g.first(func(m *member) bool { return m != except && m.protocolIndex(p.Name) < 0 }) == nil {
@@ -325,8 +325,8 @@ func (g *group) sync(now time.Time, m *member, assignments []kmsg.SyncGroupReque
 			g.assign(other, byMember[other.id])
 		}
 		g.state = stable
-		// If the assignments take too much memory, drop them and remove the leader, which starts a new
-		// rebalance.
+		// maxMemberBytes covers all groups of this group journal together. If the assignments take that total
+		// past it, drop them and remove this group's leader, which starts a new rebalance.
 		if g.owner.bytes > maxMemberBytes {
 			for _, other := range g.members {
 				g.assign(other, nil)

@@ -124,9 +124,9 @@ func (x index) appendEntries(ctx context.Context, entries []boundary) (index, er
 	return next, x.segment.Write(ctx, x.end*indexEntryBytes, data)
 }
 
-// search does a binary search of the index. before must be true for the entries up to some point, and false
-// for the rest. above is the first entry for which it is false, number is that entry's number, and below is
-// the preceding entry.
+// search does a binary search of the index. The function before must return true for the entries up to some
+// point, and false for the rest. search returns the entries on either side of that point: below is the last for
+// which it is true, and above the first for which it is false. number is above's number in the index.
 //
 // below or above is zero if there is no such entry. Both are zero if an operator has deleted the index.
 func (x index) search(ctx context.Context, before func(boundary) bool) (number int64, below, above boundary, err error) {

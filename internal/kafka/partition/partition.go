@@ -191,7 +191,8 @@ func (p *Partition) advance(b batch.Batch) {
 
 // addIndexEntry makes a pending index entry at the high watermark. The caller holds mu.
 //
-// While the index cannot be written, entries beyond maxPendingEntries are dropped, which only slows seeks.
+// While the index cannot be written, entries beyond maxPendingEntries are dropped, which only makes seeks
+// slower and the steps of retention larger.
 func (p *Partition) addIndexEntry() {
 	entry := p.highWatermark
 	entry.ArrivedMs = time.Now().UnixMilli()

@@ -135,7 +135,8 @@ func (p *Partition) scanFromOffset(ctx context.Context, offset int64, visit func
 }
 
 // Read returns the batch that contains offset, whatever its size, and as many later batches as keep the total
-// within limit bytes. It may stop a batch early. An error is returned only if no batch could be read.
+// within limit bytes. It may leave out later batches that would fit, since it guesses their size from the last
+// one that it read. An error is returned only if no batch could be read.
 func (p *Partition) Read(ctx context.Context, offset int64, limit int) (batches []batch.Batch, err error) {
 	var next boundary
 	err = p.scanFromOffset(ctx, offset, func(b batch.Batch, position int64) bool {

@@ -25,9 +25,10 @@ const (
 	viewPath = "/kafka/view"
 	// absent stands in for the node's version while no view has been stored.
 	absent = -2
-	// maxEpochLead bounds the epochs that RaiseEpochs goes above: at most the time this far ahead, in Unix
-	// microseconds, because a restore takes its epochs from the clock. The bound grows with time. A fixed
-	// bound would leave no room for a later raise once a segment had been given an epoch at the bound.
+	// maxEpochLead sets the highest segment epoch that RaiseEpochs accepts: the current time plus maxEpochLead,
+	// in Unix microseconds. The bound is a time because a restore takes its epochs from the clock. It also has
+	// to grow: a fixed bound would leave no room for a later raise once a segment had been given an epoch at
+	// the bound.
 	maxEpochLead = 24 * time.Hour
 )
 
@@ -137,9 +138,10 @@ func (k *Keeper) follow(ctx context.Context, group coord.Group) error {
 	return nil
 }
 
-// RaiseEpochs raises every leader epoch above found. A leader calls it when a segment of its partition has
-// refused its leader epoch, refused, because the segment is at the epoch found. A segment's epoch gets ahead
-// of the view when the metadata is restored, or when an operator takes the segment over.
+// RaiseEpochs raises the leader epochs of all partitions, so that a leader that was fenced can take its
+// segments back. refused is the leader epoch that a segment of the given partition has refused, and found is
+// the epoch that the new ones must exceed. A segment's epoch gets ahead of the view when the metadata is
+// restored, or when an operator takes the segment over.
 //
 // RaiseEpochs does nothing if the stored view no longer gives the partition the refused epoch, because the
 // segment may then simply belong to a newer leader.
