@@ -140,8 +140,8 @@ func benchSegment(
 
 // benchServer has a server run the disk and ledger workloads.
 func benchServer(ctx context.Context, set *failover.Set, f benchFlags) (response *adminv1.BenchResponse, err error) {
-	// The server sends nothing until its five workloads end. So the call gets its own deadline, and ignores
-	// the context from set.Do, which ends after a long silence.
+	// The server sends nothing until its five workloads end. So the call gets its own deadline, and ignores the
+	// context from set.Do, which ends after a minute of silence.
 	running, cancel := context.WithTimeout(ctx, 5*f.duration.Abs()+2*time.Minute)
 	defer cancel()
 	err = set.Do(running, func(_ context.Context, conn grpc.ClientConnInterface, _ func()) (err error) {

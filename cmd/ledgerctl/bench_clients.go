@@ -13,7 +13,8 @@ import (
 )
 
 const (
-	// These limit the wait for the other clients. The first is long, so that a person has time to start them.
+	// These limit the wait for the other clients. The wait before the first workload is long, so that a person
+	// has time to start them.
 	firstRendezvous = 10 * time.Minute
 	laterRendezvous = time.Minute
 )

@@ -20,7 +20,8 @@ import (
 	"github.com/daybook-storage/daybook/tier2"
 )
 
-// checkTimeout limits each step of `cluster check`.
+// checkTimeout limits the work that checkup.step runs. It does not cover the calls for the list of bookies and
+// the cluster's status, which are made before their steps.
 const checkTimeout = time.Minute
 
 type stepJSON struct {

@@ -167,7 +167,7 @@ func (a *app) restoreStandalone(ctx context.Context, options backup.Options) (*b
 	request := &adminv1.RestoreMetadataRequest{Without: options.Without, AcceptLoss: options.AcceptLoss, Force: options.Force}
 	var report *backup.Report
 	// The server sends nothing until the restore ends, which takes longer the more records there are. So the
-	// call ignores the context from set.Do, which ends after a long silence.
+	// call ignores the context from set.Do, which ends after a minute of silence.
 	err = set.Do(ctx, func(_ context.Context, conn grpc.ClientConnInterface, _ func()) (err error) {
 		report, err = adminv1.NewRestoreServiceClient(conn).RestoreMetadata(ctx, request)
 		return err

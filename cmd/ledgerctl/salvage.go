@@ -17,8 +17,8 @@ import (
 
 const (
 	// salvageKeepAlive is how often a salvage tells the failover code that it is making progress, since the
-	// server sends nothing until the end and a silent call would be given up. A dead server is still noticed,
-	// because its connection breaks.
+	// server sends nothing until the end. It must stay below failover's silenceLimit, the one minute after
+	// which a silent call is given up. A dead server is still noticed, because its connection breaks.
 	salvageKeepAlive = 30 * time.Second
 	// salvageTimeout bounds all attempts together.
 	salvageTimeout = 30 * time.Minute

@@ -17,7 +17,8 @@ const (
 	uncountedFiles = 32
 	// maxStoreFiles is the most open files that one bookie's store is allowed. It is Pebble's default.
 	maxStoreFiles = 1000
-	// minDescriptors is the least that each bookie needs. The rest of the process needs as many again.
+	// minDescriptors is the least that each bookie needs, and also the least that the rest of the process
+	// needs.
 	minDescriptors = 256
 )
 

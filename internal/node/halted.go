@@ -35,9 +35,9 @@ type HaltedConfig struct {
 	Restore restoreFunc
 }
 
-// Halted runs in place of a Node while the cluster's metadata is lost or out of date. It serves the calls by
-// which a restore reads the bookie's journal and list of ledgers, and refuses other calls with the reason for
-// the halt.
+// Halted runs in place of a Node while the cluster's metadata is lost or out of date. It serves discovery and
+// the calls by which a restore reads the bookie's journal and list of ledgers, and refuses other calls with the
+// reason for the halt.
 type Halted struct {
 	config  HaltedConfig
 	bookie  *bookie.Halted

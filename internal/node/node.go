@@ -77,8 +77,8 @@ type Config struct {
 	// bypassing Listener, ServerOptions and Guard.
 	LocalCalls bool
 
-	// secondary is set for every node of a standalone server but the front one, which does the journal's
-	// upkeep for them all.
+	// secondary is set for every node of a standalone server but the one that clients connect to
+	// (Process.front). A secondary node leaves the journal's upkeep to that one.
 	secondary bool
 }
 

@@ -65,7 +65,7 @@ func (p *Process) start(ctx context.Context, steps func(*Process, context.Contex
 
 // Run serves until ctx ends or the gRPC listener fails, and then stops everything. If the metadata is lost or
 // rolled back meanwhile, Run replaces p with a halted Process, and after a restore with one that serves again.
-// Settings.Started is told of each replacement.
+// It also replaces p if a bookie's incarnation is retired. Settings.Started is told of each replacement.
 func (p *Process) Run(ctx context.Context) error {
 	for {
 		reason := p.serve(ctx)

@@ -23,8 +23,8 @@ import (
 // then call Run.
 //
 // The first bookie keeps its data in settings.Dir itself, as the bookie of Serve does, and the others in
-// subdirectories. Each of the two commands therefore notices a directory that the other has used, and refuses
-// it.
+// subdirectories. So `bookie standalone` and `bookie serve` each notice a directory that the other has used,
+// and refuse it.
 func Standalone(ctx context.Context, settings Settings) (*Process, error) {
 	settings.standalone = true
 	return launch(ctx, settings, deployment{serve: (*Process).serveStandalone, halt: (*Process).haltStandalone}, false)

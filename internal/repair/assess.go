@@ -15,7 +15,8 @@ import (
 
 // Health is the state of a ledger or fragment, as far as the ledger's record and a View show it.
 type Health struct {
-	// UnderReplicated means that a member has a gap, is down or has lost its disk, or that entries are lost.
+	// UnderReplicated means that a member has a gap, is down or has lost its disk. Assess also sets it for
+	// every ledger that is Unrecoverable.
 	UnderReplicated bool
 	// Unrecoverable means that some entries may have no copy on a running bookie, or that the ledger is not
 	// closed and too few of its bookies run to recover it.
@@ -152,7 +153,7 @@ func (v View) spare(record *recordsv1.Ledger, share protocol.Share) (*Bookie, bo
 }
 
 // replacement picks the bookie to move a share to. A bookie that has lost its disk and runs on a new one gets
-// its own share back. Any other share goes to a spare.
+// its own share back, if it is writable and in the ledger's pool. Any other share goes to a spare.
 func (v View) replacement(record *recordsv1.Ledger, share protocol.Share) (*Bookie, bool) {
 	if same := v[share.Member.ID]; v.isDiskGone(share.Member) && same.IsWritable() && same.Pool == record.Pool {
 		return same, true
@@ -160,8 +161,8 @@ func (v View) replacement(record *recordsv1.Ledger, share protocol.Share) (*Book
 	return v.spare(record, share)
 }
 
-// step is one piece of a ledger's repair. If the field to is set, the step moves share to that bookie.
-// Otherwise it fills gap.
+// step is one piece of a ledger's repair. It either moves a share to another bookie or, if the field to is nil,
+// fills a gap.
 type step struct {
 	share protocol.Share
 	to    *Bookie

@@ -42,7 +42,8 @@ func (a *Audit) add(stored Stored, health Health) {
 	countIf(&a.BadlyPlaced, health.BadlyPlaced)
 }
 
-// addUndecodable counts a ledger whose record cannot be decoded.
+// addUndecodable counts a ledger whose record cannot be decoded. It counts as unrecoverable, since nothing says
+// where its entries are.
 func (a *Audit) addUndecodable() {
 	a.Ledgers++
 	a.UnderReplicated++

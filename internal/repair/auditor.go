@@ -14,8 +14,9 @@ import (
 	"github.com/daybook-storage/daybook/internal/repair/damage"
 )
 
-// The pause after an audit is a multiple of the time that the audit took, so that audits take a bounded share
-// of the metadata store's time. The busy values apply while repair is under way, and the idle ones otherwise.
+// The pause after an audit has a minimum, and is otherwise the time that the audit took times a factor. So
+// audits take a bounded share of the metadata store's time. The busy values apply while repair is under way,
+// and the idle ones otherwise.
 const (
 	minBusyPause    = time.Second
 	busyPauseFactor = 4
@@ -45,8 +46,8 @@ func newAuditor(r *Repairer) *auditor {
 	return &auditor{Repairer: r, backlog: backlog{filled: make(chan struct{}, 1)}}
 }
 
-// poll surveys the bookies, and audits if a bookie or a setting has changed or an audit is due. It then waits
-// until it is time to poll again.
+// poll surveys the bookies, and audits if a bookie or a setting has changed or an audit is due. It makes no
+// audit while repair is switched off. It then waits until it is time to poll again.
 func (a *auditor) poll(ctx context.Context) error {
 	settingsChanged := a.settings.Changed()
 	values, err := a.settings.Current(ctx)

@@ -72,7 +72,8 @@ type backlog struct {
 	mu       sync.Mutex
 	pending  []workItem
 	attempts map[uint64]attempt // by ledger id
-	// lost is the ids of the bookies that have been down for the repair delay. Every task carries them.
+	// lost is the ids of the bookies that have been down for the repair delay. Each task carries them, as many
+	// as fit, because a worker cannot tell how long a bookie has been down.
 	lost []string
 }
 

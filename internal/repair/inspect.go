@@ -24,8 +24,8 @@ const (
 	// callTimeout limits one call to a bookie. It is generous because Pebble, on meeting a damaged block,
 	// searches it for a flipped bit, which is slow.
 	callTimeout = 30 * time.Second
-	// maxFaults limits the faults listed for one share. Past it, a fault is merged with the previous one of
-	// the same kind, along with the good entries between them.
+	// maxFaults limits the faults listed for one share. Past it, a fault is merged with the previous one if
+	// both are of the same kind, along with the good entries between them.
 	maxFaults = 4096
 )
 

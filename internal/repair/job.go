@@ -176,9 +176,9 @@ func (j *job) recordLoss(ctx context.Context, share protocol.Share) error {
 
 // move copies a share to a bookie, and only then puts that bookie in the ensemble.
 //
-// If some entries are lost, the copy is incomplete. It then replaces the old member only if that member's disk
-// is gone, since a disk that still exists may hold the last copy of something. Either way the record gets a
-// gap and HasLostEntries.
+// If some entries are lost, the copy is incomplete. The new member then replaces the old one only if the old
+// one's disk is gone, since a disk that still exists may hold the last copy of something. Either way the record
+// gets a gap and HasLostEntries.
 func (j *job) move(ctx context.Context, share protocol.Share, to *Bookie) error {
 	err := j.fill(ctx, share, to)
 	incomplete := errors.Is(err, errLost)

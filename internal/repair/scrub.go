@@ -98,8 +98,8 @@ func (s *scrubber) saveProgress(ctx context.Context, lastDone uint64) error {
 	return s.scrubProgressNode().Set(ctx, cluster.Encode(s.progress))
 }
 
-// scrubAll scrubs a batch of ledgers in parallel. A ledger whose bookies are unavailable gets NeedsInspection,
-// so that a worker inspects it later and the scrub can go on.
+// scrubAll scrubs a batch of ledgers in parallel. If a ledger is not closed and too few of its bookies answer
+// to tell its LAC, it gets NeedsInspection, so that a worker inspects it later and the scrub can go on.
 func (s *scrubber) scrubAll(ctx context.Context, batch []Stored) error {
 	view, err := s.Survey(ctx)
 	if err != nil {
@@ -153,8 +153,8 @@ func (j *job) scrub(ctx context.Context) error {
 	inspectedState := j.State
 	return j.update(ctx, func(record *recordsv1.Ledger) {
 		recordFindings(record, findings)
-		// Clear only a request that was there before the inspection began. If the state has changed since, a
-		// recovery has made a new request, which must stay.
+		// Clear NeedsInspection only if it was set before the inspection began. If the ledger's state has
+		// changed since, a recovery has asked for another inspection, so the flag must stay.
 		if wasRequested && record.State == inspectedState {
 			record.NeedsInspection = false
 		}

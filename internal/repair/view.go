@@ -47,8 +47,9 @@ func (b *Bookie) member() protocol.Member {
 // View is the state of all bookies at one time, by bookie id.
 type View map[string]*Bookie
 
-// Survey lists the bookies and probes each of them. A registration does not show that a bookie runs, because
-// it stays for a while after its process has died.
+// Survey lists the bookies and probes each of them, except those that are decommissioned and no longer
+// registered. Only a probe shows that a bookie runs, because a registration stays for a while after its process
+// has died.
 func (r *Repairer) Survey(ctx context.Context) (View, error) {
 	known, err := roster.List(ctx, r.Metadata)
 	if err != nil {

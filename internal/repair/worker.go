@@ -15,7 +15,7 @@ import (
 	"github.com/daybook-storage/daybook/ledger"
 )
 
-// errPaused ends work in progress when an operator switches repair off, or the scrub.
+// errPaused ends work in progress when an operator switches off repair or the scrub.
 var errPaused = errors.New("repair is switched off")
 
 // workOnNextTask waits for a task from the queue and does it. It removes the task from the queue even if the

@@ -49,11 +49,13 @@ type openLedger struct {
 	awaited int64
 	// askedAt is the time since which that request has been in the published list without a break, or zero.
 	askedAt time.Time
-	// cooldownEnds is the earliest time for another request after the writer has answered one.
+	// cooldownEnds is the earliest time for another request after the writer has answered one. Without it, a
+	// bookie that keeps getting gaps would cost the writer a new fragment at every audit.
 	cooldownEnds time.Time
 }
 
-// endCooldowns lets the next audit send requests even to writers that have just answered.
+// endCooldowns lets the next audit send requests even to writers that have just answered. The auditor calls it
+// when a bookie or a setting has changed.
 func (m *writerMonitor) endCooldowns() {
 	for _, l := range m.open {
 		l.cooldownEnds = time.Time{}

@@ -34,8 +34,9 @@ const (
 	Monitor
 	// Connect allows discovery, health checks and gRPC reflection. An identity has it if it has any other right.
 	Connect
-	// Read, Write and Admin are granted on prefixes of the names of segments and logs. Write includes Read,
-	// and Admin includes both. They must stay last, since requirementOf relies on the order.
+	// Read, Write and Admin are granted on prefixes of the names of segments and logs. Write includes Read, and
+	// Admin includes both and also allows enabling a disabled log. These three must stay last, since
+	// requirementOf relies on the order.
 	Read
 	Write
 	Admin

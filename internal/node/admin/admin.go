@@ -1,7 +1,7 @@
 // Package admin implements the gRPC AdminService, which is behind ledgerctl's ledger, bookie, cluster, config,
-// topic, group and bench commands, and most of its metadata commands. The status page and the metrics call it
-// directly. Package node registers it and package access checks its callers. Most methods hand the work to
-// package repair or ledger, and translate the result.
+// topic, group, salvage and bench commands, and most of its metadata commands. The status page and the metrics
+// call it directly. Package node registers it and package access checks its callers. Most methods hand the work
+// to package repair or ledger, and translate the result.
 //
 // admin.go has the Service and the calls on single ledgers, status.go the status of bookies and the cluster,
 // maintenance.go verification, bookies' modes and settings, and streams.go Kafka's topics and groups. The
@@ -81,7 +81,7 @@ func statusOf(err error) error {
 }
 
 // ListLedgers returns a page of the ledger records after request.AfterId, and lists separately those that
-// cannot be decoded. A page ends once it has rpc.FrameBytes of records.
+// cannot be decoded. A page ends early once it has rpc.FrameBytes of records.
 func (s *Service) ListLedgers(ctx context.Context, request *adminv1.ListLedgersRequest) (*adminv1.ListLedgersResponse, error) {
 	const maxUndecodable = 1000
 	response := &adminv1.ListLedgersResponse{}

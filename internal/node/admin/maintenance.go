@@ -15,8 +15,8 @@ import (
 // changeTimeout bounds the wait for a bookie to apply its new mode, and the storing of a setting.
 const changeTimeout = 5 * time.Second
 
-// VerifyLedger checks every copy of a ledger's entries, and repairs bad copies unless request.CheckOnly is
-// set. It streams its progress five times a second, and the last message has the result.
+// VerifyLedger checks every copy of a ledger's confirmed entries, and repairs bad copies unless
+// request.CheckOnly is set. It streams its progress five times a second, and the last message has the result.
 func (s *Service) VerifyLedger(request *adminv1.VerifyLedgerRequest, stream adminv1.AdminService_VerifyLedgerServer) error {
 	// Read the record first, so that the call fails if the metadata store is down. Verify would instead wait
 	// for the ledger's lock through the whole outage.
@@ -48,8 +48,8 @@ func (s *Service) VerifyLedger(request *adminv1.VerifyLedgerRequest, stream admi
 	}
 }
 
-// SetBookieReadOnly sets the mode in a bookie's record to read-only or normal, and waits briefly for the
-// bookie to apply it.
+// SetBookieReadOnly sets the mode in a bookie's record to read-only or normal, and waits briefly for the bookie
+// to apply it. Either mode calls off a decommission.
 func (s *Service) SetBookieReadOnly(
 	ctx context.Context, request *adminv1.SetBookieReadOnlyRequest,
 ) (*adminv1.SetBookieReadOnlyResponse, error) {
@@ -109,7 +109,7 @@ func (s *Service) GetSettings(ctx context.Context, _ *adminv1.GetSettingsRequest
 	return response, statusOf(err)
 }
 
-// SetSetting changes one cluster-wide setting.
+// SetSetting changes one cluster-wide setting. An empty value returns it to its default.
 func (s *Service) SetSetting(ctx context.Context, request *adminv1.SetSettingRequest) (*adminv1.SetSettingResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
 	defer cancel()

@@ -17,8 +17,8 @@ import (
 	"github.com/daybook-storage/daybook/internal/kafka"
 )
 
-// streamsTimeout bounds DescribeStreams. A scrape of the metrics calls that, so this is below Prometheus's
-// default scrape timeout of 10 seconds.
+// streamsTimeout bounds DescribeStreams. It is below Prometheus's default scrape timeout of 10 seconds, because
+// a scrape of the metrics waits for that call.
 const streamsTimeout = 8 * time.Second
 
 // DescribeStreams lists Kafka's brokers, topics and consumer groups. It asks the brokers as an ordinary Kafka

@@ -1,7 +1,7 @@
 // Package democluster runs a small cluster inside the calling process, so that examples work with nothing
 // installed. It takes the place of ZooKeeper and `bookie serve` processes: the servers are the same, but they
-// share an embedded metadata store, listen on loopback, and keep their data in a temporary directory. Tests
-// use test/inproc instead.
+// share an embedded metadata store, listen on loopback, keep their data in a temporary directory, and run no
+// repair. Tests use test/inproc instead.
 package democluster
 
 import (

@@ -46,7 +46,8 @@ func (p *Page) listStreams(ctx context.Context, query string) (s streams) {
 		return streams{Problem: status.Convert(err).Message()}
 	}
 
-	// shown reports whether a topic or group gets a row in a list that has rows already. It also sets s.More.
+	// shown reports whether a topic or group gets a row, given how many rows its list has so far. It sets
+	// s.More if one that matches finds the list full.
 	shown := func(name, prefix string, rows int) bool {
 		matches := strings.Contains(strings.ToLower(name), strings.ToLower(query)) && access.IdentityOf(ctx).Has(access.Read, prefix)
 		if matches && rows == pageNames {

@@ -158,7 +158,8 @@ func checkRemovable(path string, readErr error) error {
 }
 
 // planHead plans the removal of a head, together with its name and its entries in the work lists /unmerged and
-// /retained. If the head is missing, the plan removes the rest.
+// /retained. If the head is missing, the plan removes only those. The plan fences the writer only if the head
+// has a name, since the tail is found by that name.
 func (r Remover) planHead(ctx context.Context, t tier, id uint64) (plan removal, _ error) {
 	path := t.heads.Path(id)
 	h, err := t.readHead(ctx, r.Metadata, id)
