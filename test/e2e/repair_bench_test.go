@@ -19,8 +19,8 @@ import (
 	"github.com/daybook-storage/daybook/test/harness"
 )
 
-// BenchmarkRepair times the refilling of an emptied bookie, from the moment that repair
-// is switched on, between two measurements of the disk. So it leaves out the time to notice a loss.
+// BenchmarkRepair times the refilling of an emptied bookie, and compares its rate with the disk's before and
+// after. The time counts from the moment that repair is switched on, so it leaves out noticing the loss.
 func BenchmarkRepair(b *testing.B) {
 	const size = 4 << 30
 	c := harness.StartCluster(b, 3)

@@ -24,7 +24,7 @@ import (
 
 const scaleSamples = 101
 
-// site is a cluster that is filled for one case of BenchmarkScale, at one size.
+// site is a cluster that is filled for one case of BenchmarkScale or BenchmarkSizing, at one size.
 type site struct {
 	b       *testing.B
 	cluster *harness.Cluster
@@ -53,7 +53,8 @@ func newSite(b *testing.B) *site {
 	return s
 }
 
-// fill makes a sealed segment of writes copies of the pattern.
+// fill creates a segment, writes the pattern to it the given number of times, and seals it. A segment with no
+// writes is left unsealed.
 func (s *site) fill(client *tier2.Client, name string, options tier2.CreateOptions, writes int) (tier2.Handle, error) {
 	handle, err := client.Create(s.b.Context(), name, options)
 	if err != nil || writes == 0 {
@@ -66,7 +67,8 @@ func (s *site) fill(client *tier2.Client, name string, options tier2.CreateOptio
 	return handle, errors.Join(writer.Close(), client.Seal(s.b.Context(), handle))
 }
 
-// The segments that are not measured stay empty. Each gateway has its own range of names.
+// manySegments creates n segments. About scaleSamples of them get data and become the subjects, and the rest
+// stay empty. Each of the three gateways creates its own range of names.
 func (s *site) manySegments(n int) {
 	var makers errgroup.Group
 	makers.SetLimit(12)
@@ -83,7 +85,8 @@ func (s *site) manySegments(n int) {
 	require.NoError(s.b, makers.Wait())
 }
 
-// Each extent is a real ledger. With a rollover size of 1, none is small enough to merge.
+// manyExtents builds one subject of n extents, by filling 20 segments at once and concatenating them. With a
+// rollover size of 1, each write gets a real ledger of its own, and no extent is small enough to merge.
 func (s *site) manyExtents(n int) {
 	ctx, parts := s.b.Context(), make([]tier2.Handle, 20)
 	var makers errgroup.Group
@@ -104,7 +107,8 @@ func (s *site) manyExtents(n int) {
 	s.subjects = []string{"0"}
 }
 
-// It is one ledger, so that offsets within a ledger pass 4 GiB too.
+// manyMiB builds one subject of about n MiB, and checks its last KiB. The subject never rolls over, so that in
+// the large case the offsets within its one ledger pass 4 GiB too.
 func (s *site) manyMiB(n int) {
 	s.pattern, s.subjects = harness.RandomBytes(1, 1<<20+1), []string{"0"}
 	handle, err := s.fill(s.clients[0], "0", tier2.CreateOptions{RolloverBytes: math.MaxInt64}, n)
@@ -118,7 +122,8 @@ func (s *site) timed(operation string, do func() error) {
 	s.times[operation] = append(s.times[operation], time.Since(began))
 }
 
-// read goes through a new gateway, which has no page or ledger record cached.
+// read reads up to 1 KiB at offset, and checks it against the pattern. It uses a new storageledger.Store, which
+// has no page or ledger record cached. That store is in this process, so there is no gRPC hop to a gateway.
 func (s *site) read(handle tier2.Handle, offset int64) {
 	ctx, gateway := s.b.Context(), storageledger.New(storageledger.Config{Ledgers: s.ledgers})
 	defer gateway.Close(ctx)
@@ -133,6 +138,7 @@ func (s *site) read(handle tier2.Handle, offset int64) {
 	}
 }
 
+// sampleReads times a takeover ("open"), an Info and a cold read of one subject.
 func (s *site) sampleReads(i int, random *rand.Rand) {
 	ctx, client, name := s.b.Context(), s.clients[i%3], s.subjects[i%len(s.subjects)]
 	var handle tier2.Handle
@@ -142,7 +148,8 @@ func (s *site) sampleReads(i int, random *rand.Rand) {
 	s.timed("cold read", func() error { s.read(handle, random.Int64N(info.Length)); return nil })
 }
 
-// sampleConcats adds a small segment to the subject, and the subject to a small segment.
+// sampleConcats times adding a small segment to a subject, and then adding that subject to another small
+// segment. The latter takes the subject's place, since a concat removes its source.
 func (s *site) sampleConcats(i int, _ *rand.Rand) {
 	ctx, client, name := s.b.Context(), s.clients[i%3], &s.subjects[i%len(s.subjects)]
 	subject, err := client.OpenWrite(ctx, *name, tier2.NextEpoch)
@@ -160,7 +167,8 @@ func (s *site) medianMs(operation string) float64 {
 	return slices.Sorted(slices.Values(s.times[operation]))[scaleSamples/2].Seconds() * 1000
 }
 
-// largestNode counts a node's data, or the listing of its children if that is more.
+// largestNode returns the size in bytes of the largest znode below dir, or of the largest listing of a znode's
+// children if that is more.
 func (s *site) largestNode(dir string) (largest int) {
 	names, err := s.store.Children(s.b.Context(), dir)
 	for _, name := range names {

@@ -14,7 +14,7 @@ import (
 	"github.com/daybook-storage/daybook/tier2"
 )
 
-// zooKeeperHeap is what is live after a full collection.
+// zooKeeperHeap returns the bytes that are live in ZooKeeper's heap after a full garbage collection.
 func (s *site) zooKeeperHeap() (size float64) {
 	histogram, err := exec.CommandContext(s.b.Context(), "jcmd", fmt.Sprint(s.cluster.ZooKeeper.Cmd.Process.Pid), "GC.class_histogram").Output()
 	require.NoError(s.b, err)
@@ -24,7 +24,8 @@ func (s *site) zooKeeperHeap() (size float64) {
 	return size
 }
 
-// BenchmarkSizing measures the costs from which a large cluster's needs follow.
+// BenchmarkSizing measures ZooKeeper's heap for each extent and segment, and a bookie's files and bytes for
+// each GiB. docs/performance.md works out a large cluster's needs from those costs.
 func BenchmarkSizing(b *testing.B) {
 	const count = 30_000
 	inZooKeeper := func(build func(*site, int)) func(*testing.B) {

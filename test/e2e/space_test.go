@@ -19,7 +19,8 @@ import (
 
 const reclaimedBytes = 1 << 30
 
-// diskBytes counts allocated blocks, which Pebble also reserves past a file's end.
+// diskBytes returns the disk space that the bookies' directories take. It counts allocated blocks and not file
+// sizes, because Pebble reserves blocks past a file's end.
 func diskBytes(bookies ...*harness.Bookie) (total int64) {
 	for _, bookie := range bookies {
 		_ = filepath.Walk(bookie.Dir, func(_ string, info fs.FileInfo, _ error) error {
@@ -37,7 +38,8 @@ func putSegment(t testing.TB, ctl harness.Ledgerctl) {
 	require.NoError(t, err, stderr)
 }
 
-// Its small records go through the bookies' write-ahead logs.
+// putLog appends just over 1 GiB to the log "l", in records of 1 KiB. It flushes often, so that unlike
+// putSegment's large writes the records go through the bookies' write-ahead logs.
 func putLog(t testing.TB, ctl harness.Ledgerctl) {
 	client, err := tier1.Dial(harness.Context(t), []string{ctl.Servers}, tier1.Options{})
 	require.NoError(t, err)
@@ -73,7 +75,7 @@ func TestSpaceComesBackByItself(t *testing.T) {
 	require.Len(t, ctl.Run("", "segment", "cat", "s"), 3)
 }
 
-// BenchmarkSpace times the return of 90% of 1 GiB on three bookies.
+// BenchmarkSpace times how soon three bookies free 90% of 1 GiB that is deleted or truncated.
 func BenchmarkSpace(b *testing.B) {
 	for _, command := range []string{"segment rm s", "segment truncate s 1GiB", "log rm l", "log truncate l 1048576"} {
 		b.Run(command, func(b *testing.B) {

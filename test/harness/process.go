@@ -1,6 +1,6 @@
 // Package harness runs a real ZooKeeper and real Daybook processes on loopback, for tests and benchmarks.
-// Whatever it starts ends with the test. To run servers inside the test's own process, where their calls can
-// be intercepted, use package inproc.
+// Whatever it starts ends with the test, except SharedZooKeeper's server. To run servers inside the test's own
+// process, where their calls can be intercepted, use package inproc.
 //
 // Start with cluster.go, which builds and runs `bookie` and `ledgerctl`. zookeeper.go and ensemble.go run
 // ZooKeeper, and process.go has child processes, ports and waiting. Faults come from proxy.go (the network)
@@ -29,8 +29,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Patience bounds every wait for a condition. It is generous, which costs nothing: a wait ends as soon as its
-// condition holds.
+// Patience is how long Await and Receive wait before they fail the test. It is generous, which costs nothing:
+// a wait ends as soon as its condition holds.
 const Patience = 60 * time.Second
 
 // Context returns a context that ends with the test, or after three times Patience if the test hangs.

@@ -50,7 +50,7 @@ func (r *reachable) add(ctx context.Context, c *Cluster, links []*chain.Link, ta
 
 // Audit checks that nothing has leaked. Call it when no client is active. It has the last node do the
 // background work, and then requires that every ledger and page is in exactly one chain, that the indexes of
-// names match the heads, and that no intent or merge is pending.
+// names and the work list for retention match the heads, and that no intent or merge is pending.
 func (c *Cluster) Audit() {
 	c.t.Helper()
 	ctx := c.t.Context()

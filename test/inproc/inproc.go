@@ -4,7 +4,8 @@
 // retention only when the test calls Node.Tidy.
 //
 // inproc.go has Cluster and Node, and store.go the faults of the metadata store. audit.go checks that nothing
-// has leaked. history.go and restore.go take the metadata back in time and restore it.
+// has leaked. history.go runs a cluster at format 1, and rolls records back unnoticed. restore.go rolls back or
+// wipes the whole store, and restores it.
 package inproc
 
 import (
@@ -172,7 +173,8 @@ func (n *Node) Start() { require.NoError(n.t, n.TryStart()) }
 // Drain closes the ledgers that the node's gateway writes, as on SIGTERM. Its bookie goes on serving.
 func (n *Node) Drain() { n.running.Drain() }
 
-// Tidy does the gateway's background work now. These nodes never do it by themselves.
+// Tidy runs each of the gateway's background tasks once, such as merging, collection and retention. These
+// nodes never run them by themselves. It then does one step of the journal's upkeep.
 func (n *Node) Tidy() error {
 	ctx, cancel := context.WithCancel(harness.Context(n.t))
 	defer cancel()
@@ -198,8 +200,9 @@ func (n *Node) Holds(ledger uint64, entry int64) bool {
 	return err == nil && len(response.Entries) > 0
 }
 
-// LoseOnce loses the next reply of type Message that the node sends. The node has done the work by then. It
-// calls meanwhile, and then fails the call with Unavailable. LoseOnce replaces the node's hook.
+// LoseOnce loses the next reply of type Message that the node sends. The node has done the work by then. In
+// place of the reply, the function meanwhile runs, and then the call fails with Unavailable. LoseOnce replaces
+// the node's hook.
 func LoseOnce[Message any](n *Node, meanwhile func()) {
 	var fired atomic.Bool
 	n.SetHook(On(func(context.Context, Message) error {

@@ -14,7 +14,7 @@ import (
 )
 
 // CommitHook is called in place of a commit, and its result is the commit's. The commit reaches the store
-// only if the hook calls apply.
+// only if the hook calls apply. A commit without operations bypasses the hook.
 type CommitHook func(ops []metadata.Op, apply func() error) error
 
 // Store wraps a real metadata store for one client, so that a test can inject faults for that client alone.
@@ -128,7 +128,7 @@ func (s *Store) Heal() {
 }
 
 // Lag makes Get keep returning the present content of path until the next Sync, as a lagging ZooKeeper
-// follower may.
+// follower may. Only one path is stale at a time: Lag and Hide each end any earlier Lag or Hide.
 func (s *Store) Lag(ctx context.Context, path string) error {
 	node, err := s.Store.Get(ctx, path)
 	s.mu.Lock()

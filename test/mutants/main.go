@@ -18,10 +18,11 @@ import (
 	"strings"
 )
 
-// testTimeout ends a test that waits for what the missing rule would have done.
+// testTimeout ends a test that waits for what the missing rule would have done. Such
+// a timeout counts as catching the removal. A checker gets longer, and must not time out.
 const testTimeout = "20s"
 
-// violation is the simulation's verdict.
+// violation matches the line in which a failing simulation gives its seed and what went wrong.
 var violation = regexp.MustCompile(` +Seed \d+: .*\n`)
 
 // mutant is a rule, the test that guards it, and the edits that remove it.
@@ -33,7 +34,8 @@ type mutant struct {
 	edits []string
 }
 
-// without takes pairs of a text that occurs once in file, and its replacement.
+// without returns the mutant that removes rule from file. edits are pairs: a text that
+// occurs exactly once in file, and its replacement.
 func without(rule, test, file string, edits ...string) mutant {
 	return mutant{rule: rule, test: test, file: file, edits: edits}
 }
@@ -70,6 +72,8 @@ func (m mutant) runTest(flags ...string) (output string, err error) {
 	return string(printed), err
 }
 
+// check returns nil if the rule's test passes with the rule and fails without it. passed
+// has the tests that are already known to pass on the unchanged code.
 func (m mutant) check(scratch string, passed map[string]bool) error {
 	if !passed[m.test] {
 		if output, err := m.runTest(); err != nil {
