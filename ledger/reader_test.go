@@ -174,6 +174,9 @@ func TestStaleMetadataIsNotTakenForTheLedgersState(t *testing.T) {
 	f := start(t, 1, ledger.Options{})
 	writer := f.create("1/1/1")
 	lagging, store := f.Ledgers(ledger.Options{})
+	// A client's first read checks for a rollback, and that check's barrier would end the lag by itself.
+	_, err := lagging.Info(f.ctx, writer.ID())
+	f.NoError(err)
 	f.NoError(store.Lag(f.ctx, cluster.Ledgers.Path(writer.ID())))
 	f.NoError(writer.Close(f.ctx))
 	info, err := lagging.Info(f.ctx, writer.ID())
