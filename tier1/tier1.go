@@ -14,7 +14,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
 )
 
-// Limits.
+// A log's name takes up to 1,024 bytes, and a record up to 4 MiB.
 const (
 	MaxNameBytes   = failure.MaxNameBytes
 	MaxRecordBytes = failure.MaxRecordBytes

@@ -14,12 +14,13 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
 )
 
-// Limits.
+// The limits on what a client may send.
 const (
+	// MaxNameBytes bounds a segment's name, at 1,024 bytes.
 	MaxNameBytes = failure.MaxNameBytes
 	// MaxWriteBytes bounds one atomic write.
 	MaxWriteBytes = 64 << 20
-	// MaxAttributeBytes bounds the keys and values of one segment together.
+	// MaxAttributeBytes bounds the keys and values of one segment together, at 64 KiB.
 	MaxAttributeBytes = failure.MaxAttributeBytes
 )
 

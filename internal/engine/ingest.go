@@ -15,7 +15,7 @@ import (
 const (
 	// ingestBytes is how much data one ledger must get in one group to be written as a table of its own, which
 	// Pebble then ingests. That bypasses the write-ahead log, so each byte is written once. The value is below
-	// the million bytes at which Kafka's producers end a batch, so that a full batch is ingested.
+	// the million bytes at which franz-go and librdkafka end a batch, so that a full batch is ingested.
 	ingestBytes = 896 << 10
 	// stagingName is the subdirectory in which tables are written, or staged, before Pebble ingests them.
 	stagingName = "staging"

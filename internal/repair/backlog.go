@@ -31,7 +31,7 @@ type workItem struct {
 	version int64
 	// bytes is the ledger's size, or a guess if the ledger is not closed.
 	bytes int64
-	// copies is Health.copies. Ledgers with fewer copies are repaired first.
+	// copies is Health.copies. Among ledgers whose repair has not failed lately, those with fewer go first.
 	copies int
 	// unanswered is the number of the rollover request that the writer has failed to answer, or 0. If it is
 	// set, the worker recovers the ledger, unless the answer has arrived by then.

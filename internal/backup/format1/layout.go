@@ -20,7 +20,8 @@ type piece struct {
 	closedUnixMs int64
 	// era is the era in the ledger's label. It is 0 for a piece of the backup's chain.
 	era int64
-	// damaged is set if some of the range is on no bookie.
+	// damaged is set for a hole, or if the bookies that were asked lack some entries of the ledger.
+	// Part of the range may then be unreadable.
 	damaged bool
 }
 
@@ -71,8 +72,8 @@ type placedLedger struct {
 
 func (p placedLedger) era() int64 { return p.label.GetRestoration().GetEra() }
 
-// layOut works out which ledgers hold which ranges of the object. The map has every ledger that was not
-// deleted, and the slice has those made for this object since the backup. It does no I/O.
+// layOut works out which ledgers hold which ranges of the object. The parameter ledgers has every one that was
+// not deleted, and later has those made for this object since the backup. It does no I/O.
 func (o *object) layOut(inv *inventory, ledgers map[uint64]*foundLedger, later []placedLedger) layout {
 	l := layout{start: o.start, end: o.chainStart, kept: noOffset}
 	for _, link := range o.extents {
@@ -92,7 +93,7 @@ func (o *object) layOut(inv *inventory, ledgers map[uint64]*foundLedger, later [
 	case tail == nil:
 		// If the backup has a tail, that ledger is gone, and nothing tells how long it was.
 		l.mayBeLonger = o.tail != nil
-	case tail.record != nil && len(later) == 0 && (len(tail.ends) == 0 || !tail.hasMoved() && o.mayGoOn(inv, tail)):
+	case tail.record != nil && len(later) == 0 && (len(tail.ends) == 0 || !tail.hasMoved() && o.mayBeLonger(inv, tail)):
 		// The tail is still the last ledger, and the bookies that are present cannot tell its end.
 		l.tailStaysOpen = true
 		l.mayBeLonger = true
@@ -128,7 +129,7 @@ func (o *object) layOut(inv *inventory, ledgers map[uint64]*foundLedger, later [
 		}
 
 		if p.number > 0 {
-			l.mayBeLonger = len(p.ends) == 0 || p.endsEarly || o.mayGoOn(inv, p.foundLedger)
+			l.mayBeLonger = len(p.ends) == 0 || p.endsEarly || o.mayBeLonger(inv, p.foundLedger)
 		} else if to > chainEnd && tail == nil {
 			// The backup's tail is gone because it was merged into this copy.
 			l.mayBeLonger = false
@@ -140,8 +141,8 @@ func (o *object) layOut(inv *inventory, ledgers map[uint64]*foundLedger, later [
 	return l
 }
 
-// mayGoOn reports whether the ledger may have acknowledged entries that only absent bookies hold.
-func (o *object) mayGoOn(inv *inventory, l *foundLedger) bool {
+// mayBeLonger reports whether the ledger may have acknowledged entries that only absent bookies hold.
+func (o *object) mayBeLonger(inv *inventory, l *foundLedger) bool {
 	if l.record != nil && (l.isClosed() || inv.covers(l.record)) {
 		return false
 	}
@@ -168,7 +169,7 @@ func (l *layout) add(o *object, found *foundLedger, p piece) {
 	}
 }
 
-// endOf returns the object's offset at which a ledger ends. successors are the tails after p. The last argument
+// endOf returns the object's offset at which a ledger ends. successors are the tails after p. The parameter all
 // has every placed ledger of the object, including the merger's copies.
 //
 // A tail's last entries may be on fewer bookies than an ack quorum. They may still have been acknowledged, if

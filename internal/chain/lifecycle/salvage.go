@@ -9,7 +9,8 @@ import (
 )
 
 // Salvage closes a tail that cannot be recovered, at the last data that survives, and returns the
-// new end. gone is as in ledger.Client.Salvage. If the tail can be measured, nothing is changed.
+// new end. gone is as in ledger.Client.Salvage. If the holder or an ordinary recovery can tell where
+// the tail ends, nothing is salvaged.
 //
 // Acknowledged data may be lost this way, and the owner must not write on unaware of that. So Salvage
 // first calls nextEpoch, which must raise the head's epoch and return the changed head.

@@ -335,7 +335,8 @@ type Ledger struct {
 	LastEntry int64  `protobuf:"zigzag64,6,opt,name=last_entry,json=lastEntry,proto3" json:"last_entry,omitempty"`
 	Length    int64  `protobuf:"varint,7,opt,name=length,proto3" json:"length,omitempty"`
 	Gaps      []*Gap `protobuf:"bytes,8,rep,name=gaps,proto3" json:"gaps,omitempty"`
-	// Metadata that the ledger's creator has attached.
+	// Metadata that the ledger's creator has attached. A gateway stores the name of the segment or log
+	// that it created the ledger for, under the key "segment" or "log".
 	Custom        map[string][]byte `protobuf:"bytes,9,rep,name=custom,proto3" json:"custom,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	CreatedUnixMs int64             `protobuf:"varint,10,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
 	// The pool from which the ledger's bookies, and their replacements, are chosen.
