@@ -100,7 +100,8 @@ func openJournalReplica(store *engine.Engine) *journalReplica {
 	return r
 }
 
-// tokenOf returns the random token of the transaction in an entry, or 0 if the entry holds no transaction.
+// tokenOf returns the random token of the transaction in an entry, or 0 if the entry cannot be decoded.
+// A bookie must start even with a damaged entry, so that is no error here.
 func tokenOf(held *bookiev1.IndexedEntry) uint64 {
 	record := &recordsv1.JournalEntry{}
 	if cluster.Decode(held.Data, record) != nil {

@@ -31,8 +31,8 @@ type Options struct {
 	// BookieTimeout is how long a bookie may stay silent before it counts as
 	// failed. The default is 5 seconds.
 	BookieTimeout time.Duration
-	// HedgeDelay is how long a read waits before it asks another replica too.
-	// The default is 50 milliseconds.
+	// HedgeDelay is how long a read waits before it asks another replica too, as in BookKeeper's
+	// speculative reads. The slow replica is then asked last for a while. The default is 50 milliseconds.
 	HedgeDelay time.Duration
 	// Tier1 makes bookies treat the client's adds like those of logs, which may use the disk space and the
 	// memory that bookies reserve for logs.

@@ -163,8 +163,8 @@ func successor(last *recordsv1.JournalEntry, index int64, held []*variant, booki
 	if slices.ContainsFunc(followers, mayBeAcknowledged) {
 		followers = slices.DeleteFunc(followers, func(v *variant) bool { return !mayBeAcknowledged(v) })
 	}
-	longest := slices.MaxFunc(followers, func(a, b *variant) int { return cmp.Compare(a.historyEndMs, b.historyEndMs) })
-	return longest.entry, len(followers) > 1
+	latest := slices.MaxFunc(followers, func(a, b *variant) int { return cmp.Compare(a.historyEndMs, b.historyEndMs) })
+	return latest.entry, len(followers) > 1
 }
 
 // setHistoryEnds sets historyEndMs in every variant of a generation.

@@ -45,11 +45,11 @@ type layout struct {
 
 // offsetOf returns a boundary's distance from the start of its ledger: in records for a log, and in bytes of
 // complete writes for a segment.
-func (o *object) offsetOf(m boundary) int64 {
+func (o *object) offsetOf(b boundary) int64 {
 	if o.log != nil {
-		return m.entries
+		return b.entries
 	}
-	return m.complete
+	return b.complete
 }
 
 // startOf returns the distance from a ledger's start to its first remaining entry, in records or bytes.

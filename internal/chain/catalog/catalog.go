@@ -35,7 +35,7 @@ type Layout[R Record] struct {
 	Heads cluster.Tree
 	// Names is the root of the name index.
 	Names string
-	// Subject makes errors name a segment, or a log.
+	// Subject is failure.Segment or failure.Log. The catalog checks names and words its errors with it.
 	Subject func(name string) failure.Subject
 	// WorkLists, if set, returns the work lists that a head belongs on. Background work reads
 	// those lists so that it need not read every head. The catalog adds and removes a head's

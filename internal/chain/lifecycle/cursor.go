@@ -17,12 +17,13 @@ import (
 const (
 	// FromStart is a position that stands for the first one that is not truncated.
 	FromStart = -1
-	// NoLimit is a limit that reads all there is.
+	// NoLimit, as the position at which a cursor stops, has it read to the end of the data.
 	NoLimit = math.MaxInt64
 )
 
-// Cursor reads a range of a segment or log, from one ledger after another. It never changes
-// the owner. Its errors are typed already. It needs no closing, and is not safe for concurrent use.
+// Cursor reads a range of a segment or log, from one ledger after another. It never changes the epoch,
+// but it fences the tail if the holder is silent. Unlike Chains, it classifies its errors itself.
+// It needs no closing, and is not safe for concurrent use.
 type Cursor[R catalog.Record] struct {
 	chains  *Chains[R]
 	subject failure.Subject
