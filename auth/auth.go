@@ -22,7 +22,7 @@ var ErrInvalid = errors.New("unusable credentials")
 // anonymous and unencrypted.
 type Credentials struct {
 	// TLS returns the configuration for a new connection, and is called before each one. Daybook does not
-	// modify the result. If TLS is nil, connections are unencrypted.
+	// modify the result. If the field is nil, connections are unencrypted.
 	TLS func() *tls.Config
 	// Token returns the bearer token, and is called before each call to a server. It requires TLS. A server
 	// identifies a client that sends a token by the token, and not by its certificate.

@@ -14,9 +14,9 @@ import (
 const statusInterval = 5 * time.Second
 
 // recordStatus is the fields of the bookie's metadata record that a running bookie keeps current. They include
-// a copy of the commit mark: restoring the directory from a backup rolls back the commit mark's file with the
-// store, but not this copy. full is set as soon as the disk is too full for segments, even if logs are still
-// accepted.
+// a copy of the commit mark, by which the bookie notices that its directory was restored from a backup. The
+// commit mark's own file cannot show that, because it is restored too. full is set as soon as the disk is too
+// full for segments, even if logs are still accepted.
 type recordStatus struct {
 	commitMark, freeBytes uint64
 	full                  bool

@@ -97,7 +97,7 @@ type request struct {
 	done   func(offset int64, err error)
 	// offset is where in the segment the write went, when it was last appended to a tail.
 	offset int64
-	// tries counts how often the write has had to start over, because a tail failed or could not be linked.
+	// tries counts how often the write has had to start over, because its tail failed or the head had changed.
 	tries int
 }
 

@@ -137,8 +137,8 @@ func (w *segmentWriter) serve(r *request, refusal error) {
 	}
 }
 
-// serveByHead serves a write by the latest head, because there is no tail or the tail does not simply
-// accept the write. No other write is in flight. If it returns nil, the write is answered or appended.
+// serveByHead reads the latest head and decides from it what to do with a write. It is the slow path, for when
+// this writer has no tail or tail.accepts has said no. No other write is in flight. If it returns nil, the write is answered or appended.
 func (w *segmentWriter) serveByHead(r *request) error {
 	s := w.store
 	latest, err := s.heads.Read(s.ctx, w.name, w.id)

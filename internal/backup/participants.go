@@ -199,8 +199,8 @@ func (r *restore) halted(ctx context.Context) (map[string]*recordsv1.HaltedBooki
 	return journal.Announced(ctx, r.store)
 }
 
-// describeNewBookies asks each halted bookie that has not answered yet for its description, and adds the
-// answers to present. It reports whether it added any.
+// describeNewBookies asks each halted bookie that has not answered yet to describe its copy of the journal,
+// and adds the answers to present. It reports whether it added any.
 func (r *restore) describeNewBookies(ctx context.Context, present *participants) (arrived bool, err error) {
 	halted, err := r.halted(ctx)
 	if err != nil {

@@ -78,8 +78,9 @@ func isServedWhileHalted(method string) bool {
 		method == adminv1.RestoreService_RestoreMetadata_FullMethodName
 }
 
-// haltedDiscovery answers discovery with the cluster's id and no gateways. A client can therefore connect to a
-// halted server, and retries its calls through a short halt as it would through any outage.
+// haltedDiscovery answers discovery with the cluster's id and no gateways. That lets a client connect to a
+// halted server, and keep the addresses that it knows. Its calls are then refused as Unavailable (see admit),
+// so it retries them through a short halt as it would through any outage.
 type haltedDiscovery struct {
 	gatewayv1.UnimplementedDiscoveryServiceServer
 	clusterID string

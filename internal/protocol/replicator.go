@@ -218,7 +218,8 @@ func (r *replicator) advance() {
 	}
 }
 
-// drainAdds returns, for each slot, Adds of the entries before end that the slot has not been sent yet.
+// drainAdds returns, for each slot, Adds of the entries before end that the slot owes an answer for and has
+// not been sent yet. It counts them as sent.
 func (r *replicator) drainAdds(end int64) []Add {
 	var adds []Add
 	for position := range r.slots {

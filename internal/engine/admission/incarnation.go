@@ -45,8 +45,8 @@ func (d Disk) Start(record *recordsv1.Bookie, fresh uint64) Start {
 		renewed.Cause = "the directory is empty"
 	case record == nil, stored.ReplacedIncarnation == record.Incarnation,
 		stored.Incarnation == record.Incarnation && d.Commit >= record.CommitMark:
-		// The disk keeps its incarnation. The last condition is a normal restart. In the first two the record is
-		// out of date: the previous start ended before it updated the record, or the metadata was rolled back.
+		// The disk keeps its incarnation. Either this is a normal restart, or the record is missing or still
+		// has the incarnation that this disk replaced: the previous start ended before it updated the record, or the metadata was rolled back.
 		return Start{Gate: Gate{stored.Incarnation, stored.FormerIncarnations}, Replaced: stored.ReplacedIncarnation}
 	case stored.Incarnation == record.Incarnation:
 		renewed.Cause = fmt.Sprintf("the directory was rolled back (commit %d of %d)", d.Commit, record.CommitMark)

@@ -118,7 +118,7 @@ func (m *Metrics) AddBookie(status func() *bookiev1.ProbeResponse) {
 		activity := now.Activity
 		s := sampler{out, prometheus.Labels{"bookie": now.BookieId}}
 		s.add(prometheus.GaugeValue, "bookie_disk_bytes", "Size of the bookie's disk.", float64(now.DiskBytes))
-		s.add(prometheus.GaugeValue, "bookie_free_bytes", "Free space on it.", float64(now.FreeBytes))
+		s.add(prometheus.GaugeValue, "bookie_free_bytes", "Free space on the bookie's disk.", float64(now.FreeBytes))
 		s.add(prometheus.GaugeValue, "bookie_read_only", "1 if the bookie takes no segments.", One(now.ReadOnly))
 		s.add(prometheus.GaugeValue, "bookie_failed", "1 if a failed write has ended all writing until a restart.", One(now.Failed))
 		s.add(prometheus.CounterValue, "bookie_added_bytes_total", "Bytes of entries taken from writers.", float64(activity.AddedBytes))
@@ -144,13 +144,13 @@ func (m *Metrics) AddAudit(latest func() *repair.Audit) {
 			return
 		}
 		s := sampler{out: out}
-		s.add(prometheus.GaugeValue, "cluster_bookies", "Bookies, but for decommissioned ones.", float64(audit.Bookies))
-		s.add(prometheus.GaugeValue, "cluster_bookies_down", "Those that do not answer.", float64(audit.BookiesDown))
-		s.add(prometheus.GaugeValue, "cluster_bookies_writable", "Those that take any write.", float64(audit.WritableBookies))
+		s.add(prometheus.GaugeValue, "cluster_bookies", "Bookies, not counting those that are decommissioned and stopped.", float64(audit.Bookies))
+		s.add(prometheus.GaugeValue, "cluster_bookies_down", "Bookies that do not answer.", float64(audit.BookiesDown))
+		s.add(prometheus.GaugeValue, "cluster_bookies_writable", "Bookies that accept the writes of both tiers.", float64(audit.WritableBookies))
 		s.add(prometheus.GaugeValue, "cluster_ledgers", "Ledgers at the latest audit.", float64(audit.Ledgers))
-		s.add(prometheus.GaugeValue, "cluster_ledgers_under_replicated", "Those short of a copy.", float64(audit.UnderReplicated))
-		s.add(prometheus.GaugeValue, "cluster_ledgers_unrecoverable", "Those that cannot be read whole.", float64(audit.Unrecoverable))
-		s.add(prometheus.GaugeValue, "cluster_audit_timestamp_seconds", "When that audit began.", float64(audit.Began.Unix()))
+		s.add(prometheus.GaugeValue, "cluster_ledgers_under_replicated", "Ledgers that lack a copy.", float64(audit.UnderReplicated))
+		s.add(prometheus.GaugeValue, "cluster_ledgers_unrecoverable", "Ledgers that cannot be read whole.", float64(audit.Unrecoverable))
+		s.add(prometheus.GaugeValue, "cluster_audit_timestamp_seconds", "When the latest audit began.", float64(audit.Began.Unix()))
 		if found := audit.Damage; found != nil {
 			s.add(prometheus.GaugeValue, "cluster_segments_damaged", "Segments that cannot be read whole.", float64(found.Segments))
 			s.add(prometheus.GaugeValue, "cluster_logs_damaged", "Logs that cannot be read whole.", float64(found.Logs))

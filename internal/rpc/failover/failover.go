@@ -127,7 +127,7 @@ func unavailable(causes map[string]error) error {
 }
 
 // learn starts to use the gateway at current, and takes its list of all gateways. If that list is
-// empty, the gateway could not read the metadata store, and the known addresses are kept.
+// empty, the gateway is halted or could not read the metadata store, and the known addresses are kept.
 func (s *Set) learn(current string, gateways []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

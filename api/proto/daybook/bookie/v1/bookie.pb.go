@@ -1575,7 +1575,7 @@ type ProbeResponse struct {
 	BookieId    string                 `protobuf:"bytes,1,opt,name=bookie_id,json=bookieId,proto3" json:"bookie_id,omitempty"`
 	Incarnation uint64                 `protobuf:"fixed64,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	// Set if the bookie refuses ordinary adds: its disk is nearly full, an operator has made it read-only, or a
-	// write has failed.
+	// write has failed. It may still accept those of logs; see takes_tier1.
 	ReadOnly  bool   `protobuf:"varint,3,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
 	FreeBytes uint64 `protobuf:"varint,4,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
 	// Set if the bookie is read-only for lack of space, but still takes adds that have `tier1` set.
