@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	// clientBudget bounds the bytes of a client's unanswered writes.
+	// clientBudget bounds the bytes of a client's unanswered writes. It lets one write of the largest size follow another.
 	clientBudget = 2 * MaxWriteBytes
 	// knownSegments is how many segments' lengths a client remembers.
 	knownSegments = 4096

@@ -135,11 +135,11 @@ type OpenTailError[R catalog.Record] struct{ Head catalog.Head[R] }
 // Error is what the user sees if WithoutTail gives up.
 func (OpenTailError[R]) Error() string { return "writes keep opening new ledgers; try again" }
 
-// Unwrap tells the catalog that the refusal is not final.
+// Unwrap tells the catalog that the caller will try again, so that it need not confirm the error behind the barrier.
 func (OpenTailError[R]) Unwrap() error { return catalog.ErrNotYet }
 
-// WithoutTail makes a change that must not have a write in flight, such as a seal. A change that
-// commits against a head without a tail has none. So whenever attempt fails with an OpenTailError,
+// WithoutTail makes a change that must not have a write in flight, such as a seal. No write is in flight
+// if the change commits against a head without a tail. So whenever attempt fails with an OpenTailError,
 // WithoutTail closes that tail and calls attempt again.
 func (c *Chains[R]) WithoutTail(ctx context.Context, attempt func() error) error {
 	return retryWithoutTail(attempt, func(h catalog.Head[R]) error {

@@ -85,7 +85,7 @@ func (s *Store) delete(ctx context.Context, name string, id uint64) error {
 	})
 }
 
-// endOwnership takes the next epoch for no one, so that the owner can link no further ledger.
+// endOwnership raises the epoch without giving it to a new owner, so that the owner can link no further ledger.
 func (s *Store) endOwnership(ctx context.Context, name string, id uint64) (head, error) {
 	return s.heads.Update(ctx, name, id, func(h head) ([]metadata.Op, error) {
 		takeNextEpoch(h, nil)
