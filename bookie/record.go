@@ -36,8 +36,8 @@ func (s recordStatus) storeIn(record *recordsv1.Bookie) {
 	record.Full = s.full
 }
 
-// isCloseTo reports whether two statuses differ only by up to a sixteenth of the free space. Such a change is
-// not published, so an idle bookie does not write to the metadata store.
+// isCloseTo reports whether two statuses are equal, except that the free space may differ by a sixteenth. Such a
+// change is not published, so an idle bookie does not write to the metadata store.
 func (s recordStatus) isCloseTo(other recordStatus) bool {
 	return s.commitMark == other.commitMark && s.full == other.full &&
 		max(s.freeBytes, other.freeBytes)-min(s.freeBytes, other.freeBytes) <= s.freeBytes/16

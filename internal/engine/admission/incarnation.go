@@ -39,8 +39,7 @@ func (d Disk) Start(record *recordsv1.Bookie, fresh uint64) Start {
 	switch {
 	case d.Loss != "":
 		renewed.Cause = d.Loss
-	case stored == nil && record == nil:
-	// This is a new bookie.
+	case stored == nil && record == nil: // a new bookie, which has lost nothing
 	case stored == nil:
 		renewed.Cause = "the directory is empty"
 	case record == nil, stored.ReplacedIncarnation == record.Incarnation,

@@ -106,8 +106,7 @@ func flawsOf(record *recordsv1.Ledger, lost []int, unit chain.Unit, needed span)
 			add(fragmentSpan(record, fragment, unit).within(held), adminv1.DamageCause_DAMAGE_CAUSE_UNRECOVERABLE)
 		}
 	}
-	// Only an extent can be too short for its link. A tail has no length of its own: it ends where its ledger
-	// does.
+	// A ledger can be too short only for an extent. A tail has no length of its own: it ends where its ledger does.
 	if needed.to != noEnd {
 		add(span{held.to, noEnd}, adminv1.DamageCause_DAMAGE_CAUSE_TOO_SHORT)
 	}
