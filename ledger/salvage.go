@@ -19,8 +19,7 @@ type Loss int
 
 // The outcomes of Salvage.
 const (
-	// NoLoss means that the ledger could be recovered after all. Salvage also returns it with every error, and it
-	// then says nothing.
+	// NoLoss means that the ledger could be recovered after all. Ignore it if Salvage also returns an error.
 	NoLoss Loss = iota
 	// PossibleLoss means that no surviving bookie knows of an acknowledged entry past the new end. The lost
 	// bookies may still have acknowledged some.

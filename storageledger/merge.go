@@ -21,9 +21,11 @@ import (
 const (
 	// mergeAfter is how many new extents put a segment on the merger's work list.
 	mergeAfter = 8
-	// An extent of smallExtent bytes or more is never merged.
-	smallExtent    = 8 << 20
+	// An extent of smallExtent bytes or more is never merged, and a merged one has at most twice that.
+	smallExtent = 8 << 20
+	// maxSpanExtents bounds the extents that one merge replaces, and so the size of its transaction.
 	maxSpanExtents = 256
+	// parallelMerges is how many segments are merged at once. Each merge holds its bytes in memory.
 	parallelMerges = 2
 )
 

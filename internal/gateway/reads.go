@@ -14,7 +14,8 @@ import (
 const (
 	// concurrentBatches bounds the batches, of about 1 MiB each, that one service is reading or sending.
 	concurrentBatches = 32
-	maxFollowers      = 4096
+	// maxFollowers bounds the readers of one service that wait at the end for more.
+	maxFollowers = 4096
 	// stallLimit is how long a client may keep the server's memory while it neither sends nor receives.
 	stallLimit = 20 * time.Second
 )

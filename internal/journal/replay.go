@@ -138,7 +138,8 @@ func (r replay) fromSnapshot(ctx context.Context, generation uint64) (*Replayed,
 // does. It accepts an entry that seems to have had no quorum: applying it does no harm, and a bookie whose
 // disk was restored from a copy may have forgotten it.
 //
-// Several variants follow last only if a rollback undid an unacknowledged one, and so went unnoticed. A
+// Several variants can follow last if a rollback undid a change that no bookie had yet reported, so that no
+// server noticed, and another change took its position. A
 // variant that may have been acknowledged beats those that cannot have been. Being on a quorum now does not
 // prove that a variant was acknowledged, since an undone entry can reach a member and a standby late. If
 // several variants remain, successor guesses the one whose history ends latest, and reports the choice as

@@ -33,6 +33,7 @@ const (
 	streamWindow     = 2 << 20
 	connectionWindow = 16 << 20
 	socketBuffer     = 256 << 10
+	// maxStreams bounds the calls in progress on one connection. Further calls wait.
 	maxStreams       = 4096
 	maxHeaderBytes   = 64 << 10
 	handshakeTimeout = 10 * time.Second

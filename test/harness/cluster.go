@@ -72,8 +72,8 @@ func NewBookie(t testing.TB, command string, args ...string) *Bookie {
 	return b
 }
 
-// LastOfEach keeps only the last occurrence of each flag that has a value. A test can thus override a flag by
-// appending it.
+// LastOfEach keeps only the last occurrence of each "--flag value" pair. A test can thus override a flag by
+// appending it, although the commands refuse a flag that is given twice.
 func LastOfEach(args []string) (kept []string) {
 	for i := 0; i < len(args); i++ {
 		if strings.HasPrefix(args[i], "--") && slices.Contains(args[i+1:], args[i]) && !strings.HasPrefix(args[i+1], "--") {

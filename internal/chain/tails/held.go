@@ -17,7 +17,7 @@ type Held struct {
 
 	mu    sync.Mutex
 	state State
-	// advanced is closed when state changes. It is nil while no one waits.
+	// poll creates advanced in order to wait on it. Advance closes it and sets it to nil.
 	advanced chan struct{}
 	// releaseTimer is set once someone has asked for the tail to be closed after a delay.
 	releaseTimer *time.Timer

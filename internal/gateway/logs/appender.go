@@ -31,7 +31,7 @@ type Appender struct {
 	// The records below the address next are appended, and those below durable are acknowledged.
 	next, durable int64
 	failure       error
-	// changed is closed when one of the fields above changes. It is nil while no one waits.
+	// Await creates changed in order to wait on it. update closes it and sets it to nil.
 	changed chan struct{}
 }
 
