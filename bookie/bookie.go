@@ -113,8 +113,8 @@ type Bookie struct {
 	// joined, config.Metadata is this store too.
 	journal *journal.Store
 	// unjournalled is the metadata store as the caller gave it. The bookie joins through it, and stores its
-	// status through it. The status has the commit number, which storing a journal entry raises, so a
-	// journalled status would cause the next one, for ever.
+	// status through it. The status must stay out of the metadata's journal: it counts this bookie's
+	// commits, and storing it in the journal would be another commit, so that each update would cause the next.
 	unjournalled metadata.Store
 	peers        *rpc.Pool
 	// service is shared by all gRPC servers passed to Register, so that its limits hold for the whole bookie.
@@ -124,7 +124,7 @@ type Bookie struct {
 	activity activity
 	// operatorReadOnly is set while an operator has made the bookie read-only or is decommissioning it.
 	operatorReadOnly atomic.Bool
-	// damaged carries failed reads to reportDamage.
+	// damaged carries the reads that met damaged data to reportDamage.
 	damaged chan damage
 	// published is the status that the bookie last stored in its record.
 	published recordStatus

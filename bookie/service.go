@@ -22,8 +22,8 @@ const (
 	maxLongPolls          = 1 << 16
 	maxLongPollWait       = time.Minute
 	// hungCommit is how long a commit may run before probes fail. It is shorter than the time after which a
-	// writer drops a silent bookie, so that writer's next probe fails too and it does not choose the bookie
-	// again.
+	// writer drops a silent bookie, which is ledger.Options.BookieTimeout. The writer's next probe then
+	// fails too, and it does not choose the bookie again.
 	hungCommit = 3 * time.Second
 )
 

@@ -18,12 +18,13 @@ import (
 // its context's error does not end the writer.
 type Writer struct {
 	driver
-	// state is the driver's machine. The driver's mu guards it, and the fields down to ending.
+	// state is the state machine that the driver runs. The driver's mu guards it, and the fields from here down to
+	// the one named ending.
 	state *protocol.Writer
 	// callbacks has the done function of each entry whose outcome is not reported yet, from entry reported+1 on.
 	callbacks []func(int64, error)
 	reported  int64
-	// released is the total that this writer has returned to the client's budget.
+	// released is the total of bytes that this writer has returned to the client's budget.
 	released int64
 	// closing is set once Close has been called.
 	closing bool

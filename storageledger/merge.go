@@ -47,8 +47,8 @@ type span struct {
 func (p span) end() int64 { return p.offset + chain.Length(p.extents) }
 
 // worthMerging returns the part of the span to merge now. A growing span will be merged again, so its
-// first extent is left out while that is larger than all the rest. A byte is then copied only when
-// its extent at least doubles, which bounds how often it is copied.
+// first extent is left out while that is larger than all the rest. Otherwise the result of
+// one merge would be copied again each time a few small extents had joined it.
 func (p span) worthMerging() span {
 	for p.growing && len(p.extents) > 0 && p.extents[0].Length > chain.Length(p.extents[1:]) {
 		p.offset += p.extents[0].Length
@@ -87,8 +87,8 @@ func (s *Store) nextSpan(ctx context.Context, h head, from, end int64) (span, er
 	return found, err
 }
 
-// mergeSegment merges one span after another. It stops where the chain ended
-// when it began, so that a segment which grows fast cannot keep it for ever.
+// mergeSegment merges one span after another. It leaves alone the extents that are added meanwhile,
+// so that a segment which grows fast cannot occupy the merger for ever.
 func (s *Store) mergeSegment(ctx context.Context, h head) error {
 	added := h.Record.ExtentsAdded
 	from, end := h.Record.MergedBefore, chainEnd(h)
@@ -97,7 +97,8 @@ func (s *Store) mergeSegment(ctx context.Context, h head) error {
 		if err != nil {
 			return err
 		}
-		// After a merge, and in the next pass, the same span is looked at again: more may be worth merging then.
+		// After a merge the search resumes at the same offset, since the new extent may be worth merging again.
+		// For the same reason the next pass resumes at the last span, whose offset is stored as MergedBefore.
 		from = found.offset
 		if part := found.worthMerging(); len(part.extents) > 1 {
 			h, err = s.rewrite(ctx, h, part)

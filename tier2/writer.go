@@ -14,7 +14,8 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc/wire"
 )
 
-// windowBytes is how far a Writer runs ahead of its acknowledgements.
+// windowBytes is how far a Writer runs ahead of its acknowledgements. A larger write goes alone.
+// It also sets the size of ReadFrom's writes: half of it, so that one can be gathered while another is in flight.
 const windowBytes = 16 << 20
 
 // Writer streams into a segment with many writes in flight. Bytes are durable

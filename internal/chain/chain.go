@@ -25,7 +25,7 @@ import (
 )
 
 const (
-	// Fanout is how many links of one height make a page.
+	// Fanout is how many links of one height a head gathers before it folds them into a page.
 	Fanout      = 64
 	cachedPages = 1024
 )

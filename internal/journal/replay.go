@@ -30,7 +30,8 @@ type Replayed struct {
 	End Position
 	// Ended is when the transaction at End was made.
 	Ended time.Time
-	// Complete is set if Nodes is certain to include every acknowledged change: the bookies that were read
+	// Complete is set if Nodes is certain to include every acknowledged change of this journal (a restore must
+	// also rule out a newer one): the bookies that were read
 	// cover the last generation's ensemble (see isCoveredBy), and the replay never had to guess between two
 	// histories.
 	Complete bool

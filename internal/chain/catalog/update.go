@@ -42,8 +42,9 @@ func (c *Catalog[R]) Update(ctx context.Context, name string, id uint64, change 
 	})
 }
 
-// updateWithoutBarrier tries change on a head that may be stale. It reports false if the head was not found, or
-// change refused or had nothing to do. That could be due to the staleness, and so must be decided on the latest head.
+// updateWithoutBarrier tries change on a head that may be stale. The outcome is decided if a commit was tried,
+// change returned ErrNotYet, or the store is away. Any other outcome could be due to the staleness, and
+// must be decided again on the latest head.
 func (c *Catalog[R]) updateWithoutBarrier(ctx context.Context, name string, id uint64, change Change[R]) (h Head[R], decided bool, err error) {
 	h, err = c.Peek(ctx, id)
 	if errors.Is(err, metadata.ErrUnavailable) {

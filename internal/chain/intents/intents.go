@@ -4,8 +4,8 @@
 //
 // A ledger of a segment or log is created in one transaction with a creation intent. Linking the ledger to a
 // head and giving it up both consume that intent, so only one of them can happen. Unlinking a ledger leaves a
-// deletion intent in the same transaction. So at all times a ledger is either named by one head or covered by
-// one intent. The Collector carries the intents out.
+// deletion intent in the same transaction. So at all times a ledger is either named by one head, or has
+// one intent to create or to delete it. The Collector carries the intents out.
 package intents
 
 import (

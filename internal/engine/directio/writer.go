@@ -130,7 +130,7 @@ func (w *writer) SyncData() error {
 	return w.File.SyncData()
 }
 
-// SyncTo does nothing. It is a hint to write dirty pages early, and direct I/O leaves no dirty pages.
+// SyncTo does nothing. It is a hint to write dirty pages early, and most writes here are direct and leave none.
 func (w *writer) SyncTo(int64) (fullSync bool, err error) { return false, nil }
 
 func (w *writer) Close() error { return errors.Join(w.drain(), w.File.Close()) }

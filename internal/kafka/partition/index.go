@@ -96,7 +96,7 @@ func (x index) read(ctx context.Context, from, to int64) ([]boundary, error) {
 	entries := make([]boundary, to-from)
 	for i, s := range stored {
 		if s.FormatVersion != segment.FormatVersion {
-			return nil, x.segment.Corrupt("a mark has format %d", s.FormatVersion)
+			return nil, x.segment.Corrupt("an index entry has format %d", s.FormatVersion)
 		}
 		entries[i] = s.Boundary
 	}

@@ -34,7 +34,8 @@ type sentBatch struct{ sequence, count, offset, checksum int64 }
 type producer struct {
 	id    int64
 	epoch int16
-	// lastBatchMs is the Unix time at which the producer's latest batch arrived.
+	// lastBatchMs is the Unix time at which the producer's latest batch became durable, or was replayed by a
+	// new leader. It decides when an idle producer is forgotten.
 	lastBatchMs int64
 	// batches are the producer's latest batches, oldest first. There is at least one.
 	batches []sentBatch
