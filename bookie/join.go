@@ -51,7 +51,7 @@ func (b *Bookie) join(ctx context.Context) error {
 	}
 
 	b.dirIdentity = &recordsv1.DirectoryIdentity{
-		FormatVersion:       cluster.FormatVersion,
+		FormatVersion:       cluster.Format1,
 		ClusterId:           joined.Id,
 		Era:                 joined.Era,
 		BookieId:            claimed.id,
@@ -144,7 +144,7 @@ func (b *Bookie) publishRecord(ctx context.Context, previous *recordsv1.Bookie, 
 	}
 
 	record := &recordsv1.Bookie{
-		FormatVersion: cluster.FormatVersion,
+		FormatVersion: cluster.Format1,
 		Id:            b.dirIdentity.BookieId,
 		Address:       b.config.Address,
 		Pool:          b.config.Pool,

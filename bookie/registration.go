@@ -103,7 +103,7 @@ func (b *Bookie) register(ctx context.Context) (*coord.Hold, error) {
 	if err := live.Evict(ctx, id); err != nil {
 		return nil, err
 	}
-	registration := &recordsv1.Registration{FormatVersion: cluster.FormatVersion, Address: b.config.Address}
+	registration := &recordsv1.Registration{FormatVersion: cluster.Format1, Address: b.config.Address}
 	return live.Join(ctx, id, cluster.Encode(registration))
 }
 

@@ -99,7 +99,7 @@ func newNode(data []byte) (*recordsv1.CoordNode, error) {
 	if len(data) > MaxDataBytes {
 		return nil, fmt.Errorf("%w: %d bytes of data, and the limit is %d", metadata.ErrTooLarge, len(data), MaxDataBytes)
 	}
-	return &recordsv1.CoordNode{FormatVersion: cluster.FormatVersion, Token: []byte(rand.Text()), Data: data}, nil
+	return &recordsv1.CoordNode{FormatVersion: cluster.Format1, Token: []byte(rand.Text()), Data: data}, nil
 }
 
 // readNode returns the node at path and its version. A missing node is nil, and no error.

@@ -48,7 +48,7 @@ func (d directory) child(name string) string { return d.path + "/" + name }
 // counter returns the directory's counter and its version, and creates the directory if it is missing. If
 // another client creates it first, the error is metadata.ErrConflict, so that the caller tries again.
 func (d directory) counter(ctx context.Context) (*recordsv1.CoordCounter, int64, error) {
-	counter := &recordsv1.CoordCounter{FormatVersion: cluster.FormatVersion}
+	counter := &recordsv1.CoordCounter{FormatVersion: cluster.Format1}
 	version, err := cluster.Get(ctx, d.store, d.path, counter)
 	if errors.Is(err, metadata.ErrNotFound) {
 		err = cluster.Commit(ctx, d.store, metadata.Create(d.path, cluster.Encode(counter)))

@@ -54,7 +54,7 @@ func (c *Client) Create(ctx context.Context, options CreateOptions) (*Writer, er
 	}
 
 	record := &recordsv1.Ledger{
-		FormatVersion: cluster.FormatVersion, Id: id, Quorum: cluster.QuorumRecord(quorum), State: protocol.Open,
+		FormatVersion: cluster.Format1, Id: id, Quorum: cluster.QuorumRecord(quorum), State: protocol.Open,
 		Fragments: []*recordsv1.Fragment{protocol.NewFragment(0, 0, ensemble)},
 		Custom:    options.Custom, Pool: pool, CreatedUnixMs: time.Now().UnixMilli(),
 	}

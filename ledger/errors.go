@@ -25,7 +25,8 @@ var (
 	// ErrFenced means that a client is recovering or deleting the writer's ledger, or has done so. The writer
 	// has ended.
 	ErrFenced = protocol.ErrFenced
-	// ErrTooFewBookies means that too few bookies answer to create, write or recover a ledger.
+	// ErrTooFewBookies means that too few bookies answer to create, write or recover a ledger. For a
+	// recovery, a bookie that has lost or damaged the entry in question counts as not answering.
 	ErrTooFewBookies = protocol.ErrTooFewBookies
 	// ErrStorageFull accompanies ErrTooFewBookies when bookies are read-only.
 	ErrStorageFull = protocol.ErrStorageFull

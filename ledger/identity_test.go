@@ -113,7 +113,7 @@ func TestIdentitiesBeginWhenTheClusterMovesToFormat2(t *testing.T) {
 	f.Empty(f.IDs(cluster.DeletedLedgers))
 	f.MoveToLatestFormat()
 	after := f.createIn(f.client, "", "a")
-	for writer, format := range map[*ledger.Writer]uint32{before: cluster.FormatVersion, after: cluster.Format2} {
+	for writer, format := range map[*ledger.Writer]uint32{before: cluster.Format1, after: cluster.Format2} {
 		f.EqualValues(0, f.recover(writer).LastConfirmed())
 		record := &recordsv1.Ledger{}
 		f.Get(cluster.Ledgers, writer.ID(), record)

@@ -41,8 +41,8 @@ func (c *Client) recover(ctx context.Context, id uint64, fenceOnly bool) (*recor
 }
 
 // recoverFrom recovers or only fences a ledger, and returns its resulting record. record must come from
-// readJournalled. A closed record is returned at once, with no commit that would wait for the metadata's journal,
-// and a restore must not undo a close that has been reported.
+// readJournalled. That is because a closed record is returned at once, and a close may be reported only when the
+// metadata's journal has it, or a restore could undo it.
 func (c *Client) recoverFrom(ctx context.Context, record *recordsv1.Ledger, version int64, fenceOnly bool) (*recordsv1.Ledger, error) {
 	if record.State == protocol.Closed {
 		return record, nil

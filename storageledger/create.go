@@ -35,7 +35,7 @@ func (s *Store) create(ctx context.Context, name string, options tier2.CreateOpt
 	quorum := cmp.Or(options.Quorum, s.chains.Ledgers.DefaultQuorum())
 	pool := cmp.Or(options.Pool, s.defaultPool)
 	record := &recordsv1.SegmentHead{
-		FormatVersion: cluster.FormatVersion,
+		FormatVersion: cluster.Format1,
 		Name:          name,
 		Epoch:         epochRecord(epoch),
 		CreateToken:   wire.Token(options.Token),

@@ -193,7 +193,7 @@ func (s *Store) readSpan(ctx context.Context, h head, p span) ([]byte, error) {
 // fill writes data to a ledger and closes it. It fails unless every replica has all of
 // the data, because a merge must not leave fewer copies than there were.
 func (s *Store) fill(ctx context.Context, writer ledgerapi.Writer, labels labels, data []byte) error {
-	header := &recordsv1.SegmentEntryHeader{FormatVersion: cluster.FormatVersion, Label: labels.first}
+	header := &recordsv1.SegmentEntryHeader{FormatVersion: cluster.Format1, Label: labels.first}
 	for payload := range slices.Chunk(data, entryBytes) {
 		header.CompleteLength += int64(len(payload))
 		if err := writer.AppendAsync(ctx, cluster.Encode(header), payload, nil); err != nil {

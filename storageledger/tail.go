@@ -128,7 +128,7 @@ func (t *tail) nextHeader() *recordsv1.SegmentEntryHeader {
 	if t.entries == 0 {
 		label = t.labels.first
 	}
-	return &recordsv1.SegmentEntryHeader{FormatVersion: cluster.FormatVersion, CompleteLength: t.length, ReplayFrom: t.checkpointEntry, Label: label}
+	return &recordsv1.SegmentEntryHeader{FormatVersion: cluster.Format1, CompleteLength: t.length, ReplayFrom: t.checkpointEntry, Label: label}
 }
 
 // appendLast appends the entry that completes a write. The write is answered when the ledger confirms it.

@@ -128,8 +128,8 @@ func (c *Client) Delete(ctx context.Context, name string) error {
 	if err := log.ValidateName(); err != nil {
 		return err
 	}
-	// The deletion names an incarnation, so that a retry cannot delete a later log of this name. That comes
-	// from a listing, because Info fails for a log whose open ledger cannot be recovered.
+	// The deletion names an incarnation, so that a retry cannot delete a later log of this name. The incarnation
+	// comes from a listing, because Info fails for a log whose open ledger cannot be recovered.
 	page, err := c.listPage(ctx, &logv1.ListRequest{Prefix: name, Limit: 1})
 	if err != nil {
 		return failover.TypedError(log, err)

@@ -12,7 +12,7 @@ func TestHeadHasFormat2OnceItNamesAnIdentity(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, inproc.StartAtFormat1(t, 3))
 	log := f.open(0, tier1.OpenOptions{RolloverBytes: 1}, "a", "b")
-	f.EqualValues(cluster.FormatVersion, f.head().FormatVersion)
+	f.EqualValues(cluster.Format1, f.head().FormatVersion)
 	f.MoveToLatestFormat()
 	_, err := log.Append(f.ctx, []byte("c"))
 	f.NoError(err)

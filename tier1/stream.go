@@ -18,7 +18,7 @@ import (
 // and the others can be sent again without being stored twice.
 type appendProtocol struct {
 	log *Log
-	// ctx is the pipeline's. It ends when Close gives up.
+	// ctx is the pipeline's. If it has ended while records are pending, Log.Close has stopped waiting for them.
 	ctx context.Context
 	// durable is the address of the oldest pending record. Only the pipeline's receiving goroutine uses it.
 	durable int64

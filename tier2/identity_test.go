@@ -51,7 +51,7 @@ func TestHeadHasFormat2OnceItNamesAnIdentity(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, inproc.StartAtFormat1(t, 3))
 	target := f.create("target", tier2.CreateOptions{RolloverBytes: 1}, "a", "b")
-	f.EqualValues(cluster.FormatVersion, f.head(target).FormatVersion)
+	f.EqualValues(cluster.Format1, f.head(target).FormatVersion)
 	f.MoveToLatestFormat()
 	source := f.create("source", tier2.CreateOptions{}, "c")
 	f.EqualValues(cluster.Format2, f.head(source).FormatVersion)

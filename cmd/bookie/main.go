@@ -86,8 +86,8 @@ func (o *options) load(cmd *cobra.Command, _ []string) error {
 	if o.diskReserve == 0 {
 		return errors.New("--disk-reserve must be above 0: a bookie cannot survive a full disk")
 	}
-	if o.MaxFormat < cluster.FormatVersion || o.MaxFormat > cluster.LatestFormat {
-		return fmt.Errorf("--max-format is %d; give %d to %d", o.MaxFormat, cluster.FormatVersion, cluster.LatestFormat)
+	if o.MaxFormat < cluster.Format1 || o.MaxFormat > cluster.LatestFormat {
+		return fmt.Errorf("--max-format is %d; give %d to %d", o.MaxFormat, cluster.Format1, cluster.LatestFormat)
 	}
 
 	if os.Getenv("GOGC") == "" {

@@ -31,7 +31,7 @@ func (a *app) salvage(log bool) *cobra.Command {
 		unit = "address"
 	}
 	request := &adminv1.SalvageRequest{Log: log}
-	cmd := command("salvage NAME", "Close an open ledger that cannot be recovered at what is left of it", a.dialAdmin,
+	cmd := command("salvage NAME", "Keep what is left of an open ledger that cannot be recovered, and close it", a.dialAdmin,
 		func(ctx context.Context, set *failover.Set, args []string) error {
 			request.Name = args[0]
 			for i, id := range request.Without {

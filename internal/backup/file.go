@@ -119,7 +119,7 @@ func read(in io.Reader) (*File, error) {
 	if err := protodelim.UnmarshalFrom(content, header); err != nil {
 		return nil, err
 	}
-	if header.FormatVersion < cluster.FormatVersion || header.FormatVersion > cluster.LatestFormat {
+	if header.FormatVersion < cluster.Format1 || header.FormatVersion > cluster.LatestFormat {
 		return nil, fmt.Errorf("it has format version %d, and this program reads up to %d", header.FormatVersion, cluster.LatestFormat)
 	}
 

@@ -77,7 +77,7 @@ func (m *model) step() {
 	case choice < 6:
 		m.confirm()
 		m.NoError(m.Nodes[0].Tidy())
-	case choice < 7 && m.Nodes[0].Config.MaxFormat != cluster.FormatVersion:
+	case choice < 7 && m.Nodes[0].Config.MaxFormat != cluster.Format1:
 		m.Nodes[m.IntN(len(m.Nodes))].RenewJournal()
 	case choice < 9:
 		for range 9 {

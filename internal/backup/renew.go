@@ -46,6 +46,6 @@ func renewHeads(nodes records, era uint64) {
 		move(cluster.Logs, id, h)
 	}
 
-	nodes[cluster.EpochFloorPath] = cluster.Encode(&recordsv1.EpochFloor{FormatVersion: cluster.FormatVersion, Epoch: int64(era)})
-	nodes[cluster.CounterPath] = cluster.Encode(&recordsv1.IdCounter{FormatVersion: cluster.FormatVersion, Next: lastID + 1})
+	nodes[cluster.EpochFloorPath] = cluster.Encode(&recordsv1.EpochFloor{FormatVersion: cluster.Format1, Epoch: int64(era)})
+	nodes[cluster.CounterPath] = cluster.Encode(&recordsv1.IdCounter{FormatVersion: cluster.Format1, Next: lastID + 1})
 }

@@ -77,7 +77,7 @@ func Format(links []*Link, tail *recordsv1.Tail) uint32 {
 	if tail.GetLedgerIdentity() != 0 || slices.ContainsFunc(links, func(link *Link) bool { return identityOf(link) != 0 }) {
 		return cluster.Format2
 	}
-	return cluster.FormatVersion
+	return cluster.Format1
 }
 
 // Length is the sum of the links' lengths.

@@ -43,7 +43,7 @@ func TestPageIsNotTakenForAnotherWithItsID(t *testing.T) {
 
 func TestRecordsHaveFormat2OnlyWithAnIdentity(t *testing.T) {
 	c := inproc.Start(t, 1)
-	for identity, format := range map[uint64]uint32{0: cluster.FormatVersion, 7: cluster.Format2} {
+	for identity, format := range map[uint64]uint32{0: cluster.Format1, 7: cluster.Format2} {
 		links, page := foldedPage(t, c, identity), &recordsv1.ChainPage{}
 		c.Get(cluster.ChainPages, links[0].GetPage().PageId, page)
 		require.Equal(t, format, page.FormatVersion)

@@ -17,9 +17,9 @@ import (
 // the record and never misreads it. The format version of the record at RecordPath is the cluster's format, and
 // no record of a newer format may be written.
 const (
-	// FormatVersion is the first format. A record keeps this version unless it uses something from a later
+	// Format1 is the first format. A record keeps this version unless it uses something from a later
 	// one.
-	FormatVersion = 1
+	Format1 = 1
 	// Format2 adds the journal, the identities of ledgers and the records of their deletion.
 	Format2 = 2
 	// LatestFormat is the highest version that this program reads.
@@ -51,8 +51,8 @@ func Decode(data []byte, record Record) error {
 	if err := proto.Unmarshal(data, record); err != nil {
 		return fmt.Errorf("%w: %w", ErrBadRecord, err)
 	}
-	if version := record.GetFormatVersion(); version < FormatVersion || version > LatestFormat {
-		return fmt.Errorf("%w: it has format version %d and this program reads %d to %d", ErrBadRecord, version, FormatVersion, LatestFormat)
+	if version := record.GetFormatVersion(); version < Format1 || version > LatestFormat {
+		return fmt.Errorf("%w: it has format version %d and this program reads %d to %d", ErrBadRecord, version, Format1, LatestFormat)
 	}
 	return nil
 }

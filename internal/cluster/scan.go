@@ -51,5 +51,5 @@ func VisitNode(ctx context.Context, store metadata.Store, path string, visit Vis
 	} else if err != nil {
 		return err
 	}
-	return visit(&recordsv1.NodeImage{FormatVersion: FormatVersion, Path: path, Data: node.Data})
+	return visit(&recordsv1.NodeImage{FormatVersion: Format1, Path: path, Data: node.Data})
 }

@@ -132,7 +132,7 @@ func (e *Engine) persist(changes []*change, batch *pebble.Batch) error {
 	}
 
 	if needsSync {
-		return e.commitSynced(batch, cluster.FormatVersion, fences)
+		return e.commitSynced(batch, cluster.Format1, fences)
 	}
 	// The fence was stored by an earlier commit, but that commit may not have synced the commit mark.
 	if fences {

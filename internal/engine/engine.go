@@ -148,7 +148,7 @@ func Open(path string, files vfs.FS, maxOpenFiles int, log *slog.Logger) (*Engin
 // loadAndDetectLoss reads the store's commit number and directory identity, and compares them with the commit
 // mark. If the store is behind the commit mark, synced writes are gone, and it sets e.loss.
 func (e *Engine) loadAndDetectLoss() error {
-	e.progress.format = cluster.FormatVersion
+	e.progress.format = cluster.Format1
 	if err := get(e.dir.DB, []byte(commitKey), e.progress.decode); err != nil {
 		return err
 	}
@@ -194,7 +194,7 @@ func (e *Engine) Start(dirIdentity *recordsv1.DirectoryIdentity) error {
 	if err := batch.Set([]byte(dirIdentityKey), cluster.Encode(dirIdentity), nil); err != nil {
 		return err
 	}
-	if err := e.commitSynced(batch, cluster.FormatVersion, true); err != nil {
+	if err := e.commitSynced(batch, cluster.Format1, true); err != nil {
 		return err
 	}
 

@@ -139,9 +139,9 @@ func (p progress) encode() []byte {
 }
 
 func (p *progress) decode(value []byte) error {
-	if len(value) > 0 && (value[0] < cluster.FormatVersion || value[0] > cluster.LatestFormat) {
+	if len(value) > 0 && (value[0] < cluster.Format1 || value[0] > cluster.LatestFormat) {
 		return fmt.Errorf("store has format version %d and this program reads %d to %d; upgrade it",
-			value[0], cluster.FormatVersion, cluster.LatestFormat)
+			value[0], cluster.Format1, cluster.LatestFormat)
 	}
 	if len(value) != 1+8 {
 		return fmt.Errorf("%w: commit record has %d bytes", ErrCorrupt, len(value))

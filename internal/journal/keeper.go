@@ -24,8 +24,9 @@ const (
 )
 
 // Keeper maintains the journal. It upgrades the cluster to format 2, chooses the ensemble, begins
-// generations, takes snapshots, and copies to the bookies the markers that dead clients have left. Several
-// servers may safely run a Keeper each, but a single Keeper is not safe for concurrent use.
+// generations, takes snapshots, and stores on the bookies any change that is committed in ZooKeeper but not
+// yet journalled, as when the process that made it died in between. Several servers
+// may safely run a Keeper each, but a single Keeper is not safe for concurrent use.
 type Keeper struct {
 	Store *Store
 	Log   *slog.Logger

@@ -142,7 +142,7 @@ func (b *backlog) take() *recordsv1.RepairTask {
 
 	// This many bookie ids, even of the greatest length, fit in one item of the queue.
 	const maxLost = 200
-	task := &recordsv1.RepairTask{FormatVersion: cluster.FormatVersion, LostBookieIds: b.lost[:min(len(b.lost), maxLost)]}
+	task := &recordsv1.RepairTask{FormatVersion: cluster.Format1, LostBookieIds: b.lost[:min(len(b.lost), maxLost)]}
 	var bytes int64
 	for len(b.pending) > 0 && len(task.LedgerIds) < taskLedgers && bytes < taskBytes {
 		item := b.pending[0]

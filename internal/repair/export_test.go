@@ -20,7 +20,7 @@ func (r *Repairer) AuditOnce(ctx context.Context) error {
 func (r *Repairer) Scrub(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	s := &scrubber{Repairer: New(r.Config), progress: &recordsv1.ScrubProgress{FormatVersion: cluster.FormatVersion}}
+	s := &scrubber{Repairer: New(r.Config), progress: &recordsv1.ScrubProgress{FormatVersion: cluster.Format1}}
 	defer s.Close()
 	go s.settings.Run(ctx, r.Metadata, r.Log)
 	for s.progress.FinishedUnixMs == 0 {

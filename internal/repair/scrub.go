@@ -41,7 +41,7 @@ func (r *Repairer) scrubProgressNode() coord.Setting {
 
 // ScrubProgress reads how far the scrub has come.
 func (r *Repairer) ScrubProgress(ctx context.Context) (*recordsv1.ScrubProgress, error) {
-	progress := &recordsv1.ScrubProgress{FormatVersion: cluster.FormatVersion}
+	progress := &recordsv1.ScrubProgress{FormatVersion: cluster.Format1}
 	data, err := r.scrubProgressNode().Get(ctx)
 	if len(data) > 0 {
 		err = cluster.Decode(data, progress)

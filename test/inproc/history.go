@@ -25,7 +25,7 @@ func StartAtFormat1(t testing.TB, n int) *Cluster {
 func (c *Cluster) AddAtFormat1(n int) {
 	for range n {
 		added := c.Add()
-		added.Config.MaxFormat = cluster.FormatVersion
+		added.Config.MaxFormat = cluster.Format1
 		added.Start()
 	}
 }

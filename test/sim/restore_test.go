@@ -99,8 +99,8 @@ func (r *restoreRun) write(ctx context.Context, records map[string][]byte, era u
 	for _, b := range r.bookies {
 		b.journal.era = era
 		nodes[cluster.BookiePath(b.id)] = cluster.Encode(&recordsv1.Bookie{FormatVersion: cluster.Format2, Id: b.id, Incarnation: b.gate.Incarnation, MaxFormat: cluster.Format2})
-		registration := cluster.Encode(&recordsv1.Registration{FormatVersion: cluster.FormatVersion})
-		nodes[fmt.Sprintf("%s/%010d-%s", roster.Live(nil).Path, b.index, b.id)] = cluster.Encode(&recordsv1.CoordNode{FormatVersion: cluster.FormatVersion, Data: registration})
+		registration := cluster.Encode(&recordsv1.Registration{FormatVersion: cluster.Format1})
+		nodes[fmt.Sprintf("%s/%010d-%s", roster.Live(nil).Path, b.index, b.id)] = cluster.Encode(&recordsv1.CoordNode{FormatVersion: cluster.Format1, Data: registration})
 	}
 	var removals, creations []metadata.Op
 	for _, path := range slices.Sorted(maps.Keys(r.store.nodes)) {

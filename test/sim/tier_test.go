@@ -291,7 +291,7 @@ func (t *tier) compete(newUser userMaker) {
 	for range 2 + t.random.IntN(2) {
 		t.gateways = append(t.gateways, t.newGateway())
 	}
-	counter := cluster.Encode(&recordsv1.IdCounter{FormatVersion: cluster.FormatVersion, Next: 1})
+	counter := cluster.Encode(&recordsv1.IdCounter{FormatVersion: cluster.Format1, Next: 1})
 	_ = t.apply([]metadata.Op{metadata.Create("/ids", counter), metadata.Create(cluster.PermitPath(clusterID), nil)}) // the store is empty
 
 	length, maxWipes := t.milliseconds(100, 300, 800), t.quorum.Ack-1

@@ -62,11 +62,11 @@ func objectFromLabels(ledgers []placedLedger, nowUnixMs int64) *object {
 	})
 
 	o := segmentObject(label.Owner, &recordsv1.SegmentHead{
-		FormatVersion: cluster.FormatVersion, Name: label.Name, Policy: policy, CreatedUnixMs: nowUnixMs,
+		FormatVersion: cluster.Format1, Name: label.Name, Policy: policy, CreatedUnixMs: nowUnixMs,
 	}, nil)
 	if label.Log {
 		o = logObject(label.Owner, &recordsv1.LogHead{
-			FormatVersion: cluster.FormatVersion, Name: label.Name, FirstAddress: 1, ChainAddress: 1, CreatedUnixMs: nowUnixMs,
+			FormatVersion: cluster.Format1, Name: label.Name, FirstAddress: 1, ChainAddress: 1, CreatedUnixMs: nowUnixMs,
 			Quorum: policy.Quorum, Pool: policy.Pool, RolloverBytes: policy.RolloverBytes,
 		}, nil)
 	}
@@ -138,8 +138,8 @@ func (o *object) head(now restoredChain, later []placedLedger, era int64) cluste
 			h.Epoch = l.label.Epoch
 		}
 	}
-	// If the segment has grown past the backup's chain, the backup's seal and table of recent writes no
-	// longer hold.
+	// If the segment has grown past the backup's chain, it was unsealed since, and the backup's table of receipts
+	// lacks the later writes. Those count as forgotten, so that a retry of one fails and is not stored twice.
 	if now.end > o.chainStart+chain.Length(o.extents) {
 		h.Sealed = false
 		h.Writers = &recordsv1.WriterTable{ForgottenBefore: now.end}

@@ -91,7 +91,7 @@ func (r *restore) rebuild(ctx context.Context, out *bulk.Writer, found *inventor
 	}
 
 	added := b.readLabels()
-	// The backup's objects come first, so that they keep their names if a newer object has the same.
+	// The backup's objects come first, so that they keep their names if a newer object has the same name.
 	for _, o := range slices.Concat(r.objects, added) {
 		b.restoreObject(ctx, o)
 	}
@@ -113,7 +113,7 @@ func (r *restore) rebuild(ctx context.Context, out *bulk.Writer, found *inventor
 	for path, data := range r.settings {
 		out.Add(ctx, metadata.Create(path, data))
 	}
-	out.Create(ctx, cluster.EpochFloorPath, &recordsv1.EpochFloor{FormatVersion: cluster.FormatVersion, Epoch: int64(r.era)})
+	out.Create(ctx, cluster.EpochFloorPath, &recordsv1.EpochFloor{FormatVersion: cluster.Format1, Epoch: int64(r.era)})
 
 	b.report.Segments = len(b.names[ledgerref.SegmentTag])
 	b.report.Logs = len(b.names[ledgerref.LogTag])
@@ -197,6 +197,7 @@ func (b *rebuilder) nameIfNew(o *object) {
 	}
 	detail := "it was made after the backup, and is as its ledgers have it"
 	if own := o.name; b.names[o.kind()][own] != 0 || failure.Segment(own).ValidateName() != nil {
+		// The old name is cut so that the new one stays within failure.MaxNameBytes.
 		o.name = fmt.Sprintf("lost+found/%d/%s", o.origin, strings.ToValidUTF8(own[:min(len(own), 900)], ""))
 		detail += "; its own name is taken or unknown"
 	}

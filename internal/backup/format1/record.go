@@ -22,7 +22,7 @@ func (inv *inventory) recordOf(l *foundLedger, quorum *recordsv1.Quorum, pool st
 	record := proto.CloneOf(l.record)
 	if record == nil {
 		record = &recordsv1.Ledger{
-			FormatVersion: cluster.FormatVersion, Id: l.id, Quorum: quorum,
+			FormatVersion: cluster.Format1, Id: l.id, Quorum: quorum,
 			Pool: cmp.Or(pool, placement.DefaultPool), Custom: custom, CreatedUnixMs: time.Now().UnixMilli(),
 		}
 	}

@@ -161,7 +161,7 @@ func (r *restore) checkVacant(ctx context.Context) error {
 // whose ledgers the restore has accounted for.
 func (r *restore) clusterRecord(restoring bool, consulted []string) []byte {
 	return cluster.Encode(&recordsv1.Cluster{
-		FormatVersion: cluster.FormatVersion, Id: r.ClusterID, Era: r.era, Restoring: restoring, ConsultedBookieIds: consulted,
+		FormatVersion: cluster.Format1, Id: r.ClusterID, Era: r.era, Restoring: restoring, ConsultedBookieIds: consulted,
 	})
 }
 
@@ -172,8 +172,8 @@ func (r *restore) begin(ctx context.Context) error {
 	ops := []metadata.Op{r.hold.Check()}
 	wanted := []metadata.Op{
 		metadata.Create(cluster.RecordPath, r.clusterRecord(true, nil)),
-		metadata.Create(cluster.CounterPath, cluster.Encode(&recordsv1.IdCounter{FormatVersion: cluster.FormatVersion, Next: r.era})),
-		cluster.CreateSnapshotFlag(cluster.FormatVersion),
+		metadata.Create(cluster.CounterPath, cluster.Encode(&recordsv1.IdCounter{FormatVersion: cluster.Format1, Next: r.era})),
+		cluster.CreateSnapshotFlag(cluster.Format1),
 		metadata.Create(cluster.BookiesPath, nil),
 	}
 	for id, record := range r.bookies {

@@ -36,7 +36,7 @@ func CreateLedger(ctx context.Context, client ledgerapi.Client, quorum *recordsv
 		Quorum: cluster.QuorumOf(quorum), Pool: pool, Custom: map[string][]byte{tag: []byte(name)},
 		Alongside: func(id uint64) map[string][]byte {
 			return map[string][]byte{cluster.Intents.Path(id): cluster.Encode(&recordsv1.Intent{
-				FormatVersion: cluster.FormatVersion, CreatedUnixMs: time.Now().UnixMilli(),
+				FormatVersion: cluster.Format1, CreatedUnixMs: time.Now().UnixMilli(),
 				Kind: &recordsv1.Intent_UnlinkedLedgerId{UnlinkedLedgerId: id},
 			})}
 		},

@@ -34,8 +34,8 @@ func (c *Chains[R]) MeasureTail(ctx context.Context, h catalog.Head[R]) (catalog
 		if err != nil {
 			return h, tails.Empty, err
 		}
-		// If the head has a tail again, that one began after the call and can be left out. The
-		// exception is a truncation into it: the end must never be reported before the start.
+		// Any tail that the head has now began after the call, so its data need not be counted. But if the
+		// start has been truncated into that tail, it is measured too, or the end would lie before the start.
 		if fenced := c.chainOf(h); fenced.Start <= fenced.End() {
 			break
 		}

@@ -14,7 +14,7 @@ import (
 
 // Build returns the operations that create a whole index from a map of names to ids. No index may exist yet.
 func (x Index) Build(ctx context.Context, ids map[string]uint64) ([]metadata.Op, error) {
-	root := page{path: x.Root, IndexPage: &recordsv1.IndexPage{FormatVersion: cluster.FormatVersion}}
+	root := page{path: x.Root, IndexPage: &recordsv1.IndexPage{FormatVersion: cluster.Format1}}
 	for _, name := range slices.Sorted(maps.Keys(ids)) {
 		root.Entries = append(root.Entries, &recordsv1.IndexEntry{Key: []byte(name), Id: ids[name]})
 	}

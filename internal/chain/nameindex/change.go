@@ -64,7 +64,7 @@ func (x Index) add(ctx context.Context, pages []page, entry *recordsv1.IndexEntr
 func (x Index) newPage(ctx context.Context, height uint32, low, high []byte, entries []*recordsv1.IndexEntry) (*recordsv1.IndexEntry, metadata.Op, error) {
 	id, err := x.IDs.Next(ctx)
 	created := page{path: cluster.IndexPages.Path(id), IndexPage: &recordsv1.IndexPage{
-		FormatVersion: cluster.FormatVersion, Height: height, Low: low, High: high, Entries: entries,
+		FormatVersion: cluster.Format1, Height: height, Low: low, High: high, Entries: entries,
 	}}
 	return &recordsv1.IndexEntry{Key: low, Id: id}, created.write(), err
 }

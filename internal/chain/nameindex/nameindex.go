@@ -54,7 +54,7 @@ func (p page) write() metadata.Op {
 }
 
 func (x Index) read(ctx context.Context, path string) (page, error) {
-	p := page{IndexPage: &recordsv1.IndexPage{FormatVersion: cluster.FormatVersion}, path: path}
+	p := page{IndexPage: &recordsv1.IndexPage{FormatVersion: cluster.Format1}, path: path}
 	var err error
 	p.version, err = cluster.Get(ctx, x.Store, path, p.IndexPage)
 	p.stored = err == nil

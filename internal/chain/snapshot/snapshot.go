@@ -46,7 +46,7 @@ func readFlag(ctx context.Context, store metadata.Store) (flag, error) {
 	record := &recordsv1.CutMarker{}
 	version, err := cluster.GetLatest(ctx, store, cluster.SnapshotFlagPath, record)
 	if errors.Is(err, metadata.ErrNotFound) {
-		_, err = store.Commit(ctx, cluster.CreateSnapshotFlag(cluster.FormatVersion))
+		_, err = store.Commit(ctx, cluster.CreateSnapshotFlag(cluster.Format1))
 		if errors.Is(err, metadata.ErrExists) {
 			err = metadata.ErrConflict
 		}
@@ -105,7 +105,7 @@ func (c *Committer) saveImage(ctx context.Context, seen flag, path string) error
 		}
 		node, err := c.Store.Get(ctx, path)
 		absent := errors.Is(err, metadata.ErrNotFound)
-		image := &recordsv1.NodeImage{FormatVersion: cluster.FormatVersion, Path: path, Data: node.Data, Absent: absent}
+		image := &recordsv1.NodeImage{FormatVersion: cluster.Format1, Path: path, Data: node.Data, Absent: absent}
 		if err == nil || image.Absent {
 			err = cluster.Commit(ctx, c.Store, seen.check(), metadata.Create(images.Path(id), cluster.Encode(image)))
 		}

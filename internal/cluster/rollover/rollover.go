@@ -37,7 +37,7 @@ func Requests(store metadata.Store) coord.Setting {
 func Encode(requests []Request) ([]byte, int) {
 	// margin is the most that one more request can add: a full ensemble of members with the longest ids.
 	const margin = 16 << 10
-	list := &recordsv1.SummonsList{FormatVersion: cluster.FormatVersion}
+	list := &recordsv1.SummonsList{FormatVersion: cluster.Format1}
 	// Each member is stored once, and requests refer to it by its index in list.Members.
 	indexes := map[protocol.Member]uint32{}
 	// size estimates the length of the encoding. The constants added below allow for each field's tag and

@@ -48,7 +48,7 @@ func (s *Store) NewAppender(ctx context.Context, handle Handle) (*Appender, erro
 	return a, nil
 }
 
-// register lets Close find an Appender. It reports false if the Store is closed.
+// register lets Store.Close find an Appender. It reports false if the Store is closed.
 func (s *Store) register(a *Appender) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -95,7 +95,7 @@ func (s *Store) create(ctx context.Context, name string, options tier1.OpenOptio
 			return nil, err
 		}
 		return &recordsv1.LogHead{
-			FormatVersion: cluster.FormatVersion,
+			FormatVersion: cluster.Format1,
 			Name:          name,
 			Epoch:         floor + 1,
 			ClaimToken:    options.Token,
@@ -126,7 +126,7 @@ func (s *Store) raiseEpochFloor(ctx context.Context, epoch int64) ([]metadata.Op
 	if err != nil || floor >= epoch {
 		return nil, err
 	}
-	raised := cluster.Encode(&recordsv1.EpochFloor{FormatVersion: cluster.FormatVersion, Epoch: epoch})
+	raised := cluster.Encode(&recordsv1.EpochFloor{FormatVersion: cluster.Format1, Epoch: epoch})
 	if version == nil {
 		return []metadata.Op{metadata.Create(cluster.EpochFloorPath, raised)}, nil
 	}

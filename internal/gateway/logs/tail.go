@@ -91,7 +91,7 @@ func (a *Appender) startTail(ctx context.Context) error {
 	if err := a.check(h); err != nil {
 		return err
 	}
-	// Only this Appender can have linked a tail since it took over. This is its last one, which it failed to record.
+	// Only this Appender can have linked a tail since it took over. This is its last one, which it failed to move into the chain.
 	if h.Record.Tail != nil {
 		h, _, err = s.chains.FenceTail(ctx, h)
 		if err != nil {
@@ -130,7 +130,7 @@ func (a *Appender) startTail(ctx context.Context) error {
 func (t *tail) setLabels() {
 	h := t.Head.Record
 	label := &recordsv1.Label{Owner: cmp.Or(h.Origin, t.Head.ID), Log: true, Offset: t.Base, TailNumber: h.Tails, Restoration: h.Restoration}
-	header := &recordsv1.LogEntryHeader{FormatVersion: cluster.FormatVersion, Label: label}
+	header := &recordsv1.LogEntryHeader{FormatVersion: cluster.Format1, Label: label}
 	t.batchHeader = cluster.Encode(header)
 
 	label.Name = h.Name

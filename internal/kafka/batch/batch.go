@@ -76,7 +76,7 @@ func (b Batch) Assign(offset int64, leaderEpoch int32) {
 	binary.BigEndian.PutUint32(b[lengthEnd:], uint32(leaderEpoch))
 }
 
-// Check returns data as a Batch if it is exactly one whole batch, with a valid header and checksum, and no
+// Check returns data as a Batch if it is exactly one whole batch, with a valid header and checksum, that is not
 // part of a transaction. It does not parse the records; CheckRecords does. Its errors wrap a *kerr.Error.
 // A new leader also runs it on stored batches, so it must go on accepting all that it once did.
 func Check(data []byte) (Batch, error) {

@@ -349,8 +349,9 @@ type Ledger struct {
 	// The number of the latest rollover request (see Summons) that the writer has answered. By raising it the
 	// writer shows the auditor that it is alive.
 	Answered int64 `protobuf:"varint,14,opt,name=answered,proto3" json:"answered,omitempty"`
-	// Asks repair to verify every copy of the ledger. A recovery sets it, because the dead writer may have left
-	// gaps unrecorded. A bookie that cannot read its copy sets it too.
+	// Asks repair to verify every copy of the ledger. A recovery sets it if the ledger has entries and its ack
+	// quorum is below its write quorum, because the dead writer may then have left gaps unrecorded.
+	// A bookie that cannot read its copy sets it too.
 	NeedsInspection bool `protobuf:"varint,15,opt,name=needs_inspection,json=needsInspection,proto3" json:"needs_inspection,omitempty"`
 	// Repair sets this when it finds entries of which no bookie has a good copy.
 	HasLostEntries bool `protobuf:"varint,16,opt,name=has_lost_entries,json=hasLostEntries,proto3" json:"has_lost_entries,omitempty"`
