@@ -253,6 +253,9 @@ func TestFencedTruncationLeavesTheOwnersTailAlone(t *testing.T) {
 	old := f.open(0, tier1.OpenOptions{}, "a")
 	g, handle := f.newGateway(), logs.Handle{Name: "l", Incarnation: f.info(0).Incarnation, Epoch: old.Epoch()}
 	defer g.crash()
+	// A client's first read checks for a rollback, and that check's barrier would end the lag by itself.
+	_, err := g.Info(f.ctx, "l")
+	f.NoError(err)
 	f.NoError(g.metadata.Lag(f.ctx, cluster.Logs.Path(handle.Incarnation)))
 	f.NoError(old.Close(f.ctx))
 	owner := f.open(1, tier1.OpenOptions{}, "b", "c", "d")
