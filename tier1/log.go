@@ -65,7 +65,7 @@ func newLog(c *Client, handle *logv1.Handle, next int64) *Log {
 	ctx, stop := context.WithCancel(context.Background())
 	l := &Log{client: c, handle: handle, stop: stop, failed: make(chan struct{})}
 	// A new stream costs metadata writes, so an idle one is kept, and an append after a pause is as quick as any.
-	// Every 10 idle seconds the pipeline notes that the gateway's silence is no failure.
+	// Every 10 idle seconds the pipeline reports progress, so that failover does not take the gateway for hung.
 	idleness := failover.Idleness{After: 10 * time.Second, KeepStream: true}
 	l.pipeline = failover.NewPipeline(ctx, c.gateways, &appendProtocol{log: l, ctx: ctx, durable: next}, idleness)
 	return l

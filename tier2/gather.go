@@ -26,7 +26,7 @@ type writeSize struct {
 	// since is when the present measurement began, and before is the count of acknowledged bytes at that time.
 	since  time.Time
 	before int64
-	// size is how many bytes were acknowledged in the last sizingTime.
+	// size is how many bytes were acknowledged in each sizingTime, on average, in the last measurement.
 	size int64
 }
 

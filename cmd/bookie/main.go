@@ -65,7 +65,7 @@ func (o *options) addTo(flags *pflag.FlagSet, dir, http string) {
 	flags.BoolVar(&o.Access.MutualTLS, "mutual-tls", false, "refuse connections without a client certificate from --tls-ca")
 	flags.StringVar(&o.Access.Identities, "identities", "", "YAML `file` of who may call, and their rights")
 	flags.Var(&o.diskReserve, "disk-reserve", "free space below which a bookie is read-only")
-	flags.Var(&o.tier1Reserve, "tier1-reserve", "free space above that which only logs may use (default: as much again)")
+	flags.Var(&o.tier1Reserve, "tier1-reserve", "free space, on top of --disk-reserve, that only logs may use (default: as much as --disk-reserve)")
 	flags.Var(&o.RepairDelay, "repair-delay",
 		"how long a bookie may be down before its ledgers are copied to others, unless the cluster has a setting")
 	flags.Uint32Var(&o.MaxFormat, "max-format", cluster.LatestFormat,

@@ -204,8 +204,9 @@ func (s *Store) commitChange(ctx context.Context, checked <-chan struct{}, ops [
 		case err != nil:
 			return nil, s.awaitJournal(ctx, err)
 		case isClosed(checked):
-			// A rollback may have undone the transaction in s.seen, so this change must not name it as its
-			// predecessor. The next client to list the markers copies this change to the bookies.
+			// The rollback check expired during the commit. flushOwn is skipped, because it would link this
+			// change to the transaction in s.seen, which a rollback may have undone.
+			// The next client to list the markers copies this change to the bookies.
 			return nil, fmt.Errorf("%w: %w", metadata.ErrOutcomeUnknown, errReconnected)
 		case state.Journal != nil:
 			own := markerOf(state.Journal.Generation, results[len(ops)])

@@ -18,7 +18,8 @@ const (
 	// smallFetchBytes replaces maxFetchBytes while responses that consumers have not yet read hold over half of
 	// the sending budget, so that slow consumers do not quickly use up the rest.
 	smallFetchBytes = 512 << 10
-	// concurrentFetches is the size of server.readSlots.
+	// concurrentFetches bounds the fetches and searches by time that read storage at once, and so the memory that
+	// they take. A fetch that only waits for new records does not count.
 	concurrentFetches = 8
 	// readTimeout bounds the reads of one fetch, so that a partition whose bookies are down does not delay the
 	// other partitions for long. It also bounds a search by timestamp.

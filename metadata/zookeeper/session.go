@@ -31,8 +31,9 @@ type session struct {
 	connState connectionState
 	ended     bool
 	watches   map[watchKey]chan struct{}
-	// hasSession is set while the library is connected with a session, and needsLogin until logIn has
-	// succeeded. Calls may use the connection only if hasSession is set and needsLogin is not.
+	// hasSession is set while the library is connected with a session, and needsLogin is set, if a digest
+	// is configured, until logIn has succeeded.
+	// Calls may use the connection only if hasSession is set and needsLogin is not.
 	hasSession, needsLogin bool
 	// drops counts the disconnections, so that logIn can tell whether one happened during its attempt.
 	drops int

@@ -90,7 +90,7 @@ type Kind[R catalog.Record] struct {
 }
 
 // Chains is one gateway's access to all chains of one Kind. It is safe for concurrent use.
-// Its errors are those of the layers below; callers give them a kind with package classify.
+// Except for NewCursor, its methods return the errors of the layers below, which callers pass to package classify.
 type Chains[R catalog.Record] struct {
 	Backend
 	Heads *catalog.Catalog[R]

@@ -8,7 +8,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster/ledgerref"
 )
 
-// Held is a tail that this gateway writes, as others may ask about it.
+// Held is a tail that this gateway writes. It has what other gateways may ask about that tail.
 type Held struct {
 	table   *Table
 	ledger  ledgerref.Ref

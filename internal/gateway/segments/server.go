@@ -18,8 +18,8 @@ import (
 	"github.com/daybook-storage/daybook/tier2"
 )
 
-// writeBudget bounds the bytes of the writes that a server holds. It is more than the largest write, so that one
-// such write does not hold up all others.
+// writeBudget bounds the bytes of the writes that a server holds from clients, and as many again from other
+// gateways. It is more than the largest write, so that one such write does not hold up all others.
 const writeBudget = tier2.MaxWriteBytes + 16<<20
 
 // server is one gateway's Storage service.

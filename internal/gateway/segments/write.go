@@ -18,7 +18,8 @@ import (
 const (
 	// writeOverhead is what a write counts against the budget beside its own bytes.
 	writeOverhead = 1024
-	// A frame below this size is joined with the next, so that small frames do not become tiny entries.
+	// A frame below this size (one message of the stream) is joined with the next frame of the same write,
+	// so that a write which comes in small frames does not become many tiny entries.
 	smallFrame = 32 << 10
 )
 
@@ -123,7 +124,7 @@ func (w *writeStream) receive(frame writeFrame) error {
 	}
 }
 
-// assemble takes room in the budget for the write that first begins, and receives the rest of it.
+// assemble takes room in the budget for the write whose first frame is given, and receives the rest of it.
 func (w *writeStream) assemble(first writeFrame) (*incomingWrite, error) {
 	if err := w.handle.ValidateWrite(first.Header.GetLength()); err != nil {
 		return nil, err

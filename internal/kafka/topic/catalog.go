@@ -213,7 +213,7 @@ func (c *Catalog) eachSegment(ctx context.Context, prefix string, visit func(tie
 	}
 }
 
-// Watch calls stale whenever a broker announces that it has changed a topic, until ctx ends or the watch
+// Watch calls stale at once, and then whenever a broker announces that it has changed a topic, until ctx ends or the watch
 // fails. A broker may die before it announces a change, so the caller must also call Refresh from time to
 // time.
 func (c *Catalog) Watch(ctx context.Context, stale func()) error {

@@ -29,7 +29,7 @@ import (
 )
 
 const (
-	// DefaultPatience is how long calls are retried, from the first failure.
+	// DefaultPatience is how long calls are retried, from the first failure since they last made progress.
 	DefaultPatience = 10 * time.Second
 	// silenceLimit is how long an attempt may go without progress. It catches a gateway that answers
 	// gRPC's pings and nothing else, and is longer than any wait of a gateway that works.

@@ -34,7 +34,7 @@ type Topic struct {
 	Id         []byte  `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
 	Partitions int32   `protobuf:"varint,3,opt,name=partitions,proto3" json:"partitions,omitempty"`
 	Quorum     *Quorum `protobuf:"bytes,4,opt,name=quorum,proto3" json:"quorum,omitempty"`
-	// The settings that differ from their defaults, under Kafka's names for them.
+	// The settings that have been given a value, under Kafka's names for them.
 	Settings map[string]int64 `protobuf:"bytes,5,rep,name=settings,proto3" json:"settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// Set once the topic is deleted, while its partitions' segments are still being removed.
 	Deleted       bool `protobuf:"varint,6,opt,name=deleted,proto3" json:"deleted,omitempty"`
