@@ -12,7 +12,7 @@ import (
 )
 
 // UpdateAttributes makes all of updates, in order, or fails with
-// ErrFailedPrecondition and makes none. The segment may be sealed.
+// ErrFailedPrecondition and makes none. It works on a sealed segment too.
 func (s *Store) UpdateAttributes(ctx context.Context, handle tier2.Handle, updates []tier2.AttributeUpdate, token []byte) error {
 	if err := validateChange(handle, token); err != nil {
 		return err

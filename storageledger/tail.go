@@ -19,6 +19,7 @@ const (
 	// maxIdleTime is how long a gateway keeps a tail that no one writes to.
 	maxIdleTime = 5 * time.Minute
 	// entryBytes is the size of the entries that a large write is cut into. A read fetches whole entries.
+	// The engine's endBytes is sized to hold one.
 	entryBytes = 64 << 10
 	// The whole table of receipts goes into a header after this many bytes or entries, so that
 	// a takeover need not read more than that to rebuild the table.
@@ -98,7 +99,8 @@ func (t *tail) append(r *request) {
 		t.idle = false
 	})
 
-	// header serves all entries of the write but the last. Only the ledger's first entry needs one of its own.
+	// One encoded header serves all entries of the write but the last. It is encoded again after the ledger's
+	// first entry, because that one has a different label.
 	var header []byte
 	remaining := r.length
 	for _, piece := range r.Data {

@@ -24,7 +24,7 @@ import (
 //
 // The first bookie keeps its data in settings.Dir itself, as the bookie of Serve does, and the others in
 // subdirectories. So `bookie standalone` and `bookie serve` each notice a directory that the other has used,
-// and refuse it.
+// and do not take it for an empty one.
 func Standalone(ctx context.Context, settings Settings) (*Process, error) {
 	settings.standalone = true
 	return launch(ctx, settings, deployment{serve: (*Process).serveStandalone, halt: (*Process).haltStandalone}, false)

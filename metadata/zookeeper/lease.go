@@ -56,7 +56,8 @@ func (l *lease) answered(sent, now time.Time) {
 	l.unreported = append(l.unreported, exchange{sent, now})
 }
 
-// pause is the time between renewals.
+// pause is the time between renewals. They are frequent because a renewal counts only once a later one has been
+// answered too. Until the first handshake the session timeout is not known, and a short pause is used.
 func (l *lease) pause() time.Duration {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -172,6 +172,7 @@ func (l Ledgerctl) Try(stdin io.Reader, args ...string) (stdout, stderr string, 
 	cmd := l.Command(args...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, &out, &errOut
 	// Copying the end of a large output can take seconds after the process has exited, as the buffer grows.
+	// That is longer than the delay that Start would set.
 	cmd.WaitDelay = Patience
 	err = Start(l.T, cmd).Wait()
 	return out.String(), errOut.String(), err

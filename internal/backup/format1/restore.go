@@ -47,7 +47,7 @@ var ErrOccupied = errors.New("the metadata path is in use")
 type Options struct {
 	// Credentials are used to call the bookies, and must have the access right `bookie`.
 	Credentials auth.Credentials
-	// Without are the ids of bookies that are gone for good, and are not asked.
+	// Without has the ids of bookies that are gone for good, and are not asked.
 	Without []string
 	// Bookies is the minimum number of bookies to wait for. Set it if some have joined since the backup.
 	Bookies int

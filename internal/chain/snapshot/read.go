@@ -77,7 +77,8 @@ func setFlag(ctx context.Context, store metadata.Store, hold *coord.Hold, open b
 	})
 }
 
-// closeSnapshot closes the flag and deletes the saved images.
+// closeSnapshot closes the flag, so that writers stop saving the old contents (images) of the records
+// that they change, and deletes the images that were saved.
 func closeSnapshot(ctx context.Context, store metadata.Store, hold *coord.Hold) error {
 	if _, err := setFlag(ctx, store, hold, false); err != nil {
 		return err

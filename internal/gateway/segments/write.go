@@ -188,8 +188,8 @@ func (w *incomingWrite) add(frame writeFrame) {
 // a client that is slow to read its answers holds none. A write that is to be forwarded keeps it.
 func (w *incomingWrite) finish(offset int64, err error) {
 	w.offset, w.err = offset, err
-	// The buffers of a failed write are left to the garbage collector. A ledger may still be
-	// reading them, and would store other bytes if they were used again.
+	// Only a stored write returns its buffers to the pool. One that is to be forwarded still needs
+	// them, and those of any other failed write are left to the garbage collector.
 	if err == nil {
 		for _, buffer := range w.borrowed {
 			buffer.Release()

@@ -43,8 +43,8 @@ type head struct {
 	tail              *recordsv1.Tail
 }
 
-// readHead reads a head. Its errors are those of the function read, and the head's version is set even with a
-// *RecordError.
+// readHead reads a head. If the head cannot be decoded, it returns a *RecordError, with the head's version
+// still set.
 func (t tier) readHead(ctx context.Context, store metadata.Store, id uint64) (head, error) {
 	if t == logs {
 		r := &recordsv1.LogHead{}
