@@ -77,8 +77,9 @@ func (b *Bookie) claimID(ctx context.Context, clusterID string, stored *recordsv
 		return claim{}, err
 	case occupied != nil && (stored == nil || b.config.ID != "" || stored.Incarnation == wanted.record.GetIncarnation() ||
 		wanted.record.GetAddress() == b.config.Address):
-		// Giving up the id is no way out: the directory is empty or a copy of the running bookie's, the
-		// operator chose the id, or both servers have the same address.
+		// Further down, a directory whose id is taken may give it up and join as a new bookie (see yieldID). That
+		// is not done if the directory is empty or a copy of the running bookie's, if the operator chose the
+		// id, or if both servers have the same address. The start is refused instead.
 		return claim{}, occupied
 	case occupied != nil:
 		return b.yieldID(ctx, clusterID, wanted)

@@ -200,8 +200,8 @@ func (r *Replayed) apply(entry *recordsv1.JournalEntry) {
 	}
 }
 
-// variant is one of the entries that the bookies hold at a position. A position has more than one only after
-// a rollback.
+// variant is one of the entries that the bookies hold at a position. A position has more than one only if
+// the metadata went back in time, and so gave that position to another change.
 type variant struct {
 	data  []byte
 	entry *recordsv1.JournalEntry

@@ -17,7 +17,7 @@ import (
 const (
 	// FromStart is a position that stands for the first one that is not truncated.
 	FromStart = -1
-	// NoLimit, as the position at which a cursor stops, has it read to the end of the data.
+	// NoLimit stands for the position at which a cursor stops, and has it read to the end of the data.
 	NoLimit = math.MaxInt64
 )
 

@@ -63,8 +63,8 @@ func Read(ctx context.Context, store metadata.Store, visit cluster.Visit) error 
 	})
 }
 
-// setFlag opens or closes the flag, and returns its new state. hold is the caller's hold on the reader's
-// lock.
+// setFlag opens or closes the flag, and returns its new state. The write commits only while hold is
+// still held, which is on the lock that admits one Read at a time.
 func setFlag(ctx context.Context, store metadata.Store, hold *coord.Hold, open bool) (flag, error) {
 	return cluster.Retry(ctx, func() (flag, error) {
 		seen, err := readFlag(ctx, store)

@@ -22,7 +22,8 @@ const (
 	// holderTimeout is how long a holder may take to answer. A caller that needs the
 	// tail's length, or needs it closed, then recovers the tail.
 	holderTimeout = 2 * time.Second
-	// quietTime is how long Await waits for news.
+	// quietTime is how long Await waits for news. A follower then gets an empty reply, which the protos
+	// promise at least every 15 seconds.
 	quietTime = 10 * time.Second
 	// A tail that is truncated in part is closed, so that the space can be freed. That happens
 	// after releaseDelay, or at once if releaseBytes or more are truncated.
