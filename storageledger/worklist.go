@@ -16,7 +16,7 @@ import (
 
 // workLists returns the lists on which background work must find a segment:
 // that of the segments to merge, and that of those with a retention policy.
-// A restore writes heads without this package, so internal/backup applies the same rules itself.
+// A restore writes heads without this package, so internal/backup repeats the rule for retention.
 func workLists(r *recordsv1.SegmentHead) (lists []cluster.Tree) {
 	if r.ExtentsAdded-r.ExtentsSeen >= mergeAfter {
 		lists = append(lists, cluster.Unmerged)

@@ -120,8 +120,9 @@ func (p *writePipeline) Explain(err error, pending []*outgoingWrite, maybeStored
 	return err
 }
 
-// finalError adds to the server's refusal of the oldest write what only the client knows:
-// whether an earlier copy of that write could have been stored. It returns nil if the writes are to be sent again.
+// finalError corrects MaybeApplied in the server's refusal of the oldest write by what only the client knows:
+// whether an earlier copy of that write could have been stored. If none could, and the server has refused only
+// because it has forgotten some writers, finalError updates the writes' known length and returns nil to send them again.
 func (p *writePipeline) finalError(err error, pending []*outgoingWrite, maybeStored bool) error {
 	err = typedError(p.handle.Name, err)
 	refusal, ok := errors.AsType[*Error](err)

@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// maxMembers gives the journal as many copies as a ledger has by default.
+	// maxMembers gives the journal as many copies as a ledger has by default. The quorums in this file assume it.
 	maxMembers  = 3
 	maxStandbys = 2
 )

@@ -123,7 +123,8 @@ func (s *Store) storeUpTo(ctx context.Context, target Position) error {
 	if s.isStored(target) {
 		return nil
 	}
-	// Nothing may reach the bookies from metadata that has not been checked for a rollback.
+	// Nothing may reach the bookies from metadata that has not been checked for a rollback. Or else new changes
+	// could take the positions of lost ones, and the journal would hold two histories.
 	if err := s.Check(ctx); err != nil {
 		return err
 	}

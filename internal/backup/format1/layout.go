@@ -18,7 +18,9 @@ type piece struct {
 	// The piece has the offsets in [from, to).
 	from, to     int64
 	closedUnixMs int64
-	// era is the era in the ledger's label. It is 0 for a piece of the backup's chain.
+	// era numbers the last restore that the object went through before this ledger was written, as the ledger's
+	// entries say. Where pieces overlap, the later era wins. It is 0 if there was no restore, and for a piece
+	// of the backup's chain.
 	era int64
 	// damaged is set for a hole, or if the bookies that were asked lack some entries of the ledger.
 	// Part of the range may then be unreadable.

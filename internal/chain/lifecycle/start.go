@@ -13,7 +13,7 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// A tail rolls over at this size or age, unless its segment or log sets another.
+// A tail rolls over at this size or age, unless its segment sets another. A log can set only the size.
 const (
 	DefaultRolloverBytes = 256 << 20
 	DefaultRolloverAge   = time.Hour
