@@ -236,13 +236,13 @@ func TestReadAheadOfTruncationsIsNeverCorrupt(t *testing.T) {
 	defer g.crash()
 	cursor, err := g.NewCursor(f.ctx, "l", 0, 60)
 	f.NoError(err)
-	g.metadata.BeforeGet = func(path string) {
+	g.metadata.BeforeGet(func(path string) {
 		if truncated < 3 && (strings.HasPrefix(path, string(cluster.ChainPages)) || strings.HasPrefix(path, string(cluster.Ledgers))) {
 			truncated++
 			f.append(log, "keeps the chain a page long")
 			f.NoError(log.Truncate(f.ctx, truncated))
 		}
-	}
+	})
 	read, err := cursor.Next(f.ctx)
 	f.NoError(err)
 	f.Equal([]any{int64(3), records[59]}, []any{truncated, string(read[0].Data)})

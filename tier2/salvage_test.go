@@ -61,11 +61,11 @@ func TestAnOutageWhileATailIsFencedFailsTheCall(t *testing.T) {
 	} {
 		g := f.newGateway()
 		// The recovery fails, and so does the second read of the head that follows it.
-		g.metadata.BeforeGet = func(path string) {
+		g.metadata.BeforeGet(func(path string) {
 			if path == tail {
 				g.metadata.Down.Store(true)
 			}
-		}
+		})
 		f.ErrorIs(call(g), tier2.ErrUnavailable, name)
 		f.True(g.metadata.Down.Load(), name)
 		g.crash()

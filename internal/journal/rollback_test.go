@@ -184,11 +184,11 @@ func TestAnswerFromANewConnectionIsCheckedBeforeItIsUsed(t *testing.T) {
 	f.set(client, "before")
 	putBack := f.store.Copy()
 	f.set(client, "lost")
-	view.BeforeGet = func(path string) {
+	view.BeforeGet(func(path string) {
 		if path == setting("lost") {
 			putBack()
 		}
-	}
+	})
 	_, err := client.Get(f.ctx, setting("lost"))
 	f.ErrorIs(err, journal.ErrHalted)
 }

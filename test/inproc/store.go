@@ -24,8 +24,8 @@ type Store struct {
 	Down atomic.Bool
 	// Calls counts the reads, syncs and commits.
 	Calls atomic.Int64
-	// BeforeGet, if set, is called before each Get.
-	BeforeGet func(path string)
+	// beforeGet is atomic because the client's background work may be in Get while a test sets it.
+	beforeGet atomic.Pointer[func(path string)]
 
 	// rolloverReads counts the reads of the list of rollover requests. See awaitClients.
 	rolloverReads atomic.Int64
@@ -38,6 +38,9 @@ type Store struct {
 	// the client to give up retrying.
 	die func()
 }
+
+// BeforeGet has hook called before each later Get.
+func (s *Store) BeforeGet(hook func(path string)) { s.beforeGet.Store(&hook) }
 
 func (s *Store) onCrash(die func()) {
 	s.mu.Lock()
@@ -162,8 +165,8 @@ func (s *Store) Get(ctx context.Context, path string) (metadata.Node, error) {
 	if path == rollover.Requests(s).Path {
 		s.rolloverReads.Add(1)
 	}
-	if s.BeforeGet != nil {
-		s.BeforeGet(path)
+	if hook := s.beforeGet.Load(); hook != nil {
+		(*hook)(path)
 	}
 	s.mu.Lock()
 	node, stale := s.stale[path]

@@ -188,7 +188,10 @@ func (f fixture) expect(ranges ...string) {
 // auditWith audits from outside the nodes, and calls beforeGet before each read of a record.
 func (f fixture) auditWith(beforeGet func(path string)) (found findings) {
 	client, _ := f.Ledgers(ledger.Options{})
-	store := &inproc.Store{Store: f.Metadata, BeforeGet: beforeGet}
+	store := &inproc.Store{Store: f.Metadata}
+	if beforeGet != nil {
+		store.BeforeGet(beforeGet)
+	}
 	repairer := repair.New(repair.Config{Metadata: store, Ledgers: client, Log: slog.New(slog.DiscardHandler)})
 	defer repairer.Close()
 	view, err := repairer.Survey(f.ctx)
