@@ -29,7 +29,7 @@ const (
 	// heldBackBytes bounds the frames, over all streams, that wait for the rest of their bursts.
 	heldBackBytes = 32 << 20
 	// burstTime bounds how long a burst goes on gathering frames. Without it, a bookie behind a slow link
-	// would answer so late that clients would take it for failed.
+	// would answer so late that clients would take it for failed. It is checked when a frame arrives.
 	burstTime = 100 * time.Millisecond
 )
 

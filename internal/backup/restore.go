@@ -104,6 +104,8 @@ type restore struct {
 
 // Restore rebuilds an empty or out-of-date metadata store from what the halted bookies hold. The servers then
 // start again by themselves, which AwaitServing waits for. After a failure it can be run again.
+// It halts a cluster that is still running. Its source is the bookies' journal if that is whole, and otherwise
+// the newest of the journal, the store's own records and the backup file. A cluster of format 1 needs the file.
 func Restore(ctx context.Context, store metadata.Store, options Options) (*Report, error) {
 	report, err := restoreLocked(ctx, store, options)
 	if errors.Is(err, errFormat1) {

@@ -71,7 +71,8 @@ func (k *Keeper) Step(ctx context.Context) error {
 	})
 }
 
-// Renew begins a generation and takes its snapshot, whether or not one is due. Only tests call it.
+// Renew begins a generation and takes its snapshot, whether or not one is due. It does nothing, and returns
+// nil, if no generation can begin. Only tests call it.
 func (k *Keeper) Renew(ctx context.Context) error {
 	renewal, _, err := k.nextGeneration(ctx)
 	if renewal == nil {

@@ -178,7 +178,8 @@ func (s *Store) awaitJournal(ctx context.Context, outcome error) error {
 }
 
 // commitChange commits a transaction together with its marker, and waits until the bookies hold it. checked
-// is the channel of the check for a rollback that preceded it.
+// is closed when the caller's check for a rollback expires. If that happens during the commit, the result is
+// ErrOutcomeUnknown.
 func (s *Store) commitChange(ctx context.Context, checked <-chan struct{}, ops []metadata.Op) ([]metadata.Result, error) {
 	// After a failed flush, commit nothing more until the backlog is stored. Otherwise markers would pile up
 	// for as long as the bookies are away.

@@ -18,6 +18,7 @@ import (
 
 const (
 	// MaxWriters is how many writers a segment remembers, in order to recognise a write that is sent again.
+	// Their receipts must fit in the header of one entry.
 	MaxWriters = 256
 	// MaxUnanswered is how many writes of one writer a segment remembers, and so how many a writer may have in
 	// flight.
