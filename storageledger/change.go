@@ -47,7 +47,7 @@ func remember(h head, change receipts.Change) error {
 
 // changeOnce updates a head with apply, unless the head remembers that this change was made.
 func (s *Store) changeOnce(ctx context.Context, handle tier2.Handle, change receipts.Change, apply catalog.Change[*recordsv1.SegmentHead]) error {
-	_, err := s.heads.Update(ctx, handle.Name, handle.Incarnation, func(h head) ([]metadata.Op, error) {
+	_, err := s.chains.Heads.Update(ctx, handle.Name, handle.Incarnation, func(h head) ([]metadata.Op, error) {
 		if err := remember(h, change); err != nil {
 			return nil, err
 		}

@@ -34,7 +34,7 @@ func (s *Store) Concat(ctx context.Context, target, source tier2.Handle, offset 
 	change := newChange(token, target.Epoch, "concat %d at %d", source.Incarnation, describedOffset)
 
 	err := s.chains.WithoutTail(ctx, func() error {
-		unlock, err := s.heads.LockNames(ctx)
+		unlock, err := s.chains.Heads.LockNames(ctx)
 		if err != nil {
 			return err
 		}
@@ -54,11 +54,11 @@ func (s *Store) Concat(ctx context.Context, target, source tier2.Handle, offset 
 
 // moveChain appends the source's chain to the target's. The operations that it returns also remove the source.
 func (s *Store) moveChain(ctx context.Context, target head, handle tier2.Handle, offset *int64) ([]metadata.Op, error) {
-	source, err := s.heads.Read(ctx, handle.Name, handle.Incarnation)
+	source, err := s.chains.Heads.Read(ctx, handle.Name, handle.Incarnation)
 	if err != nil {
 		// The source may be gone because an earlier attempt of this very call has landed since target was read.
 		// A conflict makes the call start over and find that out.
-		if latest, readErr := s.heads.Reread(ctx, target); readErr == nil && latest.Version != target.Version {
+		if latest, readErr := s.chains.Heads.Reread(ctx, target); readErr == nil && latest.Version != target.Version {
 			return nil, metadata.ErrConflict
 		}
 		return nil, err
@@ -70,7 +70,7 @@ func (s *Store) moveChain(ctx context.Context, target head, handle tier2.Handle,
 		return nil, err
 	}
 
-	removal, err := s.heads.RemovalOps(ctx, source)
+	removal, err := s.chains.Heads.RemovalOps(ctx, source)
 	if err != nil {
 		return nil, err
 	}

@@ -33,7 +33,7 @@ func (s *Store) create(ctx context.Context, name string, options tier2.CreateOpt
 	}
 
 	quorum := cmp.Or(options.Quorum, s.chains.Ledgers.DefaultQuorum())
-	pool := cmp.Or(options.Pool, s.defaultPool)
+	pool := cmp.Or(options.Pool, s.chains.DefaultPool)
 	record := &recordsv1.SegmentHead{
 		FormatVersion: cluster.Format1,
 		Name:          name,
@@ -57,7 +57,7 @@ func (s *Store) create(ctx context.Context, name string, options tier2.CreateOpt
 
 	// The catalog asks for the record only if the name is free. So ErrExists is reported ahead of a lack of bookies.
 	placementErr := s.chains.Ledgers.CheckPlacement(ctx, quorum, pool)
-	found, err := s.heads.Create(ctx, name, func() (*recordsv1.SegmentHead, error) { return record, placementErr })
+	found, err := s.chains.Heads.Create(ctx, name, func() (*recordsv1.SegmentHead, error) { return record, placementErr })
 	if err != nil {
 		return tier2.Handle{}, err
 	}

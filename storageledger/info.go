@@ -19,7 +19,7 @@ import (
 // An incarnation of 0 stands for whichever segment has the name now.
 func (s *Store) Info(ctx context.Context, name string, incarnation uint64) (tier2.Info, error) {
 	var info tier2.Info
-	h, err := s.heads.Find(ctx, name, incarnation)
+	h, err := s.chains.Heads.Find(ctx, name, incarnation)
 	if err == nil {
 		info, err = s.describe(ctx, h)
 	}
@@ -70,7 +70,7 @@ func (s *Store) ClusterFormat(ctx context.Context) (uint32, error) {
 
 // Exists reports whether a segment has the name.
 func (s *Store) Exists(ctx context.Context, name string) (bool, error) {
-	id, err := s.heads.Lookup(ctx, name)
+	id, err := s.chains.Heads.Lookup(ctx, name)
 	return id != 0, classify.Call(ctx, failure.Segment(name), err)
 }
 
@@ -78,7 +78,7 @@ func (s *Store) Exists(ctx context.Context, name string) (bool, error) {
 // with prefix and sort above after. A limit of 0 means the most there can be, 1,000.
 // next is the value of after for the following page, or empty if this page is the last.
 func (s *Store) List(ctx context.Context, prefix, after string, limit int) (page []tier2.Info, next string, err error) {
-	page, next, err = catalog.List(ctx, s.heads, prefix, after, limit, catalog.Describer[*recordsv1.SegmentHead, tier2.Info]{
+	page, next, err = catalog.List(ctx, s.chains.Heads, prefix, after, limit, catalog.Describer[*recordsv1.SegmentHead, tier2.Info]{
 		Full: func(ctx context.Context, h head) (tier2.Info, error) {
 			info, err := s.describe(ctx, h)
 			info.Attributes = nil

@@ -113,7 +113,7 @@ func (s *Store) mergeSegment(ctx context.Context, h head) error {
 		from = found.end()
 	}
 
-	_, err := s.heads.Update(ctx, h.Record.Name, h.ID, func(latest head) ([]metadata.Op, error) {
+	_, err := s.chains.Heads.Update(ctx, h.Record.Name, h.ID, func(latest head) ([]metadata.Op, error) {
 		latest.Record.ExtentsSeen = max(latest.Record.ExtentsSeen, added)
 		latest.Record.MergedBefore = max(latest.Record.MergedBefore, from)
 		return nil, nil
@@ -156,7 +156,7 @@ func (s *Store) replaceSpan(ctx context.Context, h head, p span, copied ledgerre
 	for _, extent := range p.extents {
 		merged.ClosedUnixMs = max(merged.ClosedUnixMs, extent.ClosedUnixMs)
 	}
-	return s.heads.Update(ctx, h.Record.Name, h.ID, func(latest head) ([]metadata.Op, error) {
+	return s.chains.Heads.Update(ctx, h.Record.Name, h.ID, func(latest head) ([]metadata.Op, error) {
 		current := getChain(latest.Record)
 		edit := s.chains.Pages.Edit(ctx, current.Links)
 		edit.Replace(p.offset-current.Base, merged)

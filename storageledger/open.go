@@ -48,7 +48,7 @@ func (s *Store) open(ctx context.Context, name string, options OpenOptions) (tie
 	if err := options.validate(name); err != nil {
 		return handle, err
 	}
-	id, err := s.heads.Resolve(ctx, name, 0)
+	id, err := s.chains.Heads.Resolve(ctx, name, 0)
 	if err != nil {
 		return handle, err
 	}
@@ -84,7 +84,7 @@ func (s *Store) claim(ctx context.Context, name string, id uint64, options OpenO
 	// Two callers that ask for the next epoch may try to store the same one. The token shows whose commit landed.
 	token := wire.Token(options.Token)
 	var epoch fencing.Epoch
-	h, err := s.heads.Update(ctx, name, id, func(h head) ([]metadata.Op, error) {
+	h, err := s.chains.Heads.Update(ctx, name, id, func(h head) ([]metadata.Op, error) {
 		current := epochOf(h)
 		if options.Epoch == 0 && bytes.Equal(token, h.Record.ClaimToken) {
 			epoch = current

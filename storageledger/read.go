@@ -28,7 +28,7 @@ func (s *Store) NewCursor(ctx context.Context, handle tier2.Handle, offset, leng
 	if offset < 0 || length < 0 {
 		return nil, errorf(tier2.ErrInvalidArgument, handle.Name, "cannot read %d bytes at offset %d", length, offset)
 	}
-	h, err := s.heads.Read(ctx, handle.Name, handle.Incarnation)
+	h, err := s.chains.Heads.Read(ctx, handle.Name, handle.Incarnation)
 	if err != nil {
 		return nil, classify.Call(ctx, failure.Segment(handle.Name), err)
 	}

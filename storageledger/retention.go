@@ -82,7 +82,7 @@ func (s *Store) expire(ctx context.Context, h head) error {
 		return err
 	}
 
-	_, err = s.heads.Update(ctx, record.Name, h.ID, func(latest head) ([]metadata.Op, error) {
+	_, err = s.chains.Heads.Update(ctx, record.Name, h.ID, func(latest head) ([]metadata.Op, error) {
 		if start <= latest.Record.StartOffset {
 			return nil, catalog.ErrUnchanged
 		}

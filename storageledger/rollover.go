@@ -17,7 +17,7 @@ import (
 func (w *segmentWriter) startTail(checked head) error {
 	s := w.store
 	t := &tail{owner: w, epoch: epochOf(checked), receipts: receipts.NewTable(checked.Record.Writers)}
-	held, err := s.chains.StartTail(s.ctx, checked, lifecycle.TailOptions[*recordsv1.SegmentHead]{
+	held, err := s.chains.StartTail(s.chains.Lifetime, checked, lifecycle.TailOptions[*recordsv1.SegmentHead]{
 		Epoch: checked.Record.Epoch,
 		MayLink: func(latest head) error {
 			if epochOf(latest) != t.epoch || latest.Record.Sealed {
@@ -45,7 +45,7 @@ func (w *segmentWriter) startTail(checked head) error {
 // While the metadata store is away, appends go on in the old one instead.
 func (w *segmentWriter) rollOver() {
 	t := w.tail
-	if !t.MayRollOver(w.store.ctx) {
+	if !t.MayRollOver(w.store.chains.Lifetime) {
 		t.idleTimer.Reset(t.idleTime())
 		return
 	}
@@ -63,7 +63,7 @@ func (w *segmentWriter) endTail() {
 		t.Held.Advance(ending.State)
 		again = t.answerByEnding(ending)
 		// If this fails, the next call that finds the tail without a holder records it.
-		_, _ = s.chains.RecordTail(s.ctx, t.Head, ending)
+		_, _ = s.chains.RecordTail(s.chains.Lifetime, t.Head, ending)
 	} else {
 		again = t.answerByHead(err)
 	}
@@ -96,7 +96,7 @@ func (t *tail) answerByEnding(closed ending) (again []*request) {
 // removed it since. It returns the writes that are safe to try again, and fails the others as outcome unknown.
 func (t *tail) answerByHead(cause error) (again []*request) {
 	s := t.owner.store
-	latest, headErr := s.heads.Reread(s.ctx, t.Head)
+	latest, headErr := s.chains.Heads.Reread(s.chains.Lifetime, t.Head)
 	if headErr == nil && tailLedger(latest) == t.Writer.Ref() {
 		headErr = cause // no one has recorded the ledger, so the head tells nothing
 	}

@@ -15,14 +15,11 @@
 package storageledger
 
 import (
-	"cmp"
 	"context"
 	"sync"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
-	"github.com/daybook-storage/daybook/internal/chain/catalog"
 	"github.com/daybook-storage/daybook/internal/chain/lifecycle"
-	"github.com/daybook-storage/daybook/internal/protocol/placement"
 	"github.com/daybook-storage/daybook/ledger"
 )
 
@@ -36,13 +33,8 @@ type Config struct {
 
 // Store is one gateway's access to a cluster's segments. It is safe for concurrent use.
 type Store struct {
-	chains      *lifecycle.Chains[*recordsv1.SegmentHead]
-	heads       *catalog.Catalog[*recordsv1.SegmentHead]
-	defaultPool string
-
-	// ctx bounds the work of the segmentWriters, which serve many callers and so cannot use the context of any one.
-	ctx     context.Context
-	stop    context.CancelFunc
+	chains *lifecycle.Chains[*recordsv1.SegmentHead]
+	// working counts the running segmentWriters.
 	working sync.WaitGroup
 
 	// mu also guards the shared fields of every Appender, segmentWriter and tail.
@@ -61,25 +53,19 @@ func New(config Config) *Store {
 
 // NewOnBackend is the constructor that Daybook's own server and simulation use. Other programs call New.
 func NewOnBackend(backend lifecycle.Backend, defaultPool string) *Store {
-	ctx, stop := context.WithCancel(context.Background())
-	chains := lifecycle.New(ctx, backend, segmentKind)
 	return &Store{
-		chains:      chains,
-		heads:       chains.Heads,
-		defaultPool: cmp.Or(defaultPool, placement.DefaultPool),
-		ctx:         ctx,
-		stop:        stop,
-		writers:     map[segmentKey]*segmentWriter{},
+		chains:  lifecycle.New(backend, segmentKind, defaultPool),
+		writers: map[segmentKey]*segmentWriter{},
 	}
 }
 
 // Close refuses further writes and closes the tails that this Store holds. Those
 // that are not closed when ctx ends are left for the next gateway to recover.
 func (s *Store) Close(ctx context.Context) {
-	defer s.stop()
-	cancelStop := context.AfterFunc(ctx, s.stop)
-	defer cancelStop()
+	s.chains.Close(ctx, s.endWriters)
+}
 
+func (s *Store) endWriters() {
 	s.mu.Lock()
 	s.closed = true
 	for _, w := range s.writers {

@@ -113,7 +113,7 @@ func (t *tail) append(r *request) {
 				if header == nil || t.entries == 1 {
 					header = cluster.Encode(t.nextHeader())
 				}
-				err = t.Writer.AppendAsync(t.owner.store.ctx, header, payload, nil)
+				err = t.Writer.AppendAsync(t.owner.store.chains.Lifetime, header, payload, nil)
 			}
 			if err != nil {
 				t.fail(err)
@@ -151,7 +151,7 @@ func (t *tail) appendLast(r *request, payload []byte) error {
 
 	length := t.length
 	t.callbacks.Add(1)
-	err := t.Writer.AppendAsync(t.owner.store.ctx, cluster.Encode(header), payload, func(id int64, err error) {
+	err := t.Writer.AppendAsync(t.owner.store.chains.Lifetime, cluster.Encode(header), payload, func(id int64, err error) {
 		defer t.callbacks.Done()
 		if err != nil {
 			t.fail(err)
@@ -181,7 +181,7 @@ func (t *tail) fail(err error) {
 // drain waits until the ledger has answered every write, and returns the tail's failure, if any.
 func (t *tail) drain() (failure error) {
 	// If the Store gives up meanwhile, closing the ledger with the ended context fails what is in flight.
-	ctx := t.owner.store.ctx
+	ctx := t.owner.store.chains.Lifetime
 	cancelClose := context.AfterFunc(ctx, func() { _ = t.Writer.Close(ctx) })
 	defer cancelClose()
 
@@ -203,9 +203,9 @@ func (t *tail) takeUnanswered() (requests []*request) {
 func (t *tail) close() (ending, error) {
 	s := t.owner.store
 	writeErr := t.drain()
-	closeErr := t.Writer.Close(s.ctx)
+	closeErr := t.Writer.Close(s.chains.Lifetime)
 	if writeErr != nil || closeErr != nil {
-		return s.chains.RecoverTail(s.ctx, t.Head)
+		return s.chains.RecoverTail(s.chains.Lifetime, t.Head)
 	}
 	return newEnding(tails.State{Length: t.length, LastEntry: t.entries - 1}, t.receipts), nil
 }

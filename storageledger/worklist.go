@@ -31,7 +31,7 @@ func workLists(r *recordsv1.SegmentHead) (lists []cluster.Tree) {
 // fails because the segment has changed meanwhile, the error is ignored, and the next pass tries again.
 func (s *Store) workThrough(ctx context.Context, list cluster.Tree, parallel int, work func(context.Context, head) error) error {
 	return list.Each(ctx, s.chains.Metadata, parallel, func(id uint64) error {
-		h, err := s.heads.Peek(ctx, id)
+		h, err := s.chains.Heads.Peek(ctx, id)
 		if errors.Is(err, metadata.ErrNotFound) {
 			return nil
 		}
@@ -41,7 +41,7 @@ func (s *Store) workThrough(ctx context.Context, list cluster.Tree, parallel int
 
 		// A page of the chain is missing. That is damage, unless the head has changed since it was read.
 		if errors.Is(err, metadata.ErrNotFound) {
-			if latest, readErr := s.heads.Reread(ctx, h); readErr != nil || latest.Version != h.Version {
+			if latest, readErr := s.chains.Heads.Reread(ctx, h); readErr != nil || latest.Version != h.Version {
 				err = readErr
 			}
 		}

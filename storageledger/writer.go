@@ -141,7 +141,7 @@ func (w *segmentWriter) serve(r *request, refusal error) {
 // this writer has no tail or tail.accepts has said no. No other write is in flight. If it returns nil, the write is answered or appended.
 func (w *segmentWriter) serveByHead(r *request) error {
 	s := w.store
-	latest, err := s.heads.Read(s.ctx, w.name, w.id)
+	latest, err := s.chains.Heads.Read(s.chains.Lifetime, w.name, w.id)
 	if err != nil {
 		return err
 	}
@@ -179,15 +179,15 @@ func (w *segmentWriter) meetOtherTail(latest head) error {
 	other := latest.Record.Tail
 	// Only servers forward writes. A Store in another program has no address, and takes the tail over.
 	if s.chains.Tails.Address() == "" {
-		_, err := s.chains.CloseTail(s.ctx, latest)
+		_, err := s.chains.CloseTail(s.chains.Lifetime, latest)
 		return cmp.Or(err, errStartOver)
 	}
 	if cluster.EpochOf(other.Epoch) == epochOf(latest) {
-		if _, held := s.chains.Tails.Ask(s.ctx, other); held {
+		if _, held := s.chains.Tails.Ask(s.chains.Lifetime, other); held {
 			return &HeldElsewhereError{Address: other.Holder}
 		}
 	}
-	_, _, err := s.chains.FenceTail(s.ctx, latest)
+	_, _, err := s.chains.FenceTail(s.chains.Lifetime, latest)
 	return cmp.Or(err, errStartOver)
 }
 

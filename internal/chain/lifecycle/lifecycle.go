@@ -17,6 +17,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
@@ -26,6 +27,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/chain/tails"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/cluster/ledgerref"
+	"github.com/daybook-storage/daybook/internal/protocol/placement"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
 )
@@ -95,24 +97,42 @@ type Chains[R catalog.Record] struct {
 	Backend
 	Heads *catalog.Catalog[R]
 	Pages *chain.Pages
+	// DefaultPool is the pool of a new segment or log that asks for none.
+	DefaultPool string
+	// Lifetime ends with Close. It is the context for work on tails, which must not be cut short when one
+	// caller gives up.
+	Lifetime context.Context
 
+	stop    context.CancelFunc
 	kind    Kind[R]
 	readers *tails.Readers
 }
 
-// New returns a Chains that can be used until ctx ends. It does no I/O.
-func New[R catalog.Record](ctx context.Context, backend Backend, kind Kind[R]) *Chains[R] {
+// New returns a Chains. An empty defaultPool stands for placement.DefaultPool. It does no I/O.
+func New[R catalog.Record](backend Backend, kind Kind[R], defaultPool string) *Chains[R] {
+	ctx, stop := context.WithCancel(context.Background())
 	if backend.Tails == nil {
 		backend.Tails = tails.NewPrivateTable(ctx, backend.Ledgers.ClusterID())
 	}
 	ids := cluster.NewIDs(backend.Metadata)
 	return &Chains[R]{
-		Backend: backend,
-		Heads:   catalog.New(backend.Metadata, ids, kind.Layout),
-		Pages:   chain.NewPages(backend.Metadata, ids),
-		kind:    kind,
-		readers: tails.NewReaders(backend.Ledgers),
+		Backend:     backend,
+		Heads:       catalog.New(backend.Metadata, ids, kind.Layout),
+		Pages:       chain.NewPages(backend.Metadata, ids),
+		DefaultPool: cmp.Or(defaultPool, placement.DefaultPool),
+		Lifetime:    ctx,
+		stop:        stop,
+		kind:        kind,
+		readers:     tails.NewReaders(backend.Ledgers),
 	}
+}
+
+// Close calls closeTails and then ends Lifetime. If ctx ends first, so does Lifetime, which cuts closeTails short.
+func (c *Chains[R]) Close(ctx context.Context, closeTails func()) {
+	defer c.stop()
+	cancelStop := context.AfterFunc(ctx, c.stop)
+	defer cancelStop()
+	closeTails()
 }
 
 func (c *Chains[R]) chainOf(h catalog.Head[R]) Chain { return c.kind.Chain(h.Record) }

@@ -47,7 +47,7 @@ func TestLargestTableFitsAnEntryHeader(t *testing.T) {
 	table := NewTable(nil)
 	for writer := range 2 * wire.MaxWriters {
 		for sequence := range uint64(2 * wire.MaxUnanswered) {
-			table.Add(writerID(writer), &recordsv1.Receipt{Sequence: math.MaxUint64/2 + 1 + sequence, Offset: math.MaxInt64 / 2, Length: 64 << 20})
+			table.Add(writerID(writer), &recordsv1.Receipt{Sequence: math.MaxUint64/2 + 1 + sequence, Offset: math.MaxInt64 / 2, Length: 64 << 20, Digest: math.MaxUint64})
 		}
 	}
 	require.Less(t, proto.Size(table.Record()), entry.MaxHeader-1024)

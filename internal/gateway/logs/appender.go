@@ -63,7 +63,7 @@ func (s *Store) register(a *Appender) bool {
 // linking a new ledger, and closing the tail keeps them from adding to the one they have.
 func (a *Appender) takeOver(ctx context.Context) error {
 	s := a.store
-	h, err := s.heads.Update(ctx, a.handle.Name, a.handle.Incarnation, func(h head) ([]metadata.Op, error) {
+	h, err := s.chains.Heads.Update(ctx, a.handle.Name, a.handle.Incarnation, func(h head) ([]metadata.Op, error) {
 		h.Record.Appenders++
 		return nil, cmp.Or(checkOwner(h, a.handle), checkEnabled(h))
 	})

@@ -30,7 +30,7 @@ func (s *Store) Truncate(ctx context.Context, handle Handle, address int64) erro
 // Disable ends the owner's appends, and makes Open fail until Enable.
 func (s *Store) Disable(ctx context.Context, handle Handle) error {
 	log := failure.Log(handle.Name)
-	h, err := s.heads.Update(ctx, handle.Name, handle.Incarnation, func(h head) ([]metadata.Op, error) {
+	h, err := s.chains.Heads.Update(ctx, handle.Name, handle.Incarnation, func(h head) ([]metadata.Op, error) {
 		h.Record.Disabled = true
 		return nil, checkOwner(h, handle)
 	})
@@ -49,9 +49,9 @@ func (s *Store) Disable(ctx context.Context, handle Handle) error {
 
 // Enable undoes Disable, and does nothing to a log that is enabled. It needs no ownership, and takes none.
 func (s *Store) Enable(ctx context.Context, name string) error {
-	id, err := s.heads.Resolve(ctx, name, 0)
+	id, err := s.chains.Heads.Resolve(ctx, name, 0)
 	if err == nil {
-		_, err = s.heads.Update(ctx, name, id, func(h head) ([]metadata.Op, error) {
+		_, err = s.chains.Heads.Update(ctx, name, id, func(h head) ([]metadata.Op, error) {
 			if !h.Record.Disabled {
 				return nil, catalog.ErrUnchanged
 			}
@@ -72,7 +72,7 @@ func (s *Store) Delete(ctx context.Context, name string, incarnation uint64) err
 }
 
 func (s *Store) delete(ctx context.Context, name string, id uint64) error {
-	id, err := s.heads.Resolve(ctx, name, id)
+	id, err := s.chains.Heads.Resolve(ctx, name, id)
 	if err != nil {
 		return err
 	}
@@ -87,7 +87,7 @@ func (s *Store) delete(ctx context.Context, name string, id uint64) error {
 
 // endOwnership raises the epoch without giving it to a new owner, so that the owner can link no further ledger.
 func (s *Store) endOwnership(ctx context.Context, name string, id uint64) (head, error) {
-	return s.heads.Update(ctx, name, id, func(h head) ([]metadata.Op, error) {
+	return s.chains.Heads.Update(ctx, name, id, func(h head) ([]metadata.Op, error) {
 		takeNextEpoch(h, nil)
 		return nil, nil
 	})

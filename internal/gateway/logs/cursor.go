@@ -27,7 +27,7 @@ func (s *Store) NewCursor(ctx context.Context, name string, incarnation uint64, 
 	if from == 0 {
 		from = lifecycle.FromStart
 	}
-	h, err := s.heads.Find(ctx, name, incarnation)
+	h, err := s.chains.Heads.Find(ctx, name, incarnation)
 	if err != nil {
 		return nil, classify.Call(ctx, failure.Log(name), err)
 	}

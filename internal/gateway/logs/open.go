@@ -52,7 +52,7 @@ func (s *Store) Open(ctx context.Context, name string, options tier1.OpenOptions
 // claim returns a head whose epoch is the caller's. From then on the old owner cannot link another ledger.
 func (s *Store) claim(ctx context.Context, name string, options tier1.OpenOptions) (head, error) {
 	isOurs := func(h head) bool { return bytes.Equal(h.Record.ClaimToken, options.Token) }
-	id, err := s.heads.Resolve(ctx, name, 0)
+	id, err := s.chains.Heads.Resolve(ctx, name, 0)
 	if errors.Is(err, failure.ErrNotFound) && !options.MustExist {
 		var found head
 		found, err = s.create(ctx, name, options)
@@ -66,7 +66,7 @@ func (s *Store) claim(ctx context.Context, name string, options tier1.OpenOption
 		return head{}, err
 	}
 
-	h, err := s.heads.Update(ctx, name, id, func(h head) ([]metadata.Op, error) {
+	h, err := s.chains.Heads.Update(ctx, name, id, func(h head) ([]metadata.Op, error) {
 		if isOurs(h) {
 			return nil, catalog.ErrUnchanged
 		}
@@ -83,11 +83,11 @@ func (s *Store) claim(ctx context.Context, name string, options tier1.OpenOption
 // one that another caller has just created.
 func (s *Store) create(ctx context.Context, name string, options tier1.OpenOptions) (head, error) {
 	quorum := cmp.Or(options.Quorum, s.chains.Ledgers.DefaultQuorum())
-	pool := cmp.Or(options.Pool, s.defaultPool)
+	pool := cmp.Or(options.Pool, s.chains.DefaultPool)
 	if err := s.chains.Ledgers.CheckPlacement(ctx, quorum, pool); err != nil {
 		return head{}, err
 	}
-	return s.heads.Create(ctx, name, func() (*recordsv1.LogHead, error) {
+	return s.chains.Heads.Create(ctx, name, func() (*recordsv1.LogHead, error) {
 		// The catalog has read the name's index page by now. If a log of this name is deleted
 		// after that, the page changes and the creation starts over, so this floor is high enough.
 		floor, _, err := s.readEpochFloor(ctx)

@@ -9,7 +9,6 @@
 package logs
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -23,20 +22,13 @@ import (
 	"github.com/daybook-storage/daybook/internal/chain/lifecycle"
 	"github.com/daybook-storage/daybook/internal/chain/tails"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/protocol/placement"
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	"github.com/daybook-storage/daybook/tier1"
 )
 
 // Store is one gateway's access to a cluster's logs. It is safe for concurrent use.
 type Store struct {
-	chains      *lifecycle.Chains[*recordsv1.LogHead]
-	heads       *catalog.Catalog[*recordsv1.LogHead]
-	defaultPool string
-
-	// ctx bounds the starting and closing of tails, which must not be cut short when one caller gives up.
-	ctx  context.Context
-	stop context.CancelFunc
+	chains *lifecycle.Chains[*recordsv1.LogHead]
 
 	mu sync.Mutex
 	// appenders is nil once the Store is closed.
@@ -45,24 +37,18 @@ type Store struct {
 
 // NewStore returns a Store. It does no I/O.
 func NewStore(backend lifecycle.Backend, defaultPool string) *Store {
-	ctx, stop := context.WithCancel(context.Background())
-	chains := lifecycle.New(ctx, backend, logKind)
 	return &Store{
-		chains:      chains,
-		heads:       chains.Heads,
-		defaultPool: cmp.Or(defaultPool, placement.DefaultPool),
-		ctx:         ctx,
-		stop:        stop,
-		appenders:   map[*Appender]struct{}{},
+		chains:    lifecycle.New(backend, logKind, defaultPool),
+		appenders: map[*Appender]struct{}{},
 	}
 }
 
 // Close ends every Appender. The tails that are not closed when ctx ends are left for the next gateway to recover.
 func (s *Store) Close(ctx context.Context) {
-	defer s.stop()
-	cancelStop := context.AfterFunc(ctx, s.stop)
-	defer cancelStop()
+	s.chains.Close(ctx, s.endAppenders)
+}
 
+func (s *Store) endAppenders() {
 	s.mu.Lock()
 	appenders := slices.Collect(maps.Keys(s.appenders))
 	s.appenders = nil
@@ -78,7 +64,7 @@ func (s *Store) Close(ctx context.Context) {
 // Info describes a log. It counts every acknowledged record, and never changes the owner.
 func (s *Store) Info(ctx context.Context, name string) (tier1.Info, error) {
 	var info tier1.Info
-	h, err := s.heads.Find(ctx, name, 0)
+	h, err := s.chains.Heads.Find(ctx, name, 0)
 	if err == nil {
 		info, err = s.describe(ctx, h)
 	}
@@ -118,7 +104,7 @@ func (s *Store) infoOf(h head, tail tails.State) tier1.Info {
 // A limit of 0 means the most there can be, 1,000.
 // next is the value of after for the following page, or empty if this page is the last.
 func (s *Store) List(ctx context.Context, prefix, after string, limit int) (page []tier1.Info, next string, err error) {
-	page, next, err = catalog.List(ctx, s.heads, prefix, after, limit, catalog.Describer[*recordsv1.LogHead, tier1.Info]{
+	page, next, err = catalog.List(ctx, s.chains.Heads, prefix, after, limit, catalog.Describer[*recordsv1.LogHead, tier1.Info]{
 		Full: s.describe,
 		Damaged: func(name string, h head) tier1.Info {
 			info := s.infoOf(h, tails.Empty)

@@ -34,14 +34,14 @@ func (t *tail) isDue() bool {
 // send hands records to the tail, after starting one if need be. Whatever goes wrong
 // fails the Appender. The caller holds appendLock.
 func (a *Appender) send(ctx context.Context, records [][]byte) {
-	if t := a.tail; t != nil && t.isDue() && t.MayRollOver(a.store.ctx) {
+	if t := a.tail; t != nil && t.isDue() && t.MayRollOver(a.store.chains.Lifetime) {
 		a.endTail()
 	}
 	if _, _, err := a.state(); err != nil {
 		return
 	}
 	if a.tail == nil {
-		if err := a.startTail(a.store.ctx); err != nil {
+		if err := a.startTail(a.store.chains.Lifetime); err != nil {
 			a.fail(classify.Error(a.log, err))
 			return
 		}
@@ -84,7 +84,7 @@ func (a *Appender) onConfirmed(t *tail, length int64) func(int64, error) {
 // startTail links a new ledger as the log's tail. The caller holds appendLock.
 func (a *Appender) startTail(ctx context.Context) error {
 	s := a.store
-	h, err := s.heads.Read(ctx, a.handle.Name, a.handle.Incarnation)
+	h, err := s.chains.Heads.Read(ctx, a.handle.Name, a.handle.Incarnation)
 	if err != nil {
 		return err
 	}
@@ -157,15 +157,15 @@ func (a *Appender) endTail() {
 	a.tail = nil
 	defer t.Held.Drop()
 
-	closeErr := t.Writer.Close(s.ctx)
+	closeErr := t.Writer.Close(s.chains.Lifetime)
 	next, durable, _ := a.state()
 	if closeErr == nil && durable == next {
 		// If this fails, the next call that finds the tail without a holder records it.
-		_, _ = s.chains.RecordTail(s.ctx, t.Head, ending{State: tails.State{Length: t.bytes, LastEntry: t.records - 1}})
+		_, _ = s.chains.RecordTail(s.chains.Lifetime, t.Head, ending{State: tails.State{Length: t.bytes, LastEntry: t.records - 1}})
 		return
 	}
 
-	latest, end, fenceErr := s.chains.FenceTail(s.ctx, t.Head)
+	latest, end, fenceErr := s.chains.FenceTail(s.chains.Lifetime, t.Head)
 	if durable == next {
 		return
 	}
