@@ -12,6 +12,7 @@ import (
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/protocol"
+	"github.com/daybook-storage/daybook/internal/repair/damage"
 	"github.com/daybook-storage/daybook/ledger"
 )
 
@@ -61,21 +62,28 @@ func (r *Repairer) FenceEverywhere(ctx context.Context, id uint64) (identity uin
 	return found.Load(), err
 }
 
-// FenceMadeFor fences the tail of a segment or log whose head is missing or undecodable, so that the tail's id
-// is unknown. It fences every unclosed ledger whose custom metadata has the given name under tag. The tail is
-// among them, because a tail never moves to another segment or log.
-func (r *Repairer) FenceMadeFor(ctx context.Context, tag, name string) error {
-	var unclosed []uint64
+// FenceTails stops the writer of a segment or log whose head is missing or undecodable, so that its tail's id
+// is unknown. It shows suspect every unclosed ledger that has a name under tag in its custom metadata, and
+// fences those for which suspect returns true.
+func (r *Repairer) FenceTails(ctx context.Context, tag string, suspect damage.Suspect) error {
+	madeFor := map[uint64]string{}
 	_, err := r.eachLedger(ctx, func(stored Stored) {
-		if stored.State != protocol.Closed && string(stored.Custom[tag]) == name {
-			unclosed = append(unclosed, stored.Id)
+		if name := stored.Custom[tag]; stored.State != protocol.Closed && len(name) > 0 {
+			madeFor[stored.Id] = string(name)
 		}
 	})
 	if err != nil {
 		return err
 	}
 
-	for _, id := range unclosed {
+	for id, name := range madeFor {
+		suspected, err := suspect(id, name)
+		if err != nil {
+			return err
+		}
+		if !suspected {
+			continue
+		}
 		if err := r.Ledgers.Fence(ctx, id); err != nil && !errors.Is(err, ledger.ErrNotFound) {
 			return fmt.Errorf("%w: ledger %d: %w; start the bookies that are down", ErrCannotFence, id, err)
 		}

@@ -26,9 +26,14 @@ type Fencer interface {
 	// FenceEverywhere fences a ledger whose ensemble is unknown, and returns its identity, or 0 if no bookie
 	// knows it.
 	FenceEverywhere(ctx context.Context, ledgerID uint64) (identity uint64, _ error)
-	// FenceMadeFor fences the unclosed ledgers whose custom metadata has the given name under tag.
-	FenceMadeFor(ctx context.Context, tag, name string) error
+	// FenceTails fences the unclosed ledgers that have a name under tag in their custom metadata, and that
+	// suspect picks.
+	FenceTails(ctx context.Context, tag string, suspect Suspect) error
 }
+
+// Suspect reports whether an unclosed ledger, made for the segment or log of that name, may be the tail of the
+// head that is being removed.
+type Suspect func(ledgerID uint64, madeFor string) (bool, error)
 
 // Remover removes records that cannot be decoded, and names whose head is missing.
 type Remover struct {
@@ -158,8 +163,7 @@ func checkRemovable(path string, readErr error) error {
 }
 
 // planHead plans the removal of a head, together with its name and its entries in the work lists /unmerged and
-// /retained. If the head is missing, the plan removes only those. The plan fences the writer only if the head
-// has a name, since the tail is found by that name.
+// /retained. If the head is missing, the plan removes only those. The plan fences the writer first.
 func (r Remover) planHead(ctx context.Context, t tier, id uint64) (plan removal, _ error) {
 	path := t.heads.Path(id)
 	h, err := t.readHead(ctx, r.Metadata, id)
@@ -178,14 +182,14 @@ func (r Remover) planHead(ctx context.Context, t tier, id uint64) (plan removal,
 	if name == "" && missing {
 		return plan, fmt.Errorf("%s: %w; `ledgerctl cluster damage` lists the paths", path, ErrNoRecord)
 	}
-	plan.consequence = fmt.Sprintf("The %s, which has no name, is removed. %s", t.noun, unownedLedgers)
+	plan.fence = func() ([]metadata.Op, error) { return nil, r.Fencer.FenceTails(ctx, t.noun, r.suspect(ctx, t, name)) }
+	plan.consequence = fmt.Sprintf("The %s, which has no name, is removed, and its writer is fenced. %s", t.noun, unownedLedgers)
 	if name != "" {
 		removeName, err := t.index(r.Metadata).Remove(ctx, name, id)
 		if err != nil {
 			return plan, err
 		}
 		plan.ops = append(plan.ops, removeName...)
-		plan.fence = func() ([]metadata.Op, error) { return nil, r.Fencer.FenceMadeFor(ctx, t.noun, name) }
 		plan.consequence = fmt.Sprintf("The %s %q is removed, its writer is fenced, and its name is free again. %s",
 			t.noun, name, unownedLedgers)
 	}
@@ -201,6 +205,23 @@ func (r Remover) planHead(ctx context.Context, t tier, id uint64) (plan removal,
 		}
 	}
 	return plan, nil
+}
+
+// suspect picks the ledgers that may be the tail of an unreadable head. A tail never moves to another segment
+// or log, so it was made for the head's name. If that name is unknown, every ledger is a suspect unless it is
+// the tail of another head. Fencing one too many loses nothing: its gateway recovers it and starts a new tail.
+func (r Remover) suspect(ctx context.Context, t tier, name string) Suspect {
+	return func(ledgerID uint64, madeFor string) (bool, error) {
+		if name != "" {
+			return madeFor == name, nil
+		}
+		id, err := t.index(r.Metadata).Lookup(ctx, madeFor)
+		if err != nil || id == 0 {
+			return true, err
+		}
+		other, err := t.readHead(ctx, r.Metadata, id)
+		return err != nil || other.tail.GetLedgerId() != ledgerID, nil
+	}
 }
 
 // nameOf returns the name that leads to a head id, or "" if there is none. It has to search the whole index,

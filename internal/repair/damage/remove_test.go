@@ -8,6 +8,7 @@ import (
 
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/chain/nameindex"
 	"github.com/daybook-storage/daybook/internal/chain/snapshot"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/ledger"
@@ -148,4 +149,23 @@ func TestASegmentWithAnUndecodableTailIsListedAndCanBeDeleted(t *testing.T) {
 	f.NoError(f.remove(path))
 	f.NoError(f.segments.Delete(f.ctx, handle))
 	f.Empty(f.list())
+}
+
+func TestTheWriterOfAHeadWithoutANameIsFenced(t *testing.T) {
+	f := start(t)
+	handle := f.growing("s", tier2.CreateOptions{})
+	removeName, err := nameindex.Index{Store: f.Metadata, Root: cluster.SegmentNames}.Remove(f.ctx, "s", handle.Incarnation)
+	f.NoError(err)
+	_, err = f.Metadata.Commit(f.ctx, removeName...)
+	f.NoError(err)
+	namesake := f.growing("s", tier2.CreateOptions{})
+	path := cluster.Segments.Path(handle.Incarnation)
+	f.overwrite(path, garbage)
+	f.NoError(f.remove(path))
+
+	_, err = f.segments.Append(f.ctx, handle, tenBytes)
+	f.Error(err)
+	record := &recordsv1.Ledger{}
+	f.Get(cluster.Ledgers, f.head(namesake).Tail.LedgerId, record)
+	f.Equal(recordsv1.LedgerState_LEDGER_STATE_OPEN, record.State)
 }
