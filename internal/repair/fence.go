@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/protocol"
@@ -62,31 +63,52 @@ func (r *Repairer) FenceEverywhere(ctx context.Context, id uint64) (identity uin
 	return found.Load(), err
 }
 
-// FenceTails stops the writer of a segment or log whose head is missing or undecodable, so that its tail's id
-// is unknown. It shows suspect every unclosed ledger that has a name under tag in its custom metadata, and
-// fences those for which suspect returns true.
+// FenceTails stops the writer of a segment or log whose head is missing or undecodable. The head had the tail's
+// id, so FenceTails calls suspect for each unclosed ledger that was made for a segment or log of the kind that tag
+// names, and fences those for which it returns true. It also fences every ledger whose own record is undecodable,
+// since any of them may be the tail.
 func (r *Repairer) FenceTails(ctx context.Context, tag string, suspect damage.Suspect) error {
-	madeFor := map[uint64]string{}
-	_, err := r.eachLedger(ctx, func(stored Stored) {
-		if name := stored.Custom[tag]; stored.State != protocol.Closed && len(name) > 0 {
-			madeFor[stored.Id] = string(name)
+	var unclosed []Stored
+	var undecodable []*adminv1.UndecodableRecord
+	err := r.eachPage(ctx, func(page Page) {
+		for _, stored := range page.Ledgers {
+			if stored.State != protocol.Closed && mayBeChained(stored, tag) {
+				unclosed = append(unclosed, stored)
+			}
 		}
+		undecodable = append(undecodable, page.Undecodable...)
 	})
 	if err != nil {
 		return err
 	}
 
-	for id, name := range madeFor {
-		suspected, err := suspect(id, name)
+	for _, record := range undecodable {
+		id, _ := cluster.Ledgers.ID(record.Path)
+		if _, err := r.FenceEverywhere(ctx, id); err != nil {
+			return err
+		}
+	}
+	for _, stored := range unclosed {
+		suspected, err := suspect(stored.Id, string(stored.Custom[tag]))
 		if err != nil {
 			return err
 		}
 		if !suspected {
 			continue
 		}
-		if err := r.Ledgers.Fence(ctx, id); err != nil && !errors.Is(err, ledger.ErrNotFound) {
-			return fmt.Errorf("%w: ledger %d: %w; start the bookies that are down", ErrCannotFence, id, err)
+		if err := r.Ledgers.Fence(ctx, stored.Id); err != nil && !errors.Is(err, ledger.ErrNotFound) {
+			return fmt.Errorf("%w: ledger %d: %w; start the bookies that are down", ErrCannotFence, stored.Id, err)
 		}
 	}
 	return nil
+}
+
+// mayBeChained reports whether a ledger may belong to a segment or log of the kind that tag names. The tag alone
+// does not show that, because a program may use the same key in a ledger of its own. A record of format 1 has no
+// identity and no Chained flag, so there it is enough that the tag is the only key.
+func mayBeChained(stored Stored, tag string) bool {
+	if len(stored.Custom[tag]) == 0 {
+		return false
+	}
+	return stored.Chained || (stored.Identity == 0 && len(stored.Custom) == 1)
 }

@@ -127,7 +127,8 @@ func New[R catalog.Record](backend Backend, kind Kind[R], defaultPool string) *C
 	}
 }
 
-// Close calls closeTails and then ends Lifetime. If ctx ends first, so does Lifetime, which cuts closeTails short.
+// Close calls closeTails and then cancels Lifetime. If ctx ends before closeTails returns, Lifetime is cancelled at
+// once, which cuts closeTails short.
 func (c *Chains[R]) Close(ctx context.Context, closeTails func()) {
 	defer c.stop()
 	cancelStop := context.AfterFunc(ctx, c.stop)

@@ -26,8 +26,8 @@ type Fencer interface {
 	// FenceEverywhere fences a ledger whose ensemble is unknown, and returns its identity, or 0 if no bookie
 	// knows it.
 	FenceEverywhere(ctx context.Context, ledgerID uint64) (identity uint64, _ error)
-	// FenceTails fences the unclosed ledgers that have a name under tag in their custom metadata, and that
-	// suspect picks.
+	// FenceTails fences the unclosed ledgers that suspect picks among those of the tier that tag names, and
+	// every ledger whose record is undecodable.
 	FenceTails(ctx context.Context, tag string, suspect Suspect) error
 }
 
@@ -183,7 +183,8 @@ func (r Remover) planHead(ctx context.Context, t tier, id uint64) (plan removal,
 		return plan, fmt.Errorf("%s: %w; `ledgerctl cluster damage` lists the paths", path, ErrNoRecord)
 	}
 	plan.fence = func() ([]metadata.Op, error) { return nil, r.Fencer.FenceTails(ctx, t.noun, r.suspect(ctx, t, name)) }
-	plan.consequence = fmt.Sprintf("The %s, which has no name, is removed, and its writer is fenced. %s", t.noun, unownedLedgers)
+	plan.consequence = fmt.Sprintf("The %[1]s, which has no name, is removed, and its writer is fenced. "+
+		"So is the writer of any other %[1]s whose head has no name or cannot be read. %[2]s", t.noun, unownedLedgers)
 	if name != "" {
 		removeName, err := t.index(r.Metadata).Remove(ctx, name, id)
 		if err != nil {
@@ -209,18 +210,26 @@ func (r Remover) planHead(ctx context.Context, t tier, id uint64) (plan removal,
 
 // suspect picks the ledgers that may be the tail of an unreadable head. A tail never moves to another segment
 // or log, so it was made for the head's name. If that name is unknown, every ledger is a suspect unless it is
-// the tail of another head. Fencing one too many loses nothing: its gateway recovers it and starts a new tail.
+// the tail of a head that has a name and can be read. So the writer of another damaged head is stopped too. That
+// loses nothing which it has had acknowledged.
 func (r Remover) suspect(ctx context.Context, t tier, name string) Suspect {
 	return func(ledgerID uint64, madeFor string) (bool, error) {
 		if name != "" {
 			return madeFor == name, nil
 		}
 		id, err := t.index(r.Metadata).Lookup(ctx, madeFor)
-		if err != nil || id == 0 {
-			return true, err
+		if err != nil {
+			return false, err
 		}
+		if id == 0 {
+			return true, nil
+		}
+
 		other, err := t.readHead(ctx, r.Metadata, id)
-		return err != nil || other.tail.GetLedgerId() != ledgerID, nil
+		if _, undecodable := errors.AsType[*RecordError](err); undecodable || errors.Is(err, metadata.ErrNotFound) {
+			return true, nil
+		}
+		return other.tail.GetLedgerId() != ledgerID, err
 	}
 }
 

@@ -151,16 +151,33 @@ func TestASegmentWithAnUndecodableTailIsListedAndCanBeDeleted(t *testing.T) {
 	f.Empty(f.list())
 }
 
-func TestTheWriterOfAHeadWithoutANameIsFenced(t *testing.T) {
-	f := start(t)
-	handle := f.growing("s", tier2.CreateOptions{})
-	removeName, err := nameindex.Index{Store: f.Metadata, Root: cluster.SegmentNames}.Remove(f.ctx, "s", handle.Incarnation)
+// unname removes a segment's name from the index, makes its head undecodable, and returns the head's path.
+func (f fixture) unname(name string, handle tier2.Handle) string {
+	removeName, err := nameindex.Index{Store: f.Metadata, Root: cluster.SegmentNames}.Remove(f.ctx, name, handle.Incarnation)
 	f.NoError(err)
 	_, err = f.Metadata.Commit(f.ctx, removeName...)
 	f.NoError(err)
-	namesake := f.growing("s", tier2.CreateOptions{})
 	path := cluster.Segments.Path(handle.Incarnation)
 	f.overwrite(path, garbage)
+	return path
+}
+
+func TestTheWriterOfAHeadWithoutANameIsFenced(t *testing.T) {
+	f := start(t)
+	handle := f.growing("s", tier2.CreateOptions{})
+	f.NoError(f.remove(f.unname("s", handle)))
+	_, err := f.segments.Append(f.ctx, handle, tenBytes)
+	f.Error(err)
+}
+
+func TestTheWriterOfAHeadWithoutANameIsToldFromItsNamesakes(t *testing.T) {
+	f := start(t)
+	handle := f.growing("s", tier2.CreateOptions{})
+	path := f.unname("s", handle)
+	namesake := f.growing("s", tier2.CreateOptions{})
+	client, _ := f.Ledgers(ledger.Options{})
+	program, err := client.Create(f.ctx, ledger.CreateOptions{Quorum: oneCopy, Custom: map[string][]byte{"segment": []byte("s")}})
+	f.NoError(err)
 	f.NoError(f.remove(path))
 
 	_, err = f.segments.Append(f.ctx, handle, tenBytes)
@@ -168,4 +185,17 @@ func TestTheWriterOfAHeadWithoutANameIsFenced(t *testing.T) {
 	record := &recordsv1.Ledger{}
 	f.Get(cluster.Ledgers, f.head(namesake).Tail.LedgerId, record)
 	f.Equal(recordsv1.LedgerState_LEDGER_STATE_OPEN, record.State)
+	_, err = program.Append(f.ctx, tenBytes)
+	f.NoError(err, "a program's own ledger is no tail, whatever its custom metadata says")
+}
+
+func TestAHeadsWriterIsFencedThoughItsTailIsUndecodableToo(t *testing.T) {
+	f := start(t)
+	handle := f.growing("s", tier2.CreateOptions{})
+	path := cluster.Segments.Path(handle.Incarnation)
+	f.overwrite(cluster.Ledgers.Path(f.head(handle).Tail.LedgerId), garbage)
+	f.overwrite(path, garbage)
+	f.NoError(f.remove(path))
+	_, err := f.segments.Append(f.ctx, handle, tenBytes)
+	f.Error(err)
 }
