@@ -1,4 +1,4 @@
-// Package storageledger chains ledgers into segments: named, append-only files with one owner at a time.
+// Package storageledger chains ledgers into segments: named, append-only files that only their owner may write.
 //
 // A Store is one gateway's access to the segments, and any number of Stores serve the same ones. It
 // talks to the metadata store and the bookies directly. Most programs use package tier2 instead, which

@@ -1,4 +1,4 @@
-// Package tier2 is the Go client for segments: named, append-only files with one owner at a time,
+// Package tier2 is the Go client for segments: named, append-only files that only their owner may write,
 // which are Daybook's long-term storage. docs/segments.md is its manual.
 //
 // Start with Dial. A Client needs only the address of one server, and moves to another when that fails.

@@ -45,7 +45,7 @@ func CreateSnapshotFlag(format uint32) metadata.Op {
 // ErrNoCluster means that the metadata store holds no cluster.
 var ErrNoCluster = errors.New("no Daybook cluster at this metadata path; check the path, or start a bookie on it")
 
-// ErrCollectionOnHold means that nothing may be deleted, because the node at PermitPath is missing.
+// ErrCollectionOnHold means that no data may be garbage-collected, because the node at PermitPath is missing.
 var ErrCollectionOnHold = errors.New("collection is on hold: the metadata store lacks this cluster's permit; " +
 	"after a restore, run `ledgerctl metadata confirm`")
 

@@ -196,7 +196,7 @@ func CommitUnacknowledged(ctx context.Context, store metadata.Store, clusterID s
 	return errStateKeepsChanging
 }
 
-// stateAttempts is how often an operation is tried while the cluster's record keeps changing under it.
+// stateAttempts is how many times an operation is tried while the cluster's record keeps changing under it.
 const stateAttempts = 4
 
 var errStateKeepsChanging = fmt.Errorf("%w: the journal keeps moving to new generations; try again", metadata.ErrUnavailable)

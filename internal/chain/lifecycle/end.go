@@ -43,8 +43,8 @@ func (c *Chains[R]) MeasureTail(ctx context.Context, h catalog.Head[R]) (catalog
 	return h, tails.Empty, nil
 }
 
-// CloseTail returns a head whose chain has the tail of h, if h has one. It first asks
-// the holder to close the tail, which costs less than fencing it.
+// CloseTail closes the tail of h, if it has one, and returns a head that no longer has that tail. What the tail
+// holds goes into the chain. CloseTail first asks the holder to close the tail, which costs less than fencing it.
 func (c *Chains[R]) CloseTail(ctx context.Context, h catalog.Head[R]) (catalog.Head[R], error) {
 	closing := c.chainOf(h)
 	if closing.Tail == nil {
@@ -69,8 +69,8 @@ func (c *Chains[R]) CloseTail(ctx context.Context, h catalog.Head[R]) (catalog.H
 }
 
 // FenceTail recovers the tail of h, after which its holder can add nothing, and moves it into the chain. It
-// returns a head whose chain has that tail, or h with an error. end is the position at which the tail's data
-// ends, or a later one if the ledger is gone already.
+// returns a head that no longer has that ledger as its tail, or h with an error. end is the position at which
+// the tail's data ends, or a later one if the ledger is gone already.
 func (c *Chains[R]) FenceTail(ctx context.Context, h catalog.Head[R]) (latest catalog.Head[R], end int64, err error) {
 	ending, recoveryErr := c.RecoverTail(ctx, h)
 	if recoveryErr == nil {

@@ -194,6 +194,7 @@ func (r Remover) planHead(ctx context.Context, t tier, id uint64) (plan removal,
 		plan.consequence = fmt.Sprintf("The %s %q is removed, its writer is fenced, and its name is free again. %s",
 			t.noun, name, unownedLedgers)
 	}
+	plan.consequence += " Any ledger whose record cannot be decoded is fenced too, since it may be the writer's."
 	if t == logs {
 		plan.consequence += " Its epoch is lost, so a new log of that name may repeat epochs that this one had."
 	}
