@@ -5,9 +5,7 @@ import (
 	"context"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
-	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/chain/classify"
-	"github.com/daybook-storage/daybook/internal/chain/ledgerapi"
 	"github.com/daybook-storage/daybook/internal/chain/lifecycle"
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	"github.com/daybook-storage/daybook/tier2"
@@ -19,7 +17,10 @@ const ToEnd = lifecycle.NoLimit
 // Cursor reads a range of a segment, and never disturbs the owner. It needs no
 // closing, and is not safe for concurrent use.
 type Cursor struct {
+	name   string
 	cursor *lifecycle.Cursor[*recordsv1.SegmentHead]
+	// peeked is how many of the bytes from the latest Peek have not been discarded.
+	peeked int64
 }
 
 // NewCursor returns a cursor over the length bytes at offset. Any handle will do.
@@ -37,28 +38,42 @@ func (s *Store) NewCursor(ctx context.Context, handle tier2.Handle, offset, leng
 	if err != nil {
 		return nil, err
 	}
-	return &Cursor{cursor: cursor}, nil
+	return &Cursor{name: handle.Name, cursor: cursor}, nil
 }
 
 // Next returns up to about 1 MiB, which the caller may keep, or io.EOF at the
 // end of the range or of the segment.
 func (c *Cursor) Next(ctx context.Context) ([]byte, error) {
-	var data []byte
-	err := c.cursor.Next(ctx, func(ledger ledgerapi.Reader, at chain.Position) (int64, error) {
-		entries, err := ledger.ReadBytes(ctx, at.Offset, at.Remaining)
-		if err != nil {
-			return 0, err
-		}
-		payloads := make([][]byte, len(entries))
-		for i, entry := range entries {
-			payloads[i] = entry.Payload
-		}
-		// The ledger returns whole entries, so the first and the last may reach outside the range.
-		data = bytes.Join(payloads, nil)[at.Offset-entries[0].Offset:]
-		data = data[:min(int64(len(data)), at.Remaining)]
-		return int64(len(data)), nil
-	})
-	return data, err
+	pieces, err := c.Peek(ctx, ToEnd)
+	if err != nil {
+		return nil, err
+	}
+	return bytes.Join(pieces, nil), c.Discard(c.peeked)
+}
+
+// Peek is like Next, but copies nothing and does not move the cursor. It returns at least one byte and no more
+// than most, in pieces. The caller may keep them but must not change them, since other cursors may have them too.
+func (c *Cursor) Peek(ctx context.Context, most int64) ([][]byte, error) {
+	if most < 1 {
+		return nil, errorf(tier2.ErrInvalidArgument, c.name, "cannot peek at %d bytes", most)
+	}
+	pieces, err := c.cursor.Peek(ctx, most)
+	c.peeked = 0
+	for _, piece := range pieces {
+		c.peeked += int64(len(piece))
+	}
+	return pieces, err
+}
+
+// Discard moves the cursor past the next n of the bytes that Peek has returned. It fails with
+// tier2.ErrInvalidArgument if there are not so many.
+func (c *Cursor) Discard(n int64) error {
+	if n < 0 || n > c.peeked {
+		return errorf(tier2.ErrInvalidArgument, c.name, "cannot discard %d bytes, with %d left from Peek", n, c.peeked)
+	}
+	c.peeked -= n
+	c.cursor.Discard(n)
+	return nil
 }
 
 // Wait returns when Next may have more, or after some seconds without news. It

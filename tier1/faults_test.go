@@ -243,9 +243,9 @@ func TestReadAheadOfTruncationsIsNeverCorrupt(t *testing.T) {
 			f.NoError(log.Truncate(f.ctx, truncated))
 		}
 	})
-	read, err := cursor.Next(f.ctx)
+	read, err := cursor.Peek(f.ctx, 1)
 	f.NoError(err)
-	f.Equal([]any{int64(3), records[59]}, []any{truncated, string(read[0].Data)})
+	f.Equal([]any{int64(3), records[59]}, []any{truncated, string(read[0])})
 }
 
 func TestFencedTruncationLeavesTheOwnersTailAlone(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"sync/atomic"
 	"testing"
 
@@ -69,4 +70,51 @@ func TestFollowerGoesOnThroughEveryChange(t *testing.T) {
 		f.open(1, tier1.OpenOptions{}, "another log")
 		f.sees(follower, "not found")
 	})
+}
+
+func TestFollowersShareOneReadOfEachRecord(t *testing.T) {
+	f := start(t)
+	log := f.open(0, tier1.OpenOptions{}, "a")
+	var followers []<-chan string
+	for range 100 {
+		followers = append(followers, f.follow(1, 0))
+	}
+	for _, follower := range followers {
+		f.sees(follower, "1:a")
+	}
+
+	var reads atomic.Int64
+	f.setHooks(inproc.On(func(context.Context, *bookiev1.ReadRequest) error { reads.Add(1); return nil }))
+	f.append(log, "b")
+	for _, follower := range followers {
+		f.sees(follower, "2:b")
+	}
+	f.Contains([]int64{1, 2, 3}, reads.Load(), "one read, which may be hedged")
+}
+
+// The client's window holds 2 MiB, so the gateway drops the rest of a batch for each paused reader.
+func TestPausedReadersHoldUpNoOtherAndMissNoRecord(t *testing.T) {
+	f := start(t)
+	var want []string
+	for i := range 40 {
+		want = append(want, string(harness.RandomBytes(byte(i), 100<<10+i)))
+	}
+	f.open(0, tier1.OpenOptions{}, want...)
+
+	var paused []func() (tier1.Record, error, bool)
+	for range 40 {
+		next, stop := iter.Pull2(f.clients[1].Read(f.ctx, "l", 0))
+		defer stop()
+		_, err, _ := next()
+		f.NoError(err)
+		paused = append(paused, next)
+	}
+	f.holds(1, 1, want...)
+	for _, next := range paused {
+		for i, data := range want[1:] {
+			record, err, _ := next()
+			f.NoError(err)
+			f.True(record.Address == int64(i+2) && string(record.Data) == data)
+		}
+	}
 }

@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
+	"github.com/daybook-storage/daybook/storageledger"
 	"github.com/daybook-storage/daybook/test/harness"
 	"github.com/daybook-storage/daybook/test/inproc"
 	"github.com/daybook-storage/daybook/tier2"
@@ -97,15 +99,59 @@ func TestFollowerGoesOnThroughEveryChange(t *testing.T) {
 	})
 }
 
-func TestWaitingFollowersHoldUpNoReads(t *testing.T) {
+func TestThousandsOfFollowersHoldUpNoCallAndShareTheirReads(t *testing.T) {
 	f := start(t)
 	handle := f.create("s", tier2.CreateOptions{}, "a")
 	var followers []*follower
-	for range 100 {
+	for range 4200 {
 		followers = append(followers, f.follow(1, handle, 0))
 	}
 	for _, w := range followers {
 		f.sees(w, "a")
 	}
 	f.holds(1, handle, "a")
+
+	var reads, polls atomic.Int64
+	for _, node := range f.Nodes {
+		node.SetHook(func(_ context.Context, message any) error {
+			switch message.(type) {
+			case *bookiev1.ReadRequest:
+				reads.Add(1)
+			case *gatewayv1.TailRequest:
+				polls.Add(1)
+			}
+			return nil
+		})
+	}
+	f.append(0, handle, "b")
+	for _, w := range followers {
+		f.sees(w, "ab")
+	}
+	f.Contains([]int64{1, 2, 3}, reads.Load(), "one read, which may be hedged")
+	f.Less(polls.Load(), int64(len(followers)/20), "followers that wait together share their calls to the holder")
+}
+
+func TestFollowersOfDifferentRangesShareABatch(t *testing.T) {
+	f := start(t)
+	handle := f.create("s", tier2.CreateOptions{})
+	store := f.newGateway()
+	defer store.Close(f.ctx)
+	var cursors []*storageledger.Cursor
+	for _, length := range []int64{storageledger.ToEnd, 2} {
+		cursor, err := store.NewCursor(f.ctx, handle, 0, length)
+		f.NoError(err)
+		cursors = append(cursors, cursor)
+	}
+	f.append(0, handle, "abcd")
+
+	var got []string
+	for _, cursor := range cursors {
+		f.NoError(cursor.Wait(f.ctx))
+		data, err := cursor.Next(f.ctx)
+		f.NoError(err)
+		got = append(got, string(data))
+		f.ErrorIs(cursor.Discard(1), tier2.ErrInvalidArgument)
+		f.ErrorIs(cursor.Discard(-1), tier2.ErrInvalidArgument)
+	}
+	f.Equal([]string{"abcd", "ab"}, got)
 }

@@ -33,6 +33,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/chain/lifecycle"
 	"github.com/daybook-storage/daybook/internal/chain/tails"
 	"github.com/daybook-storage/daybook/internal/cluster/settings"
+	"github.com/daybook-storage/daybook/internal/gateway"
 	"github.com/daybook-storage/daybook/internal/gateway/logs"
 	"github.com/daybook-storage/daybook/internal/gateway/segments"
 	"github.com/daybook-storage/daybook/internal/journal"
@@ -166,8 +167,9 @@ func (n *Node) serve(ctx context.Context) {
 		n.bookie.Register(n.localServer)
 	}
 	n.tails.Register(n.server)
-	logs.Register(n.server, n.logs)
-	segments.Register(n.server, n.segments, n.tails.Peers())
+	reads := gateway.NewReads(log)
+	logs.Register(n.server, n.logs, reads)
+	segments.Register(n.server, n.segments, reads, n.tails.Peers())
 	gatewayv1.RegisterDiscoveryServiceServer(n.server, discovery{clusterID: clusterID, metadata: store})
 	n.admin = &admin.Service{
 		ClusterID: clusterID,
@@ -187,7 +189,7 @@ func (n *Node) serve(ctx context.Context) {
 	}
 	healthv1.RegisterHealthServer(n.server, n.health)
 	reflection.Register(n.server)
-	n.serving.Go(func() { n.failed <- n.server.Serve(config.Listener) })
+	n.serving.Go(func() { n.failed <- n.server.Serve(gateway.Listen(config.Listener)) })
 
 	ctx, n.stopBackground = context.WithCancel(context.WithoutCancel(ctx))
 	n.backgroundCtx = ctx

@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/daybook-storage/daybook/internal/rpc/buffers"
@@ -44,4 +45,38 @@ func (b *Borrowed) Release() {
 		buffers.Shared.Put(b.buffer)
 		b.buffer = nil
 	}
+}
+
+// Tracked wraps a message that is about to be sent. SendMsg returns as soon as gRPC has queued a message, and
+// a Tracked one tells its sender when it has left that queue.
+type Tracked struct {
+	proto.Message
+	// Buffer, if set, is a pooled buffer that the message points into. It goes back to the pool with Sent.
+	Buffer *[]byte
+	// Sent is closed once gRPC has written the message, and perhaps when it has dropped it.
+	Sent chan struct{}
+}
+
+// markerArray backs every marker. gRPC reports the freeing only of buffers with more than 1 KiB of capacity.
+var markerArray [2 << 10]byte
+
+// marker returns an empty piece to put after the encoded message. gRPC frees a message's pieces in order.
+func (t Tracked) marker() mem.Buffer {
+	return mem.NewBuffer(new(markerArray[:0]), markerPool{buffer: t.Buffer, sent: t.Sent})
+}
+
+// markerPool is the pool to which gRPC returns a marker. It does not keep the message, which may point into
+// far more memory than its encoding takes.
+type markerPool struct {
+	buffer *[]byte
+	sent   chan struct{}
+}
+
+func (markerPool) Get(length int) *[]byte { return buffers.Shared.Get(length) }
+
+func (p markerPool) Put(*[]byte) {
+	if p.buffer != nil {
+		buffers.Shared.Put(p.buffer)
+	}
+	close(p.sent)
 }

@@ -28,7 +28,11 @@ type codec struct {
 
 func (codec) Name() string { return "proto" }
 
-func (codec) Marshal(value any) (mem.BufferSlice, error) {
+func (c codec) Marshal(value any) (mem.BufferSlice, error) {
+	if tracked, ok := value.(Tracked); ok {
+		pieces, err := c.Marshal(tracked.Message)
+		return append(pieces, tracked.marker()), err
+	}
 	message, ok := value.(proto.Message)
 	if !ok {
 		return nil, fmt.Errorf("cannot encode a %T", value)

@@ -33,8 +33,9 @@ const (
 	streamWindow     = 2 << 20
 	connectionWindow = 16 << 20
 	socketBuffer     = 256 << 10
-	// maxStreams bounds the calls in progress on one connection. Further calls wait.
-	maxStreams       = 4096
+	// maxStreams bounds the calls in progress on one connection. Further calls wait in the client, short ones
+	// too. So it is above a gateway's own limits of followers and of logs, past which a call is refused.
+	maxStreams       = 1 << 16
 	maxHeaderBytes   = 64 << 10
 	handshakeTimeout = 10 * time.Second
 	maxIdleTime      = 5 * time.Minute

@@ -306,7 +306,11 @@ func (s hookedStream) RecvMsg(message any) error {
 }
 
 func (s hookedStream) SendMsg(message any) error {
-	if err := s.node.see(s.Context(), message); err != nil {
+	sent := message
+	if tracked, ok := message.(rpc.Tracked); ok {
+		sent = tracked.Message
+	}
+	if err := s.node.see(s.Context(), sent); err != nil {
 		return err
 	}
 	return s.ServerStream.SendMsg(message)

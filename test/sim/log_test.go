@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"slices"
 	"time"
 
@@ -98,11 +99,10 @@ func (c *logClient) read(g *gateway) (start int64, data []byte, err error) {
 	}
 	cursor, err := g.logs.NewCursor(c.ctx, name, 0, info.FirstAddress)
 	for err == nil {
-		var records []tier1.Record
-		records, err = cursor.Next(c.ctx)
-		for _, record := range records {
-			data = append(data, record.Data...)
-		}
+		var records [][]byte
+		records, err = cursor.Peek(c.ctx, math.MaxInt64)
+		cursor.Discard(int64(len(records)))
+		data = append(data, slices.Concat(records...)...)
 	}
 	if errors.Is(err, io.EOF) {
 		err = nil

@@ -6,10 +6,8 @@ import (
 	"io"
 	"math"
 
-	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/chain/catalog"
 	"github.com/daybook-storage/daybook/internal/chain/classify"
-	"github.com/daybook-storage/daybook/internal/chain/ledgerapi"
 	"github.com/daybook-storage/daybook/internal/chain/tails"
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
 )
@@ -29,26 +27,14 @@ type Cursor[R catalog.Record] struct {
 	subject failure.Subject
 	// The cursor reads from position up to and excluding limit.
 	position, limit int64
-
-	head catalog.Head[R]
-	// tail is measured only if the range reaches past the chain.
-	tail       tails.State
-	tailReader ledgerapi.Reader
-	// tailUnrecoverable is set if the tail could not be measured. The chain before it is read all the same.
-	tailUnrecoverable bool
-	// changed is closed when head may be out of date. It is nil until the first Wait.
-	changed <-chan struct{}
+	view[R]
 }
-
-// Fetch reads one batch from a ledger: at least one position and at most at.Remaining, from
-// at.Offset on. It returns how many positions it has read, or io.EOF if the ledger ends before them.
-type Fetch func(ledger ledgerapi.Reader, at chain.Position) (int64, error)
 
 // NewCursor returns a cursor that sees all that was acknowledged before h was read.
 // h must have been read behind the barrier.
 func (c *Chains[R]) NewCursor(ctx context.Context, h catalog.Head[R], position, limit int64) (*Cursor[R], error) {
 	cursor := &Cursor[R]{chains: c, subject: c.kind.Layout.Subject(h.Record.GetName()), position: position, limit: limit}
-	if err := cursor.adopt(ctx, h); err != nil {
+	if err := cursor.adopt(c.measure(ctx, h, limit)); err != nil {
 		return nil, classify.Call(ctx, cursor.subject, err)
 	}
 	return cursor, nil
@@ -63,36 +49,37 @@ func (c *Cursor[R]) HeadID() uint64 { return c.head.ID }
 // end is where the cursor has to stop until it learns of more data.
 func (c *Cursor[R]) end() int64 { return min(c.limit, c.chains.End(c.head, c.tail)) }
 
-// adopt measures h and reads by it from now on, provided that the cursor's position lies within its data.
-func (c *Cursor[R]) adopt(ctx context.Context, h catalog.Head[R]) error {
-	chains := c.chains
-	tail := tails.Empty
-	var tailErr error
-	if c.limit > chains.chainOf(h).End() {
-		h, tail, tailErr = chains.MeasureTail(ctx, h)
+// measure returns the view of h for a cursor that stops at limit.
+func (c *Chains[R]) measure(ctx context.Context, h catalog.Head[R], limit int64) view[R] {
+	v := view[R]{head: h, tail: tails.Empty}
+	if limit > c.chainOf(h).End() {
+		v.head, v.tail, v.tailErr = c.MeasureTail(ctx, h)
 	}
-	current := chains.chainOf(h)
+	return v
+}
+
+// adopt reads by v from now on, provided that the cursor's position lies within its data.
+func (c *Cursor[R]) adopt(v view[R]) error {
+	chains := c.chains
+	current := chains.chainOf(v.head)
 	position := c.position
 	if position == FromStart {
 		position = current.Start
 	}
 
 	// An unrecoverable tail must not hide the chain, so that error waits until the cursor reaches the tail.
-	if tailErr != nil && (!classify.IsUnrecoverable(tailErr) || position >= current.End()) {
-		return tailErr
+	if v.tailErr != nil && (!classify.IsUnrecoverable(v.tailErr) || position >= current.End()) {
+		return v.tailErr
 	}
 	if position < current.Start {
 		return chains.kind.ErrTruncated(c.subject.Name, position, current.Start)
 	}
-	if end := chains.End(h, tail); position > end {
+	if end := chains.End(v.head, v.tail); position > end {
 		return chains.kind.ErrPastEnd(c.subject.Name, position, end)
 	}
 
 	c.position = position
-	c.head = h
-	c.tail = tail
-	c.tailReader = nil
-	c.tailUnrecoverable = tailErr != nil
+	c.view = v
 	return nil
 }
 
@@ -101,101 +88,109 @@ func (c *Cursor[R]) reload(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return c.adopt(ctx, h)
+	v := c.chains.measure(ctx, h, c.limit)
+	v.changed = c.changed
+	return c.adopt(v)
 }
 
-// Next has fetch read the next batch, and moves past it. It returns io.EOF at the end of the range or of the data.
-func (c *Cursor[R]) Next(ctx context.Context, fetch Fetch) error {
+// Peek returns the next batch, of about 1 MiB and no more than most positions, without moving past it. Each piece
+// is from one entry, and must not be changed. Peek returns io.EOF at the end of the range or of the data.
+func (c *Cursor[R]) Peek(ctx context.Context, most int64) ([][]byte, error) {
 	for tries := 0; c.position < c.end(); tries++ {
-		fetchErr := c.fetchBatch(ctx, fetch)
+		batch, fetchErr := c.fetchBatch(ctx, most)
 		if fetchErr == nil {
-			return nil
+			return batch, nil
 		}
 		// A merge, truncation or deletion may have taken the ledger or a page away. Those all change
 		// the head, so the failure means damage or an outage only if the head is unchanged.
 		version := c.head.Version
 		switch err := c.reload(ctx); {
 		case err != nil:
-			return classify.Call(ctx, c.subject, err)
+			return nil, classify.Call(ctx, c.subject, err)
 		case c.head.Version == version:
-			return classify.Call(ctx, c.subject, fetchErr)
+			return nil, classify.Call(ctx, c.subject, fetchErr)
 		case tries >= maxTries:
-			return classify.Call(ctx, c.subject, errors.New("it keeps changing under the read; try again"))
+			return nil, classify.Call(ctx, c.subject, errors.New("it keeps changing under the read; try again"))
 		}
 	}
 
-	if c.tailUnrecoverable && c.position < c.limit {
+	if c.tailErr != nil && c.position < c.limit {
 		// The cursor has reached the tail. This fails unless the tail can be measured by now, or the chain has grown.
 		if err := c.reload(ctx); err != nil {
-			return classify.Call(ctx, c.subject, err)
+			return nil, classify.Call(ctx, c.subject, err)
 		}
-		return c.Next(ctx, fetch)
+		return c.Peek(ctx, most)
 	}
-	return io.EOF
+	return nil, io.EOF
 }
 
-func (c *Cursor[R]) fetchBatch(ctx context.Context, fetch Fetch) error {
-	reader, at, err := c.locate(ctx)
+// Discard moves past the first n of the positions that Peek has returned.
+func (c *Cursor[R]) Discard(n int64) { c.position += n }
+
+func (c *Cursor[R]) fetchBatch(ctx context.Context, most int64) ([][]byte, error) {
+	chains, v := c.chains, c.view
+	at, err := chains.locate(ctx, v, c.position)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	at.Remaining = min(at.Remaining, c.end()-c.position)
-	read, err := fetch(reader, at)
+	at.Remaining = min(at.Remaining, c.end()-c.position, most)
+
+	var batch [][]byte
+	if hasWaited := v.changed != nil; hasWaited {
+		batch, err = chains.followers.batchAt(ctx, at, func(ctx context.Context) ([][]byte, error) { return chains.readBatch(ctx, v, at) })
+		batch = chains.prefix(batch, at.Remaining)
+	} else {
+		batch, err = chains.readBatch(ctx, v, at)
+	}
 	if errors.Is(err, io.EOF) {
-		return c.subject.Errorf(failure.ErrCorrupt, "ledger %d ends before %s %d", at.Ledger.ID, c.chains.kind.Unit, at.Offset)
+		return nil, c.subject.Errorf(failure.ErrCorrupt, "ledger %d ends before %s %d", at.Ledger.ID, chains.kind.Unit, at.Offset)
 	}
-	if err != nil {
-		return err
-	}
-	c.position += read
-	return nil
+	return batch, err
 }
 
-// locate opens the ledger that holds the cursor's position.
-func (c *Cursor[R]) locate(ctx context.Context) (ledgerapi.Reader, chain.Position, error) {
-	chains := c.chains
-	current := chains.chainOf(c.head)
-	if offset := c.position - current.End(); offset >= 0 {
-		at := chain.Position{Ledger: current.TailLedger(), Offset: offset, Remaining: chains.lengthOf(c.tail) - offset}
-		var err error
-		c.tailReader, err = chains.readers.Tail(ctx, c.tailReader, at.Ledger, c.tail)
-		return c.tailReader, at, err
-	}
-
-	at, err := chains.Pages.Find(ctx, current.Links, c.position-current.Base)
-	if err != nil {
-		return nil, at, err
-	}
-	reader, err := chains.readers.Closed(ctx, at.Ledger)
-	return reader, at, err
-}
-
-// Wait returns when Next may have more, or after some seconds without news. It returns
+// Wait returns when Peek may have more, or after some seconds without news. It returns
 // io.EOF if there never will be more: at the end of the range, or of a sealed segment.
 func (c *Cursor[R]) Wait(ctx context.Context) error {
-	current := c.chains.chainOf(c.head)
+	chains, known := c.chains, c.view
 	switch {
 	case c.position < c.end():
 		return nil
-	case c.position == c.limit || current.Sealed:
+	case c.position == c.limit || chains.chainOf(c.head).Sealed:
 		return io.EOF
-	case c.changed != nil:
-		tail, headIsCurrent := c.chains.Tails.Await(ctx, c.changed, current.Tail, c.tail)
+	}
+
+	key := waitKey{
+		name: c.subject.Name, headID: known.head.ID, version: known.head.Version,
+		tail: chains.chainOf(known.head).TailLedger(), lastEntry: known.tail.LastEntry, watching: known.changed != nil,
+	}
+	next, err := chains.followers.waits.do(ctx, key, func(ctx context.Context) (view[R], error) { return chains.awaitNews(ctx, known) })
+	if err == nil {
+		err = c.adopt(next)
+	}
+	return classify.Call(ctx, c.subject, err)
+}
+
+// awaitNews returns the view that follows known: when the tail has grown or the head has changed, or after
+// some seconds without news. If known has no watch on its head yet, it returns at once, with one.
+func (c *Chains[R]) awaitNews(ctx context.Context, known view[R]) (view[R], error) {
+	if known.changed != nil {
+		tail, headIsCurrent := c.Tails.Await(ctx, known.changed, c.chainOf(known.head).Tail, known.tail)
 		if headIsCurrent {
-			c.tail = tail
-			return nil
+			known.tail = tail
+			return known, nil
 		}
 	}
 
 	// The watch is set before the head is read again, so that no change can fall between the two.
-	c.changed = nil
-	changed, err := c.chains.Heads.Watch(ctx, c.head.ID)
-	if err == nil {
-		err = c.reload(ctx)
-	}
+	changed, err := c.Heads.Watch(ctx, known.head.ID)
 	if err != nil {
-		return classify.Call(ctx, c.subject, err)
+		return known, err
 	}
-	c.changed = changed
-	return nil
+	h, err := c.Heads.Reread(ctx, known.head)
+	if err != nil {
+		return known, err
+	}
+	next := c.measure(ctx, h, NoLimit)
+	next.changed = changed
+	return next, nil
 }

@@ -9,9 +9,10 @@
 // written to it. And a tail leaves the head only once its ledger is closed, so that its length is
 // final. Any gateway may close a tail by recovery, because all who recover a ledger find the same end.
 //
-// start.go starts a tail and decides when it rolls over, end.go measures and ends one, cursor.go reads,
-// and truncate.go, delete.go and salvage.go are what their names say. Who owns a segment or log, and
-// what a write is, differ between the two: packages storageledger and gateway/logs add that on top.
+// start.go starts a tail and decides when it rolls over, end.go measures and ends one, cursor.go reads
+// (with batch.go, followers.go and shared.go), and truncate.go, delete.go and salvage.go are what their names
+// say. Who owns a segment or log, and what a write is, differ between the two: packages storageledger and
+// gateway/logs add that on top.
 //
 // A position is a byte offset in a segment, and a record's address in a log.
 package lifecycle
@@ -103,9 +104,10 @@ type Chains[R catalog.Record] struct {
 	// caller gives up.
 	Lifetime context.Context
 
-	stop    context.CancelFunc
-	kind    Kind[R]
-	readers *tails.Readers
+	stop      context.CancelFunc
+	kind      Kind[R]
+	readers   *tails.Readers
+	followers *followers[R]
 }
 
 // New returns a Chains. An empty defaultPool stands for placement.DefaultPool. It does no I/O.
@@ -124,6 +126,7 @@ func New[R catalog.Record](backend Backend, kind Kind[R], defaultPool string) *C
 		stop:        stop,
 		kind:        kind,
 		readers:     tails.NewReaders(backend.Ledgers),
+		followers:   newFollowers[R](),
 	}
 }
 

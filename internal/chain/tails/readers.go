@@ -9,19 +9,24 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster/ledgerref"
 )
 
-const cachedReaders = 1024
+// A gateway caches so many readers of closed ledgers, and of tails. Each active segment has a tail of its own.
+const (
+	cachedClosed = 1024
+	cachedTails  = 32768
+)
 
 // Readers opens the ledgers of segments or logs for reading. That needs no call to a bookie, because
-// the ledger is closed or its holder has said how much is acknowledged. It caches the readers of closed ledgers.
+// the ledger is closed or its holder has said how much is acknowledged. It caches the readers.
 type Readers struct {
-	client ledgerapi.Client
-	closed *lru.Cache[ledgerref.Ref, ledgerapi.Reader]
+	client        ledgerapi.Client
+	closed, tails *lru.Cache[ledgerref.Ref, ledgerapi.Reader]
 }
 
 // NewReaders returns a Readers with an empty cache.
 func NewReaders(client ledgerapi.Client) *Readers {
-	closed, _ := lru.New[ledgerref.Ref, ledgerapi.Reader](cachedReaders) // fails only for a size below 1
-	return &Readers{client: client, closed: closed}
+	closed, _ := lru.New[ledgerref.Ref, ledgerapi.Reader](cachedClosed) // fails only for a size below 1
+	tails, _ := lru.New[ledgerref.Ref, ledgerapi.Reader](cachedTails)
+	return &Readers{client: client, closed: closed, tails: tails}
 }
 
 // Closed opens a ledger that is in a chain.
@@ -32,16 +37,20 @@ func (r *Readers) Closed(ctx context.Context, ledger ledgerref.Ref) (ledgerapi.R
 	reader, err := r.client.Open(ctx, ledger)
 	if err == nil {
 		r.closed.Add(ledger, reader)
+		r.tails.Remove(ledger)
 	}
 	return reader, err
 }
 
-// Tail returns a reader that can read a tail as far as state. reader is the one that the last
-// call for this tail returned, which is then used again, or nil.
-func (r *Readers) Tail(ctx context.Context, reader ledgerapi.Reader, ledger ledgerref.Ref, state State) (ledgerapi.Reader, error) {
-	if reader == nil {
-		return r.client.OpenAt(ctx, ledger, state.LastEntry)
+// Tail returns a reader that can read a tail at least as far as state.
+func (r *Readers) Tail(ctx context.Context, tail ledgerref.Ref, state State) (ledgerapi.Reader, error) {
+	if reader, cached := r.tails.Get(tail); cached {
+		reader.Advance(state.LastEntry)
+		return reader, nil
 	}
-	reader.Advance(state.LastEntry)
-	return reader, nil
+	reader, err := r.client.OpenAt(ctx, tail, state.LastEntry)
+	if err == nil {
+		r.tails.Add(tail, reader)
+	}
+	return reader, err
 }

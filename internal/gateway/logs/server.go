@@ -9,6 +9,7 @@ import (
 
 	logv1 "github.com/daybook-storage/daybook/api/proto/daybook/log/v1"
 	"github.com/daybook-storage/daybook/internal/gateway"
+	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	"github.com/daybook-storage/daybook/internal/rpc/wire"
 	"github.com/daybook-storage/daybook/tier1"
@@ -23,11 +24,14 @@ type server struct {
 	store   *Store
 	reads   *gateway.Reads
 	appends *gateway.Budget
+	streams *gateway.Places
 }
 
 // Register adds the Log service to a gRPC server.
-func Register(registrar grpc.ServiceRegistrar, store *Store) {
-	logv1.RegisterLogServiceServer(registrar, &server{store: store, reads: gateway.NewReads(), appends: gateway.NewBudget(appendBudget)})
+func Register(registrar grpc.ServiceRegistrar, store *Store, reads *gateway.Reads) {
+	logv1.RegisterLogServiceServer(registrar, &server{
+		store: store, reads: reads, appends: gateway.NewBudget(appendBudget), streams: gateway.NewLogPlaces(),
+	})
 }
 
 func handleOf(m *logv1.Handle) Handle {
@@ -93,18 +97,19 @@ func (s *server) List(ctx context.Context, request *logv1.ListRequest) (*logv1.L
 }
 
 func (s *server) Read(request *logv1.ReadRequest, stream logv1.LogService_ReadServer) error {
-	cursor, err := s.store.NewCursor(stream.Context(), request.Name, request.Incarnation, request.FromAddress)
-	if err != nil {
-		return failure.Status(err)
-	}
-	return gateway.Stream(stream.Context(), s.reads, failure.Log(request.Name), cursor, request.Follow, func(records []tier1.Record) error {
-		// The cursor has already moved past these records.
-		response := &logv1.ReadResponse{Incarnation: cursor.HeadID(), FirstAddress: cursor.Position() - int64(len(records))}
-		for _, record := range records {
-			response.Records = append(response.Records, record.Data)
-		}
-		return stream.Send(response)
+	return s.reads.Serve(stream, failure.Log(request.Name), request.Follow, func(ctx context.Context) (gateway.Cursor, error) {
+		cursor, err := s.store.NewCursor(ctx, request.Name, request.Incarnation, request.FromAddress)
+		return framer{cursor}, err
 	})
+}
+
+// framer is the gateway.Cursor of a log.
+type framer struct{ *Cursor }
+
+func (f framer) Take(records [][]byte) (rpc.Tracked, int64) {
+	response := &logv1.ReadResponse{Incarnation: f.HeadID(), FirstAddress: f.Position(), Records: records}
+	f.Discard(int64(len(records)))
+	return rpc.Tracked{Message: response}, int64(len(records))
 }
 
 // Append serves one append stream. Each response has the address below which all records are durable.
@@ -120,6 +125,11 @@ func (s *server) Append(stream logv1.LogService_AppendServer) error {
 	if first.Handle == nil || len(first.Records) > 0 {
 		return failure.Status(errorf(failure.ErrInvalidArgument, first.Handle.GetName(), "a stream starts with a handle and no records"))
 	}
+	leave, err := s.streams.Enter(stream.Context(), failure.Log(first.Handle.Name))
+	if err != nil {
+		return failure.Status(err)
+	}
+	defer leave()
 	appender, err := s.store.NewAppender(stream.Context(), handleOf(first.Handle))
 	if err != nil {
 		return failure.Status(err)

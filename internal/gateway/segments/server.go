@@ -5,7 +5,6 @@ package segments
 
 import (
 	"context"
-	"slices"
 
 	"google.golang.org/grpc"
 
@@ -34,11 +33,11 @@ type server struct {
 }
 
 // Register adds the Storage service to a gRPC server. peers has the connections to the other gateways.
-func Register(registrar grpc.ServiceRegistrar, store *storageledger.Store, peers *rpc.Pool) {
+func Register(registrar grpc.ServiceRegistrar, store *storageledger.Store, reads *gateway.Reads, peers *rpc.Pool) {
 	storagev1.RegisterStorageServiceServer(registrar, &server{
 		store:     store,
 		peers:     peers,
-		reads:     gateway.NewReads(),
+		reads:     reads,
 		writes:    gateway.NewBudget(writeBudget),
 		forwarded: gateway.NewBudget(writeBudget),
 	})
@@ -112,27 +111,4 @@ func (s *server) UpdateAttributes(ctx context.Context, request *storagev1.Update
 
 func (s *server) Delete(ctx context.Context, request *storagev1.DeleteRequest) (*storagev1.DeleteResponse, error) {
 	return &storagev1.DeleteResponse{}, failure.Status(s.store.Delete(ctx, handleOf(request.Handle)))
-}
-
-func (s *server) Read(request *storagev1.ReadRequest, stream storagev1.StorageService_ReadServer) error {
-	handle := handleOf(request.Handle)
-	length := int64(storageledger.ToEnd)
-	if request.Length != nil {
-		length = *request.Length
-	}
-	cursor, err := s.store.NewCursor(stream.Context(), handle, request.Offset, length)
-	if err != nil {
-		return failure.Status(err)
-	}
-	return gateway.Stream(stream.Context(), s.reads, failure.Segment(handle.Name), cursor, request.Follow, func(data []byte) error {
-		if len(data) == 0 {
-			return stream.Send(&storagev1.ReadResponse{})
-		}
-		for frame := range slices.Chunk(data, 2*rpc.FrameBytes) {
-			if err := stream.Send(&storagev1.ReadResponse{Data: frame}); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
 }

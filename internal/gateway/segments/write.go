@@ -162,7 +162,7 @@ func (w *writeStream) receiveData(write *incomingWrite, frame writeFrame) error 
 			return nil
 		}
 
-		stopWatching := gateway.WatchForStall(w.cancel, w.segment, true)
+		stopWatching := gateway.WatchForStall(w.cancel, w.segment)
 		var err error
 		frame, err = receiveFrame(w.stream)
 		stopWatching()

@@ -113,7 +113,11 @@ func (s *dataStream) RecvMsg(message any) error {
 }
 
 func (s *dataStream) SendMsg(message any) error {
-	switch r := message.(type) {
+	sent := message
+	if tracked, ok := message.(rpc.Tracked); ok {
+		sent = tracked.Message
+	}
+	switch r := sent.(type) {
 	case *storagev1.ReadResponse:
 		s.read.Add(float64(len(r.Data)))
 	case *logv1.ReadResponse:

@@ -1,0 +1,109 @@
+package lifecycle
+
+import (
+	"bytes"
+	"context"
+	"math"
+	"sync"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"github.com/daybook-storage/daybook/internal/chain"
+	"github.com/daybook-storage/daybook/internal/chain/catalog"
+	"github.com/daybook-storage/daybook/internal/cluster/ledgerref"
+)
+
+const (
+	// recentBytes bounds the batches that are kept for followers.
+	recentBytes = 16 << 20
+	// entryOverhead is about what an entry takes in memory beside its payload.
+	entryOverhead = 128
+)
+
+// followers is what the followers at one gateway share. Those that wait at the same place make one call for
+// news, and then read the next batch once. A follower shares nothing until it has caught up and waits for the
+// first time. It is safe for concurrent use.
+type followers[R catalog.Record] struct {
+	waits sharedCalls[waitKey, view[R]]
+	reads sharedCalls[batchKey, [][]byte]
+
+	mu sync.Mutex
+	// recent has the latest batches that followers have read, and bytes is their total cost. Acknowledged
+	// entries never change, so a batch cannot be out of date.
+	recent *simplelru.LRU[batchKey, [][]byte]
+	bytes  int
+}
+
+// waitKey is all that a cursor knows. Cursors share a wait only if they know the same, so its result is never
+// older than what any of them knows. The name and the tail are in the key because a rollback of the metadata can
+// give a head's id and version to another head.
+type waitKey struct {
+	name      string
+	headID    uint64
+	version   int64
+	tail      ledgerref.Ref
+	lastEntry int64
+	// watching is false before a cursor's first wait, which only sets a watch on the head and returns at once.
+	watching bool
+}
+
+// batchKey is where a batch starts. It names a ledger and not a position in the chain, because
+// a salvage can give a position to other data.
+type batchKey struct {
+	ledger ledgerref.Ref
+	offset int64
+}
+
+func newFollowers[R catalog.Record]() *followers[R] {
+	f := &followers[R]{}
+	// The cache is bounded by bytes, not by count. NewLRU fails only for a count below 1.
+	f.recent, _ = simplelru.NewLRU(math.MaxInt, func(_ batchKey, batch [][]byte) { f.bytes -= costOf(batch) })
+	return f
+}
+
+func costOf(batch [][]byte) (cost int) {
+	for _, piece := range batch {
+		cost += len(piece) + entryOverhead
+	}
+	return cost
+}
+
+// batchAt returns a batch that starts at a place in a ledger, and calls read only if no follower has just read one.
+// The batch may be shorter or longer than at.Remaining.
+func (f *followers[R]) batchAt(ctx context.Context, at chain.Position, read func(context.Context) ([][]byte, error)) ([][]byte, error) {
+	key := batchKey{at.Ledger, at.Offset}
+	if batch, kept := f.lookUp(key); kept {
+		return batch, nil
+	}
+	return f.reads.do(ctx, key, func(ctx context.Context) ([][]byte, error) {
+		// Another follower's read may have ended since the first look.
+		if batch, kept := f.lookUp(key); kept {
+			return batch, nil
+		}
+		batch, err := read(ctx)
+		if err == nil {
+			f.keep(key, batch)
+		}
+		return batch, err
+	})
+}
+
+func (f *followers[R]) lookUp(key batchKey) ([][]byte, bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.recent.Get(key)
+}
+
+func (f *followers[R]) keep(key batchKey, batch [][]byte) {
+	// The pieces point into a bookie's reply, which can be much larger than they are.
+	for i, piece := range batch {
+		batch[i] = bytes.Clone(piece)
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.recent.Add(key, batch)
+	f.bytes += costOf(batch)
+	for f.bytes > recentBytes {
+		f.recent.RemoveOldest()
+	}
+}
