@@ -197,7 +197,7 @@ func TestRecordsLargerThanAFrameStayWithinTheCallersShare(t *testing.T) {
 		budget.release(room)
 	}
 
-	// Only three of these have room at a time, and the others get theirs as those are taken.
+	// Only a few of these have room at a time, and the others get theirs as those are taken.
 	var reads errgroup.Group
 	for _, stream := range s.open(harness.Context(t), s.connect(), 10) {
 		reads.Go(func() error {
@@ -216,11 +216,14 @@ func TestACallerAtItsShareDoesNotCloseOneThatHoldsLittle(t *testing.T) {
 	busy, paused, newcomer := newCaller(&net.TCPConn{}), newCaller(&net.TCPConn{}), newCaller(&net.TCPConn{})
 	budget.tryReserve(busy, 5*replyBytes)
 	room, _ := budget.tryReserve(paused, replyBytes)
+	budget.queue(room, replyBytes)
 	room.queued = time.Now().Add(-stuckTime)
 
-	victim, _ := budget.pickMostStuck(busy)
+	victim, _ := budget.pickMostStuck(busy, replyBytes)
 	require.Nil(t, victim)
-	victim, _ = budget.pickMostStuck(newcomer)
+	victim, _ = budget.pickMostStuck(newcomer, 8*replyBytes)
+	require.Nil(t, victim, "closing it would not make that much room")
+	victim, _ = budget.pickMostStuck(newcomer, 5*replyBytes)
 	require.Same(t, paused, victim)
 }
 
@@ -232,14 +235,15 @@ func TestAConnectionThatCarriesDataIsNotStuck(t *testing.T) {
 		budget, slow := newReplyBudget(replyBytes, slog.New(slog.DiscardHandler)), newCaller(server)
 		room, _ := budget.tryReserve(slow, replyBytes)
 		budget.queue(room, replyBytes)
-		time.Sleep(stuckTime)
+		longAgo := time.Now().Add(-stuckTime)
+		room.queued = longAgo
 
 		_, err := callerConn{server, slow}.Write(make([]byte, replyBytes))
 		require.NoError(t, err)
-		victim, _ := budget.pickMostStuck(slow)
+		victim, _ := budget.pickMostStuck(slow, replyBytes)
 		require.Nil(t, victim)
-		time.Sleep(stuckTime)
-		victim, _ = budget.pickMostStuck(slow)
+		slow.movedAt.Store(&longAgo)
+		victim, _ = budget.pickMostStuck(slow, replyBytes)
 		require.Same(t, slow, victim)
 	})
 }
@@ -247,9 +251,9 @@ func TestAConnectionThatCarriesDataIsNotStuck(t *testing.T) {
 func TestALargeRecordIsNotOvertakenForEver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		budget, c := newReplyBudget(4*replyBytes, slog.New(slog.DiscardHandler)), newCaller(&net.TCPConn{})
-		first, _ := budget.tryReserve(c, replyBytes)
-		granted := make(chan *reservation)
-		for _, size := range []int64{8 * replyBytes, replyBytes} {
+		first, _ := budget.tryReserve(newCaller(&net.TCPConn{}), 8*replyBytes)
+		large, small := make(chan *reservation, 1), make(chan *reservation, 1)
+		ask := func(size int64, granted chan<- *reservation) {
 			go func() {
 				room, _ := budget.reserve(t.Context(), c, size)
 				granted <- room
@@ -257,14 +261,36 @@ func TestALargeRecordIsNotOvertakenForEver(t *testing.T) {
 			synctest.Wait()
 		}
 
+		ask(8*replyBytes, large)
+		ask(replyBytes, small)
+		require.Empty(t, small, "it has room, but it is not its turn")
+
 		budget.release(first)
-		large := <-granted
-		require.EqualValues(t, 8*replyBytes, large.bytes)
-		second, _ := budget.tryReserve(newCaller(&net.TCPConn{}), 8*replyBytes)
-		require.Nil(t, second, "only one record overdraws the budget")
-		budget.release(large)
-		require.EqualValues(t, replyBytes, (<-granted).bytes)
+		outside := <-large
+		require.True(t, budget.queue(outside, 8*replyBytes))
+		budget.trim(outside)
+		require.NotNil(t, <-small, "the large record takes no room from small frames")
+		other := newCaller(&net.TCPConn{})
+		second, _ := budget.tryReserve(other, 8*replyBytes)
+		require.Nil(t, second, "only one record is sent outside the budget")
+		budget.release(outside)
+		second, _ = budget.tryReserve(other, 8*replyBytes)
+		require.NotNil(t, second)
 	})
+}
+
+func TestARecordStuckOutsideTheBudgetGivesWayOnlyToAnotherLargeOne(t *testing.T) {
+	budget := newReplyBudget(replyBytes, slog.New(slog.DiscardHandler))
+	busy, paused, waiter := newCaller(&net.TCPConn{}), newCaller(&net.TCPConn{}), newCaller(&net.TCPConn{})
+	budget.tryReserve(busy, replyBytes)
+	room, _ := budget.tryReserve(paused, 2*replyBytes)
+	budget.queue(room, 2*replyBytes)
+	room.queued = time.Now().Add(-stuckTime)
+
+	victim, _ := budget.pickMostStuck(waiter, replyBytes)
+	require.Nil(t, victim, "closing it would free nothing of the budget")
+	victim, _ = budget.pickMostStuck(waiter, 8*replyBytes)
+	require.Same(t, paused, victim)
 }
 
 func TestACancelledReadReturnsItsRoom(t *testing.T) {

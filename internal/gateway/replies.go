@@ -56,8 +56,8 @@ func newCaller(conn net.Conn) *caller {
 	return &caller{Addr: conn.LocalAddr(), conn: conn, batches: semaphore.NewWeighted(callerBatches), turn: semaphore.NewWeighted(1)}
 }
 
-// isMoving reports whether the connection has carried data lately. On a slow link gRPC interleaves the frames, so
-// none may finish for long although the client takes all that arrives.
+// isMoving reports whether the connection has carried about replyBytes within stuckTime. On a slow link gRPC
+// interleaves the frames, so none may finish for long although the client takes all that arrives.
 func (c *caller) isMoving() bool {
 	at := c.movedAt.Load()
 	return at != nil && time.Since(*at) < stuckTime
@@ -82,7 +82,8 @@ func (c callerConn) Write(data []byte) (int, error) {
 // replyBudget bounds the bytes of the frames that gRPC holds until their clients take them.
 //
 // A caller gets room only while it holds less than is free. So one alone can take half of the budget, and a
-// second one half of what is left.
+// second one half of what is left. A log's record can be much larger than other frames, and a busy gateway may
+// never have room for it. So one such record at a time may be sent outside the budget.
 //
 // Callers that have stopped reading never give their room back, and gRPC offers no way to drop a single frame.
 // So when a read finds no room for stuckTime, the connection with the most stuck bytes is closed. Its client
@@ -93,7 +94,9 @@ type replyBudget struct {
 	mu           sync.Mutex
 	free         int64
 	reservations map[*reservation]struct{}
-	// A read creates freed in order to wait on it. resize closes it and sets it to nil.
+	// outside is the reservation of the large record that is sent outside the budget, if there is one. Its bytes stay 0.
+	outside *reservation
+	// A read creates freed in order to wait on it. wake closes it and sets it to nil.
 	freed chan struct{}
 	// closedAt is when a connection was last closed. Its room comes free a moment later.
 	closedAt time.Time
@@ -107,6 +110,11 @@ type reservation struct {
 	// is still being read.
 	frameBytes int64
 	queued     time.Time
+}
+
+// isStuck reports whether r's frame has waited for stuckTime, on a connection that is not moving.
+func (r *reservation) isStuck() bool {
+	return !r.queued.IsZero() && time.Since(r.queued) >= stuckTime && !r.caller.isMoving()
 }
 
 func newReplyBudget(size int64, log *slog.Logger) *replyBudget {
@@ -132,7 +140,7 @@ func (b *replyBudget) reserve(ctx context.Context, c *caller, size int64) (*rese
 		select {
 		case <-freed:
 		case <-stuck:
-			b.closeMostStuck(c)
+			b.closeMostStuck(c, size)
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
@@ -143,34 +151,31 @@ func (b *replyBudget) reserve(ctx context.Context, c *caller, size int64) (*rese
 func (b *replyBudget) tryReserve(c *caller, size int64) (*reservation, <-chan struct{}) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if !b.hasRoom(c, size) {
+	r := &reservation{caller: c}
+	switch {
+	case b.hasRoom(c, size):
+		b.resize(r, size)
+	case size > replyBytes && b.outside == nil:
+		b.outside = r
+	default:
 		if b.freed == nil {
 			b.freed = make(chan struct{})
 		}
 		return nil, b.freed
 	}
-	r := &reservation{caller: c}
 	b.reservations[r] = struct{}{}
-	b.resize(r, size)
 	return r, nil
 }
 
 // hasRoom reports whether c may take more bytes. The caller holds mu.
-func (b *replyBudget) hasRoom(c *caller, more int64) bool {
-	if c.held == 0 {
-		// A large record must not wait for a quiet moment that may never come. So it may overdraw the
-		// budget, which then has no room for a second one.
-		return b.free >= replyBytes
-	}
-	return c.held+more <= b.free
-}
+func (b *replyBudget) hasRoom(c *caller, more int64) bool { return c.held+more <= b.free }
 
 // queue notes that a frame of that size goes into gRPC's queue. A log's record can be larger than r. queue
 // then grows r, or reports false if there is no room for that.
 func (b *replyBudget) queue(r *reservation, size int64) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if size > r.bytes {
+	if size > r.bytes && r != b.outside {
 		if !b.hasRoom(r.caller, size-r.bytes) {
 			return false
 		}
@@ -185,7 +190,7 @@ func (b *replyBudget) queue(r *reservation, size int64) bool {
 func (b *replyBudget) trim(r *reservation) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.resize(r, r.frameBytes)
+	b.resize(r, min(r.bytes, r.frameBytes))
 }
 
 func (b *replyBudget) release(r *reservation) {
@@ -193,6 +198,10 @@ func (b *replyBudget) release(r *reservation) {
 	defer b.mu.Unlock()
 	delete(b.reservations, r)
 	b.resize(r, 0)
+	if r == b.outside {
+		b.outside = nil
+		b.wake()
+	}
 }
 
 // resize changes what r holds. The caller holds mu.
@@ -201,40 +210,56 @@ func (b *replyBudget) resize(r *reservation, size int64) {
 	r.bytes = size
 	r.caller.held += more
 	b.free -= more
-	if more < 0 && b.freed != nil {
+	if more < 0 {
+		b.wake()
+	}
+}
+
+// wake has the waiting reads try again. The caller holds mu.
+func (b *replyBudget) wake() {
+	if b.freed != nil {
 		close(b.freed)
 		b.freed = nil
 	}
 }
 
-func (b *replyBudget) closeMostStuck(waiter *caller) {
-	if c, bytes := b.pickMostStuck(waiter); c != nil {
+func (b *replyBudget) closeMostStuck(waiter *caller, need int64) {
+	if c, bytes := b.pickMostStuck(waiter, need); c != nil {
 		b.log.Warn("closed a connection whose client takes no replies, because other reads need their memory",
 			"client", c.conn.RemoteAddr(), "bytes", bytes)
 		_ = c.conn.Close()
 	}
 }
 
-// pickMostStuck returns the caller with the most stuck bytes. It returns nil if it has picked one within
-// stuckTime, or if those bytes are under half of what the waiter holds. The waiter then lacks room because of its
-// own frames, which are moving.
-func (b *replyBudget) pickMostStuck(waiter *caller) (most *caller, bytes int64) {
+// pickMostStuck returns the caller with the most stuck bytes. For a large record it returns the caller that is stuck
+// outside the budget, if there is one. It returns nil if it has picked one within stuckTime, or if closing would not
+// help the waiter: because all the stuck bytes would not make room, or because the waiter lacks room mostly through
+// frames of its own.
+func (b *replyBudget) pickMostStuck(waiter *caller, need int64) (most *caller, bytes int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if time.Since(b.closedAt) < stuckTime {
 		return nil, 0
 	}
+	if need > replyBytes && b.outside != nil && b.outside.isStuck() {
+		b.closedAt = time.Now()
+		return b.outside.caller, b.outside.frameBytes
+	}
+
 	stuck := map[*caller]int64{}
+	var total int64
 	for r := range b.reservations {
-		if r.queued.IsZero() || time.Since(r.queued) < stuckTime || r.caller.isMoving() {
+		if !r.isStuck() {
 			continue
 		}
 		stuck[r.caller] += r.bytes
+		total += r.bytes
 		if stuck[r.caller] > stuck[most] {
 			most = r.caller
 		}
 	}
-	if most == nil || stuck[most] < waiter.held/2 {
+	wouldMakeRoom := waiter.held-stuck[waiter]+need <= b.free+total
+	if most == nil || !wouldMakeRoom || stuck[most] < waiter.held/2 {
 		return nil, 0
 	}
 	b.closedAt = time.Now()

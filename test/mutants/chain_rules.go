@@ -79,7 +79,7 @@ var chainRules = []mutant{
 		"internal/chain/lifecycle/followers.go", "batchKey{at.Ledger, at.Offset}", "batchKey{offset: at.Offset}"),
 	without("followers: a shared batch ends with the follower's own range", "tier2 TestFollowersOfDifferentRangesShareABatch",
 		"internal/chain/lifecycle/cursor.go", "batch = chains.prefix(batch, at.Remaining)", ""),
-	without("reads: a cached reader of a tail is told how far it may read", "tier2 TestFollowerGoesOnThroughEveryChange",
+	without("reads: a cached reader of a tail is told how far it may read", "tier2 TestFollowerSeesAnIdleWritersLastByteWithoutFencing/Embedded",
 		"internal/chain/tails/readers.go", "reader.Advance(state.LastEntry)", ""),
 	without("reads: the cursor moves only past what is sent", "internal/gateway TestStuckReadsHoldOneFrameEachAndGoOnLater",
 		"internal/gateway/reads.go", "r.most = taken", "r.cursor.Take(pieces)"),
