@@ -12,6 +12,7 @@ import (
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/entry"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/internal/repair"
 	"github.com/daybook-storage/daybook/internal/rpc"
@@ -138,24 +139,39 @@ func TestFewestCopiesComeFirst(t *testing.T) {
 func TestCopyOfAWorkerThatDiesIsFinishedByAnother(t *testing.T) {
 	f := start(t, "aaa")
 	w, target := f.closed("3/3/2", 256<<10, 40), f.Nodes[0]
-	var frames, sent atomic.Int64
+	var frames atomic.Int64
 	stalled := make(chan struct{})
-	onCopy(target, func(ctx context.Context, add *bookiev1.Add) error {
+	onCopy(target, func(ctx context.Context, _ *bookiev1.Add) error {
 		if frames.Add(1) == rpc.BurstBytes/rpc.FrameBytes+1 {
 			close(stalled)
 			<-ctx.Done()
 			return ctx.Err()
 		}
-		sent.Add(int64(len(bytes.Join(add.Entries, nil))))
 		return nil
 	})
 	target.Wipe()
 	harness.Receive(t, "the copy", stalled)
 	harness.Await(t, "the first burst is stored", func() bool { return target.Holds(w.ID(), 31) })
 	f.True(f.health(w).UnderReplicated)
+
+	// The servers restart one by one, so the next worker may die too. What it has sent but not got stored is then
+	// rightly sent again.
+	var stored, missing atomic.Int64
+	onCopy(target, func(_ context.Context, add *bookiev1.Add) error {
+		entries, err := entry.DecodeAll(nil, bytes.Join(add.Entries, nil), w.ID())
+		for _, e := range entries {
+			if e.ID <= 31 {
+				stored.Add(1)
+			} else {
+				missing.Add(1)
+			}
+		}
+		return err
+	})
 	f.restart()
 	f.awaitWhole(w)
-	f.Less(sent.Load(), int64(41*w.size), "nothing is sent twice")
+	f.Zero(stored.Load(), "nothing that the bookie has is sent again")
+	f.Positive(missing.Load())
 }
 
 func TestEachWayInWhichTheSwapCanFail(t *testing.T) {
