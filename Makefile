@@ -15,7 +15,7 @@ NO_RACE := ^TestLedger$$|TestIdleSegmentsHoldNoGoroutineOrBuffer|TestEveryMetada
 # These start the built commands.
 PROCESSES := test/e2e test/chaos
 
-.PHONY: build dist test test-processes test-python test-browser test-dist test-kafka test-upgrade test-pravega pravega lint generate check-generated check-proto check-api check-compose mutants mutants-checkers soak soak-sim soak-disk soak-chaos soak-fuzz bench bench-wide bench-scale bench-sizing bench-space bench-engine bench-repair bench-metadata
+.PHONY: build dist test test-processes test-python test-browser test-dist test-kafka test-upgrade test-pravega pravega lint generate check-generated check-proto check-api check-compose mutants mutants-checkers soak soak-sim soak-disk soak-chaos soak-fuzz bench bench-wide bench-failover bench-scale bench-sizing bench-space bench-engine bench-repair bench-metadata
 
 build: ## bin/bookie and bin/ledgerctl
 	go build -o bin/ ./cmd/...
@@ -118,6 +118,9 @@ bench: $(BENCH)/bookkeeper/Driver.class $(BENCH)/nats-server ## Beside Apache Bo
 
 bench-wide: ## 20,000 logs, 10,000 followers, and clients that stop reading, each on one gateway
 	go test -run '^$$' -bench Wide -benchtime 1x -timeout 30m ./test/e2e
+
+bench-failover: ## How long appends wait when a gateway, a bookie or a Kafka leader is killed, frozen or slow
+	go test -run '^$$' -bench Failover -benchtime 1x -timeout 30m ./test/e2e
 
 bench-scale: ## 100,000 segments, 100,000 extents and over 4 GiB, each beside a tenth of that
 	go test -run '^$$' -bench Scale -benchtime 1x -timeout 60m ./test/e2e

@@ -132,6 +132,18 @@ func (s *service) Fence(ctx context.Context, request *bookiev1.FenceRequest) (*b
 	return response, statusOf(err)
 }
 
+func (s *service) CheckFence(ctx context.Context, request *bookiev1.CheckFenceRequest) (*bookiev1.CheckFenceResponse, error) {
+	if err := s.checkAddressee(ctx); err != nil {
+		return nil, err
+	}
+	state, err := s.bookie.engine.CommittedState(request.LedgerId, request.LedgerIdentity)
+	if err != nil {
+		return nil, statusOf(err)
+	}
+	response, err := s.gate.CheckFenceResponse(request, state)
+	return response, statusOf(err)
+}
+
 func (s *service) ReadLac(ctx context.Context, request *bookiev1.ReadLacRequest) (*bookiev1.ReadLacResponse, error) {
 	if err := s.checkAddressee(ctx); err != nil {
 		return nil, err

@@ -46,7 +46,7 @@ func TestLedgersOfChainsAreNeitherDeletedNorTrimmed(t *testing.T) {
 			_, err = log.Append(f.ctx, []byte("record"))
 			f.NoError(err)
 		}
-		_, err = intents.CreateLedger(f.ctx, ledgerapi.Of(f.client), nil, "", ledgerref.SegmentTag, "not linked yet")
+		_, err = intents.CreateLedger(f.ctx, ledgerapi.Of(f.client), ledger.CreateOptions{}, ledgerref.SegmentTag, "not linked yet")
 		f.NoError(err)
 
 		ids := f.IDs(cluster.Ledgers)

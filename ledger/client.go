@@ -14,6 +14,7 @@ import (
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/cluster/rollover"
+	"github.com/daybook-storage/daybook/internal/cluster/roster"
 	"github.com/daybook-storage/daybook/internal/journal"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/internal/rpc"
@@ -26,7 +27,8 @@ type Options struct {
 	Quorum fencing.Quorum
 	// MaxBytesInFlight is the client's budget: the bytes of the entries, of all its writers together, that some
 	// bookie has yet to acknowledge. Each entry counts 128 bytes more, for its bookkeeping. Appends wait while
-	// the budget is used up. It must exceed the largest possible entry, and the default is 32 MiB.
+	// the budget is used up, but not for long if that is due to a bookie which the quorum does not need: writers
+	// then skip that bookie, and repair copies what it has missed. The budget must exceed the largest possible entry, and the default is 32 MiB.
 	MaxBytesInFlight int64
 	// BookieTimeout is how long a bookie may stay silent before it counts as
 	// failed. The default is 5 seconds.
@@ -52,14 +54,15 @@ type Client struct {
 	clusterID  string
 	options    Options
 	ids        *cluster.IDs
-	// budget enforces Options.MaxBytesInFlight, and reads enforces concurrentReads.
-	budget *semaphore.Weighted
-	reads  *semaphore.Weighted
+	// budget enforces Options.MaxBytesInFlight, reads concurrentReads, and recoveries concurrentRecoveries.
+	budget, reads, recoveries *semaphore.Weighted
 	// polls has the connections for long polls, and pool those for all other calls. A connection allows only so
 	// many streams, and waiting followers must not use up those that adds and reads need.
 	pool, polls *rpc.Pool
-	// listing shares one list of the bookies among the writers that are looking for a replacement.
-	listing sharedCall[listing]
+	roster      *roster.Cache
+	// starved counts the appends that wait for the budget, and starving wakes skipLaggards when one begins to.
+	starved  atomic.Int64
+	starving chan struct{}
 	// format is the cluster's format version, as last read.
 	format atomic.Uint32
 	// ctx ends when Close calls stop.
@@ -123,6 +126,9 @@ func NewClient(ctx context.Context, store metadata.Store, options Options) (*Cli
 		ids:        cluster.NewIDs(store),
 		budget:     semaphore.NewWeighted(options.MaxBytesInFlight),
 		reads:      semaphore.NewWeighted(concurrentReads),
+		recoveries: semaphore.NewWeighted(concurrentRecoveries),
+		roster:     roster.NewCache(store),
+		starving:   make(chan struct{}, 1),
 		pool:       pool,
 		polls:      rpc.NewPool(clusterID, options.Credentials),
 		peers:      map[string]*peer{},
@@ -130,6 +136,7 @@ func NewClient(ctx context.Context, store metadata.Store, options Options) (*Cli
 	}
 	c.ctx, c.stop = context.WithCancelCause(context.Background())
 	go c.watchRolloverRequests()
+	go c.skipLaggards()
 	return c, nil
 }
 

@@ -27,6 +27,9 @@ type CreateOptions struct {
 	// Custom is the caller's own metadata, which Info returns. It cannot be changed later. Keys must be UTF-8,
 	// and keys and values together may have up to MaxCustomBytes.
 	Custom map[string][]byte
+	// CloseGrace is how long Writer.Close waits for the replicas beyond the ack quorum. What they have not
+	// acknowledged by then is left to repair. The default is 2 seconds.
+	CloseGrace time.Duration
 	// Alongside, if set, is called with the new ledger's id, and returns metadata nodes as a map from path to
 	// data. They are created in the same transaction as the ledger's record, so a crash cannot leave a ledger
 	// that nothing refers to. Segments and logs create their intents this way.
@@ -40,7 +43,7 @@ func (c *Client) Create(ctx context.Context, options CreateOptions) (*Writer, er
 	}
 	quorum := cmp.Or(options.Quorum, c.options.Quorum)
 	pool := cmp.Or(options.Pool, placement.DefaultPool)
-	ensemble, err := c.newEnsemble(ctx, quorum, pool)
+	ensemble, unfit, err := c.newEnsemble(ctx, quorum, pool)
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +88,7 @@ func (c *Client) Create(ctx context.Context, options CreateOptions) (*Writer, er
 	if err := cluster.Decode(ops[0].Data, record); err != nil {
 		return nil, err
 	}
-	return newWriter(c, record), nil
+	return newWriter(c, record, unfit, cmp.Or(options.CloseGrace, 2*time.Second)), nil
 }
 
 // checkCreated is called when Create finds that its ledger's record already exists. It returns nil if the

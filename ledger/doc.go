@@ -15,6 +15,7 @@
 //   - reader.go and follow.go keep track of what may be read, and fetch.go gets it from the replicas.
 //   - create.go, info.go and delete.go handle a ledger's record, and chained.go protects the ledgers of segments
 //     and logs from deletion.
-//   - placement.go chooses bookies, and rollover.go passes the auditor's requests to writers.
+//   - placement.go chooses bookies with the help of probe.go, and laggards.go has writers skip a slow one.
+//   - rollover.go passes the auditor's requests to writers, and fencecheck.go shows that a writer is not fenced.
 //   - peer.go and addstream.go hold the connection to one bookie.
 package ledger

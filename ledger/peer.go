@@ -11,6 +11,7 @@ import (
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/internal/rpc/local"
@@ -28,8 +29,10 @@ const (
 type peer struct {
 	client *Client
 	id     string
-	// probed shares one probe of this bookie among the writers that are looking for a replacement.
-	probed sharedCall[candidate]
+	// probes shares the probes of this bookie among concurrent callers. recentProbe also keeps an answer for a
+	// moment, for the writers that keep looking for a replacement.
+	probes      background.Rounds[probeResult]
+	recentProbe sharedCall[probeResult]
 
 	mu      sync.Mutex
 	address string
@@ -37,7 +40,10 @@ type peer struct {
 	unreachable bool
 	// suspectedAt is when the bookie last failed or was slow.
 	suspectedAt time.Time
-	stream      *addStream
+	// markLagging sets these two.
+	laggedAt time.Time
+	caughtUp func() bool
+	stream   *addStream
 }
 
 // peer returns the peer for a bookie id, and creates it on first use.

@@ -3,17 +3,11 @@ package ledger
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
-	"sync"
-	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
-	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cluster"
@@ -21,10 +15,6 @@ import (
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/internal/protocol/placement"
 )
-
-// probeTimeout bounds a probe or a listing of the bookies, so that a frozen bookie or metadata store delays the
-// choice of an ensemble only briefly. tellBookies uses the same bound.
-const probeTimeout = 2 * time.Second
 
 // requirements is the part of a ledger's record that governs the choice of its bookies.
 type requirements struct {
@@ -48,15 +38,13 @@ type candidate struct {
 	probed   bool
 	// unfit is why the probe found that the bookie cannot take adds, or nil.
 	unfit error
+	// silent is set if the bookie has not answered a hasty probe, and nothing else speaks against it.
+	silent bool
 }
 
-// candidates lists all bookies in a random order that favours free space, with the suspected ones last. It also
+// candidates returns bookies in a random order that favours free space, with the suspected ones last. It also
 // refreshes the address of each peer.
-func (c *Client) candidates(ctx context.Context) ([]candidate, error) {
-	bookies, err := roster.List(ctx, c.store)
-	if err != nil {
-		return nil, fmt.Errorf("list bookies: %w", err)
-	}
+func (c *Client) candidates(bookies []roster.Bookie) []candidate {
 	placement.Shuffle(bookies, roster.Bookie.GetFreeBytes, func(roster.Bookie) float64 { return rand.Float64() })
 
 	var trusted, suspected []candidate
@@ -76,7 +64,7 @@ func (c *Client) candidates(ctx context.Context) ([]candidate, error) {
 			trusted = append(trusted, next)
 		}
 	}
-	return append(trusted, suspected...), nil
+	return append(trusted, suspected...)
 }
 
 // inPool filters candidates in place, keeping those that are in pool and not leaving.
@@ -84,86 +72,12 @@ func inPool(pool string, candidates []candidate) []candidate {
 	return slices.DeleteFunc(candidates, func(c candidate) bool { return c.pool != pool || c.leaving })
 }
 
-// probe asks a bookie whether it takes adds, and sets candidate.unfit if it does not. If it does, probe updates
-// candidate.member to the bookie's current incarnation. The bookie's registration is no substitute for a probe,
-// because it lags behind both a crash and a restart.
-func (c *Client) probe(ctx context.Context, candidate *candidate) {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	ask := func() (*bookiev1.ProbeResponse, error) {
-		return call(ctx, c.peer(candidate.member.ID), 0, bookiev1.BookieServiceClient.Probe, &bookiev1.ProbeRequest{})
-	}
-	response, err := ask()
-	// Try once more. If the bookie has restarted, the first call may have used a connection to the old process,
-	// which shows that it is broken only when it is used.
-	if status.Code(err) == codes.Unavailable {
-		response, err = ask()
-	}
-	switch {
-	case err != nil:
-		candidate.unfit = err
-	case response.BookieId != candidate.member.ID:
-		candidate.unfit = errors.New("another bookie has its address")
-	case response.ReadOnly && (!response.TakesTier1 || !c.options.Tier1):
-		candidate.unfit = ErrStorageFull
-	default:
-		candidate.member.Incarnation = response.Incarnation
-	}
-}
-
-// finder finds writable bookies. Its two functions are Client.candidates and Client.probe, either called
-// directly (freshFinder) or with their results shared (sharedFinder).
-type finder struct {
-	list  func(context.Context) ([]candidate, error)
-	probe func(context.Context, *candidate)
-}
-
-// listing is the result of Client.candidates.
-type listing struct {
-	candidates []candidate
-	err        error
-}
-
-// sharedFinder returns a finder whose listings and probes are shared among the client's writers, and so may
-// be slightly stale. While a bookie is down, each of its writers looks for it several times a second. Sharing
-// keeps that load from growing with the number of writers.
-func (c *Client) sharedFinder() finder {
-	return finder{
-		list: func(ctx context.Context) ([]candidate, error) {
-			shared, err := c.listing.get(ctx, func() listing {
-				ctx, cancel := context.WithTimeout(c.ctx, probeTimeout)
-				defer cancel()
-				candidates, err := c.candidates(ctx)
-				return listing{candidates, err}
-			})
-			return slices.Clone(shared.candidates), cmp.Or(err, shared.err)
-		},
-		probe: func(ctx context.Context, asked *candidate) {
-			id := asked.member.ID
-			shared, err := c.peer(id).probed.get(ctx, func() candidate {
-				probed := candidate{member: protocol.Member{ID: id}}
-				c.probe(c.ctx, &probed)
-				return probed
-			})
-			asked.unfit = cmp.Or(err, shared.unfit)
-			if asked.unfit == nil {
-				asked.member = shared.member
-			}
-		},
-	}
-}
-
-// freshFinder returns a finder that makes its own listings and probes.
-func (c *Client) freshFinder() finder { return finder{list: c.candidates, probe: c.probe} }
-
 // choose finds members for the vacant slots. fit[i] is the member for vacant[i], and fit is shorter than
 // vacant if too few bookies are writable. unfit has the candidates that failed their probes.
 //
 // It works in rounds: it picks the best candidates, probes them, and picks again without those that failed. If
 // the likely candidates are too few, a round also probes many unlikely ones, so that their timeouts overlap.
-func (f finder) choose(
-	ctx context.Context, layout placement.Layout, vacant []int, candidates []candidate,
-) (fit []protocol.Member, unfit []candidate) {
+func (p prober) choose(ctx context.Context, layout placement.Layout, vacant []int, candidates []candidate) (fit, unfit []candidate) {
 	for {
 		var likely, round []*candidate
 		var racks []string
@@ -182,7 +96,7 @@ func (f finder) choose(
 
 		fit = nil
 		for _, i := range layout.Fill(vacant, racks) {
-			fit = append(fit, likely[i].member)
+			fit = append(fit, *likely[i])
 			if !likely[i].probed {
 				round = append(round, likely[i])
 			}
@@ -191,7 +105,7 @@ func (f finder) choose(
 			return fit, unfit
 		}
 
-		f.probeAll(ctx, round)
+		p.probeAll(ctx, round)
 		for _, c := range round {
 			c.unlikely = false
 			c.probed = true
@@ -203,43 +117,63 @@ func (f finder) choose(
 	}
 }
 
-// probeAll probes the candidates concurrently.
-func (f finder) probeAll(ctx context.Context, candidates []*candidate) {
-	var probes sync.WaitGroup
-	for _, c := range candidates {
-		probes.Go(func() { f.probe(ctx, c) })
-	}
-	probes.Wait()
-}
-
 // CheckPlacement checks that an ensemble for this quorum and pool can be chosen now, and otherwise returns
 // the error that Create would. It creates nothing. Zero values stand for the defaults.
 func (c *Client) CheckPlacement(ctx context.Context, quorum fencing.Quorum, pool string) error {
-	_, err := c.newEnsemble(ctx, cmp.Or(quorum, c.options.Quorum), cmp.Or(pool, placement.DefaultPool))
+	_, _, err := c.newEnsemble(ctx, cmp.Or(quorum, c.options.Quorum), cmp.Or(pool, placement.DefaultPool))
 	return err
 }
 
 // newEnsemble chooses the ensemble of a new ledger. If too few bookies are writable, it fills the remaining
 // slots with bookies that are down or read-only, provided that every write set keeps an ack quorum of
-// writable ones. So three bookies can still create 3/3/2 ledgers while one is down.
-func (c *Client) newEnsemble(ctx context.Context, quorum fencing.Quorum, pool string) ([]protocol.Member, error) {
+// writable ones. So three bookies can still create 3/3/2 ledgers while one is down. It also returns those members.
+//
+// Writes may be waiting, so it first goes by the cached roster and waits for no slow bookie. Only if that fails
+// does it bring the whole roster up to date, and give each bookie its full time to answer.
+func (c *Client) newEnsemble(ctx context.Context, quorum fencing.Quorum, pool string) ([]protocol.Member, []candidate, error) {
 	if err := cmp.Or(quorum.Validate(), placement.ValidatePool(pool)); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	candidates, err := c.candidates(ctx)
+	bookies, err := c.roster.List(ctx)
 	if err != nil {
-		return nil, err
+		return nil, nil, fmt.Errorf("list bookies: %w", err)
 	}
-	candidates = inPool(pool, candidates)
-	if len(candidates) < quorum.Ensemble {
-		return nil, fmt.Errorf("%w: quorum %v needs %d and the cluster has %d in pool %q; add bookies, or ask for a smaller quorum or another pool",
-			ErrTooFewBookies, quorum, quorum.Ensemble, len(candidates), pool)
+	ensemble, unfit, err := prober{client: c, hasty: true}.chooseEnsemble(ctx, quorum, pool, bookies)
+	if err == nil && c.mayTakeLedgers(ctx, pool, ensemble) {
+		return ensemble, unfit, nil
 	}
 
+	bookies, err = c.roster.ListCurrent(ctx, func(string) bool { return true })
+	if err != nil {
+		return nil, nil, fmt.Errorf("list bookies: %w", err)
+	}
+	return prober{client: c, timeout: c.options.BookieTimeout, takesLaggards: true}.chooseEnsemble(ctx, quorum, pool, bookies)
+}
+
+// mayTakeLedgers reports whether the current records of members still have them in pool, and not leaving.
+func (c *Client) mayTakeLedgers(ctx context.Context, pool string, members []protocol.Member) bool {
+	isMember := func(id string) bool {
+		return slices.ContainsFunc(members, func(member protocol.Member) bool { return member.ID == id })
+	}
+	bookies, err := c.roster.ListCurrent(ctx, isMember)
+	return err == nil && !slices.ContainsFunc(bookies, func(b roster.Bookie) bool {
+		return isMember(b.Id) && (b.Pool != pool || b.IsLeaving())
+	})
+}
+
+// chooseEnsemble is one attempt of newEnsemble.
+func (p prober) chooseEnsemble(
+	ctx context.Context, quorum fencing.Quorum, pool string, bookies []roster.Bookie,
+) ([]protocol.Member, []candidate, error) {
+	candidates := inPool(pool, p.client.candidates(bookies))
+	if len(candidates) < quorum.Ensemble {
+		return nil, nil, fmt.Errorf("%w: quorum %v needs %d and the cluster has %d in pool %q; add bookies, or ask for a smaller quorum or another pool",
+			ErrTooFewBookies, quorum, quorum.Ensemble, len(candidates), pool)
+	}
 	layout := placement.NewLayout(quorum)
-	fit, unfit := c.freshFinder().choose(ctx, layout, layout.Slots(), candidates)
+	fit, unfit := p.choose(ctx, layout, layout.Slots(), candidates)
 	if err := ctx.Err(); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 
 	// Space the unfit bookies evenly, so that each write set gets as few of them as possible.
@@ -253,35 +187,37 @@ func (c *Client) newEnsemble(ctx context.Context, quorum fencing.Quorum, pool st
 		live &^= fencing.Slot(position)
 	}
 	for position := range ensemble {
-		if live.Has(position) {
-			ensemble[position] = fit[0]
-			fit = fit[1:]
+		if !live.Has(position) {
+			continue
 		}
+		ensemble[position] = fit[0].member
+		if fit[0].silent {
+			live &^= fencing.Slot(position)
+		}
+		fit = fit[1:]
 	}
 	if quorum.Writable(live) {
-		return ensemble, nil
+		return ensemble, unfit[:missing], nil
 	}
 
-	err = fmt.Errorf("%w: only %d of %d are writable, which is not enough for quorum %v; start or add bookies",
+	err := fmt.Errorf("%w: only %d of %d are writable, which is not enough for quorum %v; start or add bookies",
 		ErrTooFewBookies, writable, len(candidates), quorum)
 	for _, down := range unfit[:missing] {
 		err = protocol.AddCause(err, down.member.ID, down.unfit)
 	}
-	return nil, err
+	return nil, nil, err
 }
 
 // replacements returns the offers that answer a Pick. It prefers spares, which are bookies outside the
 // ensemble. If pick.MayReturn is set, a slot without a spare is offered its own bookie, should that answer
 // again. That last step works even while the metadata store is down.
 func (c *Client) replacements(ctx context.Context, ledger requirements, pick *protocol.Pick) map[int]protocol.Member {
-	// The search right after a failure needs current answers. The later ones repeat, and can share theirs.
-	f := c.freshFinder()
-	if pick.MayReturn {
-		f = c.sharedFinder()
-	}
+	// The search right after a failure needs current answers. The later ones repeat, and can use recent ones.
+	p := prober{client: c, timeout: probeTimeout, reusesAnswers: pick.MayReturn, takesLaggards: pick.Stalled}
 	bounded, cancel := context.WithTimeout(ctx, probeTimeout)
-	candidates, listErr := f.list(bounded)
-	cancel()
+	defer cancel()
+	bookies, _ := c.roster.List(bounded) // without a list there are no spares
+	candidates := c.candidates(bookies)
 
 	// Take the ensemble's own bookies out of the candidates, noting their racks in the layout.
 	layout := placement.NewLayout(ledger.quorum)
@@ -292,28 +228,38 @@ func (c *Client) replacements(ctx context.Context, ledger requirements, pick *pr
 		}
 		return position >= 0
 	})
-	spares, _ := f.choose(ctx, layout, pick.Vacant, inPool(ledger.pool, others))
+	spares, _ := p.choose(ctx, layout, pick.Vacant, inPool(ledger.pool, others))
 	offers := map[int]protocol.Member{}
 	for i, spare := range spares {
-		offers[pick.Vacant[i]] = spare
+		offers[pick.Vacant[i]] = spare.member
+	}
+	if len(offers) > 0 && !c.mayStoreFragment(ctx, ledger.pool, offers) {
+		clear(offers)
 	}
 	if !pick.MayReturn {
 		return offers
 	}
 
-	unfilled := pick.Vacant[len(spares):]
+	unfilled := pick.Vacant[len(offers):]
 	former := make([]*candidate, len(unfilled))
 	for i, position := range unfilled {
 		former[i] = &candidate{member: pick.Ensemble[position]}
 	}
-	f.probeAll(ctx, former)
+	p.probeAll(ctx, former)
 	for i, position := range unfilled {
-		// A bookie that returns with a new incarnation needs a new fragment. Offer it only if the metadata store
-		// has just answered, since the writer stops confirming until that fragment is stored.
+		// A bookie that returns with a new incarnation needs a new fragment.
 		back := former[i]
-		if back.unfit == nil && (back.member == pick.Ensemble[position] || listErr == nil) {
+		if back.unfit == nil && (back.member == pick.Ensemble[position] || c.mayStoreFragment(ctx, ledger.pool, nil)) {
 			offers[position] = back.member
 		}
 	}
 	return offers
+}
+
+// mayStoreFragment reports whether the metadata store answers, and the spares may still take ledgers. A writer
+// stops confirming until its new fragment is stored, so during an outage it had better go on without one.
+func (c *Client) mayStoreFragment(ctx context.Context, pool string, spares map[int]protocol.Member) bool {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	return c.store.Sync(ctx) == nil && c.mayTakeLedgers(ctx, pool, slices.Collect(maps.Values(spares)))
 }

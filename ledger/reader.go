@@ -125,6 +125,12 @@ func (r *Reader) Info() Info {
 	return infoOf(record)
 }
 
+// IsClosed reports whether the reader has seen the ledger closed. LastConfirmed is then the ledger's last entry.
+func (r *Reader) IsClosed() bool {
+	record, _ := r.current()
+	return record.State == protocol.Closed
+}
+
 // LastConfirmed returns the last entry that this reader can read, or -1. It asks no bookie.
 func (r *Reader) LastConfirmed() int64 {
 	_, confirmed := r.current()

@@ -13,6 +13,10 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc"
 )
 
+// concurrentRecoveries bounds a client's recoveries, and others wait their turn. When a gateway dies, thousands
+// are due at once, and their calls would otherwise queue until they time out.
+const concurrentRecoveries = 256
+
 // Recover fences a ledger's writer, closes the ledger, and opens it for reading. The closed ledger has every
 // entry that was ever confirmed, and may also have later ones whose appends failed. Any number of clients may
 // recover a ledger at once, and all get the same last entry. A ledger that is already closed is just opened.
@@ -33,6 +37,10 @@ func (c *Client) Fence(ctx context.Context, id uint64) error {
 }
 
 func (c *Client) recover(ctx context.Context, id uint64, fenceOnly bool) (*recordsv1.Ledger, error) {
+	if err := c.recoveries.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer c.recoveries.Release(1)
 	record, version, err := c.readJournalled(ctx, id)
 	if err != nil {
 		return nil, err

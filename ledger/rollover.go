@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"maps"
+	"slices"
 
 	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/internal/cluster/rollover"
@@ -28,6 +29,12 @@ func (c *Client) unregister(w *Writer) {
 	delete(c.writers, w)
 }
 
+func (c *Client) openWriters() []*Writer {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Collect(maps.Keys(c.writers))
+}
+
 // watchRolloverRequests passes the auditor's rollover requests to the client's writers, until the client is
 // closed. One watch serves all of them, so an idle writer costs the metadata store nothing. If a writer does
 // not answer a request, repair takes the writer for dead and recovers its ledger.
@@ -36,9 +43,8 @@ func (c *Client) watchRolloverRequests() {
 		rollover.Follow(c.ctx, c.store, func(list map[uint64]rollover.Request) {
 			c.mu.Lock()
 			c.rolloverRequests = list
-			writers := maps.Clone(c.writers)
 			c.mu.Unlock()
-			for w := range writers {
+			for _, w := range c.openWriters() {
 				if request, found := list[w.ID()]; found {
 					w.requestRollover(request)
 				}

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"time"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/internal/cluster/ledgerref"
 	"github.com/daybook-storage/daybook/internal/protocol"
 )
@@ -35,10 +37,20 @@ type Writer struct {
 	ended chan struct{}
 	// detach cancels the abort that closing the client would otherwise trigger.
 	detach func() bool
+	// reader is kept up to date by report.
+	reader      *Reader
+	closeGrace  time.Duration
+	fenceChecks background.Rounds[bool]
 }
 
-func newWriter(c *Client, record *recordsv1.Ledger) *Writer {
-	w := &Writer{state: protocol.NewWriter(record, 0), reported: -1, ended: make(chan struct{})}
+// newWriter returns the writer of a new ledger. unfit has the members that are known to take no adds now.
+func newWriter(c *Client, record *recordsv1.Ledger, unfit []candidate, closeGrace time.Duration) *Writer {
+	w := &Writer{
+		state: protocol.NewWriter(record, 0), reported: -1, ended: make(chan struct{}), reader: newReader(c, record), closeGrace: closeGrace,
+	}
+	for _, skipped := range unfit {
+		w.state.Skip(skipped.member.ID, skipped.unfit)
+	}
 	w.driver = driver{
 		client: c, ledger: ledgerref.Of(record), requirements: requirementsOf(record),
 		ctx: c.ctx, machine: w.state, drained: w.report,
@@ -55,6 +67,10 @@ func (w *Writer) ID() uint64 { return w.ledger.ID }
 
 // Identity returns the random number that tells this ledger from another with the same id. See Info.Identity.
 func (w *Writer) Identity() uint64 { return w.ledger.Identity }
+
+// Reader returns a reader that can read each entry as soon as it is confirmed. It learns of new fragments and of
+// the close from the writer, and not from the metadata store.
+func (w *Writer) Reader() *Reader { return w.reader }
 
 // Append adds an entry and returns its id once an ack quorum has synced it and every earlier entry. If ctx ends
 // first, the entry may still be added.
@@ -88,7 +104,7 @@ func (w *Writer) AppendAsync(ctx context.Context, header, payload []byte, done f
 			ErrTooLarge, len(payload), len(header), MaxEntryBytes, MaxHeaderBytes)
 	}
 	cost := protocol.Cost(header, payload)
-	if err := w.client.budget.Acquire(ctx, cost); err != nil {
+	if err := w.client.acquire(ctx, cost); err != nil {
 		return err
 	}
 
@@ -111,7 +127,7 @@ func (w *Writer) AppendAsync(ctx context.Context, header, payload []byte, done f
 func (w *Writer) Close(ctx context.Context) error {
 	w.do(func() {
 		w.closing = true
-		w.state.Close()
+		w.state.Close(w.closeGrace)
 	})
 	select {
 	case <-w.ended:
@@ -133,6 +149,8 @@ func (w *Writer) abort(cause error) { w.do(func() { w.state.Abort(cause) }) }
 func (w *Writer) report(protocol.Actions) func() {
 	confirmed, _ := w.state.Confirmed()
 	ended, cause := w.state.Done()
+	w.reader.adopt(w.state.Record())
+	w.reader.Advance(confirmed)
 
 	first := w.reported + 1
 	due := int(max(0, confirmed-w.reported))

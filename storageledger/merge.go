@@ -135,7 +135,8 @@ func (s *Store) rewrite(ctx context.Context, h head, p span) (head, error) {
 		return h, err
 	}
 
-	writer, err := intents.CreateLedger(ctx, s.chains.Ledgers, policy.GetQuorum(), policy.GetPool(), ledgerref.SegmentTag, h.Record.Name)
+	options := ledger.CreateOptions{Quorum: cluster.QuorumOf(policy.GetQuorum()), Pool: policy.GetPool()}
+	writer, err := intents.CreateLedger(ctx, s.chains.Ledgers, options, ledgerref.SegmentTag, h.Record.Name)
 	if err != nil {
 		return h, err
 	}

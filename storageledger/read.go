@@ -5,9 +5,7 @@ import (
 	"context"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
-	"github.com/daybook-storage/daybook/internal/chain/classify"
 	"github.com/daybook-storage/daybook/internal/chain/lifecycle"
-	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	"github.com/daybook-storage/daybook/tier2"
 )
 
@@ -23,18 +21,25 @@ type Cursor struct {
 	peeked int64
 }
 
-// NewCursor returns a cursor over the length bytes at offset. Any handle will do.
-// The cursor sees every byte that was acknowledged before the call.
+// NewCursor returns a cursor over the length bytes at offset. Any handle will do. The cursor sees every byte that
+// was acknowledged before the call. It may miss a truncation or deletion that another Store has just made.
 func (s *Store) NewCursor(ctx context.Context, handle tier2.Handle, offset, length int64) (*Cursor, error) {
+	return s.NewCursorAfter(ctx, handle, offset, length, 0)
+}
+
+// NewCursorAfter is NewCursor for a caller that knows the segment to be truncated to knownStart, and must not miss
+// that. For a segment that it knows to be deleted, it gives ToEnd.
+func (s *Store) NewCursorAfter(ctx context.Context, handle tier2.Handle, offset, length, knownStart int64) (*Cursor, error) {
 	if offset < 0 || length < 0 {
 		return nil, errorf(tier2.ErrInvalidArgument, handle.Name, "cannot read %d bytes at offset %d", length, offset)
 	}
-	h, err := s.chains.Heads.Read(ctx, handle.Name, handle.Incarnation)
-	if err != nil {
-		return nil, classify.Call(ctx, failure.Segment(handle.Name), err)
+	if handle.Incarnation == 0 {
+		return nil, errorf(tier2.ErrNotFound, handle.Name, "the handle has no incarnation; open the segment to get one")
 	}
 	limit := offset + min(length, ToEnd-offset) // the sum must not overflow
-	cursor, err := s.chains.NewCursor(ctx, h, offset, limit)
+	cursor, err := s.chains.NewCursor(ctx, lifecycle.Range{
+		Name: handle.Name, ID: handle.Incarnation, From: offset, Limit: limit, KnownStart: knownStart,
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -33,16 +33,18 @@ type Options struct {
 type Client struct {
 	gateways *failover.Set
 	budget   *semaphore.Weighted
+	// starts is keyed by name. A deletion needs no note, since a gateway resolves names exactly.
+	starts *failover.Starts[string]
 }
 
-// Dial connects through the first of addresses that answers, and learns the
+// Dial connects through a random one of the addresses that answer, and learns the
 // cluster's other gateways from it.
 func Dial(ctx context.Context, addresses []string, options Options) (*Client, error) {
 	set, err := failover.Dial(ctx, addresses, cmp.Or(options.Patience, failover.DefaultPatience), options.Credentials)
 	if err != nil {
 		return nil, failover.DialError(err)
 	}
-	return &Client{gateways: set, budget: semaphore.NewWeighted(clientBudget)}, nil
+	return &Client{gateways: set, budget: semaphore.NewWeighted(clientBudget), starts: failover.NewStarts[string]()}, nil
 }
 
 // Close fails the calls in progress. Close Logs first.
@@ -72,6 +74,8 @@ func (c *Client) Open(ctx context.Context, name string, options OpenOptions) (*L
 	if err != nil {
 		return nil, err
 	}
+	// This may be a new log of the name. If it is not, no gateway can go by a head from before the takeover.
+	c.starts.Forget(name)
 	return newLog(c, response.Handle, response.NextAddress), nil
 }
 
@@ -155,7 +159,7 @@ func (c *Client) Follow(ctx context.Context, name string, from int64) iter.Seq2[
 func (c *Client) read(ctx context.Context, name string, from int64, follow bool) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		// The request is advanced past each reply, so that after a failure another gateway goes on from there.
-		request := &logv1.ReadRequest{Name: name, FromAddress: from, Follow: follow}
+		request := &logv1.ReadRequest{Name: name, FromAddress: from, Follow: follow, KnownStart: c.starts.Of(name)}
 		take := func(batch *logv1.ReadResponse) bool {
 			request.Incarnation = batch.Incarnation
 			request.FromAddress = batch.FirstAddress + int64(len(batch.Records))

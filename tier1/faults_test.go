@@ -234,7 +234,7 @@ func TestReadAheadOfTruncationsIsNeverCorrupt(t *testing.T) {
 	log := f.open(0, tier1.OpenOptions{RolloverBytes: 1}, records...)
 	g, truncated := f.newGateway(), int64(0)
 	defer g.crash()
-	cursor, err := g.NewCursor(f.ctx, "l", 0, 60)
+	cursor, err := g.NewCursor(f.ctx, "l", 0, 60, 0)
 	f.NoError(err)
 	g.metadata.BeforeGet(func(path string) {
 		if truncated < 3 && (strings.HasPrefix(path, string(cluster.ChainPages)) || strings.HasPrefix(path, string(cluster.Ledgers))) {

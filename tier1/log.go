@@ -67,7 +67,7 @@ func newLog(c *Client, handle *logv1.Handle, next int64) *Log {
 	// A new stream costs metadata writes, so an idle one is kept, and an append after a pause is as quick as any.
 	// Every 10 idle seconds the pipeline reports progress, so that failover does not take the gateway for hung.
 	idleness := failover.Idleness{After: 10 * time.Second, KeepStream: true}
-	l.pipeline = failover.NewPipeline(ctx, c.gateways, &appendProtocol{log: l, ctx: ctx, durable: next}, idleness)
+	l.pipeline = failover.NewPipeline(ctx, c.gateways, 0, &appendProtocol{log: l, ctx: ctx, durable: next}, idleness)
 	return l
 }
 
@@ -224,6 +224,9 @@ func (l *Log) Close(ctx context.Context) error {
 func (l *Log) Truncate(ctx context.Context, address int64) error {
 	request := &logv1.TruncateRequest{Handle: l.handle, Address: address}
 	_, err := change(ctx, l.client, l.handle.GetName(), logv1.LogServiceClient.Truncate, request)
+	if err == nil {
+		l.client.starts.Raise(l.handle.GetName(), address+1)
+	}
 	return err
 }
 

@@ -2,6 +2,7 @@ package tier2
 
 import (
 	"context"
+	"math"
 
 	"google.golang.org/grpc"
 
@@ -49,17 +50,25 @@ func (c *Client) concat(ctx context.Context, target Handle, offset *int64, sourc
 		return err
 	}
 	request := &storagev1.ConcatRequest{Target: handleMessage(target), Source: handleMessage(source), Offset: offset, Token: newToken()}
-	return change(ctx, c, target.Name, storagev1.StorageServiceClient.Concat, request)
+	return c.noteStart(source, math.MaxInt64, change(ctx, c, target.Name, storagev1.StorageServiceClient.Concat, request))
+}
+
+// noteStart returns the outcome of a change. After a success, the client's reads of the segment fail before start.
+func (c *Client) noteStart(handle Handle, start int64, outcome error) error {
+	if outcome == nil {
+		c.starts.Raise(handle.Incarnation, start)
+	}
+	return outcome
 }
 
 // Truncate drops the bytes before offset. No offset changes, and the disk is freed later.
 func (c *Client) Truncate(ctx context.Context, handle Handle, offset int64) error {
 	request := &storagev1.TruncateRequest{Handle: handleMessage(handle), Offset: offset, Token: newToken()}
-	return change(ctx, c, handle.Name, storagev1.StorageServiceClient.Truncate, request)
+	return c.noteStart(handle, offset, change(ctx, c, handle.Name, storagev1.StorageServiceClient.Truncate, request))
 }
 
 // Delete removes a segment, sealed or not. Its name is free at once, and the disk is freed later.
 func (c *Client) Delete(ctx context.Context, handle Handle) error {
 	err := change(ctx, c, handle.Name, storagev1.StorageServiceClient.Delete, &storagev1.DeleteRequest{Handle: handleMessage(handle)})
-	return failover.DeletionOutcome(err)
+	return c.noteStart(handle, math.MaxInt64, failover.DeletionOutcome(err))
 }

@@ -50,6 +50,8 @@ type Client struct {
 	// length: it cannot have been stored earlier in the segment. So a segment that has forgotten only writers from
 	// before that length can still tell that the write is no repeat.
 	lengths *lru.Cache[uint64, int64]
+	// starts is keyed by incarnation. A segment that is gone counts as truncated to the largest offset.
+	starts *failover.Starts[uint64]
 	// idleWriters are writer ids that are free to be used again, so that segments have few to remember.
 	idleWriters chan *writerID
 	// writing enforces concurrentWrites without a semaphore for each segment: a segment uses
@@ -57,7 +59,7 @@ type Client struct {
 	writing [61]*semaphore.Weighted
 }
 
-// Dial connects through the first of addresses that answers, and learns the
+// Dial connects through a random one of the addresses that answer, and learns the
 // cluster's other gateways from it.
 func Dial(ctx context.Context, addresses []string, options Options) (*Client, error) {
 	set, err := failover.Dial(ctx, addresses, cmp.Or(options.Patience, failover.DefaultPatience), options.Credentials)
@@ -67,6 +69,7 @@ func Dial(ctx context.Context, addresses []string, options Options) (*Client, er
 	lengths, _ := lru.New[uint64, int64](knownSegments) // fails only for a size below 1
 	c := &Client{
 		gateways: set, budget: semaphore.NewWeighted(clientBudget), lengths: lengths, idleWriters: make(chan *writerID, concurrentWrites),
+		starts: failover.NewStarts[uint64](),
 	}
 	for i := range c.writing {
 		c.writing[i] = semaphore.NewWeighted(concurrentWrites)
@@ -236,7 +239,8 @@ func (c *Client) stream(ctx context.Context, handle Handle, request *storagev1.R
 		return err
 	}
 	request.Handle = handleMessage(handle)
-	err := c.gateways.Do(ctx, func(ctx context.Context, conn grpc.ClientConnInterface, progress func()) error {
+	request.KnownStart = c.starts.Of(handle.Incarnation)
+	err := c.gateways.DoAtHolder(ctx, handle.Incarnation, func(ctx context.Context, conn grpc.ClientConnInterface, progress func()) error {
 		stream, err := storagev1.NewStorageServiceClient(conn).Read(ctx, request)
 		if err != nil {
 			return err

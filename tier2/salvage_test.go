@@ -2,8 +2,10 @@ package tier2_test
 
 import (
 	"context"
-	"errors"
 	"testing"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
 	"github.com/daybook-storage/daybook/test/inproc"
@@ -51,13 +53,13 @@ func TestAnOutageWhileATailIsFencedFailsTheCall(t *testing.T) {
 	handle := f.create("s", tier2.CreateOptions{}, "abcdef")
 	tail := cluster.Ledgers.Path(f.head(handle).Tail.LedgerId)
 	for _, n := range f.Nodes {
-		n.SetHook(inproc.On(func(context.Context, *gatewayv1.TailRequest) error { return errors.New("silent") }))
+		n.SetHook(inproc.On(func(context.Context, *gatewayv1.TailRequest) error { return status.Error(codes.NotFound, "gone") }))
 	}
 
 	for name, call := range map[string]func(gateway) error{
 		"Salvage": func(g gateway) error { _, _, err := g.Salvage(f.ctx, "s", nil); return err },
 		"Info":    func(g gateway) error { _, err := g.Info(f.ctx, "s", 0); return err },
-		"Read":    func(g gateway) error { _, err := g.NewCursor(f.ctx, handle, 0, 6); return err },
+		"Read":    func(g gateway) error { _, err := g.NewCursor(f.ctx, handle, 3, 3); return err },
 	} {
 		g := f.newGateway()
 		// The recovery fails, and so does the second read of the head that follows it.

@@ -55,7 +55,7 @@ func (c *Client) newPipeline(ctx context.Context, handle Handle) *writePipeline 
 	default:
 		p.writer = &writerID{id: newToken()}
 	}
-	p.pipeline = failover.NewPipeline(ctx, c.gateways, p, failover.Idleness{After: linger})
+	p.pipeline = failover.NewPipeline(ctx, c.gateways, handle.Incarnation, p, failover.Idleness{After: linger})
 	return p
 }
 
@@ -172,5 +172,5 @@ func (s *writeStream) Send(batch []*outgoingWrite) error {
 
 func (s *writeStream) Receive() (failover.Answer, error) {
 	response, err := s.Recv()
-	return failover.Answer{Count: 1, Position: response.GetOffset()}, err
+	return failover.Answer{Count: 1, Position: response.GetOffset(), Holder: response.GetHolder()}, err
 }

@@ -1,5 +1,5 @@
-// Package background has the three things that Daybook's long-running goroutines share:
-// waking one up, pausing, and repeating a step that may fail. Every layer may use it.
+// Package background has what Daybook's long-running goroutines share: waking one up, checking a watch, pausing,
+// repeating a step that may fail, and sharing a question (rounds.go). Every layer may use it.
 package background
 
 import (
@@ -13,6 +13,16 @@ func Signal(wake chan<- struct{}) {
 	select {
 	case wake <- struct{}{}:
 	default:
+	}
+}
+
+// IsWatching reports whether a watch, which is a channel that is closed when it fires, is set and has not fired.
+func IsWatching(watch <-chan struct{}) bool {
+	select {
+	case <-watch:
+		return false
+	default:
+		return watch != nil
 	}
 }
 

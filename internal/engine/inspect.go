@@ -75,7 +75,7 @@ func (e *Engine) Inspect(
 
 	// The walk may have seen entries that were still syncing, so wait for the ledger's commit in progress.
 	err := e.betweenCommits(ctx, ledger, func() error {
-		_, err := e.committedState(ledger, identity)
+		_, err := e.CommittedState(ledger, identity)
 		return err
 	})
 	return in.Inspection, cmp.Or(err, ctx.Err())

@@ -11,7 +11,7 @@ func (e *Engine) WaitLAC(ctx context.Context, ledger, identity uint64, known int
 	for {
 		// Join before reading the state, so that an advance between the two is not missed.
 		waiting := e.waiters.join(ledger)
-		state, err := e.committedState(ledger, identity)
+		state, err := e.CommittedState(ledger, identity)
 		done := err != nil || state.LAC > known || ctx.Err() != nil
 		if !done {
 			select {
@@ -26,8 +26,9 @@ func (e *Engine) WaitLAC(ctx context.Context, ledger, identity uint64, known int
 	}
 }
 
-// committedState returns a ledger's state from the cache or else from the store, and applies CheckRead to it.
-func (e *Engine) committedState(ledger, identity uint64) (State, error) {
+// CommittedState returns a ledger's state from the cache or else from the store, and applies CheckRead to it.
+// The state includes every operation that has been answered.
+func (e *Engine) CommittedState(ledger, identity uint64) (State, error) {
 	state, cached := e.states.Get(ledger)
 	var err error
 	if !cached {

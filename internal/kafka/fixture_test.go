@@ -7,6 +7,8 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/daybook-storage/daybook/internal/kafka/view"
+
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -43,7 +45,9 @@ func startFixture(t testing.TB, brokers int) *fixture {
 		ledgers, meta := f.cluster.Ledgers(ledger.Options{})
 		segments := storageledger.New(storageledger.Config{Ledgers: ledgers})
 		t.Cleanup(func() { segments.Close(t.Context()) })
-		f.brokers = append(f.brokers, kafka.Config{Metadata: meta, Segments: segments, ClusterID: "test", Name: fmt.Sprint(i), Address: harness.Address(t), AutoCreate: 2})
+		f.brokers = append(f.brokers, kafka.Config{
+			Metadata: meta, Segments: segments, ClusterID: "test", Name: fmt.Sprint(i), Address: harness.Address(t), AutoCreate: 2, Peers: &view.Peers{},
+		})
 		f.start(i)
 	}
 	harness.Await(t, "the brokers are up", func() bool {

@@ -62,6 +62,8 @@ type Config struct {
 	Listener net.Listener
 	// Address is the host:port at which clients are told to reach Listener.
 	Address string
+	// Peers connects this broker to the others.
+	Peers *view.Peers
 	// AutoCreate is the number of partitions of a topic that is created because a client asked for its
 	// metadata. 0 turns such creation off. It is also the default for CreateTopics, where 0 counts as 1.
 	AutoCreate int32
@@ -166,7 +168,7 @@ func newServer(ctx context.Context, config Config) (*server, error) {
 
 	changed := func() { background.Signal(s.rolesChanged) }
 	self := &recordsv1.Broker{Name: config.Name, Host: host, Port: int32(port)}
-	s.keeper = &view.Keeper{Store: config.Metadata, Self: self, Changed: changed}
+	s.keeper = &view.Keeper{Store: config.Metadata, Self: self, Peers: config.Peers, Changed: changed}
 	s.catalog = topic.NewCatalog(config.Segments, config.Metadata, changed)
 	s.leaders = newLeaders(ctx, s)
 	return s, nil
@@ -176,6 +178,7 @@ func newServer(ctx context.Context, config Config) (*server, error) {
 // partitions.
 func (s *server) start(ctx context.Context) {
 	s.spawn(ctx, "serving as a Kafka broker", s.keeper.Serve)
+	s.spawn(ctx, "watching the other brokers", s.keeper.WatchPeers)
 	s.spawn(ctx, "watching topics", func(ctx context.Context) error {
 		return s.catalog.Watch(ctx, func() { background.Signal(s.topicsStale) })
 	})

@@ -57,6 +57,7 @@ func (p *Process) serveKafka() {
 		Name:       n.bookie.ID(),
 		Listener:   p.kafkaListener,
 		Address:    p.Kafka,
+		Peers:      n.brokerPeers,
 		AutoCreate: p.settings.Kafka.AutoCreate,
 		Written:    p.metrics.Produced,
 		Read:       p.metrics.Fetched,

@@ -22,6 +22,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/daybook-storage/daybook/internal/kafka/view"
+
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/health"
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
@@ -99,6 +101,7 @@ type Node struct {
 	// logs. A client limits the bytes that it has in flight, so sharing one would let bulk writes delay logs.
 	ledgers, logLedgers *ledger.Client
 	tails               *tails.Table
+	brokerPeers         *view.Peers
 	segments            *storageledger.Store
 	logs                *logs.Store
 	repair              *repair.Repairer
@@ -167,9 +170,11 @@ func (n *Node) serve(ctx context.Context) {
 		n.bookie.Register(n.localServer)
 	}
 	n.tails.Register(n.server)
+	n.brokerPeers = &view.Peers{Address: config.Bookie.Address, Pool: n.tails.Peers()}
+	n.brokerPeers.Register(n.server)
 	reads := gateway.NewReads(log)
 	logs.Register(n.server, n.logs, reads)
-	segments.Register(n.server, n.segments, reads, n.tails.Peers())
+	segments.Register(n.server, n.segments, reads, n.tails)
 	gatewayv1.RegisterDiscoveryServiceServer(n.server, discovery{clusterID: clusterID, metadata: store})
 	n.admin = &admin.Service{
 		ClusterID: clusterID,

@@ -1,6 +1,9 @@
 package protocol
 
-import "testing"
+import (
+	"testing"
+	"time"
+)
 
 func TestLACOfAnEntryThatIsHeldIsAnnouncedByItself(t *testing.T) {
 	s := startWriter(t, "1/1/1")
@@ -29,7 +32,7 @@ func TestEntriesGatherBehindOpenBatches(t *testing.T) {
 
 	appendEach(1, batchBytes, 1)
 	s.Equal([]int64{4, 5}, s.sentIDs("a"), "a full batch does not wait")
-	s.Close()
+	s.Close(time.Second)
 	s.drain()
 	s.Equal([]int64{4, 5, 6}, s.sentIDs("a"))
 }

@@ -8,6 +8,7 @@
 // Read this file first, for the events and actions, and then:
 //
 //   - writer.go: the Writer, which batches entries with batcher.go and keeps them in arenas.go
+//   - fencecheck.go: how a Writer shows that it has not been fenced, without writing
 //   - recovery.go, recovery_read.go and salvage.go: the Recovery
 //   - replicator.go: quorum writes and ensemble changes, for both machines
 //   - record.go, gap.go and share.go: reading and changing a ledger's record, also for repair
@@ -132,6 +133,8 @@ type Pick struct {
 	// MayReturn lets the driver offer a slot the bookie that it already has, if that bookie answers again. It is
 	// false in the Pick that directly follows a failed add, which looks only for spares.
 	MayReturn bool
+	// Stalled is set if too few members are left to confirm entries. Even a slow bookie is then better than none.
+	Stalled bool
 }
 
 // MetadataWrite is a compare-and-swap: it stores Record if the ledger's record is still at Version.

@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/proto"
@@ -34,7 +35,7 @@ func TestRolloverRequestMakesAnIdleWriterEndTheGapOfAMemberThatIsBack(t *testing
 
 	filled = proto.CloneOf(filled)
 	ClearGap(filled, Gap{members("c")[0], 0, 2})
-	s.Close()
+	s.Close(time.Second)
 	s.drain()
 	s.see(filled, 1)
 	s.Equal("0:abc", layout(s.land()), "a gap that repair has filled stays away")

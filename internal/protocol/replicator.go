@@ -58,8 +58,8 @@ type replicator struct {
 	first   int64
 	// confirmed is the LAC, and confirmedLength is the ledger's length at that entry.
 	confirmed, confirmedLength int64
-	// released totals the cost of the entries no longer pending.
-	released int64
+	// confirmedCost totals the cost of the confirmed entries, and released that of the entries no longer pending.
+	confirmedCost, released int64
 	// gaps notes the confirmed entries that members have missed, for the machine to store in the record.
 	gaps []Gap
 
@@ -99,6 +99,8 @@ func newReplicator(quorum fencing.Quorum, ensemble []Member, first, length int64
 func (r *replicator) next() int64               { return r.first + int64(len(r.pending)) }
 func (r *replicator) at(id int64) *pendingEntry { return &r.pending[id-r.first] }
 func (r *replicator) allConfirmed() bool        { return r.confirmed+1 == r.next() }
+
+func (r *replicator) live() fencing.Slots { return r.quorum.All() &^ r.down }
 
 // push queues the next entry for the live slots of its write set.
 func (r *replicator) push(raw []byte, end, cost int64) {
@@ -196,6 +198,7 @@ func (r *replicator) advance() {
 		r.confirmed++
 		p := r.at(r.confirmed)
 		r.confirmedLength = p.end
+		r.confirmedCost += p.cost
 		r.stalled, r.failures = 0, 0
 
 		// A slot that has not acknowledged the entry and is not awaited is down, and will never get it.
@@ -264,7 +267,7 @@ func (r *replicator) drainPick() *Pick {
 	if !due || r.picking || r.proposal != nil {
 		return nil
 	}
-	pick := &Pick{Ensemble: r.ensemble(), MayReturn: !r.failedSincePick}
+	pick := &Pick{Ensemble: r.ensemble(), MayReturn: !r.failedSincePick, Stalled: !r.quorum.Writable(r.live())}
 	for position := range r.slots {
 		if r.down.Has(position) {
 			pick.Vacant = append(pick.Vacant, position)
@@ -332,7 +335,7 @@ func (r *replicator) needsTick() bool { return r.wantsRepick() }
 // many members have failed in a row.
 func (r *replicator) tick() error {
 	r.sincePick++
-	live := r.quorum.All() &^ r.down
+	live := r.live()
 	if !r.allConfirmed() && r.proposal == nil && !r.quorum.Writable(live) {
 		r.stalled++
 	}

@@ -6,18 +6,13 @@ import (
 	"time"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/entry"
 )
 
-const (
-	// closeGraceTicks is how long a close waits for the remaining replicas once every entry is confirmed.
-	// Members that have not answered by then get a gap.
-	closeGraceTicks = int(2 * time.Second / TickInterval)
-	// entryCost is the bytes charged for the bookkeeping of one pending entry, so that tiny entries are
-	// bounded too.
-	entryCost = 128
-)
+// entryCost is the bytes charged for the bookkeeping of one pending entry, so that tiny entries are bounded too.
+const entryCost = 128
 
 // Cost returns the bytes that an entry counts against its client's budget of bytes in flight.
 func Cost(header, payload []byte) int64 { return int64(len(header)+len(payload)) + entryCost }
@@ -45,10 +40,10 @@ type Writer struct {
 	rolloverNumber int64
 
 	closing bool
-	// closingTicks counts the ticks since a closing writer confirmed its last entry.
-	closingTicks int
-	done         bool
-	err          error
+	// closeGrace is how much longer a closing writer, with every entry confirmed, waits for the remaining replicas.
+	closeGrace time.Duration
+	done       bool
+	err        error
 }
 
 // NewWriter returns the writer of a ledger that was just created, given its record and the record's version.
@@ -82,8 +77,44 @@ func (w *Writer) Append(header, payload []byte) int64 {
 // not call Drain after Append: the entries go out when an earlier batch is confirmed.
 func (w *Writer) BatchIsDue() bool { return w.closing || w.batcher.isDue(w.replicator.confirmed) }
 
-// Close closes the ledger once every entry is confirmed.
-func (w *Writer) Close() { w.closing = true }
+// Close closes the ledger once every entry is confirmed. It then waits up to grace for the remaining replicas.
+// Members that have not answered by then get a gap.
+func (w *Writer) Close(grace time.Duration) {
+	if !w.closing {
+		w.closing = true
+		w.closeGrace = grace
+	}
+}
+
+// Backlog returns the Cost of the confirmed entries that the writer still holds, and the members whose answer
+// it awaits for the oldest of them.
+func (w *Writer) Backlog() (cost int64, laggards []Member) {
+	r := &w.replicator
+	if w.done || r.first > r.confirmed {
+		return 0, nil
+	}
+	for position, s := range r.slots {
+		if r.pending[0].awaited.Has(position) {
+			laggards = append(laggards, s.member)
+		}
+	}
+	return r.confirmedCost - r.released, laggards
+}
+
+// Skip stops sending to a bookie and waiting for it, unless entries could not be confirmed without it. The entries
+// that it misses become a gap, and later Picks look for a replacement or for its return.
+func (w *Writer) Skip(bookieID string, cause error) {
+	r := &w.replicator
+	for position, s := range r.slots {
+		slot := fencing.Slot(position)
+		if !w.done && s.member.ID == bookieID && r.live()&slot != 0 && r.quorum.Writable(r.live()&^slot) {
+			r.drop(position, cause)
+		}
+	}
+}
+
+// Record returns the ledger's record as the writer last saw it. The caller must not change it.
+func (w *Writer) Record() *recordsv1.Ledger { return w.updater.record }
 
 // RequestRollover handles a rollover request from the auditor. The writer drops the members in leave, and looks
 // at once for a bookie for each slot that is down: a spare, or else the slot's own bookie if that answers. It
@@ -276,8 +307,8 @@ func (w *Writer) Tick() {
 	r := &w.replicator
 	w.idleTicks++
 	if w.finishing() {
-		w.closingTicks++
-		if w.closingTicks > closeGraceTicks {
+		w.closeGrace -= TickInterval
+		if w.closeGrace < 0 {
 			r.dropLaggards()
 		}
 	}

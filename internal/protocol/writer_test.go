@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/proto"
@@ -463,10 +464,10 @@ func TestBookiesThatRefuseEveryAddEndTheWriter(t *testing.T) {
 func TestCloseWaitsForEntriesAndBrieflyForLaggards(t *testing.T) {
 	s := startWriter(t, "3/3/2")
 	s.write(2)
-	s.Close()
+	s.Close(time.Second)
 	s.ack("ab")
 	s.Nil(s.Metadata)
-	s.tick(closeGraceTicks + 1)
+	s.tick(int(time.Second/TickInterval) + 1)
 	record := s.land()
 	s.Equal([]any{Closed, int64(1), int64(20), "0:abc c<0"}, []any{record.State, record.LastEntry, record.Length, layout(record)})
 	s.endedWith(nil)
@@ -480,7 +481,7 @@ func TestCloseSucceedsOnlyAtItsOwnLastEntry(t *testing.T) {
 	}{{Closed, 1, nil}, {Closed, 0, ErrFenced}, {InRecovery, 1, ErrFenced}} {
 		s := startWriter(t, "3/3/2")
 		s.write(2)
-		s.Close()
+		s.Close(time.Second)
 		s.ack("abc")
 		s.created.State, s.created.LastEntry = found.state, found.lastEntry
 		s.see(s.created, 1)

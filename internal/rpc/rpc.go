@@ -1,5 +1,5 @@
 // Package rpc is Daybook's use of gRPC, which all its clients and servers share: how a server is set up
-// (this file), pooled connections (pool.go), and a codec that avoids copying entries (codec.go).
+// (this file), pooled connections (pool.go), noticing a frozen server (monitor.go), and a codec that avoids copying entries (codec.go).
 //
 // The packages below it add typed errors (failure), moving a client's calls to another gateway (failover),
 // what clients and gateways agree on (wire), pooled memory (buffers), and calls within one process (local).

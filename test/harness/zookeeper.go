@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -131,7 +132,17 @@ func (z *ZooKeeper) ReplaceData(t testing.TB, copied string) {
 func (z *ZooKeeper) dataDir() string { return filepath.Join(filepath.Dir(z.config), "version-2") }
 
 // Mode returns "standalone", "leader" or "follower", or "" if the server does not serve.
-func (z *ZooKeeper) Mode(t testing.TB) string {
+func (z *ZooKeeper) Mode(t testing.TB) string { return z.status(t, "Mode") }
+
+// Requests returns how many requests the server has received since it started.
+func (z *ZooKeeper) Requests(t testing.TB) int64 {
+	count, err := strconv.ParseInt(z.status(t, "Received"), 10, 64)
+	require.NoError(t, err)
+	return count
+}
+
+// status returns one field of the server's status, or "" if it does not answer.
+func (z *ZooKeeper) status(t testing.TB, field string) string {
 	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", z.Address)
 	if err != nil {
 		return ""
@@ -140,8 +151,8 @@ func (z *ZooKeeper) Mode(t testing.TB) string {
 	_ = conn.SetDeadline(time.Now().Add(time.Second))
 	_, _ = io.WriteString(conn, "srvr")
 	answer, _ := io.ReadAll(conn)
-	_, mode, _ := strings.Cut(string(answer), "Mode: ")
-	return strings.Split(mode, "\n")[0]
+	_, value, _ := strings.Cut(string(answer), field+": ")
+	return strings.Split(value, "\n")[0]
 }
 
 // URL is the metadata URL of a cluster under path.

@@ -198,6 +198,15 @@ func (b *bookie) fence(request *bookiev1.FenceRequest, reply func(*bookiev1.Fenc
 	})
 }
 
+// checkFence goes by the durable state, which is the least that the engine's committed state has.
+func (b *bookie) checkFence(request *bookiev1.CheckFenceRequest) (*bookiev1.CheckFenceResponse, error) {
+	held := b.durable.get(request.LedgerId)
+	if err := held.CheckRead(request.LedgerIdentity); err != nil {
+		return nil, err
+	}
+	return b.gate.CheckFenceResponse(request, held.State)
+}
+
 // read serves a read, and may flip a bit in the reply. It takes MaxBytes as a count of entries.
 func (b *bookie) read(request *bookiev1.ReadRequest, reply func(*bookiev1.ReadResponse, error)) {
 	scan := func(_ engine.State, err error) {

@@ -106,6 +106,17 @@ func (w blockingWriter) AppendAsync(_ context.Context, header, payload []byte, d
 	return nil
 }
 
+func (w blockingWriter) Reader() ledgerapi.Reader {
+	return &reader{gateway: w.gateway, history: w.writer.history, confirmed: -1}
+}
+
+func (w blockingWriter) IsUnfenced(ctx context.Context) bool {
+	unfenced, _ := await(ctx, w.gateway, fmt.Sprint("check ", w.Ref().ID), func(reply func(bool, error)) {
+		w.writer.checkFence(func(unfenced bool) { reply(unfenced, nil) })
+	})
+	return unfenced
+}
+
 func (w blockingWriter) Close(ctx context.Context) error {
 	_, err := await(ctx, w.gateway, fmt.Sprint("close ", w.Ref().ID), func(reply func(int, error)) { w.writer.close(func(err error) { reply(0, err) }) })
 	return err
@@ -117,6 +128,7 @@ type reader struct {
 	gateway   *gateway
 	history   *history
 	confirmed int64
+	closed    bool
 }
 
 func (g *gateway) newReader(record *recordsv1.Ledger, confirmed int64, err error) (ledgerapi.Reader, error) {
@@ -126,10 +138,11 @@ func (g *gateway) newReader(record *recordsv1.Ledger, confirmed int64, err error
 	if record.State == protocol.Closed {
 		confirmed = record.LastEntry
 	}
-	return &reader{g, g.world.ledgers[record.Id], confirmed}, nil
+	return &reader{g, g.world.ledgers[record.Id], confirmed, record.State == protocol.Closed}, nil
 }
 
 func (r *reader) Advance(confirmed int64) { r.confirmed = max(r.confirmed, confirmed) }
+func (r *reader) IsClosed() bool          { return r.closed }
 func (r *reader) LastConfirmed() int64    { return r.confirmed }
 
 func (r *reader) ReadBytes(ctx context.Context, offset, _ int64) ([]ledger.Entry, error) {

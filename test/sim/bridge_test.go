@@ -163,6 +163,18 @@ func (g *gateway) Get(ctx context.Context, path string) (metadata.Node, error) {
 	})
 }
 
+// Watch sets a watch that only a broken connection fires. A real one may lag by any time, so this is the worst case
+// for whatever is cached under it.
+func (g *gateway) Watch(ctx context.Context, path string) (<-chan struct{}, error) {
+	return await(ctx, g, "watch "+path, func(reply func(<-chan struct{}, error)) {
+		g.query(false, func(_ int, err error) {
+			watch := make(chan struct{})
+			g.watches = append(g.watches, watch)
+			reply(watch, err)
+		})
+	})
+}
+
 func (g *gateway) Children(ctx context.Context, dir string) ([]string, error) {
 	return await(ctx, g, dir, func(reply func([]string, error)) {
 		g.query(false, func(transaction int, err error) { reply(g.world.store.children(dir, transaction), err) })

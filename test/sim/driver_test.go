@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -172,8 +173,31 @@ func (w *writer) append(header, payload []byte, done func(int64, error)) {
 
 func (w *writer) close(done func(error)) {
 	w.closing, w.closers = true, append(w.closers, done)
-	w.state.Close()
+	w.state.Close(w.world.milliseconds(10, 200, 2000))
 	w.poke()
+}
+
+// checkFence runs a fence check, and requires that a positive one was right when it began.
+func (w *writer) checkFence(done func(unfenced bool)) {
+	world, h, check := w.world, w.history, w.state.CheckFence()
+	if check == nil {
+		done(false)
+		return
+	}
+	wasOver, reported := h.fencedFrom != math.MaxInt64 || h.record.State == protocol.Closed, false
+	for position, member := range check.Ensemble {
+		b, request := world.bookie(member), check.Request(w.ledger, position)
+		call(w.process, b, func(reply func(*bookiev1.CheckFenceResponse, error)) { reply(b.checkFence(request)) }, func(r *bookiev1.CheckFenceResponse, err error) {
+			world.log("%s hears from %s that ledger %d is unfenced: %t, %v", w.name, b.id, h.id, r.GetUnfenced(), err)
+			check.Answered(position, r.GetUnfenced())
+			if over, unfenced := check.Done(); over && !reported {
+				reported = true
+				world.require(!unfenced || !wasOver, "ledger %d is shown to be unfenced after its fence or close", h.id)
+				world.reach(fmt.Sprint("a fence check that answers ", unfenced))
+				done(unfenced)
+			}
+		})
+	}
 }
 
 func (w *writer) report() {

@@ -40,20 +40,10 @@ func touchesJournal(ops []metadata.Op) bool {
 	return slices.ContainsFunc(ops, func(op metadata.Op) bool { return journal.IsJournalled(op.Path) })
 }
 
-// connection adds to a gateway's metadata.Store what the journal needs: sequential nodes, results and watches.
+// connection adds to a gateway's metadata.Store what the journal needs: sequential nodes and results.
 type connection struct {
 	*gateway
 	run *restoreRun
-}
-
-func (c connection) Watch(ctx context.Context, path string) (<-chan struct{}, error) {
-	return await(ctx, c.gateway, "watch "+path, func(reply func(<-chan struct{}, error)) {
-		c.query(false, func(_ int, err error) {
-			watch := make(chan struct{})
-			c.watches = append(c.watches, watch)
-			reply(watch, err)
-		})
-	})
 }
 
 func (c connection) Get(ctx context.Context, path string) (metadata.Node, error) {

@@ -27,6 +27,15 @@ func (w *world) contest(owner *writer, length time.Duration, maxWipes int) {
 	for range 1 + w.random.IntN(24) {
 		owner.later(w.upTo(length*3/2), func() { owner.appendRandom(func(int64, error) {}) })
 	}
+	for range w.random.IntN(6) {
+		owner.later(w.upTo(length*2), func() { owner.checkFence(func(bool) {}) })
+	}
+	for range oneOf(w.random, 0, 0, 1, 3) {
+		owner.later(w.upTo(length), func() {
+			owner.state.Skip(oneOf(w.random, w.bookies...).id, errTimeout)
+			owner.poke()
+		})
+	}
 	if w.chance(0.3) {
 		owner.later(w.upTo(length*2), func() { owner.close(func(error) {}) })
 	}

@@ -92,12 +92,13 @@ func send(c *client, appender *logs.Appender, writes []*write) (err error) {
 	return err
 }
 
-func (c *logClient) read(g *gateway) (start int64, data []byte, err error) {
+func (c *logClient) start(g *gateway) (int64, error) {
 	info, err := g.logs.Info(c.ctx, name)
-	if err != nil {
-		return 0, nil, err
-	}
-	cursor, err := g.logs.NewCursor(c.ctx, name, 0, info.FirstAddress)
+	return info.FirstAddress - 1, err
+}
+
+func (c *logClient) read(g *gateway, from int64) (data []byte, err error) {
+	cursor, err := g.logs.NewCursor(c.ctx, name, 0, from+1, 0)
 	for err == nil {
 		var records [][]byte
 		records, err = cursor.Peek(c.ctx, math.MaxInt64)
@@ -107,7 +108,7 @@ func (c *logClient) read(g *gateway) (start int64, data []byte, err error) {
 	if errors.Is(err, io.EOF) {
 		err = nil
 	}
-	return info.FirstAddress - 1, data, err
+	return data, err
 }
 
 func (c *logClient) truncate(g *gateway, position int64) error {

@@ -85,12 +85,13 @@ func (c *segmentClient) flush(g *gateway, patient bool) (err error) {
 	return err
 }
 
-func (c *segmentClient) read(g *gateway) (start int64, data []byte, err error) {
+func (c *segmentClient) start(g *gateway) (int64, error) {
 	info, err := g.segments.Info(c.ctx, name, 0)
-	if err != nil {
-		return 0, nil, err
-	}
-	cursor, err := g.segments.NewCursor(c.ctx, c.handle, info.StartOffset, storageledger.ToEnd)
+	return info.StartOffset / unitBytes, err
+}
+
+func (c *segmentClient) read(g *gateway, from int64) (data []byte, err error) {
+	cursor, err := g.segments.NewCursor(c.ctx, c.handle, from*unitBytes, storageledger.ToEnd)
 	for err == nil {
 		var piece []byte
 		piece, err = cursor.Next(c.ctx)
@@ -99,7 +100,7 @@ func (c *segmentClient) read(g *gateway) (start int64, data []byte, err error) {
 	if errors.Is(err, io.EOF) {
 		err = nil
 	}
-	return info.StartOffset / unitBytes, data, err
+	return data, err
 }
 
 func (c *segmentClient) truncate(g *gateway, position int64) error {

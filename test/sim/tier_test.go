@@ -30,7 +30,10 @@ type user interface {
 	open(g *gateway) error
 	// flush sends what is pending, and waits for the answers if it is patient.
 	flush(g *gateway, patient bool) error
-	read(g *gateway) (start int64, data []byte, err error)
+	// start asks where the data starts, which also brings the gateway's cache up to date.
+	start(g *gateway) (int64, error)
+	// read reads from a position to the end.
+	read(g *gateway, from int64) ([]byte, error)
 	truncate(g *gateway, position int64) error
 	remove(g *gateway) error
 	// extra is a further step of this tier's own, such as a seal or a concat.
@@ -111,10 +114,26 @@ func (c *client) write(g *gateway, units int, patient bool) error {
 }
 
 func (c *client) check(g *gateway) error {
-	var floor int64
+	var floor, start int64
 	var rollbacks int
-	c.note(func(s *stream) { floor, rollbacks = s.length, s.rollbacks })
-	start, data, err := c.read(g)
+	var byCache bool
+	c.note(func(s *stream) {
+		floor, start, rollbacks = s.length, s.truncated, s.rollbacks
+		byCache = !s.calm() && s.chance(0.7)
+	})
+	var data []byte
+	var err error
+	if !byCache {
+		start, err = c.start(g)
+	}
+	if err == nil {
+		data, err = c.read(g, start)
+	}
+	if byCache && errors.Is(err, failure.ErrOutOfRange) {
+		c.note(func(s *stream) {
+			s.require(false, "position %d is out of range after %d units were promised", start, floor)
+		})
+	}
 	if err == nil {
 		c.note(func(s *stream) {
 			if l := c.tier.lineage; l == nil || s.rollbacks == rollbacks && l.headsAreAcknowledged() {
@@ -133,7 +152,11 @@ func (c *client) step(g *gateway, units int) error {
 		return c.open(g)
 	case choice < 65:
 		return c.write(g, units, choice > 22)
+	case choice < 74:
+		return c.check(g)
 	case choice < 82:
+		// Another gateway is more likely to have an old head in its cache, or an old tail of its own.
+		c.note(func(s *stream) { g = oneOf(s.random, c.tier.gateways...) })
 		return c.check(g)
 	case choice < 86:
 		var position int64

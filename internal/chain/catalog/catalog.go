@@ -43,9 +43,18 @@ type Layout[R Record] struct {
 	WorkLists func(R) []cluster.Tree
 }
 
+// Observer is told what a Catalog learns of heads, in no particular order.
+type Observer[R Record] interface {
+	// Saw is called with a head that was read behind the barrier, or committed. It must not keep the record.
+	Saw(Head[R])
+	// Gone is called with the id of a head that was deleted.
+	Gone(id uint64)
+}
+
 // Catalog is one gateway's access to the heads of a Layout. It is safe for concurrent use.
 type Catalog[R Record] struct {
 	layout    Layout[R]
+	observer  Observer[R]
 	store     metadata.Store
 	committer *snapshot.Committer
 	ids       *cluster.IDs
@@ -55,13 +64,22 @@ type Catalog[R Record] struct {
 	namesLock chan struct{}
 }
 
-// New returns a Catalog. It does no I/O. ids may be nil if the caller creates no head.
-func New[R Record](store metadata.Store, ids *cluster.IDs, layout Layout[R]) *Catalog[R] {
+type noObserver[R Record] struct{}
+
+func (noObserver[R]) Saw(Head[R]) {}
+func (noObserver[R]) Gone(uint64) {}
+
+// New returns a Catalog. It does no I/O. ids may be nil if the caller creates no head, and observer may be nil.
+func New[R Record](store metadata.Store, ids *cluster.IDs, layout Layout[R], observer Observer[R]) *Catalog[R] {
 	if layout.WorkLists == nil {
 		layout.WorkLists = func(R) []cluster.Tree { return nil }
 	}
+	if observer == nil {
+		observer = noObserver[R]{}
+	}
 	return &Catalog[R]{
 		layout:    layout,
+		observer:  observer,
 		store:     store,
 		committer: &snapshot.Committer{Store: store},
 		ids:       ids,
@@ -114,6 +132,11 @@ func (c *Catalog[R]) Read(ctx context.Context, name string, id uint64) (Head[R],
 		return Head[R]{}, err
 	}
 	h, err := c.Peek(ctx, id)
+	if err == nil {
+		c.observer.Saw(h)
+	} else if errors.Is(err, metadata.ErrNotFound) {
+		c.observer.Gone(id)
+	}
 	if errors.Is(err, metadata.ErrNotFound) || (err == nil && h.Record.GetName() != name) {
 		return h, subject.Errorf(failure.ErrNotFound, "its incarnation %d does not exist; it was deleted, or the handle is wrong", id)
 	}

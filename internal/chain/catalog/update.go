@@ -112,7 +112,11 @@ func workListOps(id uint64, before, after []cluster.Tree) []metadata.Op {
 func (c *Catalog[R]) replace(ctx context.Context, h Head[R], ops []metadata.Op) (Head[R], error) {
 	set := metadata.Set(c.layout.Heads.Path(h.ID), cluster.Encode(h.Record), h.Version)
 	h.Version++
-	return h, c.commit(ctx, slices.Insert(ops, 0, set))
+	err := c.commit(ctx, slices.Insert(ops, 0, set))
+	if err == nil {
+		c.observer.Saw(h)
+	}
+	return h, err
 }
 
 // commit commits ops. If it fails because a node was created or deleted since it was read, the
@@ -120,6 +124,11 @@ func (c *Catalog[R]) replace(ctx context.Context, h Head[R], ops []metadata.Op) 
 // once that is gone, no retry can link the ledger.
 func (c *Catalog[R]) commit(ctx context.Context, ops []metadata.Op) error {
 	err := c.committer.Commit(ctx, ops...)
+	for _, op := range ops {
+		if id, isHead := c.layout.Heads.ID(op.Path); isHead && op.Kind == metadata.OpDelete && err == nil {
+			c.observer.Gone(id)
+		}
+	}
 	failed, refused := errors.AsType[*metadata.OpError](err)
 	switch {
 	case refused && failed.Index < len(ops) && intents.IsLink(ops[failed.Index]):

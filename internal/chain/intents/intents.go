@@ -31,16 +31,15 @@ var ErrCollected = errors.New("a new ledger was given up before it was linked; t
 
 // CreateLedger makes a ledger together with its creation intent. The ledger's custom metadata
 // has the name of its segment or log under the key tag.
-func CreateLedger(ctx context.Context, client ledgerapi.Client, quorum *recordsv1.Quorum, pool, tag, name string) (ledgerapi.Writer, error) {
-	return client.Create(ctx, ledger.CreateOptions{
-		Quorum: cluster.QuorumOf(quorum), Pool: pool, Custom: map[string][]byte{tag: []byte(name)},
-		Alongside: func(id uint64) map[string][]byte {
-			return map[string][]byte{cluster.Intents.Path(id): cluster.Encode(&recordsv1.Intent{
-				FormatVersion: cluster.Format1, CreatedUnixMs: time.Now().UnixMilli(),
-				Kind: &recordsv1.Intent_UnlinkedLedgerId{UnlinkedLedgerId: id},
-			})}
-		},
-	})
+func CreateLedger(ctx context.Context, client ledgerapi.Client, options ledger.CreateOptions, tag, name string) (ledgerapi.Writer, error) {
+	options.Custom = map[string][]byte{tag: []byte(name)}
+	options.Alongside = func(id uint64) map[string][]byte {
+		return map[string][]byte{cluster.Intents.Path(id): cluster.Encode(&recordsv1.Intent{
+			FormatVersion: cluster.Format1, CreatedUnixMs: time.Now().UnixMilli(),
+			Kind: &recordsv1.Intent_UnlinkedLedgerId{UnlinkedLedgerId: id},
+		})}
+	}
+	return client.Create(ctx, options)
 }
 
 // Link returns the operation that consumes a creation intent. Commit it with the head that names the ledger.

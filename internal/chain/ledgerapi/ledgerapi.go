@@ -33,6 +33,8 @@ type Client interface {
 type Writer interface {
 	Ref() ledgerref.Ref
 	AppendAsync(ctx context.Context, header, payload []byte, done func(id int64, err error)) error
+	IsUnfenced(ctx context.Context) bool
+	Reader() Reader
 	Close(ctx context.Context) error
 }
 
@@ -40,6 +42,7 @@ type Writer interface {
 type Reader interface {
 	Advance(confirmed int64)
 	LastConfirmed() int64
+	IsClosed() bool
 	Read(ctx context.Context, first, last int64) ([]ledger.Entry, error)
 	ReadBytes(ctx context.Context, offset, length int64) ([]ledger.Entry, error)
 }
@@ -60,6 +63,8 @@ func (a adapter) Create(ctx context.Context, options ledger.CreateOptions) (Writ
 type writerAdapter struct{ *ledger.Writer }
 
 func (w writerAdapter) Ref() ledgerref.Ref { return ledgerref.Ref{ID: w.ID(), Identity: w.Identity()} }
+
+func (w writerAdapter) Reader() Reader { return w.Writer.Reader() }
 
 // opened converts a result to the interface. On failure it returns a nil Reader, and not one that holds a nil pointer.
 func opened(reader *ledger.Reader, err error) (Reader, error) {

@@ -4,35 +4,21 @@ import (
 	"context"
 
 	"github.com/daybook-storage/daybook/internal/chain"
-	"github.com/daybook-storage/daybook/internal/chain/catalog"
 	"github.com/daybook-storage/daybook/internal/chain/ledgerapi"
-	"github.com/daybook-storage/daybook/internal/chain/tails"
 	"github.com/daybook-storage/daybook/internal/cluster/ledgerref"
 	"github.com/daybook-storage/daybook/ledger"
 )
 
-// view is a head and the state of its tail, by which a cursor reads. Cursors share views, and never change one.
-type view[R catalog.Record] struct {
-	head catalog.Head[R]
-	// tail is measured only if the cursor's range reaches past the chain.
-	tail tails.State
-	// tailErr is why the tail could not be measured. If it is unrecoverable, the chain before it is read all the same.
-	tailErr error
-	// changed is closed when head may be out of date. It is nil until the cursor has waited.
-	changed <-chan struct{}
-}
-
 // locate returns the ledger, and the place in it, of a position in v.
-func (c *Chains[R]) locate(ctx context.Context, v view[R], position int64) (chain.Position, error) {
-	current := c.chainOf(v.head)
-	if offset := position - current.End(); offset >= 0 {
-		return chain.Position{Ledger: current.TailLedger(), Offset: offset, Remaining: c.lengthOf(v.tail) - offset}, nil
+func (c *Chains[R]) locate(ctx context.Context, v view, position int64) (chain.Position, error) {
+	if offset := position - v.End(); offset >= 0 {
+		return chain.Position{Ledger: v.TailLedger(), Offset: offset, Remaining: c.lengthOf(v.tail) - offset}, nil
 	}
-	return c.Pages.Find(ctx, current.Links, position-current.Base)
+	return c.Pages.Find(ctx, v.Links, position-v.Base)
 }
 
-func (c *Chains[R]) open(ctx context.Context, v view[R], ref ledgerref.Ref) (ledgerapi.Reader, error) {
-	if ref == c.chainOf(v.head).TailLedger() {
+func (c *Chains[R]) open(ctx context.Context, v view, ref ledgerref.Ref) (ledgerapi.Reader, error) {
+	if ref == v.TailLedger() {
 		return c.readers.Tail(ctx, ref, v.tail)
 	}
 	return c.readers.Closed(ctx, ref)
@@ -40,7 +26,7 @@ func (c *Chains[R]) open(ctx context.Context, v view[R], ref ledgerref.Ref) (led
 
 // readBatch reads about 1 MiB from a ledger of v, and returns a piece for each entry. It reads at least one position
 // and at most at.Remaining, from at.Offset on. It returns io.EOF if the ledger ends before them.
-func (c *Chains[R]) readBatch(ctx context.Context, v view[R], at chain.Position) ([][]byte, error) {
+func (c *Chains[R]) readBatch(ctx context.Context, v view, at chain.Position) ([][]byte, error) {
 	reader, err := c.open(ctx, v, at.Ledger)
 	if err != nil {
 		return nil, err

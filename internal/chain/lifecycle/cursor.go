@@ -8,7 +8,6 @@ import (
 
 	"github.com/daybook-storage/daybook/internal/chain/catalog"
 	"github.com/daybook-storage/daybook/internal/chain/classify"
-	"github.com/daybook-storage/daybook/internal/chain/tails"
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
 )
 
@@ -19,109 +18,178 @@ const (
 	NoLimit = math.MaxInt64
 )
 
+// Range says what a Cursor reads.
+type Range struct {
+	Name string
+	// ID is that of the head, or 0 for whichever has the name now.
+	ID uint64
+	// The cursor reads from From up to and excluding Limit.
+	From, Limit int64
+	// KnownStart is a position to which the caller knows the data to be truncated. No view from before that is used.
+	KnownStart int64
+}
+
 // Cursor reads a range of a segment or log, from one ledger after another. It never changes the epoch,
-// but it fences the tail if the holder is silent. Unlike Chains, it classifies its errors itself.
+// but it fences the tail if the holder has gone. Unlike Chains, it classifies its errors itself.
 // It needs no closing, and is not safe for concurrent use.
+//
+// A cursor begins with a cached view, and reads what that covers without asking anyone. Only "there is no more"
+// needs to be confirmed: by the tail's holder if it can show that it is not fenced, and otherwise by the
+// metadata store.
 type Cursor[R catalog.Record] struct {
 	chains  *Chains[R]
 	subject failure.Subject
 	// The cursor reads from position up to and excluding limit.
 	position, limit int64
-	view[R]
+	view            view
+	// confirmed is set once view is known to cover all that was acknowledged before the cursor was made.
+	confirmed bool
+	// following is set once the cursor has waited.
+	following bool
 }
 
-// NewCursor returns a cursor that sees all that was acknowledged before h was read.
-// h must have been read behind the barrier.
-func (c *Chains[R]) NewCursor(ctx context.Context, h catalog.Head[R], position, limit int64) (*Cursor[R], error) {
-	cursor := &Cursor[R]{chains: c, subject: c.kind.Layout.Subject(h.Record.GetName()), position: position, limit: limit}
-	if err := cursor.adopt(c.measure(ctx, h, limit)); err != nil {
+// NewCursor returns a cursor that sees all that was acknowledged before the call.
+func (c *Chains[R]) NewCursor(ctx context.Context, r Range) (*Cursor[R], error) {
+	cursor := &Cursor[R]{chains: c, subject: c.kind.Layout.Subject(r.Name), position: r.From, limit: r.Limit}
+	if err := cursor.begin(ctx, r); err != nil {
 		return nil, classify.Call(ctx, cursor.subject, err)
 	}
 	return cursor, nil
+}
+
+func (c *Cursor[R]) begin(ctx context.Context, r Range) error {
+	chains := c.chains
+	v, usable := chains.cached(ctx, r.Name, r.ID)
+	usable = usable && v.Start >= r.KnownStart
+	// A name must be resolved exactly. An unfenced tail shows that its head still exists, and so still has its name.
+	if usable && r.ID == 0 {
+		v, c.confirmed = chains.prove(ctx, v)
+		usable = c.confirmed
+	}
+	if !usable {
+		id, err := chains.Heads.Resolve(ctx, r.Name, r.ID)
+		if err != nil {
+			return err
+		}
+		v, err = chains.load(ctx, r.Name, id)
+		if err != nil {
+			return err
+		}
+		c.confirmed = v.Tail == nil
+	}
+
+	c.view = v
+	if c.positionIn(v) > chains.endOf(v) {
+		if err := c.confirm(ctx); err != nil {
+			return err
+		}
+	}
+	return c.checkPosition()
 }
 
 // Position is where the next batch starts.
 func (c *Cursor[R]) Position() int64 { return c.position }
 
 // HeadID is the id of the head that the cursor reads.
-func (c *Cursor[R]) HeadID() uint64 { return c.head.ID }
+func (c *Cursor[R]) HeadID() uint64 { return c.view.id }
+
+// endOf returns the position at which the data that v covers ends.
+func (c *Chains[R]) endOf(v view) int64 { return v.End() + c.lengthOf(v.tail) }
 
 // end is where the cursor has to stop until it learns of more data.
-func (c *Cursor[R]) end() int64 { return min(c.limit, c.chains.End(c.head, c.tail)) }
+func (c *Cursor[R]) end() int64 { return min(c.limit, c.chains.endOf(c.view)) }
 
-// measure returns the view of h for a cursor that stops at limit.
-func (c *Chains[R]) measure(ctx context.Context, h catalog.Head[R], limit int64) view[R] {
-	v := view[R]{head: h, tail: tails.Empty}
-	if limit > c.chainOf(h).End() {
-		v.head, v.tail, v.tailErr = c.MeasureTail(ctx, h)
+// positionIn returns the cursor's position, with FromStart resolved by v.
+func (c *Cursor[R]) positionIn(v view) int64 {
+	if c.position == FromStart {
+		return v.Start
 	}
-	return v
+	return c.position
 }
 
-// adopt reads by v from now on, provided that the cursor's position lies within its data.
-func (c *Cursor[R]) adopt(v view[R]) error {
-	chains := c.chains
-	current := chains.chainOf(v.head)
-	position := c.position
-	if position == FromStart {
-		position = current.Start
+// checkPosition refuses a position that is truncated or past the end.
+func (c *Cursor[R]) checkPosition() error {
+	kind, start := c.chains.kind, c.view.Start
+	c.position = c.positionIn(c.view)
+	if c.position < start {
+		return kind.ErrTruncated(c.subject.Name, c.position, start)
 	}
-
-	// An unrecoverable tail must not hide the chain, so that error waits until the cursor reaches the tail.
-	if v.tailErr != nil && (!classify.IsUnrecoverable(v.tailErr) || position >= current.End()) {
-		return v.tailErr
+	if end := c.chains.endOf(c.view); c.position > end {
+		return kind.ErrPastEnd(c.subject.Name, c.position, end)
 	}
-	if position < current.Start {
-		return chains.kind.ErrTruncated(c.subject.Name, position, current.Start)
-	}
-	if end := chains.End(v.head, v.tail); position > end {
-		return chains.kind.ErrPastEnd(c.subject.Name, position, end)
-	}
-
-	c.position = position
-	c.view = v
 	return nil
 }
 
+// confirm brings the view up to all that was acknowledged before the call.
+func (c *Cursor[R]) confirm(ctx context.Context) error {
+	if !c.confirmed {
+		c.view, c.confirmed = c.chains.prove(ctx, c.view)
+	}
+	if c.confirmed {
+		return nil
+	}
+	return c.reload(ctx)
+}
+
+// reload reads by the latest head from now on. It measures the tail only if the range reaches that.
 func (c *Cursor[R]) reload(ctx context.Context) error {
-	h, err := c.chains.Heads.Reread(ctx, c.head)
+	chains := c.chains
+	h, err := chains.Heads.Read(ctx, c.view.name, c.view.id)
 	if err != nil {
 		return err
 	}
-	v := c.chains.measure(ctx, h, c.limit)
-	v.changed = c.changed
-	return c.adopt(v)
+	v := chains.views.of(h)
+	if c.limit > v.End() {
+		v, err = chains.measure(ctx, h)
+	}
+	v.changed = c.view.changed
+	return c.adopt(v, err)
+}
+
+// adopt takes the outcome of a measurement. An unrecoverable tail must not hide the chain before it, so that error
+// waits until the cursor reaches the tail, and tries again.
+func (c *Cursor[R]) adopt(v view, measureErr error) error {
+	if measureErr != nil && (!classify.IsUnrecoverable(measureErr) || c.positionIn(v) >= v.End()) {
+		return measureErr
+	}
+	c.view = v
+	c.confirmed = measureErr == nil
+	return c.checkPosition()
 }
 
 // Peek returns the next batch, of about 1 MiB and no more than most positions, without moving past it. Each piece
 // is from one entry, and must not be changed. Peek returns io.EOF at the end of the range or of the data.
 func (c *Cursor[R]) Peek(ctx context.Context, most int64) ([][]byte, error) {
-	for tries := 0; c.position < c.end(); tries++ {
+	for range maxTries {
+		if err := c.confirmAtEnd(ctx); err != nil {
+			return nil, err
+		}
+		if c.position >= c.end() {
+			return nil, io.EOF
+		}
 		batch, fetchErr := c.fetchBatch(ctx, most)
 		if fetchErr == nil {
 			return batch, nil
 		}
 		// A merge, truncation or deletion may have taken the ledger or a page away. Those all change
 		// the head, so the failure means damage or an outage only if the head is unchanged.
-		version := c.head.Version
-		switch err := c.reload(ctx); {
-		case err != nil:
-			return nil, classify.Call(ctx, c.subject, err)
-		case c.head.Version == version:
-			return nil, classify.Call(ctx, c.subject, fetchErr)
-		case tries >= maxTries:
-			return nil, classify.Call(ctx, c.subject, errors.New("it keeps changing under the read; try again"))
-		}
-	}
-
-	if c.tailErr != nil && c.position < c.limit {
-		// The cursor has reached the tail. This fails unless the tail can be measured by now, or the chain has grown.
+		failed := c.view
 		if err := c.reload(ctx); err != nil {
 			return nil, classify.Call(ctx, c.subject, err)
 		}
-		return c.Peek(ctx, most)
+		if c.view.hasSameHead(failed) {
+			return nil, classify.Call(ctx, c.subject, fetchErr)
+		}
 	}
-	return nil, io.EOF
+	return nil, classify.Call(ctx, c.subject, errors.New("it keeps changing under the read; try again"))
+}
+
+// confirmAtEnd confirms the view if the cursor has read all that it covers, and wants more.
+func (c *Cursor[R]) confirmAtEnd(ctx context.Context) error {
+	if c.position < c.end() || c.position == c.limit {
+		return nil
+	}
+	return classify.Call(ctx, c.subject, c.confirm(ctx))
 }
 
 // Discard moves past the first n of the positions that Peek has returned.
@@ -136,7 +204,7 @@ func (c *Cursor[R]) fetchBatch(ctx context.Context, most int64) ([][]byte, error
 	at.Remaining = min(at.Remaining, c.end()-c.position, most)
 
 	var batch [][]byte
-	if hasWaited := v.changed != nil; hasWaited {
+	if c.following {
 		batch, err = chains.followers.batchAt(ctx, at, func(ctx context.Context) ([][]byte, error) { return chains.readBatch(ctx, v, at) })
 		batch = chains.prefix(batch, at.Remaining)
 	} else {
@@ -151,46 +219,22 @@ func (c *Cursor[R]) fetchBatch(ctx context.Context, most int64) ([][]byte, error
 // Wait returns when Peek may have more, or after some seconds without news. It returns
 // io.EOF if there never will be more: at the end of the range, or of a sealed segment.
 func (c *Cursor[R]) Wait(ctx context.Context) error {
+	if err := c.confirmAtEnd(ctx); err != nil {
+		return err
+	}
 	chains, known := c.chains, c.view
 	switch {
 	case c.position < c.end():
 		return nil
-	case c.position == c.limit || chains.chainOf(c.head).Sealed:
+	case c.position == c.limit || known.Sealed:
 		return io.EOF
 	}
 
+	c.following = true
 	key := waitKey{
-		name: c.subject.Name, headID: known.head.ID, version: known.head.Version,
-		tail: chains.chainOf(known.head).TailLedger(), lastEntry: known.tail.LastEntry, watching: known.changed != nil,
+		name: known.name, headID: known.id, version: known.version,
+		tail: known.TailLedger(), lastEntry: known.tail.LastEntry, watching: known.isWatched(),
 	}
-	next, err := chains.followers.waits.do(ctx, key, func(ctx context.Context) (view[R], error) { return chains.awaitNews(ctx, known) })
-	if err == nil {
-		err = c.adopt(next)
-	}
-	return classify.Call(ctx, c.subject, err)
-}
-
-// awaitNews returns the view that follows known: when the tail has grown or the head has changed, or after
-// some seconds without news. If known has no watch on its head yet, it returns at once, with one.
-func (c *Chains[R]) awaitNews(ctx context.Context, known view[R]) (view[R], error) {
-	if known.changed != nil {
-		tail, headIsCurrent := c.Tails.Await(ctx, known.changed, c.chainOf(known.head).Tail, known.tail)
-		if headIsCurrent {
-			known.tail = tail
-			return known, nil
-		}
-	}
-
-	// The watch is set before the head is read again, so that no change can fall between the two.
-	changed, err := c.Heads.Watch(ctx, known.head.ID)
-	if err != nil {
-		return known, err
-	}
-	h, err := c.Heads.Reread(ctx, known.head)
-	if err != nil {
-		return known, err
-	}
-	next := c.measure(ctx, h, NoLimit)
-	next.changed = changed
-	return next, nil
+	next, err := chains.followers.waits.do(ctx, key, func(ctx context.Context) (view, error) { return chains.awaitNews(ctx, known) })
+	return classify.Call(ctx, c.subject, c.adopt(next, err))
 }

@@ -21,13 +21,17 @@ type Ending[R catalog.Record] struct {
 
 // MeasureTail returns a head and the state of its tail, which together cover all that was acknowledged
 // before h was read. Only the holder can have acknowledged data past the chain, so MeasureTail asks
-// the holder. If that is silent, the tail is fenced and moved into the chain.
+// the holder. If that has gone, the tail is fenced and moved into the chain.
 //
 // With an error it still returns a valid head, whose chain can be read.
 func (c *Chains[R]) MeasureTail(ctx context.Context, h catalog.Head[R]) (catalog.Head[R], tails.State, error) {
 	for c.chainOf(h).Tail != nil {
 		if state, held := c.Tails.Ask(ctx, c.chainOf(h).Tail); held {
+			c.views.noteTail(c.views.of(h).withTail(state))
 			return h, state, nil
+		}
+		if err := ctx.Err(); err != nil {
+			return h, tails.Empty, err
 		}
 		var err error
 		h, _, err = c.FenceTail(ctx, h)

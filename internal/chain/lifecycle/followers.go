@@ -9,7 +9,6 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"github.com/daybook-storage/daybook/internal/chain"
-	"github.com/daybook-storage/daybook/internal/chain/catalog"
 	"github.com/daybook-storage/daybook/internal/cluster/ledgerref"
 )
 
@@ -23,8 +22,8 @@ const (
 // followers is what the followers at one gateway share. Those that wait at the same place make one call for
 // news, and then read the next batch once. A follower shares nothing until it has caught up and waits for the
 // first time. It is safe for concurrent use.
-type followers[R catalog.Record] struct {
-	waits sharedCalls[waitKey, view[R]]
+type followers struct {
+	waits sharedCalls[waitKey, view]
 	reads sharedCalls[batchKey, [][]byte]
 
 	mu sync.Mutex
@@ -43,7 +42,7 @@ type waitKey struct {
 	version   int64
 	tail      ledgerref.Ref
 	lastEntry int64
-	// watching is false before a cursor's first wait, which only sets a watch on the head and returns at once.
+	// watching is false if the cursor has no watch on the head. Its wait then returns as soon as it has set one.
 	watching bool
 }
 
@@ -54,8 +53,8 @@ type batchKey struct {
 	offset int64
 }
 
-func newFollowers[R catalog.Record]() *followers[R] {
-	f := &followers[R]{}
+func newFollowers() *followers {
+	f := &followers{}
 	// The cache is bounded by bytes, not by count. NewLRU fails only for a count below 1.
 	f.recent, _ = simplelru.NewLRU(math.MaxInt, func(_ batchKey, batch [][]byte) { f.bytes -= costOf(batch) })
 	return f
@@ -70,7 +69,7 @@ func costOf(batch [][]byte) (cost int) {
 
 // batchAt returns a batch that starts at a place in a ledger, and calls read only if no follower has just read one.
 // The batch may be shorter or longer than at.Remaining.
-func (f *followers[R]) batchAt(ctx context.Context, at chain.Position, read func(context.Context) ([][]byte, error)) ([][]byte, error) {
+func (f *followers) batchAt(ctx context.Context, at chain.Position, read func(context.Context) ([][]byte, error)) ([][]byte, error) {
 	key := batchKey{at.Ledger, at.Offset}
 	if batch, kept := f.lookUp(key); kept {
 		return batch, nil
@@ -88,13 +87,13 @@ func (f *followers[R]) batchAt(ctx context.Context, at chain.Position, read func
 	})
 }
 
-func (f *followers[R]) lookUp(key batchKey) ([][]byte, bool) {
+func (f *followers) lookUp(key batchKey) ([][]byte, bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.recent.Get(key)
 }
 
-func (f *followers[R]) keep(key batchKey, batch [][]byte) {
+func (f *followers) keep(key batchKey, batch [][]byte) {
 	// The pieces point into a bookie's reply, which can be much larger than they are.
 	for i, piece := range batch {
 		batch[i] = bytes.Clone(piece)
@@ -106,4 +105,63 @@ func (f *followers[R]) keep(key batchKey, batch [][]byte) {
 	for f.bytes > recentBytes {
 		f.recent.RemoveOldest()
 	}
+}
+
+// awaitNews returns the view that follows known: when the tail has grown or the head has changed, or after some
+// seconds without news. Like measure, it may return a view together with an error.
+func (c *Chains[R]) awaitNews(ctx context.Context, known view) (view, error) {
+	if known.isWatched() {
+		if tail, headIsCurrent := c.Tails.Await(ctx, known.changed, known.Tail, known.tail); headIsCurrent {
+			known = known.withTail(tail)
+			c.views.noteTail(known)
+			return known, nil
+		}
+	}
+	if !known.isWatched() {
+		if next, ok := c.awaitNewsWithoutWatch(ctx, known); ok {
+			return next, nil
+		}
+	}
+
+	// The holder has gone, or only the metadata store can tell whether there is more.
+	h, err := c.Heads.Read(ctx, known.name, known.id)
+	if err != nil {
+		return known, err
+	}
+	h, watched, err := c.watch(ctx, h)
+	if err != nil {
+		return known, err
+	}
+	next, err := c.measure(ctx, h)
+	next.changed = watched.changed
+	return next, err
+}
+
+// awaitNewsWithoutWatch takes the cached view if that is watched. If it is not, the metadata store is probably away,
+// and the tail's holder is followed without it. A holder that has no news must then show that it is not fenced, or
+// the follower could wait for ever on a tail that has been replaced.
+func (c *Chains[R]) awaitNewsWithoutWatch(ctx context.Context, known view) (view, bool) {
+	cached, found := c.cached(ctx, known.name, known.id)
+	if found && (cached.version > known.version || cached.hasSameHead(known) && cached.isWatched()) {
+		if cached.TailLedger() == known.TailLedger() {
+			cached = cached.withTail(known.tail)
+		} else if cached.Tail != nil {
+			tail, _ := c.Tails.Ask(ctx, cached.Tail) // if the holder has gone, the next wait finds that out
+			cached = cached.withTail(tail)
+		}
+		return cached, true
+	}
+	if known.Tail == nil {
+		return known, false
+	}
+	tail, held := c.Tails.Await(ctx, nil, known.Tail, known.tail)
+	if !held {
+		return known, false
+	}
+	if tail.LastEntry == known.tail.LastEntry {
+		return c.prove(ctx, known)
+	}
+	known = known.withTail(tail)
+	c.views.noteTail(known)
+	return known, true
 }

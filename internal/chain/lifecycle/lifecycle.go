@@ -9,10 +9,11 @@
 // written to it. And a tail leaves the head only once its ledger is closed, so that its length is
 // final. Any gateway may close a tail by recovery, because all who recover a ledger find the same end.
 //
-// start.go starts a tail and decides when it rolls over, end.go measures and ends one, cursor.go reads
-// (with batch.go, followers.go and shared.go), and truncate.go, delete.go and salvage.go are what their names
-// say. Who owns a segment or log, and what a write is, differ between the two: packages storageledger and
-// gateway/logs add that on top.
+// start.go starts a tail and decides when it rolls over, and spare.go has the next ledger ready by then. end.go
+// measures and ends a tail. cursor.go reads, with batch.go, by the heads that views.go and load.go cache;
+// followers.go and shared.go wait for more. truncate.go, delete.go and salvage.go are what their names say. Who owns
+// a segment or log, and what a write is, differ between the two: packages storageledger and gateway/logs add that
+// on top.
 //
 // A position is a byte offset in a segment, and a record's address in a log.
 package lifecycle
@@ -107,7 +108,10 @@ type Chains[R catalog.Record] struct {
 	stop      context.CancelFunc
 	kind      Kind[R]
 	readers   *tails.Readers
-	followers *followers[R]
+	views     *views[R]
+	loads     loads
+	followers *followers
+	spares    spares
 }
 
 // New returns a Chains. An empty defaultPool stands for placement.DefaultPool. It does no I/O.
@@ -117,16 +121,20 @@ func New[R catalog.Record](backend Backend, kind Kind[R], defaultPool string) *C
 		backend.Tails = tails.NewPrivateTable(ctx, backend.Ledgers.ClusterID())
 	}
 	ids := cluster.NewIDs(backend.Metadata)
+	views := newViews(kind.Chain)
 	return &Chains[R]{
 		Backend:     backend,
-		Heads:       catalog.New(backend.Metadata, ids, kind.Layout),
+		Heads:       catalog.New(backend.Metadata, ids, kind.Layout, views),
 		Pages:       chain.NewPages(backend.Metadata, ids),
 		DefaultPool: cmp.Or(defaultPool, placement.DefaultPool),
 		Lifetime:    ctx,
 		stop:        stop,
 		kind:        kind,
 		readers:     tails.NewReaders(backend.Ledgers),
-		followers:   newFollowers[R](),
+		views:       views,
+		loads:       loads{running: map[uint64]*reload{}, watches: map[uint64]<-chan struct{}{}},
+		followers:   newFollowers(),
+		spares:      spares{byHead: map[uint64]*spare{}},
 	}
 }
 
@@ -137,6 +145,7 @@ func (c *Chains[R]) Close(ctx context.Context, closeTails func()) {
 	cancelStop := context.AfterFunc(ctx, c.stop)
 	defer cancelStop()
 	closeTails()
+	c.giveUpSpares()
 }
 
 func (c *Chains[R]) chainOf(h catalog.Head[R]) Chain { return c.kind.Chain(h.Record) }

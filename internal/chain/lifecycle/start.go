@@ -10,6 +10,8 @@ import (
 	"github.com/daybook-storage/daybook/internal/chain/intents"
 	"github.com/daybook-storage/daybook/internal/chain/ledgerapi"
 	"github.com/daybook-storage/daybook/internal/chain/tails"
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -21,6 +23,10 @@ const (
 
 // rolloverPostponement is how long a tail goes on when the metadata store is away at its rollover.
 const rolloverPostponement = 10 * time.Second
+
+// closeGrace is how long the close of a tail waits for a replica that the ack quorum did not need. It is short,
+// because writes wait meanwhile.
+const closeGrace = 200 * time.Millisecond
 
 // ErrChainMoved means that StartTail found the chain longer than its caller expected, or with another tail.
 var ErrChainMoved = errors.New("another gateway has added to it; try again")
@@ -44,25 +50,42 @@ type HeldTail[R catalog.Record] struct {
 	// Held tells readers how much is acknowledged.
 	Held *tails.Held
 
-	metadata       metadata.Store
+	chains         *Chains[R]
 	started        time.Time
 	postponedUntil time.Time
+	// hasSpare is set once the next ledger has been asked for.
+	hasSpare bool
 }
 
-// StartTail creates a ledger and links it as the tail, where the chain in h ends. It fails
-// with intents.ErrCollected if that took so long that the collector gave the ledger up.
+// StartTail links a new ledger as the tail, where the chain in h ends. It fails with
+// intents.ErrCollected if that took so long that the collector gave the ledger up.
 func (c *Chains[R]) StartTail(ctx context.Context, h catalog.Head[R], options TailOptions[R]) (*HeldTail[R], error) {
-	name := h.Record.GetName()
-	quorum, pool := c.kind.Placement(h.Record)
-	writer, err := intents.CreateLedger(ctx, c.Ledgers, quorum, pool, c.kind.Tag, name)
+	if writer := c.takeSpare(h.ID); writer != nil {
+		if t, err := c.link(ctx, h, writer, options); !errors.Is(err, intents.ErrCollected) {
+			return t, err
+		}
+	}
+	writer, err := c.createLedger(ctx, h.Record)
 	if err != nil {
 		return nil, err
 	}
-	t := &HeldTail[R]{Base: c.chainOf(h).End(), Writer: writer, metadata: c.Metadata, started: time.Now()}
-	// The tail is held before it is linked. Otherwise a reader could find a tail without a holder, and fence it.
-	t.Held = c.Tails.Hold(writer.Ref(), options.Release)
+	return c.link(ctx, h, writer, options)
+}
 
-	t.Head, err = c.Heads.Update(ctx, name, h.ID, func(latest catalog.Head[R]) ([]metadata.Op, error) {
+func (c *Chains[R]) createLedger(ctx context.Context, record R) (ledgerapi.Writer, error) {
+	quorum, pool := c.kind.Placement(record)
+	options := ledger.CreateOptions{Quorum: cluster.QuorumOf(quorum), Pool: pool, CloseGrace: closeGrace}
+	return intents.CreateLedger(ctx, c.Ledgers, options, c.kind.Tag, record.GetName())
+}
+
+// link makes a new ledger the tail, or else gives it up.
+func (c *Chains[R]) link(ctx context.Context, h catalog.Head[R], writer ledgerapi.Writer, options TailOptions[R]) (_ *HeldTail[R], err error) {
+	t := &HeldTail[R]{Base: c.chainOf(h).End(), Writer: writer, chains: c, started: time.Now()}
+	c.readers.AddOwn(writer)
+	// The tail is held before it is linked. Otherwise a reader could find a tail without a holder, and fence it.
+	t.Held = c.Tails.Hold(writer, options.Release)
+
+	t.Head, err = c.Heads.Update(ctx, h.Record.GetName(), h.ID, func(latest catalog.Head[R]) ([]metadata.Op, error) {
 		current := c.chainOf(latest)
 		if current.TailLedger() == writer.Ref() {
 			return nil, catalog.ErrUnchanged // an attempt whose reply was lost has landed
@@ -86,16 +109,25 @@ func (c *Chains[R]) StartTail(ctx context.Context, h catalog.Head[R], options Ta
 	return t, nil
 }
 
-// IsDue reports whether a tail that holds size bytes should roll over before the next write.
+// IsDue reports whether a tail that holds size bytes should roll over before the next write. If that is not yet
+// so but soon will be, it has the next ledger created in the background.
 func (t *HeldTail[R]) IsDue(size, maxBytes int64, maxAge time.Duration) bool {
 	now := time.Now()
-	return (size >= maxBytes || now.Sub(t.started) >= maxAge) && now.After(t.postponedUntil)
+	age := now.Sub(t.started)
+	if size >= maxBytes || age >= maxAge {
+		return now.After(t.postponedUntil)
+	}
+	if !t.hasSpare && isDueSoon(size, maxBytes, age, maxAge) {
+		t.hasSpare = true
+		t.chains.createSpare(t.Head)
+	}
+	return false
 }
 
 // MayRollOver reports whether the metadata store answers. If it does not, no next tail could be
 // started, so appends had better go on in this one; IsDue then reports false for a while.
 func (t *HeldTail[R]) MayRollOver(ctx context.Context) bool {
-	if t.metadata.Sync(ctx) == nil {
+	if t.chains.Metadata.Sync(ctx) == nil {
 		return true
 	}
 	t.postponedUntil = time.Now().Add(rolloverPostponement)

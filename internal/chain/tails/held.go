@@ -5,13 +5,16 @@ import (
 	"sync"
 	"time"
 
+	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
+
+	"github.com/daybook-storage/daybook/internal/chain/ledgerapi"
 	"github.com/daybook-storage/daybook/internal/cluster/ledgerref"
 )
 
 // Held is a tail that this gateway writes. It has what other gateways may ask about that tail.
 type Held struct {
 	table   *Table
-	ledger  ledgerref.Ref
+	writer  ledgerapi.Writer
 	release func()
 	dropped chan struct{}
 
@@ -26,11 +29,11 @@ type Held struct {
 // Hold starts to answer for a ledger. Call it before the ledger is linked, so that whoever finds the tail
 // also finds its holder. release is called when someone asks for the tail to be closed. It must
 // not block, and should lead to the tail being closed, moved into the chain and dropped.
-func (t *Table) Hold(ledger ledgerref.Ref, release func()) *Held {
-	h := &Held{table: t, ledger: ledger, release: release, dropped: make(chan struct{}), state: Empty}
+func (t *Table) Hold(writer ledgerapi.Writer, release func()) *Held {
+	h := &Held{table: t, writer: writer, release: release, dropped: make(chan struct{}), state: Empty}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.held[ledger] = h
+	t.held[writer.Ref()] = h
 	return h
 }
 
@@ -50,7 +53,7 @@ func (h *Held) Advance(state State) {
 func (h *Held) Drop() {
 	h.table.mu.Lock()
 	defer h.table.mu.Unlock()
-	delete(h.table.held, h.ledger)
+	delete(h.table.held, h.writer.Ref())
 	close(h.dropped)
 
 	h.mu.Lock()
@@ -65,6 +68,13 @@ func (t *Table) find(ledger ledgerref.Pointer) *Held {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.held[ledgerref.In(ledger)]
+}
+
+// answer answers a question about the tail, whichever gateway asks it. It reports false as poll does.
+func (h *Held) answer(ctx context.Context, question *gatewayv1.TailRequest) (answer Answer, held bool) {
+	answer.State, held = h.poll(ctx, question.KnownEntry)
+	answer.Unfenced = held && question.CheckFence && h.writer.IsUnfenced(ctx)
+	return answer, held
 }
 
 // poll returns the tail's state. If knownEntry is set, it first waits up to quietTime for

@@ -19,12 +19,16 @@ func (t *Table) Truncated(ctx context.Context, tail *recordsv1.Tail, bytes int64
 }
 
 func (t *Table) release(ctx context.Context, tail *recordsv1.Tail, later bool) {
-	ctx, cancel := context.WithTimeout(ctx, holderTimeout)
+	ctx, cancel := context.WithTimeout(ctx, releaseTimeout)
 	defer cancel()
 	if h := t.find(tail); h != nil {
 		h.askRelease(ctx, later)
 	} else if peer, ok := t.peer(t.calls, tail); ok {
-		_, _ = peer.ReleaseTail(ctx, &gatewayv1.ReleaseTailRequest{LedgerId: tail.LedgerId, LedgerIdentity: tail.LedgerIdentity, Later: later})
+		request := &gatewayv1.ReleaseTailRequest{LedgerId: tail.LedgerId, LedgerIdentity: tail.LedgerIdentity, Later: later}
+		_ = t.monitor.Run(ctx, tail.Holder, func(ctx context.Context, _ func()) error {
+			_, err := peer.ReleaseTail(ctx, request)
+			return err
+		})
 	}
 }
 

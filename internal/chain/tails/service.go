@@ -22,15 +22,15 @@ type service struct {
 
 func (s service) Tail(ctx context.Context, request *gatewayv1.TailRequest) (*gatewayv1.TailResponse, error) {
 	if h := s.table.find(request); h != nil {
-		if state, held := h.poll(ctx, request.KnownEntry); held {
-			return &gatewayv1.TailResponse{Length: state.Length, LastEntry: state.LastEntry}, nil
+		if answer, held := h.answer(ctx, request); held {
+			return &gatewayv1.TailResponse{Length: answer.Length, LastEntry: answer.LastEntry, Unfenced: answer.Unfenced}, nil
 		}
 	}
 	return nil, status.Error(codes.NotFound, "this gateway does not hold that ledger")
 }
 
 func (s service) ReleaseTail(ctx context.Context, request *gatewayv1.ReleaseTailRequest) (*gatewayv1.ReleaseTailResponse, error) {
-	ctx, cancel := context.WithTimeout(ctx, holderTimeout)
+	ctx, cancel := context.WithTimeout(ctx, releaseTimeout)
 	defer cancel()
 	if h := s.table.find(request); h != nil {
 		h.askRelease(ctx, request.Later)

@@ -2,8 +2,8 @@
 // log, and its holder is the gateway that writes it. Only the holder knows how much of it is acknowledged.
 // Another gateway can ask the holder for that, wait for more, or ask it to close the tail.
 //
-// All of this only saves work. If the holder does not answer, the caller recovers
-// the ledger, which gives the same knowledge but fences the holder.
+// All of this only saves work. If the holder has gone, the caller recovers the ledger, which gives the same
+// knowledge but fences the holder.
 package tails
 
 import (
@@ -11,17 +11,24 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/auth"
+	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/internal/cluster/ledgerref"
 	"github.com/daybook-storage/daybook/internal/rpc"
 )
 
 const (
-	// holderTimeout is how long a holder may take to answer. A caller that needs the
-	// tail's length, or needs it closed, then recovers the tail.
-	holderTimeout = 2 * time.Second
+	// holderTimeout is how long a holder that answers pings may take to answer a question, which is repeated
+	// after retryPause if it fails. A caller that needs the tail's length then recovers the tail.
+	holderTimeout = 5 * time.Second
+	retryPause    = 50 * time.Millisecond
+	// releaseTimeout is how long a holder may take to close its tail, before the caller recovers it.
+	releaseTimeout = 2 * time.Second
 	// quietTime is how long Await waits for news. A follower then gets an empty reply, which the protos
 	// promise at least every 15 seconds.
 	quietTime = 10 * time.Second
@@ -41,12 +48,21 @@ type State struct {
 // Empty is the State of a ledger without entries, and of no ledger.
 var Empty = State{LastEntry: -1}
 
+// Answer is what a holder says of its tail.
+type Answer struct {
+	State
+	// Unfenced is set if the holder has shown that the ledger was neither fenced nor closed when the question was
+	// asked. A tail leaves its head only after that, so nothing had been written past State.
+	Unfenced bool
+}
+
 // Table has the tails that one gateway holds, and its connections to the other gateways. It is safe for concurrent use.
 type Table struct {
 	address string
 	// Followers' long polls have connections of their own. Many followers can use up
 	// a connection's streams, and that must not hold up the short calls.
 	calls, polls *rpc.Pool
+	monitor      *rpc.Monitor
 
 	mu   sync.Mutex
 	held map[ledgerref.Ref]*Held
@@ -54,7 +70,10 @@ type Table struct {
 
 // NewTable returns the Table of the gateway at address. own is that gateway's credentials.
 func NewTable(clusterID, address string, own auth.Credentials) *Table {
-	return &Table{address: address, calls: rpc.NewPool(clusterID, own), polls: rpc.NewPool(clusterID, own), held: map[ledgerref.Ref]*Held{}}
+	return &Table{
+		address: address, calls: rpc.NewPool(clusterID, own), polls: rpc.NewPool(clusterID, own),
+		monitor: rpc.NewMonitor(clusterID, own), held: map[ledgerref.Ref]*Held{},
+	}
 }
 
 // NewPrivateTable returns the Table of a program that is not a server, and closes it when ctx ends. It has no
@@ -77,8 +96,12 @@ func (t *Table) Address() string { return t.address }
 // Peers returns the connections to other gateways.
 func (t *Table) Peers() *rpc.Pool { return t.calls }
 
+// Monitor returns what ends the calls to a gateway that has fallen silent.
+func (t *Table) Monitor() *rpc.Monitor { return t.monitor }
+
 // Close ends the calls to other gateways.
 func (t *Table) Close() {
+	t.monitor.Close()
 	t.calls.Close()
 	t.polls.Close()
 }
@@ -94,29 +117,65 @@ func (t *Table) peer(pool *rpc.Pool, tail *recordsv1.Tail) (gatewayv1.PeerServic
 	return gatewayv1.NewPeerServiceClient(conn), err == nil
 }
 
-// Ask returns how much of a tail is acknowledged. It reports false if the
-// holder does not answer in time, or no longer holds the tail.
-func (t *Table) Ask(ctx context.Context, tail *recordsv1.Tail) (State, bool) {
-	return t.ask(ctx, tail, nil)
+// Own returns how much of a tail is acknowledged if this gateway holds it, and otherwise Empty.
+func (t *Table) Own(tail *recordsv1.Tail) State {
+	h := t.find(tail)
+	if h == nil {
+		return Empty
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.state
 }
 
-// ask is like Ask. If known is set, the holder first waits a while for an entry after that one.
-func (t *Table) ask(ctx context.Context, tail *recordsv1.Tail, known *int64) (State, bool) {
+// Ask returns how much of a tail is acknowledged. It reports false if the holder has gone, or if ctx ends. A holder
+// has gone if it says that it no longer holds the tail, answers no ping, or answers nothing else for holderTimeout.
+func (t *Table) Ask(ctx context.Context, tail *recordsv1.Tail) (State, bool) {
+	answer, held := t.ask(ctx, tail, &gatewayv1.TailRequest{})
+	return answer.State, held
+}
+
+// Prove is like Ask, and also has the holder check that it is not fenced.
+func (t *Table) Prove(ctx context.Context, tail *recordsv1.Tail) (Answer, bool) {
+	return t.ask(ctx, tail, &gatewayv1.TailRequest{CheckFence: true})
+}
+
+// ask fills in which tail a question is about, and puts it to the holder.
+func (t *Table) ask(ctx context.Context, tail *recordsv1.Tail, question *gatewayv1.TailRequest) (Answer, bool) {
 	if h := t.find(tail); h != nil {
-		return h.poll(ctx, known)
+		return h.answer(ctx, question)
 	}
+	question.LedgerId, question.LedgerIdentity = tail.LedgerId, tail.LedgerIdentity
 	pool, timeout := t.calls, holderTimeout
-	if known != nil {
-		pool, timeout = t.polls, quietTime+holderTimeout
-	}
-	peer, ok := t.peer(pool, tail)
-	if !ok {
-		return Empty, false
+	if question.KnownEntry != nil {
+		pool, timeout = t.polls, quietTime+releaseTimeout
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	response, err := peer.Tail(ctx, &gatewayv1.TailRequest{LedgerId: tail.LedgerId, LedgerIdentity: tail.LedgerIdentity, KnownEntry: known})
-	return State{Length: response.GetLength(), LastEntry: response.GetLastEntry()}, err == nil
+
+	for {
+		peer, ok := t.peer(pool, tail)
+		if !ok {
+			return Answer{State: Empty}, false
+		}
+		var response *gatewayv1.TailResponse
+		err := t.monitor.Run(ctx, tail.Holder, func(ctx context.Context, _ func()) (err error) {
+			response, err = peer.Tail(ctx, question)
+			return err
+		})
+		if err == nil {
+			return Answer{State{Length: response.Length, LastEntry: response.LastEntry}, response.Unfenced}, true
+		}
+		if isFinal(err) || !t.monitor.IsServing(ctx, tail.Holder) || background.Pause(ctx, retryPause) != nil {
+			return Answer{State: Empty}, false
+		}
+	}
+}
+
+// isFinal reports whether a question has failed in a way that asking again cannot change.
+func isFinal(err error) bool {
+	code := status.Code(err)
+	return code == codes.NotFound || code == codes.PermissionDenied || code == codes.Unauthenticated
 }
 
 // Await is how a follower waits. It returns the tail's state when that grows past known, or after quietTime.
@@ -132,8 +191,8 @@ func (t *Table) Await(ctx context.Context, changed <-chan struct{}, tail *record
 		quiet = time.After(quietTime)
 	} else {
 		go func() {
-			if state, held := t.ask(ctx, tail, &known.LastEntry); held {
-				answer <- &state
+			if news, held := t.ask(ctx, tail, &gatewayv1.TailRequest{KnownEntry: &known.LastEntry}); held {
+				answer <- &news.State
 			}
 			close(answer)
 		}()

@@ -115,3 +115,12 @@ func (g Gate) FenceResponse(request *bookiev1.FenceRequest, state engine.State) 
 	}
 	return &bookiev1.FenceResponse{Lac: state.LAC, LastEntry: state.LastEntry, LedgerIdentity: state.Identity}, nil
 }
+
+// CheckFenceResponse builds the answer to a fence check from the ledger's state. Only the current incarnation
+// answers. A former one has all its own fences, but the disk that stood in for it may have been counted as fenced.
+func (g Gate) CheckFenceResponse(request *bookiev1.CheckFenceRequest, state engine.State) (*bookiev1.CheckFenceResponse, error) {
+	if !g.IsCurrent(request.Incarnation) {
+		return nil, ErrLostState
+	}
+	return &bookiev1.CheckFenceResponse{Unfenced: !state.Fenced}, nil
+}

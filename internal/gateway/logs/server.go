@@ -98,7 +98,7 @@ func (s *server) List(ctx context.Context, request *logv1.ListRequest) (*logv1.L
 
 func (s *server) Read(request *logv1.ReadRequest, stream logv1.LogService_ReadServer) error {
 	return s.reads.Serve(stream, failure.Log(request.Name), request.Follow, func(ctx context.Context) (gateway.Cursor, error) {
-		cursor, err := s.store.NewCursor(ctx, request.Name, request.Incarnation, request.FromAddress)
+		cursor, err := s.store.NewCursor(ctx, request.Name, request.Incarnation, request.FromAddress, request.KnownStart)
 		return framer{cursor}, err
 	})
 }

@@ -1,6 +1,7 @@
 package segments
 
 import (
+	"context"
 	"errors"
 	"io"
 
@@ -22,30 +23,46 @@ func (w *writeStream) forward(address string, first *incomingWrite) error {
 	if rpc.IsForwarded(w.ctx) {
 		return w.segment.Errorf(tier2.ErrUnavailable, "its tail has moved; try again")
 	}
-	conn, err := w.server.peers.Get(address)
+	var own error
+	err := w.server.tails.Monitor().Run(w.ctx, address, func(ctx context.Context, heard func()) (err error) {
+		own, err = w.relay(ctx, address, first, heard)
+		return err
+	})
 	if err != nil {
 		return w.holderFailed(address, err)
 	}
-	holder, err := storagev1.NewStorageServiceClient(conn).Write(rpc.Forwarding(w.ctx))
-	if err != nil {
-		return w.holderFailed(address, err)
-	}
+	return own
+}
 
+// relay runs the stream to the holder until either side ends it. It returns this gateway's or the client's failure,
+// or else the holder's.
+func (w *writeStream) relay(ctx context.Context, address string, first *incomingWrite, heard func()) (own, holderErr error) {
+	conn, err := w.server.tails.Peers().Get(address)
+	if err != nil {
+		return nil, err
+	}
+	holder, err := storagev1.NewStorageServiceClient(conn).Write(rpc.Forwarding(ctx))
+	if err != nil {
+		return nil, err
+	}
 	relayed := make(chan error, 1)
 	go func() {
 		relayed <- w.relayWrites(holder, first)
 		_ = holder.CloseSend() // never fails
 	}()
+
 	for {
 		response, err := holder.Recv()
 		if errors.Is(err, io.EOF) {
-			return <-relayed
+			return <-relayed, nil
 		}
 		if err != nil {
-			return w.holderFailed(address, err)
+			return nil, err
 		}
+		heard()
+		response.Holder = address
 		if err := w.stream.Send(response); err != nil {
-			return err
+			return err, nil
 		}
 	}
 }

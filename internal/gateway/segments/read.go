@@ -18,7 +18,7 @@ func (s *server) Read(request *storagev1.ReadRequest, stream storagev1.StorageSe
 		length = *request.Length
 	}
 	return s.reads.Serve(stream, failure.Segment(handle.Name), request.Follow, func(ctx context.Context) (gateway.Cursor, error) {
-		cursor, err := s.store.NewCursor(ctx, handle, request.Offset, length)
+		cursor, err := s.store.NewCursorAfter(ctx, handle, request.Offset, length, request.KnownStart)
 		return framer{cursor}, err
 	})
 }

@@ -9,8 +9,8 @@ import (
 	"google.golang.org/grpc"
 
 	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
+	"github.com/daybook-storage/daybook/internal/chain/tails"
 	"github.com/daybook-storage/daybook/internal/gateway"
-	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	"github.com/daybook-storage/daybook/internal/rpc/wire"
 	"github.com/daybook-storage/daybook/storageledger"
@@ -25,18 +25,18 @@ const writeBudget = tier2.MaxWriteBytes + 16<<20
 type server struct {
 	storagev1.UnimplementedStorageServiceServer
 	store *storageledger.Store
-	peers *rpc.Pool
+	tails *tails.Table
 	reads *gateway.Reads
 	// Forwarded writes have their own budget, or two gateways that are full of
 	// writes for each other would wait for each other.
 	writes, forwarded *gateway.Budget
 }
 
-// Register adds the Storage service to a gRPC server. peers has the connections to the other gateways.
-func Register(registrar grpc.ServiceRegistrar, store *storageledger.Store, reads *gateway.Reads, peers *rpc.Pool) {
+// Register adds the Storage service to a gRPC server. table has the connections to the other gateways.
+func Register(registrar grpc.ServiceRegistrar, store *storageledger.Store, reads *gateway.Reads, table *tails.Table) {
 	storagev1.RegisterStorageServiceServer(registrar, &server{
 		store:     store,
-		peers:     peers,
+		tails:     table,
 		reads:     reads,
 		writes:    gateway.NewBudget(writeBudget),
 		forwarded: gateway.NewBudget(writeBudget),

@@ -147,7 +147,7 @@ func (o *Offsets) apply(record *recordsv1.GroupChanges) {
 // acknowledged before the call.
 func (o *Offsets) View(ctx context.Context, read func(map[string]Committed)) error {
 	return o.withLock(ctx, func() error {
-		if _, err := o.journal.Confirm(ctx); err != nil {
+		if err := o.journal.Confirm(ctx); err != nil {
 			o.groups = nil
 			return err
 		}

@@ -315,11 +315,11 @@ func (p *Partition) Bounds() (start, end int64) {
 	return p.logStart.Offset, p.highWatermark.Offset
 }
 
-// Confirm checks in the metadata store that this leader still owns the data segment, and ends the partition
-// if it does not. After a successful call, the high watermark covers every record that any leader had
+// Confirm checks that no later leader has written to the data segment, and ends the partition if one may
+// have. After a successful call, the high watermark covers every record that any leader had
 // acknowledged before the call.
 func (p *Partition) Confirm(ctx context.Context) error {
-	_, err := p.data.Confirm(ctx)
+	err := p.data.Confirm(ctx)
 	if errors.Is(err, tier2.ErrNotOwner) || errors.Is(err, tier2.ErrNotFound) {
 		p.end(err)
 	}

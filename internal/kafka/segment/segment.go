@@ -46,22 +46,18 @@ func Own(ctx context.Context, store *storageledger.Store, name string, options t
 		return s, err
 	}
 
-	s.Info, err = s.Confirm(ctx)
+	s.Info, err = store.Info(ctx, name, s.Handle.Incarnation)
+	if err == nil && s.Info.Epoch != s.Handle.Epoch {
+		err = fmt.Errorf("segment %q: %w: epoch %v has it now", name, tier2.ErrNotOwner, s.Info.Epoch)
+	}
 	if err == nil && s.Info.Sealed {
 		err = store.Unseal(ctx, s.Handle, nil)
 	}
 	return s, err
 }
 
-// Confirm returns the segment's current Info. It fails with tier2.ErrNotOwner if another owner had taken the
-// segment over before the call.
-func (s Segment) Confirm(ctx context.Context) (tier2.Info, error) {
-	info, err := s.Store.Info(ctx, s.Handle.Name, s.Handle.Incarnation)
-	if err == nil && info.Epoch != s.Handle.Epoch {
-		err = fmt.Errorf("segment %q: %w: epoch %v has it now", s.Handle.Name, tier2.ErrNotOwner, info.Epoch)
-	}
-	return info, err
-}
+// Confirm fails with tier2.ErrNotOwner if another owner may have written to the segment before the call.
+func (s Segment) Confirm(ctx context.Context) error { return s.Store.CheckWriter(ctx, s.Handle) }
 
 // Write appends data, and returns once it is durable. offset must be the segment's current length.
 func (s Segment) Write(ctx context.Context, offset int64, data []byte) error {

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -38,17 +39,25 @@ type Keeper struct {
 	Store metadata.Store
 	// Self has this broker's name, host and port.
 	Self *recordsv1.Broker
+	// Peers is how the brokers ask each other (peers.go).
+	Peers *Peers
 	// Changed is called whenever the result of Current may have changed. It must not block.
 	Changed func()
 
 	// latest is the latest view that was read and found to match the running brokers.
 	latest atomic.Pointer[recordsv1.BrokerView]
-	// token is the random token of this broker's current membership, or nil while it has no membership.
+	// registrations has the running brokers as they were read with latest, in order of name.
+	registrations atomic.Pointer[[]*recordsv1.Broker]
+	// token is the random token of this broker's latest membership. It is nil before the first, and after WatchPeers
+	// has found that the other brokers have gone on without this one.
 	token atomic.Pointer[string]
+	// isMember is set while that membership lasts.
+	isMember atomic.Bool
 }
 
-// Current returns the latest view that was read, and this broker's entry in it. self is nil if the broker's
-// membership has ended, or is not in that view yet.
+// Current returns the latest view that was read, and this broker's entry in it. self is nil if the broker is
+// not in that view yet, or has been replaced. The end of its membership alone does not take its partitions away,
+// since during an outage of the metadata store no other broker can take them.
 func (k *Keeper) Current() (v View, self *recordsv1.Broker) {
 	v = View{k.latest.Load()}
 	if token := k.token.Load(); token != nil {
@@ -61,13 +70,16 @@ func (k *Keeper) Current() (v View, self *recordsv1.Broker) {
 	return v, nil
 }
 
+func (k *Keeper) members() coord.Group { return coord.Group{Store: k.Store, Path: membersPath} }
+
 // Serve joins the group of running brokers, and follows the view until ctx ends, the metadata session ends,
 // or an error occurs. The caller calls it again to rejoin.
 func (k *Keeper) Serve(ctx context.Context) error {
-	members := coord.Group{Store: k.Store, Path: membersPath}
+	members := k.members()
 	self := proto.CloneOf(k.Self)
 	self.FormatVersion = segment.FormatVersion
 	self.Token = rand.Text()
+	self.PeerAddress = k.Peers.Address
 	// The name belongs to a data directory that this process has locked, so any earlier member with the name
 	// is dead.
 	if err := members.Evict(ctx, self.Name); err != nil {
@@ -79,17 +91,17 @@ func (k *Keeper) Serve(ctx context.Context) error {
 	}
 	defer hold.Abandon()
 
+	k.isMember.Store(true)
+	defer k.isMember.Store(false)
 	k.token.Store(&self.Token)
-	defer k.Changed()
-	defer k.token.Store(nil)
+	k.Changed()
 	return hold.During(ctx, func(ctx context.Context) error {
 		for ctx.Err() == nil {
-			err := k.follow(ctx, members)
+			err := k.follow(ctx, members, self.Token)
 			if err != nil && !errors.Is(err, metadata.ErrUnavailable) && !errors.Is(err, metadata.ErrOutcomeUnknown) {
 				return err
 			}
-			// Wait out an outage of the metadata store: the broker keeps its partitions for as long as its
-			// session lasts.
+			// Wait out an outage of the metadata store, which the session may survive.
 			if err != nil {
 				_ = background.Pause(ctx, segment.RetryPause)
 			}
@@ -100,7 +112,7 @@ func (k *Keeper) Serve(ctx context.Context) error {
 
 // follow compares the stored view with the running brokers. If they differ, it tries to store a corrected
 // view. Otherwise it publishes the view, and waits until the view or the brokers change.
-func (k *Keeper) follow(ctx context.Context, group coord.Group) error {
+func (k *Keeper) follow(ctx context.Context, group coord.Group, token string) error {
 	viewChanged, err := k.Store.Watch(ctx, viewPath)
 	if err != nil {
 		return err
@@ -125,10 +137,15 @@ func (k *Keeper) follow(ctx context.Context, group coord.Group) error {
 		}
 	}
 
+	if !slices.ContainsFunc(brokers, func(b *recordsv1.Broker) bool { return b.Token == token }) {
+		return errors.New("another broker has taken this one for dead")
+	}
 	if next, changed := v.With(brokers); changed {
 		return k.replace(ctx, version, next)
 	}
 	k.latest.Store(v.BrokerView)
+	k.registrations.Store(&brokers)
+	k.Peers.viewNumber.Store(v.Number)
 	k.Changed()
 	select {
 	case <-viewChanged:

@@ -5,7 +5,7 @@
 // which are up. Every partition's leader and leader epoch are computed from the view, so nothing is stored or
 // watched for each partition. A change of leader always raises the leader epoch.
 //
-// view.go has the computation, and keeper.go keeps the stored view up to date.
+// view.go has the computation, keeper.go keeps the stored view up to date, and peers.go notices a dead broker.
 package view
 
 import (
@@ -105,6 +105,7 @@ func (v View) With(members []*recordsv1.Broker) (updated View, changed bool) {
 		if !slices.ContainsFunc(next.Brokers, func(b *recordsv1.Broker) bool { return b.Name == m.Name }) {
 			next.LastId++
 			joined := proto.CloneOf(m)
+			joined.PeerAddress = ""
 			joined.Id = next.LastId
 			joined.Since = next.Number
 			next.Brokers = append(onlyUp(next.Brokers), joined)

@@ -94,11 +94,11 @@ func (p *Page) chain(r *http.Request) (any, error) {
 func (p *Page) chainOf(ctx context.Context, tier, name string) (links []*chain.Link, start int64, tail *recordsv1.Tail, err error) {
 	if tier == "log" {
 		layout := catalog.Layout[*recordsv1.LogHead]{Heads: cluster.Logs, Names: cluster.LogNames, Subject: failure.Log}
-		h, err := catalog.New(p.admin.Metadata, nil, layout).Find(ctx, name, 0)
+		h, err := catalog.New(p.admin.Metadata, nil, layout, nil).Find(ctx, name, 0)
 		return h.Record.GetChain(), h.Record.GetChainAddress(), h.Record.GetTail(), err
 	}
 	layout := catalog.Layout[*recordsv1.SegmentHead]{Heads: cluster.Segments, Names: cluster.SegmentNames, Subject: failure.Segment}
-	h, err := catalog.New(p.admin.Metadata, nil, layout).Find(ctx, name, 0)
+	h, err := catalog.New(p.admin.Metadata, nil, layout, nil).Find(ctx, name, 0)
 	return h.Record.GetChain(), h.Record.GetChainOffset(), h.Record.GetTail(), err
 }
 

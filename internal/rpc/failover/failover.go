@@ -1,7 +1,7 @@
 // Package failover is the part that the clients of both tiers and ledgerctl share. It finds a
 // cluster's gateways from any one of them, and moves a call to another gateway when one fails.
 //
-// A Set repeats a call until some gateway answers it (this file). calls.go has the forms of call
+// A Set repeats a call until some gateway answers it (this file). routes.go sends a segment's calls to its holder, calls.go has the forms of call
 // that the clients make on top of that, and pipeline.go keeps a stream of writes going across failures.
 package failover
 
@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"net"
 	"slices"
 	"strings"
@@ -31,9 +32,9 @@ import (
 const (
 	// DefaultPatience is how long calls are retried, from the first failure since they last made progress.
 	DefaultPatience = 10 * time.Second
-	// silenceLimit is how long an attempt may go without progress. It catches a gateway that answers
-	// gRPC's pings and nothing else, and is longer than any wait of a gateway that works.
-	silenceLimit = time.Minute
+	// stallLimit is how long an attempt may go without progress. It catches a gateway that answers
+	// pings and nothing else, and is longer than any wait of a gateway that works.
+	stallLimit = time.Minute
 	// roundPause is the wait after every gateway has failed, before they are all tried again.
 	roundPause = 100 * time.Millisecond
 )
@@ -46,17 +47,21 @@ var (
 
 // Set is the gateways of one cluster. It is safe for concurrent use.
 type Set struct {
-	pool *rpc.Pool
-	// seeds are the addresses that the user gave.
+	pool    *rpc.Pool
+	monitor *rpc.Monitor
+	routes  *routes
+	// seeds are the addresses that the user gave, in a random order so that clients spread over them.
 	seeds    []string
 	patience time.Duration
 
 	mu sync.Mutex
 	// addresses[0] is the gateway in use.
 	addresses []string
+	// learnedAt is when that gateway last told of the others.
+	learnedAt time.Time
 }
 
-// Dial asks each address in turn, once, until one answers. own is the caller's credentials.
+// Dial asks the addresses in a random order, each once, until one answers. own is the caller's credentials.
 func Dial(ctx context.Context, addresses []string, patience time.Duration, own auth.Credentials) (*Set, error) {
 	if own.Token != nil && own.TLS == nil {
 		return nil, fmt.Errorf("%w: a token is only sent over TLS", failure.ErrInvalidArgument)
@@ -66,6 +71,7 @@ func Dial(ctx context.Context, addresses []string, patience time.Duration, own a
 		return nil, err
 	}
 
+	seeds = shuffled(seeds)
 	// The cluster's id is not known yet, so these first calls name none.
 	bootstrap := rpc.NewPool("", own)
 	defer bootstrap.Close()
@@ -73,7 +79,10 @@ func Dial(ctx context.Context, addresses []string, patience time.Duration, own a
 	for _, address := range seeds {
 		found, err := discover(ctx, bootstrap, address)
 		if err == nil {
-			s := &Set{pool: rpc.NewPool(found.ClusterId, own), seeds: seeds, patience: patience}
+			s := &Set{
+				pool: rpc.NewPool(found.ClusterId, own), monitor: rpc.NewMonitor(found.ClusterId, own), routes: newRoutes(),
+				seeds: seeds, patience: patience,
+			}
 			s.learn(address, found.Gateways)
 			return s, nil
 		}
@@ -86,6 +95,12 @@ func Dial(ctx context.Context, addresses []string, patience time.Duration, own a
 		causes[address] = err
 	}
 	return nil, unavailable(causes)
+}
+
+func shuffled(addresses []string) []string {
+	addresses = slices.Clone(addresses)
+	rand.Shuffle(len(addresses), func(i, j int) { addresses[i], addresses[j] = addresses[j], addresses[i] })
+	return addresses
 }
 
 // parseAddresses trims spaces, leaves out empty addresses, and checks the others.
@@ -135,7 +150,8 @@ func (s *Set) learn(current string, gateways []string) {
 		gateways = s.addresses
 	}
 	s.addresses = []string{current}
-	for _, address := range slices.Concat(s.seeds, gateways) {
+	s.learnedAt = time.Now()
+	for _, address := range slices.Concat(s.seeds, shuffled(gateways)) {
 		if !slices.Contains(s.addresses, address) {
 			s.addresses = append(s.addresses, address)
 		}
@@ -148,8 +164,19 @@ func (s *Set) known() []string {
 	return s.addresses
 }
 
+// hasJustLearned reports whether the Set has turned to a gateway within the last second. When one fails, all its
+// calls fail together, and only the first of them need ask the next for the addresses.
+func (s *Set) hasJustLearned(address string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.addresses[0] == address && time.Since(s.learnedAt) < time.Second
+}
+
 // Close ends every call in progress.
-func (s *Set) Close() { s.pool.Close() }
+func (s *Set) Close() {
+	s.monitor.Close()
+	s.pool.Close()
+}
 
 // Attempt is one try of a call. A long one, such as a stream, calls progress whenever it gets
 // somewhere. That shows that the gateway is not silent, and renews the Set's patience.
@@ -186,34 +213,43 @@ func (s *Set) Do(ctx context.Context, attempt Attempt) error {
 }
 
 // IsGatewayFailure reports whether Do tries another gateway after an attempt has failed with err. Do has
-// checked the caller's own context by then, so a cancellation or a deadline comes from the server or from silenceLimit.
+// checked the caller's own context by then, so a cancellation or a deadline comes from the server or from stallLimit.
 func IsGatewayFailure(err error) bool {
 	code := status.Code(err)
 	return code == codes.Unavailable || code == codes.Canceled || code == codes.DeadlineExceeded
 }
 
-// try makes one attempt on one gateway. After a failure, it first asks that gateway for the current addresses.
+// try makes one attempt on one gateway, and gives up early if that falls silent. A lone gateway is waited for,
+// since there is no other to turn to.
 func (s *Set) try(ctx context.Context, address string, failingOver bool, attempt Attempt) (progressed bool, err error) {
-	if failingOver {
-		found, err := discover(ctx, s.pool, address)
-		if err != nil {
-			return false, err
-		}
-		s.learn(address, found.Gateways)
-	}
-	conn, err := s.pool.Get(address)
-	if err != nil {
-		return false, err
-	}
-
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	silence := time.AfterFunc(silenceLimit, cancel)
-	defer silence.Stop()
 	var progress atomic.Bool
-	err = attempt(ctx, conn, func() {
-		progress.Store(true)
-		silence.Reset(silenceLimit)
-	})
+	run := func(ctx context.Context, heard func()) error {
+		if failingOver && !s.hasJustLearned(address) {
+			found, err := discover(ctx, s.pool, address)
+			if err != nil {
+				return err
+			}
+			s.learn(address, found.Gateways)
+		}
+		conn, err := s.pool.Get(address)
+		if err != nil {
+			return err
+		}
+
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		stall := time.AfterFunc(stallLimit, cancel)
+		defer stall.Stop()
+		return attempt(ctx, conn, func() {
+			heard()
+			progress.Store(true)
+			stall.Reset(stallLimit)
+		})
+	}
+	if len(s.known()) == 1 {
+		err = run(ctx, func() {})
+	} else {
+		err = s.monitor.Run(ctx, address, run)
+	}
 	return progress.Load(), err
 }

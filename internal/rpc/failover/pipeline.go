@@ -49,6 +49,8 @@ type Stream[Item any] interface {
 type Answer struct {
 	Count    int
 	Position int64
+	// Holder is set if the gateway has passed the items on to that one.
+	Holder string
 }
 
 // Idleness is what a Pipeline does with a stream once it has had nothing to send for the time After, and no
@@ -64,6 +66,9 @@ type Idleness struct {
 // Its callers bound how many items it holds. It is safe for concurrent use.
 type Pipeline[Item any] struct {
 	gateways *Set
+	// incarnation is that of the segment, by which its holder is remembered. It is 0 for a log, whose tail moves to
+	// whichever gateway has its stream.
+	incarnation uint64
 	// ctx ends the streams, and so fails what is pending.
 	ctx      context.Context
 	protocol Protocol[Item]
@@ -80,12 +85,14 @@ type Pipeline[Item any] struct {
 	sent, maybeStored int
 	// running is set while the goroutine in run exists.
 	running, closing bool
-	failure          error
+	// moving is set while the current stream is being ended, so that the next can go to the holder.
+	moving  bool
+	failure error
 }
 
 // NewPipeline returns a Pipeline that works until ctx ends. It opens no stream before the first item.
-func NewPipeline[Item any](ctx context.Context, gateways *Set, protocol Protocol[Item], idleness Idleness) *Pipeline[Item] {
-	return &Pipeline[Item]{gateways: gateways, ctx: ctx, protocol: protocol, idleness: idleness, wake: make(chan struct{}, 1)}
+func NewPipeline[Item any](ctx context.Context, gateways *Set, incarnation uint64, protocol Protocol[Item], idleness Idleness) *Pipeline[Item] {
+	return &Pipeline[Item]{gateways: gateways, incarnation: incarnation, ctx: ctx, protocol: protocol, idleness: idleness, wake: make(chan struct{}, 1)}
 }
 
 // Submit queues an item and never blocks. Unless it returns an error, the
@@ -128,7 +135,7 @@ func (p *Pipeline[Item]) Close() error {
 // run keeps a stream going for as long as there are items. A stream that ends with none pending is not replaced.
 func (p *Pipeline[Item]) run() {
 	for {
-		err := p.gateways.Do(p.ctx, p.attempt)
+		err := p.gateways.DoAtHolder(p.ctx, p.incarnation, p.attempt)
 		if !p.shouldGoOn(err) {
 			return
 		}
@@ -183,6 +190,7 @@ func (p *Pipeline[Item]) attempt(ctx context.Context, conn grpc.ClientConnInterf
 		p.maybeStored = max(p.maybeStored, p.sent)
 	}
 	p.sent = 0
+	p.moving = false
 	if len(p.pending) == 0 || errors.Is(err, io.EOF) {
 		return nil
 	}
@@ -205,6 +213,12 @@ func (p *Pipeline[Item]) receive(stream Stream[Item], progress func()) error {
 		answer, err := stream.Receive()
 		if err != nil {
 			return err
+		}
+		if answer.Holder != "" && p.gateways.Route(p.incarnation, answer.Holder) {
+			p.mu.Lock()
+			p.moving = true
+			p.mu.Unlock()
+			background.Signal(p.wake)
 		}
 		if err := p.acknowledge(answer, &p.sent, progress); err != nil {
 			return err
@@ -239,14 +253,14 @@ func (p *Pipeline[Item]) send(ctx context.Context, stream Stream[Item], progress
 	idle := time.NewTimer(p.idleness.After)
 	defer idle.Stop()
 	for {
-		batch, closing := p.takeUnsent()
+		batch, ending := p.takeUnsent()
 		if len(batch) > 0 {
 			if stream.Send(batch) != nil {
 				return
 			}
 			continue
 		}
-		if closing {
+		if ending {
 			_ = stream.CloseSend() // never fails
 			return
 		}
@@ -262,7 +276,7 @@ func (p *Pipeline[Item]) send(ctx context.Context, stream Stream[Item], progress
 				_ = stream.CloseSend()
 				return
 			}
-			progress() // the gateway owes no answer, so its silence is no failure
+			progress() // the gateway owes no answer, so the stream has not stalled
 		case <-ctx.Done():
 			return
 		}
@@ -275,13 +289,14 @@ func (p *Pipeline[Item]) isEmpty() bool {
 	return len(p.pending) == 0
 }
 
-// takeUnsent returns a copy of the next batch, if there is one, and counts it as sent.
-func (p *Pipeline[Item]) takeUnsent() (batch []Item, closing bool) {
+// takeUnsent returns a copy of the next batch, if there is one, and counts it as sent. Without one, ending says
+// whether the stream is to be ended.
+func (p *Pipeline[Item]) takeUnsent() (batch []Item, ending bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if unsent := p.pending[p.sent:]; len(unsent) > 0 {
+	if unsent := p.pending[p.sent:]; len(unsent) > 0 && !p.moving {
 		batch = slices.Clone(unsent[:p.protocol.BatchSize(unsent)])
 		p.sent += len(batch)
 	}
-	return batch, p.closing
+	return batch, p.closing || p.moving
 }

@@ -715,6 +715,111 @@ func (x *FenceResponse) GetLedgerIdentity() uint64 {
 	return 0
 }
 
+type CheckFenceRequest struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	LedgerId       uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
+	Incarnation    uint64                 `protobuf:"fixed64,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	LedgerIdentity uint64                 `protobuf:"fixed64,3,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *CheckFenceRequest) Reset() {
+	*x = CheckFenceRequest{}
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckFenceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckFenceRequest) ProtoMessage() {}
+
+func (x *CheckFenceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckFenceRequest.ProtoReflect.Descriptor instead.
+func (*CheckFenceRequest) Descriptor() ([]byte, []int) {
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *CheckFenceRequest) GetLedgerId() uint64 {
+	if x != nil {
+		return x.LedgerId
+	}
+	return 0
+}
+
+func (x *CheckFenceRequest) GetIncarnation() uint64 {
+	if x != nil {
+		return x.Incarnation
+	}
+	return 0
+}
+
+func (x *CheckFenceRequest) GetLedgerIdentity() uint64 {
+	if x != nil {
+		return x.LedgerIdentity
+	}
+	return 0
+}
+
+type CheckFenceResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Set if the bookie has answered no fence of the ledger so far.
+	Unfenced      bool `protobuf:"varint,1,opt,name=unfenced,proto3" json:"unfenced,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckFenceResponse) Reset() {
+	*x = CheckFenceResponse{}
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckFenceResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckFenceResponse) ProtoMessage() {}
+
+func (x *CheckFenceResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckFenceResponse.ProtoReflect.Descriptor instead.
+func (*CheckFenceResponse) Descriptor() ([]byte, []int) {
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *CheckFenceResponse) GetUnfenced() bool {
+	if x != nil {
+		return x.Unfenced
+	}
+	return false
+}
+
 type ReadLacRequest struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	LedgerId    uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
@@ -729,7 +834,7 @@ type ReadLacRequest struct {
 
 func (x *ReadLacRequest) Reset() {
 	*x = ReadLacRequest{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[9]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -741,7 +846,7 @@ func (x *ReadLacRequest) String() string {
 func (*ReadLacRequest) ProtoMessage() {}
 
 func (x *ReadLacRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[9]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -754,7 +859,7 @@ func (x *ReadLacRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLacRequest.ProtoReflect.Descriptor instead.
 func (*ReadLacRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{9}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ReadLacRequest) GetLedgerId() uint64 {
@@ -801,7 +906,7 @@ type ReadLacResponse struct {
 
 func (x *ReadLacResponse) Reset() {
 	*x = ReadLacResponse{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[10]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -813,7 +918,7 @@ func (x *ReadLacResponse) String() string {
 func (*ReadLacResponse) ProtoMessage() {}
 
 func (x *ReadLacResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[10]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -826,7 +931,7 @@ func (x *ReadLacResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLacResponse.ProtoReflect.Descriptor instead.
 func (*ReadLacResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{10}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ReadLacResponse) GetLac() int64 {
@@ -846,7 +951,7 @@ type DeleteRequest struct {
 
 func (x *DeleteRequest) Reset() {
 	*x = DeleteRequest{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[11]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -858,7 +963,7 @@ func (x *DeleteRequest) String() string {
 func (*DeleteRequest) ProtoMessage() {}
 
 func (x *DeleteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[11]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -871,7 +976,7 @@ func (x *DeleteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteRequest.ProtoReflect.Descriptor instead.
 func (*DeleteRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{11}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *DeleteRequest) GetLedgerId() uint64 {
@@ -896,7 +1001,7 @@ type DeleteResponse struct {
 
 func (x *DeleteResponse) Reset() {
 	*x = DeleteResponse{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[12]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -908,7 +1013,7 @@ func (x *DeleteResponse) String() string {
 func (*DeleteResponse) ProtoMessage() {}
 
 func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[12]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -921,7 +1026,7 @@ func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteResponse.ProtoReflect.Descriptor instead.
 func (*DeleteResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{12}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{14}
 }
 
 type TrimRequest struct {
@@ -936,7 +1041,7 @@ type TrimRequest struct {
 
 func (x *TrimRequest) Reset() {
 	*x = TrimRequest{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[13]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -948,7 +1053,7 @@ func (x *TrimRequest) String() string {
 func (*TrimRequest) ProtoMessage() {}
 
 func (x *TrimRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[13]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -961,7 +1066,7 @@ func (x *TrimRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrimRequest.ProtoReflect.Descriptor instead.
 func (*TrimRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{13}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *TrimRequest) GetLedgerId() uint64 {
@@ -993,7 +1098,7 @@ type TrimResponse struct {
 
 func (x *TrimResponse) Reset() {
 	*x = TrimResponse{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[14]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1005,7 +1110,7 @@ func (x *TrimResponse) String() string {
 func (*TrimResponse) ProtoMessage() {}
 
 func (x *TrimResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[14]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1018,7 +1123,7 @@ func (x *TrimResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrimResponse.ProtoReflect.Descriptor instead.
 func (*TrimResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{14}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{16}
 }
 
 type InspectRequest struct {
@@ -1040,7 +1145,7 @@ type InspectRequest struct {
 
 func (x *InspectRequest) Reset() {
 	*x = InspectRequest{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[15]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1052,7 +1157,7 @@ func (x *InspectRequest) String() string {
 func (*InspectRequest) ProtoMessage() {}
 
 func (x *InspectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[15]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1065,7 +1170,7 @@ func (x *InspectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectRequest.ProtoReflect.Descriptor instead.
 func (*InspectRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{15}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *InspectRequest) GetLedgerId() uint64 {
@@ -1138,7 +1243,7 @@ type InspectResponse struct {
 
 func (x *InspectResponse) Reset() {
 	*x = InspectResponse{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[16]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1150,7 +1255,7 @@ func (x *InspectResponse) String() string {
 func (*InspectResponse) ProtoMessage() {}
 
 func (x *InspectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[16]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1163,7 +1268,7 @@ func (x *InspectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectResponse.ProtoReflect.Descriptor instead.
 func (*InspectResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{16}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *InspectResponse) GetFaults() []*Fault {
@@ -1202,7 +1307,7 @@ type Fault struct {
 
 func (x *Fault) Reset() {
 	*x = Fault{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[17]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1214,7 +1319,7 @@ func (x *Fault) String() string {
 func (*Fault) ProtoMessage() {}
 
 func (x *Fault) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[17]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1227,7 +1332,7 @@ func (x *Fault) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fault.ProtoReflect.Descriptor instead.
 func (*Fault) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{17}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Fault) GetFirstEntry() int64 {
@@ -1265,7 +1370,7 @@ type DiscardRequest struct {
 
 func (x *DiscardRequest) Reset() {
 	*x = DiscardRequest{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[18]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1277,7 +1382,7 @@ func (x *DiscardRequest) String() string {
 func (*DiscardRequest) ProtoMessage() {}
 
 func (x *DiscardRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[18]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1290,7 +1395,7 @@ func (x *DiscardRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiscardRequest.ProtoReflect.Descriptor instead.
 func (*DiscardRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{18}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *DiscardRequest) GetLedgerId() uint64 {
@@ -1336,7 +1441,7 @@ type DiscardResponse struct {
 
 func (x *DiscardResponse) Reset() {
 	*x = DiscardResponse{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[19]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1348,7 +1453,7 @@ func (x *DiscardResponse) String() string {
 func (*DiscardResponse) ProtoMessage() {}
 
 func (x *DiscardResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[19]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1361,7 +1466,7 @@ func (x *DiscardResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiscardResponse.ProtoReflect.Descriptor instead.
 func (*DiscardResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{19}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{21}
 }
 
 type ListLedgersRequest struct {
@@ -1376,7 +1481,7 @@ type ListLedgersRequest struct {
 
 func (x *ListLedgersRequest) Reset() {
 	*x = ListLedgersRequest{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[20]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1388,7 +1493,7 @@ func (x *ListLedgersRequest) String() string {
 func (*ListLedgersRequest) ProtoMessage() {}
 
 func (x *ListLedgersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[20]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1401,7 +1506,7 @@ func (x *ListLedgersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLedgersRequest.ProtoReflect.Descriptor instead.
 func (*ListLedgersRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{20}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ListLedgersRequest) GetAfterId() uint64 {
@@ -1427,7 +1532,7 @@ type ListLedgersResponse struct {
 
 func (x *ListLedgersResponse) Reset() {
 	*x = ListLedgersResponse{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[21]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1439,7 +1544,7 @@ func (x *ListLedgersResponse) String() string {
 func (*ListLedgersResponse) ProtoMessage() {}
 
 func (x *ListLedgersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[21]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1452,7 +1557,7 @@ func (x *ListLedgersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLedgersResponse.ProtoReflect.Descriptor instead.
 func (*ListLedgersResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{21}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListLedgersResponse) GetLedgers() []*Holding {
@@ -1478,7 +1583,7 @@ type Holding struct {
 
 func (x *Holding) Reset() {
 	*x = Holding{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[22]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1490,7 +1595,7 @@ func (x *Holding) String() string {
 func (*Holding) ProtoMessage() {}
 
 func (x *Holding) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[22]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1503,7 +1608,7 @@ func (x *Holding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Holding.ProtoReflect.Descriptor instead.
 func (*Holding) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{22}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Holding) GetLedgerId() uint64 {
@@ -1542,7 +1647,7 @@ type ProbeRequest struct {
 
 func (x *ProbeRequest) Reset() {
 	*x = ProbeRequest{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[23]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1554,7 +1659,7 @@ func (x *ProbeRequest) String() string {
 func (*ProbeRequest) ProtoMessage() {}
 
 func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[23]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1567,7 +1672,7 @@ func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeRequest.ProtoReflect.Descriptor instead.
 func (*ProbeRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{23}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{25}
 }
 
 type ProbeResponse struct {
@@ -1596,7 +1701,7 @@ type ProbeResponse struct {
 
 func (x *ProbeResponse) Reset() {
 	*x = ProbeResponse{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[24]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1608,7 +1713,7 @@ func (x *ProbeResponse) String() string {
 func (*ProbeResponse) ProtoMessage() {}
 
 func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[24]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1621,7 +1726,7 @@ func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeResponse.ProtoReflect.Descriptor instead.
 func (*ProbeResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{24}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ProbeResponse) GetBookieId() string {
@@ -1716,7 +1821,7 @@ type Activity struct {
 
 func (x *Activity) Reset() {
 	*x = Activity{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[25]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1728,7 +1833,7 @@ func (x *Activity) String() string {
 func (*Activity) ProtoMessage() {}
 
 func (x *Activity) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[25]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1741,7 +1846,7 @@ func (x *Activity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Activity.ProtoReflect.Descriptor instead.
 func (*Activity) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{25}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Activity) GetAddedBytes() uint64 {
@@ -1804,7 +1909,7 @@ type LatencyBucket struct {
 
 func (x *LatencyBucket) Reset() {
 	*x = LatencyBucket{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[26]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1816,7 +1921,7 @@ func (x *LatencyBucket) String() string {
 func (*LatencyBucket) ProtoMessage() {}
 
 func (x *LatencyBucket) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[26]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1829,7 +1934,7 @@ func (x *LatencyBucket) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LatencyBucket.ProtoReflect.Descriptor instead.
 func (*LatencyBucket) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{26}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *LatencyBucket) GetSeconds() float64 {
@@ -1897,7 +2002,13 @@ const file_daybook_bookie_v1_bookie_proto_rawDesc = "" +
 	"\x03lac\x18\x01 \x01(\x12R\x03lac\x12\x1d\n" +
 	"\n" +
 	"last_entry\x18\x02 \x01(\x12R\tlastEntry\x12'\n" +
-	"\x0fledger_identity\x18\x03 \x01(\x06R\x0eledgerIdentity\"\xae\x01\n" +
+	"\x0fledger_identity\x18\x03 \x01(\x06R\x0eledgerIdentity\"{\n" +
+	"\x11CheckFenceRequest\x12\x1b\n" +
+	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12 \n" +
+	"\vincarnation\x18\x02 \x01(\x06R\vincarnation\x12'\n" +
+	"\x0fledger_identity\x18\x03 \x01(\x06R\x0eledgerIdentity\"0\n" +
+	"\x12CheckFenceResponse\x12\x1a\n" +
+	"\bunfenced\x18\x01 \x01(\bR\bunfenced\"\xae\x01\n" +
 	"\x0eReadLacRequest\x12\x1b\n" +
 	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x06R\vincarnation\x12\x1b\n" +
@@ -1998,11 +2109,13 @@ const file_daybook_bookie_v1_bookie_proto_rawDesc = "" +
 	"\x14ADD_RESULT_BAD_ENTRY\x10\x05\x12\x17\n" +
 	"\x13ADD_RESULT_IO_ERROR\x10\x06\x12\x1b\n" +
 	"\x17ADD_RESULT_OTHER_LEDGER\x10\a\x12\x17\n" +
-	"\x13ADD_RESULT_CONFLICT\x10\b2\xa6\x06\n" +
+	"\x13ADD_RESULT_CONFLICT\x10\b2\x81\a\n" +
 	"\rBookieService\x12H\n" +
 	"\x03Add\x12\x1d.daybook.bookie.v1.AddRequest\x1a\x1e.daybook.bookie.v1.AddResponse(\x010\x01\x12G\n" +
 	"\x04Read\x12\x1e.daybook.bookie.v1.ReadRequest\x1a\x1f.daybook.bookie.v1.ReadResponse\x12J\n" +
-	"\x05Fence\x12\x1f.daybook.bookie.v1.FenceRequest\x1a .daybook.bookie.v1.FenceResponse\x12P\n" +
+	"\x05Fence\x12\x1f.daybook.bookie.v1.FenceRequest\x1a .daybook.bookie.v1.FenceResponse\x12Y\n" +
+	"\n" +
+	"CheckFence\x12$.daybook.bookie.v1.CheckFenceRequest\x1a%.daybook.bookie.v1.CheckFenceResponse\x12P\n" +
 	"\aReadLac\x12!.daybook.bookie.v1.ReadLacRequest\x1a\".daybook.bookie.v1.ReadLacResponse\x12M\n" +
 	"\x06Delete\x12 .daybook.bookie.v1.DeleteRequest\x1a!.daybook.bookie.v1.DeleteResponse\x12G\n" +
 	"\x04Trim\x12\x1e.daybook.bookie.v1.TrimRequest\x1a\x1f.daybook.bookie.v1.TrimResponse\x12P\n" +
@@ -2025,7 +2138,7 @@ func file_daybook_bookie_v1_bookie_proto_rawDescGZIP() []byte {
 }
 
 var file_daybook_bookie_v1_bookie_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_daybook_bookie_v1_bookie_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_daybook_bookie_v1_bookie_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_daybook_bookie_v1_bookie_proto_goTypes = []any{
 	(AddResult)(0),              // 0: daybook.bookie.v1.AddResult
 	(*AddRequest)(nil),          // 1: daybook.bookie.v1.AddRequest
@@ -2037,56 +2150,60 @@ var file_daybook_bookie_v1_bookie_proto_goTypes = []any{
 	(*ReadResponse)(nil),        // 7: daybook.bookie.v1.ReadResponse
 	(*FenceRequest)(nil),        // 8: daybook.bookie.v1.FenceRequest
 	(*FenceResponse)(nil),       // 9: daybook.bookie.v1.FenceResponse
-	(*ReadLacRequest)(nil),      // 10: daybook.bookie.v1.ReadLacRequest
-	(*ReadLacResponse)(nil),     // 11: daybook.bookie.v1.ReadLacResponse
-	(*DeleteRequest)(nil),       // 12: daybook.bookie.v1.DeleteRequest
-	(*DeleteResponse)(nil),      // 13: daybook.bookie.v1.DeleteResponse
-	(*TrimRequest)(nil),         // 14: daybook.bookie.v1.TrimRequest
-	(*TrimResponse)(nil),        // 15: daybook.bookie.v1.TrimResponse
-	(*InspectRequest)(nil),      // 16: daybook.bookie.v1.InspectRequest
-	(*InspectResponse)(nil),     // 17: daybook.bookie.v1.InspectResponse
-	(*Fault)(nil),               // 18: daybook.bookie.v1.Fault
-	(*DiscardRequest)(nil),      // 19: daybook.bookie.v1.DiscardRequest
-	(*DiscardResponse)(nil),     // 20: daybook.bookie.v1.DiscardResponse
-	(*ListLedgersRequest)(nil),  // 21: daybook.bookie.v1.ListLedgersRequest
-	(*ListLedgersResponse)(nil), // 22: daybook.bookie.v1.ListLedgersResponse
-	(*Holding)(nil),             // 23: daybook.bookie.v1.Holding
-	(*ProbeRequest)(nil),        // 24: daybook.bookie.v1.ProbeRequest
-	(*ProbeResponse)(nil),       // 25: daybook.bookie.v1.ProbeResponse
-	(*Activity)(nil),            // 26: daybook.bookie.v1.Activity
-	(*LatencyBucket)(nil),       // 27: daybook.bookie.v1.LatencyBucket
+	(*CheckFenceRequest)(nil),   // 10: daybook.bookie.v1.CheckFenceRequest
+	(*CheckFenceResponse)(nil),  // 11: daybook.bookie.v1.CheckFenceResponse
+	(*ReadLacRequest)(nil),      // 12: daybook.bookie.v1.ReadLacRequest
+	(*ReadLacResponse)(nil),     // 13: daybook.bookie.v1.ReadLacResponse
+	(*DeleteRequest)(nil),       // 14: daybook.bookie.v1.DeleteRequest
+	(*DeleteResponse)(nil),      // 15: daybook.bookie.v1.DeleteResponse
+	(*TrimRequest)(nil),         // 16: daybook.bookie.v1.TrimRequest
+	(*TrimResponse)(nil),        // 17: daybook.bookie.v1.TrimResponse
+	(*InspectRequest)(nil),      // 18: daybook.bookie.v1.InspectRequest
+	(*InspectResponse)(nil),     // 19: daybook.bookie.v1.InspectResponse
+	(*Fault)(nil),               // 20: daybook.bookie.v1.Fault
+	(*DiscardRequest)(nil),      // 21: daybook.bookie.v1.DiscardRequest
+	(*DiscardResponse)(nil),     // 22: daybook.bookie.v1.DiscardResponse
+	(*ListLedgersRequest)(nil),  // 23: daybook.bookie.v1.ListLedgersRequest
+	(*ListLedgersResponse)(nil), // 24: daybook.bookie.v1.ListLedgersResponse
+	(*Holding)(nil),             // 25: daybook.bookie.v1.Holding
+	(*ProbeRequest)(nil),        // 26: daybook.bookie.v1.ProbeRequest
+	(*ProbeResponse)(nil),       // 27: daybook.bookie.v1.ProbeResponse
+	(*Activity)(nil),            // 28: daybook.bookie.v1.Activity
+	(*LatencyBucket)(nil),       // 29: daybook.bookie.v1.LatencyBucket
 }
 var file_daybook_bookie_v1_bookie_proto_depIdxs = []int32{
 	2,  // 0: daybook.bookie.v1.AddRequest.adds:type_name -> daybook.bookie.v1.Add
 	3,  // 1: daybook.bookie.v1.AddRequest.lac_updates:type_name -> daybook.bookie.v1.LacUpdate
 	0,  // 2: daybook.bookie.v1.AddResponse.results:type_name -> daybook.bookie.v1.AddResult
 	6,  // 3: daybook.bookie.v1.ReadRequest.bytes:type_name -> daybook.bookie.v1.ByteRange
-	18, // 4: daybook.bookie.v1.InspectResponse.faults:type_name -> daybook.bookie.v1.Fault
-	23, // 5: daybook.bookie.v1.ListLedgersResponse.ledgers:type_name -> daybook.bookie.v1.Holding
-	26, // 6: daybook.bookie.v1.ProbeResponse.activity:type_name -> daybook.bookie.v1.Activity
-	27, // 7: daybook.bookie.v1.Activity.add_latencies:type_name -> daybook.bookie.v1.LatencyBucket
+	20, // 4: daybook.bookie.v1.InspectResponse.faults:type_name -> daybook.bookie.v1.Fault
+	25, // 5: daybook.bookie.v1.ListLedgersResponse.ledgers:type_name -> daybook.bookie.v1.Holding
+	28, // 6: daybook.bookie.v1.ProbeResponse.activity:type_name -> daybook.bookie.v1.Activity
+	29, // 7: daybook.bookie.v1.Activity.add_latencies:type_name -> daybook.bookie.v1.LatencyBucket
 	1,  // 8: daybook.bookie.v1.BookieService.Add:input_type -> daybook.bookie.v1.AddRequest
 	5,  // 9: daybook.bookie.v1.BookieService.Read:input_type -> daybook.bookie.v1.ReadRequest
 	8,  // 10: daybook.bookie.v1.BookieService.Fence:input_type -> daybook.bookie.v1.FenceRequest
-	10, // 11: daybook.bookie.v1.BookieService.ReadLac:input_type -> daybook.bookie.v1.ReadLacRequest
-	12, // 12: daybook.bookie.v1.BookieService.Delete:input_type -> daybook.bookie.v1.DeleteRequest
-	14, // 13: daybook.bookie.v1.BookieService.Trim:input_type -> daybook.bookie.v1.TrimRequest
-	16, // 14: daybook.bookie.v1.BookieService.Inspect:input_type -> daybook.bookie.v1.InspectRequest
-	19, // 15: daybook.bookie.v1.BookieService.Discard:input_type -> daybook.bookie.v1.DiscardRequest
-	21, // 16: daybook.bookie.v1.BookieService.ListLedgers:input_type -> daybook.bookie.v1.ListLedgersRequest
-	24, // 17: daybook.bookie.v1.BookieService.Probe:input_type -> daybook.bookie.v1.ProbeRequest
-	4,  // 18: daybook.bookie.v1.BookieService.Add:output_type -> daybook.bookie.v1.AddResponse
-	7,  // 19: daybook.bookie.v1.BookieService.Read:output_type -> daybook.bookie.v1.ReadResponse
-	9,  // 20: daybook.bookie.v1.BookieService.Fence:output_type -> daybook.bookie.v1.FenceResponse
-	11, // 21: daybook.bookie.v1.BookieService.ReadLac:output_type -> daybook.bookie.v1.ReadLacResponse
-	13, // 22: daybook.bookie.v1.BookieService.Delete:output_type -> daybook.bookie.v1.DeleteResponse
-	15, // 23: daybook.bookie.v1.BookieService.Trim:output_type -> daybook.bookie.v1.TrimResponse
-	17, // 24: daybook.bookie.v1.BookieService.Inspect:output_type -> daybook.bookie.v1.InspectResponse
-	20, // 25: daybook.bookie.v1.BookieService.Discard:output_type -> daybook.bookie.v1.DiscardResponse
-	22, // 26: daybook.bookie.v1.BookieService.ListLedgers:output_type -> daybook.bookie.v1.ListLedgersResponse
-	25, // 27: daybook.bookie.v1.BookieService.Probe:output_type -> daybook.bookie.v1.ProbeResponse
-	18, // [18:28] is the sub-list for method output_type
-	8,  // [8:18] is the sub-list for method input_type
+	10, // 11: daybook.bookie.v1.BookieService.CheckFence:input_type -> daybook.bookie.v1.CheckFenceRequest
+	12, // 12: daybook.bookie.v1.BookieService.ReadLac:input_type -> daybook.bookie.v1.ReadLacRequest
+	14, // 13: daybook.bookie.v1.BookieService.Delete:input_type -> daybook.bookie.v1.DeleteRequest
+	16, // 14: daybook.bookie.v1.BookieService.Trim:input_type -> daybook.bookie.v1.TrimRequest
+	18, // 15: daybook.bookie.v1.BookieService.Inspect:input_type -> daybook.bookie.v1.InspectRequest
+	21, // 16: daybook.bookie.v1.BookieService.Discard:input_type -> daybook.bookie.v1.DiscardRequest
+	23, // 17: daybook.bookie.v1.BookieService.ListLedgers:input_type -> daybook.bookie.v1.ListLedgersRequest
+	26, // 18: daybook.bookie.v1.BookieService.Probe:input_type -> daybook.bookie.v1.ProbeRequest
+	4,  // 19: daybook.bookie.v1.BookieService.Add:output_type -> daybook.bookie.v1.AddResponse
+	7,  // 20: daybook.bookie.v1.BookieService.Read:output_type -> daybook.bookie.v1.ReadResponse
+	9,  // 21: daybook.bookie.v1.BookieService.Fence:output_type -> daybook.bookie.v1.FenceResponse
+	11, // 22: daybook.bookie.v1.BookieService.CheckFence:output_type -> daybook.bookie.v1.CheckFenceResponse
+	13, // 23: daybook.bookie.v1.BookieService.ReadLac:output_type -> daybook.bookie.v1.ReadLacResponse
+	15, // 24: daybook.bookie.v1.BookieService.Delete:output_type -> daybook.bookie.v1.DeleteResponse
+	17, // 25: daybook.bookie.v1.BookieService.Trim:output_type -> daybook.bookie.v1.TrimResponse
+	19, // 26: daybook.bookie.v1.BookieService.Inspect:output_type -> daybook.bookie.v1.InspectResponse
+	22, // 27: daybook.bookie.v1.BookieService.Discard:output_type -> daybook.bookie.v1.DiscardResponse
+	24, // 28: daybook.bookie.v1.BookieService.ListLedgers:output_type -> daybook.bookie.v1.ListLedgersResponse
+	27, // 29: daybook.bookie.v1.BookieService.Probe:output_type -> daybook.bookie.v1.ProbeResponse
+	19, // [19:30] is the sub-list for method output_type
+	8,  // [8:19] is the sub-list for method input_type
 	8,  // [8:8] is the sub-list for extension type_name
 	8,  // [8:8] is the sub-list for extension extendee
 	0,  // [0:8] is the sub-list for field type_name
@@ -2103,7 +2220,7 @@ func file_daybook_bookie_v1_bookie_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_daybook_bookie_v1_bookie_proto_rawDesc), len(file_daybook_bookie_v1_bookie_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   27,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -25,6 +25,7 @@ const (
 	BookieService_Add_FullMethodName         = "/daybook.bookie.v1.BookieService/Add"
 	BookieService_Read_FullMethodName        = "/daybook.bookie.v1.BookieService/Read"
 	BookieService_Fence_FullMethodName       = "/daybook.bookie.v1.BookieService/Fence"
+	BookieService_CheckFence_FullMethodName  = "/daybook.bookie.v1.BookieService/CheckFence"
 	BookieService_ReadLac_FullMethodName     = "/daybook.bookie.v1.BookieService/ReadLac"
 	BookieService_Delete_FullMethodName      = "/daybook.bookie.v1.BookieService/Delete"
 	BookieService_Trim_FullMethodName        = "/daybook.bookie.v1.BookieService/Trim"
@@ -62,6 +63,9 @@ type BookieServiceClient interface {
 	// Fence makes the bookie refuse all later adds to a ledger, except those of recovery and repair. It answers
 	// after the fence is synced, and also fences a ledger that the bookie has never seen.
 	Fence(ctx context.Context, in *FenceRequest, opts ...grpc.CallOption) (*FenceResponse, error)
+	// CheckFence says whether a ledger is fenced, and changes nothing. It fails with FAILED_PRECONDITION unless
+	// the bookie runs as the incarnation asked for, because only that one gets the ledger's fences.
+	CheckFence(ctx context.Context, in *CheckFenceRequest, opts ...grpc.CallOption) (*CheckFenceResponse, error)
 	// ReadLac returns the highest last-add-confirmed (LAC) that the bookie knows of, and can wait for it to
 	// advance.
 	ReadLac(ctx context.Context, in *ReadLacRequest, opts ...grpc.CallOption) (*ReadLacResponse, error)
@@ -119,6 +123,16 @@ func (c *bookieServiceClient) Fence(ctx context.Context, in *FenceRequest, opts 
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(FenceResponse)
 	err := c.cc.Invoke(ctx, BookieService_Fence_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *bookieServiceClient) CheckFence(ctx context.Context, in *CheckFenceRequest, opts ...grpc.CallOption) (*CheckFenceResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CheckFenceResponse)
+	err := c.cc.Invoke(ctx, BookieService_CheckFence_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -223,6 +237,9 @@ type BookieServiceServer interface {
 	// Fence makes the bookie refuse all later adds to a ledger, except those of recovery and repair. It answers
 	// after the fence is synced, and also fences a ledger that the bookie has never seen.
 	Fence(context.Context, *FenceRequest) (*FenceResponse, error)
+	// CheckFence says whether a ledger is fenced, and changes nothing. It fails with FAILED_PRECONDITION unless
+	// the bookie runs as the incarnation asked for, because only that one gets the ledger's fences.
+	CheckFence(context.Context, *CheckFenceRequest) (*CheckFenceResponse, error)
 	// ReadLac returns the highest last-add-confirmed (LAC) that the bookie knows of, and can wait for it to
 	// advance.
 	ReadLac(context.Context, *ReadLacRequest) (*ReadLacResponse, error)
@@ -261,6 +278,9 @@ func (UnimplementedBookieServiceServer) Read(context.Context, *ReadRequest) (*Re
 }
 func (UnimplementedBookieServiceServer) Fence(context.Context, *FenceRequest) (*FenceResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Fence not implemented")
+}
+func (UnimplementedBookieServiceServer) CheckFence(context.Context, *CheckFenceRequest) (*CheckFenceResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CheckFence not implemented")
 }
 func (UnimplementedBookieServiceServer) ReadLac(context.Context, *ReadLacRequest) (*ReadLacResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ReadLac not implemented")
@@ -343,6 +363,24 @@ func _BookieService_Fence_Handler(srv interface{}, ctx context.Context, dec func
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(BookieServiceServer).Fence(ctx, req.(*FenceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BookieService_CheckFence_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CheckFenceRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BookieServiceServer).CheckFence(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BookieService_CheckFence_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BookieServiceServer).CheckFence(ctx, req.(*CheckFenceRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -487,6 +525,10 @@ var BookieService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Fence",
 			Handler:    _BookieService_Fence_Handler,
+		},
+		{
+			MethodName: "CheckFence",
+			Handler:    _BookieService_CheckFence_Handler,
 		},
 		{
 			MethodName: "ReadLac",

@@ -121,8 +121,10 @@ type TailRequest struct {
 	KnownEntry *int64 `protobuf:"zigzag64,2,opt,name=known_entry,json=knownEntry,proto3,oneof" json:"known_entry,omitempty"`
 	// See daybook.records.v1.Ledger.identity.
 	LedgerIdentity uint64 `protobuf:"fixed64,3,opt,name=ledger_identity,json=ledgerIdentity,proto3" json:"ledger_identity,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Have the holder also ask the ledger's bookies whether it is fenced. See TailResponse.unfenced.
+	CheckFence    bool `protobuf:"varint,4,opt,name=check_fence,json=checkFence,proto3" json:"check_fence,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TailRequest) Reset() {
@@ -176,12 +178,22 @@ func (x *TailRequest) GetLedgerIdentity() uint64 {
 	return 0
 }
 
+func (x *TailRequest) GetCheckFence() bool {
+	if x != nil {
+		return x.CheckFence
+	}
+	return false
+}
+
 type TailResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The byte offset in the ledger at which the last acknowledged write ends.
 	Length int64 `protobuf:"varint,1,opt,name=length,proto3" json:"length,omitempty"`
 	// The last acknowledged entry, or -1 if there is none.
-	LastEntry     int64 `protobuf:"zigzag64,2,opt,name=last_entry,json=lastEntry,proto3" json:"last_entry,omitempty"`
+	LastEntry int64 `protobuf:"zigzag64,2,opt,name=last_entry,json=lastEntry,proto3" json:"last_entry,omitempty"`
+	// Set if check_fence was, and the ledger was neither fenced nor closed when the call began. It was then still
+	// the tail, so the segment or log had nothing past it.
+	Unfenced      bool `protobuf:"varint,3,opt,name=unfenced,proto3" json:"unfenced,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -228,6 +240,13 @@ func (x *TailResponse) GetLastEntry() int64 {
 		return x.LastEntry
 	}
 	return 0
+}
+
+func (x *TailResponse) GetUnfenced() bool {
+	if x != nil {
+		return x.Unfenced
+	}
+	return false
 }
 
 type ReleaseTailRequest struct {
@@ -329,6 +348,87 @@ func (*ReleaseTailResponse) Descriptor() ([]byte, []int) {
 	return file_daybook_gateway_v1_gateway_proto_rawDescGZIP(), []int{5}
 }
 
+type DescribeBrokerRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DescribeBrokerRequest) Reset() {
+	*x = DescribeBrokerRequest{}
+	mi := &file_daybook_gateway_v1_gateway_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DescribeBrokerRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DescribeBrokerRequest) ProtoMessage() {}
+
+func (x *DescribeBrokerRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_gateway_v1_gateway_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DescribeBrokerRequest.ProtoReflect.Descriptor instead.
+func (*DescribeBrokerRequest) Descriptor() ([]byte, []int) {
+	return file_daybook_gateway_v1_gateway_proto_rawDescGZIP(), []int{6}
+}
+
+type DescribeBrokerResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The number of the latest daybook.records.v1.BrokerView that the broker has read, or 0.
+	ViewNumber    int64 `protobuf:"varint,1,opt,name=view_number,json=viewNumber,proto3" json:"view_number,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DescribeBrokerResponse) Reset() {
+	*x = DescribeBrokerResponse{}
+	mi := &file_daybook_gateway_v1_gateway_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DescribeBrokerResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DescribeBrokerResponse) ProtoMessage() {}
+
+func (x *DescribeBrokerResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_gateway_v1_gateway_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DescribeBrokerResponse.ProtoReflect.Descriptor instead.
+func (*DescribeBrokerResponse) Descriptor() ([]byte, []int) {
+	return file_daybook_gateway_v1_gateway_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *DescribeBrokerResponse) GetViewNumber() int64 {
+	if x != nil {
+		return x.ViewNumber
+	}
+	return 0
+}
+
 var File_daybook_gateway_v1_gateway_proto protoreflect.FileDescriptor
 
 const file_daybook_gateway_v1_gateway_proto_rawDesc = "" +
@@ -338,27 +438,36 @@ const file_daybook_gateway_v1_gateway_proto_rawDesc = "" +
 	"\x10DiscoverResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1a\n" +
-	"\bgateways\x18\x02 \x03(\tR\bgateways\"\x89\x01\n" +
+	"\bgateways\x18\x02 \x03(\tR\bgateways\"\xaa\x01\n" +
 	"\vTailRequest\x12\x1b\n" +
 	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12$\n" +
 	"\vknown_entry\x18\x02 \x01(\x12H\x00R\n" +
 	"knownEntry\x88\x01\x01\x12'\n" +
-	"\x0fledger_identity\x18\x03 \x01(\x06R\x0eledgerIdentityB\x0e\n" +
-	"\f_known_entry\"E\n" +
+	"\x0fledger_identity\x18\x03 \x01(\x06R\x0eledgerIdentity\x12\x1f\n" +
+	"\vcheck_fence\x18\x04 \x01(\bR\n" +
+	"checkFenceB\x0e\n" +
+	"\f_known_entry\"a\n" +
 	"\fTailResponse\x12\x16\n" +
 	"\x06length\x18\x01 \x01(\x03R\x06length\x12\x1d\n" +
 	"\n" +
-	"last_entry\x18\x02 \x01(\x12R\tlastEntry\"p\n" +
+	"last_entry\x18\x02 \x01(\x12R\tlastEntry\x12\x1a\n" +
+	"\bunfenced\x18\x03 \x01(\bR\bunfenced\"p\n" +
 	"\x12ReleaseTailRequest\x12\x1b\n" +
 	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12\x14\n" +
 	"\x05later\x18\x02 \x01(\bR\x05later\x12'\n" +
 	"\x0fledger_identity\x18\x03 \x01(\x06R\x0eledgerIdentity\"\x15\n" +
-	"\x13ReleaseTailResponse2i\n" +
+	"\x13ReleaseTailResponse\"\x17\n" +
+	"\x15DescribeBrokerRequest\"9\n" +
+	"\x16DescribeBrokerResponse\x12\x1f\n" +
+	"\vview_number\x18\x01 \x01(\x03R\n" +
+	"viewNumber2i\n" +
 	"\x10DiscoveryService\x12U\n" +
 	"\bDiscover\x12#.daybook.gateway.v1.DiscoverRequest\x1a$.daybook.gateway.v1.DiscoverResponse2\xb8\x01\n" +
 	"\vPeerService\x12I\n" +
 	"\x04Tail\x12\x1f.daybook.gateway.v1.TailRequest\x1a .daybook.gateway.v1.TailResponse\x12^\n" +
-	"\vReleaseTail\x12&.daybook.gateway.v1.ReleaseTailRequest\x1a'.daybook.gateway.v1.ReleaseTailResponseBd\n" +
+	"\vReleaseTail\x12&.daybook.gateway.v1.ReleaseTailRequest\x1a'.daybook.gateway.v1.ReleaseTailResponse2x\n" +
+	"\rBrokerService\x12g\n" +
+	"\x0eDescribeBroker\x12).daybook.gateway.v1.DescribeBrokerRequest\x1a*.daybook.gateway.v1.DescribeBrokerResponseBd\n" +
 	"\x15io.daybook.gateway.v1P\x01ZIgithub.com/daybook-storage/daybook/api/proto/daybook/gateway/v1;gatewayv1b\x06proto3"
 
 var (
@@ -373,24 +482,28 @@ func file_daybook_gateway_v1_gateway_proto_rawDescGZIP() []byte {
 	return file_daybook_gateway_v1_gateway_proto_rawDescData
 }
 
-var file_daybook_gateway_v1_gateway_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_daybook_gateway_v1_gateway_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_daybook_gateway_v1_gateway_proto_goTypes = []any{
-	(*DiscoverRequest)(nil),     // 0: daybook.gateway.v1.DiscoverRequest
-	(*DiscoverResponse)(nil),    // 1: daybook.gateway.v1.DiscoverResponse
-	(*TailRequest)(nil),         // 2: daybook.gateway.v1.TailRequest
-	(*TailResponse)(nil),        // 3: daybook.gateway.v1.TailResponse
-	(*ReleaseTailRequest)(nil),  // 4: daybook.gateway.v1.ReleaseTailRequest
-	(*ReleaseTailResponse)(nil), // 5: daybook.gateway.v1.ReleaseTailResponse
+	(*DiscoverRequest)(nil),        // 0: daybook.gateway.v1.DiscoverRequest
+	(*DiscoverResponse)(nil),       // 1: daybook.gateway.v1.DiscoverResponse
+	(*TailRequest)(nil),            // 2: daybook.gateway.v1.TailRequest
+	(*TailResponse)(nil),           // 3: daybook.gateway.v1.TailResponse
+	(*ReleaseTailRequest)(nil),     // 4: daybook.gateway.v1.ReleaseTailRequest
+	(*ReleaseTailResponse)(nil),    // 5: daybook.gateway.v1.ReleaseTailResponse
+	(*DescribeBrokerRequest)(nil),  // 6: daybook.gateway.v1.DescribeBrokerRequest
+	(*DescribeBrokerResponse)(nil), // 7: daybook.gateway.v1.DescribeBrokerResponse
 }
 var file_daybook_gateway_v1_gateway_proto_depIdxs = []int32{
 	0, // 0: daybook.gateway.v1.DiscoveryService.Discover:input_type -> daybook.gateway.v1.DiscoverRequest
 	2, // 1: daybook.gateway.v1.PeerService.Tail:input_type -> daybook.gateway.v1.TailRequest
 	4, // 2: daybook.gateway.v1.PeerService.ReleaseTail:input_type -> daybook.gateway.v1.ReleaseTailRequest
-	1, // 3: daybook.gateway.v1.DiscoveryService.Discover:output_type -> daybook.gateway.v1.DiscoverResponse
-	3, // 4: daybook.gateway.v1.PeerService.Tail:output_type -> daybook.gateway.v1.TailResponse
-	5, // 5: daybook.gateway.v1.PeerService.ReleaseTail:output_type -> daybook.gateway.v1.ReleaseTailResponse
-	3, // [3:6] is the sub-list for method output_type
-	0, // [0:3] is the sub-list for method input_type
+	6, // 3: daybook.gateway.v1.BrokerService.DescribeBroker:input_type -> daybook.gateway.v1.DescribeBrokerRequest
+	1, // 4: daybook.gateway.v1.DiscoveryService.Discover:output_type -> daybook.gateway.v1.DiscoverResponse
+	3, // 5: daybook.gateway.v1.PeerService.Tail:output_type -> daybook.gateway.v1.TailResponse
+	5, // 6: daybook.gateway.v1.PeerService.ReleaseTail:output_type -> daybook.gateway.v1.ReleaseTailResponse
+	7, // 7: daybook.gateway.v1.BrokerService.DescribeBroker:output_type -> daybook.gateway.v1.DescribeBrokerResponse
+	4, // [4:8] is the sub-list for method output_type
+	0, // [0:4] is the sub-list for method input_type
 	0, // [0:0] is the sub-list for extension type_name
 	0, // [0:0] is the sub-list for extension extendee
 	0, // [0:0] is the sub-list for field type_name
@@ -408,9 +521,9 @@ func file_daybook_gateway_v1_gateway_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_daybook_gateway_v1_gateway_proto_rawDesc), len(file_daybook_gateway_v1_gateway_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   8,
 			NumExtensions: 0,
-			NumServices:   2,
+			NumServices:   3,
 		},
 		GoTypes:           file_daybook_gateway_v1_gateway_proto_goTypes,
 		DependencyIndexes: file_daybook_gateway_v1_gateway_proto_depIdxs,

@@ -288,3 +288,113 @@ var PeerService_ServiceDesc = grpc.ServiceDesc{
 	Streams:  []grpc.StreamDesc{},
 	Metadata: "daybook/gateway/v1/gateway.proto",
 }
+
+const (
+	BrokerService_DescribeBroker_FullMethodName = "/daybook.gateway.v1.BrokerService/DescribeBroker"
+)
+
+// BrokerServiceClient is the client API for BrokerService service.
+//
+// For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
+//
+// BrokerService lets Kafka brokers notice that another has died, or that they have fallen behind, without
+// the metadata store.
+type BrokerServiceClient interface {
+	// DescribeBroker answers from memory.
+	DescribeBroker(ctx context.Context, in *DescribeBrokerRequest, opts ...grpc.CallOption) (*DescribeBrokerResponse, error)
+}
+
+type brokerServiceClient struct {
+	cc grpc.ClientConnInterface
+}
+
+func NewBrokerServiceClient(cc grpc.ClientConnInterface) BrokerServiceClient {
+	return &brokerServiceClient{cc}
+}
+
+func (c *brokerServiceClient) DescribeBroker(ctx context.Context, in *DescribeBrokerRequest, opts ...grpc.CallOption) (*DescribeBrokerResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DescribeBrokerResponse)
+	err := c.cc.Invoke(ctx, BrokerService_DescribeBroker_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+// BrokerServiceServer is the server API for BrokerService service.
+// All implementations must embed UnimplementedBrokerServiceServer
+// for forward compatibility.
+//
+// BrokerService lets Kafka brokers notice that another has died, or that they have fallen behind, without
+// the metadata store.
+type BrokerServiceServer interface {
+	// DescribeBroker answers from memory.
+	DescribeBroker(context.Context, *DescribeBrokerRequest) (*DescribeBrokerResponse, error)
+	mustEmbedUnimplementedBrokerServiceServer()
+}
+
+// UnimplementedBrokerServiceServer must be embedded to have
+// forward compatible implementations.
+//
+// NOTE: this should be embedded by value instead of pointer to avoid a nil
+// pointer dereference when methods are called.
+type UnimplementedBrokerServiceServer struct{}
+
+func (UnimplementedBrokerServiceServer) DescribeBroker(context.Context, *DescribeBrokerRequest) (*DescribeBrokerResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DescribeBroker not implemented")
+}
+func (UnimplementedBrokerServiceServer) mustEmbedUnimplementedBrokerServiceServer() {}
+func (UnimplementedBrokerServiceServer) testEmbeddedByValue()                       {}
+
+// UnsafeBrokerServiceServer may be embedded to opt out of forward compatibility for this service.
+// Use of this interface is not recommended, as added methods to BrokerServiceServer will
+// result in compilation errors.
+type UnsafeBrokerServiceServer interface {
+	mustEmbedUnimplementedBrokerServiceServer()
+}
+
+func RegisterBrokerServiceServer(s grpc.ServiceRegistrar, srv BrokerServiceServer) {
+	// If the following call panics, it indicates UnimplementedBrokerServiceServer was
+	// embedded by pointer and is nil.  This will cause panics if an
+	// unimplemented method is ever invoked, so we test this at initialization
+	// time to prevent it from happening at runtime later due to I/O.
+	if t, ok := srv.(interface{ testEmbeddedByValue() }); ok {
+		t.testEmbeddedByValue()
+	}
+	s.RegisterService(&BrokerService_ServiceDesc, srv)
+}
+
+func _BrokerService_DescribeBroker_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DescribeBrokerRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).DescribeBroker(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_DescribeBroker_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).DescribeBroker(ctx, req.(*DescribeBrokerRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+// BrokerService_ServiceDesc is the grpc.ServiceDesc for BrokerService service.
+// It's only intended for direct use with grpc.RegisterService,
+// and not to be introspected or modified (even as a copy)
+var BrokerService_ServiceDesc = grpc.ServiceDesc{
+	ServiceName: "daybook.gateway.v1.BrokerService",
+	HandlerType: (*BrokerServiceServer)(nil),
+	Methods: []grpc.MethodDesc{
+		{
+			MethodName: "DescribeBroker",
+			Handler:    _BrokerService_DescribeBroker_Handler,
+		},
+	},
+	Streams:  []grpc.StreamDesc{},
+	Metadata: "daybook/gateway/v1/gateway.proto",
+}

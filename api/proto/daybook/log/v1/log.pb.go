@@ -546,7 +546,10 @@ type ReadRequest struct {
 	// The first address to read. Zero starts at the first record that is not truncated.
 	FromAddress int64 `protobuf:"varint,3,opt,name=from_address,json=fromAddress,proto3" json:"from_address,omitempty"`
 	// At the log's end, wait for more records instead of ending the stream.
-	Follow        bool `protobuf:"varint,4,opt,name=follow,proto3" json:"follow,omitempty"`
+	Follow bool `protobuf:"varint,4,opt,name=follow,proto3" json:"follow,omitempty"`
+	// A gateway hears of a truncation through another gateway a moment late, and may serve the old records until
+	// then. To rule that out for its own truncations, a client gives the address after the last one that it dropped.
+	KnownStart    int64 `protobuf:"varint,5,opt,name=known_start,json=knownStart,proto3" json:"known_start,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -607,6 +610,13 @@ func (x *ReadRequest) GetFollow() bool {
 		return x.Follow
 	}
 	return false
+}
+
+func (x *ReadRequest) GetKnownStart() int64 {
+	if x != nil {
+		return x.KnownStart
+	}
+	return 0
 }
 
 // ReadResponse is a batch of consecutive records. A read with `follow` gets a reply at least every 15
@@ -1258,12 +1268,14 @@ const file_daybook_log_v1_log_proto_rawDesc = "" +
 	"\rfirst_address\x18\x02 \x01(\x03R\ffirstAddress\x12\x18\n" +
 	"\arecords\x18\x03 \x03(\fR\arecords\"3\n" +
 	"\x0eAppendResponse\x12!\n" +
-	"\fnext_address\x18\x01 \x01(\x03R\vnextAddress\"~\n" +
+	"\fnext_address\x18\x01 \x01(\x03R\vnextAddress\"\x9f\x01\n" +
 	"\vReadRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12!\n" +
 	"\ffrom_address\x18\x03 \x01(\x03R\vfromAddress\x12\x16\n" +
-	"\x06follow\x18\x04 \x01(\bR\x06follow\"o\n" +
+	"\x06follow\x18\x04 \x01(\bR\x06follow\x12\x1f\n" +
+	"\vknown_start\x18\x05 \x01(\x03R\n" +
+	"knownStart\"o\n" +
 	"\fReadResponse\x12 \n" +
 	"\vincarnation\x18\x01 \x01(\x04R\vincarnation\x12#\n" +
 	"\rfirst_address\x18\x02 \x01(\x03R\ffirstAddress\x12\x18\n" +

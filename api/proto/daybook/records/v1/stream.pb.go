@@ -129,7 +129,9 @@ type Broker struct {
 	Id int32 `protobuf:"varint,6,opt,name=id,proto3" json:"id,omitempty"`
 	// Set only in a BrokerView: the number of the view in which the token last changed, that is, in which the
 	// broker last came up or went down. Partitions' leader epochs are derived from it.
-	Since         int64 `protobuf:"varint,7,opt,name=since,proto3" json:"since,omitempty"`
+	Since int64 `protobuf:"varint,7,opt,name=since,proto3" json:"since,omitempty"`
+	// Set only in a registration: the address at which the broker's server has daybook.gateway.v1.BrokerService.
+	PeerAddress   string `protobuf:"bytes,8,opt,name=peer_address,json=peerAddress,proto3" json:"peer_address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -211,6 +213,13 @@ func (x *Broker) GetSince() int64 {
 		return x.Since
 	}
 	return 0
+}
+
+func (x *Broker) GetPeerAddress() string {
+	if x != nil {
+		return x.PeerAddress
+	}
+	return ""
 }
 
 // BrokerView is the agreed list of brokers, at /kafka/view. The leader and leader epoch of every partition
@@ -822,7 +831,7 @@ const file_daybook_records_v1_stream_proto_rawDesc = "" +
 	"\adeleted\x18\x06 \x01(\bR\adeleted\x1a;\n" +
 	"\rSettingsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xa7\x01\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xca\x01\n" +
 	"\x06Broker\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -830,7 +839,8 @@ const file_daybook_records_v1_stream_proto_rawDesc = "" +
 	"\x04port\x18\x04 \x01(\x05R\x04port\x12\x14\n" +
 	"\x05token\x18\x05 \x01(\tR\x05token\x12\x0e\n" +
 	"\x02id\x18\x06 \x01(\x05R\x02id\x12\x14\n" +
-	"\x05since\x18\a \x01(\x03R\x05since\"\xbb\x01\n" +
+	"\x05since\x18\a \x01(\x03R\x05since\x12!\n" +
+	"\fpeer_address\x18\b \x01(\tR\vpeerAddress\"\xbb\x01\n" +
 	"\n" +
 	"BrokerView\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x16\n" +

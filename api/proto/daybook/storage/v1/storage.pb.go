@@ -948,7 +948,10 @@ func (x *WriteHeader) GetKnownLength() int64 {
 type WriteResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The offset in the segment at which the write starts.
-	Offset        int64 `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
+	Offset int64 `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
+	// Set if the write was passed on to the gateway that holds the segment's tail: that gateway's address. Calls
+	// about the segment cost less if they are sent there.
+	Holder        string `protobuf:"bytes,2,opt,name=holder,proto3" json:"holder,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -990,6 +993,13 @@ func (x *WriteResponse) GetOffset() int64 {
 	return 0
 }
 
+func (x *WriteResponse) GetHolder() string {
+	if x != nil {
+		return x.Holder
+	}
+	return ""
+}
+
 type ReadRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Handle *Handle                `protobuf:"bytes,1,opt,name=handle,proto3" json:"handle,omitempty"`
@@ -997,7 +1007,11 @@ type ReadRequest struct {
 	// How many bytes to read. Fewer come only if the segment ends first. Unset reads to the end.
 	Length *int64 `protobuf:"varint,3,opt,name=length,proto3,oneof" json:"length,omitempty"`
 	// At the segment's end, wait for more bytes instead of ending the stream, until the segment is sealed.
-	Follow        bool `protobuf:"varint,4,opt,name=follow,proto3" json:"follow,omitempty"`
+	Follow bool `protobuf:"varint,4,opt,name=follow,proto3" json:"follow,omitempty"`
+	// A gateway hears of a truncation or deletion through another gateway a moment late, and may serve the old
+	// bytes until then. To rule that out for its own changes, a client gives the offset to which it has truncated
+	// the segment, or the largest int64 if it has deleted the segment or joined it to another.
+	KnownStart    int64 `protobuf:"varint,5,opt,name=known_start,json=knownStart,proto3" json:"known_start,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1058,6 +1072,13 @@ func (x *ReadRequest) GetFollow() bool {
 		return x.Follow
 	}
 	return false
+}
+
+func (x *ReadRequest) GetKnownStart() int64 {
+	if x != nil {
+		return x.KnownStart
+	}
+	return 0
 }
 
 // ReadResponse has the next bytes of the range. A read with `follow` gets a reply at least every 15 seconds,
@@ -2059,14 +2080,17 @@ const file_daybook_storage_v1_storage_proto_rawDesc = "" +
 	"\bsequence\x18\x04 \x01(\x04R\bsequence\x12&\n" +
 	"\fknown_length\x18\x05 \x01(\x03H\x01R\vknownLength\x88\x01\x01B\t\n" +
 	"\a_offsetB\x0f\n" +
-	"\r_known_length\"'\n" +
+	"\r_known_length\"?\n" +
 	"\rWriteResponse\x12\x16\n" +
-	"\x06offset\x18\x01 \x01(\x03R\x06offset\"\x99\x01\n" +
+	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x16\n" +
+	"\x06holder\x18\x02 \x01(\tR\x06holder\"\xba\x01\n" +
 	"\vReadRequest\x122\n" +
 	"\x06handle\x18\x01 \x01(\v2\x1a.daybook.storage.v1.HandleR\x06handle\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x1b\n" +
 	"\x06length\x18\x03 \x01(\x03H\x00R\x06length\x88\x01\x01\x12\x16\n" +
-	"\x06follow\x18\x04 \x01(\bR\x06followB\t\n" +
+	"\x06follow\x18\x04 \x01(\bR\x06follow\x12\x1f\n" +
+	"\vknown_start\x18\x05 \x01(\x03R\n" +
+	"knownStartB\t\n" +
 	"\a_length\"\"\n" +
 	"\fReadResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"W\n" +
