@@ -13,6 +13,7 @@
 //
 //   - driver.go runs a state machine, for writer.go, recover.go and salvage.go.
 //   - reader.go and follow.go keep track of what may be read, and fetch.go gets it from the replicas.
+//     landmarks.go saves a read by offset the search for its entry.
 //   - create.go, info.go and delete.go handle a ledger's record, and chained.go protects the ledgers of segments
 //     and logs from deletion.
 //   - placement.go chooses bookies with the help of probe.go, and laggards.go has writers skip a slow one.

@@ -36,9 +36,8 @@ type query struct {
 	// background makes the read wait longer before it hedges, so that repair does not double the load on bookies
 	// that are merely busy.
 	background bool
-	// borrowed, if set, makes replies use pooled memory. The memory of each reply whose entries are returned is
-	// appended to it, for the caller to release.
-	borrowed *[]*rpc.Borrowed
+	// loan, if set, makes replies use pooled memory, and gets that of each reply whose entries are returned.
+	loan *rpc.Loan
 }
 
 // startsAt reports whether e is the first entry that q asks for.
@@ -98,7 +97,7 @@ func (c *Client) fetchBatch(ctx context.Context, record *recordsv1.Ledger, q que
 		if n == len(batch) || fills == len(fragment.Ensemble) {
 			return batch[:n], nil
 		}
-		rest := query{first: batch[n-1].ID + 1, last: last, background: q.background, borrowed: q.borrowed}
+		rest := query{first: batch[n-1].ID + 1, last: last, background: q.background, loan: q.loan}
 		// The error can be dropped: the caller's next read starts at the missing entry, and reports it.
 		fill, _ := c.fetchHedged(ctx, record, fragment, rest)
 		if len(fill) == 0 {
@@ -199,8 +198,8 @@ func (c *Client) fetchHedged(
 			c.peer(replicas[asked-1].ID).suspect(false)
 		case r := <-replies:
 			if r.err == nil {
-				if q.borrowed != nil {
-					*q.borrowed = append(*q.borrowed, r.memory)
+				if q.loan != nil {
+					q.loan.Add(r.memory)
 				}
 				return r.entries, nil
 			}
@@ -218,7 +217,7 @@ func (c *Client) fetchHedged(
 }
 
 // fetchFrom reads from one bookie. It returns the reply's entries up to the first that is damaged, out of
-// order or past q.last, and fails unless they begin at the start of q. If q.borrowed is set, memory receives
+// order or past q.last, and fails unless they begin at the start of q. If q.loan is set, memory receives
 // the reply's pooled buffer.
 func (c *Client) fetchFrom(
 	ctx context.Context, ledger ledgerref.Ref, member protocol.Member, q query, memory *rpc.Borrowed,
@@ -227,7 +226,7 @@ func (c *Client) fetchFrom(
 		return nil, errNoCopy
 	}
 	var options []grpc.CallOption
-	if q.borrowed != nil {
+	if q.loan != nil {
 		options = append(options, memory.Option())
 	}
 	response, err := call(ctx, c.peer(member.ID), 0, bookiev1.BookieServiceClient.Read, &bookiev1.ReadRequest{
@@ -239,8 +238,8 @@ func (c *Client) fetchFrom(
 	}
 
 	decode := entry.DecodeAll
-	if memory.Local {
-		// Only repair's reads get here. The bookie in this process has just verified the checksums, and the
+	if memory.Local && q.background {
+		// This is a read by repair. The bookie in this process has just verified the checksums, and the
 		// bookie that repair copies the entries to will verify them again.
 		decode = entry.SplitAll
 	}

@@ -29,8 +29,9 @@ type Entry struct {
 // Reader reads a ledger's confirmed entries. It is safe for concurrent use and
 // needs no closing.
 type Reader struct {
-	client *Client
-	ledger ledgerref.Ref
+	client    *Client
+	ledger    ledgerref.Ref
+	landmarks landmarks
 
 	mu sync.Mutex
 	// record is the ledger's record as last read. It is replaced, and never changed in place.
@@ -163,8 +164,8 @@ func (r *Reader) readEncoded(ctx context.Context, first, last int64) (encoded []
 	if first < 0 || last < first {
 		return nil, nil, fmt.Errorf("%w: entries %d to %d", ErrInvalid, first, last)
 	}
-	var borrowed []*rpc.Borrowed
-	found, err := r.fetch(ctx, query{first: first, last: last, background: true, borrowed: &borrowed})
+	loan := &rpc.Loan{}
+	found, err := r.fetch(ctx, query{first: first, last: last, background: true, loan: loan})
 	if err != nil {
 		return nil, nil, err
 	}
@@ -172,11 +173,7 @@ func (r *Reader) readEncoded(ctx context.Context, first, last int64) (encoded []
 	for i := range found {
 		encoded[i] = found[i].Raw
 	}
-	return encoded, func() {
-		for _, memory := range borrowed {
-			memory.Release()
-		}
-	}, nil
+	return encoded, loan.Release, nil
 }
 
 // ReadBytes is Read by payload offset: it returns a batch of the entries that
@@ -191,7 +188,8 @@ func (r *Reader) ReadBytes(ctx context.Context, offset, length int64) ([]Entry, 
 		return nil, io.EOF
 	}
 	bytes := &bookiev1.ByteRange{Start: offset, End: offset + min(length, math.MaxInt64-offset)}
-	entries, err := r.read(ctx, query{last: confirmed, bytes: bytes})
+	entries, err := r.read(ctx, query{first: r.landmarks.before(offset), last: confirmed, bytes: bytes})
+	r.landmarks.add(entries)
 	if err != nil && record.State != protocol.Closed {
 		// The read may have failed because offset is past the end. The record of an open ledger has no
 		// length, so take the length from the last confirmed entry.
@@ -204,6 +202,7 @@ func (r *Reader) ReadBytes(ctx context.Context, offset, length int64) ([]Entry, 
 }
 
 func (r *Reader) read(ctx context.Context, q query) ([]Entry, error) {
+	q.loan = rpc.LoanOf(ctx)
 	found, err := r.fetch(ctx, q)
 	if err != nil {
 		return nil, err

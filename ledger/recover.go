@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"context"
+	"errors"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -41,14 +42,18 @@ func (c *Client) recover(ctx context.Context, id uint64, fenceOnly bool) (*recor
 		return nil, err
 	}
 	defer c.recoveries.Release(1)
-	record, version, err := c.readJournalled(ctx, id)
+	record, version, err := c.readRecord(ctx, id)
+	// An open ledger's recovery begins with a change to its record, and that waits for the journal itself.
+	if record.GetState() != protocol.Open && (err == nil || errors.Is(err, ErrNotFound)) {
+		record, version, err = c.readJournalled(ctx, id)
+	}
 	if err != nil {
 		return nil, err
 	}
 	return c.recoverFrom(ctx, record, version, fenceOnly)
 }
 
-// recoverFrom recovers or only fences a ledger, and returns its resulting record. record must come from
+// recoverFrom recovers or only fences a ledger, and returns its resulting record. Unless it is open, record must come from
 // readJournalled. That is because a closed record is returned at once, and a close may be reported only when the
 // metadata's journal has it, or a restore could undo it.
 func (c *Client) recoverFrom(ctx context.Context, record *recordsv1.Ledger, version int64, fenceOnly bool) (*recordsv1.Ledger, error) {

@@ -177,18 +177,12 @@ func (s *Store) readSpan(ctx context.Context, h head, p span) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	data := make([]byte, 0, length)
-	for int64(len(data)) < length {
-		piece, err := cursor.Next(ctx)
-		if errors.Is(err, io.EOF) {
-			return nil, errorf(tier2.ErrCorrupt, h.Record.Name, "it ends before offset %d", p.end())
-		}
-		if err != nil {
-			return nil, err
-		}
-		data = append(data, piece...)
+	data := make([]byte, length)
+	err = cursor.ReadFull(ctx, data)
+	if errors.Is(err, io.EOF) {
+		err = errorf(tier2.ErrCorrupt, h.Record.Name, "it ends before offset %d", p.end())
 	}
-	return data, nil
+	return data, err
 }
 
 // fill writes data to a ledger and closes it. It fails unless every replica has all of

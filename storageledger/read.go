@@ -53,7 +53,26 @@ func (c *Cursor) Next(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	defer c.Release()
 	return bytes.Join(pieces, nil), c.Discard(c.peeked)
+}
+
+// ReadFull fills p, and allocates next to nothing. It fails with io.EOF if the range or the segment ends first.
+func (c *Cursor) ReadFull(ctx context.Context, p []byte) error {
+	for len(p) > 0 {
+		pieces, err := c.Peek(ctx, int64(len(p)))
+		if err != nil {
+			return err
+		}
+		for _, piece := range pieces {
+			p = p[copy(p, piece):]
+		}
+		c.Release()
+		if err := c.Discard(c.peeked); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Peek is like Next, but copies nothing and does not move the cursor. It returns at least one byte and no more
@@ -69,6 +88,9 @@ func (c *Cursor) Peek(ctx context.Context, most int64) ([][]byte, error) {
 	}
 	return pieces, err
 }
+
+// Release gives up the pieces from the latest Peek, so that their memory is used again. It is optional.
+func (c *Cursor) Release() { c.cursor.Release() }
 
 // Discard moves the cursor past the next n of the bytes that Peek has returned. It fails with
 // tier2.ErrInvalidArgument if there are not so many.

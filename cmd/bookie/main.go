@@ -91,7 +91,7 @@ func (o *options) load(cmd *cobra.Command, _ []string) error {
 	}
 
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(o.gcPercent())
+		debug.SetGCPercent(gcPercent)
 	}
 	o.DiskReserve, o.Tier1Reserve = uint64(o.diskReserve), uint64(o.tier1Reserve)
 
@@ -107,15 +107,9 @@ func (o *options) load(cmd *cobra.Command, _ []string) error {
 	return nil
 }
 
-// gcPercent returns the default for GOGC. It is below Go's 100 because the heap is mostly byte buffers, which
-// take much memory and little time to collect. A Kafka broker gets a higher value: its fetches do not reuse
-// buffers, so they make more garbage.
-func (o *options) gcPercent() int {
-	if o.Kafka.Listen != "" {
-		return 75
-	}
-	return 35
-}
+// gcPercent is the default for GOGC. It is below Go's 100 because the heap is mostly byte buffers, which take much
+// memory and little time to collect.
+const gcPercent = 35
 
 func standaloneCommand() *cobra.Command {
 	var o options

@@ -44,7 +44,11 @@ func (e *Engine) Read(q Query) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	result, err := scan(runs, q)
+	expectedLast := q.Last
+	if state, cached := e.states.Get(q.Ledger); cached {
+		expectedLast = min(q.Last, state.LastEntry)
+	}
+	result, err := scan(runs, q, expectedLast)
 	damage := errors.Join(err, runs.Close())
 
 	// The state is read after the scan. Otherwise a deletion during the scan would make entries look absent.
@@ -69,7 +73,8 @@ func (e *Engine) Read(q Query) (Result, error) {
 }
 
 // scan collects the entries that match q. On an error, the result has the entries before the damage.
-func scan(runs *pebble.Iterator, q Query) (Result, error) {
+// expectedLast is the entry at which the result will probably end at the latest, and only sizes its buffer.
+func scan(runs *pebble.Iterator, q Query, expectedLast int64) (Result, error) {
 	result := Result{Next: q.First}
 	var entries []entry.Entry
 	for ok := seek(runs, q); ok; ok = runs.Next() {
@@ -90,7 +95,7 @@ func scan(runs *pebble.Iterator, q Query) (Result, error) {
 			if found.ID > q.Last || q.End != 0 && found.Start() >= q.End {
 				return result.complete(q), nil
 			}
-			result.add(found, q)
+			result.add(found, q, expectedLast)
 			if len(result.Entries) >= q.MaxBytes || found.ID == q.Last || q.End != 0 && found.End >= q.End {
 				return result, nil
 			}
@@ -111,11 +116,11 @@ func (r *Result) complete(q Query) Result {
 	return Result{Entries: r.Entries, Next: min(q.Last, math.MaxInt64-1) + 1}
 }
 
-func (r *Result) add(found *entry.Entry, q Query) {
+func (r *Result) add(found *entry.Entry, q Query, expectedLast int64) {
 	if r.Entries == nil && q.Buffer != nil {
 		// Estimate the buffer's size by assuming that all entries are as large as this first one.
 		size := int64(len(found.Raw))
-		count := min(q.Last-found.ID, int64(q.MaxBytes)/size) + 1
+		count := min(max(0, expectedLast-found.ID), int64(q.MaxBytes)/size) + 1
 		if q.End != 0 {
 			count = min(count, max(0, q.End-found.End)/int64(len(found.Payload)+1)+2)
 		}
@@ -125,10 +130,23 @@ func (r *Result) add(found *entry.Entry, q Query) {
 	r.Next = found.ID + 1
 }
 
+// nearRuns is how many runs from Query.First on are looked at for a byte offset, before it is searched for.
+const nearRuns = 4
+
 // seek moves runs to the first run that can match q, and reports whether there is one. It finds a byte offset
-// by binary search over the entry ids, which reads only keys.
+// by binary search over the entry ids.
 func seek(runs *pebble.Iterator, q Query) bool {
 	low := q.First
+	// A reader that continues an earlier read gives an entry just before the offset, which saves the search.
+	if q.End != 0 && low > 0 {
+		found := runs.SeekGE(seekKey(q.Ledger, low))
+		for range nearRuns {
+			if !found || boundsOf(runs.Key()).end > q.Start {
+				return found
+			}
+			found = runs.Next()
+		}
+	}
 	if q.End != 0 && runs.Last() {
 		high := boundsOf(runs.Key()).last
 		for low < high {

@@ -60,6 +60,8 @@ type Cursor interface {
 	// Take moves past the next pieces, of which there may be none, and returns their frame and how many
 	// positions they were.
 	Take(pieces [][]byte) (frame rpc.Tracked, positions int64)
+	// Release frees the batch, once its frames have been handed to gRPC.
+	Release()
 	// Wait returns when there may be more, or after some seconds without news. It returns io.EOF if there never will be more.
 	Wait(context.Context) error
 }
@@ -154,6 +156,7 @@ func (r *reader) sendBatch(ctx context.Context, room *reservation, evenIfEmpty b
 	defer r.reads.batches.Release(1)
 
 	pieces, readErr := r.cursor.Peek(ctx, r.most)
+	defer r.cursor.Release()
 	sendEmpty := evenIfEmpty && errors.Is(readErr, io.EOF)
 	if readErr != nil && !sendEmpty {
 		return readErr

@@ -318,3 +318,5 @@ func TestAFollowerPastTheLimitIsRefusedAndOtherReadsAreNot(t *testing.T) {
 	require.ErrorContains(t, follow(other), "this gateway has 4 followers already")
 	s.delivers(s.open(ctx, client, 1)...)
 }
+
+func (*sliceCursor) Release() {}

@@ -60,7 +60,7 @@ func markerOf(generation uint64, result metadata.Result) marker {
 func newEntry(ops []metadata.Op) *recordsv1.JournalEntry {
 	entry := &recordsv1.JournalEntry{FormatVersion: cluster.Format2, Token: rand.Uint64() | 1, UnixMs: time.Now().UnixMilli()}
 	for _, op := range ops {
-		if op.Kind != metadata.OpCheck && IsJournalled(op.Path) {
+		if changesJournalled(op) {
 			entry.Nodes = append(entry.Nodes, &recordsv1.NodeImage{Path: op.Path, Data: op.Data, Absent: op.Kind == metadata.OpDelete})
 		}
 	}

@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,6 +24,8 @@ type Config struct {
 	// Own, if set, describes the bookie in this process. Every check for a rollback uses that description
 	// too, even if the bookie is not in the journal's ensemble.
 	Own func() *Description
+	// ConcurrentCommits is how many changes are committed side by side. Further ones are combined. The default is 4.
+	ConcurrentCommits int
 }
 
 // Store is a metadata.Store that guards against rollbacks. It reads the records under checkedRoots only if it
@@ -41,6 +44,7 @@ type Store struct {
 	// checked is the channel of the latest successful check for a rollback. The channel is closed when that
 	// check expires: at a reconnection, or when any server halts the cluster.
 	checked atomic.Pointer[<-chan struct{}]
+	commits *combiner
 	// checking is held during a check for a rollback.
 	checking workLock
 
@@ -77,6 +81,7 @@ func NewStore(config Config) *Store {
 		committed: map[Position][]byte{}, unanswered: map[string]int{},
 	}
 	s.ctx, s.end = context.WithCancelCause(context.Background())
+	s.commits = &combiner{life: s.ctx, commit: s.commitChecked, free: cmp.Or(config.ConcurrentCommits, 4)}
 	return s
 }
 
@@ -127,17 +132,28 @@ func readChecked[T any](ctx context.Context, s *Store, path string, read func(co
 // isMissingParent), still waits until the bookies hold all earlier changes: its caller may acknowledge what it
 // has learnt, such as that a record is gone. A Commit with no operations does nothing but that wait.
 func (s *Store) Commit(ctx context.Context, ops ...metadata.Op) ([]metadata.Result, error) {
-	isJournalled := func(op metadata.Op) bool { return IsJournalled(op.Path) }
-	if len(ops) > 0 && !slices.ContainsFunc(ops, isJournalled) {
-		return s.Store.Commit(ctx, ops...)
+	switch {
+	case slices.ContainsFunc(ops, changesJournalled):
+		return s.commits.do(ctx, ops)
+	case len(ops) == 0 || slices.ContainsFunc(ops, func(op metadata.Op) bool { return IsJournalled(op.Path) }):
+		return s.commitChecked(ctx, ops)
 	}
+	return s.Store.Commit(ctx, ops...)
+}
+
+func changesJournalled(op metadata.Op) bool {
+	return op.Kind != metadata.OpCheck && IsJournalled(op.Path)
+}
+
+// commitChecked commits a transaction on journalled records, after a check for a rollback.
+func (s *Store) commitChecked(ctx context.Context, ops []metadata.Op) ([]metadata.Result, error) {
 	checked, err := s.Checked(ctx)
 	if err != nil {
 		return nil, err
 	}
 
 	var results []metadata.Result
-	if slices.ContainsFunc(ops, func(op metadata.Op) bool { return op.Kind != metadata.OpCheck && isJournalled(op) }) {
+	if slices.ContainsFunc(ops, changesJournalled) {
 		results, err = s.commitChange(ctx, checked, ops)
 	} else {
 		results, err = s.commitChecks(ctx, ops)

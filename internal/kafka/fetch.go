@@ -2,13 +2,13 @@ package kafka
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/daybook-storage/daybook/internal/kafka/batch"
+	"github.com/daybook-storage/daybook/internal/kafka/partition"
 )
 
 const (
@@ -33,8 +33,8 @@ type fetchPartition struct {
 	offset int64
 	limit  int
 	result *kmsg.FetchResponseTopicPartition
-	// batches have been read, and are not in result yet.
-	batches []batch.Batch
+	// records have been read, and are not in result yet.
+	records partition.Records
 	err     error
 }
 
@@ -160,7 +160,7 @@ func (r *request) readRecords(ctx context.Context, sources []*fetchPartition, ro
 		before := r.responseBytes
 		tooLarge := false
 		for _, s := range waiting[:count] {
-			taken := s.take(min(s.limit, room), r.responseBytes == 0)
+			taken := r.take(s, min(s.limit, room))
 			room -= taken
 			r.responseBytes += taken
 			if taken == 0 && s.err == nil {
@@ -186,33 +186,25 @@ func readRound(ctx context.Context, waiting []*fetchPartition, room int) (count 
 		}
 		limit := min(s.limit, room)
 		room -= s.readyBytes()
-		reads.start(func() { s.batches, s.err = s.Read(ctx, s.offset, limit) })
+		reads.start(func() { s.records, s.err = s.Read(ctx, s.offset, limit) })
 		count++
 	}
 	reads.wait()
 	return count
 }
 
-// take moves the batches that fit in limit into the result, and returns their size. If first is set, the
-// response is still empty, and one batch is taken whatever its size, so that a large batch cannot block a
-// consumer.
-func (s *fetchPartition) take(limit int, first bool) (bytes int) {
-	count := 0
-	for _, b := range s.batches {
-		fits := bytes+len(b) <= limit || first && count == 0
-		if !fits {
-			break
-		}
-		bytes += len(b)
-		count++
+// take moves the batches that fit in limit into a partition's result, and returns their size. While the response is
+// empty, one batch is taken whatever its size, so that a large batch cannot block a consumer.
+func (r *request) take(s *fetchPartition, limit int) int {
+	records := s.records
+	taken := records.Bytes[:records.Prefix(limit, r.responseBytes == 0)]
+	// Only the batches count against the budget, so a buffer that they fill less than half of is not kept.
+	if 2*len(taken) < cap(taken) || len(taken) == 0 {
+		taken = append([]byte{}, taken...)
+		records.Release()
+	} else {
+		r.releases = append(r.releases, records.Release)
 	}
-	// A single large batch is used in place. Other batches are copied, because a slice of the read buffer
-	// would keep the whole buffer alive.
-	if count == 1 && bytes >= smallFetchBytes {
-		s.result.RecordBatches = s.batches[0]
-	} else if count > 0 {
-		s.result.RecordBatches = slices.Concat(s.batches[:count]...)
-	}
-	s.batches = nil
-	return bytes
+	s.result.RecordBatches = taken
+	return len(taken)
 }

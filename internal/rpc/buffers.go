@@ -1,6 +1,8 @@
 package rpc
 
 import (
+	"context"
+
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
@@ -45,6 +47,45 @@ func (b *Borrowed) Release() {
 		buffers.Shared.Put(b.buffer)
 		b.buffer = nil
 	}
+}
+
+// Loan collects the pooled buffers of the replies that a reader has been given, so that it can return them when it is
+// done with their entries. It is not safe for concurrent use.
+type Loan struct{ replies []*Borrowed }
+
+type loanKey struct{}
+
+// Attach returns a context whose reads of a ledger borrow their memory, and add it to the Loan.
+func (l *Loan) Attach(ctx context.Context) context.Context {
+	return context.WithValue(ctx, loanKey{}, l)
+}
+
+// LoanOf returns the Loan that is attached to ctx, or nil.
+func LoanOf(ctx context.Context) *Loan {
+	loan, _ := ctx.Value(loanKey{}).(*Loan)
+	return loan
+}
+
+// Add adds a reply to the Loan.
+func (l *Loan) Add(reply *Borrowed) { l.replies = append(l.replies, reply) }
+
+// Release returns all the buffers. Without a Release, the garbage collector frees them.
+func (l *Loan) Release() {
+	for _, reply := range l.replies {
+		reply.Release()
+	}
+	l.replies = nil
+}
+
+// MessageOf returns the message that is passed to SendMsg or RecvMsg, without a Tracked or Borrowed around it.
+func MessageOf(value any) any {
+	switch wrapper := value.(type) {
+	case Tracked:
+		return wrapper.Message
+	case *Borrowed:
+		return wrapper.Message
+	}
+	return value
 }
 
 // Tracked wraps a message that is about to be sent. SendMsg returns as soon as gRPC has queued a message, and

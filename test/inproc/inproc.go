@@ -299,18 +299,11 @@ func (s hookedStream) RecvMsg(message any) error {
 	if err := s.ServerStream.RecvMsg(message); err != nil {
 		return err
 	}
-	if borrowed, ok := message.(*rpc.Borrowed); ok {
-		message = borrowed.Message
-	}
-	return s.node.see(s.Context(), message)
+	return s.node.see(s.Context(), rpc.MessageOf(message))
 }
 
 func (s hookedStream) SendMsg(message any) error {
-	sent := message
-	if tracked, ok := message.(rpc.Tracked); ok {
-		sent = tracked.Message
-	}
-	if err := s.node.see(s.Context(), sent); err != nil {
+	if err := s.node.see(s.Context(), rpc.MessageOf(message)); err != nil {
 		return err
 	}
 	return s.ServerStream.SendMsg(message)

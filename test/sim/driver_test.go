@@ -231,9 +231,20 @@ func (p *process) salvage(id uint64, gone []string, done func(*recordsv1.Ledger,
 	}, done)
 }
 
+// readToRecover waits for the journal unless the ledger is open, as package ledger does.
+func (p *process) readToRecover(id uint64, done recordReply) {
+	p.records.read(id, func(record *recordsv1.Ledger, version int64, err error) {
+		if err == nil && record.State == protocol.Open {
+			done(record, version, nil)
+		} else {
+			p.records.readJournalled(id, done)
+		}
+	})
+}
+
 func (p *process) drive(id uint64, begin func(*recordsv1.Ledger, int64) *protocol.Recovery, done func(*recordsv1.Ledger, error)) {
 	w := p.world
-	p.records.readJournalled(id, func(record *recordsv1.Ledger, version int64, err error) {
+	p.readToRecover(id, func(record *recordsv1.Ledger, version int64, err error) {
 		if err != nil {
 			done(nil, err)
 			return

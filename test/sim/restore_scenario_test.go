@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"path"
 	"slices"
 	"time"
@@ -108,6 +109,7 @@ func (r *restoreRun) connect() *gateway {
 	return r.newGatewayWith(func(g *gateway) metadata.Store {
 		r.stores[g] = journal.NewStore(journal.Config{
 			Metadata: connection{g, r}, ClusterID: clusterID, Era: r.clusterRecord().Era, Bookies: journalNetwork{g: g, run: r},
+			ConcurrentCommits: math.MaxInt, // the lineage follows each transaction by its caller's context
 		})
 		g.records = &journalledRecords{g: g}
 		return &observedStore{Store: r.stores[g], g: g, run: r, lastRead: map[string]*change{}}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/daybook-storage/daybook/internal/chain/catalog"
 	"github.com/daybook-storage/daybook/internal/chain/classify"
+	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
 )
 
@@ -46,6 +47,8 @@ type Cursor[R catalog.Record] struct {
 	confirmed bool
 	// following is set once the cursor has waited.
 	following bool
+	// loan has the pooled memory of the latest batch.
+	loan rpc.Loan
 }
 
 // NewCursor returns a cursor that sees all that was acknowledged before the call.
@@ -192,6 +195,9 @@ func (c *Cursor[R]) confirmAtEnd(ctx context.Context) error {
 	return classify.Call(ctx, c.subject, c.confirm(ctx))
 }
 
+// Release lets the memory of the latest batch be used again, after which its pieces must not be used. It is optional.
+func (c *Cursor[R]) Release() { c.loan.Release() }
+
 // Discard moves past the first n of the positions that Peek has returned.
 func (c *Cursor[R]) Discard(n int64) { c.position += n }
 
@@ -208,7 +214,8 @@ func (c *Cursor[R]) fetchBatch(ctx context.Context, most int64) ([][]byte, error
 		batch, err = chains.followers.batchAt(ctx, at, func(ctx context.Context) ([][]byte, error) { return chains.readBatch(ctx, v, at) })
 		batch = chains.prefix(batch, at.Remaining)
 	} else {
-		batch, err = chains.readBatch(ctx, v, at)
+		c.loan = rpc.Loan{} // an earlier batch that was not released is the caller's to keep
+		batch, err = chains.readBatch(c.loan.Attach(ctx), v, at)
 	}
 	if errors.Is(err, io.EOF) {
 		return nil, c.subject.Errorf(failure.ErrCorrupt, "ledger %d ends before %s %d", at.Ledger.ID, chains.kind.Unit, at.Offset)

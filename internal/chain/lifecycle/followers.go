@@ -10,6 +10,7 @@ import (
 
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/cluster/ledgerref"
+	"github.com/daybook-storage/daybook/internal/rpc"
 )
 
 const (
@@ -79,7 +80,9 @@ func (f *followers) batchAt(ctx context.Context, at chain.Position, read func(co
 		if batch, kept := f.lookUp(key); kept {
 			return batch, nil
 		}
-		batch, err := read(ctx)
+		var loan rpc.Loan
+		defer loan.Release()
+		batch, err := read(loan.Attach(ctx))
 		if err == nil {
 			f.keep(key, batch)
 		}
@@ -94,7 +97,7 @@ func (f *followers) lookUp(key batchKey) ([][]byte, bool) {
 }
 
 func (f *followers) keep(key batchKey, batch [][]byte) {
-	// The pieces point into a bookie's reply, which can be much larger than they are.
+	// The pieces point into the pooled buffer of a bookie's reply.
 	for i, piece := range batch {
 		batch[i] = bytes.Clone(piece)
 	}

@@ -137,7 +137,7 @@ func TestAPartitionFollowsItsModel(t *testing.T) {
 			continue
 		}
 		offset, since := first+random.Int64N(next-first), random.Int64N(int64(20*step+300))
-		read, err := p.Read(f.ctx, offset, 150_000)
+		read, err := batchesOf(p.Read(f.ctx, offset, 150_000))
 		f.NoError(err)
 		at := slices.IndexFunc(stored, func(b batch.Batch) bool { return b.Offset()+b.Count() > offset })
 		f.True(len(read) > 0 && slices.EqualFunc(read, stored[at:at+len(read)], slices.Equal), "step %d", step)
@@ -206,7 +206,7 @@ func TestNeitherATakeoverNorASeekScans(t *testing.T) {
 	p = f.lead()
 	_, err := p.Read(f.ctx, 1, 1)
 	f.ErrorIs(err, tier2.ErrCorrupt)
-	read, err := p.Read(f.ctx, 8, 1)
+	read, err := batchesOf(p.Read(f.ctx, 8, 1))
 	f.NoError(err)
 	f.EqualValues(8, read[0].Offset())
 	offset, _, err := p.FirstSince(f.ctx, 12)
@@ -255,7 +255,7 @@ func TestAnIndexThatOutlivesItsBatchesHidesNoNewOnes(t *testing.T) {
 	p := f.lead()
 	f.EqualValues(3, f.mustStore(p, large()))
 	f.NoError(p.Maintain(f.ctx, partition.Retention{Ms: -1, Bytes: 1}))
-	read, err := f.lead().Read(f.ctx, 3, 1)
+	read, err := batchesOf(f.lead().Read(f.ctx, 3, 1))
 	f.NoError(err)
 	f.EqualValues(3, read[0].Offset())
 }
@@ -274,7 +274,7 @@ func TestADeletedIndexHidesNothing(t *testing.T) {
 	f.storeIndexed(4)
 	p := f.lead()
 	f.remove("p" + partition.IndexSuffix)
-	read, err := p.Read(f.ctx, 2, 1)
+	read, err := batchesOf(p.Read(f.ctx, 2, 1))
 	f.NoError(err)
 	f.EqualValues(2, read[0].Offset())
 	f.mustStore(p, large())
@@ -346,9 +346,16 @@ func TestAPartitionThatASalvageHasCutShortGoesOn(t *testing.T) {
 			p = f.lead()
 			f.Zero(f.mustStore(p, slices.Clone(batches[0])), "one that is left still is a duplicate")
 			f.Equal(next, f.mustStore(p, batches[left]), "a lost batch is not")
-			read, err := f.lead().Read(f.ctx, next, 1)
+			read, err := batchesOf(f.lead().Read(f.ctx, next, 1))
 			f.NoError(err)
 			f.Equal(next, read[0].Offset())
 		})
 	}
+}
+
+func batchesOf(records partition.Records, err error) (batches []batch.Batch, _ error) {
+	for rest := batch.Batch(records.Bytes); len(rest) > 0; rest = rest[rest.Size():] {
+		batches = append(batches, rest[:rest.Size()])
+	}
+	return batches, err
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/daybook-storage/daybook/internal/kafka/batch"
+	"github.com/daybook-storage/daybook/internal/rpc/buffers"
 )
 
 // scan calls visit with each batch between two positions of the data segment, and with the batch's position,
@@ -29,9 +30,9 @@ func (p *Partition) scan(ctx context.Context, from, to int64, visit func(batch.B
 	for from < to {
 		size := batch.HeaderBytes
 		if len(buffer) >= size {
-			size = buffer.Size()
-			if size < batch.HeaderBytes || size > batch.MaxBytes {
-				return p.data.Corrupt("byte %d does not begin a batch", from)
+			size, err = p.sizeAt(buffer, from)
+			if err != nil {
+				return err
 			}
 		}
 		if len(buffer) >= size {
@@ -134,26 +135,93 @@ func (p *Partition) scanFromOffset(ctx context.Context, offset int64, visit func
 	return err
 }
 
-// Read returns the batch that contains offset, whatever its size, and as many later batches as keep the total
-// within limit bytes. It may leave out later batches that would fit, since it guesses their size from the last
-// one that it read. An error is returned only if no batch could be read.
-func (p *Partition) Read(ctx context.Context, offset int64, limit int) (batches []batch.Batch, err error) {
-	var next boundary
-	err = p.scanFromOffset(ctx, offset, func(b batch.Batch, position int64) bool {
-		limit -= len(b)
-		if limit < 0 && len(batches) > 0 {
-			return false
+// Records is whole batches, back to back, in a pooled buffer.
+type Records struct {
+	Bytes  []byte
+	buffer *[]byte
+}
+
+// Prefix returns the size of the first batches that together fit in limit. With atLeastOne, the first batch counts
+// whatever its size.
+func (r Records) Prefix(limit int, atLeastOne bool) (size int) {
+	for size < len(r.Bytes) {
+		next := size + batch.Batch(r.Bytes[size:]).Size()
+		if next > limit && (size > 0 || !atLeastOne) {
+			break
 		}
-		batches = append(batches, b)
-		next = boundary{Position: position}.after(b)
-		// The next batch is probably about as large as this batch. Do not read it if it would not fit.
-		return limit >= len(b)
-	})
-	if len(batches) > 0 {
-		p.locked(func() { p.readHints.add(next) })
-		return batches, nil
+		size = next
 	}
-	return nil, err
+	return size
+}
+
+// Release returns the buffer to the pool, after which Bytes must not be used.
+func (r Records) Release() {
+	if r.buffer != nil {
+		buffers.Shared.Put(r.buffer)
+	}
+}
+
+// Read returns the batch that contains offset, whatever its size, and as many later batches as keep the total
+// within limit bytes. It reads no further than that.
+func (p *Partition) Read(ctx context.Context, offset int64, limit int) (Records, error) {
+	from, to, err := p.locate(ctx, offset)
+	if err != nil || from == to {
+		return Records{}, err
+	}
+	buffer := buffers.Shared.Get(int(min(to-from, int64(max(limit, batch.HeaderBytes)))))
+	if err := p.data.ReadAt(ctx, *buffer, from); err != nil {
+		return Records{}, err
+	}
+	size, err := p.sizeAt(*buffer, from)
+	if err != nil {
+		return Records{}, err
+	}
+	if size > len(*buffer) {
+		whole := buffers.Shared.Get(size)
+		read := copy(*whole, *buffer)
+		buffers.Shared.Put(buffer)
+		buffer = whole
+		if err := p.data.ReadAt(ctx, (*whole)[read:], from+int64(read)); err != nil {
+			return Records{}, err
+		}
+	}
+
+	// The buffer may end within a batch. One that is damaged fails the read that begins with it.
+	next := boundary{Position: from}
+	for rest := *buffer; len(rest) > 0; rest = rest[size:] {
+		size, err = p.sizeAt(rest, next.Position)
+		if err != nil || size > len(rest) {
+			break
+		}
+		next = next.after(rest[:size])
+	}
+	p.locked(func() { p.readHints.add(next) })
+	return Records{Bytes: (*buffer)[:next.Position-from], buffer: buffer}, nil
+}
+
+// sizeAt returns the size of the batch that begins data, which was read at position.
+func (p *Partition) sizeAt(data batch.Batch, position int64) (int, error) {
+	if len(data) < batch.HeaderBytes || data.Size() < batch.HeaderBytes || data.Size() > batch.MaxBytes {
+		return 0, p.data.Corrupt("byte %d does not begin a batch", position)
+	}
+	return data.Size(), nil
+}
+
+// locate returns the positions of the batch that contains offset, and of the high watermark. A consumer that reads on
+// from its last fetch finds the first among the hints, without I/O.
+func (p *Partition) locate(ctx context.Context, offset int64) (from, to int64, err error) {
+	p.mu.Lock()
+	best := p.nearest(offset)
+	p.mu.Unlock()
+	from = best.Position
+	if best.Offset != offset {
+		err = p.scanFromOffset(ctx, offset, func(_ batch.Batch, position int64) bool {
+			from = position
+			return false
+		})
+	}
+	p.locked(func() { to = p.highWatermark.Position })
+	return from, to, err
 }
 
 // maxClockLead is how far Kafka, by default, lets a record's timestamp be ahead of the record's arrival.

@@ -74,22 +74,25 @@ func (s Segment) Write(ctx context.Context, offset int64, data []byte) error {
 	}
 }
 
-// Read returns the bytes from offset from up to offset to. A segment that ends before to counts as corrupt.
+// Read returns the bytes from offset from up to offset to.
 func (s Segment) Read(ctx context.Context, from, to int64) ([]byte, error) {
-	data := make([]byte, 0, to-from)
-	if from == to {
-		return data, nil
+	data := make([]byte, to-from)
+	return data, s.ReadAt(ctx, data, from)
+}
+
+// ReadAt fills p from offset. A segment that ends first counts as corrupt.
+func (s Segment) ReadAt(ctx context.Context, p []byte, offset int64) error {
+	if len(p) == 0 {
+		return nil
 	}
-	cursor, err := s.Store.NewCursor(ctx, s.Handle, from, to-from)
-	for err == nil && len(data) < cap(data) {
-		var piece []byte
-		piece, err = cursor.Next(ctx)
-		data = append(data, piece...)
+	cursor, err := s.Store.NewCursor(ctx, s.Handle, offset, int64(len(p)))
+	if err == nil {
+		err = cursor.ReadFull(ctx, p)
 	}
 	if errors.Is(err, io.EOF) {
-		err = s.Corrupt("it ends before byte %d", to)
+		err = s.Corrupt("it ends before byte %d", offset+int64(len(p)))
 	}
-	return data, err
+	return err
 }
 
 // Corrupt returns an error that wraps tier2.ErrCorrupt, for content that the broker cannot have written.

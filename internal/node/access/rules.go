@@ -62,10 +62,7 @@ func requirementOf(right Right, request any) requirement {
 	if right < Read {
 		return requirement{right: right}
 	}
-	if borrowed, ok := request.(*rpc.Borrowed); ok {
-		request = borrowed.Message
-	}
-	switch r := request.(type) {
+	switch r := rpc.MessageOf(request).(type) {
 	case *storagev1.OpenRequest:
 		if r.Mode != storagev1.Mode_MODE_OBSERVE {
 			right = Write

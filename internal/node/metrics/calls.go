@@ -93,9 +93,7 @@ func (s *dataStream) RecvMsg(message any) error {
 	if err := s.ServerStream.RecvMsg(message); err != nil {
 		return err
 	}
-	if borrowed, ok := message.(*rpc.Borrowed); ok {
-		message = borrowed.Message
-	}
+	message = rpc.MessageOf(message)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if r, ok := message.(*storagev1.WriteRequest); ok && r.Header != nil {
@@ -113,10 +111,7 @@ func (s *dataStream) RecvMsg(message any) error {
 }
 
 func (s *dataStream) SendMsg(message any) error {
-	sent := message
-	if tracked, ok := message.(rpc.Tracked); ok {
-		sent = tracked.Message
-	}
+	sent := rpc.MessageOf(message)
 	switch r := sent.(type) {
 	case *storagev1.ReadResponse:
 		s.read.Add(float64(len(r.Data)))
