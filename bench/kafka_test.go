@@ -24,12 +24,15 @@ const (
 	small          = "16 KiB batches"
 	smallSynced    = "16 KiB batches, synced"
 	consumed       = "consume"
+	relayed        = "produce to consume"
 	filesPerGiB    = "files for a GiB"
 	manyPartitions = "1,000 partitions"
 
 	partitions  = 6
 	kafkaWindow = 1 << 15
 	kafkaRun    = 30
+	// relayRate is the records per second at which the time from producing to consuming is measured.
+	relayRate = 2000
 	// These are the limits on a batch that franz-go and the Java client have by default.
 	largeBatch, smallBatch = 1_000_012, 16 << 10
 )
@@ -85,6 +88,13 @@ func (c *cluster) consume() float64 {
 	return c.do(limited(order.Order{Kind: order.Read}, longestRun, largestRun)).mibPerSecond()
 }
 
+// relay returns the p99, in milliseconds, of the second of two runs. The first lets a JVM compile what it runs.
+func (c *cluster) relay() float64 {
+	paced := limited(order.Order{Kind: order.Relay, Ledgers: partitions, Size: kib, InFlight: c.window, Rate: relayRate}, kafkaRun/2, largestRun)
+	c.do(paced)
+	return milliseconds(c.doWhenSynced(paced).P99Ns)
+}
+
 // BenchmarkCompareKafka measures Apache Kafka and Daybook's broker with the same client. Run it with
 // -benchtime 1x.
 func BenchmarkCompareKafka(b *testing.B) {
@@ -102,6 +112,7 @@ func BenchmarkCompareKafka(b *testing.B) {
 			c.produce(f, produced)
 			f.set(c, consumed, c.consume())
 			c.throughKafka(largeBatch, "flush.messages=1").produce(f, producedSynced)
+			f.set(c, relayed, c.relay())
 			c.throughKafka(smallBatch).do(limited(c.appends(partitions, kib), kafkaRun, largestRun))
 			c.produce(f, small)
 			c.throughKafka(smallBatch, "flush.messages=1").produce(f, smallSynced)
@@ -114,6 +125,7 @@ func BenchmarkCompareKafka(b *testing.B) {
 			gib := c.throughKafka(largeBatch).produce(f, produced)
 			f.set(c, filesPerGiB, (c.files()-before)/gib)
 			f.set(c, consumed, c.consume())
+			f.set(c, relayed, c.relay())
 			c.throughKafka(smallBatch).produce(f, small)
 		})
 		runSystem(b, daybook, func(b *testing.B) {
@@ -129,7 +141,8 @@ func BenchmarkCompareKafka(b *testing.B) {
 			{"Produce", "MiB/s", produced, "4 MiB segment writes", figure{daybook, segment}, 1, 0.7, unlimited},
 			{"Produce in 16 KiB batches", "MiB/s", small, "Kafka with flush.messages=1", figure{kafka, smallSynced}, 1, 1.5, unlimited},
 			{"Produce in 16 KiB batches", "MiB/s", small, "Kafka, unsynced", figure{kafka, small}, 1, 0, unlimited},
-			{"Consume", "MiB/s", consumed, "Kafka", figure{kafka, consumed}, 1, 0, unlimited},
+			{"Consume", "MiB/s", consumed, "Kafka", figure{kafka, consumed}, 1, 0.9, unlimited},
+			{"Produce to consume at 2,000 records/s, p99", "ms", relayed, "Kafka with flush.messages=1", figure{kafka, relayed}, 1, 0, 1},
 			{work: "Files that a GiB leaves on a bookie", ours: filesPerGiB, most: unlimited},
 			{work: "Peak MiB of a node that leads 1,000 partitions", ours: manyPartitions, most: 1024},
 		}, all)

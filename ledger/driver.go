@@ -41,6 +41,20 @@ func (d *driver) do(event func()) {
 	d.drainSoon()
 }
 
+// doAndDrain is like do, for a goroutine that has nothing else to do. It drains the machine itself, unless another
+// goroutine is doing so.
+func (d *driver) doAndDrain(event func()) {
+	d.mu.Lock()
+	event()
+	d.dirty = true
+	isFirst := !d.running
+	d.running = true
+	d.mu.Unlock()
+	if isFirst {
+		d.run()
+	}
+}
+
 // drainSoon schedules a Drain on the driver's goroutine. The caller holds mu.
 func (d *driver) drainSoon() {
 	d.dirty = true
@@ -71,7 +85,7 @@ func (d *driver) run() {
 }
 
 func (d *driver) tick() {
-	d.do(func() {
+	d.doAndDrain(func() {
 		d.ticking = false
 		d.machine.Tick()
 	})
@@ -96,7 +110,7 @@ func (d *driver) start(actions protocol.Actions) {
 	if pick := actions.Pick; pick != nil {
 		go func() {
 			offers := d.client.replacements(d.ctx, d.requirements, pick)
-			d.do(func() { d.machine.Picked(offers) })
+			d.doAndDrain(func() { d.machine.Picked(offers) })
 		}()
 	}
 	if actions.Metadata != nil {
@@ -113,7 +127,7 @@ func (d *driver) writeMetadata(write *protocol.MetadataWrite) {
 	if err != nil {
 		record, version, err = d.client.readJournalled(d.ledger.Pin(d.ctx), d.ledger.ID)
 	}
-	d.do(func() {
+	d.doAndDrain(func() {
 		if err != nil {
 			d.machine.MetadataFailed(err)
 		} else {

@@ -103,7 +103,7 @@ func (d *driver) startRecoveryCalls(state *protocol.Recovery, actions protocol.A
 			if status.Code(err) == codes.FailedPrecondition {
 				err = protocol.ErrLostState
 			}
-			d.do(func() { state.FenceAnswered(fence, response.GetLac(), response.GetLastEntry(), err) })
+			d.doAndDrain(func() { state.FenceAnswered(fence, response.GetLac(), response.GetLastEntry(), err) })
 		}()
 	}
 	for _, read := range actions.Reads {
@@ -113,7 +113,7 @@ func (d *driver) startRecoveryCalls(state *protocol.Recovery, actions protocol.A
 			if status.Code(err) == codes.DataLoss {
 				err = protocol.DamagedCopy{Cause: err}
 			}
-			d.do(func() { state.ReadAnswered(read, response.GetEntries(), response.GetAbsentBefore(), err) })
+			d.doAndDrain(func() { state.ReadAnswered(read, response.GetEntries(), response.GetAbsentBefore(), err) })
 		}()
 	}
 }

@@ -159,7 +159,10 @@ func (w *segmentWriter) serveByHead(r *request) error {
 	}
 
 	if latest.Record.Tail != nil {
-		return w.meetOtherTail(latest)
+		latest, err = w.meetOtherTail(latest)
+		if err != nil {
+			return err
+		}
 	}
 
 	if answered, err := r.check(latest, receipts.NewTable(latest.Record.Writers), chainEnd(latest)); answered || err != nil {
@@ -173,22 +176,27 @@ func (w *segmentWriter) serveByHead(r *request) error {
 }
 
 // meetOtherTail deals with a tail that this writer does not hold. If its holder is alive and writes for
-// the present owner, the write is sent there. Otherwise the tail is closed, and the write starts over.
-func (w *segmentWriter) meetOtherTail(latest head) error {
+// the present owner, the write is sent there. Otherwise the tail is closed. meetOtherTail then returns a head without a
+// tail that was the latest at some moment of the call, or else errStartOver.
+func (w *segmentWriter) meetOtherTail(latest head) (head, error) {
 	s := w.store
 	other := latest.Record.Tail
 	// Only servers forward writes. A Store in another program has no address, and takes the tail over.
 	if s.chains.Tails.Address() == "" {
 		_, err := s.chains.CloseTail(s.chains.Lifetime, latest)
-		return cmp.Or(err, errStartOver)
+		return latest, cmp.Or(err, errStartOver)
 	}
+
 	if cluster.EpochOf(other.Epoch) == epochOf(latest) {
 		if _, held := s.chains.Tails.Ask(s.chains.Lifetime, other); held {
-			return &HeldElsewhereError{Address: other.Holder}
+			return latest, &HeldElsewhereError{Address: other.Holder}
 		}
 	}
-	_, _, err := s.chains.FenceTail(s.chains.Lifetime, latest)
-	return cmp.Or(err, errStartOver)
+	fenced, _, err := s.chains.FenceTail(s.chains.Lifetime, latest)
+	if err == nil && fenced.Record.Tail != nil {
+		err = errStartOver
+	}
+	return fenced, err
 }
 
 // check makes the checks of a write, in the order that the contract gives, against a segment of that

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -59,6 +60,8 @@ func (k *kafka) do(ctx context.Context, o order.Order) (*adminv1.Measurement, er
 		return k.produce(ctx, o)
 	case order.Read:
 		return k.consume(ctx, o)
+	case order.Relay:
+		return k.relay(ctx, o)
 	}
 	return nil, fmt.Errorf("no such order: %q", o.Kind)
 }
@@ -114,4 +117,51 @@ func (k *kafka) consume(ctx context.Context, o order.Order) (*adminv1.Measuremen
 		}
 	}
 	return run.Result(), nil
+}
+
+// relay produces without lingering, and counts a record as done when a consumer has it.
+func (k *kafka) relay(ctx context.Context, o order.Order) (*adminv1.Measurement, error) {
+	if err := k.create(ctx, o.Ledgers); err != nil {
+		return nil, err
+	}
+	client, err := kgo.NewClient(kgo.SeedBrokers(k.broker), kgo.ConsumeTopics(k.topic), kgo.DefaultProduceTopic(k.topic), kgo.ProducerLinger(0),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.MetadataMinAge(100*time.Millisecond))
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+
+	// One record goes through each partition first, so that the time to connect is not measured.
+	for partition := range int32(o.Ledgers) {
+		if err := client.ProduceSync(ctx, &kgo.Record{Partition: partition}).FirstErr(); err != nil {
+			return nil, err
+		}
+		if err := client.PollRecords(ctx, 1).Err(); err != nil {
+			return nil, err
+		}
+	}
+
+	// awaited maps the number of each record in flight to the function that ends it.
+	var awaited sync.Map
+	finish := func(n int64, err error) {
+		if done, found := awaited.LoadAndDelete(n); found {
+			done.(func(int64, error))(n, err)
+		}
+	}
+	go func() {
+		for fetches := client.PollFetches(ctx); !fetches.IsClientClosed(); fetches = client.PollFetches(ctx) {
+			for r := range fetches.RecordsAll() {
+				finish((r.Offset-1)*int64(o.Ledgers)+int64(r.Partition), nil)
+			}
+		}
+	}()
+	return appendAll(ctx, o, bench.NewPayloads(o.Size), func(n int64, payload []byte, done func(int64, error)) error {
+		awaited.Store(n, done)
+		client.Produce(ctx, &kgo.Record{Partition: int32(n % int64(o.Ledgers)), Value: payload}, func(_ *kgo.Record, err error) {
+			if err != nil {
+				finish(n, err)
+			}
+		})
+		return nil
+	})
 }

@@ -15,6 +15,8 @@ const (
 	Abandon = "abandon"
 	// Recover recovers the ledger whose id is Ledger, and reports how many entries it has.
 	Recover = "recover"
+	// Relay exists only for Kafka's protocol. It is Append with a consumer, and a record's latency ends when that has it.
+	Relay = "relay"
 	// The remaining kinds exist only for Daybook, and go through a gateway. Log appends to a log, and Segment
 	// writes a segment. CatchUp reads and verifies the last Segment's data, again and again.
 	Log     = "log"

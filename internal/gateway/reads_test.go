@@ -84,7 +84,7 @@ func serveReads(t *testing.T, frames int64) *readServer {
 	s.pieceBytes.Store(pieceBytes)
 	s.reads.replies = newReplyBudget(frames*replyBytes, log)
 	s.reads.followers = newPlaces(4, "followers")
-	server := rpc.NewServer("", func(context.Context, string) error { return nil })
+	server := rpc.NewServer("", nil, func(context.Context, string) error { return nil })
 	storagev1.RegisterStorageServiceServer(server, s)
 	go func() { _ = server.Serve(Listen(listener)) }()
 	t.Cleanup(server.Stop)

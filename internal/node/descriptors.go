@@ -20,6 +20,8 @@ const (
 	// minDescriptors is the least that each bookie needs, and also the least that the rest of the process
 	// needs.
 	minDescriptors = 256
+	// maxConnections bounds each listener's connections however many files may be open, since each takes memory too.
+	maxConnections = 8192
 )
 
 // descriptors divides the process's limit of open files between the bookies' stores and the listeners, so that
@@ -40,7 +42,9 @@ func divideDescriptors(limit, bookies int) (descriptors, error) {
 	}
 	files := min(maxStoreFiles, (limit-fixedDescriptors)/2/bookies-uncountedFiles)
 	rest := limit - fixedDescriptors - bookies*(files+uncountedFiles)
-	connections := map[string]int{"--listen": rest / 2, "--kafka": rest / 4, "--http": rest / 16}
+	connections := map[string]int{
+		"--listen": min(rest/2, maxConnections), "--kafka": min(rest/4, maxConnections), "--http": min(rest/16, maxConnections),
+	}
 	return descriptors{files: files, connections: connections}, nil
 }
 
@@ -74,7 +78,7 @@ func (l *boundedListener) Accept() (net.Conn, error) {
 		case l.open <- struct{}{}:
 			return &boundedConn{conn, sync.OnceFunc(func() { <-l.open })}, nil
 		default:
-			slog.Warn("refused a connection; to take more, raise this process's limit of open files",
+			slog.Warn("refused a connection; add servers or, below 8,192 connections, raise this process's limit of open files",
 				"listener", l.Addr(), "connections", cap(l.open))
 			reset(conn)
 		}

@@ -52,7 +52,7 @@ func StartHalted(config HaltedConfig) (*Halted, error) {
 		return nil, errors.Join(err, config.Listener.Close())
 	}
 	h := &Halted{config: config, bookie: halted}
-	h.server = rpc.NewServer(halted.ClusterID(), h.admit, config.Guard.ServerOptions()...)
+	h.server = rpc.NewServer(halted.ClusterID(), config.Guard.ServerTLS("h2"), h.admit, config.Guard.ServerOptions()...)
 	halted.Register(h.server)
 	gatewayv1.RegisterDiscoveryServiceServer(h.server, haltedDiscovery{clusterID: halted.ClusterID()})
 	adminv1.RegisterRestoreServiceServer(h.server, restoreService{restore: config.Restore})

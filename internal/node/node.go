@@ -163,7 +163,7 @@ func (n *Node) serve(ctx context.Context) {
 		Credentials: config.Guard.Own,
 	})
 
-	n.server = rpc.NewServer(clusterID, n.admit, append(config.ServerOptions, config.Guard.ServerOptions()...)...)
+	n.server = rpc.NewServer(clusterID, config.Guard.ServerTLS("h2"), n.admit, append(config.ServerOptions, config.Guard.ServerOptions()...)...)
 	n.bookie.Register(n.server)
 	n.localServer = local.NewServer(clusterID, n.bookie.ID())
 	if config.LocalCalls {

@@ -74,7 +74,7 @@ func (p *Process) retryWhileStarting(ctx context.Context, step func() error) err
 // ends those servers and leaves the sockets open for the real ones.
 func (p *Process) refuseCallers(reason func() error) (stop func()) {
 	var serving sync.WaitGroup
-	rpcServer := rpc.NewServer("", func(ctx context.Context, method string) error {
+	rpcServer := rpc.NewServer("", p.guard.ServerTLS("h2"), func(ctx context.Context, method string) error {
 		if err := p.guard.Admit(ctx, method); err != nil {
 			return err
 		}

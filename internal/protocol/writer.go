@@ -306,6 +306,10 @@ func (w *Writer) Tick() {
 	}
 	r := &w.replicator
 	w.idleTicks++
+	// A writer that has gone idle makes its last Pick at once. Thousands of them would otherwise tick until it is due.
+	if w.idleTicks >= 2 && r.allConfirmed() && !r.picking {
+		r.sincePick = repickTicks
+	}
 	if w.finishing() {
 		w.closeGrace -= TickInterval
 		if w.closeGrace < 0 {

@@ -1,5 +1,5 @@
 // Package rpc is Daybook's use of gRPC, which all its clients and servers share: how a server is set up
-// (this file), pooled connections (pool.go), noticing a frozen server (monitor.go), and a codec that avoids copying entries (codec.go).
+// (this file) and bounds its memory (meter.go, meteredconn.go), pooled connections (pool.go), noticing a frozen server (monitor.go), and a codec that avoids copying entries (codec.go).
 //
 // The packages below it add typed errors (failure), moving a client's calls to another gateway (failover),
 // what clients and gateways agree on (wire), pooled memory (buffers), and calls within one process (local).
@@ -7,7 +7,12 @@ package rpc
 
 import (
 	"context"
+	"crypto/tls"
+	"slices"
 	"time"
+
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -86,13 +91,27 @@ func checkHeader(ctx context.Context, header, relation, own string) error {
 //
 // admit may then refuse each call, before any of its messages is read. A server that does not know
 // its cluster yet gives an empty id, and its admit must let no call reach any data.
-func NewServer(clusterID string, admit func(ctx context.Context, method string) error, options ...grpc.ServerOption) *grpc.Server {
-	return grpc.NewServer(append([]grpc.ServerOption{
+// config is the server's TLS configuration, or nil.
+func NewServer(clusterID string, config *tls.Config, admit func(ctx context.Context, method string) error, options ...grpc.ServerOption) *grpc.Server {
+	return newServer(clusterID, config, admit, newMeter(meterBytes), options)
+}
+
+func newServer(
+	clusterID string, config *tls.Config, admit func(context.Context, string) error, m *meter, options []grpc.ServerOption,
+) *grpc.Server {
+	transport := insecure.NewCredentials()
+	if config != nil {
+		transport = credentials.NewTLS(config)
+	}
+	return grpc.NewServer(slices.Concat(m.serverOptions(transport), []grpc.ServerOption{
 		grpc.InTapHandle(func(ctx context.Context, info *tap.Info) (context.Context, error) {
 			if err := checkHeader(ctx, clusterHeader, "belongs to cluster", clusterID); err != nil && clusterID != "" {
 				return ctx, err
 			}
-			return ctx, admit(ctx, info.FullMethodName)
+			if err := admit(ctx, info.FullMethodName); err != nil {
+				return ctx, err
+			}
+			return openCall(ctx, info.Header), nil
 		}),
 		grpc.ConnectionTimeout(handshakeTimeout),
 		grpc.MaxHeaderListSize(maxHeaderBytes),
@@ -103,9 +122,8 @@ func NewServer(clusterID string, admit func(ctx context.Context, method string) 
 		grpc.StaticStreamWindowSize(streamWindow),
 		grpc.StaticConnWindowSize(connectionWindow),
 		grpc.WriteBufferSize(socketBuffer),
-		grpc.ReadBufferSize(socketBuffer),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: keepaliveTime / 2, PermitWithoutStream: true}),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 3 * keepaliveTime, Timeout: 3 * keepaliveTimeout, MaxConnectionIdle: maxIdleTime}),
 		grpc.WaitForHandlers(true),
-	}, options...)...)
+	}, options)...)
 }

@@ -14,12 +14,9 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
 )
 
-// ServerOptions returns the gRPC options that turn on TLS and check the caller's rights on the names in each
+// ServerOptions returns the gRPC options that check the caller's rights on the names in each
 // request. The server must also call Admit at the start of each call.
 func (g *Guard) ServerOptions() (options []grpc.ServerOption) {
-	if config := g.ServerTLS("h2"); config != nil {
-		options = append(options, grpc.Creds(credentials.NewTLS(config)))
-	}
 	if g.identities != nil {
 		options = append(options, grpc.ChainUnaryInterceptor(g.interceptCall), grpc.ChainStreamInterceptor(g.interceptStream))
 	}

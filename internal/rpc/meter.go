@@ -1,0 +1,167 @@
+package rpc
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"sync"
+	"sync/atomic"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	grpcmetadata "google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/protobuf/proto"
+)
+
+const (
+	// meterBytes bounds what a server's gRPC holds for all connections together.
+	meterBytes = 384 << 20
+	// callBytes is what a call counts for being open, beside its headers and messages.
+	callBytes = 5 << 10
+	// messagePrefix is what gRPC puts before each message.
+	messagePrefix = 5
+)
+
+// meter bounds the memory that a server's callers tie up inside gRPC: open calls, requests that no handler has taken
+// or that are still being answered, and replies that the client has not taken. gRPC limits those only for each call.
+//
+// When the total passes the limit, the connection that holds the most is closed. Nothing milder would do: gRPC cannot
+// drop what it has queued, and to stop reading would leave half-received messages in memory for good. The gateway's
+// own budgets make a working client wait long before that.
+type meter struct {
+	limit int64
+	total atomic.Int64
+
+	mu    sync.Mutex
+	conns map[*meteredConn]struct{}
+}
+
+func newMeter(limit int64) *meter { return &meter{limit: limit, conns: map[*meteredConn]struct{}{}} }
+
+// serverOptions returns the options through which the meter sees a server's connections and messages. The server
+// must also call openCall for each new call.
+func (m *meter) serverOptions(transport credentials.TransportCredentials) []grpc.ServerOption {
+	return []grpc.ServerOption{
+		grpc.Creds(meteredCredentials{transport, m}),
+		// meteredConn does the buffering, so that it knows which frame gRPC is at.
+		grpc.ReadBufferSize(0),
+		grpc.ChainUnaryInterceptor(meterUnary),
+		grpc.ChainStreamInterceptor(meterStream),
+	}
+}
+
+// enforce closes connections until the total is within the limit.
+func (m *meter) enforce() {
+	for m.total.Load() > m.limit {
+		largest, bytes := m.takeLargest()
+		if largest == nil {
+			return
+		}
+		slog.Warn("closed a connection that tied up too much memory in open calls, requests or replies not taken",
+			"client", largest.Conn.RemoteAddr(), "bytes", bytes)
+		// Closing a TLS connection can block on a write.
+		go func() { _ = largest.Close() }()
+	}
+}
+
+// takeLargest stops counting the connection that holds the most, if the total is still past the limit, and returns it.
+func (m *meter) takeLargest() (largest *meteredConn, bytes int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.total.Load() <= m.limit {
+		return nil, 0
+	}
+	for c := range m.conns {
+		if held := c.holding(); held > bytes {
+			largest, bytes = c, held
+		}
+	}
+	if largest != nil {
+		largest.stopCounting()
+	}
+	return largest, bytes
+}
+
+// meteredCredentials wraps each connection once any TLS handshake is done, since the meter must see HTTP/2's frames.
+type meteredCredentials struct {
+	credentials.TransportCredentials
+	meter *meter
+}
+
+func (c meteredCredentials) Clone() credentials.TransportCredentials { return c }
+
+func (c meteredCredentials) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	conn, info, err := c.TransportCredentials.ServerHandshake(raw)
+	if err != nil {
+		return nil, nil, err
+	}
+	metered := newMeteredConn(conn, c.meter)
+	c.meter.mu.Lock()
+	defer c.meter.mu.Unlock()
+	c.meter.conns[metered] = struct{}{}
+	return metered, info, nil
+}
+
+// meteredCall names one call of a connection.
+type meteredCall struct {
+	conn   *meteredConn
+	stream uint32
+}
+
+type meteredCallKey struct{}
+
+// openCall begins to count a new call, and returns its context. It must be called from the server's tap handle, which
+// gRPC runs on the goroutine that has just read the call's headers.
+func openCall(ctx context.Context, headers grpcmetadata.MD) context.Context {
+	remote, _ := peer.FromContext(ctx)
+	conn := remote.Addr.(meteredAddr).conn
+	size := int64(callBytes)
+	for key, values := range headers {
+		for _, value := range values {
+			size += int64(len(key) + len(value))
+		}
+	}
+	conn.open(conn.latestHeaders, size)
+	return context.WithValue(ctx, meteredCallKey{}, meteredCall{conn, conn.latestHeaders})
+}
+
+func callOf(ctx context.Context) meteredCall { return ctx.Value(meteredCallKey{}).(meteredCall) }
+
+func wireSize(message any) int64 {
+	return int64(messagePrefix + proto.Size(MessageOf(message).(proto.Message)))
+}
+
+func meterUnary(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+	response, err := handle(ctx, request)
+	if err == nil {
+		call := callOf(ctx)
+		call.conn.add(call.stream, wireSize(response))
+	}
+	return response, err
+}
+
+func meterStream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+	return handle(service, meteredStream{stream, callOf(stream.Context()), info.IsClientStream})
+}
+
+type meteredStream struct {
+	grpc.ServerStream
+	meteredCall
+	// hasManyRequests is set if the handler has a budget of its own for the requests that it takes. A call's only
+	// request counts until the call ends.
+	hasManyRequests bool
+}
+
+func (s meteredStream) RecvMsg(message any) error {
+	err := s.ServerStream.RecvMsg(message)
+	if err == nil && s.hasManyRequests {
+		s.conn.add(s.stream, -wireSize(message))
+	}
+	return err
+}
+
+func (s meteredStream) SendMsg(message any) error {
+	s.conn.add(s.stream, wireSize(message))
+	return s.ServerStream.SendMsg(message)
+}
