@@ -116,7 +116,7 @@ soak-fuzz:
 bench: $(BENCH)/bookkeeper/Driver.class $(BENCH)/nats-server ## Beside Apache BookKeeper, Apache Kafka, NATS JetStream and the disk; BENCH_FLAGS narrows it
 	cd bench && go build -o $(BENCH)/ ./driver && go test -run '^$$' -bench Compare -benchtime 1x -timeout 3h . $(BENCH_FLAGS)
 
-bench-wide: ## 20,000 logs, 10,000 followers, and clients that stop reading, each on one gateway
+bench-wide: ## 20,000 logs, 10,000 segments or followers, and clients that stall, each on one gateway
 	go test -run '^$$' -bench Wide -benchtime 1x -timeout 30m ./test/e2e
 
 bench-failover: ## How long appends wait when a gateway, a bookie or a Kafka leader is killed, frozen or slow

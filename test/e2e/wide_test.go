@@ -1,8 +1,12 @@
 package e2e
 
 import (
+	"bytes"
 	"context"
+	"encoding/binary"
 	"fmt"
+	"io"
+	"net/http"
 	"sync"
 	"testing"
 	"time"
@@ -24,6 +28,7 @@ import (
 type wide struct {
 	*testing.B
 	ctx      context.Context
+	cluster  *harness.Cluster
 	gateway  *harness.Bookie
 	segments *tier2.Client
 	logs     *tier1.Client
@@ -39,13 +44,17 @@ func BenchmarkWide(b *testing.B) {
 		{"unread-replies", wide.unreadReplies},
 		{"unread-small-records", func(w wide) { w.unreadRecords(1 << 10) }},
 		{"unread-large-records", func(w wide) { w.unreadRecords(4 << 20) }},
+		{"unfinished-requests", wide.unfinishedRequests},
 		{"followers", wide.followers},
+		{"1000-segments", func(w wide) { w.activeSegments(1000) }},
+		{"10000-segments", func(w wide) { w.activeSegments(10_000) }},
 		{"logs", wide.manyLogs},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			ctx, cancel := context.WithTimeout(b.Context(), 20*time.Minute)
 			defer cancel()
-			w := wide{B: b, ctx: ctx, gateway: harness.StartCluster(b, 3).Bookies[0]}
+			cluster := harness.StartCluster(b, 3)
+			w := wide{B: b, ctx: ctx, cluster: cluster, gateway: cluster.Bookies[0]}
 			var err error
 			w.segments, err = tier2.Dial(ctx, []string{w.gateway.Address}, tier2.Options{})
 			require.NoError(b, err)
@@ -134,6 +143,65 @@ func (w wide) unreadReplies() {
 		require.NoError(w, err)
 	}
 	w.timeSmallReads(small)
+}
+
+// unfinishedRequests has other clients begin 1,500 requests of 2 MiB, and send only half of each. A server that
+// closes such a connection gets another.
+func (w wide) unfinishedRequests() {
+	small := w.segment("small", 5)
+	protocols := &http.Protocols{}
+	protocols.SetUnencryptedHTTP2(true)
+	client := &http.Client{Transport: &http.Transport{Protocols: protocols}}
+	half := append(binary.BigEndian.AppendUint32([]byte{0}, 2<<20), make([]byte, 1<<20)...)
+	for range 1500 {
+		body, sender := io.Pipe()
+		w.Cleanup(func() { _ = sender.Close() })
+		request, err := http.NewRequestWithContext(w.ctx, http.MethodPost, "http://"+w.gateway.Address+storagev1.StorageService_Info_FullMethodName, body)
+		require.NoError(w, err)
+		request.Header.Set("Content-Type", "application/grpc")
+		go func() {
+			if response, err := client.Do(request); err == nil {
+				_ = response.Body.Close()
+			}
+		}()
+		_, _ = sender.Write(half) // fails if the connection is closed meanwhile
+	}
+	w.timeSmallReads(small)
+}
+
+// activeSegments appends 1 KiB to each segment every ten seconds, and reads it back with what may follow it. It reports
+// what the three servers and ZooKeeper spend on each segment in half a minute, and the memory beyond that at the start.
+func (w wide) activeSegments(count int) {
+	total := func(figure func(*harness.Process) int64) (sum int64) {
+		for _, server := range w.cluster.Bookies {
+			sum += figure(server.Process)
+		}
+		return sum
+	}
+	cpuTime := func(p *harness.Process) int64 { return int64(p.CPUTime()) }
+	idleMemory := total((*harness.Process).PeakResident)
+	handles, data := openSegments(w.B, w.segments, count), harness.RandomBytes(1, 1<<10)
+	step := func(handle tier2.Handle) error {
+		offset, err := w.segments.Append(w.ctx, handle, data)
+		if err != nil {
+			return err
+		}
+		got := make([]byte, 2*len(data))
+		n, err := w.segments.Read(w.ctx, handle, offset, got)
+		if err == nil && !bytes.Equal(data, got[:n]) {
+			err = fmt.Errorf("%s has other bytes at %d", handle.Name, offset)
+		}
+		return err
+	}
+	const interval = 10 * time.Second
+	trickle(w.B, handles, interval, interval, step)
+
+	cpu, requests := total(cpuTime), w.cluster.ZooKeeper.Requests(w)
+	trickle(w.B, handles, interval, 3*interval, step)
+	each := func(sum int64) float64 { return float64(sum) / float64(count) }
+	w.ReportMetric(each(total(cpuTime)-cpu)/1e6, "CPU-ms/segment")
+	w.ReportMetric(each(w.cluster.ZooKeeper.Requests(w)-requests), "ZooKeeper-calls/segment")
+	w.ReportMetric(each(total((*harness.Process).PeakResident)-idleMemory)/(1<<10), "KiB/segment")
 }
 
 // followers reports how long the slowest of ten appends takes to reach all of 10,000 followers.

@@ -209,6 +209,9 @@ func (p *Process) Kill() {
 // systems other than Linux.
 func (p *Process) PeakResident() int64 { return p.peak.Load() }
 
+// CPUTime returns the processor time that the running process has used. It is 0 on systems other than Linux.
+func (p *Process) CPUTime() time.Duration { return cpuTime(p.Cmd.Process.Pid) }
+
 // watchMemory samples the process's peak memory while it runs. The figure that the kernel reports at exit is
 // of no use, because it includes the parent's memory at the fork.
 func (p *Process) watchMemory() {

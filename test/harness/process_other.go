@@ -2,8 +2,13 @@
 
 package harness
 
-import "os/exec"
+import (
+	"os/exec"
+	"time"
+)
 
 func dieWithParent(*exec.Cmd) {}
 
 func peakResident(int) int64 { return 0 }
+
+func cpuTime(int) time.Duration { return 0 }
