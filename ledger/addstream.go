@@ -40,9 +40,7 @@ type addStream struct {
 	unanswered []func(error)
 	// silentSince is when the bookie last answered or, if later, when unanswered last stopped being empty.
 	silentSince time.Time
-	// answered counts the adds that the bookie has answered.
-	answered int
-	ended    bool
+	ended       bool
 }
 
 // send queues an item on the bookie's add stream, and starts a new stream if there is no live one. It never
@@ -74,18 +72,6 @@ func (s *addStream) push(item outgoing) bool {
 	}
 	background.Signal(s.wake)
 	return true
-}
-
-// hasAnsweredSoFar returns a function that reports whether every add that is unanswered now has been answered, or has failed.
-func (s *addStream) hasAnsweredSoFar() func() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	pushed := s.answered + len(s.unanswered)
-	return func() bool {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		return s.ended || s.answered >= pushed
-	}
 }
 
 // run serves the stream until it fails, and then fails every unanswered add.
@@ -207,7 +193,6 @@ func (s *addStream) deliver(results []bookiev1.AddResult) error {
 	}
 	answered := s.unanswered[:len(results)]
 	s.unanswered = s.unanswered[len(results):]
-	s.answered += len(results)
 	s.silentSince = time.Now()
 	s.mu.Unlock()
 	for i, result := range results {

@@ -45,10 +45,7 @@ func (c *Client) skipLaggards() {
 		}
 		for c.starved.Load() > 0 && c.ctx.Err() == nil {
 			if id := c.awaitLaggard(); id != "" {
-				c.peer(id).markLagging()
-				for _, w := range c.openWriters() {
-					w.do(func() { w.state.Skip(id, errLagging) })
-				}
+				c.skip(c.peer(id))
 			}
 		}
 	}
@@ -90,21 +87,24 @@ func (c *Client) findLaggard() (id string) {
 	return slices.MaxFunc(slices.Sorted(maps.Keys(heldFor)), func(a, b string) int { return cmp.Compare(heldFor[a], heldFor[b]) })
 }
 
-// markLagging keeps the bookie out of the ensembles that can do without it. That lasts for suspicionTime, and then
-// until it has answered the adds that it owes now: those are outside the budget, and must not pile up.
-func (p *peer) markLagging() {
+// skip has every writer that can do without a bookie go on without it, and keeps it out of their ensembles for
+// suspicionTime. It also ends the bookie's add stream, whose backlog would otherwise stay in memory outside the budget.
+// A writer that needs the bookie sends its entries again, to it or to a spare.
+func (c *Client) skip(p *peer) {
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.suspectedAt = time.Now()
 	p.laggedAt = time.Now()
-	p.caughtUp = func() bool { return true }
-	if p.stream != nil {
-		p.caughtUp = p.stream.hasAnsweredSoFar()
+	stream := p.stream
+	p.mu.Unlock()
+	for _, w := range c.openWriters() {
+		w.do(func() { w.state.Skip(p.id, errLagging) })
+	}
+	if stream != nil {
+		stream.cancel(errLagging)
 	}
 }
 
 func (p *peer) isLagging() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.caughtUp != nil && (time.Since(p.laggedAt) < suspicionTime || !p.caughtUp())
+	return time.Since(p.laggedAt) < suspicionTime
 }

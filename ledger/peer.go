@@ -40,9 +40,8 @@ type peer struct {
 	unreachable bool
 	// suspectedAt is when the bookie last failed or was slow.
 	suspectedAt time.Time
-	// markLagging sets these two.
+	// laggedAt is when writers last skipped the bookie for being slow.
 	laggedAt time.Time
-	caughtUp func() bool
 	stream   *addStream
 }
 

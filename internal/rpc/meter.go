@@ -16,9 +16,9 @@ import (
 
 const (
 	// meterBytes bounds what a server's gRPC holds for all connections together.
-	meterBytes = 384 << 20
+	meterBytes = 320 << 20
 	// callBytes is what a call counts for being open, beside its headers and messages.
-	callBytes = 5 << 10
+	callBytes = 4 << 10
 	// messagePrefix is what gRPC puts before each message.
 	messagePrefix = 5
 )

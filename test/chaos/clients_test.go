@@ -42,6 +42,7 @@ type segment struct {
 	*subject
 	client *tier2.Client
 	handle tier2.Handle
+	reads  int
 }
 
 func connectSegment(t *testing.T, s *subject, addresses []string) tier {
@@ -82,6 +83,11 @@ func (s *segment) append(ctx context.Context, records []*record) error {
 }
 
 func (s *segment) read(ctx context.Context, from int64) ([]byte, int64, error) {
+	// Info is exact by asking ZooKeeper, and a read to the end by a gateway's cache and a fence check. They take turns.
+	s.reads++
+	if s.reads%2 == 0 && s.handle.Incarnation != 0 {
+		return s.readToEnd(ctx, from)
+	}
 	info, err := s.client.Info(ctx, s.name)
 	if err != nil {
 		return nil, 0, err
@@ -89,6 +95,17 @@ func (s *segment) read(ctx context.Context, from int64) ([]byte, int64, error) {
 	data := make([]byte, max(0, info.Length-from))
 	_, err = s.client.Read(ctx, tier2.Handle{Name: s.name, Incarnation: info.Incarnation}, from, data)
 	return data, info.Length, err
+}
+
+func (s *segment) readToEnd(ctx context.Context, from int64) (data []byte, end int64, _ error) {
+	buffer := make([]byte, 512<<10)
+	for {
+		n, err := s.client.Read(ctx, s.handle, from+int64(len(data)), buffer)
+		data = append(data, buffer[:n]...)
+		if err != nil || n < len(buffer) {
+			return data, from + int64(len(data)), err
+		}
+	}
 }
 
 func (s *segment) width(r *record) int64            { return int64(r.size) }

@@ -22,6 +22,8 @@ type Store struct {
 	metadata.Store
 	// While Down is set, reads, syncs and commits fail with ErrUnavailable, as in an outage.
 	Down atomic.Bool
+	// The watches that are set while Deaf is set never fire, as if their notifications were held up.
+	Deaf atomic.Bool
 	// Calls counts the reads, syncs and commits.
 	Calls atomic.Int64
 	// beforeGet is atomic because the client's background work may be in Get while a test sets it.
@@ -177,6 +179,25 @@ func (s *Store) Get(ctx context.Context, path string) (metadata.Node, error) {
 		return *node, nil
 	}
 	return s.Store.Get(ctx, path)
+}
+
+// Watch implements metadata.Store.
+func (s *Store) Watch(ctx context.Context, path string) (<-chan struct{}, error) {
+	if s.Deaf.Load() {
+		return make(chan struct{}), nil
+	}
+	return s.Store.Watch(ctx, path)
+}
+
+// CountGets returns a counter of the later Gets of paths with any of these prefixes. It replaces the hook of BeforeGet.
+func (s *Store) CountGets(prefixes ...string) *atomic.Int64 {
+	gets := new(atomic.Int64)
+	s.BeforeGet(func(path string) {
+		if slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(path, prefix) }) {
+			gets.Add(1)
+		}
+	})
+	return gets
 }
 
 // Children implements metadata.Store.
