@@ -43,8 +43,8 @@ func (g Group) Join(ctx context.Context, name string, data []byte) (*Hold, error
 }
 
 // Evict removes the member with this name, if there is one, without waiting for its session to expire. Use it
-// only when that member is known to be dead, as when a restarted process evicts its former self. A live member
-// would learn of its eviction late, perhaps after another has taken its name.
+// when that member is known to be dead, as when a restarted process evicts its former self, or when it is fenced in some
+// other way. A live member would learn of its eviction late, perhaps after another has taken its name.
 func (g Group) Evict(ctx context.Context, name string) error {
 	d := directory{g.Store, g.Path}
 	nodes, err := d.names(ctx)

@@ -22,9 +22,15 @@ type outgoing struct {
 	lac      *bookiev1.LacUpdate
 }
 
+// owed is an add that the bookie has yet to answer.
+type owed struct {
+	answered func(error)
+	bytes    int64
+}
+
 // addStream is the one gRPC stream of adds to a bookie, which all of a client's ledgers share. Each message,
 // or frame, carries whatever is queued, so a lone add is never delayed. The queue needs no limit of its own,
-// because the client's budget bounds it. When the stream fails, all its unanswered adds fail, and the next
+// because the bookie is skipped if it falls behind by more than the client's budget. When the stream fails, all its unanswered adds fail, and the next
 // send starts a new stream.
 type addStream struct {
 	peer   *peer
@@ -37,10 +43,13 @@ type addStream struct {
 	queued []outgoing
 	// unanswered has the callback of each add that is queued or sent, in order. The bookie answers in that
 	// order.
-	unanswered []func(error)
+	unanswered []owed
+	// owedBytes is the size of those adds, apart from a recovery's. It can pass the client's budget, because writers that
+	// close let go of entries that a slow bookie has yet to answer.
+	owedBytes int64
 	// silentSince is when the bookie last answered or, if later, when unanswered last stopped being empty.
-	silentSince time.Time
-	ended       bool
+	silentSince    time.Time
+	ended, skipped bool
 }
 
 // send queues an item on the bookie's add stream, and starts a new stream if there is no live one. It never
@@ -68,7 +77,16 @@ func (s *addStream) push(item outgoing) bool {
 		if len(s.unanswered) == 0 {
 			s.silentSince = time.Now()
 		}
-		s.unanswered = append(s.unanswered, item.answered)
+		next := owed{answered: item.answered}
+		if !item.add.Recovery {
+			next.bytes = int64(item.bytes)
+		}
+		s.unanswered = append(s.unanswered, next)
+		s.owedBytes += next.bytes
+		if c := s.peer.client; s.owedBytes > c.options.MaxBytesInFlight && !s.skipped {
+			s.skipped = true
+			go c.skip(s.peer)
+		}
 	}
 	background.Signal(s.wake)
 	return true
@@ -86,8 +104,8 @@ func (s *addStream) run() {
 	s.ended = true
 	s.queued, s.unanswered = nil, nil
 	s.mu.Unlock()
-	for _, answered := range unanswered {
-		answered(context.Cause(s.ctx))
+	for _, add := range unanswered {
+		add.answered(context.Cause(s.ctx))
 	}
 }
 
@@ -193,10 +211,13 @@ func (s *addStream) deliver(results []bookiev1.AddResult) error {
 	}
 	answered := s.unanswered[:len(results)]
 	s.unanswered = s.unanswered[len(results):]
+	for _, add := range answered {
+		s.owedBytes -= add.bytes
+	}
 	s.silentSince = time.Now()
 	s.mu.Unlock()
 	for i, result := range results {
-		answered[i](protocol.AddError(result))
+		answered[i].answered(protocol.AddError(result))
 	}
 	clear(answered)
 	return nil

@@ -238,9 +238,8 @@ func (c *Client) fetchFrom(
 	}
 
 	decode := entry.DecodeAll
-	if memory.Local && q.background {
-		// This is a read by repair. The bookie in this process has just verified the checksums, and the
-		// bookie that repair copies the entries to will verify them again.
+	if memory.Local {
+		// The bookie in this process has just verified the checksums, and the bytes have not left its memory since.
 		decode = entry.SplitAll
 	}
 	entries, damage := decode(nil, response.Entries, ledger.ID)

@@ -1,21 +1,19 @@
 package ledger
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/daybook-storage/daybook/internal/background"
 )
 
+// While appends wait, the budget is sampled at each lagInterval, and the last lagSamples decide. A healthy bookie thus
+// gets over a slow sync of nearly 200 ms without losing its copies.
 const (
-	// lagTime is how long laggards may hold up appends before one is skipped. It lets a healthy bookie get over a
-	// slow sync without losing its copies. The budget is looked at lagChecks times within it.
-	lagTime   = 200 * time.Millisecond
-	lagChecks = 8
+	lagInterval = 25 * time.Millisecond
+	lagSamples  = 10
 )
 
 var errLagging = errors.New("it is too slow")
@@ -34,8 +32,8 @@ func (c *Client) acquire(ctx context.Context, cost int64) error {
 // skipLaggards keeps a slow or frozen bookie from setting the pace of all writers, until the client is closed.
 //
 // A confirmed entry stays in the budget until its last replica answers. Some bookie is always last, and skipping it
-// costs a repair. So a bookie counts as a laggard only if appends wait while such entries take up three quarters of
-// the budget. The ack quorum then keeps up with it on a quarter of the budget, and so is much faster.
+// costs a repair. So one is skipped only if appends wait while, on average, three quarters of what they wait for is
+// confirmed. The ack quorum then keeps up with that bookie on a quarter of the budget, and so is much faster.
 func (c *Client) skipLaggards() {
 	for {
 		select {
@@ -43,48 +41,64 @@ func (c *Client) skipLaggards() {
 		case <-c.ctx.Done():
 			return
 		}
-		for c.starved.Load() > 0 && c.ctx.Err() == nil {
-			if id := c.awaitLaggard(); id != "" {
+		window := make([]lagSample, lagSamples)
+		for background.Pause(c.ctx, lagInterval) == nil {
+			window = append(window[1:], c.sampleLag())
+			if id := laggardOf(window); id != "" {
 				c.skip(c.peer(id))
+				clear(window)
+			}
+			if !slices.ContainsFunc(window, func(s lagSample) bool { return s.starved }) {
+				break
 			}
 		}
 	}
 }
 
-// awaitLaggard returns a bookie that has been the laggard for all of lagTime, or "" as soon as it is not.
-func (c *Client) awaitLaggard() (id string) {
-	for range lagChecks {
-		if background.Pause(c.ctx, lagTime/lagChecks) != nil {
-			return ""
-		}
-		laggard := c.findLaggard()
-		if laggard == "" || id != "" && laggard != id {
-			return ""
-		}
-		id = laggard
-	}
-	return id
+// lagSample is the budget at one moment. It is zero unless appends wait.
+type lagSample struct {
+	starved bool
+	// confirmed is the share of the bytes held that are confirmed, and heldFor has those bytes by the bookie that they wait for.
+	confirmed float64
+	heldFor   map[string]int64
 }
 
-// findLaggard returns the bookie for which most confirmed bytes are held, or "" if all such bytes are under three
-// quarters of the budget.
-func (c *Client) findLaggard() (id string) {
-	var total int64
+func (c *Client) sampleLag() lagSample {
+	if c.starved.Load() == 0 {
+		return lagSample{}
+	}
+	var confirmed, all int64
 	heldFor := map[string]int64{}
 	for _, w := range c.openWriters() {
 		w.mu.Lock()
-		cost, laggards := w.state.Backlog()
+		backlog := w.state.Backlog()
 		w.mu.Unlock()
-		total += cost
-		for _, member := range laggards {
-			heldFor[member.ID] += cost
+		confirmed += backlog.Confirmed
+		all += backlog.Confirmed + backlog.Unconfirmed
+		for _, member := range backlog.Laggards {
+			heldFor[member.ID] += backlog.Confirmed
 		}
 	}
-	if total < c.options.MaxBytesInFlight/4*3 || len(heldFor) == 0 {
+	return lagSample{starved: true, confirmed: float64(confirmed) / float64(max(1, all)), heldFor: heldFor}
+}
+
+// laggardOf returns the bookie to skip, or "".
+func laggardOf(window []lagSample) (id string) {
+	var confirmed float64
+	heldFor := map[string]int64{}
+	for _, sample := range window {
+		confirmed += sample.confirmed
+		for bookie, bytes := range sample.heldFor {
+			heldFor[bookie] += bytes
+			if heldFor[bookie] > heldFor[id] {
+				id = bookie
+			}
+		}
+	}
+	if confirmed < 0.75*float64(len(window)) {
 		return ""
 	}
-	// The order is fixed, so that one of two equal laggards is found each time.
-	return slices.MaxFunc(slices.Sorted(maps.Keys(heldFor)), func(a, b string) int { return cmp.Compare(heldFor[a], heldFor[b]) })
+	return id
 }
 
 // skip has every writer that can do without a bookie go on without it, and keeps it out of their ensembles for

@@ -9,6 +9,7 @@ import (
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	"github.com/daybook-storage/daybook/fencing"
+	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/test/harness"
 	"github.com/daybook-storage/daybook/test/inproc"
@@ -97,4 +98,21 @@ func TestReadsByOffsetThatFollowOnNameTheirEntry(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestClosesDoNotPileUpEntriesForASlowBookie(t *testing.T) {
+	f := start(t, 3, ledger.Options{BookieTimeout: time.Hour, MaxBytesInFlight: 5 << 20})
+	ended := make(chan struct{}, 1)
+	f.Nodes[0].SetHook(inproc.On(func(ctx context.Context, _ *bookiev1.AddRequest) error {
+		<-ctx.Done()
+		background.Signal(ended)
+		return ctx.Err()
+	}))
+	for range 6 {
+		writer, err := f.client.Create(f.ctx, ledger.CreateOptions{CloseGrace: time.Millisecond})
+		f.NoError(err)
+		_, err = writer.Append(f.ctx, make([]byte, 1<<20))
+		f.NoError(errors.Join(err, writer.Close(f.ctx)))
+	}
+	harness.Receive(t, "the end of the slow bookie's stream", ended)
 }

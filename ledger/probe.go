@@ -56,8 +56,8 @@ type prober struct {
 	client *Client
 	// timeout is how long to wait for each bookie, unless hasty is set.
 	timeout time.Duration
-	// hasty waits only for hastyProbeTimeout, counted from the probe that the bookie has left unanswered. A bookie
-	// that was not suspected before keeps its place all the same, so that a slow moment does not spoil a rack spread.
+	// hasty waits only for hastyProbeTimeout, and not at all if an earlier probe has waited that long. A bookie that was
+	// not suspected before keeps its place all the same, so that a slow moment does not spoil a rack spread.
 	hasty bool
 	// reusesAnswers accepts an answer from up to shareTime ago. While a bookie is down, each of its writers looks for
 	// it several times a second, and that load must not grow with the number of writers.
@@ -84,7 +84,10 @@ func (p prober) probe(ctx context.Context, c *candidate) {
 	}
 	timeout := p.timeout
 	if p.hasty {
-		timeout = hastyProbeTimeout - bookie.probes.Age()
+		timeout = hastyProbeTimeout
+		if bookie.probes.Age() > hastyProbeTimeout {
+			timeout = 0
+		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()

@@ -37,7 +37,8 @@ type Writer struct {
 	ended chan struct{}
 	// detach cancels the abort that closing the client would otherwise trigger.
 	detach func() bool
-	// reader is kept up to date by report.
+	// report keeps reader up to date. adopted is the record that it last gave it, which is guarded by mu.
+	adopted     *recordsv1.Ledger
 	reader      *Reader
 	closeGrace  time.Duration
 	fenceChecks background.Rounds[bool]
@@ -149,7 +150,10 @@ func (w *Writer) abort(cause error) { w.do(func() { w.state.Abort(cause) }) }
 func (w *Writer) report(protocol.Actions) func() {
 	confirmed, _ := w.state.Confirmed()
 	ended, cause := w.state.Done()
-	w.reader.adopt(w.state.Record())
+	if record := w.state.Record(); record != w.adopted {
+		w.adopted = record
+		w.reader.adopt(record)
+	}
 	w.reader.Advance(confirmed)
 
 	first := w.reported + 1

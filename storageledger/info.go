@@ -64,7 +64,7 @@ func infoOf(h head, tail tails.State) tier2.Info {
 // CheckWriter fails with tier2.ErrNotOwner if a later owner than that of handle may have had a write acknowledged
 // before the call. While the handle's owner has a tail open, it asks the bookies and not the metadata store.
 func (s *Store) CheckWriter(ctx context.Context, handle tier2.Handle) error {
-	if tail := s.chains.ProveTail(ctx, handle.Name, handle.Incarnation); tail != nil && cluster.EpochOf(tail.Epoch) == handle.Epoch {
+	if s.chains.IsTailOf(ctx, handle.Name, handle.Incarnation, handle.Epoch) {
 		return nil
 	}
 	h, err := s.chains.Heads.Read(ctx, handle.Name, handle.Incarnation)

@@ -173,12 +173,14 @@ func (s *Store) replaceSpan(ctx context.Context, h head, p span, copied ledgerre
 
 func (s *Store) readSpan(ctx context.Context, h head, p span) ([]byte, error) {
 	length := chain.Length(p.extents)
-	cursor, err := s.NewCursor(ctx, tier2.Handle{Name: h.Record.Name, Incarnation: h.ID}, p.offset, length)
+	// The copy must not go by a cached head, since one from before a salvage has other bytes at these offsets.
+	const beyondAnyStart = ToEnd
+	cursor, err := s.NewCursorAfter(ctx, tier2.Handle{Name: h.Record.Name, Incarnation: h.ID}, p.offset, length, beyondAnyStart)
 	if err != nil {
 		return nil, err
 	}
 	data := make([]byte, length)
-	err = cursor.ReadFull(ctx, data)
+	_, err = cursor.ReadFull(ctx, data)
 	if errors.Is(err, io.EOF) {
 		err = errorf(tier2.ErrCorrupt, h.Record.Name, "it ends before offset %d", p.end())
 	}

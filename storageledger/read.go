@@ -57,23 +57,28 @@ func (c *Cursor) Next(ctx context.Context) ([]byte, error) {
 	return bytes.Join(pieces, nil), c.Discard(c.peeked)
 }
 
-// ReadFull fills p, and allocates next to nothing. It fails with io.EOF if the range or the segment ends first.
-func (c *Cursor) ReadFull(ctx context.Context, p []byte) error {
-	for len(p) > 0 {
-		pieces, err := c.Peek(ctx, int64(len(p)))
+// ReadFull fills p, and allocates next to nothing. It returns how much it has read, and io.EOF if the range or the
+// segment ends first.
+func (c *Cursor) ReadFull(ctx context.Context, p []byte) (n int, _ error) {
+	for n < len(p) {
+		pieces, err := c.Peek(ctx, int64(len(p)-n))
 		if err != nil {
-			return err
+			return n, err
 		}
 		for _, piece := range pieces {
-			p = p[copy(p, piece):]
+			n += copy(p[n:], piece)
 		}
 		c.Release()
 		if err := c.Discard(c.peeked); err != nil {
-			return err
+			return n, err
 		}
 	}
-	return nil
+	return n, nil
 }
+
+// Prepare finds out whether there is more, if the cursor has read all that is known. That can take seconds in an outage.
+// The other methods do it too, so only a caller that holds something scarce while it reads need call it first.
+func (c *Cursor) Prepare(ctx context.Context) error { return c.cursor.Prepare(ctx) }
 
 // Peek is like Next, but copies nothing and does not move the cursor. It returns at least one byte and no more
 // than most, in pieces. The caller may keep them but must not change them, since other cursors may have them too.

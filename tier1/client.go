@@ -142,7 +142,11 @@ func (c *Client) Delete(ctx context.Context, name string) error {
 		return log.Errorf(ErrNotFound, "")
 	}
 	_, err = change(ctx, c, name, logv1.LogServiceClient.Delete, &logv1.DeleteRequest{Name: name, Incarnation: page.Logs[0].Incarnation})
-	return failover.DeletionOutcome(err)
+	if err := failover.DeletionOutcome(err); err != nil {
+		return err
+	}
+	c.starts.Forget(name)
+	return nil
 }
 
 // Read yields the records from an address on, or for 0 from the first that is not truncated.

@@ -1,9 +1,12 @@
 package tier2_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"io"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"google.golang.org/grpc/codes"
@@ -11,6 +14,8 @@ import (
 
 	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/metadata"
+	"github.com/daybook-storage/daybook/storageledger"
 	"github.com/daybook-storage/daybook/test/harness"
 	"github.com/daybook-storage/daybook/test/inproc"
 	"github.com/daybook-storage/daybook/tier2"
@@ -144,4 +149,88 @@ func TestAnotherClientsTruncationIsSeenSoon(t *testing.T) {
 			return errors.Is(err, tier2.ErrTruncated)
 		})
 	})
+}
+
+// After a salvage, a cached head may name other bytes at the same offsets. Here a rollback of the head stands in for that.
+func TestMergeCopiesNothingByACachedHead(t *testing.T) {
+	f := start(t)
+	f.Nodes[1].Metadata.Deaf.Store(true)
+	handle := f.create("s", tier2.CreateOptions{})
+	path := cluster.Segments.Path(handle.Incarnation)
+	empty, err := f.Metadata.Get(f.ctx, path)
+	f.NoError(err)
+	f.append(0, handle, "dropped!")
+	f.NoError(f.clients[0].Seal(f.ctx, handle))
+	f.holds(1, handle, "dropped!")
+	_, err = f.Metadata.Commit(f.ctx, metadata.Set(path, empty.Data, metadata.AnyVersion))
+	f.NoError(err)
+
+	for _, data := range strings.Split("abcdefgh", "") {
+		f.append(0, handle, data)
+		f.NoError(errors.Join(f.clients[0].Seal(f.ctx, handle), f.clients[0].Unseal(f.ctx, handle)))
+	}
+	f.NoError(f.Nodes[1].Tidy())
+	f.EqualValues(1, f.info(2, "s").Extents)
+	f.holds(2, handle, "abcdefgh")
+}
+
+func TestPiecesThatAreNotReleasedStayTheCallers(t *testing.T) {
+	f := start(t)
+	data := strings.Repeat("a", 100<<10)
+	handle := f.create("s", tier2.CreateOptions{}, data)
+	store := f.newGateway()
+	defer store.Close(f.ctx)
+	cursor, err := store.NewCursor(f.ctx, handle, 0, storageledger.ToEnd)
+	f.NoError(err)
+	kept, err := cursor.Peek(f.ctx, storageledger.ToEnd)
+	f.NoError(errors.Join(err, cursor.Discard(int64(len(data)))))
+	_, err = cursor.Peek(f.ctx, 1)
+	f.ErrorIs(err, io.EOF)
+	cursor.Release() // a race build wipes what is released
+	f.Equal(data, string(bytes.Join(kept, nil)))
+}
+
+func TestReadsThatWaitForTheMetadataHoldUpNoOthers(t *testing.T) {
+	f := start(t)
+	handle := f.sealed("s", "abc")
+	f.holds(0, handle, "abc")
+	const waiters = 60
+	var waiting atomic.Int64
+	release := make(chan struct{})
+	defer close(release)
+	f.Nodes[0].Metadata.BeforeGet(func(path string) {
+		if path == cluster.Segments.Path(handle.Incarnation) {
+			waiting.Add(1)
+			<-release
+		}
+	})
+	for range waiters {
+		go func() { _, _ = f.read(f.clients[0], handle, 3) }()
+	}
+	harness.Await(t, "the reads at the end all wait", func() bool { return waiting.Load() >= waiters })
+	_, err := f.clients[0].Read(f.ctx, handle, 0, make([]byte, 3))
+	f.NoError(err)
+}
+
+func TestFollowerLeavesAFencedHolderWhileItsHeadIsSlowToLoad(t *testing.T) {
+	f := start(t)
+	old := f.create("s", tier2.CreateOptions{}, "a")
+	follower := f.follow(2, old, 0)
+	f.sees(follower, "a")
+	f.append(0, old, "b")
+	f.sees(follower, "ab")
+
+	// Only the reload that the watch sets off is held up.
+	var held atomic.Bool
+	release := make(chan struct{})
+	defer close(release)
+	f.Nodes[2].Metadata.BeforeGet(func(path string) {
+		if path == cluster.Segments.Path(old.Incarnation) && !held.Swap(true) {
+			<-release
+		}
+	})
+	owner, err := f.clients[1].OpenWrite(f.ctx, "s", tier2.NextEpoch)
+	f.NoError(err)
+	f.append(1, owner, "c")
+	f.sees(follower, "abc")
 }

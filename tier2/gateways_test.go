@@ -67,8 +67,6 @@ func TestCallsGoToTheHolderOnceAWriteWasForwarded(t *testing.T) {
 		_, err := writer.Write([]byte(data))
 		f.NoError(errors.Join(err, writer.Flush()))
 	}
-	write("b")
-
 	var calls atomic.Int64
 	f.Nodes[1].SetHook(func(_ context.Context, message any) error {
 		switch message.(type) {
@@ -77,15 +75,21 @@ func TestCallsGoToTheHolderOnceAWriteWasForwarded(t *testing.T) {
 		}
 		return nil
 	})
-	write("c")
+	want := "a"
+	harness.Await(t, "the writer has moved", func() bool {
+		calls.Store(0)
+		write("b")
+		want += "b"
+		return calls.Load() == 0
+	})
 	f.NoError(writer.Close())
-	f.append(1, handle, "d")
-	f.holds(1, handle, "abcd")
+	f.append(1, handle, "c")
+	f.holds(1, handle, want+"c")
 	f.Zero(calls.Load())
 
 	f.Nodes[0].Stop()
-	f.append(1, handle, "e")
-	f.holds(1, handle, "abcde")
+	f.append(1, handle, "d")
+	f.holds(1, handle, want+"cd")
 }
 
 func TestClientsSpreadOverTheirSeeds(t *testing.T) {

@@ -7,12 +7,13 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
 )
 
-// These bound a gateway's streams that can stay open for long. Together they are below what gRPC allows on
-// one connection, so a client that has all of its share can still make other calls.
+// These bound a gateway's streams that can stay open for long. Together they are below what package rpc allows,
+// so a client that has all of its share can still make other calls.
 const (
-	maxFollowers  = 16384
-	maxReads      = 4096
-	maxLogStreams = 32768
+	maxFollowers    = 16384
+	maxReads        = 4096
+	maxLogStreams   = 32768
+	maxWriteStreams = 16384
 )
 
 // Places bounds how many streams of one kind a gateway serves at a time. One caller gets three quarters of
@@ -32,6 +33,9 @@ func newPlaces(count int, noun string) *Places {
 
 // NewLogPlaces returns the Places of the streams that append to logs.
 func NewLogPlaces() *Places { return newPlaces(maxLogStreams, "logs open for appending") }
+
+// NewWritePlaces returns the Places of the streams that write to segments.
+func NewWritePlaces() *Places { return newPlaces(maxWriteStreams, "streams of writes to segments") }
 
 // Enter takes a place for the stream that has ctx, and returns the function that gives it back. If there is
 // no place it fails at once, with ErrUnavailable, so that the client tries another gateway.

@@ -54,6 +54,8 @@ func NewReads(log *slog.Logger) *Reads {
 
 // Cursor is a place in a segment or log. Positions count bytes in the first and records in the second.
 type Cursor interface {
+	// Prepare does what may keep the next Peek waiting for others than the bookies.
+	Prepare(context.Context) error
 	// Peek returns a batch of up to most positions, in pieces that each go into a frame whole. It does not move
 	// the cursor. At the end it returns io.EOF.
 	Peek(ctx context.Context, most int64) ([][]byte, error)
@@ -129,6 +131,9 @@ func (r *reader) sendAll(ctx context.Context, follow bool) error {
 // It returns only once gRPC has let go of the last frame. That keeps the frame in the budget, since gRPC
 // would hold it even after the handler had returned.
 func (r *reader) sendNext(ctx context.Context, evenIfEmpty bool) error {
+	if err := r.cursor.Prepare(ctx); err != nil {
+		return err
+	}
 	if err := r.caller.batches.Acquire(ctx, 1); err != nil {
 		return err
 	}

@@ -320,3 +320,5 @@ func TestAFollowerPastTheLimitIsRefusedAndOtherReadsAreNot(t *testing.T) {
 }
 
 func (*sliceCursor) Release() {}
+
+func (*sliceCursor) Prepare(context.Context) error { return nil }

@@ -1,7 +1,6 @@
 package journal
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,12 +10,8 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-const (
-	// combinedBytes bounds the paths and data of a combined transaction. Its marker repeats them.
-	combinedBytes = metadata.MaxCommitBytes / 8
-	// maxCombinedTries is how many combined transactions may be refused for another's sake before one goes alone.
-	maxCombinedTries = 3
-)
+// combinedBytes bounds a combined transaction, whose marker repeats its paths and data.
+const combinedBytes = metadata.MaxCommitBytes / 8
 
 // combiner is group commit for the metadata store. A few transactions are committed side by side, each by its own
 // caller. Those that arrive meanwhile wait, and are then committed as one, with one marker and one sync on the
@@ -38,8 +33,9 @@ type combiner struct {
 
 // part is a transaction that waits to be combined.
 type part struct {
-	ops   []metadata.Op
-	tries int
+	ops []metadata.Op
+	// alone is set if the part must not be combined.
+	alone bool
 	// done is closed once the fields below are set.
 	done    chan struct{}
 	results []metadata.Result
@@ -73,9 +69,7 @@ func (c *combiner) enqueue(ops []metadata.Op) *part {
 	}
 	p := &part{ops: ops, done: make(chan struct{})}
 	// An expired session fails a transaction without naming the operation, so an ephemeral node goes alone.
-	if slices.ContainsFunc(ops, func(op metadata.Op) bool { return op.Owner != 0 }) {
-		p.tries = maxCombinedTries
-	}
+	p.alone = slices.ContainsFunc(ops, func(op metadata.Op) bool { return op.Owner != 0 })
 	c.waiting = append(c.waiting, p)
 	return p
 }
@@ -118,7 +112,7 @@ func (c *combiner) take() (parts []*part) {
 			size += len(op.Path) + len(op.Data) + opOverhead
 			conflicts = conflicts || changed[op.Path]
 		}
-		if len(parts) > 0 && (conflicts || size > combinedBytes || max(p.tries, parts[0].tries) >= maxCombinedTries) {
+		if len(parts) > 0 && (conflicts || size > combinedBytes || p.alone || parts[0].alone) {
 			break
 		}
 		for _, op := range p.ops {
@@ -144,17 +138,12 @@ func (c *combiner) commitTogether(parts []*part) {
 	results, err := c.commit(c.life, ops)
 
 	if refused, ok := errors.AsType[*metadata.OpError](err); ok && len(parts) > 1 && !errors.Is(err, metadata.ErrOutcomeUnknown) {
-		for _, p := range parts {
-			p.tries++
-		}
-		if refused.Index < len(owners) {
-			owners[refused.Index].tries = maxCombinedTries
-		}
-		// Those that must go alone are put first, so that the others stay together.
-		slices.SortStableFunc(parts, func(a, b *part) int { return cmp.Compare(b.tries, a.tries) })
+		culprit := owners[min(refused.Index, len(owners)-1)]
+		culprit.alone = true
+		others := slices.DeleteFunc(parts, func(p *part) bool { return p == culprit })
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.waiting = append(parts, c.waiting...)
+		c.waiting = slices.Concat([]*part{culprit}, others, c.waiting)
 		return
 	}
 	for _, p := range parts {

@@ -15,8 +15,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"github.com/daybook-storage/daybook/internal/rpc/buffers"
 )
 
 const (
@@ -53,7 +51,7 @@ type request struct {
 	releases []func()
 	// pooled is the request's body if that came from the buffer pool. The handler may pass it to recycle.
 	pooled *[]byte
-	// responseBytes estimates the size of a fetch's response, so that its buffer does not have to grow.
+	// responseBytes is the size of the records in a fetch's response.
 	responseBytes int
 	// closeAfter ends the connection once the response is written.
 	closeAfter bool
@@ -282,31 +280,34 @@ func (r pendingRequest) respond(ctx context.Context) error {
 	}
 
 	response.SetVersion(r.version)
-	buffer := buffers.Shared.Get(512 + r.responseBytes)
-	defer buffers.Shared.Put(buffer)
-	frame := kbin.AppendInt32((*buffer)[:4], r.correlationID)
-	// A flexible response's header ends with a count of tagged fields. ApiVersions is the exception, because
-	// a client reads that response before it knows which header versions the broker has.
-	if response.IsFlexible() && response.Key() != kmsg.ApiVersions.Int16() {
-		frame = append(frame, 0)
-	}
-	frame = response.AppendTo(frame)
-	binary.BigEndian.PutUint32(frame, uint32(len(frame)-4))
-
-	err = r.connection.send(frame)
+	err = r.connection.send(encodeResponse(r.correlationID, response)...)
 	if err == nil && r.closeAfter {
 		return io.EOF
 	}
 	return err
 }
 
-// send writes frame, with a new deadline for each stallBytes.
-func (c *connection) send(frame []byte) error {
-	for piece := range slices.Chunk(frame, stallBytes) {
+// send writes the pieces of a frame, with a new deadline for each stallBytes.
+func (c *connection) send(pieces ...[]byte) error {
+	var gathered net.Buffers
+	size := 0
+	flush := func() error {
 		_ = c.SetWriteDeadline(time.Now().Add(storageTimeout))
-		if _, err := c.Write(piece); err != nil {
-			return err
+		size = 0
+		_, err := gathered.WriteTo(c.Conn)
+		return err
+	}
+	for _, piece := range pieces {
+		for part := range slices.Chunk(piece, stallBytes) {
+			gathered = append(gathered, part)
+			size += len(part)
+			if size < stallBytes {
+				continue
+			}
+			if err := flush(); err != nil {
+				return err
+			}
 		}
 	}
-	return nil
+	return flush()
 }

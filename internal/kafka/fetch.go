@@ -92,7 +92,6 @@ func (r *request) fetch(ctx context.Context, asked *kmsg.FetchRequest) *kmsg.Fet
 	if r.Read != nil && failure == nil {
 		r.Read(r.responseBytes)
 	}
-	r.responseBytes += 64 * len(sources) // room for each partition's other fields
 	return response
 }
 

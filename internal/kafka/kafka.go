@@ -3,7 +3,7 @@
 // leader holds no data of its own. It owns the partition's segment, so a new leader fences the old leader and
 // copies nothing.
 //
-// Read this file first, then connection.go, which reads requests and writes responses, and requests.go, whose
+// Read this file first, then connection.go, which reads requests and writes responses (with response.go), and requests.go, whose
 // table names the handler of each request. leaders.go opens the partitions and group journals that this
 // broker leads, memory.go bounds the memory of requests, and access.go checks rights. Most other files hold
 // handlers.

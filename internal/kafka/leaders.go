@@ -308,7 +308,7 @@ func (l *leaders) maintain(t *term, p *partition.Partition) error {
 		err := withSlot(t.life, l.maintainSlots, storageTimeout, func(ctx context.Context) error {
 			err := p.Maintain(ctx, partition.Retention{Ms: of.Get(topic.RetentionMs), Bytes: of.Get(topic.RetentionBytes)})
 			// If the data segment was taken over, Confirm ends the partition, and the next open deals with
-			// the epoch. If Confirm succeeds, only the index or producers segment can have been taken over.
+			// the epoch. If Confirm succeeds, the takeover is not finished, or is of the index or producers segment.
 			if err != nil && p.Confirm(ctx) == nil {
 				return l.raiseEpochIfFenced(ctx, t, of.Segment(t.number), err)
 			}

@@ -86,19 +86,26 @@ func (w *Writer) Close(grace time.Duration) {
 	}
 }
 
-// Backlog returns the Cost of the confirmed entries that the writer still holds, and the members whose answer
-// it awaits for the oldest of them.
-func (w *Writer) Backlog() (cost int64, laggards []Member) {
+// Backlog is the Cost of the entries that a writer holds.
+type Backlog struct {
+	Confirmed, Unconfirmed int64
+	// Laggards are the members whose answer is awaited for the oldest confirmed entry.
+	Laggards []Member
+}
+
+// Backlog returns what the writer holds now.
+func (w *Writer) Backlog() Backlog {
 	r := &w.replicator
-	if w.done || r.first > r.confirmed {
-		return 0, nil
+	if w.done {
+		return Backlog{}
 	}
+	backlog := Backlog{Confirmed: r.confirmedCost - r.released, Unconfirmed: w.appendedCost - r.confirmedCost}
 	for position, s := range r.slots {
-		if r.pending[0].awaited.Has(position) {
-			laggards = append(laggards, s.member)
+		if r.first <= r.confirmed && r.pending[0].awaited.Has(position) {
+			backlog.Laggards = append(backlog.Laggards, s.member)
 		}
 	}
-	return r.confirmedCost - r.released, laggards
+	return backlog
 }
 
 // Skip stops sending to a bookie and waiting for it, unless entries could not be confirmed without it. The entries

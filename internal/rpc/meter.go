@@ -7,6 +7,9 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	grpcmetadata "google.golang.org/grpc/metadata"
@@ -15,10 +18,11 @@ import (
 )
 
 const (
-	// meterBytes bounds what a server's gRPC holds for all connections together.
-	meterBytes = 320 << 20
-	// callBytes is what a call counts for being open, beside its headers and messages.
-	callBytes = 4 << 10
+	// meterBytes bounds the messages that a server's gRPC holds for all connections together.
+	meterBytes = 256 << 20
+	// maxCalls bounds the open calls of all connections. Only connections with fewer than fewCalls get the last sixteenth.
+	maxCalls = 80 << 10
+	fewCalls = 1024
 	// messagePrefix is what gRPC puts before each message.
 	messagePrefix = 5
 )
@@ -26,18 +30,20 @@ const (
 // meter bounds the memory that a server's callers tie up inside gRPC: open calls, requests that no handler has taken
 // or that are still being answered, and replies that the client has not taken. gRPC limits those only for each call.
 //
-// When the total passes the limit, the connection that holds the most is closed. Nothing milder would do: gRPC cannot
-// drop what it has queued, and to stop reading would leave half-received messages in memory for good. The gateway's
-// own budgets make a working client wait long before that.
+// Past three quarters of the limit, the connections that hold much are read slowly. That is enough for a client that only
+// writes faster than the disks. Past the limit, the connection that holds the most is closed. Nothing milder would do:
+// gRPC cannot drop what it has queued, and to stop reading would leave half-received messages in memory for good.
 type meter struct {
-	limit int64
-	total atomic.Int64
+	byteLimit, callLimit int64
+	total, calls         atomic.Int64
 
 	mu    sync.Mutex
 	conns map[*meteredConn]struct{}
 }
 
-func newMeter(limit int64) *meter { return &meter{limit: limit, conns: map[*meteredConn]struct{}{}} }
+func newMeter(byteLimit, callLimit int64) *meter {
+	return &meter{byteLimit: byteLimit, callLimit: callLimit, conns: map[*meteredConn]struct{}{}}
+}
 
 // serverOptions returns the options through which the meter sees a server's connections and messages. The server
 // must also call openCall for each new call.
@@ -53,12 +59,12 @@ func (m *meter) serverOptions(transport credentials.TransportCredentials) []grpc
 
 // enforce closes connections until the total is within the limit.
 func (m *meter) enforce() {
-	for m.total.Load() > m.limit {
+	for m.total.Load() > m.byteLimit {
 		largest, bytes := m.takeLargest()
 		if largest == nil {
 			return
 		}
-		slog.Warn("closed a connection that tied up too much memory in open calls, requests or replies not taken",
+		slog.Warn("closed a connection that tied up too much memory in requests, or in replies not taken",
 			"client", largest.Conn.RemoteAddr(), "bytes", bytes)
 		// Closing a TLS connection can block on a write.
 		go func() { _ = largest.Close() }()
@@ -69,7 +75,7 @@ func (m *meter) enforce() {
 func (m *meter) takeLargest() (largest *meteredConn, bytes int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.total.Load() <= m.limit {
+	if m.total.Load() <= m.byteLimit {
 		return nil, 0
 	}
 	for c := range m.conns {
@@ -111,19 +117,22 @@ type meteredCall struct {
 
 type meteredCallKey struct{}
 
-// openCall begins to count a new call, and returns its context. It must be called from the server's tap handle, which
-// gRPC runs on the goroutine that has just read the call's headers.
-func openCall(ctx context.Context, headers grpcmetadata.MD) context.Context {
+// openCall begins to count a new call, and returns its context, or refuses it. It must be called from the server's tap
+// handle, which gRPC runs on the goroutine that has just read the call's headers.
+func openCall(ctx context.Context, headers grpcmetadata.MD) (context.Context, error) {
 	remote, _ := peer.FromContext(ctx)
 	conn := remote.Addr.(meteredAddr).conn
-	size := int64(callBytes)
+	var size int64
 	for key, values := range headers {
 		for _, value := range values {
 			size += int64(len(key) + len(value))
 		}
 	}
-	conn.open(conn.latestHeaders, size)
-	return context.WithValue(ctx, meteredCallKey{}, meteredCall{conn, conn.latestHeaders})
+	if !conn.open(conn.latestHeaders) {
+		return ctx, status.Error(codes.Unavailable, "this server has too many calls open; end some, or add servers")
+	}
+	conn.add(conn.latestHeaders, size)
+	return context.WithValue(ctx, meteredCallKey{}, meteredCall{conn, conn.latestHeaders}), nil
 }
 
 func callOf(ctx context.Context) meteredCall { return ctx.Value(meteredCallKey{}).(meteredCall) }

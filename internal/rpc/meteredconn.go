@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"net"
 	"sync"
+	"time"
 
 	"github.com/daybook-storage/daybook/internal/rpc/buffers"
 	"golang.org/x/net/http2"
@@ -14,6 +15,11 @@ const (
 	// idleBuffer is the size of the buffer with which a connection waits. It takes one of socketBuffer only while
 	// much is arriving, so that thousands of idle connections cost little.
 	idleBuffer = 4 << 10
+	// While the meter is nearly full, a connection that holds over 1/heavyShare of it waits up to slowPause before each
+	// read, and looks again after each slowStep.
+	heavyShare = 32
+	slowPause  = 100 * time.Millisecond
+	slowStep   = 2 * time.Millisecond
 )
 
 // meteredConn is a server's connection. It follows the HTTP/2 frames in both directions, to count what gRPC holds
@@ -76,7 +82,21 @@ func (c *meteredConn) Read(p []byte) (int, error) {
 	return n, nil
 }
 
+// slowDown gives the handlers time to take what a heavy connection has sent already.
+func (c *meteredConn) slowDown() {
+	m := c.meter
+	for range slowPause / slowStep {
+		if m.total.Load() < m.byteLimit/4*3 || c.holding() < m.byteLimit/heavyShare {
+			return
+		}
+		<-time.After(slowStep)
+	}
+}
+
 func (c *meteredConn) fill() error {
+	if c.isBusy {
+		c.slowDown()
+	}
 	if c.isBusy && c.large == nil {
 		c.large = buffers.Shared.Get(socketBuffer)
 		c.add(0, socketBuffer)
@@ -116,14 +136,20 @@ func (c *meteredConn) Close() error {
 	return c.Conn.Close()
 }
 
-// open begins to count a stream.
-func (c *meteredConn) open(stream uint32, bytes int64) {
+// open begins to count a stream, or reports false if there are too many.
+func (c *meteredConn) open(stream uint32) bool {
 	c.mu.Lock()
-	if c.held != nil {
-		c.held[stream] = 0
+	defer c.mu.Unlock()
+	limit := c.meter.callLimit
+	if len(c.held) > fewCalls {
+		limit -= limit / 16
 	}
-	c.mu.Unlock()
-	c.add(stream, bytes)
+	if c.held == nil || c.meter.calls.Load() >= limit {
+		return false
+	}
+	c.meter.calls.Add(1)
+	c.held[stream] = 0
+	return true
 }
 
 // add changes what a stream holds. It ignores a stream that has ended, since gRPC drops its data.
@@ -141,9 +167,12 @@ func (c *meteredConn) add(stream uint32, bytes int64) {
 func (c *meteredConn) end(stream uint32) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.total -= c.held[stream]
-	c.meter.total.Add(-c.held[stream])
-	delete(c.held, stream)
+	if held, open := c.held[stream]; open && stream != 0 {
+		c.total -= held
+		c.meter.total.Add(-held)
+		c.meter.calls.Add(-1)
+		delete(c.held, stream)
+	}
 }
 
 func (c *meteredConn) holding() int64 {
@@ -156,6 +185,7 @@ func (c *meteredConn) stopCounting() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.meter.total.Add(-c.total)
+	c.meter.calls.Add(-int64(max(0, len(c.held)-1)))
 	c.held, c.total = nil, 0
 }
 

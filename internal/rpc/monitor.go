@@ -3,9 +3,12 @@ package rpc
 import (
 	"context"
 	"errors"
+	"net"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"google.golang.org/grpc"
 
 	"github.com/daybook-storage/daybook/auth"
 	"github.com/daybook-storage/daybook/internal/background"
@@ -35,18 +38,21 @@ var ErrSilent = status.Error(codes.Unavailable, "it does not answer")
 // takes at least ten. A call that is merely slow goes on for as long as its server answers pings. Those have their
 // own connections, so that they do not queue behind data. It is safe for concurrent use.
 type Monitor struct {
-	pings *Pool
-	ctx   context.Context
-	stop  context.CancelFunc
+	clusterID string
+	own       auth.Credentials
+	pings     *Pool
+	ctx       context.Context
+	stop      context.CancelFunc
 
 	mu      sync.Mutex
 	servers map[string]*monitored
+	// heard has a flag for each address, which is set whenever bytes arrive from there.
+	heard map[string]*atomic.Bool
 }
 
 // monitored is one server. Its fields are guarded by Monitor.mu.
 type monitored struct {
-	// heard is set by any sign of life, and needs no lock.
-	heard atomic.Bool
+	heard *atomic.Bool
 	// calls counts those in progress, and usedAt is when the latest ended.
 	calls  int
 	usedAt time.Time
@@ -55,11 +61,49 @@ type monitored struct {
 	silence   context.CancelFunc
 }
 
-// NewMonitor returns a Monitor whose pings are made like the calls of NewPool.
+// NewMonitor returns a Monitor. Its arguments are those of NewPool.
 func NewMonitor(clusterID string, own auth.Credentials) *Monitor {
-	m := &Monitor{pings: NewPool(clusterID, own), servers: map[string]*monitored{}}
+	m := &Monitor{
+		clusterID: clusterID, own: own, pings: NewPool(clusterID, own), servers: map[string]*monitored{}, heard: map[string]*atomic.Bool{},
+	}
 	m.ctx, m.stop = context.WithCancel(context.Background())
 	return m
+}
+
+// NewPool returns a pool for the calls of Run. Whatever arrives on its connections shows that their server is not silent.
+func (m *Monitor) NewPool() *Pool {
+	pool := NewPool(m.clusterID, m.own)
+	pool.options = append(pool.options, grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+		if err != nil {
+			return nil, err
+		}
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		return heardConn{conn, m.heardFrom(address)}, nil
+	}))
+	return pool
+}
+
+// heardFrom returns the flag of an address. The caller holds mu.
+func (m *Monitor) heardFrom(address string) *atomic.Bool {
+	if m.heard[address] == nil {
+		m.heard[address] = new(atomic.Bool)
+	}
+	return m.heard[address]
+}
+
+type heardConn struct {
+	net.Conn
+	heard *atomic.Bool
+}
+
+func (c heardConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if n > 0 {
+		c.heard.Store(true)
+	}
+	return n, err
 }
 
 // Close ends the pings.
@@ -69,8 +113,7 @@ func (m *Monitor) Close() {
 }
 
 // Run makes a call to the server at address, and ends it with ErrSilent if that server is or falls silent.
-// A stream calls heard for each message that it receives, which saves pings.
-func (m *Monitor) Run(ctx context.Context, address string, call func(ctx context.Context, heard func()) error) error {
+func (m *Monitor) Run(ctx context.Context, address string, call func(context.Context) error) error {
 	server, answering := m.enter(address)
 	defer m.leave(server)
 	if answering.Err() != nil {
@@ -81,11 +124,8 @@ func (m *Monitor) Run(ctx context.Context, address string, call func(ctx context
 	stopWatching := context.AfterFunc(answering, cancel)
 	defer stopWatching()
 
-	heard := func() { server.heard.Store(true) }
-	err := call(ctx, heard)
-	if err == nil {
-		heard()
-	} else if answering.Err() != nil && status.Code(err) == codes.Canceled {
+	err := call(ctx)
+	if answering.Err() != nil && status.Code(err) == codes.Canceled {
 		return ErrSilent
 	}
 	return err
@@ -93,7 +133,7 @@ func (m *Monitor) Run(ctx context.Context, address string, call func(ctx context
 
 // IsServing pings a server, and reports whether it answers that it serves.
 func (m *Monitor) IsServing(ctx context.Context, address string) bool {
-	return m.Run(ctx, address, func(ctx context.Context, _ func()) error { return m.ping(ctx, address) }) == nil
+	return m.Run(ctx, address, func(ctx context.Context) error { return m.ping(ctx, address) }) == nil
 }
 
 func (m *Monitor) ping(ctx context.Context, address string) error {
@@ -115,7 +155,7 @@ func (m *Monitor) enter(address string) (*monitored, context.Context) {
 	defer m.mu.Unlock()
 	server := m.servers[address]
 	if server == nil {
-		server = &monitored{}
+		server = &monitored{heard: m.heardFrom(address)}
 		server.answering, server.silence = context.WithCancel(context.Background())
 		m.servers[address] = server
 		go m.watch(address, server)

@@ -26,8 +26,10 @@ var ErrClosed = errors.New("client is closed")
 type Pool struct {
 	clusterID string
 	own       auth.Credentials
-	mu        sync.Mutex
-	conns     map[string]*grpc.ClientConn // nil once closed
+	// options are added to those of every connection.
+	options []grpc.DialOption
+	mu      sync.Mutex
+	conns   map[string]*grpc.ClientConn // nil once closed
 }
 
 // NewPool returns a pool whose calls only the servers of that cluster accept, or any server
@@ -53,7 +55,7 @@ func (p *Pool) Get(address string) (*grpc.ClientConn, error) {
 		// should learn why it has failed, and not only that it is closing.
 		time.AfterFunc(time.Second, func() { _ = conn.Close() })
 	}
-	conn, err := grpc.NewClient("passthrough:///"+address,
+	conn, err := grpc.NewClient("passthrough:///"+address, append([]grpc.DialOption{
 		grpc.WithTransportCredentials(transportCredentials(p.own.TLS)),
 		grpc.WithPerRPCCredentials(headers{p.clusterID, p.own.Token}),
 		grpc.WithNoProxy(),
@@ -64,7 +66,8 @@ func (p *Pool) Get(address string) (*grpc.ClientConn, error) {
 		grpc.WithWriteBufferSize(socketBuffer),
 		grpc.WithReadBufferSize(socketBuffer),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.DefaultConfig, MinConnectTimeout: ConnectTimeout}),
-		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: keepaliveTime, Timeout: keepaliveTimeout}))
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: keepaliveTime, Timeout: keepaliveTimeout}),
+	}, p.options...)...)
 	if err != nil {
 		return nil, fmt.Errorf("server address %q: %w", address, err)
 	}

@@ -93,7 +93,7 @@ func checkHeader(ctx context.Context, header, relation, own string) error {
 // its cluster yet gives an empty id, and its admit must let no call reach any data.
 // config is the server's TLS configuration, or nil.
 func NewServer(clusterID string, config *tls.Config, admit func(ctx context.Context, method string) error, options ...grpc.ServerOption) *grpc.Server {
-	return newServer(clusterID, config, admit, newMeter(meterBytes), options)
+	return newServer(clusterID, config, admit, newMeter(meterBytes, maxCalls), options)
 }
 
 func newServer(
@@ -111,7 +111,7 @@ func newServer(
 			if err := admit(ctx, info.FullMethodName); err != nil {
 				return ctx, err
 			}
-			return openCall(ctx, info.Header), nil
+			return openCall(ctx, info.Header)
 		}),
 		grpc.ConnectionTimeout(handshakeTimeout),
 		grpc.MaxHeaderListSize(maxHeaderBytes),

@@ -27,6 +27,7 @@ func BenchmarkFailover(b *testing.B) {
 	b.Run("killed-kafka-leader", killKafkaLeader)
 	b.Run("frozen-bookie", func(b *testing.B) { hinderBookie(b, 0) })
 	b.Run("slow-bookie", func(b *testing.B) { hinderBookie(b, 5*time.Millisecond) })
+	b.Run("slightly-slow-bookie", func(b *testing.B) { hinderBookie(b, 15*time.Millisecond) })
 }
 
 // longest keeps the longest of the times that it is told. It is safe for concurrent use.

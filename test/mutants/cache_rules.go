@@ -10,7 +10,7 @@ const (
 // These edits serve two mutants each: one with a test of its own, and one for the simulation.
 var (
 	noFenceCheck   = []string{" && h.writer.IsUnfenced(ctx)", ""}
-	noConfirmation = []string{"\t\treturn v, false\n\t}\n\tanswer", "return v, true\n}\nanswer"}
+	noConfirmation = []string{"\t\treturn v, false\n\t}\n\tanswer", "return v, v.Tail == nil\n}\nanswer"}
 	anyIncarnation = []string{"if !g.IsCurrent(request.Incarnation) {", "if false {"}
 )
 
@@ -33,6 +33,8 @@ var cacheRules = []mutant{
 		viewsFile, "\tc.byID.Remove(id)\n", ""),
 	without("a load does not undo a gateway's own change", "internal/chain/lifecycle TestLoadDoesNotUndoALaterChange",
 		viewsFile, "found && cached == before", "found || cached == before"),
+	without("a merge copies by the latest head", "tier2 TestMergeCopiesNothingByACachedHead",
+		"storageledger/merge.go", "beyondAnyStart = ToEnd", "beyondAnyStart = 0"),
 	without("a live holder's tail is not fenced for a failed question", "tier2 TestFailedQuestionToALiveHolderFencesNothing",
 		"internal/chain/tails/tails.go", "if isFinal(err) ||", "if true || isFinal(err) ||"),
 	without("a refusal of combined transactions is not each one's own", "internal/journal TestCombinedTransactionsEachGetTheirOwnOutcome",

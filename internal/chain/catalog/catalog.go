@@ -45,7 +45,8 @@ type Layout[R Record] struct {
 
 // Observer is told what a Catalog learns of heads, in no particular order.
 type Observer[R Record] interface {
-	// Saw is called with a head that was read behind the barrier, or committed. It must not keep the record.
+	// Saw is called with a head that was read behind the barrier, or committed. The caller may go on to change the
+	// record, but never its list of links or its tail in place.
 	Saw(Head[R])
 	// Gone is called with the id of a head that was deleted.
 	Gone(id uint64)

@@ -74,10 +74,12 @@ func (c *Cursor[R]) begin(ctx context.Context, r Range) error {
 		if err != nil {
 			return err
 		}
-		v, err = chains.load(ctx, r.Name, id)
+		asked := v
+		_, v, err = chains.load(ctx, r.Name, id)
 		if err != nil {
 			return err
 		}
+		v.holderGone = asked.holderGone && asked.TailLedger() == v.TailLedger()
 		c.confirmed = v.Tail == nil
 	}
 
@@ -143,7 +145,7 @@ func (c *Cursor[R]) reload(ctx context.Context) error {
 	}
 	v := chains.views.of(h)
 	if c.limit > v.End() {
-		v, err = chains.measure(ctx, h)
+		v, err = chains.measure(ctx, h, c.view)
 	}
 	v.changed = c.view.changed
 	return c.adopt(v, err)
@@ -163,8 +165,9 @@ func (c *Cursor[R]) adopt(v view, measureErr error) error {
 // Peek returns the next batch, of about 1 MiB and no more than most positions, without moving past it. Each piece
 // is from one entry, and must not be changed. Peek returns io.EOF at the end of the range or of the data.
 func (c *Cursor[R]) Peek(ctx context.Context, most int64) ([][]byte, error) {
+	c.loan = rpc.Loan{} // an earlier batch that was not released is the caller's to keep
 	for range maxTries {
-		if err := c.confirmAtEnd(ctx); err != nil {
+		if err := c.Prepare(ctx); err != nil {
 			return nil, err
 		}
 		if c.position >= c.end() {
@@ -187,8 +190,9 @@ func (c *Cursor[R]) Peek(ctx context.Context, most int64) ([][]byte, error) {
 	return nil, classify.Call(ctx, c.subject, errors.New("it keeps changing under the read; try again"))
 }
 
-// confirmAtEnd confirms the view if the cursor has read all that it covers, and wants more.
-func (c *Cursor[R]) confirmAtEnd(ctx context.Context) error {
+// Prepare confirms the view if the cursor has read all that it covers, and wants more. That can take seconds in an
+// outage. Peek and Wait do it too, so only a caller that holds something scarce during Peek need call it first.
+func (c *Cursor[R]) Prepare(ctx context.Context) error {
 	if c.position < c.end() || c.position == c.limit {
 		return nil
 	}
@@ -214,7 +218,6 @@ func (c *Cursor[R]) fetchBatch(ctx context.Context, most int64) ([][]byte, error
 		batch, err = chains.followers.batchAt(ctx, at, func(ctx context.Context) ([][]byte, error) { return chains.readBatch(ctx, v, at) })
 		batch = chains.prefix(batch, at.Remaining)
 	} else {
-		c.loan = rpc.Loan{} // an earlier batch that was not released is the caller's to keep
 		batch, err = chains.readBatch(c.loan.Attach(ctx), v, at)
 	}
 	if errors.Is(err, io.EOF) {
@@ -226,7 +229,7 @@ func (c *Cursor[R]) fetchBatch(ctx context.Context, most int64) ([][]byte, error
 // Wait returns when Peek may have more, or after some seconds without news. It returns
 // io.EOF if there never will be more: at the end of the range, or of a sealed segment.
 func (c *Cursor[R]) Wait(ctx context.Context) error {
-	if err := c.confirmAtEnd(ctx); err != nil {
+	if err := c.Prepare(ctx); err != nil {
 		return err
 	}
 	chains, known := c.chains, c.view

@@ -8,6 +8,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/chain"
 	"github.com/daybook-storage/daybook/internal/chain/catalog"
 	"github.com/daybook-storage/daybook/internal/chain/tails"
+	"github.com/daybook-storage/daybook/internal/cluster/ledgerref"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -25,10 +26,17 @@ type Ending[R catalog.Record] struct {
 //
 // With an error it still returns a valid head, whose chain can be read.
 func (c *Chains[R]) MeasureTail(ctx context.Context, h catalog.Head[R]) (catalog.Head[R], tails.State, error) {
+	return c.measureTail(ctx, h, ledgerref.Ref{})
+}
+
+// measureTail is MeasureTail, but does not ask about the ledger gone, whose holder is known to have gone.
+func (c *Chains[R]) measureTail(ctx context.Context, h catalog.Head[R], gone ledgerref.Ref) (catalog.Head[R], tails.State, error) {
 	for c.chainOf(h).Tail != nil {
-		if state, held := c.Tails.Ask(ctx, c.chainOf(h).Tail); held {
-			c.views.noteTail(c.views.of(h).withTail(state))
-			return h, state, nil
+		if current := c.views.of(h); current.TailLedger() != gone {
+			if state, held := c.Tails.Ask(ctx, current.Tail); held {
+				c.views.noteTail(current.withTail(state))
+				return h, state, nil
+			}
 		}
 		if err := ctx.Err(); err != nil {
 			return h, tails.Empty, err

@@ -5,6 +5,7 @@ import (
 	"context"
 	"math"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
@@ -18,6 +19,8 @@ const (
 	recentBytes = 16 << 20
 	// entryOverhead is about what an entry takes in memory beside its payload.
 	entryOverhead = 128
+	// unwatchedWait is how long followers without a watch wait for the holder, before they check that it is not fenced.
+	unwatchedWait = 2 * time.Second
 )
 
 // followers is what the followers at one gateway share. Those that wait at the same place make one call for
@@ -43,7 +46,7 @@ type waitKey struct {
 	version   int64
 	tail      ledgerref.Ref
 	lastEntry int64
-	// watching is false if the cursor has no watch on the head. Its wait then returns as soon as it has set one.
+	// watching is false if the cursor has no watch on the head. Its wait then returns early, with one if it can.
 	watching bool
 }
 
@@ -121,21 +124,18 @@ func (c *Chains[R]) awaitNews(ctx context.Context, known view) (view, error) {
 		}
 	}
 	if !known.isWatched() {
-		if next, ok := c.awaitNewsWithoutWatch(ctx, known); ok {
-			return next, nil
+		var ok bool
+		if known, ok = c.awaitNewsWithoutWatch(ctx, known); ok {
+			return known, nil
 		}
 	}
 
 	// The holder has gone, or only the metadata store can tell whether there is more.
-	h, err := c.Heads.Read(ctx, known.name, known.id)
+	h, watched, err := c.load(ctx, known.name, known.id)
 	if err != nil {
 		return known, err
 	}
-	h, watched, err := c.watch(ctx, h)
-	if err != nil {
-		return known, err
-	}
-	next, err := c.measure(ctx, h)
+	next, err := c.measure(ctx, h, known)
 	next.changed = watched.changed
 	return next, err
 }
@@ -157,10 +157,7 @@ func (c *Chains[R]) awaitNewsWithoutWatch(ctx context.Context, known view) (view
 	if known.Tail == nil {
 		return known, false
 	}
-	tail, held := c.Tails.Await(ctx, nil, known.Tail, known.tail)
-	if !held {
-		return known, false
-	}
+	tail, _ := c.Tails.Await(ctx, closedAfter(unwatchedWait), known.Tail, known.tail)
 	if tail.LastEntry == known.tail.LastEntry {
 		return c.prove(ctx, known)
 	}

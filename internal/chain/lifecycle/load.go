@@ -7,9 +7,11 @@ import (
 	"sync"
 	"time"
 
-	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/internal/chain/catalog"
+	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/cluster/ledgerref"
 	"github.com/daybook-storage/daybook/internal/journal"
 	"github.com/daybook-storage/daybook/metadata"
 )
@@ -19,8 +21,10 @@ const (
 	// cached, so that an outage of the metadata store does not hold them up.
 	reloadPatience = 250 * time.Millisecond
 	// maxWatches bounds the watches that reads set. A watch cannot be removed, and lasts until its head changes or
-	// the connection breaks. Further heads are read again for each read.
+	// the connection breaks. Heads without a tail may never change, so they get only the first half.
 	maxWatches = 32768
+	// unwatchedTime is how long a head is taken as unchanged if there is no room to watch it.
+	unwatchedTime = time.Second
 )
 
 // loads is the state of a gateway's loading of views.
@@ -41,57 +45,65 @@ type reload struct {
 	err  error
 }
 
-// hasRoomToWatch reports whether a watch on a head would stay within maxWatches.
-func (l *loads) hasRoomToWatch(id uint64) bool {
+// hasRoomToWatch reports whether a head is watched already, or there are fewer than limit watches.
+func (l *loads) hasRoomToWatch(id uint64, limit int) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.watches) >= maxWatches && time.Since(l.sweptAt) > time.Second {
+	if len(l.watches) >= limit && time.Since(l.sweptAt) > time.Second {
 		maps.DeleteFunc(l.watches, func(_ uint64, watch <-chan struct{}) bool { return !background.IsWatching(watch) })
 		l.sweptAt = time.Now()
 	}
-	return len(l.watches) < maxWatches || l.watches[id] != nil
+	return len(l.watches) < limit || l.watches[id] != nil
 }
 
-// load returns the latest head's view, and caches it under a watch if there is room for one.
-func (c *Chains[R]) load(ctx context.Context, name string, id uint64) (view, error) {
-	// The head is read before it is watched, since a watch on one that does not exist would stay for ever.
-	h, err := c.Heads.Read(ctx, name, id)
-	if err != nil {
-		return view{}, err
+// watch returns a channel that is closed when a head may have changed.
+func (c *Chains[R]) watch(ctx context.Context, h catalog.Head[R]) (<-chan struct{}, error) {
+	limit := maxWatches
+	if c.chainOf(h).Tail == nil {
+		limit /= 2
 	}
-	if !c.loads.hasRoomToWatch(id) {
-		v := c.views.of(h)
-		c.views.beginLoad(id)(v)
-		return v, nil
+	if !c.loads.hasRoomToWatch(h.ID, limit) {
+		return closedAfter(unwatchedTime), nil
 	}
-	_, v, err := c.watch(ctx, h)
-	return v, err
-}
-
-// watch sets a watch on a head, and then reads it again so that no change can fall between the two.
-func (c *Chains[R]) watch(ctx context.Context, h catalog.Head[R]) (catalog.Head[R], view, error) {
-	keep := c.views.beginLoad(h.ID)
 	changed, err := c.Heads.Watch(ctx, h.ID)
-	if err != nil {
-		return h, view{}, err
-	}
-	c.loads.mu.Lock()
-	if len(c.loads.watches) < maxWatches {
+	if err == nil {
+		c.loads.mu.Lock()
+		defer c.loads.mu.Unlock()
 		c.loads.watches[h.ID] = changed
 	}
-	c.loads.mu.Unlock()
+	return changed, err
+}
 
-	latest, err := c.Heads.Peek(ctx, h.ID)
-	if errors.Is(err, metadata.ErrNotFound) {
-		latest, err = c.Heads.Reread(ctx, h)
+func closedAfter(d time.Duration) <-chan struct{} {
+	expired := make(chan struct{})
+	time.AfterFunc(d, func() { close(expired) })
+	return expired
+}
+
+// load returns the latest head and its view, which it caches under a watch.
+func (c *Chains[R]) load(ctx context.Context, name string, id uint64) (catalog.Head[R], view, error) {
+	// The head is read before it is watched, since a watch on one that does not exist would stay for ever. It is read
+	// again afterwards, so that no change can fall between the read and the watch.
+	h, err := c.Heads.Read(ctx, name, id)
+	if err != nil {
+		return h, view{}, err
+	}
+	keep := c.views.beginLoad(id)
+	changed, err := c.watch(ctx, h)
+	if err != nil {
+		return h, view{}, err
+	}
+	h, err = c.Heads.Peek(ctx, id)
+	if errors.Is(err, metadata.ErrNotFound) || err == nil && h.Record.GetName() != name {
+		h, err = c.Heads.Read(ctx, name, id)
 	}
 	if err != nil {
 		return h, view{}, err
 	}
-	v := c.views.of(latest)
+	v := c.views.of(h)
 	v.changed = changed
 	keep(v)
-	return latest, v, nil
+	return h, v, nil
 }
 
 // cached returns a view of a head that lags by no more than a moment, unless the metadata store is away. It makes
@@ -135,7 +147,7 @@ func (c *Chains[R]) startReload(ctx context.Context, stale view) *reload {
 		defer cancel()
 		detach := context.AfterFunc(c.Lifetime, cancel)
 		defer detach()
-		_, started.err = c.load(ctx, stale.name, stale.id)
+		_, _, started.err = c.load(ctx, stale.name, stale.id)
 
 		l.mu.Lock()
 		defer l.mu.Unlock()
@@ -148,10 +160,11 @@ func (c *Chains[R]) startReload(ctx context.Context, stale view) *reload {
 // prove asks the holder of v's tail how much it has acknowledged, and returns v with that. It reports whether the
 // holder has also shown that there was nothing past that when the call began.
 func (c *Chains[R]) prove(ctx context.Context, v view) (_ view, isLatest bool) {
-	if v.Tail == nil {
+	if v.Tail == nil || v.holderGone {
 		return v, false
 	}
 	answer, held := c.Tails.Prove(ctx, v.Tail)
+	v.holderGone = !held && ctx.Err() == nil
 	if held {
 		v = v.withTail(answer.State)
 		c.views.noteTail(v)
@@ -159,19 +172,24 @@ func (c *Chains[R]) prove(ctx context.Context, v view) (_ view, isLatest bool) {
 	return v, answer.Unfenced
 }
 
-// ProveTail returns the tail of a head, if its holder can show without the metadata store that it was still the tail
-// when the call began. Otherwise it returns nil.
-func (c *Chains[R]) ProveTail(ctx context.Context, name string, id uint64) *recordsv1.Tail {
+// IsTailOf reports whether a head had a tail that is written for epoch when the call began, if the holder can show
+// that without the metadata store.
+func (c *Chains[R]) IsTailOf(ctx context.Context, name string, id uint64, epoch fencing.Epoch) bool {
 	v, _ := c.views.get(name, id)
-	if _, isLatest := c.prove(ctx, v); !isLatest {
-		return nil
+	if cluster.EpochOf(v.Tail.GetEpoch()) != epoch {
+		return false
 	}
-	return v.Tail
+	_, isLatest := c.prove(ctx, v)
+	return isLatest
 }
 
-// measure returns the view of h that covers all that was acknowledged before h was read. With an error it
-// still returns a valid view, which lacks the tail.
-func (c *Chains[R]) measure(ctx context.Context, h catalog.Head[R]) (view, error) {
-	h, tail, err := c.MeasureTail(ctx, h)
+// measure returns the view of h that covers all that was acknowledged before h was read. It does not wait again for
+// a holder that an earlier view has found gone. With an error it still returns a valid view, which lacks the tail.
+func (c *Chains[R]) measure(ctx context.Context, h catalog.Head[R], earlier view) (view, error) {
+	var gone ledgerref.Ref
+	if earlier.holderGone {
+		gone = earlier.TailLedger()
+	}
+	h, tail, err := c.measureTail(ctx, h, gone)
 	return c.views.of(h).withTail(tail), err
 }

@@ -26,6 +26,8 @@ type view struct {
 	version int64
 	Chain
 	tail tails.State
+	// holderGone is set once a question has shown that the tail's holder has gone. A cached view never has it set.
+	holderGone bool
 	// changed is closed when the head may have changed. It is nil if no watch is set.
 	changed <-chan struct{}
 }

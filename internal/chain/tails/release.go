@@ -25,7 +25,7 @@ func (t *Table) release(ctx context.Context, tail *recordsv1.Tail, later bool) {
 		h.askRelease(ctx, later)
 	} else if peer, ok := t.peer(t.calls, tail); ok {
 		request := &gatewayv1.ReleaseTailRequest{LedgerId: tail.LedgerId, LedgerIdentity: tail.LedgerIdentity, Later: later}
-		_ = t.monitor.Run(ctx, tail.Holder, func(ctx context.Context, _ func()) error {
+		_ = t.monitor.Run(ctx, tail.Holder, func(ctx context.Context) error {
 			_, err := peer.ReleaseTail(ctx, request)
 			return err
 		})

@@ -32,6 +32,8 @@ const (
 	// quietTime is how long Await waits for news. A follower then gets an empty reply, which the protos
 	// promise at least every 15 seconds.
 	quietTime = 10 * time.Second
+	// pollSlack is how much longer than that a holder's answer may take.
+	pollSlack = 2 * time.Second
 	// A tail that is truncated in part is closed, so that the space can be freed. That happens
 	// after releaseDelay, or at once if releaseBytes or more are truncated.
 	releaseDelay = 20 * time.Second
@@ -70,10 +72,8 @@ type Table struct {
 
 // NewTable returns the Table of the gateway at address. own is that gateway's credentials.
 func NewTable(clusterID, address string, own auth.Credentials) *Table {
-	return &Table{
-		address: address, calls: rpc.NewPool(clusterID, own), polls: rpc.NewPool(clusterID, own),
-		monitor: rpc.NewMonitor(clusterID, own), held: map[ledgerref.Ref]*Held{},
-	}
+	monitor := rpc.NewMonitor(clusterID, own)
+	return &Table{address: address, calls: monitor.NewPool(), polls: monitor.NewPool(), monitor: monitor, held: map[ledgerref.Ref]*Held{}}
 }
 
 // NewPrivateTable returns the Table of a program that is not a server, and closes it when ctx ends. It has no
@@ -148,7 +148,7 @@ func (t *Table) ask(ctx context.Context, tail *recordsv1.Tail, question *gateway
 	question.LedgerId, question.LedgerIdentity = tail.LedgerId, tail.LedgerIdentity
 	pool, timeout := t.calls, holderTimeout
 	if question.KnownEntry != nil {
-		pool, timeout = t.polls, quietTime+releaseTimeout
+		pool, timeout = t.polls, quietTime+pollSlack
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -159,7 +159,7 @@ func (t *Table) ask(ctx context.Context, tail *recordsv1.Tail, question *gateway
 			return Answer{State: Empty}, false
 		}
 		var response *gatewayv1.TailResponse
-		err := t.monitor.Run(ctx, tail.Holder, func(ctx context.Context, _ func()) (err error) {
+		err := t.monitor.Run(ctx, tail.Holder, func(ctx context.Context) (err error) {
 			response, err = peer.Tail(ctx, question)
 			return err
 		})
@@ -169,6 +169,7 @@ func (t *Table) ask(ctx context.Context, tail *recordsv1.Tail, question *gateway
 		if isFinal(err) || !t.monitor.IsServing(ctx, tail.Holder) || background.Pause(ctx, retryPause) != nil {
 			return Answer{State: Empty}, false
 		}
+		question.KnownEntry = nil // too little time may be left to wait for news again
 	}
 }
 

@@ -24,8 +24,8 @@ func (w *writeStream) forward(address string, first *incomingWrite) error {
 		return w.segment.Errorf(tier2.ErrUnavailable, "its tail has moved; try again")
 	}
 	var own error
-	err := w.server.tails.Monitor().Run(w.ctx, address, func(ctx context.Context, heard func()) (err error) {
-		own, err = w.relay(ctx, address, first, heard)
+	err := w.server.tails.Monitor().Run(w.ctx, address, func(ctx context.Context) (err error) {
+		own, err = w.relay(ctx, address, first)
 		return err
 	})
 	if err != nil {
@@ -36,7 +36,7 @@ func (w *writeStream) forward(address string, first *incomingWrite) error {
 
 // relay runs the stream to the holder until either side ends it. It returns this gateway's or the client's failure,
 // or else the holder's.
-func (w *writeStream) relay(ctx context.Context, address string, first *incomingWrite, heard func()) (own, holderErr error) {
+func (w *writeStream) relay(ctx context.Context, address string, first *incomingWrite) (own, holderErr error) {
 	conn, err := w.server.tails.Peers().Get(address)
 	if err != nil {
 		return nil, err
@@ -59,7 +59,6 @@ func (w *writeStream) relay(ctx context.Context, address string, first *incoming
 		if err != nil {
 			return nil, err
 		}
-		heard()
 		response.Holder = address
 		if err := w.stream.Send(response); err != nil {
 			return err, nil

@@ -24,9 +24,10 @@ const writeBudget = tier2.MaxWriteBytes + 16<<20
 // server is one gateway's Storage service.
 type server struct {
 	storagev1.UnimplementedStorageServiceServer
-	store *storageledger.Store
-	tails *tails.Table
-	reads *gateway.Reads
+	store   *storageledger.Store
+	tails   *tails.Table
+	reads   *gateway.Reads
+	streams *gateway.Places
 	// Forwarded writes have their own budget, or two gateways that are full of
 	// writes for each other would wait for each other.
 	writes, forwarded *gateway.Budget
@@ -38,6 +39,7 @@ func Register(registrar grpc.ServiceRegistrar, store *storageledger.Store, reads
 		store:     store,
 		tails:     table,
 		reads:     reads,
+		streams:   gateway.NewWritePlaces(),
 		writes:    gateway.NewBudget(writeBudget),
 		forwarded: gateway.NewBudget(writeBudget),
 	})

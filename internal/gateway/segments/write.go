@@ -74,6 +74,11 @@ func (s *server) Write(stream storagev1.StorageService_WriteServer) error {
 		return err
 	}
 	handle := handleOf(first.Handle)
+	leave, err := s.streams.Enter(stream.Context(), failure.Segment(handle.Name))
+	if err != nil {
+		return failure.Status(err)
+	}
+	defer leave()
 	w := &writeStream{
 		server: s, stream: stream, handle: handle, segment: failure.Segment(handle.Name),
 		submitted: make(chan *incomingWrite, wire.MaxUnanswered),

@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -162,33 +163,32 @@ func (r Records) Release() {
 }
 
 // Read returns the batch that contains offset, whatever its size, and as many later batches as keep the total
-// within limit bytes. It reads no further than that.
+// within limit bytes. It reads no further than that. An error is returned only if no batch could be read.
 func (p *Partition) Read(ctx context.Context, offset int64, limit int) (Records, error) {
 	from, to, err := p.locate(ctx, offset)
 	if err != nil || from == to {
 		return Records{}, err
 	}
 	buffer := buffers.Shared.Get(int(min(to-from, int64(max(limit, batch.HeaderBytes)))))
-	if err := p.data.ReadAt(ctx, *buffer, from); err != nil {
-		return Records{}, err
+	read, readErr := p.data.ReadAt(ctx, *buffer, from)
+	size, err := p.sizeAt((*buffer)[:read], from)
+	if err != nil || size > read && readErr != nil {
+		return Records{}, cmp.Or(readErr, err)
 	}
-	size, err := p.sizeAt(*buffer, from)
-	if err != nil {
-		return Records{}, err
-	}
-	if size > len(*buffer) {
+	if size > read {
 		whole := buffers.Shared.Get(size)
-		read := copy(*whole, *buffer)
+		copy(*whole, *buffer)
 		buffers.Shared.Put(buffer)
 		buffer = whole
-		if err := p.data.ReadAt(ctx, (*whole)[read:], from+int64(read)); err != nil {
+		if _, err := p.data.ReadAt(ctx, (*whole)[read:], from+int64(read)); err != nil {
 			return Records{}, err
 		}
+		read = size
 	}
 
 	// The buffer may end within a batch. One that is damaged fails the read that begins with it.
 	next := boundary{Position: from}
-	for rest := *buffer; len(rest) > 0; rest = rest[size:] {
+	for rest := (*buffer)[:read]; len(rest) > 0; rest = rest[size:] {
 		size, err = p.sizeAt(rest, next.Position)
 		if err != nil || size > len(rest) {
 			break

@@ -77,22 +77,23 @@ func (s Segment) Write(ctx context.Context, offset int64, data []byte) error {
 // Read returns the bytes from offset from up to offset to.
 func (s Segment) Read(ctx context.Context, from, to int64) ([]byte, error) {
 	data := make([]byte, to-from)
-	return data, s.ReadAt(ctx, data, from)
+	_, err := s.ReadAt(ctx, data, from)
+	return data, err
 }
 
-// ReadAt fills p from offset. A segment that ends first counts as corrupt.
-func (s Segment) ReadAt(ctx context.Context, p []byte, offset int64) error {
+// ReadAt fills p from offset, and returns how much it has read. A segment that ends first counts as corrupt.
+func (s Segment) ReadAt(ctx context.Context, p []byte, offset int64) (n int, _ error) {
 	if len(p) == 0 {
-		return nil
+		return 0, nil
 	}
 	cursor, err := s.Store.NewCursor(ctx, s.Handle, offset, int64(len(p)))
 	if err == nil {
-		err = cursor.ReadFull(ctx, p)
+		n, err = cursor.ReadFull(ctx, p)
 	}
 	if errors.Is(err, io.EOF) {
 		err = s.Corrupt("it ends before byte %d", offset+int64(len(p)))
 	}
-	return err
+	return n, err
 }
 
 // Corrupt returns an error that wraps tier2.ErrCorrupt, for content that the broker cannot have written.

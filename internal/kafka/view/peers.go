@@ -2,7 +2,9 @@ package view
 
 import (
 	"context"
+	"errors"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,7 +23,7 @@ const (
 	watchedPeers = 2
 	askInterval  = 250 * time.Millisecond
 	askTimeout   = time.Second
-	// isolationTime is how long a broker without a membership keeps its partitions while no other answers.
+	// isolationTime is how long a broker without a membership keeps its partitions while most brokers do not answer.
 	isolationTime = 5 * time.Second
 )
 
@@ -48,8 +50,28 @@ func (s service) DescribeBroker(context.Context, *gatewayv1.DescribeBrokerReques
 	return &gatewayv1.DescribeBrokerResponse{ViewNumber: s.peers.viewNumber.Load()}, nil
 }
 
+// answer is a broker's answer to DescribeBroker.
+type answer struct {
+	viewNumber int64
+	err        error
+}
+
+// askEach asks brokers concurrently, and returns their answers in the same order.
+func (p *Peers) askEach(ctx context.Context, brokers []*recordsv1.Broker) []answer {
+	answers := make([]answer, len(brokers))
+	var calls sync.WaitGroup
+	for i, b := range brokers {
+		calls.Go(func() { answers[i].viewNumber, answers[i].err = p.ask(ctx, b) })
+	}
+	calls.Wait()
+	return answers
+}
+
 // ask returns the number of a broker's view. It tries twice, since a connection may break while its server lives.
 func (p *Peers) ask(ctx context.Context, b *recordsv1.Broker) (int64, error) {
+	if b.PeerAddress == "" {
+		return 0, errors.New("its release takes no such calls")
+	}
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	try := func() (*gatewayv1.DescribeBrokerResponse, error) {
@@ -72,51 +94,61 @@ func (p *Peers) ask(ctx context.Context, b *recordsv1.Broker) (int64, error) {
 // session expires. A mistake is safe, because a new leader fences the old. One that is merely silent is left to its
 // session: two brokers that cannot reach each other would otherwise remove each other without end.
 //
-// While this broker has no membership, the answers show whether the others have gone on without it. It then gives
-// up its partitions, so that clients look for their new leaders.
+// While this broker has no membership, it asks all the others. If one has a later view, or most do not answer, they may
+// have gone on without it. It then gives up its partitions, so that clients look for their new leaders.
 func (k *Keeper) WatchPeers(ctx context.Context) error {
 	// answered has the tokens of the watched brokers that have answered.
-	answered := map[string]bool{}
-	heardAt := time.Now()
+	var answered map[string]bool
+	inMajorityAt := time.Now()
 	for background.Pause(ctx, askInterval) == nil {
-		token := k.token.Load()
-		watched, alone := k.watched()
-		hasAnswered := answered
-		answered = map[string]bool{}
-		replaced := false
-		for _, b := range watched {
-			number, err := k.Peers.ask(ctx, b)
-			answered[b.Token] = hasAnswered[b.Token] || err == nil
-			if err == nil {
-				heardAt = time.Now()
-				replaced = replaced || number > k.latest.Load().Number
-			} else if answered[b.Token] && status.Code(err) == codes.Unavailable && k.isMember.Load() {
-				_ = k.members().Evict(ctx, b.Name) // the next round tries again
+		token, others := k.token.Load(), k.others()
+		if k.isMember.Load() {
+			answered = k.evictDead(ctx, others[:min(len(others), watchedPeers)], answered)
+			inMajorityAt = time.Now()
+			continue
+		}
+
+		present, replaced := 1, false
+		for _, a := range k.Peers.askEach(ctx, others) {
+			if a.err == nil {
+				present++
+				replaced = replaced || a.viewNumber > k.latest.Load().Number
 			}
 		}
-		if alone {
-			heardAt = time.Now()
+		if 2*present > 1+len(others) {
+			inMajorityAt = time.Now()
 		}
-		if (replaced || time.Since(heardAt) > isolationTime) && !k.isMember.Load() && k.token.CompareAndSwap(token, nil) {
+		givesUp := replaced || time.Since(inMajorityAt) > isolationTime
+		if givesUp && !k.isMember.Load() && k.token.CompareAndSwap(token, nil) {
 			k.Changed()
 		}
 	}
 	return ctx.Err()
 }
 
-// watched returns the brokers that this one asks, and reports whether there is no other broker at all. A broker of an
-// older release has no address to ask.
-func (k *Keeper) watched() (watched []*recordsv1.Broker, alone bool) {
+// evictDead asks brokers, and removes those that refuse although they have answered before. It returns which have
+// answered by now.
+func (k *Keeper) evictDead(ctx context.Context, brokers []*recordsv1.Broker, before map[string]bool) (answered map[string]bool) {
+	answered = map[string]bool{}
+	for i, a := range k.Peers.askEach(ctx, brokers) {
+		b := brokers[i]
+		answered[b.Token] = before[b.Token] || a.err == nil
+		if answered[b.Token] && status.Code(a.err) == codes.Unavailable {
+			ctx, cancel := context.WithTimeout(ctx, askTimeout)
+			_ = k.members().Evict(ctx, b.Name) // the next round tries again
+			cancel()
+		}
+	}
+	return answered
+}
+
+// others returns the other brokers as they were last read, starting with the next by name.
+func (k *Keeper) others() []*recordsv1.Broker {
 	registrations := k.registrations.Load()
 	if registrations == nil {
-		return nil, true
+		return nil
 	}
 	all := *registrations
 	self := slices.IndexFunc(all, func(b *recordsv1.Broker) bool { return b.Name == k.Self.Name })
-	for _, b := range slices.Concat(all[self+1:], all[:self]) {
-		if b.PeerAddress != "" && len(watched) < watchedPeers {
-			watched = append(watched, b)
-		}
-	}
-	return watched, len(all) == 1
+	return slices.Concat(all[self+1:], all[:self])
 }

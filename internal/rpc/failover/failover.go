@@ -53,6 +53,8 @@ type Set struct {
 	// seeds are the addresses that the user gave, in a random order so that clients spread over them.
 	seeds    []string
 	patience time.Duration
+	// isLone is set if the Set knows of only one gateway, though perhaps under two addresses.
+	isLone atomic.Bool
 
 	mu sync.Mutex
 	// addresses[0] is the gateway in use.
@@ -79,10 +81,8 @@ func Dial(ctx context.Context, addresses []string, patience time.Duration, own a
 	for _, address := range seeds {
 		found, err := discover(ctx, bootstrap, address)
 		if err == nil {
-			s := &Set{
-				pool: rpc.NewPool(found.ClusterId, own), monitor: rpc.NewMonitor(found.ClusterId, own), routes: newRoutes(),
-				seeds: seeds, patience: patience,
-			}
+			monitor := rpc.NewMonitor(found.ClusterId, own)
+			s := &Set{pool: monitor.NewPool(), monitor: monitor, routes: newRoutes(), seeds: seeds, patience: patience}
 			s.learn(address, found.Gateways)
 			return s, nil
 		}
@@ -149,6 +149,7 @@ func (s *Set) learn(current string, gateways []string) {
 	if len(gateways) == 0 {
 		gateways = s.addresses
 	}
+	s.isLone.Store(len(s.seeds) == 1 && len(gateways) <= 1)
 	s.addresses = []string{current}
 	s.learnedAt = time.Now()
 	for _, address := range slices.Concat(s.seeds, shuffled(gateways)) {
@@ -223,7 +224,7 @@ func IsGatewayFailure(err error) bool {
 // since there is no other to turn to.
 func (s *Set) try(ctx context.Context, address string, failingOver bool, attempt Attempt) (progressed bool, err error) {
 	var progress atomic.Bool
-	run := func(ctx context.Context, heard func()) error {
+	run := func(ctx context.Context) error {
 		if failingOver && !s.hasJustLearned(address) {
 			found, err := discover(ctx, s.pool, address)
 			if err != nil {
@@ -241,13 +242,12 @@ func (s *Set) try(ctx context.Context, address string, failingOver bool, attempt
 		stall := time.AfterFunc(stallLimit, cancel)
 		defer stall.Stop()
 		return attempt(ctx, conn, func() {
-			heard()
 			progress.Store(true)
 			stall.Reset(stallLimit)
 		})
 	}
-	if len(s.known()) == 1 {
-		err = run(ctx, func() {})
+	if s.isLone.Load() {
+		err = run(ctx)
 	} else {
 		err = s.monitor.Run(ctx, address, run)
 	}

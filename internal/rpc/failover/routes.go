@@ -2,6 +2,7 @@ package failover
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
@@ -11,41 +12,60 @@ import (
 const (
 	// knownRoutes is how many segments' holders a Set remembers.
 	knownRoutes = 32768
-	// avoidTime is how long no call is routed to a gateway that has failed one. A client may be unable to reach it at
-	// all, and the gateway in use can pass calls on.
-	avoidTime = time.Minute
+	// repingTime is how long a holder that has not answered is left alone.
+	repingTime = time.Minute
 )
 
 // routes remembers which gateway holds a segment's tail, so that writes need not be forwarded to it, nor reads ask it.
 type routes struct {
-	// holders is keyed by incarnation, and failedAt by address.
-	holders  *lru.Cache[uint64, string]
-	failedAt *lru.Cache[string, time.Time]
+	// holders is keyed by incarnation.
+	holders *lru.Cache[uint64, string]
+
+	mu sync.Mutex
+	// reach has what is known of each holder, by address.
+	reach map[string]reach
+}
+
+// reach says whether a holder has answered a ping, and failed no call since. A client may be unable to reach it at all,
+// as behind a firewall, and must not stall a write to find that out.
+type reach struct {
+	answers  bool
+	pingedAt time.Time
 }
 
 func newRoutes() *routes {
 	holders, _ := lru.New[uint64, string](knownRoutes) // fails only for a size below 1
-	failedAt, _ := lru.New[string, time.Time](knownRoutes)
-	return &routes{holders: holders, failedAt: failedAt}
+	return &routes{holders: holders, reach: map[string]reach{}}
 }
 
-func (r *routes) isAvoided(address string) bool {
-	at, failed := r.failedAt.Get(address)
-	return failed && time.Since(at) < avoidTime
+func (r *routes) setAnswers(address string, answers bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.reach[address] = reach{answers: answers, pingedAt: time.Now()}
 }
 
-// Route sends the later calls of DoAtHolder for a segment to holder. It reports false if that is avoided for now.
-func (s *Set) Route(incarnation uint64, holder string) bool {
-	if s.routes.isAvoided(holder) {
-		return false
+// reaches reports whether a holder is known to answer. If it is not, a ping finds that out for later calls.
+func (s *Set) reaches(address string) bool {
+	r := s.routes
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	known := r.reach[address]
+	if !known.answers && time.Since(known.pingedAt) > repingTime {
+		r.reach[address] = reach{pingedAt: time.Now()}
+		go func() { r.setAnswers(address, s.monitor.IsServing(context.Background(), address)) }()
 	}
+	return known.answers
+}
+
+// Route sends the later calls of DoAtHolder for a segment to holder. It reports whether the very next one would go there.
+func (s *Set) Route(incarnation uint64, holder string) bool {
 	s.routes.holders.Add(incarnation, holder)
-	return true
+	return s.reaches(holder)
 }
 
 // DoAtHolder is like Do, but first tries the gateway that Route has named for a segment, if there is one.
 func (s *Set) DoAtHolder(ctx context.Context, incarnation uint64, attempt Attempt) error {
-	if holder, routed := s.routes.holders.Get(incarnation); routed && !s.routes.isAvoided(holder) {
+	if holder, routed := s.routes.holders.Get(incarnation); routed && s.reaches(holder) {
 		_, err := s.try(ctx, holder, false, attempt)
 		if err != nil && ctx.Err() != nil {
 			return ctx.Err()
@@ -56,7 +76,7 @@ func (s *Set) DoAtHolder(ctx context.Context, incarnation uint64, attempt Attemp
 		s.routes.holders.Remove(incarnation)
 		// A gateway that refuses one call in its own words is reachable, and may serve other segments well.
 		if _, answered := failure.FromStatus(err); !answered {
-			s.routes.failedAt.Add(holder, time.Now())
+			s.routes.setAnswers(holder, false)
 		}
 	}
 	return s.Do(ctx, attempt)
