@@ -30,7 +30,7 @@ type owed struct {
 
 // addStream is the one gRPC stream of adds to a bookie, which all of a client's ledgers share. Each message,
 // or frame, carries whatever is queued, so a lone add is never delayed. The queue needs no limit of its own,
-// because the bookie is skipped if it falls behind by more than the client's budget. When the stream fails, all its unanswered adds fail, and the next
+// because the bookie is skipped if it falls behind by more than twice the client's budget. When the stream fails, all its unanswered adds fail, and the next
 // send starts a new stream.
 type addStream struct {
 	peer   *peer
@@ -44,8 +44,8 @@ type addStream struct {
 	// unanswered has the callback of each add that is queued or sent, in order. The bookie answers in that
 	// order.
 	unanswered []owed
-	// owedBytes is the size of those adds, apart from a recovery's. It can pass the client's budget, because writers that
-	// close let go of entries that a slow bookie has yet to answer.
+	// owedBytes is the size of those adds, apart from a recovery's. It can pass the client's budget, because a writer that
+	// closes or fails lets go of entries that a bookie has yet to answer.
 	owedBytes int64
 	// silentSince is when the bookie last answered or, if later, when unanswered last stopped being empty.
 	silentSince    time.Time
@@ -83,7 +83,7 @@ func (s *addStream) push(item outgoing) bool {
 		}
 		s.unanswered = append(s.unanswered, next)
 		s.owedBytes += next.bytes
-		if c := s.peer.client; s.owedBytes > c.options.MaxBytesInFlight && !s.skipped {
+		if c := s.peer.client; s.owedBytes > 2*c.options.MaxBytesInFlight && !s.skipped {
 			s.skipped = true
 			go c.skip(s.peer)
 		}

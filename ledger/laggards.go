@@ -10,7 +10,7 @@ import (
 )
 
 // While appends wait, the budget is sampled at each lagInterval, and the last lagSamples decide. A healthy bookie thus
-// gets over a slow sync of nearly 200 ms without losing its copies.
+// gets over one slow sync without losing its copies.
 const (
 	lagInterval = 25 * time.Millisecond
 	lagSamples  = 10

@@ -108,7 +108,7 @@ func TestClosesDoNotPileUpEntriesForASlowBookie(t *testing.T) {
 		background.Signal(ended)
 		return ctx.Err()
 	}))
-	for range 6 {
+	for range 12 {
 		writer, err := f.client.Create(f.ctx, ledger.CreateOptions{CloseGrace: time.Millisecond})
 		f.NoError(err)
 		_, err = writer.Append(f.ctx, make([]byte, 1<<20))

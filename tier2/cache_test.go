@@ -176,7 +176,7 @@ func TestMergeCopiesNothingByACachedHead(t *testing.T) {
 
 func TestPiecesThatAreNotReleasedStayTheCallers(t *testing.T) {
 	f := start(t)
-	data := strings.Repeat("a", 100<<10)
+	data := strings.Repeat("a", 60<<10)
 	handle := f.create("s", tier2.CreateOptions{}, data)
 	store := f.newGateway()
 	defer store.Close(f.ctx)

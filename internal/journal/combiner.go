@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
 
@@ -34,8 +35,8 @@ type combiner struct {
 // part is a transaction that waits to be combined.
 type part struct {
 	ops []metadata.Op
-	// alone is set if the part must not be combined.
-	alone bool
+	// most is the most parts, itself included, that it may be committed with.
+	most int
 	// done is closed once the fields below are set.
 	done    chan struct{}
 	results []metadata.Result
@@ -67,9 +68,11 @@ func (c *combiner) enqueue(ops []metadata.Op) *part {
 		c.free--
 		return nil
 	}
-	p := &part{ops: ops, done: make(chan struct{})}
+	p := &part{ops: ops, most: math.MaxInt, done: make(chan struct{})}
 	// An expired session fails a transaction without naming the operation, so an ephemeral node goes alone.
-	p.alone = slices.ContainsFunc(ops, func(op metadata.Op) bool { return op.Owner != 0 })
+	if slices.ContainsFunc(ops, func(op metadata.Op) bool { return op.Owner != 0 }) {
+		p.most = 1
+	}
 	c.waiting = append(c.waiting, p)
 	return p
 }
@@ -105,14 +108,15 @@ func (c *combiner) take() (parts []*part) {
 	}
 	// A part joins only if it touches no path that another changes, since a marker has one image for each path.
 	changed := map[string]bool{}
-	size := 0
+	size, most := 0, math.MaxInt
 	for _, p := range c.waiting {
 		conflicts := false
 		for _, op := range p.ops {
 			size += len(op.Path) + len(op.Data) + opOverhead
 			conflicts = conflicts || changed[op.Path]
 		}
-		if len(parts) > 0 && (conflicts || size > combinedBytes || p.alone || parts[0].alone) {
+		most = min(most, p.most)
+		if len(parts) > 0 && (conflicts || size > combinedBytes || len(parts) >= most) {
 			break
 		}
 		for _, op := range p.ops {
@@ -139,7 +143,11 @@ func (c *combiner) commitTogether(parts []*part) {
 
 	if refused, ok := errors.AsType[*metadata.OpError](err); ok && len(parts) > 1 && !errors.Is(err, metadata.ErrOutcomeUnknown) {
 		culprit := owners[min(refused.Index, len(owners)-1)]
-		culprit.alone = true
+		// The others try again in ever smaller groups, so that parts which keep being refused cannot starve them.
+		for _, p := range parts {
+			p.most = (len(parts) + 1) / 2
+		}
+		culprit.most = 1
 		others := slices.DeleteFunc(parts, func(p *part) bool { return p == culprit })
 		c.mu.Lock()
 		defer c.mu.Unlock()

@@ -18,8 +18,8 @@ var placeholder = []byte(rand.Text())
 
 // encodeResponse returns a response's frame, in pieces. It may change the response.
 func encodeResponse(correlationID int32, response kmsg.Response) (pieces [][]byte) {
-	bulk := takeBulk(response)
-	frame := kbin.AppendInt32(make([]byte, 4, 512), correlationID)
+	bulk, copied := takeBulk(response)
+	frame := kbin.AppendInt32(make([]byte, 4, 512+copied), correlationID)
 	// A flexible response's header ends with a count of tagged fields. ApiVersions is the exception, because
 	// a client reads that response before it knows which header versions the broker has.
 	if response.IsFlexible() && response.Key() != kmsg.ApiVersions.Int16() {
@@ -50,18 +50,22 @@ func encodeResponse(correlationID int32, response kmsg.Response) (pieces [][]byt
 }
 
 // takeBulk replaces the large records of a fetch's response with the placeholder, and returns them in order.
-func takeBulk(response kmsg.Response) (bulk [][]byte) {
+// copied is about the size of what is left.
+func takeBulk(response kmsg.Response) (bulk [][]byte, copied int) {
+	const partitionFields = 64
 	fetched, isFetch := response.(*kmsg.FetchResponse)
 	if !isFetch {
-		return nil
+		return nil, 0
 	}
 	for _, t := range fetched.Topics {
 		for i := range t.Partitions {
-			if p := &t.Partitions[i]; len(p.RecordBatches) >= bulkBytes {
+			p := &t.Partitions[i]
+			if len(p.RecordBatches) >= bulkBytes {
 				bulk = append(bulk, p.RecordBatches)
 				p.RecordBatches = placeholder
 			}
+			copied += partitionFields + len(p.RecordBatches)
 		}
 	}
-	return bulk
+	return bulk, copied
 }

@@ -44,7 +44,7 @@ var permitted = map[string]string{
 	"LogService": writers, "LogService.Info": readers, "LogService.Read": readers, "LogService.List": readers, "LogService.Enable": "keeper operator member",
 	"AdminService": "operator member", "AdminService.ClusterStatus": monitors, "AdminService.ListBookies": monitors, "AdminService.GetSettings": monitors,
 	"BookieService": "raw member", "JournalService": "raw member", "RestoreService": "operator member",
-	"PeerService": "member", "DiscoveryService": everyone, "Health": everyone, "ServerReflection": everyone,
+	"PeerService": "member", "BrokerService": "member", "DiscoveryService": everyone, "Health": everyone, "ServerReflection": everyone,
 
 	"/healthz": everyone, "/readyz": everyone, "/metrics": monitors, "/": monitors, "/cluster": monitors, "/live": monitors, "/static/": monitors,
 	"/chain": "viewer operator member", "/debug/pprof/": "operator member", "/debug/pprof/profile": "operator member", "/debug/pprof/trace": "operator member",

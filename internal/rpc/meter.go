@@ -4,15 +4,17 @@ import (
 	"context"
 	"log/slog"
 	"net"
+	"strings"
 	"sync"
 	"sync/atomic"
+
+	"google.golang.org/grpc/tap"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
-	grpcmetadata "google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/protobuf/proto"
 )
@@ -119,16 +121,18 @@ type meteredCallKey struct{}
 
 // openCall begins to count a new call, and returns its context, or refuses it. It must be called from the server's tap
 // handle, which gRPC runs on the goroutine that has just read the call's headers.
-func openCall(ctx context.Context, headers grpcmetadata.MD) (context.Context, error) {
+func openCall(ctx context.Context, call *tap.Info) (context.Context, error) {
 	remote, _ := peer.FromContext(ctx)
 	conn := remote.Addr.(meteredAddr).conn
 	var size int64
-	for key, values := range headers {
+	for key, values := range call.Header {
 		for _, value := range values {
 			size += int64(len(key) + len(value))
 		}
 	}
-	if !conn.open(conn.latestHeaders) {
+	// A server that refuses another's question is taken for dead.
+	urgent := strings.HasPrefix(call.FullMethodName, "/daybook.gateway.")
+	if !conn.open(conn.latestHeaders, urgent) {
 		return ctx, status.Error(codes.Unavailable, "this server has too many calls open; end some, or add servers")
 	}
 	conn.add(conn.latestHeaders, size)

@@ -15,8 +15,8 @@ const (
 	// idleBuffer is the size of the buffer with which a connection waits. It takes one of socketBuffer only while
 	// much is arriving, so that thousands of idle connections cost little.
 	idleBuffer = 4 << 10
-	// While the meter is nearly full, a connection that holds over 1/heavyShare of it waits up to slowPause before each
-	// read, and looks again after each slowStep.
+	// While the meter is nearly full, a connection that holds over 1/heavyShare of it waits up to slowPause after each
+	// socketBuffer bytes, and looks again after each slowStep.
 	heavyShare = 32
 	slowPause  = 100 * time.Millisecond
 	slowStep   = 2 * time.Millisecond
@@ -38,6 +38,8 @@ type meteredConn struct {
 	small  [idleBuffer]byte
 	// isBusy is set if the last read filled its buffer, so that more has probably arrived.
 	isBusy bool
+	// sincePause counts the bytes read since slowDown was last called.
+	sincePause int
 
 	// Only gRPC's writing goroutine uses this.
 	outgoing frameScanner
@@ -94,7 +96,8 @@ func (c *meteredConn) slowDown() {
 }
 
 func (c *meteredConn) fill() error {
-	if c.isBusy {
+	if c.sincePause >= socketBuffer {
+		c.sincePause = 0
 		c.slowDown()
 	}
 	if c.isBusy && c.large == nil {
@@ -111,6 +114,7 @@ func (c *meteredConn) fill() error {
 	}
 	n, err := c.Conn.Read(buffer)
 	c.unread = buffer[:n]
+	c.sincePause += n
 	c.isBusy = n == len(buffer)
 	return err
 }
@@ -136,12 +140,12 @@ func (c *meteredConn) Close() error {
 	return c.Conn.Close()
 }
 
-// open begins to count a stream, or reports false if there are too many.
-func (c *meteredConn) open(stream uint32) bool {
+// open begins to count a stream, or reports false if there are too many. An urgent call may take one of the last places.
+func (c *meteredConn) open(stream uint32, urgent bool) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	limit := c.meter.callLimit
-	if len(c.held) > fewCalls {
+	if len(c.held) > fewCalls && !urgent {
 		limit -= limit / 16
 	}
 	if c.held == nil || c.meter.calls.Load() >= limit {

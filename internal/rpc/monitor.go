@@ -176,7 +176,7 @@ func (m *Monitor) watch(address string, server *monitored) {
 	var took time.Duration
 	for background.Pause(m.ctx, pingInterval) == nil {
 		m.mu.Lock()
-		inDoubt := server.calls > 0 || server.answering.Err() != nil
+		waitedFor, silent := server.calls > 0, server.answering.Err() != nil
 		unused := server.calls == 0 && time.Since(server.usedAt) > forgetTime
 		if unused {
 			delete(m.servers, address)
@@ -185,7 +185,7 @@ func (m *Monitor) watch(address string, server *monitored) {
 		if unused {
 			return
 		}
-		if heard := server.heard.Swap(false); inDoubt && !heard {
+		if heard := server.heard.Swap(false); silent || waitedFor && !heard {
 			took = m.check(address, server, min(silenceTime+4*took, maxSilenceTime))
 		}
 	}

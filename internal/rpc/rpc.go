@@ -111,7 +111,7 @@ func newServer(
 			if err := admit(ctx, info.FullMethodName); err != nil {
 				return ctx, err
 			}
-			return openCall(ctx, info.Header)
+			return openCall(ctx, info)
 		}),
 		grpc.ConnectionTimeout(handshakeTimeout),
 		grpc.MaxHeaderListSize(maxHeaderBytes),

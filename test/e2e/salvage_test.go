@@ -41,9 +41,10 @@ func TestALostRackHidesNothingBeforeTheTailsAndTheyCanBeSalvaged(t *testing.T) {
 	bookies[1].Kill()
 	owner.Kill()
 
-	for command, want := range map[string]string{"segment cat s": "closed,", "log read l": "closed\n"} {
+	// The gateway also returns as much of a tail as it has heard to be acknowledged.
+	for command, want := range map[string]string{"segment cat s": "^closed,(open)?$", "log read l": "^closed\n(open\n)?$"} {
 		stdout, stderr, err := ctl.Try(nil, strings.Fields(command)...)
-		require.Equal(t, want, stdout)
+		require.Regexp(t, want, stdout)
 		require.Error(t, err)
 		require.Contains(t, stderr, "too few bookies")
 	}

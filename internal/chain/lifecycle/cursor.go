@@ -75,11 +75,13 @@ func (c *Cursor[R]) begin(ctx context.Context, r Range) error {
 			return err
 		}
 		asked := v
-		_, v, err = chains.load(ctx, r.Name, id)
+		_, v, err = chains.load(ctx, r.Name, id, false)
 		if err != nil {
 			return err
 		}
-		v.holderGone = asked.holderGone && asked.TailLedger() == v.TailLedger()
+		if asked.TailLedger() == v.TailLedger() {
+			v.holderGoneAt = asked.holderGoneAt
+		}
 		c.confirmed = v.Tail == nil
 	}
 

@@ -123,7 +123,7 @@ func (c *Chains[R]) awaitNews(ctx context.Context, known view) (view, error) {
 			return known, nil
 		}
 	}
-	if !known.isWatched() {
+	if !known.isWatched() && known.Tail != nil {
 		var ok bool
 		if known, ok = c.awaitNewsWithoutWatch(ctx, known); ok {
 			return known, nil
@@ -131,7 +131,7 @@ func (c *Chains[R]) awaitNews(ctx context.Context, known view) (view, error) {
 	}
 
 	// The holder has gone, or only the metadata store can tell whether there is more.
-	h, watched, err := c.load(ctx, known.name, known.id)
+	h, watched, err := c.load(ctx, known.name, known.id, true)
 	if err != nil {
 		return known, err
 	}
@@ -153,9 +153,6 @@ func (c *Chains[R]) awaitNewsWithoutWatch(ctx context.Context, known view) (view
 			cached = cached.withTail(tail)
 		}
 		return cached, true
-	}
-	if known.Tail == nil {
-		return known, false
 	}
 	tail, _ := c.Tails.Await(ctx, closedAfter(unwatchedWait), known.Tail, known.tail)
 	if tail.LastEntry == known.tail.LastEntry {

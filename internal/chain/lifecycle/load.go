@@ -21,7 +21,7 @@ const (
 	// cached, so that an outage of the metadata store does not hold them up.
 	reloadPatience = 250 * time.Millisecond
 	// maxWatches bounds the watches that reads set. A watch cannot be removed, and lasts until its head changes or
-	// the connection breaks. Heads without a tail may never change, so they get only the first half.
+	// the connection breaks. Heads without a tail may never change, so unless followed they get only the first half.
 	maxWatches = 32768
 	// unwatchedTime is how long a head is taken as unchanged if there is no room to watch it.
 	unwatchedTime = time.Second
@@ -57,9 +57,9 @@ func (l *loads) hasRoomToWatch(id uint64, limit int) bool {
 }
 
 // watch returns a channel that is closed when a head may have changed.
-func (c *Chains[R]) watch(ctx context.Context, h catalog.Head[R]) (<-chan struct{}, error) {
+func (c *Chains[R]) watch(ctx context.Context, h catalog.Head[R], followed bool) (<-chan struct{}, error) {
 	limit := maxWatches
-	if c.chainOf(h).Tail == nil {
+	if c.chainOf(h).Tail == nil && !followed {
 		limit /= 2
 	}
 	if !c.loads.hasRoomToWatch(h.ID, limit) {
@@ -81,7 +81,7 @@ func closedAfter(d time.Duration) <-chan struct{} {
 }
 
 // load returns the latest head and its view, which it caches under a watch.
-func (c *Chains[R]) load(ctx context.Context, name string, id uint64) (catalog.Head[R], view, error) {
+func (c *Chains[R]) load(ctx context.Context, name string, id uint64, followed bool) (catalog.Head[R], view, error) {
 	// The head is read before it is watched, since a watch on one that does not exist would stay for ever. It is read
 	// again afterwards, so that no change can fall between the read and the watch.
 	h, err := c.Heads.Read(ctx, name, id)
@@ -89,7 +89,7 @@ func (c *Chains[R]) load(ctx context.Context, name string, id uint64) (catalog.H
 		return h, view{}, err
 	}
 	keep := c.views.beginLoad(id)
-	changed, err := c.watch(ctx, h)
+	changed, err := c.watch(ctx, h, followed)
 	if err != nil {
 		return h, view{}, err
 	}
@@ -147,7 +147,7 @@ func (c *Chains[R]) startReload(ctx context.Context, stale view) *reload {
 		defer cancel()
 		detach := context.AfterFunc(c.Lifetime, cancel)
 		defer detach()
-		_, _, started.err = c.load(ctx, stale.name, stale.id)
+		_, _, started.err = c.load(ctx, stale.name, stale.id, false)
 
 		l.mu.Lock()
 		defer l.mu.Unlock()
@@ -160,14 +160,15 @@ func (c *Chains[R]) startReload(ctx context.Context, stale view) *reload {
 // prove asks the holder of v's tail how much it has acknowledged, and returns v with that. It reports whether the
 // holder has also shown that there was nothing past that when the call began.
 func (c *Chains[R]) prove(ctx context.Context, v view) (_ view, isLatest bool) {
-	if v.Tail == nil || v.holderGone {
+	if v.Tail == nil || v.isHolderGone() {
 		return v, false
 	}
 	answer, held := c.Tails.Prove(ctx, v.Tail)
-	v.holderGone = !held && ctx.Err() == nil
 	if held {
 		v = v.withTail(answer.State)
 		c.views.noteTail(v)
+	} else if ctx.Err() == nil {
+		v.holderGoneAt = time.Now()
 	}
 	return v, answer.Unfenced
 }
@@ -184,10 +185,10 @@ func (c *Chains[R]) IsTailOf(ctx context.Context, name string, id uint64, epoch 
 }
 
 // measure returns the view of h that covers all that was acknowledged before h was read. It does not wait again for
-// a holder that an earlier view has found gone. With an error it still returns a valid view, which lacks the tail.
+// a holder that an earlier view has just found gone. With an error it still returns a valid view, which lacks the tail.
 func (c *Chains[R]) measure(ctx context.Context, h catalog.Head[R], earlier view) (view, error) {
 	var gone ledgerref.Ref
-	if earlier.holderGone {
+	if earlier.isHolderGone() {
 		gone = earlier.TailLedger()
 	}
 	h, tail, err := c.measureTail(ctx, h, gone)

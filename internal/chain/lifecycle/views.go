@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"sync"
+	"time"
 
 	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/internal/chain/catalog"
@@ -26,13 +27,16 @@ type view struct {
 	version int64
 	Chain
 	tail tails.State
-	// holderGone is set once a question has shown that the tail's holder has gone. A cached view never has it set.
-	holderGone bool
+	// holderGoneAt is when a question last showed that the tail's holder has gone. It is zero in a cached view.
+	holderGoneAt time.Time
 	// changed is closed when the head may have changed. It is nil if no watch is set.
 	changed <-chan struct{}
 }
 
 func (v view) isWatched() bool { return background.IsWatching(v.changed) }
+
+// isHolderGone reports whether the holder was found gone so recently that it need not be waited for again.
+func (v view) isHolderGone() bool { return time.Since(v.holderGoneAt) < time.Second }
 
 // hasSameHead reports whether two views are of one version of one head. It compares the names and the tails too,
 // because a rollback of the metadata can give a head's id and version to another head.

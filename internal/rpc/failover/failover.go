@@ -180,7 +180,7 @@ func (s *Set) Close() {
 }
 
 // Attempt is one try of a call. A long one, such as a stream, calls progress whenever it gets
-// somewhere. That shows that the gateway is not silent, and renews the Set's patience.
+// somewhere. That shows that the call has not stalled, and renews the Set's patience.
 type Attempt func(ctx context.Context, conn grpc.ClientConnInterface, progress func()) error
 
 // Do repeats attempt, on one gateway after another, for as long as it fails as

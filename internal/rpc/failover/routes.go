@@ -60,6 +60,7 @@ func (s *Set) reaches(address string) bool {
 // Route sends the later calls of DoAtHolder for a segment to holder. It reports whether the very next one would go there.
 func (s *Set) Route(incarnation uint64, holder string) bool {
 	s.routes.holders.Add(incarnation, holder)
+	s.isLone.Store(false)
 	return s.reaches(holder)
 }
 
