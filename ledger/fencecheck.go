@@ -2,9 +2,13 @@ package ledger
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	"github.com/daybook-storage/daybook/fencing"
+	"github.com/daybook-storage/daybook/internal/protocol"
+	"github.com/daybook-storage/daybook/internal/rpc/local"
 )
 
 // fenceCheckTimeout is short, because a caller that gets no answer can still ask the metadata store.
@@ -34,18 +38,59 @@ func (w *Writer) checkFence() bool {
 	ctx, cancel := context.WithTimeout(w.ctx, fenceCheckTimeout)
 	defer cancel()
 	answers := make(chan answer, len(check.Ensemble))
-	for position, member := range check.Ensemble {
-		request := check.Request(w.ledger, position)
+	var asked fencing.Slots
+	unasked := w.client.cheapestFirst(check.Ensemble)
+	askNext := func() {
+		position := unasked[0]
+		unasked = unasked[1:]
+		asked |= fencing.Slot(position)
+		bookie, request := w.client.peer(check.Ensemble[position].ID), check.Request(w.ledger, position)
 		go func() {
-			response, _ := call(ctx, w.client.peer(member.ID), 0, bookiev1.BookieServiceClient.CheckFence, request)
+			response, _ := call(ctx, bookie, 0, bookiev1.BookieServiceClient.CheckFence, request)
 			answers <- answer{position, response.GetUnfenced()}
 		}()
 	}
-	for {
-		next := <-answers
-		check.Answered(next.position, next.unfenced)
-		if done, unfenced := check.Done(); done {
-			return unfenced
+	// Only as many are asked as are needed, unless one of those is slow or does not say "not fenced".
+	for !check.Suffices(asked) {
+		askNext()
+	}
+	hedge := time.After(w.client.options.HedgeDelay)
+	for awaited := asked; ; {
+		select {
+		case next := <-answers:
+			awaited &^= fencing.Slot(next.position)
+			check.Answered(next.position, next.unfenced)
+			if done, unfenced := check.Done(); done {
+				return unfenced
+			}
+			if next.unfenced {
+				continue
+			}
+		case <-hedge:
+			for position, member := range check.Ensemble {
+				if awaited.Has(position) {
+					w.client.peer(member.ID).suspect(false)
+				}
+			}
+		}
+		for len(unasked) > 0 {
+			askNext()
 		}
 	}
+}
+
+// cheapestFirst returns an ensemble's slots, with that of a bookie in this process first and those of suspected ones last.
+func (c *Client) cheapestFirst(ensemble []protocol.Member) []int {
+	var likely, unlikely []int
+	for position, member := range ensemble {
+		switch {
+		case c.peer(member.ID).suspected():
+			unlikely = append(unlikely, position)
+		case local.Reaches(c.clusterID, member.ID):
+			likely = slices.Insert(likely, 0, position)
+		default:
+			likely = append(likely, position)
+		}
+	}
+	return append(likely, unlikely...)
 }

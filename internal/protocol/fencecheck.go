@@ -42,9 +42,14 @@ func (c *FenceCheck) Answered(position int, unfenced bool) {
 
 // Done reports whether enough members have answered, and if so whether they have shown the ledger to be unfenced.
 func (c *FenceCheck) Done() (done, unfenced bool) {
-	mayBeFenced := c.quorum.All() &^ c.unfenced
-	unfenced = !c.quorum.Covered(mayBeFenced)
+	unfenced = c.Suffices(c.unfenced)
 	return unfenced || c.quorum.Covered(c.others), unfenced
+}
+
+// Suffices reports whether "not fenced" from these slots shows the ledger to be unfenced: the others alone could not
+// complete a fence.
+func (c *FenceCheck) Suffices(slots fencing.Slots) bool {
+	return !c.quorum.Covered(c.quorum.All() &^ slots)
 }
 
 // Request returns the message for the member in a slot.

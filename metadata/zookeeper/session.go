@@ -30,7 +30,7 @@ type session struct {
 	mu        sync.Mutex
 	connState connectionState
 	ended     bool
-	watches   map[watchKey]chan struct{}
+	watches   map[watchKey]*watch
 	// hasSession is set while the library is connected with a session, and needsLogin is set, if a digest
 	// is configured, until logIn has succeeded.
 	// Calls may use the connection only if hasSession is set and needsLogin is not.
@@ -49,18 +49,13 @@ type connectionState struct {
 	changed chan struct{}
 }
 
-type watchKey struct {
-	path     string
-	children bool
-}
-
 // startSession begins to connect, and does not wait. downSince is when the current outage began, so that a new
 // session does not restart outageGrace.
 func (s *store) startSession(downSince time.Time) (*session, error) {
 	started := &session{
 		done:       make(chan struct{}),
 		connState:  connectionState{downSince: downSince, cause: errNoAnswer, changed: make(chan struct{})},
-		watches:    map[watchKey]chan struct{}{},
+		watches:    map[watchKey]*watch{},
 		tls:        s.options.TLS,
 		needsLogin: s.options.Digest != "",
 	}
@@ -146,6 +141,7 @@ func (s *session) end() {
 // on the library's goroutines and must not block.
 func (s *session) onEvent(event zk.Event) {
 	if event.Type != zk.EventSession {
+		s.onNodeEvent(event)
 		return
 	}
 	if event.State == zk.StateExpired {
@@ -172,9 +168,8 @@ func (s *session) setConnected(connected bool) {
 	s.connState = connectionState{connected: connected, downSince: time.Now(), cause: errNoAnswer, changed: make(chan struct{})}
 	// The library only logs a failure to restore watches, so none is trusted
 	// across a reconnection.
-	for key, fired := range s.watches {
-		close(fired)
-		delete(s.watches, key)
+	for key := range s.watches {
+		s.fire(key)
 	}
 }
 
@@ -200,56 +195,4 @@ func (s *session) catchUp(root string) error {
 	}
 	s.caughtUp.Store(true)
 	return nil
-}
-
-// watch returns the channel for key, and sets a watch in ZooKeeper only if the key has none yet. All callers
-// share it, because the library cannot remove a watch and abandoned ones would pile up.
-func (s *session) watch(key watchKey) (<-chan struct{}, error) {
-	s.mu.Lock()
-	fired := s.watches[key]
-	before := s.connState
-	s.mu.Unlock()
-	if fired != nil {
-		return fired, nil
-	}
-
-	var events <-chan zk.Event
-	var err error
-	if key.children {
-		_, _, events, err = s.conn.ChildrenW(key.path)
-	} else {
-		_, _, events, err = s.conn.ExistsW(key.path)
-	}
-	if err != nil {
-		return nil, err
-	}
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	// The watch cannot be trusted if the connection changed while it was being set.
-	if !before.connected || before.changed != s.connState.changed {
-		return nil, zk.ErrConnectionClosed
-	}
-	if shared := s.watches[key]; shared != nil {
-		return shared, nil
-	}
-	fired = make(chan struct{})
-	s.watches[key] = fired
-	go s.forward(key, events, fired)
-	return fired, nil
-}
-
-// forward closes fired when the library reports the watch's event, unless setConnected has closed it first.
-func (s *session) forward(key watchKey, events <-chan zk.Event, fired chan struct{}) {
-	select {
-	case <-fired:
-		return
-	case <-events:
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.watches[key] == fired {
-		close(fired)
-		delete(s.watches, key)
-	}
 }

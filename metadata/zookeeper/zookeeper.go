@@ -2,7 +2,7 @@
 //
 // It uses the library go-zookeeper/zk and adds what that lacks. call.go adds deadlines and retries, and
 // commit.go tells a refused transaction from one whose outcome is unknown. session.go, lease.go and dial.go
-// end a session on the client's side before ZooKeeper can expire it. acl.go handles passwords, and version.go
+// end a session on the client's side before ZooKeeper can expire it. watch.go shares watches, acl.go handles passwords, and version.go
 // the wrapping of versions.
 package zookeeper
 

@@ -43,7 +43,7 @@ var cacheRules = []mutant{
 		combiner, "(conflicts || size", "(size"),
 
 	without("checker: a fence check needs an ack quorum", "test/sim TestLedger -ledger-seeds=60000",
-		fenceCheck, "unfenced = !c.quorum.Covered(mayBeFenced)", "unfenced = mayBeFenced != c.quorum.All()"),
+		fenceCheck, "c.Suffices(c.unfenced)", "c.unfenced != 0"),
 	without("checker: no fence check counts once a close has begun", "test/sim TestLedger -ledger-seeds=60000",
 		fenceCheck, "w.closing || ", ""),
 	without("checker: no fence check counts during an ensemble change", "test/sim TestLedger -ledger-seeds=60000",

@@ -85,7 +85,7 @@ func Reaches(clusterID, bookieID string) bool {
 	return found
 }
 
-// To returns a client for a bookie. If that runs in this process, adds and reads are local calls. All else goes through remote.
+// To returns a client for a bookie. If that runs in this process, adds, reads and fence checks are local calls. All else goes through remote.
 func To(clusterID, bookieID string, remote bookiev1.BookieServiceClient) bookiev1.BookieServiceClient {
 	if server, found := servers.Load(name{clusterID, bookieID}); found {
 		return client{remote, server.(*Server)}
@@ -98,15 +98,28 @@ type client struct {
 	server *Server
 }
 
-func (c client) Read(ctx context.Context, request *bookiev1.ReadRequest, options ...grpc.CallOption) (*bookiev1.ReadResponse, error) {
-	var response *bookiev1.ReadResponse
-	call := c.server.handle(ctx, func(ctx context.Context) (err error) {
-		response, err = c.server.service.Read(ctx, request)
+// unary makes a call with one reply.
+func unary[Request, Response any](ctx context.Context, s *Server, method func(context.Context, Request) (*Response, error), request Request) (*Response, error) {
+	var response *Response
+	call := s.handle(ctx, func(ctx context.Context) (err error) {
+		response, err = method(ctx, request)
 		return err
 	})
 	<-call.Done()
 	if !errors.Is(context.Cause(call), io.EOF) {
 		return nil, context.Cause(call)
+	}
+	return response, nil
+}
+
+func (c client) CheckFence(ctx context.Context, request *bookiev1.CheckFenceRequest, _ ...grpc.CallOption) (*bookiev1.CheckFenceResponse, error) {
+	return unary(ctx, c.server, c.server.service.CheckFence, request)
+}
+
+func (c client) Read(ctx context.Context, request *bookiev1.ReadRequest, options ...grpc.CallOption) (*bookiev1.ReadResponse, error) {
+	response, err := unary(ctx, c.server, c.server.service.Read, request)
+	if err != nil {
+		return nil, err
 	}
 	for _, option := range options {
 		if borrow, ok := option.(rpc.Borrow); ok {
