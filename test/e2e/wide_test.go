@@ -170,7 +170,7 @@ func (w wide) unfinishedRequests() {
 }
 
 // activeSegments appends 1 KiB to each segment every ten seconds, and reads it back with what may follow it. It reports
-// what the three servers and ZooKeeper spend on each segment in half a minute, and the memory beyond that at the start.
+// what the three servers and ZooKeeper spend on each segment in half a minute, and the servers' peak memory.
 func (w wide) activeSegments(count int) {
 	total := func(figure func(*harness.Process) int64) (sum int64) {
 		for _, server := range w.cluster.Bookies {
@@ -201,7 +201,9 @@ func (w wide) activeSegments(count int) {
 	each := func(sum int64) float64 { return float64(sum) / float64(count) }
 	w.ReportMetric(each(total(cpuTime)-cpu)/1e6, "CPU-ms/segment")
 	w.ReportMetric(each(w.cluster.ZooKeeper.Requests(w)-requests), "ZooKeeper-calls/segment")
-	w.ReportMetric(each(total((*harness.Process).PeakResident)-idleMemory)/(1<<10), "KiB/segment")
+	memory := total((*harness.Process).PeakResident)
+	w.ReportMetric(each(memory)/(1<<10), "KiB/segment")
+	w.ReportMetric(each(memory-idleMemory)/(1<<10), "KiB-above-idle/segment")
 }
 
 // followers reports how long the slowest of ten appends takes to reach all of 10,000 followers.
