@@ -116,3 +116,12 @@ func TestClosesDoNotPileUpEntriesForASlowBookie(t *testing.T) {
 	}
 	harness.Receive(t, "the end of the slow bookie's stream", ended)
 }
+
+func TestSilentBookieThatTheQuorumNeedsIsReplaced(t *testing.T) {
+	f := start(t, 4, ledger.Options{BookieTimeout: 2 * time.Second})
+	writer := f.create("3/3/3")
+	silent := f.ensemble(writer)[0]
+	silent.SetHook(inproc.Hold[any](nil))
+	f.write(writer, 0, 0)
+	f.NotContains(f.ensemble(writer), silent)
+}

@@ -42,7 +42,7 @@ var ledgerRules = []mutant{
 		"internal/protocol/replicator.go", "r.at(r.confirmed+1).acked", "r.at(r.next()-1).acked"),
 	without("budget is held until every replica answers", "ledger TestSlowBookieHoldsTheBudget",
 		"internal/protocol/replicator.go", " && r.pending[0].awaited == 0", ""),
-	without("a silent laggard is dropped", "ledger TestSilentBookieIsDroppedAndAppendsGoOn",
+	without("a silent bookie is dropped", "ledger TestSilentBookieThatTheQuorumNeedsIsReplaced",
 		"ledger/addstream.go", "go s.cancelIfSilent()", ""),
 	without("a dropped laggard is recorded for repair", "internal/protocol TestDroppedLaggardFreesBudgetAndIsRecorded",
 		"internal/protocol/replicator.go", "r.noteGap(r.slots[position].member, id)", ""),
