@@ -140,6 +140,7 @@ func TestFollowersOfDifferentRangesShareABatch(t *testing.T) {
 	for _, length := range []int64{storageledger.ToEnd, 2} {
 		cursor, err := store.NewCursor(f.ctx, handle, 0, length)
 		f.NoError(err)
+		f.NoError(cursor.Prepare(f.ctx))
 		cursors = append(cursors, cursor)
 	}
 	f.append(0, handle, "abcd")

@@ -35,7 +35,7 @@ func (e echo) Write(stream storagev1.StorageService_WriteServer) error {
 	for {
 		request, err := stream.Recv()
 		if err != nil {
-			return nil
+			return err
 		}
 		switch request.Handle.GetName() {
 		case "":

@@ -6,8 +6,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/daybook-storage/daybook/internal/rpc/buffers"
 	"golang.org/x/net/http2"
+
+	"github.com/daybook-storage/daybook/internal/rpc/buffers"
 )
 
 const (
@@ -72,12 +73,12 @@ func (c *meteredConn) Read(p []byte) (int, error) {
 	n := copy(p, c.unread)
 	c.unread = c.unread[n:]
 	c.incoming.scan(p[:n], func(frame http2.FrameHeader) {
-		switch {
-		case frame.Type == http2.FrameHeaders:
+		switch frame.Type {
+		case http2.FrameHeaders:
 			c.latestHeaders = frame.StreamID
-		case frame.Type == http2.FrameData:
+		case http2.FrameData:
 			c.add(frame.StreamID, int64(frame.Length))
-		case frame.Type == http2.FrameRSTStream:
+		case http2.FrameRSTStream:
 			c.end(frame.StreamID)
 		}
 	})

@@ -10,11 +10,12 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/daybook-storage/daybook/auth"
-	"github.com/daybook-storage/daybook/internal/background"
 	"google.golang.org/grpc/codes"
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
+
+	"github.com/daybook-storage/daybook/auth"
+	"github.com/daybook-storage/daybook/internal/background"
 )
 
 const (

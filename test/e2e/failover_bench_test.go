@@ -10,14 +10,15 @@ import (
 	"testing"
 	"time"
 
-	"github.com/daybook-storage/daybook/internal/background"
-	"github.com/daybook-storage/daybook/test/harness"
-	"github.com/daybook-storage/daybook/tier2"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/daybook-storage/daybook/internal/background"
+	"github.com/daybook-storage/daybook/test/harness"
+	"github.com/daybook-storage/daybook/tier2"
 )
 
 // BenchmarkFailover strikes one of three servers under load, and reports how long appends wait. Any error fails it.

@@ -9,18 +9,19 @@ import (
 	"testing"
 	"time"
 
-	"github.com/daybook-storage/daybook/test/harness"
-	"github.com/daybook-storage/daybook/tier1"
-	"github.com/daybook-storage/daybook/tier2"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/daybook-storage/daybook/test/harness"
+	"github.com/daybook-storage/daybook/tier1"
+	"github.com/daybook-storage/daybook/tier2"
 )
 
-// produceToEach produces one record to each partition of a topic.
-func produceToEach(ctx context.Context, t *testing.T, client *kgo.Client, topic string, partitions int32) {
-	for partition := range partitions {
-		require.NoError(t, client.ProduceSync(ctx, &kgo.Record{Topic: topic, Partition: partition, Value: []byte("v")}).FirstErr())
+// produceToEach produces one record to each of the three partitions of the topic "t".
+func produceToEach(ctx context.Context, t *testing.T, client *kgo.Client) {
+	for partition := range int32(3) {
+		require.NoError(t, client.ProduceSync(ctx, &kgo.Record{Topic: "t", Partition: partition, Value: []byte("v")}).FirstErr())
 	}
 }
 
@@ -30,12 +31,12 @@ func TestKilledKafkaLeaderIsReplacedBeforeItsSessionEnds(t *testing.T) {
 	client := harness.KafkaClient(t, brokers, kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	_, err := kadm.NewClient(client).CreateTopic(t.Context(), 3, -1, nil, "t")
 	require.NoError(t, err)
-	produceToEach(harness.Context(t), t, client, "t", 3)
+	produceToEach(harness.Context(t), t, client)
 
 	c.Bookies[0].Kill()
 	ctx, cancel := context.WithTimeout(t.Context(), 35*time.Second) // its session lasts at least 40 s more
 	defer cancel()
-	produceToEach(ctx, t, client, "t", 3)
+	produceToEach(ctx, t, client)
 	require.Len(t, harness.ReadTopic(t, brokers[1:], "t", 6), 6)
 }
 
@@ -66,7 +67,7 @@ func TestReadsAndKafkaGoOnWithoutZooKeeper(t *testing.T) {
 	producer := harness.KafkaClient(t, brokers, kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	_, err := kadm.NewClient(producer).CreateTopic(ctx, 3, -1, nil, "t")
 	require.NoError(t, err)
-	produceToEach(ctx, t, producer, "t", 3)
+	produceToEach(ctx, t, producer)
 
 	// The first server holds the tails, and the second has only read them.
 	var segments []*tier2.Client
@@ -132,10 +133,10 @@ func TestReadsAndKafkaGoOnWithoutZooKeeper(t *testing.T) {
 			expect(data)
 		}
 	}
-	produceToEach(ctx, t, producer, "t", 3)
+	produceToEach(ctx, t, producer)
 	require.Len(t, harness.ReadTopic(t, brokers, "t", 6), 6)
 
 	c.ZooKeeper.Restart(t)
-	produceToEach(ctx, t, producer, "t", 3)
+	produceToEach(ctx, t, producer)
 	require.Len(t, harness.ReadTopic(t, brokers, "t", 9), 9)
 }

@@ -6,10 +6,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
 	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/internal/chain/catalog"
 	"github.com/daybook-storage/daybook/internal/chain/tails"
-	"github.com/hashicorp/golang-lru/v2/simplelru"
 )
 
 const (

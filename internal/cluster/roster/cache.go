@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -86,7 +87,7 @@ func (c *Cache) reread(ctx context.Context, wanted func(id string) bool) error {
 			kept = append(kept, cached)
 		}
 	}
-	c.bookies = append(kept, changed...)
+	c.bookies = slices.Concat(kept, changed)
 	return c.readRecords(ctx, changed)
 }
 

@@ -186,17 +186,23 @@ func (p *Partition) Read(ctx context.Context, offset int64, limit int) (Records,
 		read = size
 	}
 
-	// The buffer may end within a batch. One that is damaged fails the read that begins with it.
-	next := boundary{Position: from}
-	for rest := (*buffer)[:read]; len(rest) > 0; rest = rest[size:] {
-		size, err = p.sizeAt(rest, next.Position)
-		if err != nil || size > len(rest) {
-			break
-		}
-		next = next.after(rest[:size])
-	}
+	next := p.endOfWholeBatches((*buffer)[:read], from)
 	p.locked(func() { p.readHints.add(next) })
 	return Records{Bytes: (*buffer)[:next.Position-from], buffer: buffer}, nil
+}
+
+// endOfWholeBatches returns the boundary after the last whole batch in data, which was read at position. It stops
+// before a damaged batch too, which then fails the read that begins with it.
+func (p *Partition) endOfWholeBatches(data batch.Batch, position int64) boundary {
+	end := boundary{Position: position}
+	for {
+		size, err := p.sizeAt(data, end.Position)
+		if err != nil || size > len(data) {
+			return end
+		}
+		end = end.after(data[:size])
+		data = data[size:]
+	}
 }
 
 // sizeAt returns the size of the batch that begins data, which was read at position.

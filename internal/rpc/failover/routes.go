@@ -5,8 +5,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/daybook-storage/daybook/internal/rpc/failure"
 )
 
 const (
