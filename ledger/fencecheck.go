@@ -59,6 +59,9 @@ func (w *Writer) checkFence() bool {
 		select {
 		case next := <-answers:
 			awaited &^= fencing.Slot(next.position)
+			if next.unfenced {
+				w.client.peer(check.Ensemble[next.position].ID).slowReads.Store(0)
+			}
 			check.Answered(next.position, next.unfenced)
 			if done, unfenced := check.Done(); done {
 				return unfenced
@@ -69,7 +72,7 @@ func (w *Writer) checkFence() bool {
 		case <-hedge:
 			for position, member := range check.Ensemble {
 				if awaited.Has(position) {
-					w.client.peer(member.ID).suspect(false)
+					w.client.peer(member.ID).noteSlowRead()
 				}
 			}
 		}

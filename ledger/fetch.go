@@ -156,7 +156,7 @@ func (c *Client) replicas(record *recordsv1.Ledger, fragment *recordsv1.Fragment
 
 // fetchHedged returns the first reply that has the start of q. It asks one replica, and then the next each time
 // a request fails or the hedge delay passes; the earlier requests stay in flight. A replica that lets the delay
-// pass becomes suspected. If all fail, the error is ErrCorrupt when every replica lacks the entry or has a
+// pass may become suspected (see noteSlowRead). If all fail, the error is ErrCorrupt when every replica lacks the entry or has a
 // damaged copy, and ErrUnavailable otherwise.
 func (c *Client) fetchHedged(
 	ctx context.Context, record *recordsv1.Ledger, fragment *recordsv1.Fragment, q query,
@@ -195,9 +195,10 @@ func (c *Client) fetchHedged(
 		}
 		select {
 		case <-hedge:
-			c.peer(replicas[asked-1].ID).suspect(false)
+			c.peer(replicas[asked-1].ID).noteSlowRead()
 		case r := <-replies:
 			if r.err == nil {
+				c.peer(r.from).slowReads.Store(0)
 				if q.loan != nil {
 					q.loan.Add(r.memory)
 				}

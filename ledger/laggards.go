@@ -3,6 +3,7 @@ package ledger
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -105,6 +106,7 @@ func laggardOf(window []lagSample) (id string) {
 // suspicionTime. It also ends the bookie's add stream, whose backlog would otherwise stay in memory outside the budget.
 // A writer that needs the bookie sends its entries again, to it or to a spare.
 func (c *Client) skip(p *peer) {
+	slog.Warn("skipping a slow bookie for a while; repair will copy what it misses", "bookie", p.id)
 	p.mu.Lock()
 	p.laggedAt = time.Now()
 	stream := p.stream

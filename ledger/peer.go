@@ -3,6 +3,7 @@ package ledger
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -23,6 +24,9 @@ const (
 	// relookupTimeout bounds the lookup of an unreachable bookie's address. It is short because the known
 	// address is most likely still right, and is used if the lookup fails.
 	relookupTimeout = 500 * time.Millisecond
+	// localSlowReads is how many reads in a row a bookie in this process must be slow with to be suspected. Reading from
+	// another costs twice as much, which would only add to the load that has most likely made it slow.
+	localSlowReads = 8
 )
 
 // peer is what the client knows of one bookie: its address, its recent failures, and the add stream to it.
@@ -33,6 +37,8 @@ type peer struct {
 	// moment, for the writers that keep looking for a replacement.
 	probes      background.Rounds[probeResult]
 	recentProbe sharedCall[probeResult]
+	// slowReads counts the reads and fence checks that the bookie has been slow with since it last served one.
+	slowReads atomic.Int64
 
 	mu      sync.Mutex
 	address string
@@ -68,6 +74,13 @@ func (p *peer) suspect(unreachable bool) {
 	defer p.mu.Unlock()
 	p.suspectedAt = time.Now()
 	p.unreachable = p.unreachable || unreachable
+}
+
+// noteSlowRead notes that the bookie has let the hedge delay pass.
+func (p *peer) noteSlowRead() {
+	if p.slowReads.Add(1) >= localSlowReads || !local.Reaches(p.client.clusterID, p.id) {
+		p.suspect(false)
+	}
 }
 
 func (p *peer) suspected() bool {

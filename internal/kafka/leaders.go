@@ -72,6 +72,7 @@ type leaders struct {
 	life context.Context
 	// openSlots and maintainSlots bound how many partitions are being opened, and maintained, at the same time.
 	openSlots, maintainSlots *semaphore.Weighted
+	readAhead                *semaphore.Weighted
 
 	mu    sync.Mutex
 	terms map[partitionKey]*term
@@ -83,6 +84,7 @@ func newLeaders(life context.Context, s *server) *leaders {
 		life:          life,
 		openSlots:     semaphore.NewWeighted(parallelCalls),
 		maintainSlots: semaphore.NewWeighted(parallelCalls),
+		readAhead:     partition.NewReadAheadBudget(),
 		terms:         map[partitionKey]*term{},
 	}
 }
@@ -255,11 +257,12 @@ func (l *leaders) open(ctx context.Context, t *term) (*partition.Partition, erro
 		return nil, kerr.UnknownTopicOrPartition
 	}
 	p, err := partition.Open(ctx, t.life, partition.Config{
-		Store:   l.Segments,
-		Name:    of.Segment(t.number),
-		Options: tier2.CreateOptions{Epoch: t.epoch, Quorum: of.Replication()},
-		Created: func(ctx context.Context, s segment.Segment) error { return l.catalog.DiscardIfDeleted(ctx, of, s) },
-		Format:  l.Segments.ClusterFormat,
+		Store:     l.Segments,
+		Name:      of.Segment(t.number),
+		Options:   tier2.CreateOptions{Epoch: t.epoch, Quorum: of.Replication()},
+		Created:   func(ctx context.Context, s segment.Segment) error { return l.catalog.DiscardIfDeleted(ctx, of, s) },
+		Format:    l.Segments.ClusterFormat,
+		ReadAhead: l.readAhead,
 	})
 	return p, l.raiseEpochIfFenced(ctx, t, of.Segment(t.number), err)
 }

@@ -22,7 +22,8 @@ import (
 const (
 	// meterBytes bounds the messages that a server's gRPC holds for all connections together.
 	meterBytes = 256 << 20
-	// maxCalls bounds the open calls of all connections. Only connections with fewer than fewCalls get the last sixteenth.
+	// maxCalls bounds the open calls of all connections. The last sixteenth is kept for connections with fewer than
+	// fewCalls, and for the questions that servers ask each other.
 	maxCalls = 80 << 10
 	fewCalls = 1024
 	// messagePrefix is what gRPC puts before each message.
@@ -131,7 +132,8 @@ func openCall(ctx context.Context, call *tap.Info) (context.Context, error) {
 		}
 	}
 	// A server that refuses another's question is taken for dead.
-	urgent := strings.HasPrefix(call.FullMethodName, "/daybook.gateway.")
+	urgent := strings.HasPrefix(call.FullMethodName, "/daybook.gateway.v1.PeerService/") ||
+		strings.HasPrefix(call.FullMethodName, "/daybook.gateway.v1.BrokerService/")
 	if !conn.open(conn.latestHeaders, urgent) {
 		return ctx, status.Error(codes.Unavailable, "this server has too many calls open; end some, or add servers")
 	}

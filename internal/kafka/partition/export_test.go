@@ -24,3 +24,9 @@ func (p *Partition) SearchNumbers(ctx context.Context, count int64) (func(int64)
 		return []int64{number, below.Offset, above.Offset}, err
 	}, p.saveIndexEntries(ctx, p.pendingEntries)
 }
+
+// TakesReadAhead reports whether a read at position would be served by a read ahead.
+func (p *Partition) TakesReadAhead(ctx context.Context, position int64, limit int) bool {
+	records, found := p.takeReadAhead(ctx, position, limit)
+	return found && len(records.Bytes) > 0
+}

@@ -10,7 +10,7 @@
 //
 // An offset counts records, as in Kafka. A position counts bytes in a segment.
 //
-// Read this file first, for appends. read.go serves fetches, producers.go checks sequence numbers,
+// Read this file first, for appends. read.go and readahead.go serve fetches, producers.go checks sequence numbers,
 // maintain.go stores checkpoints and applies retention, and recover.go rebuilds the state when a leader takes
 // over.
 package partition
@@ -62,6 +62,8 @@ type Config struct {
 	Created func(context.Context, segment.Segment) error
 	// Format returns the cluster's format version, which decides whether a producers segment may be written.
 	Format func(context.Context) (uint32, error)
+	// ReadAhead comes from NewReadAheadBudget. If it is nil, nothing is read ahead.
+	ReadAhead *semaphore.Weighted
 }
 
 // Partition is a partition that this broker leads. It is safe for concurrent use.
@@ -117,6 +119,8 @@ type Partition struct {
 	unsavedCost int64
 	// appendHints has the starts of the latest batches, and readHints the ends of the latest reads.
 	appendHints, readHints hints
+	// ahead is the read ahead that no fetch has taken yet, or nil.
+	ahead *readAhead
 	// watchers are the channels that were passed to Watch.
 	watchers map[chan<- struct{}]struct{}
 }

@@ -5,7 +5,10 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"testing"
+
+	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -51,8 +54,9 @@ func (f *fixture) lead() *partition.Partition {
 	f.epoch++
 	p, err := partition.Open(f.ctx, f.ctx, partition.Config{
 		Store: f.stores[f.epoch%2], Name: "p", Options: tier2.CreateOptions{Epoch: f.epoch},
-		Created: func(context.Context, segment.Segment) error { return nil },
-		Format:  func(context.Context) (uint32, error) { return f.format, nil },
+		Created:   func(context.Context, segment.Segment) error { return nil },
+		Format:    func(context.Context) (uint32, error) { return f.format, nil },
+		ReadAhead: partition.NewReadAheadBudget(),
 	})
 	f.NoError(err)
 	return p
@@ -358,4 +362,44 @@ func batchesOf(records partition.Records, err error) (batches []batch.Batch, _ e
 		batches = append(batches, rest[:rest.Size()])
 	}
 	return batches, err
+}
+
+func TestConsumerThatCatchesUpIsReadAheadFor(t *testing.T) {
+	f := newFixture(t)
+	p := f.lead()
+	const limit = 300 << 10
+	var stored []batch.Batch
+	for n := range 12 {
+		data := batchtest.New(batchtest.Anonymous, harness.RandomBytes(byte(n), 100_000))
+		f.mustStore(p, data)
+		stored = append(stored, data)
+	}
+	var starts sync.Map
+	for _, n := range f.cluster.Nodes {
+		n.SetHook(inproc.On(func(_ context.Context, read *bookiev1.ReadRequest) error {
+			starts.Store(read.Bytes.GetStart(), true)
+			return nil
+		}))
+	}
+	expect := func(offset int64, limit, count int) {
+		read, err := batchesOf(p.Read(f.ctx, offset, limit))
+		f.NoError(err)
+		f.True(slices.EqualFunc(read, stored[offset:][:count], slices.Equal), "at offset %d", offset)
+	}
+	expect(0, limit, 3)
+	harness.Await(t, "the next batches are read", func() bool {
+		_, found := starts.Load(int64(3 * len(stored[0])))
+		return found
+	})
+	// Neither another offset nor another limit gets what was read ahead.
+	expect(1, limit, 3)
+	expect(3, limit/2, 1)
+	for offset := int64(3); offset < 12; offset += 3 {
+		expect(offset, limit, 3)
+	}
+
+	harness.Await(t, "a read takes the very records that were read ahead", func() bool {
+		expect(0, limit, 3)
+		return p.TakesReadAhead(f.ctx, int64(3*len(stored[0])), limit)
+	})
 }

@@ -140,6 +140,7 @@ func (p *Partition) scanFromOffset(ctx context.Context, offset int64, visit func
 type Records struct {
 	Bytes  []byte
 	buffer *[]byte
+	end    boundary
 }
 
 // Prefix returns the size of the first batches that together fit in limit. With atLeastOne, the first batch counts
@@ -163,19 +164,37 @@ func (r Records) Release() {
 }
 
 // Read returns the batch that contains offset, whatever its size, and as many later batches as keep the total
-// within limit bytes. It reads no further than that. An error is returned only if no batch could be read.
+// within limit bytes. An error is returned only if no batch could be read.
 func (p *Partition) Read(ctx context.Context, offset int64, limit int) (Records, error) {
 	from, to, err := p.locate(ctx, offset)
 	if err != nil || from == to {
 		return Records{}, err
 	}
+	records, found := p.takeReadAhead(ctx, from, limit)
+	if !found {
+		records, err = p.readAt(ctx, from, to, limit, true)
+	}
+	if err != nil {
+		return Records{}, err
+	}
+	p.locked(func() { p.readHints.add(records.end) })
+	// A batch past the limit is often not sent, and the consumer then asks for it again.
+	if len(records.Bytes) <= limit {
+		p.startReadAhead(records.end.Position, to, limit)
+	}
+	return records, nil
+}
+
+// readAt is Read for the batches between two positions. It reads no further than limit. If the first batch is larger,
+// it reads all of that with atLeastOne, and otherwise returns no records.
+func (p *Partition) readAt(ctx context.Context, from, to int64, limit int, atLeastOne bool) (Records, error) {
 	buffer := buffers.Shared.Get(int(min(to-from, int64(max(limit, batch.HeaderBytes)))))
 	read, readErr := p.data.ReadAt(ctx, *buffer, from)
 	size, err := p.sizeAt((*buffer)[:read], from)
 	if err != nil || size > read && readErr != nil {
 		return Records{}, cmp.Or(readErr, err)
 	}
-	if size > read {
+	if size > read && atLeastOne {
 		whole := buffers.Shared.Get(size)
 		copy(*whole, *buffer)
 		buffers.Shared.Put(buffer)
@@ -187,8 +206,7 @@ func (p *Partition) Read(ctx context.Context, offset int64, limit int) (Records,
 	}
 
 	next := p.endOfWholeBatches((*buffer)[:read], from)
-	p.locked(func() { p.readHints.add(next) })
-	return Records{Bytes: (*buffer)[:next.Position-from], buffer: buffer}, nil
+	return Records{Bytes: (*buffer)[:next.Position-from], buffer: buffer, end: next}, nil
 }
 
 // endOfWholeBatches returns the boundary after the last whole batch in data, which was read at position. It stops
