@@ -275,11 +275,13 @@ func TestLedgerCollectedBeforeItIsLinkedIsNeverLinked(t *testing.T) {
 func TestColdReadTakesOneBookieRoundTrip(t *testing.T) {
 	f := start(t)
 	data := harness.RandomBytes(5, 6<<20)
-	handle := f.create("s", tier2.CreateOptions{RolloverBytes: 2 << 20})
+	// All replicas acknowledge, since one that lags would answer with only a part, and cost a second read.
+	handle := f.create("s", tier2.CreateOptions{RolloverBytes: 2 << 20, Quorum: fencing.Quorum{Ensemble: 3, Write: 3, Ack: 3}})
 	for piece := range slices.Chunk(data, 1<<20) {
 		f.append(0, handle, string(piece))
 	}
-	// Each read is counted at the replica that gets it first, since hedging depends on the clock.
+	// Hedging depends on the clock, and a hedged request can arrive during a later read. So each request is counted
+	// once, whichever replicas get it, and the count runs on from read to read.
 	var calls sync.Map
 	for _, node := range f.Nodes {
 		node.SetHook(func(_ context.Context, message any) error {
@@ -292,8 +294,7 @@ func TestColdReadTakesOneBookieRoundTrip(t *testing.T) {
 			return nil
 		})
 	}
-	for _, offset := range []int{1_234_567, 3_456_789, 5_678_901} { // the last is in the open ledger
-		calls.Clear()
+	for i, offset := range []int{1_234_567, 3_456_789, 5_678_901} { // the last is in the open ledger
 		got := make([]byte, 100_000)
 		_, err := f.clients[1].Read(f.ctx, handle, int64(offset), got)
 		f.NoError(err)
@@ -302,7 +303,7 @@ func TestColdReadTakesOneBookieRoundTrip(t *testing.T) {
 		for range calls.Range {
 			trips++
 		}
-		f.Equal(1, trips, "at %d", offset)
+		f.Equal(i+1, trips, "after the read at %d", offset)
 	}
 }
 
