@@ -6,6 +6,8 @@ import (
 	"context"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/chain/classify"
@@ -54,6 +56,7 @@ func (s *Store) create(ctx context.Context, name string, options tier2.CreateOpt
 		options.Quorum.Ensemble, options.Quorum.Write, options.Quorum.Ack, options.Pool,
 		options.RolloverBytes, options.RolloverAge, options.RetentionBytes, options.RetentionAge, options.Attributes)
 	change.AddTo(record)
+	record = proto.CloneOf(record) // the catalog may still use it once this call is cancelled
 
 	// The catalog asks for the record only if the name is free. So ErrExists is reported ahead of a lack of bookies.
 	placementErr := s.chains.Ledgers.CheckPlacement(ctx, quorum, pool)

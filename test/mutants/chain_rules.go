@@ -3,6 +3,7 @@ package main
 const (
 	catalogFile   = "internal/chain/catalog/catalog.go"
 	catalogUpdate = "internal/chain/catalog/update.go"
+	catalogCreate = "internal/chain/catalog/create.go"
 	catalogNames  = "internal/chain/catalog/names.go"
 	tailStart     = "internal/chain/lifecycle/start.go"
 	tailEnd       = "internal/chain/lifecycle/end.go"
@@ -115,7 +116,7 @@ var chainRules = []mutant{
 	without("journal: a repeated change waits for the first", "internal/backup TestChangeThatAnotherGatewayAcknowledgesIsRestored/seal",
 		catalogUpdate, noJournalWait...),
 	without("journal: a repeated creation waits for the first", "internal/backup TestChangeThatAnotherGatewayAcknowledgesIsRestored/create",
-		catalogNames, "journalErr := reads.AwaitJournal(ctx)", "_ = reads\nvar journalErr error"),
+		catalogCreate, "journalErr := reads.AwaitJournal(ctx)", "_ = reads\nvar journalErr error"),
 	without("journal: a repeated deletion waits for the first", "internal/backup TestChangeThatAnotherGatewayAcknowledgesIsRestored/delete",
 		catalogNames, "if err := reads.AwaitJournal(ctx); err != nil", "if err := ctx.Err(); err != nil"),
 	without("restore: without a journal, every handle and epoch ends", "internal/backup TestWithoutAJournalNothingFromBeforeIsUsedAgain",

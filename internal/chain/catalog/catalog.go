@@ -63,6 +63,7 @@ type Catalog[R Record] struct {
 	// namesLock is held while a name is added or removed. Without it, this gateway's own
 	// creations and deletions would conflict with each other over the pages of the index.
 	namesLock chan struct{}
+	creations creations[R]
 }
 
 type noObserver[R Record] struct{}

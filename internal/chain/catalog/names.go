@@ -1,7 +1,6 @@
 package catalog
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -20,51 +19,6 @@ func (c *Catalog[R]) LockNames(ctx context.Context) (unlock func(), err error) {
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-}
-
-// Create stores the record that build returns, unless name is taken. Either way it returns the head
-// that has the name afterwards; a token in the record tells the caller whether that head is its own.
-func (c *Catalog[R]) Create(ctx context.Context, name string, build func() (R, error)) (Head[R], error) {
-	unlock, err := c.LockNames(ctx)
-	if err != nil {
-		return Head[R]{}, err
-	}
-	defer unlock()
-	return cluster.Retry(ctx, func() (Head[R], error) { return c.tryCreate(ctx, name, build) })
-}
-
-func (c *Catalog[R]) tryCreate(ctx context.Context, name string, build func() (R, error)) (Head[R], error) {
-	reads := cluster.BeginReads(ctx, c.store)
-	if err := c.store.Sync(ctx); err != nil {
-		return Head[R]{}, err
-	}
-	// Each attempt takes a fresh id, because an earlier one may have landed and been deleted since.
-	id, err := c.ids.Next(ctx)
-	if err != nil {
-		return Head[R]{}, err
-	}
-	ops, takenBy, err := c.index.Insert(ctx, name, id)
-	if err != nil {
-		return Head[R]{}, err
-	}
-
-	if takenBy != 0 {
-		h, err := c.Read(ctx, name, takenBy)
-		if errors.Is(err, failure.ErrNotFound) {
-			err = metadata.ErrConflict
-		}
-		// The head may be the work of an earlier attempt, which the journal must have before the call succeeds.
-		journalErr := reads.AwaitJournal(ctx)
-		return h, cmp.Or(err, journalErr)
-	}
-
-	record, err := build()
-	if err != nil {
-		return Head[R]{}, err
-	}
-	ops = append(ops, metadata.Create(c.layout.Heads.Path(id), cluster.Encode(record)))
-	ops = append(ops, workListOps(id, nil, c.layout.WorkLists(record))...)
-	return Head[R]{Record: record, ID: id}, c.commit(ctx, ops)
 }
 
 // RemovalOps returns the operations that remove a head, its name and its entries in work lists.

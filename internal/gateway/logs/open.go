@@ -87,6 +87,7 @@ func (s *Store) create(ctx context.Context, name string, options tier1.OpenOptio
 	if err := s.chains.Ledgers.CheckPlacement(ctx, quorum, pool); err != nil {
 		return head{}, err
 	}
+	token := bytes.Clone(options.Token) // the catalog may still use it once this call is cancelled
 	return s.chains.Heads.Create(ctx, name, func() (*recordsv1.LogHead, error) {
 		// The catalog has read the name's index page by now. If a log of this name is deleted
 		// after that, the page changes and the creation starts over, so this floor is high enough.
@@ -98,7 +99,7 @@ func (s *Store) create(ctx context.Context, name string, options tier1.OpenOptio
 			FormatVersion: cluster.Format1,
 			Name:          name,
 			Epoch:         floor + 1,
-			ClaimToken:    options.Token,
+			ClaimToken:    token,
 			FirstAddress:  1,
 			ChainAddress:  1,
 			Quorum:        cluster.QuorumRecord(quorum),
