@@ -70,6 +70,7 @@ type Engine struct {
 	// write that is still syncing.
 	states  *lru.Cache[uint64, State]
 	waiters lacWaiters
+	recent  recentTables
 	commitState
 	sequencer
 }
@@ -133,6 +134,7 @@ func Open(path string, files vfs.FS, maxOpenFiles int, log *slog.Logger) (*Engin
 		options:     options,
 		staging:     staging,
 		states:      states,
+		recent:      recentTables{byLedger: map[uint64][]*recentTable{}},
 		budget:      semaphore.NewWeighted(budgetBytes),
 		tier1Budget: semaphore.NewWeighted(tier1BudgetBytes),
 		queue:       make(chan *Request, queuedRequests),

@@ -44,8 +44,9 @@ func (e *Engine) stageTable(ledger uint64, entries []entry.Entry) (string, error
 	if err != nil {
 		return "", err
 	}
-	ends := newTableEnds(rawSize(entries))
-	table := sstable.NewWriter(tableFile{file, ends}, e.options.MakeWriterOptions(0, stagedFormat))
+	staged := &stagedTable{ends: newTableEnds(rawSize(entries)), places: newRecentTable(ledger, entries)}
+	finder := &runFinder{table: staged.places}
+	table := sstable.NewWriter(tableFile{file, staged.ends, finder}, e.options.MakeWriterOptions(0, stagedFormat))
 
 	var pieces [][]byte
 	for run := range splitIntoRuns(entries) {
@@ -58,6 +59,7 @@ func (e *Engine) stageTable(ledger uint64, entries []entry.Entry) (string, error
 		if len(pieces) > 1 {
 			value = slices.Concat(pieces...)
 		}
+		finder.expect(boundsOfRun(run), value)
 		err = table.Set(boundsOfRun(run).key(ledger), value)
 		if err != nil {
 			break
@@ -67,19 +69,21 @@ func (e *Engine) stageTable(ledger uint64, entries []entry.Entry) (string, error
 	if err := errors.Join(err, table.Close()); err != nil {
 		return "", errors.Join(err, e.files.RemoveAll(path))
 	}
-	e.staging.ends.Store(path, ends)
+	e.staging.tables.Store(path, staged)
 	return path, nil
 }
 
-// tableFile is the destination of a staged table's sstable.Writer. It writes the file, and keeps a copy of its
-// ends.
+// tableFile is the destination of a staged table's sstable.Writer. It writes the file, keeps a copy of its
+// ends, and notes where its runs lie.
 type tableFile struct {
-	file vfs.File
-	ends *tableEnds
+	file   vfs.File
+	ends   *tableEnds
+	finder *runFinder
 }
 
 func (t tableFile) Write(p []byte) error {
 	t.ends.write(p)
+	t.finder.write(p)
 	_, err := t.file.Write(p)
 	return err
 }
@@ -95,7 +99,9 @@ func (e *Engine) ingest(tables []string) error {
 	}
 	err := e.dir.DB.Ingest(context.Background(), tables)
 	for _, path := range tables {
-		e.staging.forget(path)
+		if places := e.staging.forget(path); err == nil {
+			e.recent.add(places)
+		}
 	}
 	return err
 }

@@ -40,6 +40,10 @@ type Result struct {
 // Read can see an add that is still syncing. That is harmless: an entry's bytes never change, and no caller
 // takes a successful read as proof that the entry is durable.
 func (e *Engine) Read(q Query) (Result, error) {
+	if entries := e.readRecent(q); len(entries) > 0 {
+		return Result{Entries: entries}, nil
+	}
+
 	runs, err := e.dir.DB.NewIter(runRange(q.Ledger))
 	if err != nil {
 		return Result{}, err
@@ -75,39 +79,58 @@ func (e *Engine) Read(q Query) (Result, error) {
 // scan collects the entries that match q. On an error, the result has the entries before the damage.
 // expectedLast is the entry at which the result will probably end at the latest, and only sizes its buffer.
 func scan(runs *pebble.Iterator, q Query, expectedLast int64) (Result, error) {
-	result := Result{Next: q.First}
-	var entries []entry.Entry
+	c := collector{query: q, expectedLast: expectedLast, result: Result{Next: q.First}}
 	for ok := seek(runs, q); ok; ok = runs.Next() {
 		bounds := boundsOf(runs.Key())
 		if bounds.first > q.Last {
 			break
 		}
 		value, err := runs.ValueAndErr()
-		if err != nil {
-			return result, err
+		if err == nil {
+			err = c.addRun(value, bounds)
 		}
-		entries, err = decodeRun(entries, value, q.Ledger, bounds)
-		for i := range entries {
-			found := &entries[i]
-			if found.ID < q.First || q.End != 0 && found.End <= q.Start {
-				continue
-			}
-			if found.ID > q.Last || q.End != 0 && found.Start() >= q.End {
-				return result.complete(q), nil
-			}
-			result.add(found, q, expectedLast)
-			if len(result.Entries) >= q.MaxBytes || found.ID == q.Last || q.End != 0 && found.End >= q.End {
-				return result, nil
-			}
-		}
-		if err != nil {
-			return result, err
+		if err != nil || c.done {
+			return c.result, err
 		}
 	}
 	if err := runs.Error(); err != nil {
-		return result, err
+		return c.result, err
 	}
-	return result.complete(q), nil
+	return c.result.complete(q), nil
+}
+
+// collector builds the result of a query from runs, which it is given in order.
+type collector struct {
+	query        Query
+	expectedLast int64
+	result       Result
+	// done is set once the result needs no further run.
+	done bool
+	// entries is reused for each run.
+	entries []entry.Entry
+}
+
+// addRun verifies a run, and adds its entries that match. On an error, it has added those before the damage.
+func (c *collector) addRun(value []byte, bounds runBounds) (err error) {
+	q := c.query
+	c.entries, err = decodeRun(c.entries, value, q.Ledger, bounds)
+	for i := range c.entries {
+		found := &c.entries[i]
+		if found.ID < q.First || q.End != 0 && found.End <= q.Start {
+			continue
+		}
+		if found.ID > q.Last || q.End != 0 && found.Start() >= q.End {
+			c.result = c.result.complete(q)
+			c.done = true
+			return nil
+		}
+		c.result.add(found, q, c.expectedLast)
+		if len(c.result.Entries) >= q.MaxBytes || found.ID == q.Last || q.End != 0 && found.End >= q.End {
+			c.done = true
+			return nil
+		}
+	}
+	return err
 }
 
 // complete returns the result with Next just past q.Last, which says that the store has no more matching

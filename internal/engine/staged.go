@@ -17,27 +17,42 @@ const endBytes = 80 << 10
 // reads would wait behind the tables that are being written.
 type stagedFiles struct {
 	vfs.FS
-	// ends maps the path of each table that is staged and not yet ingested to its *tableEnds.
-	ends sync.Map
+	// tables maps the path of each table that is staged and not yet ingested to its *stagedTable.
+	tables sync.Map
+}
+
+type stagedTable struct {
+	ends *tableEnds
+	// places gets its path when Pebble links the table into the store.
+	places *recentTable
 }
 
 func (s *stagedFiles) Unwrap() vfs.FS { return s.FS }
 
 func (s *stagedFiles) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {
 	file, err := s.FS.Open(name, options...)
-	if ends, ok := s.ends.Load(name); ok && err == nil {
-		return stagedFile{file, ends.(*tableEnds)}, nil
+	if staged, ok := s.tables.Load(name); ok && err == nil {
+		return stagedFile{file, staged.(*stagedTable).ends}, nil
 	}
 	return file, err
 }
 
-// forget returns the memory that holds a table's ends to the pool.
-func (s *stagedFiles) forget(name string) {
-	if ends, ok := s.ends.LoadAndDelete(name); ok {
-		for _, end := range ends.(*tableEnds).parts {
-			buffers.Shared.Put(end.bytes)
-		}
+// Link notes the name that an ingestion gives to a staged table.
+func (s *stagedFiles) Link(oldName, newName string) error {
+	if staged, ok := s.tables.Load(oldName); ok {
+		staged.(*stagedTable).places.path = newName
 	}
+	return s.FS.Link(oldName, newName)
+}
+
+// forget returns the memory that holds a staged table's ends to the pool. It returns where the table's runs lie.
+func (s *stagedFiles) forget(name string) *recentTable {
+	value, _ := s.tables.LoadAndDelete(name)
+	staged := value.(*stagedTable)
+	for _, end := range staged.ends.parts {
+		buffers.Shared.Put(end.bytes)
+	}
+	return staged.places
 }
 
 // tableEnds copies both ends of a table while the table is written.

@@ -28,7 +28,7 @@ func TestIngestionReadsBackOnlyEntriesThatAreTooLargeToKeep(t *testing.T) {
 		f.EqualValues(1, f.dir.DB.Metrics().Ingest.Count)
 		f.Equal(wantReads, reads.Load() > 0, "entries of %d bytes", size)
 		f.holds(ids...)
-		for path := range f.staging.ends.Range {
+		for path := range f.staging.tables.Range {
 			t.Errorf("the ends of %s are still held", path)
 		}
 		f.NoError(e.Close())

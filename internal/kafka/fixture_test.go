@@ -7,13 +7,12 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/daybook-storage/daybook/internal/kafka/view"
-
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/daybook-storage/daybook/internal/kafka"
+	"github.com/daybook-storage/daybook/internal/kafka/view"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/storageledger"
 	"github.com/daybook-storage/daybook/test/harness"

@@ -38,7 +38,7 @@ var bookieRules = []mutant{
 	without("damage in an ingested table's footer does not end the process", "internal/engine TestDamagedFilesWithAnIngestedFooter",
 		"internal/engine/footerguard.go", "if width <= 0 || number > uint64(t.size)", "if width = max(width, 0); number == 1<<63"),
 	without("damage is an error and not absence", "internal/engine TestDamagedRunIsAnErrorAndNotAbsence",
-		"internal/engine/read.go", "\t\tif err != nil {\n\t\t\treturn result, err\n\t\t}\n\t}\n", "\t}\n"),
+		"internal/engine/read.go", "\t}\n\treturn err\n}", "}\nreturn nil\n}"),
 	without("deletion leaves a durable tombstone", "internal/engine TestTombstoneOutlivesTheLedger",
 		"internal/engine/commit.go",
 		"\tif c.after == c.before {",

@@ -8,12 +8,11 @@ import (
 	"sync"
 	"testing"
 
-	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
-
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	"github.com/daybook-storage/daybook/internal/kafka/batch"
 	"github.com/daybook-storage/daybook/internal/kafka/batchtest"
 	"github.com/daybook-storage/daybook/internal/kafka/partition"
@@ -387,8 +386,8 @@ func TestConsumerThatCatchesUpIsReadAheadFor(t *testing.T) {
 		f.True(slices.EqualFunc(read, stored[offset:][:count], slices.Equal), "at offset %d", offset)
 	}
 	expect(0, limit, 3)
-	harness.Await(t, "the next batches are read", func() bool {
-		_, found := starts.Load(int64(3 * len(stored[0])))
+	harness.Await(t, "the next batches are read, without the part that has been read already", func() bool {
+		_, found := starts.Load(int64(limit))
 		return found
 	})
 	// Neither another offset nor another limit gets what was read ahead.

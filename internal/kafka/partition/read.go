@@ -141,6 +141,8 @@ type Records struct {
 	Bytes  []byte
 	buffer *[]byte
 	end    boundary
+	// rest is what was read past end: the start of a batch that did not fit.
+	rest []byte
 }
 
 // Prefix returns the size of the first batches that together fit in limit. With atLeastOne, the first batch counts
@@ -172,7 +174,7 @@ func (p *Partition) Read(ctx context.Context, offset int64, limit int) (Records,
 	}
 	records, found := p.takeReadAhead(ctx, from, limit)
 	if !found {
-		records, err = p.readAt(ctx, from, to, limit, true)
+		records, err = p.readAt(ctx, newReadBuffer(from, to, limit), 0, from, true)
 	}
 	if err != nil {
 		return Records{}, err
@@ -180,16 +182,21 @@ func (p *Partition) Read(ctx context.Context, offset int64, limit int) (Records,
 	p.locked(func() { p.readHints.add(records.end) })
 	// A batch past the limit is often not sent, and the consumer then asks for it again.
 	if len(records.Bytes) <= limit {
-		p.startReadAhead(records.end.Position, to, limit)
+		p.startReadAhead(records, to, limit)
 	}
 	return records, nil
 }
 
-// readAt is Read for the batches between two positions. It reads no further than limit. If the first batch is larger,
-// it reads all of that with atLeastOne, and otherwise returns no records.
-func (p *Partition) readAt(ctx context.Context, from, to int64, limit int, atLeastOne bool) (Records, error) {
-	buffer := buffers.Shared.Get(int(min(to-from, int64(max(limit, batch.HeaderBytes)))))
-	read, readErr := p.data.ReadAt(ctx, *buffer, from)
+// newReadBuffer returns a buffer for what lies between two positions, up to limit bytes.
+func newReadBuffer(from, to int64, limit int) *[]byte {
+	return buffers.Shared.Get(int(min(to-from, int64(max(limit, batch.HeaderBytes)))))
+}
+
+// readAt fills a buffer from a position, and returns the whole batches in it. The first have bytes are filled already.
+// If the first batch is larger than the buffer, it reads all of that with atLeastOne, and otherwise returns no records.
+func (p *Partition) readAt(ctx context.Context, buffer *[]byte, have int, from int64, atLeastOne bool) (Records, error) {
+	read, readErr := p.data.ReadAt(ctx, (*buffer)[have:], from+int64(have))
+	read += have
 	size, err := p.sizeAt((*buffer)[:read], from)
 	if err != nil || size > read && readErr != nil {
 		return Records{}, cmp.Or(readErr, err)
@@ -206,7 +213,8 @@ func (p *Partition) readAt(ctx context.Context, from, to int64, limit int, atLea
 	}
 
 	next := p.endOfWholeBatches((*buffer)[:read], from)
-	return Records{Bytes: (*buffer)[:next.Position-from], buffer: buffer, end: next}, nil
+	whole := next.Position - from
+	return Records{Bytes: (*buffer)[:whole], buffer: buffer, end: next, rest: (*buffer)[whole:read]}, nil
 }
 
 // endOfWholeBatches returns the boundary after the last whole batch in data, which was read at position. It stops

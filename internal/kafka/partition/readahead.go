@@ -26,24 +26,22 @@ type readAhead struct {
 // NewReadAheadBudget returns what bounds the bytes that all partitions of a broker read ahead.
 func NewReadAheadBudget() *semaphore.Weighted { return semaphore.NewWeighted(32 << 20) }
 
-// startReadAhead begins to read up to limit bytes between two positions, if there are so many. A partition has one read
-// ahead at a time, for whichever consumer is first.
-func (p *Partition) startReadAhead(from, to int64, limit int) {
-	budget, cost := p.config.ReadAhead, int64(limit)
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if budget == nil || cost < indexInterval || to-from < cost || p.ahead != nil || !budget.TryAcquire(cost) {
+// startReadAhead begins to read the limit bytes that follow last, if there are so many before the position to. A partition
+// has one read ahead at a time, for whichever consumer is first.
+func (p *Partition) startReadAhead(last Records, to int64, limit int) {
+	from := last.end.Position
+	ahead, ctx := p.reserveReadAhead(from, to, limit)
+	if ahead == nil {
 		return
 	}
-	ctx, cancel := context.WithCancel(p.life)
-	ahead := &readAhead{position: from, limit: limit, cancel: cancel, expiry: time.AfterFunc(readAheadTime, cancel), result: make(chan Records)}
-	p.ahead = ahead
+	buffer := newReadBuffer(from, to, limit)
+	have := copy(*buffer, last.rest)
 	go func() {
-		defer budget.Release(cost)
+		defer p.config.ReadAhead.Release(int64(limit))
 		defer close(ahead.result)
-		defer cancel()
+		defer ahead.cancel()
 		// After a failure, or before a batch that the budget does not cover, the fetch reads for itself.
-		if records, err := p.readAt(ctx, from, to, limit, false); err == nil && len(records.Bytes) > 0 {
+		if records, err := p.readAt(ctx, buffer, have, from, false); err == nil && len(records.Bytes) > 0 {
 			select {
 			case ahead.result <- records:
 			case <-ctx.Done():
@@ -56,6 +54,20 @@ func (p *Partition) startReadAhead(from, to int64, limit int) {
 			}
 		})
 	}()
+}
+
+// reserveReadAhead takes the partition's turn and the budget for a read ahead, and returns it with its context. It
+// returns nil if there is to be none.
+func (p *Partition) reserveReadAhead(from, to int64, limit int) (*readAhead, context.Context) {
+	budget, cost := p.config.ReadAhead, int64(limit)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if budget == nil || cost < indexInterval || to-from < cost || p.ahead != nil || !budget.TryAcquire(cost) {
+		return nil, nil
+	}
+	ctx, cancel := context.WithCancel(p.life)
+	p.ahead = &readAhead{position: from, limit: limit, cancel: cancel, expiry: time.AfterFunc(readAheadTime, cancel), result: make(chan Records)}
+	return p.ahead, ctx
 }
 
 // takeReadAhead returns the records of a read ahead, if there is one for this position and limit and it succeeds.
