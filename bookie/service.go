@@ -132,16 +132,19 @@ func (s *service) Fence(ctx context.Context, request *bookiev1.FenceRequest) (*b
 	return response, statusOf(err)
 }
 
-func (s *service) CheckFence(ctx context.Context, request *bookiev1.CheckFenceRequest) (*bookiev1.CheckFenceResponse, error) {
+func (s *service) CheckFences(ctx context.Context, request *bookiev1.CheckFencesRequest) (*bookiev1.CheckFencesResponse, error) {
 	if err := s.checkAddressee(ctx); err != nil {
 		return nil, err
 	}
-	state, err := s.bookie.engine.CommittedState(request.LedgerId, request.LedgerIdentity)
-	if err != nil {
-		return nil, statusOf(err)
+	if len(request.Questions) > rpc.FrameItems {
+		return nil, status.Errorf(codes.InvalidArgument, "it has %d questions, and the limit is %d", len(request.Questions), rpc.FrameItems)
 	}
-	response, err := s.gate.CheckFenceResponse(request, state)
-	return response, statusOf(err)
+	response := &bookiev1.CheckFencesResponse{Unfenced: make([]bool, len(request.Questions))}
+	for i, question := range request.Questions {
+		state, err := s.bookie.engine.CommittedState(question.LedgerId, question.LedgerIdentity)
+		response.Unfenced[i] = err == nil && s.gate.IsUnfenced(question, state)
+	}
+	return response, nil
 }
 
 func (s *service) ReadLac(ctx context.Context, request *bookiev1.ReadLacRequest) (*bookiev1.ReadLacResponse, error) {

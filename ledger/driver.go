@@ -29,8 +29,9 @@ type driver struct {
 	dirty bool
 	// running is set while a goroutine is in run.
 	running bool
-	// ticking is set while the timer for the next Tick is pending.
+	// ticking is set while timer is pending, for the next Tick.
 	ticking bool
+	timer   *time.Timer
 }
 
 // do calls event, which passes an event to the machine, with mu held. It then schedules a Drain.
@@ -74,7 +75,7 @@ func (d *driver) run() {
 		after := d.drained(actions)
 		if !d.ticking && d.machine.NeedsTick() {
 			d.ticking = true
-			time.AfterFunc(protocol.TickInterval, d.tick)
+			d.scheduleTick()
 		}
 		d.mu.Unlock()
 		d.start(actions)
@@ -82,6 +83,15 @@ func (d *driver) run() {
 		d.mu.Lock()
 	}
 	d.running = false
+}
+
+// scheduleTick starts the timer. The caller holds mu.
+func (d *driver) scheduleTick() {
+	if d.timer == nil {
+		d.timer = time.AfterFunc(protocol.TickInterval, d.tick)
+	} else {
+		d.timer.Reset(protocol.TickInterval)
+	}
 }
 
 func (d *driver) tick() {

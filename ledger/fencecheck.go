@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/internal/rpc/local"
@@ -35,8 +34,6 @@ func (w *Writer) checkFence() bool {
 		position int
 		unfenced bool
 	}
-	ctx, cancel := context.WithTimeout(w.ctx, fenceCheckTimeout)
-	defer cancel()
 	answers := make(chan answer, len(check.Ensemble))
 	var asked fencing.Slots
 	unasked := w.client.cheapestFirst(check.Ensemble)
@@ -44,24 +41,18 @@ func (w *Writer) checkFence() bool {
 		position := unasked[0]
 		unasked = unasked[1:]
 		asked |= fencing.Slot(position)
-		bookie, request := w.client.peer(check.Ensemble[position].ID), check.Request(w.ledger, position)
-		go func() {
-			response, _ := call(ctx, bookie, 0, bookiev1.BookieServiceClient.CheckFence, request)
-			answers <- answer{position, response.GetUnfenced()}
-		}()
+		w.client.peer(check.Ensemble[position].ID).askFence(check.Question(w.ledger, position), func(unfenced bool) {
+			answers <- answer{position, unfenced}
+		})
 	}
 	// Only as many are asked as are needed, unless one of those is slow or does not say "not fenced".
 	for !check.Suffices(asked) {
 		askNext()
 	}
-	hedge := time.After(w.client.options.HedgeDelay)
-	for awaited := asked; ; {
+	hedge, timeout := time.After(w.client.options.HedgeDelay), time.After(fenceCheckTimeout)
+	for {
 		select {
 		case next := <-answers:
-			awaited &^= fencing.Slot(next.position)
-			if next.unfenced {
-				w.client.peer(check.Ensemble[next.position].ID).slowReads.Store(0)
-			}
 			check.Answered(next.position, next.unfenced)
 			if done, unfenced := check.Done(); done {
 				return unfenced
@@ -69,12 +60,9 @@ func (w *Writer) checkFence() bool {
 			if next.unfenced {
 				continue
 			}
+		case <-timeout:
+			return false
 		case <-hedge:
-			for position, member := range check.Ensemble {
-				if awaited.Has(position) {
-					w.client.peer(member.ID).noteSlowRead()
-				}
-			}
 		}
 		for len(unasked) > 0 {
 			askNext()

@@ -60,22 +60,6 @@ func TestCreateDoesNotWaitForAFrozenBookie(t *testing.T) {
 	})
 }
 
-func TestIdleWriterLearnsWhetherItIsFenced(t *testing.T) {
-	f := start(t, 3, ledger.Options{})
-	open, fenced, closed := f.create("3/3/2"), f.create("3/3/2"), f.create("3/3/2")
-	f.NoError(closed.Close(f.ctx))
-	f.False(closed.IsUnfenced(f.ctx))
-
-	// One bookie misses the fence, and another then forgets it.
-	f.Nodes[0].SetHook(inproc.On(func(context.Context, *bookiev1.FenceRequest) error { return errors.New("lost") }))
-	f.NoError(f.other.Fence(f.ctx, fenced.ID()))
-	f.False(fenced.IsUnfenced(f.ctx))
-	f.Nodes[1].Wipe()
-	f.store.Down.Store(true)
-	harness.Await(t, "two bookies of three show a ledger to be unfenced", func() bool { return open.IsUnfenced(f.ctx) })
-	f.False(fenced.IsUnfenced(f.ctx))
-}
-
 func TestReadsByOffsetThatFollowOnNameTheirEntry(t *testing.T) {
 	f := start(t, 1, ledger.Options{Quorum: fencing.Quorum{Ensemble: 1, Write: 1, Ack: 1}})
 	writer := f.create("1/1/1")

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
@@ -37,7 +38,10 @@ type peer struct {
 	// moment, for the writers that keep looking for a replacement.
 	probes      background.Rounds[probeResult]
 	recentProbe sharedCall[probeResult]
-	// slowReads counts the reads and fence checks that the bookie has been slow with since it last served one.
+	// relookups shares the lookups of its address, since thousands of calls can fail together.
+	relookups      background.Rounds[string]
+	fenceQuestions fenceQuestions
+	// slowReads counts the reads that the bookie has been slow with since it last served one.
 	slowReads atomic.Int64
 
 	mu      sync.Mutex
@@ -97,15 +101,15 @@ func (p *peer) connect(ctx context.Context, pool *rpc.Pool) (bookiev1.BookieServ
 	address, unreachable := p.address, p.unreachable
 	p.mu.Unlock()
 	if address != "" && unreachable {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, relookupTimeout)
+		ctx, cancel := context.WithTimeout(ctx, relookupTimeout)
 		defer cancel()
-	}
-	if address == "" || unreachable {
-		record := &recordsv1.Bookie{}
-		if _, err := cluster.Get(ctx, p.client.store, cluster.BookiePath(p.id), record); err == nil {
-			address = record.Address
-		} else if address == "" {
+		found, _ := p.relookups.Do(ctx, p.lookUpAgain)
+		address = cmp.Or(found, address)
+		p.setAddress(address)
+	} else if address == "" {
+		var err error
+		address, err = p.lookUp(ctx)
+		if err != nil {
 			// err is not wrapped, so that callers cannot mistake a missing bookie record for a missing ledger.
 			return nil, status.Errorf(codes.Unavailable, "its address is unknown: %v", err)
 		}
@@ -113,6 +117,22 @@ func (p *peer) connect(ctx context.Context, pool *rpc.Pool) (bookiev1.BookieServ
 	}
 	conn, err := pool.Get(address)
 	return local.To(p.client.clusterID, p.id, bookiev1.NewBookieServiceClient(conn)), err
+}
+
+func (p *peer) lookUp(ctx context.Context) (address string, _ error) {
+	record := &recordsv1.Bookie{}
+	_, err := cluster.Get(ctx, p.client.store, cluster.BookiePath(p.id), record)
+	return record.Address, err
+}
+
+// lookUpAgain returns the bookie's address, or "" if the metadata store does not give it soon.
+func (p *peer) lookUpAgain() string {
+	ctx, cancel := context.WithTimeout(p.client.ctx, relookupTimeout)
+	defer cancel()
+	if address, err := p.lookUp(ctx); err == nil {
+		return address
+	}
+	return ""
 }
 
 // call makes one unary call to a bookie, within BookieTimeout. For a long poll, wait is how long the bookie

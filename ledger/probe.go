@@ -66,11 +66,15 @@ type prober struct {
 	takesLaggards bool
 }
 
-// probeAll probes the candidates concurrently.
+// probeAll probes the candidates concurrently. The last needs no goroutine, and is often the only one.
 func (p prober) probeAll(ctx context.Context, candidates []*candidate) {
 	var probes sync.WaitGroup
-	for _, c := range candidates {
-		probes.Go(func() { p.probe(ctx, c) })
+	for i, c := range candidates {
+		if i < len(candidates)-1 {
+			probes.Go(func() { p.probe(ctx, c) })
+		} else {
+			p.probe(ctx, c)
+		}
 	}
 	probes.Wait()
 }

@@ -52,7 +52,7 @@ func (c *FenceCheck) Suffices(slots fencing.Slots) bool {
 	return !c.quorum.Covered(c.quorum.All() &^ slots)
 }
 
-// Request returns the message for the member in a slot.
-func (c *FenceCheck) Request(ledger ledgerref.Ref, position int) *bookiev1.CheckFenceRequest {
-	return &bookiev1.CheckFenceRequest{LedgerId: ledger.ID, LedgerIdentity: ledger.Identity, Incarnation: c.Ensemble[position].Incarnation}
+// Question returns what to ask the member in a slot.
+func (c *FenceCheck) Question(ledger ledgerref.Ref, position int) *bookiev1.FenceQuestion {
+	return &bookiev1.FenceQuestion{LedgerId: ledger.ID, LedgerIdentity: ledger.Identity, Incarnation: c.Ensemble[position].Incarnation}
 }

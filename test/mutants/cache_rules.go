@@ -4,6 +4,7 @@ const (
 	fenceCheck = "internal/protocol/fencecheck.go"
 	cursorFile = "internal/chain/lifecycle/cursor.go"
 	viewsFile  = "internal/chain/lifecycle/views.go"
+	recentFile = "internal/engine/recent.go"
 	combiner   = "internal/journal/combiner.go"
 )
 
@@ -11,7 +12,7 @@ const (
 var (
 	noFenceCheck   = []string{" && h.writer.IsUnfenced(ctx)", ""}
 	noConfirmation = []string{"\t\treturn v, false\n\t}\n\tanswer", "return v, v.Tail == nil\n}\nanswer"}
-	anyIncarnation = []string{"if !g.IsCurrent(request.Incarnation) {", "if false {"}
+	anyIncarnation = []string{"g.IsCurrent(question.Incarnation) && ", ""}
 )
 
 // cacheRules are the rules by which reads spare the metadata store, and by which its commits are combined.
@@ -41,6 +42,16 @@ var cacheRules = []mutant{
 		combiner, "ok && len(parts) > 1", "ok && false"),
 	without("combined transactions change different paths", "internal/journal TestCombinedTransactionsEachGetTheirOwnOutcome",
 		combiner, "(conflicts || size", "(size"),
+	without("each question of a shared fence check gets its own answer", "ledger TestWritersThatShareACallGetTheirOwnAnswers",
+		"ledger/fencequestions.go", "unfenced[i])", "unfenced[i*0])"),
+	without("a batch of creations succeeds only with its commit", "internal/chain/catalog TestCreationsThatWait.*",
+		catalogCreate, "headOps)) != nil {", "headOps)) == context.Canceled {"),
+	without("a batch of creations sees its own names", "internal/chain/catalog TestCreationsThatWait.*",
+		"internal/chain/nameindex/batch.go", "\t\ts.nodes[op.Path] = metadata.Node{Data: op.Data, Version: op.Version}\n", ""),
+	without("a table with holes is read through Pebble", "internal/engine TestRecentTableHidesNoEntryThatCameLate",
+		recentFile, " || table.hasHoles", ""),
+	without("a recent table serves no other or deleted ledger", "internal/engine TestRecentTablesFollowTheLedgersState",
+		recentFile, "q.Identity)\n\tif err != nil {", "q.Identity)\nif err != nil && false {"),
 
 	without("checker: a fence check needs an ack quorum", "test/sim TestLedger -ledger-seeds=60000",
 		fenceCheck, "c.Suffices(c.unfenced)", "c.unfenced != 0"),

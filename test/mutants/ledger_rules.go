@@ -143,7 +143,7 @@ var ledgerRules = []mutant{
 	without("a bookie does not answer for another", "ledger TestBookieAtAnothersAddressIsNotTakenForIt",
 		"ledger/peer.go", "rpc.ForBookie(ctx, p.id)", "ctx"),
 	without("losing ZooKeeper stops neither appends nor reads", "bookie TestLosingZooKeeperStopsNeitherAppendsNorReads",
-		"ledger/peer.go", "if address == \"\" || unreachable {", "if true {", "} else if address == \"\" {", "} else {"),
+		"ledger/peer.go", "if address != \"\" && unreachable {", "if false && unreachable {", "} else if address == \"\" {", "} else {"),
 	without("entries before the last fragment are confirmed, whatever the LAC", "internal/repair TestLiveWriterIsMovedBeforeItsLedgerIsRepaired",
 		"ledger/reader.go", "last: last, background: true", "last: min(last, r.LastConfirmed()-1)"),
 	without("a recovered ledger is inspected", "internal/repair TestAbandonedLedgerIsRecoveredAndItsUnrecordedGapFound",

@@ -199,12 +199,9 @@ func (b *bookie) fence(request *bookiev1.FenceRequest, reply func(*bookiev1.Fenc
 }
 
 // checkFence goes by the durable state, which is the least that the engine's committed state has.
-func (b *bookie) checkFence(request *bookiev1.CheckFenceRequest) (*bookiev1.CheckFenceResponse, error) {
-	held := b.durable.get(request.LedgerId)
-	if err := held.CheckRead(request.LedgerIdentity); err != nil {
-		return nil, err
-	}
-	return b.gate.CheckFenceResponse(request, held.State)
+func (b *bookie) checkFence(question *bookiev1.FenceQuestion) bool {
+	held := b.durable.get(question.LedgerId)
+	return held.CheckRead(question.LedgerIdentity) == nil && b.gate.IsUnfenced(question, held.State)
 }
 
 // read serves a read, and may flip a bit in the reply. It takes MaxBytes as a count of entries.

@@ -186,10 +186,10 @@ func (w *writer) checkFence(done func(unfenced bool)) {
 	}
 	wasOver, reported := h.fencedFrom != math.MaxInt64 || h.record.State == protocol.Closed, false
 	for position, member := range check.Ensemble {
-		b, request := world.bookie(member), check.Request(w.ledger, position)
-		call(w.process, b, func(reply func(*bookiev1.CheckFenceResponse, error)) { reply(b.checkFence(request)) }, func(r *bookiev1.CheckFenceResponse, err error) {
-			world.log("%s hears from %s that ledger %d is unfenced: %t, %v", w.name, b.id, h.id, r.GetUnfenced(), err)
-			check.Answered(position, r.GetUnfenced())
+		b, question := world.bookie(member), check.Question(w.ledger, position)
+		call(w.process, b, func(reply func(bool, error)) { reply(b.checkFence(question), nil) }, func(answer bool, err error) {
+			world.log("%s hears from %s that ledger %d is unfenced: %t, %v", w.name, b.id, h.id, answer, err)
+			check.Answered(position, answer)
 			if over, unfenced := check.Done(); over && !reported {
 				reported = true
 				world.require(!unfenced || !wasOver, "ledger %d is shown to be unfenced after its fence or close", h.id)

@@ -116,11 +116,8 @@ func (g Gate) FenceResponse(request *bookiev1.FenceRequest, state engine.State) 
 	return &bookiev1.FenceResponse{Lac: state.LAC, LastEntry: state.LastEntry, LedgerIdentity: state.Identity}, nil
 }
 
-// CheckFenceResponse builds the answer to a fence check from the ledger's state. Only the current incarnation
-// answers. A former one has all its own fences, but the disk that stood in for it may have been counted as fenced.
-func (g Gate) CheckFenceResponse(request *bookiev1.CheckFenceRequest, state engine.State) (*bookiev1.CheckFenceResponse, error) {
-	if !g.IsCurrent(request.Incarnation) {
-		return nil, ErrLostState
-	}
-	return &bookiev1.CheckFenceResponse{Unfenced: !state.Fenced}, nil
+// IsUnfenced answers a fence check from the ledger's state. Only the current incarnation
+// says yes. A former one has all its own fences, but the disk that stood in for it may have been counted as fenced.
+func (g Gate) IsUnfenced(question *bookiev1.FenceQuestion, state engine.State) bool {
+	return g.IsCurrent(question.Incarnation) && !state.Fenced
 }

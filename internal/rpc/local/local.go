@@ -112,8 +112,8 @@ func unary[Request, Response any](ctx context.Context, s *Server, method func(co
 	return response, nil
 }
 
-func (c client) CheckFence(ctx context.Context, request *bookiev1.CheckFenceRequest, _ ...grpc.CallOption) (*bookiev1.CheckFenceResponse, error) {
-	return unary(ctx, c.server, c.server.service.CheckFence, request)
+func (c client) CheckFences(ctx context.Context, request *bookiev1.CheckFencesRequest, _ ...grpc.CallOption) (*bookiev1.CheckFencesResponse, error) {
+	return unary(ctx, c.server, c.server.service.CheckFences, request)
 }
 
 func (c client) Read(ctx context.Context, request *bookiev1.ReadRequest, options ...grpc.CallOption) (*bookiev1.ReadResponse, error) {

@@ -715,7 +715,51 @@ func (x *FenceResponse) GetLedgerIdentity() uint64 {
 	return 0
 }
 
-type CheckFenceRequest struct {
+type CheckFencesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Questions     []*FenceQuestion       `protobuf:"bytes,1,rep,name=questions,proto3" json:"questions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckFencesRequest) Reset() {
+	*x = CheckFencesRequest{}
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckFencesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckFencesRequest) ProtoMessage() {}
+
+func (x *CheckFencesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckFencesRequest.ProtoReflect.Descriptor instead.
+func (*CheckFencesRequest) Descriptor() ([]byte, []int) {
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *CheckFencesRequest) GetQuestions() []*FenceQuestion {
+	if x != nil {
+		return x.Questions
+	}
+	return nil
+}
+
+type FenceQuestion struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	LedgerId       uint64                 `protobuf:"varint,1,opt,name=ledger_id,json=ledgerId,proto3" json:"ledger_id,omitempty"`
 	Incarnation    uint64                 `protobuf:"fixed64,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
@@ -724,21 +768,21 @@ type CheckFenceRequest struct {
 	sizeCache      protoimpl.SizeCache
 }
 
-func (x *CheckFenceRequest) Reset() {
-	*x = CheckFenceRequest{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[9]
+func (x *FenceQuestion) Reset() {
+	*x = FenceQuestion{}
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *CheckFenceRequest) String() string {
+func (x *FenceQuestion) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*CheckFenceRequest) ProtoMessage() {}
+func (*FenceQuestion) ProtoMessage() {}
 
-func (x *CheckFenceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[9]
+func (x *FenceQuestion) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -749,55 +793,56 @@ func (x *CheckFenceRequest) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use CheckFenceRequest.ProtoReflect.Descriptor instead.
-func (*CheckFenceRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{9}
+// Deprecated: Use FenceQuestion.ProtoReflect.Descriptor instead.
+func (*FenceQuestion) Descriptor() ([]byte, []int) {
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{10}
 }
 
-func (x *CheckFenceRequest) GetLedgerId() uint64 {
+func (x *FenceQuestion) GetLedgerId() uint64 {
 	if x != nil {
 		return x.LedgerId
 	}
 	return 0
 }
 
-func (x *CheckFenceRequest) GetIncarnation() uint64 {
+func (x *FenceQuestion) GetIncarnation() uint64 {
 	if x != nil {
 		return x.Incarnation
 	}
 	return 0
 }
 
-func (x *CheckFenceRequest) GetLedgerIdentity() uint64 {
+func (x *FenceQuestion) GetLedgerIdentity() uint64 {
 	if x != nil {
 		return x.LedgerIdentity
 	}
 	return 0
 }
 
-type CheckFenceResponse struct {
+type CheckFencesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Set if the bookie has answered no fence of the ledger so far.
-	Unfenced      bool `protobuf:"varint,1,opt,name=unfenced,proto3" json:"unfenced,omitempty"`
+	// One for each question. It is set if the bookie has answered no fence of that ledger so far. It is never set unless
+	// the bookie runs as the incarnation asked for, because only that one gets the ledger's fences.
+	Unfenced      []bool `protobuf:"varint,1,rep,packed,name=unfenced,proto3" json:"unfenced,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *CheckFenceResponse) Reset() {
-	*x = CheckFenceResponse{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[10]
+func (x *CheckFencesResponse) Reset() {
+	*x = CheckFencesResponse{}
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *CheckFenceResponse) String() string {
+func (x *CheckFencesResponse) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*CheckFenceResponse) ProtoMessage() {}
+func (*CheckFencesResponse) ProtoMessage() {}
 
-func (x *CheckFenceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[10]
+func (x *CheckFencesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -808,16 +853,16 @@ func (x *CheckFenceResponse) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use CheckFenceResponse.ProtoReflect.Descriptor instead.
-func (*CheckFenceResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{10}
+// Deprecated: Use CheckFencesResponse.ProtoReflect.Descriptor instead.
+func (*CheckFencesResponse) Descriptor() ([]byte, []int) {
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{11}
 }
 
-func (x *CheckFenceResponse) GetUnfenced() bool {
+func (x *CheckFencesResponse) GetUnfenced() []bool {
 	if x != nil {
 		return x.Unfenced
 	}
-	return false
+	return nil
 }
 
 type ReadLacRequest struct {
@@ -834,7 +879,7 @@ type ReadLacRequest struct {
 
 func (x *ReadLacRequest) Reset() {
 	*x = ReadLacRequest{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[11]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -846,7 +891,7 @@ func (x *ReadLacRequest) String() string {
 func (*ReadLacRequest) ProtoMessage() {}
 
 func (x *ReadLacRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[11]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -859,7 +904,7 @@ func (x *ReadLacRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLacRequest.ProtoReflect.Descriptor instead.
 func (*ReadLacRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{11}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ReadLacRequest) GetLedgerId() uint64 {
@@ -906,7 +951,7 @@ type ReadLacResponse struct {
 
 func (x *ReadLacResponse) Reset() {
 	*x = ReadLacResponse{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[12]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -918,7 +963,7 @@ func (x *ReadLacResponse) String() string {
 func (*ReadLacResponse) ProtoMessage() {}
 
 func (x *ReadLacResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[12]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -931,7 +976,7 @@ func (x *ReadLacResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLacResponse.ProtoReflect.Descriptor instead.
 func (*ReadLacResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{12}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ReadLacResponse) GetLac() int64 {
@@ -951,7 +996,7 @@ type DeleteRequest struct {
 
 func (x *DeleteRequest) Reset() {
 	*x = DeleteRequest{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[13]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -963,7 +1008,7 @@ func (x *DeleteRequest) String() string {
 func (*DeleteRequest) ProtoMessage() {}
 
 func (x *DeleteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[13]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -976,7 +1021,7 @@ func (x *DeleteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteRequest.ProtoReflect.Descriptor instead.
 func (*DeleteRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{13}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *DeleteRequest) GetLedgerId() uint64 {
@@ -1001,7 +1046,7 @@ type DeleteResponse struct {
 
 func (x *DeleteResponse) Reset() {
 	*x = DeleteResponse{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[14]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1013,7 +1058,7 @@ func (x *DeleteResponse) String() string {
 func (*DeleteResponse) ProtoMessage() {}
 
 func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[14]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1026,7 +1071,7 @@ func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteResponse.ProtoReflect.Descriptor instead.
 func (*DeleteResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{14}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{15}
 }
 
 type TrimRequest struct {
@@ -1041,7 +1086,7 @@ type TrimRequest struct {
 
 func (x *TrimRequest) Reset() {
 	*x = TrimRequest{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[15]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1053,7 +1098,7 @@ func (x *TrimRequest) String() string {
 func (*TrimRequest) ProtoMessage() {}
 
 func (x *TrimRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[15]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1066,7 +1111,7 @@ func (x *TrimRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrimRequest.ProtoReflect.Descriptor instead.
 func (*TrimRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{15}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *TrimRequest) GetLedgerId() uint64 {
@@ -1098,7 +1143,7 @@ type TrimResponse struct {
 
 func (x *TrimResponse) Reset() {
 	*x = TrimResponse{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[16]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1110,7 +1155,7 @@ func (x *TrimResponse) String() string {
 func (*TrimResponse) ProtoMessage() {}
 
 func (x *TrimResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[16]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1123,7 +1168,7 @@ func (x *TrimResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrimResponse.ProtoReflect.Descriptor instead.
 func (*TrimResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{16}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{17}
 }
 
 type InspectRequest struct {
@@ -1145,7 +1190,7 @@ type InspectRequest struct {
 
 func (x *InspectRequest) Reset() {
 	*x = InspectRequest{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[17]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1157,7 +1202,7 @@ func (x *InspectRequest) String() string {
 func (*InspectRequest) ProtoMessage() {}
 
 func (x *InspectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[17]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1170,7 +1215,7 @@ func (x *InspectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectRequest.ProtoReflect.Descriptor instead.
 func (*InspectRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{17}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *InspectRequest) GetLedgerId() uint64 {
@@ -1243,7 +1288,7 @@ type InspectResponse struct {
 
 func (x *InspectResponse) Reset() {
 	*x = InspectResponse{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[18]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1255,7 +1300,7 @@ func (x *InspectResponse) String() string {
 func (*InspectResponse) ProtoMessage() {}
 
 func (x *InspectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[18]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1268,7 +1313,7 @@ func (x *InspectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectResponse.ProtoReflect.Descriptor instead.
 func (*InspectResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{18}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *InspectResponse) GetFaults() []*Fault {
@@ -1307,7 +1352,7 @@ type Fault struct {
 
 func (x *Fault) Reset() {
 	*x = Fault{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[19]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1319,7 +1364,7 @@ func (x *Fault) String() string {
 func (*Fault) ProtoMessage() {}
 
 func (x *Fault) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[19]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1332,7 +1377,7 @@ func (x *Fault) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fault.ProtoReflect.Descriptor instead.
 func (*Fault) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{19}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Fault) GetFirstEntry() int64 {
@@ -1370,7 +1415,7 @@ type DiscardRequest struct {
 
 func (x *DiscardRequest) Reset() {
 	*x = DiscardRequest{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[20]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1382,7 +1427,7 @@ func (x *DiscardRequest) String() string {
 func (*DiscardRequest) ProtoMessage() {}
 
 func (x *DiscardRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[20]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1395,7 +1440,7 @@ func (x *DiscardRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiscardRequest.ProtoReflect.Descriptor instead.
 func (*DiscardRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{20}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *DiscardRequest) GetLedgerId() uint64 {
@@ -1441,7 +1486,7 @@ type DiscardResponse struct {
 
 func (x *DiscardResponse) Reset() {
 	*x = DiscardResponse{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[21]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1453,7 +1498,7 @@ func (x *DiscardResponse) String() string {
 func (*DiscardResponse) ProtoMessage() {}
 
 func (x *DiscardResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[21]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1466,7 +1511,7 @@ func (x *DiscardResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiscardResponse.ProtoReflect.Descriptor instead.
 func (*DiscardResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{21}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{22}
 }
 
 type ListLedgersRequest struct {
@@ -1481,7 +1526,7 @@ type ListLedgersRequest struct {
 
 func (x *ListLedgersRequest) Reset() {
 	*x = ListLedgersRequest{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[22]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1493,7 +1538,7 @@ func (x *ListLedgersRequest) String() string {
 func (*ListLedgersRequest) ProtoMessage() {}
 
 func (x *ListLedgersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[22]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1506,7 +1551,7 @@ func (x *ListLedgersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLedgersRequest.ProtoReflect.Descriptor instead.
 func (*ListLedgersRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{22}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListLedgersRequest) GetAfterId() uint64 {
@@ -1532,7 +1577,7 @@ type ListLedgersResponse struct {
 
 func (x *ListLedgersResponse) Reset() {
 	*x = ListLedgersResponse{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[23]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1544,7 +1589,7 @@ func (x *ListLedgersResponse) String() string {
 func (*ListLedgersResponse) ProtoMessage() {}
 
 func (x *ListLedgersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[23]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1557,7 +1602,7 @@ func (x *ListLedgersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLedgersResponse.ProtoReflect.Descriptor instead.
 func (*ListLedgersResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{23}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListLedgersResponse) GetLedgers() []*Holding {
@@ -1583,7 +1628,7 @@ type Holding struct {
 
 func (x *Holding) Reset() {
 	*x = Holding{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[24]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1595,7 +1640,7 @@ func (x *Holding) String() string {
 func (*Holding) ProtoMessage() {}
 
 func (x *Holding) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[24]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1608,7 +1653,7 @@ func (x *Holding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Holding.ProtoReflect.Descriptor instead.
 func (*Holding) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{24}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Holding) GetLedgerId() uint64 {
@@ -1647,7 +1692,7 @@ type ProbeRequest struct {
 
 func (x *ProbeRequest) Reset() {
 	*x = ProbeRequest{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[25]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1659,7 +1704,7 @@ func (x *ProbeRequest) String() string {
 func (*ProbeRequest) ProtoMessage() {}
 
 func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[25]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1672,7 +1717,7 @@ func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeRequest.ProtoReflect.Descriptor instead.
 func (*ProbeRequest) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{25}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{26}
 }
 
 type ProbeResponse struct {
@@ -1701,7 +1746,7 @@ type ProbeResponse struct {
 
 func (x *ProbeResponse) Reset() {
 	*x = ProbeResponse{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[26]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1713,7 +1758,7 @@ func (x *ProbeResponse) String() string {
 func (*ProbeResponse) ProtoMessage() {}
 
 func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[26]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1726,7 +1771,7 @@ func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeResponse.ProtoReflect.Descriptor instead.
 func (*ProbeResponse) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{26}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ProbeResponse) GetBookieId() string {
@@ -1821,7 +1866,7 @@ type Activity struct {
 
 func (x *Activity) Reset() {
 	*x = Activity{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[27]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1833,7 +1878,7 @@ func (x *Activity) String() string {
 func (*Activity) ProtoMessage() {}
 
 func (x *Activity) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[27]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1846,7 +1891,7 @@ func (x *Activity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Activity.ProtoReflect.Descriptor instead.
 func (*Activity) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{27}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Activity) GetAddedBytes() uint64 {
@@ -1909,7 +1954,7 @@ type LatencyBucket struct {
 
 func (x *LatencyBucket) Reset() {
 	*x = LatencyBucket{}
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[28]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1921,7 +1966,7 @@ func (x *LatencyBucket) String() string {
 func (*LatencyBucket) ProtoMessage() {}
 
 func (x *LatencyBucket) ProtoReflect() protoreflect.Message {
-	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[28]
+	mi := &file_daybook_bookie_v1_bookie_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1934,7 +1979,7 @@ func (x *LatencyBucket) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LatencyBucket.ProtoReflect.Descriptor instead.
 func (*LatencyBucket) Descriptor() ([]byte, []int) {
-	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{28}
+	return file_daybook_bookie_v1_bookie_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *LatencyBucket) GetSeconds() float64 {
@@ -2002,13 +2047,15 @@ const file_daybook_bookie_v1_bookie_proto_rawDesc = "" +
 	"\x03lac\x18\x01 \x01(\x12R\x03lac\x12\x1d\n" +
 	"\n" +
 	"last_entry\x18\x02 \x01(\x12R\tlastEntry\x12'\n" +
-	"\x0fledger_identity\x18\x03 \x01(\x06R\x0eledgerIdentity\"{\n" +
-	"\x11CheckFenceRequest\x12\x1b\n" +
+	"\x0fledger_identity\x18\x03 \x01(\x06R\x0eledgerIdentity\"T\n" +
+	"\x12CheckFencesRequest\x12>\n" +
+	"\tquestions\x18\x01 \x03(\v2 .daybook.bookie.v1.FenceQuestionR\tquestions\"w\n" +
+	"\rFenceQuestion\x12\x1b\n" +
 	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x06R\vincarnation\x12'\n" +
-	"\x0fledger_identity\x18\x03 \x01(\x06R\x0eledgerIdentity\"0\n" +
-	"\x12CheckFenceResponse\x12\x1a\n" +
-	"\bunfenced\x18\x01 \x01(\bR\bunfenced\"\xae\x01\n" +
+	"\x0fledger_identity\x18\x03 \x01(\x06R\x0eledgerIdentity\"1\n" +
+	"\x13CheckFencesResponse\x12\x1a\n" +
+	"\bunfenced\x18\x01 \x03(\bR\bunfenced\"\xae\x01\n" +
 	"\x0eReadLacRequest\x12\x1b\n" +
 	"\tledger_id\x18\x01 \x01(\x04R\bledgerId\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x06R\vincarnation\x12\x1b\n" +
@@ -2109,13 +2156,12 @@ const file_daybook_bookie_v1_bookie_proto_rawDesc = "" +
 	"\x14ADD_RESULT_BAD_ENTRY\x10\x05\x12\x17\n" +
 	"\x13ADD_RESULT_IO_ERROR\x10\x06\x12\x1b\n" +
 	"\x17ADD_RESULT_OTHER_LEDGER\x10\a\x12\x17\n" +
-	"\x13ADD_RESULT_CONFLICT\x10\b2\x81\a\n" +
+	"\x13ADD_RESULT_CONFLICT\x10\b2\x84\a\n" +
 	"\rBookieService\x12H\n" +
 	"\x03Add\x12\x1d.daybook.bookie.v1.AddRequest\x1a\x1e.daybook.bookie.v1.AddResponse(\x010\x01\x12G\n" +
 	"\x04Read\x12\x1e.daybook.bookie.v1.ReadRequest\x1a\x1f.daybook.bookie.v1.ReadResponse\x12J\n" +
-	"\x05Fence\x12\x1f.daybook.bookie.v1.FenceRequest\x1a .daybook.bookie.v1.FenceResponse\x12Y\n" +
-	"\n" +
-	"CheckFence\x12$.daybook.bookie.v1.CheckFenceRequest\x1a%.daybook.bookie.v1.CheckFenceResponse\x12P\n" +
+	"\x05Fence\x12\x1f.daybook.bookie.v1.FenceRequest\x1a .daybook.bookie.v1.FenceResponse\x12\\\n" +
+	"\vCheckFences\x12%.daybook.bookie.v1.CheckFencesRequest\x1a&.daybook.bookie.v1.CheckFencesResponse\x12P\n" +
 	"\aReadLac\x12!.daybook.bookie.v1.ReadLacRequest\x1a\".daybook.bookie.v1.ReadLacResponse\x12M\n" +
 	"\x06Delete\x12 .daybook.bookie.v1.DeleteRequest\x1a!.daybook.bookie.v1.DeleteResponse\x12G\n" +
 	"\x04Trim\x12\x1e.daybook.bookie.v1.TrimRequest\x1a\x1f.daybook.bookie.v1.TrimResponse\x12P\n" +
@@ -2138,7 +2184,7 @@ func file_daybook_bookie_v1_bookie_proto_rawDescGZIP() []byte {
 }
 
 var file_daybook_bookie_v1_bookie_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_daybook_bookie_v1_bookie_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_daybook_bookie_v1_bookie_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_daybook_bookie_v1_bookie_proto_goTypes = []any{
 	(AddResult)(0),              // 0: daybook.bookie.v1.AddResult
 	(*AddRequest)(nil),          // 1: daybook.bookie.v1.AddRequest
@@ -2150,63 +2196,65 @@ var file_daybook_bookie_v1_bookie_proto_goTypes = []any{
 	(*ReadResponse)(nil),        // 7: daybook.bookie.v1.ReadResponse
 	(*FenceRequest)(nil),        // 8: daybook.bookie.v1.FenceRequest
 	(*FenceResponse)(nil),       // 9: daybook.bookie.v1.FenceResponse
-	(*CheckFenceRequest)(nil),   // 10: daybook.bookie.v1.CheckFenceRequest
-	(*CheckFenceResponse)(nil),  // 11: daybook.bookie.v1.CheckFenceResponse
-	(*ReadLacRequest)(nil),      // 12: daybook.bookie.v1.ReadLacRequest
-	(*ReadLacResponse)(nil),     // 13: daybook.bookie.v1.ReadLacResponse
-	(*DeleteRequest)(nil),       // 14: daybook.bookie.v1.DeleteRequest
-	(*DeleteResponse)(nil),      // 15: daybook.bookie.v1.DeleteResponse
-	(*TrimRequest)(nil),         // 16: daybook.bookie.v1.TrimRequest
-	(*TrimResponse)(nil),        // 17: daybook.bookie.v1.TrimResponse
-	(*InspectRequest)(nil),      // 18: daybook.bookie.v1.InspectRequest
-	(*InspectResponse)(nil),     // 19: daybook.bookie.v1.InspectResponse
-	(*Fault)(nil),               // 20: daybook.bookie.v1.Fault
-	(*DiscardRequest)(nil),      // 21: daybook.bookie.v1.DiscardRequest
-	(*DiscardResponse)(nil),     // 22: daybook.bookie.v1.DiscardResponse
-	(*ListLedgersRequest)(nil),  // 23: daybook.bookie.v1.ListLedgersRequest
-	(*ListLedgersResponse)(nil), // 24: daybook.bookie.v1.ListLedgersResponse
-	(*Holding)(nil),             // 25: daybook.bookie.v1.Holding
-	(*ProbeRequest)(nil),        // 26: daybook.bookie.v1.ProbeRequest
-	(*ProbeResponse)(nil),       // 27: daybook.bookie.v1.ProbeResponse
-	(*Activity)(nil),            // 28: daybook.bookie.v1.Activity
-	(*LatencyBucket)(nil),       // 29: daybook.bookie.v1.LatencyBucket
+	(*CheckFencesRequest)(nil),  // 10: daybook.bookie.v1.CheckFencesRequest
+	(*FenceQuestion)(nil),       // 11: daybook.bookie.v1.FenceQuestion
+	(*CheckFencesResponse)(nil), // 12: daybook.bookie.v1.CheckFencesResponse
+	(*ReadLacRequest)(nil),      // 13: daybook.bookie.v1.ReadLacRequest
+	(*ReadLacResponse)(nil),     // 14: daybook.bookie.v1.ReadLacResponse
+	(*DeleteRequest)(nil),       // 15: daybook.bookie.v1.DeleteRequest
+	(*DeleteResponse)(nil),      // 16: daybook.bookie.v1.DeleteResponse
+	(*TrimRequest)(nil),         // 17: daybook.bookie.v1.TrimRequest
+	(*TrimResponse)(nil),        // 18: daybook.bookie.v1.TrimResponse
+	(*InspectRequest)(nil),      // 19: daybook.bookie.v1.InspectRequest
+	(*InspectResponse)(nil),     // 20: daybook.bookie.v1.InspectResponse
+	(*Fault)(nil),               // 21: daybook.bookie.v1.Fault
+	(*DiscardRequest)(nil),      // 22: daybook.bookie.v1.DiscardRequest
+	(*DiscardResponse)(nil),     // 23: daybook.bookie.v1.DiscardResponse
+	(*ListLedgersRequest)(nil),  // 24: daybook.bookie.v1.ListLedgersRequest
+	(*ListLedgersResponse)(nil), // 25: daybook.bookie.v1.ListLedgersResponse
+	(*Holding)(nil),             // 26: daybook.bookie.v1.Holding
+	(*ProbeRequest)(nil),        // 27: daybook.bookie.v1.ProbeRequest
+	(*ProbeResponse)(nil),       // 28: daybook.bookie.v1.ProbeResponse
+	(*Activity)(nil),            // 29: daybook.bookie.v1.Activity
+	(*LatencyBucket)(nil),       // 30: daybook.bookie.v1.LatencyBucket
 }
 var file_daybook_bookie_v1_bookie_proto_depIdxs = []int32{
 	2,  // 0: daybook.bookie.v1.AddRequest.adds:type_name -> daybook.bookie.v1.Add
 	3,  // 1: daybook.bookie.v1.AddRequest.lac_updates:type_name -> daybook.bookie.v1.LacUpdate
 	0,  // 2: daybook.bookie.v1.AddResponse.results:type_name -> daybook.bookie.v1.AddResult
 	6,  // 3: daybook.bookie.v1.ReadRequest.bytes:type_name -> daybook.bookie.v1.ByteRange
-	20, // 4: daybook.bookie.v1.InspectResponse.faults:type_name -> daybook.bookie.v1.Fault
-	25, // 5: daybook.bookie.v1.ListLedgersResponse.ledgers:type_name -> daybook.bookie.v1.Holding
-	28, // 6: daybook.bookie.v1.ProbeResponse.activity:type_name -> daybook.bookie.v1.Activity
-	29, // 7: daybook.bookie.v1.Activity.add_latencies:type_name -> daybook.bookie.v1.LatencyBucket
-	1,  // 8: daybook.bookie.v1.BookieService.Add:input_type -> daybook.bookie.v1.AddRequest
-	5,  // 9: daybook.bookie.v1.BookieService.Read:input_type -> daybook.bookie.v1.ReadRequest
-	8,  // 10: daybook.bookie.v1.BookieService.Fence:input_type -> daybook.bookie.v1.FenceRequest
-	10, // 11: daybook.bookie.v1.BookieService.CheckFence:input_type -> daybook.bookie.v1.CheckFenceRequest
-	12, // 12: daybook.bookie.v1.BookieService.ReadLac:input_type -> daybook.bookie.v1.ReadLacRequest
-	14, // 13: daybook.bookie.v1.BookieService.Delete:input_type -> daybook.bookie.v1.DeleteRequest
-	16, // 14: daybook.bookie.v1.BookieService.Trim:input_type -> daybook.bookie.v1.TrimRequest
-	18, // 15: daybook.bookie.v1.BookieService.Inspect:input_type -> daybook.bookie.v1.InspectRequest
-	21, // 16: daybook.bookie.v1.BookieService.Discard:input_type -> daybook.bookie.v1.DiscardRequest
-	23, // 17: daybook.bookie.v1.BookieService.ListLedgers:input_type -> daybook.bookie.v1.ListLedgersRequest
-	26, // 18: daybook.bookie.v1.BookieService.Probe:input_type -> daybook.bookie.v1.ProbeRequest
-	4,  // 19: daybook.bookie.v1.BookieService.Add:output_type -> daybook.bookie.v1.AddResponse
-	7,  // 20: daybook.bookie.v1.BookieService.Read:output_type -> daybook.bookie.v1.ReadResponse
-	9,  // 21: daybook.bookie.v1.BookieService.Fence:output_type -> daybook.bookie.v1.FenceResponse
-	11, // 22: daybook.bookie.v1.BookieService.CheckFence:output_type -> daybook.bookie.v1.CheckFenceResponse
-	13, // 23: daybook.bookie.v1.BookieService.ReadLac:output_type -> daybook.bookie.v1.ReadLacResponse
-	15, // 24: daybook.bookie.v1.BookieService.Delete:output_type -> daybook.bookie.v1.DeleteResponse
-	17, // 25: daybook.bookie.v1.BookieService.Trim:output_type -> daybook.bookie.v1.TrimResponse
-	19, // 26: daybook.bookie.v1.BookieService.Inspect:output_type -> daybook.bookie.v1.InspectResponse
-	22, // 27: daybook.bookie.v1.BookieService.Discard:output_type -> daybook.bookie.v1.DiscardResponse
-	24, // 28: daybook.bookie.v1.BookieService.ListLedgers:output_type -> daybook.bookie.v1.ListLedgersResponse
-	27, // 29: daybook.bookie.v1.BookieService.Probe:output_type -> daybook.bookie.v1.ProbeResponse
-	19, // [19:30] is the sub-list for method output_type
-	8,  // [8:19] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	11, // 4: daybook.bookie.v1.CheckFencesRequest.questions:type_name -> daybook.bookie.v1.FenceQuestion
+	21, // 5: daybook.bookie.v1.InspectResponse.faults:type_name -> daybook.bookie.v1.Fault
+	26, // 6: daybook.bookie.v1.ListLedgersResponse.ledgers:type_name -> daybook.bookie.v1.Holding
+	29, // 7: daybook.bookie.v1.ProbeResponse.activity:type_name -> daybook.bookie.v1.Activity
+	30, // 8: daybook.bookie.v1.Activity.add_latencies:type_name -> daybook.bookie.v1.LatencyBucket
+	1,  // 9: daybook.bookie.v1.BookieService.Add:input_type -> daybook.bookie.v1.AddRequest
+	5,  // 10: daybook.bookie.v1.BookieService.Read:input_type -> daybook.bookie.v1.ReadRequest
+	8,  // 11: daybook.bookie.v1.BookieService.Fence:input_type -> daybook.bookie.v1.FenceRequest
+	10, // 12: daybook.bookie.v1.BookieService.CheckFences:input_type -> daybook.bookie.v1.CheckFencesRequest
+	13, // 13: daybook.bookie.v1.BookieService.ReadLac:input_type -> daybook.bookie.v1.ReadLacRequest
+	15, // 14: daybook.bookie.v1.BookieService.Delete:input_type -> daybook.bookie.v1.DeleteRequest
+	17, // 15: daybook.bookie.v1.BookieService.Trim:input_type -> daybook.bookie.v1.TrimRequest
+	19, // 16: daybook.bookie.v1.BookieService.Inspect:input_type -> daybook.bookie.v1.InspectRequest
+	22, // 17: daybook.bookie.v1.BookieService.Discard:input_type -> daybook.bookie.v1.DiscardRequest
+	24, // 18: daybook.bookie.v1.BookieService.ListLedgers:input_type -> daybook.bookie.v1.ListLedgersRequest
+	27, // 19: daybook.bookie.v1.BookieService.Probe:input_type -> daybook.bookie.v1.ProbeRequest
+	4,  // 20: daybook.bookie.v1.BookieService.Add:output_type -> daybook.bookie.v1.AddResponse
+	7,  // 21: daybook.bookie.v1.BookieService.Read:output_type -> daybook.bookie.v1.ReadResponse
+	9,  // 22: daybook.bookie.v1.BookieService.Fence:output_type -> daybook.bookie.v1.FenceResponse
+	12, // 23: daybook.bookie.v1.BookieService.CheckFences:output_type -> daybook.bookie.v1.CheckFencesResponse
+	14, // 24: daybook.bookie.v1.BookieService.ReadLac:output_type -> daybook.bookie.v1.ReadLacResponse
+	16, // 25: daybook.bookie.v1.BookieService.Delete:output_type -> daybook.bookie.v1.DeleteResponse
+	18, // 26: daybook.bookie.v1.BookieService.Trim:output_type -> daybook.bookie.v1.TrimResponse
+	20, // 27: daybook.bookie.v1.BookieService.Inspect:output_type -> daybook.bookie.v1.InspectResponse
+	23, // 28: daybook.bookie.v1.BookieService.Discard:output_type -> daybook.bookie.v1.DiscardResponse
+	25, // 29: daybook.bookie.v1.BookieService.ListLedgers:output_type -> daybook.bookie.v1.ListLedgersResponse
+	28, // 30: daybook.bookie.v1.BookieService.Probe:output_type -> daybook.bookie.v1.ProbeResponse
+	20, // [20:31] is the sub-list for method output_type
+	9,  // [9:20] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_daybook_bookie_v1_bookie_proto_init() }
@@ -2220,7 +2268,7 @@ func file_daybook_bookie_v1_bookie_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_daybook_bookie_v1_bookie_proto_rawDesc), len(file_daybook_bookie_v1_bookie_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   29,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

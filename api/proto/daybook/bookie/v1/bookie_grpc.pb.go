@@ -25,7 +25,7 @@ const (
 	BookieService_Add_FullMethodName         = "/daybook.bookie.v1.BookieService/Add"
 	BookieService_Read_FullMethodName        = "/daybook.bookie.v1.BookieService/Read"
 	BookieService_Fence_FullMethodName       = "/daybook.bookie.v1.BookieService/Fence"
-	BookieService_CheckFence_FullMethodName  = "/daybook.bookie.v1.BookieService/CheckFence"
+	BookieService_CheckFences_FullMethodName = "/daybook.bookie.v1.BookieService/CheckFences"
 	BookieService_ReadLac_FullMethodName     = "/daybook.bookie.v1.BookieService/ReadLac"
 	BookieService_Delete_FullMethodName      = "/daybook.bookie.v1.BookieService/Delete"
 	BookieService_Trim_FullMethodName        = "/daybook.bookie.v1.BookieService/Trim"
@@ -63,9 +63,8 @@ type BookieServiceClient interface {
 	// Fence makes the bookie refuse all later adds to a ledger, except those of recovery and repair. It answers
 	// after the fence is synced, and also fences a ledger that the bookie has never seen.
 	Fence(ctx context.Context, in *FenceRequest, opts ...grpc.CallOption) (*FenceResponse, error)
-	// CheckFence says whether a ledger is fenced, and changes nothing. It fails with FAILED_PRECONDITION unless
-	// the bookie runs as the incarnation asked for, because only that one gets the ledger's fences.
-	CheckFence(ctx context.Context, in *CheckFenceRequest, opts ...grpc.CallOption) (*CheckFenceResponse, error)
+	// CheckFences says of each of up to 4,096 ledgers whether it is fenced, and changes nothing.
+	CheckFences(ctx context.Context, in *CheckFencesRequest, opts ...grpc.CallOption) (*CheckFencesResponse, error)
 	// ReadLac returns the highest last-add-confirmed (LAC) that the bookie knows of, and can wait for it to
 	// advance.
 	ReadLac(ctx context.Context, in *ReadLacRequest, opts ...grpc.CallOption) (*ReadLacResponse, error)
@@ -129,10 +128,10 @@ func (c *bookieServiceClient) Fence(ctx context.Context, in *FenceRequest, opts 
 	return out, nil
 }
 
-func (c *bookieServiceClient) CheckFence(ctx context.Context, in *CheckFenceRequest, opts ...grpc.CallOption) (*CheckFenceResponse, error) {
+func (c *bookieServiceClient) CheckFences(ctx context.Context, in *CheckFencesRequest, opts ...grpc.CallOption) (*CheckFencesResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(CheckFenceResponse)
-	err := c.cc.Invoke(ctx, BookieService_CheckFence_FullMethodName, in, out, cOpts...)
+	out := new(CheckFencesResponse)
+	err := c.cc.Invoke(ctx, BookieService_CheckFences_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -237,9 +236,8 @@ type BookieServiceServer interface {
 	// Fence makes the bookie refuse all later adds to a ledger, except those of recovery and repair. It answers
 	// after the fence is synced, and also fences a ledger that the bookie has never seen.
 	Fence(context.Context, *FenceRequest) (*FenceResponse, error)
-	// CheckFence says whether a ledger is fenced, and changes nothing. It fails with FAILED_PRECONDITION unless
-	// the bookie runs as the incarnation asked for, because only that one gets the ledger's fences.
-	CheckFence(context.Context, *CheckFenceRequest) (*CheckFenceResponse, error)
+	// CheckFences says of each of up to 4,096 ledgers whether it is fenced, and changes nothing.
+	CheckFences(context.Context, *CheckFencesRequest) (*CheckFencesResponse, error)
 	// ReadLac returns the highest last-add-confirmed (LAC) that the bookie knows of, and can wait for it to
 	// advance.
 	ReadLac(context.Context, *ReadLacRequest) (*ReadLacResponse, error)
@@ -279,8 +277,8 @@ func (UnimplementedBookieServiceServer) Read(context.Context, *ReadRequest) (*Re
 func (UnimplementedBookieServiceServer) Fence(context.Context, *FenceRequest) (*FenceResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Fence not implemented")
 }
-func (UnimplementedBookieServiceServer) CheckFence(context.Context, *CheckFenceRequest) (*CheckFenceResponse, error) {
-	return nil, status.Error(codes.Unimplemented, "method CheckFence not implemented")
+func (UnimplementedBookieServiceServer) CheckFences(context.Context, *CheckFencesRequest) (*CheckFencesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CheckFences not implemented")
 }
 func (UnimplementedBookieServiceServer) ReadLac(context.Context, *ReadLacRequest) (*ReadLacResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ReadLac not implemented")
@@ -367,20 +365,20 @@ func _BookieService_Fence_Handler(srv interface{}, ctx context.Context, dec func
 	return interceptor(ctx, in, info, handler)
 }
 
-func _BookieService_CheckFence_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(CheckFenceRequest)
+func _BookieService_CheckFences_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CheckFencesRequest)
 	if err := dec(in); err != nil {
 		return nil, err
 	}
 	if interceptor == nil {
-		return srv.(BookieServiceServer).CheckFence(ctx, in)
+		return srv.(BookieServiceServer).CheckFences(ctx, in)
 	}
 	info := &grpc.UnaryServerInfo{
 		Server:     srv,
-		FullMethod: BookieService_CheckFence_FullMethodName,
+		FullMethod: BookieService_CheckFences_FullMethodName,
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(BookieServiceServer).CheckFence(ctx, req.(*CheckFenceRequest))
+		return srv.(BookieServiceServer).CheckFences(ctx, req.(*CheckFencesRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -527,8 +525,8 @@ var BookieService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _BookieService_Fence_Handler,
 		},
 		{
-			MethodName: "CheckFence",
-			Handler:    _BookieService_CheckFence_Handler,
+			MethodName: "CheckFences",
+			Handler:    _BookieService_CheckFences_Handler,
 		},
 		{
 			MethodName: "ReadLac",
