@@ -10,7 +10,6 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -91,7 +90,7 @@ func (o *options) load(cmd *cobra.Command, _ []string) error {
 	}
 
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(gcPercent)
+		paceCollector()
 	}
 	o.DiskReserve, o.Tier1Reserve = uint64(o.diskReserve), uint64(o.tier1Reserve)
 
@@ -106,10 +105,6 @@ func (o *options) load(cmd *cobra.Command, _ []string) error {
 	}
 	return nil
 }
-
-// gcPercent is the default for GOGC. It is below Go's 100 because the heap is mostly byte buffers, which take much
-// memory and little time to collect.
-const gcPercent = 35
 
 func standaloneCommand() *cobra.Command {
 	var o options
