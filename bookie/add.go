@@ -177,6 +177,7 @@ func (s *service) screen(add *bookiev1.Add) (engine.Op, bookiev1.AddResult) {
 	if op.Err != nil {
 		s.bookie.log.Warn("refused an add", "ledger", add.LedgerId, "error", op.Err)
 	}
+	s.bookie.written.add(add.LedgerId)
 	counter := &s.bookie.activity.added
 	if add.Repair {
 		counter = &s.bookie.activity.repaired

@@ -122,6 +122,7 @@ type Bookie struct {
 
 	disk     diskWatch
 	activity activity
+	written  writtenLedgers
 	// operatorReadOnly is set while an operator has made the bookie read-only or is decommissioning it.
 	operatorReadOnly atomic.Bool
 	// damaged carries the reads that met damaged data to reportDamage.

@@ -19,11 +19,12 @@ const (
 	sweepRestFactor = 20
 )
 
-// collectGarbage sweeps repeatedly, to free the ledgers whose Delete or Trim call this bookie missed.
+// collectGarbage sweeps repeatedly, to free the ledgers whose Delete or Trim call this bookie missed. A ledger that is
+// being written waits until it has been quiet for a whole pause, so that active streams cost the metadata store nothing.
 func (b *Bookie) collectGarbage(ctx context.Context) {
 	for {
 		began := time.Now()
-		if err := b.Sweep(ctx); err != nil && ctx.Err() == nil {
+		if err := b.sweepExcept(ctx, b.written.take()); err != nil && ctx.Err() == nil {
 			b.log.Warn("cannot collect garbage", "error", err)
 			began = time.Now() // time lost to a failure does not lengthen the pause
 		}
@@ -38,7 +39,9 @@ func (b *Bookie) collectGarbage(ctx context.Context) {
 // is skipped, and the last such error is returned at the end. Any other error, such as an unreadable table or
 // unreachable metadata, stops the sweep. A running bookie calls Sweep by itself, at its start and then
 // periodically.
-func (b *Bookie) Sweep(ctx context.Context) error {
+func (b *Bookie) Sweep(ctx context.Context) error { return b.sweepExcept(ctx, nil) }
+
+func (b *Bookie) sweepExcept(ctx context.Context, spared map[uint64]bool) error {
 	var damage error
 	from := uint64(0)
 	for {
@@ -46,13 +49,16 @@ func (b *Bookie) Sweep(ctx context.Context) error {
 		if err != nil || !found || held.Ledger >= firstJournalLedger {
 			return errors.Join(damage, err)
 		}
+		from = held.Ledger + 1
+		if spared[held.Ledger] {
+			continue
+		}
 		err = b.sweepLedger(ctx, held)
 		if errors.Is(err, cluster.ErrBadRecord) || errors.Is(err, engine.ErrCorrupt) {
 			damage = err
 		} else if err != nil {
 			return err
 		}
-		from = held.Ledger + 1
 	}
 }
 

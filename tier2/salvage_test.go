@@ -8,15 +8,13 @@ import (
 	"google.golang.org/grpc/status"
 
 	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
-	"github.com/daybook-storage/daybook/test/inproc"
-
+	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/fencing"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/ledger"
 	"github.com/daybook-storage/daybook/storageledger"
+	"github.com/daybook-storage/daybook/test/inproc"
 	"github.com/daybook-storage/daybook/tier2"
-
-	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 )
 
 func TestASalvageThatEndsBeforeTheStartOffsetHidesNoNewWriteAndEndsTheOwner(t *testing.T) {

@@ -22,8 +22,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/daybook-storage/daybook/internal/kafka/view"
-
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/health"
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
@@ -39,6 +37,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/gateway/logs"
 	"github.com/daybook-storage/daybook/internal/gateway/segments"
 	"github.com/daybook-storage/daybook/internal/journal"
+	"github.com/daybook-storage/daybook/internal/kafka/view"
 	"github.com/daybook-storage/daybook/internal/node/access"
 	"github.com/daybook-storage/daybook/internal/node/admin"
 	"github.com/daybook-storage/daybook/internal/node/janitor"

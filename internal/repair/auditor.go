@@ -24,6 +24,10 @@ const (
 	idlePauseFactor = 20
 )
 
+// takeoverTime is how long an audit waits after a server has gone down. The segments and logs that it held are taken
+// over meanwhile, and their writes would wait longer if an audit competed for the metadata store.
+const takeoverTime = 10 * time.Second
+
 // auditor finds the ledgers that need repair, and queues them for the workers. It lasts for one term of the
 // election, and its timers are only in memory. The next auditor starts them from zero, which can delay a
 // repair but does no other harm.
@@ -34,9 +38,11 @@ type auditor struct {
 	// downSince is when this auditor first saw each bookie down, by id, for the bookies that are still down.
 	downSince map[string]time.Time
 	// inputs is the bookies' states and the settings, as text: all that an audit depends on besides the
-	// ledgers' records. When it changes, an audit is due at once.
+	// ledgers' records. When it changes, an audit is due: see dueAfterChange.
 	inputs   string
 	auditDue time.Time
+	// postponed is set if the next audit has been put off once already.
+	postponed bool
 	// damaged is the result of the latest scan of the chains, and scanDue is the time of the next scan.
 	damaged *damage.Counts
 	scanDue time.Time
@@ -62,11 +68,12 @@ func (a *auditor) poll(ctx context.Context) error {
 	lost := a.flagLostBookies(view, time.Duration(values.RepairDelay))
 	if inputs := fmt.Sprint(view.summary(), values); inputs != a.inputs {
 		a.inputs = inputs
-		a.auditDue = time.Time{}
+		a.auditDue = a.dueAfterChange(view, time.Duration(values.RepairDelay))
 		a.restart(lost)
 		a.writers.endCooldowns()
 	}
 	if bool(values.Repair) && time.Now().After(a.auditDue) {
+		a.postponed = false
 		if err := a.audit(ctx, view, values); err != nil {
 			return err
 		}
@@ -78,6 +85,22 @@ func (a *auditor) poll(ctx context.Context) error {
 	case <-ctx.Done():
 	}
 	return ctx.Err()
+}
+
+// dueAfterChange returns when to audit after a bookie or a setting has changed. That is at once, unless just one bookie
+// is down, and has only now gone. The wait is no longer than repairDelay, before which it does not count as lost.
+func (a *auditor) dueAfterChange(view View, repairDelay time.Duration) time.Time {
+	var downSince []time.Time
+	for id, since := range a.downSince {
+		if !view[id].IsRetired() {
+			downSince = append(downSince, since)
+		}
+	}
+	if len(downSince) != 1 || time.Since(downSince[0]) >= pollInterval || a.postponed {
+		return time.Time{}
+	}
+	a.postponed = true
+	return downSince[0].Add(min(takeoverTime, repairDelay))
 }
 
 // flagLostBookies sets Bookie.lost for each bookie of the view that has been down for delay, and returns their

@@ -4,19 +4,20 @@ import (
 	"context"
 	"log/slog"
 	"net"
+	"path"
 	"strings"
 	"sync"
 	"sync/atomic"
 
-	"google.golang.org/grpc/tap"
-
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/tap"
 	"google.golang.org/protobuf/proto"
+
+	gatewayv1 "github.com/daybook-storage/daybook/api/proto/daybook/gateway/v1"
 )
 
 const (
@@ -132,8 +133,8 @@ func openCall(ctx context.Context, call *tap.Info) (context.Context, error) {
 		}
 	}
 	// A server that refuses another's question is taken for dead.
-	urgent := strings.HasPrefix(call.FullMethodName, "/daybook.gateway.v1.PeerService/") ||
-		strings.HasPrefix(call.FullMethodName, "/daybook.gateway.v1.BrokerService/")
+	service := strings.TrimPrefix(path.Dir(call.FullMethodName), "/")
+	urgent := service == gatewayv1.PeerService_ServiceDesc.ServiceName || service == gatewayv1.BrokerService_ServiceDesc.ServiceName
 	if !conn.open(conn.latestHeaders, urgent) {
 		return ctx, status.Error(codes.Unavailable, "this server has too many calls open; end some, or add servers")
 	}

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
-
 	"google.golang.org/grpc/codes"
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
@@ -51,9 +50,11 @@ type Monitor struct {
 	heard map[string]*atomic.Bool
 }
 
-// monitored is one server. Its fields are guarded by Monitor.mu.
+// monitored is one server. The fields from calls on are guarded by Monitor.mu.
 type monitored struct {
 	heard *atomic.Bool
+	// serving shares the pings of IsServing, since thousands of calls can fail together.
+	serving background.Rounds[bool]
 	// calls counts those in progress, and usedAt is when the latest ended.
 	calls  int
 	usedAt time.Time
@@ -134,7 +135,12 @@ func (m *Monitor) Run(ctx context.Context, address string, call func(context.Con
 
 // IsServing pings a server, and reports whether it answers that it serves.
 func (m *Monitor) IsServing(ctx context.Context, address string) bool {
-	return m.Run(ctx, address, func(ctx context.Context) error { return m.ping(ctx, address) }) == nil
+	server, _ := m.enter(address)
+	defer m.leave(server)
+	serving, _ := server.serving.Do(ctx, func() bool {
+		return m.Run(m.ctx, address, func(ctx context.Context) error { return m.ping(ctx, address) }) == nil
+	})
+	return serving
 }
 
 func (m *Monitor) ping(ctx context.Context, address string) error {

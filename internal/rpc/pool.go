@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/connectivity"
@@ -19,6 +20,13 @@ import (
 // ConnectTimeout bounds an attempt to connect.
 const ConnectTimeout = 3 * time.Second
 
+// A Pool replaces the failed connection to one address at most so often. Thousands of calls to a server that has just
+// died would otherwise keep a core busy with connecting.
+const (
+	redialsPerSecond = 20
+	redialBurst      = 50
+)
+
 // ErrClosed means that the client was closed.
 var ErrClosed = errors.New("client is closed")
 
@@ -30,17 +38,18 @@ type Pool struct {
 	options []grpc.DialOption
 	mu      sync.Mutex
 	conns   map[string]*grpc.ClientConn // nil once closed
+	// redials has a limiter for each address whose connection has failed.
+	redials map[string]*rate.Limiter
 }
 
 // NewPool returns a pool whose calls only the servers of that cluster accept, or any server
 // if clusterID is empty. own is the caller's credentials.
 func NewPool(clusterID string, own auth.Credentials) *Pool {
-	return &Pool{clusterID: clusterID, own: own, conns: map[string]*grpc.ClientConn{}}
+	return &Pool{clusterID: clusterID, own: own, conns: map[string]*grpc.ClientConn{}, redials: map[string]*rate.Limiter{}}
 }
 
-// Get returns the connection to address. One that has failed is replaced, so
-// that a call never fails merely because gRPC is backing off from a server
-// that has since returned; callers pace their own retries.
+// Get returns the connection to address. One that has failed is replaced, so that calls do not
+// fail for as long as gRPC backs off from a server that has since returned; callers pace their own retries.
 func (p *Pool) Get(address string) (*grpc.ClientConn, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -48,7 +57,7 @@ func (p *Pool) Get(address string) (*grpc.ClientConn, error) {
 		return nil, ErrClosed
 	}
 	if conn := p.conns[address]; conn != nil {
-		if conn.GetState() != connectivity.TransientFailure {
+		if conn.GetState() != connectivity.TransientFailure || !p.mayRedial(address) {
 			return conn, nil
 		}
 		// The old connection is closed a little later. A caller that has just got it
@@ -73,6 +82,14 @@ func (p *Pool) Get(address string) (*grpc.ClientConn, error) {
 	}
 	p.conns[address] = conn
 	return conn, nil
+}
+
+// mayRedial counts a replacement of a failed connection, if one is allowed now. The caller holds mu.
+func (p *Pool) mayRedial(address string) bool {
+	if p.redials[address] == nil {
+		p.redials[address] = rate.NewLimiter(redialsPerSecond, redialBurst)
+	}
+	return p.redials[address].Allow()
 }
 
 // Close ends every call in progress.

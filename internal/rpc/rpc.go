@@ -11,11 +11,10 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/credentials/insecure"
-
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/keepalive"
 	grpcmetadata "google.golang.org/grpc/metadata"
@@ -40,7 +39,10 @@ const (
 	socketBuffer     = 256 << 10
 	// maxStreams bounds the calls in progress on one connection. Further calls wait in the client, short ones
 	// too. So it is above a gateway's own limits of followers and of logs, past which a call is refused.
-	maxStreams       = 1 << 16
+	maxStreams = 1 << 16
+	// streamWorkers is how many goroutines are kept for calls, which saves growing a new stack for each. While all are
+	// busy, a call gets a goroutine of its own.
+	streamWorkers    = 128
 	maxHeaderBytes   = 64 << 10
 	handshakeTimeout = 10 * time.Second
 	maxIdleTime      = 5 * time.Minute
@@ -124,6 +126,7 @@ func newServer(
 		grpc.WriteBufferSize(socketBuffer),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: keepaliveTime / 2, PermitWithoutStream: true}),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 3 * keepaliveTime, Timeout: 3 * keepaliveTimeout, MaxConnectionIdle: maxIdleTime}),
+		grpc.NumStreamWorkers(streamWorkers),
 		grpc.WaitForHandlers(true),
 	}, options)...)
 }

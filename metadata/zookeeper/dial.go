@@ -1,6 +1,7 @@
 package zookeeper
 
 import (
+	"bufio"
 	"context"
 	"crypto/tls"
 	"encoding/binary"
@@ -14,6 +15,8 @@ const (
 	// handshakePrefix is how much of ZooKeeper's handshake reply leasedConn reads: the reply's length, a
 	// protocol version and the negotiated session timeout in milliseconds, four bytes each.
 	handshakePrefix = 12
+	// readBuffer saves system calls, of which the library would make two for each reply.
+	readBuffer = 32 << 10
 )
 
 // dial makes the zk library's connections. It refuses once the session has ended, which keeps the library from
@@ -39,7 +42,7 @@ func (s *session) dial(network, address string, timeout time.Duration) (net.Conn
 	// Close the connection if the handshake stalls. The library itself would wait for several session
 	// timeouts.
 	stalled := time.AfterFunc(handshakeTimeout, func() { _ = conn.Close() })
-	return &leasedConn{Conn: conn, lease: &s.lease, dialed: dialed, stalled: stalled, noteFailure: s.noteFailure}, nil
+	return &leasedConn{Conn: conn, reader: bufio.NewReaderSize(conn, readBuffer), lease: &s.lease, dialed: dialed, stalled: stalled, noteFailure: s.noteFailure}, nil
 }
 
 // noteFailure records why a connection failed, for the errors of the calls that find the store unavailable.
@@ -53,6 +56,7 @@ func (s *session) noteFailure(cause error) {
 // takes the negotiated session timeout from the reply's bytes, because the library does not expose it.
 type leasedConn struct {
 	net.Conn
+	reader *bufio.Reader
 	lease  *lease
 	dialed time.Time
 	// stalled closes the connection unless the handshake reply arrives in time.
@@ -64,7 +68,7 @@ type leasedConn struct {
 }
 
 func (c *leasedConn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
+	n, err := c.reader.Read(p)
 	missing := handshakePrefix - len(c.prefix)
 	c.prefix = append(c.prefix, p[:min(n, missing)]...)
 	if missing > 0 && n >= missing {

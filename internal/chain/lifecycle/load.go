@@ -57,19 +57,19 @@ func (l *loads) hasRoomToWatch(id uint64, limit int) bool {
 }
 
 // watch returns a channel that is closed when a head may have changed.
-func (c *Chains[R]) watch(ctx context.Context, h catalog.Head[R], followed bool) (<-chan struct{}, error) {
+func (c *Chains[R]) watch(ctx context.Context, v view, followed bool) (<-chan struct{}, error) {
 	limit := maxWatches
-	if c.chainOf(h).Tail == nil && !followed {
+	if v.Tail == nil && !followed {
 		limit /= 2
 	}
-	if !c.loads.hasRoomToWatch(h.ID, limit) {
+	if !c.loads.hasRoomToWatch(v.id, limit) {
 		return closedAfter(unwatchedTime), nil
 	}
-	changed, err := c.Heads.Watch(ctx, h.ID)
+	changed, err := c.Heads.Watch(ctx, v.id)
 	if err == nil {
 		c.loads.mu.Lock()
 		defer c.loads.mu.Unlock()
-		c.loads.watches[h.ID] = changed
+		c.loads.watches[v.id] = changed
 	}
 	return changed, err
 }
@@ -82,14 +82,20 @@ func closedAfter(d time.Duration) <-chan struct{} {
 
 // load returns the latest head and its view, which it caches under a watch.
 func (c *Chains[R]) load(ctx context.Context, name string, id uint64, followed bool) (catalog.Head[R], view, error) {
-	// The head is read before it is watched, since a watch on one that does not exist would stay for ever. It is read
-	// again afterwards, so that no change can fall between the read and the watch.
+	// The head is read before it is watched, since a watch on one that does not exist would stay for ever.
 	h, err := c.Heads.Read(ctx, name, id)
 	if err != nil {
 		return h, view{}, err
 	}
+	return c.cacheUnderWatch(ctx, c.views.of(h), followed)
+}
+
+// cacheUnderWatch watches the head of known, and then reads and caches it, so that no change can fall between the read
+// and the watch. It passes no barrier, so the head is only sure to be as new as known.
+func (c *Chains[R]) cacheUnderWatch(ctx context.Context, known view, followed bool) (h catalog.Head[R], _ view, _ error) {
+	name, id := known.name, known.id
 	keep := c.views.beginLoad(id)
-	changed, err := c.watch(ctx, h, followed)
+	changed, err := c.watch(ctx, known, followed)
 	if err != nil {
 		return h, view{}, err
 	}
@@ -147,7 +153,13 @@ func (c *Chains[R]) startReload(ctx context.Context, stale view) *reload {
 		defer cancel()
 		detach := context.AfterFunc(c.Lifetime, cancel)
 		defer detach()
-		_, _, started.err = c.load(ctx, stale.name, stale.id, false)
+		// Before its first watch, a head whose tail this gateway holds is taken to exist. If it has just been deleted, one
+		// watch is wasted.
+		if stale.changed == nil && c.Tails.Holds(stale.Tail) {
+			_, _, started.err = c.cacheUnderWatch(ctx, stale, false)
+		} else {
+			_, _, started.err = c.load(ctx, stale.name, stale.id, false)
+		}
 
 		l.mu.Lock()
 		defer l.mu.Unlock()

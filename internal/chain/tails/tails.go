@@ -117,6 +117,9 @@ func (t *Table) peer(pool *rpc.Pool, tail *recordsv1.Tail) (gatewayv1.PeerServic
 	return gatewayv1.NewPeerServiceClient(conn), err == nil
 }
 
+// Holds reports whether this gateway holds a tail.
+func (t *Table) Holds(tail *recordsv1.Tail) bool { return t.find(tail) != nil }
+
 // Own returns how much of a tail is acknowledged if this gateway holds it, and otherwise Empty.
 func (t *Table) Own(tail *recordsv1.Tail) State {
 	h := t.find(tail)

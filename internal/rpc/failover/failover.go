@@ -1,8 +1,9 @@
 // Package failover is the part that the clients of both tiers and ledgerctl share. It finds a
 // cluster's gateways from any one of them, and moves a call to another gateway when one fails.
 //
-// A Set repeats a call until some gateway answers it (this file). routes.go sends a segment's calls to its holder, calls.go has the forms of call
-// that the clients make on top of that, and pipeline.go keeps a stream of writes going across failures.
+// A Set repeats a call until some gateway answers it (this file). routes.go sends a segment's calls to its
+// holder, calls.go has the forms of call that the clients make on top of that, and pipeline.go keeps a stream of
+// writes going across failures.
 package failover
 
 import (

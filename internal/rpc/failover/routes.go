@@ -6,6 +6,7 @@ import (
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
+	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
 )
@@ -13,6 +14,8 @@ import (
 const (
 	// knownRoutes is how many segments' holders a Set remembers.
 	knownRoutes = 32768
+	// knownHolders bounds the gateways that it has pinged and remembers.
+	knownHolders = 1024
 	// repingTime is how long a holder that has not answered is left alone.
 	repingTime = time.Minute
 )
@@ -24,7 +27,7 @@ type routes struct {
 
 	mu sync.Mutex
 	// reach has what is known of each holder, by address.
-	reach map[string]reach
+	reach *simplelru.LRU[string, reach]
 }
 
 // reach says whether a holder has answered a ping, and failed no call since. A client may be unable to reach it at all,
@@ -36,13 +39,14 @@ type reach struct {
 
 func newRoutes() *routes {
 	holders, _ := lru.New[uint64, string](knownRoutes) // fails only for a size below 1
-	return &routes{holders: holders, reach: map[string]reach{}}
+	known, _ := simplelru.NewLRU[string, reach](knownHolders, nil)
+	return &routes{holders: holders, reach: known}
 }
 
 func (r *routes) setAnswers(address string, answers bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.reach[address] = reach{answers: answers, pingedAt: time.Now()}
+	r.reach.Add(address, reach{answers: answers, pingedAt: time.Now()})
 }
 
 // reaches reports whether a holder is known to answer. If it is not, a ping finds that out for later calls.
@@ -50,9 +54,9 @@ func (s *Set) reaches(address string) bool {
 	r := s.routes
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	known := r.reach[address]
+	known, _ := r.reach.Get(address)
 	if !known.answers && time.Since(known.pingedAt) > repingTime {
-		r.reach[address] = reach{pingedAt: time.Now()}
+		r.reach.Add(address, reach{pingedAt: time.Now()})
 		go func() { r.setAnswers(address, s.monitor.IsServing(context.Background(), address)) }()
 	}
 	return known.answers
