@@ -87,9 +87,13 @@ func (a *auditor) poll(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// dueAfterChange returns when to audit after a bookie or a setting has changed. That is at once, unless just one bookie
-// is down, and has only now gone. The wait is no longer than repairDelay, before which it does not count as lost.
+// dueAfterChange returns when to audit after a bookie or a setting has changed. That is at once, unless the cluster had
+// nothing to repair, and just one bookie has now gone down. The wait is then no longer than repairDelay, before which
+// that bookie does not count as lost.
 func (a *auditor) dueAfterChange(view View, repairDelay time.Duration) time.Time {
+	if last := a.LatestAudit(); last == nil || last.UnderReplicated > 0 || !a.isEmpty() {
+		return time.Time{}
+	}
 	var downSince []time.Time
 	for id, since := range a.downSince {
 		if !view[id].IsRetired() {
