@@ -17,6 +17,8 @@ import (
 const (
 	batchHeads = 64
 	batchBytes = metadata.MaxCommitBytes / 8
+	// maxHalvings leaves a batch of two.
+	maxHalvings = 5
 )
 
 // creation is a call of Create.
@@ -33,6 +35,9 @@ type creation[R Record] struct {
 type creations[R Record] struct {
 	mu      sync.Mutex
 	waiting []*creation[R]
+	// halvings is how often batchHeads is halved for the next batch. It rises with each failed batch and falls with each
+	// success, since a long batch is the likelier to conflict with another gateway. The lock on names guards it.
+	halvings int
 }
 
 func (q *creations[R]) add(c *creation[R]) {
@@ -82,7 +87,7 @@ func (q *creations[R]) takeOldest() *creation[R] {
 // Create stores the record that build returns, unless name is taken. Either way it returns the head
 // that has the name afterwards; a token in the record tells the caller whether that head is its own.
 // build is called after the name's page of the index has been read. It may be called several times, also by
-// another call of Create, and after this one has returned.
+// another call of Create. If ctx ends, that may still happen after the return, and the head may still be stored.
 func (c *Catalog[R]) Create(ctx context.Context, name string, build func() (R, error)) (Head[R], error) {
 	own := &creation[R]{cancelled: ctx.Done(), name: name, build: build, created: make(chan Head[R], 1)}
 	c.creations.add(own)
@@ -123,16 +128,21 @@ func (c *Catalog[R]) createBatch(ctx context.Context, first *creation[R]) {
 			heads = append(heads, h)
 			headOps = append(headOps, c.headCreationOps(h.ID, h.Record)...)
 		}
-		isFull := count == batchHeads || dataBytes(names.Ops())+dataBytes(headOps) >= batchBytes
+		isFull := count == batchHeads>>c.creations.halvings || dataBytes(names.Ops())+dataBytes(headOps) >= batchBytes
 		if isFull || errors.Is(err, metadata.ErrUnavailable) || ctx.Err() != nil {
 			break
 		}
 	}
 
-	if len(members) == 0 || c.commit(ctx, slices.Concat(names.Ops(), headOps)) != nil {
+	if len(members) == 0 {
+		return
+	}
+	if c.commit(ctx, slices.Concat(names.Ops(), headOps)) != nil {
+		c.creations.halvings = min(c.creations.halvings+1, maxHalvings)
 		c.creations.putBack(slices.DeleteFunc(members, func(member *creation[R]) bool { return member == first }))
 		return
 	}
+	c.creations.halvings = max(c.creations.halvings-1, 0)
 	for i, member := range members {
 		member.created <- heads[i]
 	}
