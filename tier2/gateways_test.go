@@ -3,6 +3,7 @@ package tier2_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -18,6 +19,7 @@ import (
 	"github.com/daybook-storage/daybook/test/harness"
 	"github.com/daybook-storage/daybook/test/inproc"
 	"github.com/daybook-storage/daybook/tier2"
+	"github.com/stretchr/testify/require"
 )
 
 func TestFailedQuestionToALiveHolderFencesNothing(t *testing.T) {
@@ -111,17 +113,25 @@ func TestClientsSpreadOverTheirSeeds(t *testing.T) {
 	})
 }
 
-func TestRolloversDoNotReadEveryBookiesRecord(t *testing.T) {
+func TestRolloverMakesNoMoreMetadataCallsInALargerCluster(t *testing.T) {
 	t.Parallel()
-	const rollovers = 20
-	f := newFixture(t, inproc.Start(t, 8))
-	handle := f.create("s", tier2.CreateOptions{RolloverBytes: 1}, "a")
-	gets := f.Nodes[0].Metadata.CountGets(cluster.BookiesPath, "/live")
-	for range rollovers {
-		f.append(0, handle, "b")
+	// The least count leaves out the calls that refresh a cache now and then.
+	fewestCalls := func(nodes int) int64 {
+		f := newFixture(t, inproc.Start(t, nodes))
+		handle := f.create("s", tier2.CreateOptions{RolloverBytes: 1}, "a")
+		calls := &f.Nodes[0].Metadata.Calls
+		var counts []int64
+		for range 20 {
+			before := calls.Load()
+			f.append(0, handle, "b")
+			counts = append(counts, calls.Load()-before)
+		}
+		f.EqualValues(len(counts)+1, f.info(0, "s").Extents)
+		return slices.Min(counts)
 	}
-	f.EqualValues(rollovers+1, f.info(0, "s").Extents)
-	f.Less(gets.Load(), int64(rollovers*len(f.Nodes)/2), "only a record that has changed is read again")
+	small, large := fewestCalls(3), fewestCalls(8)
+	t.Logf("%d calls with 3 bookies, and %d with 8", small, large)
+	require.Less(t, large-small, int64(8-3), "a call for each further bookie")
 }
 
 func TestNextLedgerIsReadyBeforeTheRollover(t *testing.T) {

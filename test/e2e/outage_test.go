@@ -113,10 +113,17 @@ func TestReadsAndKafkaGoOnWithoutZooKeeper(t *testing.T) {
 		t.Cleanup(stop)
 		_, err, _ := next()
 		require.NoError(t, err)
+		nextRecord, stopRecords := iter.Pull2(logs[1].Follow(ctx, "l", 2))
+		t.Cleanup(stopRecords)
+		_, err, _ = nextRecord()
+		require.NoError(t, err)
 		return func(want string) {
 			data, err, _ := next()
 			require.NoError(t, err)
 			require.Equal(t, want, string(data))
+			record, err, _ := nextRecord()
+			require.NoError(t, err)
+			require.Equal(t, want, string(record.Data))
 		}
 	}
 	followers := []func(string){follow()}

@@ -31,18 +31,20 @@ var forever = partition.Retention{Ms: -1, Bytes: -1}
 // fixture opens a partition's successive leaders on two gateways in alternation.
 type fixture struct {
 	*require.Assertions
-	ctx     context.Context
-	stores  [2]*storageledger.Store
-	epoch   int64
-	format  uint32
-	cluster *inproc.Cluster
+	ctx      context.Context
+	stores   [2]*storageledger.Store
+	metadata [2]*inproc.Store
+	epoch    int64
+	format   uint32
+	cluster  *inproc.Cluster
 }
 
 func newFixture(t *testing.T) *fixture {
 	t.Parallel()
 	f := &fixture{Assertions: require.New(t), ctx: harness.Context(t), format: segment.Format2, cluster: inproc.Start(t, 3)}
 	for i := range f.stores {
-		ledgers, _ := f.cluster.Ledgers(ledger.Options{})
+		ledgers, metadata := f.cluster.Ledgers(ledger.Options{})
+		f.metadata[i] = metadata
 		f.stores[i] = storageledger.New(storageledger.Config{Ledgers: ledgers})
 		t.Cleanup(func() { f.stores[i].Close(t.Context()) })
 	}
@@ -361,6 +363,23 @@ func batchesOf(records partition.Records, err error) (batches []batch.Batch, _ e
 		batches = append(batches, rest[:rest.Size()])
 	}
 	return batches, err
+}
+
+func TestProducingAndFetchingMakeNoMetadataCall(t *testing.T) {
+	f := newFixture(t)
+	p := f.lead()
+	calls := &f.metadata[f.epoch%2].Calls
+	var offset int64
+	// The first round starts the tail, and sets a watch on the head.
+	harness.Await(t, "a round needs no metadata", func() bool {
+		before := calls.Load()
+		f.mustStore(p, batchtest.New(batchtest.Anonymous, []byte("record")))
+		read, err := batchesOf(p.Read(f.ctx, offset, 1<<20))
+		f.NoError(err)
+		f.Len(read, 1)
+		offset++
+		return calls.Load() == before
+	})
 }
 
 func TestConsumerThatCatchesUpIsReadAheadFor(t *testing.T) {
