@@ -37,7 +37,8 @@ func (b *Bookie) collectGarbage(ctx context.Context) {
 // Sweep compares each ledger that has entries here with the metadata, and frees what is deleted or trimmed. It
 // leaves out the journal's ledgers, which have no records. A ledger whose state or metadata record is damaged
 // is skipped, and the last such error is returned at the end. Any other error, such as an unreadable table or
-// unreachable metadata, stops the sweep. A running bookie sweeps by itself: see collectGarbage.
+// unreachable metadata, stops the sweep. A running bookie sweeps by itself, at its start
+// and then periodically, but leaves out the ledgers that were written since its last sweep.
 func (b *Bookie) Sweep(ctx context.Context) error { return b.sweepExcept(ctx, nil) }
 
 func (b *Bookie) sweepExcept(ctx context.Context, spared map[uint64]bool) error {

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -19,7 +20,6 @@ import (
 	"github.com/daybook-storage/daybook/test/harness"
 	"github.com/daybook-storage/daybook/test/inproc"
 	"github.com/daybook-storage/daybook/tier2"
-	"github.com/stretchr/testify/require"
 )
 
 func TestFailedQuestionToALiveHolderFencesNothing(t *testing.T) {
@@ -131,7 +131,7 @@ func TestRolloverMakesNoMoreMetadataCallsInALargerCluster(t *testing.T) {
 	}
 	small, large := fewestCalls(3), fewestCalls(8)
 	t.Logf("%d calls with 3 bookies, and %d with 8", small, large)
-	require.Less(t, large-small, int64(8-3), "a call for each further bookie")
+	require.LessOrEqual(t, large, small+2, "the slack is for background work")
 }
 
 func TestNextLedgerIsReadyBeforeTheRollover(t *testing.T) {

@@ -82,7 +82,7 @@ func (f *runFinder) write(p []byte) {
 }
 
 // recentTables remembers where the runs of the latest ingested tables lie, so that a reader who is catching up gets
-// them from the file in one transfer. Through Pebble each byte costs over twice the processor time.
+// them from the file in one transfer. Through Pebble each byte costs a further copy and checksum.
 //
 // It is only a hint. Entries never change and have their own checksums, so whatever is read this way is right even if
 // Pebble has rewritten the table since. If the file is gone or anything else is amiss, Pebble is asked.

@@ -373,11 +373,13 @@ func TestProducingAndFetchingMakeNoMetadataCall(t *testing.T) {
 	// The first round starts the tail, and sets a watch on the head.
 	harness.Await(t, "a round needs no metadata", func() bool {
 		before := calls.Load()
-		f.mustStore(p, batchtest.New(batchtest.Anonymous, []byte("record")))
-		read, err := batchesOf(p.Read(f.ctx, offset, 1<<20))
-		f.NoError(err)
-		f.Len(read, 1)
-		offset++
+		for range 10 {
+			f.mustStore(p, batchtest.New(batchtest.Anonymous, []byte("record")))
+			read, err := batchesOf(p.Read(f.ctx, offset, 1<<20))
+			f.NoError(err)
+			f.Len(read, 1)
+			offset++
+		}
 		return calls.Load() == before
 	})
 }
