@@ -19,8 +19,8 @@ const (
 	spanBufferBytes = 1280 << 10
 )
 
-// ErrBusy means that all buffers are in use.
-var ErrBusy = errors.New("no buffer is free")
+// errBusy means that all buffers are in use.
+var errBusy = errors.New("no buffer is free")
 
 var freeSpanBuffers = sync.OnceValue(func() *stack {
 	return &stack{buffers: slices.Collect(slices.Chunk(transferMemory(spanBuffers*spanBufferBytes), spanBufferBytes))}
@@ -34,7 +34,7 @@ type Traffic struct{ counter loadCounter }
 func ReadSpan(files vfs.FS, name string, size int64, traffic *Traffic, start, end int64, use func([]byte) error) error {
 	buffer := freeSpanBuffers().pop()
 	if buffer == nil {
-		return ErrBusy
+		return errBusy
 	}
 	defer freeSpanBuffers().push(buffer)
 
