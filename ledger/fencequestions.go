@@ -63,7 +63,8 @@ func (p *peer) sendFenceQuestions() {
 
 // checkFences makes one call, and returns nil if that fails.
 func (p *peer) checkFences(questions []*bookiev1.FenceQuestion) (unfenced []bool) {
-	// A slow bookie is asked last from then on. One in this process is only as slow as its caller.
+	// A slow bookie becomes suspected, and so is asked last for a while. A bookie in this process does not: it answers
+	// from memory, so a delay only shows that the process is busy.
 	if !local.Reaches(p.client.clusterID, p.id) {
 		slow := time.AfterFunc(p.client.options.HedgeDelay, func() { p.suspect(false) })
 		defer slow.Stop()

@@ -48,6 +48,9 @@ func newRecentTable(ledger uint64, entries []entry.Entry) *recentTable {
 
 func (t *recentTable) end() int64 { return t.runs[len(t.runs)-1].end }
 
+// cost is what the table counts against recentRuns.
+func (t *recentTable) cost() int { return len(t.runs) + tableCost }
+
 // runFinder watches a table being written, and notes where its runs come to lie. It looks for their bytes, and so
 // knows nothing of Pebble's format. A run that it misses, and all after that one, are simply not noted.
 type runFinder struct {
@@ -92,7 +95,8 @@ type recentTables struct {
 	// byLedger has each ledger's tables in the order of their offsets, and byAge all tables with the oldest first.
 	byLedger map[uint64][]*recentTable
 	byAge    []*recentTable
-	runs     int
+	// cost is the sum of the tables' costs.
+	cost int
 }
 
 func (r *recentTables) add(table *recentTable) {
@@ -108,8 +112,8 @@ func (r *recentTables) add(table *recentTable) {
 	}
 	r.byLedger[table.ledger] = append(earlier, table)
 	r.byAge = append(r.byAge, table)
-	r.runs += len(table.runs) + tableCost
-	for r.runs > recentRuns {
+	r.cost += table.cost()
+	for r.cost > recentRuns {
 		r.dropOldest()
 	}
 }
@@ -119,7 +123,7 @@ func (r *recentTables) dropOldest() {
 	oldest := r.byAge[0]
 	r.byAge[0] = nil
 	r.byAge = r.byAge[1:]
-	r.runs -= len(oldest.runs) + tableCost
+	r.cost -= oldest.cost()
 	if tables := r.byLedger[oldest.ledger]; len(tables) == 1 && tables[0] == oldest {
 		delete(r.byLedger, oldest.ledger)
 	} else if len(tables) > 1 && tables[0] == oldest {

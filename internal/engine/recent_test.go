@@ -157,5 +157,5 @@ func TestRecentTablesAreBoundedAndInOrder(t *testing.T) {
 	require.Nil(t, recent.find(1, 5))
 	require.NotNil(t, recent.find(1, 45))
 	require.Len(t, recent.byLedger, 1)
-	require.Equal(t, recentRuns, recent.runs)
+	require.Equal(t, recentRuns, recent.cost)
 }

@@ -21,7 +21,7 @@ import (
 const ConnectTimeout = 3 * time.Second
 
 // A Pool replaces the failed connection to one address at most so often. Thousands of calls to a server that has just
-// died would otherwise keep a core busy with connecting.
+// died would otherwise each try to connect, just when its takeover needs the processor.
 const (
 	redialsPerSecond = 20
 	redialBurst      = 50

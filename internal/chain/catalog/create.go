@@ -23,10 +23,10 @@ const (
 
 // creation is a call of Create.
 type creation[R Record] struct {
-	// cancelled is the Done channel of the call's context.
-	cancelled <-chan struct{}
-	name      string
-	build     func() (R, error)
+	// ctxErr is the Err method of the call's context.
+	ctxErr func() error
+	name   string
+	build  func() (R, error)
 	// created gets the head if a batch has stored it.
 	created chan Head[R]
 }
@@ -50,14 +50,7 @@ func (q *creations[R]) add(c *creation[R]) {
 func (q *creations[R]) putBack(taken []*creation[R]) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	taken = slices.DeleteFunc(taken, func(c *creation[R]) bool {
-		select {
-		case <-c.cancelled:
-			return true
-		default:
-			return false
-		}
-	})
+	taken = slices.DeleteFunc(taken, func(c *creation[R]) bool { return c.ctxErr() != nil })
 	q.waiting = slices.Concat(taken, q.waiting)
 }
 
@@ -89,7 +82,7 @@ func (q *creations[R]) takeOldest() *creation[R] {
 // build is called after the name's page of the index has been read. It may be called several times, also by
 // another call of Create. If ctx ends, that may still happen after the return, and the head may still be stored.
 func (c *Catalog[R]) Create(ctx context.Context, name string, build func() (R, error)) (Head[R], error) {
-	own := &creation[R]{cancelled: ctx.Done(), name: name, build: build, created: make(chan Head[R], 1)}
+	own := &creation[R]{ctxErr: ctx.Err, name: name, build: build, created: make(chan Head[R], 1)}
 	c.creations.add(own)
 	select {
 	case h := <-own.created:

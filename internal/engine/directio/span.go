@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"io"
-	"slices"
-	"sync"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -22,9 +20,7 @@ const (
 // errBusy means that all buffers are in use.
 var errBusy = errors.New("no buffer is free")
 
-var freeSpanBuffers = sync.OnceValue(func() *stack {
-	return &stack{buffers: slices.Collect(slices.Chunk(transferMemory(spanBuffers*spanBufferBytes), spanBufferBytes))}
-})
+var freeSpanBuffers = lazyStack(spanBuffers, spanBufferBytes)
 
 // Traffic counts what ReadSpan has loaded of one file, to tell when the file is hot. The zero value is ready for use.
 type Traffic struct{ counter loadCounter }

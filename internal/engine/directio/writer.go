@@ -16,15 +16,20 @@ const (
 )
 
 // freeBuffers holds the write buffers that are not in use.
-var freeBuffers = sync.OnceValue(func() *stack {
-	return &stack{buffers: slices.Collect(slices.Chunk(transferMemory(writeBuffers*writeBytes), writeBytes))}
-})
+var freeBuffers = lazyStack(writeBuffers, writeBytes)
 
 // stack hands out the most recently returned buffer first, so that buffers which are never needed never become
 // resident.
 type stack struct {
 	mu      sync.Mutex
 	buffers [][]byte
+}
+
+// lazyStack returns the function that gives a stack of count buffers for direct transfers, and allocates them at its first call.
+func lazyStack(count, size int) func() *stack {
+	return sync.OnceValue(func() *stack {
+		return &stack{buffers: slices.Collect(slices.Chunk(transferMemory(count*size), size))}
+	})
 }
 
 func (s *stack) pop() (buffer []byte) {
