@@ -13,7 +13,7 @@ import (
 
 var (
 	rounds  = flag.Int("rounds", 3, "how often each system runs")
-	systems = flag.String("systems", "BookKeeper,Daybook,JetStream,Kafka", "which systems run")
+	systems = flag.String("systems", "BookKeeper,Daybook,Release,JetStream,Kafka", "which systems run")
 	output  = flag.String("output", built("results"), "the directory for the table and the plots")
 )
 
@@ -25,8 +25,16 @@ type figures map[figure]float64
 
 func (f figures) set(c *cluster, name string, value float64) {
 	f[figure{c.system, name}] = value
-	fmt.Printf("%s  %-12s %-22s %10.2f\n", time.Now().Format(time.TimeOnly), c.system, name, value)
+	fmt.Printf("%s  %-12s %-32s %10.2f\n", time.Now().Format(time.TimeOnly), c.system, name, value)
 }
+
+// setRate records a result's rate, and beside it the processor time for a GiB.
+func (f figures) setRate(c *cluster, name string, r result) {
+	f.set(c, name, r.mibPerSecond())
+	f.set(c, cpuOf(name), r.cpuPerGiB())
+}
+
+func cpuOf(name string) string { return name + ", CPU" }
 
 func median(values []float64) float64 {
 	sorted := slices.Sorted(slices.Values(values))
@@ -55,7 +63,7 @@ func BenchmarkCompare(b *testing.B) {
 			c.measureMemory(f)
 			c.measureStart(f)
 		})
-		if slices.ContainsFunc([]string{lone, recovery, coldRead, warmRead, p99At(targetShare)}, wanted) {
+		if slices.ContainsFunc([]string{lone, recovery, coldRead, warmRead, sharedRead, p99At(targetShare)}, wanted) {
 			runSystem(b, bookKeeper, func(b *testing.B) {
 				c := startBookKeeper(b, "latency")
 				c.warmUp()
@@ -66,6 +74,13 @@ func BenchmarkCompare(b *testing.B) {
 			})
 		}
 		runSystem(b, daybook, func(b *testing.B) { measureDaybook(startDaybook(b, 3), f) })
+		if wanted(segment) {
+			runSystem(b, release, func(b *testing.B) {
+				c := startRelease(b)
+				c.warmUp()
+				c.measureSegment(f, c.driver)
+			})
+		}
 		runSystem(b, jetStream, func(b *testing.B) {
 			c := startJetStream(b)
 			c.warmUp()
@@ -81,25 +96,18 @@ func BenchmarkCompare(b *testing.B) {
 	}
 }
 
-// measureDaybook measures the disk before, between and after the work that is compared with it.
 func measureDaybook(c *cluster, f figures) {
-	var cached, direct []float64
-	measureDisk := func() {
-		cached, direct = append(cached, cachedRate(c.B)), append(direct, directRate(c.B))
+	if wanted(disk) {
+		c.bestWay = fastestWay(c.B)
 	}
 	c.warmUp()
 	c.measureLone(f)
 	c.measurePaced(f)
 	c.measureRecovery(f)
-	measureDisk()
 	c.measureThroughput(f)
 	c.measureReads(f)
 	c.measureMemory(f)
-	measureDisk()
 	c.measureTiers(f)
-	measureDisk()
-	f.set(c, disk, median(cached))
-	f.set(c, directDisk, median(direct))
 	f.set(c, gatewayMemory, c.peakMiB())
 	c.measureStart(f)
 }

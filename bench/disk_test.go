@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -18,41 +19,73 @@ import (
 )
 
 const (
-	disk       = "disk"
-	directDisk = "direct disk"
+	// disk is the name under which -only selects the disk's ceiling.
+	disk = "ceiling"
+	// diskBlock is what a job writes before each sync.
+	diskBlock = 4 << 20
+	// diskBytes bounds one measurement, so that it fits on the disk.
+	diskBytes = 12 * largestRun
 )
 
-func diskLimits() workloads.Limits {
-	return workloads.Limits{Bytes: int64(largestRun * *scale), Duration: 4 * time.Second}
+// diskWay is one way to write synced data: jobs that each append to a file of their own, and sync after each block.
+type diskWay struct {
+	jobs                 int
+	direct, preallocated bool
 }
 
-// cachedRate measures the disk's rate through the page cache, with three jobs that each write 1 MiB and sync
-// it, again and again.
-func cachedRate(b *testing.B) float64 {
-	results, err := workloads.Disk(b.Context(), b.TempDir(), diskLimits())
-	require.NoError(b, err)
-	return result{results[1]}.mibPerSecond()
-}
-
-// directRate is like cachedRate, but bypasses the page cache, as Daybook does when it writes tables.
-func directRate(b *testing.B) float64 {
-	const jobs, hugePage = 3, 2 << 20
-	memory, err := unix.Mmap(-1, 0, hugePage, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
-	require.NoError(b, err)
-	defer func() { _ = unix.Munmap(memory) }()
-	_ = unix.Madvise(memory, unix.MADV_HUGEPAGE) // small pages work too
-	block, dir := memory[:1<<20], b.TempDir()
-	_, _ = rand.Read(block) // never fails
-	run := workloads.Start(directDisk, diskLimits())
-	require.NoError(b, workloads.InParallel(jobs, func() error {
-		file, err := os.OpenFile(filepath.Join(dir, rand.Text()), os.O_CREATE|os.O_WRONLY|unix.O_DIRECT, 0o600)
-		if err != nil {
-			return err
+// fastestWay tries each way for a second.
+func fastestWay(b *testing.B) (fastest *diskWay) {
+	best := 0.0
+	for _, jobs := range []int{1, 3, 12} {
+		for _, direct := range []bool{false, true} {
+			for _, preallocated := range []bool{false, true} {
+				way := diskWay{jobs, direct, preallocated}
+				rate := way.rate(b, time.Second)
+				fmt.Printf("%+v: %.0f MiB/s\n", way, rate)
+				if rate > best {
+					best, fastest = rate, &way
+				}
+			}
 		}
-		return errors.Join(os.Remove(file.Name()), run.Repeat(len(block), func() error {
-			_, err := file.Write(block)
-			return cmp.Or(err, unix.Fdatasync(int(file.Fd())))
-		}), file.Close())
-	}))
-	return result{run.Result()}.mibPerSecond()
+	}
+	return fastest
+}
+
+// rate writes for a while, and returns the MiB per second.
+func (w diskWay) rate(b *testing.B, duration time.Duration) float64 {
+	block, err := unix.Mmap(-1, 0, diskBlock, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	require.NoError(b, err)
+	defer func() { _ = unix.Munmap(block) }()
+	_ = unix.Madvise(block, unix.MADV_HUGEPAGE) // small pages work too
+	_, _ = rand.Read(block)                     // never fails
+
+	dir := b.TempDir()
+	run := workloads.Start(disk, workloads.Limits{Bytes: diskBytes, Duration: duration})
+	require.NoError(b, workloads.InParallel(w.jobs, func() error { return w.job(run, filepath.Join(dir, rand.Text()), block) }))
+	require.NoError(b, os.RemoveAll(dir))
+	unix.Sync()
+	return result{Measurement: run.Result()}.mibPerSecond()
+}
+
+func (w diskWay) job(run *workloads.Run, path string, block []byte) error {
+	const step = 32 * diskBlock
+	flags := os.O_CREATE | os.O_WRONLY
+	if w.direct {
+		flags |= unix.O_DIRECT
+	}
+	file, err := os.OpenFile(path, flags, 0o600)
+	if err != nil {
+		return err
+	}
+	var written int64
+	return errors.Join(run.Repeat(len(block), func() error {
+		if w.preallocated && written%step == 0 {
+			if err := unix.Fallocate(int(file.Fd()), 0, written, step); err != nil {
+				return err
+			}
+		}
+		written += int64(len(block))
+		_, err := file.Write(block)
+		return cmp.Or(err, unix.Fdatasync(int(file.Fd())))
+	}), file.Close())
 }

@@ -4,7 +4,6 @@ package bench
 
 import (
 	"encoding/json"
-	"os/exec"
 	"testing"
 	"time"
 
@@ -21,14 +20,16 @@ type driver struct {
 	process *harness.Process
 	orders  *json.Encoder
 	results *json.Decoder
+	servers []*server
 }
 
-func startDriver(b *testing.B, cmd *exec.Cmd) *driver {
+func (c *cluster) startDriver() *driver {
+	b, cmd := c.B, c.newDriver()
 	orders, err := cmd.StdinPipe()
 	require.NoError(b, err)
 	results, err := cmd.StdoutPipe()
 	require.NoError(b, err)
-	return &driver{b, harness.Start(b, cmd), json.NewEncoder(orders), json.NewDecoder(results)}
+	return &driver{b, harness.Start(b, cmd), json.NewEncoder(orders), json.NewDecoder(results), c.servers}
 }
 
 // begin gives an order, and returns a way to wait for its result.
@@ -37,18 +38,41 @@ func (d *driver) begin(o order.Order) (await func() result) {
 	overdue := time.AfterFunc(time.Duration(o.Seconds)*time.Second+3*harness.Patience, d.process.Kill)
 	return func() result {
 		defer overdue.Stop()
-		r := result{&adminv1.Measurement{}}
+		r := result{Measurement: &adminv1.Measurement{}}
 		require.NoError(d.b, d.results.Decode(r.Measurement), "%+v", o)
 		return r
 	}
 }
 
-func (d *driver) do(o order.Order) result { return d.begin(o)() }
+// do carries out an order. For an Append it first has the ledgers created, and afterwards closed.
+func (d *driver) do(o order.Order) result {
+	if o.Kind == order.Append {
+		d.do(order.Order{Kind: order.Create, Ledgers: o.Ledgers})
+		defer d.do(order.Order{Kind: order.Close})
+	}
+	before := d.cpuTime()
+	r := d.begin(o)()
+	r.cpu = d.cpuTime() - before
+	return r
+}
 
-type result struct{ *adminv1.Measurement }
+// cpuTime is the processor time that the driver and the servers have used.
+func (d *driver) cpuTime() time.Duration {
+	total := d.process.CPUTime()
+	for _, s := range d.servers {
+		total += s.CPUTime()
+	}
+	return total
+}
+
+type result struct {
+	*adminv1.Measurement
+	cpu time.Duration
+}
 
 func (r result) seconds() float64      { return time.Duration(r.ElapsedNs).Seconds() }
 func (r result) mibPerSecond() float64 { return float64(r.Bytes) / (1 << 20) / r.seconds() }
+func (r result) cpuPerGiB() float64    { return r.cpu.Seconds() / (float64(r.Bytes) / (1 << 30)) }
 func (r result) perSecond() float64    { return float64(r.Operations) / r.seconds() }
 
 func milliseconds[Nanoseconds ~int64](ns Nanoseconds) float64 { return float64(ns) / 1e6 }

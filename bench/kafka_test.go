@@ -25,7 +25,6 @@ const (
 	smallSynced    = "16 KiB batches, synced"
 	consumed       = "consume"
 	relayed        = "produce to consume"
-	filesPerGiB    = "files for a GiB"
 	manyPartitions = "1,000 partitions"
 
 	partitions  = 6
@@ -65,13 +64,13 @@ func (c *cluster) throughKafka(batchBytes int, settings ...string) *cluster {
 		return c.start()
 	}
 	c.process.Kill()
-	c.driver = startDriver(c.B, c.newDriver())
+	c.driver = c.startDriver()
 	return c
 }
 
 func (c *cluster) produce(f figures, name string) (gib float64) {
 	done := c.doWhenSynced(limited(c.appends(partitions, kib), kafkaRun, largestRun))
-	f.set(c, name, done.mibPerSecond())
+	f.setRate(c, name, done)
 	return float64(done.Bytes) / (1 << 30)
 }
 
@@ -84,8 +83,8 @@ func (c *cluster) files() (count float64) {
 	return count
 }
 
-func (c *cluster) consume() float64 {
-	return c.do(limited(order.Order{Kind: order.Read}, longestRun, largestRun)).mibPerSecond()
+func (c *cluster) consume() result {
+	return c.do(limited(order.Order{Kind: order.Read}, longestRun, largestRun))
 }
 
 // relay returns the p99, in milliseconds, of the second of two runs. The first lets a JVM compile what it runs.
@@ -110,7 +109,7 @@ func BenchmarkCompareKafka(b *testing.B) {
 			c.do(limited(c.appends(partitions, kib), kafkaRun, 2*largestRun))
 			c.consume()
 			c.produce(f, produced)
-			f.set(c, consumed, c.consume())
+			f.setRate(c, consumed, c.consume())
 			c.throughKafka(largeBatch, "flush.messages=1").produce(f, producedSynced)
 			f.set(c, relayed, c.relay())
 			c.throughKafka(smallBatch).do(limited(c.appends(partitions, kib), kafkaRun, largestRun))
@@ -118,18 +117,18 @@ func BenchmarkCompareKafka(b *testing.B) {
 			c.throughKafka(smallBatch, "flush.messages=1").produce(f, smallSynced)
 		})
 		runSystem(b, daybook, func(b *testing.B) {
-			c := newDaybook(b, 3, 3).start()
+			c := newDaybook(b, harness.ThisTree, 3, 3).start()
 			c.warmUp()
-			f.set(c, segment, c.doWhenSynced(limited(order.Order{Kind: order.Segment, Size: 4 << 20}, kafkaRun, largestRun)).mibPerSecond())
+			f.setRate(c, segment, c.doWhenSynced(limited(order.Order{Kind: order.Segment, Size: 4 << 20}, kafkaRun, largestRun)))
 			before := c.files()
 			gib := c.throughKafka(largeBatch).produce(f, produced)
 			f.set(c, filesPerGiB, (c.files()-before)/gib)
-			f.set(c, consumed, c.consume())
+			f.setRate(c, consumed, c.consume())
 			f.set(c, relayed, c.relay())
 			c.throughKafka(smallBatch).produce(f, small)
 		})
 		runSystem(b, daybook, func(b *testing.B) {
-			c := newDaybook(b, 3, 1).throughKafka(largeBatch)
+			c := newDaybook(b, harness.ThisTree, 3, 1).throughKafka(largeBatch)
 			c.do(limited(c.appends(1000, kib), kafkaRun, largestRun/2))
 			c.consume()
 			f.set(c, manyPartitions, c.peakMiB())
@@ -143,7 +142,7 @@ func BenchmarkCompareKafka(b *testing.B) {
 			{"Produce in 16 KiB batches", "MiB/s", small, "Kafka, unsynced", figure{kafka, small}, 1, 0, unlimited},
 			{"Consume", "MiB/s", consumed, "Kafka", figure{kafka, consumed}, 1, 0.9, unlimited},
 			{"Produce to consume at 2,000 records/s, p99", "ms", relayed, "Kafka with flush.messages=1", figure{kafka, relayed}, 1, 0, 1},
-			{work: "Files that a GiB leaves on a bookie", ours: filesPerGiB, most: unlimited},
+			{work: "Files that a GiB leaves on a bookie", ours: filesPerGiB, most: 16},
 			{work: "Peak MiB of a node that leads 1,000 partitions", ours: manyPartitions, most: 1024},
 		}, all)
 	}

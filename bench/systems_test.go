@@ -20,6 +20,8 @@ const (
 	daybook    = "Daybook"
 	bookKeeper = "BookKeeper"
 	jetStream  = "JetStream"
+	// release is the last release of Daybook.
+	release = "Release"
 )
 
 // server is a storage process that can be started again.
@@ -41,7 +43,9 @@ type cluster struct {
 	window  int
 	servers []*server
 	// broker is an address for Kafka's clients.
-	broker    string
+	broker string
+	// bestWay is how the disk is written fastest. It is set only for the cluster whose rates are compared with the disk's.
+	bestWay   *diskWay
 	newDriver func() *exec.Cmd
 	*driver
 }
@@ -53,15 +57,23 @@ func (c *cluster) start() *cluster {
 	for _, s := range c.servers {
 		s.AwaitOutput(c.B, s.ready)
 	}
-	c.driver = startDriver(c.B, c.newDriver())
+	c.driver = c.startDriver()
 	return c
 }
 
 func built(name string) string { return filepath.Join(harness.Root(), ".cache", "bench", name) }
 
-func startDaybook(b *testing.B, bookies int) *cluster { return newDaybook(b, bookies, 0).start() }
+func startDaybook(b *testing.B, bookies int) *cluster {
+	return newDaybook(b, harness.ThisTree, bookies, 0).start()
+}
 
-func newDaybook(b *testing.B, bookies, brokers int) *cluster {
+func startRelease(b *testing.B) *cluster {
+	c := newDaybook(b, harness.Release(b), 3, 0)
+	c.system = release
+	return c.start()
+}
+
+func newDaybook(b *testing.B, programs harness.Programs, bookies, brokers int) *cluster {
 	c, url := &cluster{B: b, system: daybook, window: 1 << 16}, harness.StartZooKeeper(b).URL("daybook")
 	var gateway string
 	for i := range bookies {
@@ -71,7 +83,7 @@ func newDaybook(b *testing.B, bookies, brokers int) *cluster {
 			bookie.Args = append(bookie.Args, "--kafka", c.broker)
 		}
 		c.servers = append(c.servers, &server{
-			dir: bookie.Dir, ready: harness.ReadyText, command: func() *exec.Cmd { return harness.Command(b, "bookie", bookie.Args...) },
+			dir: bookie.Dir, ready: harness.ReadyText, command: func() *exec.Cmd { return programs.Command(b, "bookie", bookie.Args...) },
 		})
 	}
 	c.newDriver = func() *exec.Cmd {

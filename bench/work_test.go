@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	"github.com/daybook-storage/daybook/bench/order"
 	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/test/harness"
@@ -29,21 +31,28 @@ var (
 
 // The names of work, which are also those of its figures.
 const (
-	oneLedger     = "1 KiB, 1 ledger"
-	manyLedgers   = "1 KiB, 100 ledgers"
-	tiny          = "100 B"
-	lone          = "lone"
-	coldRead      = "cold read"
-	warmRead      = "warm read"
-	recovery      = "recovery"
-	memory        = "memory"
-	gatewayMemory = "memory as a gateway"
-	startup       = "start"
-	segment       = "segment"
-	diskBytes     = "disk bytes"
-	logAlone      = "log alone"
-	logBeside     = "log beside bulk"
-	growth        = "growth"
+	oneLedger       = "1 KiB, 1 ledger"
+	manyLedgers     = "1 KiB, 100 ledgers"
+	mostLedgers     = "1 KiB, 10,000 ledgers"
+	tiny            = "100 B"
+	lone            = "lone"
+	coldRead        = "cold read"
+	warmRead        = "warm read"
+	sharedRead      = "read of one in 100"
+	randomRead      = "random read"
+	recovery        = "recovery"
+	memory          = "memory"
+	gatewayMemory   = "memory as a gateway"
+	startup         = "start"
+	segment         = "segment"
+	filesPerGiB     = "files for a GiB"
+	logAlone        = "log alone"
+	logBeside       = "log beside bulk"
+	writeBeside     = "write beside log"
+	readBeside      = "read beside log"
+	writeWithoutLog = "write without log"
+	readWithoutLog  = "read without log"
+	growth          = "growth"
 )
 
 const (
@@ -85,28 +94,58 @@ func (c *cluster) warmUp() {
 	switch c.system {
 	case bookKeeper:
 		c.do(limited(c.appends(100, kib), 40, largestRun))
-	case daybook:
+	case daybook, release:
 		c.do(limited(c.appends(100, kib), 5, largestRun/8))
+		// Only small groups pass through the write-ahead log.
+		few := limited(c.appends(1, kib), 5, largestRun/16)
+		few.InFlight = 64
+		c.do(few)
 	}
 	c.do(limited(c.appends(10, kib), 10, largestRun/4))
 }
 
 func (c *cluster) measureThroughput(f figures) {
 	if wanted(manyLedgers) {
-		f.set(c, manyLedgers, c.doWhenSynced(c.appends(100, kib)).mibPerSecond())
+		c.measureWrites(f, manyLedgers, c.driver, c.appends(100, kib))
 	}
 	if wanted(oneLedger) {
-		f.set(c, oneLedger, c.doWhenSynced(c.appends(1, kib)).mibPerSecond())
+		c.measureWrites(f, oneLedger, c.driver, c.appends(1, kib))
+	}
+	if c.system != jetStream && wanted(mostLedgers) {
+		f.setRate(c, mostLedgers, c.doWhenSynced(c.appends(10_000, kib)))
 	}
 	if c.system != jetStream && wanted(tiny) {
 		f.set(c, tiny, c.doWhenSynced(c.appends(1, 100)).perSecond()/1000)
 	}
 }
 
+func diskBytesOf(name string) string { return name + ", disk bytes" }
+func ceilingOf(name string) string   { return name + ", ceiling" }
+
+// measureWrites has a driver carry out an order that writes. For Daybook it also measures what reaches the disk,
+// and then the disk's own rate for as long as the order took.
+func (c *cluster) measureWrites(f figures, name string, d *driver, o order.Order) result {
+	unix.Sync()
+	c.pause(time.Second)
+	if c.system != daybook {
+		r := d.do(o)
+		f.setRate(c, name, r)
+		return r
+	}
+	before := c.writtenOnceIdle()
+	r := d.do(o)
+	f.setRate(c, name, r)
+	f.set(c, diskBytesOf(name), (c.writtenOnceIdle()-before)/float64(3*r.Bytes))
+	if c.bestWay != nil {
+		f.set(c, ceilingOf(name), c.bestWay.rate(c.B, time.Duration(r.ElapsedNs)))
+	}
+	return r
+}
+
 // measureReads measures the first (cold) and the fourth (warm) pass over a ledger, after a warm-up of the
-// JVMs on another ledger.
+// JVMs on another ledger. One of 100 ledgers is read so soon that the median of many warm passes counts.
 func (c *cluster) measureReads(f figures) {
-	if !wanted(coldRead) && !wanted(warmRead) {
+	if !slices.ContainsFunc([]string{coldRead, warmRead, sharedRead}, wanted) {
 		return
 	}
 	read := limited(order.Order{Kind: order.Read, Size: kib, InFlight: readsAtOnce}, longestRun, largestRun)
@@ -116,10 +155,25 @@ func (c *cluster) measureReads(f figures) {
 	}
 	c.do(c.appends(1, kib))
 	c.emptyPageCache()
-	f.set(c, coldRead, c.doWhenSynced(read).mibPerSecond())
+	f.setRate(c, coldRead, c.doWhenSynced(read))
 	c.do(read)
 	c.do(read)
-	f.set(c, warmRead, c.do(read).mibPerSecond())
+	f.setRate(c, warmRead, c.do(read))
+
+	c.do(c.appends(100, kib))
+	c.doWhenSynced(read)
+	c.do(read)
+	c.do(read)
+	var rates []float64
+	total := result{Measurement: &adminv1.Measurement{}}
+	for range 51 {
+		r := c.do(read)
+		rates = append(rates, r.mibPerSecond())
+		total.Bytes += r.Bytes
+		total.cpu += r.cpu
+	}
+	f.set(c, sharedRead, median(rates))
+	f.set(c, cpuOf(sharedRead), total.cpuPerGiB())
 }
 
 func (c *cluster) emptyPageCache() {
@@ -188,7 +242,7 @@ func (c *cluster) measureRecovery(f figures) {
 		return
 	}
 	const warmUps, samples, transit = 20, 11, 150 * time.Millisecond
-	writer := startDriver(c.B, c.newDriver())
+	writer := c.startDriver()
 	defer writer.process.Kill()
 	writer.do(limited(c.appends(1, kib), 3, largestRun/16))
 	var times []float64
@@ -231,12 +285,12 @@ func (c *cluster) measureStart(f figures) {
 	}
 }
 
-// written is what the servers have sent to the disk.
-func (c *cluster) written() (total float64) {
+// transferred is what the servers have sent to the disk, or loaded from it. name is write_bytes or read_bytes.
+func (c *cluster) transferred(name string) (total float64) {
 	for _, s := range c.servers {
 		counters, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", s.Cmd.Process.Pid))
 		require.NoError(c, err)
-		_, counter, _ := strings.Cut(string(counters), "\nwrite_bytes:")
+		_, counter, _ := strings.Cut(string(counters), "\n"+name+":")
 		var bytes float64
 		_, err = fmt.Sscan(counter, &bytes)
 		require.NoError(c, err)
@@ -245,42 +299,64 @@ func (c *cluster) written() (total float64) {
 	return total
 }
 
-// writtenOnceIdle waits until flushes and compactions have ended, and then returns written.
+// writtenOnceIdle waits until flushes and compactions have ended, and then returns what the servers have written.
 func (c *cluster) writtenOnceIdle() float64 {
 	last := math.Inf(-1)
 	harness.Await(c, "the servers are idle", func() bool {
 		c.pause(time.Second)
 		before := last
-		last = c.written()
+		last = c.transferred("write_bytes")
 		return last-before < 1<<20
 	})
 	return last
 }
 
+func bulkWrites() order.Order {
+	return limited(order.Order{Kind: order.Segment, Size: 4 << 20}, longestRun, largestRun)
+}
+
+func (c *cluster) measureSegment(f figures, d *driver) {
+	before := c.files()
+	r := c.measureWrites(f, segment, d, bulkWrites())
+	f.set(c, filesPerGiB, (c.files()-before)/(float64(r.Bytes)/(1<<30)))
+}
+
 func (c *cluster) measureTiers(f figures) {
-	if !wanted(segment) && !wanted(logBeside) {
+	if !slices.ContainsFunc([]string{segment, randomRead, logBeside}, wanted) {
 		return
 	}
-	const writeBytes, recordsPerSecond = 4 << 20, 1000
-	reader, writer := startDriver(c.B, c.newDriver()), startDriver(c.B, c.newDriver())
+	const recordsPerSecond, randomReads = 1000, 200
+	reader, writer := c.startDriver(), c.startDriver()
 	defer reader.process.Kill()
 	defer writer.process.Kill()
-	bulk := limited(order.Order{Kind: order.Segment, Size: writeBytes}, longestRun, largestRun)
+	c.measureSegment(f, reader)
+
+	c.emptyPageCache()
+	before := c.transferred("read_bytes")
+	r := reader.do(order.Order{Kind: order.RandomRead, Size: kib, Seconds: longestRun, MaxBytes: randomReads * kib})
+	f.set(c, randomRead, (c.transferred("read_bytes")-before)/float64(r.Bytes))
+	if !wanted(logBeside) {
+		return
+	}
+
 	log := c.paced(order.Log, recordsPerSecond)
-	c.writtenOnceIdle()
 	c.do(limited(log, 2, largestRun))
 	f.set(c, logAlone, milliseconds(c.do(log).P99Ns))
-	before := c.writtenOnceIdle()
-	r := reader.do(bulk)
-	f.set(c, segment, r.mibPerSecond())
-	f.set(c, diskBytes, (c.writtenOnceIdle()-before)/float64(3*r.Bytes))
-	if wanted(logBeside) {
-		writing := writer.begin(limited(bulk, pacedRun, 4*largestRun))
+	// bulk starts a write and a catch-up read, and returns the function that waits for their rates.
+	bulk := func() func() (write, read float64) {
+		writing := writer.begin(limited(bulkWrites(), pacedRun, 4*largestRun))
 		reading := reader.begin(limited(order.Order{Kind: order.CatchUp}, pacedRun, 8*largestRun))
-		f.set(c, logBeside, milliseconds(c.do(log).P99Ns))
-		f.set(c, "write beside log", writing().mibPerSecond())
-		f.set(c, "read beside log", reading().mibPerSecond())
+		return func() (float64, float64) { return writing().mibPerSecond(), reading().mibPerSecond() }
 	}
+	await := bulk()
+	f.set(c, logBeside, milliseconds(c.do(log).P99Ns))
+	write, read := await()
+	f.set(c, writeBeside, write)
+	f.set(c, readBeside, read)
+	c.pause(2 * time.Second)
+	write, read = bulk()()
+	f.set(c, writeWithoutLog, write)
+	f.set(c, readWithoutLog, read)
 }
 
 // measureGrowth compares one bookie's first 2 GiB with another's last of 20. They

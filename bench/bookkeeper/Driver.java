@@ -35,6 +35,7 @@ public final class Driver {
   private static final byte[] NO_PASSWORD = {};
   private static final int BATCH_ENTRIES = 1000;
   private static final int BATCH_BYTES = 4 << 20;
+  private static final int METADATA_CALLS = 64;
   private static final int PAYLOAD_SPREAD = 4194301;
   private static final int MAX_SIZE = 1 << 20;
 
@@ -74,6 +75,7 @@ public final class Driver {
 
   private final BookKeeper client;
   private final byte[] random = new byte[PAYLOAD_SPREAD + MAX_SIZE];
+  private final List<LedgerHandle> ledgers = new ArrayList<>();
   private LedgerHandle written;
 
   private Driver(String metadata) throws Exception {
@@ -117,7 +119,17 @@ public final class Driver {
 
   private Measurement perform(Order order) throws Exception {
     return switch (order.kind()) {
+      case "create" -> {
+        ledgers.clear();
+        ledgers.addAll(inParallel(METADATA_CALLS, Collections.<Callable<LedgerHandle>>nCopies(order.ledgers(), this::create)));
+        written = ledgers.get(0);
+        yield new Measurement(0, 0, 0, 0, 0);
+      }
       case "append" -> append(order);
+      case "close" -> {
+        inParallel(METADATA_CALLS, ledgers.stream().<Callable<Void>>map(ledger -> () -> ledger.closeAsync().get()).toList());
+        yield new Measurement(0, 0, 0, 0, 0);
+      }
       case "read" -> read(order);
       case "begin" -> {
         written = create();
@@ -143,16 +155,21 @@ public final class Driver {
     return client.createLedger(3, 3, 2, DIGEST, NO_PASSWORD);
   }
 
+  private static <T> List<T> inParallel(int threads, List<Callable<T>> calls) throws Exception {
+    ExecutorService pool = Executors.newFixedThreadPool(threads);
+    List<T> results = new ArrayList<>();
+    for (Future<T> outcome : pool.invokeAll(calls)) {
+      results.add(outcome.get());
+    }
+    pool.shutdown();
+    return results;
+  }
+
   private static int offsetOf(long number, Order order) {
     return (int) (number * order.size() % PAYLOAD_SPREAD);
   }
 
   private Measurement append(Order order) throws Exception {
-    List<LedgerHandle> ledgers = new ArrayList<>();
-    while (ledgers.size() < order.ledgers()) {
-      ledgers.add(create());
-    }
-    written = ledgers.get(0);
     Semaphore window = new Semaphore(order.inFlight());
     AtomicInteger failure = new AtomicInteger(BKException.Code.OK);
     Run run = new Run(order);
@@ -172,9 +189,6 @@ public final class Driver {
     if (failure.get() != BKException.Code.OK) {
       throw BKException.create(failure.get());
     }
-    for (LedgerHandle ledger : ledgers) {
-      ledger.close();
-    }
     return run.result();
   }
 
@@ -190,11 +204,7 @@ public final class Driver {
       }
       return null;
     };
-    ExecutorService readers = Executors.newFixedThreadPool(order.inFlight());
-    for (Future<Void> outcome : readers.invokeAll(Collections.nCopies(order.inFlight(), reader))) {
-      outcome.get();
-    }
-    readers.shutdown();
+    inParallel(order.inFlight(), Collections.nCopies(order.inFlight(), reader));
     return run.result();
   }
 
@@ -207,7 +217,7 @@ public final class Driver {
       for (LedgerEntry entry : batch) {
         ByteBuf payload = entry.getEntryBuffer();
         if (payload.readableBytes() != order.size()
-            || !ByteBufUtil.equals(payload, payload.readerIndex(), expected, offsetOf(next++, order), order.size())) {
+            || !ByteBufUtil.equals(payload, payload.readerIndex(), expected, offsetOf(next++ * ledgers.size(), order), order.size())) {
           throw new IllegalStateException("a read returned other bytes than were written");
         }
       }

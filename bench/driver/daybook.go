@@ -8,8 +8,11 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	mathrand "math/rand/v2"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	"github.com/daybook-storage/daybook/bench/order"
@@ -21,8 +24,11 @@ import (
 	"github.com/daybook-storage/daybook/tier2"
 )
 
-// batchEntries is what each read asks for, as in the Java driver.
-const batchEntries = 1000
+// As in the Java driver, each read asks for batchEntries, and metadataCalls ledgers are created or closed at once.
+const (
+	batchEntries  = 1000
+	metadataCalls = 64
+)
 
 type daybook struct {
 	ledgers  *ledger.Client
@@ -30,9 +36,11 @@ type daybook struct {
 	segments *tier2.Client
 
 	// What was written last.
-	writer   *ledger.Writer
-	payloads bench.Payloads
-	segment  *bench.Segment
+	writers      []*ledger.Writer
+	payloads     bench.Payloads
+	segment      *bench.Segment
+	handle       tier2.Handle
+	segmentBytes int64
 }
 
 func dialDaybook(ctx context.Context, url, gateway string, single bool) (*daybook, error) {
@@ -54,23 +62,36 @@ func dialDaybook(ctx context.Context, url, gateway string, single bool) (*dayboo
 
 func (d *daybook) do(ctx context.Context, o order.Order) (_ *adminv1.Measurement, err error) {
 	switch o.Kind {
+	case order.Create:
+		d.writers = make([]*ledger.Writer, o.Ledgers)
+		return d.forEachWriter(func(i int) (err error) {
+			d.writers[i], err = d.ledgers.Create(ctx, ledger.CreateOptions{})
+			return err
+		})
 	case order.Append:
-		return d.append(ctx, o)
+		d.payloads = bench.NewPayloads(o.Size)
+		return appendAll(ctx, o, d.payloads, func(n int64, payload []byte, done func(int64, error)) error {
+			return d.writers[n%int64(len(d.writers))].AppendAsync(ctx, nil, payload, done)
+		})
+	case order.Close:
+		return d.forEachWriter(func(i int) error { return d.writers[i].Close(ctx) })
 	case order.Read:
 		return d.read(ctx, o)
 	case order.Begin:
 		d.payloads = bench.NewPayloads(o.Size)
-		if d.writer, err = d.ledgers.Create(ctx, ledger.CreateOptions{}); err != nil {
+		writer, err := d.ledgers.Create(ctx, ledger.CreateOptions{})
+		if err != nil {
 			return nil, err
 		}
-		_, err = d.writer.Append(ctx, d.payloads.Get(0))
-		return &adminv1.Measurement{Operations: int64(d.writer.ID())}, err
+		d.writers = []*ledger.Writer{writer}
+		_, err = writer.Append(ctx, d.payloads.Get(0))
+		return &adminv1.Measurement{Operations: int64(writer.ID())}, err
 	case order.Abandon:
 		for n := 0; n < o.InFlight && err == nil; n++ {
-			err = d.writer.AppendAsync(ctx, nil, d.payloads.Get(int64(n)), nil)
+			err = d.writers[0].AppendAsync(ctx, nil, d.payloads.Get(int64(n)), nil)
 		}
 		// This sends the last few too. It cannot get further while the bookies are stopped.
-		go func(w *ledger.Writer) { _ = w.Close(ctx) }(d.writer)
+		go func(w *ledger.Writer) { _ = w.Close(ctx) }(d.writers[0])
 		return &adminv1.Measurement{}, err
 	case order.Recover:
 		began := time.Now()
@@ -85,29 +106,28 @@ func (d *daybook) do(ctx context.Context, o order.Order) (_ *adminv1.Measurement
 		return d.writeSegment(ctx, o)
 	case order.CatchUp:
 		return d.segment.Read(ctx, limitsOf(o))
+	case order.RandomRead:
+		run, buffer := start(o), make([]byte, o.Size)
+		err := run.Repeat(o.Size, func() error {
+			_, err := d.segments.Read(ctx, d.handle, mathrand.Int64N(d.segmentBytes-int64(o.Size)), buffer)
+			return err
+		})
+		return run.Result(), err
 	}
 	return nil, fmt.Errorf("no such order: %q", o.Kind)
 }
 
-func (d *daybook) append(ctx context.Context, o order.Order) (_ *adminv1.Measurement, err error) {
-	writers := make([]*ledger.Writer, o.Ledgers)
-	for i := range writers {
-		if writers[i], err = d.ledgers.Create(ctx, ledger.CreateOptions{}); err != nil {
-			return nil, err
-		}
+func (d *daybook) forEachWriter(do func(index int) error) (*adminv1.Measurement, error) {
+	var calls errgroup.Group
+	calls.SetLimit(metadataCalls)
+	for i := range d.writers {
+		calls.Go(func() error { return do(i) })
 	}
-	d.writer, d.payloads = writers[0], bench.NewPayloads(o.Size)
-	result, err := appendAll(ctx, o, d.payloads, func(n int64, payload []byte, done func(int64, error)) error {
-		return writers[n%int64(len(writers))].AppendAsync(ctx, nil, payload, done)
-	})
-	for _, writer := range writers {
-		err = errors.Join(err, writer.Close(ctx))
-	}
-	return result, err
+	return &adminv1.Measurement{}, calls.Wait()
 }
 
 func (d *daybook) read(ctx context.Context, o order.Order) (*adminv1.Measurement, error) {
-	reader, err := d.ledgers.Open(ctx, d.writer.ID())
+	reader, err := d.ledgers.Open(ctx, d.writers[0].ID())
 	if err != nil {
 		return nil, err
 	}
@@ -128,7 +148,7 @@ func (d *daybook) read(ctx context.Context, o order.Order) (*adminv1.Measurement
 				return err
 			}
 			for _, entry := range entries {
-				if !bytes.Equal(entry.Payload, d.payloads.Get(next)) {
+				if !bytes.Equal(entry.Payload, d.payloads.Get(next*int64(len(d.writers)))) {
 					return bench.ErrWrongBytes
 				}
 				next++
@@ -160,5 +180,7 @@ func (d *daybook) writeSegment(ctx context.Context, o order.Order) (*adminv1.Mea
 		return nil, err
 	}
 	d.segment = bench.NewSegment(d.segments, handle, o.Size)
-	return d.segment.Write(ctx, limitsOf(o))
+	written, err := d.segment.Write(ctx, limitsOf(o))
+	d.handle, d.segmentBytes = handle, written.Bytes
+	return written, err
 }

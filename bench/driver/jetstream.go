@@ -23,6 +23,9 @@ type jetStream struct {
 	clients map[string]jetstream.JetStream
 	admin   jetstream.JetStream
 	created int
+	// names has the streams of the last Create, and leaders the client for each.
+	names   []string
+	leaders []jetstream.JetStream
 }
 
 func dialJetStream(urls []string) (*jetStream, error) {
@@ -54,17 +57,28 @@ func (j *jetStream) create(ctx context.Context, name string) (jetstream.JetStrea
 }
 
 func (j *jetStream) do(ctx context.Context, o order.Order) (_ *adminv1.Measurement, err error) {
-	if o.Kind != order.Append {
-		return nil, fmt.Errorf("no such order: %q", o.Kind)
-	}
-	names, leaders := make([]string, o.Ledgers), make([]jetstream.JetStream, o.Ledgers)
-	for i := range names {
-		j.created++
-		names[i] = fmt.Sprint("s", j.created)
-		if leaders[i], err = j.create(ctx, names[i]); err != nil {
-			return nil, err
+	switch o.Kind {
+	case order.Create:
+		j.names, j.leaders = make([]string, o.Ledgers), make([]jetstream.JetStream, o.Ledgers)
+		for i := 0; i < o.Ledgers && err == nil; i++ {
+			j.created++
+			j.names[i] = fmt.Sprint("s", j.created)
+			j.leaders[i], err = j.create(ctx, j.names[i])
 		}
+	case order.Append:
+		return j.publish(ctx, o)
+	case order.Close:
+		for _, name := range j.names {
+			err = errors.Join(err, j.admin.DeleteStream(ctx, name))
+		}
+	default:
+		err = fmt.Errorf("no such order: %q", o.Kind)
 	}
+	return &adminv1.Measurement{}, err
+}
+
+func (j *jetStream) publish(ctx context.Context, o order.Order) (*adminv1.Measurement, error) {
+	names, leaders := j.names, j.leaders
 	// Each stream answers in order.
 	queues := make([]chan func(), len(names))
 	for i := range queues {
@@ -76,7 +90,7 @@ func (j *jetStream) do(ctx context.Context, o order.Order) (_ *adminv1.Measureme
 			}
 		}()
 	}
-	result, err := appendAll(ctx, o, bench.NewPayloads(o.Size), func(n int64, payload []byte, done func(int64, error)) error {
+	return appendAll(ctx, o, bench.NewPayloads(o.Size), func(n int64, payload []byte, done func(int64, error)) error {
 		i := n % int64(len(names))
 		future, err := leaders[i].PublishAsync(names[i], payload)
 		if err == nil {
@@ -91,8 +105,4 @@ func (j *jetStream) do(ctx context.Context, o order.Order) (_ *adminv1.Measureme
 		}
 		return err
 	})
-	for _, name := range names {
-		err = errors.Join(err, j.admin.DeleteStream(ctx, name))
-	}
-	return result, err
 }

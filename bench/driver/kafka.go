@@ -56,6 +56,8 @@ func dialKafka(broker, copies, batchBytes string, settings []string) (*kafka, er
 
 func (k *kafka) do(ctx context.Context, o order.Order) (*adminv1.Measurement, error) {
 	switch o.Kind {
+	case order.Create, order.Close:
+		return &adminv1.Measurement{}, nil // produce makes its own topic
 	case order.Append:
 		return k.produce(ctx, o)
 	case order.Read:

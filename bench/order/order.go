@@ -4,9 +4,12 @@ package order
 
 // The kinds of Order.
 const (
-	// Append creates Ledgers ledgers, appends to them in rotation, and closes them.
+	// Create makes Ledgers ledgers, Append appends to them in rotation, and Close closes them. They are three
+	// orders so that the processor time of the appends can be measured alone.
+	Create = "create"
 	Append = "append"
-	// Read reads and verifies the ledger of the last Append, with several batches in flight.
+	Close  = "close"
+	// Read reads and verifies the first ledger of the last Append, with several batches in flight.
 	Read = "read"
 	// Begin creates a ledger and waits for its first entry to be confirmed. The Measurement's count of
 	// operations carries the ledger's id.
@@ -18,10 +21,12 @@ const (
 	// Relay exists only for Kafka's protocol. It is Append with a consumer, and a record's latency ends when that has it.
 	Relay = "relay"
 	// The remaining kinds exist only for Daybook, and go through a gateway. Log appends to a log, and Segment
-	// writes a segment. CatchUp reads and verifies the last Segment's data, again and again.
-	Log     = "log"
-	Segment = "segment"
-	CatchUp = "catch-up"
+	// writes a segment. CatchUp reads and verifies the last Segment's data, again and again. RandomRead reads
+	// Size bytes at a time from anywhere in it.
+	Log        = "log"
+	Segment    = "segment"
+	CatchUp    = "catch-up"
+	RandomRead = "random-read"
 )
 
 // Order is one piece of work. It ends after MaxBytes or Seconds, whichever comes first.
