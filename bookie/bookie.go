@@ -171,6 +171,11 @@ func Open(ctx context.Context, config Config) (*Bookie, error) {
 	if err != nil {
 		return nil, err
 	}
+	b.engine.OnDamage(func(ledger uint64, entry int64) {
+		if state, err := b.engine.StateOf(ledger); err == nil {
+			b.noteDamage(damage{ledger, state.Identity, entry})
+		}
+	})
 	b.replica = openJournalReplica(b.engine)
 	b.checkDisk()
 

@@ -52,7 +52,7 @@ func TestOnlyAnIntactBlobFileIsRewritten(t *testing.T) {
 				return strings.Contains(logged.Output(), ErrCorrupt.Error()) || !slices.Contains(blobs(), original)
 			})
 			if damaged {
-				f.EqualValues(1, e.options.Experimental.ValueSeparationPolicy().TargetGarbageRatio)
+				f.Equal(1, strings.Count(logged.Output(), "cannot free the space of deleted entries that share"))
 				f.holds(4, 5, 6)
 			} else {
 				f.holds(4, 5, 6, 7)

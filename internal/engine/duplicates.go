@@ -2,11 +2,9 @@ package engine
 
 import (
 	"bytes"
-	"errors"
+	"cmp"
 	"fmt"
 	"slices"
-
-	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/daybook-storage/daybook/internal/entry"
 )
@@ -16,10 +14,11 @@ import (
 // so accepting the later one would acknowledge bytes that are not stored.
 //
 // The usual add has only new, ascending ids, and is accepted without reading the store.
-func (c *change) checkDuplicates(db *pebble.DB, entries []entry.Entry) error {
+func (e *Engine) checkDuplicates(c *change, entries []entry.Entry) error {
 	if ascendFrom(entries, c.after.LastEntry) {
 		return nil
 	}
+	c.unordered = true
 
 	entries = slices.Clone(entries)
 	slices.SortFunc(entries, byID)
@@ -39,12 +38,9 @@ func (c *change) checkDuplicates(db *pebble.DB, entries []entry.Entry) error {
 	if late == 0 {
 		return nil
 	}
-	runs, err := db.NewIter(runRange(c.ledger))
-	if err != nil {
-		return err
-	}
-	err = checkAgainstRuns(runs, c.ledger, entries[:late])
-	return errors.Join(err, runs.Close())
+	runs := e.newCursor(c.ledger)
+	err := checkAgainstRuns(runs, entries[:late])
+	return cmp.Or(err, runs.close())
 }
 
 // ascendFrom reports whether each entry lies past the one before it, and the first past last.
@@ -83,10 +79,9 @@ func (c *change) addedByID() map[int64][]byte {
 
 // checkAgainstRuns compares entries, which are sorted, with the stored entries of the same ids. It loads a run
 // only if the run's range includes one of those ids.
-func checkAgainstRuns(runs *pebble.Iterator, ledger uint64, entries []entry.Entry) error {
-	var stored []entry.Entry
-	for len(entries) > 0 && runs.SeekGE(seekKey(ledger, entries[0].ID)) {
-		bounds := boundsOf(runs.Key())
+func checkAgainstRuns(runs *cursor, entries []entry.Entry) error {
+	for len(entries) > 0 && runs.seek(entries[0].ID) {
+		bounds := runs.bounds()
 		first, _ := slices.BinarySearchFunc(entries, entry.Entry{ID: bounds.first}, byID)
 		end, _ := slices.BinarySearchFunc(entries, entry.Entry{ID: bounds.last + 1}, byID)
 		spanned := entries[min(first, end):end]
@@ -95,10 +90,7 @@ func checkAgainstRuns(runs *pebble.Iterator, ledger uint64, entries []entry.Entr
 			continue
 		}
 
-		value, err := runs.ValueAndErr()
-		if err == nil {
-			stored, err = decodeRun(stored, value, ledger, bounds)
-		}
+		stored, err := runs.entries()
 		if err != nil {
 			return err
 		}

@@ -1,41 +1,45 @@
 // Package engine is a bookie's store: it keeps entries, fences and tombstones in Pebble. Package bookie calls
-// it, and it opens its directory through package pebbledir. docs/engine.md explains the design.
+// it. docs/engine.md explains the design.
 //
-// One goroutine, the sequencer, takes all waiting requests as a group and applies them in order. The group is
-// synced once, and only then answered. A ledger that gets a lot of data in one group is written by a bulk
-// commit in another goroutine, and that ledger's later requests wait for it. So each ledger's adds, fences and
-// deletes are serialised, which the protocol depends on.
+// Entries lie in large tables, in the order of their arrival (package tables). The main store, which package pebbledir
+// opens, has the ledgers' states and the index. One goroutine, the sequencer, takes all waiting requests as a group,
+// applies them in order, and answers them once they are synced. So each ledger's adds, fences and deletes are
+// serialised, which the protocol depends on.
 //
-// Read state.go first, for the rules of a ledger. A write then passes through request.go, sequencer.go and
-// commit.go, with duplicates.go for entries that arrive twice and ingest.go for large writes. keys.go and
-// runs.go define the stored layout. read.go, lac.go, list.go and inspect.go read it. blobguard.go,
-// footerguard.go and staged.go wrap the file system that Pebble sees.
+// Read state.go first, for the rules of a ledger. Of the other files:
+//
+//   - A write passes through request.go, sequencer.go, change.go, lane.go if it is large, commit.go and batch.go.
+//     duplicates.go handles entries that arrive twice, and revision.go those that come late or are freed.
+//   - keys.go, runs.go, pending.go, index.go and tablerows.go define what is stored.
+//   - cursor.go finds a ledger's runs, for read.go, list.go and inspect.go. lac.go serves long polls.
+//   - upkeep.go runs the work in the background: indexing.go, and reclaim.go with rewrite.go, both through copier.go.
+//     compact.go frees space in the main store.
+//   - options.go and blobguard.go set up Pebble.
 package engine
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
-	"time"
+	"sync/atomic"
 
-	"github.com/cockroachdb/pebble/v2"
-	"github.com/cockroachdb/pebble/v2/objstorage/objstorageprovider"
-	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/semaphore"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 	"github.com/daybook-storage/daybook/internal/cluster"
-	"github.com/daybook-storage/daybook/internal/engine/directio"
+	"github.com/daybook-storage/daybook/internal/engine/tables"
 	"github.com/daybook-storage/daybook/internal/pebbledir"
 )
 
 const (
-	memTableBytes = 28 << 20
-	// cacheBytes leaves 8 MiB for blocks, because Pebble charges its two memtables to the block cache.
-	cacheBytes = 2*memTableBytes + 8<<20
+	// TablesName is the subdirectory that holds the tables.
+	TablesName = "tables"
+	// stagingName is a subdirectory in which programs of format 1 may have left files that nothing refers to.
+	stagingName = "staging"
 	// budgetBytes bounds the entries that wait for a commit. Pebble's write stalls cannot be cancelled, so
 	// callers wait for this budget instead.
 	budgetBytes = 64 << 20
@@ -50,12 +54,14 @@ const (
 
 // Engine is an open store. It is safe for concurrent use, except where noted.
 type Engine struct {
-	files   vfs.FS
-	path    string
-	log     *slog.Logger
-	dir     *pebbledir.Dir
-	options *pebble.Options
-	staging *stagedFiles
+	files  vfs.FS
+	path   string
+	log    *slog.Logger
+	dir    *pebbledir.Dir
+	tables *tables.Store
+	// tableBytes is the size at which a table is full.
+	tableBytes int64
+	onDamage   func(ledger uint64, entry int64)
 
 	// dirIdentity says which cluster, bookie and incarnation the directory belongs to.
 	dirIdentity *recordsv1.DirectoryIdentity
@@ -66,48 +72,19 @@ type Engine struct {
 	// Close closes stop, and the sequencer closes stopped when it has ended. stopped is nil before Start.
 	stop    chan struct{}
 	stopped chan struct{}
-	// states caches the states of ledgers. It is updated after each commit, so unlike Pebble it never shows a
-	// write that is still syncing.
+	// states caches the states of the ledgers that have no pending runs. See cachedState.
 	states  *lru.Cache[uint64, State]
+	pending pendingRuns
 	waiters lacWaiters
-	recent  recentTables
-	commitState
+	// synced is the number of the latest synced commit, which the bookie copies into its metadata record. format is the
+	// store's format version as of that commit.
+	synced atomic.Uint64
+	format atomic.Uint32
+	// failed holds the error of a commit that may have been stored in part. No commit starts after it.
+	failed   atomic.Pointer[error]
+	upkeep   upkeep
+	counters counters
 	sequencer
-}
-
-func pebbleOptions(files vfs.FS, log *slog.Logger) *pebble.Options {
-	options := &pebble.Options{
-		FS:                    footerGuard{files},
-		CacheSize:             cacheBytes,
-		MemTableSize:          memTableBytes,
-		L0StopWritesThreshold: 64,
-		FlushDelayDeleteRange: 10 * time.Second,
-	}
-
-	// Package directio does the reading ahead, so Pebble must not.
-	options.Local.ReadaheadConfig = objstorageprovider.NewReadaheadConfig()
-	options.Local.ReadaheadConfig.Set(objstorageprovider.NoReadahead, objstorageprovider.NoReadahead)
-
-	// By default Pebble doubles the target size of tables at each level. That size includes a table's values
-	// in blob files, and a compaction must fit into the disk reserve, so all levels get the same small target.
-	for level := range options.TargetFileSizes {
-		options.TargetFileSizes[level] = memTableBytes / 2
-	}
-	options.Levels[0].BlockSize = 32 << 10
-	options.Levels[0].Compression = func() *sstable.CompressionProfile { return sstable.NoCompression }
-	guardBlobs(options, log)
-
-	// A policy for the keys before the runs makes Pebble end a table where the runs begin. Otherwise each
-	// flush would write one table from the ledger states to the runs, which overlaps the ingested tables in
-	// between.
-	options.Experimental.SpanPolicyFunc = pebble.MakeStaticSpanPolicyFunc(pebble.DefaultComparer.Compare,
-		pebble.KeyRange{Start: []byte(commitKey), End: []byte{runPrefix}},
-		pebble.SpanPolicy{ValueStoragePolicy: pebble.ValueStorageLowReadLatency})
-	options.Experimental.IngestSplit = func() bool { return true }
-	options.Experimental.EnableDeleteOnlyCompactionExcises = func() bool { return true }
-	// Do not let reads trigger compactions. Reads are sequential, so that would rewrite runs for no gain.
-	options.Experimental.ReadSamplingMultiplier = -1
-	return options
 }
 
 // Open opens or creates the store in path. The store can be read at once; call Start before submitting
@@ -117,34 +94,59 @@ func Open(path string, files vfs.FS, maxOpenFiles int, log *slog.Logger) (*Engin
 	if err != nil {
 		return nil, err
 	}
-	staging := &stagedFiles{FS: directio.Wrap(files)}
-	options := pebbleOptions(staging, log)
+	options := pebbleOptions(files, log)
 	options.MaxOpenFiles = maxOpenFiles
 	dir, err := pebbledir.Open(path, options, log)
 	if err != nil {
 		return nil, err
 	}
-	options.EnsureDefaults()
 
 	e := &Engine{
 		files:       files,
 		path:        path,
 		log:         log,
 		dir:         dir,
-		options:     options,
-		staging:     staging,
+		tableBytes:  defaultTableBytes,
+		onDamage:    func(uint64, int64) {},
 		states:      states,
-		recent:      recentTables{byLedger: map[uint64][]*recentTable{}},
+		pending:     pendingRuns{ledgers: map[uint64]*pendingLedger{}},
 		budget:      semaphore.NewWeighted(budgetBytes),
 		tier1Budget: semaphore.NewWeighted(tier1BudgetBytes),
 		queue:       make(chan *Request, queuedRequests),
 		stop:        make(chan struct{}),
-		sequencer:   sequencer{blocked: map[uint64][]*Op{}, finished: make(chan []*change)},
+		upkeep:      upkeep{wake: make(chan struct{}, 1), retired: make(chan *tables.Writer, retiredTables)},
+		sequencer:   sequencer{batch: newBatch(dir.DB), changing: map[uint64]*change{}},
 	}
-	if err := errors.Join(e.loadAndDetectLoss(), e.resetStaging()); err != nil {
-		return nil, errors.Join(pebbledir.Explain(path, err), dir.Close())
+	e.written = make(chan *lane, len(e.lanes))
+	for i := range e.lanes {
+		e.lanes[i].ledgers = map[uint64]bool{}
+	}
+	for _, load := range []func() error{e.loadAndDetectLoss, e.loadPending, e.openTables} {
+		if err := load(); err != nil {
+			return nil, errors.Join(pebbledir.Explain(path, err), dir.Close())
+		}
 	}
 	return e, nil
+}
+
+// openTables opens the store of tables. It refuses a directory that has lost either store, since the other is of no
+// use alone.
+func (e *Engine) openTables() error {
+	hasRows, err := hasKey(e.dir.DB, prefixRange(tablePrefix))
+	if err != nil {
+		return err
+	}
+	e.tables, err = tables.Open(tables.Config{
+		Path: e.files.PathJoin(e.path, TablesName), FS: e.files, MustExist: hasRows, Log: e.log,
+		FileOf: func(table tables.ID) (tables.File, error) {
+			row, err := loadTableRow(e.dir.DB, table)
+			return row.file, err
+		},
+	})
+	if err == nil && e.dirIdentity == nil && e.tables.Ingested() > 0 {
+		return errors.Join(fmt.Errorf("the index of its tables: %w", fs.ErrNotExist), e.tables.Close())
+	}
+	return err
 }
 
 // loadAndDetectLoss reads the store's commit number and directory identity, and compares them with the commit
@@ -191,19 +193,23 @@ func (e *Engine) Loss() string { return e.loss }
 // incarnation must be durable first.
 func (e *Engine) Start(dirIdentity *recordsv1.DirectoryIdentity) error {
 	e.dirIdentity = dirIdentity
-	batch := e.dir.DB.NewBatch()
-	defer func() { _ = batch.Close() }()
-	if err := batch.Set([]byte(dirIdentityKey), cluster.Encode(dirIdentity), nil); err != nil {
+	e.batch.set([]byte(dirIdentityKey), cluster.Encode(dirIdentity))
+	if err := e.writeSynced(); err != nil {
 		return err
 	}
-	if err := e.commitSynced(batch, cluster.Format1, true); err != nil {
+	if err := errors.Join(e.dir.CommitMark.Sync(), e.files.RemoveAll(e.files.PathJoin(e.path, stagingName))); err != nil {
 		return err
 	}
 
 	e.stopped = make(chan struct{})
 	go e.sequence()
+	e.startUpkeep()
 	return nil
 }
+
+// OnDamage sets the function that is told of a damaged entry which no read has asked for. It must not block. Call
+// OnDamage before Start.
+func (e *Engine) OnDamage(report func(ledger uint64, entry int64)) { e.onDamage = report }
 
 // SyncCommitMark makes the commit mark durable and returns a commit number that the store has synced. Call it
 // about once a second, because most commits write the commit mark without syncing it.
@@ -212,14 +218,47 @@ func (e *Engine) SyncCommitMark() (uint64, error) { return e.synced.Load(), e.di
 // DiskUsage reports the free and total space of the disk that holds the store.
 func (e *Engine) DiskUsage() (vfs.DiskUsage, error) { return e.files.GetDiskUsage(e.path) }
 
-// Close waits for the commits in progress and closes the store. It must not overlap other calls. Requests that
-// are still queued are never answered.
+// Close finishes the open tables and closes the store. It must not overlap other calls. Requests that are not yet
+// answered may never be.
 func (e *Engine) Close() error {
-	close(e.stop)
 	if e.stopped != nil {
-		<-e.stopped
+		e.stopUpkeep()
+		if err := e.finishTables(); err != nil {
+			e.log.Warn("cannot finish the open tables; the next start rewrites them", "error", err)
+		}
 	}
-	return e.dir.Close()
+	return e.shutDown()
+}
+
+// shutDown closes the store as it is. The upkeep must have stopped.
+func (e *Engine) shutDown() error {
+	if e.stopped != nil {
+		close(e.stop)
+		<-e.stopped
+		e.abandonAllTables()
+	}
+	return errors.Join(e.batch.writes.Close(), e.tables.Close(), e.dir.Close())
+}
+
+// abandonAllTables closes the files of the tables that are not finished. The sequencer must have ended.
+func (e *Engine) abandonAllTables() {
+	open := []*tables.Writer{e.upkeep.table}
+	for i := range e.lanes {
+		if e.lanes[i].group != nil {
+			<-e.written
+		}
+	}
+	for i := range e.lanes {
+		open = append(open, e.lanes[i].table)
+	}
+	for range len(e.upkeep.retired) {
+		open = append(open, <-e.upkeep.retired)
+	}
+	for _, table := range open {
+		if table != nil {
+			table.Abandon()
+		}
+	}
 }
 
 // Do submits one operation and waits for its outcome.

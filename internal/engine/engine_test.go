@@ -1,13 +1,9 @@
 package engine
 
 import (
-	"bytes"
 	"context"
 	"log/slog"
-	"maps"
 	"math"
-	"math/rand/v2"
-	"slices"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -35,7 +31,33 @@ func startOn(t *testing.T, memory *vfs.MemFS) fixture {
 	return fixture{require.New(t), e, t, memory, gate}
 }
 
-func start(t *testing.T) fixture { return startOn(t, vfs.NewCrashableMem()) }
+func startAtFormat1(t *testing.T) fixture { return startOn(t, vfs.NewCrashableMem()) }
+
+// toFormat2 is an operation that moves a store to format 2.
+var toFormat2 = Op{Kind: Fence, Ledger: 1 << 40, Identity: 1}
+
+func start(t *testing.T) fixture {
+	f := startAtFormat1(t)
+	f.do(toFormat2)
+	return f
+}
+
+func encoded(entries []entry.Entry) (value []byte) {
+	for i := range entries {
+		value = append(value, entries[i].Raw...)
+	}
+	return value
+}
+
+// upkeep runs pieces of upkeep now.
+func (f fixture) upkeep(work ...func() error) {
+	f.t.Helper()
+	for _, next := range work {
+		f.NoError(f.doUpkeep(next))
+	}
+}
+
+func (f fixture) reclaimNow() { f.upkeep(func() error { return f.reclaimSparse(f.t.Context()) }) }
 
 // afterPowerLoss opens what is synced at this moment.
 func (f fixture) afterPowerLoss() fixture {
@@ -101,19 +123,22 @@ func TestAnsweredAddSurvivesPowerLoss(t *testing.T) {
 	f.do(add(0, 1))
 	f.afterPowerLoss().holds(0, 1)
 
-	f.do(Op{Kind: Add, Ledger: 1, Entries: sized(ingestBytes, 2)})
-	f.EqualValues(1, f.dir.DB.Metrics().Ingest.Count)
+	f.do(Op{Kind: Add, Ledger: 1, Entries: sized(bulkBytes, 2)})
+	f.True(f.pending.of(1).runs[1].isPlaced())
 	recovered := f.afterPowerLoss()
 	recovered.holds(0, 1, 2)
 	f.Empty(recovered.Loss())
 }
 
-func TestTableThatCannotBeStagedGoesThroughTheLog(t *testing.T) {
+func TestEntriesGoThroughTheLogIfNoTableCanBeWritten(t *testing.T) {
 	f := start(t)
-	f.NoError(f.memory.RemoveAll("/bookie/" + stagingName))
-	f.do(Op{Kind: Add, Ledger: 1, Entries: sized(ingestBytes, 0)})
+	f.NoError(f.memory.RemoveAll("/bookie/tables/open"))
+	f.do(Op{Kind: Add, Ledger: 1, Entries: sized(bulkBytes, 0)})
 	f.False(f.Failed())
 	f.afterPowerLoss().holds(0)
+	f.upkeep(f.indexPending)
+	f.Empty(f.pending.of(1).runs)
+	f.holds(0)
 }
 
 func TestFenceOfAnUnseenLedgerSurvivesPowerLoss(t *testing.T) {
@@ -135,7 +160,7 @@ func TestWriteBackPassesTheFence(t *testing.T) {
 func TestDuplicateIsNotAnsweredBeforeTheOriginalIsSynced(t *testing.T) {
 	for name, op := range map[string]Op{"Add": add(0), "Fence": fence} {
 		t.Run(name, func(t *testing.T) {
-			f := start(t)
+			f := startAtFormat1(t)
 			reached, release := f.gate.Hold()
 			defer release()
 			original := f.submit(op)
@@ -175,7 +200,7 @@ func TestTombstoneOutlivesTheLedger(t *testing.T) {
 	f.refuses(Op{Kind: WriteBack, Ledger: 1, Entries: sized(10, 0)}, ErrDeleted)
 	_, err := f.Read(all)
 	f.ErrorIs(err, ErrDeleted)
-	state, err := loadState(f.dir.DB, 1)
+	state, err := f.loadState(1)
 	f.NoError(err)
 	f.EqualValues(-1, state.LastEntry, "its entries are gone")
 	f.Len(state.encode(), 1)
@@ -236,9 +261,9 @@ func TestAdmissionBlocksAddsAndLetsFencesThrough(t *testing.T) {
 func TestDamagedRunIsAnErrorAndNotAbsence(t *testing.T) {
 	f := start(t)
 	entries := sized(10, 0, 1, 2)
-	value := appendRun(nil, entries)
+	value := encoded(entries)
 	value[len(entries[0].Raw)+len(entries[1].Raw)-1]++
-	f.NoError(f.dir.DB.Set(boundsOfRun(entries).key(1), value, nil))
+	f.NoError(f.dir.DB.Set(boundsOfRun(entries).key(runPrefix, 1), value, nil))
 
 	ids, next := f.read(all)
 	f.Equal([]int64{0}, ids)
@@ -247,46 +272,4 @@ func TestDamagedRunIsAnErrorAndNotAbsence(t *testing.T) {
 	f.ErrorIs(err, ErrCorrupt)
 	f.refuses(add(1), ErrCorrupt)
 	f.do(add(3))
-}
-
-// Entries arrive late, twice or not at all; every query must match a map.
-func TestReadsMatchAModel(t *testing.T) {
-	for seed := range uint64(3) {
-		random, f, model := rand.New(rand.NewPCG(seed, 0)), start(t), map[int64]bool{}
-		size := []int{1, 3000, 40 << 10}[seed%3]
-		for step := range int64(40) {
-			var ops []Op
-			for range 1 + random.IntN(3) {
-				var ids []int64
-				for id, n := random.Int64N(10+8*step), random.IntN(30); n >= 0; n-- {
-					ids, model[id] = append(ids, id), true
-					id += 1 + random.Int64N(2)
-				}
-				ops = append(ops, Op{Kind: Add, Ledger: 1, Entries: sized(size, ids...)})
-			}
-			f.NoError(f.submit(ops...).Wait(t.Context()))
-			if step == 20 {
-				f = f.afterPowerLoss()
-			}
-		}
-		held := slices.Sorted(maps.Keys(model))
-		result, err := f.Read(all)
-		f.NoError(err)
-		f.True(bytes.Equal(appendRun(nil, sized(size, held...)), result.Entries), "seed %d", seed)
-
-		for range 100 {
-			first := random.Int64N(400)
-			last := first + random.Int64N(20)
-			within := slices.DeleteFunc(slices.Clone(held), func(id int64) bool { return id < first || id > last })
-			ids, next := f.read(Query{Ledger: 1, First: first, Last: last, MaxBytes: math.MaxInt32})
-			f.True(slices.Equal(within, ids), "seed %d, entries %d to %d: %v", seed, first, last, ids)
-			f.Equal(last+1, next)
-
-			byBytes := all
-			byBytes.Start, byBytes.End = first*int64(size)+random.Int64N(int64(size)), (last+1)*int64(size)
-			ids, next = f.read(byBytes)
-			f.True(slices.Equal(within, ids), "seed %d, bytes of entries %d to %d: %v", seed, first, last, ids)
-			f.Zero(next)
-		}
-	}
 }

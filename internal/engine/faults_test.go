@@ -70,8 +70,9 @@ var diskFaults = map[string]struct {
 	}, 20, syscall.ENOSPC},
 }
 
-// Pebble's panics do not name their cause when it cannot start a log or finish a blob file.
-var pebblesOwnPanics = regexp.MustCompile(`rotateWAL|fileBufferedWritable\)\.Abort`)
+// Pebble's panics do not name their cause when it cannot start a log or finish a blob file, or when a failed Open has
+// left its collection of statistics running.
+var pebblesOwnPanics = regexp.MustCompile(`rotateWAL|fileBufferedWritable\)\.Abort|(?s:fileCacheKey\.Shard.*collectTableStats)`)
 
 const faultNotReached = "the script ended before the fault"
 
@@ -144,11 +145,16 @@ func TestDamagedFiles(t *testing.T) {
 	for seed := range *diskSeeds {
 		s, scratch := newScript(t, seed, vfs.Default, t.TempDir()), filepath.Join(t.TempDir(), "copy")
 		require.NoError(t, s.run(steps, func() {}))
-		require.NoError(t, s.engine.Close())
-		paths, err := filepath.Glob(filepath.Join(s.dir, pebbledir.StoreName, "*"))
-		require.NoError(t, err)
+		require.NoError(t, s.engine.kill())
+		var paths []string
+		for _, pattern := range []string{"*-mark", "store/*", "tables/*-mark", "tables/*/*"} {
+			matches, err := filepath.Glob(filepath.Join(s.dir, pattern))
+			require.NoError(t, err)
+			paths = append(paths, matches...)
+		}
 		noticed := map[string]bool{}
-		for _, path := range append(paths, filepath.Join(s.dir, pebbledir.CommitMarkName), filepath.Join(s.dir, pebbledir.ManifestMarkName)) {
+		for _, path := range paths {
+			kind := strings.TrimPrefix(filepath.Dir(path), s.dir) + "/*" + filepath.Ext(path)
 			content, err := os.ReadFile(path)
 			require.NoError(t, err)
 			for try := 0; try < max(6, 36 / *diskStride) && len(content) > 0; try++ {
@@ -163,22 +169,26 @@ func TestDamagedFiles(t *testing.T) {
 				require.NoError(t, errors.Join(os.RemoveAll(scratch), os.CopyFS(scratch, os.DirFS(s.dir))))
 				require.NoError(t, os.WriteFile(scratch+strings.TrimPrefix(path, s.dir), damaged, 0o600))
 				if s.check(vfs.Default, scratch, where) != nil {
-					noticed[filepath.Ext(path)] = true
+					noticed[kind] = true
 				}
 			}
 		}
-		require.Subset(t, noticed, map[string]bool{".log": true, ".sst": true, ".blob": true})
+		require.Subset(t, noticed, map[string]bool{
+			"/store/*.log": true, "/store/*.sst": true, "/store/*.blob": true, "/tables/store/*.sst": true, "/tables/open/*.sst": true,
+		})
 	}
 }
 
 // Pebble takes damage in its manifest for the manifest's end, and forgets the tables that follow.
 func TestDamagedManifestIsRefusedWhateverFollows(t *testing.T) {
 	t.Parallel()
-	for _, steps := range []string{"a1 f2 R0 a1", "a1 F0 a1", "I1 a1", "I1 I2 d2", "I3 a1 f2 R0 a1"} {
+	for steps, dir := range map[string]string{
+		"a1 f2 R0 a1": "", "a1 F0 a1": "", "L1 a1": "", "L1 L2 d2": "", "L3 a1 f2 R0 a1": "", "V0 I1 T0 I2": TablesName,
+	} {
 		s := newScript(t, 0, vfs.Default, t.TempDir())
 		require.NoError(t, s.run(steps, func() {}))
 		require.NoError(t, s.engine.Close())
-		manifests, err := filepath.Glob(filepath.Join(s.dir, pebbledir.StoreName, "MANIFEST-*"))
+		manifests, err := filepath.Glob(filepath.Join(s.dir, dir, pebbledir.StoreName, "MANIFEST-*"))
 		require.NoError(t, err)
 		path := slices.Max(manifests)
 		content, err := os.ReadFile(path)

@@ -18,10 +18,18 @@ import (
 	"github.com/daybook-storage/daybook/internal/pebbledir"
 )
 
+// The layout of a footer in the format Pebblev3.
+const (
+	footerBytes     = 53
+	footerHandlesAt = 1
+	footerNumbers   = 4
+	footerVersionAt = 41
+)
+
 func TestDamagedFilesWithAnIngestedFooter(t *testing.T) {
 	t.Parallel()
 	s, scratch := newScript(t, 0, vfs.Default, t.TempDir()), filepath.Join(t.TempDir(), "copy")
-	require.NoError(t, errors.Join(s.run("I1", func() {}), s.engine.Close()))
+	require.NoError(t, errors.Join(s.run("L1", func() {}), s.engine.Close()))
 	tables, err := filepath.Glob(filepath.Join(s.dir, pebbledir.StoreName, "*.sst"))
 	require.NoError(t, err)
 	require.Len(t, tables, 1)

@@ -64,7 +64,7 @@ func TestRequestForAnotherIdentityIsRefusedAndChangesNothing(t *testing.T) {
 }
 
 func TestRunsWithoutAStateAreOfFormat1(t *testing.T) {
-	f := start(t)
+	f := startAtFormat1(t)
 	f.do(add(0))
 	f.NoError(f.dir.DB.Delete(ledgerKey(statePrefix, 1), pebble.Sync))
 	f = f.afterPowerLoss()
@@ -75,7 +75,7 @@ func TestRunsWithoutAStateAreOfFormat1(t *testing.T) {
 }
 
 func TestStoreHasFormat2FromItsFirstIdentityOn(t *testing.T) {
-	f := start(t)
+	f := startAtFormat1(t)
 	f.do(Op{Kind: Fence, Ledger: 2})
 	f.refuses(Op{Kind: Fence, Ledger: 2, Identity: 7}, ErrOtherLedger)
 	f.EqualValues(1, f.afterPowerLoss().Format())
@@ -88,18 +88,19 @@ func TestStoreHasFormat2FromItsFirstIdentityOn(t *testing.T) {
 	f.EqualValues(2, f.afterPowerLoss().Format())
 }
 
-func TestIdentityIsDurableBeforeATableIsIngested(t *testing.T) {
-	f := start(t)
-	f.do(Op{Kind: Fence, Ledger: 2, Identity: 8})
-	reached, release := f.gate.Hold()
-	defer release()
-	request := f.submit(Op{Kind: Add, Ledger: 1, Identity: 7, Entries: sized(ingestBytes, 0)})
-	<-reached
-	f.afterPowerLoss().holds()
-	release()
-	f.NoError(request.Wait(t.Context()))
-	f.EqualValues(1, f.dir.DB.Metrics().Ingest.Count)
-	f.afterPowerLoss().holdsAs(7, 0)
+func TestStoreAtFormat1WritesNothingOfFormat2(t *testing.T) {
+	f := startAtFormat1(t)
+	f.do(add(0))
+	f.do(Op{Kind: Add, Ledger: 1, Entries: sized(bulkBytes, 1)})
+	f.upkeep(f.finishTables)
+	keys, err := f.dir.DB.NewIter(nil)
+	f.NoError(err)
+	var prefixes []byte
+	for ok := keys.First(); ok; ok = keys.Next() {
+		prefixes = append(prefixes, keys.Key()[0])
+	}
+	f.NoError(keys.Close())
+	f.Equal("cilrr", string(prefixes))
 }
 
 func TestDuplicateIsAcknowledgedOnlyIfItIsTheStoredEntry(t *testing.T) {
@@ -126,5 +127,5 @@ func TestConflictWithinAGroupRefusesThatOpAlone(t *testing.T) {
 	f.Equal(State{LAC: 1, LastEntry: 2}, request.Ops[2].State)
 	result, err := f.Read(all)
 	f.NoError(err)
-	f.Equal(appendRun(nil, sized(10, 0, 1, 2)), result.Entries)
+	f.Equal(encoded(sized(10, 0, 1, 2)), result.Entries)
 }

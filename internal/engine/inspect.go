@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"math"
@@ -9,7 +8,6 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
-	"github.com/daybook-storage/daybook/internal/entry"
 	"github.com/daybook-storage/daybook/internal/pebbledir"
 )
 
@@ -47,8 +45,6 @@ type inspector struct {
 	// nextExpected returns the first entry, at or after from, that the store should have. A ledger may be
 	// striped, so a bookie is not expected to have every entry.
 	nextExpected func(from int64) int64
-	// entries is reused for decoding each run.
-	entries []entry.Entry
 }
 
 // Inspect verifies the entries from first to last, or as many of them as one call may read. Every expected
@@ -58,14 +54,14 @@ func (e *Engine) Inspect(
 	ctx context.Context, ledger, identity uint64, first, last int64, nextExpected func(from int64) int64,
 ) (Inspection, error) {
 	in := inspector{Inspection: Inspection{Next: first}, ledger: ledger, last: last, nextExpected: nextExpected}
-	// An error makes a Pebble iterator unusable, so each damaged range needs a new iterator to get past it.
+	// An error makes a Pebble iterator unusable, so each damaged range needs a new cursor to get past it.
 	for in.wantsMore() && ctx.Err() == nil {
-		runs, err := e.dir.DB.NewIter(runRange(ledger))
-		if err != nil {
-			return Inspection{}, err
-		}
-		err = in.walk(runs)
-		_ = runs.Close() // walk has already returned any error
+		before := in.Inspection
+		err := e.walkRuns(ledger, func(runs *cursor) error {
+			in.Inspection = before
+			in.Faults = slices.Clone(before.Faults)
+			return in.walk(runs)
+		})
 		if pebbledir.IsEnvironmental(err) {
 			return Inspection{}, err
 		} else if err != nil {
@@ -86,30 +82,29 @@ func (in *inspector) wantsMore() bool {
 }
 
 // walk inspects runs from in.Next on. At the first damage it records a Fault and returns the cause.
-func (in *inspector) walk(runs *pebble.Iterator) error {
-	for ok := runs.SeekGE(seekKey(in.ledger, in.Next)); ok && boundsOf(runs.Key()).first <= in.last; ok = runs.Next() {
-		bounds := boundsOf(runs.Key())
-		value, err := runs.ValueAndErr()
-		in.Bytes += int64(len(value))
-		if err == nil {
-			in.entries, err = decodeRun(in.entries, value, in.ledger, bounds)
-		}
+func (in *inspector) walk(runs *cursor) error {
+	runs.wants = func(next, _ *run, bytes int) bool {
+		return next.first <= in.last && in.Bytes+int64(bytes) < inspectedBytes
+	}
+	for ok := runs.seek(in.Next); ok && runs.bounds().first <= in.last; ok = runs.next() {
+		entries, err := runs.entries()
 		if err != nil {
-			in.noteDamaged(bounds.first, bounds.last)
+			in.noteDamaged(runs.bounds().first, runs.bounds().last)
 			return err
 		}
-		for i := range in.entries {
-			in.noteMissingBefore(in.entries[i].ID)
-			in.Next = max(in.Next, in.entries[i].ID+1)
+		in.Bytes += int64(rawSize(entries))
+		for i := range entries {
+			in.noteMissingBefore(entries[i].ID)
+			in.Next = max(in.Next, entries[i].ID+1)
 		}
 		if !in.wantsMore() {
 			return nil
 		}
 	}
 
-	if err := runs.Error(); err != nil {
-		in.noteDamaged(in.damagedRange(err))
-		return err
+	if runs.err != nil {
+		in.noteDamaged(in.damagedRange(runs.err))
+		return runs.err
 	}
 	in.noteMissingBefore(in.last + 1)
 	return nil
@@ -140,8 +135,8 @@ func (in *inspector) noteDamaged(first, last int64) {
 	in.Bytes += inspectedBytes / 16
 }
 
-// damagedRange returns the ledger's entries that lie in the table whose keys could not be read, or all ids if
-// err names no table. It covers the whole table because Pebble can drop an unreadable table only as a whole.
+// damagedRange returns the ledger's entries that belong to the main store's file whose keys could not be read, or all
+// ids if err names no file. It covers the whole file because Pebble can drop an unreadable one only as a whole.
 func (in *inspector) damagedRange(err error) (first, last int64) {
 	first, last = 0, MaxEntry
 	info := pebble.ExtractDataCorruptionInfo(err)
@@ -149,7 +144,7 @@ func (in *inspector) damagedRange(err error) (first, last int64) {
 		return first, last
 	}
 	isRun := func(key []byte) bool {
-		return len(key) == runKeySize && bytes.HasPrefix(key, ledgerKey(runPrefix, in.ledger))
+		return len(key) == runKeySize && (key[0] == runPrefix || key[0] == indexPrefix) && ledgerOfKey(key) == in.ledger
 	}
 	if key := info.Bounds.Start; isRun(key) {
 		first = boundsOf(key).first
@@ -158,41 +153,4 @@ func (in *inspector) damagedRange(err error) (first, last int64) {
 		last = boundsOf(key).last
 	}
 	return first, last
-}
-
-// Discard durably drops the runs that lie wholly within first to last, so that repair can add good copies. It
-// does nothing unless it finds damage in that range, so a delayed request cannot drop entries that have been
-// repaired since.
-func (e *Engine) Discard(ctx context.Context, ledger, identity uint64, first, last int64) error {
-	next, damaged := first, false
-	for !damaged {
-		if next > last {
-			return nil
-		}
-		found, err := e.Inspect(ctx, ledger, identity, next, last, func(from int64) int64 { return from })
-		if err != nil {
-			return err
-		}
-		next = found.Next
-		damaged = slices.ContainsFunc(found.Faults, func(f Fault) bool { return f.Damaged })
-	}
-
-	return e.betweenCommits(ctx, ledger, func() error {
-		span := pebble.KeyRange{Start: seekKey(ledger, first), End: seekKey(ledger, last+1)}
-		runs, err := e.dir.DB.NewIter(&pebble.IterOptions{LowerBound: span.Start, UpperBound: span.End})
-		if err != nil {
-			return err
-		}
-		// Keep a run that begins before the range.
-		if runs.First() && boundsOf(runs.Key()).first < first {
-			span.Start = seekKey(ledger, boundsOf(runs.Key()).last+1)
-		}
-		_ = runs.Close() // damage is expected here
-		if bytes.Equal(span.Start, span.End) {
-			return nil
-		}
-		// The cached LastEntry may be one of the dropped entries.
-		defer e.states.Remove(ledger)
-		return e.dir.DB.Excise(context.Background(), span)
-	})
 }

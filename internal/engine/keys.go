@@ -10,13 +10,17 @@ import (
 	"github.com/daybook-storage/daybook/internal/cluster"
 )
 
-// The store's keys. docs/formats.md describes their values. The keys that commits keep overwriting sort before
-// the runs, so an ingested table of runs does not overlap them in the memtable, which would force a flush.
+// The keys of the main store. docs/formats.md describes their values.
 const (
 	commitKey      = "c"
 	dirIdentityKey = "i"
 	statePrefix    = 'l'
+	pendingPrefix  = 'p'
 	runPrefix      = 'r'
+	tablePrefix    = 't'
+	usePrefix      = 'u'
+	wastePrefix    = 'w'
+	indexPrefix    = 'x'
 )
 
 // ErrCorrupt means that stored bytes are damaged.
@@ -26,11 +30,12 @@ func ledgerKey(prefix byte, ledger uint64) []byte {
 	return binary.BigEndian.AppendUint64(append(make([]byte, 0, runKeySize), prefix), ledger)
 }
 
-// runBounds is what a run's key says about it. A run is ascending entries of one ledger in one Pebble value.
+// runBounds describes a run, which is ascending entries of one ledger that are stored together. The key of a keyed
+// run holds its bounds, and the key of an index row holds those of all the row's runs together.
 //
 // Keys sort by their last entry, and a ledger's runs cover disjoint ranges of ids. So the first run whose last
 // entry is at least e is the only one that can hold e. The runs' end offsets ascend too, so a byte offset can
-// be found from the keys alone.
+// be found from the bounds alone.
 type runBounds struct {
 	first, last int64
 	// end is the ledger's length at the last entry.
@@ -39,29 +44,44 @@ type runBounds struct {
 
 const runKeySize = 1 + 4*8
 
-// seekKey returns a key from which SeekGE finds the ledger's first run that ends at or after entry.
-func seekKey(ledger uint64, entry int64) []byte {
-	return binary.BigEndian.AppendUint64(ledgerKey(runPrefix, ledger), uint64(entry))
+// seekKey returns a key from which SeekGE finds the ledger's first keyed run, or index row, that ends at or after entry.
+func seekKey(prefix byte, ledger uint64, entry int64) []byte {
+	return binary.BigEndian.AppendUint64(ledgerKey(prefix, ledger), uint64(entry))
 }
 
-func (b runBounds) key(ledger uint64) []byte {
-	key := binary.BigEndian.AppendUint64(seekKey(ledger, b.last), uint64(b.first))
+func (b runBounds) key(prefix byte, ledger uint64) []byte {
+	key := binary.BigEndian.AppendUint64(seekKey(prefix, ledger, b.last), uint64(b.first))
 	return binary.BigEndian.AppendUint64(key, uint64(b.end))
 }
 
-// boundsOf decodes a run's key.
+// boundsOf decodes the key of a keyed run or of an index row.
 func boundsOf(key []byte) runBounds {
 	field := func(i int) int64 { return int64(binary.BigEndian.Uint64(key[1+8*i:])) }
 	return runBounds{last: field(1), first: field(2), end: field(3)}
 }
 
-// runRange returns iterator bounds that span all of a ledger's runs. Entry ids are not negative, so the first
-// byte of an encoded id is below 0x80.
-func runRange(ledger uint64) *pebble.IterOptions {
+// ledgerRange returns iterator bounds that span all of a ledger's keyed runs, or index rows. Entry ids are not negative,
+// so the first byte of an encoded id is below 0x80.
+func ledgerRange(prefix byte, ledger uint64) *pebble.IterOptions {
 	return &pebble.IterOptions{
-		LowerBound: ledgerKey(runPrefix, ledger),
-		UpperBound: append(ledgerKey(runPrefix, ledger), 0x80),
+		LowerBound: ledgerKey(prefix, ledger),
+		UpperBound: append(ledgerKey(prefix, ledger), 0x80),
 	}
+}
+
+// prefixRange returns iterator bounds that span all keys with a prefix.
+func prefixRange(prefix byte) *pebble.IterOptions {
+	return &pebble.IterOptions{LowerBound: []byte{prefix}, UpperBound: []byte{prefix + 1}}
+}
+
+// hasKey reports whether the store has a key within bounds.
+func hasKey(db *pebble.DB, bounds *pebble.IterOptions) (bool, error) {
+	keys, err := db.NewIter(bounds)
+	if err != nil {
+		return false, err
+	}
+	found := keys.First()
+	return found, keys.Close()
 }
 
 const (

@@ -29,10 +29,10 @@ func (e *Engine) WaitLAC(ctx context.Context, ledger, identity uint64, known int
 // CommittedState returns a ledger's state from the cache or else from the store, and applies CheckRead to it.
 // The state includes every operation that has been answered.
 func (e *Engine) CommittedState(ledger, identity uint64) (State, error) {
-	state, cached := e.states.Get(ledger)
+	state, cached := e.cachedState(ledger)
 	var err error
 	if !cached {
-		state, err = stateToRead(e.dir.DB, ledger, identity)
+		state, err = e.stateToRead(ledger, identity)
 	}
 	if err == nil {
 		err = state.CheckRead(identity)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"math"
 
 	"github.com/cockroachdb/pebble/v2"
 )
@@ -21,22 +22,57 @@ func (e *Engine) keysFrom(prefix byte, ledger uint64) (*pebble.Iterator, error) 
 	return e.dir.DB.NewIter(&pebble.IterOptions{LowerBound: ledgerKey(prefix, ledger), UpperBound: []byte{prefix + 1}})
 }
 
+func ledgerOfKey(key []byte) uint64 { return binary.BigEndian.Uint64(key[1:]) }
+
 // NextLedger finds the ledger with the lowest id, at or after from, that has entries in the store.
 func (e *Engine) NextLedger(from uint64) (held Holding, found bool, err error) {
+	for {
+		ledger, found, err := e.nextCandidate(from)
+		if err != nil || !found {
+			return held, false, err
+		}
+		runs := e.newCursor(ledger)
+		if found = runs.seek(0); found {
+			held = Holding{Ledger: ledger, FirstEntry: runs.bounds().first, FirstRunEnd: runs.bounds().last}
+		}
+		if err := runs.close(); err != nil || found || ledger == math.MaxUint64 {
+			return held, found && err == nil, err
+		}
+		from = ledger + 1
+	}
+}
+
+// nextCandidate finds the next ledger that may have entries. Such a ledger has a state that is no tombstone, or keyed
+// runs, which at format 1 can be without a state.
+func (e *Engine) nextCandidate(from uint64) (ledger uint64, found bool, err error) {
 	runs, err := e.keysFrom(runPrefix, from)
 	if err != nil {
-		return held, false, err
+		return 0, false, err
 	}
-	found = runs.First()
-	if found {
-		bounds := boundsOf(runs.Key())
-		held = Holding{Ledger: binary.BigEndian.Uint64(runs.Key()[1:]), FirstEntry: bounds.first, FirstRunEnd: bounds.last}
+	ledger = math.MaxUint64
+	if found = runs.First(); found {
+		ledger = ledgerOfKey(runs.Key())
 	}
-	return held, found, runs.Close()
+	if err := runs.Close(); err != nil {
+		return 0, false, err
+	}
+
+	states, err := e.keysFrom(statePrefix, from)
+	if err != nil {
+		return 0, false, err
+	}
+	var state State
+	for ok := states.First(); ok && ledgerOfKey(states.Key()) <= ledger; ok = states.Next() {
+		if state.decode(states.Value()) != nil || !state.Deleted {
+			ledger, found = ledgerOfKey(states.Key()), true
+			break
+		}
+	}
+	return ledger, found, states.Close()
 }
 
 // StateOf returns the stored state of the ledger with this id, whatever its identity. LastEntry is not filled
-// in.
+// in, and LAC may be behind.
 func (e *Engine) StateOf(ledger uint64) (State, error) { return storedState(e.dir.DB, ledger) }
 
 // NextDeleted finds the ledger with the lowest id, at or after from, that has a tombstone.
@@ -47,7 +83,7 @@ func (e *Engine) NextDeleted(ctx context.Context, from uint64) (held Holding, fo
 	}
 	var state State
 	for ok := states.First(); ok && !found && ctx.Err() == nil; ok = states.Next() {
-		held.Ledger = binary.BigEndian.Uint64(states.Key()[1:])
+		held.Ledger = ledgerOfKey(states.Key())
 		found = state.decode(states.Value()) == nil && state.Deleted
 	}
 	return held, found, errors.Join(ctx.Err(), states.Close())

@@ -1,10 +1,8 @@
 package engine
 
 import (
-	"errors"
+	"cmp"
 	"math"
-
-	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/daybook-storage/daybook/internal/entry"
 )
@@ -40,23 +38,18 @@ type Result struct {
 // Read can see an add that is still syncing. That is harmless: an entry's bytes never change, and no caller
 // takes a successful read as proof that the entry is durable.
 func (e *Engine) Read(q Query) (Result, error) {
-	if entries := e.readRecent(q); len(entries) > 0 {
-		return Result{Entries: entries}, nil
-	}
-
-	runs, err := e.dir.DB.NewIter(runRange(q.Ledger))
-	if err != nil {
-		return Result{}, err
-	}
 	expectedLast := q.Last
-	if state, cached := e.states.Get(q.Ledger); cached {
+	if state, cached := e.cachedState(q.Ledger); cached {
 		expectedLast = min(q.Last, state.LastEntry)
 	}
-	result, err := scan(runs, q, expectedLast)
-	damage := errors.Join(err, runs.Close())
+	var result Result
+	damage := e.walkRuns(q.Ledger, func(runs *cursor) (err error) {
+		result, err = scan(runs, q, expectedLast)
+		return err
+	})
 
 	// The state is read after the scan. Otherwise a deletion during the scan would make entries look absent.
-	state, err := stateToRead(e.dir.DB, q.Ledger, q.Identity)
+	state, err := e.stateToRead(q.Ledger, q.Identity)
 	if err == nil {
 		err = state.CheckRead(q.Identity)
 	}
@@ -76,25 +69,42 @@ func (e *Engine) Read(q Query) (Result, error) {
 	return result, nil
 }
 
-// scan collects the entries that match q. On an error, the result has the entries before the damage.
-// expectedLast is the entry at which the result will probably end at the latest, and only sizes its buffer.
-func scan(runs *pebble.Iterator, q Query, expectedLast int64) (Result, error) {
-	c := collector{query: q, expectedLast: expectedLast, result: Result{Next: q.First}}
-	for ok := seek(runs, q); ok; ok = runs.Next() {
-		bounds := boundsOf(runs.Key())
-		if bounds.first > q.Last {
+// readAttempts bounds how often a read starts again because a table was dropped under it.
+const readAttempts = 4
+
+// walkRuns calls walk with a cursor. If that fails while a table is dropped, the runs may only have moved, and it calls
+// walk again.
+func (e *Engine) walkRuns(ledger uint64, walk func(*cursor) error) (err error) {
+	for range readAttempts {
+		drops := e.tables.Drops()
+		runs := e.newCursor(ledger)
+		err = walk(runs)
+		if err = cmp.Or(err, runs.close()); err == nil || e.tables.Drops() == drops {
 			break
 		}
-		value, err := runs.ValueAndErr()
-		if err == nil {
-			err = c.addRun(value, bounds)
-		}
-		if err != nil || c.done {
+	}
+	return err
+}
+
+// scan collects the entries that match q. On an error, the result has the entries before the damage.
+// expectedLast is the entry at which the result will probably end at the latest, and only sizes its buffer.
+func scan(runs *cursor, q Query, expectedLast int64) (Result, error) {
+	c := collector{query: q, expectedLast: expectedLast, result: Result{Next: q.First}}
+	runs.wants = func(next, previous *run, bytes int) bool {
+		// Of the first run, little may be wanted.
+		wanted := len(c.result.Entries) + bytes - int(runs.ahead[0].place.Size)
+		return next.first <= q.Last && (q.End == 0 || previous.end < q.End) && wanted < q.MaxBytes && q.MaxBytes > 1
+	}
+	for ok := seek(runs, q); ok && runs.bounds().first <= q.Last; ok = runs.next() {
+		entries, err := runs.entries()
+		if c.add(entries); c.done {
+			return c.result, nil
+		} else if err != nil {
 			return c.result, err
 		}
 	}
-	if err := runs.Error(); err != nil {
-		return c.result, err
+	if runs.err != nil {
+		return c.result, runs.err
 	}
 	return c.result.complete(q), nil
 }
@@ -106,31 +116,27 @@ type collector struct {
 	result       Result
 	// done is set once the result needs no further run.
 	done bool
-	// entries is reused for each run.
-	entries []entry.Entry
 }
 
-// addRun verifies a run, and adds its entries that match. On an error, it has added those before the damage.
-func (c *collector) addRun(value []byte, bounds runBounds) (err error) {
-	q := c.query
-	c.entries, err = decodeRun(c.entries, value, q.Ledger, bounds)
-	for i := range c.entries {
-		found := &c.entries[i]
-		if found.ID < q.First || q.End != 0 && found.End <= q.Start {
+// add adds those of a run's entries that match.
+func (c *collector) add(entries []entry.Entry) {
+	q := &c.query
+	for i := range entries {
+		found := &entries[i]
+		if found.ID < c.result.Next || q.End != 0 && found.End <= q.Start {
 			continue
 		}
 		if found.ID > q.Last || q.End != 0 && found.Start() >= q.End {
-			c.result = c.result.complete(q)
+			c.result = c.result.complete(*q)
 			c.done = true
-			return nil
+			return
 		}
 		c.result.add(found, q, c.expectedLast)
 		if len(c.result.Entries) >= q.MaxBytes || found.ID == q.Last || q.End != 0 && found.End >= q.End {
 			c.done = true
-			return nil
+			return
 		}
 	}
-	return err
 }
 
 // complete returns the result with Next just past q.Last, which says that the store has no more matching
@@ -139,7 +145,7 @@ func (r *Result) complete(q Query) Result {
 	return Result{Entries: r.Entries, Next: min(q.Last, math.MaxInt64-1) + 1}
 }
 
-func (r *Result) add(found *entry.Entry, q Query, expectedLast int64) {
+func (r *Result) add(found *entry.Entry, q *Query, expectedLast int64) {
 	if r.Entries == nil && q.Buffer != nil {
 		// Estimate the buffer's size by assuming that all entries are as large as this first one.
 		size := int64(len(found.Raw))
@@ -158,31 +164,35 @@ const nearRuns = 4
 
 // seek moves runs to the first run that can match q, and reports whether there is one. It finds a byte offset
 // by binary search over the entry ids.
-func seek(runs *pebble.Iterator, q Query) bool {
+func seek(runs *cursor, q Query) bool {
 	low := q.First
+	if q.End == 0 {
+		return runs.seek(low)
+	}
+	// A follower reads among the pending runs, and needs no index.
+	if len(runs.pending) > 0 && runs.pending[0].end <= q.Start {
+		low = max(low, runs.pending[0].last+1)
+	}
 	// A reader that continues an earlier read gives an entry just before the offset, which saves the search.
-	if q.End != 0 && low > 0 {
-		found := runs.SeekGE(seekKey(q.Ledger, low))
+	if low > 0 {
+		found := runs.seek(low)
 		for range nearRuns {
-			if !found || boundsOf(runs.Key()).end > q.Start {
+			if !found || runs.bounds().end > q.Start {
 				return found
 			}
-			found = runs.Next()
+			found = runs.next()
 		}
 	}
-	if q.End != 0 && runs.Last() {
-		high := boundsOf(runs.Key()).last
-		for low < high {
-			middle := low + (high-low)/2
-			if !runs.SeekGE(seekKey(q.Ledger, middle)) {
-				return false
-			}
-			if bounds := boundsOf(runs.Key()); bounds.end <= q.Start {
-				low = bounds.last + 1
-			} else {
-				high = min(middle, bounds.first)
-			}
+	for high := runs.lastEntry(); low < high; {
+		middle := low + (high-low)/2
+		if !runs.seek(middle) {
+			// Runs may have been freed since lastEntry.
+			high = middle
+		} else if bounds := runs.bounds(); bounds.end <= q.Start {
+			low = bounds.last + 1
+		} else {
+			high = min(middle, bounds.first)
 		}
 	}
-	return runs.Error() == nil && runs.SeekGE(seekKey(q.Ledger, low))
+	return runs.err == nil && runs.seek(low)
 }

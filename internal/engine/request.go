@@ -49,8 +49,11 @@ type Op struct {
 	Err   error
 
 	request *Request
-	// work, if set, is run by the sequencer, and Kind is ignored. See betweenCommits.
-	work func() error
+	// bytes is the encoded size of Entries.
+	bytes int
+	// work, if set, is run by the sequencer, and Kind is ignored. With anyLedger, Ledger is ignored too.
+	work      func() error
+	anyLedger bool
 }
 
 // entryCost is what each entry is charged beyond its encoded size, for the memory of its entry.Entry.
@@ -87,7 +90,8 @@ func (e *Engine) SubmitBorrowed(ctx context.Context, ops []Op, free func()) (*Re
 
 	for i := range ops {
 		ops[i].request = request
-		request.bytes += int64(rawSize(ops[i].Entries) + entryCost*len(ops[i].Entries))
+		ops[i].bytes = rawSize(ops[i].Entries)
+		request.bytes += int64(ops[i].bytes + entryCost*len(ops[i].Entries))
 	}
 	// A request that is larger than its whole budget is charged the whole budget, or it would wait for ever.
 	request.bytes = min(request.bytes, budgetBytes)
@@ -116,6 +120,13 @@ func (e *Engine) SubmitBorrowed(ctx context.Context, ops []Op, free func()) (*Re
 // shows writes before they are synced, so only then is every entry that it shows of the ledger durable.
 func (e *Engine) betweenCommits(ctx context.Context, ledger uint64, work func() error) error {
 	_, err := e.Do(ctx, Op{Ledger: ledger, work: work})
+	return err
+}
+
+// onSequencer runs work on the sequencer's goroutine, which alone writes to the main store. It waits until work has
+// ended, so the two may share variables.
+func (e *Engine) onSequencer(work func() error) error {
+	_, err := e.Do(context.Background(), Op{work: work, anyLedger: true})
 	return err
 }
 

@@ -3,6 +3,7 @@ package engine
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"flag"
 	"log/slog"
@@ -12,6 +13,8 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/cockroachdb/pebble/v2/objstorage/objstorageprovider"
+	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/stretchr/testify/assert"
 	"golang.org/x/sync/errgroup"
@@ -62,6 +65,7 @@ func openAndStart(files vfs.FS, dir string) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
+	e.tableBytes = 3 * bulkBytes
 	if err := e.Start(&recordsv1.DirectoryIdentity{FormatVersion: 1, Incarnation: 1}); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
@@ -93,9 +97,9 @@ func (s *script) newOp(letter rune, ledger uint64) Op {
 		for range 1 + s.random.IntN(3) {
 			op.Entries = append(op.Entries, s.newEntry(ledger, oneOf(s.random, 10, 700, 20<<10)))
 		}
-	case 'I', 'B', 'G':
+	case 'I', 'B', 'L':
 		p.skipped = append(p.skipped, s.newEntry(ledger, 10))
-		for range map[rune]int{'I': ingestBytes, 'B': batchBytes, 'G': coalesceBytes}[letter] / runBytes {
+		for range map[rune]int{'I': bulkBytes, 'B': batchBytes, 'L': bulkBytes}[letter] / runBytes {
 			op.Entries = append(op.Entries, s.newEntry(ledger, runBytes))
 		}
 	case 'w':
@@ -112,11 +116,15 @@ func (s *script) newOp(letter rune, ledger uint64) Op {
 
 func oneOf[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
 
-// steps is the usual script. Each step is a letter and a ledger id. The adds are a (small), B (fills a batch),
-// I (is ingested) and G (too large to be coalesced). w is a write-back, f a fence, t a trim and d a deletion.
-// F flushes, C compacts and R restarts. Steps joined by + are submitted at once, and steps joined by & form
-// one request.
-const steps = "a1 a2 I1 a3 F0 I1+a2+w1 a2 f2 I3 a3 C0 a1 R0 a4 I4 t4 a5 F0 I5 I6 d6 a1 f7 F0 a5 a3 I8+a1+I9+a8+f8+a3 B1&B3&B5&f5 I1+G3+f3 F0 R0 a9"
+// steps is the usual script. Each step is a letter and a ledger id. The adds are a (small), I (goes into a table) and
+// B (fills a batch). w is a write-back, f a fence, t a trim and d a deletion. Steps joined by + are submitted at
+// once, and steps joined by & form one request.
+//
+// The other steps work on the whole store. It begins at format 1, where L ingests runs as the release of that format
+// did, and V moves it to format 2. F flushes and C compacts the main store. X indexes, T finishes the open tables, and S
+// reclaims space. R restarts the store, and K does so without finishing anything, as a killed process would.
+const steps = "a1 a2 L3 B1&B2 F0 a3+w1 V0 a1 I1 a3 I1+a2+w1 f2 I3 X0 C0 a1 I4 K0 a4 S0 I4 t4 a5 I5 I6 I6 T0 d6 S0 a1 f7 F0 w5 " +
+	"I8+a1+I9+a8+f8+a3 B1&B3&B5&f5 X0 w8 d1 t3 S0 I9 R0 a9 I9 a9"
 
 // run performs the steps, and calls after when each has ended. It goes on past failures, returns the first of
 // them, and leaves the store open.
@@ -137,8 +145,24 @@ func (s *script) step(step string) (err error) {
 		return s.engine.dir.DB.Flush()
 	case 'C':
 		return s.engine.dir.DB.Compact(s.t.Context(), []byte{0}, []byte{0xff}, false)
-	case 'R':
-		if err, s.engine = s.engine.Close(), nil; err == nil {
+	case 'V':
+		_, err := s.engine.Do(s.t.Context(), toFormat2)
+		return err
+	case 'L':
+		return s.ingestAsRelease(uint64(step[1] - '0'))
+	case 'X':
+		return s.engine.doUpkeep(s.engine.indexPending)
+	case 'T':
+		return s.engine.doUpkeep(s.engine.finishTables)
+	case 'S':
+		return s.engine.doUpkeep(func() error { return s.engine.reclaimSparse(s.t.Context()) })
+	case 'R', 'K':
+		if step[0] == 'R' {
+			err = s.engine.Close()
+		} else {
+			err = s.engine.kill()
+		}
+		if s.engine = nil; err == nil {
 			s.engine, err = openAndStart(s.files, s.dir)
 		}
 		return err
@@ -160,6 +184,34 @@ func (s *script) step(step string) (err error) {
 		}
 	}
 	return answers.Wait()
+}
+
+func (e *Engine) kill() error {
+	e.stopUpkeep()
+	return e.shutDown()
+}
+
+// ingestAsRelease gives a new ledger a table of keyed runs in the main store, and no state key.
+func (s *script) ingestAsRelease(ledger uint64) error {
+	var op Op
+	s.locked(func() { op = s.newOp('L', ledger) })
+	path := s.files.PathJoin(s.dir, "staged.sst")
+	file, err := s.files.Create(path, vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return err
+	}
+	table := sstable.NewWriter(objstorageprovider.NewFileWritable(file), sstable.WriterOptions{TableFormat: sstable.TableFormatPebblev3})
+	for _, r := range heldRuns(op.Entries) {
+		err = cmp.Or(err, table.Set(r.key(runPrefix, ledger), r.held))
+	}
+	if err := cmp.Or(err, table.Close()); err != nil {
+		return err
+	}
+	if err := s.engine.dir.DB.Ingest(s.t.Context(), []string{path}); err != nil {
+		return err
+	}
+	s.noteStored(op)
+	return nil
 }
 
 // lend submits a copy of the entries, and wipes it as soon as the store lets go of it.
@@ -187,6 +239,11 @@ func (s *script) await(request *Request, index int, op Op) error {
 	} else if err := request.Ops[index].Err; err != nil {
 		return err
 	}
+	s.noteStored(op)
+	return nil
+}
+
+func (s *script) noteStored(op Op) {
 	s.locked(func() {
 		p := s.promises[op.Ledger]
 		for _, e := range op.Entries {
@@ -194,7 +251,6 @@ func (s *script) await(request *Request, index int, op Op) error {
 		}
 		p.fenced, p.deleted = p.fenced || op.Kind == Fence || op.Kind == Trim, op.Kind == Delete
 	})
-	return nil
 }
 
 // check opens a store, and fails the test if the store returns wrong bytes, or has lost something that it
@@ -204,11 +260,21 @@ func (s *script) check(files vfs.FS, dir, where string) (complaints error) {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = e.Close() }()
+	defer func() { _ = e.kill() }()
 	if e.Loss() != "" {
 		complaints = errors.New(e.Loss())
 	}
-	return errors.Join(complaints, s.checkOpen(e, where))
+	complaints = errors.Join(complaints, s.checkOpen(e, where))
+
+	// What a crash has left unfinished is rewritten, and that must lose nothing either.
+	err = e.doUpkeep(func() error { return e.reclaimSparse(context.Background()) })
+	if e.Stats().Dropped > 0 {
+		complaints = errors.Join(complaints, s.checkOpen(e, where+", after a rewrite"))
+	}
+	if complaints == nil && err == nil {
+		assert.NoError(s.t, e.doUpkeep(e.audit), where)
+	}
+	return errors.Join(complaints, err)
 }
 
 func (s *script) checkOpen(e *Engine, where string) (complaints error) {

@@ -1,68 +1,69 @@
 package engine
 
 import (
-	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/cockroachdb/pebble/v2"
+	"github.com/daybook-storage/daybook/internal/cluster"
 )
 
 const (
 	// groupBytes is the size at which a group takes no more requests, which bounds how long the next group
 	// waits.
 	groupBytes = 4 << 20
-	// coalesceBytes is the size from which a large change no longer waits to grow, because a still larger table
-	// would save little. See shouldCoalesce.
-	coalesceBytes = 6 << 20
-	// maxBlockedOps bounds the operations that wait for bulk commits. At this number the sequencer takes
-	// nothing from the queue until a bulk commit ends.
+	// bulkBytes is the size from which a group's entries go straight into a table. That takes a second sync, and saves
+	// writing them twice.
+	bulkBytes = 128 << 10
+	// maxBlockedOps bounds the operations that wait for bulk writes. At this number the sequencer takes
+	// nothing from the queue until one ends.
 	maxBlockedOps = 1 << 16
 )
 
-// sequencer is the state of the one goroutine that orders operations. It keeps two rules: a ledger is in at
-// most one commit at a time, and a ledger's operations are applied in the order of the queue.
+// sequencer is the state of the one goroutine that orders operations and writes to the main store. It keeps two rules:
+// a ledger is in at most one group at a time, and a ledger's operations are applied in the order of the queue.
 //
-// The sequencer commits small changes itself. A change of ingestBytes or more goes into a bulk commit, which
-// runs in its own goroutine so that other ledgers need not wait for it.
+// The sequencer commits a small group at once. A large one first goes through a lane, so that other ledgers need not
+// wait for its entries to be written.
 type sequencer struct {
-	// blocked has a key for each ledger that is in a bulk commit or has a parked change. The value is the
-	// ledger's operations that wait, in order.
-	blocked map[uint64][]*Op
-	// blockedOps counts the operations in blocked.
-	blockedOps int
-	// coalescedCommitRunning is set during a bulk commit of changes for which shouldCoalesce is true. Only one
-	// such commit runs at a time.
-	coalescedCommitRunning bool
-	// parked holds the changes that wait for that commit. When it ends they are discarded, and their
-	// operations are applied again together with any that have arrived since.
-	parked []*change
-	// finished receives the changes of each bulk commit when it ends.
-	finished    chan []*change
-	bulkCommits sync.WaitGroup
-	// began holds the start time of each commit in progress, keyed by the commit's first *change.
-	began sync.Map
+	// lanes has a lane for segments and one for logs, so that a log never waits for segments' data. It also keeps apart
+	// data that is deleted soon and data that stays.
+	lanes [2]lane
+	// written receives a lane when its bulk write has ended.
+	written  chan *lane
+	batch    *batch
+	progress progress
+	// changing is applyAll's memory for the changes of a group.
+	changing   map[uint64]*change
+	committing stopwatch
 }
 
-// CommitAge is how long the oldest commit in progress has taken so far, or 0 if there is none. The bookie uses
-// it to notice a disk that hangs.
-func (e *Engine) CommitAge() (age time.Duration) {
-	for _, began := range e.began.Range {
-		age = max(age, time.Since(began.(time.Time)))
+// stopwatch tells other goroutines how long a piece of work has taken so far.
+type stopwatch struct{ began atomic.Int64 }
+
+var processStart = time.Now()
+
+func (s *stopwatch) begin() { s.began.Store(max(1, int64(time.Since(processStart)))) }
+func (s *stopwatch) end()   { s.began.Store(0) }
+
+func (s *stopwatch) elapsed() time.Duration {
+	if began := s.began.Load(); began != 0 {
+		return time.Since(processStart) - time.Duration(began)
 	}
-	return age
+	return 0
 }
 
-// sequence is the sequencer's loop. Each round forms one group from the queued requests, and from the
-// operations that a finished bulk commit has unblocked.
+// CommitAge is how long the oldest commit or bulk write in progress has taken so far, or 0 if there is none. The bookie
+// uses it to notice a disk that hangs.
+func (e *Engine) CommitAge() time.Duration {
+	return max(e.committing.elapsed(), e.lanes[0].writing.elapsed(), e.lanes[1].writing.elapsed())
+}
+
+// sequence is the sequencer's loop. Each round forms a group from the queued requests, and from the operations that
+// have waited for a bulk write which has just ended.
 func (e *Engine) sequence() {
 	defer close(e.stopped)
-	defer e.bulkCommits.Wait()
-	// All small commits reuse this batch, and so its memory.
-	batch := e.dir.DB.NewBatch(pebble.WithMaxRetainedSizeBytes(4 * ingestBytes))
-	defer func() { _ = batch.Close() }()
-
+	var ops []*Op
 	for {
-		var ops []*Op
 		size := int64(0)
 		take := func(request *Request) {
 			for i := range request.Ops {
@@ -72,21 +73,12 @@ func (e *Engine) sequence() {
 		}
 
 		queue := e.queue
-		if e.blockedOps >= maxBlockedOps {
+		if len(e.lanes[0].waiting)+len(e.lanes[1].waiting) >= maxBlockedOps {
 			queue = nil
 		}
 		select {
-		case changes := <-e.finished:
-			if changes[0].shouldCoalesce() {
-				changes = append(changes, e.parked...)
-				e.parked = nil
-				e.coalescedCommitRunning = false
-			}
-			for _, c := range changes {
-				ops = append(ops, e.blocked[c.ledger]...)
-				delete(e.blocked, c.ledger)
-			}
-			e.blockedOps -= len(ops)
+		case l := <-e.written:
+			ops = e.endBulkWrite(l, ops)
 		case request := <-queue:
 			take(request)
 		case <-e.stop:
@@ -96,142 +88,59 @@ func (e *Engine) sequence() {
 		for n := len(queue); n > 0 && size < groupBytes; n-- {
 			take(<-queue)
 		}
-		e.dispatch(e.applyAll(ops), batch)
+		e.dispatch(ops)
+		clear(ops)
+		ops = ops[:0]
 	}
 }
 
-// applyAll applies operations to in-memory copies of their ledgers' states, and returns one change for each
-// ledger. An operation on a blocked ledger is set aside until that ledger's bulk commit ends.
-func (e *Engine) applyAll(ops []*Op) map[uint64]*change {
-	free := ops[:0]
+// dispatch hands operations to the lanes, and commits those that remain.
+func (e *Engine) dispatch(ops []*Op) {
+	// Format 1 has no tables of this kind.
+	if e.Format() >= cluster.Format2 {
+		e.chooseLanes(ops)
+	}
+	small := ops[:0]
 	for _, op := range ops {
-		waiting, busy := e.blocked[op.Ledger]
-		failure := e.failed.Load()
-		switch {
-		case busy:
-			e.blocked[op.Ledger] = append(waiting, op)
-			e.blockedOps++
-		case failure != nil:
-			op.answer(*failure)
-		case op.work != nil:
-			op.answer(op.work())
-		default:
-			free = append(free, op)
+		if l := e.laneHolding(op); l != nil {
+			l.waiting = append(l.waiting, op)
+		} else {
+			small = append(small, op)
 		}
 	}
+	for i := range e.lanes {
+		e.startBulkWrite(&e.lanes[i])
+	}
+	e.commit(e.applyAll(small))
+}
 
-	changes := map[uint64]*change{}
-	for _, op := range free {
-		if changes[op.Ledger] == nil {
-			state, err := e.stateToChange(op.Ledger)
-			if err != nil {
-				op.answer(err)
-				continue
-			}
-			changes[op.Ledger] = &change{ledger: op.Ledger, before: state, after: state}
+// chooseLanes gives a lane the ledgers that ops add to, if together they bring it bulkBytes.
+func (e *Engine) chooseLanes(ops []*Op) {
+	laneFor := func(op *Op) int {
+		if op.Tier1 {
+			return 1
 		}
-		changes[op.Ledger].apply(e.dir.DB, op)
+		return 0
 	}
-	return changes
-}
-
-// stateToChange returns a ledger's committed state, and caches it before the ledger is changed. Readers prefer
-// the cache, and so do not see the new state in Pebble while it is still syncing.
-func (e *Engine) stateToChange(ledger uint64) (State, error) {
-	if state, cached := e.states.Get(ledger); cached {
-		return state, nil
-	}
-	state, err := loadState(e.dir.DB, ledger)
-	if err == nil {
-		e.states.Add(ledger, state)
-	}
-	return state, err
-}
-
-// apply adds op to the change. A refused op gets its error in op.Err and alters nothing, but like the others
-// it is answered only after the commit.
-func (c *change) apply(db *pebble.DB, op *Op) {
-	c.ops = append(c.ops, op)
-	next := c.after
-	op.Err = next.Apply(op)
-	if op.Err != nil {
-		return
-	}
-	op.Err = c.checkDuplicates(db, op.Entries)
-	if op.Err != nil {
-		return
-	}
-
-	c.after = next
-	op.State = next
-	c.added = append(c.added, op.Entries)
-	c.addedBytes += rawSize(op.Entries)
-	c.trimBefore = max(c.trimBefore, op.Before)
-	c.sync = c.sync || op.NeedsSync(c.before)
-	c.fences = c.fences || op.Kind == Fence || op.Kind == Delete
-	c.tier1 = c.tier1 || op.Tier1
-}
-
-// shouldCoalesce reports whether a large change waits for the running bulk commit of other such changes. Each
-// table and each ingestion costs syncs, so it is faster to let changes grow and ingest them together. A log's
-// change never waits, because its latency matters more.
-func (c *change) shouldCoalesce() bool { return !c.tier1 && c.addedBytes < coalesceBytes }
-
-// dispatch starts bulk commits for the large changes, or parks them, and then commits the small changes
-// itself. Logs get a bulk commit of their own, so that they do not wait for segments' tables.
-func (e *Engine) dispatch(changes map[uint64]*change, batch *pebble.Batch) {
-	var small, logs, fullSize, coalesced []*change
-	for ledger, c := range changes {
-		switch {
-		case c.addedBytes < ingestBytes:
-			small = append(small, c)
-		case c.tier1:
-			logs = append(logs, c)
-		case !c.shouldCoalesce():
-			fullSize = append(fullSize, c)
-		case e.coalescedCommitRunning:
-			e.parked = append(e.parked, c)
-			e.blocked[ledger] = c.ops
-			e.blockedOps += len(c.ops)
-		default:
-			coalesced = append(coalesced, c)
+	var bytes [len(e.lanes)]int
+	for _, op := range ops {
+		if op.bytes > 0 && e.laneHolding(op) == nil {
+			bytes[laneFor(op)] += op.bytes
 		}
 	}
-
-	if len(coalesced) > 0 {
-		e.coalescedCommitRunning = true
-	}
-	e.startBulkCommit(logs)
-	e.startBulkCommit(fullSize)
-	e.startBulkCommit(coalesced)
-	if len(small) > 0 {
-		e.timedCommit(small, batch)
-	}
-}
-
-// startBulkCommit commits changes in a new goroutine. Their ledgers are blocked until the sequencer receives
-// the changes back on e.finished.
-func (e *Engine) startBulkCommit(changes []*change) {
-	if len(changes) == 0 {
-		return
-	}
-	for _, c := range changes {
-		e.blocked[c.ledger] = nil
-	}
-	e.bulkCommits.Go(func() {
-		own := e.dir.DB.NewBatch()
-		e.timedCommit(changes, own)
-		_ = own.Close()
-		select {
-		case e.finished <- changes:
-		case <-e.stop:
+	for _, op := range ops {
+		if i := laneFor(op); op.bytes > 0 && bytes[i] >= bulkBytes && e.laneHolding(op) == nil {
+			e.lanes[i].ledgers[op.Ledger] = true
 		}
-	})
+	}
 }
 
-// timedCommit calls commit, and records the start time for CommitAge.
-func (e *Engine) timedCommit(changes []*change, batch *pebble.Batch) {
-	e.began.Store(changes[0], time.Now())
-	defer e.began.Delete(changes[0])
-	e.commit(changes, batch)
+// laneHolding returns the lane behind which an operation must wait, or nil.
+func (e *Engine) laneHolding(op *Op) *lane {
+	for i := range e.lanes {
+		if e.lanes[i].ledgers[op.Ledger] && !op.anyLedger {
+			return &e.lanes[i]
+		}
+	}
+	return nil
 }

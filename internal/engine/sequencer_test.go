@@ -32,7 +32,7 @@ func addTo(ledger uint64, entries []entry.Entry) Op {
 }
 
 func TestCommitOfManyBatchesIsDurableAcrossPebblesLogs(t *testing.T) {
-	f := start(t)
+	f := startAtFormat1(t)
 	var ops []Op
 	for ledger := range uint64(12) {
 		ops = append(ops, addTo(ledger, sized(batchBytes, 0)))
@@ -48,35 +48,14 @@ func TestCommitOfManyBatchesIsDurableAcrossPebblesLogs(t *testing.T) {
 	}
 }
 
-func TestFullSizeChangeNeitherWaitsForACoalescedCommitNorEndsOne(t *testing.T) {
+func TestBulkWriteHoldsUpItsLedgerAlone(t *testing.T) {
 	f := start(t)
 	reached, release := f.gate.HoldTable()
 	defer release()
-	f.submit(addTo(2, sized(ingestBytes, 0)))
-	harness.Receive(t, "the table's sync", reached)
-	parked := f.submit(addTo(3, sized(ingestBytes, 0)))
-	f.do(addTo(1, sized(coalesceBytes/2, 0, 1)))
-	// The first fence is applied once the sequencer has seen ledger 1's commit end. The second is applied
-	// after any commit that the sequencer started then.
-	f.do(fence)
-	f.do(Op{Kind: Fence, Ledger: 4})
-	f.afterPowerLoss().holds(0, 1)
-	f.EqualValues(2, f.stagedTables.Load())
-	f.False(isAnswered(parked))
-
-	release()
-	f.NoError(parked.Wait(t.Context()))
-	f.NoError(parked.Ops[0].Err)
-}
-
-func TestBulkCommitHoldsUpItsLedgerAlone(t *testing.T) {
-	f := start(t)
-	reached, release := f.gate.HoldTable()
-	defer release()
-	bulk := f.submit(Op{Kind: Add, Ledger: 1, Entries: sized(ingestBytes, 0)})
+	bulk := f.submit(Op{Kind: Add, Ledger: 1, Entries: sized(bulkBytes, 0)})
 	harness.Receive(t, "the table's sync", reached)
 	inspected := f.submit(Op{Ledger: 1, work: func() error { return nil }})
-	later := f.submit(Op{Kind: Add, Ledger: 1, Entries: sized(ingestBytes, 1)})
+	later := f.submit(Op{Kind: Add, Ledger: 1, Entries: sized(bulkBytes, 1)})
 	fenced := f.submit(fence)
 	refused := f.submit(add(2))
 
@@ -96,9 +75,9 @@ func TestBulkCommitHoldsUpItsLedgerAlone(t *testing.T) {
 	f.ErrorIs(refused.Ops[0].Err, ErrFenced)
 }
 
-func TestSegmentsGatherBehindABulkCommitAndLogsDoNot(t *testing.T) {
+func TestSegmentsGatherBehindABulkWriteAndLogsDoNot(t *testing.T) {
 	f := start(t)
-	of := func(ledger uint64, id int64) Op { return addTo(ledger, sized(ingestBytes, id)) }
+	of := func(ledger uint64, id int64) Op { return addTo(ledger, sized(bulkBytes, id)) }
 	reached, release := f.gate.HoldTable()
 	defer release()
 	f.submit(of(1, 0))
@@ -114,7 +93,8 @@ func TestSegmentsGatherBehindABulkCommitAndLogsDoNot(t *testing.T) {
 	release()
 	f.NoError(refused.Wait(t.Context()))
 	f.ErrorIs(refused.Ops[0].Err, ErrFenced)
-	f.Equal([]uint64{3, 4}, []uint64{f.dir.DB.Metrics().Ingest.Count, f.stagedTables.Load()}, "ingestions and tables")
+	f.Equal(f.pending.of(2).runs[1].place.Position+f.pending.of(2).runs[1].place.Size, f.pending.of(3).runs[0].place.Position, "one group")
+	f.NotEqual(f.pending.of(1).runs[0].place.Table, f.pending.of(5).runs[0].place.Table)
 	recovered := f.afterPowerLoss()
 	for ledger, want := range map[uint64][]int64{1: {0}, 2: {0, 1}, 3: {0}, 5: {0}} {
 		ids, _ := recovered.read(Query{Ledger: ledger, Last: MaxEntry, MaxBytes: math.MaxInt32})
@@ -122,11 +102,11 @@ func TestSegmentsGatherBehindABulkCommitAndLogsDoNot(t *testing.T) {
 	}
 }
 
-func TestRequestsBehindAStuckBulkCommitAreBounded(t *testing.T) {
+func TestRequestsBehindAStuckBulkWriteAreBounded(t *testing.T) {
 	f := start(t)
 	reached, release := f.gate.HoldTable()
 	defer release()
-	f.submit(Op{Kind: Add, Ledger: 1, Entries: sized(ingestBytes, 0)})
+	f.submit(Op{Kind: Add, Ledger: 1, Entries: sized(bulkBytes, 0)})
 	harness.Receive(t, "the table's sync", reached)
 	taken := make(chan struct{})
 	f.submit(append(slices.Repeat([]Op{fence}, maxBlockedOps), Op{Ledger: 2, work: func() error { close(taken); return nil }})...)
@@ -150,7 +130,7 @@ func TestConcurrentBulkAndSmallAddsAllSurvive(t *testing.T) {
 			var last *Request
 			random, end := rand.New(rand.NewPCG(ledger, 0)), int64(0)
 			for id := range int64(entries) {
-				e := entry.Entry{Ledger: ledger, ID: id, LAC: id - 1, Payload: harness.RandomBytes(byte(id), 10+ingestBytes*random.IntN(2))}
+				e := entry.Entry{Ledger: ledger, ID: id, LAC: id - 1, Payload: harness.RandomBytes(byte(id), 10+bulkBytes*random.IntN(2))}
 				end += int64(len(e.Payload))
 				e.End = end
 				e.Raw = e.AppendTo(nil)

@@ -30,8 +30,7 @@ type State struct {
 	// TrimmedBefore is the first entry that a Trim has kept, or 0. It lets a restore tell entries that were
 	// freed on purpose from lost ones.
 	TrimmedBefore int64
-	// LastEntry is the highest entry held, or -1. It is not stored but derived from the runs, because an
-	// ingested table can survive a crash that the rest of its commit does not.
+	// LastEntry is the highest entry held, or -1. It is not stored, but derived from the runs.
 	LastEntry int64
 }
 
@@ -103,10 +102,10 @@ func storedState(db *pebble.DB, ledger uint64) (State, error) {
 // stateToRead loads as much of a ledger's state as CheckRead needs, which is usually the state key alone. But
 // a crash can leave a ledger of format 1 with runs and no state key, and a read with another identity must not
 // get those runs. So if the key is missing, it looks for runs too.
-func stateToRead(db *pebble.DB, ledger, identity uint64) (State, error) {
-	state, err := storedState(db, ledger)
+func (e *Engine) stateToRead(ledger, identity uint64) (State, error) {
+	state, err := storedState(e.dir.DB, ledger)
 	if err == nil && state == unseen && identity != 0 {
-		return loadState(db, ledger)
+		return e.loadState(ledger)
 	}
 	return state, err
 }
@@ -114,20 +113,36 @@ func stateToRead(db *pebble.DB, ledger, identity uint64) (State, error) {
 // loadState reads a ledger's whole state, with LastEntry. It reads the runs before the state key, because a
 // commit may be in progress: an identity is stored no later than the ledger's first run, so in this order runs
 // without a state key are certain to be of format 1.
-func loadState(db *pebble.DB, ledger uint64) (State, error) {
-	runs, err := db.NewIter(runRange(ledger))
-	if err != nil {
-		return unseen, err
-	}
-	lastEntry := unseen.LastEntry
-	if runs.Last() {
-		lastEntry = boundsOf(runs.Key()).last
-	}
-	if err := runs.Close(); err != nil {
+func (e *Engine) loadState(ledger uint64) (State, error) {
+	runs := e.newCursor(ledger)
+	lastEntry := runs.lastEntry()
+	if err := runs.close(); err != nil {
 		return unseen, err
 	}
 
-	state, err := storedState(db, ledger)
+	state, err := storedState(e.dir.DB, ledger)
 	state.LastEntry = lastEntry
+	return state, err
+}
+
+// cachedState returns a ledger's state if that is in memory. Unlike Pebble, memory never shows a write that is
+// still syncing.
+func (e *Engine) cachedState(ledger uint64) (State, bool) {
+	if pending := e.pending.of(ledger); pending.runs != nil {
+		return pending.state, true
+	}
+	return e.states.Get(ledger)
+}
+
+// stateToChange returns a ledger's committed state, and caches it before the ledger is changed. Readers prefer
+// the cache, and so do not see the new state in Pebble while it is still syncing.
+func (e *Engine) stateToChange(ledger uint64) (State, error) {
+	if state, cached := e.cachedState(ledger); cached {
+		return state, nil
+	}
+	state, err := e.loadState(ledger)
+	if err == nil {
+		e.states.Add(ledger, state)
+	}
 	return state, err
 }

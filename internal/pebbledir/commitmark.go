@@ -33,11 +33,14 @@ type CommitMark struct {
 
 func openCommitMark(files vfs.FS, dir string) (*CommitMark, error) {
 	file, fields, err := openFields(files, dir, CommitMarkName, 2)
+	if err != nil {
+		return nil, err
+	}
 	m := &CommitMark{file: file}
 	if fields != nil {
 		m.Found = &Position{Incarnation: fields[0], Commit: fields[1]}
 	}
-	return m, err
+	return m, nil
 }
 
 // Set overwrites the commit mark without syncing it. The store must have synced p already.

@@ -54,7 +54,8 @@ func Explain(path string, err error) error {
 		advice = "no more files can be opened; raise the limit of open files"
 	case IsEnvironmental(err):
 		advice = "the system has refused a call; mend that, and start again"
-	case errors.Is(err, ErrDamaged), pebble.IsCorruptionError(err), errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.EIO):
+	case errors.Is(err, ErrDamaged), pebble.IsCorruptionError(err), errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.EIO),
+		errors.Is(err, pebble.ErrDBDoesNotExist):
 		advice = "files of its store are missing or damaged; put them back, or a copy of the whole directory. " +
 			"Failing that, keep this directory, and start a cluster's bookie on an empty one: it joins once the others can refill it"
 	default:

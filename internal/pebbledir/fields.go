@@ -23,7 +23,7 @@ func openFields(files vfs.FS, dir, name string, count int) (vfs.File, []uint64, 
 		return nil, nil, err
 	}
 	fields, err := readFields(file, count)
-	err = errors.Join(err, syncDir(files, dir))
+	err = errors.Join(err, SyncDir(files, dir))
 	if err != nil {
 		return nil, nil, errors.Join(fmt.Errorf("%s: %w", name, err), file.Close())
 	}

@@ -128,7 +128,7 @@ func (g *manifestGuard) Create(name string, category vfs.DiskWriteCategory) (vfs
 	}
 	// Sync the directory now. Otherwise a power loss could lose the new manifest and keep Pebble's marker file
 	// that names it.
-	if err := syncDir(g.FS, g.PathDir(name)); err != nil {
+	if err := SyncDir(g.FS, g.PathDir(name)); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	return &manifestFile{File: file, guard: g, written: syncedManifest{number: number}}, nil

@@ -38,15 +38,21 @@ type Dir struct {
 // Open locks the directory and opens its store, creating both if need be. It modifies options to set those
 // that safety depends on. The caller must set options.FS.
 func Open(path string, options *pebble.Options, log *slog.Logger) (*Dir, error) {
-	dir, err := open(path, options, log)
+	dir, err := open(path, options, log, true)
 	if err != nil {
 		return nil, Explain(path, err)
 	}
 	return dir, nil
 }
 
-func open(path string, options *pebble.Options, log *slog.Logger) (*Dir, error) {
-	if err := makeDurably(options.FS, path); err != nil {
+// OpenUnmarked is like Open, for a store without a write-ahead log, which needs no commit mark. Its errors have no
+// advice; see Explain.
+func OpenUnmarked(path string, options *pebble.Options, log *slog.Logger) (*Dir, error) {
+	return open(path, options, log, false)
+}
+
+func open(path string, options *pebble.Options, log *slog.Logger, marked bool) (*Dir, error) {
+	if err := MakeDurably(options.FS, path); err != nil {
 		return nil, err
 	}
 	lock, err := pebble.LockDirectory(path, options.FS)
@@ -84,39 +90,47 @@ func open(path string, options *pebble.Options, log *slog.Logger) (*Dir, error) 
 	})
 
 	// The commit mark's file is created before the store, so that no crash leaves a store without that file.
-	mark, err := openCommitMark(options.FS, path)
-	if err != nil {
-		return nil, errors.Join(err, manifest.mark.Close(), lock.Close())
+	dir := &Dir{manifest: manifest, lock: lock}
+	if marked {
+		dir.CommitMark, err = openCommitMark(options.FS, path)
 	}
-	db, err := openUnlessStuck(options.FS.PathJoin(path, StoreName), options)
-	if err != nil {
-		return nil, errors.Join(err, mark.file.Close(), manifest.mark.Close(), lock.Close())
+	if err == nil {
+		dir.DB, err = openUnlessStuck(options.FS.PathJoin(path, StoreName), options)
 	}
-	return &Dir{DB: db, CommitMark: mark, manifest: manifest, lock: lock}, nil
+	if err != nil {
+		return nil, errors.Join(err, dir.release())
+	}
+	return dir, nil
 }
 
 // Close closes the store, syncs the commit mark and unlocks the directory.
-func (d *Dir) Close() error {
-	return errors.Join(d.DB.Close(), d.CommitMark.Sync(), d.CommitMark.file.Close(), d.manifest.mark.Close(), d.lock.Close())
+func (d *Dir) Close() error { return errors.Join(d.DB.Close(), d.release()) }
+
+func (d *Dir) release() (err error) {
+	if d.CommitMark != nil {
+		err = errors.Join(d.CommitMark.Sync(), d.CommitMark.file.Close())
+	}
+	return errors.Join(err, d.manifest.mark.Close(), d.lock.Close())
 }
 
-// makeDurably creates path and its missing parents so that they survive power loss.
-func makeDurably(files vfs.FS, path string) error {
+// MakeDurably creates path and its missing parents so that they survive power loss.
+func MakeDurably(files vfs.FS, path string) error {
 	_, err := files.Stat(path)
 	parent := files.PathDir(path)
 	if !errors.Is(err, fs.ErrNotExist) || parent == path {
 		return err
 	}
-	if err := makeDurably(files, parent); err != nil {
+	if err := MakeDurably(files, parent); err != nil {
 		return err
 	}
 	if err := files.MkdirAll(path, 0o750); err != nil {
 		return err
 	}
-	return syncDir(files, parent)
+	return SyncDir(files, parent)
 }
 
-func syncDir(files vfs.FS, path string) error {
+// SyncDir makes the creation and removal of a directory's files durable.
+func SyncDir(files vfs.FS, path string) error {
 	dir, err := files.OpenDir(path)
 	if err != nil {
 		return err

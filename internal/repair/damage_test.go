@@ -10,27 +10,22 @@ import (
 	"github.com/daybook-storage/daybook/test/inproc"
 )
 
-// Small entries end up in a table, and larger ones in a blob file.
-var sizeFor = map[string]int{".sst": 60, ".blob": 40 << 10}
+// An entry of ownRun bytes is a run by itself.
+const ownRun = 40 << 10
 
 func TestScrubMendsDamage(t *testing.T) {
 	t.Parallel()
-	for kind, size := range sizeFor {
+	for kind, size := range map[string]int{"shared run": 60, "own run": ownRun} {
 		t.Run(kind, func(t *testing.T) {
 			f := start(t, "aaa")
 			before, w, after := f.closed("3/3/2", 50, 2), f.closed("3/3/2", size, 4), f.closed("3/3/2", 70, 2)
-			f.Equal(kind, f.rot(f.Nodes[0], w, 2))
+			f.rot(f.Nodes[0], w, 2)
 			f.False(f.health(w).UnderReplicated, "no one knows yet")
 			f.set("scrub-interval", "1h")
 			harness.Await(t, "the scrub ends", func() bool {
 				progress, err := f.operator.ScrubProgress(f.ctx)
 				return err == nil && progress.FinishedUnixMs > 0
 			})
-			if kind == ".sst" {
-				// The ledgers share the damaged block, which Pebble cannot split.
-				f.True(f.health(w).UnderReplicated)
-				f.add("a")
-			}
 			f.awaitWhole(before, w, after)
 		})
 	}
@@ -40,7 +35,7 @@ func TestVerifyMendsAnIngestedTableInPlace(t *testing.T) {
 	f := start(t, "aaa")
 	f.set("repair", "off")
 	w := f.closed("3/3/2", 1<<20, 3)
-	f.Equal(".sst", f.rot(f.Nodes[0], w, 1))
+	f.rot(f.Nodes[0], w, 1)
 	found := f.verify(w, true)
 	f.Equal([]any{int64(3), int64(0), 1}, []any{found.Entries, found.Unreadable, len(found.BadCopies)})
 	f.Equal([]any{f.Nodes[0].Config.Address, "its copy is damaged", false}, []any{found.BadCopies[0].BookieId, found.BadCopies[0].Cause, found.BadCopies[0].Mended})
@@ -55,7 +50,7 @@ func TestVerifyMendsAnIngestedTableInPlace(t *testing.T) {
 func TestDamageOnEveryBookieIsMendedWhereItDiffers(t *testing.T) {
 	f := start(t, "aaa")
 	f.set("repair", "off")
-	w := f.closed("3/2/2", sizeFor[".blob"], 12)
+	w := f.closed("3/2/2", ownRun, 12)
 	for slot := range 3 {
 		f.rot(f.member(w, slot), w, int64(4*slot))
 	}
@@ -66,7 +61,7 @@ func TestDamageOnEveryBookieIsMendedWhereItDiffers(t *testing.T) {
 func TestLastCopyIsNeverDiscarded(t *testing.T) {
 	f := start(t, "aa")
 	f.set("repair", "off")
-	w := f.closed("2/2/2", sizeFor[".blob"], 12)
+	w := f.closed("2/2/2", ownRun, 12)
 	var discards atomic.Int64
 	for _, n := range f.Nodes {
 		f.rot(n, w, 5)
@@ -83,7 +78,7 @@ func TestLastCopyIsNeverDiscarded(t *testing.T) {
 func TestNothingOfAnOpenLedgerIsDiscarded(t *testing.T) {
 	f := start(t, "aaa")
 	f.set("repair", "off")
-	w := f.create("3/3/3", sizeFor[".blob"], 4)
+	w := f.create("3/3/3", ownRun, 4)
 	f.append(w, 1)
 	f.rot(f.Nodes[0], w, 1)
 	f.Contains(f.verify(w, false).Obstacle, "until the ledger is closed")
@@ -118,7 +113,7 @@ func TestScrubFindsEachMissingEntry(t *testing.T) {
 
 func TestDamageThatAReadMeetsIsMendedWithoutAScrub(t *testing.T) {
 	f := start(t, "aaa")
-	w := f.closed("3/3/2", sizeFor[".blob"], 4)
+	w := f.closed("3/3/2", ownRun, 4)
 	f.rot(f.Nodes[0], w, 2)
 	f.Less(len(f.copiesOn(f.Nodes[0], w)), 4)
 	harness.Await(t, "it is mended", func() bool { return len(f.verify(w, true).BadCopies) == 0 })

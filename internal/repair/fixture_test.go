@@ -20,7 +20,9 @@ import (
 	"github.com/daybook-storage/daybook/internal/cli"
 	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/cluster/settings"
+	"github.com/daybook-storage/daybook/internal/engine"
 	"github.com/daybook-storage/daybook/internal/entry"
+	"github.com/daybook-storage/daybook/internal/pebbledir"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/internal/repair"
 	"github.com/daybook-storage/daybook/ledger"
@@ -162,25 +164,23 @@ func (f fixture) copiesOn(n *inproc.Node, w *written) map[int64][]byte {
 	}
 }
 
-// rot flips a bit of an entry in the file that stores it, and returns the kind of that file.
-func (f fixture) rot(n *inproc.Node, w *written, id int64) (kind string) {
-	// Starting a bookie flushes its write-ahead log to a table.
+// rot flips a bit of an entry in the table that stores it.
+func (f fixture) rot(n *inproc.Node, w *written, id int64) {
 	n.Stop()
-	n.Start()
-	n.Stop()
-	paths, err := filepath.Glob(filepath.Join(n.Config.Dir, "store", "*.[sb]*"))
+	paths, err := filepath.Glob(filepath.Join(n.Config.Dir, engine.TablesName, pebbledir.StoreName, "*.sst"))
 	f.NoError(err)
+	found := false
 	for _, path := range paths {
 		content, err := os.ReadFile(path)
 		f.NoError(err)
 		if at := bytes.Index(content, payload(id, w.size)); at >= 0 {
-			content[at], kind = content[at]^1, filepath.Ext(path)
+			content[at] ^= 1
+			found = true
 			f.NoError(os.WriteFile(path, content, 0o600))
 		}
 	}
-	f.NotEmpty(kind)
+	f.True(found)
 	n.Start()
-	return kind
 }
 
 // onCopy calls see before a node takes an add from repair.

@@ -4,7 +4,6 @@ const (
 	fenceCheck = "internal/protocol/fencecheck.go"
 	cursorFile = "internal/chain/lifecycle/cursor.go"
 	viewsFile  = "internal/chain/lifecycle/views.go"
-	recentFile = "internal/engine/recent.go"
 	combiner   = "internal/journal/combiner.go"
 )
 
@@ -48,10 +47,6 @@ var cacheRules = []mutant{
 		catalogCreate, "headOps)) != nil {", "headOps)) == context.Canceled {"),
 	without("a batch of creations sees its own names", "internal/chain/catalog TestCreationsThatWait.*",
 		"internal/chain/nameindex/batch.go", "\t\ts.nodes[op.Path] = metadata.Node{Data: op.Data, Version: op.Version}\n", ""),
-	without("a table with holes is read through Pebble", "internal/engine TestRecentTableHidesNoEntryThatCameLate",
-		recentFile, " || table.hasHoles", ""),
-	without("a recent table serves no other or deleted ledger", "internal/engine TestRecentTablesFollowTheLedgersState",
-		recentFile, "q.Identity)\n\tif err != nil {", "q.Identity)\nif err != nil && false {"),
 
 	without("checker: a fence check needs an ack quorum", "test/sim TestLedger -ledger-seeds=60000",
 		fenceCheck, "c.Suffices(c.unfenced)", "c.unfenced != 0"),

@@ -14,9 +14,6 @@ func bypassCache(file vfs.File, bypass bool) {
 	_, _ = unix.FcntlInt(file.Fd(), unix.F_SETFL, flags)
 }
 
-// readAhead turns the kernel's read-ahead back on. Pebble turns it off by advising that reads are random.
-func readAhead(file vfs.File) { _ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_NORMAL) }
-
 // transferMemory allocates page-aligned memory for direct transfers. It is never freed, and becomes resident
 // only when used. It asks for huge pages, so that the device sees a transfer as one contiguous piece and not
 // as hundreds.

@@ -3,7 +3,6 @@ package directio
 import (
 	"bytes"
 	"errors"
-	"io"
 	"os"
 	"path/filepath"
 	"testing"
@@ -15,23 +14,27 @@ import (
 	"github.com/daybook-storage/daybook/test/harness"
 )
 
-func TestTablesBypassTheCacheWhereTheFileSystemCan(t *testing.T) {
-	dir := t.TempDir()
-	isDirect := func(file vfs.File) bool {
-		defer func() { require.NoError(t, file.Close()) }()
-		flags, err := unix.FcntlInt(file.Fd(), unix.F_GETFL, 0)
-		require.NoError(t, err)
-		return flags&unix.O_DIRECT != 0
-	}
+func isDirect(t *testing.T, file vfs.File) bool {
+	flags, err := unix.FcntlInt(file.Fd(), unix.F_GETFL, 0)
+	require.NoError(t, err)
+	return flags&unix.O_DIRECT != 0
+}
+
+func supportsDirect(dir string) bool {
 	probe, err := os.OpenFile(filepath.Join(dir, "probe"), os.O_CREATE|unix.O_DIRECT, 0o600)
 	_ = probe.Close()
-	for name, want := range map[string]bool{"1.sst": err == nil, "2.blob": err == nil, "3.log": false} {
-		files, path := Wrap(vfs.Default), filepath.Join(dir, name)
-		require.Equal(t, want, isDirect(create(t, files, path)), name)
-		file, err := files.Open(path)
-		require.NoError(t, err)
-		require.Equal(t, want, isDirect(file), name)
-	}
+	return err == nil
+}
+
+func TestWritesBypassTheCacheAcrossSyncsWhereTheFileSystemCan(t *testing.T) {
+	dir := t.TempDir()
+	file := NewWriter(create(t, vfs.Default, filepath.Join(dir, "table")))
+	_, err := file.Write(make([]byte, SectorBytes+1))
+	require.NoError(t, errors.Join(err, file.SyncSectors()))
+	require.Equal(t, supportsDirect(dir), isDirect(t, file))
+	info, err := file.Stat()
+	require.NoError(t, errors.Join(err, file.Close()))
+	require.EqualValues(t, SectorBytes, info.Size())
 }
 
 func TestBlobFileKeepsNoReservedSpace(t *testing.T) {
@@ -44,19 +47,17 @@ func TestBlobFileKeepsNoReservedSpace(t *testing.T) {
 	require.Less(t, stat.Blocks*512, int64(writeBytes/2))
 }
 
-func TestOnlyAFileThatIsReadRepeatedlyGoesThroughTheCache(t *testing.T) {
-	path, want := filepath.Join(t.TempDir(), "1.sst"), harness.RandomBytes(1, 2*windowCount*windowBytes+9)
-	require.NoError(t, os.WriteFile(path, want, 0o600))
-	file, err := Wrap(vfs.Default).Open(path)
+func TestOnlySmallReadsAndFilesThatAreReadRepeatedlyGoThroughTheCache(t *testing.T) {
+	dir, want := t.TempDir(), harness.RandomBytes(1, MaxSpan-9)
+	reader, err := OpenReader(vfs.Default, harness.WriteFile(t, filepath.Join(dir, "table"), string(want)), &Traffic{})
 	require.NoError(t, err)
-	defer func() { require.NoError(t, file.Close()) }()
+	defer reader.Close()
 	for pass := 1; pass <= hotPasses+2; pass++ {
-		got, err := io.ReadAll(io.NewSectionReader(file, 0, int64(len(want))))
-		require.NoError(t, err)
-		require.True(t, bytes.Equal(want, got))
-		require.Equal(t, pass > hotPasses, file.(*reader).hot.Load(), "pass %d", pass)
+		for _, size := range []int{directBytes - 1, len(want)} {
+			got, err := reader.Load(0, int64(size))
+			require.NoError(t, err)
+			require.True(t, bytes.Equal(want[:size], got))
+			require.Equal(t, supportsDirect(dir) && size >= directBytes && pass <= hotPasses, isDirect(t, reader.file), "pass %d", pass)
+		}
 	}
-	flags, err := unix.FcntlInt(file.Fd(), unix.F_GETFL, 0)
-	require.NoError(t, err)
-	require.Zero(t, flags&unix.O_DIRECT)
 }

@@ -6,8 +6,6 @@ import "github.com/cockroachdb/pebble/v2/vfs"
 
 func bypassCache(vfs.File, bool) {}
 
-func readAhead(vfs.File) {}
-
 func transferMemory(size int) []byte { return make([]byte, size) }
 
 func freeBeyond(vfs.File, int64) {}

@@ -2,8 +2,6 @@ package directio
 
 import (
 	"errors"
-	"slices"
-	"sync"
 	"syscall"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -15,42 +13,12 @@ const (
 	writeBuffers = 16
 )
 
-// freeBuffers holds the write buffers that are not in use.
-var freeBuffers = lazyStack(writeBuffers, writeBytes)
+// freeWriteBuffers holds the write buffers that are not in use.
+var freeWriteBuffers = lazyStack(writeBuffers, writeBytes)
 
-// stack hands out the most recently returned buffer first, so that buffers which are never needed never become
-// resident.
-type stack struct {
-	mu      sync.Mutex
-	buffers [][]byte
-}
-
-// lazyStack returns the function that gives a stack of count buffers for direct transfers, and allocates them at its first call.
-func lazyStack(count, size int) func() *stack {
-	return sync.OnceValue(func() *stack {
-		return &stack{buffers: slices.Collect(slices.Chunk(transferMemory(count*size), size))}
-	})
-}
-
-func (s *stack) pop() (buffer []byte) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if n := len(s.buffers) - 1; n >= 0 {
-		buffer = s.buffers[n][:0]
-		s.buffers = s.buffers[:n]
-	}
-	return buffer
-}
-
-func (s *stack) push(buffer []byte) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.buffers = append(s.buffers, buffer)
-}
-
-// writer appends to a new file through a buffer, with direct I/O. The first sync writes the final partial
-// block and gives the buffer back, and any later writes go through the page cache.
-type writer struct {
+// Writer appends to a new file through a buffer, with direct I/O. The first Sync writes the final partial
+// sector and gives the buffer back, and any later writes go through the page cache.
+type Writer struct {
 	vfs.File
 	// pending holds the bytes that are not yet written to the file. It is nil after the first sync, and if no
 	// buffer was free; writes then go straight to the file, without direct I/O.
@@ -64,13 +32,14 @@ type writer struct {
 	written      int64
 }
 
-func newWriter(file vfs.File, preallocates bool) *writer {
-	w := &writer{File: file, pending: freeBuffers().pop(), preallocates: preallocates}
+// NewWriter wraps an empty file.
+func NewWriter(file vfs.File) *Writer {
+	w := &Writer{File: file, pending: freeWriteBuffers().pop()}
 	bypassCache(file, w.pending != nil)
 	return w
 }
 
-func (w *writer) Write(p []byte) (int, error) {
+func (w *Writer) Write(p []byte) (int, error) {
 	if w.pending == nil {
 		w.writeToFile(p)
 	}
@@ -96,22 +65,37 @@ func (w *writer) Write(p []byte) (int, error) {
 }
 
 // writeToFile writes p to the file, unless an earlier write has failed.
-func (w *writer) writeToFile(p []byte) {
+func (w *Writer) writeToFile(p []byte) {
 	if w.err == nil && len(p) > 0 {
 		_, w.err = w.File.Write(p)
 		w.written += int64(len(p))
 	}
 }
 
+// writeSectors writes the whole sectors of the pending bytes.
+func (w *Writer) writeSectors() {
+	whole := len(w.pending) / SectorBytes * SectorBytes
+	w.writeToFile(w.pending[:whole])
+	w.pending = w.pending[:copy(w.pending, w.pending[whole:])]
+}
+
+// SyncSectors makes durable what was written, up to the end of the last whole sector. Direct writes go on after it.
+func (w *Writer) SyncSectors() error {
+	w.writeSectors()
+	if w.err == nil {
+		w.err = w.File.SyncData()
+	}
+	return w.err
+}
+
 // drain writes out the pending bytes, and gives back the buffer and any unused preallocated space. Direct I/O
-// takes only whole blocks, so it is turned off for the remainder.
-func (w *writer) drain() error {
+// takes only whole sectors, so it is turned off for the remainder.
+func (w *Writer) drain() error {
 	if w.pending != nil {
-		whole := len(w.pending) / blockBytes * blockBytes
-		w.writeToFile(w.pending[:whole])
+		w.writeSectors()
 		bypassCache(w.File, false)
-		w.writeToFile(w.pending[whole:])
-		freeBuffers().push(w.pending)
+		w.writeToFile(w.pending)
+		freeWriteBuffers().push(w.pending)
 		w.pending = nil
 	}
 	if w.preallocates && w.err == nil {
@@ -121,14 +105,16 @@ func (w *writer) drain() error {
 	return w.err
 }
 
-func (w *writer) Sync() error {
+// Sync makes all that was written durable.
+func (w *Writer) Sync() error {
 	if err := w.drain(); err != nil {
 		return err
 	}
 	return w.File.Sync()
 }
 
-func (w *writer) SyncData() error {
+// SyncData is like Sync.
+func (w *Writer) SyncData() error {
 	if err := w.drain(); err != nil {
 		return err
 	}
@@ -136,6 +122,7 @@ func (w *writer) SyncData() error {
 }
 
 // SyncTo does nothing. It is a hint to write dirty pages early, and most writes here are direct and leave none.
-func (w *writer) SyncTo(int64) (fullSync bool, err error) { return false, nil }
+func (w *Writer) SyncTo(int64) (fullSync bool, err error) { return false, nil }
 
-func (w *writer) Close() error { return errors.Join(w.drain(), w.File.Close()) }
+// Close writes what is left, without a sync, and closes the file.
+func (w *Writer) Close() error { return errors.Join(w.drain(), w.File.Close()) }

@@ -1,4 +1,4 @@
-package engine
+package pebbledir
 
 import (
 	"encoding/binary"
@@ -8,22 +8,24 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// The layout of a table's footer in stagedFormat: a checksum type, the offsets and lengths of two blocks as
+// The layout of a table's footer in Pebble's format Pebblev3: a checksum type, the offsets and lengths of two blocks as
 // four varints, padding, a version and a magic number.
 const (
 	footerBytes     = 53
 	footerHandlesAt = 1
 	footerNumbers   = 4
 	footerVersionAt = 41
-	stagedVersion   = 3
+	guardedVersion  = 3
 	// checkedVersion is the first table version whose footer has a checksum. The tables that Pebble writes
 	// itself have a later version, and need no guard.
 	checkedVersion = 6
 )
 
-// footerGuard is a file system that validates the footers of tables in stagedFormat, which have no checksum.
+// GuardFooters returns a file system that validates the footers of tables in the format Pebblev3, which have no checksum.
 // Pebble v2.1 panics if damage makes a number in the footer overflow, or turns the version into that of
 // another format. Other damage is safe: the footer then points to a block whose checksum fails.
+func GuardFooters(files vfs.FS) vfs.FS { return footerGuard{files} }
+
 type footerGuard struct{ vfs.FS }
 
 func (g footerGuard) Unwrap() vfs.FS { return g.FS }
@@ -55,7 +57,7 @@ func (t guardedTable) ReadAt(p []byte, offset int64) (int, error) {
 }
 
 func (t guardedTable) isValid(footer []byte) bool {
-	if version := binary.LittleEndian.Uint32(footer[footerVersionAt:]); version != stagedVersion {
+	if version := binary.LittleEndian.Uint32(footer[footerVersionAt:]); version != guardedVersion {
 		return version >= checkedVersion
 	}
 	numbers := footer[footerHandlesAt:footerVersionAt]
