@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -146,6 +147,7 @@ func (s *service) receiveBurst(stream bookiev1.BookieService_AddServer, in *part
 
 		in.frames = append(in.frames, frame)
 		in.items += items
+		in.adds = slices.Grow(in.adds, len(request.Adds))
 		for _, add := range request.Adds {
 			op, result := s.screen(add)
 			in.results = append(in.results, result)

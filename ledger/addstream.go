@@ -13,19 +13,19 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc"
 )
 
-// outgoing is one item for an addStream: either an add, with its size and the callback for its answer, or a LAC
+// outgoing is one item for an addStream: either an add, with its size and who waits for its answer, or a LAC
 // update, which gets no answer.
 type outgoing struct {
-	add      *bookiev1.Add
-	bytes    int
-	answered func(error)
-	lac      *bookiev1.LacUpdate
+	add   *bookiev1.Add
+	bytes int
+	asker
+	lac *bookiev1.LacUpdate
 }
 
 // owed is an add that the bookie has yet to answer.
 type owed struct {
-	answered func(error)
-	bytes    int64
+	asker
+	bytes int64
 }
 
 // addStream is the one gRPC stream of adds to a bookie, which all of a client's ledgers share. Each message,
@@ -41,7 +41,7 @@ type addStream struct {
 
 	mu     sync.Mutex
 	queued []outgoing
-	// unanswered has the callback of each add that is queued or sent, in order. The bookie answers in that
+	// unanswered has each add that is queued or sent, in order. The bookie answers in that
 	// order.
 	unanswered []owed
 	// owedBytes is the size of those adds, apart from a recovery's. It can pass the client's budget, because a writer that
@@ -53,7 +53,7 @@ type addStream struct {
 }
 
 // send queues an item on the bookie's add stream, and starts a new stream if there is no live one. It never
-// blocks, and the item's callback always runs on another goroutine.
+// blocks, and the item is always answered on another goroutine.
 func (p *peer) send(item outgoing) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -77,7 +77,7 @@ func (s *addStream) push(item outgoing) bool {
 		if len(s.unanswered) == 0 {
 			s.silentSince = time.Now()
 		}
-		next := owed{answered: item.answered}
+		next := owed{asker: item.asker}
 		if !item.add.Recovery {
 			next.bytes = int64(item.bytes)
 		}
@@ -202,7 +202,7 @@ func (s *addStream) takeFrame() *bookiev1.AddRequest {
 	return frame
 }
 
-// deliver passes the bookie's results to the callbacks of the oldest unanswered adds.
+// deliver passes the bookie's results on for the oldest unanswered adds.
 func (s *addStream) deliver(results []bookiev1.AddResult) error {
 	s.mu.Lock()
 	if len(results) > len(s.unanswered) {

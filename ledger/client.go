@@ -63,6 +63,7 @@ type Client struct {
 	// starved counts the appends that wait for the budget, and starving wakes skipLaggards when one begins to.
 	starved  atomic.Int64
 	starving chan struct{}
+	line     sendLine
 	// format is the cluster's format version, as last read.
 	format atomic.Uint32
 	// ctx ends when Close calls stop.
@@ -129,6 +130,7 @@ func NewClient(ctx context.Context, store metadata.Store, options Options) (*Cli
 		recoveries: semaphore.NewWeighted(concurrentRecoveries),
 		roster:     roster.NewCache(store),
 		starving:   make(chan struct{}, 1),
+		line:       sendLine{moved: make(chan struct{}, 1)},
 		pool:       pool,
 		polls:      rpc.NewPool(clusterID, options.Credentials),
 		peers:      map[string]*peer{},
@@ -137,6 +139,7 @@ func NewClient(ctx context.Context, store metadata.Store, options Options) (*Cli
 	c.ctx, c.stop = context.WithCancelCause(context.Background())
 	go c.watchRolloverRequests()
 	go c.skipLaggards()
+	go c.line.serve(c.ctx)
 	return c, nil
 }
 

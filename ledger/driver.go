@@ -19,6 +19,8 @@ type driver struct {
 	requirements requirements
 	// ctx bounds the I/O.
 	ctx context.Context
+	// draining, if set, is called before each Drain, with mu held.
+	draining func()
 	// drained is called after each Drain, with mu held. The function that it returns is called without mu,
 	// before the next Drain.
 	drained func(protocol.Actions) func()
@@ -42,17 +44,21 @@ func (d *driver) do(event func()) {
 	d.drainSoon()
 }
 
-// doAndDrain is like do, for a goroutine that has nothing else to do. It drains the machine itself, unless another
-// goroutine is doing so.
+// doAndDrain is like do, for a goroutine that holds no lock. To save a hand-over it drains the machine itself, unless
+// another goroutine is doing so. It does that only once, since the caller may have other ledgers to serve.
 func (d *driver) doAndDrain(event func()) {
 	d.mu.Lock()
+	defer d.mu.Unlock()
 	event()
 	d.dirty = true
-	isFirst := !d.running
+	if d.running {
+		return
+	}
 	d.running = true
-	d.mu.Unlock()
-	if isFirst {
-		d.run()
+	d.drain()
+	d.running = false
+	if d.dirty {
+		d.drainSoon()
 	}
 }
 
@@ -70,19 +76,27 @@ func (d *driver) run() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for d.dirty {
-		d.dirty = false
-		actions := d.machine.Drain()
-		after := d.drained(actions)
-		if !d.ticking && d.machine.NeedsTick() {
-			d.ticking = true
-			d.scheduleTick()
-		}
-		d.mu.Unlock()
-		d.start(actions)
-		after()
-		d.mu.Lock()
+		d.drain()
 	}
 	d.running = false
+}
+
+// drain does one Drain. The caller holds mu, which is released while the actions are started.
+func (d *driver) drain() {
+	d.dirty = false
+	if d.draining != nil {
+		d.draining()
+	}
+	actions := d.machine.Drain()
+	after := d.drained(actions)
+	if !d.ticking && d.machine.NeedsTick() {
+		d.ticking = true
+		d.scheduleTick()
+	}
+	d.mu.Unlock()
+	defer d.mu.Lock()
+	d.start(actions)
+	after()
 }
 
 // scheduleTick starts the timer. The caller holds mu.
@@ -105,14 +119,9 @@ func (d *driver) tick() {
 // block.
 func (d *driver) start(actions protocol.Actions) {
 	for _, add := range actions.Adds {
-		ref := add.AddRef
 		request := add.Request(d.ledger)
 		request.Tier1 = d.client.options.Tier1
-		d.client.peer(add.To.ID).send(outgoing{
-			add:      request,
-			bytes:    add.Bytes,
-			answered: func(err error) { d.do(func() { d.machine.AddAnswered(ref, err) }) },
-		})
+		d.client.peer(add.To.ID).send(outgoing{add: request, bytes: add.Bytes, asker: asker{d, add.AddRef}})
 	}
 	for _, update := range actions.LACs {
 		d.client.peer(update.To.ID).send(outgoing{lac: update.Request(d.ledger)})
@@ -126,6 +135,16 @@ func (d *driver) start(actions protocol.Actions) {
 	if actions.Metadata != nil {
 		go d.writeMetadata(actions.Metadata)
 	}
+}
+
+// asker is the machine that waits for the answer to an add.
+type asker struct {
+	driver *driver
+	add    protocol.AddRef
+}
+
+func (a asker) answered(err error) {
+	a.driver.doAndDrain(func() { a.driver.machine.AddAnswered(a.add, err) })
 }
 
 // writeMetadata does a compare-and-swap of the ledger's record, and tells the machine what the record now is.

@@ -28,6 +28,7 @@ type Writer struct {
 	reported  int64
 	// released is the total of bytes that this writer has returned to the client's budget.
 	released int64
+	turn     sendTurn
 	// closing is set once Close has been called.
 	closing bool
 	// ending is set once report has seen the machine end, so that the cleanup runs only once.
@@ -54,7 +55,7 @@ func newWriter(c *Client, record *recordsv1.Ledger, unfit []candidate, closeGrac
 	}
 	w.driver = driver{
 		client: c, ledger: ledgerref.Of(record), requirements: requirementsOf(record),
-		ctx: c.ctx, machine: w.state, drained: w.report,
+		ctx: c.ctx, machine: w.state, draining: w.holdIfCrowded, drained: w.report,
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -115,13 +116,22 @@ func (w *Writer) AppendAsync(ctx context.Context, header, payload []byte, done f
 		w.client.budget.Release(cost)
 		return cmp.Or(cause, ErrWriterClosed)
 	}
+	w.holdIfCrowded()
 	w.state.Append(header, payload)
+	if w.callbacks == nil {
+		w.callbacks = make([]func(int64, error), 0, 8)
+	}
 	w.callbacks = append(w.callbacks, done)
 	if w.state.BatchIsDue() {
 		w.drainSoon()
+	} else if w.state.IsHeldUp() {
+		w.client.line.join(w)
 	}
 	return nil
 }
+
+// holdIfCrowded keeps the writer from sending while it must wait for its turn. The caller holds mu.
+func (w *Writer) holdIfCrowded() { w.state.Hold(w.client.line.mustHold(&w.turn)) }
 
 // Close waits until every appended entry is confirmed, and closes the ledger at the last one. If Close fails or
 // ctx ends first, the writer ends anyway, and the ledger is left for Recover to close.
@@ -148,6 +158,12 @@ func (w *Writer) abort(cause error) { w.do(func() { w.state.Abort(cause) }) }
 // become known. The function that it returns runs without the lock: it gives freed bytes back to the client's
 // budget, calls those entries' callbacks, and cleans up if the writer has ended.
 func (w *Writer) report(protocol.Actions) func() {
+	w.turn.isGranted = false
+	w.client.line.setSending(&w.turn, w.state.IsSending())
+	if w.state.IsHeldUp() {
+		w.client.line.join(w)
+	}
+
 	confirmed, _ := w.state.Confirmed()
 	ended, cause := w.state.Done()
 	if record := w.state.Record(); record != w.adopted {

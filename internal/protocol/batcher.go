@@ -14,12 +14,14 @@ type batcher struct {
 	ends [openBatches]int64
 	// gathered is the cost of the entries that are in no batch yet.
 	gathered int64
+	// held is set while only a full batch may be sent. See Writer.Hold.
+	held bool
 }
 
 // isDue reports whether to send the gathered entries: they fill a batch, or the oldest batch in ends is
 // confirmed.
 func (b *batcher) isDue(confirmed int64) bool {
-	return b.gathered >= batchBytes || confirmed+1 >= b.ends[0]
+	return b.gathered >= batchBytes || !b.held && confirmed+1 >= b.ends[0]
 }
 
 // endBatch makes a batch of the gathered entries, if there are any. next is the id of the entry after them.

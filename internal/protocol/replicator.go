@@ -106,6 +106,9 @@ func (r *replicator) live() fencing.Slots { return r.quorum.All() &^ r.down }
 func (r *replicator) push(raw []byte, end, cost int64) {
 	writeSet := r.quorum.WriteSet(r.next())
 	r.skipped = r.skipped || writeSet&r.down != 0
+	if r.pending == nil {
+		r.pending = make([]pendingEntry, 0, 8)
+	}
 	r.pending = append(r.pending, pendingEntry{raw: raw, end: end, cost: cost, awaited: writeSet &^ r.down})
 }
 
@@ -234,6 +237,7 @@ func (r *replicator) drainAdds(end int64) []Add {
 				continue
 			}
 			if !filling {
+				adds = slices.Grow(adds, len(r.slots)-position)
 				ref := AddRef{Slot: position, Generation: s.generation, First: id}
 				adds = append(adds, Add{AddRef: ref, To: s.member, Recovery: r.recovery})
 			}

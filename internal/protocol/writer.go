@@ -63,6 +63,10 @@ func (w *Writer) Append(header, payload []byte) int64 {
 	e := entry.Entry{Ledger: w.updater.record.Id, ID: r.next(), LAC: r.confirmed, End: w.length, Header: header, Payload: payload}
 	cost := Cost(header, payload)
 	backlog := w.appendedCost - r.released
+	if w.batcher.held {
+		// More entries will gather, and those in one arena are sent as one piece.
+		backlog = max(backlog, min(6*cost, heldArenaBytes))
+	}
 	raw := w.arenas.encode(&e, backlog, r.drops)
 	r.push(raw, e.End, cost)
 
@@ -76,6 +80,17 @@ func (w *Writer) Append(header, payload []byte) int64 {
 // BatchIsDue reports whether Drain would send the entries gathered so far. While it is false, the driver need
 // not call Drain after Append: the entries go out when an earlier batch is confirmed.
 func (w *Writer) BatchIsDue() bool { return w.closing || w.batcher.isDue(w.replicator.confirmed) }
+
+// Hold makes the writer keep back its LAC, and any entries that do not fill a batch, until Hold(false) or Close.
+func (w *Writer) Hold(held bool) { w.batcher.held = held }
+
+// IsHeldUp reports whether Hold keeps anything back.
+func (w *Writer) IsHeldUp() bool {
+	return w.batcher.held && !w.done && (w.batcher.gathered > 0 || w.sentLAC < w.replicator.confirmed)
+}
+
+// IsSending reports whether a batch is sent and not yet confirmed.
+func (w *Writer) IsSending() bool { return !w.done && w.batcher.end() > w.replicator.confirmed+1 }
 
 // Close closes the ledger once every entry is confirmed. It then waits up to grace for the remaining replicas.
 // Members that have not answered by then get a gap.
@@ -197,7 +212,7 @@ func (w *Writer) mayClose() bool {
 func (w *Writer) drainLACs() []LACUpdate {
 	r := &w.replicator
 	// The first tick can come right after an append, so only the second shows that a whole interval has passed.
-	if w.sentLAC == r.confirmed || w.idleTicks < 2 {
+	if w.sentLAC == r.confirmed || w.idleTicks < 2 || w.batcher.held {
 		return nil
 	}
 	w.sentLAC = r.confirmed
@@ -303,7 +318,7 @@ func (w *Writer) MetadataFailed(err error) {
 // NeedsTick implements Machine. An idle writer needs no ticks.
 func (w *Writer) NeedsTick() bool {
 	r := &w.replicator
-	return !w.done && (w.closing || w.sentLAC < r.confirmed || r.proposal != nil || w.updater.pause > 0 || r.needsTick())
+	return !w.done && (w.closing || w.sentLAC < r.confirmed && !w.batcher.held || r.proposal != nil || w.updater.pause > 0 || r.needsTick())
 }
 
 // Tick implements Machine.

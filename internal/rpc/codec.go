@@ -37,12 +37,15 @@ func (c codec) Marshal(value any) (mem.BufferSlice, error) {
 	if !ok {
 		return nil, fmt.Errorf("cannot encode a %T", value)
 	}
+	// gRPC may read a message's bytes after Send has returned. So only frames of adds and the replies to reads are sent
+	// without a copy: their bytes stay unchanged until they are sent or answered. A write to a segment must be copied,
+	// because its caller may reuse the bytes as soon as it gives up.
+	if frame, ok := message.(*bookiev1.AddRequest); ok {
+		return marshalFrame(frame)
+	}
 	size := proto.Size(message)
 	switch message.(type) {
-	// gRPC may read a message's bytes after Send has returned. So only these messages are sent without a copy:
-	// their bytes stay unchanged until they are sent or answered. A write to a segment must be copied,
-	// because its caller may reuse the bytes as soon as it gives up.
-	case *bookiev1.AddRequest, *bookiev1.ReadResponse, *storagev1.ReadResponse:
+	case *bookiev1.ReadResponse, *storagev1.ReadResponse:
 		if size >= bulkBytes {
 			var e pieceEncoder
 			if response, ok := message.(*bookiev1.ReadResponse); ok {
@@ -141,6 +144,9 @@ func (c codec) Unmarshal(data mem.BufferSlice, value any) error {
 			encoded := join(data, borrowed)
 			if err := checkFields(encoded, message.ProtoReflect().Descriptor()); err != nil {
 				return err
+			}
+			if frame, ok := message.(*bookiev1.AddRequest); ok {
+				return unmarshalFrame(encoded, frame)
 			}
 			proto.Reset(message)
 			return mergeInPlace(encoded, message.ProtoReflect())
