@@ -18,7 +18,7 @@ type batch struct {
 	writes *pebble.Batch
 	// record is the pending record that the batch will store, if it is not empty.
 	record []byte
-	// live has the change in each table's live bytes.
+	// live has the change in each table's live bytes. One that a passing error has kept from being stored stays here.
 	live map[tables.ID]int64
 	err  error
 }
@@ -52,8 +52,12 @@ func (e *Engine) write(durability *pebble.WriteOptions) error {
 	b := e.batch
 	for table, change := range b.live {
 		// Live bytes only say when a table is worth rewriting, so a row that cannot be read need not stop the commit.
-		if err := e.updateTable(table, func(row *tableRow) { row.live += change }); err != nil {
+		err := e.updateTable(table, func(row *tableRow) { row.live += change })
+		if err != nil {
 			e.log.Error("cannot count a table's live bytes", "table", table, "error", err)
+		}
+		if !pebbledir.IsEnvironmental(err) {
+			delete(b.live, table)
 		}
 	}
 	if len(b.record) > 0 {
@@ -68,7 +72,6 @@ func (e *Engine) write(durability *pebble.WriteOptions) error {
 	}
 	b.writes.Reset()
 	b.record = b.record[:0]
-	clear(b.live)
 	return e.failOn(err)
 }
 

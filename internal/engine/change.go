@@ -27,6 +27,8 @@ type change struct {
 	trimBefore int64
 	// unordered is set if some entry did not lie past all before it.
 	unordered bool
+	// fillsHoles is set if some late entry is not stored yet.
+	fillsHoles bool
 	// sync is set if the change must be synced before it is answered. See Op.NeedsSync.
 	sync bool
 	// fences is set by a Fence or a Delete. The commit mark is then synced before the answer too, so that a
@@ -108,7 +110,10 @@ func (c *change) sortEntries() {
 	} else if c.unordered {
 		entries := sortUnique(slices.Concat(c.added...))
 		split, _ := slices.BinarySearchFunc(entries, entry.Entry{ID: c.before.LastEntry + 1}, byID)
-		c.late, c.added = entries[:split], nil
+		c.added = nil
+		if c.fillsHoles {
+			c.late = entries[:split]
+		}
 		if split < len(entries) {
 			c.added = append(c.added, entries[split:])
 		}

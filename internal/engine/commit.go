@@ -18,10 +18,7 @@ func (e *Engine) commit(changes []*change) {
 	if len(changes) == 0 {
 		return
 	}
-	e.committing.begin()
 	err := e.persist(changes)
-	e.committing.end()
-
 	for _, c := range changes {
 		c.err = cmp.Or(err, c.err)
 		if c.err == nil {
@@ -31,7 +28,7 @@ func (e *Engine) commit(changes []*change) {
 			op.answer(cmp.Or(c.err, op.Err))
 		}
 	}
-	if e.pending.reaches(1) {
+	if e.pending.needIndexing() {
 		background.Signal(e.upkeep.wake)
 	}
 }
@@ -103,15 +100,17 @@ func (e *Engine) addToBatch(c *change) error {
 	}
 
 	// Format 1 has only keyed runs.
-	mayPend := e.Format() >= cluster.Format2 && !e.pending.reaches(2)
+	mayPend := e.Format() >= cluster.Format2 && !e.pending.areOverdue()
 	stored := c.before
 	if revision.removes() || len(c.runs) > 0 && !mayPend {
 		c.settles = true
+		e.removeStart(revision)
 		e.revise(revision, c.runs)
 	} else if len(c.runs) > 0 {
 		e.batch.notePending(c.ledger, c.after.LAC, c.runs)
 		e.batch.count(c.runs, 1)
-		// The pending record has these two. A new ledger gets its state key all the same, since NextLedger looks for that.
+		// The LAC is in the pending record, and LastEntry follows from the runs, so neither calls for a new state key.
+		// A new ledger gets one all the same, since NextLedger looks for it.
 		if c.before != unseen {
 			stored.LAC, stored.LastEntry = c.after.LAC, c.after.LastEntry
 		}

@@ -45,6 +45,11 @@ func (e *Engine) newCursor(ledger uint64) *cursor {
 	return &cursor{db: e.dir.DB, ledger: ledger, pending: e.pending.of(ledger).runs, reader: e.tables.NewReader()}
 }
 
+// wantUpTo says that the caller will load all runs up to an entry.
+func (c *cursor) wantUpTo(last int64) {
+	c.wants = func(next, _ *run, _ int) bool { return next.first <= last }
+}
+
 // close returns the error, if any, because of which a seek has failed.
 func (c *cursor) close() error {
 	c.reader.Close()

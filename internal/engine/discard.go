@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
+	"github.com/daybook-storage/daybook/internal/pebbledir"
 )
 
 // Discard durably drops the runs that lie wholly within first to last, so that repair can add good copies. It
@@ -44,20 +45,25 @@ func (e *Engine) discard(ledger uint64, first, last int64) error {
 	e.pending.settle(ledger, MaxEntry)
 
 	if v.rowsDamaged {
-		if err := e.excise(indexPrefix, ledger, first, last); err != nil {
+		e.upkeep.miscounted.Store(ledger, true)
+		if err := e.removeUnread(indexPrefix, ledger, first, last); err != nil {
 			return err
 		}
 	}
 	if v.hasKeyed {
-		return e.excise(runPrefix, ledger, first, last)
+		return e.removeUnread(runPrefix, ledger, first, last)
 	}
 	return nil
 }
 
-// excise removes a ledger's keyed runs, or index rows, within first to last, without reading them.
-func (e *Engine) excise(prefix byte, ledger uint64, first, last int64) error {
+// removeUnread durably removes a ledger's keyed runs, or index rows, within first to last, although they may be unreadable.
+//
+// A damaged file is best excised, since Pebble cannot compact it. But to excise part of a file, Pebble v2.1 reads the
+// keys beside that part, and if that read fails it drops them all without an error. So only whole files are excised.
+func (e *Engine) removeUnread(prefix byte, ledger uint64, first, last int64) error {
+	db := e.dir.DB
 	span := pebble.KeyRange{Start: seekKey(prefix, ledger, first), End: seekKey(prefix, ledger, last+1)}
-	keys, err := e.dir.DB.NewIter(&pebble.IterOptions{LowerBound: span.Start, UpperBound: span.End})
+	keys, err := db.NewIter(&pebble.IterOptions{LowerBound: span.Start, UpperBound: span.End})
 	if err != nil {
 		return err
 	}
@@ -65,9 +71,27 @@ func (e *Engine) excise(prefix byte, ledger uint64, first, last int64) error {
 	if keys.First() && boundsOf(keys.Key()).first < first {
 		span.Start = seekKey(prefix, ledger, boundsOf(keys.Key()).last+1)
 	}
-	_ = keys.Close() // damage is expected here
+	if err := keys.Close(); pebbledir.IsEnvironmental(err) {
+		return err
+	}
 	if bytes.Equal(span.Start, span.End) {
 		return nil
 	}
-	return e.dir.DB.Excise(context.Background(), span)
+
+	if err := db.Flush(); err != nil {
+		return err
+	}
+	levels, err := db.SSTables(pebble.WithKeyRangeFilter(span.Start, span.End))
+	if err != nil {
+		return err
+	}
+	reachesOut := func(file pebble.SSTableInfo) bool {
+		return bytes.Compare(file.Smallest.UserKey, span.Start) < 0 || bytes.Compare(file.Largest.UserKey, span.End) >= 0
+	}
+	if !slices.ContainsFunc(slices.Concat(levels...), reachesOut) {
+		return db.Excise(context.Background(), span)
+	}
+	e.batch.removeRange(span.Start, span.End)
+	e.upkeep.deleted.add(span.Start, span.End)
+	return e.writeSynced()
 }

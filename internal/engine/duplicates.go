@@ -39,7 +39,8 @@ func (e *Engine) checkDuplicates(c *change, entries []entry.Entry) error {
 		return nil
 	}
 	runs := e.newCursor(c.ledger)
-	err := checkAgainstRuns(runs, entries[:late])
+	held, err := checkAgainstRuns(runs, entries[:late])
+	c.fillsHoles = c.fillsHoles || held < late
 	return cmp.Or(err, runs.close())
 }
 
@@ -77,9 +78,10 @@ func (c *change) addedByID() map[int64][]byte {
 	return c.byID
 }
 
-// checkAgainstRuns compares entries, which are sorted, with the stored entries of the same ids. It loads a run
-// only if the run's range includes one of those ids.
-func checkAgainstRuns(runs *cursor, entries []entry.Entry) error {
+// checkAgainstRuns compares entries, which are sorted, with the stored entries of the same ids. It returns how
+// many of them the store has.
+func checkAgainstRuns(runs *cursor, entries []entry.Entry) (held int, _ error) {
+	runs.wantUpTo(entries[len(entries)-1].ID)
 	for len(entries) > 0 && runs.seek(entries[0].ID) {
 		bounds := runs.bounds()
 		first, _ := slices.BinarySearchFunc(entries, entry.Entry{ID: bounds.first}, byID)
@@ -92,16 +94,17 @@ func checkAgainstRuns(runs *cursor, entries []entry.Entry) error {
 
 		stored, err := runs.entries()
 		if err != nil {
-			return err
+			return held, err
 		}
 
 		for i := range spanned {
 			if at, found := slices.BinarySearchFunc(stored, spanned[i], byID); found {
 				if err := checkDuplicate(&spanned[i], stored[at].Raw); err != nil {
-					return err
+					return held, err
 				}
+				held++
 			}
 		}
 	}
-	return nil
+	return held, nil
 }

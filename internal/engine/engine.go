@@ -114,7 +114,7 @@ func Open(path string, files vfs.FS, maxOpenFiles int, log *slog.Logger) (*Engin
 		tier1Budget: semaphore.NewWeighted(tier1BudgetBytes),
 		queue:       make(chan *Request, queuedRequests),
 		stop:        make(chan struct{}),
-		upkeep:      upkeep{wake: make(chan struct{}, 1), retired: make(chan *tables.Writer, retiredTables)},
+		upkeep:      upkeep{wake: make(chan struct{}, 1), retired: make(chan *tables.Writer, retiredTables), failed: map[tables.ID]failedTry{}},
 		sequencer:   sequencer{batch: newBatch(dir.DB), changing: map[uint64]*change{}},
 	}
 	e.written = make(chan *lane, len(e.lanes))

@@ -37,7 +37,8 @@ func pebbleOptions(files vfs.FS, log *slog.Logger) *pebble.Options {
 	guardBlobs(options, log)
 
 	options.Experimental.SpanPolicyFunc = spanPolicy
-	options.Experimental.EnableDeleteOnlyCompactionExcises = func() bool { return true }
+	// Pebble must never split a file. See Engine.removeUnread.
+	options.Experimental.EnableDeleteOnlyCompactionExcises = func() bool { return false }
 	// Do not let reads trigger compactions. Reads are sequential, so that would rewrite runs for no gain.
 	options.Experimental.ReadSamplingMultiplier = -1
 	return options

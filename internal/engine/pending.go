@@ -45,9 +45,13 @@ func (p *pendingRuns) of(ledger uint64) pendingLedger {
 	return pendingLedger{}
 }
 
-// reaches reports whether the pending runs have reached that many times the size at which they are indexed.
-func (p *pendingRuns) reaches(times int64) bool {
-	return p.recordBytes.Load() >= times*indexBytes || p.runs.Load() >= times*indexRuns
+func (p *pendingRuns) needIndexing() bool {
+	return p.recordBytes.Load() >= indexBytes || p.runs.Load() >= indexRuns
+}
+
+// areOverdue reports whether indexing has fallen behind.
+func (p *pendingRuns) areOverdue() bool {
+	return p.recordBytes.Load() >= 2*indexBytes || p.runs.Load() >= 2*indexRuns
 }
 
 // update appends runs to a ledger's pending runs and sets its state. It returns false, and does nothing, if the ledger
@@ -68,7 +72,7 @@ func (p *pendingRuns) update(ledger uint64, state State, runs []run) bool {
 	return true
 }
 
-// settle forgets a ledger's pending runs up to the entry last.
+// settle forgets a ledger's pending runs up to the entry last. A run is settled once it is stored for good, or freed.
 func (p *pendingRuns) settle(ledger uint64, last int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -84,8 +88,8 @@ func (p *pendingRuns) settle(ledger uint64, last int64) {
 	}
 }
 
-// A pending record is a list of items. Each has a ledger id, and then one of these numbers. A positive number
-// is the count of the runs that follow, after the ledger's LAC.
+// A pending record is a list of items. Each has a ledger id and a count of runs, which follow after the ledger's
+// LAC. A count of itemSettled is followed instead by the entry up to which the ledger's runs are settled.
 const itemSettled = 0
 
 // The forms of a run in a pending record.

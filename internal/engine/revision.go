@@ -56,6 +56,7 @@ func (e *Engine) planRevision(c *change) (revision, error) {
 // planMerges merges each late entry into the stored run that covers or follows its id. The late entries cannot simply
 // form a new run, because its range could span a stored run. A run that has all of them already stays as it is.
 func (v *revision) planMerges(runs *cursor, late []entry.Entry) error {
+	runs.wantUpTo(late[len(late)-1].ID)
 	for len(late) > 0 {
 		if !runs.seek(late[0].ID) {
 			return fmt.Errorf("%w: no run reaches entry %d", ErrCorrupt, late[0].ID)
@@ -95,23 +96,24 @@ func (e *Engine) planRemovals(v *revision) (err error) {
 	return nil
 }
 
+// removeStart adds to the sequencer's batch what revise leaves out, for a revision that frees the start of a ledger.
+func (e *Engine) removeStart(v revision) {
+	if v.end > 0 && v.hasKeyed {
+		start, end := ledgerKey(runPrefix, v.ledger), seekKey(runPrefix, v.ledger, v.end)
+		e.batch.removeRange(start, end)
+		e.upkeep.deleted.add(start, end)
+	}
+	if v.end > 0 && v.rowsDamaged {
+		e.batch.removeRange(ledgerKey(indexPrefix, v.ledger), seekKey(indexPrefix, v.ledger, v.end))
+		e.upkeep.miscounted.Store(v.ledger, true)
+	}
+}
+
 // revise adds a revision to the sequencer's batch, and stores for good the ledger's pending runs that it keeps, and
 // after them the appended ones. The caller must settle the pending runs in memory after the commit.
-//
-// Freed runs that no edit reaches, which are keyed runs and those of unreadable rows, are removed only if the revision
-// frees the ledger's start. Discard removes the others itself.
+// It does not remove the freed runs that no edit reaches: keyed runs, and those of unreadable rows.
 func (e *Engine) revise(v revision, appended []run) {
 	b := e.batch
-	if v.first == 0 && v.end > 0 {
-		if v.hasKeyed {
-			start, end := ledgerKey(runPrefix, v.ledger), seekKey(runPrefix, v.ledger, v.end)
-			b.removeRange(start, end)
-			e.upkeep.deleted.add(start, end)
-		}
-		if v.rowsDamaged {
-			b.removeRange(ledgerKey(indexPrefix, v.ledger), seekKey(indexPrefix, v.ledger, v.end))
-		}
-	}
 	for _, edit := range v.rows {
 		b.editRow(v.ledger, edit)
 	}

@@ -16,7 +16,7 @@ import (
 // One step of a rewrite ends at rewrittenBytes or rewrittenRows.
 const (
 	rewrittenBytes = 4 << 20
-	rewrittenRows  = 128
+	rewrittenRows  = 1024
 )
 
 // movedRow is an index row whose runs are being copied.
@@ -112,27 +112,40 @@ func (e *Engine) moveRows(table tables.ID, rows []movedRow) (copied int64, err e
 		start = end
 	}
 
-	err = e.onSequencer(func() error {
-		for _, row := range rows {
-			now, err := e.loadRow(table, row.ledger, row.last)
-			switch {
-			case err != nil:
-			case now == nil:
-				e.batch.remove(useKey(table, row.ledger, row.last))
-			case slices.EqualFunc(now, row.before, func(a, b run) bool { return a.runBounds == b.runBounds && a.place == b.place }):
-				e.batch.editRow(row.ledger, rowEdit{bounds: boundsOfRow(now), table: table, freed: placedBytes(now), kept: row.after})
-				e.batch.count(row.after, 1)
-				copied += placedBytes(now)
+	for step := range slices.Chunk(rows, indexedLedgers) {
+		err := e.onSequencer(func() error {
+			for _, row := range step {
+				copied += e.replaceRow(table, row)
 			}
+			return e.write(pebble.NoSync)
+		})
+		if err != nil {
+			return copied, err
 		}
-		return e.write(pebble.NoSync)
-	})
-	return copied, err
+	}
+	return copied, nil
+}
+
+// replaceRow adds a moved row to the sequencer's batch, unless the row has changed. It returns the bytes that have moved.
+func (e *Engine) replaceRow(table tables.ID, row movedRow) int64 {
+	now, err := e.loadRow(table, row.ledger, row.last)
+	switch {
+	case err != nil:
+	case now == nil:
+		e.batch.remove(useKey(table, row.ledger, row.last))
+	case slices.EqualFunc(now, row.before, func(a, b run) bool { return a.runBounds == b.runBounds && a.place == b.place }):
+		e.batch.editRow(row.ledger, rowEdit{bounds: boundsOfRow(now), table: table, freed: placedBytes(now), kept: row.after})
+		e.batch.count(row.after, 1)
+		return placedBytes(now)
+	}
+	return 0
 }
 
 // copyRow verifies and copies the runs of one index row, and reports those that are damaged.
 func (e *Engine) copyRow(copies *copier, row movedRow) error {
-	runs := &cursor{ledger: row.ledger, reader: e.tables.NewReader(), wants: func(_, _ *run, _ int) bool { return true }}
+	runs := &cursor{ledger: row.ledger, reader: e.tables.NewReader()}
+	runs.wantUpTo(MaxEntry)
+	var damage error
 	defer func() { _ = runs.close() }() // it has listed nothing, so it has no error
 	for i, r := range row.before {
 		runs.ahead = row.before[i:]
@@ -146,8 +159,11 @@ func (e *Engine) copyRow(copies *copier, row movedRow) error {
 		case pebbledir.IsEnvironmental(err):
 			return err
 		default:
-			e.log.Error("found damaged entries", "ledger", row.ledger, "error", err)
-			e.onDamage(row.ledger, r.first)
+			if damage == nil {
+				damage = err
+				e.log.Error("found damaged entries", "ledger", row.ledger, "error", err)
+				e.onDamage(row.ledger, r.first)
+			}
 			copies.keep(r)
 		}
 	}

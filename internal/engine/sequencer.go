@@ -33,8 +33,8 @@ type sequencer struct {
 	batch    *batch
 	progress progress
 	// changing is applyAll's memory for the changes of a group.
-	changing   map[uint64]*change
-	committing stopwatch
+	changing map[uint64]*change
+	round    stopwatch
 }
 
 // stopwatch tells other goroutines how long a piece of work has taken so far.
@@ -52,10 +52,10 @@ func (s *stopwatch) elapsed() time.Duration {
 	return 0
 }
 
-// CommitAge is how long the oldest commit or bulk write in progress has taken so far, or 0 if there is none. The bookie
+// CommitAge is how long the sequencer's round or the oldest bulk write has taken so far, or 0 while all are idle. The bookie
 // uses it to notice a disk that hangs.
 func (e *Engine) CommitAge() time.Duration {
-	return max(e.committing.elapsed(), e.lanes[0].writing.elapsed(), e.lanes[1].writing.elapsed())
+	return max(e.round.elapsed(), e.lanes[0].writing.elapsed(), e.lanes[1].writing.elapsed())
 }
 
 // sequence is the sequencer's loop. Each round forms a group from the queued requests, and from the operations that
@@ -78,8 +78,10 @@ func (e *Engine) sequence() {
 		}
 		select {
 		case l := <-e.written:
+			e.round.begin()
 			ops = e.endBulkWrite(l, ops)
 		case request := <-queue:
+			e.round.begin()
 			take(request)
 		case <-e.stop:
 			return
@@ -89,6 +91,7 @@ func (e *Engine) sequence() {
 			take(<-queue)
 		}
 		e.dispatch(ops)
+		e.round.end()
 		clear(ops)
 		ops = ops[:0]
 	}

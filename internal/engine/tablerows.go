@@ -49,8 +49,7 @@ const (
 	// rankUnfinished is that of a table which is not ingested. Unless it is being written, it never will be.
 	rankUnfinished
 	rankSparse
-	rankHalfLive = rankSparse + 4
-	rankDense    = rankSparse + 7
+	rankDense = rankSparse + 7
 )
 
 func (r *tableRow) rank() byte {

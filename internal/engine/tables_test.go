@@ -118,7 +118,7 @@ func TestPendingRunsAreBoundedWhileIndexingIsStuck(t *testing.T) {
 	}
 	f.Less(f.pending.recordBytes.Load(), int64(2*indexBytes+2*size))
 	f.Engine.upkeep.mu.Unlock()
-	harness.Await(t, "indexing catches up", func() bool { return !f.pending.reaches(1) })
+	harness.Await(t, "indexing catches up", func() bool { return !f.pending.needIndexing() })
 	f.upkeep(f.audit)
 	f.afterPowerLoss().holds(ids(0, 3*indexBytes/size)...)
 }
@@ -282,6 +282,9 @@ func TestDamagedIndexRowIsAnErrorAndCanBeRepairedOrDeleted(t *testing.T) {
 		hasRows, err := hasKey(f.dir.DB, prefixRange(indexPrefix))
 		f.NoError(err)
 		f.False(hasRows)
+		f.reclaimNow()
+		f.EqualValues(1, f.Stats().Dropped)
+		f.upkeep(f.audit)
 	}
 }
 
@@ -413,4 +416,114 @@ func TestRewriteKeepsAKeyedRunBetweenTwoOthers(t *testing.T) {
 	f.reclaimNow()
 	f.EqualValues(1, f.Stats().Unfinished)
 	f.holds(0, 2, 3, 6)
+}
+
+// The index rows of many ledgers share a file, in which one block is damaged.
+func TestRemovingRowsBesideADamagedBlockHidesNoOtherLedger(t *testing.T) {
+	const ledgers = 600
+	f := startOnDisk(t, vfs.Default, t.TempDir(), nil)
+	var ops []Op
+	for ledger := range uint64(ledgers) {
+		ops = append(ops, addTo(ledger, sized(10, 0)))
+	}
+	f.NoError(f.submit(ops...).Wait(t.Context()))
+	f.upkeep(f.finishTables)
+	f.NoError(f.dir.DB.Flush())
+	levels, err := f.dir.DB.SSTables(pebble.WithKeyRangeFilter([]byte{indexPrefix}, []byte{indexPrefix + 1}))
+	f.NoError(err)
+	f.NoError(f.Close())
+	path := f.glob("store/" + levels[0][0].FileNum.String() + ".sst")[0]
+	content := []byte(harness.ReadFile(t, path))
+	content[len(content)*3/4]++
+	f.NoError(os.WriteFile(path, content, 0o600))
+
+	f = startOnDisk(t, vfs.Default, f.path, nil)
+	defer func() { f.NoError(f.Close()) }()
+	read := func(ledger uint64) (Result, error) { return f.Read(Query{Ledger: ledger, MaxBytes: 1}) }
+	damaged := slices.IndexFunc(ops, func(op Op) bool { _, err := read(op.Ledger); return err != nil })
+	f.Positive(damaged)
+	victim := uint64(damaged + 5)
+	f.NoError(f.Discard(t.Context(), victim, 0, 0, MaxEntry))
+	for ledger := range uint64(ledgers) {
+		if result, err := read(ledger); err == nil && ledger != victim {
+			f.NotEmpty(result.Entries, "ledger %d is said to be absent", ledger)
+		}
+	}
+}
+
+func TestDamagedTableOfTheReleaseIsMendedInPlace(t *testing.T) {
+	s := newScript(t, 0, vfs.Default, t.TempDir())
+	require.NoError(t, s.run("L1", func() {}))
+	f := fixture{Assertions: require.New(t), Engine: s.engine, t: t}
+	path := f.glob("store/*.sst")[0]
+	f.NoError(f.Close())
+	f.NoError(os.WriteFile(path, bytes.Replace([]byte(harness.ReadFile(t, path)), s.promises[1].sent[2][:16], make([]byte, 16), 1), 0o600))
+
+	f = startOnDisk(t, vfs.Default, s.dir, nil)
+	defer func() { f.NoError(f.Close()) }()
+	f.NoError(f.Discard(t.Context(), 1, 0, 0, 9))
+	harness.Await(t, "the file is gone", func() bool { return !slices.Contains(f.glob("store/*.sst"), path) })
+	f.do(add(0))
+	f.holds(0)
+}
+
+func TestMissingTableIsDamageAndTheRestIsServed(t *testing.T) {
+	f := startOnDisk(t, vfs.Default, t.TempDir(), nil)
+	f.do(addTo(2, sized(10, 0)))
+	f.upkeep(f.finishTables)
+	lost := f.glob("tables/store/*.sst")[0]
+	f.do(add(0))
+	f.NoError(f.Close())
+	f.NoError(os.Remove(lost))
+
+	f = startOnDisk(t, vfs.Default, f.path, nil)
+	defer func() { f.NoError(f.Close()) }()
+	f.holds(0)
+	_, err := f.Read(Query{Ledger: 2, MaxBytes: 1})
+	f.ErrorIs(err, ErrCorrupt)
+	f.NoError(f.Discard(t.Context(), 2, 0, 0, 0))
+	f.reclaimNow()
+	f.upkeep(f.audit)
+	f.Zero(f.Stats().Tables, "the other table is tiny, and so was rewritten")
+	f.holds(0)
+}
+
+// fillingDisk reports a free space that the test sets.
+type fillingDisk struct {
+	vfs.FS
+	free atomic.Uint64
+}
+
+func (d *fillingDisk) GetDiskUsage(string) (vfs.DiskUsage, error) {
+	return vfs.DiskUsage{AvailBytes: d.free.Load(), TotalBytes: 1 << 30}, nil
+}
+
+func TestFullerDiskHasFullerTablesRewrittenWhileThereIsRoom(t *testing.T) {
+	disk := &fillingDisk{FS: vfs.NewMem()}
+	disk.free.Store(1 << 29)
+	f := startOnDisk(t, disk, "/bookie", nil)
+	defer func() { f.NoError(f.Close()) }()
+	f.NoError(f.submit(addTo(1, sized(bulkBytes, 0, 1, 2)), addTo(2, sized(bulkBytes, 0))).Wait(t.Context()))
+	f.upkeep(f.finishTables)
+	f.do(Op{Kind: Delete, Ledger: 2})
+	for dropped, frees := range [][]uint64{{1 << 29, spareBytes}, {2 * spareBytes}} {
+		for _, free := range frees {
+			disk.free.Store(free)
+			f.reclaimNow()
+			f.EqualValues(dropped, f.Stats().Dropped, "with %d bytes free", free)
+		}
+	}
+	f.holds(0, 1, 2)
+}
+
+func TestHungSyncOfTheUpkeepCountsAsACommit(t *testing.T) {
+	f := start(t)
+	f.do(add(0))
+	reached, release := f.gate.Hold()
+	ended := make(chan error, 1)
+	go func() { ended <- f.doUpkeep(f.indexPending) }()
+	harness.Receive(t, "the sync of the new table's row", reached)
+	f.Positive(f.CommitAge())
+	release()
+	f.NoError(harness.Receive(t, "the upkeep", ended))
 }

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// dropInterval is how often tables without live runs are dropped.
+	// dropInterval is how often tables without live runs are dropped, and unfinished ones rewritten.
 	dropInterval = time.Second
 	// rewriteInterval is how often tables with some live runs are rewritten. Deletions often come in a row, and waiting
 	// saves copying what is about to go.
@@ -32,6 +32,10 @@ type upkeep struct {
 	// table is the open table into which runs are copied, if there is one.
 	table   *tables.Writer
 	deleted deletedKeys
+	// failed has the tables that could not be freed lately.
+	failed map[tables.ID]failedTry
+	// miscounted has as its keys the ledgers whose unreadable index rows were removed. See recount.
+	miscounted sync.Map
 
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -53,12 +57,12 @@ func (e *Engine) keepUp(ctx context.Context) {
 	drops, rewrites := time.NewTicker(dropInterval), time.NewTicker(rewriteInterval)
 	defer drops.Stop()
 	defer rewrites.Stop()
-	for {
+	for !e.Failed() {
 		work := e.catchUp
 		select {
 		case <-e.upkeep.wake:
 		case <-drops.C:
-			work = func() error { return e.reclaim(ctx, rankEmpty+1) }
+			work = func() error { return e.reclaim(ctx, func() byte { return rankSparse }) }
 		case <-rewrites.C:
 			work = func() error { return e.reclaimSparse(ctx) }
 		case <-ctx.Done():
@@ -79,7 +83,7 @@ func (e *Engine) doUpkeep(work func() error) error {
 // catchUp does the upkeep that commits depend on. Long work calls it between its steps.
 func (e *Engine) catchUp() error {
 	err := e.ingestRetired()
-	if e.pending.reaches(1) {
+	if e.pending.needIndexing() {
 		err = errors.Join(err, e.indexPending())
 	}
 	return err

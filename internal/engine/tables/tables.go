@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"strings"
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -92,9 +93,11 @@ func Open(config Config) (*Store, error) {
 		DisableWAL:                  true,
 		DisableAutomaticCompactions: true,
 		DisableTableStats:           true,
-		CacheSize:                   1 << 20,
-		MemTableSize:                64 << 10,
-		MaxOpenFiles:                1,
+		// A table that is missing or short is damage, which repair can mend. It need not keep the others from being read.
+		DisableConsistencyCheck: true,
+		CacheSize:               1 << 20,
+		MemTableSize:            64 << 10,
+		MaxOpenFiles:            1,
 	}
 	s.options.AddEventListener(pebble.EventListener{TableIngested: func(info pebble.TableIngestInfo) {
 		for _, table := range info.Tables {
@@ -108,7 +111,23 @@ func Open(config Config) (*Store, error) {
 	if err := pebbledir.MakeDurably(config.FS, s.openDir()); err != nil {
 		return nil, errors.Join(err, s.dir.Close())
 	}
+	s.reportMissing()
 	return s, nil
+}
+
+// reportMissing logs how many of Pebble's tables have no file, so that the operator need not wait for a read to hear of it.
+func (s *Store) reportMissing() {
+	names, err := s.config.FS.List(s.config.FS.PathJoin(s.config.Path, pebbledir.StoreName))
+	missing := s.Ingested()
+	for _, name := range names {
+		if strings.HasSuffix(name, ".sst") {
+			missing--
+		}
+	}
+	if err == nil && missing > 0 {
+		s.config.Log.Error("files of tables are missing; put them back, or repair replaces their entries once a read or the scrub meets them",
+			"path", s.config.Path, "missing", missing)
+	}
 }
 
 // Close closes the store. Each Writer and Reader must have ended.
