@@ -9,11 +9,13 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/daybook-storage/daybook/bench/order"
 )
 
 var (
 	rounds  = flag.Int("rounds", 3, "how often each system runs")
-	systems = flag.String("systems", "BookKeeper,Daybook,Release,JetStream,Kafka", "which systems run")
+	systems = flag.String("systems", "BookKeeper,Daybook,Release,Floor,JetStream,Kafka", "which systems run")
 	output  = flag.String("output", built("results"), "the directory for the table and the plots")
 )
 
@@ -81,6 +83,7 @@ func BenchmarkCompare(b *testing.B) {
 				c.measureSegment(f, c.driver)
 			})
 		}
+		runSystem(b, floor, func(b *testing.B) { measureFloor(startFloor(b), f) })
 		runSystem(b, jetStream, func(b *testing.B) {
 			c := startJetStream(b)
 			c.warmUp()
@@ -110,4 +113,18 @@ func measureDaybook(c *cluster, f figures) {
 	c.measureTiers(f)
 	f.set(c, gatewayMemory, c.peakMiB())
 	c.measureStart(f)
+}
+
+// measureFloor reads first, because it expects the zeros that lone appends overwrite.
+func measureFloor(c *cluster, f figures) {
+	if wanted(sharedRead) {
+		read := limited(order.Order{Kind: order.Read, Size: kib, InFlight: readsAtOnce}, longestRun, largestRun/2)
+		c.do(read)
+		f.setRate(c, sharedRead, c.do(read))
+	}
+	c.measureLone(f)
+	if wanted(segment) {
+		c.do(limited(bulkWrites(), 5, largestRun/8))
+		c.measureWrites(f, segment, c.driver, bulkWrites())
+	}
 }

@@ -22,6 +22,8 @@ const (
 	jetStream  = "JetStream"
 	// release is the last release of Daybook.
 	release = "Release"
+	// floor is the minimal program of package floor.
+	floor = "Floor"
 )
 
 // server is a storage process that can be started again.
@@ -90,6 +92,20 @@ func newDaybook(b *testing.B, programs harness.Programs, bookies, brokers int) *
 		return exec.CommandContext(b.Context(), built("driver"), "daybook", url, gateway, fmt.Sprint(bookies))
 	}
 	return c
+}
+
+func startFloor(b *testing.B) *cluster {
+	c, addresses := &cluster{B: b, system: floor}, []string{harness.Address(b), harness.Address(b), harness.Address(b)}
+	for i, address := range addresses {
+		dir := b.TempDir()
+		c.servers = append(c.servers, &server{dir: dir, ready: "serving", command: func() *exec.Cmd {
+			return exec.CommandContext(b.Context(), built("driver"), append([]string{"floor-server", address, dir}, addresses[i+1:]...)...)
+		}})
+	}
+	c.newDriver = func() *exec.Cmd {
+		return exec.CommandContext(b.Context(), built("driver"), append([]string{"floor"}, addresses...)...)
+	}
+	return c.start()
 }
 
 func java(b *testing.B, args ...string) *exec.Cmd {

@@ -348,15 +348,15 @@ func (c *cluster) measureTiers(f figures) {
 		reading := reader.begin(limited(order.Order{Kind: order.CatchUp}, pacedRun, 8*largestRun))
 		return func() (float64, float64) { return writing().mibPerSecond(), reading().mibPerSecond() }
 	}
-	await := bulk()
-	f.set(c, logBeside, milliseconds(c.do(log).P99Ns))
-	write, read := await()
-	f.set(c, writeBeside, write)
-	f.set(c, readBeside, read)
 	c.pause(2 * time.Second)
-	write, read = bulk()()
+	write, read := bulk()()
 	f.set(c, writeWithoutLog, write)
 	f.set(c, readWithoutLog, read)
+	await := bulk()
+	f.set(c, logBeside, milliseconds(c.do(log).P99Ns))
+	write, read = await()
+	f.set(c, writeBeside, write)
+	f.set(c, readBeside, read)
 }
 
 // measureGrowth compares one bookie's first 2 GiB with another's last of 20. They
