@@ -137,8 +137,8 @@ bench-repair: ## Refilling 4 GiB beside the disk's rate, and an audit of 10,000 
 bench-metadata: ## Create, seal, concat and a lone append, beside the last release; BENCH_FLAGS='-rounds 3' shortens it
 	go test -tags upgrade -run '^$$' -bench Metadata -benchtime 1x -timeout 20m ./test/upgrade $(BENCH_FLAGS)
 
-bench-engine: ## One store: ingestion beside small writes, and the cost of many tables
-	go test -run '^$$' -bench . -benchtime 1x -timeout 20m ./internal/engine
+bench-engine: ## One store: bulk writes beside small ones, when empty and with the tables and index of 50 TB (needs 25 GB of disk)
+	go test -run '^$$' -bench . -benchtime 1x -timeout 30m ./internal/engine
 
 $(TOOLS)/golangci-lint: tools/lint/go.mod
 	cd tools/lint && GOBIN="$(TOOLS)" go install tool

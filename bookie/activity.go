@@ -60,3 +60,10 @@ func (b *Bookie) Status() *bookiev1.ProbeResponse {
 		Activity:           b.activity.report(),
 	}
 }
+
+// Tables returns how many full tables the bookie has, and how many bytes it has copied since its start in order to
+// free the space of deleted entries.
+func (b *Bookie) Tables() (count int64, rewrittenBytes uint64) {
+	stats := b.engine.Stats()
+	return stats.Tables, stats.RewrittenBytes
+}

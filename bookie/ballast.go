@@ -10,47 +10,51 @@ import (
 	"github.com/daybook-storage/daybook/internal/pebbledir"
 )
 
-// ballast is a file that holds half of the disk reserve, so that no other program can use that space. If the
-// disk fills up all the same, removing the file makes room for fences and deletions.
+// leastBallast is the ballast of an empty bookie.
+const leastBallast = 16 << 20
+
+// ballast is a file that holds part of the disk reserve, so that no other program can use that space. If the
+// disk fills up all the same, removing the file makes room for fences and deletions. A bookie that holds little needs
+// little room for them, so the file grows with the bookie's data, up to half of the reserve.
 type ballast struct {
 	files vfs.FS
 	path  string
-	size  uint64
+	limit uint64
 
 	mu sync.Mutex
-	// held is set while the file exists with its space allocated.
-	held bool
+	// held is the size of the file while that exists with its space allocated, and otherwise 0.
+	held uint64
 }
 
 func newBallast(config Config) *ballast {
-	return &ballast{files: config.FS, path: config.FS.PathJoin(config.Dir, pebbledir.BallastName), size: config.DiskReserve / 2}
+	return &ballast{files: config.FS, path: config.FS.PathJoin(config.Dir, pebbledir.BallastName), limit: config.DiskReserve / 2}
 }
 
 func (b *ballast) bytes() uint64 {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.held {
-		return b.size
-	}
-	return 0
+	return b.held
 }
 
-// take creates the file if it can. It does nothing on systems other than Linux, because Pebble cannot
-// preallocate space on them.
-func (b *ballast) take() {
+// take creates or enlarges the file, for a bookie that has stored so much, if it can. It does nothing on systems other
+// than Linux, because Pebble cannot preallocate space on them.
+func (b *ballast) take(stored uint64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.held || runtime.GOOS != "linux" {
+	size := min(leastBallast*(1+stored/(4*leastBallast)), b.limit)
+	if b.held >= size || runtime.GOOS != "linux" {
 		return
 	}
-	if file, err := b.files.Create(b.path, vfs.WriteCategoryUnspecified); err == nil {
-		b.held = errors.Join(file.Preallocate(0, int64(b.size)), file.Close()) == nil
+	if file, err := b.files.OpenReadWrite(b.path, vfs.WriteCategoryUnspecified); err == nil {
+		if errors.Join(file.Preallocate(0, int64(size)), file.Close()) == nil {
+			b.held = size
+		}
 	}
 }
 
 func (b *ballast) drop() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.held = false
+	b.held = 0
 	_ = b.files.Remove(b.path)
 }

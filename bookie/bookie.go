@@ -39,8 +39,8 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// DefaultDiskReserve is the default of Config.DiskReserve. It leaves Pebble room for two memtable flushes, a
-// new write-ahead log and a compaction.
+// DefaultDiskReserve is the default of Config.DiskReserve. It leaves room to rewrite a table, and for Pebble's flushes
+// and compactions.
 const DefaultDiskReserve = 512 << 20
 
 // Errors with which Open refuses to start a bookie.
@@ -177,6 +177,7 @@ func Open(ctx context.Context, config Config) (*Bookie, error) {
 		}
 	})
 	b.replica = openJournalReplica(b.engine)
+	b.disk.storedAtStart = b.engine.StoredBytes()
 	b.checkDisk()
 
 	var registered *coord.Hold

@@ -20,6 +20,8 @@ type diskWatch struct {
 	// unchecked counts the bytes added since the last check.
 	unchecked atomic.Uint64
 	ballast   *ballast
+	// storedAtStart is the size of the store when the bookie started.
+	storedAtStart uint64
 	// changed is signalled when room changes, so that keepRecord updates the bookie's record at once.
 	changed chan struct{}
 }
@@ -49,7 +51,7 @@ func (b *Bookie) checkDisk() {
 	if free < b.config.DiskReserve/8 {
 		b.disk.ballast.drop()
 	} else if free > b.config.DiskReserve {
-		b.disk.ballast.take()
+		b.disk.ballast.take(b.disk.storedAtStart + b.activity.added.Load() + b.activity.repaired.Load())
 	}
 	free += held
 	b.disk.free.Store(free)

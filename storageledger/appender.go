@@ -28,6 +28,9 @@ type Write struct {
 	// it cannot tell whether it has the write, which then fails with ErrOutcomeUnknown.
 	// A write with a WriterID needs a KnownLength or an Offset.
 	KnownLength *int64
+	// Pace, if set, is called with the size of each part of the write before that part is sent to the bookies. It may
+	// block for a moment to slow the write down, which also holds up the segment's later writes.
+	Pace func(bytes int)
 }
 
 // Appender is an ordered pipeline of writes through one handle. Once a write fails, all later

@@ -89,6 +89,9 @@ func (t *tail) isDue() bool {
 	return t.IsDue(t.length, rolloverBytes(policy), rolloverAge(policy))
 }
 
+// pacedBytes is the size of the parts that Write.Pace is called for.
+const pacedBytes = 512 << 10
+
 // append cuts a write into entries. Only the last one moves the complete length,
 // so a write that a crash cuts short is no part of the segment.
 func (t *tail) append(r *request) {
@@ -103,8 +106,15 @@ func (t *tail) append(r *request) {
 	// first entry, because that one has a different label.
 	var header []byte
 	remaining := r.length
+	// unpaced is what remains after the parts that Pace has let through.
+	unpaced := remaining
 	for _, piece := range r.Data {
 		for payload := range slices.Chunk(piece, entryBytes) {
+			if r.Pace != nil && remaining <= unpaced {
+				part := min(remaining, pacedBytes)
+				r.Pace(int(part))
+				unpaced = remaining - part
+			}
 			remaining -= int64(len(payload))
 			var err error
 			if remaining == 0 {

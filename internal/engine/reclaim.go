@@ -165,7 +165,7 @@ func (e *Engine) freeTable(ctx context.Context, table tables.ID) (isFreed bool, 
 		}
 		e.batch.remove(tableKey(table))
 		e.batch.remove(wasteKey(row.rank(), table))
-		e.counters.dropped(row, copied)
+		e.noteDropped(row, copied)
 		return e.write(pebble.NoSync)
 	})
 }

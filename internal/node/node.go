@@ -100,6 +100,7 @@ type Node struct {
 	// logs. A client limits the bytes that it has in flight, so sharing one would let bulk writes delay logs.
 	ledgers, logLedgers *ledger.Client
 	tails               *tails.Table
+	pacer               *gateway.Pacer
 	brokerPeers         *view.Peers
 	segments            *storageledger.Store
 	logs                *logs.Store
@@ -172,8 +173,9 @@ func (n *Node) serve(ctx context.Context) {
 	n.brokerPeers = &view.Peers{Address: config.Bookie.Address, Pool: n.tails.Peers()}
 	n.brokerPeers.Register(n.server)
 	reads := gateway.NewReads(log)
-	logs.Register(n.server, n.logs, reads)
-	segments.Register(n.server, n.segments, reads, n.tails)
+	n.pacer = gateway.NewPacer()
+	logs.Register(n.server, n.logs, reads, n.pacer)
+	segments.Register(n.server, n.segments, reads, n.pacer, n.tails)
 	gatewayv1.RegisterDiscoveryServiceServer(n.server, discovery{clusterID: clusterID, metadata: store})
 	n.admin = &admin.Service{
 		ClusterID: clusterID,

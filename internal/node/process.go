@@ -146,6 +146,13 @@ func (p *Process) addMetrics() {
 	p.metrics.Gauge("halted", "1 while this server waits for its metadata to be restored.", func() float64 {
 		return metrics.One(p.Halted != nil)
 	})
+	p.metrics.Gauge("bulk_share", "The part of their own rate that large reads and writes of segments get beside logs.", func() float64 {
+		share := 1.0
+		for _, n := range p.nodes {
+			share = min(share, n.pacer.Share())
+		}
+		return share
+	})
 	p.metrics.AddAudit(func() (latest *repair.Audit) {
 		for _, n := range p.nodes {
 			latest = cmp.Or(latest, n.repair.LatestAudit())
@@ -189,7 +196,7 @@ func (p *Process) startNode(ctx context.Context, dir, id, address string, listen
 	n.serve(ctx)
 	p.nodes = append(p.nodes, n)
 	p.Quorum = n.ledgers.DefaultQuorum()
-	p.metrics.AddBookie(n.bookie.Status)
+	p.metrics.AddBookie(n.bookie.Status, n.bookie.Tables)
 	return nil
 }
 

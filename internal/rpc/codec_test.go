@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
@@ -46,4 +47,46 @@ func TestCodecAgreesWithTheLibrary(t *testing.T) {
 			require.True(t, !intact || proto.Equal(message, ours))
 		}
 	}
+}
+
+// setAll gives every field of a message a value that is not its default.
+func setAll(t *testing.T, message protoreflect.Message, random *rand.Rand) {
+	fields := message.Descriptor().Fields()
+	for i := range fields.Len() {
+		field := fields.Get(i)
+		switch kind := field.Kind(); {
+		case kind == protoreflect.MessageKind && field.IsList():
+			for range 300 {
+				setAll(t, message.Mutable(field).List().AppendMutable().Message(), random)
+			}
+		case kind == protoreflect.BytesKind && field.IsList():
+			for range 1 + random.IntN(12) {
+				message.Mutable(field).List().Append(protoreflect.ValueOfBytes(harness.RandomBytes(1, random.IntN(2*copiedBytes))))
+			}
+		case kind == protoreflect.BoolKind:
+			message.Set(field, protoreflect.ValueOfBool(random.IntN(2) == 0))
+		case kind == protoreflect.Uint64Kind, kind == protoreflect.Fixed64Kind:
+			message.Set(field, protoreflect.ValueOfUint64(random.Uint64()))
+		case kind == protoreflect.Sint64Kind:
+			message.Set(field, protoreflect.ValueOfInt64(random.Int64()))
+		default:
+			require.Fail(t, "frames.go and this test need the field", field.FullName())
+		}
+	}
+}
+
+func TestEveryFieldOfAFrameIsEncodedAsTheLibraryDoes(t *testing.T) {
+	frame, theirs, ours := &bookiev1.AddRequest{}, &bookiev1.AddRequest{}, &bookiev1.AddRequest{}
+	setAll(t, frame.ProtoReflect(), rand.New(rand.NewPCG(1, 1)))
+	frame.More = true
+	pieces, err := marshalFrame(frame)
+	require.NoError(t, err)
+	require.Equal(t, proto.Size(frame), pieces.Len(), "the meter counts by that size")
+	require.NoError(t, proto.Unmarshal(pieces.Materialize(), theirs))
+	require.True(t, proto.Equal(frame, theirs))
+
+	encoded, err := proto.Marshal(frame)
+	require.NoError(t, err)
+	require.NoError(t, unmarshalFrame(encoded, ours))
+	require.True(t, proto.Equal(frame, ours))
 }

@@ -44,7 +44,7 @@ func marshalFrame(frame *bookiev1.AddRequest) (mem.BufferSlice, error) {
 	small := make([]byte, 0, smallBytes)
 	var scalars []byte
 	for _, add := range frame.Adds {
-		scalars = appendScalars(scalars[:0], add)
+		scalars = append(appendScalars(scalars[:0], add), add.ProtoReflect().GetUnknown()...)
 		size := len(scalars)
 		for _, entries := range add.Entries {
 			size += protowire.SizeTag(entriesField) + protowire.SizeBytes(len(entries))
@@ -61,6 +61,7 @@ func marshalFrame(frame *bookiev1.AddRequest) (mem.BufferSlice, error) {
 			}
 		}
 	}
+	small = append(small, frame.ProtoReflect().GetUnknown()...)
 	small, err := proto.MarshalOptions{}.MarshalAppend(small, &bookiev1.AddRequest{LacUpdates: frame.LacUpdates, More: frame.More})
 	return append(pieces, mem.SliceBuffer(small)), err
 }
@@ -89,7 +90,7 @@ func appendScalars(encoded []byte, add *bookiev1.Add) []byte {
 	return encoded
 }
 
-// unmarshalFrame decodes a frame, whose entries then point into encoded. It skips fields of an add that it does not know.
+// unmarshalFrame decodes a frame, whose entries then point into encoded.
 func unmarshalFrame(encoded []byte, frame *bookiev1.AddRequest) error {
 	frame.Reset()
 	// Adds and their lists of entries are cut from these, to save allocations.
@@ -148,9 +149,10 @@ func mergeAdd(encoded []byte, add *bookiev1.Add) error {
 		default:
 			size = protowire.ConsumeFieldValue(number, kind, encoded)
 		}
-		if size < 0 {
-			return protowire.ParseError(size)
+		if size < 0 || number > protowire.MaxValidNumber {
+			return protowire.ParseError(min(size, -1))
 		}
+		raw := encoded[:size]
 		encoded = encoded[size:]
 
 		switch protowire.EncodeTag(number, kind) {
@@ -168,6 +170,9 @@ func mergeAdd(encoded []byte, add *bookiev1.Add) error {
 			add.Tier1 = value != 0
 		case protowire.EncodeTag(ledgerIdentityField, protowire.Fixed64Type):
 			add.LedgerIdentity = value
+		default:
+			message := add.ProtoReflect()
+			message.SetUnknown(append(protowire.AppendTag(message.GetUnknown(), number, kind), raw...))
 		}
 	}
 	return nil

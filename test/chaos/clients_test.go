@@ -182,9 +182,9 @@ func (w *worker) write(ctx context.Context) error {
 	for i := range records {
 		size := 2 << 10
 		if choice := w.random.IntN(150); choice < 2 {
-			size = 4<<20 - headerBytes // a burst of frames, and an ingested table
+			size = 4<<20 - headerBytes // a burst of frames
 		} else if choice < 7 {
-			size = 300 << 10 // several entries
+			size = 300 << 10 // several entries, which go straight into a table
 		}
 		records[i] = w.history.newRecord(w.epoch, headerBytes+1+w.random.IntN(size))
 	}

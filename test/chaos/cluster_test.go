@@ -2,9 +2,11 @@ package chaos
 
 import (
 	"context"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -36,10 +38,12 @@ type cluster struct {
 	wiped map[string]bool
 	// olderData is a copy of ZooKeeper's data from before the round's first segment, log or topic.
 	olderData string
+	// rewrites has what the servers have logged of the tables that they rewrote: whether each was unfinished.
+	rewrites map[string]bool
 }
 
 func startCluster(t *testing.T) *cluster {
-	c := &cluster{t: t, wiped: map[string]bool{}, zooKeepers: harness.StartEnsemble(t, 3)}
+	c := &cluster{t: t, wiped: map[string]bool{}, rewrites: map[string]bool{}, zooKeepers: harness.StartEnsemble(t, 3)}
 	for range 5 {
 		m, hosts := server{Bookie: harness.NewBookie(t, "serve", "--session-timeout", "4s", "--repair-delay", "1s")}, []string{}
 		m.inbound = harness.StartProxy(t, m.Address)
@@ -98,10 +102,39 @@ func (c *cluster) check(m server) {
 	require.NotRegexp(c.t, "panic|fatal error|damaged", output)
 	require.NotRegexp(c.t, `new incarnation.*cause="the (store|directory was)`, output)
 	require.True(c.t, c.wiped[m.Address] || !strings.Contains(output, "new incarnation"), output)
+	for _, match := range rewriteLine.FindAllStringSubmatch(output, -1) {
+		c.rewrites[match[1]] = true
+	}
 	if m.Exited() {
 		require.NotContains(c.t, output, harness.ReadyText)
 		m.Launch(c.t)
 	}
+}
+
+var rewriteLine = regexp.MustCompile(`rewrote a table.* unfinished=(true|false)`)
+
+// leaveSparseTables gives every bookie an ingested table that is mostly deleted, which it then rewrites amid the faults.
+// It returns the function that checks what is live in those tables.
+func (c *cluster) leaveSparseTables(round int) (verify func()) {
+	ctl, name, live := c.ledgerctl(), fmt.Sprint("live-", round), string(harness.RandomBytes(byte(round), 1<<20))
+	ctl.Run(live, "segment", "put", name, "-", "--quorum", "5/5/3")
+	ctl.Run(strings.Repeat(live, 8), "segment", "put", "dead", "-", "--quorum", "5/5/3")
+	// A stop finishes the open tables.
+	for _, m := range c.servers {
+		c.check(m)
+		m.Stop(c.t)
+		harness.StartBookies(c.t, m.Bookie)
+	}
+	ctl.Run("", "segment", "rm", "dead")
+	return func() { require.True(c.t, live == ctl.Run("", "segment", "cat", name), name) }
+}
+
+// awaitRewrites checks that tables were rewritten, both ingested ones and those that a kill has left unfinished.
+func (c *cluster) awaitRewrites() {
+	harness.Await(c.t, "both kinds of table are rewritten", func() bool {
+		c.awaitHealth()
+		return len(c.rewrites) == 2
+	})
 }
 
 func (c *cluster) awaitHealth() {

@@ -85,7 +85,7 @@ func moveToZooKeeper(t *testing.T, server *harness.Bookie) (url string) {
 	return url
 }
 
-// sampleBytes is enough to be ingested as a table, and packs small.
+// sampleBytes is enough to go straight into a table, and packs small.
 var sampleBytes = string(bytes.Repeat([]byte("0123456789abcde\n"), 1<<17))
 
 func checkSample(ctl harness.Ledgerctl, broker string) {
@@ -117,11 +117,14 @@ func makeSample(t *testing.T, dir string) {
 	require.NoError(t, err)
 	useTopic(t, broker, "topic", "group", 1)
 	ctl := server.Ledgerctl(t)
-	ctl.Run(sampleBytes, "segment", "put", "large", "-", "--atomic", "--epoch", "7", "--attr", "key=value", "--retention-size", "1GiB")
 	ctl.Run("", "segment", "put", "paged", "-", "--rollover-size", "1")
 	for range 70 {
 		ctl.Run("x", "segment", "append", "paged", "-")
 	}
+	// A stop finishes the tables. What follows is left in an open one, and in pending records.
+	server.Stop(t)
+	harness.StartBookies(t, server)
+	ctl.Run(sampleBytes, "segment", "put", "large", "-", "--atomic", "--epoch", "7", "--attr", "key=value", "--retention-size", "1GiB")
 	ctl.Run("joined", "segment", "put", "source", "-")
 	ctl.Run("one\ntwo\n", "log", "append", "wal")
 	ctl.Run("x\n", "log", "append", "deleted")

@@ -17,21 +17,39 @@ const SectorBytes = 4 << 10
 
 type fileSystem struct{ vfs.FS }
 
-// Wrap returns a file system that writes Pebble's blob files through a Writer. It changes neither their contents
-// nor when they are durable.
+// Wrap returns a file system for Pebble that writes blob files through a Writer, and sets no space aside for
+// write-ahead logs. It changes neither the files' contents nor when they are durable.
 func Wrap(files vfs.FS) vfs.FS { return fileSystem{files} }
 
 func (f fileSystem) Unwrap() vfs.FS { return f.FS }
 
 func (f fileSystem) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	file, err := f.FS.Create(name, category)
-	if err != nil || filepath.Ext(name) != ".blob" {
-		return file, err
+	switch {
+	case err != nil:
+	case filepath.Ext(name) == ".log":
+		file = unreserved{file}
+	case filepath.Ext(name) == ".blob":
+		w := NewWriter(file)
+		w.preallocates = true
+		file = w
 	}
-	w := NewWriter(file)
-	w.preallocates = true
-	return w, nil
+	return file, err
 }
+
+func (f fileSystem) ReuseForWrite(oldName, newName string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	file, err := f.FS.ReuseForWrite(oldName, newName, category)
+	if err != nil {
+		return nil, err
+	}
+	return unreserved{file}, nil
+}
+
+// unreserved is a write-ahead log that takes only the space that it has used. Pebble would set a whole memtable's size aside
+// for each of four logs, even in a store that holds next to nothing.
+type unreserved struct{ vfs.File }
+
+func (unreserved) Preallocate(_, _ int64) error { return nil }
 
 // stack holds buffers for direct transfers. It hands out the most recently returned one first, so that buffers which
 // are never needed never become resident.

@@ -68,7 +68,7 @@ type Config struct {
 	Log    *slog.Logger
 }
 
-// Store is a directory of tables. It is safe for concurrent use, but Ingest must not overlap itself.
+// Store is a directory of tables. It is safe for concurrent use, but calls of Ingest and Drop must not overlap.
 type Store struct {
 	config  Config
 	options *pebble.Options
@@ -77,6 +77,8 @@ type Store struct {
 	// ingested is the file of the latest ingestion, which Pebble reports as an event.
 	ingested File
 	drops    atomic.Uint64
+	// count and bytes describe the ingested tables. They are kept here because asking Pebble waits for a disk that hangs.
+	count, bytes atomic.Int64
 }
 
 // Open opens or creates a store.
@@ -111,6 +113,7 @@ func Open(config Config) (*Store, error) {
 	if err := pebbledir.MakeDurably(config.FS, s.openDir()); err != nil {
 		return nil, errors.Join(err, s.dir.Close())
 	}
+	s.measure()
 	s.reportMissing()
 	return s, nil
 }
@@ -143,7 +146,16 @@ func (s *Store) path(table ID, file File) string {
 }
 
 // Ingested returns how many tables Pebble holds.
-func (s *Store) Ingested() int64 { return s.dir.DB.Metrics().Total().TablesCount }
+func (s *Store) Ingested() int64 { return s.count.Load() }
+
+// IngestedBytes returns their size.
+func (s *Store) IngestedBytes() int64 { return s.bytes.Load() }
+
+func (s *Store) measure() {
+	total := s.dir.DB.Metrics().Total()
+	s.count.Store(total.TablesCount)
+	s.bytes.Store(total.TablesSize)
+}
 
 // Ingest finishes a table and durably hands it to Pebble. It ends the writer, also when it fails. The places in
 // the table stay valid either way.
@@ -154,6 +166,7 @@ func (s *Store) Ingest(w *Writer) (File, error) {
 	if err := s.dir.DB.Ingest(context.Background(), []string{s.path(w.id, 0)}); err != nil {
 		return 0, err
 	}
+	s.measure()
 	return s.ingested, nil
 }
 
@@ -165,6 +178,7 @@ func (s *Store) Drop(table ID) error {
 	if err := s.dir.DB.Excise(context.Background(), keysOf(table)); err != nil {
 		return err
 	}
+	s.measure()
 	if err := s.config.FS.Remove(s.path(table, 0)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}

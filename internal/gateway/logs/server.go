@@ -23,14 +23,15 @@ type server struct {
 	logv1.UnimplementedLogServiceServer
 	store   *Store
 	reads   *gateway.Reads
+	pacer   *gateway.Pacer
 	appends *gateway.Budget
 	streams *gateway.Places
 }
 
 // Register adds the Log service to a gRPC server.
-func Register(registrar grpc.ServiceRegistrar, store *Store, reads *gateway.Reads) {
+func Register(registrar grpc.ServiceRegistrar, store *Store, reads *gateway.Reads, pacer *gateway.Pacer) {
 	logv1.RegisterLogServiceServer(registrar, &server{
-		store: store, reads: reads, appends: gateway.NewBudget(appendBudget), streams: gateway.NewLogPlaces(),
+		store: store, reads: reads, pacer: pacer, appends: gateway.NewBudget(appendBudget), streams: gateway.NewLogPlaces(),
 	})
 }
 
@@ -137,9 +138,10 @@ func (s *server) Append(stream logv1.LogService_AppendServer) error {
 	defer appender.Close()
 
 	durable := appender.Next()
+	timer := &appendTimer{pacer: s.pacer, durable: durable}
 	inputEnded := make(chan error, 1)
 	go func() {
-		inputEnded <- s.receive(stream, appender)
+		inputEnded <- s.receive(stream, appender, timer)
 		// However the input ended, the records taken so far are acknowledged first. Await then fails with ErrClosed.
 		appender.Close()
 	}()
@@ -154,11 +156,12 @@ func (s *server) Append(stream logv1.LogService_AppendServer) error {
 		if err != nil {
 			return failure.Status(err)
 		}
+		timer.noteDurable(durable)
 	}
 }
 
 // receive appends the stream's records until the client has sent all, or one is refused.
-func (s *server) receive(stream logv1.LogService_AppendServer, appender *Appender) error {
+func (s *server) receive(stream logv1.LogService_AppendServer, appender *Appender, timer *appendTimer) error {
 	for {
 		request, err := stream.Recv()
 		if errors.Is(err, io.EOF) {
@@ -167,6 +170,7 @@ func (s *server) receive(stream logv1.LogService_AppendServer, appender *Appende
 		if err != nil {
 			return err
 		}
+		timer.noteRequest(request)
 		if err := s.append(stream.Context(), appender, request); err != nil {
 			return err
 		}

@@ -19,18 +19,31 @@ func (s *server) Read(request *storagev1.ReadRequest, stream storagev1.StorageSe
 	}
 	return s.reads.Serve(stream, failure.Segment(handle.Name), request.Follow, func(ctx context.Context) (gateway.Cursor, error) {
 		cursor, err := s.store.NewCursorAfter(ctx, handle, request.Offset, length, request.KnownStart)
-		return framer{cursor}, err
+		return &framer{Cursor: cursor, pacer: s.pacer}, err
 	})
 }
 
 // framer is the gateway.Cursor of a segment.
-type framer struct{ *storageledger.Cursor }
+type framer struct {
+	*storageledger.Cursor
+	pacer *gateway.Pacer
+	// taken counts the bytes of the latest batch.
+	taken int
+}
 
-func (f framer) Take(pieces [][]byte) (rpc.Tracked, int64) {
+// Prepare paces the next batch by the size of the one before, since its own is not known yet.
+func (f *framer) Prepare(ctx context.Context) error {
+	f.pacer.AwaitRead(ctx, f.taken)
+	f.taken = 0
+	return f.Cursor.Prepare(ctx)
+}
+
+func (f *framer) Take(pieces [][]byte) (rpc.Tracked, int64) {
 	size := 0
 	for _, piece := range pieces {
 		size += len(piece)
 	}
+	f.taken += size
 	buffer := buffers.Shared.Get(size)
 	data := (*buffer)[:0]
 	for _, piece := range pieces {

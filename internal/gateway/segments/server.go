@@ -27,6 +27,7 @@ type server struct {
 	store   *storageledger.Store
 	tails   *tails.Table
 	reads   *gateway.Reads
+	pacer   *gateway.Pacer
 	streams *gateway.Places
 	// Forwarded writes have their own budget, or two gateways that are full of
 	// writes for each other would wait for each other.
@@ -34,11 +35,12 @@ type server struct {
 }
 
 // Register adds the Storage service to a gRPC server. table has the connections to the other gateways.
-func Register(registrar grpc.ServiceRegistrar, store *storageledger.Store, reads *gateway.Reads, table *tails.Table) {
+func Register(registrar grpc.ServiceRegistrar, store *storageledger.Store, reads *gateway.Reads, pacer *gateway.Pacer, table *tails.Table) {
 	storagev1.RegisterStorageServiceServer(registrar, &server{
 		store:     store,
 		tails:     table,
 		reads:     reads,
+		pacer:     pacer,
 		streams:   gateway.NewWritePlaces(),
 		writes:    gateway.NewBudget(writeBudget),
 		forwarded: gateway.NewBudget(writeBudget),

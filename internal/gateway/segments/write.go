@@ -104,6 +104,7 @@ func (s *server) Write(stream storagev1.StorageService_WriteServer) error {
 // receive submits the stream's writes, starting with the one that frame begins.
 func (w *writeStream) receive(frame writeFrame) error {
 	appender := w.server.store.NewAppender(w.ctx, w.handle)
+	pace := func(bytes int) { w.server.pacer.AwaitWrite(w.ctx, bytes) }
 	for {
 		write, err := w.assemble(frame)
 		if err != nil {
@@ -112,6 +113,7 @@ func (w *writeStream) receive(frame writeFrame) error {
 		header := write.header
 		err = appender.Submit(storageledger.Write{
 			Data: write.data, Offset: header.Offset, WriterID: header.WriterId, Sequence: header.Sequence, KnownLength: header.KnownLength,
+			Pace: pace,
 		}, write.finish)
 		if err != nil {
 			write.release()

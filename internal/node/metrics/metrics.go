@@ -111,8 +111,8 @@ func (s sampler) add(kind prometheus.ValueType, name, help string, value float64
 	s.out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, s.labels), kind, value)
 }
 
-// AddBookie registers the metrics of one of the process's bookies. It calls status at each scrape.
-func (m *Metrics) AddBookie(status func() *bookiev1.ProbeResponse) {
+// AddBookie registers the metrics of one of the process's bookies. It calls status and tables at each scrape.
+func (m *Metrics) AddBookie(status func() *bookiev1.ProbeResponse, tables func() (count int64, rewrittenBytes uint64)) {
 	m.own.MustRegister(prometheus.CollectorFunc(func(out chan<- prometheus.Metric) {
 		now := status()
 		activity := now.Activity
@@ -125,6 +125,9 @@ func (m *Metrics) AddBookie(status func() *bookiev1.ProbeResponse) {
 		s.add(prometheus.CounterValue, "bookie_repaired_bytes_total", "Bytes of entries taken from repair.", float64(activity.RepairedBytes))
 		s.add(prometheus.CounterValue, "bookie_read_bytes_total", "Bytes of entries read.", float64(activity.ReadBytes))
 		s.add(prometheus.CounterValue, "bookie_failed_reads_total", "Reads that met damage or an I/O error.", float64(activity.FailedReads))
+		count, rewritten := tables()
+		s.add(prometheus.GaugeValue, "bookie_tables", "Full tables that the bookie has.", float64(count))
+		s.add(prometheus.CounterValue, "bookie_rewritten_bytes_total", "Bytes of entries copied to free a table.", float64(rewritten))
 
 		buckets := map[float64]uint64{}
 		for _, bucket := range activity.AddLatencies {

@@ -1,0 +1,93 @@
+package gateway
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/daybook-storage/daybook/test/harness"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/time/rate"
+)
+
+const fastAppend, slowAppend = time.Millisecond, 15 * time.Millisecond
+
+type pacedLoad struct {
+	*Pacer
+	clock time.Time
+}
+
+func newPacedLoad() *pacedLoad {
+	l := &pacedLoad{clock: time.Now()}
+	l.Pacer = newPacer(func() time.Time { return l.clock })
+	return l
+}
+
+// run lets time pass with writes that want a rate and get what the limit allows, and with appends of a latency, if any.
+func (l *pacedLoad) run(duration time.Duration, wanted rate.Limit, latency time.Duration) {
+	const step = paceWindow / 10
+	for range duration / step {
+		l.clock = l.clock.Add(step)
+		l.count(&l.writes, int(float64(min(wanted, l.writes.limiter.Limit()))*step.Seconds()))
+		if latency > 0 {
+			l.NoteAppend(latency)
+		}
+	}
+}
+
+func TestBulkWorkGetsOverHalfOfItsRateWhileLogsSuffer(t *testing.T) {
+	const own = 200 << 20
+	l := newPacedLoad()
+	l.run(5*time.Second, own, fastAppend)
+	require.Equal(t, rate.Inf, l.writes.limiter.Limit(), "while appends are fast")
+
+	l.run(paceWindow/2, own, slowAppend)
+	require.InEpsilon(t, leastShare*own, float64(l.writes.limiter.Limit()), 0.02, "before the window has ended")
+	l.run(10*time.Minute, own, slowAppend)
+	require.Greater(t, l.writes.ownRate, 0.95*own, "pacing does not feed on itself")
+	require.Equal(t, rate.Inf, l.reads.limiter.Limit(), "reads have shown no rate")
+}
+
+func TestPacingEndsWhenLogsRecoverOrGoIdle(t *testing.T) {
+	for latency, within := range map[time.Duration]time.Duration{fastAppend: 7 * time.Second, 0: 2 * time.Second} {
+		l := newPacedLoad()
+		l.run(time.Second, 200<<20, fastAppend)
+		l.run(time.Second, 200<<20, slowAppend)
+		require.InDelta(t, leastShare, l.Share(), 0)
+		l.run(within, 200<<20, latency)
+		require.InDelta(t, 1, l.Share(), 0)
+		require.Equal(t, rate.Inf, l.writes.limiter.Limit())
+	}
+}
+
+func TestWorkThatGrowsWhilePacedIsFoundByAProbe(t *testing.T) {
+	l := newPacedLoad()
+	l.run(time.Second, 40<<20, fastAppend)
+	l.run(time.Second, 40<<20, slowAppend)
+	l.run(probeInterval+time.Second, 400<<20, slowAppend)
+	require.Greater(t, float64(l.writes.limiter.Limit()), float64(190<<20))
+}
+
+func TestLogThatIsSlowByItselfPacesNothing(t *testing.T) {
+	l := newPacedLoad()
+	l.run(10*time.Second, 200<<20, 10*slowAppend)
+	require.InDelta(t, 1, l.Share(), 0)
+}
+
+func TestOnlyLargeTransfersWait(t *testing.T) {
+	p := NewPacer()
+	p.reads.limiter.SetLimit(1)
+	p.reads.limiter.AllowN(time.Now(), paceBytes)
+	p.windowStart = time.Now().Add(time.Hour)
+	p.AwaitRead(t.Context(), bulkBytes-1)
+
+	ctx, cancel := context.WithCancel(t.Context())
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		p.AwaitRead(ctx, bulkBytes)
+	}()
+	harness.Await(t, "the read waits", func() bool { return p.reads.limiter.Tokens() < -1000 })
+	cancel()
+	harness.Receive(t, "the read", ended)
+}
