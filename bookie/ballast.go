@@ -10,8 +10,11 @@ import (
 	"github.com/daybook-storage/daybook/internal/pebbledir"
 )
 
-// leastBallast is the ballast of an empty bookie.
-const leastBallast = 16 << 20
+// An empty bookie has a ballast of ballastStep, and gets another for each storedPerStep that it stores.
+const (
+	ballastStep   = 32 << 20
+	storedPerStep = 128 << 20
+)
 
 // ballast is a file that holds part of the disk reserve, so that no other program can use that space. If the
 // disk fills up all the same, removing the file makes room for fences and deletions. A bookie that holds little needs
@@ -41,7 +44,7 @@ func (b *ballast) bytes() uint64 {
 func (b *ballast) take(stored uint64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	size := min(leastBallast*(1+stored/(4*leastBallast)), b.limit)
+	size := min(ballastStep*(1+stored/storedPerStep), b.limit)
 	if b.held >= size || runtime.GOOS != "linux" {
 		return
 	}

@@ -29,7 +29,7 @@ type driver struct {
 	machine protocol.Machine
 	// dirty is set if the machine has had an event since the last Drain.
 	dirty bool
-	// running is set while a goroutine is in run.
+	// running is set while a goroutine drains the machine, or is about to.
 	running bool
 	// ticking is set while timer is pending, for the next Tick.
 	ticking bool

@@ -12,9 +12,10 @@ import (
 const (
 	// sendingWriters is how many of a client's writers may wait for a confirmation before the others must wait to send.
 	sendingWriters = 1024
-	// stuckTime is how long writers wait in a line that does not move. The senders may be waiting for bookies that have
-	// failed, which must not hold up ledgers on other bookies.
-	stuckTime = 20 * time.Millisecond
+	// A line is stuck if fewer than stuckTurns writers leave it within stuckTime. The senders may then be waiting for
+	// bookies that have failed, which must not hold up ledgers on other bookies.
+	stuckTime  = 100 * time.Millisecond
+	stuckTurns = sendingWriters / 4
 )
 
 // sendLine makes thousands of busy writers send in turn. An add costs the client and each bookie several times as much
@@ -105,21 +106,26 @@ func (l *sendLine) next(isStuck bool) (w *Writer, isEmpty bool) {
 
 // serve lets the waiting writers send, until ctx ends.
 func (l *sendLine) serve(ctx context.Context) {
+	// check ticks only while writers wait, and turns counts those that have gone since its last tick.
+	var check <-chan time.Time
+	turns := 0
 	for isStuck := false; ; {
 		w, isEmpty := l.next(isStuck)
 		isStuck = false
 		if w != nil {
+			turns++
 			w.doAndDrain(func() { w.turn.isWaiting, w.turn.isGranted = false, true })
 			continue
 		}
-		var stuck <-chan time.Time
-		if !isEmpty {
-			stuck = time.After(stuckTime)
+		if isEmpty {
+			check = nil
+		} else if check == nil {
+			check, turns = time.After(stuckTime), 0
 		}
 		select {
 		case <-l.moved:
-		case <-stuck:
-			isStuck = true
+		case <-check:
+			check, isStuck = nil, turns < stuckTurns
 		case <-ctx.Done():
 			return
 		}

@@ -99,7 +99,7 @@ func (w *Writer) Append(ctx context.Context, payload []byte) (int64, error) {
 // is stored with the payload but does not count towards the ledger's length.
 //
 // Unless AppendAsync returns an error, done is called once with the entry's id and outcome, in entry order. done
-// may be nil. It must not block or call the Writer.
+// may be nil. It must not call the Writer, or block: that would hold up the answers to all the client's writers.
 func (w *Writer) AppendAsync(ctx context.Context, header, payload []byte, done func(id int64, err error)) error {
 	if len(payload) > MaxEntryBytes || len(header) > MaxHeaderBytes {
 		return fmt.Errorf("%w: an entry of %d bytes with a header of %d, and the limits are %d and %d",

@@ -19,7 +19,6 @@ const (
 	// maxIdleTime is how long a gateway keeps a tail that no one writes to.
 	maxIdleTime = 5 * time.Minute
 	// entryBytes is the size of the entries that a large write is cut into. A read fetches whole entries.
-	// The engine's endBytes is sized to hold one.
 	entryBytes = 64 << 10
 	// The whole table of receipts goes into a header after this many bytes or entries, so that
 	// a takeover need not read more than that to rebuild the table.
@@ -110,7 +109,7 @@ func (t *tail) append(r *request) {
 	unpaced := remaining
 	for _, piece := range r.Data {
 		for payload := range slices.Chunk(piece, entryBytes) {
-			if r.Pace != nil && remaining <= unpaced {
+			if r.Pace != nil && remaining <= unpaced && !t.isWanted() {
 				part := min(remaining, pacedBytes)
 				r.Pace(int(part))
 				unpaced = remaining - part
@@ -132,6 +131,12 @@ func (t *tail) append(r *request) {
 			t.entries++
 		}
 	}
+}
+
+// isWanted reports whether something waits for the tail's writes to end, so that they should not be paced.
+func (t *tail) isWanted() (wanted bool) {
+	t.locked(func() { wanted = t.released || t.failure != nil || t.owner.store.closed })
+	return wanted
 }
 
 // nextHeader returns the fields that every header has, for the next entry.

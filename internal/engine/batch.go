@@ -13,12 +13,13 @@ import (
 // batch twice, and that takes less time and memory in small pieces.
 const batchBytes = 256 << 10
 
-// batch gathers one atomic write to the main store. The sequencer has one, which is empty between its commits.
+// batch gathers one atomic write to the main store. The sequencer has one, and uses it for each of its commits.
 type batch struct {
 	writes *pebble.Batch
 	// record is the pending record that the batch will store, if it is not empty.
 	record []byte
-	// live has the change in each table's live bytes. One that a passing error has kept from being stored stays here.
+	// live has the change in each table's live bytes. If the table's row cannot be read just now, as for a lack
+	// of file descriptors, the change stays here until the next commit.
 	live map[tables.ID]int64
 	err  error
 }
@@ -50,9 +51,9 @@ func (b *batch) count(runs []run, sign int64) {
 // has in memory may no longer match the store.
 func (e *Engine) write(durability *pebble.WriteOptions) error {
 	b := e.batch
-	for table, change := range b.live {
+	for table := range b.live {
 		// Live bytes only say when a table is worth rewriting, so a row that cannot be read need not stop the commit.
-		err := e.updateTable(table, func(row *tableRow) { row.live += change })
+		err := e.updateTable(table, func(*tableRow) {})
 		if err != nil {
 			e.log.Error("cannot count a table's live bytes", "table", table, "error", err)
 		}

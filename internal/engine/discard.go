@@ -3,11 +3,18 @@ package engine
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"slices"
+	"syscall"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2"
+
 	"github.com/daybook-storage/daybook/internal/pebbledir"
 )
+
+// flushTimeout bounds how long a discard waits for Pebble to flush.
+const flushTimeout = 2 * time.Second
 
 // Discard durably drops the runs that lie wholly within first to last, so that repair can add good copies. It
 // does nothing unless it finds damage in that range, so a delayed request cannot drop entries that have been
@@ -46,21 +53,21 @@ func (e *Engine) discard(ledger uint64, first, last int64) error {
 
 	if v.rowsDamaged {
 		e.upkeep.miscounted.Store(ledger, true)
-		if err := e.removeUnread(indexPrefix, ledger, first, last); err != nil {
+		if err := e.removeDamaged(indexPrefix, ledger, first, last); err != nil {
 			return err
 		}
 	}
 	if v.hasKeyed {
-		return e.removeUnread(runPrefix, ledger, first, last)
+		return e.removeDamaged(runPrefix, ledger, first, last)
 	}
 	return nil
 }
 
-// removeUnread durably removes a ledger's keyed runs, or index rows, within first to last, although they may be unreadable.
+// removeDamaged durably removes a ledger's keyed runs, or index rows, within first to last, although they may be unreadable.
 //
 // A damaged file is best excised, since Pebble cannot compact it. But to excise part of a file, Pebble v2.1 reads the
 // keys beside that part, and if that read fails it drops them all without an error. So only whole files are excised.
-func (e *Engine) removeUnread(prefix byte, ledger uint64, first, last int64) error {
+func (e *Engine) removeDamaged(prefix byte, ledger uint64, first, last int64) error {
 	db := e.dir.DB
 	span := pebble.KeyRange{Start: seekKey(prefix, ledger, first), End: seekKey(prefix, ledger, last+1)}
 	keys, err := db.NewIter(&pebble.IterOptions{LowerBound: span.Start, UpperBound: span.End})
@@ -78,8 +85,15 @@ func (e *Engine) removeUnread(prefix byte, ledger uint64, first, last int64) err
 		return nil
 	}
 
-	if err := db.Flush(); err != nil {
+	// The excision would flush too, and could then cut the new file. The wait is bounded because every fence waits too.
+	flushed, err := db.AsyncFlush()
+	if err != nil {
 		return err
+	}
+	select {
+	case <-flushed:
+	case <-time.After(flushTimeout):
+		return fmt.Errorf("the store has not flushed within %v: %w", flushTimeout, syscall.ETIMEDOUT)
 	}
 	levels, err := db.SSTables(pebble.WithKeyRangeFilter(span.Start, span.End))
 	if err != nil {

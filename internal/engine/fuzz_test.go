@@ -3,8 +3,9 @@ package engine
 import (
 	"testing"
 
-	"github.com/daybook-storage/daybook/internal/engine/tables"
 	"github.com/stretchr/testify/require"
+
+	"github.com/daybook-storage/daybook/internal/engine/tables"
 )
 
 func FuzzStoredValues(f *testing.F) {

@@ -37,7 +37,7 @@ func pebbleOptions(files vfs.FS, log *slog.Logger) *pebble.Options {
 	guardBlobs(options, log)
 
 	options.Experimental.SpanPolicyFunc = spanPolicy
-	// Pebble must never split a file. See Engine.removeUnread.
+	// Pebble must not cut keys out of a file. See Engine.removeDamaged.
 	options.Experimental.EnableDeleteOnlyCompactionExcises = func() bool { return false }
 	// Do not let reads trigger compactions. Reads are sequential, so that would rewrite runs for no gain.
 	options.Experimental.ReadSamplingMultiplier = -1

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"github.com/daybook-storage/daybook/internal/engine/tables"
 )
 
 // Pending runs are indexed once their records reach indexBytes, or there are indexRuns of them. At twice that,
@@ -52,6 +54,20 @@ func (p *pendingRuns) needIndexing() bool {
 // areOverdue reports whether indexing has fallen behind.
 func (p *pendingRuns) areOverdue() bool {
 	return p.recordBytes.Load() >= 2*indexBytes || p.runs.Load() >= 2*indexRuns
+}
+
+// bytesIn returns the size of the pending runs that are placed in a table.
+func (p *pendingRuns) bytesIn(table tables.ID) (size int64) {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	for _, l := range p.ledgers {
+		for i := range l.runs {
+			if place := &l.runs[i].place; place.Table == table {
+				size += int64(place.Size)
+			}
+		}
+	}
+	return size
 }
 
 // update appends runs to a ledger's pending runs and sets its state. It returns false, and does nothing, if the ledger

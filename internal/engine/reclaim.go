@@ -3,7 +3,6 @@ package engine
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"maps"
 	"slices"
@@ -18,7 +17,7 @@ const (
 	// keptWaste is how many dead bytes an open table may have, however few are live.
 	keptWaste = 1 << 20
 	// spareBytes is the free space that a rewrite must leave.
-	spareBytes = 16 << 20
+	spareBytes = 8 << 20
 	// retryPause is how long a table that could not be freed is left alone, unless its live bytes change.
 	retryPause = time.Minute
 )
@@ -56,11 +55,12 @@ func (e *Engine) reclaim(ctx context.Context, endRank func() byte) (failure erro
 	failed := e.upkeep.failed
 	maps.DeleteFunc(failed, func(_ tables.ID, try failedTry) bool { return time.Since(try.at) > retryPause })
 	for ctx.Err() == nil && !e.Failed() {
-		table, row, err := e.nextToFree(endRank())
-		if err != nil || table == 0 {
+		key, row, err := e.nextToFree(endRank())
+		if err != nil || key == nil {
 			return cmp.Or(err, failure)
 		}
-		isFreed, err := e.freeTable(ctx, table)
+		table := tableOfWasteKey(key)
+		isFreed, err := e.freeTable(ctx, table, key)
 		failure = cmp.Or(failure, err)
 		// The try is recorded with the live bytes from before it. So a table is tried again for as long as that gains anything.
 		if !isFreed || err != nil {
@@ -70,24 +70,25 @@ func (e *Engine) reclaim(ctx context.Context, endRank func() byte) (failure erro
 	return ctx.Err()
 }
 
-// nextToFree returns the table of the lowest rank below endRank that is worth a try now, or 0.
-func (e *Engine) nextToFree(endRank byte) (table tables.ID, row tableRow, err error) {
+// nextToFree returns the waste key of the table of the lowest rank below endRank that is worth a try now, or nil. A table
+// whose row cannot be read is not, and each commit that frees some of it logs why.
+func (e *Engine) nextToFree(endRank byte) (key []byte, row tableRow, err error) {
 	keys, err := e.dir.DB.NewIter(&pebble.IterOptions{LowerBound: wasteKey(0, 0), UpperBound: wasteKey(endRank, 0)})
 	if err != nil {
-		return 0, row, err
+		return nil, row, err
 	}
-	for ok := keys.First(); ok; ok = keys.Next() {
-		table = tables.ID(binary.BigEndian.Uint64(keys.Key()[2:]))
+	for ok := keys.First(); ok && key == nil; ok = keys.Next() {
+		table := tableOfWasteKey(keys.Key())
 		if _, isWritten := e.upkeep.writing.Load(table); isWritten {
 			continue
 		}
 		row, err = loadTableRow(e.dir.DB, table)
 		try, hasFailed := e.upkeep.failed[table]
 		if err == nil && (!hasFailed || try.live != row.live) && e.hasRoomFor(row.live) {
-			return table, row, keys.Close()
+			key = slices.Clone(keys.Key())
 		}
 	}
-	return 0, row, keys.Close()
+	return key, row, keys.Close()
 }
 
 func (e *Engine) hasRoomFor(copies int64) bool {
@@ -95,45 +96,13 @@ func (e *Engine) hasRoomFor(copies int64) bool {
 	return copies <= 0 || err != nil || usage.AvailBytes >= uint64(copies)+spareBytes
 }
 
-// recount finds the tables whose live bytes are too high because a ledger's unreadable index rows were removed. It
-// cannot know by how much, so it has them rewritten.
-func (e *Engine) recount() error {
-	ledgers := map[uint64]bool{}
-	// A commit notes a ledger before it removes the rows, so the notes are taken between commits.
-	err := e.onSequencer(func() error {
-		for ledger := range e.upkeep.miscounted.Range {
-			ledgers[ledger.(uint64)] = true
-		}
-		e.upkeep.miscounted.Clear()
-		return nil
-	})
-	if err != nil || len(ledgers) == 0 {
-		return err
-	}
-	uses, err := e.dir.DB.NewIter(prefixRange(usePrefix))
-	if err != nil {
-		return err
-	}
-	for ok := uses.First(); ok && err == nil; ok = uses.Next() {
-		table := tables.ID(ledgerOfKey(uses.Key()))
-		if ledger, last := decodeUseKey(uses.Key()); ledgers[ledger] {
-			if row, _ := e.loadRow(table, ledger, last); row == nil {
-				err = e.onSequencer(func() error {
-					return cmp.Or(e.updateTable(table, func(row *tableRow) { row.live = 0 }), e.write(pebble.NoSync))
-				})
-			}
-		}
-	}
-	return cmp.Or(uses.Close(), err)
-}
-
 // freeTable copies a table's live runs into another table, and drops it. The table must have no writer, so no further
-// run is placed in it.
-func (e *Engine) freeTable(ctx context.Context, table tables.ID) (isFreed bool, _ error) {
+// run is placed in it. listedAs is the waste key by which it was found.
+func (e *Engine) freeTable(ctx context.Context, table tables.ID, listedAs []byte) (isFreed bool, _ error) {
 	if err := e.catchUp(); err != nil {
 		return false, err
 	}
-	if e.pending.uses(table) {
+	if e.pending.bytesIn(table) > 0 {
 		if err := e.indexPending(); err != nil {
 			return false, err
 		}
@@ -163,21 +132,11 @@ func (e *Engine) freeTable(ctx context.Context, table tables.ID) (isFreed bool, 
 		if err != nil {
 			return err
 		}
+		delete(e.batch.live, table)
 		e.batch.remove(tableKey(table))
+		e.batch.remove(listedAs)
 		e.batch.remove(wasteKey(row.rank(), table))
 		e.noteDropped(row, copied)
 		return e.write(pebble.NoSync)
 	})
-}
-
-// uses reports whether a pending run is placed in a table.
-func (p *pendingRuns) uses(table tables.ID) bool {
-	p.mu.RLock()
-	defer p.mu.RUnlock()
-	for _, l := range p.ledgers {
-		if slices.ContainsFunc(l.runs, func(r run) bool { return r.place.Table == table }) {
-			return true
-		}
-	}
-	return false
 }

@@ -3,6 +3,7 @@ package engine
 import (
 	"encoding/binary"
 	"math/rand/v2"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -66,13 +67,18 @@ func wasteKey(rank byte, table tables.ID) []byte {
 	return binary.BigEndian.AppendUint64([]byte{wastePrefix, rank}, uint64(table))
 }
 
-// updateTable adds a change of a table's row to the sequencer's batch, which must have no other for that table.
+func tableOfWasteKey(key []byte) tables.ID { return tables.ID(binary.BigEndian.Uint64(key[2:])) }
+
+// updateTable adds a change of a table's row to the sequencer's batch, together with the batch's change of
+// the table's live bytes. It reads the stored row, so it may be called only once for a table in each batch.
 func (e *Engine) updateTable(table tables.ID, change func(*tableRow)) error {
 	row, err := loadTableRow(e.dir.DB, table)
 	if err != nil {
 		return err
 	}
 	before := row.rank()
+	row.live += e.batch.live[table]
+	delete(e.batch.live, table)
 	change(&row)
 	e.batch.set(tableKey(table), row.encode())
 	if after := row.rank(); after != before {
@@ -126,6 +132,9 @@ func (e *Engine) ingestTable(table *tables.Writer) error {
 	defer e.upkeep.writing.Delete(table.ID())
 	file, err := e.tables.Ingest(table)
 	if err != nil {
+		// Its copy would most likely fail in the same way, and be copied in turn.
+		row, _ := loadTableRow(e.dir.DB, table.ID())
+		e.upkeep.failed[table.ID()] = failedTry{time.Now(), row.live}
 		return err
 	}
 	return e.onSequencer(func() error {

@@ -21,8 +21,8 @@ import (
 
 func everyEntry(from int64) int64 { return from }
 
-func ids(from, to int64) (ids []int64) {
-	for id := from; id < to; id++ {
+func idsBelow(end int64) (ids []int64) {
+	for id := range end {
 		ids = append(ids, id)
 	}
 	return ids
@@ -77,7 +77,7 @@ func TestManyGroupsOfManyLedgersShareOneTable(t *testing.T) {
 	f.Less(f.bytesOf("tables/store/*.sst"), int64(ledgers*groups*size*21/20))
 
 	f = startOnDisk(t, vfs.Default, f.path, nil)
-	f.holds(ids(0, groups)...)
+	f.holds(idsBelow(groups)...)
 	f.NoError(f.Close())
 }
 
@@ -120,7 +120,7 @@ func TestPendingRunsAreBoundedWhileIndexingIsStuck(t *testing.T) {
 	f.Engine.upkeep.mu.Unlock()
 	harness.Await(t, "indexing catches up", func() bool { return !f.pending.needIndexing() })
 	f.upkeep(f.audit)
-	f.afterPowerLoss().holds(ids(0, 3*indexBytes/size)...)
+	f.afterPowerLoss().holds(idsBelow(3 * indexBytes / size)...)
 }
 
 // Commits go on while the upkeep copies runs, and may free or replace them.
@@ -192,24 +192,24 @@ func TestReadThatLosesItsTableStartsAgain(t *testing.T) {
 
 func TestIngestedTableIsReadThroughPebbleUntilItsFileIsRecorded(t *testing.T) {
 	f := start(t)
-	f.NoError(f.submit(Op{Kind: Add, Ledger: 1, Entries: sized(3000, ids(0, 50)...)}, addTo(2, sized(10, 0))).Wait(t.Context()))
+	f.NoError(f.submit(Op{Kind: Add, Ledger: 1, Entries: sized(3000, idsBelow(50)...)}, addTo(2, sized(10, 0))).Wait(t.Context()))
 	f.NoError(f.eachIdleTable(func(table **tables.Writer) {
 		_, err := f.tables.Ingest(*table)
 		f.NoError(err)
 		*table = nil
 	}))
-	f.holds(ids(0, 50)...)
+	f.holds(idsBelow(50)...)
 
 	f = f.afterPowerLoss()
 	f.reclaimNow()
 	f.Equal(Stats{Dropped: 1, Unfinished: 1, RewrittenBytes: f.Stats().RewrittenBytes}, f.Stats())
-	f.holds(ids(0, 50)...)
+	f.holds(idsBelow(50)...)
 	f.upkeep(f.audit)
 }
 
 // Whatever happens to an open table, the store still knows what it held.
 func TestLostPartOfAnUnfinishedTableIsDamageAndCanBeRepaired(t *testing.T) {
-	entries := sized(runBytes, ids(0, 8)...)
+	entries := sized(runBytes, idsBelow(8)...)
 	for name, harm := range map[string]func(path string, content []byte) error{
 		"missing": func(path string, _ []byte) error { return os.Remove(path) },
 		"short":   func(path string, content []byte) error { return os.Truncate(path, int64(len(content)-runBytes/2)) },
@@ -242,7 +242,7 @@ func TestLostPartOfAnUnfinishedTableIsDamageAndCanBeRepaired(t *testing.T) {
 			f.do(Op{Kind: WriteBack, Ledger: 1, Entries: entries[first:]})
 			f.reclaimNow()
 			f.NoFileExists(path)
-			f.holds(ids(0, 8)...)
+			f.holds(idsBelow(8)...)
 			f.upkeep(f.audit)
 		})
 	}
@@ -355,7 +355,7 @@ func TestSpaceComesBackByItself(t *testing.T) {
 			harness.Await(t, "the space is free", func() bool {
 				return f.bytesOf("store/*.sst", "store/*.blob", "tables/*/*.sst") <= 2*ledgers/15*ledgerBytes
 			})
-			f.holds(ids(0, int64(ledgerBytes/size))...)
+			f.holds(idsBelow(int64(ledgerBytes / size))...)
 		})
 	}
 }
@@ -526,4 +526,19 @@ func TestHungSyncOfTheUpkeepCountsAsACommit(t *testing.T) {
 	f.Positive(f.CommitAge())
 	release()
 	f.NoError(harness.Receive(t, "the upkeep", ended))
+}
+
+func TestTableThatCannotBeIngestedIsNotCopiedWithoutEnd(t *testing.T) {
+	f := startOnDisk(t, errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if filepath.Dir(op.Path) == "/bookie/tables/open" && op.Kind == errorfs.OpFileSync {
+			return errorfs.ErrInjected
+		}
+		return nil
+	})), "/bookie", nil)
+	defer func() { f.NoError(f.Close()) }()
+	f.do(Op{Kind: Add, Ledger: 1, Entries: sized(bulkBytes, 0, 1)})
+	f.ErrorIs(f.doUpkeep(f.finishTables), errorfs.ErrInjected)
+	f.reclaimNow()
+	f.Zero(f.Stats().Dropped)
+	f.holds(0, 1)
 }

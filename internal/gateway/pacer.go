@@ -3,24 +3,21 @@ package gateway
 import (
 	"cmp"
 	"context"
-	"math"
 	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/daybook-storage/daybook/internal/background"
 )
 
 const (
 	// paceWindow is how often the pace is set.
 	paceWindow = 250 * time.Millisecond
-	// An append is slow if it takes slowFactor times as long as the fastest of the last minute or two, and slowMargin more.
-	// Logs suffer if slow appends take over slowShare of all appends' time in a window. If that is so once
-	// they have taken alarmTime, the window's end is not awaited.
-	slowFactor  = 4
-	slowMargin  = 2 * time.Millisecond
+	// Logs suffer if at least slowAppends of a window's appends are slow, and take over slowShare of all appends' time.
+	// A single one may just have started a new ledger.
+	slowAppends = 3
 	slowShare   = 0.2
-	alarmTime   = 20 * time.Millisecond
-	fastestSpan = time.Minute
 	// While logs suffer, bulk work gets leastShare of its own rate. It regains shareStep in each window in which they do not.
 	leastShare = 0.55
 	shareStep  = 0.02
@@ -33,6 +30,8 @@ const (
 	leastBulkRate = 32 << 20
 	// paceBytes is how much may pass at once, and the most that one transfer counts for.
 	paceBytes = 1280 << 10
+	// longestWait bounds a transfer's wait, however many others are before it.
+	longestWait = 500 * time.Millisecond
 )
 
 // Pacer slows a gateway's large reads and writes of segments while its logs' appends are slow. A bound on bytes in flight
@@ -50,9 +49,7 @@ type Pacer struct {
 	windowStart, lastProbe, lastAppend time.Time
 	// appendTime and slowTime total the latencies of the window's appends, and of its slow ones.
 	appendTime, slowTime time.Duration
-	// fastest has the least latency of the span that began at spanStart, and of the span before.
-	fastest   [2]time.Duration
-	spanStart time.Time
+	slowCount            int
 }
 
 // flow is bulk work in one direction.
@@ -68,25 +65,25 @@ type flow struct {
 func NewPacer() *Pacer { return newPacer(time.Now) }
 
 func newPacer(now func() time.Time) *Pacer {
-	p := &Pacer{now: now, share: 1, windowStart: now(), spanStart: now(), fastest: [2]time.Duration{math.MaxInt32, math.MaxInt32}}
+	p := &Pacer{now: now, share: 1, windowStart: now()}
 	p.reads.limiter = rate.NewLimiter(rate.Inf, paceBytes)
 	p.writes.limiter = rate.NewLimiter(rate.Inf, paceBytes)
 	return p
 }
 
-// NoteAppend records how long a small append to a log took to become durable.
-func (p *Pacer) NoteAppend(latency time.Duration) {
+// NoteAppend records how long a small append to a log took to become durable, and whether that is slow for that log.
+func (p *Pacer) NoteAppend(latency time.Duration, isSlow bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.advance()
 	p.lastAppend = p.now()
-	p.fastest[0] = min(p.fastest[0], latency)
 	p.appendTime += latency
-	if latency > slowFactor*min(p.fastest[0], p.fastest[1])+slowMargin {
+	if isSlow {
+		p.slowCount++
 		p.slowTime += latency
 	}
 	// Waiting for the window's end would let hundreds of appends suffer.
-	if p.share > leastShare && p.slowTime > alarmTime && p.logsSuffer() {
+	if p.share > leastShare && p.logsSuffer() {
 		p.share = leastShare
 		p.setLimits()
 	}
@@ -103,7 +100,15 @@ func (p *Pacer) await(ctx context.Context, f *flow, bytes int) {
 		return
 	}
 	p.count(f, bytes)
-	_ = f.limiter.WaitN(ctx, min(bytes, paceBytes)) // the caller's next step notices that ctx has ended
+	turn := f.limiter.ReserveN(time.Now(), min(bytes, paceBytes))
+	wait := turn.Delay()
+	if wait > longestWait {
+		turn.Cancel()
+		wait = longestWait
+	}
+	if wait > 0 {
+		_ = background.Pause(ctx, wait) // the caller's next step notices that ctx has ended
+	}
 }
 
 func (p *Pacer) count(f *flow, bytes int) {
@@ -156,14 +161,13 @@ func (p *Pacer) advance() {
 	}
 	p.setLimits()
 
-	p.windowStart, p.appendTime, p.slowTime = now, 0, 0
-	if now.Sub(p.spanStart) > fastestSpan {
-		p.fastest = [2]time.Duration{math.MaxInt32, p.fastest[0]}
-		p.spanStart = now
-	}
+	p.windowStart = now
+	p.appendTime, p.slowTime, p.slowCount = 0, 0, 0
 }
 
-func (p *Pacer) logsSuffer() bool { return float64(p.slowTime) > slowShare*float64(p.appendTime) }
+func (p *Pacer) logsSuffer() bool {
+	return p.slowCount >= slowAppends && float64(p.slowTime) > slowShare*float64(p.appendTime)
+}
 
 // setLimits applies the share. The caller holds mu.
 func (p *Pacer) setLimits() {

@@ -1,13 +1,13 @@
 package gateway
 
 import (
-	"context"
 	"testing"
 	"time"
 
-	"github.com/daybook-storage/daybook/test/harness"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/time/rate"
+
+	"github.com/daybook-storage/daybook/test/harness"
 )
 
 const fastAppend, slowAppend = time.Millisecond, 15 * time.Millisecond
@@ -30,7 +30,7 @@ func (l *pacedLoad) run(duration time.Duration, wanted rate.Limit, latency time.
 		l.clock = l.clock.Add(step)
 		l.count(&l.writes, int(float64(min(wanted, l.writes.limiter.Limit()))*step.Seconds()))
 		if latency > 0 {
-			l.NoteAppend(latency)
+			l.NoteAppend(latency, latency == slowAppend)
 		}
 	}
 }
@@ -68,26 +68,26 @@ func TestWorkThatGrowsWhilePacedIsFoundByAProbe(t *testing.T) {
 	require.Greater(t, float64(l.writes.limiter.Limit()), float64(190<<20))
 }
 
-func TestLogThatIsSlowByItselfPacesNothing(t *testing.T) {
+func TestOneSlowAppendPacesNothing(t *testing.T) {
 	l := newPacedLoad()
-	l.run(10*time.Second, 200<<20, 10*slowAppend)
+	l.run(time.Second, 200<<20, fastAppend)
+	l.NoteAppend(time.Second, true)
+	l.run(paceWindow, 200<<20, fastAppend)
 	require.InDelta(t, 1, l.Share(), 0)
 }
 
-func TestOnlyLargeTransfersWait(t *testing.T) {
+func TestOnlyLargeTransfersWaitAndNotForLong(t *testing.T) {
 	p := NewPacer()
-	p.reads.limiter.SetLimit(1)
-	p.reads.limiter.AllowN(time.Now(), paceBytes)
 	p.windowStart = time.Now().Add(time.Hour)
+	p.reads.limiter.SetLimit(1)
 	p.AwaitRead(t.Context(), bulkBytes-1)
+	require.InDelta(t, paceBytes, p.reads.limiter.Tokens(), 0)
+	p.AwaitRead(t.Context(), paceBytes)
+	require.Less(t, p.reads.limiter.Tokens(), float64(bulkBytes))
 
-	ctx, cancel := context.WithCancel(t.Context())
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
-		p.AwaitRead(ctx, bulkBytes)
-	}()
-	harness.Await(t, "the read waits", func() bool { return p.reads.limiter.Tokens() < -1000 })
-	cancel()
-	harness.Receive(t, "the read", ended)
+	// At this rate its turn would come in two weeks.
+	ctx := harness.Context(t)
+	p.AwaitRead(ctx, paceBytes)
+	require.NoError(t, ctx.Err())
+	require.GreaterOrEqual(t, p.reads.limiter.Tokens(), 0.0, "it has given up its turn")
 }

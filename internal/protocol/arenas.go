@@ -8,8 +8,11 @@ import (
 // arenaBytes bounds the size requested for an arena, unless a single entry is larger.
 const arenaBytes = 256 << 10
 
-// heldArenaBytes bounds the room that is set aside for a writer which waits for its turn. Thousands may.
-const heldArenaBytes = 8 << 10
+// A writer that waits for its turn gets room for heldEntries, but no more than heldArenaBytes, since thousands may wait.
+const (
+	heldEntries    = 6
+	heldArenaBytes = 8 << 10
+)
 
 // arena is a pooled buffer that holds consecutive encoded entries side by side, so that an Add can refer to
 // many of them with one slice.

@@ -65,7 +65,7 @@ func (w *Writer) Append(header, payload []byte) int64 {
 	backlog := w.appendedCost - r.released
 	if w.batcher.held {
 		// More entries will gather, and those in one arena are sent as one piece.
-		backlog = max(backlog, min(6*cost, heldArenaBytes))
+		backlog = max(backlog, min(heldEntries*cost, heldArenaBytes))
 	}
 	raw := w.arenas.encode(&e, backlog, r.drops)
 	r.push(raw, e.End, cost)
@@ -81,7 +81,8 @@ func (w *Writer) Append(header, payload []byte) int64 {
 // not call Drain after Append: the entries go out when an earlier batch is confirmed.
 func (w *Writer) BatchIsDue() bool { return w.closing || w.batcher.isDue(w.replicator.confirmed) }
 
-// Hold makes the writer keep back its LAC, and any entries that do not fill a batch, until Hold(false) or Close.
+// Hold makes the writer keep back its LAC, and any entries that do not fill a batch, until Hold(false). A writer
+// that is closing sends its entries all the same.
 func (w *Writer) Hold(held bool) { w.batcher.held = held }
 
 // IsHeldUp reports whether Hold keeps anything back.

@@ -49,7 +49,7 @@ func TestCodecAgreesWithTheLibrary(t *testing.T) {
 	}
 }
 
-// setAll gives every field of a message a value that is not its default.
+// setAll gives every field of a message a random value. The bools of the frame itself, which has each only once, are set.
 func setAll(t *testing.T, message protoreflect.Message, random *rand.Rand) {
 	fields := message.Descriptor().Fields()
 	for i := range fields.Len() {
@@ -64,7 +64,7 @@ func setAll(t *testing.T, message protoreflect.Message, random *rand.Rand) {
 				message.Mutable(field).List().Append(protoreflect.ValueOfBytes(harness.RandomBytes(1, random.IntN(2*copiedBytes))))
 			}
 		case kind == protoreflect.BoolKind:
-			message.Set(field, protoreflect.ValueOfBool(random.IntN(2) == 0))
+			message.Set(field, protoreflect.ValueOfBool(message.Descriptor().Name() == "AddRequest" || random.IntN(2) == 0))
 		case kind == protoreflect.Uint64Kind, kind == protoreflect.Fixed64Kind:
 			message.Set(field, protoreflect.ValueOfUint64(random.Uint64()))
 		case kind == protoreflect.Sint64Kind:
@@ -78,7 +78,6 @@ func setAll(t *testing.T, message protoreflect.Message, random *rand.Rand) {
 func TestEveryFieldOfAFrameIsEncodedAsTheLibraryDoes(t *testing.T) {
 	frame, theirs, ours := &bookiev1.AddRequest{}, &bookiev1.AddRequest{}, &bookiev1.AddRequest{}
 	setAll(t, frame.ProtoReflect(), rand.New(rand.NewPCG(1, 1)))
-	frame.More = true
 	pieces, err := marshalFrame(frame)
 	require.NoError(t, err)
 	require.Equal(t, proto.Size(frame), pieces.Len(), "the meter counts by that size")

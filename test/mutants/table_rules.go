@@ -46,7 +46,7 @@ var tableRules = []mutant{
 	without("a table is kept while a row points into it", "internal/engine TestTableIsKeptWhileAnyRowPointsIntoIt",
 		engineDir+"reclaim.go", "hasKey(e.dir.DB, usesOf(table))", "hasKey(e.dir.DB, usesOf(0))"),
 	without("checker: a table is kept while a pending run is in it", powerLoss,
-		engineDir+"reclaim.go", "if e.pending.uses(table) {", "if false {"),
+		engineDir+"reclaim.go", "if e.pending.bytesIn(table) > 0 {", "if false {"),
 	without("checker: the index is synced before a table is dropped", powerLoss,
 		engineDir+"reclaim.go", "return e.writeSynced()", "return nil"),
 	without("checker: a table that is being written is not dropped", powerLoss,

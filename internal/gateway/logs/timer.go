@@ -1,6 +1,7 @@
 package logs
 
 import (
+	"cmp"
 	"sync"
 	"time"
 
@@ -15,6 +16,13 @@ const (
 	timedBytes   = 64 << 10
 )
 
+// An append is slow if it takes slowFactor times as long as its stream's fastest of the last span or two, and slowMargin more.
+const (
+	slowFactor  = 4
+	slowMargin  = 2 * time.Millisecond
+	fastestSpan = time.Minute
+)
+
 // appendTimer times one append of a stream at a time, for the gateway's Pacer. It is safe for concurrent use.
 type appendTimer struct {
 	pacer *gateway.Pacer
@@ -25,6 +33,9 @@ type appendTimer struct {
 	// began is when the timed append arrived, or zero if none is timed. end is the address after its records.
 	began time.Time
 	end   int64
+	// fastest has the least latency of the span that began at spanStart, and of the span before.
+	fastest   [2]time.Duration
+	spanStart time.Time
 }
 
 func (t *appendTimer) noteRequest(request *logv1.AppendRequest) {
@@ -48,7 +59,18 @@ func (t *appendTimer) noteDurable(durable int64) {
 	defer t.mu.Unlock()
 	t.durable = durable
 	if !t.began.IsZero() && durable >= t.end {
-		t.pacer.NoteAppend(time.Since(t.began))
+		latency := time.Since(t.began)
+		t.pacer.NoteAppend(latency, t.isSlow(latency, t.began))
 		t.began = time.Time{}
 	}
+}
+
+// isSlow records the latency of an append that began at a time, and judges it. The caller holds mu.
+func (t *appendTimer) isSlow(latency time.Duration, at time.Time) bool {
+	if at.Sub(t.spanStart) > fastestSpan {
+		t.fastest = [2]time.Duration{latency, cmp.Or(t.fastest[0], latency)}
+		t.spanStart = at
+	}
+	t.fastest[0] = min(t.fastest[0], latency)
+	return latency > slowFactor*min(t.fastest[0], t.fastest[1])+slowMargin
 }

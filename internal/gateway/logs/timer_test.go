@@ -1,0 +1,36 @@
+package logs
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	logv1 "github.com/daybook-storage/daybook/api/proto/daybook/log/v1"
+	"github.com/daybook-storage/daybook/internal/gateway"
+)
+
+func TestAppendIsJudgedByItsOwnStreamsRecentOnes(t *testing.T) {
+	timer, start := &appendTimer{}, time.Now()
+	for _, step := range []struct {
+		at, latency time.Duration
+		isSlow      bool
+	}{
+		{0, 50, false}, {1, 1, false}, {2, 6, false}, {3, 7, true}, {61, 50, true}, {122, 50, false}, {123, 203, true},
+	} {
+		require.Equal(t, step.isSlow, timer.isSlow(step.latency*time.Millisecond, start.Add(step.at*time.Second)), "%+v", step)
+	}
+}
+
+func TestOnlyASmallAppendWithFewBeforeItIsTimed(t *testing.T) {
+	timer := &appendTimer{pacer: gateway.NewPacer(), durable: 1}
+	timer.noteRequest(&logv1.AppendRequest{FirstAddress: 1, Records: [][]byte{make([]byte, timedBytes+1)}})
+	timer.noteRequest(&logv1.AppendRequest{FirstAddress: 1 + timedRecords, Records: [][]byte{{1}}})
+	require.Zero(t, timer.began)
+	timer.noteRequest(&logv1.AppendRequest{FirstAddress: 2, Records: [][]byte{{1}}})
+	timer.noteDurable(2)
+	require.NotZero(t, timer.began)
+	timer.noteDurable(3)
+	require.Zero(t, timer.began)
+	require.Positive(t, timer.fastest[0])
+}
