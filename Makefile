@@ -7,7 +7,7 @@ REQUIRE := @test/require.sh
 COPY_JARS := org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies
 
 # These open a store thousands of times, which takes ten times as long under the race detector.
-DISK_FAULTS := TestPowerLossAtEverySync|TestFailingDisk|TestDamagedFiles
+DISK_FAULTS := TestPowerLossAtEverySync|TestFailingDisk|TestDamagedFiles|TestDamagedManifest
 # These run without the race detector too. TestLedger starts no goroutine. TestIdleSegments... measures the heap,
 # where race builds of Pebble may put memtables. TestEveryMetadataStep repeats, with each fault at each step,
 # operations that other tests run under the race detector.

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -467,7 +468,7 @@ func TestDamagedTableOfTheReleaseIsMendedInPlace(t *testing.T) {
 	f.holds(0)
 }
 
-func TestMissingTableIsDamageAndTheRestIsServed(t *testing.T) {
+func TestMissingTableIsRefusedUntilItIsGivenUp(t *testing.T) {
 	f := startOnDisk(t, vfs.Default, t.TempDir(), nil)
 	f.do(addTo(2, sized(10, 0)))
 	f.upkeep(f.finishTables)
@@ -475,11 +476,15 @@ func TestMissingTableIsDamageAndTheRestIsServed(t *testing.T) {
 	f.do(add(0))
 	f.NoError(f.Close())
 	f.NoError(os.Remove(lost))
+	_, err := Open(f.path, vfs.Default, 0, slog.New(slog.DiscardHandler))
+	f.ErrorContains(err, "file "+strings.TrimSuffix(filepath.Base(lost), ".sst"))
+	f.ErrorContains(err, "put them back")
+	harness.WriteFile(t, lost, "")
 
 	f = startOnDisk(t, vfs.Default, f.path, nil)
 	defer func() { f.NoError(f.Close()) }()
 	f.holds(0)
-	_, err := f.Read(Query{Ledger: 2, MaxBytes: 1})
+	_, err = f.Read(Query{Ledger: 2, MaxBytes: 1})
 	f.ErrorIs(err, ErrCorrupt)
 	f.NoError(f.Discard(t.Context(), 2, 0, 0, 0))
 	f.reclaimNow()

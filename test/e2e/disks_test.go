@@ -138,9 +138,9 @@ func TestAStoreWithMissingFilesIsExplainedAndKept(t *testing.T) {
 	server := startOn(t, rand.Text(), nil)[0]
 	server.Ledgerctl(t).Run(strings.Repeat("x", 4<<20), "segment", "put", "s", "-", "--quorum", "1/1/1")
 	server.Stop(t)
-	for _, pattern := range []string{"*.sst", "MANIFEST-*", "marker.manifest.*"} {
+	for _, pattern := range []string{"tables/store/*.sst", "tables/store/MANIFEST-*", "store/MANIFEST-*", "store/marker.manifest.*"} {
 		dir := harness.CopyDir(t, server.Dir)
-		files, err := filepath.Glob(filepath.Join(dir, "store", pattern))
+		files, err := filepath.Glob(filepath.Join(dir, pattern))
 		require.NoError(t, err)
 		for _, file := range files {
 			require.NoError(t, os.Remove(file))

@@ -172,6 +172,12 @@ func pollReplicated(t testing.TB, ctl harness.Ledgerctl, interval time.Duration)
 	defer set.Close()
 	pace := time.NewTicker(interval)
 	defer pace.Stop()
+	defer func() {
+		if t.Failed() {
+			ledgers, _, _ := ctl.Try(nil, "ledger", "ls")
+			t.Log(ledgers)
+		}
+	}()
 	harness.Await(t, "no ledger is under-replicated", func() bool {
 		<-pace.C
 		status, err := failover.Call(t.Context(), set, adminv1.NewAdminServiceClient, adminv1.AdminServiceClient.ClusterStatus, &adminv1.ClusterStatusRequest{})

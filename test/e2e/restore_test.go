@@ -26,6 +26,13 @@ func startWithFront(t *testing.T) (c *harness.Cluster, f *front, url string) {
 	return c, f, url
 }
 
+// awaitRepairs first shortens the repair delay. A server that has ended in the middle of a merge has left an open
+// ledger, which repair recovers only after that delay.
+func (f *front) awaitRepairs() {
+	run(f.ctl, "config set repair-delay 2s")
+	awaitReplicated(f.ctl.T, f.ctl)
+}
+
 func TestClusterOutlivesARolledBackZooKeeper(t *testing.T) {
 	t.Parallel()
 	c, f, url := startWithFront(t)
@@ -68,7 +75,7 @@ func TestClusterOutlivesARolledBackZooKeeper(t *testing.T) {
 	harness.AwaitServing(t, c.Bookies...)
 	second.check()
 	f.confirm()
-	awaitReplicated(t, f.ctl)
+	f.awaitRepairs()
 	for _, server := range c.Bookies {
 		require.NotContains(t, server.Output(), "new incarnation")
 	}
@@ -99,7 +106,7 @@ func TestClusterOutlivesAWipedZooKeeperAndALostBookieWithNoBackup(t *testing.T) 
 	harness.StartBookies(t, lost)
 	changed.check()
 	f.confirm()
-	awaitReplicated(t, f.ctl)
+	f.awaitRepairs()
 	require.NotContains(t, late.Output()+f.Output(), "new incarnation")
 }
 

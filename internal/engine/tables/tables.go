@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -95,7 +96,7 @@ func Open(config Config) (*Store, error) {
 		DisableWAL:                  true,
 		DisableAutomaticCompactions: true,
 		DisableTableStats:           true,
-		// A table that is missing or short is damage, which repair can mend. It need not keep the others from being read.
+		// A table that is short is damage, which repair can mend. It need not keep the others from being read.
 		DisableConsistencyCheck: true,
 		CacheSize:               1 << 20,
 		MemTableSize:            64 << 10,
@@ -114,23 +115,25 @@ func Open(config Config) (*Store, error) {
 		return nil, errors.Join(err, s.dir.Close())
 	}
 	s.measure()
-	s.reportMissing()
+	if err := s.checkFiles(); err != nil {
+		return nil, errors.Join(err, s.dir.Close())
+	}
 	return s, nil
 }
 
-// reportMissing logs how many of Pebble's tables have no file, so that the operator need not wait for a read to hear of it.
-func (s *Store) reportMissing() {
-	names, err := s.config.FS.List(s.config.FS.PathJoin(s.config.Path, pebbledir.StoreName))
-	missing := s.Ingested()
-	for _, name := range names {
-		if strings.HasSuffix(name, ".sst") {
-			missing--
-		}
+// checkFiles refuses a store that lacks the file of an ingested table. That is most likely a mistake which can be undone.
+func (s *Store) checkFiles() error {
+	store := s.config.FS.PathJoin(s.config.Path, pebbledir.StoreName)
+	names, err := s.config.FS.List(store)
+	names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasSuffix(name, ".sst") })
+	if err != nil || int64(len(names)) >= s.Ingested() {
+		return err
 	}
-	if err == nil && missing > 0 {
-		s.config.Log.Error("files of tables are missing; put them back, or repair replaces their entries once a read or the scrub meets them",
-			"path", s.config.Path, "missing", missing)
+	// Listing the tables fails at the first that has no file, and gives its number.
+	if _, err = s.dir.DB.SSTables(); err != nil {
+		err = fmt.Errorf("%w; if it is lost for good, make an empty NUMBER.sst in %s, and repair replaces its entries", err, store)
 	}
+	return err
 }
 
 // Close closes the store. Each Writer and Reader must have ended.

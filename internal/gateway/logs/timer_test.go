@@ -13,12 +13,12 @@ import (
 func TestAppendIsJudgedByItsOwnStreamsRecentOnes(t *testing.T) {
 	timer, start := &appendTimer{}, time.Now()
 	for _, step := range []struct {
-		at, latency time.Duration
-		isSlow      bool
+		second, milliseconds int
+		isSlow               bool
 	}{
 		{0, 50, false}, {1, 1, false}, {2, 6, false}, {3, 7, true}, {61, 50, true}, {122, 50, false}, {123, 203, true},
 	} {
-		require.Equal(t, step.isSlow, timer.isSlow(step.latency*time.Millisecond, start.Add(step.at*time.Second)), "%+v", step)
+		require.Equal(t, step.isSlow, timer.isSlow(time.Duration(step.milliseconds)*time.Millisecond, start.Add(time.Duration(step.second)*time.Second)), "%+v", step)
 	}
 }
 
