@@ -13,6 +13,8 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/sstable/blob"
+	"github.com/cockroachdb/pebble/v2/sstable/block"
+	"github.com/cockroachdb/pebble/v2/sstable/colblk"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/daybook-storage/daybook/internal/pebbledir"
@@ -127,9 +129,25 @@ func (g *blobGuard) check(name string, read func(*blob.FileReader) error) (err e
 	return read(reader)
 }
 
-// readAllBlocks reads every block of a blob file, which verifies their checksums. Describing the file is the one way that
-// Pebble offers for that.
+// readAllBlocks reads every value block of a blob file, which verifies their checksums. It finds the blocks by
+// decoding the index block: after a header, the second column has each block's offset and then the end of the
+// last block. Pebble's own way to visit the blocks, FileReader.Layout, prints every byte and takes seconds.
 func readAllBlocks(reader *blob.FileReader) error {
-	_, err := reader.Layout()
-	return err
+	const headerBytes, offsetsColumn = 4, 1
+	index, err := reader.ReadIndexBlock(context.Background(), block.NoReadEnv, nil)
+	if err != nil {
+		return err
+	}
+	defer index.Release()
+	columns := colblk.DecodeBlock(index.BlockData(), headerBytes)
+	offsets := colblk.DecodeColumn(&columns, offsetsColumn, columns.Rows()+1, colblk.DataTypeUint, colblk.DecodeUnsafeUints)
+	for i := range columns.Rows() {
+		place := block.Handle{Offset: offsets.At(i), Length: offsets.At(i+1) - offsets.At(i) - block.TrailerLen}
+		values, err := reader.ReadValueBlock(context.Background(), block.NoReadEnv, nil, place)
+		if err != nil {
+			return err
+		}
+		values.Release()
+	}
+	return nil
 }

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -11,8 +12,12 @@ import (
 	"github.com/daybook-storage/daybook/internal/background"
 )
 
-// maxDeletedSpans bounds the ranges of keys that wait to be compacted.
-const maxDeletedSpans = 1024
+const (
+	// maxDeletedSpans bounds the ranges of keys that wait to be compacted.
+	maxDeletedSpans = 1024
+	// idleCommits is how many commits in a rewriteInterval a store may make and still count as idle.
+	idleCommits = 100
+)
 
 // deletedKeys lists the ranges in which keyed runs were deleted. It is safe for concurrent use.
 type deletedKeys struct {
@@ -38,30 +43,36 @@ func (d *deletedKeys) take() []pebble.KeyRange {
 	return spans
 }
 
-// compactDeleted has Pebble free the space of deleted keyed runs, and on an idle store that of pending records. By itself
-// Pebble compacts only when more is written, so any ranges beyond maxDeletedSpans wait for that.
+// compactDeleted has Pebble free the space of deleted keyed runs, and on an idle store that of removed pending records.
+// By itself Pebble compacts only when more is written, so any ranges beyond maxDeletedSpans wait for that.
 func (e *Engine) compactDeleted(ctx context.Context) {
-	// Each range of pending records is compacted once, since those that are still stored would be found again and again.
-	var commits, compactedAt uint64
+	var commits uint64
+	var spans []pebble.KeyRange
 	for background.Pause(ctx, rewriteInterval) == nil {
-		spans := e.upkeep.deleted.take()
+		// The last round may have left garbage in blob files that were too young to be rewritten. Pebble looks at
+		// them again only after a flush.
+		var err error
+		if len(spans) > 0 {
+			_, err = e.dir.DB.AsyncFlush()
+		}
+
+		spans = e.upkeep.deleted.take()
 		before := commits
 		commits = e.synced.Load()
-		if isIdle := commits-before < idleCommits; isIdle && commits != compactedAt {
-			records := prefixRange(pendingPrefix)
-			size, err := e.dir.DB.EstimateDiskUsage(records.LowerBound, records.UpperBound)
-			if err == nil && int64(size) > e.pending.recordBytes.Load()+keptWaste {
-				spans = append(spans, pebble.KeyRange{Start: records.LowerBound, End: records.UpperBound})
-				compactedAt = commits
-			}
+		if commits-before < idleCommits && e.hasRemovedRecords() {
+			err = cmp.Or(err, e.dir.DB.Compact(ctx, []byte{pendingPrefix}, []byte{pendingPrefix + 1}, false))
 		}
 		for _, span := range spans {
-			if err := e.dir.DB.Compact(ctx, span.Start, span.End, false); err != nil && ctx.Err() == nil {
-				e.log.Error("cannot free the space of deleted entries", "error", err)
-			}
+			err = cmp.Or(err, e.dir.DB.Compact(ctx, span.Start, span.End, false))
+		}
+		if err != nil && ctx.Err() == nil {
+			e.log.Error("cannot free the space of deleted entries", "error", err)
 		}
 	}
 }
 
-// idleCommits is how many commits in a rewriteInterval a store may make and still count as idle.
-const idleCommits = 100
+// hasRemovedRecords reports whether the files of pending records are much larger than the records that are left.
+func (e *Engine) hasRemovedRecords() bool {
+	size, err := e.dir.DB.EstimateDiskUsage([]byte{pendingPrefix}, []byte{pendingPrefix + 1})
+	return err == nil && int64(size) > 2*e.pending.recordBytes.Load()+keptWaste
+}

@@ -70,6 +70,19 @@ func (p *pendingRuns) bytesIn(table tables.ID) (size int64) {
 	return size
 }
 
+// deadBytes returns how much of the stored records is not the entries of held runs.
+func (p *pendingRuns) deadBytes() int64 {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	dead := p.recordBytes.Load()
+	for _, l := range p.ledgers {
+		for i := range l.runs {
+			dead -= int64(len(l.runs[i].held))
+		}
+	}
+	return dead
+}
+
 // update appends runs to a ledger's pending runs and sets its state. It returns false, and does nothing, if the ledger
 // would have none.
 func (p *pendingRuns) update(ledger uint64, state State, runs []run) bool {

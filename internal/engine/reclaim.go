@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// keptWaste is how many dead bytes an open table may have, however few are live.
+	// keptWaste is how many dead bytes an open table may have however few are live, and so may the pending records.
 	keptWaste = 1 << 20
 	// spareBytes is the free space that a rewrite must leave.
 	spareBytes = 8 << 20
@@ -37,8 +37,13 @@ func (e *Engine) sparseEighths() int64 {
 	return 4
 }
 
-// reclaimSparse frees the tables with few live bytes, open ones included.
+// reclaimSparse frees the tables with few live bytes, open ones included, and the pending records of deleted entries.
 func (e *Engine) reclaimSparse(ctx context.Context) error {
+	if e.pending.deadBytes() > keptWaste {
+		if err := e.indexPending(); err != nil {
+			return err
+		}
+	}
 	eighths := e.sparseEighths()
 	err := e.eachIdleTable(func(table **tables.Writer) {
 		size := (*table).Size()

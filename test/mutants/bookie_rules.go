@@ -34,7 +34,7 @@ var bookieRules = []mutant{
 		"internal/engine/directio/writer.go",
 		"Sync() error {\n\tif err := w.drain(); err != nil {", "Sync() error {\n\tif err := w.err; err != nil {"),
 	without("damage in a blob file that is rewritten does not end the process", "internal/engine TestOnlyAnIntactBlobFileIsRewritten",
-		"internal/engine/blobguard.go", "_, err := reader.Layout()", "err := reader.Close()"),
+		"internal/engine/blobguard.go", "range columns.Rows()", "range 0"),
 	without("damage in an ingested table's footer does not end the process", "internal/engine TestDamagedFilesWithAnIngestedFooter",
 		"internal/pebbledir/footerguard.go", "if width <= 0 || number > uint64(t.size)", "if width = max(width, 0); number == 1<<63"),
 	without("damage is an error and not absence", "internal/engine TestDamagedRunIsAnErrorAndNotAbsence",
