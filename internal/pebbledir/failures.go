@@ -3,6 +3,7 @@ package pebbledir
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"slices"
 	"sync/atomic"
@@ -75,7 +76,9 @@ func checkRoom(files vfs.FS, path string) error {
 // openUnlessStuck calls pebble.Open, but gives up if the disk has no room to flush the write-ahead logs to a
 // table. Pebble retries that flush for ever and cannot be cancelled. So the abandoned pebble.Open goes on in
 // the background and keeps the store locked; if it succeeds after all, the store is closed.
-func openUnlessStuck(path string, options *pebble.Options) (*pebble.DB, error) {
+//
+// Unless it returns a store, it closes manifestMark, but only once Pebble can no longer write to that.
+func openUnlessStuck(path string, options *pebble.Options, manifestMark io.Closer) (*pebble.DB, error) {
 	const attempts = 3
 	noRoom := make(chan error, attempts)
 	options.AddEventListener(pebble.EventListener{FlushEnd: func(info pebble.FlushInfo) {
@@ -99,7 +102,10 @@ func openUnlessStuck(path string, options *pebble.Options) (*pebble.DB, error) {
 	for range attempts {
 		select {
 		case err := <-ended:
-			return db, err
+			if err != nil {
+				return nil, errors.Join(err, manifestMark.Close())
+			}
+			return db, nil
 		case stuck = <-noRoom:
 		}
 	}
@@ -107,6 +113,7 @@ func openUnlessStuck(path string, options *pebble.Options) (*pebble.DB, error) {
 		if <-ended == nil {
 			_ = db.Close()
 		}
+		_ = manifestMark.Close()
 	}()
 	return nil, stuck
 }

@@ -92,11 +92,11 @@ func open(path string, options *pebble.Options, log *slog.Logger, marked bool) (
 	// The commit mark's file is created before the store, so that no crash leaves a store without that file.
 	dir := &Dir{manifest: manifest, lock: lock}
 	if marked {
-		dir.CommitMark, err = openCommitMark(options.FS, path)
+		if dir.CommitMark, err = openCommitMark(options.FS, path); err != nil {
+			return nil, errors.Join(err, manifest.mark.Close(), dir.release())
+		}
 	}
-	if err == nil {
-		dir.DB, err = openUnlessStuck(options.FS.PathJoin(path, StoreName), options)
-	}
+	dir.DB, err = openUnlessStuck(options.FS.PathJoin(path, StoreName), options, manifest.mark)
 	if err != nil {
 		return nil, errors.Join(err, dir.release())
 	}
@@ -104,13 +104,14 @@ func open(path string, options *pebble.Options, log *slog.Logger, marked bool) (
 }
 
 // Close closes the store, syncs the commit mark and unlocks the directory.
-func (d *Dir) Close() error { return errors.Join(d.DB.Close(), d.release()) }
+func (d *Dir) Close() error { return errors.Join(d.DB.Close(), d.manifest.mark.Close(), d.release()) }
 
+// release closes the commit mark, if there is one, and unlocks the directory.
 func (d *Dir) release() (err error) {
 	if d.CommitMark != nil {
 		err = errors.Join(d.CommitMark.Sync(), d.CommitMark.file.Close())
 	}
-	return errors.Join(err, d.manifest.mark.Close(), d.lock.Close())
+	return errors.Join(err, d.lock.Close())
 }
 
 // MakeDurably creates path and its missing parents so that they survive power loss.
