@@ -412,7 +412,14 @@ func TestRewriteDoesNotBringBackAReplacedRun(t *testing.T) {
 }
 
 func TestRewriteKeepsAKeyedRunBetweenTwoOthers(t *testing.T) {
-	f := withUnfinishedTable(t, add(0), add(3), add(6))
+	f := start(t)
+	// The other ledger makes each group large, so that the small runs are placed one by one.
+	for id := range int64(3) {
+		f.NoError(f.submit(add(3*id), addTo(2, sized(bulkBytes, id))).Wait(t.Context()))
+	}
+	f.upkeep(f.indexPending)
+	f.do(Op{Kind: Fence, Ledger: 9})
+	f = f.afterPowerLoss()
 	f.do(add(2))
 	f.reclaimNow()
 	f.EqualValues(1, f.Stats().Unfinished)
