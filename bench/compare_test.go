@@ -115,12 +115,9 @@ func measureDaybook(c *cluster, f figures) {
 	c.measureStart(f)
 }
 
-// measureFloor reads first, because it expects the zeros that lone appends overwrite.
 func measureFloor(c *cluster, f figures) {
 	if wanted(sharedRead) {
-		read := limited(order.Order{Kind: order.Read, Size: kib, InFlight: readsAtOnce}, longestRun, largestRun/2)
-		c.do(read)
-		f.setRate(c, sharedRead, c.do(read))
+		c.measureSharedRead(f, limited(order.Order{Kind: order.Read, Size: kib, InFlight: readsAtOnce}, longestRun, largestRun/100))
 	}
 	c.measureLone(f)
 	if wanted(segment) {

@@ -143,7 +143,7 @@ func (c *cluster) measureWrites(f figures, name string, d *driver, o order.Order
 }
 
 // measureReads measures the first (cold) and the fourth (warm) pass over a ledger, after a warm-up of the
-// JVMs on another ledger. One of 100 ledgers is read so soon that the median of many warm passes counts.
+// JVMs on another ledger.
 func (c *cluster) measureReads(f figures) {
 	if !slices.ContainsFunc([]string{coldRead, warmRead, sharedRead}, wanted) {
 		return
@@ -161,6 +161,11 @@ func (c *cluster) measureReads(f figures) {
 	f.setRate(c, warmRead, c.do(read))
 
 	c.do(c.appends(100, kib))
+	c.measureSharedRead(f, read)
+}
+
+// measureSharedRead takes the median of many warm passes, since one of 100 ledgers is read so soon.
+func (c *cluster) measureSharedRead(f figures, read order.Order) {
 	c.doWhenSynced(read)
 	c.do(read)
 	c.do(read)

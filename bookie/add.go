@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/internal/engine"
 	"github.com/daybook-storage/daybook/internal/engine/admission"
 	"github.com/daybook-storage/daybook/internal/rpc"
@@ -47,6 +48,36 @@ type burst struct {
 	arrived time.Time
 }
 
+// burstQueue passes one stream's bursts from the goroutine that receives them to the one that answers them.
+type burstQueue struct {
+	bursts chan burst
+	// room bounds the items of the bursts.
+	room *semaphore.Weighted
+	// finished gets an element for each burst that the engine has finished. It has room for all that are not answered,
+	// since the engine must never wait. ended is closed together with bursts.
+	finished chan struct{}
+	ended    chan struct{}
+}
+
+func newBurstQueue() *burstQueue {
+	return &burstQueue{
+		bursts: make(chan burst, unansweredBursts), room: semaphore.NewWeighted(unansweredItems),
+		// Each of the two goroutines can hold one more burst.
+		finished: make(chan struct{}, unansweredBursts+2), ended: make(chan struct{}),
+	}
+}
+
+// next returns the oldest burst, or false at the end. It first waits until some burst is finished, which usually is that
+// one. So the answering goroutine wakes once for a burst, and not also when it arrives.
+func (q *burstQueue) next() (burst, bool) {
+	select {
+	case <-q.finished:
+	case <-q.ended:
+	}
+	oldest, ok := <-q.bursts
+	return oldest, ok
+}
+
 // Add serves one client's stream of adds. This goroutine receives frames and submits them to the engine.
 // Another waits for their syncs and answers in order, so that receiving overlaps with syncing.
 func (s *service) Add(stream bookiev1.BookieService_AddServer) error {
@@ -55,15 +86,16 @@ func (s *service) Add(stream bookiev1.BookieService_AddServer) error {
 	}
 	ctx, cancel := context.WithCancel(stream.Context())
 	defer cancel()
-	bursts := make(chan burst, unansweredBursts)
+	queue := newBurstQueue()
 	answered := make(chan error, 1)
-	room := semaphore.NewWeighted(unansweredItems)
 	go func() {
 		defer cancel()
-		answered <- s.answerBursts(ctx, stream, bursts, room)
+		answered <- s.answerBursts(ctx, stream, queue)
 	}()
-	err := s.submitBursts(ctx, stream, bursts, room)
-	close(bursts)
+
+	err := s.submitBursts(ctx, stream, queue)
+	close(queue.bursts)
+	close(queue.ended)
 	answerErr := <-answered
 	if errors.Is(err, io.EOF) {
 		return answerErr
@@ -72,15 +104,13 @@ func (s *service) Add(stream bookiev1.BookieService_AddServer) error {
 }
 
 // submitBursts receives and submits bursts until it fails, or returns io.EOF when the client ends the stream.
-func (s *service) submitBursts(
-	ctx context.Context, stream bookiev1.BookieService_AddServer, bursts chan<- burst, room *semaphore.Weighted,
-) error {
+func (s *service) submitBursts(ctx context.Context, stream bookiev1.BookieService_AddServer, queue *burstQueue) error {
 	for {
 		var in partialBurst
 		err := s.receiveBurst(stream, &in)
 		ended := errors.Is(err, io.EOF)
 		if err == nil || ended {
-			err = statusOf(s.submit(ctx, &in, bursts, room))
+			err = statusOf(s.submit(ctx, &in, queue))
 		}
 		s.heldBack.Release(in.heldBack)
 		if err != nil {
@@ -93,18 +123,21 @@ func (s *service) submitBursts(
 }
 
 // submit hands a received burst to the engine, and queues it for answerBursts.
-func (s *service) submit(ctx context.Context, in *partialBurst, bursts chan<- burst, room *semaphore.Weighted) error {
+func (s *service) submit(ctx context.Context, in *partialBurst, queue *burstQueue) error {
 	in.arrived = time.Now()
-	if err := room.Acquire(ctx, in.items); err != nil {
+	if err := queue.room.Acquire(ctx, in.items); err != nil {
 		return err
 	}
-	request, err := s.bookie.engine.SubmitBorrowed(ctx, append(in.adds, in.lacUpdates...), in.release)
+	request, err := s.bookie.engine.SubmitBorrowed(ctx, append(in.adds, in.lacUpdates...), func() {
+		in.release()
+		background.Signal(queue.finished)
+	})
 	if err != nil {
 		return err
 	}
 	in.request = request
 	select {
-	case bursts <- in.burst:
+	case queue.bursts <- in.burst:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
@@ -194,14 +227,12 @@ func (s *service) screen(add *bookiev1.Add) (engine.Op, bookiev1.AddResult) {
 }
 
 // answerBursts waits for each burst to be durable, and sends its results.
-func (s *service) answerBursts(
-	ctx context.Context, stream bookiev1.BookieService_AddServer, bursts <-chan burst, room *semaphore.Weighted,
-) error {
-	for next := range bursts {
+func (s *service) answerBursts(ctx context.Context, stream bookiev1.BookieService_AddServer, queue *burstQueue) error {
+	for next, ok := queue.next(); ok; next, ok = queue.next() {
 		if err := next.request.Wait(ctx); err != nil {
 			return statusOf(err)
 		}
-		room.Release(next.items)
+		queue.room.Release(next.items)
 		if len(next.results) == 0 {
 			continue // LAC updates get no answer
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/internal/protocol"
 	"github.com/daybook-storage/daybook/internal/rpc"
+	"github.com/daybook-storage/daybook/internal/rpc/local"
 )
 
 // outgoing is one item for an addStream: either an add, with its size and who waits for its answer, or a LAC
@@ -26,7 +27,18 @@ type outgoing struct {
 type owed struct {
 	asker
 	bytes int64
+	// end is the stream's pushedBytes just after the add.
+	end int64
 }
+
+// A caller sends its add itself, which saves a hand-over, if at most quietAdds are unanswered, and the bookie has shown that it
+// has all but quietBytes of the stream. gRPC then takes the frame without waiting, since it queues 64 KiB for each stream.
+// An item counts as its entries and itemBytes.
+const (
+	quietAdds  = 2
+	quietBytes = 32 << 10
+	itemBytes  = 64
+)
 
 // addStream is the one gRPC stream of adds to a bookie, which all of a client's ledgers share. Each message,
 // or frame, carries whatever is queued, so a lone add is never delayed. The queue needs no limit of its own,
@@ -38,6 +50,8 @@ type addStream struct {
 	cancel context.CancelCauseFunc
 	// wake tells sendFrames that something was queued.
 	wake chan struct{}
+	// sending is held while a frame is taken from the queue and sent, which keeps the frames in order.
+	sending sync.Mutex
 
 	mu     sync.Mutex
 	queued []outgoing
@@ -47,6 +61,11 @@ type addStream struct {
 	// owedBytes is the size of those adds, apart from a recovery's. It can pass the client's budget, because a writer that
 	// closes or fails lets go of entries that a bookie has yet to answer.
 	owedBytes int64
+	// pushedBytes counts all items so far, and receivedBytes those up to the last add that was answered.
+	pushedBytes, receivedBytes int64
+	// direct is the gRPC stream once the bookie has answered on it. Until then a Send may wait for a connection. It stays
+	// nil for a bookie in this process, whose Send waits for the bookie.
+	direct bookiev1.BookieService_AddClient
 	// silentSince is when the bookie last answered or, if later, when unanswered last stopped being empty.
 	silentSince    time.Time
 	ended, skipped bool
@@ -55,6 +74,13 @@ type addStream struct {
 // send queues an item on the bookie's add stream, and starts a new stream if there is no live one. It never
 // blocks, and the item is always answered on another goroutine.
 func (p *peer) send(item outgoing) {
+	if s := p.push(item); item.add == nil || !s.sendIfQuiet() {
+		background.Signal(s.wake)
+	}
+}
+
+// push is the first half of send. It returns the stream in whose queue the item is.
+func (p *peer) push(item outgoing) *addStream {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.stream == nil || !p.stream.push(item) {
@@ -63,6 +89,7 @@ func (p *peer) send(item outgoing) {
 		p.stream.push(item)
 		go p.stream.run()
 	}
+	return p.stream
 }
 
 // push queues an item, or returns false if the stream has ended.
@@ -73,11 +100,12 @@ func (s *addStream) push(item outgoing) bool {
 		return false
 	}
 	s.queued = append(s.queued, item)
+	s.pushedBytes += int64(item.bytes) + itemBytes
 	if item.add != nil {
 		if len(s.unanswered) == 0 {
 			s.silentSince = time.Now()
 		}
-		next := owed{asker: item.asker}
+		next := owed{asker: item.asker, end: s.pushedBytes}
 		if !item.add.Recovery {
 			next.bytes = int64(item.bytes)
 		}
@@ -88,8 +116,29 @@ func (s *addStream) push(item outgoing) bool {
 			go c.skip(s.peer)
 		}
 	}
-	background.Signal(s.wake)
 	return true
+}
+
+// sendIfQuiet sends all that is queued if it can do so without waiting, and reports whether it has.
+func (s *addStream) sendIfQuiet() bool {
+	if !s.sending.TryLock() {
+		return false
+	}
+	defer s.sending.Unlock()
+	stream, frame := s.takeQuietFrame()
+	if frame != nil {
+		_ = stream.Send(frame) // gRPC reports the cause to Recv
+	}
+	return frame != nil
+}
+
+func (s *addStream) takeQuietFrame() (bookiev1.BookieService_AddClient, *bookiev1.AddRequest) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.direct == nil || len(s.unanswered) > quietAdds || s.pushedBytes-s.receivedBytes > quietBytes {
+		return nil, nil
+	}
+	return s.direct, s.takeFrame()
 }
 
 // run serves the stream until it fails, and then fails every unanswered add.
@@ -141,10 +190,15 @@ func (s *addStream) exchange() error {
 		return err
 	}
 	go s.sendFrames(stream)
-	for {
+	for isFirst := true; ; isFirst = false {
 		response, err := stream.Recv()
 		if err != nil {
 			return err
+		}
+		if isFirst && !local.IsLocal(stream) {
+			s.mu.Lock()
+			s.direct = stream
+			s.mu.Unlock()
 		}
 		if err := s.deliver(response.Results); err != nil {
 			return err
@@ -156,11 +210,8 @@ func (s *addStream) exchange() error {
 // reports the real cause to Recv, in exchange.
 func (s *addStream) sendFrames(stream bookiev1.BookieService_AddClient) {
 	for {
-		if frame := s.takeFrame(); frame != nil {
-			if stream.Send(frame) != nil {
-				return
-			}
-			continue
+		if s.sendQueued(stream) != nil {
+			return
 		}
 		select {
 		case <-s.wake:
@@ -170,12 +221,27 @@ func (s *addStream) sendFrames(stream bookiev1.BookieService_AddClient) {
 	}
 }
 
+// sendQueued sends frames until the queue is empty.
+func (s *addStream) sendQueued(stream bookiev1.BookieService_AddClient) error {
+	s.sending.Lock()
+	defer s.sending.Unlock()
+	for {
+		s.mu.Lock()
+		frame := s.takeFrame()
+		s.mu.Unlock()
+		if frame == nil {
+			return nil
+		}
+		if err := stream.Send(frame); err != nil {
+			return err
+		}
+	}
+}
+
 // takeFrame removes as many items from the queue as fit in one frame, and at least one. It returns nil if the
 // queue is empty. The frame's More flag tells the bookie that another follows at once, so that it can store both
-// with one sync.
+// with one sync. The caller holds mu.
 func (s *addStream) takeFrame() *bookiev1.AddRequest {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	if len(s.queued) == 0 {
 		return nil
 	}
@@ -213,6 +279,7 @@ func (s *addStream) deliver(results []bookiev1.AddResult) error {
 	s.unanswered = s.unanswered[len(results):]
 	for _, add := range answered {
 		s.owedBytes -= add.bytes
+		s.receivedBytes = add.end
 	}
 	s.silentSince = time.Now()
 	s.mu.Unlock()

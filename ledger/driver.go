@@ -50,6 +50,11 @@ func (d *driver) doAndDrain(event func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	event()
+	d.drainNow()
+}
+
+// drainNow is the part of doAndDrain after the event. The caller holds mu, which is released for a moment.
+func (d *driver) drainNow() {
 	d.dirty = true
 	if d.running {
 		return

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sort"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc"
@@ -27,6 +28,22 @@ const concurrentReads = 32
 
 // errNoCopy means that a bookie answered a read, but without the first entry asked for.
 var errNoCopy = errors.New("it has no copy")
+
+// spareBatches has the memory of batches that were recycled. With small entries it is a large part of what a read allocates.
+var spareBatches sync.Pool
+
+func emptyBatch() []entry.Entry {
+	if batch, ok := spareBatches.Get().(*[]entry.Entry); ok {
+		return *batch
+	}
+	return nil
+}
+
+// recycle takes a batch that is no longer needed. It leaves the entries' bytes alone.
+func recycle(batch []entry.Entry) {
+	clear(batch)
+	spareBatches.Put(new(batch[:0]))
+}
 
 // query describes a read. It starts at entry first or, if bytes is set, at the entry that holds the offset
 // bytes.Start. It ends no later than entry last.
@@ -243,7 +260,7 @@ func (c *Client) fetchFrom(
 		// The bookie in this process has just verified the checksums, and the bytes have not left its memory since.
 		decode = entry.SplitAll
 	}
-	entries, damage := decode(nil, response.Entries, ledger.ID)
+	entries, damage := decode(emptyBatch(), response.Entries, ledger.ID)
 	n := 0
 	for n < len(entries) && entries[n].ID <= q.last && (n == 0 || entries[n].ID > entries[n-1].ID) {
 		n++

@@ -1,6 +1,7 @@
 package ledger_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -114,6 +115,13 @@ func (f fixture) readsThrough(reader *ledger.Reader, last int64) {
 			f.Equal(ledger.Entry{ID: next, Offset: offset, Header: []byte{}, Payload: payload(next)}, entry)
 			next, offset = next+1, offset+int64(len(entry.Payload))
 		}
+	}
+	f.Equal(last, next-1)
+	next = 0
+	for entry, err := range reader.Scan(f.ctx, 0, math.MaxInt64) {
+		f.NoError(err)
+		f.True(entry.ID == next && bytes.Equal(payload(next), entry.Payload), "entry %d of a scan", next)
+		next++
 	}
 	f.Equal(last, next-1)
 	if info := reader.Info(); info.State == ledger.Closed {

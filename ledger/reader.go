@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"iter"
 	"math"
 	"sync"
 
@@ -142,14 +143,50 @@ func (r *Reader) LastConfirmed() int64 {
 // entry, but may stop early, as it does after about 1 MiB, so call it in a loop. It returns io.EOF if first
 // is past LastConfirmed.
 func (r *Reader) Read(ctx context.Context, first, last int64) ([]Entry, error) {
-	if first < 0 || last < first {
-		return nil, fmt.Errorf("%w: entries %d to %d", ErrInvalid, first, last)
+	if err := checkRange(first, last); err != nil {
+		return nil, err
 	}
 	last = min(last, r.LastConfirmed())
 	if first > last {
 		return nil, io.EOF
 	}
 	return r.read(ctx, query{first: first, last: last})
+}
+
+// Scan yields the entries from first to last, or to LastConfirmed if that comes sooner. It ends after an error.
+//
+// Scan is the fastest way to read many entries, because it uses its memory again: an entry's Header and Payload are
+// valid only until the loop goes on or ends. Copy them to keep them, or use Read.
+func (r *Reader) Scan(ctx context.Context, first, last int64) iter.Seq2[Entry, error] {
+	return func(yield func(Entry, error) bool) {
+		if err := checkRange(first, last); err != nil {
+			yield(Entry{}, err)
+			return
+		}
+		var loan rpc.Loan
+		defer loan.Release()
+		for next := first; next <= min(last, r.LastConfirmed()); loan.Release() {
+			batch, err := r.fetch(ctx, query{first: next, last: min(last, r.LastConfirmed()), loan: &loan})
+			if err != nil {
+				yield(Entry{}, err)
+				return
+			}
+			for i := range batch {
+				if !yield(entryOf(&batch[i]), nil) {
+					return
+				}
+			}
+			next += int64(len(batch))
+			recycle(batch)
+		}
+	}
+}
+
+func checkRange(first, last int64) error {
+	if first < 0 || last < first {
+		return fmt.Errorf("%w: entries %d to %d", ErrInvalid, first, last)
+	}
+	return nil
 }
 
 // Repair reaches readEncoded through this hook, which keeps the method out of the public API.
@@ -161,8 +198,8 @@ func init() {
 
 // readEncoded implements ledgerhook.ReadEncoded, which gives its contract.
 func (r *Reader) readEncoded(ctx context.Context, first, last int64) (encoded [][]byte, release func(), err error) {
-	if first < 0 || last < first {
-		return nil, nil, fmt.Errorf("%w: entries %d to %d", ErrInvalid, first, last)
+	if err := checkRange(first, last); err != nil {
+		return nil, nil, err
 	}
 	loan := &rpc.Loan{}
 	found, err := r.fetch(ctx, query{first: first, last: last, background: true, loan: loan})
@@ -207,6 +244,7 @@ func (r *Reader) read(ctx context.Context, q query) ([]Entry, error) {
 	if err != nil {
 		return nil, err
 	}
+	defer recycle(found)
 	return entriesOf(found), nil
 }
 
@@ -228,7 +266,11 @@ func (r *Reader) fetch(ctx context.Context, q query) ([]entry.Entry, error) {
 func entriesOf(found []entry.Entry) []Entry {
 	entries := make([]Entry, len(found))
 	for i := range found {
-		entries[i] = Entry{ID: found[i].ID, Offset: found[i].Start(), Header: found[i].Header, Payload: found[i].Payload}
+		entries[i] = entryOf(&found[i])
 	}
 	return entries
+}
+
+func entryOf(e *entry.Entry) Entry {
+	return Entry{ID: e.ID, Offset: e.Start(), Header: e.Header, Payload: e.Payload}
 }

@@ -1,6 +1,7 @@
 package ledger_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -75,6 +76,52 @@ func TestReaderVerifiesChecksumsAndNeedsOneGoodCopy(t *testing.T) {
 	nodes[2].Stop()
 	_, err = f.open(writer).Read(f.ctx, 9, 9)
 	f.ErrorIs(err, ledger.ErrUnavailable)
+}
+
+func TestScanYieldsItsRangeAndEndsAfterAnError(t *testing.T) {
+	f := start(t, 1, ledger.Options{})
+	writer := f.create("1/1/1")
+	f.write(writer, 0, 2999)
+	f.NoError(writer.Close(f.ctx))
+	reader := f.open(writer)
+	scan := func(first, last, stopAt int64) (count int64, failures []error) {
+		for entry, err := range reader.Scan(f.ctx, first, last) {
+			if err != nil {
+				failures = append(failures, err)
+				continue
+			}
+			if entry.ID%500 == 0 {
+				// Another scan must not take the memory of this one.
+				for range reader.Scan(f.ctx, 1, 999) {
+					break
+				}
+			}
+			f.True(entry.ID == first+count && bytes.Equal(payload(entry.ID), entry.Payload), "entry %d", entry.ID)
+			if count++; entry.ID == stopAt {
+				break
+			}
+		}
+		return count, failures
+	}
+	for _, c := range [][4]int64{{5, 2500, -1, 2496}, {7, 7, -1, 1}, {2990, 9999, -1, 10}, {3000, 9999, -1, 0}, {0, 2999, 1000, 1001}} {
+		count, failures := scan(c[0], c[1], c[2])
+		f.Empty(failures)
+		f.Equal(c[3], count, c)
+	}
+	for _, c := range [][2]int64{{-1, 5}, {5, 4}} {
+		_, failures := scan(c[0], c[1], -1)
+		f.Len(failures, 1)
+		f.ErrorIs(failures[0], ledger.ErrInvalid)
+	}
+
+	f.Nodes[0].SetHook(inproc.On(func(_ context.Context, response *bookiev1.ReadResponse) error {
+		response.Entries[len(response.Entries)-1]++
+		return nil
+	}))
+	count, failures := scan(10, 19, -1)
+	f.EqualValues(9, count)
+	f.Len(failures, 1)
+	f.ErrorIs(failures[0], ledger.ErrCorrupt)
 }
 
 func TestEncodedEntriesAreVerifiedAndKeptUntilTheirRelease(t *testing.T) {

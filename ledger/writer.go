@@ -122,9 +122,13 @@ func (w *Writer) AppendAsync(ctx context.Context, header, payload []byte, done f
 		w.callbacks = make([]func(int64, error), 0, 8)
 	}
 	w.callbacks = append(w.callbacks, done)
-	if w.state.BatchIsDue() {
+	switch isDue := w.state.BatchIsDue(); {
+	case isDue && len(w.callbacks) == 1:
+		// The writer was idle, so this Drain has no outcome to report, and runs no callback under the caller's locks.
+		w.drainNow()
+	case isDue:
 		w.drainSoon()
-	} else if w.state.IsHeldUp() {
+	case w.state.IsHeldUp():
 		w.client.line.join(w)
 	}
 	return nil

@@ -2,6 +2,7 @@ package ledger_test
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -292,4 +293,53 @@ func TestClosingTheClientFailsItsAppends(t *testing.T) {
 	outcome := f.appendAsync(writer, 0, 0)
 	f.client.Close()
 	f.ErrorIs(harness.Receive(t, "the append", outcome), ledger.ErrClientClosed)
+}
+
+// An idle writer sends on its caller's goroutine. That must not wait for a bookie which takes nothing more, although gRPC's
+// windows and queues hold only a few of these entries.
+func TestAppendsDoNotWaitForABookieThatHasStoppedReceiving(t *testing.T) {
+	f := start(t, 3, patient)
+	writer := f.create("3/3/2")
+	f.write(writer, 0, 0)
+	stalled := f.ensemble(writer)[2]
+	f.write(writer, 1, 1)
+	harness.Await(t, "the third bookie has the entries", func() bool { return stalled.Holds(writer.ID(), 1) })
+	release := make(chan struct{})
+	defer close(release)
+	stalled.SetHook(inproc.Hold[*bookiev1.AddRequest](release))
+
+	appended := make(chan error, 1)
+	go func() {
+		var err error
+		for _, size := range []int{10, 4 << 20, 4 << 20, 10, 10, 10} {
+			if err == nil {
+				_, err = writer.Append(f.ctx, make([]byte, size))
+			}
+		}
+		appended <- err
+	}()
+	f.NoError(harness.Receive(t, "the appends", appended))
+	f.Empty(f.info(writer).Gaps, "the writer has given the bookie up")
+}
+
+// A caller may hold a lock during AppendAsync that its callbacks take.
+func TestAppendAsyncRunsNoCallback(t *testing.T) {
+	f := start(t, 1, ledger.Options{})
+	writer := f.create("1/1/1")
+	var mu sync.Mutex
+	const appends = 2000
+	reported := make(chan error, appends)
+	for n := range appends {
+		mu.Lock()
+		f.NoError(writer.AppendAsync(f.ctx, nil, []byte{1}, func(_ int64, err error) {
+			mu.Lock()
+			defer mu.Unlock()
+			reported <- err
+		}))
+		mu.Unlock()
+		if n%3 == 0 {
+			f.NoError(harness.Receive(t, "an outcome", reported))
+		}
+	}
+	f.NoError(writer.Close(f.ctx))
 }

@@ -134,26 +134,22 @@ func (d *daybook) read(ctx context.Context, o order.Order) (*adminv1.Measurement
 	var taken atomic.Int64
 	run := start(o)
 	err = bench.InParallel(o.InFlight, func() error {
-		for next, end := int64(0), int64(0); ; {
-			if next == end {
-				next = taken.Add(batchEntries) - batchEntries
-				end = min(next+batchEntries, reader.LastConfirmed()+1)
-			}
-			if next >= end || !run.Admit(0) {
+		for {
+			first := taken.Add(batchEntries) - batchEntries
+			if first > reader.LastConfirmed() || !run.Admit(0) {
 				return nil
 			}
-			began := time.Now()
-			entries, err := reader.Read(ctx, next, end-1)
-			if err != nil {
-				return err
-			}
-			for _, entry := range entries {
+			began, next := time.Now(), first
+			for entry, err := range reader.Scan(ctx, first, first+batchEntries-1) {
+				if err != nil {
+					return err
+				}
 				if !bytes.Equal(entry.Payload, d.payloads.Get(next*int64(len(d.writers)))) {
 					return bench.ErrWrongBytes
 				}
 				next++
 			}
-			run.Record(began, len(entries)*o.Size)
+			run.Record(began, int(next-first)*o.Size)
 		}
 	})
 	return run.Result(), err

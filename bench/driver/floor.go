@@ -18,7 +18,10 @@ type floorClient struct{ *floor.Client }
 func (f floorClient) do(ctx context.Context, o order.Order) (_ *adminv1.Measurement, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	payloads := bench.NewPayloads(o.Size)
+	var payloads bench.Payloads
+	if o.Kind != order.Read {
+		payloads = bench.NewPayloads(o.Size)
+	}
 	run := start(o)
 	switch {
 	case o.Kind == order.Create, o.Kind == order.Close:

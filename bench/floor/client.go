@@ -6,8 +6,8 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"hash/crc32"
 	"slices"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc"
@@ -117,27 +117,30 @@ func (c *Client) Write(ctx context.Context, run *bench.Run, payloads bench.Paylo
 	return err
 }
 
-// Read reads frames from the first server with that many readers. Each gets its frames in memory of their own, as a
-// ledger's reader does, and verifies them.
+// expected stands for the payloads with which Daybook's driver compares what it reads, and is as large.
+var expected = sync.OnceValue(func() []byte { return bytes.Repeat([]byte{filler}, 4<<20) })
+
+// Read reads frames from the first server with that many readers, and verifies each entry as that driver does for one of
+// 100 ledgers.
 func (c *Client) Read(ctx context.Context, run *bench.Run, readers int) error {
-	want := make([]byte, frameBytes)
 	return bench.InParallel(readers, func() error {
 		streams, err := (&Client{c.conns[:1]}).open(ctx, readMethod)
 		if err != nil {
 			return err
 		}
+		want, at := expected(), 0
 		return run.Repeat(frameBytes, func() error {
 			var reply mem.BufferSlice
 			err := cmp.Or(streams[0].SendMsg(answer), streams[0].RecvMsg(&reply))
 			defer reply.Free()
-			var pieces [][]byte
-			for _, piece := range reply {
-				pieces = append(pieces, piece.ReadOnlyData())
-			}
-			frame := bytes.Join(pieces, nil)
-			crc32.Checksum(frame, castagnoli)
-			if err == nil && !bytes.Equal(frame, want) {
-				return bench.ErrWrongBytes
+			frame := reply.MaterializeToBuffer(buffers.Shared)
+			defer frame.Free()
+			checksumEntries(frame.ReadOnlyData())
+			for entry := range slices.Chunk(frame.ReadOnlyData(), entryBytes) {
+				at = (at + 101*entryBytes) % len(want)
+				if !bytes.Equal(entry, want[at:at+entryBytes]) {
+					return bench.ErrWrongBytes
+				}
 			}
 			return err
 		})

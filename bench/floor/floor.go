@@ -1,11 +1,12 @@
 //go:build linux
 
 // Package floor is the least that a replicated store on gRPC must do: the same processes, hops, checksums and syncs as
-// Daybook, with no protocol, index or recovery. The benchmark measures it to tell Daybook's own cost from that of the
+// Daybook, and Pebble's writer for tables, with no protocol, index or recovery. The benchmark measures it to tell Daybook's own cost from that of the
 // machine and of gRPC. client.go is its client.
 package floor
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -13,6 +14,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
@@ -24,9 +26,9 @@ import (
 
 // The methods of a server. Each is a stream whose requests are answered in order.
 const (
-	// logMethod overwrites part of a file with each request, and syncs it.
+	// logMethod overwrites a sector of a file with each request, with direct I/O, and syncs it.
 	logMethod = "/floor/Log"
-	// storeMethod appends frames to a file with direct I/O, and syncs and answers after each write.
+	// storeMethod appends frames to a table with direct I/O, and syncs and answers after each write.
 	storeMethod = "/floor/Store"
 	// gatewayMethod is storeMethod, and also passes each frame on to the other servers.
 	gatewayMethod = "/floor/Gateway"
@@ -38,8 +40,11 @@ const (
 	frameBytes = 1 << 20
 	// WriteBytes is the size of a bulk write.
 	WriteBytes = 4 * frameBytes
-	// cachedBytes is the size of the file of logMethod and readMethod.
-	cachedBytes = 20 * frameBytes
+	// fileBytes is the size of the files of logMethod and readMethod, whose bytes are all filler.
+	fileBytes, filler = 20 * frameBytes, 1
+	// entryBytes is the size of the entries that are read, each of which has a checksum.
+	entryBytes  = 1 << 10
+	sectorBytes = 4 << 10
 	// These are Daybook's settings of gRPC.
 	streamWindow, connectionWindow, socketBuffer = 2 << 20, 16 << 20, 256 << 10
 )
@@ -66,25 +71,19 @@ func (rawCodec) Unmarshal(data mem.BufferSlice, message any) error {
 }
 
 type server struct {
-	dir    string
-	cached *os.File
-	peers  *Client
+	dir             string
+	cached, logFile *os.File
+	peers           *Client
 }
 
 // Serve runs a server until it fails. ready is called once it listens.
 func Serve(ctx context.Context, address, dir string, peers []string, ready func()) error {
-	path := filepath.Join(dir, "cached")
-	cached, err := os.Create(path)
-	// Small writes keep the kernel from caching the file in large pieces, which each sync would write whole.
-	for written := 0; written < cachedBytes && err == nil; written += 4 << 10 {
-		_, err = cached.Write(make([]byte, 4<<10))
-	}
-	if err != nil {
-		return err
-	}
-	s := &server{dir: dir, cached: cached}
-	s.peers, err = Dial(peers)
-	if err := cmp.Or(err, cached.Sync()); err != nil {
+	s := &server{dir: dir}
+	var failures [3]error
+	s.cached, failures[0] = filledFile(filepath.Join(dir, "cached"), os.O_RDONLY)
+	s.logFile, failures[1] = filledFile(filepath.Join(dir, "log"), os.O_WRONLY|unix.O_DIRECT)
+	s.peers, failures[2] = Dial(peers)
+	if err := errors.Join(failures[:]...); err != nil {
 		return err
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
@@ -97,6 +96,30 @@ func Serve(ctx context.Context, address, dir string, peers []string, ready func(
 		grpc.StaticStreamWindowSize(streamWindow), grpc.StaticConnWindowSize(connectionWindow),
 		grpc.WriteBufferSize(socketBuffer), grpc.ReadBufferSize(socketBuffer),
 	).Serve(listener)
+}
+
+func filledFile(path string, flags int) (*os.File, error) {
+	if err := os.WriteFile(path, bytes.Repeat([]byte{filler}, fileBytes), 0o600); err != nil {
+		return nil, err
+	}
+	file, err := os.OpenFile(path, flags, 0)
+	if err != nil {
+		return nil, err
+	}
+	return file, file.Sync()
+}
+
+// alignedMemory returns memory for direct I/O, which the caller must unmap.
+func alignedMemory(size int) ([]byte, error) {
+	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	_ = unix.Madvise(memory, unix.MADV_HUGEPAGE) // small pages work too
+	return memory, err
+}
+
+func checksumEntries(frame []byte) {
+	for entry := range slices.Chunk(frame, entryBytes) {
+		crc32.Checksum(entry, castagnoli)
+	}
 }
 
 func (s *server) handle(_ any, stream grpc.ServerStream) error {
@@ -131,12 +154,17 @@ func each(stream grpc.ServerStream, handle func(request mem.BufferSlice) error) 
 }
 
 func (s *server) log(stream grpc.ServerStream) error {
-	var offset int64
-	return each(stream, func(request mem.BufferSlice) error {
-		n, err := s.cached.WriteAt(request.Materialize(), offset)
-		offset = (offset + int64(n)) % (cachedBytes - frameBytes)
-		return cmp.Or(err, unix.Fdatasync(int(s.cached.Fd())), stream.SendMsg(answer))
+	sector, err := alignedMemory(sectorBytes)
+	if err != nil {
+		return err
+	}
+	offset := 0
+	err = each(stream, func(request mem.BufferSlice) error {
+		offset = (offset + request.CopyTo(sector)) % fileBytes
+		_, err := s.logFile.WriteAt(sector, int64(offset/sectorBytes*sectorBytes))
+		return cmp.Or(err, unix.Fdatasync(int(s.logFile.Fd())), stream.SendMsg(answer))
 	})
+	return errors.Join(err, unix.Munmap(sector))
 }
 
 func (s *server) read(stream grpc.ServerStream) error {
@@ -144,48 +172,10 @@ func (s *server) read(stream grpc.ServerStream) error {
 	return each(stream, func(mem.BufferSlice) error {
 		buffer := buffers.Shared.Get(frameBytes)
 		_, err := s.cached.ReadAt(*buffer, offset)
-		offset = (offset + frameBytes) % cachedBytes
-		crc32.Checksum(*buffer, castagnoli)
+		offset = (offset + frameBytes) % fileBytes
+		checksumEntries(*buffer)
 		frame := mem.BufferSlice{mem.NewBuffer(buffer, buffers.Shared)}
 		defer frame.Free()
 		return cmp.Or(err, stream.SendMsg(frame))
 	})
-}
-
-// store fills one buffer while another goroutine writes the other.
-func (s *server) store(stream grpc.ServerStream, peers []grpc.ClientStream) error {
-	file, err := os.OpenFile(filepath.Join(s.dir, "stored"), os.O_CREATE|os.O_WRONLY|os.O_APPEND|unix.O_DIRECT, 0o600)
-	if err != nil {
-		return err
-	}
-	memory, err := unix.Mmap(-1, 0, 2*WriteBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
-	if err != nil {
-		return err
-	}
-	_ = unix.Madvise(memory, unix.MADV_HUGEPAGE) // small pages work too
-
-	full, written := make(chan []byte), make(chan error, 1)
-	go func() {
-		var err error
-		for buffer := range full {
-			_, writeErr := file.Write(buffer)
-			err = cmp.Or(err, writeErr, unix.Fdatasync(int(file.Fd())), receiveAll(peers), stream.SendMsg(answer))
-		}
-		written <- err
-	}()
-	at := 0
-	err = each(stream, func(frame mem.BufferSlice) (err error) {
-		for _, peer := range peers {
-			err = cmp.Or(err, peer.SendMsg(frame))
-		}
-		at += frame.CopyTo(memory[at:])
-		crc32.Checksum(memory[at-frameBytes:at], castagnoli)
-		if at%WriteBytes == 0 {
-			full <- memory[at-WriteBytes : at]
-			at %= len(memory)
-		}
-		return err
-	})
-	close(full)
-	return errors.Join(err, <-written, file.Close(), unix.Munmap(memory))
 }

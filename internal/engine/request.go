@@ -78,8 +78,8 @@ func (e *Engine) Submit(ctx context.Context, ops []Op) (*Request, error) {
 	return e.SubmitBorrowed(ctx, ops, func() {})
 }
 
-// SubmitBorrowed is Submit for entries in pooled memory. The engine calls free once it no longer needs the
-// entries' bytes. If SubmitBorrowed returns an error, free is not called.
+// SubmitBorrowed is Submit for entries in pooled memory. The engine calls free once each Op has its outcome, and it
+// no longer needs the entries' bytes. free must not block. If SubmitBorrowed returns an error, free is not called.
 func (e *Engine) SubmitBorrowed(ctx context.Context, ops []Op, free func()) (*Request, error) {
 	request := &Request{Ops: ops, done: make(chan struct{}), free: free, budget: e.budget}
 	request.unanswered.Store(int64(len(ops)))

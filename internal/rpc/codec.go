@@ -3,6 +3,7 @@ package rpc
 import (
 	"bytes"
 	"fmt"
+	"slices"
 
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/encoding/protowire"
@@ -43,18 +44,17 @@ func (c codec) Marshal(value any) (mem.BufferSlice, error) {
 	if frame, ok := message.(*bookiev1.AddRequest); ok {
 		return marshalFrame(frame)
 	}
-	size := proto.Size(message)
-	switch message.(type) {
-	case *bookiev1.ReadResponse, *storagev1.ReadResponse:
-		if size >= bulkBytes {
-			var e pieceEncoder
-			if response, ok := message.(*bookiev1.ReadResponse); ok {
-				e.pooled = new(response.Entries)
-			}
-			err := e.add(message.ProtoReflect())
-			return append(e.pieces, mem.SliceBuffer(e.small)), err
+	switch reply := message.(type) {
+	case *bookiev1.ReadResponse:
+		if len(reply.Entries) >= bulkBytes {
+			return marshalBulk(reply, "entries", mem.NewBuffer(new(reply.Entries), buffers.Shared))
+		}
+	case *storagev1.ReadResponse:
+		if len(reply.Data) >= bulkBytes {
+			return marshalBulk(reply, "data", mem.SliceBuffer(reply.Data))
 		}
 	}
+	size := proto.Size(message)
 	if mem.IsBelowBufferPoolingThreshold(size) {
 		data, err := proto.Marshal(message)
 		return mem.BufferSlice{mem.SliceBuffer(data)}, err
@@ -64,69 +64,22 @@ func (c codec) Marshal(value any) (mem.BufferSlice, error) {
 	return mem.BufferSlice{mem.NewBuffer(buffer, buffers.Shared)}, err
 }
 
-// pieceEncoder encodes a message as a list of pieces. Each bulk field is a piece of its own, and is not copied.
-type pieceEncoder struct {
-	pieces mem.BufferSlice
-	// small is what has been encoded since the last bulk field. It becomes the next piece.
-	small []byte
-	// pooled is set if the message's one bulk field is an EntryBuffer, which goes back to the pool once it is sent.
-	pooled *[]byte
-}
-
-func isNested(field protoreflect.FieldDescriptor) bool {
-	return field.Kind() == protoreflect.MessageKind && !field.IsMap()
-}
-
-// add encodes a message's fields. Those that cannot hold bulk are collected in scalars and left to the
-// protobuf library. They come last, which is allowed because fields may be in any order.
-func (e *pieceEncoder) add(message protoreflect.Message) (err error) {
-	scalars := message.New()
-	message.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
-		switch {
-		case field.Kind() != protoreflect.BytesKind && !isNested(field):
-			scalars.Set(field, value)
-		case field.IsList():
-			list := value.List()
-			for i := 0; i < list.Len() && err == nil; i++ {
-				err = e.addField(field, list.Get(i))
-			}
-		default:
-			err = e.addField(field, value)
+// marshalBulk encodes a message whose named field has the bytes of bulk, which becomes a piece of the encoding.
+// That field comes last, which is allowed because fields may be in any order.
+func marshalBulk(message proto.Message, name protoreflect.Name, bulk mem.Buffer) (mem.BufferSlice, error) {
+	whole := message.ProtoReflect()
+	bulkField := whole.Descriptor().Fields().ByName(name)
+	others := whole.New()
+	whole.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		if field != bulkField {
+			others.Set(field, value)
 		}
-		return err == nil
+		return true
 	})
-	if err == nil {
-		e.small, err = proto.MarshalOptions{}.MarshalAppend(e.small, scalars.Interface())
-	}
-	return err
-}
-
-// addField encodes one value of a field that has bytes or a nested message.
-func (e *pieceEncoder) addField(field protoreflect.FieldDescriptor, value protoreflect.Value) (err error) {
-	e.small = protowire.AppendTag(e.small, field.Number(), protowire.BytesType)
-	if isNested(field) {
-		nested := value.Message().Interface()
-		size := proto.Size(nested)
-		e.small = protowire.AppendVarint(e.small, uint64(size))
-		if size >= bulkBytes {
-			return e.add(value.Message())
-		}
-		e.small, err = proto.MarshalOptions{}.MarshalAppend(e.small, nested)
-		return err
-	}
-	data := value.Bytes()
-	if len(data) < bulkBytes {
-		e.small = protowire.AppendBytes(e.small, data)
-		return nil
-	}
-	var bulk mem.Buffer = mem.SliceBuffer(data)
-	if e.pooled != nil {
-		bulk = mem.NewBuffer(e.pooled, buffers.Shared)
-	}
-	e.small = protowire.AppendVarint(e.small, uint64(len(data)))
-	e.pieces = append(e.pieces, mem.SliceBuffer(e.small), bulk)
-	e.small = nil
-	return nil
+	start, err := proto.Marshal(others.Interface())
+	start = protowire.AppendTag(start, bulkField.Number(), protowire.BytesType)
+	start = protowire.AppendVarint(start, uint64(bulk.Len()))
+	return mem.BufferSlice{mem.SliceBuffer(start), bulk}, err
 }
 
 func (c codec) Unmarshal(data mem.BufferSlice, value any) error {
@@ -138,15 +91,18 @@ func (c codec) Unmarshal(data mem.BufferSlice, value any) error {
 	if !ok {
 		return fmt.Errorf("cannot decode a %T", value)
 	}
-	switch message.(type) {
-	case *bookiev1.AddRequest, *bookiev1.ReadResponse, *storagev1.WriteRequest, *storagev1.ReadResponse:
+	switch message := message.(type) {
+	case *bookiev1.AddRequest:
+		encoded := join(data, borrowed)
+		if err := checkFields(encoded, message); err != nil {
+			return err
+		}
+		return unmarshalFrame(encoded, message)
+	case *bookiev1.ReadResponse, *storagev1.WriteRequest, *storagev1.ReadResponse:
 		if data.Len() >= bulkBytes {
 			encoded := join(data, borrowed)
-			if err := checkFields(encoded, message.ProtoReflect().Descriptor()); err != nil {
+			if err := checkFields(encoded, message); err != nil {
 				return err
-			}
-			if frame, ok := message.(*bookiev1.AddRequest); ok {
-				return unmarshalFrame(encoded, frame)
 			}
 			proto.Reset(message)
 			return mergeInPlace(encoded, message.ProtoReflect())
@@ -154,7 +110,7 @@ func (c codec) Unmarshal(data mem.BufferSlice, value any) error {
 	}
 	buffer := data.MaterializeToBuffer(buffers.Shared)
 	defer buffer.Free()
-	if err := checkFields(buffer.ReadOnlyData(), message.ProtoReflect().Descriptor()); err != nil {
+	if err := checkFields(buffer.ReadOnlyData(), message); err != nil {
 		return err
 	}
 	return proto.Unmarshal(buffer.ReadOnlyData(), message)
@@ -185,7 +141,7 @@ func mergeInPlace(encoded []byte, message protoreflect.Message) error {
 			return protowire.ParseError(size)
 		}
 		field := message.Descriptor().Fields().ByNumber(number)
-		mayHoldBulk := field != nil && (field.Kind() == protoreflect.BytesKind || isNested(field))
+		mayHoldBulk := field != nil && field.Kind() == protoreflect.BytesKind && !field.IsList()
 		if size < bulkBytes || wireType != protowire.BytesType || !mayHoldBulk {
 			at += size
 			continue
@@ -195,24 +151,8 @@ func mergeInPlace(encoded []byte, message protoreflect.Message) error {
 		}
 		_, _, tagSize := protowire.ConsumeTag(encoded[at:])
 		content, _ := protowire.ConsumeBytes(encoded[at+tagSize:])
-		if err := setInPlace(message, field, content[:len(content):len(content)]); err != nil {
-			return err
-		}
+		message.Set(field, protoreflect.ValueOfBytes(slices.Clip(content)))
 		encoded, at = encoded[at+size:], 0
 	}
 	return merge.Unmarshal(encoded, message.Interface())
-}
-
-func setInPlace(message protoreflect.Message, field protoreflect.FieldDescriptor, content []byte) error {
-	switch {
-	case isNested(field) && field.IsList():
-		return mergeInPlace(content, message.Mutable(field).List().AppendMutable().Message())
-	case isNested(field):
-		return mergeInPlace(content, message.Mutable(field).Message())
-	case field.IsList():
-		message.Mutable(field).List().Append(protoreflect.ValueOfBytes(content))
-	default:
-		message.Set(field, protoreflect.ValueOfBytes(content))
-	}
-	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
@@ -15,12 +16,13 @@ const maxRequestFields = 1 << 17
 var errTooManyFields = fmt.Errorf("a request has at most %d fields; split it", maxRequestFields)
 
 // checkFields refuses an encoded request that has too many fields. Replies are not checked.
-func checkFields(encoded []byte, message protoreflect.MessageDescriptor) error {
+func checkFields(encoded []byte, message proto.Message) error {
 	// A field takes at least two bytes, so a short message needs no counting.
-	if len(encoded) <= 2*maxRequestFields || !strings.HasSuffix(string(message.Name()), "Request") {
+	if len(encoded) <= 2*maxRequestFields {
 		return nil
 	}
-	if countFields(encoded, message) > maxRequestFields {
+	descriptor := message.ProtoReflect().Descriptor()
+	if strings.HasSuffix(string(descriptor.Name()), "Request") && countFields(encoded, descriptor) > maxRequestFields {
 		return errTooManyFields
 	}
 	return nil

@@ -62,7 +62,10 @@ func marshalFrame(frame *bookiev1.AddRequest) (mem.BufferSlice, error) {
 		}
 	}
 	small = append(small, frame.ProtoReflect().GetUnknown()...)
-	small, err := proto.MarshalOptions{}.MarshalAppend(small, &bookiev1.AddRequest{LacUpdates: frame.LacUpdates, More: frame.More})
+	var err error
+	if len(frame.LacUpdates) > 0 || frame.More {
+		small, err = proto.MarshalOptions{}.MarshalAppend(small, &bookiev1.AddRequest{LacUpdates: frame.LacUpdates, More: frame.More})
+	}
 	return append(pieces, mem.SliceBuffer(small)), err
 }
 
@@ -126,6 +129,9 @@ func unmarshalFrame(encoded []byte, frame *bookiev1.AddRequest) error {
 		n := len(add.Entries)
 		add.Entries, lists = add.Entries[:n:n], add.Entries[n:]
 		frame.Adds = append(frame.Adds, add)
+	}
+	if len(others) == 0 {
+		return nil
 	}
 	return proto.UnmarshalOptions{Merge: true}.Unmarshal(others, frame)
 }

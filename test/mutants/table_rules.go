@@ -9,6 +9,12 @@ const (
 var tableRules = []mutant{
 	without("checker: a table is synced before its runs are committed", powerLoss,
 		engineDir+"directio/writer.go", "w.err = w.File.SyncData()", "_ = w.File"),
+	without("checker: the write-ahead log is synced", powerLoss,
+		engineDir+"directio/log.go", "l.err = l.File.SyncData()", "_ = l.File"),
+	without("checker: the log's last sector is written again as it fills", powerLoss,
+		engineDir+"directio/log.go", "l.start += int64(whole)", "l.start += int64(len(sectors))"),
+	without("a log's sector is filled up with zeros", "internal/engine/directio TestSyncedLogHasItsBytesAndThenZerosToTheEndOfTheSector",
+		engineDir+"directio/log.go", "clear(sectors[length:])", ""),
 	without("checker: a new table's name is synced", powerLoss,
 		engineDir+"tables/writer.go", "pebbledir.SyncDir(s.config.FS, s.openDir()); err != nil", "error(nil); pebbledir.IsEnvironmental(err)"),
 	without("a group is padded to the end of a sector", "internal/engine/tables TestNoSectorWithSyncedBytesIsWrittenAgain",

@@ -37,6 +37,13 @@ func TestWritesBypassTheCacheAcrossSyncsWhereTheFileSystemCan(t *testing.T) {
 	require.EqualValues(t, SectorBytes, info.Size())
 }
 
+func TestLogBypassesTheCacheWhereTheFileSystemCan(t *testing.T) {
+	dir := t.TempDir()
+	file := create(t, Wrap(vfs.Default), filepath.Join(dir, "1.log"))
+	require.Equal(t, supportsDirect(dir), isDirect(t, file))
+	require.NoError(t, file.Close())
+}
+
 func TestBlobFileKeepsNoReservedSpace(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "1.blob")
 	file := create(t, Wrap(vfs.Default), path)

@@ -17,8 +17,8 @@ const SectorBytes = 4 << 10
 
 type fileSystem struct{ vfs.FS }
 
-// Wrap returns a file system for Pebble that writes blob files through a Writer, and sets space aside for
-// write-ahead logs in small steps. It changes neither the files' contents nor when they are durable.
+// Wrap returns a file system for Pebble that writes blob files and write-ahead logs with direct I/O. What Pebble has
+// synced is durable as before.
 func Wrap(files vfs.FS) vfs.FS { return fileSystem{files} }
 
 func (f fileSystem) Unwrap() vfs.FS { return f.FS }
@@ -28,7 +28,7 @@ func (f fileSystem) Create(name string, category vfs.DiskWriteCategory) (vfs.Fil
 	switch {
 	case err != nil:
 	case filepath.Ext(name) == ".log":
-		file = &growingLog{File: file}
+		file = newLogFile(file)
 	case filepath.Ext(name) == ".blob":
 		w := NewWriter(file)
 		w.preallocates = true
@@ -42,28 +42,7 @@ func (f fileSystem) ReuseForWrite(oldName, newName string, category vfs.DiskWrit
 	if err != nil {
 		return nil, err
 	}
-	return &growingLog{File: file}, nil
-}
-
-// logStep is how much space a write-ahead log sets aside at a time. That lets it take fences and deletions on a full disk.
-const logStep = 1 << 20
-
-// growingLog is a write-ahead log that takes little more space than it has used. Pebble would set a whole memtable's size
-// aside for each of four logs, even in a store that holds next to nothing.
-type growingLog struct {
-	vfs.File
-	written, reserved int64
-}
-
-func (*growingLog) Preallocate(_, _ int64) error { return nil }
-
-func (l *growingLog) Write(p []byte) (int, error) {
-	l.written += int64(len(p))
-	if l.reserved < l.written+logStep {
-		_ = l.File.Preallocate(l.reserved, l.written+2*logStep-l.reserved) // if the disk is full, a later write says so
-		l.reserved = l.written + 2*logStep
-	}
-	return l.File.Write(p)
+	return newLogFile(file), nil
 }
 
 // stack holds buffers for direct transfers. It hands out the most recently returned one first, so that buffers which

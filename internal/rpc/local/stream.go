@@ -29,6 +29,12 @@ type (
 	}
 )
 
+// IsLocal reports whether an Add stream leads to a bookie in this process.
+func IsLocal(stream bookiev1.BookieService_AddClient) bool {
+	_, ok := stream.(writerEnd)
+	return ok
+}
+
 func send[Message any](call context.Context, pipe chan<- Message, message Message) error {
 	select {
 	case pipe <- message:
