@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"errors"
 	"flag"
 	"fmt"
@@ -157,10 +158,14 @@ func TestDamagedFiles(t *testing.T) {
 			kind := strings.TrimPrefix(filepath.Dir(path), s.dir) + "/*" + filepath.Ext(path)
 			content, err := os.ReadFile(path)
 			require.NoError(t, err)
+			used := len(content)
+			if filepath.Ext(path) == ".log" {
+				used = max(1, len(bytes.TrimRight(content, "\x00")))
+			}
 			for try := 0; try < max(6, 36 / *diskStride) && len(content) > 0; try++ {
 				// Footers are at the end, and the records of a reused log at the start.
 				edge := s.random.IntN(min(len(content), 100))
-				at := []int{s.random.IntN(len(content)), edge, len(content) - 1 - edge}[try%3]
+				at := []int{s.random.IntN(used), edge, max(0, used-1-edge)}[try%3]
 				damaged, where := content[:at], fmt.Sprintf("seed %d, %s cut at %d", seed, filepath.Base(path), at)
 				if try%2 == 0 {
 					damaged, where = slices.Clone(content), strings.Replace(where, "cut", "flipped", 1)

@@ -118,45 +118,49 @@ type collector struct {
 	done bool
 }
 
-// add adds those of a run's entries that match.
+// add adds those of a run's entries that match. They lie side by side in memory, so one copy takes them all.
 func (c *collector) add(entries []entry.Entry) {
 	q := &c.query
-	for i := range entries {
+	var matching []byte
+	for i := 0; i < len(entries) && !c.done; i++ {
 		found := &entries[i]
 		if found.ID < c.result.Next || q.End != 0 && found.End <= q.Start {
+			c.result.Entries = append(c.result.Entries, matching...)
+			matching = nil
 			continue
 		}
 		if found.ID > q.Last || q.End != 0 && found.Start() >= q.End {
 			c.result = c.result.complete(*q)
 			c.done = true
-			return
+			break
 		}
-		c.result.add(found, q, c.expectedLast)
-		if len(c.result.Entries) >= q.MaxBytes || found.ID == q.Last || q.End != 0 && found.End >= q.End {
-			c.done = true
-			return
+		if c.result.Entries == nil && q.Buffer != nil {
+			c.result.Entries = q.Buffer(c.expectedSize(found))
 		}
+		if matching == nil {
+			matching = found.Raw[:0]
+		}
+		matching = matching[:len(matching)+len(found.Raw)]
+		c.result.Next = found.ID + 1
+		c.done = len(c.result.Entries)+len(matching) >= q.MaxBytes || found.ID == q.Last || q.End != 0 && found.End >= q.End
 	}
+	c.result.Entries = append(c.result.Entries, matching...)
+}
+
+// expectedSize estimates the size of the result, by assuming that all its entries are as large as the first.
+func (c *collector) expectedSize(first *entry.Entry) int {
+	q, size := &c.query, int64(len(first.Raw))
+	count := min(max(0, c.expectedLast-first.ID), int64(q.MaxBytes)/size) + 1
+	if q.End != 0 {
+		count = min(count, max(0, q.End-first.End)/int64(len(first.Payload)+1)+2)
+	}
+	return int(count * (size + 4))
 }
 
 // complete returns the result with Next just past q.Last, which says that the store has no more matching
 // entries.
 func (r *Result) complete(q Query) Result {
 	return Result{Entries: r.Entries, Next: min(q.Last, math.MaxInt64-1) + 1}
-}
-
-func (r *Result) add(found *entry.Entry, q *Query, expectedLast int64) {
-	if r.Entries == nil && q.Buffer != nil {
-		// Estimate the buffer's size by assuming that all entries are as large as this first one.
-		size := int64(len(found.Raw))
-		count := min(max(0, expectedLast-found.ID), int64(q.MaxBytes)/size) + 1
-		if q.End != 0 {
-			count = min(count, max(0, q.End-found.End)/int64(len(found.Payload)+1)+2)
-		}
-		r.Entries = q.Buffer(int(count * (size + 4)))
-	}
-	r.Entries = append(r.Entries, found.Raw...)
-	r.Next = found.ID + 1
 }
 
 // nearRuns is how many runs from Query.First on are looked at for a byte offset, before it is searched for.

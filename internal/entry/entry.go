@@ -71,10 +71,10 @@ func (e *Entry) AppendTo(buf []byte) []byte {
 }
 
 // decode parses the entry at the start of buf, which must belong to ledger, and verifies its CRC if checksum is
-// set. The result points into buf.
-func decode(buf []byte, ledger uint64, checksum bool) (Entry, error) {
+// set. e then points into buf.
+func (e *Entry) decode(buf []byte, ledger uint64, checksum bool) error {
 	if len(buf) <= checksumSize || buf[checksumSize] != formatVersion {
-		return Entry{}, fmt.Errorf("%w: no known format version", ErrCorrupt)
+		return fmt.Errorf("%w: no known format version", ErrCorrupt)
 	}
 
 	var field [fields]uint64
@@ -82,7 +82,7 @@ func decode(buf []byte, ledger uint64, checksum bool) (Entry, error) {
 	for i := range field {
 		value, n := binary.Uvarint(buf[at:])
 		if n <= 0 {
-			return Entry{}, fmt.Errorf("%w: cut short", ErrCorrupt)
+			return fmt.Errorf("%w: cut short", ErrCorrupt)
 		}
 		field[i] = value
 		at += n
@@ -90,23 +90,22 @@ func decode(buf []byte, ledger uint64, checksum bool) (Entry, error) {
 
 	ledgerID, id, sinceLAC, end, headerLen, payloadLen := field[0], field[1], field[2], field[3], field[4], field[5]
 	if headerLen > MaxHeader || payloadLen > MaxPayload || headerLen+payloadLen > uint64(len(buf)-at) {
-		return Entry{}, fmt.Errorf("%w: impossible size", ErrCorrupt)
+		return fmt.Errorf("%w: impossible size", ErrCorrupt)
 	}
 	payloadAt := at + int(headerLen)
 	size := payloadAt + int(payloadLen)
 	if checksum && crc32.Checksum(buf[checksumSize:size], castagnoli) != binary.BigEndian.Uint32(buf) {
-		return Entry{}, fmt.Errorf("%w: checksum mismatch", ErrCorrupt)
+		return fmt.Errorf("%w: checksum mismatch", ErrCorrupt)
 	}
 	if ledgerID != ledger {
-		return Entry{}, fmt.Errorf("%w: belongs to ledger %d, not %d", ErrCorrupt, ledgerID, ledger)
+		return fmt.Errorf("%w: belongs to ledger %d, not %d", ErrCorrupt, ledgerID, ledger)
 	}
 	if id >= math.MaxInt64 || sinceLAC == 0 || sinceLAC > id+1 || end > math.MaxInt64 || end < payloadLen {
-		return Entry{}, fmt.Errorf("%w: impossible position", ErrCorrupt)
+		return fmt.Errorf("%w: impossible position", ErrCorrupt)
 	}
-	return Entry{
-		Ledger: ledgerID, ID: int64(id), LAC: int64(id) - int64(sinceLAC), End: int64(end),
-		Header: buf[at:payloadAt:payloadAt], Payload: buf[payloadAt:size:size], Raw: buf[:size],
-	}, nil
+	e.Ledger, e.ID, e.LAC, e.End = ledgerID, int64(id), int64(id)-int64(sinceLAC), int64(end)
+	e.Header, e.Payload, e.Raw = buf[at:payloadAt:payloadAt], buf[payloadAt:size:size], buf[:size]
+	return nil
 }
 
 // DecodeAll verifies the concatenated entries in buf, which must belong to ledger, and appends them to entries.
@@ -122,16 +121,17 @@ func SplitAll(entries []Entry, buf []byte, ledger uint64) ([]Entry, error) {
 
 func decodeAll(entries []Entry, buf []byte, ledger uint64, checksum bool) ([]Entry, error) {
 	for len(buf) > 0 {
-		e, err := decode(buf, ledger, checksum)
-		if err != nil {
-			return entries, err
+		n := len(entries)
+		entries = slices.Grow(entries, 1)[:n+1]
+		if err := entries[n].decode(buf, ledger, checksum); err != nil {
+			return entries[:n], err
 		}
+		size := len(entries[n].Raw)
+		buf = buf[size:]
 		if len(entries) == cap(entries) {
 			// Grow once, guessing that the remaining entries have the size of this one.
-			entries = slices.Grow(entries, min(len(buf)/len(e.Raw)+1, 4096))
+			entries = slices.Grow(entries, min((len(buf)+size-1)/size, 4096))
 		}
-		entries = append(entries, e)
-		buf = buf[len(e.Raw):]
 	}
 	return entries, nil
 }

@@ -15,7 +15,8 @@ func TestEncodingIsStable(t *testing.T) {
 	require.Equal(t, "94a13ef5"+"01"+"ac02"+"07"+"03"+"8080808050"+"01"+"07"+"68"+"7061796c6f6164", hex.EncodeToString(raw))
 	want := sample
 	want.Raw = raw
-	decoded, err := decode(raw, 300, true)
+	var decoded Entry
+	err := decoded.decode(raw, 300, true)
 	require.NoError(t, err)
 	require.Equal(t, want, decoded)
 }
@@ -25,9 +26,9 @@ func TestChecksumCoversEveryField(t *testing.T) {
 	for bit := range 8 * len(raw) {
 		damaged := bytes.Clone(raw)
 		damaged[bit/8] ^= 1 << (bit % 8)
-		_, err := decode(damaged, 300, true)
+		err := new(Entry).decode(damaged, 300, true)
 		require.ErrorIs(t, err, ErrCorrupt, "bit %d", bit)
-		_, err = decode(raw[:bit/8], 300, true)
+		err = new(Entry).decode(raw[:bit/8], 300, true)
 		require.ErrorIs(t, err, ErrCorrupt, "cut to %d bytes", bit/8)
 	}
 }
@@ -41,7 +42,7 @@ func TestImpossibleFieldsAreRefusedDespiteAValidChecksum(t *testing.T) {
 		"starts before zero": {Ledger: 1, LAC: -1, End: 1, Payload: []byte("ab")},
 		"too large":          {Ledger: 1, LAC: -1, End: 1 << 30, Payload: make([]byte, MaxPayload+1)},
 	} {
-		_, err := decode(e.AppendTo(nil), 1, true)
+		err := new(Entry).decode(e.AppendTo(nil), 1, true)
 		require.ErrorIs(t, err, ErrCorrupt, name)
 	}
 }

@@ -19,7 +19,8 @@ func FuzzDecode(f *testing.F) {
 			require.True(t, err == nil || errors.Is(err, ErrCorrupt))
 			for _, e := range entries {
 				require.True(t, e.LAC >= -1 && e.LAC < e.ID && e.Start() >= 0, e)
-				again, err := decode(e.AppendTo(nil), 1, true)
+				var again Entry
+				err := again.decode(e.AppendTo(nil), 1, true)
 				require.NoError(t, err)
 				again.Raw = e.Raw
 				require.Equal(t, e, again)

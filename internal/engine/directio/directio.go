@@ -5,6 +5,7 @@
 package directio
 
 import (
+	"errors"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -28,7 +29,7 @@ func (f fileSystem) Create(name string, category vfs.DiskWriteCategory) (vfs.Fil
 	switch {
 	case err != nil:
 	case filepath.Ext(name) == ".log":
-		file = newLogFile(file)
+		file = newLogFile(file, 0)
 	case filepath.Ext(name) == ".blob":
 		w := NewWriter(file)
 		w.preallocates = true
@@ -42,7 +43,11 @@ func (f fileSystem) ReuseForWrite(oldName, newName string, category vfs.DiskWrit
 	if err != nil {
 		return nil, err
 	}
-	return newLogFile(file), nil
+	info, err := file.Stat()
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return newLogFile(file, info.Size()), nil
 }
 
 // stack holds buffers for direct transfers. It hands out the most recently returned one first, so that buffers which

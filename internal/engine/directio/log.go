@@ -10,6 +10,8 @@ import (
 const (
 	// logBufferBytes is the most that a write-ahead log writes in one transfer.
 	logBufferBytes = 256 << 10
+	// logFillBytes is how far a new log is filled with zeros beyond its end.
+	logFillBytes = 64 << 10
 	// logStep is how much space a write-ahead log sets aside at a time. That lets it take fences and deletions on a full disk.
 	logStep = 1 << 20
 )
@@ -25,17 +27,18 @@ type logFile struct {
 	buffer  []byte
 	start   int64
 	isDirty bool
-	// reserved is the offset up to which disk space is set aside.
-	reserved int64
+	// Disk space is set aside up to the offset reserved, and the file has been written up to filled.
+	reserved, filled int64
 	// err is the first failure. Bytes may be missing from the file after it, so every later write and sync fails too.
 	err error
 }
 
-func newLogFile(file vfs.File) *logFile {
+// newLogFile wraps a new or reused file, which has that size.
+func newLogFile(file vfs.File, size int64) *logFile {
 	bypassCache(file, true)
 	memory := make([]byte, logBufferBytes+SectorBytes)
 	aligned := -uintptr(unsafe.Pointer(&memory[0])) % SectorBytes
-	return &logFile{File: file, buffer: memory[aligned : aligned : aligned+logBufferBytes]}
+	return &logFile{File: file, filled: size, buffer: memory[aligned : aligned : aligned+logBufferBytes]}
 }
 
 // Preallocate does nothing, so that a log takes little more space than it has used. Pebble would set a whole memtable's
@@ -69,6 +72,11 @@ func (l *logFile) writeBuffer() {
 		l.reserved = end + 2*logStep
 	}
 	sectors := l.buffer[:(length+SectorBytes-1)/SectorBytes*SectorBytes]
+	if l.start+int64(len(sectors)) > l.filled {
+		// A sync after a file has grown must also write the file system's records. With zeros ahead, few syncs do.
+		sectors = l.buffer[:min(len(sectors)+logFillBytes, logBufferBytes)]
+		l.filled = l.start + int64(len(sectors))
+	}
 	clear(sectors[length:])
 	_, l.err = l.File.WriteAt(sectors, l.start)
 

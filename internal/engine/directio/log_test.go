@@ -2,6 +2,7 @@ package directio
 
 import (
 	"bytes"
+	"errors"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -65,4 +66,17 @@ func TestFailureOfALogFailsAllAfterIt(t *testing.T) {
 		require.ErrorIs(t, file.SyncData(), errorfs.ErrInjected)
 		require.ErrorIs(t, file.Close(), errorfs.ErrInjected)
 	}
+}
+
+func TestFewSyncsMakeANewLogGrow(t *testing.T) {
+	file := create(t, Wrap(vfs.NewMem()), "1.log")
+	sizes := map[int64]bool{}
+	for range 4 * logFillBytes / 1000 {
+		_, err := file.Write(make([]byte, 1000))
+		require.NoError(t, errors.Join(err, file.SyncData()))
+		info, err := file.Stat()
+		require.NoError(t, err)
+		sizes[info.Size()] = true
+	}
+	require.Len(t, sizes, 4)
 }
