@@ -82,10 +82,14 @@ func (l *sendLine) setSending(turn *sendTurn, isSending bool) {
 
 // update follows a change of the line. The caller holds mu.
 func (l *sendLine) update() {
-	l.isCrowded.Store(l.senders >= sendingWriters || len(l.waiting) > 0)
+	l.updateIsCrowded()
 	if l.senders < sendingWriters && len(l.waiting) > 0 {
 		background.Signal(l.moved)
 	}
+}
+
+func (l *sendLine) updateIsCrowded() {
+	l.isCrowded.Store(l.senders >= sendingWriters || len(l.waiting) > 0)
 }
 
 // next takes the writer whose turn it is out of the line, or returns nil. isEmpty says whether none waits.
@@ -100,7 +104,7 @@ func (l *sendLine) next(isStuck bool) (w *Writer, isEmpty bool) {
 		w, l.waiting[0] = l.waiting[0], nil
 		l.waiting = l.waiting[1:]
 	}
-	l.isCrowded.Store(l.senders >= sendingWriters || len(l.waiting) > 0)
+	l.updateIsCrowded()
 	return w, len(l.waiting) == 0
 }
 

@@ -78,7 +78,7 @@ func BenchmarkDensity(b *testing.B) {
 			require.NoError(b, err)
 			require.NoError(b, e.doUpkeep(func() error {
 				require.NoError(b, e.indexPending())
-				require.NoError(b, e.eachIdleTable(e.retireTable))
+				require.NoError(b, e.eachIdleTable((*openTable).retire))
 				retired, began := len(e.upkeep.retired), time.Now()
 				defer func() { b.ReportMetric(time.Since(began).Seconds()*1e3/float64(retired), "ms/ingestion") }()
 				return e.ingestRetired()

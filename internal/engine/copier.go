@@ -1,77 +1,60 @@
 package engine
 
-import "github.com/daybook-storage/daybook/internal/engine/tables"
-
-// copier copies runs into the upkeep's open table, and joins small runs whose entries are consecutive. It does not join
-// others, because a keyed run may lie between them.
+// copier copies lists of runs into the upkeep's open table, and joins small runs whose entries are consecutive. It does not
+// join others, because a keyed run may lie between them. Its user calls the table's endGroup once the copies are committed.
 type copier struct {
-	e *Engine
-	// runs has the result, for all ledgers in the order of the calls.
-	runs []run
-	// joined has the bytes of the last of runs, while that can still grow.
+	table *openTable
+	// lists has the lists that have ended, and runs the one that is being made.
+	lists [][]run
+	runs  []run
+	// joined has the bytes of the run that comes after runs, while that can still grow.
 	joined []byte
-	// copies has the indexes in runs of those that are in the open table.
-	copies []int
-	err    error
+	bounds runBounds
 }
 
 // add copies the bytes of a run.
 func (c *copier) add(bounds runBounds, value []byte) {
-	if n := len(c.runs); len(c.joined) > 0 && c.runs[n-1].last+1 == bounds.first && len(c.joined)+len(value) <= runBytes+runBytes/4 {
-		c.runs[n-1].last, c.runs[n-1].end = bounds.last, bounds.end
+	if len(c.joined) > 0 && c.bounds.last+1 == bounds.first && len(c.joined)+len(value) <= runBytes+runBytes/4 {
+		c.bounds.last, c.bounds.end = bounds.last, bounds.end
 	} else {
 		c.endRun()
-		c.runs = append(c.runs, run{runBounds: bounds})
+		c.bounds = bounds
 	}
 	c.joined = append(c.joined, value...)
 }
 
-// keep passes on a run as it is.
+// keep passes on a run as it is. The run is not in the open table.
 func (c *copier) keep(r run) {
 	c.endRun()
 	c.runs = append(c.runs, r)
 }
 
-// endRun writes the run that is being joined, so that the next add starts another. It returns the length of runs.
-func (c *copier) endRun() int {
-	u := &c.e.upkeep
-	if len(c.joined) > 0 && u.table == nil && c.err == nil {
-		var id tables.ID
-		c.err = c.e.onSequencer(func() (err error) {
-			id, err = c.e.registerTable()
-			return err
-		})
-		if c.err == nil {
-			u.table, c.err = c.e.createTable(id)
-		}
+// endRun writes the run that is being joined, so that the next add starts another.
+func (c *copier) endRun() {
+	if len(c.joined) == 0 {
+		return
 	}
-	if len(c.joined) > 0 && c.err == nil {
-		c.runs[len(c.runs)-1].place = u.table.Add(c.joined)
-		c.copies = append(c.copies, len(c.runs)-1)
+	if c.table.isAbsent() && c.table.err == nil {
+		c.table.err = c.table.e.onSequencer(c.table.register)
 	}
+	c.runs = append(c.runs, c.table.add(c.bounds, c.joined))
 	c.joined = c.joined[:0]
-	return len(c.runs)
 }
 
-// sync makes the copies durable, and completes their places. After an error runs must not be used.
-func (c *copier) sync() error {
-	if c.endRun(); len(c.copies) == 0 {
-		return c.err
-	}
-	table := &c.e.upkeep.table
-	if err := (*table).Sync(); err != nil {
-		c.e.abandonTable(table)
-		return err
-	}
-	for _, i := range c.copies {
-		(*table).Locate(&c.runs[i].place)
-	}
-	return nil
+// endList ends a list, which may be empty.
+func (c *copier) endList() {
+	c.endRun()
+	c.lists = append(c.lists, c.runs)
+	c.runs = nil
 }
 
-// retireIfFull is called once the copies are committed.
-func (c *copier) retireIfFull() {
-	if table := &c.e.upkeep.table; *table != nil && (*table).Size() >= c.e.tableBytes {
-		c.e.retireTable(table)
+// sync makes the copies durable, and returns the lists.
+func (c *copier) sync() ([][]run, error) {
+	if err := c.table.sync(); err != nil {
+		return nil, err
 	}
+	for _, runs := range c.lists {
+		c.table.locate(runs)
+	}
+	return c.lists, nil
 }

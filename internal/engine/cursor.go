@@ -160,12 +160,18 @@ func (c *cursor) load() ([]byte, error) {
 // entries returns the verified entries of the current run, which are valid until the cursor moves. With an error it
 // returns those before the damage.
 func (c *cursor) entries() ([]entry.Entry, error) {
-	value, err := c.load()
-	if err != nil {
-		return nil, err
-	}
-	c.decoded, err = decodeRun(c.decoded, value, c.ledger, c.bounds())
+	_, err := c.loadVerified()
 	return c.decoded, err
+}
+
+// loadVerified is like load, but fails if the run is damaged. It leaves the entries before any damage in decoded.
+func (c *cursor) loadVerified() ([]byte, error) {
+	c.decoded = c.decoded[:0]
+	value, err := c.load()
+	if err == nil {
+		c.decoded, err = decodeRun(c.decoded, value, c.ledger, c.bounds())
+	}
+	return value, err
 }
 
 // asDamage marks the error of a read as ErrCorrupt, unless it says nothing about the stored bytes.

@@ -9,7 +9,8 @@
 // Read state.go first, for the rules of a ledger. Of the other files:
 //
 //   - A write passes through request.go, sequencer.go, change.go, lane.go if it is large, commit.go and batch.go.
-//     duplicates.go handles entries that arrive twice, and revision.go those that come late or are freed.
+//     duplicates.go handles entries that arrive twice, and revision.go those that come late or are freed. opentable.go
+//     follows a table from its creation to its ingestion.
 //   - keys.go, runs.go, pending.go, index.go and tablerows.go define what is stored.
 //   - cursor.go finds a ledger's runs, for read.go, list.go and inspect.go. lac.go serves long polls.
 //   - upkeep.go runs the work in the background: indexing.go, and reclaim.go with rewrite.go, both through copier.go.
@@ -120,7 +121,9 @@ func Open(path string, files vfs.FS, maxOpenFiles int, log *slog.Logger) (*Engin
 	e.written = make(chan *lane, len(e.lanes))
 	for i := range e.lanes {
 		e.lanes[i].ledgers = map[uint64]bool{}
+		e.lanes[i].table.e = e
 	}
+	e.upkeep.table.e = e
 	for _, load := range []func() error{e.loadAndDetectLoss, e.loadPending, e.openTables} {
 		if err := load(); err != nil {
 			return nil, errors.Join(pebbledir.Explain(path, err), dir.Close())
@@ -242,22 +245,17 @@ func (e *Engine) shutDown() error {
 
 // abandonAllTables closes the files of the tables that are not finished. The sequencer must have ended.
 func (e *Engine) abandonAllTables() {
-	open := []*tables.Writer{e.upkeep.table}
 	for i := range e.lanes {
 		if e.lanes[i].group != nil {
 			<-e.written
 		}
 	}
 	for i := range e.lanes {
-		open = append(open, e.lanes[i].table)
+		e.lanes[i].table.abandon()
 	}
+	e.upkeep.table.abandon()
 	for range len(e.upkeep.retired) {
-		open = append(open, <-e.upkeep.retired)
-	}
-	for _, table := range open {
-		if table != nil {
-			table.Abandon()
-		}
+		(<-e.upkeep.retired).Abandon()
 	}
 }
 

@@ -36,9 +36,8 @@ func (e *Engine) indexPending() error {
 	}
 	slices.SortFunc(ledgers, func(a, b indexedLedger) int { return cmp.Compare(a.ledger, b.ledger) })
 
-	copies := copier{e: e}
-	defer copies.retireIfFull()
-	if err := placeHeldRuns(&copies, ledgers); err != nil {
+	defer e.upkeep.table.endGroup()
+	if err := placeHeldRuns(&e.upkeep.table, ledgers); err != nil {
 		e.log.Warn("cannot write to a table; the entries become keyed runs", "error", err)
 	}
 	for step := range slices.Chunk(ledgers, indexedLedgers) {
@@ -54,31 +53,23 @@ func (e *Engine) indexPending() error {
 }
 
 // placeHeldRuns replaces the held runs in each ledger's after with placed ones. If it fails, it replaces none.
-func placeHeldRuns(copies *copier, ledgers []indexedLedger) error {
-	ends := make([]int, len(ledgers))
-	for i, l := range ledgers {
-		if slices.ContainsFunc(l.before, func(r run) bool { return !r.isPlaced() }) {
-			for _, r := range l.before {
-				if r.isPlaced() {
-					copies.keep(r)
-				} else {
-					copies.add(r.runBounds, r.held)
-				}
+func placeHeldRuns(table *openTable, ledgers []indexedLedger) error {
+	copies := copier{table: table}
+	for _, l := range ledgers {
+		for _, r := range l.before {
+			if r.isPlaced() {
+				copies.keep(r)
+			} else {
+				copies.add(r.runBounds, r.held)
 			}
 		}
-		ends[i] = copies.endRun()
+		copies.endList()
 	}
-	if err := copies.sync(); err != nil {
-		return err
+	lists, err := copies.sync()
+	for i, runs := range lists {
+		ledgers[i].after = runs
 	}
-	start := 0
-	for i, end := range ends {
-		if end > start {
-			ledgers[i].after = copies.runs[start:end]
-		}
-		start = end
-	}
-	return nil
+	return err
 }
 
 // index stores the runs of some ledgers for good. It runs on the sequencer, and needs no sync: until the write is

@@ -2,8 +2,6 @@ package engine
 
 import (
 	"slices"
-
-	"github.com/daybook-storage/daybook/internal/engine/tables"
 )
 
 // lane writes large groups to an open table, one group at a time. Such a bulk write runs in its own goroutine, and
@@ -12,11 +10,10 @@ type lane struct {
 	// ledgers has the ledgers of the group and of the waiting operations. Every operation on one of them waits here.
 	ledgers map[uint64]bool
 	waiting []*Op
-	// group has the changes that are being written, or is nil while the lane is idle. table is the open table, if there
-	// is one. Both belong to the bulk write while that runs.
+	// group has the changes that are being written, or is nil while the lane is idle. It and table belong to the
+	// bulk write while that runs.
 	group   []*change
-	table   *tables.Writer
-	failed  bool
+	table   openTable
 	writing stopwatch
 }
 
@@ -31,12 +28,7 @@ func (e *Engine) startBulkWrite(l *lane) {
 
 	// The adds may all have been refused, or be duplicates.
 	needsTable := slices.ContainsFunc(group, func(c *change) bool { return len(c.added) > 0 })
-	var id tables.ID
-	var err error
-	if needsTable && l.table == nil {
-		id, err = e.registerTable()
-	}
-	if !needsTable || err != nil {
+	if !needsTable || l.table.isAbsent() && l.table.register() != nil {
 		e.commit(group)
 		clear(l.ledgers)
 		return
@@ -45,14 +37,8 @@ func (e *Engine) startBulkWrite(l *lane) {
 	l.group = group
 	l.writing.begin()
 	go func() {
-		if l.table == nil {
-			l.table, err = e.createTable(id)
-		}
-		if err == nil {
-			err = writeGroup(l.table, group)
-		}
-		// This is no failure of the commit: the entries go through the write-ahead log.
-		if l.failed = err != nil; l.failed {
+		if err := writeGroup(&l.table, group); err != nil {
+			// This is no failure of the commit: the entries go through the write-ahead log.
 			e.log.Warn("cannot write to a table", "error", err)
 		}
 		l.writing.end()
@@ -61,42 +47,31 @@ func (e *Engine) startBulkWrite(l *lane) {
 }
 
 // writeGroup writes and syncs the changes' appended entries, and sets their runs. If it fails, it sets none.
-func writeGroup(table *tables.Writer, group []*change) error {
-	var runs []run
+func writeGroup(table *openTable, group []*change) error {
+	// The changes' runs share their memory, since a group can have thousands.
+	runs := make([]run, 0, len(group))
 	var s splitter
-	ends := make([]int, len(group))
-	for i, c := range group {
+	for _, c := range group {
+		start := len(runs)
 		for bounds, pieces := range s.split(c.added) {
-			runs = append(runs, run{runBounds: bounds, place: table.Add(pieces...)})
+			runs = append(runs, table.add(bounds, pieces...))
 		}
-		ends[i] = len(runs)
+		c.runs = slices.Clip(runs[start:])
 	}
-	if err := table.Sync(); err != nil {
-		return err
+	err := table.sync()
+	for _, c := range group {
+		if err != nil {
+			c.runs = nil
+		}
+		table.locate(c.runs)
 	}
-
-	for i := range runs {
-		table.Locate(&runs[i].place)
-	}
-	start := 0
-	for i, c := range group {
-		c.runs = runs[start:ends[i]:ends[i]]
-		start = ends[i]
-	}
-	return nil
+	return err
 }
 
 // endBulkWrite commits a lane's group, and appends to ops the operations that have waited for it.
 func (e *Engine) endBulkWrite(l *lane, ops []*Op) []*Op {
 	e.commit(l.group)
-	switch {
-	case l.table == nil:
-	case l.failed:
-		e.abandonTable(&l.table)
-	case l.table.Size() >= e.tableBytes:
-		e.retireTable(&l.table)
-	}
-
+	l.table.endGroup()
 	l.group = nil
 	clear(l.ledgers)
 	ops = append(ops, l.waiting...)

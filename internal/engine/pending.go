@@ -56,31 +56,31 @@ func (p *pendingRuns) areOverdue() bool {
 	return p.recordBytes.Load() >= 2*indexBytes || p.runs.Load() >= 2*indexRuns
 }
 
-// bytesIn returns the size of the pending runs that are placed in a table.
-func (p *pendingRuns) bytesIn(table tables.ID) (size int64) {
+// sum adds up a size over all pending runs.
+func (p *pendingRuns) sum(size func(*run) int) (total int64) {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
 	for _, l := range p.ledgers {
 		for i := range l.runs {
-			if place := &l.runs[i].place; place.Table == table {
-				size += int64(place.Size)
-			}
+			total += int64(size(&l.runs[i]))
 		}
 	}
-	return size
+	return total
+}
+
+// bytesIn returns the size of the pending runs that are placed in a table.
+func (p *pendingRuns) bytesIn(table tables.ID) int64 {
+	return p.sum(func(r *run) int {
+		if r.place.Table != table {
+			return 0
+		}
+		return int(r.place.Size)
+	})
 }
 
 // deadBytes returns how much of the stored records is not the entries of held runs.
 func (p *pendingRuns) deadBytes() int64 {
-	p.mu.RLock()
-	defer p.mu.RUnlock()
-	dead := p.recordBytes.Load()
-	for _, l := range p.ledgers {
-		for i := range l.runs {
-			dead -= int64(len(l.runs[i].held))
-		}
-	}
-	return dead
+	return p.recordBytes.Load() - p.sum(func(r *run) int { return len(r.held) })
 }
 
 // update appends runs to a ledger's pending runs and sets its state. It returns false, and does nothing, if the ledger

@@ -45,10 +45,10 @@ func (e *Engine) reclaimSparse(ctx context.Context) error {
 		}
 	}
 	eighths := e.sparseEighths()
-	err := e.eachIdleTable(func(table **tables.Writer) {
-		size := (*table).Size()
-		if row, err := loadTableRow(e.dir.DB, (*table).ID()); err == nil && 8*row.live < eighths*size && size-row.live > keptWaste {
-			e.abandonTable(table)
+	err := e.eachIdleTable(func(table *openTable) {
+		size := table.writer.Size()
+		if row, err := loadTableRow(e.dir.DB, table.id); err == nil && 8*row.live < eighths*size && size-row.live > keptWaste {
+			table.abandon()
 		}
 	})
 	return errors.Join(err, e.recount(), e.reclaim(ctx, func() byte { return byte(rankSparse + e.sparseEighths()) }))

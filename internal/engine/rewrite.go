@@ -96,20 +96,18 @@ func placedBytes(runs []run) (size int64) {
 // moveRows copies the runs of index rows, and then points the rows to the copies. Commits go on during the copying, so a
 // row is replaced only if it has not changed.
 func (e *Engine) moveRows(table tables.ID, rows []movedRow) (copied int64, err error) {
-	copies := copier{e: e}
-	defer copies.retireIfFull()
-	ends := make([]int, len(rows))
-	for i, row := range rows {
+	defer e.upkeep.table.endGroup()
+	copies := copier{table: &e.upkeep.table}
+	for _, row := range rows {
 		err = cmp.Or(err, e.copyRow(&copies, row))
-		ends[i] = copies.endRun()
+		copies.endList()
 	}
-	if err := cmp.Or(copies.sync(), err); err != nil {
+	lists, syncErr := copies.sync()
+	if err := cmp.Or(syncErr, err); err != nil {
 		return 0, err
 	}
-	start := 0
-	for i, end := range ends {
-		rows[i].after = copies.runs[start:end]
-		start = end
+	for i, runs := range lists {
+		rows[i].after = runs
 	}
 
 	for step := range slices.Chunk(rows, indexedLedgers) {
@@ -149,10 +147,7 @@ func (e *Engine) copyRow(copies *copier, row movedRow) error {
 	defer func() { _ = runs.close() }() // it has listed nothing, so it has no error
 	for i, r := range row.before {
 		runs.ahead = row.before[i:]
-		value, err := runs.load()
-		if err == nil {
-			runs.decoded, err = decodeRun(runs.decoded, value, row.ledger, r.runBounds)
-		}
+		value, err := runs.loadVerified()
 		switch {
 		case err == nil:
 			copies.add(r.runBounds, value)

@@ -2,12 +2,9 @@ package engine
 
 import (
 	"encoding/binary"
-	"math/rand/v2"
-	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 
-	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/internal/engine/tables"
 )
 
@@ -88,59 +85,4 @@ func (e *Engine) updateTable(table tables.ID, change func(*tableRow)) error {
 		}
 	}
 	return nil
-}
-
-// registerTable durably stores the row of a new table. It runs on the sequencer.
-func (e *Engine) registerTable() (tables.ID, error) {
-	table := tables.ID(max(1, rand.Uint64()))
-	e.upkeep.writing.Store(table, true)
-	e.batch.set(tableKey(table), new(tableRow).encode())
-	e.batch.set(wasteKey(rankUnfinished, table), nil)
-	return table, e.writeSynced()
-}
-
-// createTable makes the file of a registered table.
-func (e *Engine) createTable(table tables.ID) (*tables.Writer, error) {
-	w, err := e.tables.Create(table)
-	if err != nil {
-		e.upkeep.writing.Delete(table)
-	}
-	return w, err
-}
-
-// retireTable takes a table from its writer, which has committed all its runs, and has it ingested.
-func (e *Engine) retireTable(table **tables.Writer) {
-	select {
-	case e.upkeep.retired <- *table:
-		*table = nil
-		background.Signal(e.upkeep.wake)
-	default:
-		e.abandonTable(table)
-	}
-}
-
-// abandonTable takes a table from its writer, which has committed all its runs, and leaves it to be rewritten.
-func (e *Engine) abandonTable(table **tables.Writer) {
-	(*table).Abandon()
-	e.upkeep.writing.Delete((*table).ID())
-	*table = nil
-}
-
-// ingestTable finishes a retired table. If that fails, or a crash prevents it, the table keeps rankUnfinished and is
-// rewritten. So no table is finished twice.
-func (e *Engine) ingestTable(table *tables.Writer) error {
-	defer e.upkeep.writing.Delete(table.ID())
-	file, err := e.tables.Ingest(table)
-	if err != nil {
-		// Its copy would most likely fail in the same way, and be copied in turn.
-		row, _ := loadTableRow(e.dir.DB, table.ID())
-		e.upkeep.failed[table.ID()] = failedTry{time.Now(), row.live}
-		return err
-	}
-	return e.onSequencer(func() error {
-		if err := e.updateTable(table.ID(), func(row *tableRow) { row.size, row.file = table.Size(), file }); err != nil {
-			return err
-		}
-		return e.writeSynced()
-	})
 }

@@ -16,7 +16,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
-	"github.com/daybook-storage/daybook/internal/engine/tables"
 	"github.com/daybook-storage/daybook/test/harness"
 )
 
@@ -194,10 +193,10 @@ func TestReadThatLosesItsTableStartsAgain(t *testing.T) {
 func TestIngestedTableIsReadThroughPebbleUntilItsFileIsRecorded(t *testing.T) {
 	f := start(t)
 	f.NoError(f.submit(Op{Kind: Add, Ledger: 1, Entries: sized(3000, idsBelow(50)...)}, addTo(2, sized(10, 0))).Wait(t.Context()))
-	f.NoError(f.eachIdleTable(func(table **tables.Writer) {
-		_, err := f.tables.Ingest(*table)
+	f.NoError(f.eachIdleTable(func(table *openTable) {
+		_, err := f.tables.Ingest(table.writer)
 		f.NoError(err)
-		*table = nil
+		*table = openTable{e: f.Engine}
 	}))
 	f.holds(idsBelow(50)...)
 

@@ -29,8 +29,8 @@ type upkeep struct {
 	retired chan *tables.Writer
 	// writing has as its keys the ids of the tables that are open or retired.
 	writing sync.Map
-	// table is the open table into which runs are copied, if there is one.
-	table   *tables.Writer
+	// table is where runs are copied to.
+	table   openTable
 	deleted deletedKeys
 	// failed has the tables that could not be freed lately.
 	failed map[tables.ID]failedTry
@@ -97,14 +97,14 @@ func (e *Engine) ingestRetired() (err error) {
 }
 
 // eachIdleTable calls do for each open table that is not being written just now. do may retire or abandon the table.
-func (e *Engine) eachIdleTable(do func(table **tables.Writer)) error {
+func (e *Engine) eachIdleTable(do func(*openTable)) error {
 	return e.onSequencer(func() error {
 		for i := range e.lanes {
-			if l := &e.lanes[i]; l.group == nil && l.table != nil {
+			if l := &e.lanes[i]; l.group == nil && l.table.writer != nil {
 				do(&l.table)
 			}
 		}
-		if e.upkeep.table != nil {
+		if e.upkeep.table.writer != nil {
 			do(&e.upkeep.table)
 		}
 		return nil
@@ -113,5 +113,5 @@ func (e *Engine) eachIdleTable(do func(table **tables.Writer)) error {
 
 // finishTables indexes the pending runs and has the open tables ingested, so that the next start has nothing to redo.
 func (e *Engine) finishTables() error {
-	return errors.Join(e.indexPending(), e.eachIdleTable(e.retireTable), e.ingestRetired())
+	return errors.Join(e.indexPending(), e.eachIdleTable((*openTable).retire), e.ingestRetired())
 }

@@ -164,11 +164,29 @@ func (w *writer) refusal() error {
 }
 
 func (w *writer) append(header, payload []byte, done func(int64, error)) {
+	if w.world.isCrowded && w.world.chance(holdChance) {
+		w.hold()
+	}
 	w.state.Append(header, payload)
 	w.history.payloads, w.callbacks = append(w.history.payloads, payload), append(w.callbacks, done)
 	if w.state.BatchIsDue() {
 		w.poke()
 	}
+}
+
+// holdChance is how often an append finds its client's send line crowded.
+const holdChance = 0.1
+
+// hold keeps the writer waiting for its turn to send.
+func (w *writer) hold() {
+	w.state.Hold(true)
+	w.later(w.world.upTo(5*protocol.TickInterval), func() {
+		if w.state.IsHeldUp() {
+			w.world.reach("a writer that has waited for its turn")
+		}
+		w.state.Hold(false)
+		w.poke()
+	})
 }
 
 func (w *writer) close(done func(error)) {

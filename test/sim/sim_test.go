@@ -92,7 +92,7 @@ func TestLateDuplicateCarriesTheBytesThatWereSent(t *testing.T) {
 
 func TestSegment(t *testing.T) {
 	tierScenario(newSegmentClient).explore(t, *tierSeeds, "an old owner's write", "a write that is sent again", "a concat", "a truncation",
-		"a fence check that answers true", "a fence check that answers false",
+		"a fence check that answers true", "a fence check that answers false", "a writer that has waited for its turn",
 		"a write after a deletion")
 }
 

@@ -50,6 +50,8 @@ type world struct {
 	now       time.Duration
 	agenda    agenda
 	scheduled int
+	// isCrowded is set in the worlds where writers must sometimes wait for their turn to send.
+	isCrowded bool
 	// afterEvent is called after each event. Scenarios with segments and logs set it, to serve the calls that
 	// their goroutines have made meanwhile.
 	afterEvent func()
@@ -83,6 +85,7 @@ func newWorld(seed uint64, reached map[string]int, trace *strings.Builder) *worl
 	w := &world{
 		random: rand.New(rand.NewPCG(seed, 0)), quorum: quorums[seed%uint64(len(quorums))], afterEvent: func() {},
 		store: store{nodes: map[string][]node{}}, ledgers: map[uint64]*history{}, reached: reached, trace: trace,
+		isCrowded: seed%13 == 7,
 	}
 	for i := range w.quorum.Ensemble + w.random.IntN(3) {
 		w.bookies = append(w.bookies, newBookie(w, i))

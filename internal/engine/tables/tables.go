@@ -71,10 +71,9 @@ type Config struct {
 
 // Store is a directory of tables. It is safe for concurrent use, but calls of Ingest and Drop must not overlap.
 type Store struct {
-	config  Config
-	options *pebble.Options
-	dir     *pebbledir.Dir
-	known   *lru.Cache[ID, *knownTable]
+	config Config
+	dir    *pebbledir.Dir
+	known  *lru.Cache[ID, *knownTable]
 	// ingested is the file of the latest ingestion, which Pebble reports as an event.
 	ingested File
 	drops    atomic.Uint64
@@ -89,7 +88,7 @@ func Open(config Config) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{config: config, known: known}
-	s.options = &pebble.Options{
+	options := &pebble.Options{
 		FS:               pebbledir.GuardFooters(config.FS),
 		ErrorIfNotExists: config.MustExist,
 		// The store takes no writes, and its tables are seldom read through Pebble.
@@ -102,12 +101,12 @@ func Open(config Config) (*Store, error) {
 		MemTableSize:            64 << 10,
 		MaxOpenFiles:            1,
 	}
-	s.options.AddEventListener(pebble.EventListener{TableIngested: func(info pebble.TableIngestInfo) {
+	options.AddEventListener(pebble.EventListener{TableIngested: func(info pebble.TableIngestInfo) {
 		for _, table := range info.Tables {
 			s.ingested = File(table.FileNum)
 		}
 	}})
-	s.dir, err = pebbledir.OpenUnmarked(config.Path, s.options, config.Log)
+	s.dir, err = pebbledir.OpenUnmarked(config.Path, options, config.Log)
 	if err != nil {
 		return nil, err
 	}
