@@ -29,6 +29,8 @@ type Writer struct {
 	// released is the total of bytes that this writer has returned to the client's budget.
 	released int64
 	turn     sendTurn
+	// isAlone is set if the latest append found no entry without an outcome.
+	isAlone bool
 	// closing is set once Close has been called.
 	closing bool
 	// ending is set once report has seen the machine end, so that the cleanup runs only once.
@@ -122,9 +124,14 @@ func (w *Writer) AppendAsync(ctx context.Context, header, payload []byte, done f
 		w.callbacks = make([]func(int64, error), 0, 8)
 	}
 	w.callbacks = append(w.callbacks, done)
+	// A caller whose last append was alone will most likely wait for this one too. For others the start of a goroutine
+	// is welcome, since their next entries join the batch meanwhile.
+	wasAlone := w.isAlone
+	w.isAlone = len(w.callbacks) == 1
 	switch isDue := w.state.BatchIsDue(); {
-	case isDue && len(w.callbacks) == 1:
-		// The writer was idle, so this Drain has no outcome to report, and runs no callback under the caller's locks.
+	case isDue && w.isAlone && wasAlone:
+		// This runs no callback under the caller's locks. It drains only if all earlier events are drained, and an
+		// append gives no entry an outcome.
 		w.drainNow()
 	case isDue:
 		w.drainSoon()

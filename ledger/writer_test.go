@@ -300,18 +300,26 @@ func TestClosingTheClientFailsItsAppends(t *testing.T) {
 func TestAppendsDoNotWaitForABookieThatHasStoppedReceiving(t *testing.T) {
 	f := start(t, 3, patient)
 	writer := f.create("3/3/2")
-	f.write(writer, 0, 0)
-	stalled := f.ensemble(writer)[2]
-	f.write(writer, 1, 1)
-	harness.Await(t, "the third bookie has the entries", func() bool { return stalled.Holds(writer.ID(), 1) })
-	release := make(chan struct{})
+	// The bookie stops at the idle writer's LAC, so that it has answered every add so far.
+	reached, release := make(chan struct{}), make(chan struct{})
 	defer close(release)
-	stalled.SetHook(inproc.Hold[*bookiev1.AddRequest](release))
+	stall := sync.OnceFunc(func() {
+		close(reached)
+		<-release
+	})
+	f.ensemble(writer)[2].SetHook(inproc.On(func(_ context.Context, frame *bookiev1.AddRequest) error {
+		if len(frame.LacUpdates) > 0 {
+			stall()
+		}
+		return nil
+	}))
+	f.write(writer, 0, 0)
+	harness.Receive(t, "the LAC", reached)
 
 	appended := make(chan error, 1)
 	go func() {
 		var err error
-		for _, size := range []int{10, 4 << 20, 4 << 20, 10, 10, 10} {
+		for _, size := range []int{4 << 20, 4 << 20, 10, 10} {
 			if err == nil {
 				_, err = writer.Append(f.ctx, make([]byte, size))
 			}

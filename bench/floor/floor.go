@@ -106,7 +106,11 @@ func filledFile(path string, flags int) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return file, file.Sync()
+	err = file.Sync()
+	if flags&unix.O_DIRECT != 0 {
+		err = cmp.Or(err, unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED))
+	}
+	return file, err
 }
 
 // alignedMemory returns memory for direct I/O, which the caller must unmap.

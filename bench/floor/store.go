@@ -52,7 +52,9 @@ func (s *server) store(stream grpc.ServerStream, peers []grpc.ClientStream) erro
 	}()
 
 	filling, spare := &tableBuffer{memory[:0:bufferBytes]}, memory[bufferBytes:bufferBytes]
-	table := sstable.NewWriter(filling, sstable.WriterOptions{TableFormat: sstable.TableFormatPebblev3, Compression: sstable.NoCompression})
+	table := sstable.NewWriter(filling, sstable.WriterOptions{
+		TableFormat: sstable.TableFormatPebblev3, Compression: sstable.NoCompression, BlockSize: 64 << 10,
+	})
 	var received uint64
 	var key [8]byte
 	err = each(stream, func(frame mem.BufferSlice) (err error) {

@@ -211,4 +211,6 @@ var ledgerRules = []mutant{
 		"internal/protocol/writer.go", "case record.State != Open:", "case record.State == Closed:"),
 	without("checker: a replacement gets the pending entries", "test/sim TestLedger -ledger-seeds=60000",
 		"internal/protocol/replicator.go", "unsent = r.confirmed + 1", "unsent = r.next()"),
+	without("a caller sends no add that gRPC may keep waiting", "ledger TestAppendsDoNotWaitForABookieThatHasStoppedReceiving",
+		"ledger/addstream.go", " || s.pushedBytes-s.receivedBytes > quietBytes", ""),
 }

@@ -44,6 +44,29 @@ func TestLogBypassesTheCacheWhereTheFileSystemCan(t *testing.T) {
 	require.NoError(t, file.Close())
 }
 
+// largeSectors refuses direct writes, as a device does whose sectors are larger than a write.
+type largeSectors struct {
+	vfs.File
+	t *testing.T
+}
+
+func (f largeSectors) WriteAt(p []byte, offset int64) (int, error) {
+	if isDirect(f.t, f.File) {
+		return 0, unix.EINVAL
+	}
+	return f.File.WriteAt(p, offset)
+}
+
+func TestLogGoesThroughTheCacheIfDirectWritesAreRefused(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "1.log")
+	file := newLogFile(largeSectors{create(t, vfs.Default, path), t}, 0)
+	_, err := file.Write([]byte("record"))
+	require.NoError(t, errors.Join(err, file.SyncData(), file.Close()))
+	stored, err := os.ReadFile(path)
+	require.NoError(t, err)
+	require.Equal(t, "record", string(bytes.TrimRight(stored, "\x00")))
+}
+
 func TestBlobFileKeepsNoReservedSpace(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "1.blob")
 	file := create(t, Wrap(vfs.Default), path)

@@ -2,6 +2,7 @@ package directio
 
 import (
 	"errors"
+	"syscall"
 	"unsafe"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -79,6 +80,11 @@ func (l *logFile) writeBuffer() {
 	}
 	clear(sectors[length:])
 	_, l.err = l.File.WriteAt(sectors, l.start)
+	if errors.Is(l.err, syscall.EINVAL) {
+		// The device has larger sectors than SectorBytes.
+		bypassCache(l.File, false)
+		_, l.err = l.File.WriteAt(sectors, l.start)
+	}
 
 	whole := length / SectorBytes * SectorBytes
 	l.buffer = l.buffer[:copy(l.buffer, l.buffer[whole:])]
