@@ -124,4 +124,7 @@ func measureFloor(c *cluster, f figures) {
 		c.do(limited(bulkWrites(), 5, largestRun/8))
 		c.measureWrites(f, segment, c.driver, bulkWrites())
 	}
+	if wanted(logBeside) {
+		c.measureLogBesideBulk(f, c.startDriver(), c.startDriver(), order.Order{Kind: order.Read, InFlight: 2})
+	}
 }

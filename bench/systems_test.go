@@ -95,7 +95,7 @@ func newDaybook(b *testing.B, programs harness.Programs, bookies, brokers int) *
 }
 
 func startFloor(b *testing.B) *cluster {
-	c, addresses := &cluster{B: b, system: floor}, []string{harness.Address(b), harness.Address(b), harness.Address(b)}
+	c, addresses := &cluster{B: b, system: floor, window: 1 << 16}, []string{harness.Address(b), harness.Address(b), harness.Address(b)}
 	for i, address := range addresses {
 		dir := b.TempDir()
 		c.servers = append(c.servers, &server{dir: dir, ready: "serving", command: func() *exec.Cmd {

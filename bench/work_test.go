@@ -330,7 +330,7 @@ func (c *cluster) measureTiers(f figures) {
 	if !slices.ContainsFunc([]string{segment, randomRead, logBeside}, wanted) {
 		return
 	}
-	const recordsPerSecond, randomReads = 1000, 200
+	const randomReads = 200
 	reader, writer := c.startDriver(), c.startDriver()
 	defer reader.process.Kill()
 	defer writer.process.Kill()
@@ -340,23 +340,34 @@ func (c *cluster) measureTiers(f figures) {
 	before := c.transferred("read_bytes")
 	r := reader.do(order.Order{Kind: order.RandomRead, Size: kib, Seconds: longestRun, MaxBytes: randomReads * kib})
 	f.set(c, randomRead, (c.transferred("read_bytes")-before)/float64(r.Bytes))
-	if !wanted(logBeside) {
-		return
+	if wanted(logBeside) {
+		c.measureLogBesideBulk(f, writer, reader, order.Order{Kind: order.CatchUp})
 	}
+}
 
+// floorShare is the part of their own rates that the floor's bulk clients ask for beside a log, since its servers do not pace.
+const floorShare = 0.52
+
+func (c *cluster) measureLogBesideBulk(f figures, writer, reader *driver, reads order.Order) {
+	const recordsPerSecond = 1000
 	log := c.paced(order.Log, recordsPerSecond)
 	c.do(limited(log, 2, largestRun))
 	f.set(c, logAlone, milliseconds(c.do(log).P99Ns))
+
+	writes := bulkWrites()
 	// bulk starts a write and a catch-up read, and returns the function that waits for their rates.
 	bulk := func() func() (write, read float64) {
-		writing := writer.begin(limited(bulkWrites(), pacedRun, 4*largestRun))
-		reading := reader.begin(limited(order.Order{Kind: order.CatchUp}, pacedRun, 8*largestRun))
+		writing := writer.begin(limited(writes, pacedRun, 4*largestRun))
+		reading := reader.begin(limited(reads, pacedRun, 8*largestRun))
 		return func() (float64, float64) { return writing().mibPerSecond(), reading().mibPerSecond() }
 	}
 	c.pause(2 * time.Second)
 	write, read := bulk()()
 	f.set(c, writeWithoutLog, write)
 	f.set(c, readWithoutLog, read)
+	if c.system == floor {
+		writes.Rate, reads.Rate = floorShare*write, floorShare*read
+	}
 	await := bulk()
 	f.set(c, logBeside, milliseconds(c.do(log).P99Ns))
 	write, read = await()

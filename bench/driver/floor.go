@@ -6,13 +6,15 @@ import (
 	"context"
 	"fmt"
 
+	"golang.org/x/time/rate"
+
 	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	"github.com/daybook-storage/daybook/bench/floor"
 	"github.com/daybook-storage/daybook/bench/order"
 	"github.com/daybook-storage/daybook/internal/node/bench"
 )
 
-// floorClient does lone appends, segment writes and warm reads on the servers of package floor.
+// floorClient carries out orders on the servers of package floor. For writes and reads, an order's Rate is in MiB/s.
 type floorClient struct{ *floor.Client }
 
 func (f floorClient) do(ctx context.Context, o order.Order) (_ *adminv1.Measurement, err error) {
@@ -22,15 +24,27 @@ func (f floorClient) do(ctx context.Context, o order.Order) (_ *adminv1.Measurem
 	if o.Kind != order.Read {
 		payloads = bench.NewPayloads(o.Size)
 	}
+	pace := func() {}
+	if o.Rate > 0 {
+		// The burst lets the work catch up after a stall.
+		limiter := rate.NewLimiter(rate.Limit(o.Rate), 2)
+		pace = func() { _ = limiter.Wait(ctx) } // the next call notices that ctx has ended
+	}
 	run := start(o)
 	switch {
 	case o.Kind == order.Create, o.Kind == order.Close:
 	case o.Kind == order.Append && o.InFlight == 1:
 		err = f.AppendLone(ctx, run, payloads)
 	case o.Kind == order.Segment && o.Size == floor.WriteBytes:
-		err = f.Write(ctx, run, payloads)
+		err = f.Write(ctx, run, payloads, pace)
 	case o.Kind == order.Read:
-		err = f.Read(ctx, run, o.InFlight)
+		err = f.Read(ctx, run, o.InFlight, pace)
+	case o.Kind == order.Log:
+		send, err := f.OpenLog(ctx, o.InFlight)
+		if err != nil {
+			return nil, err
+		}
+		return appendAll(ctx, o, payloads, func(_ int64, record []byte, done func(int64, error)) error { return send(record, done) })
 	default:
 		err = fmt.Errorf("the floor cannot do %+v", o)
 	}

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/binary"
 	"slices"
 	"sync"
 	"time"
@@ -60,41 +61,95 @@ func receiveAll(streams []grpc.ClientStream) (err error) {
 	return err
 }
 
+// quorum sends requests to the logs of all of a client's servers.
+type quorum struct {
+	streams []grpc.ClientStream
+	// sent counts the requests. answers gets the number of each that a server has answered, and 0 after an error.
+	sent    int64
+	answers chan int64
+}
+
+func (c *Client) openQuorum(ctx context.Context) (*quorum, error) {
+	streams, err := c.open(ctx, logMethod)
+	q := &quorum{streams: streams, answers: make(chan int64, 1024)}
+	for i := range streams {
+		go func() {
+			for n := int64(1); receiveAll(streams[i:i+1]) == nil; n++ {
+				q.answers <- n
+			}
+			q.answers <- 0
+		}()
+	}
+	return q, err
+}
+
+func (q *quorum) send(request mem.BufferSlice) (err error) {
+	q.sent++
+	for _, stream := range q.streams {
+		err = cmp.Or(err, stream.SendMsg(request))
+	}
+	return err
+}
+
+// await waits until that many servers have answered the latest request.
+func (q *quorum) await(servers int) error {
+	for servers > 0 {
+		switch <-q.answers {
+		case 0:
+			q.answers <- 0 // later calls fail too
+			return context.Canceled
+		case q.sent:
+			servers--
+		}
+	}
+	return nil
+}
+
 // AppendLone sends one payload at a time to all servers, and waits for two of them.
 func (c *Client) AppendLone(ctx context.Context, run *bench.Run, payloads bench.Payloads) error {
-	streams, err := c.open(ctx, logMethod)
+	q, err := c.openQuorum(ctx)
 	if err != nil {
 		return err
 	}
-	// answers gets the number of each append that a server has answered, or -1 after an error.
-	answers := make(chan int64, 1024)
-	for i := range streams {
-		go func() {
-			for n := int64(0); receiveAll(streams[i:i+1]) == nil; n++ {
-				answers <- n
-			}
-			answers <- -1
-		}()
-	}
-	n := int64(-1)
-	return run.Repeat(len(payloads.Get(0)), func() (err error) {
-		n++
-		for _, stream := range streams {
-			err = cmp.Or(err, stream.SendMsg(mem.BufferSlice{mem.SliceBuffer(payloads.Get(n))}))
-		}
-		for missing := 2; missing > 0 && err == nil; {
-			if answered := <-answers; answered == n {
-				missing--
-			} else if answered < 0 {
-				err = context.Canceled
-			}
-		}
-		return err
+	return run.Repeat(len(payloads.Get(0)), func() error {
+		return cmp.Or(q.send(mem.BufferSlice{mem.SliceBuffer(payloads.Get(q.sent))}), q.await(2))
 	})
 }
 
-// Write sends payloads of WriteBytes through the first server, with four in flight.
-func (c *Client) Write(ctx context.Context, run *bench.Run, payloads bench.Payloads) error {
+// OpenLog returns a function that appends a record through the first server, and calls done with its outcome later. At most
+// inFlight records may be without one.
+func (c *Client) OpenLog(ctx context.Context, inFlight int) (func(record []byte, done func(int64, error)) error, error) {
+	streams, err := (&Client{c.conns[:1]}).open(ctx, logGatewayMethod)
+	if err != nil {
+		return nil, err
+	}
+	waiting := make(chan func(int64, error), inFlight)
+	go func() {
+		var count uint64
+		var err error
+		for {
+			select {
+			case done := <-waiting:
+				if count == 0 && err == nil {
+					var reply mem.BufferSlice
+					err = streams[0].RecvMsg(&reply)
+					count, _ = binary.Uvarint(reply.Materialize())
+				}
+				count--
+				done(0, err)
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	return func(record []byte, done func(int64, error)) error {
+		waiting <- done
+		return streams[0].SendMsg(mem.BufferSlice{mem.SliceBuffer(record)})
+	}, nil
+}
+
+// Write sends payloads of WriteBytes through the first server, with four in flight. It calls pace before each frame of a MiB.
+func (c *Client) Write(ctx context.Context, run *bench.Run, payloads bench.Payloads, pace func()) error {
 	streams, err := (&Client{c.conns[:1]}).open(ctx, gatewayMethod)
 	var inFlight []time.Time
 	for n := int64(0); err == nil; n++ {
@@ -102,6 +157,7 @@ func (c *Client) Write(ctx context.Context, run *bench.Run, payloads bench.Paylo
 		if more {
 			inFlight = append(inFlight, time.Now())
 			for frame := range slices.Chunk(payloads.Get(n), frameBytes) {
+				pace()
 				err = cmp.Or(err, streams[0].SendMsg(mem.BufferSlice{mem.SliceBuffer(frame)}))
 			}
 		}
@@ -121,8 +177,8 @@ func (c *Client) Write(ctx context.Context, run *bench.Run, payloads bench.Paylo
 var expected = sync.OnceValue(func() []byte { return bytes.Repeat([]byte{filler}, 4<<20) })
 
 // Read reads frames from the first server with that many readers, and verifies each entry as that driver does for one of
-// 100 ledgers.
-func (c *Client) Read(ctx context.Context, run *bench.Run, readers int) error {
+// 100 ledgers. It calls pace before each frame.
+func (c *Client) Read(ctx context.Context, run *bench.Run, readers int, pace func()) error {
 	return bench.InParallel(readers, func() error {
 		streams, err := (&Client{c.conns[:1]}).open(ctx, readMethod)
 		if err != nil {
@@ -130,6 +186,7 @@ func (c *Client) Read(ctx context.Context, run *bench.Run, readers int) error {
 		}
 		want, at := expected(), 0
 		return run.Repeat(frameBytes, func() error {
+			pace()
 			var reply mem.BufferSlice
 			err := cmp.Or(streams[0].SendMsg(answer), streams[0].RecvMsg(&reply))
 			defer reply.Free()

@@ -2,7 +2,7 @@
 
 // Package floor is the least that a replicated store on gRPC must do: the same processes, hops, checksums and syncs as
 // Daybook, and Pebble's writer for tables, with no protocol, index or recovery. The benchmark measures it to tell Daybook's own cost from that of the
-// machine and of gRPC. client.go is its client.
+// machine and of gRPC. log.go and store.go serve writes, and client.go is the client.
 package floor
 
 import (
@@ -26,8 +26,10 @@ import (
 
 // The methods of a server. Each is a stream whose requests are answered in order.
 const (
-	// logMethod overwrites a sector of a file with each request, with direct I/O, and syncs it.
+	// logMethod overwrites part of a file with each request, with direct I/O, and syncs it.
 	logMethod = "/floor/Log"
+	// logGatewayMethod logs batches of requests on all servers, and answers each batch with its count once two have it.
+	logGatewayMethod = "/floor/LogGateway"
 	// storeMethod appends frames to a table with direct I/O, and syncs and answers after each write.
 	storeMethod = "/floor/Store"
 	// gatewayMethod is storeMethod, and also passes each frame on to the other servers.
@@ -130,6 +132,8 @@ func (s *server) handle(_ any, stream grpc.ServerStream) error {
 	switch method, _ := grpc.MethodFromServerStream(stream); method {
 	case logMethod:
 		return s.log(stream)
+	case logGatewayMethod:
+		return s.logGateway(stream)
 	case readMethod:
 		return s.read(stream)
 	case gatewayMethod:
@@ -155,20 +159,6 @@ func each(stream grpc.ServerStream, handle func(request mem.BufferSlice) error) 
 			return err
 		}
 	}
-}
-
-func (s *server) log(stream grpc.ServerStream) error {
-	sector, err := alignedMemory(sectorBytes)
-	if err != nil {
-		return err
-	}
-	offset := 0
-	err = each(stream, func(request mem.BufferSlice) error {
-		offset = (offset + request.CopyTo(sector)) % fileBytes
-		_, err := s.logFile.WriteAt(sector, int64(offset/sectorBytes*sectorBytes))
-		return cmp.Or(err, unix.Fdatasync(int(s.logFile.Fd())), stream.SendMsg(answer))
-	})
-	return errors.Join(err, unix.Munmap(sector))
 }
 
 func (s *server) read(stream grpc.ServerStream) error {

@@ -45,7 +45,7 @@ func (s *server) store(stream grpc.ServerStream, peers []grpc.ClientStream) erro
 	go func() {
 		var err error
 		for buffer := range full {
-			_, writeErr := file.Write(buffer[:(len(buffer)+sectorBytes-1)/sectorBytes*sectorBytes])
+			_, writeErr := file.Write(wholeSectors(buffer))
 			err = cmp.Or(err, writeErr, unix.Fdatasync(int(file.Fd())), receiveAll(peers), stream.SendMsg(answer))
 		}
 		written <- err

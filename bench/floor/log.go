@@ -1,0 +1,79 @@
+//go:build linux
+
+package floor
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"os"
+
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/mem"
+)
+
+// batchRecords bounds the records of entryBytes that are logged together.
+const batchRecords = 256
+
+// logWriter overwrites a server's log file, round and round.
+type logWriter struct {
+	file   *os.File
+	memory []byte
+	offset int
+}
+
+func (s *server) newLogWriter() (*logWriter, error) {
+	memory, err := alignedMemory(batchRecords * entryBytes)
+	return &logWriter{file: s.logFile, memory: memory}, err
+}
+
+func (w *logWriter) write(records mem.BufferSlice) error {
+	n := records.CopyTo(w.memory)
+	w.offset = (w.offset + n) % (fileBytes - len(w.memory))
+	_, err := w.file.WriteAt(wholeSectors(w.memory[:n]), int64(w.offset/sectorBytes*sectorBytes))
+	return cmp.Or(err, unix.Fdatasync(int(w.file.Fd())))
+}
+
+func (s *server) log(stream grpc.ServerStream) error {
+	w, err := s.newLogWriter()
+	if err != nil {
+		return err
+	}
+	err = each(stream, func(request mem.BufferSlice) error { return cmp.Or(w.write(request), stream.SendMsg(answer)) })
+	return errors.Join(err, unix.Munmap(w.memory))
+}
+
+// logGateway has one batch in flight, which takes the fewest syncs. The next has all that arrives meanwhile.
+func (s *server) logGateway(stream grpc.ServerStream) error {
+	w, err := s.newLogWriter()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = unix.Munmap(w.memory) }()
+	peers, err := s.peers.openQuorum(stream.Context())
+	if err != nil {
+		return err
+	}
+	arrived := make(chan mem.Buffer, batchRecords-1)
+	go func() {
+		defer close(arrived)
+		_ = each(stream, func(record mem.BufferSlice) error { // the client ends the stream by cancelling it
+			arrived <- mem.SliceBuffer(record.Materialize())
+			return nil
+		})
+	}()
+	for first := range arrived {
+		batch := mem.BufferSlice{first}
+		for range len(arrived) {
+			batch = append(batch, <-arrived)
+		}
+		count := mem.BufferSlice{mem.SliceBuffer(binary.AppendUvarint(nil, uint64(len(batch))))}
+		err = cmp.Or(err, peers.send(batch), w.write(batch), peers.await(1), stream.SendMsg(count))
+	}
+	return err
+}
+
+func wholeSectors(data []byte) []byte {
+	return data[:(len(data)+sectorBytes-1)/sectorBytes*sectorBytes]
+}
