@@ -92,7 +92,8 @@ func TestScanYieldsItsRangeAndEndsAfterAnError(t *testing.T) {
 			}
 			if entry.ID%500 == 0 {
 				// Another scan must not take the memory of this one.
-				for range reader.Scan(f.ctx, 1, 999) {
+				for _, err := range reader.Scan(f.ctx, 1, 999) {
+					f.NoError(err)
 					break
 				}
 			}

@@ -36,8 +36,8 @@ type Order struct {
 	Ledger   uint64 `json:"ledger"`
 	Size     int    `json:"size"`
 	InFlight int    `json:"in_flight"`
-	// Rate, if set, is the appends per second, or the MiB/s of bulk work on the floor. Each append's latency then counts from when it was due, so a
-	// stall is not hidden.
+	// Rate, if set, is the appends per second. Each append's latency then counts from when it was due, so a
+	// stall is not hidden. For bulk work on the floor it is in MiB/s.
 	Rate     float64 `json:"rate"`
 	MaxBytes int64   `json:"max_bytes"`
 	Seconds  float64 `json:"seconds"`

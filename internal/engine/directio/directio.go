@@ -1,4 +1,4 @@
-// Package directio writes and reads large files past the operating system's page cache. A bookie's tables are written
+// Package directio writes and reads a store's files past the operating system's page cache. A bookie's tables are written
 // once and mostly read in order. Copying them through the page cache costs more processor time than all the rest of
 // storing them, and evicts what other programs need. Where direct I/O is not supported, the same transfers go through
 // the page cache.

@@ -79,11 +79,11 @@ func (l *logFile) writeBuffer() {
 		l.filled = l.start + int64(len(sectors))
 	}
 	clear(sectors[length:])
-	_, l.err = l.File.WriteAt(sectors, l.start)
+	_, l.err = l.WriteAt(sectors, l.start)
 	if errors.Is(l.err, syscall.EINVAL) {
 		// The device has larger sectors than SectorBytes.
 		bypassCache(l.File, false)
-		_, l.err = l.File.WriteAt(sectors, l.start)
+		_, l.err = l.WriteAt(sectors, l.start)
 	}
 
 	whole := length / SectorBytes * SectorBytes
