@@ -64,10 +64,14 @@ func rows() (all []row) {
 	all = append(all, row{"The same, after serving both tiers as a gateway", "MiB", gatewayMemory, bookKeeper, figure{bookKeeper, memory}, 1, 0, unlimited})
 	versus("A bookie's start", "ms", startup, bookKeeper, 0, 0.2)
 	versusItself("Tier-1 p99 beside a bulk write and a catch-up read", "ms", logBeside, "alone", logAlone, 0, 3)
-	versus("Tier-1 p99 alone", "ms", logAlone, floor, 0, unlimited)
-	versus("Tier-1 p99 beside bulk", "ms", logBeside, floor, 0, unlimited)
 	versusItself("That bulk write", "MiB/s", writeBeside, "without the log", writeWithoutLog, 0.5, unlimited)
 	versusItself("That catch-up read", "MiB/s", readBeside, "without the log", readWithoutLog, 0.5, unlimited)
+	versus("Tier-1 p99 alone", "ms", logAlone, floor, 0, unlimited)
+	versus("Tier-1 p99 beside bulk", "ms", logBeside, floor, 0, unlimited)
+	all = append(all, row{"Tier-1 p99 beside bulk", "ms", logBeside, "floor, with Daybook's rates", figure{floor, logBesideOurs}, 1, 0, unlimited})
+	for _, name := range []string{writeWithoutLog, writeBeside, readWithoutLog, readBeside} {
+		versus("Bulk "+name, "MiB/s", name, floor, 0, unlimited)
+	}
 	versusItself("Appends with 20 GiB on a lone bookie", "MiB/s", "last tenth", "2 GiB", "first tenth", 0.85, unlimited)
 	versusItself("Peak memory with 20 GiB on a lone bookie", "MiB", "last tenth's memory", "2 GiB", "first tenth's memory", 0, 1.25)
 	return all

@@ -48,6 +48,7 @@ const (
 	filesPerGiB     = "files for a GiB"
 	logAlone        = "log alone"
 	logBeside       = "log beside bulk"
+	logBesideOurs   = "log beside Daybook's bulk"
 	writeBeside     = "write beside log"
 	readBeside      = "read beside log"
 	writeWithoutLog = "write without log"
@@ -373,6 +374,14 @@ func (c *cluster) measureLogBesideBulk(f figures, writer, reader *driver, reads 
 	write, read = await()
 	f.set(c, writeBeside, write)
 	f.set(c, readBeside, read)
+
+	// The floor's bulk work is faster than Daybook's. With only as much of it as Daybook must keep up, it has idle time.
+	if rate := f[figure{daybook, writeWithoutLog}]; c.system == floor && rate > 0 {
+		writes.Rate, reads.Rate = floorShare*rate, floorShare*f[figure{daybook, readWithoutLog}]
+		await := bulk()
+		f.set(c, logBesideOurs, milliseconds(c.do(log).P99Ns))
+		await()
+	}
 }
 
 // measureGrowth compares one bookie's first 2 GiB with another's last of 20. They

@@ -300,7 +300,7 @@ func TestClosingTheClientFailsItsAppends(t *testing.T) {
 func TestAppendsDoNotWaitForABookieThatHasStoppedReceiving(t *testing.T) {
 	f := start(t, 3, patient)
 	writer := f.create("3/3/2")
-	// The bookie stops at the idle writer's LAC, so that it has answered every add so far.
+	// The bookie stops at the LAC of another ledger, which needs all three answers. So it owes none when it stops.
 	reached, release := make(chan struct{}), make(chan struct{})
 	defer close(release)
 	stall := sync.OnceFunc(func() {
@@ -313,15 +313,16 @@ func TestAppendsDoNotWaitForABookieThatHasStoppedReceiving(t *testing.T) {
 		}
 		return nil
 	}))
-	f.write(writer, 0, 0)
+	f.write(f.create("3/3/3"), 0, 0)
 	harness.Receive(t, "the LAC", reached)
 
 	appended := make(chan error, 1)
 	go func() {
 		var err error
-		for _, size := range []int{4 << 20, 4 << 20, 10, 10} {
+		large := make([]byte, ledger.MaxEntryBytes)
+		for _, payload := range [][]byte{large, large, large[:10], large[:10]} {
 			if err == nil {
-				_, err = writer.Append(f.ctx, make([]byte, size))
+				_, err = writer.Append(f.ctx, payload)
 			}
 		}
 		appended <- err

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -56,10 +57,16 @@ func receiveAll(streams []grpc.ClientStream) (err error) {
 	for _, stream := range streams {
 		var reply mem.BufferSlice
 		err = cmp.Or(err, stream.RecvMsg(&reply))
+		if reply.Len() == 0 {
+			err = cmp.Or(err, errors.New("a server of the floor has failed"))
+		}
 		reply.Free()
 	}
 	return err
 }
+
+// answersAhead is how far a replica may fall behind the others.
+const answersAhead = 1024
 
 // quorum sends requests to the logs of all of a client's servers.
 type quorum struct {
@@ -71,16 +78,19 @@ type quorum struct {
 
 func (c *Client) openQuorum(ctx context.Context) (*quorum, error) {
 	streams, err := c.open(ctx, logMethod)
-	q := &quorum{streams: streams, answers: make(chan int64, 1024)}
+	q := &quorum{streams: streams, answers: make(chan int64, answersAhead)}
 	for i := range streams {
-		go func() {
-			for n := int64(1); receiveAll(streams[i:i+1]) == nil; n++ {
-				q.answers <- n
-			}
-			q.answers <- 0
-		}()
+		go q.count(func() error { return receiveAll(streams[i : i+1]) })
 	}
 	return q, err
+}
+
+// count passes on one replica's answers, for each of which it calls next.
+func (q *quorum) count(next func() error) {
+	for n := int64(1); next() == nil; n++ {
+		q.answers <- n
+	}
+	q.answers <- 0
 }
 
 func (q *quorum) send(request mem.BufferSlice) (err error) {
@@ -96,7 +106,6 @@ func (q *quorum) await(servers int) error {
 	for servers > 0 {
 		switch <-q.answers {
 		case 0:
-			q.answers <- 0 // later calls fail too
 			return context.Canceled
 		case q.sent:
 			servers--

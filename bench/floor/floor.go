@@ -53,7 +53,8 @@ const (
 
 var (
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
-	answer     = mem.BufferSlice{mem.SliceBuffer{1}}
+	// answer says that a write is stored. An empty message says that it has failed.
+	answer = mem.BufferSlice{mem.SliceBuffer{1}}
 )
 
 // rawCodec passes a message's pieces through without a copy. Whoever receives them must free them.

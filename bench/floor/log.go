@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"errors"
+	"io"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -40,21 +41,37 @@ func (s *server) log(stream grpc.ServerStream) error {
 	if err != nil {
 		return err
 	}
-	err = each(stream, func(request mem.BufferSlice) error { return cmp.Or(w.write(request), stream.SendMsg(answer)) })
+	err = each(stream, func(request mem.BufferSlice) error {
+		if err := w.write(request); err != nil {
+			return err
+		}
+		return stream.SendMsg(answer)
+	})
 	return errors.Join(err, unix.Munmap(w.memory))
 }
 
 // logGateway has one batch in flight, which takes the fewest syncs. The next has all that arrives meanwhile.
 func (s *server) logGateway(stream grpc.ServerStream) error {
+	replicas, err := s.peers.openQuorum(stream.Context())
+	if err != nil {
+		return err
+	}
 	w, err := s.newLogWriter()
 	if err != nil {
 		return err
 	}
-	defer func() { _ = unix.Munmap(w.memory) }()
-	peers, err := s.peers.openQuorum(stream.Context())
-	if err != nil {
-		return err
-	}
+	own := make(chan mem.BufferSlice, answersAhead)
+	defer close(own)
+	go func() {
+		defer func() { _ = unix.Munmap(w.memory) }()
+		replicas.count(func() error {
+			if batch, ok := <-own; ok {
+				return w.write(batch)
+			}
+			return io.EOF
+		})
+	}()
+
 	arrived := make(chan mem.Buffer, batchRecords-1)
 	go func() {
 		defer close(arrived)
@@ -68,10 +85,16 @@ func (s *server) logGateway(stream grpc.ServerStream) error {
 		for range len(arrived) {
 			batch = append(batch, <-arrived)
 		}
-		count := mem.BufferSlice{mem.SliceBuffer(binary.AppendUvarint(nil, uint64(len(batch))))}
-		err = cmp.Or(err, peers.send(batch), w.write(batch), peers.await(1), stream.SendMsg(count))
+		own <- batch
+		if err := cmp.Or(replicas.send(batch), replicas.await(2)); err != nil {
+			return err
+		}
+		count := binary.AppendUvarint(nil, uint64(len(batch)))
+		if err := stream.SendMsg(mem.BufferSlice{mem.SliceBuffer(count)}); err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
 }
 
 func wholeSectors(data []byte) []byte {

@@ -46,7 +46,12 @@ func (s *server) store(stream grpc.ServerStream, peers []grpc.ClientStream) erro
 		var err error
 		for buffer := range full {
 			_, writeErr := file.Write(wholeSectors(buffer))
-			err = cmp.Or(err, writeErr, unix.Fdatasync(int(file.Fd())), receiveAll(peers), stream.SendMsg(answer))
+			err = cmp.Or(err, writeErr, unix.Fdatasync(int(file.Fd())), receiveAll(peers))
+			reply := answer
+			if err != nil {
+				reply = nil
+			}
+			err = cmp.Or(err, stream.SendMsg(reply))
 		}
 		written <- err
 	}()
