@@ -76,16 +76,18 @@ func (rawCodec) Unmarshal(data mem.BufferSlice, message any) error {
 type server struct {
 	dir             string
 	cached, logFile *os.File
-	peers           *Client
+	// Logs have connections of their own, as in Daybook, so that they do not queue behind bulk data in a socket.
+	peers, logPeers *Client
 }
 
 // Serve runs a server until it fails. ready is called once it listens.
 func Serve(ctx context.Context, address, dir string, peers []string, ready func()) error {
 	s := &server{dir: dir}
-	var failures [3]error
+	var failures [4]error
 	s.cached, failures[0] = filledFile(filepath.Join(dir, "cached"), os.O_RDONLY)
 	s.logFile, failures[1] = filledFile(filepath.Join(dir, "log"), os.O_WRONLY|unix.O_DIRECT)
 	s.peers, failures[2] = Dial(peers)
+	s.logPeers, failures[3] = Dial(peers)
 	if err := errors.Join(failures[:]...); err != nil {
 		return err
 	}

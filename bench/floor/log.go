@@ -52,7 +52,7 @@ func (s *server) log(stream grpc.ServerStream) error {
 
 // logGateway has one batch in flight, which takes the fewest syncs. The next has all that arrives meanwhile.
 func (s *server) logGateway(stream grpc.ServerStream) error {
-	replicas, err := s.peers.openQuorum(stream.Context())
+	replicas, err := s.logPeers.openQuorum(stream.Context())
 	if err != nil {
 		return err
 	}
