@@ -32,15 +32,15 @@ type owed struct {
 }
 
 // A caller sends its add itself, which saves a hand-over, if at most quietAdds are unanswered, and the bookie has shown that it
-// has all but quietBytes of the stream. gRPC then takes the frame without waiting, since it queues 64 KiB for each stream.
+// has all but quietBytes of the stream. Send then does not wait, since a socket takes that much at once, and so does gRPC.
 // An item counts as its entries and itemBytes.
 const (
 	quietAdds  = 2
-	quietBytes = 32 << 10
+	quietBytes = 8 << 10
 	itemBytes  = 64
 )
 
-// addStream is the one gRPC stream of adds to a bookie, which all of a client's ledgers share. Each message,
+// addStream is the one stream of adds to a bookie, which all of a client's ledgers share. Each message,
 // or frame, carries whatever is queued, so a lone add is never delayed. The queue needs no limit of its own,
 // because the bookie is skipped if it falls behind by more than twice the client's budget. When the stream fails, all its unanswered adds fail, and the next
 // send starts a new stream.
@@ -63,7 +63,7 @@ type addStream struct {
 	owedBytes int64
 	// pushedBytes counts all items so far, and receivedBytes those up to the last add that was answered.
 	pushedBytes, receivedBytes int64
-	// direct is the gRPC stream once the bookie has answered on it. Until then a Send may wait for a connection. It stays
+	// direct is the stream once the bookie has answered on it. Until then a Send may wait for a connection. It stays
 	// nil for a bookie in this process, whose Send waits for the bookie.
 	direct bookiev1.BookieService_AddClient
 	// silentSince is when the bookie last answered or, if later, when unanswered last stopped being empty.

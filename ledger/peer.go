@@ -115,7 +115,7 @@ func (p *peer) connect(ctx context.Context, pool *rpc.Pool) (bookiev1.BookieServ
 		}
 		p.setAddress(address)
 	}
-	conn, err := pool.Get(address)
+	conn, err := pool.Dedicated(address)
 	return local.To(p.client.clusterID, p.id, bookiev1.NewBookieServiceClient(conn)), err
 }
 

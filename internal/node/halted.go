@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -41,7 +40,7 @@ type HaltedConfig struct {
 type Halted struct {
 	config  HaltedConfig
 	bookie  *bookie.Halted
-	server  *grpc.Server
+	server  *rpc.Server
 	serving sync.WaitGroup
 }
 
@@ -52,7 +51,7 @@ func StartHalted(config HaltedConfig) (*Halted, error) {
 		return nil, errors.Join(err, config.Listener.Close())
 	}
 	h := &Halted{config: config, bookie: halted}
-	h.server = rpc.NewServer(halted.ClusterID(), config.Guard.ServerTLS("h2"), h.admit, config.Guard.ServerOptions()...)
+	h.server = rpc.NewServer(halted.ClusterID(), config.Guard.ServerTLS("h2"), h.admit, config.Guard.Interceptors()...)
 	halted.Register(h.server)
 	gatewayv1.RegisterDiscoveryServiceServer(h.server, haltedDiscovery{clusterID: halted.ClusterID()})
 	adminv1.RegisterRestoreServiceServer(h.server, restoreService{restore: config.Restore})

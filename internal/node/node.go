@@ -22,7 +22,6 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/health"
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/reflection"
@@ -63,7 +62,7 @@ type Config struct {
 	// LogPool and SegmentPool are the pools of bookies for logs and segments that are created through this
 	// node and name no pool.
 	LogPool, SegmentPool string
-	ServerOptions        []grpc.ServerOption
+	Interceptors         []rpc.Interceptor
 	// Guard checks incoming calls, and holds the credentials for the calls that the node makes. If it is nil,
 	// there is no TLS and anyone may do anything.
 	Guard *access.Guard
@@ -76,7 +75,7 @@ type Config struct {
 	// deletes a new ledger that is in no chain without waiting for orphanAge.
 	TidyOnDemand bool
 	// LocalCalls turns on local calls: ledger clients in this process add to and read from the bookie directly,
-	// bypassing Listener, ServerOptions and Guard.
+	// bypassing Listener, Interceptors and Guard.
 	LocalCalls bool
 
 	// secondary is set for every node of a standalone server but the one that clients connect to
@@ -108,7 +107,7 @@ type Node struct {
 	admin               *admin.Service
 
 	health *health.Server
-	server *grpc.Server
+	server *rpc.Server
 	// localServer takes local calls to the bookie, if Config.LocalCalls is set.
 	localServer *local.Server
 	// serving waits for the goroutine that runs server.Serve, and failed receives that call's result.
@@ -163,7 +162,7 @@ func (n *Node) serve(ctx context.Context) {
 		Credentials: config.Guard.Own,
 	})
 
-	n.server = rpc.NewServer(clusterID, config.Guard.ServerTLS("h2"), n.admit, append(config.ServerOptions, config.Guard.ServerOptions()...)...)
+	n.server = rpc.NewServer(clusterID, config.Guard.ServerTLS("h2"), n.admit, append(config.Interceptors, config.Guard.Interceptors()...)...)
 	n.bookie.Register(n.server)
 	n.localServer = local.NewServer(clusterID, n.bookie.ID())
 	if config.LocalCalls {

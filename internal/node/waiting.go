@@ -79,7 +79,7 @@ func (p *Process) refuseCallers(reason func() error) (stop func()) {
 			return err
 		}
 		return status.Error(codes.Unavailable, reason().Error())
-	}, p.guard.ServerOptions()...)
+	}, p.guard.Interceptors()...)
 	notReady := checkHandler(func(context.Context) error { return reason() })
 	httpServer := p.newHTTPServer([]Route{aliveRoute, {"GET /readyz", access.Connect, notReady}, {"GET /", access.Monitor, notReady}})
 	serve := map[string]func(net.Listener) error{

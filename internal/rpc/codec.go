@@ -3,9 +3,12 @@ package rpc
 import (
 	"bytes"
 	"fmt"
+	"io"
 	"slices"
 
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/mem"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -83,37 +86,89 @@ func marshalBulk(message proto.Message, name protoreflect.Name, bulk mem.Buffer)
 }
 
 func (c codec) Unmarshal(data mem.BufferSlice, value any) error {
+	message, borrowed, err := c.unwrap(value)
+	if err != nil {
+		return err
+	}
+	if decodesInPlace(message, data.Len()) {
+		return decodeInPlace(join(data, borrowed), message)
+	}
+	buffer := data.MaterializeToBuffer(buffers.Shared)
+	defer buffer.Free()
+	return decodeCopying(buffer.ReadOnlyData(), message)
+}
+
+// read is Unmarshal for the next size bytes of a dedicated connection. An error that is no status is the reader's.
+func (c codec) read(reader io.Reader, size int, value any) error {
+	message, borrowed, err := c.unwrap(value)
+	if err != nil {
+		return errDecoding(err)
+	}
+	var buffer *[]byte
+	decode := decodeInPlace
+	switch {
+	case !decodesInPlace(message, size):
+		decode, buffer = decodeCopying, buffers.Shared.Get(size)
+		defer buffers.Shared.Put(buffer)
+	case borrowed != nil:
+		buffer = buffers.Shared.Get(size)
+		borrowed.buffer = buffer
+	default:
+		buffer = new(make([]byte, size))
+	}
+	if _, err := io.ReadFull(reader, *buffer); err != nil {
+		return err
+	}
+	return errDecoding(decode(*buffer, message))
+}
+
+func errDecoding(err error) error {
+	if err == nil {
+		return nil
+	}
+	return status.Errorf(codes.Internal, "cannot decode a message: %v", err)
+}
+
+// unwrap returns the message that value is or wraps, and the Borrowed, if any, that is to get its memory.
+func (c codec) unwrap(value any) (proto.Message, *Borrowed, error) {
 	borrowed := c.into
 	if wrapper, ok := value.(*Borrowed); ok {
 		borrowed, value = wrapper, wrapper.Message
 	}
 	message, ok := value.(proto.Message)
 	if !ok {
-		return fmt.Errorf("cannot decode a %T", value)
+		return nil, nil, fmt.Errorf("cannot decode a %T", value)
 	}
-	switch message := message.(type) {
+	return message, borrowed, nil
+}
+
+// decodesInPlace reports whether a message with an encoding of that size is left to point into it.
+func decodesInPlace(message proto.Message, size int) bool {
+	switch message.(type) {
 	case *bookiev1.AddRequest:
-		encoded := join(data, borrowed)
-		if err := checkFields(encoded, message); err != nil {
-			return err
-		}
-		return unmarshalFrame(encoded, message)
+		return true
 	case *bookiev1.ReadResponse, *storagev1.WriteRequest, *storagev1.ReadResponse:
-		if data.Len() >= bulkBytes {
-			encoded := join(data, borrowed)
-			if err := checkFields(encoded, message); err != nil {
-				return err
-			}
-			proto.Reset(message)
-			return mergeInPlace(encoded, message.ProtoReflect())
-		}
+		return size >= bulkBytes
 	}
-	buffer := data.MaterializeToBuffer(buffers.Shared)
-	defer buffer.Free()
-	if err := checkFields(buffer.ReadOnlyData(), message); err != nil {
+	return false
+}
+
+func decodeInPlace(encoded []byte, message proto.Message) error {
+	if err := checkFields(encoded, message); err != nil {
 		return err
 	}
-	return proto.Unmarshal(buffer.ReadOnlyData(), message)
+	if frame, ok := message.(*bookiev1.AddRequest); ok {
+		return unmarshalFrame(encoded, frame)
+	}
+	proto.Reset(message)
+	return mergeInPlace(encoded, message.ProtoReflect())
+}
+
+func decodeCopying(encoded []byte, message proto.Message) error {
+	if err := checkFields(encoded, message); err != nil {
+		return err
+	}
+	return proto.Unmarshal(encoded, message)
 }
 
 // join copies a received message into one buffer, which is a pooled one if borrowed is set.

@@ -41,6 +41,10 @@ type headers struct {
 func (h headers) RequireTransportSecurity() bool { return h.token != nil }
 
 func (h headers) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
+	return h.values(), nil
+}
+
+func (h headers) values() map[string]string {
 	values := map[string]string{}
 	if h.clusterID != "" {
 		values[clusterHeader] = h.clusterID
@@ -48,5 +52,5 @@ func (h headers) GetRequestMetadata(context.Context, ...string) (map[string]stri
 	if h.token != nil {
 		values["authorization"] = "Bearer " + h.token()
 	}
-	return values, nil
+	return values
 }

@@ -11,7 +11,6 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/tap"
@@ -49,11 +48,21 @@ func newMeter(byteLimit, callLimit int64) *meter {
 	return &meter{byteLimit: byteLimit, callLimit: callLimit, conns: map[*meteredConn]struct{}{}}
 }
 
-// serverOptions returns the options through which the meter sees a server's connections and messages. The server
-// must also call openCall for each new call.
-func (m *meter) serverOptions(transport credentials.TransportCredentials) []grpc.ServerOption {
+// watch begins to count a connection, from which the bytes unread have been read already. It must be the connection
+// above any TLS, since the meter must see HTTP/2's frames.
+func (m *meter) watch(conn net.Conn, unread []byte) *meteredConn {
+	metered := newMeteredConn(conn, m)
+	metered.unread = unread
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.conns[metered] = struct{}{}
+	return metered
+}
+
+// meterOptions returns the options through which a meter sees a gRPC server's messages. The server
+// must also have it watch each connection, and call openCall for each new call.
+func meterOptions() []grpc.ServerOption {
 	return []grpc.ServerOption{
-		grpc.Creds(meteredCredentials{transport, m}),
 		// meteredConn does the buffering, so that it knows which frame gRPC is at.
 		grpc.ReadBufferSize(0),
 		grpc.ChainUnaryInterceptor(meterUnary),
@@ -91,26 +100,6 @@ func (m *meter) takeLargest() (largest *meteredConn, bytes int64) {
 		largest.stopCounting()
 	}
 	return largest, bytes
-}
-
-// meteredCredentials wraps each connection once any TLS handshake is done, since the meter must see HTTP/2's frames.
-type meteredCredentials struct {
-	credentials.TransportCredentials
-	meter *meter
-}
-
-func (c meteredCredentials) Clone() credentials.TransportCredentials { return c }
-
-func (c meteredCredentials) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	conn, info, err := c.TransportCredentials.ServerHandshake(raw)
-	if err != nil {
-		return nil, nil, err
-	}
-	metered := newMeteredConn(conn, c.meter)
-	c.meter.mu.Lock()
-	defer c.meter.mu.Unlock()
-	c.meter.conns[metered] = struct{}{}
-	return metered, info, nil
 }
 
 // meteredCall names one call of a connection.

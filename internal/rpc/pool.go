@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -32,20 +33,44 @@ var ErrClosed = errors.New("client is closed")
 
 // Pool keeps one connection for each server address.
 type Pool struct {
-	clusterID string
-	own       auth.Credentials
+	headers headers
+	own     auth.Credentials
+	// ctx ends the dedicated connections. Close calls cancel.
+	ctx    context.Context
+	cancel context.CancelFunc
 	// options are added to those of every connection.
 	options []grpc.DialOption
 	mu      sync.Mutex
 	conns   map[string]*grpc.ClientConn // nil once closed
 	// redials has a limiter for each address whose connection has failed.
 	redials map[string]*rate.Limiter
+	dialers map[string]*dialer
 }
 
 // NewPool returns a pool whose calls only the servers of that cluster accept, or any server
 // if clusterID is empty. own is the caller's credentials.
 func NewPool(clusterID string, own auth.Credentials) *Pool {
-	return &Pool{clusterID: clusterID, own: own, conns: map[string]*grpc.ClientConn{}, redials: map[string]*rate.Limiter{}}
+	p := &Pool{
+		headers: headers{clusterID, own.Token}, own: own,
+		conns: map[string]*grpc.ClientConn{}, redials: map[string]*rate.Limiter{}, dialers: map[string]*dialer{},
+	}
+	p.ctx, p.cancel = context.WithCancel(context.Background())
+	return p
+}
+
+// Dedicated is like Get, but the calls that carry bulk data get dedicated connections. Such a stream's Send
+// waits until the system has taken the message.
+func (p *Pool) Dedicated(address string) (grpc.ClientConnInterface, error) {
+	shared, err := p.Get(address)
+	if err != nil {
+		return nil, err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.dialers[address] == nil {
+		p.dialers[address] = newDialer(p, address)
+	}
+	return dedicatedClient{shared, p.dialers[address]}, nil
 }
 
 // Get returns the connection to address. One that has failed is replaced, so that calls do not
@@ -66,7 +91,7 @@ func (p *Pool) Get(address string) (*grpc.ClientConn, error) {
 	}
 	conn, err := grpc.NewClient("passthrough:///"+address, append([]grpc.DialOption{
 		grpc.WithTransportCredentials(transportCredentials(p.own.TLS)),
-		grpc.WithPerRPCCredentials(headers{p.clusterID, p.own.Token}),
+		grpc.WithPerRPCCredentials(p.headers),
 		grpc.WithNoProxy(),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessageBytes), grpc.ForceCodecV2(codec{})),
 		experimental.WithBufferPool(buffers.Shared),
@@ -100,4 +125,5 @@ func (p *Pool) Close() {
 		_ = conn.Close()
 	}
 	p.conns = nil
+	p.cancel()
 }

@@ -1,5 +1,6 @@
-// Package rpc is Daybook's use of gRPC, which all its clients and servers share: how a server is set up
-// (this file) and bounds its memory (meter.go, meteredconn.go), pooled connections (pool.go), noticing a frozen server (monitor.go), and a codec that avoids copying entries (codec.go).
+// Package rpc is Daybook's use of gRPC, which all its clients and servers share: limits and headers
+// (this file), how a server is set up (server.go) and bounds its memory (meter.go, meteredconn.go), pooled connections (pool.go), the dedicated connections of bulk
+// data (dedicated.go), noticing a frozen server (monitor.go), and a codec that avoids copying entries (codec.go).
 //
 // The packages below it add typed errors (failure), moving a client's calls to another gateway (failover),
 // what clients and gateways agree on (wire), pooled memory (buffers), and calls within one process (local).
@@ -7,21 +8,11 @@ package rpc
 
 import (
 	"context"
-	"crypto/tls"
-	"slices"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/experimental"
-	"google.golang.org/grpc/keepalive"
 	grpcmetadata "google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
-	"google.golang.org/grpc/tap"
-
-	"github.com/daybook-storage/daybook/internal/rpc/buffers"
 )
 
 const (
@@ -86,47 +77,4 @@ func checkHeader(ctx context.Context, header, relation, own string) error {
 		}
 	}
 	return nil
-}
-
-// NewServer returns a server that refuses calls meant for another cluster. Addresses get reused, and
-// nothing else would notice: another cluster's ledger 7 has valid checksums too.
-//
-// admit may then refuse each call, before any of its messages is read. A server that does not know
-// its cluster yet gives an empty id, and its admit must let no call reach any data.
-// config is the server's TLS configuration, or nil.
-func NewServer(clusterID string, config *tls.Config, admit func(ctx context.Context, method string) error, options ...grpc.ServerOption) *grpc.Server {
-	return newServer(clusterID, config, admit, newMeter(meterBytes, maxCalls), options)
-}
-
-func newServer(
-	clusterID string, config *tls.Config, admit func(context.Context, string) error, m *meter, options []grpc.ServerOption,
-) *grpc.Server {
-	transport := insecure.NewCredentials()
-	if config != nil {
-		transport = credentials.NewTLS(config)
-	}
-	return grpc.NewServer(slices.Concat(m.serverOptions(transport), []grpc.ServerOption{
-		grpc.InTapHandle(func(ctx context.Context, info *tap.Info) (context.Context, error) {
-			if err := checkHeader(ctx, clusterHeader, "belongs to cluster", clusterID); err != nil && clusterID != "" {
-				return ctx, err
-			}
-			if err := admit(ctx, info.FullMethodName); err != nil {
-				return ctx, err
-			}
-			return openCall(ctx, info)
-		}),
-		grpc.ConnectionTimeout(handshakeTimeout),
-		grpc.MaxHeaderListSize(maxHeaderBytes),
-		grpc.ForceServerCodecV2(codec{}),
-		experimental.BufferPool(buffers.Shared),
-		grpc.MaxRecvMsgSize(maxMessageBytes),
-		grpc.MaxConcurrentStreams(maxStreams),
-		grpc.StaticStreamWindowSize(streamWindow),
-		grpc.StaticConnWindowSize(connectionWindow),
-		grpc.WriteBufferSize(socketBuffer),
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: keepaliveTime / 2, PermitWithoutStream: true}),
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 3 * keepaliveTime, Timeout: 3 * keepaliveTimeout, MaxConnectionIdle: maxIdleTime}),
-		grpc.NumStreamWorkers(streamWorkers),
-		grpc.WaitForHandlers(true),
-	}, options)...)
 }

@@ -142,7 +142,7 @@ func (n *Node) TryStart() error {
 	before := n.Metadata.rolloverReads.Load()
 	n.running, err = node.Start(ctx, node.Config{
 		Bookie: n.Config, Listener: listener, LocalCalls: n.LocalCalls, Settings: n.Settings, TidyOnDemand: true,
-		ServerOptions: []grpc.ServerOption{grpc.ChainUnaryInterceptor(n.hookCall), grpc.ChainStreamInterceptor(n.hookStream)},
+		Interceptors: []rpc.Interceptor{{Unary: n.hookCall, Stream: n.hookStream}},
 	})
 	if err == nil {
 		// A node has two ledger clients, one for each tier.

@@ -41,7 +41,7 @@ func without(rule, test, file string, edits ...string) mutant {
 }
 
 func all() []mutant {
-	return slices.Concat(ledgerRules, bookieRules, journalRules, chainRules, cacheRules, tableRules, repairRules, kafkaRules)
+	return slices.Concat(ledgerRules, bookieRules, connectionRules, journalRules, chainRules, cacheRules, tableRules, repairRules, kafkaRules)
 }
 
 // isForChecker reports whether the rule has no test of its own. The simulation or the

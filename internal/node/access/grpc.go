@@ -11,16 +11,17 @@ import (
 	grpcmetadata "google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 
+	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
 )
 
-// ServerOptions returns the gRPC options that check the caller's rights on the names in each
+// Interceptors returns what checks the caller's rights on the names in each
 // request. The server must also call Admit at the start of each call.
-func (g *Guard) ServerOptions() (options []grpc.ServerOption) {
-	if g.identities != nil {
-		options = append(options, grpc.ChainUnaryInterceptor(g.interceptCall), grpc.ChainStreamInterceptor(g.interceptStream))
+func (g *Guard) Interceptors() []rpc.Interceptor {
+	if g.identities == nil {
+		return nil
 	}
-	return options
+	return []rpc.Interceptor{{Unary: g.interceptCall, Stream: g.interceptStream}}
 }
 
 // Admit checks, from a call's headers alone, that the caller has the right that method needs, on some name at

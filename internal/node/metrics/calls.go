@@ -25,9 +25,9 @@ func namesOf(fullMethod string) (service, method string) {
 	return strings.TrimPrefix(path.Ext(path.Dir(fullMethod)), "."), path.Base(fullMethod)
 }
 
-// ServerOptions returns the gRPC interceptors that count and time a server's calls.
-func (m *Metrics) ServerOptions() []grpc.ServerOption {
-	return []grpc.ServerOption{grpc.ChainUnaryInterceptor(m.measureCall), grpc.ChainStreamInterceptor(m.measureStream)}
+// Interceptors returns what counts and times a server's calls.
+func (m *Metrics) Interceptors() []rpc.Interceptor {
+	return []rpc.Interceptor{{Unary: m.measureCall, Stream: m.measureStream}}
 }
 
 func (m *Metrics) measureCall(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {

@@ -1,0 +1,26 @@
+package main
+
+const (
+	dedicatedServer = "internal/rpc/dedicated_server.go"
+	dedicatedClient = "internal/rpc/dedicated_client.go"
+)
+
+// connectionRules are the rules that make a dedicated connection as safe and as bounded as gRPC's own.
+var connectionRules = []mutant{
+	without("a dedicated call is admitted like any other", "internal/rpc TestDedicatedCallsAreAdmittedLikeOthers",
+		dedicatedServer, "c.server.admit(ctx, name)", "ctx.Err()"),
+	without("a dedicated call names its cluster and bookie", "internal/rpc TestDedicatedConnectionCarriesWhatGRPCWould",
+		dedicatedServer, "grpcmetadata.MD(headers)", "grpcmetadata.MD{}"),
+	without("a dedicated call passes the interceptors", "internal/rpc TestDedicatedConnectionCarriesWhatGRPCWould",
+		dedicatedServer, "decode, c.server.interceptor.Unary)", "decode, nil)"),
+	without("a stream ends when its client has gone", "ledger TestClosesDoNotPileUpEntriesForASlowBookie",
+		dedicatedServer, "go c.ping(ctx)", ""),
+	without("a frame that is being received is counted", "internal/rpc TestDedicatedConnectionsThatTieUpTooMuchAreClosed",
+		dedicatedServer, "defer c.hold(size)()\n\treturn c.failOn(", "return c.failOn("),
+	without("a read is repeated if its idle connection was closed", "internal/rpc TestReadIsRepeatedIfItsIdleConnectionWasClosed",
+		dedicatedClient, "isStatus || !wasIdle {", "isStatus || !wasIdle || true {"),
+	without("reads have few connections", "internal/rpc TestCallsEndAtBothEndsWhicheverGivesUp",
+		dedicatedClient, "d.inUse == unaryConns || ", ""),
+	without("failing reads dial seldom", "internal/rpc TestFailingReadsDoNotEachCostAConnection",
+		dedicatedClient, " || !d.dials.Allow()", ""),
+}
