@@ -167,8 +167,9 @@ func (f *tableFile) Write(p []byte) error {
 	if f.abandoned {
 		return errors.New("the table is abandoned")
 	}
-	if f.awaited != nil {
-		if at := bytes.Index(p, f.awaited); at >= 0 {
+	// Few bytes can come before the value. bytes.Index would now and then hash all of it to skip them.
+	for at := 0; f.awaited != nil && at+len(f.awaited) <= len(p); at++ {
+		if bytes.HasPrefix(p[at:], f.awaited) {
 			f.awaited = nil
 			f.foundAt = f.size + int64(at)
 		}
