@@ -43,10 +43,12 @@ func median(values []float64) float64 {
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
 
+func takesPart(system string) bool { return slices.Contains(strings.Split(*systems, ","), system) }
+
 // runSystem runs work as a sub-benchmark, unless -systems leaves the system out. The servers that work starts
 // are stopped, and their data removed, when it returns.
 func runSystem(b *testing.B, system string, work func(*testing.B)) {
-	if slices.Contains(strings.Split(*systems, ","), system) && !b.Run(system, work) {
+	if takesPart(system) && !b.Run(system, work) {
 		b.FailNow()
 	}
 }
@@ -70,12 +72,13 @@ func BenchmarkCompare(b *testing.B) {
 				c := startBookKeeper(b, "latency")
 				c.warmUp()
 				c.measureReads(f)
-				c.measureLone(f)
 				c.measurePaced(f)
 				c.measureRecovery(f)
+				measureLone(f, append(startLoneRivals(b), c)...)
 			})
 		}
 		runSystem(b, daybook, func(b *testing.B) { measureDaybook(startDaybook(b, 3), f) })
+		runSystem(b, floor, func(b *testing.B) { measureFloor(startFloor(b), f) })
 		if wanted(segment) {
 			runSystem(b, release, func(b *testing.B) {
 				c := startRelease(b)
@@ -83,11 +86,10 @@ func BenchmarkCompare(b *testing.B) {
 				c.measureSegment(f, c.driver)
 			})
 		}
-		runSystem(b, floor, func(b *testing.B) { measureFloor(startFloor(b), f) })
 		runSystem(b, jetStream, func(b *testing.B) {
 			c := startJetStream(b)
 			c.warmUp()
-			c.measureLone(f)
+			measureLone(f, c)
 			c.measurePaced(f)
 			c.measureThroughput(f)
 		})
@@ -99,13 +101,27 @@ func BenchmarkCompare(b *testing.B) {
 	}
 }
 
+// startLoneRivals starts the clusters whose lone appends take turns with BookKeeper's.
+func startLoneRivals(b *testing.B) (rivals []*cluster) {
+	if wanted(lone) && takesPart(daybook) {
+		c := startDaybook(b, 3)
+		c.warmUp()
+		rivals = append(rivals, c)
+	}
+	if wanted(lone) && takesPart(floor) {
+		rivals = append(rivals, startFloor(b))
+	}
+	return rivals
+}
+
 func measureDaybook(c *cluster, f figures) {
 	if wanted(disk) {
 		c.bestWay = fastestWay(c.B)
 	}
 	c.warmUp()
-	c.measureLone(f)
+	measureLone(f, c)
 	c.measurePaced(f)
+	c.measureLogAlone(f)
 	c.measureRecovery(f)
 	c.measureThroughput(f)
 	c.measureReads(f)
@@ -119,12 +135,13 @@ func measureFloor(c *cluster, f figures) {
 	if wanted(sharedRead) {
 		c.measureSharedRead(f, limited(order.Order{Kind: order.Read, Size: kib, InFlight: readsAtOnce}, longestRun, largestRun/100))
 	}
-	c.measureLone(f)
+	measureLone(f, c)
+	c.measureLogAlone(f)
 	if wanted(segment) {
 		c.do(limited(bulkWrites(), 5, largestRun/8))
 		c.measureWrites(f, segment, c.driver, bulkWrites())
 	}
 	if wanted(logBeside) {
-		c.measureLogBesideBulk(f, c.startDriver(), c.startDriver(), order.Order{Kind: order.Read, InFlight: 2})
+		c.measureLogBesideBulk(f, c.startDriver(), c.startDriver())
 	}
 }

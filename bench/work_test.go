@@ -3,6 +3,7 @@
 package bench
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"io/fs"
@@ -196,11 +197,23 @@ func (c *cluster) emptyPageCache() {
 	}
 }
 
-func (c *cluster) measureLone(f figures) {
-	if wanted(lone) {
-		one := order.Order{Kind: order.Append, Ledgers: 1, Size: kib, InFlight: 1}
-		c.do(limited(one, 5, largestRun))
-		f.set(c, lone, milliseconds(c.doWhenSynced(limited(one, 5, largestRun)).P50Ns))
+// measureLone measures the lone appends of clusters that have no such figure yet. They take short turns, since the
+// machine's speed changes by more within a minute than they differ.
+func measureLone(f figures, clusters ...*cluster) {
+	const turns, turnSeconds = 25, 0.4
+	clusters = slices.DeleteFunc(clusters, func(c *cluster) bool { return !wanted(lone) || f[figure{c.system, lone}] > 0 })
+	one := order.Order{Kind: order.Append, Ledgers: 1, Size: kib, InFlight: 1}
+	for _, c := range clusters {
+		c.doWhenSynced(limited(one, 10, largestRun))
+	}
+	medians := map[*cluster][]float64{}
+	for range turns {
+		for _, c := range clusters {
+			medians[c] = append(medians[c], milliseconds(c.do(limited(one, turnSeconds, largestRun)).P50Ns))
+		}
+	}
+	for _, c := range clusters {
+		f.set(c, lone, median(medians[c]))
 	}
 }
 
@@ -342,20 +355,32 @@ func (c *cluster) measureTiers(f figures) {
 	r := reader.do(order.Order{Kind: order.RandomRead, Size: kib, Seconds: longestRun, MaxBytes: randomReads * kib})
 	f.set(c, randomRead, (c.transferred("read_bytes")-before)/float64(r.Bytes))
 	if wanted(logBeside) {
-		c.measureLogBesideBulk(f, writer, reader, order.Order{Kind: order.CatchUp})
+		c.measureLogBesideBulk(f, writer, reader)
 	}
 }
 
 // floorShare is the part of their own rates that the floor's bulk clients ask for beside a log, since its servers do not pace.
 const floorShare = 0.52
 
-func (c *cluster) measureLogBesideBulk(f figures, writer, reader *driver, reads order.Order) {
+func (c *cluster) logAppends() order.Order {
 	const recordsPerSecond = 1000
-	log := c.paced(order.Log, recordsPerSecond)
-	c.do(limited(log, 2, largestRun))
-	f.set(c, logAlone, milliseconds(c.do(log).P99Ns))
+	return c.paced(order.Log, recordsPerSecond)
+}
 
-	writes := bulkWrites()
+// measureLogAlone is called before and after heavy writing, and keeps the better figure. The disk can be slow for a
+// while after such writing, which would flatter the log beside bulk work.
+func (c *cluster) measureLogAlone(f figures) {
+	if wanted(logBeside) {
+		c.do(limited(c.logAppends(), 2, largestRun))
+		p99 := milliseconds(c.do(c.logAppends()).P99Ns)
+		f.set(c, logAlone, min(p99, cmp.Or(f[figure{c.system, logAlone}], p99)))
+	}
+}
+
+func (c *cluster) measureLogBesideBulk(f figures, writer, reader *driver) {
+	c.measureLogAlone(f)
+	log := c.logAppends()
+	writes, reads := bulkWrites(), order.Order{Kind: order.CatchUp}
 	// bulk starts a write and a catch-up read, and returns the function that waits for their rates.
 	bulk := func() func() (write, read float64) {
 		writing := writer.begin(limited(writes, pacedRun, 4*largestRun))

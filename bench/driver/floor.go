@@ -21,14 +21,14 @@ func (f floorClient) do(ctx context.Context, o order.Order) (_ *adminv1.Measurem
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var payloads bench.Payloads
-	if o.Kind != order.Read {
+	if o.Size > 0 && o.Kind != order.Read {
 		payloads = bench.NewPayloads(o.Size)
 	}
-	pace := func() {}
+	var pace floor.Pace
 	if o.Rate > 0 {
 		// The burst lets the work catch up after a stall.
-		limiter := rate.NewLimiter(rate.Limit(o.Rate), 2)
-		pace = func() { _ = limiter.Wait(ctx) } // the next call notices that ctx has ended
+		limiter := rate.NewLimiter(rate.Limit(o.Rate*(1<<20)), 1<<20)
+		pace = func(bytes int) { _ = limiter.WaitN(ctx, bytes) } // the next call notices that ctx has ended
 	}
 	run := start(o)
 	switch {
@@ -38,7 +38,9 @@ func (f floorClient) do(ctx context.Context, o order.Order) (_ *adminv1.Measurem
 	case o.Kind == order.Segment && o.Size == floor.WriteBytes:
 		err = f.Write(ctx, run, payloads, pace)
 	case o.Kind == order.Read:
-		err = f.Read(ctx, run, o.InFlight, pace)
+		err = f.Read(ctx, run, o.InFlight)
+	case o.Kind == order.CatchUp:
+		err = f.CatchUp(ctx, run, pace)
 	case o.Kind == order.Log:
 		send, err := f.OpenLog(ctx, o.InFlight)
 		if err != nil {

@@ -9,6 +9,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -21,42 +22,51 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc/buffers"
 )
 
-// Client has a connection to each of some servers.
-type Client struct{ conns []*grpc.ClientConn }
+// Client calls some servers. The first is its gateway.
+type Client struct {
+	addresses []string
+	gateway   *grpc.ClientConn
+}
 
 // Dial returns a client of the servers at addresses.
 func Dial(addresses []string) (*Client, error) {
-	c := &Client{}
-	for _, address := range addresses {
-		conn, err := grpc.NewClient("passthrough:///"+address,
-			grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy(),
-			grpc.WithDefaultCallOptions(grpc.ForceCodecV2(rawCodec{})), experimental.WithBufferPool(buffers.Shared),
-			grpc.WithStaticStreamWindowSize(streamWindow), grpc.WithStaticConnWindowSize(connectionWindow),
-			grpc.WithWriteBufferSize(socketBuffer), grpc.WithReadBufferSize(socketBuffer))
-		if err != nil {
-			return nil, err
-		}
-		c.conns = append(c.conns, conn)
+	c := &Client{addresses: addresses}
+	if len(addresses) == 0 {
+		return c, nil
 	}
-	return c, nil
+	var err error
+	c.gateway, err = grpc.NewClient("passthrough:///"+addresses[0],
+		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy(),
+		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(rawCodec{})), experimental.WithBufferPool(buffers.Shared),
+		grpc.WithStaticStreamWindowSize(streamWindow), grpc.WithStaticConnWindowSize(connectionWindow),
+		grpc.WithWriteBufferSize(socketBuffer), grpc.WithReadBufferSize(socketBuffer))
+	return c, err
 }
 
-// open starts a stream to each server, which lasts until ctx ends.
-func (c *Client) open(ctx context.Context, method string) (streams []grpc.ClientStream, _ error) {
-	for _, conn := range c.conns {
-		stream, err := conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, method)
+// open calls a bookie's method on each server. The calls last until ctx ends.
+func (c *Client) open(ctx context.Context, method string) (streams []stream, _ error) {
+	for _, address := range c.addresses {
+		call, err := openPlain(ctx, address, method)
 		if err != nil {
 			return nil, err
 		}
-		streams = append(streams, stream)
+		streams = append(streams, call)
 	}
 	return streams, nil
 }
 
-func receiveAll(streams []grpc.ClientStream) (err error) {
-	for _, stream := range streams {
+// openFirst is like open, for any method and the first server alone.
+func (c *Client) openFirst(ctx context.Context, method string) (stream, error) {
+	if strings.HasPrefix(method, gatewayPrefix) {
+		return c.gateway.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, method)
+	}
+	return openPlain(ctx, c.addresses[0], method)
+}
+
+func receiveAll(streams []stream) (err error) {
+	for _, call := range streams {
 		var reply mem.BufferSlice
-		err = cmp.Or(err, stream.RecvMsg(&reply))
+		err = cmp.Or(err, call.RecvMsg(&reply))
 		if reply.Len() == 0 {
 			err = cmp.Or(err, errors.New("a server of the floor has failed"))
 		}
@@ -70,7 +80,7 @@ const answersAhead = 1024
 
 // quorum sends requests to the logs of all of a client's servers.
 type quorum struct {
-	streams []grpc.ClientStream
+	streams []stream
 	// sent counts the requests. answers gets the number of each that a server has answered, and 0 after an error.
 	sent    int64
 	answers chan int64
@@ -95,8 +105,8 @@ func (q *quorum) count(next func() error) {
 
 func (q *quorum) send(request mem.BufferSlice) (err error) {
 	q.sent++
-	for _, stream := range q.streams {
-		err = cmp.Or(err, stream.SendMsg(request))
+	for _, call := range q.streams {
+		err = cmp.Or(err, call.SendMsg(request))
 	}
 	return err
 }
@@ -128,7 +138,7 @@ func (c *Client) AppendLone(ctx context.Context, run *bench.Run, payloads bench.
 // OpenLog returns a function that appends a record through the first server, and calls done with its outcome later. At most
 // inFlight records may be without one.
 func (c *Client) OpenLog(ctx context.Context, inFlight int) (func(record []byte, done func(int64, error)) error, error) {
-	streams, err := (&Client{c.conns[:1]}).open(ctx, logGatewayMethod)
+	call, err := c.openFirst(ctx, logGatewayMethod)
 	if err != nil {
 		return nil, err
 	}
@@ -141,7 +151,7 @@ func (c *Client) OpenLog(ctx context.Context, inFlight int) (func(record []byte,
 			case done := <-waiting:
 				if count == 0 && err == nil {
 					var reply mem.BufferSlice
-					err = streams[0].RecvMsg(&reply)
+					err = call.RecvMsg(&reply)
 					count, _ = binary.Uvarint(reply.Materialize())
 				}
 				count--
@@ -153,28 +163,44 @@ func (c *Client) OpenLog(ctx context.Context, inFlight int) (func(record []byte,
 	}()
 	return func(record []byte, done func(int64, error)) error {
 		waiting <- done
-		return streams[0].SendMsg(mem.BufferSlice{mem.SliceBuffer(record)})
+		return call.SendMsg(mem.BufferSlice{mem.SliceBuffer(record)})
 	}, nil
 }
 
-// Write sends payloads of WriteBytes through the first server, with four in flight. It calls pace before each frame of a MiB.
-func (c *Client) Write(ctx context.Context, run *bench.Run, payloads bench.Payloads, pace func()) error {
-	streams, err := (&Client{c.conns[:1]}).open(ctx, gatewayMethod)
+// Pace keeps bulk work to a rate. It waits until that many bytes may go. It is nil for work that is not paced.
+type Pace func(bytes int)
+
+func (p Pace) frameBytes() int {
+	if p == nil {
+		return frameBytes
+	}
+	return pacedFrameBytes
+}
+
+func (p Pace) awaitFrame() {
+	if p != nil {
+		p(pacedFrameBytes)
+	}
+}
+
+// Write sends payloads of WriteBytes through the first server, with four in flight.
+func (c *Client) Write(ctx context.Context, run *bench.Run, payloads bench.Payloads, pace Pace) error {
+	call, err := c.openFirst(ctx, storeGatewayMethod)
 	var inFlight []time.Time
 	for n := int64(0); err == nil; n++ {
 		more := run.Admit(WriteBytes)
 		if more {
 			inFlight = append(inFlight, time.Now())
-			for frame := range slices.Chunk(payloads.Get(n), frameBytes) {
-				pace()
-				err = cmp.Or(err, streams[0].SendMsg(mem.BufferSlice{mem.SliceBuffer(frame)}))
+			for frame := range slices.Chunk(payloads.Get(n), pace.frameBytes()) {
+				pace.awaitFrame()
+				err = cmp.Or(err, call.SendMsg(mem.BufferSlice{mem.SliceBuffer(frame)}))
 			}
 		}
 		if len(inFlight) == 0 {
 			break
 		}
 		if len(inFlight) == 4 || !more {
-			err = cmp.Or(err, receiveAll(streams))
+			err = cmp.Or(err, receiveAll([]stream{call}))
 			run.Record(inFlight[0], WriteBytes)
 			inFlight = inFlight[1:]
 		}
@@ -185,19 +211,28 @@ func (c *Client) Write(ctx context.Context, run *bench.Run, payloads bench.Paylo
 // expected stands for the payloads with which Daybook's driver compares what it reads, and is as large.
 var expected = sync.OnceValue(func() []byte { return bytes.Repeat([]byte{filler}, 4<<20) })
 
-// Read reads frames from the first server with that many readers, and verifies each entry as that driver does for one of
-// 100 ledgers. It calls pace before each frame.
-func (c *Client) Read(ctx context.Context, run *bench.Run, readers int, pace func()) error {
+// Read reads frames from the first server's bookie with that many readers. It verifies each entry, as that driver does for one of 100 ledgers.
+func (c *Client) Read(ctx context.Context, run *bench.Run, readers int) error {
+	return c.read(ctx, run, readMethod, readers, nil)
+}
+
+// CatchUp is like Read, through the gateway.
+func (c *Client) CatchUp(ctx context.Context, run *bench.Run, pace Pace) error {
+	return c.read(ctx, run, readGatewayMethod, 2, pace)
+}
+
+func (c *Client) read(ctx context.Context, run *bench.Run, method string, readers int, pace Pace) error {
+	request := mem.BufferSlice{mem.SliceBuffer(binary.AppendUvarint(nil, uint64(pace.frameBytes())))}
 	return bench.InParallel(readers, func() error {
-		streams, err := (&Client{c.conns[:1]}).open(ctx, readMethod)
+		call, err := c.openFirst(ctx, method)
 		if err != nil {
 			return err
 		}
 		want, at := expected(), 0
-		return run.Repeat(frameBytes, func() error {
-			pace()
+		return run.Repeat(pace.frameBytes(), func() error {
+			pace.awaitFrame()
 			var reply mem.BufferSlice
-			err := cmp.Or(streams[0].SendMsg(answer), streams[0].RecvMsg(&reply))
+			err := cmp.Or(call.SendMsg(request), call.RecvMsg(&reply))
 			defer reply.Free()
 			frame := reply.MaterializeToBuffer(buffers.Shared)
 			defer frame.Free()

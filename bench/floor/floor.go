@@ -1,14 +1,16 @@
 //go:build linux
 
-// Package floor is the least that a replicated store on gRPC must do: the same processes, hops, checksums and syncs as
-// Daybook, and Pebble's writer for tables, with no protocol, index or recovery. The benchmark measures it to tell Daybook's own cost from that of the
-// machine and of gRPC. log.go and store.go serve writes, and client.go is the client.
+// Package floor is the least that a replicated store must do: the same processes, hops, checksums and syncs as Daybook, and Pebble's
+// writer for tables, with no protocol, index or recovery. As in Daybook, a gateway is called by gRPC and a bookie on a
+// plain connection (plain.go). The benchmark measures it to tell Daybook's own cost from that of the machine and of gRPC.
+// log.go and store.go serve writes, and client.go is the client.
 package floor
 
 import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
 	"hash/crc32"
 	"net"
@@ -24,22 +26,31 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc/buffers"
 )
 
-// The methods of a server. Each is a stream whose requests are answered in order.
+// The methods of a bookie. Each is a stream whose requests are answered in order.
 const (
 	// logMethod overwrites part of a file with each request, with direct I/O, and syncs it.
-	logMethod = "/floor/Log"
-	// logGatewayMethod logs batches of requests on all servers, and answers each batch with its count once two have it.
-	logGatewayMethod = "/floor/LogGateway"
+	logMethod = "Log"
 	// storeMethod appends frames to a table with direct I/O, and syncs and answers after each write.
-	storeMethod = "/floor/Store"
-	// gatewayMethod is storeMethod, and also passes each frame on to the other servers.
-	gatewayMethod = "/floor/Gateway"
+	storeMethod = "Store"
 	// readMethod answers each request with a frame of a file that is in the page cache.
-	readMethod = "/floor/Read"
+	readMethod = "Read"
+)
+
+// The methods of a gateway.
+const (
+	gatewayPrefix = "/gateway/"
+	// logGatewayMethod logs batches of requests on all servers, and answers each batch with its count once two have it.
+	logGatewayMethod = gatewayPrefix + logMethod
+	// storeGatewayMethod is storeMethod, and also passes each frame on to the other servers.
+	storeGatewayMethod = gatewayPrefix + storeMethod
+	readGatewayMethod  = gatewayPrefix + readMethod
 )
 
 const (
 	frameBytes = 1 << 20
+	// pacedFrameBytes is the size of the frames of paced work. Each is written to the disk by itself, so that a log
+	// waits for little.
+	pacedFrameBytes = 256 << 10
 	// WriteBytes is the size of a bulk write.
 	WriteBytes = 4 * frameBytes
 	// fileBytes is the size of the files of logMethod and readMethod, whose bytes are all filler.
@@ -76,31 +87,29 @@ func (rawCodec) Unmarshal(data mem.BufferSlice, message any) error {
 type server struct {
 	dir             string
 	cached, logFile *os.File
-	// Logs have connections of their own, as in Daybook, so that they do not queue behind bulk data in a socket.
-	peers, logPeers *Client
+	peers           *Client
 }
 
 // Serve runs a server until it fails. ready is called once it listens.
 func Serve(ctx context.Context, address, dir string, peers []string, ready func()) error {
 	s := &server{dir: dir}
-	var failures [4]error
+	var failures [5]error
 	s.cached, failures[0] = filledFile(filepath.Join(dir, "cached"), os.O_RDONLY)
 	s.logFile, failures[1] = filledFile(filepath.Join(dir, "log"), os.O_WRONLY|unix.O_DIRECT)
 	s.peers, failures[2] = Dial(peers)
-	s.logPeers, failures[3] = Dial(peers)
+	var calls, plain net.Listener
+	calls, failures[3] = new(net.ListenConfig).Listen(ctx, "tcp", address)
+	plain, failures[4] = new(net.ListenConfig).Listen(ctx, "tcp", plainAddress(address))
 	if err := errors.Join(failures[:]...); err != nil {
 		return err
 	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
-	if err != nil {
-		return err
-	}
 	ready()
+	go func() { _ = servePlain(plain, s.handle) }() // after a failure, calls fail
 	return grpc.NewServer(
-		grpc.UnknownServiceHandler(s.handle), grpc.ForceServerCodecV2(rawCodec{}), experimental.BufferPool(buffers.Shared),
+		grpc.UnknownServiceHandler(s.handleGateway), grpc.ForceServerCodecV2(rawCodec{}), experimental.BufferPool(buffers.Shared),
 		grpc.StaticStreamWindowSize(streamWindow), grpc.StaticConnWindowSize(connectionWindow),
 		grpc.WriteBufferSize(socketBuffer), grpc.ReadBufferSize(socketBuffer),
-	).Serve(listener)
+	).Serve(calls)
 }
 
 func filledFile(path string, flags int) (*os.File, error) {
@@ -131,29 +140,35 @@ func checksumEntries(frame []byte) {
 	}
 }
 
-func (s *server) handle(_ any, stream grpc.ServerStream) error {
-	switch method, _ := grpc.MethodFromServerStream(stream); method {
+func (s *server) handle(method string, call stream) error {
+	switch method {
 	case logMethod:
-		return s.log(stream)
-	case logGatewayMethod:
-		return s.logGateway(stream)
+		return s.log(call)
 	case readMethod:
-		return s.read(stream)
-	case gatewayMethod:
-		peers, err := s.peers.open(stream.Context(), storeMethod)
-		if err != nil {
-			return err
-		}
-		return s.store(stream, peers)
+		return s.read(call)
 	}
-	return s.store(stream, nil)
+	return s.store(call, nil)
+}
+
+func (s *server) handleGateway(_ any, call grpc.ServerStream) error {
+	switch method, _ := grpc.MethodFromServerStream(call); method {
+	case logGatewayMethod:
+		return s.logGateway(call)
+	case readGatewayMethod:
+		return s.read(call)
+	}
+	peers, err := s.peers.open(call.Context(), storeMethod)
+	if err != nil {
+		return err
+	}
+	return s.store(call, peers)
 }
 
 // each calls handle for each request of a stream.
-func each(stream grpc.ServerStream, handle func(request mem.BufferSlice) error) error {
+func each(call stream, handle func(request mem.BufferSlice) error) error {
 	for {
 		var request mem.BufferSlice
-		if err := stream.RecvMsg(&request); err != nil {
+		if err := call.RecvMsg(&request); err != nil {
 			return err
 		}
 		err := handle(request)
@@ -164,15 +179,17 @@ func each(stream grpc.ServerStream, handle func(request mem.BufferSlice) error) 
 	}
 }
 
-func (s *server) read(stream grpc.ServerStream) error {
+// read answers each request, which is a size, with that many bytes.
+func (s *server) read(call stream) error {
 	var offset int64
-	return each(stream, func(mem.BufferSlice) error {
-		buffer := buffers.Shared.Get(frameBytes)
+	return each(call, func(request mem.BufferSlice) error {
+		size, _ := binary.Uvarint(request.Materialize())
+		buffer := buffers.Shared.Get(int(size))
 		_, err := s.cached.ReadAt(*buffer, offset)
-		offset = (offset + frameBytes) % fileBytes
+		offset = (offset + int64(size)) % fileBytes
 		checksumEntries(*buffer)
 		frame := mem.BufferSlice{mem.NewBuffer(buffer, buffers.Shared)}
 		defer frame.Free()
-		return cmp.Or(err, stream.SendMsg(frame))
+		return cmp.Or(err, call.SendMsg(frame))
 	})
 }

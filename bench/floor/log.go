@@ -36,23 +36,23 @@ func (w *logWriter) write(records mem.BufferSlice) error {
 	return cmp.Or(err, unix.Fdatasync(int(w.file.Fd())))
 }
 
-func (s *server) log(stream grpc.ServerStream) error {
+func (s *server) log(call stream) error {
 	w, err := s.newLogWriter()
 	if err != nil {
 		return err
 	}
-	err = each(stream, func(request mem.BufferSlice) error {
+	err = each(call, func(request mem.BufferSlice) error {
 		if err := w.write(request); err != nil {
 			return err
 		}
-		return stream.SendMsg(answer)
+		return call.SendMsg(answer)
 	})
 	return errors.Join(err, unix.Munmap(w.memory))
 }
 
 // logGateway has one batch in flight, which takes the fewest syncs. The next has all that arrives meanwhile.
-func (s *server) logGateway(stream grpc.ServerStream) error {
-	replicas, err := s.logPeers.openQuorum(stream.Context())
+func (s *server) logGateway(call grpc.ServerStream) error {
+	replicas, err := s.peers.openQuorum(call.Context())
 	if err != nil {
 		return err
 	}
@@ -75,7 +75,7 @@ func (s *server) logGateway(stream grpc.ServerStream) error {
 	arrived := make(chan mem.Buffer, batchRecords-1)
 	go func() {
 		defer close(arrived)
-		_ = each(stream, func(record mem.BufferSlice) error { // the client ends the stream by cancelling it
+		_ = each(call, func(record mem.BufferSlice) error { // the client ends the stream by cancelling it
 			arrived <- mem.SliceBuffer(record.Materialize())
 			return nil
 		})
@@ -90,7 +90,7 @@ func (s *server) logGateway(stream grpc.ServerStream) error {
 			return err
 		}
 		count := binary.AppendUvarint(nil, uint64(len(batch)))
-		if err := stream.SendMsg(mem.BufferSlice{mem.SliceBuffer(count)}); err != nil {
+		if err := call.SendMsg(mem.BufferSlice{mem.SliceBuffer(count)}); err != nil {
 			return err
 		}
 	}
