@@ -57,6 +57,8 @@ type Config struct {
 	Bookie bookie.Config
 	// Listener is the gRPC listener. Node.Stop closes it, and so does Start if that fails.
 	Listener net.Listener
+	// DedicatedConnections, if set, bounds the dedicated connections among the listener's.
+	DedicatedConnections int
 	// Ledger configures both of the gateway's ledger clients.
 	Ledger ledger.Options
 	// LogPool and SegmentPool are the pools of bookies for logs and segments that are created through this
@@ -163,6 +165,9 @@ func (n *Node) serve(ctx context.Context) {
 	})
 
 	n.server = rpc.NewServer(clusterID, config.Guard.ServerTLS("h2"), n.admit, append(config.Interceptors, config.Guard.Interceptors()...)...)
+	if config.DedicatedConnections > 0 {
+		n.server.LimitDedicated(config.DedicatedConnections)
+	}
 	n.bookie.Register(n.server)
 	n.localServer = local.NewServer(clusterID, n.bookie.ID())
 	if config.LocalCalls {

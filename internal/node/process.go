@@ -171,17 +171,18 @@ func (p *Process) startNode(ctx context.Context, dir, id, address string, listen
 	defaults := settings.Defaults
 	defaults.RepairDelay = p.settings.RepairDelay
 	config := Config{
-		Bookie:       p.bookieConfig(dir, id, address),
-		Listener:     listener,
-		Ledger:       ledger.Options{Quorum: p.Quorum},
-		LogPool:      p.settings.LogPool,
-		SegmentPool:  p.settings.SegmentPool,
-		Interceptors: p.metrics.Interceptors(),
-		Guard:        p.guard,
-		Restore:      p.restoreFunc(),
-		Settings:     defaults,
-		LocalCalls:   true,
-		secondary:    listener != p.listener,
+		Bookie:               p.bookieConfig(dir, id, address),
+		Listener:             listener,
+		DedicatedConnections: p.descriptors.connections["--listen"] / 2,
+		Ledger:               ledger.Options{Quorum: p.Quorum},
+		LogPool:              p.settings.LogPool,
+		SegmentPool:          p.settings.SegmentPool,
+		Interceptors:         p.metrics.Interceptors(),
+		Guard:                p.guard,
+		Restore:              p.restoreFunc(),
+		Settings:             defaults,
+		LocalCalls:           true,
+		secondary:            listener != p.listener,
 	}
 
 	var n *Node

@@ -2,16 +2,20 @@ package rpc
 
 import (
 	"bufio"
+	"context"
 	"encoding/binary"
 	"fmt"
 	"io"
 	"net"
+	"sync"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/status"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	"github.com/daybook-storage/daybook/internal/background"
 )
 
 // A dedicated connection carries one call at a time, without HTTP/2. grpc-go cuts a message into pieces of 16 KiB,
@@ -41,25 +45,48 @@ const (
 	messagePacket packetKind = 'M'
 	// statusPacket has a google.rpc.Status. It ends a stream, and stands in for the reply of a unary call that has failed.
 	statusPacket packetKind = 'S'
-	// pingPacket is empty, and is not answered. A server sends it on a stream to learn whether the client is still there.
+	// pingPacket is empty, and is not answered. Both ends of a stream send one after each streamPingInterval.
 	pingPacket packetKind = 'P'
 
 	packetPrefixBytes = 5
 	methodHeader      = ":path"
 	// packetBuffer is the size of a connection's buffers, through which only small packets and the ends of large ones pass.
 	packetBuffer = 16 << 10
+
+	// streamPingInterval is short, since a failed ping is all that tells an end which is not receiving that the other has gone.
+	streamPingInterval = 2 * time.Second
+	// Each end of a stream bears silence for as long as it would with gRPC.
+	clientPatience = keepaliveTime + keepaliveTimeout
+	serverPatience = 3 * clientPatience
 )
 
-// packetConn sends and receives packets. One goroutine may send while another receives.
+// packetConn sends and receives packets. Any goroutine may send, and one may receive.
 type packetConn struct {
 	conn   net.Conn
 	reader *bufio.Reader
-	// writer is nil for a plain TCP connection, which takes all pieces of a packet in one system call.
+	// patience, if set, is how long receiving waits for the next byte before it fails.
+	patience time.Duration
+
+	// sending is held while packets are sent.
+	sending sync.Mutex
+	// writer is nil for a client's connection without TLS, which takes all pieces of a packet in one system call.
+	// Any other connection is wrapped, and would make a call for each piece.
 	writer *bufio.Writer
 }
 
+// patientReader reads from a packetConn's socket, within its patience.
+type patientReader struct{ *packetConn }
+
+func (r patientReader) Read(into []byte) (int, error) {
+	if r.patience > 0 {
+		_ = r.conn.SetReadDeadline(time.Now().Add(r.patience)) // fails only if Read does
+	}
+	return r.conn.Read(into)
+}
+
 func newPacketConn(conn net.Conn) *packetConn {
-	c := &packetConn{conn: conn, reader: bufio.NewReaderSize(conn, packetBuffer)}
+	c := &packetConn{conn: conn}
+	c.reader = bufio.NewReaderSize(patientReader{c}, packetBuffer)
 	if _, isPlain := conn.(*net.TCPConn); !isPlain {
 		c.writer = bufio.NewWriterSize(conn, packetBuffer)
 	}
@@ -114,6 +141,8 @@ func (c *packetConn) send(packets ...packet) error {
 }
 
 func (c *packetConn) write(pieces net.Buffers) error {
+	c.sending.Lock()
+	defer c.sending.Unlock()
 	if c.writer == nil {
 		_, err := pieces.WriteTo(c.conn)
 		return err
@@ -124,18 +153,31 @@ func (c *packetConn) write(pieces net.Buffers) error {
 	return c.writer.Flush()
 }
 
-// next waits for a packet, and returns its kind and the size of its body, which the caller must read next.
+// ping sends pings until ctx ends or one fails.
+func ping(ctx context.Context, send func(...packet) error) {
+	for background.Pause(ctx, streamPingInterval) == nil {
+		if send(packet{kind: pingPacket}) != nil {
+			return
+		}
+	}
+}
+
+// next waits for a packet other than a ping, and returns its kind and the size of its body, which the caller must read next.
 func (c *packetConn) next() (packetKind, int, error) {
-	prefix, err := c.reader.Peek(packetPrefixBytes)
-	if err != nil {
-		return 0, 0, err
+	for {
+		prefix, err := c.reader.Peek(packetPrefixBytes)
+		if err != nil {
+			return 0, 0, err
+		}
+		kind, size := packetKind(prefix[0]), binary.BigEndian.Uint32(prefix[1:])
+		if size > maxMessageBytes {
+			return 0, 0, status.Errorf(codes.ResourceExhausted, "a message has %d bytes, and the limit is %d", size, maxMessageBytes)
+		}
+		_, _ = c.reader.Discard(packetPrefixBytes) // cannot fail after Peek
+		if kind != pingPacket || size > 0 {
+			return kind, int(size), nil
+		}
 	}
-	kind, size := packetKind(prefix[0]), binary.BigEndian.Uint32(prefix[1:])
-	if size > maxMessageBytes {
-		return 0, 0, status.Errorf(codes.ResourceExhausted, "a message has %d bytes, and the limit is %d", size, maxMessageBytes)
-	}
-	_, err = c.reader.Discard(packetPrefixBytes)
-	return kind, int(size), err
 }
 
 // readBody returns a packet's body in new memory.
@@ -148,3 +190,5 @@ func (c *packetConn) readBody(size int) ([]byte, error) {
 func errUnexpected(kind packetKind) error {
 	return status.Errorf(codes.Internal, "a packet of kind %q is out of place on a dedicated connection", byte(kind))
 }
+
+var errNotCarried = status.Error(codes.Unimplemented, "a dedicated connection carries no half-close, and no headers or trailers from a server")

@@ -3,6 +3,8 @@ package rpc
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/url"
@@ -14,6 +16,7 @@ import (
 	statuspb "google.golang.org/genproto/googleapis/rpc/status"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
 	grpcmetadata "google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
@@ -25,14 +28,14 @@ const (
 	unaryConns = 4
 	// keptTime is how long such a connection is kept without a call.
 	keptTime = 30 * time.Second
-	// A call that fails loses its connection, and a server may take none. So after dialBurst of them, a Pool dials only
-	// one in each dialInterval.
+	// A call that fails loses its connection, and some servers accept no dedicated connections at all. So once a Pool
+	// has dialed dialBurst for unary calls, it dials only one in each dialInterval.
 	dialBurst    = 2 * unaryConns
 	dialInterval = time.Second
 )
 
 // dedicatedClient makes calls to one server. A call of one of the dedicatedMethods gets a dedicated connection if it can.
-// All others go by gRPC, which so also reports why a server cannot be reached.
+// All other calls go by gRPC. If the server cannot be reached, gRPC's error gives the reason.
 type dedicatedClient struct {
 	shared *grpc.ClientConn
 	*dialer
@@ -43,15 +46,18 @@ type dialer struct {
 	pool    *Pool
 	address string
 	dials   *rate.Limiter
+	// patience is how long a stream waits to hear from the server.
+	patience time.Duration
 
 	mu sync.Mutex
-	// idle has the connections that wait for a unary call, the most recently used last. inUse counts the others.
-	idle  []*dialedConn
-	inUse int
+	// idle has the connections that wait for a unary call, the most recently used last. busy counts the others, and
+	// those that are being dialed.
+	idle []*dialedConn
+	busy int
 }
 
 func newDialer(pool *Pool, address string) *dialer {
-	return &dialer{pool: pool, address: address, dials: rate.NewLimiter(rate.Every(dialInterval), dialBurst)}
+	return &dialer{pool: pool, address: address, dials: rate.NewLimiter(rate.Every(dialInterval), dialBurst), patience: clientPatience}
 }
 
 // dialedConn is the client's end of a dedicated connection.
@@ -65,20 +71,20 @@ type dialedConn struct {
 
 // Invoke implements grpc.ClientConnInterface.
 func (c dedicatedClient) Invoke(ctx context.Context, method string, request, reply any, options ...grpc.CallOption) error {
-	// An idle connection may have been closed by its server. The call is then repeated, on at most one new connection.
-	for range unaryConns + 1 {
-		if !dedicatedMethods[method] || ctx.Err() != nil {
-			break
-		}
-		conn, wasIdle := c.take(ctx)
-		if conn == nil {
-			break
-		}
+	if !dedicatedMethods[method] || ctx.Err() != nil {
+		return c.shared.Invoke(ctx, method, request, reply, options...)
+	}
+	if conn := c.take(); conn != nil {
 		stop := context.AfterFunc(ctx, conn.close)
 		err := conn.call(c.headers(ctx, method), request, reply, options)
-		c.giveBack(conn, stop() && err == nil)
-		if _, isStatus := status.FromError(err); isStatus || !wasIdle {
-			return statusOfCall(ctx, err)
+		if !stop() || err != nil {
+			conn.close()
+			conn = nil
+		}
+		c.giveBack(conn)
+		// If the socket has failed, the server may just have closed it while it was idle. So gRPC repeats the call.
+		if _, isStatus := status.FromError(err); isStatus {
+			return err
 		}
 	}
 	return c.shared.Invoke(ctx, method, request, reply, options...)
@@ -86,14 +92,22 @@ func (c dedicatedClient) Invoke(ctx context.Context, method string, request, rep
 
 // NewStream implements grpc.ClientConnInterface. The stream's connection lasts until ctx ends, or until RecvMsg fails.
 func (c dedicatedClient) NewStream(ctx context.Context, description *grpc.StreamDesc, method string, options ...grpc.CallOption) (grpc.ClientStream, error) {
-	if dedicatedMethods[method] {
-		if conn, err := c.dial(ctx); err == nil {
-			context.AfterFunc(ctx, conn.close)
-			_ = conn.send(c.headers(ctx, method)) // RecvMsg reports a failure
-			return dialedStream{conn: conn, ctx: ctx}, nil
-		}
+	if !dedicatedMethods[method] {
+		return c.shared.NewStream(ctx, description, method, options...)
 	}
-	return c.shared.NewStream(ctx, description, method, options...)
+	conn, err := c.dial(ctx)
+	if errors.Is(err, context.DeadlineExceeded) && c.shared.GetState() != connectivity.Ready {
+		// gRPC would wait as long again, and fare no better.
+		return nil, statusOfCall(ctx, fmt.Errorf("%s did not answer within %v", c.address, ConnectTimeout))
+	}
+	if err != nil {
+		return c.shared.NewStream(ctx, description, method, options...)
+	}
+	conn.patience = c.patience
+	context.AfterFunc(ctx, conn.close)
+	_ = conn.send(c.headers(ctx, method)) // RecvMsg reports a failure
+	go ping(ctx, conn.send)
+	return dialedStream{conn: conn, ctx: ctx}, nil
 }
 
 // headers returns the packet that begins a call.
@@ -137,46 +151,37 @@ func (d *dialer) dial(ctx context.Context) (*dialedConn, error) {
 	return conn, nil
 }
 
-// take returns a connection for a unary call, or nil if the call must go by gRPC. The caller must give it back.
-func (d *dialer) take(ctx context.Context) (conn *dialedConn, wasIdle bool) {
-	conn, mayDial := d.reserve()
-	if !mayDial {
-		return conn, true
-	}
-	conn, err := d.dial(ctx)
-	if err != nil {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		d.inUse--
-	}
-	return conn, false
-}
-
-// reserve returns an idle connection or else, if it can, makes room for a new one.
-func (d *dialer) reserve() (idle *dialedConn, mayDial bool) {
+// take returns an idle connection for a unary call, which the caller must give back. If there is none it returns nil,
+// and dials one for later calls. The caller does not wait for that, since a read that is late gets sent to another bookie.
+func (d *dialer) take() *dialedConn {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if n := len(d.idle); n > 0 {
-		idle = d.idle[n-1]
-		idle.expiry.Stop()
+		conn := d.idle[n-1]
+		conn.expiry.Stop()
 		d.idle = slices.Delete(d.idle, n-1, n)
-	} else if d.inUse == unaryConns || !d.dials.Allow() {
-		return nil, false
+		d.busy++
+		return conn
 	}
-	d.inUse++
-	return idle, idle == nil
+	if d.busy < unaryConns && d.dials.Allow() {
+		d.busy++
+		go func() {
+			conn, _ := d.dial(d.pool.ctx) // calls go by gRPC after a failure
+			d.giveBack(conn)
+		}()
+	}
+	return nil
 }
 
-func (d *dialer) giveBack(conn *dialedConn, keep bool) {
+// giveBack makes a busy connection idle. conn is nil if it was lost.
+func (d *dialer) giveBack(conn *dialedConn) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.inUse--
-	if !keep {
-		conn.close()
-		return
+	d.busy--
+	if conn != nil {
+		d.idle = append(d.idle, conn)
+		conn.expiry = time.AfterFunc(keptTime, func() { d.closeIfIdle(conn) })
 	}
-	d.idle = append(d.idle, conn)
-	conn.expiry = time.AfterFunc(keptTime, func() { d.closeIfIdle(conn) })
 }
 
 func (d *dialer) closeIfIdle(conn *dialedConn) {
@@ -213,9 +218,6 @@ func (c *dialedConn) call(headers packet, request, reply any, options []grpc.Cal
 // receive receives a message, or returns the server's status as an error. For the status OK it reports that the call has ended.
 func (c *dialedConn) receive(decoder codec, message any) (ended bool, _ error) {
 	kind, size, err := c.next()
-	for err == nil && kind == pingPacket && size == 0 {
-		kind, size, err = c.next()
-	}
 	switch {
 	case err != nil:
 		return false, err
@@ -247,12 +249,16 @@ func statusOfCall(ctx context.Context, err error) error {
 	return status.Errorf(codes.Unavailable, "the connection has failed: %v", err)
 }
 
-// dialedStream implements only the methods that Daybook's clients call. The embedded interface is nil, and just completes the type.
+// dialedStream is the grpc.ClientStream of a dedicated connection, on which a server sends no headers or trailers.
 type dialedStream struct {
-	grpc.ClientStream
 	conn *dialedConn
 	ctx  context.Context
 }
+
+func (s dialedStream) Context() context.Context       { return s.ctx }
+func (dialedStream) Header() (grpcmetadata.MD, error) { return nil, nil }
+func (dialedStream) Trailer() grpcmetadata.MD         { return nil }
+func (dialedStream) CloseSend() error                 { return errNotCarried }
 
 // SendMsg returns io.EOF if the connection has failed, as gRPC does. RecvMsg then tells why.
 func (s dialedStream) SendMsg(message any) error {

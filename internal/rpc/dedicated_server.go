@@ -2,13 +2,15 @@ package rpc
 
 import (
 	"context"
+	"errors"
 	"io"
+	"math"
 	"net"
 	"net/url"
 	"sync"
-	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
@@ -16,17 +18,11 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
-
-	"github.com/daybook-storage/daybook/internal/background"
 )
 
-const (
-	// lingerTime is how long a server goes on reading after it has ended a stream. Closing a connection with unread bytes
-	// resets it, and the client could then lose the status.
-	lingerTime = time.Second
-	// streamPingInterval is how often a stream whose handler does not receive is pinged.
-	streamPingInterval = 2 * time.Second
-)
+// lingerTime is how long a server goes on reading after it has ended a stream. Closing a connection with unread bytes
+// resets it, and the client could then lose the status.
+const lingerTime = time.Second
 
 // dedicatedServer serves a Server's dedicated connections.
 type dedicatedServer struct {
@@ -34,6 +30,10 @@ type dedicatedServer struct {
 	interceptor Interceptor
 	// methods is filled before the server serves.
 	methods map[string]dedicatedMethod
+	// patience is how long the server waits to hear from a stream's client, or for any client to take a packet.
+	patience time.Duration
+	// places has room for each connection that may be open.
+	places *semaphore.Weighted
 
 	// mu is held to cancel ctx and to start serving a connection, so that none starts after stop has begun to wait.
 	mu      sync.Mutex
@@ -50,7 +50,10 @@ type dedicatedMethod struct {
 }
 
 func newDedicatedServer(admit func(context.Context, string) error, interceptor Interceptor) *dedicatedServer {
-	s := &dedicatedServer{admit: admit, interceptor: interceptor, methods: map[string]dedicatedMethod{}}
+	s := &dedicatedServer{
+		admit: admit, interceptor: interceptor, methods: map[string]dedicatedMethod{},
+		patience: serverPatience, places: semaphore.NewWeighted(math.MaxInt),
+	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	return s
 }
@@ -79,7 +82,15 @@ func (s *dedicatedServer) stop() {
 }
 
 // accept takes over a connection from which the first byte of the preface has been read. raw is the socket under any TLS.
-func (s *dedicatedServer) accept(raw net.Conn, metered *meteredConn, security credentials.AuthInfo) error {
+func (s *dedicatedServer) accept(raw net.Conn, metered *meteredConn, security credentials.AuthInfo) (err error) {
+	if !s.places.TryAcquire(1) {
+		return errors.New("too many dedicated connections")
+	}
+	defer func() {
+		if err != nil {
+			s.places.Release(1)
+		}
+	}()
 	conn := metered.Conn
 	if err := readPreface(conn, dedicatedPreface[1:]); err != nil {
 		return err
@@ -93,7 +104,7 @@ func (s *dedicatedServer) accept(raw net.Conn, metered *meteredConn, security cr
 	if err := s.ctx.Err(); err != nil {
 		return err
 	}
-	c := &servedConn{server: s, packets: newPacketConn(conn), metered: metered}
+	c := &servedConn{server: s, socket: raw, packets: newPacketConn(conn), metered: metered}
 	c.ctx, c.close = context.WithCancel(peer.NewContext(s.ctx, &peer.Peer{
 		Addr: conn.RemoteAddr(), LocalAddr: conn.LocalAddr(), AuthInfo: security,
 	}))
@@ -101,6 +112,7 @@ func (s *dedicatedServer) accept(raw net.Conn, metered *meteredConn, security cr
 		// The socket goes first, since closing a TLS connection can block on a write.
 		_ = raw.Close()
 		_ = metered.Close()
+		s.places.Release(1)
 	})
 	s.serving.Go(c.serve)
 	return nil
@@ -108,16 +120,17 @@ func (s *dedicatedServer) accept(raw net.Conn, metered *meteredConn, security cr
 
 // servedConn is the server's end of a dedicated connection.
 type servedConn struct {
-	server  *dedicatedServer
+	server *dedicatedServer
+	// socket is the connection under any TLS.
+	socket  net.Conn
 	packets *packetConn
 	// metered only counts what the connection holds. No bytes pass through it.
 	metered *meteredConn
 	// close ends ctx, and with it the connection and its call.
 	ctx   context.Context
 	close context.CancelFunc
-	// sending is held while a packet is sent. isReceiving is set while a stream's handler waits for a message.
-	sending     sync.Mutex
-	isReceiving atomic.Bool
+	// callBytes is what the meter counts for the headers and the unary request of the latest call.
+	callBytes int
 }
 
 // serve serves unary calls until the connection ends, or until it has served a stream. A unary call runs on another
@@ -129,11 +142,14 @@ func (c *servedConn) serve() {
 	expiry := time.AfterFunc(handshakeTimeout, c.close)
 	defer expiry.Stop()
 	for {
+		earlierCall := c.callBytes
+		c.callBytes = 0
 		ctx, name, err := c.receiveHeaders()
 		if err != nil {
 			return
 		}
 		unaryCall.Wait()
+		c.metered.add(0, -int64(earlierCall))
 		method, known := c.server.methods[name]
 		if err = c.server.admit(ctx, name); err == nil && !known {
 			err = status.Errorf(codes.Unimplemented, "a dedicated connection does not carry %q", name)
@@ -172,7 +188,8 @@ func (c *servedConn) receiveSmall(want packetKind) ([]byte, error) {
 	case size > maxHeaderBytes:
 		return nil, status.Errorf(codes.ResourceExhausted, "a request has %d bytes, and the limit is %d", size, maxHeaderBytes)
 	}
-	defer c.hold(size)()
+	c.callBytes += size
+	c.metered.add(0, int64(size))
 	return c.packets.readBody(size)
 }
 
@@ -207,19 +224,10 @@ func (c *servedConn) answer(ctx context.Context, method dedicatedMethod, request
 func (c *servedConn) serveStream(ctx context.Context, name string, method dedicatedMethod) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	go c.ping(ctx)
+	c.packets.patience = c.server.patience
+	go ping(ctx, c.send)
 	info := &grpc.StreamServerInfo{FullMethod: name, IsClientStream: method.stream.ClientStreams, IsServerStream: method.stream.ServerStreams}
 	return c.server.interceptor.Stream(method.service, servedStream{conn: c, ctx: ctx}, info, method.stream.Handler)
-}
-
-// ping ends a stream whose client has gone while its handler does not receive, as when that waits for a disk which
-// hangs. Each such stream would otherwise keep its memory. Only a write can then show that the connection was reset.
-func (c *servedConn) ping(ctx context.Context) {
-	for background.Pause(ctx, streamPingInterval) == nil {
-		if !c.isReceiving.Load() {
-			_ = c.send(packet{kind: pingPacket}) // a failure closes the connection
-		}
-	}
 }
 
 func (c *servedConn) sendMessage(message any) error {
@@ -243,11 +251,19 @@ func (c *servedConn) sendStatus(err error) error {
 	return c.send(packetOf(statusPacket, body))
 }
 
-func (c *servedConn) send(p packet) error {
-	defer c.hold(p.body.Len())()
-	c.sending.Lock()
-	defer c.sending.Unlock()
-	return c.failOn(c.packets.send(p))
+// send closes the connection if it fails, or if the client does not take the packets within the server's patience.
+func (c *servedConn) send(packets ...packet) error {
+	// A handler that the server's stop has ended returns Canceled. Its client must see a lost connection, which it may retry.
+	if c.ctx.Err() != nil {
+		_ = c.socket.Close()
+	}
+	size := 0
+	for _, p := range packets {
+		size += p.body.Len()
+	}
+	defer c.hold(size)()
+	_ = c.socket.SetWriteDeadline(time.Now().Add(c.server.patience)) // fails only if sending does
+	return c.failOn(c.packets.send(packets...))
 }
 
 // failOn closes the connection if err is a failure of its socket. A handler sees that as gRPC shows it: as a call
@@ -260,21 +276,21 @@ func (c *servedConn) failOn(err error) error {
 	return status.Errorf(codes.Canceled, "the client has gone: %v", err)
 }
 
-// servedStream implements only the methods that Daybook's handlers call. The embedded interface is nil, and just completes the type.
+// servedStream is the grpc.ServerStream of a dedicated connection.
 type servedStream struct {
-	grpc.ServerStream
 	conn *servedConn
 	ctx  context.Context
 }
 
-func (s servedStream) Context() context.Context { return s.ctx }
+func (s servedStream) Context() context.Context       { return s.ctx }
+func (servedStream) SetHeader(grpcmetadata.MD) error  { return errNotCarried }
+func (servedStream) SendHeader(grpcmetadata.MD) error { return errNotCarried }
+func (servedStream) SetTrailer(grpcmetadata.MD)       {}
 
 func (s servedStream) SendMsg(message any) error { return s.conn.sendMessage(message) }
 
 func (s servedStream) RecvMsg(message any) error {
 	c := s.conn
-	c.isReceiving.Store(true)
-	defer c.isReceiving.Store(false)
 	kind, size, err := c.packets.next()
 	if err != nil {
 		return c.failOn(err)

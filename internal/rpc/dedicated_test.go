@@ -114,6 +114,24 @@ func dialBookie(t *testing.T, address, clusterID string, own auth.Credentials) (
 	return bookiev1.NewBookieServiceClient(conn), pool
 }
 
+// awaitIdle makes reads until the pool's one dialer has that many connections for further reads.
+func (b fakeBookie) awaitIdle(t *testing.T, client bookiev1.BookieServiceClient, pool *Pool, connections int) {
+	for _, d := range pool.dialers {
+		for range connections {
+			_, _ = client.Read(t.Context(), &bookiev1.ReadRequest{})
+			require.Eventually(t, func() bool {
+				d.mu.Lock()
+				defer d.mu.Unlock()
+				return len(d.idle) == 1
+			}, time.Minute, time.Millisecond)
+			defer d.giveBack(d.take())
+		}
+	}
+	for range len(b.began) {
+		require.False(t, isDedicated(<-b.began), "a read does not wait for a connection")
+	}
+}
+
 func addOf(ledger uint64, entries ...[]byte) *bookiev1.AddRequest {
 	return &bookiev1.AddRequest{Adds: []*bookiev1.Add{{LedgerId: ledger, Entries: entries}}}
 }
@@ -180,7 +198,8 @@ func TestDedicatedConnectionCarriesWhatGRPCWould(t *testing.T) {
 			}
 			bookie, m := newFakeBookie(), newMeter(meterBytes, maxCalls)
 			address := bookie.serve(t, newServer("ours", c.server, admitAll, m, []Interceptor{marking("1"), marking("2")}))
-			client, _ := dialBookie(t, address, "ours", c.own)
+			client, pool := dialBookie(t, address, "ours", c.own)
+			bookie.awaitIdle(t, client, pool, 1)
 			exchange(ForBookie(t.Context(), "b"), t, client)
 
 			addresses := map[string]bool{}
@@ -198,6 +217,7 @@ func TestDedicatedConnectionCarriesWhatGRPCWould(t *testing.T) {
 				}
 			}
 			require.Len(t, addresses, 2, "one connection for the stream, and one for all reads")
+			pool.Close()
 			awaitNoConnections(t, m)
 		})
 	}
@@ -235,7 +255,8 @@ func TestDedicatedCallsAreAdmittedLikeOthers(t *testing.T) {
 			return status.Error(codes.Unavailable, `this server belongs to cluster ours, not "theirs"`)
 		},
 	} {
-		client, _ := dialBookie(t, address, clusterID, auth.Credentials{})
+		client, pool := dialBookie(t, address, clusterID, auth.Credentials{})
+		bookie.awaitIdle(t, client, pool, 1)
 		_, err := client.Read(t.Context(), &bookiev1.ReadRequest{})
 		require.EqualError(t, err, want(bookiev1.BookieService_Read_FullMethodName).Error())
 
@@ -251,27 +272,50 @@ func TestDedicatedCallsAreAdmittedLikeOthers(t *testing.T) {
 func TestReadIsRepeatedIfItsIdleConnectionWasClosed(t *testing.T) {
 	bookie, first := newFakeBookie(), NewServer("", nil, admitAll)
 	address := bookie.serve(t, first)
-	client, _ := dialBookie(t, address, "", auth.Credentials{})
+	client, pool := dialBookie(t, address, "", auth.Credentials{})
+	bookie.awaitIdle(t, client, pool, 1)
+
+	first.dedicated.stop()
 	_, err := client.Read(t.Context(), &bookiev1.ReadRequest{})
 	require.NoError(t, err)
-	<-bookie.began
+	require.False(t, isDedicated(<-bookie.began))
+}
 
-	first.Stop()
-	bookie.serveAt(t, address, NewServer("", nil, admitAll))
-	_, err = client.Read(t.Context(), &bookiev1.ReadRequest{})
+func TestCallsGoByGRPCPastTheLimitOfDedicatedConnections(t *testing.T) {
+	bookie, server := newFakeBookie(), NewServer("", nil, admitAll)
+	server.LimitDedicated(1)
+	client, _ := dialBookie(t, bookie.serve(t, server), "", auth.Credentials{})
+	getsDedicated := func(ctx context.Context) bool {
+		_, err := client.Add(ctx)
+		return err == nil && isDedicated(<-bookie.began)
+	}
+	first, endFirst := context.WithCancel(t.Context())
+	require.True(t, getsDedicated(first))
+	_, err := client.Add(t.Context())
 	require.NoError(t, err)
-	require.True(t, isDedicated(<-bookie.began))
+	require.False(t, isDedicated(<-bookie.began))
+
+	endFirst()
+	require.Eventually(t, func() bool { return getsDedicated(t.Context()) }, time.Minute, 10*time.Millisecond)
+}
+
+func TestTokenIsNotSentWithoutTLS(t *testing.T) {
+	pool := NewPool("", auth.Credentials{Token: func() string { return "secret" }})
+	defer pool.Close()
+	_, err := pool.Dedicated("127.0.0.1:1")
+	require.ErrorContains(t, err, "transport level security")
 }
 
 func TestCallsEndAtBothEndsWhicheverGivesUp(t *testing.T) {
 	for name, want := range map[string][]codes.Code{
-		"caller": {codes.Canceled}, "pool": {codes.Unavailable, codes.Canceled}, "server": {codes.Unavailable, codes.Canceled},
+		"caller": {codes.Canceled}, "pool": {codes.Unavailable, codes.Canceled}, "server": {codes.Unavailable},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			bookie, m := newFakeBookie(), newMeter(meterBytes, maxCalls)
 			server := newServer("", nil, admitAll, m, nil)
 			client, pool := dialBookie(t, bookie.serve(t, server), "", auth.Credentials{})
+			bookie.awaitIdle(t, client, pool, unaryConns)
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
 
@@ -304,6 +348,13 @@ func TestCallsEndAtBothEndsWhicheverGivesUp(t *testing.T) {
 				}
 			}
 			require.Equal(t, unaryConns+1, dedicated)
+			for _, d := range pool.dialers {
+				require.Nil(t, d.take())
+				d.mu.Lock()
+				busy := d.busy
+				d.mu.Unlock()
+				require.Equal(t, unaryConns, busy, "no more are dialed")
+			}
 
 			map[string]func(){"caller": cancel, "pool": pool.Close, "server": server.Stop}[name]()
 			for _, call := range calls {

@@ -1,7 +1,11 @@
 package rpc
 
 import (
+	"context"
+	"io"
+	"net"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -34,6 +38,48 @@ func FuzzCodecAgreesWithProtobuf(f *testing.F) {
 			require.True(t, err != nil || proto.Equal(want, got))
 		}
 	})
+}
+
+// Whatever a client sends, the server frees all that it has counted once the connection ends.
+func FuzzDedicatedConnection(f *testing.F) {
+	request, err := proto.Marshal(addOf(servedLedger, nil))
+	require.NoError(f, err)
+	f.Add(rawHeaders(bookiev1.BookieService_Add_FullMethodName) + rawPacket(pingPacket, "") + rawPacket(messagePacket, string(request)))
+	f.Add(strings.Repeat(rawHeaders(bookiev1.BookieService_Read_FullMethodName)+rawPacket(messagePacket, ""), 2))
+	f.Fuzz(func(t *testing.T, sent string) {
+		m := newMeter(meterBytes, maxCalls)
+		server := newDedicatedServer(admitAll, chain(nil))
+		server.register(&bookiev1.BookieService_ServiceDesc, emptyBookie{})
+		client, conn := net.Pipe()
+		go func() { _, _ = io.Copy(io.Discard, client) }()
+		go func() {
+			_, _ = io.WriteString(client, dedicatedPreface[1:]+sent)
+			_ = client.Close()
+		}()
+		metered := m.watch(conn, nil)
+		if server.accept(conn, metered, nil) != nil {
+			_ = metered.Close()
+		}
+		awaitNoConnections(t, m)
+		server.stop()
+	})
+}
+
+// emptyBookie takes any request.
+type emptyBookie struct {
+	bookiev1.UnimplementedBookieServiceServer
+}
+
+func (emptyBookie) Read(context.Context, *bookiev1.ReadRequest) (*bookiev1.ReadResponse, error) {
+	return &bookiev1.ReadResponse{}, nil
+}
+
+func (emptyBookie) Add(stream bookiev1.BookieService_AddServer) error {
+	for {
+		if _, err := stream.Recv(); err != nil {
+			return err
+		}
+	}
 }
 
 func TestRequestOfCountlessFieldsIsRefusedBeforeItIsDecoded(t *testing.T) {

@@ -48,8 +48,8 @@ func newMeter(byteLimit, callLimit int64) *meter {
 	return &meter{byteLimit: byteLimit, callLimit: callLimit, conns: map[*meteredConn]struct{}{}}
 }
 
-// watch begins to count a connection, from which the bytes unread have been read already. It must be the connection
-// above any TLS, since the meter must see HTTP/2's frames.
+// watch begins to count a connection. unread is what the caller has taken from it, which Read returns first. conn must
+// be the connection above any TLS, since the meter must see HTTP/2's frames.
 func (m *meter) watch(conn net.Conn, unread []byte) *meteredConn {
 	metered := newMeteredConn(conn, m)
 	metered.unread = unread

@@ -61,6 +61,7 @@ func NewPool(clusterID string, own auth.Credentials) *Pool {
 // Dedicated is like Get, but the calls that carry bulk data get dedicated connections. Such a stream's Send
 // waits until the system has taken the message.
 func (p *Pool) Dedicated(address string) (grpc.ClientConnInterface, error) {
+	// Get also refuses a token without TLS, which a dedicated connection would send in the clear.
 	shared, err := p.Get(address)
 	if err != nil {
 		return nil, err

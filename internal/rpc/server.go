@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
@@ -113,6 +114,12 @@ func newServer(
 func (s *Server) RegisterService(description *grpc.ServiceDesc, service any) {
 	s.Server.RegisterService(description, service)
 	s.dedicated.register(description, service)
+}
+
+// LimitDedicated bounds the dedicated connections, so that they cannot fill the listener. A client that is refused one
+// makes its call by gRPC. It must be called before Serve.
+func (s *Server) LimitDedicated(connections int) {
+	s.dedicated.places = semaphore.NewWeighted(int64(connections))
 }
 
 // Stop closes all connections and waits for their handlers.
