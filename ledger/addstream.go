@@ -127,7 +127,7 @@ func (s *addStream) sendIfQuiet() bool {
 	defer s.sending.Unlock()
 	stream, frame := s.takeQuietFrame()
 	if frame != nil {
-		_ = stream.Send(frame) // gRPC reports the cause to Recv
+		_ = stream.Send(frame) // Recv reports the cause
 	}
 	return frame != nil
 }
@@ -206,7 +206,7 @@ func (s *addStream) exchange() error {
 	}
 }
 
-// sendFrames sends the queued items until the stream ends. It drops the error of a failed Send, because gRPC
+// sendFrames sends the queued items until the stream ends. It drops the error of a failed Send, because the stream
 // reports the real cause to Recv, in exchange.
 func (s *addStream) sendFrames(stream bookiev1.BookieService_AddClient) {
 	for {

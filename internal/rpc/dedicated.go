@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"sync"
 	"time"
 
@@ -45,27 +46,36 @@ const (
 	messagePacket packetKind = 'M'
 	// statusPacket has a google.rpc.Status. It ends a stream, and stands in for the reply of a unary call that has failed.
 	statusPacket packetKind = 'S'
-	// pingPacket is empty, and is not answered. Both ends of a stream send one after each streamPingInterval.
+	// pingPacket is empty, and is not answered. Both ends of a stream send them.
 	pingPacket packetKind = 'P'
 
 	packetPrefixBytes = 5
 	methodHeader      = ":path"
 	// packetBuffer is the size of a connection's buffers, through which only small packets and the ends of large ones pass.
 	packetBuffer = 16 << 10
+)
 
-	// streamPingInterval is short, since a failed ping is all that tells an end which is not receiving that the other has gone.
-	streamPingInterval = 2 * time.Second
-	// Each end of a stream bears silence for as long as it would with gRPC.
-	clientPatience = keepaliveTime + keepaliveTimeout
-	serverPatience = 3 * clientPatience
+// liveness has the times by which one end of a stream notices that the other has gone.
+type liveness struct {
+	pingInterval time.Duration
+	// silenceTimeout is how long this end waits for the other to send a byte. A server waits as long for a packet to be taken.
+	silenceTimeout time.Duration
+}
+
+// A server whose handler is not reading learns of a reset only when a write fails, so pings are frequent.
+// The timeouts match those of gRPC's keepalive.
+var (
+	clientLiveness = liveness{pingInterval: 2 * time.Second, silenceTimeout: keepaliveTime + keepaliveTimeout}
+	serverLiveness = liveness{pingInterval: 2 * time.Second, silenceTimeout: 3 * (keepaliveTime + keepaliveTimeout)}
 )
 
 // packetConn sends and receives packets. Any goroutine may send, and one may receive.
 type packetConn struct {
 	conn   net.Conn
 	reader *bufio.Reader
-	// patience, if set, is how long receiving waits for the next byte before it fails.
-	patience time.Duration
+	// silence, if set, runs during each read of the socket, and closes the connection after silenceTimeout.
+	silence        *time.Timer
+	silenceTimeout time.Duration
 
 	// sending is held while packets are sent.
 	sending sync.Mutex
@@ -74,19 +84,31 @@ type packetConn struct {
 	writer *bufio.Writer
 }
 
-// patientReader reads from a packetConn's socket, within its patience.
-type patientReader struct{ *packetConn }
+// closeOnSilence has closeConn called once receiving has waited that long for a byte. A deadline on the socket would not do,
+// since gRPC clears it some time after a server has taken over the connection.
+func (c *packetConn) closeOnSilence(timeout time.Duration, closeConn func()) {
+	c.silence, c.silenceTimeout = time.AfterFunc(timeout, closeConn), timeout
+	c.silence.Stop()
+}
 
-func (r patientReader) Read(into []byte) (int, error) {
-	if r.patience > 0 {
-		_ = r.conn.SetReadDeadline(time.Now().Add(r.patience)) // fails only if Read does
+// timedReader reads from a packetConn's socket, and times its silences.
+type timedReader struct{ *packetConn }
+
+func (r timedReader) Read(into []byte) (int, error) {
+	if r.silence == nil {
+		return r.conn.Read(into)
 	}
-	return r.conn.Read(into)
+	r.silence.Reset(r.silenceTimeout)
+	n, err := r.conn.Read(into)
+	if !r.silence.Stop() {
+		err = os.ErrDeadlineExceeded
+	}
+	return n, err
 }
 
 func newPacketConn(conn net.Conn) *packetConn {
 	c := &packetConn{conn: conn}
-	c.reader = bufio.NewReaderSize(patientReader{c}, packetBuffer)
+	c.reader = bufio.NewReaderSize(timedReader{c}, packetBuffer)
 	if _, isPlain := conn.(*net.TCPConn); !isPlain {
 		c.writer = bufio.NewWriterSize(conn, packetBuffer)
 	}
@@ -154,8 +176,8 @@ func (c *packetConn) write(pieces net.Buffers) error {
 }
 
 // ping sends pings until ctx ends or one fails.
-func ping(ctx context.Context, send func(...packet) error) {
-	for background.Pause(ctx, streamPingInterval) == nil {
+func (l liveness) ping(ctx context.Context, send func(...packet) error) {
+	for background.Pause(ctx, l.pingInterval) == nil {
 		if send(packet{kind: pingPacket}) != nil {
 			return
 		}

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/url"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -28,6 +29,8 @@ const (
 	unaryConns = 4
 	// keptTime is how long such a connection is kept without a call.
 	keptTime = 30 * time.Second
+	// keptUnusedTime replaces that before its first call, for which a server waits only handshakeTimeout.
+	keptUnusedTime = handshakeTimeout / 2
 	// A call that fails loses its connection, and some servers accept no dedicated connections at all. So once a Pool
 	// has dialed dialBurst for unary calls, it dials only one in each dialInterval.
 	dialBurst    = 2 * unaryConns
@@ -43,11 +46,10 @@ type dedicatedClient struct {
 
 // dialer makes a Pool's dedicated connections to one server, and keeps those of unary calls for the next.
 type dialer struct {
-	pool    *Pool
-	address string
-	dials   *rate.Limiter
-	// patience is how long a stream waits to hear from the server.
-	patience time.Duration
+	pool     *Pool
+	address  string
+	dials    *rate.Limiter
+	liveness liveness
 
 	mu sync.Mutex
 	// idle has the connections that wait for a unary call, the most recently used last. busy counts the others, and
@@ -57,7 +59,7 @@ type dialer struct {
 }
 
 func newDialer(pool *Pool, address string) *dialer {
-	return &dialer{pool: pool, address: address, dials: rate.NewLimiter(rate.Every(dialInterval), dialBurst), patience: clientPatience}
+	return &dialer{pool: pool, address: address, dials: rate.NewLimiter(rate.Every(dialInterval), dialBurst), liveness: clientLiveness}
 }
 
 // dialedConn is the client's end of a dedicated connection.
@@ -81,7 +83,7 @@ func (c dedicatedClient) Invoke(ctx context.Context, method string, request, rep
 			conn.close()
 			conn = nil
 		}
-		c.giveBack(conn)
+		c.giveBack(conn, keptTime)
 		// If the socket has failed, the server may just have closed it while it was idle. So gRPC repeats the call.
 		if _, isStatus := status.FromError(err); isStatus {
 			return err
@@ -96,17 +98,19 @@ func (c dedicatedClient) NewStream(ctx context.Context, description *grpc.Stream
 		return c.shared.NewStream(ctx, description, method, options...)
 	}
 	conn, err := c.dial(ctx)
-	if errors.Is(err, context.DeadlineExceeded) && c.shared.GetState() != connectivity.Ready {
+	// The socket's own deadline can pass a moment before the context's.
+	timedOut := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded)
+	if timedOut && c.shared.GetState() != connectivity.Ready {
 		// gRPC would wait as long again, and fare no better.
 		return nil, statusOfCall(ctx, fmt.Errorf("%s did not answer within %v", c.address, ConnectTimeout))
 	}
 	if err != nil {
 		return c.shared.NewStream(ctx, description, method, options...)
 	}
-	conn.patience = c.patience
+	conn.closeOnSilence(c.liveness.silenceTimeout, conn.close)
 	context.AfterFunc(ctx, conn.close)
 	_ = conn.send(c.headers(ctx, method)) // RecvMsg reports a failure
-	go ping(ctx, conn.send)
+	go c.liveness.ping(ctx, conn.send)
 	return dialedStream{conn: conn, ctx: ctx}, nil
 }
 
@@ -167,20 +171,20 @@ func (d *dialer) take() *dialedConn {
 		d.busy++
 		go func() {
 			conn, _ := d.dial(d.pool.ctx) // calls go by gRPC after a failure
-			d.giveBack(conn)
+			d.giveBack(conn, keptUnusedTime)
 		}()
 	}
 	return nil
 }
 
-// giveBack makes a busy connection idle. conn is nil if it was lost.
-func (d *dialer) giveBack(conn *dialedConn) {
+// giveBack makes a busy connection idle, and closes it if it stays so for a time. conn is nil if it was lost.
+func (d *dialer) giveBack(conn *dialedConn, keep time.Duration) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.busy--
 	if conn != nil {
 		d.idle = append(d.idle, conn)
-		conn.expiry = time.AfterFunc(keptTime, func() { d.closeIfIdle(conn) })
+		conn.expiry = time.AfterFunc(keep, func() { d.closeIfIdle(conn) })
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"log/slog"
 	"math"
 	"net"
 	"net/url"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
@@ -29,11 +31,11 @@ type dedicatedServer struct {
 	admit       func(ctx context.Context, method string) error
 	interceptor Interceptor
 	// methods is filled before the server serves.
-	methods map[string]dedicatedMethod
-	// patience is how long the server waits to hear from a stream's client, or for any client to take a packet.
-	patience time.Duration
-	// places has room for each connection that may be open.
-	places *semaphore.Weighted
+	methods  map[string]dedicatedMethod
+	liveness liveness
+	// places limits the open connections.
+	places      *semaphore.Weighted
+	warnOfLimit rate.Sometimes
 
 	// mu is held to cancel ctx and to start serving a connection, so that none starts after stop has begun to wait.
 	mu      sync.Mutex
@@ -52,7 +54,7 @@ type dedicatedMethod struct {
 func newDedicatedServer(admit func(context.Context, string) error, interceptor Interceptor) *dedicatedServer {
 	s := &dedicatedServer{
 		admit: admit, interceptor: interceptor, methods: map[string]dedicatedMethod{},
-		patience: serverPatience, places: semaphore.NewWeighted(math.MaxInt),
+		liveness: serverLiveness, places: semaphore.NewWeighted(math.MaxInt), warnOfLimit: rate.Sometimes{Interval: time.Minute},
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	return s
@@ -84,6 +86,10 @@ func (s *dedicatedServer) stop() {
 // accept takes over a connection from which the first byte of the preface has been read. raw is the socket under any TLS.
 func (s *dedicatedServer) accept(raw net.Conn, metered *meteredConn, security credentials.AuthInfo) (err error) {
 	if !s.places.TryAcquire(1) {
+		s.warnOfLimit.Do(func() {
+			slog.Warn("dedicated connections are at their limit, so further adds and reads go over HTTP/2, which is slower; raise the limit on open files",
+				"client", raw.RemoteAddr())
+		})
 		return errors.New("too many dedicated connections")
 	}
 	defer func() {
@@ -224,8 +230,8 @@ func (c *servedConn) answer(ctx context.Context, method dedicatedMethod, request
 func (c *servedConn) serveStream(ctx context.Context, name string, method dedicatedMethod) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	c.packets.patience = c.server.patience
-	go ping(ctx, c.send)
+	c.packets.closeOnSilence(c.server.liveness.silenceTimeout, c.close)
+	go c.server.liveness.ping(ctx, c.send)
 	info := &grpc.StreamServerInfo{FullMethod: name, IsClientStream: method.stream.ClientStreams, IsServerStream: method.stream.ServerStreams}
 	return c.server.interceptor.Stream(method.service, servedStream{conn: c, ctx: ctx}, info, method.stream.Handler)
 }
@@ -251,7 +257,7 @@ func (c *servedConn) sendStatus(err error) error {
 	return c.send(packetOf(statusPacket, body))
 }
 
-// send closes the connection if it fails, or if the client does not take the packets within the server's patience.
+// send closes the connection if it fails, or if the client does not take the packets within the silenceTimeout.
 func (c *servedConn) send(packets ...packet) error {
 	// A handler that the server's stop has ended returns Canceled. Its client must see a lost connection, which it may retry.
 	if c.ctx.Err() != nil {
@@ -262,7 +268,7 @@ func (c *servedConn) send(packets ...packet) error {
 		size += p.body.Len()
 	}
 	defer c.hold(size)()
-	_ = c.socket.SetWriteDeadline(time.Now().Add(c.server.patience)) // fails only if sending does
+	defer time.AfterFunc(c.server.liveness.silenceTimeout, c.close).Stop()
 	return c.failOn(c.packets.send(packets...))
 }
 

@@ -124,7 +124,7 @@ func (b fakeBookie) awaitIdle(t *testing.T, client bookiev1.BookieServiceClient,
 				defer d.mu.Unlock()
 				return len(d.idle) == 1
 			}, time.Minute, time.Millisecond)
-			defer d.giveBack(d.take())
+			defer d.giveBack(d.take(), keptTime)
 		}
 	}
 	for range len(b.began) {
@@ -167,18 +167,24 @@ func exchange(ctx context.Context, t *testing.T, client bookiev1.BookieServiceCl
 	require.EqualError(t, err, status.Error(codes.NotFound, "no such ledger").Error())
 }
 
-func TestDedicatedConnectionCarriesWhatGRPCWould(t *testing.T) {
+// testTLS returns a server's TLS configuration, and the credentials of a client that trusts it.
+func testTLS() (*tls.Config, auth.Credentials) {
 	web := httptest.NewTLSServer(nil)
 	web.Close()
 	trusted := web.Client().Transport.(*http.Transport).TLSClientConfig
+	return &tls.Config{Certificates: web.TLS.Certificates}, auth.Credentials{
+		TLS: func() *tls.Config { return &tls.Config{RootCAs: trusted.RootCAs} }, Token: func() string { return "a&b=c" },
+	}
+}
+
+func TestDedicatedConnectionCarriesWhatGRPCWould(t *testing.T) {
+	serverTLS, own := testTLS()
 	for name, c := range map[string]struct {
 		server *tls.Config
 		own    auth.Credentials
 	}{
 		"plain": {},
-		"TLS": {&tls.Config{Certificates: web.TLS.Certificates}, auth.Credentials{
-			TLS: func() *tls.Config { return &tls.Config{RootCAs: trusted.RootCAs} }, Token: func() string { return "a&b=c" },
-		}},
+		"TLS":   {serverTLS, own},
 	} {
 		t.Run(name, func(t *testing.T) {
 			type passed struct{}
@@ -279,6 +285,17 @@ func TestReadIsRepeatedIfItsIdleConnectionWasClosed(t *testing.T) {
 	_, err := client.Read(t.Context(), &bookiev1.ReadRequest{})
 	require.NoError(t, err)
 	require.False(t, isDedicated(<-bookie.began))
+}
+
+func TestConnectionHoldsOnlyItsLatestRead(t *testing.T) {
+	const reads = 1000
+	bookie, m := newFakeBookie(), newMeter(meterBytes, maxCalls)
+	conn := sendRaw(t, bookie.serve(t, newServer("", nil, admitAll, m, nil)), "")
+	headers := []byte(methodHeader + "=" + bookiev1.BookieService_Read_FullMethodName)
+	for range reads {
+		require.NoError(t, conn.call(packetOf(headersPacket, headers), &bookiev1.ReadRequest{}, &bookiev1.ReadResponse{}, nil))
+	}
+	require.EqualValues(t, len(headers), m.total.Load())
 }
 
 func TestCallsGoByGRPCPastTheLimitOfDedicatedConnections(t *testing.T) {

@@ -40,7 +40,7 @@ func FuzzCodecAgreesWithProtobuf(f *testing.F) {
 	})
 }
 
-// Whatever a client sends, the server frees all that it has counted once the connection ends.
+// Whatever a client sends, the server neither panics nor keeps the connection once the client has gone.
 func FuzzDedicatedConnection(f *testing.F) {
 	request, err := proto.Marshal(addOf(servedLedger, nil))
 	require.NoError(f, err)

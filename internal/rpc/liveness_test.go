@@ -16,7 +16,7 @@ import (
 	"github.com/daybook-storage/daybook/auth"
 )
 
-const shortPatience = 50 * time.Millisecond
+const shortTimeout = 50 * time.Millisecond
 
 // frozenServer accepts one connection, sends greeting on it, and then does nothing.
 func frozenServer(t *testing.T, greeting string) (address string, accepted <-chan net.Conn) {
@@ -79,7 +79,7 @@ func TestStreamEndsWhenItsClientFreezes(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			bookie, m := newFakeBookie(), newMeter(meterBytes, maxCalls)
 			server := newServer("", nil, admitAll, m, nil)
-			server.dedicated.patience = shortPatience
+			server.dedicated.liveness.silenceTimeout = shortTimeout
 			sendRaw(t, bookie.serve(t, server), sent)
 			<-bookie.began
 			awaitNoConnections(t, m)
@@ -90,13 +90,45 @@ func TestStreamEndsWhenItsClientFreezes(t *testing.T) {
 func TestStreamEndsWhenItsServerFreezes(t *testing.T) {
 	address, _ := frozenServer(t, dedicatedPreface)
 	client, pool := dialBookie(t, address, "", auth.Credentials{})
-	pool.dialers[address].patience = shortPatience
+	pool.dialers[address].liveness.silenceTimeout = shortTimeout
 	defer time.AfterFunc(time.Minute, pool.Close).Stop()
 	stream, err := client.Add(t.Context())
 	require.NoError(t, err)
 	_, err = stream.Recv()
 	require.Equal(t, codes.Unavailable, status.Code(err))
 	require.ErrorContains(t, err, "timeout")
+}
+
+func TestIdleStreamOutlivesItsTimeouts(t *testing.T) {
+	t.Parallel()
+	quick := liveness{pingInterval: 10 * time.Millisecond, silenceTimeout: 2 * time.Second}
+	server := NewServer("", nil, admitAll)
+	server.dedicated.liveness = quick
+	address := newFakeBookie().serve(t, server)
+	client, pool := dialBookie(t, address, "", auth.Credentials{})
+	pool.dialers[address].liveness = quick
+	stream, err := client.Add(t.Context())
+	require.NoError(t, err)
+	defer time.AfterFunc(2*quick.silenceTimeout, func() { _ = stream.Send(addOf(servedLedger, nil)) }).Stop()
+	_, err = stream.Recv()
+	require.NoError(t, err)
+}
+
+func TestPingsDoNotCutIntoMessages(t *testing.T) {
+	serverTLS, own := testTLS()
+	constant := liveness{pingInterval: time.Microsecond, silenceTimeout: time.Minute}
+	server := NewServer("", serverTLS, admitAll)
+	server.dedicated.liveness = constant
+	address := newFakeBookie().serve(t, server)
+	client, pool := dialBookie(t, address, "", own)
+	pool.dialers[address].liveness = constant
+	stream, err := client.Add(t.Context())
+	require.NoError(t, err)
+	for range 30 {
+		require.NoError(t, stream.Send(addOf(servedLedger, storedBytes)))
+		_, err = stream.Recv()
+		require.NoError(t, err)
+	}
 }
 
 func TestStreamWaitsOnceForAServerThatDoesNotAnswer(t *testing.T) {

@@ -31,7 +31,7 @@ const (
 // ErrClosed means that the client was closed.
 var ErrClosed = errors.New("client is closed")
 
-// Pool keeps one connection for each server address.
+// Pool keeps one gRPC connection for each server address, and any dedicated connections to it.
 type Pool struct {
 	headers headers
 	own     auth.Credentials
