@@ -80,6 +80,9 @@ func (c *Cursor) ReadFull(ctx context.Context, p []byte) (n int, _ error) {
 // The other methods do it too, so only a caller that holds something scarce while it reads need call it first.
 func (c *Cursor) Prepare(ctx context.Context) error { return c.cursor.Prepare(ctx) }
 
+// Available returns how many bytes are known to lie ahead. Prepare may find more.
+func (c *Cursor) Available() int64 { return c.cursor.Available() }
+
 // Peek is like Next, but copies nothing and does not move the cursor. It returns at least one byte and no more
 // than most, in pieces. The caller may keep them but must not change them, since other cursors may have them too.
 func (c *Cursor) Peek(ctx context.Context, most int64) ([][]byte, error) {

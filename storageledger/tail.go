@@ -89,7 +89,7 @@ func (t *tail) isDue() bool {
 }
 
 // pacedBytes is the size of the parts that Write.Pace is called for.
-const pacedBytes = 512 << 10
+const pacedBytes = 1 << 20
 
 // append cuts a write into entries. Only the last one moves the complete length,
 // so a write that a crash cuts short is no part of the segment.

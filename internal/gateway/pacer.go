@@ -1,12 +1,9 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
 	"sync"
 	"time"
-
-	"golang.org/x/time/rate"
 
 	"github.com/daybook-storage/daybook/internal/background"
 )
@@ -17,7 +14,7 @@ const (
 	// Logs suffer if at least slowAppends of a window's appends are slow, and take over slowShare of all appends' time.
 	// A single one may just have started a new ledger.
 	slowAppends = 3
-	slowShare   = 0.2
+	slowShare   = 0.05
 	// While logs suffer, bulk work gets leastShare of its own rate. It regains shareStep in each window in which they do not.
 	leastShare = 0.55
 	shareStep  = 0.02
@@ -28,17 +25,27 @@ const (
 	// Transfers below bulkBytes are never delayed, nor is work whose own rate is below leastBulkRate bytes a second.
 	bulkBytes     = 128 << 10
 	leastBulkRate = 32 << 20
-	// paceBytes is how much may pass at once, and the most that one transfer counts for.
-	paceBytes = 1280 << 10
+	// ownRateWindows is how many windows a flow's own rate is the mean of. The rate in one window can be half of that in the next.
+	ownRateWindows = 20
+	// yieldTime is how long after its turn a transfer still waits for an append to be acknowledged.
+	yieldTime = 100 * time.Millisecond
+	// longestLag is how far a flow may fall behind its pace, and still catch up.
+	longestLag = 2 * yieldTime
 	// longestWait bounds a transfer's wait, however many others are before it.
 	longestWait = 500 * time.Millisecond
 )
 
 // Pacer slows a gateway's large reads and writes of segments while its logs' appends are slow. A bound on bytes in flight
 // cannot do that: bulk work keeps processors and disks busy with any window, and an append then queues at every hop.
+//
+// Each paced transfer has a turn, which keeps its flow to a rate. From its turn on, it waits until an append is acknowledged,
+// so that an append meets one transfer and not several. That wait does not delay the next turn, so it costs the flow no rate.
+//
 // It is safe for concurrent use.
 type Pacer struct {
 	now func() time.Time
+	// acknowledged gets a value when a timed append has become durable. Each lets one paced transfer go on.
+	acknowledged chan struct{}
 
 	mu            sync.Mutex
 	reads, writes flow
@@ -54,21 +61,22 @@ type Pacer struct {
 
 // flow is bulk work in one direction.
 type flow struct {
-	limiter *rate.Limiter
+	// pace is the bytes a second that the work is kept to, or 0 while it is not paced.
+	pace float64
+	// nextTurn is when the next transfer is due at that pace.
+	nextTurn time.Time
 	// bytes counts the window's transfers.
 	bytes int64
-	// ownRate is the bytes a second that the work has reached lately without pacing.
+	// ownRate is the bytes a second that the work has reached lately without pacing, as the mean of so many windows.
 	ownRate float64
+	windows int
 }
 
 // NewPacer returns a Pacer that delays nothing yet.
 func NewPacer() *Pacer { return newPacer(time.Now) }
 
 func newPacer(now func() time.Time) *Pacer {
-	p := &Pacer{now: now, share: 1, windowStart: now()}
-	p.reads.limiter = rate.NewLimiter(rate.Inf, paceBytes)
-	p.writes.limiter = rate.NewLimiter(rate.Inf, paceBytes)
-	return p
+	return &Pacer{now: now, acknowledged: make(chan struct{}, 1), share: 1, windowStart: now()}
 }
 
 // NoteAppend records how long a small append to a log took to become durable, and whether that is slow for that log.
@@ -77,6 +85,10 @@ func (p *Pacer) NoteAppend(latency time.Duration, isSlow bool) {
 	defer p.mu.Unlock()
 	p.advance()
 	p.lastAppend = p.now()
+	select {
+	case p.acknowledged <- struct{}{}:
+	default:
+	}
 	p.appendTime += latency
 	if isSlow {
 		p.slowCount++
@@ -85,7 +97,7 @@ func (p *Pacer) NoteAppend(latency time.Duration, isSlow bool) {
 	// Waiting for the window's end would let hundreds of appends suffer.
 	if p.share > leastShare && p.logsSuffer() {
 		p.share = leastShare
-		p.setLimits()
+		p.setPaces()
 	}
 }
 
@@ -99,23 +111,40 @@ func (p *Pacer) await(ctx context.Context, f *flow, bytes int) {
 	if bytes < bulkBytes {
 		return
 	}
-	p.count(f, bytes)
-	turn := f.limiter.ReserveN(time.Now(), min(bytes, paceBytes))
-	wait := turn.Delay()
-	if wait > longestWait {
-		turn.Cancel()
-		wait = longestWait
+	wait, isPaced := p.takeTurn(f, bytes)
+	if !isPaced {
+		return
 	}
-	if wait > 0 {
-		_ = background.Pause(ctx, wait) // the caller's next step notices that ctx has ended
+	latest := time.NewTimer(min(wait+yieldTime, longestWait))
+	defer latest.Stop()
+	// The caller's next step notices if ctx has ended.
+	if wait > 0 && background.Pause(ctx, wait) != nil {
+		return
+	}
+	select {
+	case <-p.acknowledged:
+	case <-latest.C:
+	case <-ctx.Done():
 	}
 }
 
-func (p *Pacer) count(f *flow, bytes int) {
+// takeTurn counts a transfer, and returns the time until it is due, which is negative if its flow lags.
+func (p *Pacer) takeTurn(f *flow, bytes int) (wait time.Duration, isPaced bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.advance()
 	f.bytes += int64(bytes)
+	now := p.now()
+	if f.pace == 0 {
+		f.nextTurn = now
+		return 0, false
+	}
+	wait = max(f.nextTurn.Sub(now), -longestLag)
+	if wait > longestWait {
+		return longestWait, true
+	}
+	f.nextTurn = now.Add(wait + time.Duration(float64(bytes)/f.pace*float64(time.Second)))
+	return wait, true
 }
 
 // Share returns the part of its own rate that bulk work may have now, which is 1 while it is not paced.
@@ -135,8 +164,9 @@ func (p *Pacer) advance() {
 	}
 	for _, f := range []*flow{&p.reads, &p.writes} {
 		reached := float64(f.bytes) / elapsed.Seconds()
-		if f.limiter.Limit() == rate.Inf && reached >= leastBulkRate {
-			f.ownRate = (3*cmp.Or(f.ownRate, reached) + reached) / 4
+		if f.pace == 0 && reached >= leastBulkRate {
+			f.windows = min(f.windows+1, ownRateWindows)
+			f.ownRate += (reached - f.ownRate) / float64(f.windows)
 		}
 		// A probe is rare, so one that finds more must count in full.
 		if p.isProbing {
@@ -159,7 +189,7 @@ func (p *Pacer) advance() {
 	if p.isProbing = now.Sub(p.lastProbe) > probeInterval; p.isProbing {
 		p.lastProbe = now
 	}
-	p.setLimits()
+	p.setPaces()
 
 	p.windowStart = now
 	p.appendTime, p.slowTime, p.slowCount = 0, 0, 0
@@ -169,13 +199,12 @@ func (p *Pacer) logsSuffer() bool {
 	return p.slowCount >= slowAppends && float64(p.slowTime) > slowShare*float64(p.appendTime)
 }
 
-// setLimits applies the share. The caller holds mu.
-func (p *Pacer) setLimits() {
+// setPaces applies the share. The caller holds mu.
+func (p *Pacer) setPaces() {
 	for _, f := range []*flow{&p.reads, &p.writes} {
-		limit := rate.Limit(p.share * f.ownRate)
+		f.pace = p.share * f.ownRate
 		if p.share == 1 || p.isProbing || f.ownRate < leastBulkRate {
-			limit = rate.Inf
+			f.pace = 0
 		}
-		f.limiter.SetLimit(limit)
 	}
 }

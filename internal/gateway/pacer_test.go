@@ -1,13 +1,12 @@
 package gateway
 
 import (
+	"cmp"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"golang.org/x/time/rate"
-
-	"github.com/daybook-storage/daybook/test/harness"
 )
 
 const fastAppend, slowAppend = time.Millisecond, 15 * time.Millisecond
@@ -23,12 +22,12 @@ func newPacedLoad() *pacedLoad {
 	return l
 }
 
-// run lets time pass with writes that want a rate and get what the limit allows, and with appends of a latency, if any.
-func (l *pacedLoad) run(duration time.Duration, wanted rate.Limit, latency time.Duration) {
+// run lets time pass with writes that want a rate and get what the pace allows, and with appends of a latency, if any.
+func (l *pacedLoad) run(duration time.Duration, wanted float64, latency time.Duration) {
 	const step = paceWindow / 10
 	for range duration / step {
 		l.clock = l.clock.Add(step)
-		l.count(&l.writes, int(float64(min(wanted, l.writes.limiter.Limit()))*step.Seconds()))
+		l.takeTurn(&l.writes, int(min(wanted, cmp.Or(l.writes.pace, wanted))*step.Seconds()))
 		if latency > 0 {
 			l.NoteAppend(latency, latency == slowAppend)
 		}
@@ -39,13 +38,13 @@ func TestBulkWorkGetsOverHalfOfItsRateWhileLogsSuffer(t *testing.T) {
 	const own = 200 << 20
 	l := newPacedLoad()
 	l.run(5*time.Second, own, fastAppend)
-	require.Equal(t, rate.Inf, l.writes.limiter.Limit(), "while appends are fast")
+	require.Zero(t, l.writes.pace, "while appends are fast")
 
 	l.run(paceWindow/2, own, slowAppend)
-	require.InEpsilon(t, leastShare*own, float64(l.writes.limiter.Limit()), 0.02, "before the window has ended")
+	require.InEpsilon(t, leastShare*own, l.writes.pace, 0.02, "before the window has ended")
 	l.run(10*time.Minute, own, slowAppend)
 	require.Greater(t, l.writes.ownRate, 0.95*own, "pacing does not feed on itself")
-	require.Equal(t, rate.Inf, l.reads.limiter.Limit(), "reads have shown no rate")
+	require.Zero(t, l.reads.pace, "reads have shown no rate")
 }
 
 func TestPacingEndsWhenLogsRecoverOrGoIdle(t *testing.T) {
@@ -56,7 +55,7 @@ func TestPacingEndsWhenLogsRecoverOrGoIdle(t *testing.T) {
 		require.InDelta(t, leastShare, l.Share(), 0)
 		l.run(within, 200<<20, latency)
 		require.InDelta(t, 1, l.Share(), 0)
-		require.Equal(t, rate.Inf, l.writes.limiter.Limit())
+		require.Zero(t, l.writes.pace)
 	}
 }
 
@@ -65,7 +64,7 @@ func TestWorkThatGrowsWhilePacedIsFoundByAProbe(t *testing.T) {
 	l.run(time.Second, 40<<20, fastAppend)
 	l.run(time.Second, 40<<20, slowAppend)
 	l.run(probeInterval+time.Second, 400<<20, slowAppend)
-	require.Greater(t, float64(l.writes.limiter.Limit()), float64(190<<20))
+	require.Greater(t, l.writes.pace, float64(190<<20))
 }
 
 func TestOneSlowAppendPacesNothing(t *testing.T) {
@@ -76,18 +75,69 @@ func TestOneSlowAppendPacesNothing(t *testing.T) {
 	require.InDelta(t, 1, l.Share(), 0)
 }
 
-func TestOnlyLargeTransfersWaitAndNotForLong(t *testing.T) {
+func TestOwnRateIsNotThatOfTheLastMoment(t *testing.T) {
+	l := newPacedLoad()
+	l.run(10*time.Second, 200<<20, fastAppend)
+	l.run(2*paceWindow, 100<<20, fastAppend)
+	l.run(paceWindow/2, 200<<20, slowAppend)
+	require.Greater(t, l.writes.pace, float64(100<<20))
+}
+
+const transferBytes = 1 << 20
+
+// pacedTo returns a Pacer that keeps reads to one transfer in each interval, whatever its appends take.
+func pacedTo(interval time.Duration) *Pacer {
 	p := NewPacer()
 	p.windowStart = time.Now().Add(time.Hour)
-	p.reads.limiter.SetLimit(1)
-	p.AwaitRead(t.Context(), bulkBytes-1)
-	require.InDelta(t, paceBytes, p.reads.limiter.Tokens(), 0)
-	p.AwaitRead(t.Context(), paceBytes)
-	require.Less(t, p.reads.limiter.Tokens(), float64(bulkBytes))
+	p.reads.pace, p.reads.nextTurn = transferBytes/interval.Seconds(), time.Now()
+	return p
+}
 
-	// At this rate its turn would come in two weeks.
-	ctx := harness.Context(t)
-	p.AwaitRead(ctx, paceBytes)
-	require.NoError(t, ctx.Err())
-	require.GreaterOrEqual(t, p.reads.limiter.Tokens(), 0.0, "it has given up its turn")
+func timeOfRead(t *testing.T, p *Pacer, bytes int) time.Duration {
+	began := time.Now()
+	p.AwaitRead(t.Context(), bytes)
+	return time.Since(began)
+}
+
+func TestOnlyLargeTransfersWaitAndNotForLong(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := pacedTo(time.Minute)
+		require.Equal(t, yieldTime, timeOfRead(t, p, transferBytes))
+		require.Zero(t, timeOfRead(t, p, bulkBytes-1))
+		turn := p.reads.nextTurn
+		require.Equal(t, longestWait, timeOfRead(t, p, transferBytes))
+		require.Equal(t, turn, p.reads.nextTurn, "it has given up its turn")
+	})
+}
+
+func TestEachAcknowledgedAppendLetsOneTransferGo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, gone := pacedTo(time.Microsecond), make(chan struct{}, 3)
+		for range cap(gone) {
+			go func() {
+				p.AwaitRead(t.Context(), transferBytes)
+				gone <- struct{}{}
+			}()
+		}
+		for acknowledged := range cap(gone) {
+			<-time.After(time.Millisecond)
+			require.Len(t, gone, acknowledged)
+			p.NoteAppend(fastAppend, false)
+		}
+	})
+}
+
+func TestWaitingForRareAppendsCostsBulkWorkNoRate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const interval, transfers = 5 * time.Millisecond, 1000
+		p, began := pacedTo(interval), time.Now()
+		for i := range transfers {
+			p.AwaitRead(t.Context(), transferBytes)
+			// The work itself is uneven, and now and then takes longer than an interval.
+			if i%100 == 50 {
+				<-time.After(10 * interval)
+			}
+		}
+		require.InDelta(t, transfers*interval+yieldTime, time.Since(began), float64(2*interval))
+	})
 }

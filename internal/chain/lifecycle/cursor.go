@@ -201,6 +201,9 @@ func (c *Cursor[R]) Prepare(ctx context.Context) error {
 	return classify.Call(ctx, c.subject, c.confirm(ctx))
 }
 
+// Available returns how many positions are known to lie ahead.
+func (c *Cursor[R]) Available() int64 { return max(0, c.end()-c.position) }
+
 // Release lets the memory of the latest batch be used again, after which its pieces must not be used. It is optional.
 func (c *Cursor[R]) Release() { c.loan.Release() }
 

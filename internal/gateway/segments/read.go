@@ -1,6 +1,7 @@
 package segments
 
 import (
+	"cmp"
 	"context"
 
 	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
@@ -31,11 +32,14 @@ type framer struct {
 	taken int
 }
 
-// Prepare paces the next batch by the size of the one before, since its own is not known yet.
+// Prepare also paces the next batch. Its size is not known yet, so it is taken to be that of the one before.
 func (f *framer) Prepare(ctx context.Context) error {
-	f.pacer.AwaitRead(ctx, f.taken)
+	if err := f.Cursor.Prepare(ctx); err != nil {
+		return err
+	}
+	f.pacer.AwaitRead(ctx, int(min(f.Available(), int64(cmp.Or(f.taken, rpc.FrameBytes)))))
 	f.taken = 0
-	return f.Cursor.Prepare(ctx)
+	return nil
 }
 
 func (f *framer) Take(pieces [][]byte) (rpc.Tracked, int64) {
