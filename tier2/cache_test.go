@@ -190,6 +190,20 @@ func TestPiecesThatAreNotReleasedStayTheCallers(t *testing.T) {
 	f.Equal(data, string(bytes.Join(kept, nil)))
 }
 
+// A gateway paces a read by what is available, so a small read or a follower at the end must not seem larger.
+func TestCursorKnowsWhatIsAvailable(t *testing.T) {
+	f := start(t)
+	handle := f.create("s", tier2.CreateOptions{}, "abcdef")
+	store := f.newGateway()
+	defer store.Close(f.ctx)
+	for _, c := range []struct{ offset, length, want int64 }{{1, 2, 2}, {1, storageledger.ToEnd, 5}, {6, storageledger.ToEnd, 0}} {
+		cursor, err := store.NewCursor(f.ctx, handle, c.offset, c.length)
+		f.NoError(err)
+		f.NoError(cursor.Prepare(f.ctx))
+		f.Equal(c.want, cursor.Available(), "%+v", c)
+	}
+}
+
 func TestReadsThatWaitForTheMetadataHoldUpNoOthers(t *testing.T) {
 	f := start(t)
 	handle := f.sealed("s", "abc")

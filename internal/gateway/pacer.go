@@ -31,6 +31,8 @@ const (
 	yieldTime = 100 * time.Millisecond
 	// longestLag is how far a flow may fall behind its pace, and still catch up.
 	longestLag = 2 * yieldTime
+	// catchUpFactor bounds how many times as fast as its pace a flow catches up, unless appends let it go faster.
+	catchUpFactor = 4
 	// longestWait bounds a transfer's wait, however many others are before it.
 	longestWait = 500 * time.Millisecond
 )
@@ -38,8 +40,9 @@ const (
 // Pacer slows a gateway's large reads and writes of segments while its logs' appends are slow. A bound on bytes in flight
 // cannot do that: bulk work keeps processors and disks busy with any window, and an append then queues at every hop.
 //
-// Each paced transfer has a turn, which keeps its flow to a rate. From its turn on, it waits until an append is acknowledged,
-// so that an append meets one transfer and not several. That wait does not delay the next turn, so it costs the flow no rate.
+// A transfer is a part of a read or write, of up to about 1 MiB. Each paced transfer has a turn, which keeps its flow to a rate.
+// It then waits until a timed append has been acknowledged since the previous transfer went, so that transfers do not pile up
+// before one append. That wait does not delay the next turn, so it costs the flow no rate.
 //
 // It is safe for concurrent use.
 type Pacer struct {
@@ -70,6 +73,9 @@ type flow struct {
 	// ownRate is the bytes a second that the work has reached lately without pacing, as the mean of so many windows.
 	ownRate float64
 	windows int
+	// lastTransfer is when the latest transfer came. isNew is set if the work began during this window.
+	lastTransfer time.Time
+	isNew        bool
 }
 
 // NewPacer returns a Pacer that delays nothing yet.
@@ -111,14 +117,14 @@ func (p *Pacer) await(ctx context.Context, f *flow, bytes int) {
 	if bytes < bulkBytes {
 		return
 	}
-	wait, isPaced := p.takeTurn(f, bytes)
-	if !isPaced {
+	least, most := p.takeTurn(f, bytes)
+	if most == 0 {
 		return
 	}
-	latest := time.NewTimer(min(wait+yieldTime, longestWait))
+	latest := time.NewTimer(most)
 	defer latest.Stop()
 	// The caller's next step notices if ctx has ended.
-	if wait > 0 && background.Pause(ctx, wait) != nil {
+	if least > 0 && background.Pause(ctx, least) != nil {
 		return
 	}
 	select {
@@ -128,23 +134,30 @@ func (p *Pacer) await(ctx context.Context, f *flow, bytes int) {
 	}
 }
 
-// takeTurn counts a transfer, and returns the time until it is due, which is negative if its flow lags.
-func (p *Pacer) takeTurn(f *flow, bytes int) (wait time.Duration, isPaced bool) {
+// takeTurn counts a transfer, and returns how long it must wait for its turn, and how long at most for an append.
+// Both count from now, and both are 0 if it is not paced.
+func (p *Pacer) takeTurn(f *flow, bytes int) (least, most time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.advance()
-	f.bytes += int64(bytes)
 	now := p.now()
+	// After a long pause this is other work, of whose rate nothing is known.
+	if now.Sub(f.lastTransfer) > probeInterval {
+		*f = flow{isNew: true}
+	}
+	f.lastTransfer = now
+	f.bytes += int64(bytes)
 	if f.pace == 0 {
 		f.nextTurn = now
-		return 0, false
+		return 0, 0
 	}
-	wait = max(f.nextTurn.Sub(now), -longestLag)
+	wait := max(f.nextTurn.Sub(now), -longestLag)
 	if wait > longestWait {
-		return longestWait, true
+		return longestWait, longestWait
 	}
-	f.nextTurn = now.Add(wait + time.Duration(float64(bytes)/f.pace*float64(time.Second)))
-	return wait, true
+	interval := time.Duration(float64(bytes) / f.pace * float64(time.Second))
+	f.nextTurn = now.Add(wait + interval)
+	return max(wait, 0), min(max(wait+yieldTime, interval/catchUpFactor), longestWait)
 }
 
 // Share returns the part of its own rate that bulk work may have now, which is 1 while it is not paced.
@@ -164,7 +177,7 @@ func (p *Pacer) advance() {
 	}
 	for _, f := range []*flow{&p.reads, &p.writes} {
 		reached := float64(f.bytes) / elapsed.Seconds()
-		if f.pace == 0 && reached >= leastBulkRate {
+		if f.pace == 0 && !f.isNew && reached >= leastBulkRate {
 			f.windows = min(f.windows+1, ownRateWindows)
 			f.ownRate += (reached - f.ownRate) / float64(f.windows)
 		}
@@ -172,7 +185,7 @@ func (p *Pacer) advance() {
 		if p.isProbing {
 			f.ownRate = max(f.ownRate, reached)
 		}
-		f.bytes = 0
+		f.bytes, f.isNew = 0, false
 	}
 
 	if p.share == 1 {

@@ -83,13 +83,35 @@ func TestOwnRateIsNotThatOfTheLastMoment(t *testing.T) {
 	require.Greater(t, l.writes.pace, float64(100<<20))
 }
 
+func TestNewWorkIsNotHeldToTheRateOfOldWork(t *testing.T) {
+	l := newPacedLoad()
+	l.run(10*time.Second, 40<<20, fastAppend)
+	l.clock = l.clock.Add(probeInterval)
+	l.NoteAppend(fastAppend, false)
+	l.clock = l.clock.Add(paceWindow / 2)
+	l.run(time.Second, 400<<20, slowAppend)
+	require.InEpsilon(t, leastShare*(400<<20), l.writes.pace, 0.02)
+}
+
+func TestPacingLastsWhileAFewAppendsInAHundredAreSlow(t *testing.T) {
+	l := newPacedLoad()
+	for range 200 {
+		l.NoteAppend(fastAppend, false)
+	}
+	for range slowAppends {
+		l.NoteAppend(6*fastAppend, true)
+	}
+	l.clock = l.clock.Add(paceWindow)
+	require.InDelta(t, leastShare, l.Share(), 0)
+}
+
 const transferBytes = 1 << 20
 
 // pacedTo returns a Pacer that keeps reads to one transfer in each interval, whatever its appends take.
 func pacedTo(interval time.Duration) *Pacer {
 	p := NewPacer()
 	p.windowStart = time.Now().Add(time.Hour)
-	p.reads.pace, p.reads.nextTurn = transferBytes/interval.Seconds(), time.Now()
+	p.reads = flow{pace: transferBytes / interval.Seconds(), nextTurn: time.Now(), lastTransfer: time.Now()}
 	return p
 }
 
@@ -101,10 +123,11 @@ func timeOfRead(t *testing.T, p *Pacer, bytes int) time.Duration {
 
 func TestOnlyLargeTransfersWaitAndNotForLong(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := pacedTo(time.Minute)
+		p := pacedTo(10 * time.Millisecond)
 		require.Equal(t, yieldTime, timeOfRead(t, p, transferBytes))
 		require.Zero(t, timeOfRead(t, p, bulkBytes-1))
-		turn := p.reads.nextTurn
+		turn := time.Now().Add(time.Minute)
+		p.reads.nextTurn = turn
 		require.Equal(t, longestWait, timeOfRead(t, p, transferBytes))
 		require.Equal(t, turn, p.reads.nextTurn, "it has given up its turn")
 	})
@@ -127,12 +150,27 @@ func TestEachAcknowledgedAppendLetsOneTransferGo(t *testing.T) {
 	})
 }
 
+func TestPauseEarnsNoBurst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const interval = 8 * time.Millisecond
+		p := pacedTo(interval)
+		<-time.After(10 * longestLag)
+		for range 8 {
+			require.InDelta(t, interval/catchUpFactor, timeOfRead(t, p, transferBytes), float64(time.Microsecond))
+		}
+		require.WithinDuration(t, time.Now().Add(-longestLag), p.reads.nextTurn, 8*interval)
+	})
+}
+
 func TestWaitingForRareAppendsCostsBulkWorkNoRate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const interval, transfers = 5 * time.Millisecond, 1000
 		p, began := pacedTo(interval), time.Now()
 		for i := range transfers {
 			p.AwaitRead(t.Context(), transferBytes)
+			if i%10 == 5 {
+				p.NoteAppend(fastAppend, false)
+			}
 			// The work itself is uneven, and now and then takes longer than an interval.
 			if i%100 == 50 {
 				<-time.After(10 * interval)
