@@ -48,13 +48,27 @@ func (r *reachable) add(ctx context.Context, c *Cluster, links []*chain.Link, ta
 	}
 }
 
+// tidy has the last node do the background work, and returns the ids of the ledgers and intents that are left.
+// An idle owner may still be creating a spare ledger for its next rollover. If that appears meanwhile, a second pass gives it up.
+func (c *Cluster) tidy() (ledgers, intents []uint64) {
+	for range 2 {
+		require.NoError(c.t, c.Nodes[len(c.Nodes)-1].Tidy())
+		// A ledger is created together with its intent, so in this order no spare is listed without one.
+		ledgers, intents = c.IDs(cluster.Ledgers), c.IDs(cluster.Intents)
+		if len(intents) == 0 {
+			break
+		}
+	}
+	return ledgers, intents
+}
+
 // Audit checks that nothing has leaked. Call it when no client is active. It has the last node do the
 // background work, and then requires that every ledger and page is in exactly one chain, that the indexes of
 // names and the work list for retention match the heads, and that no intent or merge is pending.
 func (c *Cluster) Audit() {
 	c.t.Helper()
 	ctx := c.t.Context()
-	require.NoError(c.t, c.Nodes[len(c.Nodes)-1].Tidy())
+	ledgers, intents := c.tidy()
 	var found reachable
 	var retained []uint64
 	names := map[string]map[string]uint64{"/segment-names": {}, "/log-names": {}}
@@ -73,10 +87,10 @@ func (c *Cluster) Audit() {
 		found.add(ctx, c, head.Chain, head.Tail)
 		names["/log-names"][head.Name] = id
 	}
-	require.ElementsMatch(c.t, found.ledgers, c.IDs(cluster.Ledgers), "ledgers in chains, and ledgers")
+	require.ElementsMatch(c.t, found.ledgers, ledgers, "ledgers in chains, and ledgers")
 	require.ElementsMatch(c.t, found.pages, c.IDs(cluster.ChainPages), "pages in chains, and pages")
 	require.ElementsMatch(c.t, retained, c.IDs(cluster.Retained))
-	require.Empty(c.t, c.IDs(cluster.Intents))
+	require.Empty(c.t, intents)
 	require.Empty(c.t, c.IDs(cluster.Unmerged))
 	for root, heads := range names {
 		entries, err := nameindex.Index{Store: c.Metadata, Root: root}.List(ctx, "", "", math.MaxInt)
