@@ -77,7 +77,7 @@ func BenchmarkCompare(b *testing.B) {
 				measureLone(f, append(startLoneRivals(b), c)...)
 			})
 		}
-		runSystem(b, daybook, func(b *testing.B) { measureDaybook(startDaybook(b, 3), f) })
+		measureDaybook(b, f)
 		runSystem(b, floor, func(b *testing.B) { measureFloor(startFloor(b), f) })
 		if wanted(segment) {
 			runSystem(b, release, func(b *testing.B) {
@@ -114,21 +114,34 @@ func startLoneRivals(b *testing.B) (rivals []*cluster) {
 	return rivals
 }
 
-func measureDaybook(c *cluster, f figures) {
-	if wanted(disk) {
-		c.bestWay = fastestWay(c.B)
+// measureDaybook measures ledgers on one cluster and the tiers on another, so that less is on the disk at once.
+func measureDaybook(b *testing.B, f figures) {
+	var bestWay *diskWay
+	start := func(b *testing.B) *cluster {
+		if wanted(disk) && bestWay == nil {
+			bestWay = fastestWay(b)
+		}
+		c := startDaybook(b, 3)
+		c.bestWay = bestWay
+		c.warmUp()
+		return c
 	}
-	c.warmUp()
-	measureLone(f, c)
-	c.measurePaced(f)
-	c.measureLogAlone(f)
-	c.measureRecovery(f)
-	c.measureThroughput(f)
-	c.measureReads(f)
-	c.measureMemory(f)
-	c.measureTiers(f)
-	f.set(c, gatewayMemory, c.peakMiB())
-	c.measureStart(f)
+	runSystem(b, daybook, func(b *testing.B) {
+		c := start(b)
+		measureLone(f, c)
+		c.measurePaced(f)
+		c.measureRecovery(f)
+		c.measureThroughput(f)
+		c.measureReads(f)
+		c.measureMemory(f)
+		c.measureStart(f)
+	})
+	runSystem(b, daybook, func(b *testing.B) {
+		c := start(b)
+		c.measureLogAlone(f)
+		c.measureTiers(f)
+		f.set(c, gatewayMemory, c.peakMiB())
+	})
 }
 
 func measureFloor(c *cluster, f figures) {

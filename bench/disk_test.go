@@ -23,8 +23,8 @@ const (
 	disk = "ceiling"
 	// diskBlock is what a job writes before each sync.
 	diskBlock = 4 << 20
-	// diskBytes bounds one measurement, so that it fits on the disk.
-	diskBytes = 12 * largestRun
+	// passBytes bounds what a measurement has on the disk at once.
+	passBytes = 4 * largestRun
 )
 
 // diskWay is one way to write synced data: jobs that each append to a file of their own, and sync after each block.
@@ -51,8 +51,23 @@ func fastestWay(b *testing.B) (fastest *diskWay) {
 	return fastest
 }
 
-// rate writes for a while, and returns the MiB per second.
+// rate writes for a while, and returns the MiB per second. Removing the files between passes is not timed.
 func (w diskWay) rate(b *testing.B, duration time.Duration) float64 {
+	var bytes int64
+	var elapsed time.Duration
+	for elapsed < duration {
+		pass := w.pass(b, duration-elapsed)
+		bytes += pass.Bytes
+		elapsed += time.Duration(pass.ElapsedNs)
+		if pass.Bytes < passBytes {
+			break
+		}
+	}
+	return float64(bytes) / (1 << 20) / elapsed.Seconds()
+}
+
+// pass writes for a while or until it has written passBytes, and removes its files.
+func (w diskWay) pass(b *testing.B, duration time.Duration) result {
 	block, err := unix.Mmap(-1, 0, diskBlock, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
 	require.NoError(b, err)
 	defer func() { _ = unix.Munmap(block) }()
@@ -60,11 +75,11 @@ func (w diskWay) rate(b *testing.B, duration time.Duration) float64 {
 	_, _ = rand.Read(block)                     // never fails
 
 	dir := b.TempDir()
-	run := workloads.Start(disk, workloads.Limits{Bytes: diskBytes, Duration: duration})
+	run := workloads.Start(disk, workloads.Limits{Bytes: passBytes, Duration: duration})
 	require.NoError(b, workloads.InParallel(w.jobs, func() error { return w.job(run, filepath.Join(dir, rand.Text()), block) }))
 	require.NoError(b, os.RemoveAll(dir))
 	unix.Sync()
-	return result{Measurement: run.Result()}.mibPerSecond()
+	return result{Measurement: run.Result()}
 }
 
 func (w diskWay) job(run *workloads.Run, path string, block []byte) error {
