@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	adminv1 "github.com/daybook-storage/daybook/api/proto/daybook/admin/v1"
 	workloads "github.com/daybook-storage/daybook/internal/node/bench"
 )
 
@@ -53,17 +54,16 @@ func fastestWay(b *testing.B) (fastest *diskWay) {
 
 // rate writes for a while, and returns the MiB per second. Removing the files between passes is not timed.
 func (w diskWay) rate(b *testing.B, duration time.Duration) float64 {
-	var bytes int64
-	var elapsed time.Duration
-	for elapsed < duration {
-		pass := w.pass(b, duration-elapsed)
-		bytes += pass.Bytes
-		elapsed += time.Duration(pass.ElapsedNs)
+	total := result{Measurement: &adminv1.Measurement{}}
+	for time.Duration(total.ElapsedNs) < duration {
+		pass := w.pass(b, duration-time.Duration(total.ElapsedNs))
+		total.Bytes += pass.Bytes
+		total.ElapsedNs += pass.ElapsedNs
 		if pass.Bytes < passBytes {
 			break
 		}
 	}
-	return float64(bytes) / (1 << 20) / elapsed.Seconds()
+	return total.mibPerSecond()
 }
 
 // pass writes for a while or until it has written passBytes, and removes its files.

@@ -70,8 +70,9 @@ type flow struct {
 	nextTurn time.Time
 	// bytes counts the window's transfers.
 	bytes int64
-	// ownRate is the bytes a second that the work has reached lately without pacing, as the mean of so many windows.
+	// ownRate is the bytes a second that the work has reached lately without pacing.
 	ownRate float64
+	// windows counts the windows that ownRate is the mean of, up to ownRateWindows.
 	windows int
 	// lastTransfer is when the latest transfer came. isNew is set if the work began during this window.
 	lastTransfer time.Time

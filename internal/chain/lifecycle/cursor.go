@@ -216,7 +216,7 @@ func (c *Cursor[R]) fetchBatch(ctx context.Context, most int64) ([][]byte, error
 	if err != nil {
 		return nil, err
 	}
-	at.Remaining = min(at.Remaining, c.end()-c.position, most)
+	at.Remaining = min(at.Remaining, c.Available(), most)
 
 	var batch [][]byte
 	if c.following {

@@ -32,7 +32,8 @@ type framer struct {
 	taken int
 }
 
-// Prepare also paces the next batch. Its size is not known yet, so it is taken to be that of the one before.
+// Prepare also paces the next batch. Its size is not known yet, so the size of the one before stands in for it,
+// or a full frame for the first. That is cut to what is available, so that a small read is not paced.
 func (f *framer) Prepare(ctx context.Context) error {
 	if err := f.Cursor.Prepare(ctx); err != nil {
 		return err
