@@ -88,12 +88,12 @@ func callRemote[Request, Response any](ctx context.Context, r *Remote, id string
 // Conn returns the pooled connection to a bookie.
 func (r *Remote) Conn(ctx context.Context, id string) (*grpc.ClientConn, error) {
 	if address, known := r.addresses.Load(id); known {
-		return r.Pool.Get(address.(string))
+		return r.Pool.GetFresh(ctx, address.(string))
 	}
 	address, err := r.Lookup(ctx, id)
 	if err != nil {
 		return nil, err
 	}
 	r.addresses.Store(id, address)
-	return r.Pool.Get(address)
+	return r.Pool.GetFresh(ctx, address)
 }

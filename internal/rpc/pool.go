@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 
 	"github.com/daybook-storage/daybook/auth"
+	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/internal/rpc/buffers"
 )
 
@@ -108,6 +109,19 @@ func (p *Pool) Get(address string) (*grpc.ClientConn, error) {
 	}
 	p.conns[address] = conn
 	return conn, nil
+}
+
+// GetFresh is Get for a caller that does not retry. Where Get would return a failed connection, it waits the moment until
+// that may be replaced. So a call is not refused for an outage that was over before it began.
+func (p *Pool) GetFresh(ctx context.Context, address string) (*grpc.ClientConn, error) {
+	conn, err := p.Get(address)
+	if err != nil || conn.GetState() != connectivity.TransientFailure {
+		return conn, err
+	}
+	if err := background.Pause(ctx, time.Second/redialsPerSecond); err != nil {
+		return nil, err
+	}
+	return p.Get(address)
 }
 
 // mayRedial counts a replacement of a failed connection, if one is allowed now. The caller holds mu.

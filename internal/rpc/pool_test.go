@@ -32,4 +32,10 @@ func TestFailedConnectionIsReplacedAsFarAsTheLimitAllows(t *testing.T) {
 	pool.redials[address] = rate.NewLimiter(0, 0)
 	fail(second)
 	require.Same(t, second, get())
+
+	pool.redials[address] = rate.NewLimiter(redialsPerSecond, 1)
+	require.True(t, pool.redials[address].Allow())
+	fresh, err := pool.GetFresh(t.Context(), address)
+	require.NoError(t, err)
+	require.NotSame(t, second, fresh)
 }
