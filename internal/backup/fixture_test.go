@@ -128,7 +128,8 @@ func (f *fixture) restore(options backup.Options, absent ...*inproc.Node) (findi
 	return findings
 }
 
-// records returns every journalled record but those that a restore or a start changes.
+// records returns every journalled record but those that a restore or a start changes. It also leaves out spare ledgers,
+// whose intent has the ledger's id. They are made in the background, so a crash can catch one before it is acknowledged.
 func (f *fixture) records() map[string]string {
 	var mu sync.Mutex
 	records := map[string]string{}
@@ -140,6 +141,12 @@ func (f *fixture) records() map[string]string {
 		}
 		return nil
 	}))
+	for node := range records {
+		if id, isLedger := cluster.Ledgers.ID(node); isLedger && records[cluster.Intents.Path(id)] != "" {
+			delete(records, node)
+			delete(records, cluster.Intents.Path(id))
+		}
+	}
 	return records
 }
 

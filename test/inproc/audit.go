@@ -3,6 +3,7 @@ package inproc
 import (
 	"context"
 	"math"
+	"slices"
 
 	"github.com/stretchr/testify/require"
 
@@ -50,16 +51,23 @@ func (r *reachable) add(ctx context.Context, c *Cluster, links []*chain.Link, ta
 
 // tidy has the last node do the background work, and returns the ids of the ledgers and intents that are left.
 // An idle owner may still be creating a spare ledger for its next rollover. If that appears meanwhile, a second pass gives it up.
+// Any other intent must go in the first pass.
 func (c *Cluster) tidy() (ledgers, intents []uint64) {
 	for range 2 {
 		require.NoError(c.t, c.Nodes[len(c.Nodes)-1].Tidy())
 		// A ledger is created together with its intent, so in this order no spare is listed without one.
 		ledgers, intents = c.IDs(cluster.Ledgers), c.IDs(cluster.Intents)
-		if len(intents) == 0 {
+		if len(intents) == 0 || slices.ContainsFunc(intents, c.isDeletion) {
 			break
 		}
 	}
 	return ledgers, intents
+}
+
+func (c *Cluster) isDeletion(intentID uint64) bool {
+	intent := &recordsv1.Intent{}
+	c.Get(cluster.Intents, intentID, intent)
+	return intent.GetDeletion() != nil
 }
 
 // Audit checks that nothing has leaked. Call it when no client is active. It has the last node do the

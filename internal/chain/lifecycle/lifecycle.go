@@ -142,6 +142,10 @@ func New[R catalog.Record](backend Backend, kind Kind[R], defaultPool string) *C
 // once, which cuts closeTails short.
 func (c *Chains[R]) Close(ctx context.Context, closeTails func()) {
 	defer c.stop()
+	// AfterFunc works on another goroutine, so closeTails could still begin a change that it has no time to finish.
+	if ctx.Err() != nil {
+		c.stop()
+	}
 	cancelStop := context.AfterFunc(ctx, c.stop)
 	defer cancelStop()
 	closeTails()
