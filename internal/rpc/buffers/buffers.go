@@ -6,6 +6,7 @@ package buffers
 import (
 	"math/bits"
 	"sync"
+	"time"
 )
 
 // maxPooledBytes covers the Kafka broker's requests and responses, and leaves rare, larger buffers to the garbage collector.
@@ -14,8 +15,14 @@ const maxPooledBytes = 16 << 20
 // Shared is the process's pool.
 var Shared = &Pool{}
 
+func init() { Shared.large.keepTrimmed(time.Now()) }
+
 // Pool keeps buffers in size classes, four for each power of two, so a buffer is at most a quarter too large.
-type Pool struct{ classes [4 * bits.UintSize]sync.Pool }
+type Pool struct {
+	large shelf
+	// classes has the small buffers, and the large ones for which the shelf has no room.
+	classes [4 * bits.UintSize]sync.Pool
+}
 
 // classOf returns the smallest class that fits length, and the size of its buffers.
 // The class is given by the position of the highest bit and the two bits after it.
@@ -31,8 +38,14 @@ func (p *Pool) Get(length int) *[]byte {
 		return new(make([]byte, length))
 	}
 	class, size := classOf(length)
-	buffer, ok := p.classes[class].Get().(*[]byte)
-	if !ok {
+	var buffer *[]byte
+	if size >= minShelvedBytes {
+		buffer = p.large.take(class)
+	}
+	if buffer == nil {
+		buffer, _ = p.classes[class].Get().(*[]byte)
+	}
+	if buffer == nil {
 		buffer = new(make([]byte, size))
 	}
 	*buffer = (*buffer)[:length]
@@ -44,7 +57,11 @@ func (p *Pool) Put(buffer *[]byte) {
 	if wipeReturned {
 		clear(*buffer)
 	}
-	if class, size := classOf(cap(*buffer)); size <= maxPooledBytes && size == cap(*buffer) {
+	class, size := classOf(cap(*buffer))
+	if size > maxPooledBytes || size != cap(*buffer) {
+		return
+	}
+	if size < minShelvedBytes || !p.large.put(class, buffer) {
 		p.classes[class].Put(buffer)
 	}
 }
