@@ -36,7 +36,7 @@ linters:
       rules:
         clients:
           list-mode: lax
-          files: ["${base-path}/{tier1,tier2,auth,fencing,api,internal/rpc,internal/background,internal/entry,internal/secret}/**", "!$test"]
+          files: ["${base-path}/{tier1,tier2,auth,fencing,api,internal/rpc,internal/background,internal/entry,internal/priority,internal/secret}/**", "!$test"]
           deny: [{ pkg: github.com/daybook-storage/daybook, desc: a client links nothing of the servers }]
           allow:
             - github.com/daybook-storage/daybook/api
@@ -44,6 +44,7 @@ linters:
             - github.com/daybook-storage/daybook/fencing
             - github.com/daybook-storage/daybook/internal/background
             - github.com/daybook-storage/daybook/internal/entry
+            - github.com/daybook-storage/daybook/internal/priority
             - github.com/daybook-storage/daybook/internal/protocol/placement
             - github.com/daybook-storage/daybook/internal/rpc
             - github.com/daybook-storage/daybook/internal/secret

@@ -17,6 +17,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/internal/engine"
 	"github.com/daybook-storage/daybook/internal/engine/admission"
+	"github.com/daybook-storage/daybook/internal/priority"
 	"github.com/daybook-storage/daybook/internal/rpc"
 )
 
@@ -167,6 +168,7 @@ func (in *partialBurst) release() {
 // its items, bytes or time.
 func (s *service) receiveBurst(stream bookiev1.BookieService_AddServer, in *partialBurst) error {
 	var began time.Time
+	var steps priority.Steps
 	for {
 		frame := &rpc.Borrowed{Message: &bookiev1.AddRequest{}}
 		if err := stream.RecvMsg(frame); err != nil {
@@ -183,6 +185,11 @@ func (s *service) receiveBurst(stream bookiev1.BookieService_AddServer, in *part
 		in.adds = slices.Grow(in.adds, len(request.Adds))
 		for _, add := range request.Adds {
 			op, result := s.screen(add)
+			if isSmallAppend(add) {
+				priority.NoteAppend()
+			} else if !add.Tier1 {
+				steps.Check()
+			}
 			in.results = append(in.results, result)
 			if result == admission.Admitted {
 				in.adds = append(in.adds, op)
@@ -204,6 +211,15 @@ func (s *service) receiveBurst(stream bookiev1.BookieService_AddServer, in *part
 		}
 		in.heldBack += size
 	}
+}
+
+// isSmallAppend reports whether an add is a log's, and so small that bulk work should give way to it.
+func isSmallAppend(add *bookiev1.Add) bool {
+	size := 0
+	for _, piece := range add.Entries {
+		size += len(piece)
+	}
+	return add.Tier1 && size <= priority.SmallAppendBytes
 }
 
 // screen applies the admission rules to an add, and counts its bytes.

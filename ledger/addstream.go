@@ -185,7 +185,11 @@ func (s *addStream) exchange() error {
 	if err != nil {
 		return err
 	}
-	stream, err := service.Add(rpc.ForBookie(s.ctx, s.peer.id))
+	ctx := rpc.ForBookie(s.ctx, s.peer.id)
+	if s.peer.client.options.Tier1 {
+		ctx = rpc.ForLogs(ctx)
+	}
+	stream, err := service.Add(ctx)
 	if err != nil {
 		return err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/daybook-storage/daybook/internal/chain/receipts"
 	"github.com/daybook-storage/daybook/internal/chain/tails"
 	"github.com/daybook-storage/daybook/internal/cluster"
+	"github.com/daybook-storage/daybook/internal/priority"
 )
 
 const (
@@ -104,6 +105,7 @@ func (t *tail) append(r *request) {
 	// One encoded header serves all entries of the write but the last. It is encoded again after the ledger's
 	// first entry, because that one has a different label.
 	var header []byte
+	var steps priority.Steps
 	remaining := r.length
 	// unpaced is what remains after the parts that Pace has let through.
 	unpaced := remaining
@@ -129,6 +131,7 @@ func (t *tail) append(r *request) {
 				return
 			}
 			t.entries++
+			steps.Check()
 		}
 	}
 }

@@ -3,6 +3,7 @@ package tier2
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -10,6 +11,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	storagev1 "github.com/daybook-storage/daybook/api/proto/daybook/storage/v1"
+	"github.com/daybook-storage/daybook/internal/priority"
+	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/internal/rpc/failover"
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
 	"github.com/daybook-storage/daybook/internal/rpc/wire"
@@ -17,6 +20,9 @@ import (
 
 // linger is how long a pipeline keeps its stream with nothing to send.
 const linger = time.Second
+
+// bulkBytes is the size of a write from which its stream asks for a dedicated connection.
+const bulkBytes = 256 << 10
 
 // writerID numbers the writes of one pipeline. If the pipeline closes without a failure, a later one may use
 // the id again, and numbers on from there.
@@ -44,6 +50,8 @@ type writePipeline struct {
 	client   *Client
 	handle   Handle
 	writer   *writerID
+	// isBulk is set if the latest write has at least bulkBytes.
+	isBulk atomic.Bool
 	// failed is closed once the pipeline has failed.
 	failed chan struct{}
 }
@@ -63,6 +71,7 @@ func (c *Client) newPipeline(ctx context.Context, handle Handle) *writePipeline 
 func (p *writePipeline) submit(data []byte, offset *int64, done func(int64, error)) error {
 	knownLength, _ := p.client.lengths.Get(p.handle.Incarnation)
 	p.writer.sequence++
+	p.isBulk.Store(len(data) >= bulkBytes)
 	return p.pipeline.Submit(&outgoingWrite{sequence: p.writer.sequence, offset: offset, knownLength: knownLength, data: data, done: done})
 }
 
@@ -82,7 +91,11 @@ func (p *writePipeline) close() error {
 }
 
 func (p *writePipeline) Connect(ctx context.Context, conn grpc.ClientConnInterface) (failover.Stream[*outgoingWrite], *failover.Answer, error) {
-	call, err := storagev1.NewStorageServiceClient(conn).Write(ctx)
+	var options []grpc.CallOption
+	if p.isBulk.Load() {
+		options = append(options, rpc.Bulk)
+	}
+	call, err := storagev1.NewStorageServiceClient(conn).Write(ctx, options...)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -172,5 +185,9 @@ func (s *writeStream) Send(batch []*outgoingWrite) error {
 
 func (s *writeStream) Receive() (failover.Answer, error) {
 	response, err := s.Recv()
+	// This process may share its cores with the servers, whose logs a long send would hold up.
+	if response.GetPaced() {
+		priority.NoteAppend()
+	}
 	return failover.Answer{Count: 1, Position: response.GetOffset(), Holder: response.GetHolder()}, err
 }

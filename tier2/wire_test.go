@@ -6,8 +6,10 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
 
 	failurev1 "github.com/daybook-storage/daybook/api/proto/daybook/failure/v1"
@@ -133,4 +135,21 @@ func TestGatewaysThatForwardToEachOtherMakeProgress(t *testing.T) {
 	for range handles {
 		f.Zero(harness.Receive(t, "a write", outcomes))
 	}
+}
+
+func TestOnlyLargeWritesGoOnDedicatedConnections(t *testing.T) {
+	f := start(t)
+	handle := f.create("s", tier2.CreateOptions{})
+	var byGRPC atomic.Bool
+	f.Nodes[0].SetHook(inproc.On(func(ctx context.Context, _ *storagev1.WriteRequest) error {
+		_, found := grpc.Method(ctx)
+		byGRPC.Store(found)
+		return nil
+	}))
+	large := string(harness.RandomBytes(1, 3<<20))
+	for _, data := range []string{"small", large, "small"} {
+		f.append(0, handle, data)
+		f.Equal(data != large, byGRPC.Load())
+	}
+	f.holds(1, handle, "small"+large+"small")
 }

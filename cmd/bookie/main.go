@@ -74,7 +74,7 @@ func (o *options) addTo(flags *pflag.FlagSet, dir, http string) {
 }
 
 // load runs before either subcommand. It fills the remaining flags from the environment and the config file,
-// validates them, and sets up the garbage collector and logging.
+// validates them, and sets up the garbage collector, the threads and logging.
 func (o *options) load(cmd *cobra.Command, _ []string) error {
 	if err := cli.LoadConfig(cmd.Flags()); err != nil {
 		return err
@@ -91,6 +91,9 @@ func (o *options) load(cmd *cobra.Command, _ []string) error {
 
 	if os.Getenv("GOGC") == "" {
 		paceCollector()
+	}
+	if os.Getenv("GOMAXPROCS") == "" {
+		allowSpareThreads()
 	}
 	o.DiskReserve, o.Tier1Reserve = uint64(o.diskReserve), uint64(o.tier1Reserve)
 

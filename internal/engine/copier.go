@@ -1,5 +1,7 @@
 package engine
 
+import "github.com/daybook-storage/daybook/internal/priority"
+
 // copier copies lists of runs into the upkeep's open table, and joins small runs whose entries are consecutive. It does not
 // join others, because a keyed run may lie between them. Its user calls the table's endGroup once the copies are committed.
 type copier struct {
@@ -10,6 +12,7 @@ type copier struct {
 	// joined has the bytes of the run that comes after runs, while that can still grow.
 	joined []byte
 	bounds runBounds
+	steps  priority.Steps
 }
 
 // add copies the bytes of a run.
@@ -39,6 +42,7 @@ func (c *copier) endRun() {
 	}
 	c.runs = append(c.runs, c.table.add(c.bounds, c.joined))
 	c.joined = c.joined[:0]
+	c.steps.Check()
 }
 
 // endList ends a list, which may be empty.

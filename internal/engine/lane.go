@@ -2,6 +2,8 @@ package engine
 
 import (
 	"slices"
+
+	"github.com/daybook-storage/daybook/internal/priority"
 )
 
 // lane writes large groups to an open table, one group at a time. Such a bulk write runs in its own goroutine, and
@@ -37,7 +39,7 @@ func (e *Engine) startBulkWrite(l *lane) {
 	l.group = group
 	l.writing.begin()
 	go func() {
-		if err := writeGroup(&l.table, group); err != nil {
+		if err := writeGroup(&l.table, group, l != &e.lanes[logsLane]); err != nil {
 			// This is no failure of the commit: the entries go through the write-ahead log.
 			e.log.Warn("cannot write to a table", "error", err)
 		}
@@ -47,14 +49,18 @@ func (e *Engine) startBulkWrite(l *lane) {
 }
 
 // writeGroup writes and syncs the changes' appended entries, and sets their runs. If it fails, it sets none.
-func writeGroup(table *openTable, group []*change) error {
+func writeGroup(table *openTable, group []*change, givesWay bool) error {
 	// The changes' runs share their memory, since a group can have thousands.
 	runs := make([]run, 0, len(group))
 	var s splitter
+	var steps priority.Steps
 	for _, c := range group {
 		start := len(runs)
 		for bounds, pieces := range s.split(c.added) {
 			runs = append(runs, table.add(bounds, pieces...))
+			if givesWay {
+				steps.Check()
+			}
 		}
 		c.runs = slices.Clip(runs[start:])
 	}

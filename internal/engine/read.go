@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/daybook-storage/daybook/internal/entry"
+	"github.com/daybook-storage/daybook/internal/priority"
 )
 
 // Query selects a ledger's entries by id, and optionally by byte offset too. An entry must match both ranges.
@@ -90,6 +91,7 @@ func (e *Engine) walkRuns(ledger uint64, walk func(*cursor) error) (err error) {
 // expectedLast is the entry at which the result will probably end at the latest, and only sizes its buffer.
 func scan(runs *cursor, q Query, expectedLast int64) (Result, error) {
 	c := collector{query: q, expectedLast: expectedLast, result: Result{Next: q.First}}
+	var steps priority.Steps
 	runs.wants = func(next, previous *run, bytes int) bool {
 		// Of the first run, little may be wanted.
 		wanted := len(c.result.Entries) + bytes - int(runs.ahead[0].place.Size)
@@ -102,6 +104,7 @@ func scan(runs *cursor, q Query, expectedLast int64) (Result, error) {
 		} else if err != nil {
 			return c.result, err
 		}
+		steps.Check()
 	}
 	if runs.err != nil {
 		return c.result, runs.err

@@ -19,6 +19,9 @@ const (
 	maxBlockedOps = 1 << 16
 )
 
+// The indexes of sequencer.lanes.
+const segmentsLane, logsLane = 0, 1
+
 // sequencer is the state of the one goroutine that orders operations and writes to the main store. It keeps two rules:
 // a ledger is in at most one group at a time, and a ledger's operations are applied in the order of the queue.
 //
@@ -121,9 +124,9 @@ func (e *Engine) dispatch(ops []*Op) {
 func (e *Engine) chooseLanes(ops []*Op) {
 	laneFor := func(op *Op) int {
 		if op.Tier1 {
-			return 1
+			return logsLane
 		}
-		return 0
+		return segmentsLane
 	}
 	var bytes [len(e.lanes)]int
 	for _, op := range ops {

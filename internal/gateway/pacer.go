@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/daybook-storage/daybook/internal/background"
+	"github.com/daybook-storage/daybook/internal/priority"
 )
 
 const (
@@ -16,7 +17,7 @@ const (
 	slowAppends = 3
 	slowShare   = 0.05
 	// While logs suffer, bulk work gets leastShare of its own rate. It regains shareStep in each window in which they do not.
-	leastShare = 0.55
+	leastShare = 0.53
 	shareStep  = 0.02
 	// idleTime is how long after the last append pacing ends.
 	idleTime = time.Second
@@ -27,12 +28,10 @@ const (
 	leastBulkRate = 32 << 20
 	// ownRateWindows is how many windows a flow's own rate is the mean of. The rate in one window can be half of that in the next.
 	ownRateWindows = 20
-	// yieldTime is how long after its turn a transfer still waits for an append to be acknowledged.
-	yieldTime = 100 * time.Millisecond
 	// longestLag is how far a flow may fall behind its pace, and still catch up.
-	longestLag = 2 * yieldTime
-	// catchUpFactor bounds how many times as fast as its pace a flow catches up, unless appends let it go faster.
-	catchUpFactor = 4
+	longestLag = 200 * time.Millisecond
+	// catchUpFactor bounds how many times as fast as its pace a flow catches up.
+	catchUpFactor = 2
 	// longestWait bounds a transfer's wait, however many others are before it.
 	longestWait = 500 * time.Millisecond
 )
@@ -41,14 +40,11 @@ const (
 // cannot do that: bulk work keeps processors and disks busy with any window, and an append then queues at every hop.
 //
 // A transfer is a part of a read or write, of up to about 1 MiB. Each paced transfer has a turn, which keeps its flow to a rate.
-// It then waits until a timed append has been acknowledged since the previous transfer went, so that transfers do not pile up
-// before one append. That wait does not delay the next turn, so it costs the flow no rate.
+// That leaves the cores and disks time for the logs, and package priority lets the logs go first.
 //
 // It is safe for concurrent use.
 type Pacer struct {
 	now func() time.Time
-	// acknowledged gets a value when a timed append has become durable. Each lets one paced transfer go on.
-	acknowledged chan struct{}
 
 	mu            sync.Mutex
 	reads, writes flow
@@ -68,6 +64,8 @@ type flow struct {
 	pace float64
 	// nextTurn is when the next transfer is due at that pace.
 	nextTurn time.Time
+	// earliest is when it may go if the flow has fallen behind.
+	earliest time.Time
 	// bytes counts the window's transfers.
 	bytes int64
 	// ownRate is the bytes a second that the work has reached lately without pacing.
@@ -83,19 +81,16 @@ type flow struct {
 func NewPacer() *Pacer { return newPacer(time.Now) }
 
 func newPacer(now func() time.Time) *Pacer {
-	return &Pacer{now: now, acknowledged: make(chan struct{}, 1), share: 1, windowStart: now()}
+	return &Pacer{now: now, share: 1, windowStart: now()}
 }
 
 // NoteAppend records how long a small append to a log took to become durable, and whether that is slow for that log.
 func (p *Pacer) NoteAppend(latency time.Duration, isSlow bool) {
+	priority.NoteAppend()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.advance()
 	p.lastAppend = p.now()
-	select {
-	case p.acknowledged <- struct{}{}:
-	default:
-	}
 	p.appendTime += latency
 	if isSlow {
 		p.slowCount++
@@ -118,26 +113,13 @@ func (p *Pacer) await(ctx context.Context, f *flow, bytes int) {
 	if bytes < bulkBytes {
 		return
 	}
-	least, most := p.takeTurn(f, bytes)
-	if most == 0 {
-		return
-	}
-	latest := time.NewTimer(most)
-	defer latest.Stop()
-	// The caller's next step notices if ctx has ended.
-	if least > 0 && background.Pause(ctx, least) != nil {
-		return
-	}
-	select {
-	case <-p.acknowledged:
-	case <-latest.C:
-	case <-ctx.Done():
+	if wait := p.takeTurn(f, bytes); wait > 0 {
+		_ = background.Pause(ctx, wait) // the caller's next step notices if ctx has ended
 	}
 }
 
-// takeTurn counts a transfer, and returns how long it must wait for its turn, and how long at most for an append.
-// Both count from now, and both are 0 if it is not paced.
-func (p *Pacer) takeTurn(f *flow, bytes int) (least, most time.Duration) {
+// takeTurn counts a transfer, and returns how long it must wait for its turn.
+func (p *Pacer) takeTurn(f *flow, bytes int) time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.advance()
@@ -150,15 +132,17 @@ func (p *Pacer) takeTurn(f *flow, bytes int) (least, most time.Duration) {
 	f.bytes += int64(bytes)
 	if f.pace == 0 {
 		f.nextTurn = now
-		return 0, 0
+		return 0
 	}
 	wait := max(f.nextTurn.Sub(now), -longestLag)
 	if wait > longestWait {
-		return longestWait, longestWait
+		return longestWait
 	}
 	interval := time.Duration(float64(bytes) / f.pace * float64(time.Second))
 	f.nextTurn = now.Add(wait + interval)
-	return max(wait, 0), min(max(wait+yieldTime, interval/catchUpFactor), longestWait)
+	wait = min(max(wait, f.earliest.Sub(now), 0), longestWait)
+	f.earliest = now.Add(wait + interval/catchUpFactor)
+	return wait
 }
 
 // Share returns the part of its own rate that bulk work may have now, which is 1 while it is not paced.

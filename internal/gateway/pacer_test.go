@@ -123,30 +123,15 @@ func timeOfRead(t *testing.T, p *Pacer, bytes int) time.Duration {
 
 func TestOnlyLargeTransfersWaitAndNotForLong(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := pacedTo(10 * time.Millisecond)
-		require.Equal(t, yieldTime, timeOfRead(t, p, transferBytes))
+		const interval = 10 * time.Millisecond
+		p := pacedTo(interval)
+		require.Zero(t, timeOfRead(t, p, transferBytes))
 		require.Zero(t, timeOfRead(t, p, bulkBytes-1))
+		require.InDelta(t, interval, timeOfRead(t, p, transferBytes), float64(time.Microsecond))
 		turn := time.Now().Add(time.Minute)
 		p.reads.nextTurn = turn
 		require.Equal(t, longestWait, timeOfRead(t, p, transferBytes))
 		require.Equal(t, turn, p.reads.nextTurn, "it has given up its turn")
-	})
-}
-
-func TestEachAcknowledgedAppendLetsOneTransferGo(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		p, gone := pacedTo(time.Microsecond), make(chan struct{}, 3)
-		for range cap(gone) {
-			go func() {
-				p.AwaitRead(t.Context(), transferBytes)
-				gone <- struct{}{}
-			}()
-		}
-		for acknowledged := range cap(gone) {
-			<-time.After(time.Millisecond)
-			require.Len(t, gone, acknowledged)
-			p.NoteAppend(fastAppend, false)
-		}
 	})
 }
 
@@ -155,6 +140,7 @@ func TestPauseEarnsNoBurst(t *testing.T) {
 		const interval = 8 * time.Millisecond
 		p := pacedTo(interval)
 		<-time.After(10 * longestLag)
+		require.Zero(t, timeOfRead(t, p, transferBytes))
 		for range 8 {
 			require.InDelta(t, interval/catchUpFactor, timeOfRead(t, p, transferBytes), float64(time.Microsecond))
 		}
@@ -162,20 +148,16 @@ func TestPauseEarnsNoBurst(t *testing.T) {
 	})
 }
 
-func TestWaitingForRareAppendsCostsBulkWorkNoRate(t *testing.T) {
+func TestUnevenWorkKeepsItsPace(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const interval, transfers = 5 * time.Millisecond, 1000
 		p, began := pacedTo(interval), time.Now()
 		for i := range transfers {
 			p.AwaitRead(t.Context(), transferBytes)
-			if i%10 == 5 {
-				p.NoteAppend(fastAppend, false)
-			}
-			// The work itself is uneven, and now and then takes longer than an interval.
 			if i%100 == 50 {
 				<-time.After(10 * interval)
 			}
 		}
-		require.InDelta(t, transfers*interval+yieldTime, time.Since(began), float64(2*interval))
+		require.InDelta(t, transfers*interval, time.Since(began), float64(2*interval))
 	})
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
 
+	"github.com/daybook-storage/daybook/internal/priority"
 	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/internal/rpc/failure"
 )
@@ -171,6 +172,7 @@ func (r *reader) sendBatch(ctx context.Context, room *reservation, evenIfEmpty b
 	late := time.NewTimer(batchTime)
 	defer late.Stop()
 	var taken int64
+	var steps priority.Steps
 	for {
 		count, size := fillFrame(pieces)
 		if !r.reads.replies.queue(room, size) {
@@ -183,6 +185,7 @@ func (r *reader) sendBatch(ctx context.Context, room *reservation, evenIfEmpty b
 		}
 		pieces = pieces[count:]
 		taken += positions
+		steps.Check()
 		if len(pieces) == 0 {
 			break
 		}

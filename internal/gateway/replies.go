@@ -2,10 +2,12 @@ package gateway
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"net"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -69,6 +71,14 @@ type callerConn struct {
 }
 
 func (c callerConn) LocalAddr() net.Addr { return c.caller }
+
+// SyscallConn implements syscall.Conn, through which a dedicated connection sets its socket's options.
+func (c callerConn) SyscallConn() (syscall.RawConn, error) {
+	if socket, ok := c.Conn.(syscall.Conn); ok {
+		return socket.SyscallConn()
+	}
+	return nil, errors.ErrUnsupported
+}
 
 func (c callerConn) Write(data []byte) (int, error) {
 	n, err := c.Conn.Write(data)

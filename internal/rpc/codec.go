@@ -28,6 +28,8 @@ const bulkBytes = 8 << 10
 type codec struct {
 	// into, if set, gets the pooled buffer of the one message that is decoded.
 	into *Borrowed
+	// sendsAtOnce is set if an encoding is no longer used once Send has returned.
+	sendsAtOnce bool
 }
 
 func (codec) Name() string { return "proto" }
@@ -42,19 +44,23 @@ func (c codec) Marshal(value any) (mem.BufferSlice, error) {
 		return nil, fmt.Errorf("cannot encode a %T", value)
 	}
 	// gRPC may read a message's bytes after Send has returned. So only frames of adds and the replies to reads are sent
-	// without a copy: their bytes stay unchanged until they are sent or answered. A write to a segment must be copied,
-	// because its caller may reuse the bytes as soon as it gives up.
+	// without a copy: their bytes stay unchanged until they are sent or answered. A write to a segment must be copied
+	// for gRPC, because its caller may reuse the bytes as soon as it gives up.
 	if frame, ok := message.(*bookiev1.AddRequest); ok {
 		return marshalFrame(frame)
 	}
-	switch reply := message.(type) {
+	switch m := message.(type) {
 	case *bookiev1.ReadResponse:
-		if len(reply.Entries) >= bulkBytes {
-			return marshalBulk(reply, "entries", mem.NewBuffer(new(reply.Entries), buffers.Shared))
+		if len(m.Entries) >= bulkBytes {
+			return marshalBulk(m, "entries", mem.NewBuffer(new(m.Entries), buffers.Shared))
 		}
 	case *storagev1.ReadResponse:
-		if len(reply.Data) >= bulkBytes {
-			return marshalBulk(reply, "data", mem.SliceBuffer(reply.Data))
+		if len(m.Data) >= bulkBytes {
+			return marshalBulk(m, "data", mem.SliceBuffer(m.Data))
+		}
+	case *storagev1.WriteRequest:
+		if len(m.Data) >= bulkBytes && c.sendsAtOnce {
+			return marshalBulk(m, "data", mem.SliceBuffer(m.Data))
 		}
 	}
 	size := proto.Size(message)

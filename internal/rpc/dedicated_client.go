@@ -3,37 +3,34 @@ package rpc
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"io"
 	"net"
 	"net/url"
-	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
 	statuspb "google.golang.org/genproto/googleapis/rpc/status"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/connectivity"
 	grpcmetadata "google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 )
 
 const (
-	// unaryConns bounds a Pool's dedicated connections for unary calls to one server, which has a limit on the
+	// keptConns bounds the dedicated connections that a Pool keeps from call to call for one server, which has a limit on the
 	// connections of all its clients. Further calls share the gRPC connection.
-	unaryConns = 4
+	keptConns = 4
 	// keptTime is how long such a connection is kept without a call.
 	keptTime = 30 * time.Second
 	// keptUnusedTime replaces that before its first call, for which a server waits only handshakeTimeout.
 	keptUnusedTime = handshakeTimeout / 2
 	// A call that fails loses its connection, and some servers accept no dedicated connections at all. So once a Pool
-	// has dialed dialBurst for unary calls, it dials only one in each dialInterval.
-	dialBurst    = 2 * unaryConns
+	// has dialed dialBurst of them, it dials only one in each dialInterval.
+	dialBurst    = 2 * keptConns
 	dialInterval = time.Second
 )
 
@@ -44,27 +41,35 @@ type dedicatedClient struct {
 	*dialer
 }
 
-// dialer makes a Pool's dedicated connections to one server, and keeps those of unary calls for the next.
+// dialer makes a Pool's dedicated connections to one server, and keeps those of reads and of Bulk streams for the next call.
 type dialer struct {
 	pool     *Pool
 	address  string
 	dials    *rate.Limiter
 	liveness liveness
+	// heard is nil unless the Pool is a Monitor's.
+	heard *atomic.Bool
 
 	mu sync.Mutex
-	// idle has the connections that wait for a unary call, the most recently used last. busy counts the others, and
+	// idle has the connections that wait for a call, the most recently used last. busy counts the others, and
 	// those that are being dialed.
 	idle []*dialedConn
 	busy int
 }
 
 func newDialer(pool *Pool, address string) *dialer {
-	return &dialer{pool: pool, address: address, dials: rate.NewLimiter(rate.Every(dialInterval), dialBurst), liveness: clientLiveness}
+	d := &dialer{pool: pool, address: address, dials: rate.NewLimiter(rate.Every(dialInterval), dialBurst), liveness: clientLiveness}
+	if pool.heardFrom != nil {
+		d.heard = pool.heardFrom(address)
+	}
+	return d
 }
 
 // dialedConn is the client's end of a dedicated connection.
 type dialedConn struct {
 	*packetConn
+	// socket is the connection under any TLS.
+	socket net.Conn
 	// close closes the connection. It may be called more than once.
 	close func()
 	// expiry is set while the connection is idle.
@@ -92,28 +97,6 @@ func (c dedicatedClient) Invoke(ctx context.Context, method string, request, rep
 	return c.shared.Invoke(ctx, method, request, reply, options...)
 }
 
-// NewStream implements grpc.ClientConnInterface. The stream's connection lasts until ctx ends, or until RecvMsg fails.
-func (c dedicatedClient) NewStream(ctx context.Context, description *grpc.StreamDesc, method string, options ...grpc.CallOption) (grpc.ClientStream, error) {
-	if !dedicatedMethods[method] {
-		return c.shared.NewStream(ctx, description, method, options...)
-	}
-	conn, err := c.dial(ctx)
-	// The socket's own deadline can pass a moment before the context's.
-	timedOut := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded)
-	if timedOut && c.shared.GetState() != connectivity.Ready {
-		// gRPC would wait as long again, and fare no better.
-		return nil, statusOfCall(ctx, fmt.Errorf("%s did not answer within %v", c.address, ConnectTimeout))
-	}
-	if err != nil {
-		return c.shared.NewStream(ctx, description, method, options...)
-	}
-	conn.closeOnSilence(c.liveness.silenceTimeout, conn.close)
-	context.AfterFunc(ctx, conn.close)
-	_ = conn.send(c.headers(ctx, method)) // RecvMsg reports a failure
-	go c.liveness.ping(ctx, conn.send)
-	return dialedStream{conn: conn, ctx: ctx}, nil
-}
-
 // headers returns the packet that begins a call.
 func (d *dialer) headers(ctx context.Context, method string) packet {
 	outgoing, _ := grpcmetadata.FromOutgoingContext(ctx)
@@ -134,7 +117,7 @@ func (d *dialer) dial(ctx context.Context) (*dialedConn, error) {
 	_ = raw.(*net.TCPConn).SetLinger(0)
 	closeSocket := func() { _ = raw.Close() }
 	leavePool := context.AfterFunc(d.pool.ctx, closeSocket)
-	conn := &dialedConn{close: func() {
+	conn := &dialedConn{socket: raw, close: func() {
 		leavePool()
 		closeSocket()
 	}}
@@ -152,12 +135,25 @@ func (d *dialer) dial(ctx context.Context) (*dialedConn, error) {
 		return nil, cmp.Or(ctx.Err(), err)
 	}
 	conn.packetConn = newPacketConn(secured)
+	conn.heard = d.heard
 	return conn, nil
 }
 
 // take returns an idle connection for a unary call, which the caller must give back. If there is none it returns nil,
 // and dials one for later calls. The caller does not wait for that, since a read that is late gets sent to another bookie.
 func (d *dialer) take() *dialedConn {
+	conn, mayDial := d.reserve()
+	if mayDial {
+		go func() {
+			conn, _ := d.dial(d.pool.ctx) // calls go by gRPC after a failure
+			d.giveBack(conn, keptUnusedTime)
+		}()
+	}
+	return conn
+}
+
+// reserve returns an idle connection, or else reports whether the caller may dial one. In both cases the caller must call giveBack.
+func (d *dialer) reserve() (_ *dialedConn, mayDial bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if n := len(d.idle); n > 0 {
@@ -165,16 +161,13 @@ func (d *dialer) take() *dialedConn {
 		conn.expiry.Stop()
 		d.idle = slices.Delete(d.idle, n-1, n)
 		d.busy++
-		return conn
+		return conn, false
 	}
-	if d.busy < unaryConns && d.dials.Allow() {
+	if d.busy < keptConns && d.dials.Allow() {
 		d.busy++
-		go func() {
-			conn, _ := d.dial(d.pool.ctx) // calls go by gRPC after a failure
-			d.giveBack(conn, keptUnusedTime)
-		}()
+		return nil, true
 	}
-	return nil
+	return nil, false
 }
 
 // giveBack makes a busy connection idle, and closes it if it stays so for a time. conn is nil if it was lost.
@@ -186,6 +179,16 @@ func (d *dialer) giveBack(conn *dialedConn, keep time.Duration) {
 		d.idle = append(d.idle, conn)
 		conn.expiry = time.AfterFunc(keep, func() { d.closeIfIdle(conn) })
 	}
+}
+
+func (d *dialer) closeIdle() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, conn := range d.idle {
+		conn.expiry.Stop()
+		conn.close()
+	}
+	d.idle = nil
 }
 
 func (d *dialer) closeIfIdle(conn *dialedConn) {
@@ -251,39 +254,4 @@ func statusOfCall(ctx context.Context, err error) error {
 		return status.FromContextError(ctx.Err()).Err()
 	}
 	return status.Errorf(codes.Unavailable, "the connection has failed: %v", err)
-}
-
-// dialedStream is the grpc.ClientStream of a dedicated connection, on which a server sends no headers or trailers.
-type dialedStream struct {
-	conn *dialedConn
-	ctx  context.Context
-}
-
-func (s dialedStream) Context() context.Context       { return s.ctx }
-func (dialedStream) Header() (grpcmetadata.MD, error) { return nil, nil }
-func (dialedStream) Trailer() grpcmetadata.MD         { return nil }
-func (dialedStream) CloseSend() error                 { return errNotCarried }
-
-// SendMsg returns io.EOF if the connection has failed, as gRPC does. RecvMsg then tells why.
-func (s dialedStream) SendMsg(message any) error {
-	request, err := encodePacket(message)
-	if err != nil {
-		s.conn.close()
-		return err
-	}
-	if s.conn.send(request) != nil {
-		return io.EOF
-	}
-	return nil
-}
-
-func (s dialedStream) RecvMsg(message any) error {
-	ended, err := s.conn.receive(codec{}, message)
-	if ended || err != nil {
-		s.conn.close()
-	}
-	if ended {
-		return io.EOF
-	}
-	return statusOfCall(s.ctx, err)
 }

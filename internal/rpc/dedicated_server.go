@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/url"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -87,7 +88,7 @@ func (s *dedicatedServer) stop() {
 func (s *dedicatedServer) accept(raw net.Conn, metered *meteredConn, security credentials.AuthInfo) (err error) {
 	if !s.places.TryAcquire(1) {
 		s.warnOfLimit.Do(func() {
-			slog.Warn("dedicated connections are at their limit, so further adds and reads go over HTTP/2, which is slower; raise the limit on open files",
+			slog.Warn("dedicated connections are at their limit, so further bulk data goes over HTTP/2, which is slower; raise the limit on open files",
 				"client", raw.RemoteAddr())
 		})
 		return errors.New("too many dedicated connections")
@@ -114,6 +115,7 @@ func (s *dedicatedServer) accept(raw net.Conn, metered *meteredConn, security cr
 	c.ctx, c.close = context.WithCancel(peer.NewContext(s.ctx, &peer.Peer{
 		Addr: conn.RemoteAddr(), LocalAddr: conn.LocalAddr(), AuthInfo: security,
 	}))
+	c.packets.closeOnStall(s.liveness.silenceTimeout, c.close)
 	context.AfterFunc(c.ctx, func() {
 		// The socket goes first, since closing a TLS connection can block on a write.
 		_ = raw.Close()
@@ -139,8 +141,8 @@ type servedConn struct {
 	callBytes int
 }
 
-// serve serves unary calls until the connection ends, or until it has served a stream. A unary call runs on another
-// goroutine, so that this one notices when its client gives up.
+// serve serves calls until the connection ends, or until a stream ends otherwise than cleanly at both ends. A unary
+// call runs on another goroutine, so that this one notices when its client gives up.
 func (c *servedConn) serve() {
 	var unaryCall sync.WaitGroup
 	defer unaryCall.Wait()
@@ -165,7 +167,12 @@ func (c *servedConn) serve() {
 		case err != nil:
 		case method.stream != nil:
 			expiry.Stop()
-			err = c.serveStream(ctx, name, method)
+			var isClean bool
+			if isClean, err = c.serveStream(ctx, name, method); isClean {
+				expiry.Reset(maxIdleTime)
+				_ = c.sendStatus(nil) // a failure closes the connection
+				continue
+			}
 		default:
 			var request []byte
 			if request, err = c.receiveSmall(messagePacket); err == nil {
@@ -227,13 +234,21 @@ func (c *servedConn) answer(ctx context.Context, method dedicatedMethod, request
 	}
 }
 
-func (c *servedConn) serveStream(ctx context.Context, name string, method dedicatedMethod) error {
+// serveStream runs a stream's handler. The end is clean if that has received all requests, and has succeeded.
+func (c *servedConn) serveStream(ctx context.Context, name string, method dedicatedMethod) (isClean bool, _ error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	c.packets.closeOnSilence(c.server.liveness.silenceTimeout, c.close)
+	c.packets.carriesLogs.Store(len(grpcmetadata.ValueFromIncomingContext(ctx, logsHeader)) > 0)
 	go c.server.liveness.ping(ctx, c.send)
 	info := &grpc.StreamServerInfo{FullMethod: name, IsClientStream: method.stream.ClientStreams, IsServerStream: method.stream.ServerStreams}
-	return c.server.interceptor.Stream(method.service, servedStream{conn: c, ctx: ctx}, info, method.stream.Handler)
+	stream := &servedStream{conn: c, ctx: ctx}
+	err := c.server.interceptor.Stream(method.service, stream, info, method.stream.Handler)
+	// Until its last request is received, a goroutine of the handler may still be reading.
+	if isClean = err == nil && stream.receivedAll.Load(); isClean {
+		c.packets.allowSilence()
+	}
+	return isClean, err
 }
 
 func (c *servedConn) sendMessage(message any) error {
@@ -268,7 +283,6 @@ func (c *servedConn) send(packets ...packet) error {
 		size += p.body.Len()
 	}
 	defer c.hold(size)()
-	defer time.AfterFunc(c.server.liveness.silenceTimeout, c.close).Stop()
 	return c.failOn(c.packets.send(packets...))
 }
 
@@ -284,22 +298,40 @@ func (c *servedConn) failOn(err error) error {
 
 // servedStream is the grpc.ServerStream of a dedicated connection.
 type servedStream struct {
-	conn *servedConn
-	ctx  context.Context
+	conn        *servedConn
+	ctx         context.Context
+	receivedAll atomic.Bool
 }
 
-func (s servedStream) Context() context.Context       { return s.ctx }
-func (servedStream) SetHeader(grpcmetadata.MD) error  { return errNotCarried }
-func (servedStream) SendHeader(grpcmetadata.MD) error { return errNotCarried }
-func (servedStream) SetTrailer(grpcmetadata.MD)       {}
+func (s *servedStream) Context() context.Context       { return s.ctx }
+func (*servedStream) SetHeader(grpcmetadata.MD) error  { return errNotCarried }
+func (*servedStream) SendHeader(grpcmetadata.MD) error { return errNotCarried }
+func (*servedStream) SetTrailer(grpcmetadata.MD)       {}
 
-func (s servedStream) SendMsg(message any) error { return s.conn.sendMessage(message) }
+func (s *servedStream) SendMsg(message any) error { return s.conn.sendMessage(message) }
 
-func (s servedStream) RecvMsg(message any) error {
+// RecvMsg fails once the handler has returned. A goroutine that it has left behind then competes for bytes with the
+// connection's lingering, and may have got a message with a gap.
+func (s *servedStream) RecvMsg(message any) error {
+	err := s.receive(message)
+	if s.ctx.Err() != nil {
+		return status.FromContextError(s.ctx.Err()).Err()
+	}
+	return err
+}
+
+func (s *servedStream) receive(message any) error {
+	if s.receivedAll.Load() {
+		return io.EOF
+	}
 	c := s.conn
 	kind, size, err := c.packets.next()
 	if err != nil {
 		return c.failOn(err)
+	}
+	if kind == endPacket && size == 0 {
+		s.receivedAll.Store(true)
+		return io.EOF
 	}
 	if kind != messagePacket {
 		return errUnexpected(kind)

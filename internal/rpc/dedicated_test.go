@@ -332,11 +332,11 @@ func TestCallsEndAtBothEndsWhicheverGivesUp(t *testing.T) {
 			bookie, m := newFakeBookie(), newMeter(meterBytes, maxCalls)
 			server := newServer("", nil, admitAll, m, nil)
 			client, pool := dialBookie(t, bookie.serve(t, server), "", auth.Credentials{})
-			bookie.awaitIdle(t, client, pool, unaryConns)
+			bookie.awaitIdle(t, client, pool, keptConns)
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
 
-			const reads = 3 * unaryConns
+			const reads = 3 * keptConns
 			ended := make(chan error, reads+1)
 			for range reads {
 				go func() {
@@ -364,13 +364,13 @@ func TestCallsEndAtBothEndsWhicheverGivesUp(t *testing.T) {
 					dedicated++
 				}
 			}
-			require.Equal(t, unaryConns+1, dedicated)
+			require.Equal(t, keptConns+1, dedicated)
 			for _, d := range pool.dialers {
 				require.Nil(t, d.take())
 				d.mu.Lock()
 				busy := d.busy
 				d.mu.Unlock()
-				require.Equal(t, unaryConns, busy, "no more are dialed")
+				require.Equal(t, keptConns, busy, "no more are dialed")
 			}
 
 			map[string]func(){"caller": cancel, "pool": pool.Close, "server": server.Stop}[name]()

@@ -75,14 +75,17 @@ func NewMonitor(clusterID string, own auth.Credentials) *Monitor {
 // NewPool returns a pool for the calls of Run. Whatever arrives on its connections shows that their server is not silent.
 func (m *Monitor) NewPool() *Pool {
 	pool := NewPool(m.clusterID, m.own)
+	pool.heardFrom = func(address string) *atomic.Bool {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		return m.heardFrom(address)
+	}
 	pool.options = append(pool.options, grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 		if err != nil {
 			return nil, err
 		}
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		return heardConn{conn, m.heardFrom(address)}, nil
+		return heardConn{conn, pool.heardFrom(address)}, nil
 	}))
 	return pool
 }

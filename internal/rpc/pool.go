@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -41,8 +42,10 @@ type Pool struct {
 	cancel context.CancelFunc
 	// options are added to those of every connection.
 	options []grpc.DialOption
-	mu      sync.Mutex
-	conns   map[string]*grpc.ClientConn // nil once closed
+	// heardFrom, if set, returns a flag to set whenever bytes arrive from an address.
+	heardFrom func(address string) *atomic.Bool
+	mu        sync.Mutex
+	conns     map[string]*grpc.ClientConn // nil once closed
 	// redials has a limiter for each address whose connection has failed.
 	redials map[string]*rate.Limiter
 	dialers map[string]*dialer
@@ -111,7 +114,7 @@ func (p *Pool) Get(address string) (*grpc.ClientConn, error) {
 	return conn, nil
 }
 
-// GetFresh is Get for a caller that does not retry. Where Get would return a failed connection, it waits the moment until
+// GetFresh is Get for a caller that does not wait between its attempts. Where Get would return a failed connection, it waits the moment until
 // that may be replaced. So a call is not refused for an outage that was over before it began.
 func (p *Pool) GetFresh(ctx context.Context, address string) (*grpc.ClientConn, error) {
 	conn, err := p.Get(address)

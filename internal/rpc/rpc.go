@@ -1,6 +1,6 @@
 // Package rpc is Daybook's use of gRPC, which all its clients and servers share: limits and headers
 // (this file), how a server is set up (server.go) and bounds its memory (meter.go, meteredconn.go), pooled connections (pool.go), the dedicated connections of bulk
-// data (dedicated.go), noticing a frozen server (monitor.go), and a codec that avoids copying entries (codec.go).
+// data (dedicated.go, packetconn.go), noticing a frozen server (monitor.go), and a codec that avoids copying entries (codec.go).
 //
 // The packages below it add typed errors (failure), moving a client's calls to another gateway (failover),
 // what clients and gateways agree on (wire), pooled memory (buffers), and calls within one process (local).
@@ -46,7 +46,13 @@ const (
 	bookieHeader  = "daybook-bookie"
 	// forwardedHeader keeps two gateways from passing a stream back and forth.
 	forwardedHeader = "daybook-forwarded"
+	logsHeader      = "daybook-logs"
 )
+
+// ForLogs returns a context whose streams say that they carry the adds of logs, so that neither end gives way with them.
+func ForLogs(ctx context.Context) context.Context {
+	return grpcmetadata.AppendToOutgoingContext(ctx, logsHeader, "1")
+}
 
 // Forwarding returns a context whose calls say that a gateway has passed them on.
 func Forwarding(ctx context.Context) context.Context {

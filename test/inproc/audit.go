@@ -51,7 +51,7 @@ func (r *reachable) add(ctx context.Context, c *Cluster, links []*chain.Link, ta
 
 // tidy has the last node do the background work, and returns the ids of the ledgers and intents that are left.
 // An idle owner may still be creating a spare ledger for its next rollover. If that appears meanwhile, a second pass gives it up.
-// Any other intent must go in the first pass.
+// A deletion must be done in the first pass.
 func (c *Cluster) tidy() (ledgers, intents []uint64) {
 	for range 2 {
 		require.NoError(c.t, c.Nodes[len(c.Nodes)-1].Tidy())

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
+	"github.com/daybook-storage/daybook/internal/priority"
 	"github.com/daybook-storage/daybook/internal/rpc/wire"
 )
 
@@ -35,7 +36,9 @@ const (
 // Digest hashes the bytes of a write. It tells a repeated write from another with the same sequence number.
 func Digest(data [][]byte) uint64 {
 	digest := xxhash.New()
+	var steps priority.Steps
 	for _, piece := range data {
+		steps.Check()
 		_, _ = digest.Write(piece) // it cannot fail
 	}
 	return digest.Sum64()

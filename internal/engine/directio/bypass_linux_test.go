@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/daybook-storage/daybook/internal/priority"
 	"github.com/daybook-storage/daybook/test/harness"
 )
 
@@ -74,7 +75,47 @@ func TestBlobFileKeepsNoReservedSpace(t *testing.T) {
 	require.NoError(t, errors.Join(err, file.Sync(), file.Close()))
 	var stat unix.Stat_t
 	require.NoError(t, unix.Stat(path, &stat))
-	require.Less(t, stat.Blocks*512, int64(writeBytes/2))
+	require.Less(t, stat.Blocks*512, int64(blobWriteBytes/2))
+}
+
+// giveWay has the process's bulk work give way, and makes the test's end wait until that is over.
+func giveWay(t *testing.T) {
+	priority.NoteAppend()
+	t.Cleanup(func() { harness.Await(t, "giving way ends", func() bool { return !priority.IsActive() }) })
+}
+
+func TestWritesAreShortAndStayDirectWhileGivingWay(t *testing.T) {
+	dir, want := t.TempDir(), harness.RandomBytes(1, 3*shortWriteBytes+99)
+	path := filepath.Join(dir, "table")
+	file := NewWriter(create(t, vfs.Default, path))
+	_, err := file.Write(want[:2*shortWriteBytes+7])
+	require.NoError(t, err)
+	require.Zero(t, file.written)
+
+	// Giving way ends by itself, and a slow machine may get no further before that.
+	rest := want[2*shortWriteBytes+7:]
+	for ; file.written == 0; rest = rest[1:] {
+		giveWay(t)
+		_, err = file.Write(rest[:1])
+		require.NoError(t, err)
+	}
+	require.EqualValues(t, 2*shortWriteBytes, file.written)
+	require.Equal(t, supportsDirect(dir), isDirect(t, file.File))
+	_, err = file.Write(rest)
+	require.NoError(t, errors.Join(err, file.Close()))
+	require.True(t, string(want) == harness.ReadFile(t, path))
+}
+
+func TestFileGetsHotLaterWhileGivingWay(t *testing.T) {
+	traffic := &Traffic{}
+	reader, err := OpenReader(vfs.Default, harness.WriteFile(t, filepath.Join(t.TempDir(), "table"), string(make([]byte, directBytes))), traffic)
+	require.NoError(t, err)
+	defer reader.Close()
+	harness.Await(t, "a read counts for less", func() bool {
+		giveWay(t)
+		traffic.loaded = 0
+		return reader.prefersDirect(directBytes) && traffic.loaded == directBytes/hotDelay
+	})
 }
 
 func TestOnlySmallReadsAndFilesThatAreReadRepeatedlyGoThroughTheCache(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/daybook-storage/daybook/internal/priority"
 	"github.com/daybook-storage/daybook/internal/rpc/buffers"
 )
 
@@ -24,6 +25,9 @@ const (
 	// hotSpan, as when many consumers read the same data.
 	hotPasses = 2
 	hotSpan   = 10 * time.Minute
+	// A file takes hotDelay times as many reads to get hot while bulk work gives way to logs. Filling the page cache costs
+	// several times as much processor time as a direct read, and the system does not give way while it does that.
+	hotDelay = 4
 )
 
 var freeReadBuffers = lazyStack(readBuffers, readBytes)
@@ -100,7 +104,11 @@ func (r *Reader) prefersDirect(size int64) bool {
 	if size < directBytes || size > MaxSpan {
 		return false
 	}
-	if info, err := r.file.Stat(); err != nil || r.traffic.add(size, time.Now()) > hotPasses*info.Size() {
+	counted := size
+	if priority.IsActive() {
+		counted /= hotDelay
+	}
+	if info, err := r.file.Stat(); err != nil || r.traffic.add(counted, time.Now()) > hotPasses*info.Size() {
 		return false
 	}
 	if r.aligned == nil {

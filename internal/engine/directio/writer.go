@@ -5,12 +5,21 @@ import (
 	"syscall"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/daybook-storage/daybook/internal/priority"
 )
 
 // The process has writeBuffers buffers of writeBytes each. A file that is being written holds one.
 const (
-	writeBytes   = 2 << 20
+	writeBytes   = 8 << 20
 	writeBuffers = 16
+)
+
+const (
+	// blobWriteBytes is the size of a blob file's writes. It is less than a buffer, since many are written at once.
+	blobWriteBytes = 2 << 20
+	// shortWriteBytes is the size of a table's writes while bulk work gives way to logs, whose syncs wait behind them in the disk.
+	shortWriteBytes = 512 << 10
 )
 
 // freeWriteBuffers holds the write buffers that are not in use.
@@ -46,22 +55,34 @@ func (w *Writer) Write(p []byte) (int, error) {
 	rest := p
 	for w.pending != nil && len(rest) > 0 && w.err == nil {
 		if w.preallocates && len(w.pending) == 0 {
-			if err := w.Preallocate(w.written, writeBytes); errors.Is(err, syscall.ENOSPC) {
+			if err := w.Preallocate(w.written, blobWriteBytes); errors.Is(err, syscall.ENOSPC) {
 				w.err = err
 			}
 		}
-		n := min(len(rest), writeBytes-len(w.pending))
+		// The size may have shrunk below what is pending, and n is then 0.
+		size := w.writeSize()
+		n := max(0, min(len(rest), size-len(w.pending)))
 		w.pending = append(w.pending, rest[:n]...)
 		rest = rest[n:]
-		if len(w.pending) == writeBytes {
-			w.writeToFile(w.pending)
-			w.pending = w.pending[:0]
+		if len(w.pending) >= size {
+			w.writeSectors()
 		}
 	}
 	if w.err != nil {
 		return 0, w.err
 	}
 	return len(p), nil
+}
+
+// writeSize returns how many bytes are gathered for one write.
+func (w *Writer) writeSize() int {
+	switch {
+	case w.preallocates:
+		return blobWriteBytes
+	case priority.IsActive():
+		return shortWriteBytes
+	}
+	return writeBytes
 }
 
 // writeToFile writes p to the file, unless an earlier write has failed.

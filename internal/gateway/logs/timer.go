@@ -7,19 +7,20 @@ import (
 
 	logv1 "github.com/daybook-storage/daybook/api/proto/daybook/log/v1"
 	"github.com/daybook-storage/daybook/internal/gateway"
+	"github.com/daybook-storage/daybook/internal/priority"
 )
 
 // An append is timed only if it and the records in flight before it are few and small. Otherwise its latency would show
 // the log's own load.
 const (
 	timedRecords = 64
-	timedBytes   = 64 << 10
+	timedBytes   = priority.SmallAppendBytes
 )
 
 // An append is slow if it takes slowFactor times as long as its stream's fastest of the last span or two, and slowMargin more.
 const (
 	slowFactor  = 4
-	slowMargin  = 2 * time.Millisecond
+	slowMargin  = time.Millisecond
 	fastestSpan = time.Minute
 )
 

@@ -16,7 +16,7 @@ func TestAppendIsJudgedByItsOwnStreamsRecentOnes(t *testing.T) {
 		second, milliseconds int
 		isSlow               bool
 	}{
-		{0, 50, false}, {1, 1, false}, {2, 6, false}, {3, 7, true}, {61, 50, true}, {122, 50, false}, {123, 203, true},
+		{0, 50, false}, {1, 1, false}, {2, 5, false}, {3, 6, true}, {61, 50, true}, {122, 50, false}, {123, 203, true},
 	} {
 		require.Equal(t, step.isSlow, timer.isSlow(time.Duration(step.milliseconds)*time.Millisecond, start.Add(time.Duration(step.second)*time.Second)), "%+v", step)
 	}

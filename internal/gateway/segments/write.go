@@ -246,7 +246,7 @@ func (w *writeStream) answer() error {
 		if write.err != nil {
 			return write.err
 		}
-		if err := w.stream.Send(&storagev1.WriteResponse{Offset: write.offset}); err != nil {
+		if err := w.stream.Send(&storagev1.WriteResponse{Offset: write.offset, Paced: w.server.pacer.Share() < 1}); err != nil {
 			return err
 		}
 	}

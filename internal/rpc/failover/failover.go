@@ -233,7 +233,7 @@ func (s *Set) try(ctx context.Context, address string, failingOver bool, attempt
 			}
 			s.learn(address, found.Gateways)
 		}
-		conn, err := s.pool.Get(address)
+		conn, err := s.pool.Dedicated(address)
 		if err != nil {
 			return err
 		}

@@ -951,7 +951,10 @@ type WriteResponse struct {
 	Offset int64 `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
 	// Set if the write was passed on to the gateway that holds the segment's tail: that gateway's address. Calls
 	// about the segment cost less if they are sent there.
-	Holder        string `protobuf:"bytes,2,opt,name=holder,proto3" json:"holder,omitempty"`
+	Holder string `protobuf:"bytes,2,opt,name=holder,proto3" json:"holder,omitempty"`
+	// Set while the gateway paces bulk work because the appends of its logs are slow. A client that shares its host with
+	// servers can help them by offering its core while it sends. It may ignore this.
+	Paced         bool `protobuf:"varint,3,opt,name=paced,proto3" json:"paced,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -998,6 +1001,13 @@ func (x *WriteResponse) GetHolder() string {
 		return x.Holder
 	}
 	return ""
+}
+
+func (x *WriteResponse) GetPaced() bool {
+	if x != nil {
+		return x.Paced
+	}
+	return false
 }
 
 type ReadRequest struct {
@@ -2080,10 +2090,11 @@ const file_daybook_storage_v1_storage_proto_rawDesc = "" +
 	"\bsequence\x18\x04 \x01(\x04R\bsequence\x12&\n" +
 	"\fknown_length\x18\x05 \x01(\x03H\x01R\vknownLength\x88\x01\x01B\t\n" +
 	"\a_offsetB\x0f\n" +
-	"\r_known_length\"?\n" +
+	"\r_known_length\"U\n" +
 	"\rWriteResponse\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x16\n" +
-	"\x06holder\x18\x02 \x01(\tR\x06holder\"\xba\x01\n" +
+	"\x06holder\x18\x02 \x01(\tR\x06holder\x12\x14\n" +
+	"\x05paced\x18\x03 \x01(\bR\x05paced\"\xba\x01\n" +
 	"\vReadRequest\x122\n" +
 	"\x06handle\x18\x01 \x01(\v2\x1a.daybook.storage.v1.HandleR\x06handle\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x1b\n" +

@@ -1,0 +1,72 @@
+package priority
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+// worker does bulk work on a core where each offer costs a given wait.
+type worker struct {
+	*yielder
+	steps  Steps
+	wait   time.Duration
+	offers int
+}
+
+func newWorker(wait time.Duration) *worker {
+	w := &worker{wait: wait}
+	w.yielder = &yielder{epoch: time.Now(), yield: func() {
+		w.offers++
+		<-time.After(w.wait)
+	}}
+	return w
+}
+
+// work does that many steps, and returns how often it has offered its core.
+func (w *worker) work(steps int, besideLog bool) int {
+	before := w.offers
+	for range 4 * steps {
+		if besideLog {
+			w.noteAppend()
+		}
+		w.check(&w.steps)
+		<-time.After(stepTime / 4)
+	}
+	return w.offers - before
+}
+
+func TestBulkWorkGivesWayAfterEachStepWhileALogIsActive(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorker(stepAllowance / 2)
+		require.Zero(t, w.work(100, false))
+		require.Zero(t, w.work(1, true), "work of one step")
+		require.Equal(t, 100, w.work(100, true))
+		<-time.After(activeTime)
+		require.False(t, w.isActive())
+		require.Zero(t, w.work(100, false))
+	})
+}
+
+func TestBusyProgramDoesNotStarveBulkWork(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const steps = 1000
+		w := newWorker(0)
+		w.work(steps, true)
+		w.wait = 10 * stepAllowance
+		began := time.Now()
+		require.Positive(t, w.work(steps, true))
+		require.LessOrEqual(t, time.Since(began), steps*(stepTime+stepAllowance)+maxAllowance+w.wait)
+	})
+}
+
+func TestGivingWayResumesSoonAfterAPauseOfTheProcess(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorker(time.Hour)
+		require.Equal(t, 1, w.work(2, true))
+		w.wait = 0
+		require.Positive(t, w.work(int(maxAllowance/stepAllowance)+1, true))
+	})
+}

@@ -1,0 +1,38 @@
+package rpc
+
+import (
+	"net"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// control calls use with the descriptor of a connection. It does nothing if that is closed, or is not a plain socket.
+func control(conn net.Conn, use func(fd int)) {
+	if plain, ok := conn.(syscall.Conn); ok {
+		if socket, err := plain.SyscallConn(); err == nil {
+			_ = socket.Control(func(fd uintptr) { use(int(fd)) })
+		}
+	}
+}
+
+// setLowWaterMark has a goroutine that waits to read from conn woken only once that many bytes have arrived, or a quarter
+// of the socket's buffer if that is less. The buffer grows with the link's rate, so a slow link is not taken for a silent one.
+func setLowWaterMark(conn net.Conn, bytes int) {
+	control(conn, func(fd int) {
+		if bytes > 1 {
+			buffer, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF) // 0 after a failure
+			bytes = max(1, min(bytes, buffer/4))
+		}
+		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, bytes) // fails only for a closed socket
+	})
+}
+
+// isClosedByPeer reports whether the other end has closed or reset a socket, without reading from it.
+func isClosedByPeer(socket net.Conn) (closed bool) {
+	control(socket, func(fd int) {
+		events, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}, 0)
+		closed = events > 0
+	})
+	return closed
+}

@@ -1,0 +1,69 @@
+package rpc
+
+import (
+	"io"
+	"net"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/daybook-storage/daybook/auth"
+	"github.com/daybook-storage/daybook/test/harness"
+)
+
+func TestStreamIsNotBegunOnAConnectionThatItsServerHasClosed(t *testing.T) {
+	server := NewServer("", nil, admitAll)
+	address := serveWrites(t, harness.Address(t), server, answerWrites)
+	client := dialGateway(t, NewPool("", auth.Credentials{}), address)
+	client.writeOnce(1)
+	socket := client.dialer.idle[0].socket
+	require.False(t, isClosedByPeer(socket))
+
+	server.Stop()
+	serveWrites(t, address, NewServer("", nil, admitAll), answerWrites)
+	harness.Await(t, "the close arrives", func() bool { return isClosedByPeer(socket) })
+	require.NotEmpty(t, client.writeOnce(1))
+	client.awaitIdle(1)
+}
+
+func lowWaterMarkOf(conn net.Conn) (bytes int) {
+	control(conn, func(fd int) { bytes, _ = unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT) })
+	return bytes
+}
+
+func TestReceiverWaitsForMuchButNeverForMoreThanWillCome(t *testing.T) {
+	address, accepted := frozenServer(t, dedicatedPreface)
+	receiver := sendRaw(t, address, "")
+	sender := <-accepted
+	const size, lastPart = 2 * wakeBytes, packetBuffer + 1
+	bodies := make(chan []byte)
+	go func() {
+		for {
+			_, n, err := receiver.next()
+			if err != nil {
+				return
+			}
+			body, _ := receiver.readBody(n)
+			bodies <- body
+		}
+	}()
+	send := func(data string) {
+		_, err := io.WriteString(sender, data)
+		require.NoError(t, err)
+	}
+
+	send(prefixOf(messagePacket, size))
+	harness.Await(t, "the mark is raised", func() bool { return lowWaterMarkOf(receiver.conn) > packetBuffer })
+	send(string(storedBytes[:size]))
+	require.Equal(t, storedBytes[:size], harness.Receive(t, "the large body", bodies))
+
+	send(prefixOf(messagePacket, lastPart))
+	harness.Await(t, "the mark is the body's size", func() bool { return lowWaterMarkOf(receiver.conn) == lastPart })
+	send(string(storedBytes[:lastPart]))
+	require.Len(t, harness.Receive(t, "the smaller body", bodies), lastPart)
+
+	harness.Await(t, "the mark is lowered", func() bool { return lowWaterMarkOf(receiver.conn) == 1 })
+	send(rawPacket(messagePacket, "x"))
+	require.Equal(t, "x", string(harness.Receive(t, "the small body", bodies)))
+}

@@ -1,0 +1,11 @@
+//go:build !linux
+
+package rpc
+
+import "net"
+
+// On this system a reader is woken for every byte, and a closed connection is noticed by the call that fails on it.
+
+func setLowWaterMark(net.Conn, int) {}
+
+func isClosedByPeer(net.Conn) bool { return false }
