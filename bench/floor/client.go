@@ -185,7 +185,7 @@ func (p Pace) awaitFrame() {
 
 // Write sends payloads of WriteBytes through the first server, with four in flight.
 func (c *Client) Write(ctx context.Context, run *bench.Run, payloads bench.Payloads, pace Pace) error {
-	call, err := c.openFirst(ctx, storeGatewayMethod)
+	call, err := c.openFirst(ctx, relayMethod)
 	var inFlight []time.Time
 	for n := int64(0); err == nil; n++ {
 		more := run.Admit(WriteBytes)

@@ -1,8 +1,8 @@
 //go:build linux
 
 // Package floor is the least that a replicated store must do: the same processes, hops, checksums and syncs as Daybook, and Pebble's
-// writer for tables, with no protocol, index or recovery. As in Daybook, a gateway is called by gRPC and a bookie on a
-// plain connection (plain.go). The benchmark measures it to tell Daybook's own cost from that of the machine and of gRPC.
+// writer for tables, with no protocol, index or recovery. As in Daybook, a bookie and a gateway's bulk writes are called on a
+// plain connection (plain.go), and a gateway's other methods by gRPC. The benchmark measures it to tell Daybook's own cost from that of the machine and of gRPC.
 // log.go and store.go serve writes, and client.go is the client.
 package floor
 
@@ -26,24 +26,24 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc/buffers"
 )
 
-// The methods of a bookie. Each is a stream whose requests are answered in order.
+// The methods of plain connections. Each is a stream whose requests are answered in order.
 const (
 	// logMethod overwrites part of a file with each request, with direct I/O, and syncs it.
 	logMethod = "Log"
 	// storeMethod appends frames to a table with direct I/O, and syncs and answers after each write.
 	storeMethod = "Store"
+	// relayMethod is storeMethod, and also passes each frame on to the other servers, as a gateway does.
+	relayMethod = "Relay"
 	// readMethod answers each request with a frame of a file that is in the page cache.
 	readMethod = "Read"
 )
 
-// The methods of a gateway.
+// The methods of gRPC.
 const (
 	gatewayPrefix = "/gateway/"
 	// logGatewayMethod logs batches of requests on all servers, and answers each batch with its count once two have it.
-	logGatewayMethod = gatewayPrefix + logMethod
-	// storeGatewayMethod is storeMethod, and also passes each frame on to the other servers.
-	storeGatewayMethod = gatewayPrefix + storeMethod
-	readGatewayMethod  = gatewayPrefix + readMethod
+	logGatewayMethod  = gatewayPrefix + logMethod
+	readGatewayMethod = gatewayPrefix + readMethod
 )
 
 const (
@@ -104,7 +104,7 @@ func Serve(ctx context.Context, address, dir string, peers []string, ready func(
 		return err
 	}
 	ready()
-	go func() { _ = servePlain(plain, s.handle) }() // after a failure, calls fail
+	go func() { _ = servePlain(ctx, plain, s.handle) }() // after a failure, calls fail
 	return grpc.NewServer(
 		grpc.UnknownServiceHandler(s.handleGateway), grpc.ForceServerCodecV2(rawCodec{}), experimental.BufferPool(buffers.Shared),
 		grpc.StaticStreamWindowSize(streamWindow), grpc.StaticConnWindowSize(connectionWindow),
@@ -140,8 +140,14 @@ func checksumEntries(frame []byte) {
 	}
 }
 
-func (s *server) handle(method string, call stream) error {
+func (s *server) handle(ctx context.Context, method string, call stream) error {
 	switch method {
+	case relayMethod:
+		peers, err := s.peers.open(ctx, storeMethod)
+		if err != nil {
+			return err
+		}
+		return s.store(call, peers)
 	case logMethod:
 		return s.log(call)
 	case readMethod:
@@ -151,17 +157,10 @@ func (s *server) handle(method string, call stream) error {
 }
 
 func (s *server) handleGateway(_ any, call grpc.ServerStream) error {
-	switch method, _ := grpc.MethodFromServerStream(call); method {
-	case logGatewayMethod:
+	if method, _ := grpc.MethodFromServerStream(call); method == logGatewayMethod {
 		return s.logGateway(call)
-	case readGatewayMethod:
-		return s.read(call)
 	}
-	peers, err := s.peers.open(call.Context(), storeMethod)
-	if err != nil {
-		return err
-	}
-	return s.store(call, peers)
+	return s.read(call)
 }
 
 // each calls handle for each request of a stream.

@@ -45,7 +45,7 @@ func openPlain(ctx context.Context, address, method string) (stream, error) {
 }
 
 // servePlain calls handle for each connection, until the listener fails.
-func servePlain(listener net.Listener, handle func(method string, s stream) error) error {
+func servePlain(ctx context.Context, listener net.Listener, handle func(ctx context.Context, method string, s stream) error) error {
 	for {
 		conn, err := listener.Accept()
 		if err != nil {
@@ -53,10 +53,12 @@ func servePlain(listener net.Listener, handle func(method string, s stream) erro
 		}
 		go func() {
 			defer func() { _ = conn.Close() }()
+			ctx, cancel := context.WithCancel(ctx)
+			defer cancel()
 			s := plainStream{conn, bufio.NewReader(conn)}
 			var method mem.BufferSlice
 			if s.RecvMsg(&method) == nil {
-				_ = handle(string(method.Materialize()), s) // the client sees its connection close
+				_ = handle(ctx, string(method.Materialize()), s) // the client sees its connection close
 			}
 		}()
 	}
