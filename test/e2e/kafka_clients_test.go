@@ -66,10 +66,13 @@ func TestKafkaClientsAndToolsOfOthers(t *testing.T) {
 	franz, err := kgo.NewClient(kgo.SeedBrokers(brokers[1]), kgo.ConsumerGroup("franz"), kgo.ConsumeTopics("t"))
 	o.NoError(err)
 	defer franz.Close()
-	ctx, all := harness.Context(t), []string{"franz", "java1", "java2", "kcat1", "kcat2"}
+	ctx, all := harness.Context(t), []string{"franz", "java1", "java2", "kcat0", "kcat1", "kcat2"}
 	o.NoError(franz.ProduceSync(ctx, &kgo.Record{Topic: "t", Value: []byte("franz")}).FirstErr())
 	o.tool("java1\njava2\n", "ConsoleProducer", "--topic t")
-	o.kcat("kcat1\nkcat2\n", "-P -t t")
+	// A consumer that stops at a count of records may not get to a partition that has none, and then commits no offset for it.
+	for _, partition := range []string{"0", "1", "2"} {
+		o.kcat("kcat"+partition+"\n", "-P -t t -p "+partition)
+	}
 
 	var got []string
 	for len(got) < len(all) {
@@ -78,7 +81,7 @@ func TestKafkaClientsAndToolsOfOthers(t *testing.T) {
 		fetches.EachRecord(func(r *kgo.Record) { got = append(got, string(r.Value)) })
 	}
 	o.ElementsMatch(all, got)
-	o.ElementsMatch(all, strings.Fields(o.tool("", "consumer.ConsoleConsumer", "--topic t --group java --from-beginning --max-messages 5")))
+	o.ElementsMatch(all, strings.Fields(o.tool("", "consumer.ConsoleConsumer", "--topic t --group java --from-beginning --max-messages 6")))
 	o.ElementsMatch(all, strings.Fields(o.kcat("", "-G kcat -o beginning -e t")))
 	o.kcat("later\n", "-P -t t")
 	o.Equal("later\n", o.tool("", "consumer.ConsoleConsumer", "--topic t --group java --max-messages 1"))
