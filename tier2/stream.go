@@ -50,7 +50,7 @@ type writePipeline struct {
 	client   *Client
 	handle   Handle
 	writer   *writerID
-	// isBulk is set if the latest write has at least bulkBytes.
+	// isBulk is set once a write has had at least bulkBytes.
 	isBulk atomic.Bool
 	// failed is closed once the pipeline has failed.
 	failed chan struct{}
@@ -71,7 +71,9 @@ func (c *Client) newPipeline(ctx context.Context, handle Handle) *writePipeline 
 func (p *writePipeline) submit(data []byte, offset *int64, done func(int64, error)) error {
 	knownLength, _ := p.client.lengths.Get(p.handle.Incarnation)
 	p.writer.sequence++
-	p.isBulk.Store(len(data) >= bulkBytes)
+	if len(data) >= bulkBytes {
+		p.isBulk.Store(true)
+	}
 	return p.pipeline.Submit(&outgoingWrite{sequence: p.writer.sequence, offset: offset, knownLength: knownLength, data: data, done: done})
 }
 

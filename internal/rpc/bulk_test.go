@@ -119,8 +119,12 @@ func TestBulkStreamsFollowEachOtherOnOneConnection(t *testing.T) {
 	} {
 		first := client.writeOnce(0)
 		require.NotEmpty(t, first)
-		for _, size := range []int{1, bulkBytes, packetBuffer + 1, wakeBytes, stepBytes * 3 / 2, len(storedBytes)} {
+		sizes := []int{1, bulkBytes, packetBuffer + 1, wakeBytes, stepBytes * 3 / 2, len(storedBytes)}
+		harness.Await(t, "giving way ends", func() bool { return !priority.IsActive() })
+		for _, size := range sizes {
 			require.Equal(t, first, client.writeOnce(size))
+		}
+		for _, size := range sizes {
 			priority.NoteAppend()
 			require.Equal(t, first, client.writeOnce(size), "while giving way")
 		}
@@ -190,8 +194,9 @@ func TestGoroutineThatOutlivesItsHandlerGetsNoMessage(t *testing.T) {
 }
 
 func TestKeptConnectionMayBeSilentBetweenStreams(t *testing.T) {
+	t.Parallel()
 	server := NewServer("", nil, admitAll)
-	server.dedicated.liveness.silenceTimeout = 10 * shortTimeout
+	server.dedicated.liveness.silenceTimeout = 5 * time.Second
 	server.dedicated.liveness.pingInterval = time.Hour
 	client := dialGateway(t, NewPool("", auth.Credentials{}), serveWrites(t, "127.0.0.1:0", server, answerWrites))
 	first := client.writeOnce(1)
@@ -209,6 +214,25 @@ func TestAnswersOnADedicatedConnectionShowThatAServerIsNotSilent(t *testing.T) {
 	address := serveWrites(t, "127.0.0.1:0", NewServer("", nil, admitAll), answerWrites)
 	require.NotEmpty(t, dialGateway(t, monitor.NewPool(), address).writeOnce(1))
 	require.True(t, monitor.heard[address].Load())
+}
+
+func TestStreamOfLogsGivesWayAtNeitherEnd(t *testing.T) {
+	served := make(chan *packetConn, 1)
+	address := serveWrites(t, "127.0.0.1:0", NewServer("", nil, admitAll), func(stream storagev1.StorageService_WriteServer) error {
+		served <- stream.(*grpc.GenericServerStream[storagev1.WriteRequest, storagev1.WriteResponse]).ServerStream.(*servedStream).conn.packets
+		return answerWrites(stream)
+	})
+	client := dialGateway(t, NewPool("", auth.Credentials{}), address)
+	for ctx, givesWay := range map[context.Context]bool{t.Context(): true, ForLogs(t.Context()): false} {
+		stream, _ := client.begin(ctx, 1, Bulk)
+		dialed := stream.(*grpc.GenericClientStream[storagev1.WriteRequest, storagev1.WriteResponse]).ClientStream.(*dialedStream).conn
+		for _, conn := range []*packetConn{dialed.packetConn, <-served} {
+			harness.Await(t, "it gives way or not", func() bool {
+				priority.NoteAppend()
+				return conn.givesWay() == givesWay && priority.IsActive()
+			})
+		}
+	}
 }
 
 func TestCuttingPiecesKeepsTheirBytes(t *testing.T) {

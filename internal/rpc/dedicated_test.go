@@ -3,7 +3,6 @@ package rpc
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"crypto/tls"
 	"encoding/binary"
 	"io"
@@ -24,6 +23,7 @@ import (
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	"github.com/daybook-storage/daybook/auth"
+	"github.com/daybook-storage/daybook/test/harness"
 )
 
 // What fakeBookie does with a read or an add depends on its ledger.
@@ -33,7 +33,7 @@ const (
 	stuckLedger
 )
 
-var storedBytes = []byte(rand.Text() + string(make([]byte, 3*FrameBytes)) + rand.Text())
+var storedBytes = harness.RandomBytes(1, 3*FrameBytes+52)
 
 type fakeBookie struct {
 	bookiev1.UnimplementedBookieServiceServer

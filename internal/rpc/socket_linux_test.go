@@ -67,3 +67,12 @@ func TestReceiverWaitsForMuchButNeverForMoreThanWillCome(t *testing.T) {
 	send(rawPacket(messagePacket, "x"))
 	require.Equal(t, "x", string(harness.Receive(t, "the small body", bodies)))
 }
+
+func TestSlowLinkHasALowMark(t *testing.T) {
+	const buffer = 16 << 10
+	address, _ := frozenServer(t, dedicatedPreface)
+	socket := sendRaw(t, address, "").socket
+	require.NoError(t, socket.(*net.TCPConn).SetReadBuffer(buffer/2)) // Linux doubles it
+	setLowWaterMark(socket, wakeBytes)
+	require.Equal(t, buffer/4, lowWaterMarkOf(socket))
+}

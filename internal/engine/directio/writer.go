@@ -2,6 +2,7 @@ package directio
 
 import (
 	"errors"
+	"slices"
 	"syscall"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -96,7 +97,9 @@ func (w *Writer) writeToFile(p []byte) {
 // writeSectors writes the whole sectors of the pending bytes.
 func (w *Writer) writeSectors() {
 	whole := len(w.pending) / SectorBytes * SectorBytes
-	w.writeToFile(w.pending[:whole])
+	for part := range slices.Chunk(w.pending[:whole], w.writeSize()) {
+		w.writeToFile(part)
+	}
 	w.pending = w.pending[:copy(w.pending, w.pending[whole:])]
 }
 
