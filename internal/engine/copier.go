@@ -57,8 +57,5 @@ func (c *copier) sync() ([][]run, error) {
 	if err := c.table.sync(); err != nil {
 		return nil, err
 	}
-	for _, runs := range c.lists {
-		c.table.locate(runs)
-	}
 	return c.lists, nil
 }

@@ -65,11 +65,10 @@ func writeGroup(table *openTable, group []*change, givesWay bool) error {
 		c.runs = slices.Clip(runs[start:])
 	}
 	err := table.sync()
-	for _, c := range group {
-		if err != nil {
+	if err != nil {
+		for _, c := range group {
 			c.runs = nil
 		}
-		table.locate(c.runs)
 	}
 	return err
 }

@@ -10,7 +10,7 @@ import (
 )
 
 // openTable is the table that a lane or the upkeep writes to, and after that the next one. Its user calls register if it
-// isAbsent, then add for each run, sync, and locate. Once the runs are committed it calls endGroup.
+// isAbsent, then add for each run, and sync. Once the runs are committed it calls endGroup.
 type openTable struct {
 	e *Engine
 	// id is 0 while there is no table. writer is nil until the first add.
@@ -32,7 +32,7 @@ func (t *openTable) register() error {
 	return t.err
 }
 
-// add appends a run, whose place is complete only after sync and locate. An error is reported by sync.
+// add appends a run, which can be read after sync. That also reports any error.
 func (t *openTable) add(bounds runBounds, pieces ...[]byte) run {
 	if t.writer == nil && t.err == nil {
 		t.writer, t.err = t.e.tables.Create(t.id)
@@ -49,15 +49,6 @@ func (t *openTable) sync() error {
 		t.err = cmp.Or(t.err, t.writer.Sync())
 	}
 	return t.err
-}
-
-// locate completes the places of those runs that are in this table. They must be of the group that was just synced.
-func (t *openTable) locate(runs []run) {
-	for i := range runs {
-		if place := &runs[i].place; runs[i].isPlaced() && place.Table == t.id {
-			t.writer.Locate(place)
-		}
-	}
 }
 
 // endGroup gives the table up if it has failed or is full.

@@ -70,9 +70,17 @@ func (e *Entry) AppendTo(buf []byte) []byte {
 	return buf
 }
 
-// decode parses the entry at the start of buf, which must belong to ledger, and verifies its CRC if checksum is
-// set. e then points into buf.
+// decode is parse for an entry that must belong to ledger.
 func (e *Entry) decode(buf []byte, ledger uint64, checksum bool) error {
+	err := e.parse(buf, checksum)
+	if err == nil && e.Ledger != ledger {
+		return fmt.Errorf("%w: belongs to ledger %d, not %d", ErrCorrupt, e.Ledger, ledger)
+	}
+	return err
+}
+
+// parse parses the entry at the start of buf, and verifies its CRC if checksum is set. e then points into buf.
+func (e *Entry) parse(buf []byte, checksum bool) error {
 	if len(buf) <= checksumSize || buf[checksumSize] != formatVersion {
 		return fmt.Errorf("%w: no known format version", ErrCorrupt)
 	}
@@ -96,9 +104,6 @@ func (e *Entry) decode(buf []byte, ledger uint64, checksum bool) error {
 	size := payloadAt + int(payloadLen)
 	if checksum && crc32.Checksum(buf[checksumSize:size], castagnoli) != binary.BigEndian.Uint32(buf) {
 		return fmt.Errorf("%w: checksum mismatch", ErrCorrupt)
-	}
-	if ledgerID != ledger {
-		return fmt.Errorf("%w: belongs to ledger %d, not %d", ErrCorrupt, ledgerID, ledger)
 	}
 	if id >= math.MaxInt64 || sinceLAC == 0 || sinceLAC > id+1 || end > math.MaxInt64 || end < payloadLen {
 		return fmt.Errorf("%w: impossible position", ErrCorrupt)

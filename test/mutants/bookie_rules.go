@@ -11,7 +11,7 @@ var bookieRules = []mutant{
 	without("an add is answered after the sync", "internal/engine TestAnsweredAddSurvivesPowerLoss",
 		"internal/engine/batch.go", "e.write(pebble.Sync)", "e.write(pebble.NoSync)"),
 	without("an ingested table is synced", "internal/engine TestPowerLossAtEverySync",
-		"internal/engine/tables/writer.go", "f.Sync(), ", ""),
+		"internal/engine/tables/writer.go", "w.file.out.Sync(), ", ""),
 	without("a duplicate add waits for the sync, though Pebble shows it", "internal/engine TestDuplicateIsNotAnsweredBeforeTheOriginalIsSynced",
 		"internal/engine/request.go",
 		"\tfor i := range ops {\n",

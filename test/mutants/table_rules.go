@@ -18,7 +18,7 @@ var tableRules = []mutant{
 	without("checker: a new table's name is synced", powerLoss,
 		engineDir+"tables/writer.go", "pebbledir.SyncDir(s.config.FS, s.openDir()); err != nil", "error(nil); pebbledir.IsEnvironmental(err)"),
 	without("a group is padded to the end of a sector", "internal/engine/tables TestNoSectorWithSyncedBytesIsWrittenAgain",
-		engineDir+"tables/writer.go", "padding[:len(padding)-int(w.file.size%directio.SectorBytes)]", "padding[:0]"),
+		engineDir+"tables/writer.go", "w.file.pad()", ""),
 	without("a table that could not be synced holds no run", "internal/engine TestFailedSyncOfATableLosesNothing",
 		engineDir+"lane.go", "c.runs = nil", "_ = c"),
 	without("copies that could not be synced are not used", "internal/engine TestFailedSyncOfATableLosesNothing",

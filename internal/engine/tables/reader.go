@@ -118,7 +118,7 @@ func (s *Store) readByKey(place Place) (found []byte, err error) {
 		return nil, err
 	}
 	defer func() { err = errors.Join(values.Close(), err) }()
-	if values.SeekGE(key(place.Table, place.Position+place.Size, 0)) {
+	if values.SeekGE(key(place.Table, place.Position+place.Size)) {
 		value, err := values.ValueAndErr()
 		if err != nil {
 			return nil, err

@@ -49,13 +49,15 @@ type Place struct {
 	Size   uint32
 }
 
-// key returns the key of the value that ends at a position. The keys with higher suffixes hold no entries.
-func key(table ID, end uint32, suffix byte) []byte {
-	return append(binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(make([]byte, 0, 13), uint64(table)), end), suffix)
+const keyBytes = 12
+
+// key returns the key of the value that ends at a position.
+func key(table ID, end uint32) []byte {
+	return binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(make([]byte, 0, keyBytes), uint64(table)), end)
 }
 
 func keysOf(table ID) pebble.KeyRange {
-	return pebble.KeyRange{Start: key(table, 0, 0), End: key(table, ^uint32(0), 0)}
+	return pebble.KeyRange{Start: key(table, 0), End: key(table, ^uint32(0))}
 }
 
 // Config describes a Store.
