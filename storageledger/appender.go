@@ -62,9 +62,6 @@ func (a *Appender) Submit(write Write, done func(offset int64, err error)) error
 	if err := r.validate(); err != nil {
 		return err
 	}
-	if len(write.WriterID) > 0 {
-		r.digest = receipts.Digest(write.Data)
-	}
 
 	select {
 	case a.window <- struct{}{}:
@@ -95,9 +92,7 @@ type request struct {
 	Write
 	appender *Appender
 	length   int64
-	// digest is a hash of the data. It is set only for a write with a writer id.
-	digest uint64
-	done   func(offset int64, err error)
+	done     func(offset int64, err error)
 	// offset is where in the segment the write went, when it was last appended to a tail.
 	offset int64
 	// tries counts how often the write has had to start over, because its tail failed or the head had changed.
@@ -155,13 +150,21 @@ func (r *request) lookUp(table *receipts.Table) (receipts.Match, int64) {
 	return match, receipt.GetOffset()
 }
 
+func (r *request) digest() uint64 {
+	var digest receipts.Digest
+	for _, piece := range r.Data {
+		digest.Add(piece)
+	}
+	return digest.Sum()
+}
+
 // fits reports whether a receipt is for the same bytes as this write, at an offset where this write
 // could have gone. A receipt that was stored without a digest is compared by length and offset alone.
 func (r *request) fits(receipt *recordsv1.Receipt) bool {
 	if receipt.Length != r.length {
 		return false
 	}
-	if receipt.Digest != 0 && receipt.Digest != r.digest {
+	if receipt.Digest != 0 && receipt.Digest != r.digest() {
 		return false
 	}
 	if r.Offset != nil {

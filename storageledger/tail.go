@@ -105,6 +105,8 @@ func (t *tail) append(r *request) {
 	// One encoded header serves all entries of the write but the last. It is encoded again after the ledger's
 	// first entry, because that one has a different label.
 	var header []byte
+	// Each payload is hashed just before it is copied, so that it is loaded into the processor's cache only once.
+	var digest receipts.Digest
 	var steps priority.Steps
 	remaining := r.length
 	// unpaced is what remains after the parts that Pace has let through.
@@ -117,9 +119,10 @@ func (t *tail) append(r *request) {
 				unpaced = remaining - part
 			}
 			remaining -= int64(len(payload))
+			digest.Add(payload)
 			var err error
 			if remaining == 0 {
-				err = t.appendLast(r, payload)
+				err = t.appendLast(r, payload, digest.Sum())
 			} else {
 				if header == nil || t.entries == 1 {
 					header = cluster.Encode(t.nextHeader())
@@ -152,12 +155,12 @@ func (t *tail) nextHeader() *recordsv1.SegmentEntryHeader {
 }
 
 // appendLast appends the entry that completes a write. The write is answered when the ledger confirms it.
-func (t *tail) appendLast(r *request, payload []byte) error {
+func (t *tail) appendLast(r *request, payload []byte, digest uint64) error {
 	t.length += r.length
 	header := t.nextHeader()
 	if len(r.WriterID) > 0 {
 		header.WriterId = r.WriterID
-		header.Receipt = &recordsv1.Receipt{Sequence: r.Sequence, Offset: r.offset, Length: r.length, Digest: r.digest}
+		header.Receipt = &recordsv1.Receipt{Sequence: r.Sequence, Offset: r.offset, Length: r.length, Digest: digest}
 		t.receipts.Add(header.WriterId, header.Receipt)
 	}
 	if t.length-t.checkpointLength >= checkpointBytes || t.entries-t.checkpointEntry >= checkpointEntries {

@@ -107,7 +107,7 @@ var chainRules = []mutant{
 		tailEnd, noBaseAtTheStart...),
 
 	without("repeat: a duplicate write has the same bytes", "tier2 TestOnlyTheSameWriteIsADuplicate",
-		"storageledger/appender.go", "receipt.Digest != 0 && receipt.Digest != r.digest", "false"),
+		"storageledger/appender.go", "receipt.Digest != 0 && receipt.Digest != r.digest()", "false"),
 	without("repeat: a duplicate write has the same offset", "tier2 TestOnlyTheSameWriteIsADuplicate",
 		"storageledger/appender.go", "return *r.Offset == receipt.Offset", "return true"),
 	without("repeat: a repeated change asks for the same", "tier2 TestOnlyTheSameChangeIsARepeat",

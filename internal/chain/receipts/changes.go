@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"slices"
 
-	"github.com/cespare/xxhash/v2"
+	"github.com/zeebo/xxh3"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
 )
@@ -21,7 +21,7 @@ type Change struct {
 
 // digest has a hash of the token in its high 32 bits, and a hash of the request in the low 32.
 func (c Change) digest() uint64 {
-	return xxhash.Sum64(c.Token)<<32 | uint64(uint32(xxhash.Sum64String(c.Request)))
+	return xxh3.Hash(c.Token)<<32 | uint64(uint32(xxh3.HashString(c.Request)))
 }
 
 // Check returns New, Duplicate or Reused. Older servers stored tokens without

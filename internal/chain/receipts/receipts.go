@@ -7,11 +7,10 @@ import (
 	"bytes"
 	"slices"
 
-	"github.com/cespare/xxhash/v2"
+	"github.com/zeebo/xxh3"
 	"google.golang.org/protobuf/proto"
 
 	recordsv1 "github.com/daybook-storage/daybook/api/proto/daybook/records/v1"
-	"github.com/daybook-storage/daybook/internal/priority"
 	"github.com/daybook-storage/daybook/internal/rpc/wire"
 )
 
@@ -34,15 +33,14 @@ const (
 )
 
 // Digest hashes the bytes of a write. It tells a repeated write from another with the same sequence number.
-func Digest(data [][]byte) uint64 {
-	digest := xxhash.New()
-	var steps priority.Steps
-	for _, piece := range data {
-		steps.Check()
-		_, _ = digest.Write(piece) // it cannot fail
-	}
-	return digest.Sum64()
-}
+// The zero value is ready for use.
+type Digest struct{ hasher xxh3.Hasher }
+
+// Add takes the write's next bytes.
+func (d *Digest) Add(data []byte) { _, _ = d.hasher.Write(data) } // it cannot fail
+
+// Sum returns the hash of all that was added.
+func (d *Digest) Sum() uint64 { return d.hasher.Sum64() }
 
 // Table is the receipts of one segment. It is not safe for concurrent use.
 type Table struct {

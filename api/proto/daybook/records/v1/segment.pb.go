@@ -126,8 +126,8 @@ type SegmentHead struct {
 	// Set if the segment has been through such a restore.
 	Restoration *Restoration `protobuf:"bytes,21,opt,name=restoration,proto3" json:"restoration,omitempty"`
 	// A digest of each of the latest changes, oldest first. It shows when a token is used again for a different
-	// change. The high 32 bits are the low half of the token's XXH64, and the low 32 bits are the low half of
-	// the XXH64 of a description of the request.
+	// change. The high 32 bits are the low half of the token's XXH3-64, and the low 32 bits are the low half of
+	// the XXH3-64 of a description of the request.
 	ChangeDigests []uint64 `protobuf:"fixed64,22,rep,packed,name=change_digests,json=changeDigests,proto3" json:"change_digests,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -885,7 +885,7 @@ type Receipt struct {
 	Sequence uint64                 `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	Offset   int64                  `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
 	Length   int64                  `protobuf:"varint,3,opt,name=length,proto3" json:"length,omitempty"`
-	// The XXH64 of the write's bytes, or 0 if that is unknown.
+	// The XXH3-64 of the write's bytes, or 0 if that is unknown.
 	Digest        uint64 `protobuf:"fixed64,4,opt,name=digest,proto3" json:"digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
