@@ -1,8 +1,9 @@
 //go:build linux
 
-// Package floor is the least that a replicated store must do: the same processes, hops, checksums and syncs as Daybook, and Pebble's
-// writer for tables, with no protocol, index or recovery. As in Daybook, a bookie and a gateway's bulk writes are called on a
-// plain connection (plain.go), and a gateway's other methods by gRPC. The benchmark measures it to tell Daybook's own cost from that of the machine and of gRPC.
+// Package floor is the least that a replicated store must do: the same processes, hops, checksums and syncs as Daybook,
+// with no protocol, format, index or recovery. As in Daybook, a bookie and a gateway's bulk writes are called on a
+// plain connection (plain.go), and a gateway's other methods by gRPC. The benchmark measures it to tell Daybook's own
+// cost from that of the machine and of gRPC.
 // log.go and store.go serve writes, and client.go is the client.
 package floor
 
@@ -23,6 +24,7 @@ import (
 	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/mem"
 
+	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/internal/rpc/buffers"
 )
 
@@ -109,7 +111,18 @@ func Serve(ctx context.Context, address, dir string, peers []string, ready func(
 		grpc.UnknownServiceHandler(s.handleGateway), grpc.ForceServerCodecV2(rawCodec{}), experimental.BufferPool(buffers.Shared),
 		grpc.StaticStreamWindowSize(streamWindow), grpc.StaticConnWindowSize(connectionWindow),
 		grpc.WriteBufferSize(socketBuffer), grpc.ReadBufferSize(socketBuffer),
-	).Serve(calls)
+	).Serve(unpacedListener{calls})
+}
+
+// unpacedListener sets the congestion control of each connection as Daybook's servers do.
+type unpacedListener struct{ net.Listener }
+
+func (l unpacedListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err == nil {
+		rpc.StopPacingWithinHost(conn)
+	}
+	return conn, err
 }
 
 func filledFile(path string, flags int) (*os.File, error) {

@@ -12,6 +12,7 @@ import (
 
 	"google.golang.org/grpc/mem"
 
+	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/internal/rpc/buffers"
 )
 
@@ -28,6 +29,11 @@ type plainStream struct {
 	reader *bufio.Reader
 }
 
+func newPlainStream(conn net.Conn) plainStream {
+	rpc.StopPacingWithinHost(conn)
+	return plainStream{conn, bufio.NewReader(conn)}
+}
+
 // plainAddress is where the server that has address for gRPC takes plain connections.
 func plainAddress(address string) string {
 	return strings.Replace(address, "127.0.0.1", "127.0.0.2", 1)
@@ -40,7 +46,7 @@ func openPlain(ctx context.Context, address, method string) (stream, error) {
 		return nil, err
 	}
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
-	s := plainStream{conn, bufio.NewReader(conn)}
+	s := newPlainStream(conn)
 	return s, s.SendMsg(mem.BufferSlice{mem.SliceBuffer(method)})
 }
 
@@ -55,7 +61,7 @@ func servePlain(ctx context.Context, listener net.Listener, handle func(ctx cont
 			defer func() { _ = conn.Close() }()
 			ctx, cancel := context.WithCancel(ctx)
 			defer cancel()
-			s := plainStream{conn, bufio.NewReader(conn)}
+			s := newPlainStream(conn)
 			var method mem.BufferSlice
 			if s.RecvMsg(&method) == nil {
 				_ = handle(ctx, string(method.Materialize()), s) // the client sees its connection close

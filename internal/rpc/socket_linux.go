@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"net"
+	"net/netip"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -26,6 +27,35 @@ func setLowWaterMark(conn net.Conn, bytes int) {
 		}
 		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, bytes) // fails only for a closed socket
 	})
+}
+
+// StopPacingWithinHost gives a connection between two processes of one host a congestion control that does not pace. One that
+// does, such as BBR, sets a timer for each segment of TCP. That costs a tenth of a bulk write's processor time, and
+// there is no network to spare here. Other connections keep the system's choice.
+func StopPacingWithinHost(conn net.Conn) {
+	control(conn, func(fd int) {
+		local, _ := unix.Getsockname(fd) // nil after a failure
+		peer, _ := unix.Getpeername(fd)
+		if isWithinHost(ipOf(local), ipOf(peer)) {
+			// Every kernel has Reno, and lets any process choose it.
+			_ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
+		}
+	})
+}
+
+func isWithinHost(local, peer netip.Addr) bool {
+	return peer.IsLoopback() || peer.IsValid() && peer == local
+}
+
+// ipOf returns the zero Addr for an address that is not one of IP.
+func ipOf(address unix.Sockaddr) netip.Addr {
+	switch address := address.(type) {
+	case *unix.SockaddrInet4:
+		return netip.AddrFrom4(address.Addr)
+	case *unix.SockaddrInet6:
+		return netip.AddrFrom16(address.Addr)
+	}
+	return netip.Addr{}
 }
 
 // isClosedByPeer reports whether the other end has closed or reset a socket, without reading from it.

@@ -3,6 +3,7 @@ package rpc
 import (
 	"io"
 	"net"
+	"net/netip"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -75,4 +76,20 @@ func TestSlowLinkHasALowMark(t *testing.T) {
 	require.NoError(t, socket.(*net.TCPConn).SetReadBuffer(buffer/2)) // Linux doubles it
 	setLowWaterMark(socket, wakeBytes)
 	require.Equal(t, buffer/4, lowWaterMarkOf(socket))
+}
+
+func TestOnlyAConnectionWithinAHostChangesItsCongestionControl(t *testing.T) {
+	client := dialGateway(t, NewPool("", auth.Credentials{}), serveWrites(t, harness.Address(t), NewServer("", nil, admitAll), answerWrites))
+	client.writeOnce(1)
+	var algorithm string
+	control(client.dialer.idle[0].socket, func(fd int) { algorithm, _ = unix.GetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION) })
+	require.Equal(t, "reno", algorithm)
+
+	for ends, want := range map[[2]string]bool{
+		{"127.0.0.1", "127.0.0.2"}: true, {"::ffff:127.0.0.1", "::ffff:127.0.0.2"}: true, {"192.0.2.1", "192.0.2.1"}: true,
+		{"192.0.2.1", "192.0.2.2"}: false, {"2001:db8::1", "2001:db8::2"}: false,
+	} {
+		require.Equal(t, want, isWithinHost(netip.MustParseAddr(ends[0]), netip.MustParseAddr(ends[1])), ends)
+	}
+	require.False(t, isWithinHost(ipOf(nil), ipOf(nil)))
 }

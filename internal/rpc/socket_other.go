@@ -8,4 +8,7 @@ import "net"
 
 func setLowWaterMark(net.Conn, int) {}
 
+// StopPacingWithinHost does nothing on this system.
+func StopPacingWithinHost(net.Conn) {}
+
 func isClosedByPeer(net.Conn) bool { return false }
