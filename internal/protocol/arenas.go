@@ -6,7 +6,7 @@ import (
 )
 
 // arenaBytes bounds the size requested for an arena, unless a single entry is larger.
-const arenaBytes = 256 << 10
+const arenaBytes = 1 << 20
 
 // A writer that waits for its turn gets room for heldEntries, but no more than heldArenaBytes, since thousands may wait.
 const (

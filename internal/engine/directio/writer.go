@@ -12,7 +12,7 @@ import (
 
 // The process has writeBuffers buffers of writeBytes each. A file that is being written holds one.
 const (
-	writeBytes   = 8 << 20
+	writeBytes   = 4 << 20
 	writeBuffers = 16
 )
 

@@ -11,7 +11,7 @@ import (
 const (
 	// A shelf takes buffers of at least minShelvedBytes, and up to shelfCapacity of them.
 	minShelvedBytes = 64 << 10
-	shelfCapacity   = 48 << 20
+	shelfCapacity   = 32 << 20
 	// shelfTime is how long a buffer stays there unused, at the least.
 	shelfTime = 10 * time.Second
 )
