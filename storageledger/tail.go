@@ -89,8 +89,8 @@ func (t *tail) isDue() bool {
 	return t.IsDue(t.length, rolloverBytes(policy), rolloverAge(policy))
 }
 
-// pacedBytes is the size of the parts that Write.Pace is called for.
-const pacedBytes = 1 << 20
+// pacedBytes is the size of the parts that Write.Pace is called for. Each costs a bookie two syncs, for which logs wait.
+const pacedBytes = 4 << 20
 
 // append cuts a write into entries. Only the last one moves the complete length,
 // so a write that a crash cuts short is no part of the segment.

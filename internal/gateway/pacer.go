@@ -39,7 +39,7 @@ const (
 // Pacer slows a gateway's large reads and writes of segments while its logs' appends are slow. A bound on bytes in flight
 // cannot do that: bulk work keeps processors and disks busy with any window, and an append then queues at every hop.
 //
-// A transfer is a part of a read or write, of up to about 1 MiB. Each paced transfer has a turn, which keeps its flow to a rate.
+// A transfer is a part of a read or write, of up to 4 MiB. Each paced transfer has a turn, which keeps its flow to a rate.
 // That leaves the cores and disks time for the logs, and package priority lets the logs go first.
 //
 // It is safe for concurrent use.

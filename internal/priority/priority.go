@@ -3,7 +3,8 @@
 // An append passes some twenty threads in four processes, and on busy cores each of them waits until a bulk thread has
 // used up its turn. Threads of low priority would not help: Go runs any goroutine on any thread, and one that is starved
 // while it holds a lock of the runtime stops the whole process. So bulk work gives way: after each short step it offers
-// its core to any thread that waits. That costs next to nothing if none does.
+// its core to any thread that waits. That costs next to nothing if none does. If an append is late all the same,
+// bulk work stops for a moment (late.go).
 package priority
 
 import (
@@ -27,12 +28,13 @@ const (
 )
 
 // process is what all bulk work of this process shares.
-var process = &yielder{epoch: time.Now(), yield: yieldCore}
+var process = &yielder{epoch: time.Now(), yield: yieldCore, late: newWatcher()}
 
 // yielder decides when to give way. It is safe for concurrent use.
 type yielder struct {
 	epoch time.Time
 	yield func()
+	late  *watcher
 	// activeUntil is in nanoseconds since epoch. It is 0 until the first append.
 	activeUntil atomic.Int64
 	// allowance is how many nanoseconds bulk work may still wait.
@@ -68,6 +70,7 @@ func (y *yielder) check(s *Steps) {
 	case s.began.IsZero():
 		s.began = time.Now()
 	case time.Since(s.began) >= stepTime:
+		y.late.awaitLate()
 		y.giveWay()
 		s.began = time.Now()
 	}

@@ -18,7 +18,7 @@ type worker struct {
 
 func newWorker(wait time.Duration) *worker {
 	w := &worker{wait: wait}
-	w.yielder = &yielder{epoch: time.Now(), yield: func() {
+	w.yielder = &yielder{epoch: time.Now(), late: newWatcher(), yield: func() {
 		w.offers++
 		<-time.After(w.wait)
 	}}
@@ -47,6 +47,17 @@ func TestBulkWorkGivesWayAfterEachStepWhileALogIsActive(t *testing.T) {
 		<-time.After(activeTime)
 		require.False(t, w.isActive())
 		require.Zero(t, w.work(100, false))
+	})
+}
+
+func TestLateAppendStopsBulkWorkButNotShortWork(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, began := newWorker(0), time.Now()
+		w.late.begin(0)
+		w.work(1, true)
+		require.Equal(t, stepTime, time.Since(began))
+		w.work(1, true)
+		require.Equal(t, longestHold+stepTime, time.Since(began))
 	})
 }
 

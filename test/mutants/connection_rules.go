@@ -57,4 +57,8 @@ var connectionRules = []mutant{
 		packetConn, "mark = min(len(into), wakeBytes)", "mark = wakeBytes"),
 	without("giving way does not starve bulk work", "internal/priority TestBusyProgramDoesNotStarveBulkWork",
 		"internal/priority/priority.go", "y.allowance.Add(int64(stepAllowance)) <= 0", "false"),
+	without("late appends do not starve bulk work", "internal/priority TestAppendsThatAreAlwaysLateLeaveBulkWorkMostOfTheTime",
+		"internal/priority/late.go", "w.credit.TokensAt(now) <= 0", "false"),
+	without("an append that never ends is given up", "internal/priority TestAppendThatNeverEndsStopsBulkWorkOnce",
+		"internal/priority/late.go", "other.End()", ""),
 }

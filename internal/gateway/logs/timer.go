@@ -24,6 +24,9 @@ const (
 	fastestSpan = time.Minute
 )
 
+// An append is late, and stops the gateway's bulk work, once it has taken lateFactor times as long as that fastest.
+const lateFactor = 2
+
 // appendTimer times one append of a stream at a time, for the gateway's Pacer. It is safe for concurrent use.
 type appendTimer struct {
 	pacer *gateway.Pacer
@@ -34,6 +37,8 @@ type appendTimer struct {
 	// began is when the timed append arrived, or zero if none is timed. end is the address after its records.
 	began time.Time
 	end   int64
+	// watched is the timed append if bulk work stops while that is late, and otherwise nil.
+	watched *priority.Append
 	// fastest has the least latency of the span that began at spanStart, and of the span before.
 	fastest   [2]time.Duration
 	spanStart time.Time
@@ -50,8 +55,12 @@ func (t *appendTimer) noteRequest(request *logv1.AppendRequest) {
 	for _, record := range request.Records {
 		bytes += len(record)
 	}
-	if bytes <= timedBytes {
-		t.began, t.end = time.Now(), end
+	if bytes > timedBytes {
+		return
+	}
+	t.began, t.end = time.Now(), end
+	if fastest := min(t.fastest[0], t.fastest[1]); fastest > 0 {
+		t.watched = priority.BeginAppend(lateFactor * fastest)
 	}
 }
 
@@ -60,9 +69,10 @@ func (t *appendTimer) noteDurable(durable int64) {
 	defer t.mu.Unlock()
 	t.durable = durable
 	if !t.began.IsZero() && durable >= t.end {
+		t.watched.End()
 		latency := time.Since(t.began)
 		t.pacer.NoteAppend(latency, t.isSlow(latency, t.began))
-		t.began = time.Time{}
+		t.began, t.watched = time.Time{}, nil
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	logv1 "github.com/daybook-storage/daybook/api/proto/daybook/log/v1"
 	"github.com/daybook-storage/daybook/internal/gateway"
+	"github.com/daybook-storage/daybook/test/harness"
 )
 
 func TestAppendIsJudgedByItsOwnStreamsRecentOnes(t *testing.T) {
@@ -33,4 +34,17 @@ func TestOnlyASmallAppendWithFewBeforeItIsTimed(t *testing.T) {
 	timer.noteDurable(3)
 	require.Zero(t, timer.began)
 	require.Positive(t, timer.fastest[0])
+}
+
+func TestTimedAppendIsWatchedUntilItIsDurable(t *testing.T) {
+	timer := &appendTimer{pacer: gateway.NewPacer(), fastest: [2]time.Duration{time.Hour, time.Hour}}
+	for address := range int64(2) {
+		// An append of another test may still be watched.
+		harness.Await(t, "the append is watched", func() bool {
+			timer.began = time.Time{}
+			timer.noteRequest(&logv1.AppendRequest{FirstAddress: address, Records: [][]byte{{1}}})
+			return timer.watched != nil
+		})
+		timer.noteDurable(address + 1)
+	}
 }
