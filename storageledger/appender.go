@@ -28,9 +28,9 @@ type Write struct {
 	// it cannot tell whether it has the write, which then fails with ErrOutcomeUnknown.
 	// A write with a WriterID needs a KnownLength or an Offset.
 	KnownLength *int64
-	// Pace, if set, is called with the size of each part of the write before that part is sent to the bookies. It may
-	// block for a moment to slow the write down, which also holds up the segment's later writes.
-	Pace func(bytes int)
+	// Pace, if set, is told how many bytes of the write are yet to be sent to the bookies, and returns how many may go before
+	// it is asked again. It may block for a moment to slow the write down, which also holds up the segment's later writes.
+	Pace func(remaining int64) (allowed int64)
 }
 
 // Appender is an ordered pipeline of writes through one handle. Once a write fails, all later
@@ -92,7 +92,9 @@ type request struct {
 	Write
 	appender *Appender
 	length   int64
-	done     func(offset int64, err error)
+	// knownDigest is 0 until digest is called, which it is only for a write that may be a repeat.
+	knownDigest uint64
+	done        func(offset int64, err error)
 	// offset is where in the segment the write went, when it was last appended to a tail.
 	offset int64
 	// tries counts how often the write has had to start over, because its tail failed or the head had changed.
@@ -151,11 +153,14 @@ func (r *request) lookUp(table *receipts.Table) (receipts.Match, int64) {
 }
 
 func (r *request) digest() uint64 {
-	var digest receipts.Digest
-	for _, piece := range r.Data {
-		digest.Add(piece)
+	if r.knownDigest == 0 {
+		var digest receipts.Digest
+		for _, piece := range r.Data {
+			digest.Add(piece)
+		}
+		r.knownDigest = digest.Sum()
 	}
-	return digest.Sum()
+	return r.knownDigest
 }
 
 // fits reports whether a receipt is for the same bytes as this write, at an offset where this write

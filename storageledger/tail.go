@@ -89,9 +89,6 @@ func (t *tail) isDue() bool {
 	return t.IsDue(t.length, rolloverBytes(policy), rolloverAge(policy))
 }
 
-// pacedBytes is the size of the parts that Write.Pace is called for. Each costs a bookie two syncs, for which logs wait.
-const pacedBytes = 4 << 20
-
 // append cuts a write into entries. Only the last one moves the complete length,
 // so a write that a crash cuts short is no part of the segment.
 func (t *tail) append(r *request) {
@@ -114,12 +111,12 @@ func (t *tail) append(r *request) {
 	for _, piece := range r.Data {
 		for payload := range slices.Chunk(piece, entryBytes) {
 			if r.Pace != nil && remaining <= unpaced && !t.isWanted() {
-				part := min(remaining, pacedBytes)
-				r.Pace(int(part))
-				unpaced = remaining - part
+				unpaced = remaining - r.Pace(remaining)
 			}
 			remaining -= int64(len(payload))
-			digest.Add(payload)
+			if len(r.WriterID) > 0 {
+				digest.Add(payload)
+			}
 			var err error
 			if remaining == 0 {
 				err = t.appendLast(r, payload, digest.Sum())

@@ -135,6 +135,33 @@ func TestOnlyLargeTransfersWaitAndNotForLong(t *testing.T) {
 	})
 }
 
+func TestPartsOfAWriteAreSmallerAtALowPace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for pace, want := range map[float64]int64{20 << 20: smallestPart, 100 << 20: 2 << 20, 1 << 30: largestPart} {
+			p := NewPacer()
+			p.writes = flow{pace: pace, lastTransfer: time.Now()}
+			require.Equal(t, want, p.AwaitWrite(t.Context(), 1<<30))
+			require.EqualValues(t, 7, p.AwaitWrite(t.Context(), 7))
+		}
+	})
+}
+
+func TestBulkWorkIsNotStoppedWhileItsOwnRateIsLearnt(t *testing.T) {
+	const own = 200 << 20
+	l := newPacedLoad()
+	l.run(5*time.Second, own, fastAppend)
+	require.False(t, l.MayStopBulkWork(), "while appends are fast")
+	l.run(time.Second, own, slowAppend)
+	require.True(t, l.MayStopBulkWork())
+
+	l.takeTurn(&l.reads, leastBulkRate)
+	require.False(t, l.MayStopBulkWork(), "while new work runs freely")
+	for !l.isProbing {
+		l.run(paceWindow/10, own, slowAppend)
+	}
+	require.False(t, l.MayStopBulkWork(), "during a probe")
+}
+
 func TestPauseEarnsNoBurst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const interval = 8 * time.Millisecond

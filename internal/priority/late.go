@@ -10,6 +10,8 @@ import (
 const (
 	// longestHold is how long one late append stops bulk work. After that, something else must be delaying it.
 	longestHold = 5 * time.Millisecond
+	// longestExpected keeps one slow append from taking the watcher's one place for long.
+	longestExpected = 50 * time.Millisecond
 	// holdShare bounds the part of all time in which bulk work stops, and holdBurst what quiet times save up for that.
 	holdShare = 0.4
 	holdBurst = 100 * time.Millisecond
@@ -35,7 +37,7 @@ type Append struct {
 
 // BeginAppend has this process's bulk work stop if an append has not ended within the time expected. Offering the core is
 // not enough then, since the append waits behind every bulk thread in turn, and behind their transfers.
-// It returns nil if another append is being watched, or if bulk work has been stopped too much lately.
+// It returns nil if another append is being watched, if this one is expected to be slow, or if bulk work has been stopped too much lately.
 func BeginAppend(expected time.Duration) *Append { return process.late.begin(expected) }
 
 func (w *watcher) begin(expected time.Duration) *Append {
@@ -46,7 +48,7 @@ func (w *watcher) begin(expected time.Duration) *Append {
 		}
 		other.End()
 	}
-	if w.credit.TokensAt(now) <= 0 {
+	if expected > longestExpected || w.credit.TokensAt(now) <= 0 {
 		return nil
 	}
 	a := &Append{watcher: w, lateAt: now.Add(expected), ended: make(chan struct{})}

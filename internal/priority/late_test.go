@@ -18,12 +18,13 @@ func holdOf(w *watcher) time.Duration {
 func TestBulkWorkStopsOnlyWhileAnAppendIsLate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWatcher()
+		require.Nil(t, w.begin(longestExpected+1))
 		a := w.begin(time.Millisecond)
 		time.AfterFunc(3*time.Millisecond, a.End)
 		require.Zero(t, holdOf(w))
 
 		<-time.After(2 * time.Millisecond)
-		w.begin(time.Hour).End()
+		w.begin(0).End()
 		require.Equal(t, time.Millisecond, holdOf(w), "a later append changes nothing")
 		require.Zero(t, holdOf(w))
 	})

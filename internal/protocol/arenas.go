@@ -5,8 +5,13 @@ import (
 	"github.com/daybook-storage/daybook/internal/rpc/buffers"
 )
 
-// arenaBytes bounds the size requested for an arena, unless a single entry is larger.
-const arenaBytes = 1 << 20
+// The size requested for an arena is at most arenaBytes, since a writer that slows down can hold one for long. Large
+// entries soon fill theirs, and get room for arenaEntries, within largeArenaBytes unless a single entry is larger.
+const (
+	arenaBytes      = 256 << 10
+	arenaEntries    = 16
+	largeArenaBytes = 1 << 20
+)
 
 // A writer that waits for its turn gets room for heldEntries, but no more than heldArenaBytes, since thousands may wait.
 const (
@@ -34,7 +39,8 @@ func (as *arenas) encode(e *entry.Entry, backlog int64, drops int) (raw []byte) 
 	size := e.MaxSize()
 	n := len(*as)
 	if n == 0 || (*as)[n-1].room() < size {
-		entries := max(1, int(min(backlog, arenaBytes))/size)
+		limit := min(max(arenaBytes, arenaEntries*size), largeArenaBytes)
+		entries := max(1, int(min(backlog, int64(limit)))/size)
 		buffer := buffers.Shared.Get(entries * size)
 		*buffer = (*buffer)[:0]
 		*as = append(*as, arena{buffer: buffer, drops: drops})

@@ -17,6 +17,16 @@ import (
 
 func writerID(n int) []byte { return fmt.Appendf(nil, "%0*d", failure.MaxTokenBytes, n) }
 
+// Digests are stored, so a change to the hash would make a repeated call look like another.
+func TestDigestsAreXXH3(t *testing.T) {
+	const ofNothing, ofABC uint64 = 0x2d06800538d394c2, 0x78af5f94892f3950
+	var digest Digest
+	digest.Add([]byte("a"))
+	digest.Add([]byte("bc"))
+	require.Equal(t, ofABC, digest.Sum())
+	require.Equal(t, ofABC&math.MaxUint32<<32|ofNothing&math.MaxUint32, Change{Token: []byte("abc")}.digest())
+}
+
 func TestStoredWriteIsNeverNew(t *testing.T) {
 	type write struct {
 		writer   int

@@ -84,10 +84,21 @@ func giveWay(t *testing.T) {
 	t.Cleanup(func() { harness.Await(t, "giving way ends", func() bool { return !priority.IsActive() }) })
 }
 
+type writeSizes struct {
+	vfs.File
+	all []int
+}
+
+func (f *writeSizes) Write(p []byte) (int, error) {
+	f.all = append(f.all, len(p))
+	return f.File.Write(p)
+}
+
 func TestWritesAreShortAndStayDirectWhileGivingWay(t *testing.T) {
 	dir, want := t.TempDir(), harness.RandomBytes(1, 3*shortWriteBytes+99)
 	path := filepath.Join(dir, "table")
-	file := NewWriter(create(t, vfs.Default, path))
+	sizes := &writeSizes{File: create(t, vfs.Default, path)}
+	file := NewWriter(sizes)
 	_, err := file.Write(want[:2*shortWriteBytes+7])
 	require.NoError(t, err)
 	require.Zero(t, file.written)
@@ -99,7 +110,7 @@ func TestWritesAreShortAndStayDirectWhileGivingWay(t *testing.T) {
 		_, err = file.Write(rest[:1])
 		require.NoError(t, err)
 	}
-	require.EqualValues(t, 2*shortWriteBytes, file.written)
+	require.Equal(t, []int{shortWriteBytes, shortWriteBytes}, sizes.all)
 	require.Equal(t, supportsDirect(dir), isDirect(t, file.File))
 	_, err = file.Write(rest)
 	require.NoError(t, errors.Join(err, file.Close()))

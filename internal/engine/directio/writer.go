@@ -66,7 +66,7 @@ func (w *Writer) Write(p []byte) (int, error) {
 		w.pending = append(w.pending, rest[:n]...)
 		rest = rest[n:]
 		if len(w.pending) >= size {
-			w.writeSectors()
+			w.writeSectors(size)
 		}
 	}
 	if w.err != nil {
@@ -94,10 +94,10 @@ func (w *Writer) writeToFile(p []byte) {
 	}
 }
 
-// writeSectors writes the whole sectors of the pending bytes.
-func (w *Writer) writeSectors() {
+// writeSectors writes the whole sectors of the pending bytes, size bytes at a time.
+func (w *Writer) writeSectors(size int) {
 	whole := len(w.pending) / SectorBytes * SectorBytes
-	for part := range slices.Chunk(w.pending[:whole], w.writeSize()) {
+	for part := range slices.Chunk(w.pending[:whole], size) {
 		w.writeToFile(part)
 	}
 	w.pending = w.pending[:copy(w.pending, w.pending[whole:])]
@@ -105,7 +105,7 @@ func (w *Writer) writeSectors() {
 
 // SyncSectors makes durable what was written, up to the end of the last whole sector. Direct writes go on after it.
 func (w *Writer) SyncSectors() error {
-	w.writeSectors()
+	w.writeSectors(w.writeSize())
 	if w.err == nil {
 		w.err = w.File.SyncData()
 	}
@@ -116,7 +116,7 @@ func (w *Writer) SyncSectors() error {
 // takes only whole sectors, so it is turned off for the remainder.
 func (w *Writer) drain() error {
 	if w.pending != nil {
-		w.writeSectors()
+		w.writeSectors(w.writeSize())
 		bypassCache(w.File, false)
 		w.writeToFile(w.pending)
 		freeWriteBuffers().push(w.pending)

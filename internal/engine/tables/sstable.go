@@ -110,23 +110,21 @@ func (f *tableFile) pad() {
 
 // finish appends the index, the properties, the block that points to those, and the footer.
 func (f *tableFile) finish() {
-	keys := uint64(f.index.EntryCount())
+	// Pebble estimates sizes from these properties. Their names must ascend.
+	properties, names := rowblk.Writer{RestartInterval: 1}, rowblk.Writer{RestartInterval: 1}
+	f.err = cmp.Or(f.err,
+		properties.AddRawString("rocksdb.data.size", binary.AppendUvarint(nil, uint64(f.size))),
+		properties.AddRawString("rocksdb.num.entries", binary.AppendUvarint(nil, uint64(f.index.EntryCount()))))
 	index := f.writeBlock(&f.index)
-	properties := f.writeRecord("rocksdb.num.entries", binary.AppendUvarint(nil, keys))
-	metaindex := f.writeRecord("rocksdb.properties", properties)
+	propertiesPlace := f.writeBlock(&properties)
+	f.err = cmp.Or(f.err, names.AddRawString("rocksdb.properties", propertiesPlace))
+	metaindex := f.writeBlock(&names)
 
 	footer := make([]byte, 1+handlesBytes)
 	footer[0] = byte(block.ChecksumTypeCRC32c)
 	copy(footer[1:], append(metaindex, index...))
 	magic, version := tableFormat.AsTuple()
 	f.writeUnsummed(append(binary.LittleEndian.AppendUint32(footer, version), magic...))
-}
-
-// writeRecord appends a block with one name and its value, and returns its encoded place.
-func (f *tableFile) writeRecord(name string, value []byte) []byte {
-	record := rowblk.Writer{RestartInterval: 1}
-	f.err = cmp.Or(f.err, record.AddRawString(name, value))
-	return f.writeBlock(&record)
 }
 
 // writeBlock appends a whole block, and returns its encoded place.

@@ -44,6 +44,9 @@ func TestPebbleReadsAndCompactsAFinishedTable(t *testing.T) {
 		require.True(t, bytes.Equal(added, stored))
 	}
 	check()
+	half, err := s.dir.DB.EstimateDiskUsage(key(7, 0), key(7, uint32(len(added)/2)))
+	require.NoError(t, err)
+	require.True(t, half >= uint64(len(added)/2) && half <= uint64(w.Size()), "%d of %d bytes", half, w.Size())
 
 	// A compaction reads the table as an upgrade of Pebble's format would.
 	require.NoError(t, s.dir.DB.Delete(key(7, 1), pebble.NoSync))

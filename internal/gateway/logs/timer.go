@@ -59,7 +59,7 @@ func (t *appendTimer) noteRequest(request *logv1.AppendRequest) {
 		return
 	}
 	t.began, t.end = time.Now(), end
-	if fastest := min(t.fastest[0], t.fastest[1]); fastest > 0 {
+	if fastest := min(t.fastest[0], t.fastest[1]); fastest > 0 && t.pacer.MayStopBulkWork() {
 		t.watched = priority.BeginAppend(lateFactor * fastest)
 	}
 }

@@ -2,13 +2,13 @@ package logs
 
 import (
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	logv1 "github.com/daybook-storage/daybook/api/proto/daybook/log/v1"
 	"github.com/daybook-storage/daybook/internal/gateway"
-	"github.com/daybook-storage/daybook/test/harness"
 )
 
 func TestAppendIsJudgedByItsOwnStreamsRecentOnes(t *testing.T) {
@@ -36,15 +36,21 @@ func TestOnlyASmallAppendWithFewBeforeItIsTimed(t *testing.T) {
 	require.Positive(t, timer.fastest[0])
 }
 
-func TestTimedAppendIsWatchedUntilItIsDurable(t *testing.T) {
-	timer := &appendTimer{pacer: gateway.NewPacer(), fastest: [2]time.Duration{time.Hour, time.Hour}}
-	for address := range int64(2) {
-		// An append of another test may still be watched.
-		harness.Await(t, "the append is watched", func() bool {
-			timer.began = time.Time{}
-			timer.noteRequest(&logv1.AppendRequest{FirstAddress: address, Records: [][]byte{{1}}})
-			return timer.watched != nil
-		})
-		timer.noteDurable(address + 1)
-	}
+func TestTimedAppendIsWatchedWhileBulkWorkIsPaced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		timer := &appendTimer{pacer: gateway.NewPacer(), fastest: [2]time.Duration{time.Millisecond, time.Millisecond}}
+		appendOne := func() (isWatched bool) {
+			timer.noteRequest(&logv1.AppendRequest{FirstAddress: timer.durable, Records: [][]byte{{1}}})
+			isWatched = timer.watched != nil
+			<-time.After(time.Millisecond)
+			timer.noteDurable(timer.durable + 1)
+			return isWatched
+		}
+		require.False(t, appendOne())
+		for timer.pacer.Share() == 1 {
+			timer.pacer.NoteAppend(time.Second, true)
+		}
+		require.True(t, appendOne())
+		require.True(t, appendOne(), "the one before has made room")
+	})
 }

@@ -104,7 +104,7 @@ func (s *server) Write(stream storagev1.StorageService_WriteServer) error {
 // receive submits the stream's writes, starting with the one that frame begins.
 func (w *writeStream) receive(frame writeFrame) error {
 	appender := w.server.store.NewAppender(w.ctx, w.handle)
-	pace := func(bytes int) { w.server.pacer.AwaitWrite(w.ctx, bytes) }
+	pace := func(remaining int64) int64 { return w.server.pacer.AwaitWrite(w.ctx, remaining) }
 	for {
 		write, err := w.assemble(frame)
 		if err != nil {
