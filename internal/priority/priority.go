@@ -60,17 +60,21 @@ type Steps struct {
 	began time.Time
 }
 
-// Check gives way if the present step is over. Bulk work calls it every few dozen microseconds, while it holds no lock
-// that an append needs.
+// Check waits for a late append, and gives way if the present step is over. Bulk work calls it every few dozen
+// microseconds, while it holds no lock that an append needs.
 func (s *Steps) Check() { process.check(s) }
 
 func (y *yielder) check(s *Steps) {
-	switch {
-	case !y.isActive():
-	case s.began.IsZero():
+	if !y.isActive() {
+		return
+	}
+	// Work that checks only once is no bulk work.
+	if s.began.IsZero() {
 		s.began = time.Now()
-	case time.Since(s.began) >= stepTime:
-		y.late.awaitLate()
+		return
+	}
+	y.late.awaitLate()
+	if time.Since(s.began) >= stepTime {
 		y.giveWay()
 		s.began = time.Now()
 	}

@@ -54,10 +54,12 @@ func TestLateAppendStopsBulkWorkButNotShortWork(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w, began := newWorker(0), time.Now()
 		w.late.begin(0)
-		w.work(1, true)
-		require.Equal(t, stepTime, time.Since(began))
-		w.work(1, true)
-		require.Equal(t, longestHold+stepTime, time.Since(began))
+		w.noteAppend()
+		<-time.After(time.Millisecond)
+		w.check(&w.steps)
+		require.Equal(t, time.Millisecond, time.Since(began))
+		w.check(&w.steps)
+		require.Equal(t, longestHold, time.Since(began))
 	})
 }
 
