@@ -185,10 +185,10 @@ func (s *service) receiveBurst(stream bookiev1.BookieService_AddServer, in *part
 		in.adds = slices.Grow(in.adds, len(request.Adds))
 		for _, add := range request.Adds {
 			op, result := s.screen(add)
-			if isSmallAppend(add) {
+			if size := entryBytesOf(add); !add.Tier1 {
+				steps.Check(size)
+			} else if size <= priority.SmallAppendBytes {
 				priority.NoteAppend()
-			} else if !add.Tier1 {
-				steps.Check()
 			}
 			in.results = append(in.results, result)
 			if result == admission.Admitted {
@@ -213,13 +213,11 @@ func (s *service) receiveBurst(stream bookiev1.BookieService_AddServer, in *part
 	}
 }
 
-// isSmallAppend reports whether an add is a log's, and so small that bulk work should give way to it.
-func isSmallAppend(add *bookiev1.Add) bool {
-	size := 0
+func entryBytesOf(add *bookiev1.Add) (size int) {
 	for _, piece := range add.Entries {
 		size += len(piece)
 	}
-	return add.Tier1 && size <= priority.SmallAppendBytes
+	return size
 }
 
 // screen applies the admission rules to an add, and counts its bytes.

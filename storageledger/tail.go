@@ -131,7 +131,7 @@ func (t *tail) append(r *request) {
 				return
 			}
 			t.entries++
-			steps.Check()
+			steps.Check(len(payload))
 		}
 	}
 }

@@ -41,8 +41,8 @@ func (c *copier) endRun() {
 		c.table.err = c.table.e.onSequencer(c.table.register)
 	}
 	c.runs = append(c.runs, c.table.add(c.bounds, c.joined))
+	c.steps.Check(len(c.joined))
 	c.joined = c.joined[:0]
-	c.steps.Check()
 }
 
 // endList ends a list, which may be empty.

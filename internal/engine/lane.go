@@ -59,7 +59,7 @@ func writeGroup(table *openTable, group []*change, givesWay bool) error {
 		for bounds, pieces := range s.split(c.added) {
 			runs = append(runs, table.add(bounds, pieces...))
 			if givesWay {
-				steps.Check()
+				steps.Check(int(runs[len(runs)-1].place.Size))
 			}
 		}
 		c.runs = slices.Clip(runs[start:])

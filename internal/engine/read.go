@@ -98,13 +98,14 @@ func scan(runs *cursor, q Query, expectedLast int64) (Result, error) {
 		return next.first <= q.Last && (q.End == 0 || previous.end < q.End) && wanted < q.MaxBytes && q.MaxBytes > 1
 	}
 	for ok := seek(runs, q); ok && runs.bounds().first <= q.Last; ok = runs.next() {
+		before := len(c.result.Entries)
 		entries, err := runs.entries()
 		if c.add(entries); c.done {
 			return c.result, nil
 		} else if err != nil {
 			return c.result, err
 		}
-		steps.Check()
+		steps.Check(len(c.result.Entries) - before)
 	}
 	if runs.err != nil {
 		return c.result, runs.err

@@ -34,9 +34,9 @@ const (
 	catchUpFactor = 2
 	// longestWait bounds a transfer's wait, however many others are before it.
 	longestWait = 500 * time.Millisecond
-	// A part of a write is what the pace allows in partTime, within these sizes. Each costs a bookie two syncs, for which logs
-	// wait. But with large parts at a low pace, a few writers would reach longestWait, and so outrun the pace.
-	partTime                  = 20 * time.Millisecond
+	// A part of a write is large, since each costs a bookie two syncs, for which logs wait. It is small once it must wait for
+	// longQueue. Otherwise a few writers would reach longestWait, and so outrun the pace.
+	longQueue                 = 50 * time.Millisecond
 	smallestPart, largestPart = 1 << 20, 4 << 20
 )
 
@@ -113,19 +113,31 @@ func (p *Pacer) AwaitRead(ctx context.Context, bytes int) { p.await(ctx, &p.read
 // AwaitWrite is like AwaitRead for the next part of a write, of which some bytes remain. It returns that part's size.
 func (p *Pacer) AwaitWrite(ctx context.Context, remaining int64) int64 {
 	p.mu.Lock()
-	part := min(max(int64(p.writes.pace*partTime.Seconds()), smallestPart), largestPart, remaining)
+	part := int64(largestPart)
+	if p.writes.nextTurn.Sub(p.now()) > longQueue {
+		part = smallestPart
+	}
 	p.mu.Unlock()
+	part = min(part, remaining)
 	p.await(ctx, &p.writes, int(part))
 	return part
 }
 
 // MayStopBulkWork reports whether bulk work may be stopped for a late append. That is so while it is paced, and can make up
-// for the delay. It is not so while any work's own rate is being learnt, since a pace would then be set too low.
+// for the delay. It is not so while any runs freely, since its own rate would then be learnt too low.
 func (p *Pacer) MayStopBulkWork() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	isLearning := func(f *flow) bool { return f.pace == 0 && float64(f.bytes) >= leastBulkRate*paceWindow.Seconds() }
-	return p.share < 1 && !p.isProbing && !isLearning(&p.reads) && !isLearning(&p.writes)
+	isPaced := false
+	for _, f := range []*flow{&p.reads, &p.writes} {
+		if p.now().Sub(f.lastTransfer) < paceWindow {
+			if f.pace == 0 {
+				return false
+			}
+			isPaced = true
+		}
+	}
+	return isPaced
 }
 
 func (p *Pacer) await(ctx context.Context, f *flow, bytes int) {

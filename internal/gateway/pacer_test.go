@@ -2,6 +2,8 @@ package gateway
 
 import (
 	"cmp"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -135,14 +137,29 @@ func TestOnlyLargeTransfersWaitAndNotForLong(t *testing.T) {
 	})
 }
 
-func TestPartsOfAWriteAreSmallerAtALowPace(t *testing.T) {
+func TestManyWritersKeepToThePace(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		for pace, want := range map[float64]int64{20 << 20: smallestPart, 100 << 20: 2 << 20, 1 << 30: largestPart} {
-			p := NewPacer()
-			p.writes = flow{pace: pace, lastTransfer: time.Now()}
-			require.Equal(t, want, p.AwaitWrite(t.Context(), 1<<30))
-			require.EqualValues(t, 7, p.AwaitWrite(t.Context(), 7))
+		const pace, span = 200 << 20, 4 * time.Second
+		l := newPacedLoad()
+		l.run(5*time.Second, pace/leastShare, fastAppend)
+		l.run(paceWindow, pace/leastShare, slowAppend)
+		require.EqualValues(t, largestPart, l.AwaitWrite(t.Context(), 1<<30))
+		require.EqualValues(t, 7, l.AwaitWrite(t.Context(), 7))
+
+		p, start := l.Pacer, time.Now()
+		p.now = func() time.Time { return l.clock.Add(time.Since(start)) }
+		var written atomic.Int64
+		var writers sync.WaitGroup
+		for range 60 {
+			writers.Go(func() {
+				for time.Since(start) < span {
+					written.Add(p.AwaitWrite(t.Context(), 1<<30))
+					p.NoteAppend(slowAppend, true)
+				}
+			})
 		}
+		writers.Wait()
+		require.InEpsilon(t, pace, float64(written.Load())/time.Since(start).Seconds(), 0.1)
 	})
 }
 
@@ -154,12 +171,15 @@ func TestBulkWorkIsNotStoppedWhileItsOwnRateIsLearnt(t *testing.T) {
 	l.run(time.Second, own, slowAppend)
 	require.True(t, l.MayStopBulkWork())
 
-	l.takeTurn(&l.reads, leastBulkRate)
+	l.takeTurn(&l.reads, smallestPart)
 	require.False(t, l.MayStopBulkWork(), "while new work runs freely")
 	for !l.isProbing {
 		l.run(paceWindow/10, own, slowAppend)
 	}
 	require.False(t, l.MayStopBulkWork(), "during a probe")
+	l.run(time.Second, own, slowAppend)
+	l.clock = l.clock.Add(paceWindow)
+	require.False(t, l.MayStopBulkWork(), "without paced work")
 }
 
 func TestPauseEarnsNoBurst(t *testing.T) {

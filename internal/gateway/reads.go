@@ -185,7 +185,7 @@ func (r *reader) sendBatch(ctx context.Context, room *reservation, evenIfEmpty b
 		}
 		pieces = pieces[count:]
 		taken += positions
-		steps.Check()
+		steps.Check(int(size))
 		if len(pieces) == 0 {
 			break
 		}

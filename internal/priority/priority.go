@@ -15,6 +15,9 @@ import (
 // SmallAppendBytes is the size up to which an append counts as small. A larger one is bulk work itself.
 const SmallAppendBytes = 64 << 10
 
+// bulkBytes is how much a piece of work moves before it waits for late appends. Less may itself be urgent.
+const bulkBytes = 128 << 10
+
 const (
 	// activeTime is how long after an append bulk work goes on giving way.
 	activeTime = 100 * time.Millisecond
@@ -58,22 +61,24 @@ func (y *yielder) isActive() bool {
 type Steps struct {
 	// began is when the present step began, or zero before the first.
 	began time.Time
+	// bytes totals what Check has been told of.
+	bytes int64
 }
 
 // Check waits for a late append, and gives way if the present step is over. Bulk work calls it every few dozen
-// microseconds, while it holds no lock that an append needs.
-func (s *Steps) Check() { process.check(s) }
+// microseconds with the bytes that it has moved meanwhile, while it holds no lock that an append needs.
+func (s *Steps) Check(bytes int) { process.check(s, bytes) }
 
-func (y *yielder) check(s *Steps) {
+func (y *yielder) check(s *Steps, bytes int) {
 	if !y.isActive() {
 		return
 	}
-	// Work that checks only once is no bulk work.
 	if s.began.IsZero() {
 		s.began = time.Now()
-		return
 	}
-	y.late.awaitLate()
+	if s.bytes += int64(bytes); s.bytes > bulkBytes {
+		y.late.awaitLate()
+	}
 	if time.Since(s.began) >= stepTime {
 		y.giveWay()
 		s.began = time.Now()

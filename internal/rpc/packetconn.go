@@ -78,8 +78,8 @@ func (r timedReader) Read(into []byte) (int, error) {
 	// Only the rest of a body is read past the buffer, so all those bytes are sure to come.
 	if len(into) > packetBuffer {
 		if r.givesWay() {
-			r.receiveSteps.Check()
 			into = into[:min(len(into), stepBytes)]
+			r.receiveSteps.Check(len(into))
 		}
 		mark = min(len(into), wakeBytes)
 	}
@@ -169,7 +169,7 @@ func (c *packetConn) write(pieces net.Buffers) error {
 		if len(rest) == 0 {
 			break
 		}
-		c.sendSteps.Check()
+		c.sendSteps.Check(stepBytes)
 		if err := c.writeNow(step); err != nil {
 			return err
 		}

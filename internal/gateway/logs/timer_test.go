@@ -47,7 +47,9 @@ func TestTimedAppendIsWatchedWhileBulkWorkIsPaced(t *testing.T) {
 			return isWatched
 		}
 		require.False(t, appendOne())
-		for timer.pacer.Share() == 1 {
+		for !timer.pacer.MayStopBulkWork() {
+			<-time.After(time.Millisecond)
+			timer.pacer.AwaitWrite(t.Context(), 1<<20)
 			timer.pacer.NoteAppend(time.Second, true)
 		}
 		require.True(t, appendOne())
