@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/stretchr/testify/require"
@@ -122,11 +123,13 @@ func TestFileGetsHotLaterWhileGivingWay(t *testing.T) {
 	reader, err := OpenReader(vfs.Default, harness.WriteFile(t, filepath.Join(t.TempDir(), "table"), string(make([]byte, directBytes))), traffic)
 	require.NoError(t, err)
 	defer reader.Close()
-	harness.Await(t, "a read counts for less", func() bool {
+	harness.Await(t, "earlier passes do not suffice", func() bool {
 		giveWay(t)
-		traffic.loaded = 0
-		return reader.prefersDirect(directBytes) && traffic.loaded == directBytes/hotDelay
+		*traffic = Traffic{since: time.Now(), loaded: hotPasses * directBytes}
+		return reader.prefersDirect(directBytes)
 	})
+	traffic.isHot = true
+	require.False(t, reader.prefersDirect(directBytes), "what is cached is still used")
 }
 
 func TestOnlySmallReadsAndFilesThatAreReadRepeatedlyGoThroughTheCache(t *testing.T) {

@@ -89,9 +89,9 @@ func TestFailedWriteFailsEverySyncAfterIt(t *testing.T) {
 func TestPassesFarApartDoNotAddUp(t *testing.T) {
 	var d Traffic
 	now := time.Now()
-	require.EqualValues(t, 1, d.add(1, now))
-	require.EqualValues(t, 3, d.add(2, now.Add(hotSpan)))
-	require.EqualValues(t, 4, d.add(4, now.Add(hotSpan+1)))
+	require.False(t, d.add(1, 2, now))
+	require.True(t, d.add(2, 2, now.Add(hotSpan)))
+	require.False(t, d.add(2, 2, now.Add(hotSpan+1)))
 }
 
 func TestFullDiskFailsTheFirstWriteToABlobFile(t *testing.T) {

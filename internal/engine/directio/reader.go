@@ -37,17 +37,19 @@ type Traffic struct {
 	mu     sync.Mutex
 	since  time.Time
 	loaded int64
+	isHot  bool
 }
 
-// add counts a read, and returns the sum. That starts again from zero after each hotSpan.
-func (t *Traffic) add(bytes int64, now time.Time) int64 {
+// add counts a read, and reports whether the file is hot. It is from when the sum passes limit until the hotSpan ends.
+func (t *Traffic) add(bytes, limit int64, now time.Time) (isHot bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if now.Sub(t.since) > hotSpan {
-		t.since, t.loaded = now, 0
+		t.since, t.loaded, t.isHot = now, 0, false
 	}
 	t.loaded += bytes
-	return t.loaded
+	t.isHot = t.isHot || t.loaded > limit
+	return t.isHot
 }
 
 // Reader loads spans of one file, and no more than it is asked for. It is not safe for concurrent use.
@@ -104,11 +106,11 @@ func (r *Reader) prefersDirect(size int64) bool {
 	if size < directBytes || size > MaxSpan {
 		return false
 	}
-	counted := size
+	passes := int64(hotPasses)
 	if priority.IsActive() {
-		counted /= hotDelay
+		passes *= hotDelay
 	}
-	if info, err := r.file.Stat(); err != nil || r.traffic.add(counted, time.Now()) > hotPasses*info.Size() {
+	if info, err := r.file.Stat(); err != nil || r.traffic.add(size, passes*info.Size(), time.Now()) {
 		return false
 	}
 	if r.aligned == nil {
