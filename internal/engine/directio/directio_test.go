@@ -2,6 +2,7 @@ package directio
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -84,6 +85,21 @@ func TestFailedWriteFailsEverySyncAfterIt(t *testing.T) {
 	for _, end := range []func() error{file.Sync, file.SyncData, file.Close} {
 		require.ErrorIs(t, end(), errorfs.ErrInjected)
 	}
+}
+
+// scribblingFile changes what it is given to write, as a vfs.File may.
+type scribblingFile struct{ vfs.File }
+
+func (f scribblingFile) Write(p []byte) (int, error) {
+	defer clear(p)
+	return f.File.Write(p)
+}
+
+func TestWriterWithoutABufferLeavesItsCallersBytesAlone(t *testing.T) {
+	file, data := &Writer{File: scribblingFile{create(t, vfs.NewMem(), "table")}}, []byte("entry")
+	_, err := file.Write(data)
+	require.NoError(t, errors.Join(err, file.Close()))
+	require.Equal(t, "entry", string(data))
 }
 
 func TestPassesFarApartDoNotAddUp(t *testing.T) {

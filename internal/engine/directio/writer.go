@@ -49,9 +49,11 @@ func NewWriter(file vfs.File) *Writer {
 	return w
 }
 
+// Write leaves p unchanged.
 func (w *Writer) Write(p []byte) (int, error) {
 	if w.pending == nil {
-		w.writeToFile(p)
+		// A vfs.File may change the bytes that it is given.
+		w.writeToFile(slices.Clone(p))
 	}
 	rest := p
 	for w.pending != nil && len(rest) > 0 && w.err == nil {
