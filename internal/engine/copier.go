@@ -40,7 +40,7 @@ func (c *copier) endRun() {
 	if c.table.isAbsent() && c.table.err == nil {
 		c.table.err = c.table.e.onSequencer(c.table.register)
 	}
-	c.runs = append(c.runs, c.table.add(c.bounds, c.joined))
+	c.runs = append(c.runs, run{runBounds: c.bounds, place: c.table.add(c.joined)})
 	c.steps.Check(len(c.joined))
 	c.joined = c.joined[:0]
 }

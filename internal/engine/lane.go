@@ -1,10 +1,6 @@
 package engine
 
-import (
-	"slices"
-
-	"github.com/daybook-storage/daybook/internal/priority"
-)
+import "slices"
 
 // lane writes large groups to an open table, one group at a time. Such a bulk write runs in its own goroutine, and
 // the sequencer then commits the group with the places of its runs. Meanwhile the next group grows.
@@ -46,31 +42,6 @@ func (e *Engine) startBulkWrite(l *lane) {
 		l.writing.end()
 		e.written <- l
 	}()
-}
-
-// writeGroup writes and syncs the changes' appended entries, and sets their runs. If it fails, it sets none.
-func writeGroup(table *openTable, group []*change, givesWay bool) error {
-	// The changes' runs share their memory, since a group can have thousands.
-	runs := make([]run, 0, len(group))
-	var s splitter
-	var steps priority.Steps
-	for _, c := range group {
-		start := len(runs)
-		for bounds, pieces := range s.split(c.added) {
-			runs = append(runs, table.add(bounds, pieces...))
-			if givesWay {
-				steps.Check(int(runs[len(runs)-1].place.Size))
-			}
-		}
-		c.runs = slices.Clip(runs[start:])
-	}
-	err := table.sync()
-	if err != nil {
-		for _, c := range group {
-			c.runs = nil
-		}
-	}
-	return err
 }
 
 // endBulkWrite commits a lane's group, and appends to ops the operations that have waited for it.

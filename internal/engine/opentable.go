@@ -10,7 +10,7 @@ import (
 )
 
 // openTable is the table that a lane or the upkeep writes to, and after that the next one. Its user calls register if it
-// isAbsent, then add for each run, and sync. Once the runs are committed it calls endGroup.
+// isAbsent, then add or lend for its runs, and sync. Once the runs are committed it calls endGroup.
 type openTable struct {
 	e *Engine
 	// id is 0 while there is no table. writer is nil until the first add.
@@ -32,15 +32,28 @@ func (t *openTable) register() error {
 	return t.err
 }
 
-// add appends a run, which can be read after sync. That also reports any error.
-func (t *openTable) add(bounds runBounds, pieces ...[]byte) run {
+// add appends pieces of entries, which can be read after sync. That also reports any error.
+func (t *openTable) add(pieces ...[]byte) tables.Place {
+	if !t.isWritable() {
+		return tables.Place{}
+	}
+	return t.writer.Add(pieces...)
+}
+
+// lend is like add for entries that do not change until sync has returned.
+func (t *openTable) lend(entries []byte) tables.Place {
+	if !t.isWritable() {
+		return tables.Place{}
+	}
+	return t.writer.Lend(entries)
+}
+
+// isWritable creates the table's file if there is none yet, and reports whether the table takes runs.
+func (t *openTable) isWritable() bool {
 	if t.writer == nil && t.err == nil {
 		t.writer, t.err = t.e.tables.Create(t.id)
 	}
-	if t.err != nil {
-		return run{}
-	}
-	return run{runBounds: bounds, place: t.writer.Add(pieces...)}
+	return t.err == nil
 }
 
 // sync makes the added runs durable. After an error they must not be used.

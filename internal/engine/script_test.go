@@ -217,20 +217,25 @@ func (s *script) ingestAsRelease(ledger uint64) error {
 // lend submits a copy of the entries, and wipes it as soon as the store lets go of it.
 func (s *script) lend(ops []Op) (*Request, error) {
 	ops = slices.Clone(ops)
-	var lent [][]byte
-	for n := range ops {
-		entries := slices.Clone(ops[n].Entries)
+	size := 0
+	for _, op := range ops {
+		for _, e := range op.Entries {
+			size += len(e.Raw) + 1
+		}
+	}
+	memory := make([]byte, 0, size)
+	for n, op := range ops {
+		entries := slices.Clone(op.Entries)
 		for i := range entries {
-			entries[i].Raw = bytes.Clone(entries[i].Raw)
-			lent = append(lent, entries[i].Raw)
+			// The entries of even ledgers lie side by side, so that tables write them without a copy.
+			memory = append(memory, make([]byte, op.Ledger%2)...)
+			start := len(memory)
+			memory = append(memory, entries[i].Raw...)
+			entries[i].Raw = memory[start:]
 		}
 		ops[n].Entries = entries
 	}
-	return s.engine.SubmitBorrowed(s.t.Context(), ops, func() {
-		for _, raw := range lent {
-			clear(raw)
-		}
-	})
+	return s.engine.SubmitBorrowed(s.t.Context(), ops, func() { clear(memory) })
 }
 
 func (s *script) await(request *Request, index int, op Op) error {

@@ -145,12 +145,20 @@ func decodeAll(entries []Entry, buf []byte, ledger uint64, checksum bool) ([]Ent
 // directly follows the last piece in memory, that piece is extended instead. Neighbouring entries thus travel
 // as one protobuf field, without being copied together.
 func AppendPiece(pieces [][]byte, raw []byte) [][]byte {
-	if n := len(pieces); n > 0 && len(raw) > 0 {
-		last := pieces[n-1]
-		if spare := last[len(last):cap(last)]; len(spare) >= len(raw) && &spare[0] == &raw[0] {
-			pieces[n-1] = last[:len(last)+len(raw)]
+	if n := len(pieces); n > 0 {
+		if joined, ok := Join(pieces[n-1], raw); ok {
+			pieces[n-1] = joined
 			return pieces
 		}
 	}
 	return append(pieces, raw)
+}
+
+// Join returns two pieces as one, if the second directly follows the first in memory.
+func Join(first, second []byte) (joined []byte, ok bool) {
+	spare := first[len(first):cap(first)]
+	if len(second) == 0 || len(spare) < len(second) || &spare[0] != &second[0] {
+		return nil, false
+	}
+	return first[:len(first)+len(second)], true
 }

@@ -4,7 +4,8 @@ const (
 	// openBatches is how many unconfirmed batches a writer may have before new entries must gather.
 	openBatches = 2
 	// batchBytes is the cost at which a batch is full. A full batch is sent however many are unconfirmed.
-	batchBytes = 256 << 10
+	// It is just under a frame's size, so that a batch with its last entry usually fits one.
+	batchBytes = 960 << 10
 )
 
 // batcher decides when a writer sends its entries. It lets new entries gather while earlier batches are in

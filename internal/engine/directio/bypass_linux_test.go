@@ -111,7 +111,7 @@ func TestWritesAreShortAndStayDirectWhileGivingWay(t *testing.T) {
 		_, err = file.Write(rest[:1])
 		require.NoError(t, err)
 	}
-	require.Equal(t, []int{shortWriteBytes, shortWriteBytes}, sizes.all)
+	require.Equal(t, []int{2 * shortWriteBytes}, sizes.all, "what was gathered before is written at once")
 	require.Equal(t, supportsDirect(dir), isDirect(t, file.File))
 	_, err = file.Write(rest)
 	require.NoError(t, errors.Join(err, file.Close()))

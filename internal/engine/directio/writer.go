@@ -33,6 +33,9 @@ type Writer struct {
 	// pending holds the bytes that are not yet written to the file. It is nil after the first sync, and if no
 	// buffer was free; writes then go straight to the file, without direct I/O.
 	pending []byte
+	// loans are further bytes that are not yet written, and loanBytes is their total size.
+	loans     []loan
+	loanBytes int
 	// err is the first failure. Bytes are missing from the file after it, so every later write and sync fails
 	// too.
 	err error
@@ -62,13 +65,11 @@ func (w *Writer) Write(p []byte) (int, error) {
 				w.err = err
 			}
 		}
-		// The size may have shrunk below what is pending, and n is then 0.
-		size := w.writeSize()
-		n := max(0, min(len(rest), size-len(w.pending)))
+		n := min(len(rest), w.room())
 		w.pending = append(w.pending, rest[:n]...)
 		rest = rest[n:]
-		if len(w.pending) >= size {
-			w.writeSectors(size)
+		if w.room() == 0 {
+			w.writeSectors()
 		}
 	}
 	if w.err != nil {
@@ -77,15 +78,17 @@ func (w *Writer) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// writeSize returns how many bytes are gathered for one write.
-func (w *Writer) writeSize() int {
+// room returns how many more bytes are gathered for the next write.
+func (w *Writer) room() int {
+	size := writeBytes
 	switch {
 	case w.preallocates:
-		return blobWriteBytes
+		size = blobWriteBytes
 	case priority.IsActive():
-		return shortWriteBytes
+		size = shortWriteBytes
 	}
-	return writeBytes
+	// The size may have shrunk below what is gathered.
+	return max(0, size-len(w.pending)-w.loanBytes)
 }
 
 // writeToFile writes p to the file, unless an earlier write has failed.
@@ -96,18 +99,20 @@ func (w *Writer) writeToFile(p []byte) {
 	}
 }
 
-// writeSectors writes the whole sectors of the pending bytes, size bytes at a time.
-func (w *Writer) writeSectors(size int) {
+// writeSectors writes the loans, and the whole sectors of the pending bytes.
+func (w *Writer) writeSectors() {
 	whole := len(w.pending) / SectorBytes * SectorBytes
-	for part := range slices.Chunk(w.pending[:whole], size) {
-		w.writeToFile(part)
+	if len(w.loans) == 0 {
+		w.writeToFile(w.pending[:whole])
+	} else {
+		w.writeWithLoans(w.pending[:whole])
 	}
 	w.pending = w.pending[:copy(w.pending, w.pending[whole:])]
 }
 
 // SyncSectors makes durable what was written, up to the end of the last whole sector. Direct writes go on after it.
 func (w *Writer) SyncSectors() error {
-	w.writeSectors(w.writeSize())
+	w.writeSectors()
 	if w.err == nil {
 		w.err = w.File.SyncData()
 	}
@@ -118,7 +123,7 @@ func (w *Writer) SyncSectors() error {
 // takes only whole sectors, so it is turned off for the remainder.
 func (w *Writer) drain() error {
 	if w.pending != nil {
-		w.writeSectors(w.writeSize())
+		w.writeSectors()
 		bypassCache(w.File, false)
 		w.writeToFile(w.pending)
 		freeWriteBuffers().push(w.pending)

@@ -13,8 +13,8 @@ import (
 	"github.com/daybook-storage/daybook/internal/engine/directio"
 )
 
-// skippedBytes is the largest gap between two places that one transfer reads across. It covers a group's padding.
-const skippedBytes = 8 << 10
+// skippedBytes is the largest gap between two places that one transfer reads across. It covers the padding after a group and before a lent value.
+const skippedBytes = 3 * directio.SectorBytes
 
 // knownTable is what the store remembers of a table that was read lately.
 type knownTable struct {

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"hash/crc32"
 	"math/bits"
+	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/sstable"
@@ -23,7 +24,7 @@ const tableFormat = sstable.TableFormatPebblev3
 const (
 	// valueLead is how many bytes of a data block come before its value: three lengths, the key with its kind, and a flag.
 	valueLead = 2 + 4 + keyBytes + 8 + 1
-	// handlesBytes is the room that the footer has for the places of two blocks.
+	// handlesBytes is the room that the footer has for the handles of two blocks. A handle is a block's offset and length.
 	handlesBytes = 4 * binary.MaxVarintLen64
 )
 
@@ -40,7 +41,7 @@ type tableFile struct {
 	size int64
 	// sum is the checksum of the present block so far.
 	sum uint32
-	// index has the key and the place of each data block.
+	// index has the key and the handle of each data block.
 	index rowblk.Writer
 	// scratch is memory for the small parts of a block.
 	scratch [valueLead]byte
@@ -57,7 +58,37 @@ func (f *tableFile) nextValueOffset() int64 { return f.size + valueLead }
 
 // set appends a key, which must follow all earlier ones. Its value is the pieces, which have size bytes in all.
 func (f *tableFile) set(key []byte, size int, pieces ...[]byte) {
-	internal := pebble.MakeInternalKey(key, 0, pebble.InternalKeyKindSet)
+	start := f.beginValue(key, size)
+	for _, piece := range pieces {
+		f.writeUnsummed(piece)
+		f.sum = entry.UpdateChecksum(f.sum, piece)
+	}
+	f.endValue(key, start)
+}
+
+// alignFor pads the file so that setLent can write a value without copying it.
+func (f *tableFile) alignFor(value []byte) {
+	f.writeUnsummed(zeros[:directio.Gap(f.nextValueOffset(), value)])
+}
+
+// setLent is like set for a value that does not change until the file is synced.
+func (f *tableFile) setLent(key, value []byte) {
+	start := f.beginValue(key, len(value))
+	if f.err == nil {
+		f.err = f.out.Lend(value)
+	}
+	f.size += int64(len(value))
+	f.sum = entry.UpdateChecksum(f.sum, value)
+	f.endValue(key, start)
+}
+
+func internalKey(key []byte) pebble.InternalKey {
+	return pebble.MakeInternalKey(key, 0, pebble.InternalKeyKindSet)
+}
+
+// beginValue begins a data block with all that precedes its value, and returns the block's offset.
+func (f *tableFile) beginValue(key []byte, size int) (start int64) {
+	internal := internalKey(key)
 	// The key shares no bytes with an earlier one.
 	lead := append(f.scratch[:0], 0, byte(internal.Size()))
 	// The value's length is a varint that is padded to four bytes, so that valueLead is the same for all values.
@@ -67,14 +98,16 @@ func (f *tableFile) set(key []byte, size int, pieces ...[]byte) {
 	// The flag counts as the value's first byte, and says that the rest is in this block.
 	lead = append(lead, 0)
 
-	start := f.size
+	start = f.size
 	f.write(lead)
-	for _, piece := range pieces {
-		f.writeUnsummed(piece)
-		f.sum = entry.UpdateChecksum(f.sum, piece)
-	}
+	return start
+}
+
+// endValue ends the data block that began at start.
+func (f *tableFile) endValue(key []byte, start int64) {
 	f.write(oneRestart)
-	f.err = cmp.Or(f.err, f.index.Add(internal, f.endBlock(start)))
+	handle := f.endBlock(start)
+	f.err = cmp.Or(f.err, f.index.Add(internalKey(key), handle))
 }
 
 // write appends a part of a block.
@@ -90,7 +123,7 @@ func (f *tableFile) writeUnsummed(data []byte) {
 	f.size += int64(len(data))
 }
 
-// endBlock ends the block that began at start. It returns the block's encoded place, which is valid until the next call.
+// endBlock ends the block that began at start. It returns the block's encoded handle, which is valid until the next call.
 func (f *tableFile) endBlock(start int64) []byte {
 	handle := block.Handle{Offset: uint64(start), Length: uint64(f.size - start)}
 	f.write(append(f.scratch[:0], byte(block.NoCompressionIndicator)))
@@ -116,8 +149,8 @@ func (f *tableFile) finish() {
 		properties.AddRawString("rocksdb.data.size", binary.AppendUvarint(nil, uint64(f.size))),
 		properties.AddRawString("rocksdb.num.entries", binary.AppendUvarint(nil, uint64(f.index.EntryCount()))))
 	index := f.writeBlock(&f.index)
-	propertiesPlace := f.writeBlock(&properties)
-	f.err = cmp.Or(f.err, names.AddRawString("rocksdb.properties", propertiesPlace))
+	propertiesHandle := f.writeBlock(&properties)
+	f.err = cmp.Or(f.err, names.AddRawString("rocksdb.properties", propertiesHandle))
 	metaindex := f.writeBlock(&names)
 
 	footer := make([]byte, 1+handlesBytes)
@@ -127,9 +160,9 @@ func (f *tableFile) finish() {
 	f.writeUnsummed(append(binary.LittleEndian.AppendUint32(footer, version), magic...))
 }
 
-// writeBlock appends a whole block, and returns its encoded place.
+// writeBlock appends a whole block, and returns its encoded handle.
 func (f *tableFile) writeBlock(rows *rowblk.Writer) []byte {
 	start := f.size
 	f.write(rows.Finish())
-	return append([]byte(nil), f.endBlock(start)...)
+	return slices.Clone(f.endBlock(start))
 }

@@ -24,7 +24,8 @@ func TestPebbleReadsAndCompactsAFinishedTable(t *testing.T) {
 			e := entry.Entry{Ledger: 1, ID: id, LAC: -1, End: int64(size), Payload: harness.RandomBytes(byte(id), size)}
 			raw := e.AppendTo(nil)
 			w.Add(raw, raw)
-			added = append(append(added, raw...), raw...)
+			w.Lend(raw)
+			added = append(added, bytes.Repeat(raw, 3)...)
 		}
 		require.NoError(t, w.Sync())
 	}
@@ -36,10 +37,13 @@ func TestPebbleReadsAndCompactsAFinishedTable(t *testing.T) {
 		values, err := s.dir.DB.NewIter(nil)
 		require.NoError(t, err)
 		var stored []byte
-		for values.First(); values.Valid(); values.Next() {
+		require.True(t, values.First() && len(values.Value()) == 0, "the first value is empty")
+		for values.Next() && len(values.Value()) > 0 {
 			stored = append(stored, values.Value()...)
 			require.Equal(t, key(7, uint32(len(stored))), values.Key())
 		}
+		require.Equal(t, key(7, uint32(len(stored)+1)), values.Key(), "so is the last")
+		require.False(t, values.Next())
 		require.NoError(t, values.Close())
 		require.True(t, bytes.Equal(added, stored))
 	}

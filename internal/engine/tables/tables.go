@@ -39,7 +39,7 @@ func (id ID) String() string { return fmt.Sprintf("%016x", uint64(id)) }
 // File is the number of the file that Pebble has given to an ingested table. It is 0 for any other table.
 type File uint64
 
-// Place says where the bytes of one Writer.Add are.
+// Place says where the bytes of one Writer.Add or Writer.Lend are, or a part of them.
 type Place struct {
 	Table ID
 	// Position counts the bytes that were added to the table before them. Their key in Pebble follows from it.
@@ -47,6 +47,13 @@ type Place struct {
 	// Offset is where they begin in the table's file.
 	Offset uint32
 	Size   uint32
+}
+
+// Cut divides a place into its first size bytes and the rest.
+func (p Place) Cut(size uint32) (first, rest Place) {
+	first = Place{Table: p.Table, Position: p.Position, Offset: p.Offset, Size: size}
+	rest = Place{Table: p.Table, Position: p.Position + size, Offset: p.Offset + size, Size: p.Size - size}
+	return first, rest
 }
 
 const keyBytes = 12

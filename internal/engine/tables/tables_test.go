@@ -23,10 +23,14 @@ func open(t *testing.T, files vfs.FS, path string, file *File) *Store {
 	return s
 }
 
-// writeGroup adds values in one or two pieces, and syncs them.
+// writeGroup adds values in one or two pieces, or lends them, and syncs them.
 func writeGroup(t *testing.T, w *Writer, values ...[]byte) (places []Place) {
 	for i, value := range values {
-		places = append(places, w.Add(slices.Collect(slices.Chunk(value, len(value)/(1+i%2)+1))...))
+		if i%3 == 2 {
+			places = append(places, w.Lend(value))
+		} else {
+			places = append(places, w.Add(slices.Collect(slices.Chunk(value, len(value)/(1+i%3)+1))...))
+		}
 	}
 	require.NoError(t, w.Sync())
 	return places
@@ -51,7 +55,8 @@ func TestPlacesHoldTheirBytesInEveryStateOfATable(t *testing.T) {
 	for range 40 {
 		group := make([][]byte, 1+random.IntN(8))
 		for i := range group {
-			group[i] = harness.RandomBytes(byte(i), 1+random.IntN(1<<random.IntN(20)))
+			start := random.IntN(directio.SectorBytes)
+			group[i] = harness.RandomBytes(byte(i), start+1+random.IntN(1<<random.IntN(22)))[start:]
 		}
 		values, places = append(values, group...), append(places, writeGroup(t, w, group...)...)
 	}
@@ -61,6 +66,10 @@ func TestPlacesHoldTheirBytesInEveryStateOfATable(t *testing.T) {
 		for i, place := range places {
 			got, err := reader.Read(place, upcoming(places[i:]))
 			require.True(t, err == nil && bytes.Equal(values[i], got), "%s, place %d: %v", state, i, err)
+
+			_, end := place.Cut(place.Size / 3)
+			got, err = reader.Read(end, upcoming(nil))
+			require.True(t, err == nil && bytes.Equal(values[i][place.Size/3:], got), "%s, end of place %d: %v", state, i, err)
 		}
 	}
 	check("open")
@@ -83,8 +92,9 @@ func TestNoSectorWithSyncedBytesIsWrittenAgain(t *testing.T) {
 	defer w.Abandon()
 	var end uint32
 	for size := 3900; size < 4200; size += 7 {
-		value := harness.RandomBytes(1, size)
-		place := writeGroup(t, w, value)[0]
+		value := harness.RandomBytes(1, size+size%2*directio.LeastLoanBytes)
+		place := w.Lend(value)
+		require.NoError(t, w.Sync())
 		require.GreaterOrEqual(t, place.Offset, (end+directio.SectorBytes-1)/directio.SectorBytes*directio.SectorBytes)
 		end = place.Offset + place.Size
 

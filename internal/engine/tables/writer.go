@@ -34,7 +34,10 @@ func (s *Store) Create(id ID) (*Writer, error) {
 	if err := pebbledir.SyncDir(s.config.FS, s.openDir()); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	return &Writer{id: id, file: newTableFile(directio.NewWriter(file))}, nil
+	w := &Writer{id: id, file: newTableFile(directio.NewWriter(file))}
+	// Pebble loads the first and the last value of a table that it ingests, so both are empty.
+	w.file.set(key(id, 0), 0)
+	return w, nil
 }
 
 // ID returns the table's id.
@@ -53,10 +56,7 @@ func (w *Writer) Add(pieces ...[]byte) Place {
 	if size >= valueBytes {
 		w.writeGathered()
 	}
-	offset := w.file.nextValueOffset() + int64(len(w.gathered))
-	place := Place{Table: w.id, Position: w.position, Offset: uint32(offset), Size: uint32(size)}
-	w.position += place.Size
-
+	place := w.nextPlace(size)
 	if size >= valueBytes {
 		w.file.set(key(w.id, w.position), size, pieces...)
 		return place
@@ -67,6 +67,26 @@ func (w *Writer) Add(pieces ...[]byte) Place {
 	if len(w.gathered) >= valueBytes {
 		w.writeGathered()
 	}
+	return place
+}
+
+// Lend is like Add for entries that do not change until Sync or Abandon has returned. If they are large it does not copy them.
+func (w *Writer) Lend(entries []byte) Place {
+	if len(entries) < directio.LeastLoanBytes {
+		return w.Add(entries)
+	}
+	w.writeGathered()
+	w.file.alignFor(entries)
+	place := w.nextPlace(len(entries))
+	w.file.setLent(key(w.id, w.position), entries)
+	return place
+}
+
+// nextPlace counts bytes as added, and returns their place.
+func (w *Writer) nextPlace(size int) Place {
+	offset := w.file.nextValueOffset() + int64(len(w.gathered))
+	place := Place{Table: w.id, Position: w.position, Offset: uint32(offset), Size: uint32(size)}
+	w.position += place.Size
 	return place
 }
 
@@ -91,6 +111,7 @@ func (w *Writer) Sync() error {
 
 // finish writes and syncs the table's index and footer, and closes the file.
 func (w *Writer) finish() error {
+	w.file.set(key(w.id, w.position+1), 0)
 	w.file.finish()
 	if w.file.err != nil {
 		w.Abandon()

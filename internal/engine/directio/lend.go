@@ -1,0 +1,79 @@
+package directio
+
+import (
+	"slices"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// LeastLoanBytes is the size from which Lend saves a copy. It keeps gaps to 3% of a file at worst.
+const LeastLoanBytes = 128 << 10
+
+// loan is whole sectors of a caller's memory. In the file they follow the first at pending bytes.
+type loan struct {
+	at   int
+	data []byte
+}
+
+// Gap returns how many bytes must come between an offset of a file and p, for Lend to need no copy of p.
+// A direct write takes whole sectors of memory, so p must begin as far into one as it will in the file.
+func Gap(offset int64, p []byte) int {
+	return int((uintptr(unsafe.Pointer(unsafe.SliceData(p))) - uintptr(offset)) % SectorBytes)
+}
+
+// Lend is like Write, but p must not change until the next sync or Close has returned. If p has at least LeastLoanBytes
+// and needs no Gap, it goes to the disk from where it is, and only its two ends are copied.
+func (w *Writer) Lend(p []byte) error {
+	if w.pending != nil && len(p) >= LeastLoanBytes && Gap(int64(len(w.pending)), p) == 0 {
+		head := (SectorBytes - len(w.pending)%SectorBytes) % SectorBytes
+		_, _ = w.Write(p[:head]) // the last Write reports any error
+		for p = p[head:]; len(p) >= SectorBytes && w.err == nil; {
+			n := min(len(p)/SectorBytes*SectorBytes, w.room())
+			w.loans = append(w.loans, loan{at: len(w.pending), data: p[:n]})
+			w.loanBytes += n
+			p = p[n:]
+			if w.room() == 0 {
+				w.writeSectors()
+			}
+		}
+	}
+	_, err := w.Write(p)
+	return err
+}
+
+// writeWithLoans writes sectors of the pending bytes, and the loans between them, in one system call.
+func (w *Writer) writeWithLoans(sectors []byte) {
+	pieces := make([][]byte, 0, 2*len(w.loans)+1)
+	start := 0
+	for _, l := range w.loans {
+		pieces = append(pieces, sectors[start:l.at], l.data)
+		start = l.at
+	}
+	// Linux refuses a direct write that begins with an empty piece.
+	pieces = slices.DeleteFunc(append(pieces, sectors[start:]), func(piece []byte) bool { return len(piece) == 0 })
+	w.loans, w.loanBytes = nil, 0
+	if w.err != nil {
+		return
+	}
+
+	// The system call goes around the vfs.File. Whatever it leaves is written through the vfs.File after all,
+	// which reports the error, or gets past a full disk by freeing the ballast. It leaves all if the file is only in memory.
+	done, _ := unix.Writev(int(w.Fd()), pieces)
+	done = max(done, 0)
+	w.written += int64(done)
+	for _, piece := range pieces {
+		skipped := min(done, len(piece))
+		done -= skipped
+		if skipped < len(piece) {
+			w.writeToFile(alignedCopy(piece[skipped:]))
+		}
+	}
+}
+
+// alignedCopy returns a copy of p that a direct write can take.
+func alignedCopy(p []byte) []byte {
+	memory := make([]byte, len(p)+SectorBytes)
+	start := (SectorBytes - Gap(0, memory)) % SectorBytes
+	return append(memory[start:start], p...)
+}
