@@ -128,7 +128,7 @@ func TestFileGetsHotLaterWhileGivingWay(t *testing.T) {
 		*traffic = Traffic{since: time.Now(), loaded: hotPasses * directBytes}
 		return reader.prefersDirect(directBytes)
 	})
-	traffic.isHot = true
+	traffic.cached = directBytes
 	require.False(t, reader.prefersDirect(directBytes), "what is cached is still used")
 }
 

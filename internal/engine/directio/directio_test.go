@@ -105,9 +105,19 @@ func TestWriterWithoutABufferLeavesItsCallersBytesAlone(t *testing.T) {
 func TestPassesFarApartDoNotAddUp(t *testing.T) {
 	var d Traffic
 	now := time.Now()
-	require.False(t, d.add(1, 2, now))
-	require.True(t, d.add(2, 2, now.Add(hotSpan)))
-	require.False(t, d.add(2, 2, now.Add(hotSpan+1)))
+	require.False(t, d.add(1, 1, 2, now))
+	require.True(t, d.add(2, 1, 2, now.Add(hotSpan)))
+	require.False(t, d.add(2, 1, 2, now.Add(hotSpan+1)))
+}
+
+func TestFileThatHasOnlyJustGotHotIsNotCachedOnceMorePassesAreNeeded(t *testing.T) {
+	var d Traffic
+	now := time.Now()
+	require.False(t, d.add(200, 100, 2, now))
+	require.True(t, d.add(1, 100, 2, now))
+	require.False(t, d.add(1, 100, 8, now))
+	require.True(t, d.add(99, 100, 2, now))
+	require.True(t, d.add(1, 100, 8, now), "all of it is cached by now")
 }
 
 func TestFullDiskFailsTheFirstWriteToABlobFile(t *testing.T) {

@@ -34,22 +34,26 @@ var freeReadBuffers = lazyStack(readBuffers, readBytes)
 
 // Traffic counts what has been loaded of one file, to tell when the file is hot. The zero value is ready for use.
 type Traffic struct {
-	mu     sync.Mutex
-	since  time.Time
-	loaded int64
-	isHot  bool
+	mu    sync.Mutex
+	since time.Time
+	// loaded counts the bytes of all reads, and cached those of the reads that found the file hot.
+	loaded, cached int64
 }
 
-// add counts a read, and reports whether the file is hot. It is from when the sum passes limit until the hotSpan ends.
-func (t *Traffic) add(bytes, limit int64, now time.Time) (isHot bool) {
+// add counts a read of a file that has fileSize bytes, and reports whether the file is hot. It is hot once more than
+// passes times its size has been loaded. A file that has been read into the page cache stays hot, whatever passes is.
+func (t *Traffic) add(bytes, fileSize, passes int64, now time.Time) (isHot bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if now.Sub(t.since) > hotSpan {
-		t.since, t.loaded, t.isHot = now, 0, false
+		t.since, t.loaded, t.cached = now, 0, 0
 	}
 	t.loaded += bytes
-	t.isHot = t.isHot || t.loaded > limit
-	return t.isHot
+	isHot = t.loaded > passes*fileSize || t.cached >= fileSize
+	if isHot {
+		t.cached += bytes
+	}
+	return isHot
 }
 
 // Reader loads spans of one file, and no more than it is asked for. It is not safe for concurrent use.
@@ -110,7 +114,7 @@ func (r *Reader) prefersDirect(size int64) bool {
 	if priority.IsActive() {
 		passes *= hotDelay
 	}
-	if info, err := r.file.Stat(); err != nil || r.traffic.add(size, passes*info.Size(), time.Now()) {
+	if info, err := r.file.Stat(); err != nil || r.traffic.add(size, info.Size(), passes, time.Now()) {
 		return false
 	}
 	if r.aligned == nil {
