@@ -120,7 +120,7 @@ type unpacedListener struct{ net.Listener }
 func (l unpacedListener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
 	if err == nil {
-		rpc.StopPacingWithinHost(conn)
+		rpc.UseRenoWithinHost(conn)
 	}
 	return conn, err
 }

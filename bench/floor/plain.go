@@ -30,7 +30,7 @@ type plainStream struct {
 }
 
 func newPlainStream(conn net.Conn) plainStream {
-	rpc.StopPacingWithinHost(conn)
+	rpc.UseRenoWithinHost(conn)
 	return plainStream{conn, bufio.NewReader(conn)}
 }
 

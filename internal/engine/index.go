@@ -96,8 +96,11 @@ func (d *decoder) placed(table tables.ID, previous *run) (r run) {
 	return r
 }
 
+// usualRunBytes is about what a run takes in an index row.
+const usualRunBytes = 10
+
 func encodeRow(row []run) []byte {
-	value := binary.BigEndian.AppendUint64(make([]byte, 0, 32+10*len(row)), uint64(row[0].place.Table))
+	value := binary.BigEndian.AppendUint64(make([]byte, 0, 32+usualRunBytes*len(row)), uint64(row[0].place.Table))
 	previous := &run{}
 	for i := range row {
 		value = appendPlaced(value, &row[i], previous)
@@ -108,7 +111,7 @@ func encodeRow(row []run) []byte {
 
 // decodeRow decodes an index row into the memory of row.
 func decodeRow(row []run, value []byte, bounds runBounds) ([]run, error) {
-	row = row[:0]
+	row = slices.Grow(row[:0], min(len(value)/usualRunBytes, rowRuns))
 	d := decoder{rest: value}
 	table := d.table()
 	var previous run

@@ -56,6 +56,7 @@ func (e *Engine) indexPending() error {
 func placeHeldRuns(table *openTable, ledgers []indexedLedger) error {
 	copies := copier{table: table}
 	for _, l := range ledgers {
+		copies.runs = make([]run, 0, countPlaced(l.before))
 		for _, r := range l.before {
 			if r.isPlaced() {
 				copies.keep(r)
@@ -70,6 +71,15 @@ func placeHeldRuns(table *openTable, ledgers []indexedLedger) error {
 		ledgers[i].after = runs
 	}
 	return err
+}
+
+func countPlaced(runs []run) (count int) {
+	for i := range runs {
+		if runs[i].isPlaced() {
+			count++
+		}
+	}
+	return count
 }
 
 // index stores the runs of some ledgers for good. It runs on the sequencer, and needs no sync: until the write is

@@ -23,8 +23,7 @@ const (
 	idleTime = time.Second
 	// probeInterval is how often paced work runs freely for a window, to learn what its own rate is now.
 	probeInterval = 40 * time.Second
-	// Transfers below bulkBytes are never delayed, nor is work whose own rate is below leastBulkRate bytes a second.
-	bulkBytes     = 128 << 10
+	// Work whose own rate is below leastBulkRate bytes a second is never delayed.
 	leastBulkRate = 32 << 20
 	// ownRateWindows is how many windows a flow's own rate is the mean of. The rate in one window can be half of that in the next.
 	ownRateWindows = 20
@@ -141,7 +140,7 @@ func (p *Pacer) MayStopBulkWork() bool {
 }
 
 func (p *Pacer) await(ctx context.Context, f *flow, bytes int) {
-	if bytes < bulkBytes {
+	if bytes < priority.BulkBytes {
 		return
 	}
 	if wait := p.takeTurn(f, bytes); wait > 0 {

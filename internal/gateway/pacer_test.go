@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/daybook-storage/daybook/internal/priority"
 )
 
 const fastAppend, slowAppend = time.Millisecond, 15 * time.Millisecond
@@ -128,7 +130,7 @@ func TestOnlyLargeTransfersWaitAndNotForLong(t *testing.T) {
 		const interval = 10 * time.Millisecond
 		p := pacedTo(interval)
 		require.Zero(t, timeOfRead(t, p, transferBytes))
-		require.Zero(t, timeOfRead(t, p, bulkBytes-1))
+		require.Zero(t, timeOfRead(t, p, priority.BulkBytes-1))
 		require.InDelta(t, interval, timeOfRead(t, p, transferBytes), float64(time.Microsecond))
 		turn := time.Now().Add(time.Minute)
 		p.reads.nextTurn = turn

@@ -8,13 +8,13 @@ import (
 )
 
 const (
-	// longestHold is how long one late append stops bulk work. After that, something else must be delaying it.
-	longestHold = 5 * time.Millisecond
+	// longestStop is how long one late append stops bulk work. After that, something else must be delaying it.
+	longestStop = 5 * time.Millisecond
 	// longestExpected keeps one slow append from taking the watcher's one place for long.
 	longestExpected = 50 * time.Millisecond
-	// holdShare bounds the part of all time in which bulk work stops, and holdBurst what quiet times save up for that.
-	holdShare = 0.4
-	holdBurst = 100 * time.Millisecond
+	// stopShare bounds the part of all time in which bulk work stops, and stopBurst what quiet times save up for that.
+	stopShare = 0.4
+	stopBurst = 100 * time.Millisecond
 )
 
 // watcher stops bulk work while an append is late. It watches one append at a time, and is safe for concurrent use.
@@ -25,7 +25,7 @@ type watcher struct {
 }
 
 func newWatcher() *watcher {
-	return &watcher{credit: rate.NewLimiter(holdShare*rate.Limit(time.Second.Microseconds()), int(holdBurst.Microseconds()))}
+	return &watcher{credit: rate.NewLimiter(stopShare*rate.Limit(time.Second.Microseconds()), int(stopBurst.Microseconds()))}
 }
 
 // Append is a small append that is not answered yet.
@@ -43,7 +43,7 @@ func BeginAppend(expected time.Duration) *Append { return process.late.begin(exp
 func (w *watcher) begin(expected time.Duration) *Append {
 	now := time.Now()
 	if other := w.watched.Load(); other != nil {
-		if now.Sub(other.lateAt) < longestHold {
+		if now.Sub(other.lateAt) < longestStop {
 			return nil
 		}
 		other.End()
@@ -65,8 +65,8 @@ func (a *Append) End() {
 	}
 	close(a.ended)
 	now := time.Now()
-	if held := min(now.Sub(a.lateAt), longestHold); held > 0 {
-		a.watcher.credit.ReserveN(now, int(held.Microseconds()))
+	if stopped := min(now.Sub(a.lateAt), longestStop); stopped > 0 {
+		a.watcher.credit.ReserveN(now, int(stopped.Microseconds()))
 	}
 }
 
@@ -76,10 +76,10 @@ func (w *watcher) awaitLate() {
 	if a == nil {
 		return
 	}
-	if late := time.Since(a.lateAt); late > 0 && late < longestHold {
+	if late := time.Since(a.lateAt); late > 0 && late < longestStop {
 		select {
 		case <-a.ended:
-		case <-time.After(longestHold - late):
+		case <-time.After(longestStop - late):
 		}
 	}
 }

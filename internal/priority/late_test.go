@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// holdOf returns how long bulk work that comes now is stopped.
-func holdOf(w *watcher) time.Duration {
+// stopOf returns how long bulk work that comes now is stopped.
+func stopOf(w *watcher) time.Duration {
 	began := time.Now()
 	w.awaitLate()
 	return time.Since(began)
@@ -21,12 +21,12 @@ func TestBulkWorkStopsOnlyWhileAnAppendIsLate(t *testing.T) {
 		require.Nil(t, w.begin(longestExpected+1))
 		a := w.begin(time.Millisecond)
 		time.AfterFunc(3*time.Millisecond, a.End)
-		require.Zero(t, holdOf(w))
+		require.Zero(t, stopOf(w))
 
 		<-time.After(2 * time.Millisecond)
 		w.begin(0).End()
-		require.Equal(t, time.Millisecond, holdOf(w), "a later append changes nothing")
-		require.Zero(t, holdOf(w))
+		require.Equal(t, time.Millisecond, stopOf(w), "a later append changes nothing")
+		require.Zero(t, stopOf(w))
 	})
 }
 
@@ -35,13 +35,13 @@ func TestAppendThatNeverEndsStopsBulkWorkOnce(t *testing.T) {
 		w := newWatcher()
 		lost := w.begin(0)
 		<-time.After(time.Millisecond)
-		require.Equal(t, longestHold-time.Millisecond, holdOf(w))
-		require.Zero(t, holdOf(w))
+		require.Equal(t, longestStop-time.Millisecond, stopOf(w))
+		require.Zero(t, stopOf(w))
 
 		require.NotNil(t, w.begin(0))
 		lost.End()
 		<-time.After(time.Millisecond)
-		require.Positive(t, holdOf(w), "the next append is still watched")
+		require.Positive(t, stopOf(w), "the next append is still watched")
 	})
 }
 
@@ -49,12 +49,12 @@ func TestAppendsThatAreAlwaysLateLeaveBulkWorkMostOfTheTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const span = 10 * time.Second
 		w, began := newWatcher(), time.Now()
-		var held time.Duration
+		var stopped time.Duration
 		for time.Since(began) < span {
 			w.begin(0)
 			<-time.After(50 * time.Microsecond)
-			held += holdOf(w)
+			stopped += stopOf(w)
 		}
-		require.InDelta(t, holdShare, float64(held)/float64(span), 0.02)
+		require.InDelta(t, stopShare, float64(stopped)/float64(span), 0.02)
 	})
 }

@@ -15,8 +15,8 @@ import (
 // SmallAppendBytes is the size up to which an append counts as small. A larger one is bulk work itself.
 const SmallAppendBytes = 64 << 10
 
-// bulkBytes is how much a piece of work moves before it waits for late appends. Less may itself be urgent.
-const bulkBytes = 128 << 10
+// BulkBytes is how much a piece of work must move to be paced, or stopped for a late append. Less may itself be urgent.
+const BulkBytes = 128 << 10
 
 const (
 	// activeTime is how long after an append bulk work goes on giving way.
@@ -76,7 +76,7 @@ func (y *yielder) check(s *Steps, bytes int) {
 	if s.began.IsZero() {
 		s.began = time.Now()
 	}
-	if s.bytes += int64(bytes); s.bytes > bulkBytes {
+	if s.bytes += int64(bytes); s.bytes > BulkBytes {
 		y.late.awaitLate()
 	}
 	if time.Since(s.began) >= stepTime {

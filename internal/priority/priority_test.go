@@ -32,7 +32,7 @@ func (w *worker) work(steps int, besideLog bool) int {
 		if besideLog {
 			w.noteAppend()
 		}
-		w.check(&w.steps, bulkBytes)
+		w.check(&w.steps, BulkBytes)
 		<-time.After(stepTime / 4)
 	}
 	return w.offers - before
@@ -56,11 +56,11 @@ func TestLateAppendStopsBulkWorkButNotShortWork(t *testing.T) {
 		w.late.begin(0)
 		w.noteAppend()
 		<-time.After(time.Millisecond)
-		w.check(&w.steps, bulkBytes/2)
-		w.check(&w.steps, bulkBytes/2)
+		w.check(&w.steps, BulkBytes/2)
+		w.check(&w.steps, BulkBytes/2)
 		require.Equal(t, time.Millisecond, time.Since(began))
 		w.check(&w.steps, 1)
-		require.Equal(t, longestHold, time.Since(began))
+		require.Equal(t, longestStop, time.Since(began))
 	})
 }
 

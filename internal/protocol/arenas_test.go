@@ -2,7 +2,20 @@ package protocol
 
 import (
 	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/daybook-storage/daybook/internal/entry"
 )
+
+func TestArenaIsBoundedHoweverLargeTheBacklog(t *testing.T) {
+	for payload, limit := range map[int]int{100: arenaBytes, 200 << 10: largeArenaBytes} {
+		var as arenas
+		as.encode(&entry.Entry{LAC: -1, Payload: make([]byte, payload)}, 1<<30, 0)
+		size := cap(*as[0].buffer)
+		require.True(t, size > limit/2 && size <= limit, "%d bytes for a payload of %d", size, payload)
+	}
+}
 
 func TestAnUnansweredAddKeepsItsBytes(t *testing.T) {
 	s := startWriter(t, "3/3/2")

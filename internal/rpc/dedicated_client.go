@@ -115,7 +115,7 @@ func (d *dialer) dial(ctx context.Context) (*dialedConn, error) {
 	}
 	// Closing then resets the connection. Otherwise the server would hear of it only after all that is still unsent.
 	_ = raw.(*net.TCPConn).SetLinger(0)
-	StopPacingWithinHost(raw)
+	UseRenoWithinHost(raw)
 	closeSocket := func() { _ = raw.Close() }
 	leavePool := context.AfterFunc(d.pool.ctx, closeSocket)
 	conn := &dialedConn{socket: raw, close: func() {

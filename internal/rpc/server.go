@@ -148,7 +148,7 @@ type sortingCredentials struct {
 func (c sortingCredentials) Clone() credentials.TransportCredentials { return c }
 
 func (c sortingCredentials) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	StopPacingWithinHost(raw)
+	UseRenoWithinHost(raw)
 	conn, security, err := c.TransportCredentials.ServerHandshake(raw)
 	if err != nil {
 		return nil, nil, err

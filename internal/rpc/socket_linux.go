@@ -29,10 +29,10 @@ func setLowWaterMark(conn net.Conn, bytes int) {
 	})
 }
 
-// StopPacingWithinHost gives a connection between two processes of one host a congestion control that does not pace. One that
+// UseRenoWithinHost gives a connection between two processes of one host a congestion control that does not pace. One that
 // does, such as BBR, sets a timer for each segment of TCP. That costs a tenth of a bulk write's processor time, and
 // there is no network to spare here. Other connections keep the system's choice.
-func StopPacingWithinHost(conn net.Conn) {
+func UseRenoWithinHost(conn net.Conn) {
 	control(conn, func(fd int) {
 		local, _ := unix.Getsockname(fd) // nil after a failure
 		peer, _ := unix.Getpeername(fd)

@@ -8,7 +8,7 @@ import "net"
 
 func setLowWaterMark(net.Conn, int) {}
 
-// StopPacingWithinHost does nothing on this system.
-func StopPacingWithinHost(net.Conn) {}
+// UseRenoWithinHost does nothing on this system.
+func UseRenoWithinHost(net.Conn) {}
 
 func isClosedByPeer(net.Conn) bool { return false }

@@ -59,7 +59,7 @@ func (t *appendTimer) noteRequest(request *logv1.AppendRequest) {
 		return
 	}
 	t.began, t.end = time.Now(), end
-	if fastest := min(t.fastest[0], t.fastest[1]); fastest > 0 && t.pacer.MayStopBulkWork() {
+	if fastest := t.fastestLately(); fastest > 0 && t.pacer.MayStopBulkWork() {
 		t.watched = priority.BeginAppend(lateFactor * fastest)
 	}
 }
@@ -83,5 +83,8 @@ func (t *appendTimer) isSlow(latency time.Duration, at time.Time) bool {
 		t.spanStart = at
 	}
 	t.fastest[0] = min(t.fastest[0], latency)
-	return latency > slowFactor*min(t.fastest[0], t.fastest[1])+slowMargin
+	return latency > slowFactor*t.fastestLately()+slowMargin
 }
+
+// fastestLately is 0 until an append has been timed. The caller holds mu.
+func (t *appendTimer) fastestLately() time.Duration { return min(t.fastest[0], t.fastest[1]) }
