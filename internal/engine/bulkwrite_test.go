@@ -2,6 +2,8 @@ package engine
 
 import (
 	"math/rand/v2"
+	"path/filepath"
+	"sync/atomic"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -9,6 +11,46 @@ import (
 
 	"github.com/daybook-storage/daybook/internal/entry"
 )
+
+// countingFS counts the bytes that pass through the Write method of tables' files.
+type countingFS struct {
+	vfs.FS
+	written *atomic.Int64
+}
+
+func (c countingFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	file, err := c.FS.Create(name, category)
+	if err == nil && filepath.Base(filepath.Dir(name)) == "open" {
+		file = countingFile{file, c.written}
+	}
+	return file, err
+}
+
+type countingFile struct {
+	vfs.File
+	written *atomic.Int64
+}
+
+func (c countingFile) Write(p []byte) (int, error) {
+	c.written.Add(int64(len(p)))
+	return c.File.Write(p)
+}
+
+func TestEntriesThatLieSideBySideAreNotCopied(t *testing.T) {
+	var written atomic.Int64
+	f := startOnDisk(t, countingFS{vfs.Default, &written}, t.TempDir(), nil)
+	memory := []byte{0}
+	for _, e := range sized(1000, idsBelow(500)...) {
+		memory = append(memory, e.Raw...)
+	}
+	entries, err := entry.DecodeAll(nil, memory[1:], 1)
+	f.NoError(err)
+	f.do(Op{Kind: Add, Ledger: 1, Entries: entries})
+	f.holds(idsBelow(500)...)
+	f.NoError(f.Close())
+	f.Positive(written.Load(), "the table's index")
+	f.Less(written.Load(), int64(len(memory)/10))
+}
 
 func TestRunsReadBackHoweverTheirEntriesLieInMemory(t *testing.T) {
 	s, random := newScript(t, 0, vfs.Default, t.TempDir()), rand.New(rand.NewPCG(1, 1))

@@ -3,9 +3,9 @@ package protocol
 const (
 	// openBatches is how many unconfirmed batches a writer may have before new entries must gather.
 	openBatches = 2
-	// batchBytes is the cost at which a batch is full. A full batch is sent however many are unconfirmed.
+	// BatchBytes is the cost at which a batch is full. A full batch is sent however many are unconfirmed.
 	// It is just under a frame's size, so that a batch with its last entry usually fits one.
-	batchBytes = 960 << 10
+	BatchBytes = 960 << 10
 )
 
 // batcher decides when a writer sends its entries. It lets new entries gather while earlier batches are in
@@ -22,7 +22,7 @@ type batcher struct {
 // isDue reports whether to send the gathered entries: they fill a batch, or the oldest batch in ends is
 // confirmed.
 func (b *batcher) isDue(confirmed int64) bool {
-	return b.gathered >= batchBytes || !b.held && confirmed+1 >= b.ends[0]
+	return b.gathered >= BatchBytes || !b.held && confirmed+1 >= b.ends[0]
 }
 
 // endBatch makes a batch of the gathered entries, if there are any. next is the id of the entry after them.

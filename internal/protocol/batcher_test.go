@@ -30,7 +30,7 @@ func TestEntriesGatherBehindOpenBatches(t *testing.T) {
 	s.Equal([]int64{2, 3}, s.sentIDs("a"))
 	s.Len(s.take("a"), 1)
 
-	appendEach(1, batchBytes, 1)
+	appendEach(1, BatchBytes, 1)
 	s.Equal([]int64{4, 5}, s.sentIDs("a"), "a full batch does not wait")
 	s.Close(time.Second)
 	s.drain()

@@ -170,7 +170,7 @@ func startWriter(t *testing.T, quorum string) writerScript {
 func (s writerScript) write(n int) {
 	for range n {
 		s.Append(nil, make([]byte, 10))
-		s.batcher.gathered = batchBytes
+		s.batcher.gathered = BatchBytes
 		s.drain()
 	}
 }

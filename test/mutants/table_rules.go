@@ -33,6 +33,8 @@ var tableRules = []mutant{
 		engineDir+"directio/lend.go", "skipped < len(piece)", "false"),
 	without("what the system call has written of a loan is not written again", "internal/engine/directio TestLoanThatIsWrittenInPartIsFinishedThroughTheFile",
 		engineDir+"directio/lend.go", "piece[skipped:]", "piece"),
+	without("a loan that the system refuses fails the table", "internal/engine/directio TestLoanGetsPastAFullDiskButNotPastOtherFailures",
+		engineDir+"directio/lend.go", `0, os.NewSyscallError("writev", err)`, `1 << 30, os.NewSyscallError("writev", nil)`),
 	without("copies that could not be synced are not used", "internal/engine TestFailedSyncOfATableLosesNothing",
 		engineDir+"copier.go", "c.table.sync(); err != nil {", "c.table.sync(); err != nil && false {"),
 	without("checker: pending runs are loaded at a start", powerLoss,

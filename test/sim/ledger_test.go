@@ -63,7 +63,7 @@ func (w *world) newWriter() (created *writer) {
 }
 
 // fullBatch is a payload so large that the writer sends it at once, however many batches are in flight.
-var fullBatch = make([]byte, 256<<10)
+var fullBatch = make([]byte, protocol.BatchBytes)
 
 func (w *writer) appendRandom(done func(int64, error)) {
 	if err := w.refusal(); err != nil {

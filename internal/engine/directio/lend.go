@@ -1,9 +1,12 @@
 package directio
 
 import (
+	"errors"
+	"os"
 	"slices"
 	"unsafe"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
 	"golang.org/x/sys/unix"
 )
 
@@ -57,10 +60,8 @@ func (w *Writer) writeWithLoans(sectors []byte) {
 		return
 	}
 
-	// The system call goes around the vfs.File. Whatever it leaves is written through the vfs.File after all,
-	// which reports the error, or gets past a full disk by freeing the ballast. It leaves all if the file is only in memory.
-	done, _ := unix.Writev(int(w.Fd()), pieces)
-	done = max(done, 0)
+	var done int
+	done, w.err = writeAround(w.File, pieces)
 	w.written += int64(done)
 	for _, piece := range pieces {
 		skipped := min(done, len(piece))
@@ -69,6 +70,23 @@ func (w *Writer) writeWithLoans(sectors []byte) {
 			w.writeToFile(alignedCopy(piece[skipped:]))
 		}
 	}
+}
+
+// writeAround writes pieces with a system call that goes around the vfs.File. It may write only their first bytes
+// without an error, and the caller must then write the rest through the vfs.File.
+func writeAround(file vfs.File, pieces [][]byte) (written int, err error) {
+	if file.Fd() == vfs.InvalidFd {
+		return 0, nil
+	}
+	written, err = unix.Writev(int(file.Fd()), pieces)
+	switch {
+	case err == nil:
+		return written, nil
+	case errors.Is(err, unix.EINTR), errors.Is(err, unix.ENOSPC):
+		// The vfs.File tries again after a signal, and frees the ballast when the disk is full.
+		return 0, nil
+	}
+	return 0, os.NewSyscallError("writev", err)
 }
 
 // alignedCopy returns a copy of p that a direct write can take.

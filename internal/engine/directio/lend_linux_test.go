@@ -3,6 +3,7 @@ package directio
 import (
 	"errors"
 	"math/rand/v2"
+	"os"
 	"path/filepath"
 	"syscall"
 	"testing"
@@ -43,6 +44,29 @@ func TestLoanThatLacksItsGapIsCopied(t *testing.T) {
 	file := NewWriter(create(t, vfs.Default, path))
 	require.NoError(t, errors.Join(file.Lend(data), file.Close()))
 	require.True(t, string(data) == harness.ReadFile(t, path))
+}
+
+// redirectedFile gives another file's descriptor for system calls that go around it.
+type redirectedFile struct {
+	vfs.File
+	other *os.File
+}
+
+func (f redirectedFile) Fd() uintptr { return f.other.Fd() }
+
+func TestLoanGetsPastAFullDiskButNotPastOtherFailures(t *testing.T) {
+	for flags, failure := range map[int]error{os.O_WRONLY: nil, os.O_RDONLY: syscall.EBADF} {
+		full, err := os.OpenFile("/dev/full", flags, 0)
+		require.NoError(t, err)
+		path, data := filepath.Join(t.TempDir(), "table"), alignedCopy(harness.RandomBytes(1, LeastLoanBytes))
+		file := NewWriter(create(t, vfs.Default, path))
+		file.File = redirectedFile{file.File, full}
+		_ = file.Lend(data) // the sync reports any error
+		require.ErrorIs(t, file.SyncSectors(), failure)
+		require.ErrorIs(t, file.Close(), failure)
+		require.NoError(t, full.Close())
+		require.Equal(t, failure == nil, string(data) == harness.ReadFile(t, path))
+	}
 }
 
 // fillingFile is a pipe, which takes only so much at once, like a disk that fills. Its Write keeps the rest, or fails.

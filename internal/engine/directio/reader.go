@@ -41,7 +41,8 @@ type Traffic struct {
 }
 
 // add counts a read of a file that has fileSize bytes, and reports whether the file is hot. It is hot once more than
-// passes times its size has been loaded. A file that has been read into the page cache stays hot, whatever passes is.
+// passes times its size has been loaded. Once its size has been loaded while it was hot, it is most likely in the page cache,
+// and stays hot for the rest of the hotSpan, whatever passes is.
 func (t *Traffic) add(bytes, fileSize, passes int64, now time.Time) (isHot bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

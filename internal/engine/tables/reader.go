@@ -32,6 +32,25 @@ type Reader struct {
 	// loaded holds the file's bytes from the offset start on.
 	loaded []byte
 	start  int64
+	// byKey is the value that Pebble was last asked for. It is kept because it holds many runs, and is loaded whole.
+	byKey storedValue
+}
+
+// storedValue is a value of a table, whose bytes begin at a position.
+type storedValue struct {
+	table    ID
+	position uint32
+	bytes    []byte
+}
+
+// at returns the bytes of a place, if the value has them.
+func (v storedValue) at(place Place) (found []byte, ok bool) {
+	start := int64(place.Position) - int64(v.position)
+	end := start + int64(place.Size)
+	if place.Table != v.table || start < 0 || end > int64(len(v.bytes)) {
+		return nil, false
+	}
+	return v.bytes[start:end], true
 }
 
 // NewReader returns a reader, which the caller must close.
@@ -39,6 +58,11 @@ func (s *Store) NewReader() Reader { return Reader{store: s} }
 
 // Close gives back the reader's file and memory. The reader may be used again.
 func (r *Reader) Close() {
+	r.closeFile()
+	r.byKey = storedValue{}
+}
+
+func (r *Reader) closeFile() {
 	if r.file != nil {
 		r.file.Close()
 	}
@@ -52,7 +76,7 @@ func (r *Reader) Read(place Place, upcoming func(n int) Place) ([]byte, error) {
 	if r.file == nil || r.table != place.Table {
 		err := r.open(place.Table)
 		if errors.Is(err, fs.ErrNotExist) {
-			return r.store.readByKey(place)
+			return r.readByKey(place)
 		} else if err != nil {
 			return nil, err
 		}
@@ -89,7 +113,7 @@ func endOfTransfer(first Place, upcoming func(n int) Place) int64 {
 }
 
 func (r *Reader) open(table ID) error {
-	r.Close()
+	r.closeFile()
 	s := r.store
 	known, cached := s.known.Get(table)
 	if !cached {
@@ -111,22 +135,33 @@ func (r *Reader) open(table ID) error {
 
 // readByKey asks Pebble for a place whose file is not where it was expected. That is so between a table's ingestion
 // and the record of its file number, which a crash may prevent.
-func (s *Store) readByKey(place Place) (found []byte, err error) {
-	keys := keysOf(place.Table)
-	values, err := s.dir.DB.NewIter(&pebble.IterOptions{LowerBound: keys.Start, UpperBound: keys.End})
+func (r *Reader) readByKey(place Place) ([]byte, error) {
+	if found, ok := r.byKey.at(place); ok {
+		return found, nil
+	}
+	value, err := r.store.loadValue(place)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(values.Close(), err) }()
-	if values.SeekGE(key(place.Table, place.Position+place.Size)) {
-		value, err := values.ValueAndErr()
-		if err != nil {
-			return nil, err
-		}
-		end := binary.BigEndian.Uint32(values.Key()[8:])
-		if at := len(value) - int(end-place.Position); at >= 0 {
-			return bytes.Clone(value[at:][:place.Size]), nil
-		}
+	r.byKey = value
+	if found, ok := value.at(place); ok {
+		return found, nil
 	}
 	return nil, fmt.Errorf("table %v: %w", place.Table, fs.ErrNotExist)
+}
+
+// loadValue returns the first value that ends with a place or after it, or the zero value if there is none.
+func (s *Store) loadValue(place Place) (_ storedValue, err error) {
+	keys := keysOf(place.Table)
+	values, err := s.dir.DB.NewIter(&pebble.IterOptions{LowerBound: keys.Start, UpperBound: keys.End})
+	if err != nil {
+		return storedValue{}, err
+	}
+	defer func() { err = errors.Join(values.Close(), err) }()
+	if !values.SeekGE(key(place.Table, place.Position+place.Size)) {
+		return storedValue{}, nil
+	}
+	value, err := values.ValueAndErr()
+	end := binary.BigEndian.Uint32(values.Key()[8:])
+	return storedValue{table: place.Table, position: end - uint32(len(value)), bytes: bytes.Clone(value)}, err
 }

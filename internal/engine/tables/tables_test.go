@@ -2,9 +2,11 @@ package tables
 
 import (
 	"bytes"
+	"io/fs"
 	"log/slog"
 	"math/rand/v2"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -83,6 +85,37 @@ func TestPlacesHoldTheirBytesInEveryStateOfATable(t *testing.T) {
 	require.NoError(t, s.Drop(7))
 	require.Zero(t, s.Ingested())
 	require.NoError(t, s.Drop(7))
+}
+
+func TestValueThatIsReadByKeyIsLoadedOnceForAllItsRuns(t *testing.T) {
+	var reads atomic.Int64
+	s := open(t, errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if op.Kind == errorfs.OpFileReadAt {
+			reads.Add(1)
+		}
+		return nil
+	})), "/tables", new(File))
+	w, err := s.Create(7)
+	require.NoError(t, err)
+	value := harness.RandomBytes(1, 2<<20)
+	rest := w.Lend(value)
+	require.NoError(t, w.Sync())
+	_, err = s.Ingest(w)
+	require.NoError(t, err)
+
+	reader := s.NewReader()
+	defer reader.Close()
+	reads.Store(0)
+	for want := range slices.Chunk(value, 32<<10) {
+		var place Place
+		place, rest = rest.Cut(uint32(len(want)))
+		got, err := reader.Read(place, upcoming(nil))
+		require.True(t, err == nil && bytes.Equal(want, got), "%v", err)
+	}
+	require.Less(t, reads.Load(), int64(10))
+	rest.Size = 1
+	_, err = reader.Read(rest, upcoming(nil))
+	require.ErrorIs(t, err, fs.ErrNotExist, "past the table's end")
 }
 
 func TestNoSectorWithSyncedBytesIsWrittenAgain(t *testing.T) {
