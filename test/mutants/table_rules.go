@@ -35,6 +35,8 @@ var tableRules = []mutant{
 		engineDir+"directio/lend.go", "piece[skipped:]", "piece"),
 	without("a loan that the system refuses fails the table", "internal/engine/directio TestLoanGetsPastAFullDiskButNotPastOtherFailures",
 		engineDir+"directio/lend.go", `0, os.NewSyscallError("writev", err)`, `1 << 30, os.NewSyscallError("writev", nil)`),
+	without("a value that a reader keeps serves only its own table", "internal/engine/tables TestValueThatIsReadByKeyIsLoadedOnceForAllItsRuns",
+		engineDir+"tables/reader.go", "place.Table != v.table || ", ""),
 	without("copies that could not be synced are not used", "internal/engine TestFailedSyncOfATableLosesNothing",
 		engineDir+"copier.go", "c.table.sync(); err != nil {", "c.table.sync(); err != nil && false {"),
 	without("checker: pending runs are loaded at a start", powerLoss,

@@ -95,13 +95,17 @@ func TestValueThatIsReadByKeyIsLoadedOnceForAllItsRuns(t *testing.T) {
 		}
 		return nil
 	})), "/tables", new(File))
-	w, err := s.Create(7)
-	require.NoError(t, err)
+	ingest := func(id ID, value []byte) Place {
+		w, err := s.Create(id)
+		require.NoError(t, err)
+		place := w.Lend(value)
+		require.NoError(t, w.Sync())
+		_, err = s.Ingest(w)
+		require.NoError(t, err)
+		return place
+	}
 	value := harness.RandomBytes(1, 2<<20)
-	rest := w.Lend(value)
-	require.NoError(t, w.Sync())
-	_, err = s.Ingest(w)
-	require.NoError(t, err)
+	rest, other := ingest(7, value), ingest(8, []byte("other"))
 
 	reader := s.NewReader()
 	defer reader.Close()
@@ -113,6 +117,10 @@ func TestValueThatIsReadByKeyIsLoadedOnceForAllItsRuns(t *testing.T) {
 		require.True(t, err == nil && bytes.Equal(want, got), "%v", err)
 	}
 	require.Less(t, reads.Load(), int64(10))
+
+	got, err := reader.Read(other, upcoming(nil))
+	require.NoError(t, err)
+	require.Equal(t, "other", string(got), "the same position in another table")
 	rest.Size = 1
 	_, err = reader.Read(rest, upcoming(nil))
 	require.ErrorIs(t, err, fs.ErrNotExist, "past the table's end")
