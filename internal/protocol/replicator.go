@@ -11,8 +11,9 @@ import (
 )
 
 const (
-	// addBytes is the size at which an Add takes no more entries, and the next Add begins.
-	addBytes = 512 << 10
+	// addBytes is the size at which an Add takes no more entries, and the next Add begins. A full batch is one Add,
+	// because a bookie writes each Add's entries to the disk as one piece.
+	addBytes = BatchBytes
 	// maxFailures bounds the members that may fail with no entry confirmed in between. Without it, a machine
 	// would cycle for ever through bookies that pass their probes and then refuse every add.
 	maxFailures = 4 * fencing.MaxEnsemble
