@@ -9,7 +9,6 @@ import (
 )
 
 func TestPaceIsAskedBeforeEachPartOfAWrite(t *testing.T) {
-	t.Parallel()
 	const part = 128 << 10
 	f := start(t)
 	g, handle := f.newGateway(), f.create("s", tier2.CreateOptions{})

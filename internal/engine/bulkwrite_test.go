@@ -3,6 +3,7 @@ package engine
 import (
 	"math/rand/v2"
 	"path/filepath"
+	"slices"
 	"sync/atomic"
 	"testing"
 
@@ -73,7 +74,7 @@ func TestRunsReadBackHoweverTheirEntriesLieInMemory(t *testing.T) {
 			}
 			ops = append(ops, op)
 		}
-		request, err := s.engine.SubmitBorrowed(t.Context(), ops, func() { clear(memory) })
+		request, err := s.engine.SubmitBorrowed(t.Context(), slices.Clone(ops), func() { clear(memory) })
 		require.NoError(t, err)
 		for i, op := range ops {
 			require.NoError(t, s.await(request, i, op))
