@@ -40,7 +40,7 @@ func (s *Store) workThrough(ctx context.Context, list cluster.Tree, parallel int
 		}
 
 		// A page of the chain is missing. That is damage, unless the head has changed since it was read.
-		if errors.Is(err, metadata.ErrNotFound) {
+		if errors.Is(err, cluster.ErrPageMissing) {
 			if latest, readErr := s.chains.Heads.Reread(ctx, h); readErr != nil || latest.Version != h.Version {
 				err = readErr
 			}

@@ -230,6 +230,19 @@ func TestLongChainNeverOutgrowsANode(t *testing.T) {
 	})
 }
 
+func TestMissingChainPageIsLoud(t *testing.T) {
+	f := newFixture(t, inproc.Start(t, 3))
+	handle := f.create("s", tier2.CreateOptions{RolloverBytes: 1}, slices.Repeat([]string{"a"}, chain.Fanout+6)...)
+	page := f.head(handle).Chain[0].GetPage()
+	_, err := f.Metadata.Commit(f.ctx, metadata.Delete(cluster.ChainPages.Path(page.PageId), metadata.AnyVersion))
+	f.NoError(err)
+	// The other gateways may have the page in their caches.
+	fresh := f.Add()
+	fresh.Start()
+	_, err = f.dial(tier2.Options{}, fresh.Config.Address).Read(f.ctx, handle, 0, make([]byte, 1))
+	f.failure(err, tier2.ErrCorrupt, "s")
+}
+
 func TestMissingLedgerIsLoud(t *testing.T) {
 	onBothStores(t, func(f fixture) {
 		handle := f.create("s", tier2.CreateOptions{RolloverBytes: 1}, "a", "b", "c")

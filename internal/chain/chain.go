@@ -13,6 +13,7 @@ package chain
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -160,7 +161,7 @@ func keyOf(link *Link) pageKey {
 	return pageKey{page.GetPageId(), page.GetIdentity(), link.Length, page.GetExtents(), link.ClosedUnixMs}
 }
 
-// Load returns the links in a page. It can fail with metadata.ErrNotFound
+// Load returns the links in a page. It can fail with cluster.ErrPageMissing, which wraps metadata.ErrNotFound,
 // if the head that led to the page is out of date, since pages are deleted once unlinked.
 func (p *Pages) Load(ctx context.Context, link *Link) ([]*Link, error) {
 	key := keyOf(link)
@@ -168,7 +169,9 @@ func (p *Pages) Load(ctx context.Context, link *Link) ([]*Link, error) {
 		return links, nil
 	}
 	page := &recordsv1.ChainPage{}
-	if _, err := cluster.Get(ctx, p.store, cluster.ChainPages.Path(key.id), page); err != nil {
+	if _, err := cluster.Get(ctx, p.store, cluster.ChainPages.Path(key.id), page); errors.Is(err, metadata.ErrNotFound) {
+		return nil, fmt.Errorf("%w: %w", cluster.ErrPageMissing, err)
+	} else if err != nil {
 		return nil, err
 	}
 	if keyOf(pageLink(key.id, height(link), page.Links)) != key {

@@ -113,7 +113,7 @@ func (e *Edit) unfold(link *Link) []*Link {
 		return links
 	}
 	links, err := e.pages.Load(e.ctx, link)
-	if errors.Is(err, metadata.ErrNotFound) {
+	if errors.Is(err, cluster.ErrPageMissing) {
 		err = fmt.Errorf("chain page %d is gone: %w", id, metadata.ErrConflict)
 	}
 	e.err = cmp.Or(e.err, err)

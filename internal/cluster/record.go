@@ -29,6 +29,10 @@ const (
 // ErrBadRecord means that a stored record cannot be understood.
 var ErrBadRecord = errors.New("unreadable record")
 
+// ErrPageMissing means that a page of a chain or of the name index is not there, though its parent names it.
+// That is damage, unless the parent has changed since it was read.
+var ErrPageMissing = errors.New("a page is missing")
+
 // Record is a protobuf message that is stored with a format version.
 type Record interface {
 	proto.Message

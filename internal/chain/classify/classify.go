@@ -34,9 +34,9 @@ func kindOf(err error) error {
 		return failure.ErrInvalidArgument
 	case errors.Is(err, metadata.ErrConflict):
 		return failure.ErrUnavailable
-	// A missing head becomes ErrNotFound where it is read. So what is missing here is a ledger
-	// or a page that a head names, and that is damage.
-	case errors.Is(err, ledger.ErrNotFound), errors.Is(err, ledger.ErrTrimmed), errors.Is(err, metadata.ErrNotFound),
+	// A missing head becomes ErrNotFound where it is read. So a ledger or a page that is missing here is one that a head
+	// names, and that is damage. Any other missing node is an outage, such as lost metadata that is not restored yet.
+	case errors.Is(err, ledger.ErrNotFound), errors.Is(err, ledger.ErrTrimmed), errors.Is(err, cluster.ErrPageMissing),
 		errors.Is(err, ledger.ErrCorrupt), errors.Is(err, cluster.ErrBadRecord):
 		return failure.ErrCorrupt
 	}

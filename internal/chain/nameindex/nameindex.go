@@ -72,6 +72,7 @@ func (x Index) child(ctx context.Context, parent page, i int) (page, error) {
 		if now, nowErr := x.read(ctx, parent.path); nowErr != nil || now.version != parent.version {
 			return p, metadata.ErrConflict
 		}
+		err = fmt.Errorf("%w: %w", cluster.ErrPageMissing, err)
 	} else if err == nil && p.Height+1 != parent.Height {
 		err = fmt.Errorf("%s: %w: malformed index page", p.path, cluster.ErrBadRecord)
 	}

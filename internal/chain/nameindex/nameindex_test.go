@@ -146,3 +146,22 @@ func TestBuiltIndexWorksLikeAGrownOne(t *testing.T) {
 		delete(ids, name)
 	}
 }
+
+func TestLookupReportsAMissingPage(t *testing.T) {
+	c := inproc.Start(t, 0)
+	ctx, store := t.Context(), c.Metadata
+	_, err := cluster.Initialize(ctx, store, cluster.LatestFormat)
+	require.NoError(t, err)
+	index, ids := nameindex.Index{Store: store, IDs: cluster.NewIDs(store), Root: "/names"}, map[string]uint64{}
+	for n := range uint64(200) {
+		ids[fmt.Sprint(n, strings.Repeat("/", 1000))] = n + 1
+	}
+	ops, err := index.Build(ctx, ids)
+	require.NoError(t, err)
+	require.NoError(t, cluster.Commit(ctx, store, ops...))
+	for _, id := range c.IDs(cluster.IndexPages) {
+		require.NoError(t, cluster.Commit(ctx, store, metadata.Delete(cluster.IndexPages.Path(id), metadata.AnyVersion)))
+	}
+	_, err = index.Lookup(ctx, "any")
+	require.ErrorIs(t, err, cluster.ErrPageMissing)
+}

@@ -68,8 +68,8 @@ func (c *Cache) ListCurrent(ctx context.Context, wanted func(id string) bool) ([
 		err = c.readAll(ctx)
 	}
 	if errors.Is(err, metadata.ErrNotFound) {
-		// A bookie was just removed, or the metadata is lost and not restored yet. A caller would take ErrNotFound for
-		// damage to its ledger, so the error is not wrapped.
+		// A bookie was just removed, or the metadata is lost and not restored yet. A caller would take ErrNotFound
+		// to mean that its own record is missing, so the error is not wrapped.
 		return nil, fmt.Errorf("%w: a record of the bookies is missing: %s", metadata.ErrUnavailable, err.Error())
 	}
 	if err != nil {
