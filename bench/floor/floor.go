@@ -111,13 +111,13 @@ func Serve(ctx context.Context, address, dir string, peers []string, ready func(
 		grpc.UnknownServiceHandler(s.handleGateway), grpc.ForceServerCodecV2(rawCodec{}), experimental.BufferPool(buffers.Shared),
 		grpc.StaticStreamWindowSize(streamWindow), grpc.StaticConnWindowSize(connectionWindow),
 		grpc.WriteBufferSize(socketBuffer), grpc.ReadBufferSize(socketBuffer),
-	).Serve(unpacedListener{calls})
+	).Serve(renoListener{calls})
 }
 
-// unpacedListener sets the congestion control of each connection as Daybook's servers do.
-type unpacedListener struct{ net.Listener }
+// renoListener sets the congestion control of each connection as Daybook's servers do.
+type renoListener struct{ net.Listener }
 
-func (l unpacedListener) Accept() (net.Conn, error) {
+func (l renoListener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
 	if err == nil {
 		rpc.UseRenoWithinHost(conn)

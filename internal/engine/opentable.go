@@ -34,7 +34,7 @@ func (t *openTable) register() error {
 
 // add appends pieces of entries, which can be read after sync. That also reports any error.
 func (t *openTable) add(pieces ...[]byte) tables.Place {
-	if !t.isWritable() {
+	if t.createOnce() != nil {
 		return tables.Place{}
 	}
 	return t.writer.Add(pieces...)
@@ -42,18 +42,18 @@ func (t *openTable) add(pieces ...[]byte) tables.Place {
 
 // lend is like add for entries that do not change until sync has returned.
 func (t *openTable) lend(entries []byte) tables.Place {
-	if !t.isWritable() {
+	if t.createOnce() != nil {
 		return tables.Place{}
 	}
 	return t.writer.Lend(entries)
 }
 
-// isWritable creates the table's file if there is none yet, and reports whether the table takes runs.
-func (t *openTable) isWritable() bool {
+// createOnce creates the table's file if there is none yet. It returns the table's first failure, if it has had one.
+func (t *openTable) createOnce() error {
 	if t.writer == nil && t.err == nil {
 		t.writer, t.err = t.e.tables.Create(t.id)
 	}
-	return t.err == nil
+	return t.err
 }
 
 // sync makes the added runs durable. After an error they must not be used.

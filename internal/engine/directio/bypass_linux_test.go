@@ -133,7 +133,7 @@ func TestFileGetsHotLaterWhileGivingWay(t *testing.T) {
 }
 
 func TestOnlySmallReadsAndFilesThatAreReadRepeatedlyGoThroughTheCache(t *testing.T) {
-	dir, want := t.TempDir(), harness.RandomBytes(1, MaxSpan-9)
+	dir, want := t.TempDir(), harness.RandomBytes(1, MaxDirectBytes-9)
 	reader, err := OpenReader(vfs.Default, harness.WriteFile(t, filepath.Join(dir, "table"), string(want)), &Traffic{})
 	require.NoError(t, err)
 	defer reader.Close()

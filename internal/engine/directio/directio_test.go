@@ -30,7 +30,7 @@ func create(t *testing.T, files vfs.FS, path string) vfs.File {
 // More files are open at once than there are buffers.
 func TestFilesReadBackWhateverTheSizesOfWritesAndReads(t *testing.T) {
 	dir := t.TempDir()
-	sizes := []int{1, SectorBytes - 1, SectorBytes, MaxSpan, writeBytes, writeBytes + 1, 2*writeBytes + SectorBytes + 7}
+	sizes := []int{1, SectorBytes - 1, SectorBytes, MaxDirectBytes, writeBytes, writeBytes + 1, 2*writeBytes + SectorBytes + 7}
 	var group errgroup.Group
 	for seed := range 2 * writeBuffers {
 		path := filepath.Join(dir, fmt.Sprint(seed))
@@ -106,8 +106,8 @@ func TestPassesFarApartDoNotAddUp(t *testing.T) {
 	var d Traffic
 	now := time.Now()
 	require.False(t, d.add(1, 1, 2, now))
-	require.True(t, d.add(2, 1, 2, now.Add(hotSpan)))
-	require.False(t, d.add(2, 1, 2, now.Add(hotSpan+1)))
+	require.True(t, d.add(2, 1, 2, now.Add(hotPeriod)))
+	require.False(t, d.add(2, 1, 2, now.Add(hotPeriod+1)))
 }
 
 func TestFileThatHasOnlyJustGotHotIsNotCachedOnceMorePassesAreNeeded(t *testing.T) {

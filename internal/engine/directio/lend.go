@@ -13,8 +13,9 @@ import (
 // LeastLoanBytes is the size from which Lend saves a copy. It keeps gaps to 3% of a file at worst.
 const LeastLoanBytes = 128 << 10
 
-// loan is whole sectors of a caller's memory. In the file they follow the first at pending bytes.
+// loan is whole sectors of a caller's memory that wait to be written.
 type loan struct {
+	// at is how many of the Writer's pending bytes come before the loan in the file.
 	at   int
 	data []byte
 }
@@ -47,18 +48,20 @@ func (w *Writer) Lend(p []byte) error {
 
 // writeWithLoans writes sectors of the pending bytes, and the loans between them, in one system call.
 func (w *Writer) writeWithLoans(sectors []byte) {
-	pieces := make([][]byte, 0, 2*len(w.loans)+1)
+	loans := w.loans
+	w.loans, w.loanBytes = nil, 0
+	if w.err != nil {
+		return
+	}
+
+	pieces := make([][]byte, 0, 2*len(loans)+1)
 	start := 0
-	for _, l := range w.loans {
+	for _, l := range loans {
 		pieces = append(pieces, sectors[start:l.at], l.data)
 		start = l.at
 	}
 	// Linux refuses a direct write that begins with an empty piece.
 	pieces = slices.DeleteFunc(append(pieces, sectors[start:]), func(piece []byte) bool { return len(piece) == 0 })
-	w.loans, w.loanBytes = nil, 0
-	if w.err != nil {
-		return
-	}
 
 	var done int
 	done, w.err = writeAround(w.File, pieces)

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// MaxSpan is the most that one direct transfer reads. It covers a bookie's reply, and the rest of the runs at its two ends.
-	MaxSpan = readBytes - 2*SectorBytes
+	// MaxDirectBytes is the most that one direct transfer reads. It covers a bookie's reply, and the rest of the runs at its two ends.
+	MaxDirectBytes = readBytes - 2*SectorBytes
 	// The process has readBuffers buffers of readBytes each for direct reads.
 	readBuffers = 6
 	readBytes   = 1280 << 10
@@ -22,9 +22,9 @@ const (
 	// page cache, and next to none when it is repeated.
 	directBytes = 512 << 10
 	// A file is hot, and is read through the page cache, once more than hotPasses times its size has been loaded within
-	// hotSpan, as when many consumers read the same data.
+	// hotPeriod, as when many consumers read the same data.
 	hotPasses = 2
-	hotSpan   = 10 * time.Minute
+	hotPeriod = 10 * time.Minute
 	// A file takes hotDelay times as many reads to get hot while bulk work gives way to logs. Filling the page cache costs
 	// several times as much processor time as a direct read, and the system does not give way while it does that.
 	hotDelay = 4
@@ -42,11 +42,11 @@ type Traffic struct {
 
 // add counts a read of a file that has fileSize bytes, and reports whether the file is hot. It is hot once more than
 // passes times its size has been loaded. Once its size has been loaded while it was hot, it is most likely in the page cache,
-// and stays hot for the rest of the hotSpan, whatever passes is.
+// and stays hot for the rest of the hotPeriod, whatever passes is.
 func (t *Traffic) add(bytes, fileSize, passes int64, now time.Time) (isHot bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if now.Sub(t.since) > hotSpan {
+	if now.Sub(t.since) > hotPeriod {
 		t.since, t.loaded, t.cached = now, 0, 0
 	}
 	t.loaded += bytes
@@ -57,7 +57,7 @@ func (t *Traffic) add(bytes, fileSize, passes int64, now time.Time) (isHot bool)
 	return isHot
 }
 
-// Reader loads spans of one file, and no more than it is asked for. It is not safe for concurrent use.
+// Reader loads ranges of one file, and no more than it is asked for. It is not safe for concurrent use.
 type Reader struct {
 	file    vfs.File
 	traffic *Traffic
@@ -108,7 +108,7 @@ func (r *Reader) Load(start, end int64) ([]byte, error) {
 // prefersDirect reports whether a read of that size should be direct, and if so takes a buffer for it. It does not wait
 // for one, so that a disk which hangs holds up no other.
 func (r *Reader) prefersDirect(size int64) bool {
-	if size < directBytes || size > MaxSpan {
+	if size < directBytes || size > MaxDirectBytes {
 		return false
 	}
 	passes := int64(hotPasses)

@@ -105,7 +105,7 @@ func endOfTransfer(first Place, upcoming func(n int) Place) int64 {
 		next := upcoming(n)
 		gap := int64(next.Offset) - end
 		nextEnd := int64(next.Offset) + int64(next.Size)
-		if next.Table != first.Table || gap < 0 || gap > skippedBytes || nextEnd-int64(first.Offset) > directio.MaxSpan {
+		if next.Table != first.Table || gap < 0 || gap > skippedBytes || nextEnd-int64(first.Offset) > directio.MaxDirectBytes {
 			return end
 		}
 		end = nextEnd
