@@ -2,9 +2,11 @@ package engine
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"flag"
 	"fmt"
+	"io/fs"
 	"math/rand/v2"
 	"os"
 	"os/exec"
@@ -16,6 +18,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"github.com/stretchr/testify/assert"
@@ -44,6 +47,7 @@ func TestPowerLossAtEverySync(t *testing.T) {
 				}
 				survivors := memory.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: oneOf(random, 0, 0, 50, 100), RNG: random})
 				where := fmt.Sprintf("seed %d, power loss %d", seed, losses)
+				assert.NoError(t, checkIngestedTables(survivors), where)
 				assert.NoError(t, s.check(survivors, scriptDir, where), where)
 			})
 		}
@@ -57,6 +61,38 @@ func TestPowerLossAtEverySync(t *testing.T) {
 		require.NoError(t, s.engine.Close())
 		require.Greater(t, losses, 2*len(strings.Fields(steps)))
 	}
+}
+
+// checkIngestedTables has Pebble check every block of the ingested tables. Most reads go straight to their entries, and
+// would not notice a torn index or footer.
+func checkIngestedTables(files vfs.FS) error {
+	dir := files.PathJoin(scriptDir, TablesName, pebbledir.StoreName)
+	names, err := files.List(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, name := range names {
+		if filepath.Ext(name) == ".sst" {
+			err = errors.Join(err, checkTable(files, files.PathJoin(dir, name)))
+		}
+	}
+	return err
+}
+
+func checkTable(files vfs.FS, path string) error {
+	file, err := files.Open(path)
+	if err != nil {
+		return err
+	}
+	readable, err := sstable.NewSimpleReadable(file)
+	if err != nil {
+		return err
+	}
+	reader, err := sstable.NewReader(context.Background(), readable, sstable.ReaderOptions{})
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, errors.Join(err, readable.Close()))
+	}
+	return errors.Join(reader.ValidateBlockChecksums(), reader.Close())
 }
 
 // diskFaults say which operations fail, how many in a row, and with what.
