@@ -163,7 +163,7 @@ func (s *Store) replaceSpan(ctx context.Context, h head, p span, copied ledgerre
 		edit.Replace(p.offset-current.Base, merged)
 		links, ops, err := edit.Finish()
 		if err != nil {
-			return nil, err
+			return nil, s.chains.Heads.UnlessStale(ctx, latest, err)
 		}
 		current.Links = links
 		setChain(latest.Record, current)

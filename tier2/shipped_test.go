@@ -239,8 +239,30 @@ func TestMissingChainPageIsLoud(t *testing.T) {
 	// The other gateways may have the page in their caches.
 	fresh := f.Add()
 	fresh.Start()
-	_, err = f.dial(tier2.Options{}, fresh.Config.Address).Read(f.ctx, handle, 0, make([]byte, 1))
+	client := f.dial(tier2.Options{}, fresh.Config.Address)
+	_, err = client.Read(f.ctx, handle, 0, make([]byte, 1))
 	f.failure(err, tier2.ErrCorrupt, "s")
+	f.failure(client.Truncate(f.ctx, handle, 1), tier2.ErrCorrupt, "s")
+}
+
+func TestChainPageThatIsUnlinkedDuringAnEditIsNoDamage(t *testing.T) {
+	f := newFixture(t, inproc.Start(t, 3))
+	handle := f.create("s", tier2.CreateOptions{RolloverBytes: 1}, slices.Repeat([]string{"a"}, chain.Fanout+6)...)
+	page := cluster.ChainPages.Path(f.head(handle).Chain[0].GetPage().PageId)
+	fresh := f.Add()
+	fresh.Start()
+
+	// Hiding the page fails the first attempt, so that the race meets the attempt that decides.
+	fresh.Metadata.Hide(page)
+	var reads atomic.Int64
+	fresh.Metadata.BeforeGet(func(path string) {
+		if path == page && reads.Add(1) == 2 {
+			assert.NoError(t, f.clients[0].Truncate(f.ctx, handle, 1))
+		}
+	})
+	f.NoError(f.dial(tier2.Options{}, fresh.Config.Address).Truncate(f.ctx, handle, 2))
+	f.EqualValues(2, reads.Load())
+	f.EqualValues(2, f.info(1, "s").StartOffset)
 }
 
 func TestMissingLedgerIsLoud(t *testing.T) {

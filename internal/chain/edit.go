@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -113,9 +112,6 @@ func (e *Edit) unfold(link *Link) []*Link {
 		return links
 	}
 	links, err := e.pages.Load(e.ctx, link)
-	if errors.Is(err, cluster.ErrPageMissing) {
-		err = fmt.Errorf("chain page %d is gone: %w", id, metadata.ErrConflict)
-	}
 	e.err = cmp.Or(e.err, err)
 	e.unfolded = append(e.unfolded, metadata.Delete(cluster.ChainPages.Path(id), metadata.AnyVersion))
 	return links

@@ -57,6 +57,11 @@ func TestIDsAreNeverReused(t *testing.T) {
 	}
 }
 
+func TestMissingIDCounterIsDamage(t *testing.T) {
+	_, err := cluster.NewIDs(inproc.Start(t, 0).Metadata).Next(t.Context())
+	require.ErrorIs(t, err, cluster.ErrBadRecord)
+}
+
 func TestTreeListsInOrderFromSmallDirectories(t *testing.T) {
 	store := inproc.Start(t, 0).Metadata
 	ids := []uint64{1, 2, 4095, 4096, 1 << 24, 1<<24 + 1, 1 << 40, math.MaxUint64}

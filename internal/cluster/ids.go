@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -53,6 +54,9 @@ func (a *IDs) Next(ctx context.Context) (uint64, error) {
 func (a *IDs) reserve(ctx context.Context) (uint64, error) {
 	counter := &recordsv1.IdCounter{}
 	version, err := Get(ctx, a.store, CounterPath, counter)
+	if errors.Is(err, metadata.ErrNotFound) {
+		return 0, fmt.Errorf("%w: the id counter is missing: %w", ErrBadRecord, err)
+	}
 	if err != nil {
 		return 0, err
 	}

@@ -130,6 +130,8 @@ var chainRules = []mutant{
 		segmentOpen, "options.Epoch == 0 && bytes.Equal(token,", "epoch == current || bytes.Equal(token,"),
 	without("checker: a write is atomic", "test/sim TestSegment -tier-seeds=3000",
 		"storageledger/headers.go", "= last.CompleteLength", "= last.CompleteLength + 4*int64(1-min(1, len(last.WriterId)))"),
+	without("a page that was unlinked meanwhile is no damage", "tier2 TestChainPageThatIsUnlinkedDuringAnEditIsNoDamage",
+		catalogFile, "cmp.Or(c.CheckLatest(ctx, h), err)", "cmp.Or(err)"),
 	without("checker: a write that is sent again is stored once", "test/sim TestSegment -tier-seeds=3000",
 		"storageledger/headers.go", noReceiptReplay...),
 	without("checker: a head is never read stale", "test/sim TestSegment -tier-seeds=3000", catalogFile, noBarrier...),

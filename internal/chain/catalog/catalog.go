@@ -7,6 +7,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -155,6 +156,15 @@ func (c *Catalog[R]) CheckLatest(ctx context.Context, h Head[R]) error {
 	latest, err := c.Reread(ctx, h)
 	if err == nil && latest.Version != h.Version {
 		return metadata.ErrConflict
+	}
+	return err
+}
+
+// UnlessStale returns err, the outcome of an edit of h's chain. But if a page was missing and the head has changed
+// since it was read, the page was unlinked and is not lost. The result is then that of CheckLatest.
+func (c *Catalog[R]) UnlessStale(ctx context.Context, h Head[R], err error) error {
+	if errors.Is(err, cluster.ErrPageMissing) {
+		return cmp.Or(c.CheckLatest(ctx, h), err)
 	}
 	return err
 }

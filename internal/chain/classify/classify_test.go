@@ -11,7 +11,7 @@ import (
 	"github.com/daybook-storage/daybook/metadata"
 )
 
-// While lost metadata is not yet restored, the list of bookies and the id counter are missing too.
+// While lost metadata is not yet restored, the list of bookies is missing too.
 func TestMissingNodeThatNoHeadNamesIsAnOutage(t *testing.T) {
 	err := classify.Error(failure.Segment("s"), fmt.Errorf("/bookies: %w", metadata.ErrNotFound))
 	require.Equal(t, failure.ErrUnavailable, err.Kind)

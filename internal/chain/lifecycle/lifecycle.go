@@ -176,7 +176,7 @@ func (c *Chains[R]) Extend(ctx context.Context, h catalog.Head[R], links ...*cha
 	current.Base += edit.DropPrefix(current.Start-current.Base, c.kind.Unit)
 	edited, ops, err := edit.Finish()
 	if err != nil {
-		return nil, err
+		return nil, c.Heads.UnlessStale(ctx, h, err)
 	}
 	current.Links = edited
 	c.kind.SetChain(h.Record, current)
