@@ -127,6 +127,16 @@ func TestRecoveryNeverWaitsForAll(t *testing.T) {
 	s.Equal("0:abc c<0", layout(s.closesAt(0)))
 }
 
+func TestRecoveryAsksForAnInspectionIfAMemberMayLackConfirmedEntries(t *testing.T) {
+	for quorum, want := range map[string]bool{"3/3/2": true, "3/3/3": false} {
+		s := startRecovery(t, newRecord(quorum))
+		s.fence("abc", -1)
+		s.holds("abc", 0)
+		s.ack("abc")
+		s.Equal(want, s.closesAt(0).NeedsInspection, quorum)
+	}
+}
+
 func TestRecoveryFailsWhenTooFewCanBeFenced(t *testing.T) {
 	s := startRecovery(t, newRecord("3/3/2"))
 	s.fence("a", -1)

@@ -146,7 +146,7 @@ var ledgerRules = []mutant{
 		"ledger/peer.go", "if address != \"\" && unreachable {", "if false && unreachable {", "} else if address == \"\" {", "} else {"),
 	without("entries before the last fragment are confirmed, whatever the LAC", "internal/repair TestLiveWriterIsMovedBeforeItsLedgerIsRepaired",
 		"ledger/reader.go", "last: last, background: true", "last: min(last, r.LastConfirmed()-1)"),
-	without("a recovered ledger is inspected", "internal/repair TestAbandonedLedgerIsRecoveredAndItsUnrecordedGapFound",
+	without("a recovered ledger is inspected", "internal/protocol TestRecoveryAsksForAnInspectionIfAMemberMayLackConfirmedEntries",
 		"internal/protocol/recovery.go", "r.quorum.Ack < r.quorum.Write", "false"),
 	without("checker: repair leaves the last fragment of an unclosed ledger alone", "test/sim TestLedger",
 		"internal/protocol/share.go", "copied.Growing || ", ""),
