@@ -129,7 +129,7 @@ func TestLaggingBookieThroughRestores(t *testing.T) {
 // The seeds of this test and those like it change their meaning when the code makes other calls. If `make mutants`
 // then misses its rule, run the scenario without that rule over many seeds, and take one that fails.
 func TestLateGenerationHidesNoRollback(t *testing.T) {
-	require.Empty(t, restoreScenario(newLogClient).play(t, 1, map[string]int{}, nil))
+	require.Empty(t, restoreScenario(newLogClient).play(t, 211, map[string]int{}, nil))
 }
 
 // A change that a rollback undid is followed, on one bookie, by changes that were built on it.
