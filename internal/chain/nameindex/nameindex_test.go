@@ -125,8 +125,9 @@ func TestEachNameGetsOneIDThroughSplitsAndJoins(t *testing.T) {
 	require.LessOrEqual(t, len(pages), 2, "empty pages go")
 }
 
-func TestBuiltIndexWorksLikeAGrownOne(t *testing.T) {
-	ctx, store := t.Context(), inproc.Start(t, 0).Metadata
+// buildIndex stores an index of several pages, and returns it with the id of each name.
+func buildIndex(t *testing.T, store metadata.Store) (nameindex.Index, map[string]uint64) {
+	ctx := t.Context()
 	_, err := cluster.Initialize(ctx, store, cluster.LatestFormat)
 	require.NoError(t, err)
 	index, ids := nameindex.Index{Store: store, IDs: cluster.NewIDs(store), Root: "/names"}, map[string]uint64{}
@@ -136,6 +137,12 @@ func TestBuiltIndexWorksLikeAGrownOne(t *testing.T) {
 	ops, err := index.Build(ctx, ids)
 	require.NoError(t, err)
 	require.NoError(t, cluster.Commit(ctx, store, ops...))
+	return index, ids
+}
+
+func TestBuiltIndexWorksLikeAGrownOne(t *testing.T) {
+	ctx, store := t.Context(), inproc.Start(t, 0).Metadata
+	index, ids := buildIndex(t, store)
 	for name, id := range ids {
 		left, err := index.List(ctx, "", "", 1000)
 		require.NoError(t, err)
@@ -150,18 +157,10 @@ func TestBuiltIndexWorksLikeAGrownOne(t *testing.T) {
 func TestLookupReportsAMissingPage(t *testing.T) {
 	c := inproc.Start(t, 0)
 	ctx, store := t.Context(), c.Metadata
-	_, err := cluster.Initialize(ctx, store, cluster.LatestFormat)
-	require.NoError(t, err)
-	index, ids := nameindex.Index{Store: store, IDs: cluster.NewIDs(store), Root: "/names"}, map[string]uint64{}
-	for n := range uint64(200) {
-		ids[fmt.Sprint(n, strings.Repeat("/", 1000))] = n + 1
-	}
-	ops, err := index.Build(ctx, ids)
-	require.NoError(t, err)
-	require.NoError(t, cluster.Commit(ctx, store, ops...))
+	index, _ := buildIndex(t, store)
 	for _, id := range c.IDs(cluster.IndexPages) {
 		require.NoError(t, cluster.Commit(ctx, store, metadata.Delete(cluster.IndexPages.Path(id), metadata.AnyVersion)))
 	}
-	_, err = index.Lookup(ctx, "any")
+	_, err := index.Lookup(ctx, "any")
 	require.ErrorIs(t, err, cluster.ErrPageMissing)
 }
