@@ -104,7 +104,7 @@ func (t *tail) append(r *request) {
 	var header []byte
 	// Each payload is hashed just before it is copied, so that it is loaded into the processor's cache only once.
 	var digest receipts.Digest
-	var steps priority.Steps
+	steps := priority.LongSteps()
 	remaining := r.length
 	// unpaced is what remains after the parts that Pace has let through.
 	unpaced := remaining

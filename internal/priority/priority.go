@@ -23,11 +23,14 @@ const (
 	activeTime = 100 * time.Millisecond
 	// stepTime is how long bulk work runs between two offers of its core.
 	stepTime = 100 * time.Microsecond
+	// longStepTime replaces that for LongSteps.
+	longStepTime = 300 * time.Microsecond
 	// stepAllowance is how long a step may wait for its core, on average. The thread that gets the core need not be a
 	// log's, and may keep it for milliseconds. Without this limit, any busy program on the host would starve bulk work.
-	stepAllowance = time.Millisecond
+	// Beside a log alone, a step waits for about half of this. A limit near that would end giving way when it is needed most.
+	stepAllowance = 2 * time.Millisecond
 	// maxAllowance bounds what short waits save up for long ones.
-	maxAllowance = 50 * time.Millisecond
+	maxAllowance = 100 * time.Millisecond
 )
 
 // process is what all bulk work of this process shares.
@@ -63,6 +66,19 @@ type Steps struct {
 	began time.Time
 	// bytes totals what Check has been told of.
 	bytes int64
+	// isLong is set by LongSteps.
+	isLong bool
+}
+
+// LongSteps is for light work that all bytes of a write must pass in turn. A wait after each short step would add up to
+// more time than the write has at its pace.
+func LongSteps() Steps { return Steps{isLong: true} }
+
+func (s *Steps) isOver() bool {
+	if s.isLong {
+		return time.Since(s.began) >= longStepTime
+	}
+	return time.Since(s.began) >= stepTime
 }
 
 // Check waits for a late append, and gives way if the present step is over. Bulk work calls it every few dozen
@@ -79,7 +95,7 @@ func (y *yielder) check(s *Steps, bytes int) {
 	if s.bytes += int64(bytes); s.bytes > BulkBytes {
 		y.late.awaitLate()
 	}
-	if time.Since(s.began) >= stepTime {
+	if s.isOver() {
 		y.giveWay()
 		s.began = time.Now()
 	}

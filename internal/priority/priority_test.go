@@ -50,6 +50,24 @@ func TestBulkWorkGivesWayAfterEachStepWhileALogIsActive(t *testing.T) {
 	})
 }
 
+func TestBulkWorkGoesOnGivingWayOnBusyCores(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		// A gateway with a log and paced work on two cores waits up to 1.3 ms on average.
+		w := newWorker(1500 * time.Microsecond)
+		w.work(1, true)
+		require.Equal(t, 1000, w.work(1000, true))
+	})
+}
+
+func TestLongStepsGiveWayLessOften(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorker(0)
+		w.steps = LongSteps()
+		w.work(1, true)
+		require.Equal(t, 100, w.work(int(100*longStepTime/stepTime), true))
+	})
+}
+
 func TestLateAppendStopsBulkWorkButNotShortWork(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w, began := newWorker(0), time.Now()
