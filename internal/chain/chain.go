@@ -163,6 +163,7 @@ func keyOf(link *Link) pageKey {
 
 // Load returns the links in a page. It can fail with cluster.ErrPageMissing, which wraps metadata.ErrNotFound,
 // if the head that led to the page is out of date, since pages are deleted once unlinked.
+// If the head is current, a missing page means that the metadata is damaged.
 func (p *Pages) Load(ctx context.Context, link *Link) ([]*Link, error) {
 	key := keyOf(link)
 	if links, ok := p.cache.Get(key); ok {
