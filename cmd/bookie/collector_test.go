@@ -13,11 +13,17 @@ import (
 
 func TestGCPercentFollowsWhatTheHeapHolds(t *testing.T) {
 	const mib = 1 << 20
-	require.Equal(t, 35, gcPercent(400*mib, 0))
-	require.Equal(t, 100, gcPercent(400*mib, 400*mib))
-	require.Equal(t, 100, gcPercent(400*mib, 900*mib))
-	require.Equal(t, 50, gcPercent(32*mib, 0))
-	require.Equal(t, maxGCPercent, gcPercent(0, 0))
+	require.Equal(t, 35, gcPercent(400*mib, 0, false))
+	require.Equal(t, 100, gcPercent(400*mib, 400*mib, false))
+	require.Equal(t, 100, gcPercent(400*mib, 900*mib, false))
+	require.Equal(t, 50, gcPercent(32*mib, 0, false))
+	require.Equal(t, maxGCPercent, gcPercent(0, 0, false))
+}
+
+func TestSmallHeapIsCollectedLessOftenWhileALogIsActive(t *testing.T) {
+	const mib = 1 << 20
+	require.Equal(t, 150, gcPercent(32*mib, 0, true))
+	require.Equal(t, 35, gcPercent(400*mib, 0, true), "a large heap gets no more room")
 }
 
 func TestCollectorIsPacedAgainAfterEachCollection(t *testing.T) {

@@ -23,11 +23,12 @@ const (
 	activeTime = 100 * time.Millisecond
 	// stepTime is how long bulk work runs between two offers of its core.
 	stepTime = 100 * time.Microsecond
-	// longStepTime replaces that for LongSteps.
+	// longStepTime replaces stepTime for LongSteps.
 	longStepTime = 300 * time.Microsecond
 	// stepAllowance is how long a step may wait for its core, on average. The thread that gets the core need not be a
 	// log's, and may keep it for milliseconds. Without this limit, any busy program on the host would starve bulk work.
-	// Beside a log alone, a step waits for about half of this. A limit near that would end giving way when it is needed most.
+	// With a log and paced bulk work on two cores, a step waits 1 to 1.3 ms on average. The limit must be well above that,
+	// or bulk work stops giving way when the cores are busiest.
 	stepAllowance = 2 * time.Millisecond
 	// maxAllowance bounds what short waits save up for long ones.
 	maxAllowance = 100 * time.Millisecond
@@ -70,8 +71,8 @@ type Steps struct {
 	isLong bool
 }
 
-// LongSteps is for light work that all bytes of a write must pass in turn. A wait after each short step would add up to
-// more time than the write has at its pace.
+// LongSteps returns Steps that give way less often. They are for a goroutine that handles every byte of a write in sequence,
+// where a wait after each short step would hold the write below its paced rate. Work shorter than a step never gives way.
 func LongSteps() Steps { return Steps{isLong: true} }
 
 func (s *Steps) isOver() bool {

@@ -52,10 +52,13 @@ func TestBulkWorkGivesWayAfterEachStepWhileALogIsActive(t *testing.T) {
 
 func TestBulkWorkGoesOnGivingWayOnBusyCores(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		// A gateway with a log and paced work on two cores waits up to 1.3 ms on average.
 		w := newWorker(1500 * time.Microsecond)
 		w.work(1, true)
 		require.Equal(t, 1000, w.work(1000, true))
+		w.wait = 0
+		w.work(100, true)
+		w.wait = 80 * time.Millisecond
+		require.Equal(t, 2, w.work(2, true), "short waits have saved up for a long one")
 	})
 }
 
@@ -64,7 +67,7 @@ func TestLongStepsGiveWayLessOften(t *testing.T) {
 		w := newWorker(0)
 		w.steps = LongSteps()
 		w.work(1, true)
-		require.Equal(t, 100, w.work(int(100*longStepTime/stepTime), true))
+		require.Equal(t, 100, w.work(300, true))
 	})
 }
 
@@ -90,7 +93,7 @@ func TestBusyProgramDoesNotStarveBulkWork(t *testing.T) {
 		w.wait = 10 * stepAllowance
 		began := time.Now()
 		require.Positive(t, w.work(steps, true))
-		require.LessOrEqual(t, time.Since(began), steps*(stepTime+stepAllowance)+maxAllowance+w.wait)
+		require.LessOrEqual(t, time.Since(began), 25*steps*stepTime, "it keeps about a twentieth of the time")
 	})
 }
 
