@@ -37,6 +37,8 @@ type bridge struct {
 	*world
 	mu    sync.Mutex
 	inbox []posted
+	// syncs has the replies to the syncs among the calls that are being served, by who made them.
+	syncs map[string][]func(int, error)
 }
 
 // post hands work to the world's goroutine. Work with equal keys keeps the order in which it was posted.
@@ -56,6 +58,7 @@ func (b *bridge) collect() (inbox []posted) {
 func (b *bridge) serve() {
 	for inbox := b.collect(); len(inbox) > 0; inbox = b.collect() {
 		slices.SortStableFunc(inbox, func(x, y posted) int { return strings.Compare(x.key, y.key) })
+		b.syncs = map[string][]func(int, error){}
 		for _, p := range inbox {
 			p.do()
 		}
@@ -146,8 +149,20 @@ func await[T any](ctx context.Context, g *gateway, what string, start func(reply
 	}
 }
 
+// Sync answers in one step all the syncs that an actor has posted together. They name nothing to sort them by,
+// so with an answer for each, their callers' random pauses would decide who goes on first.
 func (g *gateway) Sync(ctx context.Context) error {
-	_, err := await(ctx, g, "sync", func(reply func(int, error)) { g.query(true, reply) })
+	_, err := await(ctx, g, "sync", func(reply func(int, error)) {
+		syncs, caller := g.bridge.syncs, g.name+" "+actorOf(ctx)
+		if syncs[caller] = append(syncs[caller], reply); len(syncs[caller]) > 1 {
+			return
+		}
+		g.query(true, func(transaction int, err error) {
+			for _, reply := range syncs[caller] {
+				reply(transaction, err)
+			}
+		})
+	})
 	return err
 }
 

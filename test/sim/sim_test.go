@@ -141,6 +141,15 @@ func TestSeedsReplayExactly(t *testing.T) {
 	requireExactReplay(t, *tierSeeds/10, ledgerScenario, reusedID, tierScenario(newSegmentClient), tierScenario(newLogClient))
 }
 
+// Two of a gateway's segments lose the answers to their commits, and sync after pauses of random length.
+func TestRetriesAtOneTimeReplayExactly(t *testing.T) {
+	s := tierScenario(newSegmentClient)
+	first := s.traceOf(t, 2301)
+	for range 20 {
+		require.Equal(t, first, s.traceOf(t, 2301))
+	}
+}
+
 func TestSeedsWithRestoresReplayExactly(t *testing.T) {
 	requireExactReplay(t, min(*restoreSeeds/10, 200), restoreScenario(newSegmentClient), restoreScenario(newLogClient))
 }
