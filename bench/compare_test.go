@@ -71,8 +71,8 @@ func BenchmarkCompare(b *testing.B) {
 			runSystem(b, bookKeeper, func(b *testing.B) {
 				c := startBookKeeper(b, "latency")
 				c.warmUp()
-				c.measureReads(f)
 				c.measurePaced(f)
+				c.measureReads(f)
 				c.measureRecovery(f)
 				measureLone(f, append(startLoneRivals(b), c)...)
 			})

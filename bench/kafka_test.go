@@ -69,7 +69,7 @@ func (c *cluster) throughKafka(batchBytes int, settings ...string) *cluster {
 }
 
 func (c *cluster) produce(f figures, name string) (gib float64) {
-	done := c.doAfterRest(limited(c.appends(partitions, kib), kafkaRun, largestRun))
+	done := c.doWhenSynced(limited(c.appends(partitions, kib), kafkaRun, largestRun))
 	f.setRate(c, name, done)
 	return float64(done.Bytes) / (1 << 30)
 }
@@ -91,7 +91,7 @@ func (c *cluster) consume() result {
 func (c *cluster) relay() float64 {
 	paced := limited(order.Order{Kind: order.Relay, Ledgers: partitions, Size: kib, InFlight: c.window, Rate: relayRate}, kafkaRun/2, largestRun)
 	c.do(paced)
-	return milliseconds(c.doAfterRest(paced).P99Ns)
+	return milliseconds(c.doWhenSynced(paced).P99Ns)
 }
 
 // BenchmarkCompareKafka measures Apache Kafka and Daybook's broker with the same client. Run it with
@@ -119,7 +119,7 @@ func BenchmarkCompareKafka(b *testing.B) {
 		runSystem(b, daybook, func(b *testing.B) {
 			c := newDaybook(b, harness.ThisTree, 3, 3).start()
 			c.warmUp()
-			f.setRate(c, segment, c.doAfterRest(limited(order.Order{Kind: order.Segment, Size: 4 << 20}, kafkaRun, largestRun)))
+			f.setRate(c, segment, c.doWhenSynced(limited(order.Order{Kind: order.Segment, Size: 4 << 20}, kafkaRun, largestRun)))
 			before := c.files()
 			gib := c.throughKafka(largeBatch).produce(f, produced)
 			f.set(c, filesPerGiB, (c.files()-before)/gib)

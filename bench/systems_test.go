@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -51,9 +50,6 @@ type cluster struct {
 	bestWay   *diskWay
 	newDriver func() *exec.Cmd
 	*driver
-	// restedAt is when the last rest ended, and writtenAtRest what the servers had written by then.
-	restedAt      time.Time
-	writtenAtRest float64
 }
 
 func (c *cluster) start() *cluster {
@@ -63,7 +59,7 @@ func (c *cluster) start() *cluster {
 	for _, s := range c.servers {
 		s.AwaitOutput(c.B, s.ready)
 	}
-	c.driver, c.restedAt = c.startDriver(), time.Now()
+	c.driver = c.startDriver()
 	return c
 }
 

@@ -83,6 +83,13 @@ func (c *cluster) paced(kind string, rate float64) order.Order {
 
 func (c *cluster) pause(d time.Duration) { require.NoError(c, background.Pause(c.Context(), d)) }
 
+// doWhenSynced carries out an order once the disk has written what earlier orders left in the page cache.
+func (c *cluster) doWhenSynced(o order.Order) result {
+	unix.Sync()
+	c.pause(time.Second)
+	return c.do(o)
+}
+
 // warmUp runs load that is not measured, so that each process has touched its memory and filled its
 // write-ahead log once. Four JVMs on two cores also take most of a minute to compile what they run.
 func (c *cluster) warmUp() {
@@ -101,16 +108,20 @@ func (c *cluster) warmUp() {
 
 func (c *cluster) measureThroughput(f figures) {
 	if wanted(manyLedgers) {
+		c.deleteWritten(c.driver)
 		c.measureWrites(f, manyLedgers, c.driver, c.appends(100, kib))
 	}
 	if wanted(oneLedger) {
+		c.deleteWritten(c.driver)
 		c.measureWrites(f, oneLedger, c.driver, c.appends(1, kib))
 	}
 	if c.system != jetStream && wanted(mostLedgers) {
-		f.setRate(c, mostLedgers, c.doAfterRest(c.appends(10_000, kib)))
+		c.deleteWritten(c.driver)
+		f.setRate(c, mostLedgers, c.doWhenSynced(c.appends(10_000, kib)))
 	}
 	if c.system != jetStream && wanted(tiny) {
-		f.set(c, tiny, c.doAfterRest(c.appends(1, 100)).perSecond()/1000)
+		c.deleteWritten(c.driver)
+		f.set(c, tiny, c.doWhenSynced(c.appends(1, 100)).perSecond()/1000)
 	}
 }
 
@@ -120,7 +131,8 @@ func ceilingOf(name string) string   { return name + ", ceiling" }
 // measureWrites has a driver carry out an order that writes. For Daybook it also measures what reaches the disk,
 // and then the disk's own rate for as long as the order took.
 func (c *cluster) measureWrites(f figures, name string, d *driver, o order.Order) result {
-	c.rest()
+	unix.Sync()
+	c.pause(time.Second)
 	if c.system != daybook {
 		r := d.do(o)
 		f.setRate(c, name, r)
@@ -131,7 +143,6 @@ func (c *cluster) measureWrites(f figures, name string, d *driver, o order.Order
 	f.setRate(c, name, r)
 	f.set(c, diskBytesOf(name), (c.writtenOnceIdle()-before)/float64(3*r.Bytes))
 	if c.bestWay != nil {
-		c.rest()
 		f.set(c, ceilingOf(name), c.bestWay.rate(c.B, time.Duration(r.ElapsedNs)))
 	}
 	return r
@@ -143,6 +154,7 @@ func (c *cluster) measureReads(f figures) {
 	if !slices.ContainsFunc([]string{coldRead, warmRead, sharedRead}, wanted) {
 		return
 	}
+	c.deleteWritten(c.driver)
 	read := limited(order.Order{Kind: order.Read, Size: kib, InFlight: readsAtOnce}, longestRun, largestRun)
 	c.do(limited(c.appends(1, kib), longestRun, largestRun/8))
 	for range 16 {
@@ -150,7 +162,7 @@ func (c *cluster) measureReads(f figures) {
 	}
 	c.do(c.appends(1, kib))
 	c.emptyPageCache()
-	f.setRate(c, coldRead, c.doAfterRest(read))
+	f.setRate(c, coldRead, c.doWhenSynced(read))
 	c.do(read)
 	c.do(read)
 	f.setRate(c, warmRead, c.do(read))
@@ -161,7 +173,7 @@ func (c *cluster) measureReads(f figures) {
 
 // measureSharedRead takes the median of many warm passes, since one of 100 ledgers is read so soon.
 func (c *cluster) measureSharedRead(f figures, read order.Order) {
-	c.doAfterRest(read)
+	c.doWhenSynced(read)
 	c.do(read)
 	c.do(read)
 	var rates []float64
@@ -197,7 +209,7 @@ func measureLone(f figures, clusters ...*cluster) {
 	clusters = slices.DeleteFunc(clusters, func(c *cluster) bool { return !wanted(lone) || f[figure{c.system, lone}] > 0 })
 	one := order.Order{Kind: order.Append, Ledgers: 1, Size: kib, InFlight: 1}
 	for _, c := range clusters {
-		c.doAfterRest(limited(one, 10, largestRun))
+		c.doWhenSynced(limited(one, 10, largestRun))
 	}
 	medians := map[*cluster][]float64{}
 	for range turns {
@@ -230,7 +242,7 @@ func (c *cluster) measurePaced(f figures) {
 		if share == targetShare && c.system != jetStream {
 			o = limited(o, longestRun, largestRun)
 		}
-		r := c.doAfterRest(o)
+		r := c.doWhenSynced(o)
 		if other := f[figure{c.system, p99At(share)}]; other == 0 || milliseconds(r.P99Ns) < other {
 			f.set(c, p99At(share), milliseconds(r.P99Ns))
 			f.set(c, rateAt(share), r.mibPerSecond())
@@ -328,6 +340,7 @@ func bulkWrites() order.Order {
 }
 
 func (c *cluster) measureSegment(f figures, d *driver) {
+	c.deleteWritten(c.driver)
 	before := c.files()
 	r := c.measureWrites(f, segment, d, bulkWrites())
 	f.set(c, filesPerGiB, (c.files()-before)/(float64(r.Bytes)/(1<<30)))
@@ -364,7 +377,7 @@ func (c *cluster) logAppends() order.Order {
 // while after such writing, which would flatter the log beside bulk work.
 func (c *cluster) measureLogAlone(f figures) {
 	if wanted(logBeside) {
-		c.doAfterRest(limited(c.logAppends(), 2, largestRun))
+		c.do(limited(c.logAppends(), 2, largestRun))
 		p99 := milliseconds(c.do(c.logAppends()).P99Ns)
 		f.set(c, logAlone, min(p99, cmp.Or(f[figure{c.system, logAlone}], p99)))
 	}
@@ -374,20 +387,22 @@ func (c *cluster) measureLogBesideBulk(f figures, writer, reader *driver) {
 	c.measureLogAlone(f)
 	log := c.logAppends()
 	writes, reads := bulkWrites(), order.Order{Kind: order.CatchUp}
-	// bulk starts a write and a catch-up read after a rest, and returns the function that waits for their rates.
-	bulk := func() func() (write, read float64) {
-		c.rest()
-		writing := writer.begin(limited(writes, pacedRun, 4*largestRun))
-		reading := reader.begin(limited(reads, pacedRun, 8*largestRun))
+	// bulk starts a write and a catch-up read, and returns the function that waits for their rates.
+	bulk := func(seconds float64) func() (write, read float64) {
+		c.deleteWritten(writer)
+		c.pause(time.Second)
+		writing := writer.begin(limited(writes, seconds, 4*largestRun))
+		reading := reader.begin(limited(reads, seconds, 8*largestRun))
 		return func() (float64, float64) { return writing().mibPerSecond(), reading().mibPerSecond() }
 	}
-	write, read := bulk()()
+	// Without the log, bulk work writes as much in half the time. So both runs fill the disk equally.
+	write, read := bulk(pacedRun / 2)()
 	f.set(c, writeWithoutLog, write)
 	f.set(c, readWithoutLog, read)
 	if c.system == floor {
 		writes.Rate, reads.Rate = floorShare*write, floorShare*read
 	}
-	await := bulk()
+	await := bulk(pacedRun)
 	f.set(c, logBeside, milliseconds(c.do(log).P99Ns))
 	write, read = await()
 	f.set(c, writeBeside, write)
@@ -396,7 +411,7 @@ func (c *cluster) measureLogBesideBulk(f figures, writer, reader *driver) {
 	// The floor's bulk work is faster than Daybook's. With only as much of it as Daybook must keep up, it has idle time.
 	if rate := f[figure{daybook, writeWithoutLog}]; c.system == floor && rate > 0 {
 		writes.Rate, reads.Rate = floorShare*rate, floorShare*f[figure{daybook, readWithoutLog}]
-		await := bulk()
+		await := bulk(pacedRun)
 		f.set(c, logBesideOurs, milliseconds(c.do(log).P99Ns))
 		await()
 	}

@@ -41,6 +41,11 @@ type daybook struct {
 	segment      *bench.Segment
 	handle       tier2.Handle
 	segmentBytes int64
+
+	// What a Delete order removes.
+	writtenLedgers  []uint64
+	writtenSegments []tier2.Handle
+	writtenBytes    int64
 }
 
 func dialDaybook(ctx context.Context, url, gateway string, single bool) (*daybook, error) {
@@ -69,10 +74,7 @@ func (d *daybook) do(ctx context.Context, o order.Order) (_ *adminv1.Measurement
 			return err
 		})
 	case order.Append:
-		d.payloads = bench.NewPayloads(o.Size)
-		return appendAll(ctx, o, d.payloads, func(n int64, payload []byte, done func(int64, error)) error {
-			return d.writers[n%int64(len(d.writers))].AppendAsync(ctx, nil, payload, done)
-		})
+		return d.appendToLedgers(ctx, o)
 	case order.Close:
 		return d.forEachWriter(func(i int) error { return d.writers[i].Close(ctx) })
 	case order.Read:
@@ -113,6 +115,8 @@ func (d *daybook) do(ctx context.Context, o order.Order) (_ *adminv1.Measurement
 			return err
 		})
 		return run.Result(), err
+	case order.Delete:
+		return d.deleteWritten(ctx)
 	}
 	return nil, fmt.Errorf("no such order: %q", o.Kind)
 }
@@ -124,6 +128,18 @@ func (d *daybook) forEachWriter(do func(index int) error) (*adminv1.Measurement,
 		calls.Go(func() error { return do(i) })
 	}
 	return &adminv1.Measurement{}, calls.Wait()
+}
+
+func (d *daybook) appendToLedgers(ctx context.Context, o order.Order) (*adminv1.Measurement, error) {
+	d.payloads = bench.NewPayloads(o.Size)
+	written, err := appendAll(ctx, o, d.payloads, func(n int64, payload []byte, done func(int64, error)) error {
+		return d.writers[n%int64(len(d.writers))].AppendAsync(ctx, nil, payload, done)
+	})
+	for _, writer := range d.writers {
+		d.writtenLedgers = append(d.writtenLedgers, writer.ID())
+	}
+	d.writtenBytes += written.GetBytes()
+	return written, err
 }
 
 func (d *daybook) read(ctx context.Context, o order.Order) (*adminv1.Measurement, error) {
@@ -178,5 +194,21 @@ func (d *daybook) writeSegment(ctx context.Context, o order.Order) (*adminv1.Mea
 	d.segment = bench.NewSegment(d.segments, handle, o.Size)
 	written, err := d.segment.Write(ctx, limitsOf(o))
 	d.handle, d.segmentBytes = handle, written.Bytes
+	d.writtenSegments = append(d.writtenSegments, handle)
+	d.writtenBytes += written.Bytes
 	return written, err
+}
+
+func (d *daybook) deleteWritten(ctx context.Context) (*adminv1.Measurement, error) {
+	var calls errgroup.Group
+	calls.SetLimit(metadataCalls)
+	for _, id := range d.writtenLedgers {
+		calls.Go(func() error { return d.ledgers.Delete(ctx, id) })
+	}
+	for _, handle := range d.writtenSegments {
+		calls.Go(func() error { return d.segments.Delete(ctx, handle) })
+	}
+	deleted := &adminv1.Measurement{Bytes: d.writtenBytes}
+	d.writtenLedgers, d.writtenSegments, d.writtenBytes = nil, nil, 0
+	return deleted, calls.Wait()
 }

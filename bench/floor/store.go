@@ -17,6 +17,9 @@ import (
 // valueBytes is the size of the entries into which Daybook cuts a bulk write.
 const valueBytes = 64 << 10
 
+// StoreFile is the file in a server's directory to which bulk writes go.
+const StoreFile = "stored"
+
 // transfer is what the disk is given at once.
 type transfer struct {
 	data []byte
@@ -27,7 +30,7 @@ type transfer struct {
 // store checksums each frame and copies it into one buffer, while another goroutine writes the other.
 // Nothing could read the file, since each transfer is rounded up to whole sectors.
 func (s *server) store(call stream, peers []stream) error {
-	file, err := os.OpenFile(filepath.Join(s.dir, "stored"), os.O_CREATE|os.O_WRONLY|os.O_APPEND|unix.O_DIRECT, 0o600)
+	file, err := os.OpenFile(filepath.Join(s.dir, StoreFile), os.O_CREATE|os.O_WRONLY|os.O_APPEND|unix.O_DIRECT, 0o600)
 	if err != nil {
 		return err
 	}

@@ -20,13 +20,16 @@ const (
 	Recover = "recover"
 	// Relay exists only for Kafka's protocol. It is Append with a consumer, and a record's latency ends when that has it.
 	Relay = "relay"
-	// The remaining kinds exist only for Daybook, and go through a gateway. Log appends to a log, and Segment
+	// The next four kinds exist only for Daybook, and go through a gateway. Log appends to a log, and Segment
 	// writes a segment. CatchUp reads and verifies the last Segment's data, again and again. RandomRead reads
 	// Size bytes at a time from anywhere in it.
 	Log        = "log"
 	Segment    = "segment"
 	CatchUp    = "catch-up"
 	RandomRead = "random-read"
+	// Delete exists only for Daybook. It deletes the ledgers of every Append and the segment of every Segment so
+	// far, and reports their bytes.
+	Delete = "delete"
 )
 
 // Order is one piece of work. It ends after MaxBytes or Seconds, whichever comes first.
