@@ -74,6 +74,7 @@ func BenchmarkCompare(b *testing.B) {
 				c.measurePaced(f)
 				c.measureReads(f)
 				c.measureRecovery(f)
+				c.deleteWritten(c.driver)
 				measureLone(f, append(startLoneRivals(b), c)...)
 			})
 		}

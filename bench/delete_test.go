@@ -15,16 +15,21 @@ import (
 	"github.com/daybook-storage/daybook/test/harness"
 )
 
+// undeletable is what may stay on each server, because it shares a file with what comes next: Daybook's last table,
+// or BookKeeper's last entry log.
+var undeletable = map[string]int64{daybook: 128 << 20, bookKeeper: 256 << 20}
+
 // deleteWritten deletes what a driver has written, and waits until it has left the disks. A virtual disk may be
 // several times as fast while its files fit its host's memory, so a measurement would otherwise pay for those before it.
-// Only Daybook and the floor delete. The other systems free space minutes later, and write too slowly to notice.
+// The release and JetStream delete nothing.
 func (c *cluster) deleteWritten(d *driver) {
 	switch c.system {
-	case daybook:
+	case daybook, bookKeeper:
 		c.writtenOnceIdle()
 		before := c.storedBytes()
-		deleted := 3 * d.do(order.Order{Kind: order.Delete}).Bytes
-		harness.Await(c, "the deleted data has left the disks", func() bool { return before-c.storedBytes() >= deleted*9/10 })
+		deleted := d.do(order.Order{Kind: order.Delete}).Bytes
+		expected := int64(len(c.servers)) * (deleted*9/10 - undeletable[c.system])
+		harness.Await(c, "the deleted data has left the disks", func() bool { return before-c.storedBytes() >= expected })
 		c.writtenOnceIdle()
 	case floor:
 		for _, s := range c.servers {

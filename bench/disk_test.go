@@ -24,8 +24,8 @@ const (
 	disk = "ceiling"
 	// diskBlock is what a job writes before each sync.
 	diskBlock = 4 << 20
-	// passBytes bounds what a measurement has on the disk at once.
-	passBytes = 4 * largestRun
+	// passBytes bounds what a measurement has on the disk at once. It is small, since the copies of a run are there too.
+	passBytes = 2 * largestRun
 )
 
 // diskWay is one way to write synced data: jobs that each append to a file of their own, and sync after each block.

@@ -167,6 +167,7 @@ func (c *cluster) measureReads(f figures) {
 	c.do(read)
 	f.setRate(c, warmRead, c.do(read))
 
+	c.deleteWritten(c.driver)
 	c.do(c.appends(100, kib))
 	c.measureSharedRead(f, read)
 }
@@ -242,6 +243,7 @@ func (c *cluster) measurePaced(f figures) {
 		if share == targetShare && c.system != jetStream {
 			o = limited(o, longestRun, largestRun)
 		}
+		c.deleteWritten(c.driver)
 		r := c.doWhenSynced(o)
 		if other := f[figure{c.system, p99At(share)}]; other == 0 || milliseconds(r.P99Ns) < other {
 			f.set(c, p99At(share), milliseconds(r.P99Ns))
@@ -296,9 +298,11 @@ func (c *cluster) peakMiB() (peak float64) {
 
 func (c *cluster) measureMemory(f figures) { f.set(c, memory, c.peakMiB()) }
 
-// measureStart starts a bookie again on all that it has stored, after a clean stop.
+// measureStart starts a bookie again after a clean stop. Every system has then stored the same.
 func (c *cluster) measureStart(f figures) {
 	if s := c.servers[0]; wanted(startup) {
+		c.deleteWritten(c.driver)
+		c.do(c.appends(100, kib))
 		require.NoError(c, s.Cmd.Process.Signal(syscall.SIGTERM))
 		_ = s.Wait() // a JVM reports the signal
 		unix.Sync()

@@ -76,6 +76,8 @@ public final class Driver {
   private final BookKeeper client;
   private final byte[] random = new byte[PAYLOAD_SPREAD + MAX_SIZE];
   private final List<LedgerHandle> ledgers = new ArrayList<>();
+  private final List<Long> undeleted = new ArrayList<>();
+  private long undeletedBytes;
   private LedgerHandle written;
 
   private Driver(String metadata) throws Exception {
@@ -130,6 +132,7 @@ public final class Driver {
         inParallel(METADATA_CALLS, ledgers.stream().<Callable<Void>>map(ledger -> () -> ledger.closeAsync().get()).toList());
         yield new Measurement(0, 0, 0, 0, 0);
       }
+      case "delete" -> deleteWritten();
       case "read" -> read(order);
       case "begin" -> {
         written = create();
@@ -189,7 +192,17 @@ public final class Driver {
     if (failure.get() != BKException.Code.OK) {
       throw BKException.create(failure.get());
     }
+    ledgers.forEach(ledger -> undeleted.add(ledger.getId()));
+    undeletedBytes += run.result().bytes();
     return run.result();
+  }
+
+  private Measurement deleteWritten() throws Exception {
+    inParallel(METADATA_CALLS, undeleted.stream().<Callable<Void>>map(id -> () -> client.newDeleteLedgerOp().withLedgerId(id).execute().get()).toList());
+    Measurement deleted = new Measurement(0, undeletedBytes, 0, 0, 0);
+    undeleted.clear();
+    undeletedBytes = 0;
+    return deleted;
   }
 
   private Measurement read(Order order) throws Exception {

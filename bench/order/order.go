@@ -27,8 +27,8 @@ const (
 	Segment    = "segment"
 	CatchUp    = "catch-up"
 	RandomRead = "random-read"
-	// Delete exists only for Daybook. It deletes the ledgers of every Append and the segment of every Segment so
-	// far, and reports their bytes.
+	// Delete exists only for Daybook and BookKeeper. It deletes the ledgers of every Append and the segment of
+	// every Segment so far, and reports their bytes. Logs and the ledgers of Begin stay, which are small.
 	Delete = "delete"
 )
 
