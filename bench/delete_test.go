@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -15,8 +16,11 @@ import (
 	"github.com/daybook-storage/daybook/test/harness"
 )
 
-// undeletable is what may stay on each server, because it shares a file with what comes next: Daybook's last table,
-// or BookKeeper's last entry log.
+// collectionTime is more than either system takes to free a little deleted data.
+const collectionTime = 15 * time.Second
+
+// undeletable is how much less than was deleted a server may shrink by. Daybook keeps its write-ahead log and
+// preallocates, and BookKeeper keeps its current entry log.
 var undeletable = map[string]int64{daybook: 128 << 20, bookKeeper: 256 << 20}
 
 // deleteWritten deletes what a driver has written, and waits until it has left the disks. A virtual disk may be
@@ -26,10 +30,19 @@ func (c *cluster) deleteWritten(d *driver) {
 	switch c.system {
 	case daybook, bookKeeper:
 		c.writtenOnceIdle()
-		before := c.storedBytes()
+		before := map[string]int64{}
+		for _, s := range c.servers {
+			before[s.dir] = c.bytesIn(s.dir)
+		}
 		deleted := d.do(order.Order{Kind: order.Delete}).Bytes
-		expected := int64(len(c.servers)) * (deleted*9/10 - undeletable[c.system])
-		harness.Await(c, "the deleted data has left the disks", func() bool { return before-c.storedBytes() >= expected })
+		expected := deleted*9/10 - undeletable[c.system]
+		if deleted > 0 && expected <= 0 {
+			// So little does not show in the files' sizes, but freeing it would still disturb a measurement.
+			c.pause(collectionTime)
+		}
+		for dir, size := range before {
+			harness.Await(c, "the deleted data has left "+dir, func() bool { return size-c.bytesIn(dir) >= expected })
+		}
 		c.writtenOnceIdle()
 	case floor:
 		for _, s := range c.servers {
@@ -39,15 +52,13 @@ func (c *cluster) deleteWritten(d *driver) {
 	unix.Sync()
 }
 
-func (c *cluster) storedBytes() (total int64) {
-	for _, s := range c.servers {
-		require.NoError(c, filepath.WalkDir(s.dir, func(path string, _ fs.DirEntry, _ error) error {
-			// A compaction may have removed it.
-			if info, err := os.Stat(path); err == nil {
-				total += info.Size()
-			}
-			return nil
-		}))
-	}
+func (c *cluster) bytesIn(dir string) (total int64) {
+	require.NoError(c, filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error {
+		// A compaction may have removed it.
+		if info, err := os.Stat(path); err == nil {
+			total += info.Size()
+		}
+		return nil
+	}))
 	return total
 }

@@ -24,7 +24,8 @@ const (
 	disk = "ceiling"
 	// diskBlock is what a job writes before each sync.
 	diskBlock = 4 << 20
-	// passBytes bounds what a measurement has on the disk at once. It is small, since the copies of a run are there too.
+	// passBytes bounds what a measurement has on the disk at once. The run's three replicas are still there,
+	// and together they must stay under 12 GiB.
 	passBytes = 2 * largestRun
 )
 

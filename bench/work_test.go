@@ -287,6 +287,7 @@ func (c *cluster) measureRecovery(f figures) {
 	}
 	require.GreaterOrEqual(c, len(times), samples, "the entries did not reach the bookies")
 	f.set(c, recovery, median(times[len(times)-samples:]))
+	c.deleteWritten(writer)
 }
 
 func (c *cluster) peakMiB() (peak float64) {

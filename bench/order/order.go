@@ -28,7 +28,7 @@ const (
 	CatchUp    = "catch-up"
 	RandomRead = "random-read"
 	// Delete exists only for Daybook and BookKeeper. It deletes the ledgers of every Append and the segment of
-	// every Segment so far, and reports their bytes. Logs and the ledgers of Begin stay, which are small.
+	// every Segment so far, and reports their bytes. It leaves logs and the ledgers of Begin, which are small.
 	Delete = "delete"
 )
 
