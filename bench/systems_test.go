@@ -94,12 +94,16 @@ func newDaybook(b *testing.B, programs harness.Programs, bookies, brokers int) *
 	return c
 }
 
+// withTimerSlack is a script that runs a program with the timer slack that a Daybook server sets for itself.
+const withTimerSlack = `echo 300000 > /proc/self/timerslack_ns && exec "$0" "$@"`
+
 func startFloor(b *testing.B) *cluster {
 	c, addresses := &cluster{B: b, system: floor, window: 1 << 16}, []string{harness.Address(b), harness.Address(b), harness.Address(b)}
 	for i, address := range addresses {
 		dir := b.TempDir()
 		c.servers = append(c.servers, &server{dir: dir, ready: "serving", command: func() *exec.Cmd {
-			return exec.CommandContext(b.Context(), built("driver"), append([]string{"floor-server", address, dir}, addresses[i+1:]...)...)
+			args := []string{"-c", withTimerSlack, built("driver"), "floor-server", address, dir}
+			return exec.CommandContext(b.Context(), "sh", append(args, addresses[i+1:]...)...)
 		}})
 	}
 	c.newDriver = func() *exec.Cmd {
