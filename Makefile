@@ -37,6 +37,7 @@ test: ## The tests that have no target of their own, with a real ZooKeeper
 	$(REQUIRE) go cc java mvn
 	go test -race -count=1 -parallel 4 -timeout 9m -skip '$(DISK_FAULTS)|$(NO_RACE)' $(filter-out $(addprefix %/,$(PROCESSES)),$(shell go list ./...))
 	go test -count=1 -parallel 4 -timeout 9m -run '$(DISK_FAULTS)|$(NO_RACE)' ./tier2 ./tier1 ./internal/engine ./test/sim
+	CGO_ENABLED=0 go test -count=1 ./cmd/bookie # the archives have no cgo, and set up their threads in another way
 
 test-processes: ## The commands as processes, from end to end and under faults
 	$(REQUIRE) go cc java mvn unshare

@@ -19,8 +19,8 @@ import (
 // collectionTime is more than either system takes to free a little deleted data.
 const collectionTime = 15 * time.Second
 
-// undeletable is how much less than was deleted a server may shrink by. Daybook keeps its write-ahead log and
-// preallocates, and BookKeeper keeps its current entry log.
+// undeletable is by how much the space that a server frees may fall short of what was deleted. Daybook keeps its
+// write-ahead log and preallocates, and BookKeeper keeps its current entry log.
 var undeletable = map[string]int64{daybook: 128 << 20, bookKeeper: 256 << 20}
 
 // deleteWritten deletes what a driver has written, and waits until it has left the disks. A virtual disk may be
