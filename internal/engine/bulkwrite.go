@@ -1,6 +1,9 @@
 package engine
 
 import (
+	"time"
+
+	"github.com/daybook-storage/daybook/internal/engine/tables"
 	"github.com/daybook-storage/daybook/internal/entry"
 	"github.com/daybook-storage/daybook/internal/priority"
 )
@@ -9,8 +12,9 @@ import (
 const spanBytes = 1 << 20
 
 // writeGroup writes and syncs the changes' appended entries, and sets their runs. If it fails, it sets none.
-func writeGroup(table *openTable, group []*change, givesWay bool) error {
-	w := groupWriter{table: table, givesWay: givesWay, runs: make([]run, 0, len(group))}
+func writeGroup(table *openTable, disk *diskRate, group []*change, givesWay bool) error {
+	began := time.Now()
+	w := groupWriter{table: table, lends: !disk.isSlow, givesWay: givesWay, runs: make([]run, 0, len(group))}
 	// ends has, for each change, the number of runs up to and including its own.
 	ends := make([]int, len(group))
 	var s splitter
@@ -24,6 +28,7 @@ func writeGroup(table *openTable, group []*change, givesWay bool) error {
 	if err := table.sync(); err != nil {
 		return err
 	}
+	disk.add(w.bytes, time.Since(began)-w.gaveWay)
 
 	// The changes' runs share their memory, since a group can have thousands.
 	start := 0
@@ -38,9 +43,13 @@ func writeGroup(table *openTable, group []*change, givesWay bool) error {
 // The table can write a large span without copying it.
 type groupWriter struct {
 	table    *openTable
+	lends    bool
 	givesWay bool
 	steps    priority.Steps
-	runs     []run
+	// bytes counts what has been written, and gaveWay the time that was left to logs meanwhile.
+	bytes   int
+	gaveWay time.Duration
+	runs    []run
 	// span has the bytes of the runs from the index placed on. Their places have only a size so far.
 	span   []byte
 	placed int
@@ -54,7 +63,7 @@ func (w *groupWriter) add(bounds runBounds, pieces [][]byte) {
 		r.place = w.table.add(pieces...)
 		w.runs = append(w.runs, r)
 		w.placed++
-		w.giveWay(int(r.place.Size))
+		w.endStep(int(r.place.Size))
 		return
 	}
 
@@ -73,17 +82,26 @@ func (w *groupWriter) endSpan() {
 	if len(w.span) == 0 {
 		return
 	}
-	rest := w.table.lend(w.span)
+	var rest tables.Place
+	if w.lends {
+		rest = w.table.lend(w.span)
+	} else {
+		rest = w.table.add(w.span)
+	}
 	for ; w.placed < len(w.runs); w.placed++ {
 		r := &w.runs[w.placed]
 		r.place, rest = rest.Cut(r.place.Size)
 	}
-	w.giveWay(len(w.span))
+	w.endStep(len(w.span))
 	w.span = nil
 }
 
-func (w *groupWriter) giveWay(bytes int) {
-	if w.givesWay {
+// endStep counts bytes as written, and gives way to logs.
+func (w *groupWriter) endStep(bytes int) {
+	w.bytes += bytes
+	if w.givesWay && priority.IsActive() {
+		began := time.Now()
 		w.steps.Check(bytes)
+		w.gaveWay += time.Since(began)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/stretchr/testify/require"
@@ -13,50 +14,80 @@ import (
 	"github.com/daybook-storage/daybook/internal/entry"
 )
 
-// countingFS counts the bytes that pass through the Write method of tables' files.
+// countingFS counts the bytes that pass through the Write method of tables' files. Their syncs take syncTime longer.
 type countingFS struct {
 	vfs.FS
-	written *atomic.Int64
+	written  *atomic.Int64
+	syncTime time.Duration
 }
 
 func (c countingFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	file, err := c.FS.Create(name, category)
 	if err == nil && filepath.Base(filepath.Dir(name)) == "open" {
-		file = countingFile{file, c.written}
+		file = countingFile{file, c}
 	}
 	return file, err
 }
 
 type countingFile struct {
 	vfs.File
-	written *atomic.Int64
+	files countingFS
 }
 
 func (c countingFile) Write(p []byte) (int, error) {
-	c.written.Add(int64(len(p)))
+	c.files.written.Add(int64(len(p)))
 	return c.File.Write(p)
+}
+
+func (c countingFile) SyncData() error {
+	time.Sleep(c.files.syncTime) //nolint:forbidigo // the delay is the fault itself
+	return c.File.SyncData()
+}
+
+// sideBySide returns entries of ledger 1 that share their memory, and its size.
+func sideBySide(t *testing.T, size int, ids []int64) ([]entry.Entry, int64) {
+	memory := []byte{0}
+	for _, e := range sized(size, ids...) {
+		memory = append(memory, e.Raw...)
+	}
+	entries, err := entry.DecodeAll(nil, memory[1:], 1)
+	require.NoError(t, err)
+	return entries, int64(len(memory))
 }
 
 func TestEntriesThatLieSideBySideAreNotCopied(t *testing.T) {
 	var written atomic.Int64
-	f := startOnDisk(t, countingFS{vfs.Default, &written}, t.TempDir(), nil)
-	memory := []byte{0}
-	for _, e := range sized(1000, idsBelow(500)...) {
-		memory = append(memory, e.Raw...)
-	}
-	entries, err := entry.DecodeAll(nil, memory[1:], 1)
-	f.NoError(err)
+	f := startOnDisk(t, countingFS{FS: vfs.Default, written: &written}, t.TempDir(), nil)
+	entries, size := sideBySide(t, 1000, idsBelow(500))
 	f.do(Op{Kind: Add, Ledger: 1, Entries: entries})
 	f.holds(idsBelow(500)...)
 	f.NoError(f.Close())
 	f.Positive(written.Load(), "the table's index")
-	f.Less(written.Load(), int64(len(memory)/10))
+	f.Less(written.Load(), size/10)
+}
+
+func TestEntriesAreCopiedOnceTheDiskHasProvedSlow(t *testing.T) {
+	const entryBytes, groupEntries, groups = 32 << 10, 256, 5
+	var written atomic.Int64
+	syncTime := entryBytes * groupEntries * 2 * time.Second / slowDiskRate
+	f := startOnDisk(t, countingFS{vfs.Default, &written, syncTime}, t.TempDir(), nil)
+	ids, total := idsBelow(groups*groupEntries), int64(0)
+	for group := range slices.Chunk(ids, groupEntries) {
+		entries, size := sideBySide(t, entryBytes, group)
+		written.Store(0)
+		f.do(Op{Kind: Add, Ledger: 1, Entries: entries})
+		f.Equal(total >= sampleBytes, written.Load() >= size, "whether the group after %d bytes was copied", total)
+		total += size
+	}
+	f.Greater(total, int64(sampleBytes+entryBytes*groupEntries))
+	f.holds(ids...)
 }
 
 func TestRunsReadBackHoweverTheirEntriesLieInMemory(t *testing.T) {
 	s, random := newScript(t, 0, vfs.Default, t.TempDir()), rand.New(rand.NewPCG(1, 1))
 	require.NoError(t, s.run("V0 a1 a2 a3", func() {}))
-	for range 12 {
+	for i := range 12 {
+		s.engine.setDiskSlow(i%3 == 2)
 		var ops []Op
 		memory := make([]byte, 0, 16<<20)
 		for range 1 + random.IntN(5) {

@@ -8,10 +8,11 @@ type lane struct {
 	// ledgers has the ledgers of the group and of the waiting operations. Every operation on one of them waits here.
 	ledgers map[uint64]bool
 	waiting []*Op
-	// group has the changes that are being written, or is nil while the lane is idle. It and table belong to the
+	// group has the changes that are being written, or is nil while the lane is idle. It, table and disk belong to the
 	// bulk write while that runs.
 	group   []*change
 	table   openTable
+	disk    diskRate
 	writing stopwatch
 }
 
@@ -35,7 +36,7 @@ func (e *Engine) startBulkWrite(l *lane) {
 	l.group = group
 	l.writing.begin()
 	go func() {
-		if err := writeGroup(&l.table, group, l != &e.lanes[logsLane]); err != nil {
+		if err := writeGroup(&l.table, &l.disk, group, l != &e.lanes[logsLane]); err != nil {
 			// This is no failure of the commit: the entries go through the write-ahead log.
 			e.log.Warn("cannot write to a table", "error", err)
 		}
