@@ -42,7 +42,8 @@ func writeGroup(table *openTable, disk *diskRate, group []*change, givesWay bool
 // groupWriter writes runs to a table in spans. A span is runs that lie side by side in memory, as those of one add do.
 // The table can write a large span without copying it.
 type groupWriter struct {
-	table    *openTable
+	table *openTable
+	// lends is false if even large spans are to be copied.
 	lends    bool
 	givesWay bool
 	steps    priority.Steps

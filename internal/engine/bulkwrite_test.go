@@ -71,6 +71,7 @@ func TestEntriesAreCopiedOnceTheDiskHasProvedSlow(t *testing.T) {
 	var written atomic.Int64
 	syncTime := entryBytes * groupEntries * 2 * time.Second / slowDiskRate
 	f := startOnDisk(t, countingFS{vfs.Default, &written, syncTime}, t.TempDir(), nil)
+	defer func() { f.NoError(f.Close()) }()
 	ids, total := idsBelow(groups*groupEntries), int64(0)
 	for group := range slices.Chunk(ids, groupEntries) {
 		entries, size := sideBySide(t, entryBytes, group)
