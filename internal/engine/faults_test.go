@@ -108,8 +108,8 @@ var diskFaults = map[string]struct {
 }
 
 // Pebble's panics do not name their cause when it cannot start a log or finish a blob file, or when a failed Open has
-// left its collection of statistics running.
-var pebblesOwnPanics = regexp.MustCompile(`rotateWAL|fileBufferedWritable\)\.Abort|(?s:fileCacheKey\.Shard.*collectTableStats)`)
+// left a compaction or its collection of statistics running. Close waits for both, but a failed Open closes the file cache under them.
+var pebblesOwnPanics = regexp.MustCompile(`rotateWAL|fileBufferedWritable\)\.Abort|(?s:fileCacheKey\.Shard.*DB\)\.(collectTableStats|compact\())`)
 
 const faultNotReached = "the script ended before the fault"
 
