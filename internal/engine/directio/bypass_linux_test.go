@@ -118,6 +118,32 @@ func TestWritesAreShortAndStayDirectWhileGivingWay(t *testing.T) {
 	require.True(t, string(want) == harness.ReadFile(t, path))
 }
 
+func TestLargeWritesBeginWithAStripe(t *testing.T) {
+	const head = stripeBytes - SectorBytes
+	path := filepath.Join(t.TempDir(), "table")
+	sizes := &writeSizes{File: create(t, vfs.Default, path)}
+	file := NewWriter(sizes)
+	var want []byte
+	for i, group := range []struct {
+		size   int
+		writes []int
+	}{
+		{SectorBytes, []int{SectorBytes}},
+		{2 * stripeBytes, []int{2 * stripeBytes}},
+		{leastSplitBytes, []int{head, leastSplitBytes - head}},
+		{2 * writeBytes, []int{head, writeBytes - stripeBytes, writeBytes, SectorBytes}},
+	} {
+		sizes.all = nil
+		data := harness.RandomBytes(byte(i), group.size)
+		want = append(want, data...)
+		_, err := file.Write(data)
+		require.NoError(t, errors.Join(err, file.SyncSectors()))
+		require.Equal(t, group.writes, sizes.all)
+	}
+	require.NoError(t, file.Close())
+	require.True(t, string(want) == harness.ReadFile(t, path))
+}
+
 func TestFileGetsHotLaterWhileGivingWay(t *testing.T) {
 	traffic := &Traffic{}
 	reader, err := OpenReader(vfs.Default, harness.WriteFile(t, filepath.Join(t.TempDir(), "table"), string(make([]byte, directBytes))), traffic)

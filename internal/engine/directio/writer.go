@@ -23,6 +23,13 @@ const (
 	shortWriteBytes = 512 << 10
 )
 
+const (
+	// stripeBytes is the unit in which many disks store data. Such a disk is slower over a whole write that begins inside a stripe.
+	stripeBytes = 64 << 10
+	// leastSplitBytes is the size from which that costs more than writing the rest of the stripe separately.
+	leastSplitBytes = 1 << 20
+)
+
 // freeWriteBuffers holds the write buffers that are not in use.
 var freeWriteBuffers = lazyStack(writeBuffers, writeBytes)
 
@@ -87,6 +94,8 @@ func (w *Writer) room() int {
 	case priority.IsActive():
 		size = shortWriteBytes
 	}
+	// The write ends with a stripe, so that the next begins with one.
+	size -= int(w.written % stripeBytes)
 	// The size may have shrunk below what is gathered.
 	return max(0, size-len(w.pending)-w.loanBytes)
 }
@@ -103,11 +112,21 @@ func (w *Writer) writeToFile(p []byte) {
 func (w *Writer) writeSectors() {
 	whole := len(w.pending) / SectorBytes * SectorBytes
 	if len(w.loans) == 0 {
-		w.writeToFile(w.pending[:whole])
+		w.writeFromStripe(w.pending[:whole])
 	} else {
 		w.writeWithLoans(w.pending[:whole])
 	}
 	w.pending = w.pending[:copy(w.pending, w.pending[whole:])]
+}
+
+// writeFromStripe is like writeToFile, but has a large write begin with a stripe.
+func (w *Writer) writeFromStripe(sectors []byte) {
+	head := 0
+	if len(sectors) >= leastSplitBytes {
+		head = int((stripeBytes - w.written%stripeBytes) % stripeBytes)
+	}
+	w.writeToFile(sectors[:head])
+	w.writeToFile(sectors[head:])
 }
 
 // SyncSectors makes durable what was written, up to the end of the last whole sector. Direct writes go on after it.
