@@ -8,6 +8,7 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
+	"slices"
 	"strings"
 
 	"google.golang.org/grpc/mem"
@@ -45,6 +46,9 @@ func openPlain(ctx context.Context, address, method string) (stream, error) {
 	if err != nil {
 		return nil, err
 	}
+	if method == logMethod {
+		conn = rpc.WithRawCalls(conn.(*net.TCPConn))
+	}
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
 	s := newPlainStream(conn)
 	return s, s.SendMsg(mem.BufferSlice{mem.SliceBuffer(method)})
@@ -75,6 +79,11 @@ func (s plainStream) SendMsg(message any) error {
 	pieces := net.Buffers{binary.BigEndian.AppendUint32(nil, uint32(body.Len()))}
 	for _, piece := range body {
 		pieces = append(pieces, piece.ReadOnlyData())
+	}
+	if body.Len() <= entryBytes {
+		// Only a Write can be a raw call.
+		_, err := s.conn.Write(slices.Concat(pieces...))
+		return err
 	}
 	_, err := pieces.WriteTo(s.conn)
 	return err

@@ -106,7 +106,7 @@ func (d *dialer) headers(ctx context.Context, method string) packet {
 }
 
 // dial makes a connection, which ends with the Pool at the latest. It fails if the server knows only gRPC.
-func (d *dialer) dial(ctx context.Context) (*dialedConn, error) {
+func (d *dialer) dial(ctx context.Context, carriesAdds bool) (*dialedConn, error) {
 	ctx, cancel := context.WithTimeout(ctx, ConnectTimeout)
 	defer cancel()
 	raw, err := new(net.Dialer).DialContext(ctx, "tcp", d.address)
@@ -116,6 +116,9 @@ func (d *dialer) dial(ctx context.Context) (*dialedConn, error) {
 	// Closing then resets the connection. Otherwise the server would hear of it only after all that is still unsent.
 	_ = raw.(*net.TCPConn).SetLinger(0)
 	UseRenoWithinHost(raw)
+	if carriesAdds {
+		raw = WithRawCalls(raw.(*net.TCPConn))
+	}
 	closeSocket := func() { _ = raw.Close() }
 	leavePool := context.AfterFunc(d.pool.ctx, closeSocket)
 	conn := &dialedConn{socket: raw, close: func() {
@@ -136,6 +139,7 @@ func (d *dialer) dial(ctx context.Context) (*dialedConn, error) {
 		return nil, cmp.Or(ctx.Err(), err)
 	}
 	conn.packetConn = newPacketConn(secured)
+	conn.takesPieces = d.pool.own.TLS == nil
 	conn.heard = d.heard
 	return conn, nil
 }
@@ -146,7 +150,7 @@ func (d *dialer) take() *dialedConn {
 	conn, mayDial := d.reserve()
 	if mayDial {
 		go func() {
-			conn, _ := d.dial(d.pool.ctx) // calls go by gRPC after a failure
+			conn, _ := d.dial(d.pool.ctx, false) // calls go by gRPC after a failure
 			d.giveBack(conn, keptUnusedTime)
 		}()
 	}

@@ -43,9 +43,10 @@ type packetConn struct {
 
 	// sending is held while packets are sent.
 	sending sync.Mutex
-	// writer is nil for a client's connection without TLS, which takes all pieces of a packet in one system call.
-	// Any other connection is wrapped, and would make a call for each piece.
+	// writer joins the pieces of packets, each of which would otherwise take a system call.
 	writer *bufio.Writer
+	// takesPieces is set for a client's connection without TLS. That takes the pieces of a large packet in one call, without a copy.
+	takesPieces bool
 	// stall, if set, runs while packets are sent, and closes the connection after stallTimeout.
 	stall        *time.Timer
 	stallTimeout time.Duration
@@ -102,11 +103,8 @@ func (r timedReader) Read(into []byte) (int, error) {
 }
 
 func newPacketConn(conn net.Conn) *packetConn {
-	c := &packetConn{conn: conn, lowWaterMark: 1}
+	c := &packetConn{conn: conn, lowWaterMark: 1, writer: bufio.NewWriterSize(conn, packetBuffer)}
 	c.reader = bufio.NewReaderSize(timedReader{c}, packetBuffer)
-	if _, isPlain := conn.(*net.TCPConn); !isPlain {
-		c.writer = bufio.NewWriterSize(conn, packetBuffer)
-	}
 	return c
 }
 
@@ -180,11 +178,7 @@ func (c *packetConn) write(pieces net.Buffers) error {
 
 // cutPieces returns the first size bytes, and the rest. If the rest would be under half of that, it returns all as the first.
 func cutPieces(pieces net.Buffers, size int) (first, rest net.Buffers) {
-	total := 0
-	for _, piece := range pieces {
-		total += len(piece)
-	}
-	if total < size+size/2 {
+	if sizeOfPieces(pieces) < size+size/2 {
 		return pieces, nil
 	}
 	n := 0
@@ -194,8 +188,15 @@ func cutPieces(pieces net.Buffers, size int) (first, rest net.Buffers) {
 	return append(pieces[:n:n], pieces[n][:size]), append(net.Buffers{pieces[n][size:]}, pieces[n+1:]...)
 }
 
+func sizeOfPieces(pieces net.Buffers) (size int) {
+	for _, piece := range pieces {
+		size += len(piece)
+	}
+	return size
+}
+
 func (c *packetConn) writeNow(pieces net.Buffers) error {
-	if c.writer == nil {
+	if c.takesPieces && sizeOfPieces(pieces) > packetBuffer {
 		_, err := pieces.WriteTo(c.conn)
 		return err
 	}

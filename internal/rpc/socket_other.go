@@ -11,4 +11,7 @@ func setLowWaterMark(net.Conn, int) {}
 // UseRenoWithinHost does nothing on this system.
 func UseRenoWithinHost(net.Conn) {}
 
+// WithRawCalls returns conn on this system.
+func WithRawCalls(conn *net.TCPConn) net.Conn { return conn }
+
 func isClosedByPeer(net.Conn) bool { return false }
