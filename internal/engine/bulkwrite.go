@@ -1,8 +1,6 @@
 package engine
 
 import (
-	"time"
-
 	"github.com/daybook-storage/daybook/internal/engine/tables"
 	"github.com/daybook-storage/daybook/internal/entry"
 	"github.com/daybook-storage/daybook/internal/priority"
@@ -11,10 +9,10 @@ import (
 // spanBytes is the size at which a span takes no more runs. A span is one block of its table, which Pebble can only load whole.
 const spanBytes = 1 << 20
 
-// writeGroup writes and syncs the changes' appended entries, and sets their runs. If it fails, it sets none.
-func writeGroup(table *openTable, disk *diskRate, group []*change, givesWay bool) error {
-	began := time.Now()
-	w := groupWriter{table: table, lends: !disk.isSlow, givesWay: givesWay, runs: make([]run, 0, len(group))}
+// writeGroup writes and syncs the appended entries of the lane's changes, and sets their runs. If it fails, it sets none.
+func (l *lane) writeGroup(givesWay bool) error {
+	group := l.group
+	w := groupWriter{table: &l.table, lends: !l.disk.isSlow, givesWay: givesWay, runs: make([]run, 0, len(group))}
 	// ends has, for each change, the number of runs up to and including its own.
 	ends := make([]int, len(group))
 	var s splitter
@@ -25,10 +23,10 @@ func writeGroup(table *openTable, disk *diskRate, group []*change, givesWay bool
 		ends[i] = len(w.runs)
 	}
 	w.endSpan()
-	if err := table.sync(); err != nil {
+	if err := l.table.sync(); err != nil {
 		return err
 	}
-	disk.add(w.bytes, time.Since(began)-w.gaveWay)
+	l.disk.add(w.bytes, l.writing.elapsed()-w.steps.Waited())
 
 	// The changes' runs share their memory, since a group can have thousands.
 	start := 0
@@ -47,10 +45,9 @@ type groupWriter struct {
 	lends    bool
 	givesWay bool
 	steps    priority.Steps
-	// bytes counts what has been written, and gaveWay the time that was left to logs meanwhile.
-	bytes   int
-	gaveWay time.Duration
-	runs    []run
+	// bytes counts what has been written.
+	bytes int
+	runs  []run
 	// span has the bytes of the runs from the index placed on. Their places have only a size so far.
 	span   []byte
 	placed int
@@ -64,7 +61,7 @@ func (w *groupWriter) add(bounds runBounds, pieces [][]byte) {
 		r.place = w.table.add(pieces...)
 		w.runs = append(w.runs, r)
 		w.placed++
-		w.endStep(int(r.place.Size))
+		w.noteWritten(int(r.place.Size))
 		return
 	}
 
@@ -93,16 +90,14 @@ func (w *groupWriter) endSpan() {
 		r := &w.runs[w.placed]
 		r.place, rest = rest.Cut(r.place.Size)
 	}
-	w.endStep(len(w.span))
+	w.noteWritten(len(w.span))
 	w.span = nil
 }
 
-// endStep counts bytes as written, and gives way to logs.
-func (w *groupWriter) endStep(bytes int) {
+// noteWritten counts bytes as written, and gives way to logs if that is due.
+func (w *groupWriter) noteWritten(bytes int) {
 	w.bytes += bytes
-	if w.givesWay && priority.IsActive() {
-		began := time.Now()
+	if w.givesWay {
 		w.steps.Check(bytes)
-		w.gaveWay += time.Since(began)
 	}
 }

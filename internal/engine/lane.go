@@ -36,11 +36,15 @@ func (e *Engine) startBulkWrite(l *lane) {
 	l.group = group
 	l.writing.begin()
 	go func() {
-		if err := writeGroup(&l.table, &l.disk, group, l != &e.lanes[logsLane]); err != nil {
+		wasSlow := l.disk.isSlow
+		if err := l.writeGroup(l != &e.lanes[logsLane]); err != nil {
 			// This is no failure of the commit: the entries go through the write-ahead log.
 			e.log.Warn("cannot write to a table", "error", err)
 		}
 		l.writing.end()
+		if l.disk.isSlow && !wasSlow {
+			e.log.Debug("the disk is slow, so large entries are copied for it")
+		}
 		e.written <- l
 	}()
 }

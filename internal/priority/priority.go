@@ -66,7 +66,8 @@ type Steps struct {
 	// began is when the present step began, or zero before the first.
 	began time.Time
 	// bytes totals what Check has been told of.
-	bytes int64
+	bytes  int64
+	waited time.Duration
 	// isLong is set by LongSteps.
 	isLong bool
 }
@@ -74,6 +75,9 @@ type Steps struct {
 // LongSteps returns Steps that give way less often. They are for a goroutine that handles every byte of a write in sequence,
 // where a wait after each short step would hold the write below its paced rate. Work shorter than a step never gives way.
 func LongSteps() Steps { return Steps{isLong: true} }
+
+// Waited returns how long the calls of Check have taken in all.
+func (s *Steps) Waited() time.Duration { return s.waited }
 
 func (s *Steps) isOver() bool {
 	if s.isLong {
@@ -90,8 +94,9 @@ func (y *yielder) check(s *Steps, bytes int) {
 	if !y.isActive() {
 		return
 	}
+	called := time.Now()
 	if s.began.IsZero() {
-		s.began = time.Now()
+		s.began = called
 	}
 	if s.bytes += int64(bytes); s.bytes > BulkBytes {
 		y.late.awaitLate()
@@ -100,6 +105,7 @@ func (y *yielder) check(s *Steps, bytes int) {
 		y.giveWay()
 		s.began = time.Now()
 	}
+	s.waited += time.Since(called)
 }
 
 func (y *yielder) giveWay() {

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/daybook-storage/daybook/coord"
+	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/metadata/zookeeper"
 	"github.com/daybook-storage/daybook/test/harness"
 )
@@ -45,7 +47,7 @@ type cluster struct {
 func startCluster(t *testing.T) *cluster {
 	c := &cluster{t: t, wiped: map[string]bool{}, rewrites: map[string]bool{}, zooKeepers: harness.StartEnsemble(t, 3)}
 	for range 5 {
-		m, hosts := server{Bookie: harness.NewBookie(t, "serve", "--session-timeout", "4s", "--repair-delay", "1s")}, []string{}
+		m, hosts := server{Bookie: harness.NewBookie(t, "serve", "--session-timeout", "4s", "--repair-delay", "1s", "--log-level", "debug")}, []string{}
 		m.inbound = harness.StartProxy(t, m.Address)
 		for _, z := range c.zooKeepers {
 			proxy := harness.StartProxy(t, z.Address)
@@ -127,6 +129,30 @@ func (c *cluster) leaveSparseTables(round int) (verify func()) {
 	}
 	ctl.Run("", "segment", "rm", "dead")
 	return func() { require.True(c.t, live == ctl.Run("", "segment", "cat", name), name) }
+}
+
+// slowDownDisks has every bookie take its disk for a slow one, so that it meets the next faults while it copies large
+// entries. After a kill it lends their memory again. The bookies must have just started.
+func (c *cluster) slowDownDisks() {
+	ctx, stop := context.WithCancel(c.t.Context())
+	var stalling sync.WaitGroup
+	defer stalling.Wait()
+	defer stop()
+	for _, m := range c.servers {
+		stalling.Go(func() {
+			for background.Pause(ctx, 20*time.Millisecond) == nil {
+				thaw := freeze(m.Process)
+				_ = background.Pause(ctx, 40*time.Millisecond)
+				thaw()
+			}
+		})
+	}
+	ctl, filler := c.ledgerctl(), string(harness.RandomBytes(0, 36<<20))
+	harness.Await(c.t, "every bookie finds its disk slow", func() bool {
+		ctl.Run(filler, "segment", "put", "filler", "-", "--quorum", "5/5/5")
+		ctl.Run("", "segment", "rm", "filler")
+		return !slices.ContainsFunc(c.servers, func(m server) bool { return !strings.Contains(m.Output(), "the disk is slow") })
+	})
 }
 
 // awaitRewrites checks that tables were rewritten, both ingested ones and those that a kill has left unfinished.
