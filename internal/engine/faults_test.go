@@ -107,11 +107,18 @@ var diskFaults = map[string]struct {
 	}, 20, syscall.ENOSPC},
 }
 
-// Pebble's panics do not name their cause when it cannot start a log or finish a blob file, or when a failed Open has
-// left a compaction or its collection of statistics running. Close waits for both, but a failed Open closes the file cache under them.
-var pebblesOwnPanics = regexp.MustCompile(`rotateWAL|fileBufferedWritable\)\.Abort|(?s:fileCacheKey\.Shard.*DB\)\.(collectTableStats|compact\())`)
+// Pebble's panics do not name their cause when it cannot start a log or finish a blob file.
+var pebblesOwnPanics = regexp.MustCompile(`rotateWAL|fileBufferedWritable\)\.Abort`)
 
-const faultNotReached = "the script ended before the fault"
+// Nor do they when a failed Open has left a compaction or the collection of statistics running. Close waits for both,
+// but a failed Open closes the file cache under them.
+var panicsAfterFailedOpen = regexp.MustCompile(`(?s)fileCacheKey\.Shard.*DB\)\.(collectTableStats|compact\()`)
+
+// What a child prints about its fault.
+const (
+	faultNotReached = "the script ended before the fault"
+	faultDuringOpen = "the fault struck while the store was opened"
+)
 
 // Each fault gets a process of its own, since Pebble panics when its log fails.
 // A panic is an acceptable end, so the disk is also checked as it is at the fault.
@@ -129,7 +136,8 @@ func TestFailingDisk(t *testing.T) {
 				child.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0")
 				output, err := child.CombinedOutput()
 				_, panicked, _ := strings.Cut(string(output), "panic: ")
-				loud := strings.Contains(strings.Split(panicked, "goroutine")[0], fault.err.Error()) || pebblesOwnPanics.MatchString(panicked)
+				loud := strings.Contains(strings.Split(panicked, "goroutine")[0], fault.err.Error()) || pebblesOwnPanics.MatchString(panicked) ||
+					strings.Contains(string(output), faultDuringOpen) && panicsAfterFailedOpen.MatchString(panicked)
 				require.True(t, err == nil || loud && !regexp.MustCompile("Error Trace|test timed out").Match(output), "%v:\n%.4000s", child.Args, output)
 				if strings.Contains(string(output), faultNotReached) {
 					break
@@ -153,6 +161,9 @@ func meetFault(t *testing.T) {
 		if fault.strikes(op) {
 			if n := count.Add(1); n >= first && n < first+fault.times {
 				s.locked(func() { assert.NoError(t, s.check(memory.CrashClone(vfs.CrashCloneCfg{}), scriptDir, "at the fault")) })
+				if s.isOpening.Load() {
+					fmt.Println(faultDuringOpen)
+				}
 				return fault.err
 			}
 		}

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/objstorage/objstorageprovider"
@@ -46,11 +47,12 @@ type promise struct {
 
 // script is a seeded sequence of every kind of operation, with Pebble's flushes and compactions between them.
 type script struct {
-	t      *testing.T
-	random *rand.Rand
-	files  vfs.FS
-	dir    string
-	engine *Engine
+	isOpening atomic.Bool
+	t         *testing.T
+	random    *rand.Rand
+	files     vfs.FS
+	dir       string
+	engine    *Engine
 	// mu keeps promises from changing while a copy of the disk is checked against them.
 	mu       sync.Mutex
 	promises map[uint64]*promise
@@ -70,6 +72,13 @@ func openAndStart(files vfs.FS, dir string) (*Engine, error) {
 		return nil, errors.Join(err, e.Close())
 	}
 	return e, nil
+}
+
+func (s *script) open() (err error) {
+	s.isOpening.Store(true)
+	defer s.isOpening.Store(false)
+	s.engine, err = openAndStart(s.files, s.dir)
+	return err
 }
 
 func (s *script) locked(do func()) {
@@ -130,7 +139,7 @@ const steps = "a1 a2 L3 B1&B2 F0 a3+w1 V0 a1 I1 a3 I1+a2+w1 D1 I2 D0 f2 I3 X0 C0
 // run performs the steps, and calls after when each has ended. It goes on past failures, returns the first of
 // them, and leaves the store open.
 func (s *script) run(steps string, after func()) (err error) {
-	s.engine, err = openAndStart(s.files, s.dir)
+	err = s.open()
 	for _, step := range strings.Fields(steps) {
 		if s.engine != nil {
 			err = cmp.Or(err, s.step(step))
@@ -167,7 +176,7 @@ func (s *script) step(step string) (err error) {
 			err = s.engine.kill()
 		}
 		if s.engine = nil; err == nil {
-			s.engine, err = openAndStart(s.files, s.dir)
+			err = s.open()
 		}
 		return err
 	}
