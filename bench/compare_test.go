@@ -151,6 +151,11 @@ func measureFloor(c *cluster, f figures) {
 	}
 	measureLone(f, c)
 	c.measureLogAlone(f)
+	if wanted(oneLedger) {
+		c.do(limited(c.appends(1, kib), 5, largestRun/8))
+		c.measureWrites(f, oneLedger, c.driver, c.appends(1, kib))
+		c.deleteWritten(c.driver)
+	}
 	if wanted(segment) {
 		c.do(limited(bulkWrites(), 5, largestRun/8))
 		c.measureWrites(f, segment, c.driver, bulkWrites())

@@ -41,6 +41,7 @@ func rows() (all []row) {
 		versus("Pipelined "+name, "MiB/s", name, bookKeeper, []float64{4, 3}[i], unlimited)
 		versus("Pipelined "+name, "MiB/s", name, jetStream, 3, unlimited)
 		versusDisk("Pipelined "+name, name, 0)
+		versus("Pipelined "+name, "MiB/s", name, floor, 0, unlimited)
 	}
 	alone("Their disk bytes per byte and replica", diskBytesOf(manyLedgers), 1.2)
 	versus("Pipelined "+mostLedgers, "MiB/s", mostLedgers, bookKeeper, 2, unlimited)

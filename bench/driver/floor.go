@@ -35,6 +35,8 @@ func (f floorClient) do(ctx context.Context, o order.Order) (_ *adminv1.Measurem
 	case o.Kind == order.Create, o.Kind == order.Close:
 	case o.Kind == order.Append && o.InFlight == 1:
 		err = f.AppendLone(ctx, run, payloads)
+	case o.Kind == order.Append:
+		err = f.AppendPipelined(ctx, run, payloads)
 	case o.Kind == order.Segment && o.Size == floor.WriteBytes:
 		err = f.Write(ctx, run, payloads, pace)
 	case o.Kind == order.Read:
