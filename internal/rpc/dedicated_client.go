@@ -127,7 +127,7 @@ func (d *dialer) dial(ctx context.Context, carriesAdds bool) (*dialedConn, error
 	}}
 
 	stop := context.AfterFunc(ctx, conn.close)
-	secured, _, err := transportCredentials(d.pool.own.TLS).ClientHandshake(ctx, d.address, raw)
+	secured, security, err := transportCredentials(d.pool.own.TLS).ClientHandshake(ctx, d.address, raw)
 	if err == nil {
 		_, err = io.WriteString(secured, dedicatedPreface)
 	}
@@ -138,8 +138,8 @@ func (d *dialer) dial(ctx context.Context, carriesAdds bool) (*dialedConn, error
 		conn.close()
 		return nil, cmp.Or(ctx.Err(), err)
 	}
-	conn.packetConn = newPacketConn(secured)
-	conn.takesPieces = d.pool.own.TLS == nil
+	conn.packetConn = newPacketConn(secured, security)
+	conn.takesPieces = !conn.hasTLS
 	conn.heard = d.heard
 	return conn, nil
 }

@@ -111,7 +111,7 @@ func (s *dedicatedServer) accept(raw net.Conn, metered *meteredConn, security cr
 	if err := s.ctx.Err(); err != nil {
 		return err
 	}
-	c := &servedConn{server: s, socket: raw, packets: newPacketConn(conn), metered: metered}
+	c := &servedConn{server: s, socket: raw, packets: newPacketConn(conn, security), metered: metered}
 	c.ctx, c.close = context.WithCancel(peer.NewContext(s.ctx, &peer.Peer{
 		Addr: conn.RemoteAddr(), LocalAddr: conn.LocalAddr(), AuthInfo: security,
 	}))

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/status"
 
@@ -27,7 +28,8 @@ const stepBytes = 256 << 10
 
 // packetConn sends and receives packets. Any goroutine may send, and one may receive.
 type packetConn struct {
-	conn net.Conn
+	conn   net.Conn
+	hasTLS bool
 	// carriesLogs is set for a stream of the adds of logs, which never gives way.
 	carriesLogs atomic.Bool
 
@@ -35,7 +37,7 @@ type packetConn struct {
 	// silence, if set, runs during each read of the socket, and closes the connection after silenceTimeout.
 	silence        *time.Timer
 	silenceTimeout time.Duration
-	// lowWaterMark is the latest that was asked for. It has no effect with TLS, whose own buffer hides how much is still to come.
+	// lowWaterMark is the latest that was asked for.
 	lowWaterMark int
 	// heard, if not nil, is set whenever bytes arrive.
 	heard        *atomic.Bool
@@ -45,7 +47,7 @@ type packetConn struct {
 	sending sync.Mutex
 	// writer joins the pieces of packets, each of which would otherwise take a system call.
 	writer *bufio.Writer
-	// takesPieces is set for a client's connection without TLS. That takes the pieces of a large packet in one call, without a copy.
+	// takesPieces is set for a client's connection without TLS, to which the pieces of a large packet go in one call, without a copy.
 	takesPieces bool
 	// stall, if set, runs while packets are sent, and closes the connection after stallTimeout.
 	stall        *time.Timer
@@ -84,7 +86,8 @@ func (r timedReader) Read(into []byte) (int, error) {
 		}
 		mark = min(len(into), wakeBytes)
 	}
-	if mark != r.lowWaterMark {
+	// TLS may already hold some of those bytes in a buffer of its own, and the socket would wait for them for ever.
+	if mark != r.lowWaterMark && !r.hasTLS {
 		r.lowWaterMark = mark
 		setLowWaterMark(r.conn, mark)
 	}
@@ -102,8 +105,10 @@ func (r timedReader) Read(into []byte) (int, error) {
 	return n, err
 }
 
-func newPacketConn(conn net.Conn) *packetConn {
-	c := &packetConn{conn: conn, lowWaterMark: 1, writer: bufio.NewWriterSize(conn, packetBuffer)}
+// newPacketConn takes the results of a handshake.
+func newPacketConn(conn net.Conn, security credentials.AuthInfo) *packetConn {
+	_, hasTLS := security.(credentials.TLSInfo)
+	c := &packetConn{conn: conn, hasTLS: hasTLS, lowWaterMark: 1, writer: bufio.NewWriterSize(conn, packetBuffer)}
 	c.reader = bufio.NewReaderSize(timedReader{c}, packetBuffer)
 	return c
 }

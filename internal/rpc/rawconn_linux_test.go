@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"errors"
 	"io"
 	"math/rand/v2"
 	"net"
@@ -11,11 +12,12 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	"github.com/daybook-storage/daybook/auth"
 	"github.com/daybook-storage/daybook/test/harness"
 )
 
-// rawPair returns the two ends of a connection, of which the first makes raw calls.
-func rawPair(t *testing.T) (*rawConn, *net.TCPConn) {
+func socketPair(t *testing.T) (_, _ *net.TCPConn) {
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	defer func() { _ = listener.Close() }()
@@ -24,7 +26,13 @@ func rawPair(t *testing.T) (*rawConn, *net.TCPConn) {
 	accepted, err := listener.Accept()
 	require.NoError(t, err)
 	t.Cleanup(func() { _, _ = dialed.Close(), accepted.Close() })
-	return WithRawCalls(dialed.(*net.TCPConn)).(*rawConn), accepted.(*net.TCPConn)
+	return dialed.(*net.TCPConn), accepted.(*net.TCPConn)
+}
+
+// rawPair returns the two ends of a connection, of which the first makes raw calls.
+func rawPair(t *testing.T) (*rawConn, *net.TCPConn) {
+	dialed, accepted := socketPair(t)
+	return WithRawCalls(dialed).(*rawConn), accepted
 }
 
 func TestRawCallsCarryEveryByteThoughTheSocketFillsUp(t *testing.T) {
@@ -51,10 +59,13 @@ func TestRawCallsCarryEveryByteThoughTheSocketFillsUp(t *testing.T) {
 	}()
 
 	var echoed []byte
-	for sizes, err := rand.New(rand.NewPCG(2, 2)), error(nil); err != io.EOF; { //nolint:errorlint // a Reader returns io.EOF itself
+	for sizes := rand.New(rand.NewPCG(2, 2)); ; {
+		piece := make([]byte, sizes.IntN(packetBuffer*9/8))
+		n, err := conn.Read(piece)
+		if errors.Is(err, io.EOF) {
+			break
+		}
 		require.NoError(t, err)
-		piece, n := make([]byte, sizes.IntN(packetBuffer*9/8)), 0
-		n, err = conn.Read(piece)
 		echoed = append(echoed, piece[:n]...)
 	}
 	require.Len(t, echoed, len(sent))
@@ -77,6 +88,12 @@ func TestRawCallsFailAsOrdinaryOnesDo(t *testing.T) {
 	_, err = conn.Write(one)
 	require.ErrorIs(t, err, syscall.EPIPE)
 
+	conn, peer = rawPair(t)
+	require.NoError(t, errors.Join(peer.SetLinger(0), peer.Close()))
+	harness.Await(t, "the reset arrives", func() bool { return isClosedByPeer(conn) })
+	_, err = conn.Write(one)
+	require.ErrorIs(t, err, syscall.ECONNRESET)
+
 	conn, _ = rawPair(t)
 	go func() { _ = conn.Close() }()
 	_, err = conn.Read(one)
@@ -86,12 +103,34 @@ func TestRawCallsFailAsOrdinaryOnesDo(t *testing.T) {
 }
 
 func TestCallsAreRawOnlyForAWhileAfterAnOrdinaryOne(t *testing.T) {
-	conn, _ := rawPair(t)
-	for range 2 {
-		harness.Await(t, "a write starts the timer", func() bool {
-			_, err := conn.Write([]byte{1})
-			return err == nil && conn.isTimed.Load()
-		})
-		harness.Await(t, "the timer fires", func() bool { return !conn.isTimed.Load() })
+	conn, peer := rawPair(t)
+	go func() { _, _ = io.Copy(io.Discard, peer) }()
+	ordinaryCalls := 0
+	conn.writes.ordinary = func(fd int, p []byte) (int, error) {
+		ordinaryCalls++
+		return syscall.Write(fd, p)
 	}
+	writeIsRaw := func() bool {
+		before := ordinaryCalls
+		_, err := conn.Write([]byte{1})
+		require.NoError(t, err)
+		return ordinaryCalls == before
+	}
+	for range 2 {
+		require.False(t, writeIsRaw())
+		harness.Await(t, "a write just after another is raw", func() bool {
+			writeIsRaw()
+			return writeIsRaw()
+		})
+		harness.Await(t, "the timer fires", func() bool { return !conn.writes.isTimed.Load() })
+	}
+}
+
+func TestStreamOfAddsMakesRawCalls(t *testing.T) {
+	address, _ := frozenServer(t, dedicatedPreface)
+	pool := NewPool("", auth.Credentials{})
+	defer pool.Close()
+	stream, err := dedicatedClient{dialer: newDialer(pool, address)}.NewStream(t.Context(), nil, bookiev1.BookieService_Add_FullMethodName)
+	require.NoError(t, err)
+	require.IsType(t, &rawConn{}, stream.(*dialedStream).conn.socket)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+	"google.golang.org/grpc/credentials"
 
 	"github.com/daybook-storage/daybook/auth"
 	"github.com/daybook-storage/daybook/test/harness"
@@ -67,6 +68,39 @@ func TestReceiverWaitsForMuchButNeverForMoreThanWillCome(t *testing.T) {
 	harness.Await(t, "the mark is lowered", func() bool { return lowWaterMarkOf(receiver.conn) == 1 })
 	send(rawPacket(messagePacket, "x"))
 	require.Equal(t, "x", string(harness.Receive(t, "the small body", bodies)))
+}
+
+// markWatcher notes the highest low-water mark with which its socket has been read.
+type markWatcher struct {
+	*net.TCPConn
+	highest int
+}
+
+func (w *markWatcher) Read(p []byte) (int, error) {
+	w.highest = max(w.highest, lowWaterMarkOf(w.TCPConn))
+	return w.TCPConn.Read(p)
+}
+
+// TLS reads ahead, so fewer bytes are to come from the socket than the packet lacks.
+func TestReceiverWithTLSIsWokenByAnyByte(t *testing.T) {
+	serverTLS, own := testTLS()
+	dialed, accepted := socketPair(t)
+	go func() {
+		if sender, security, err := credentials.NewTLS(serverTLS).ServerHandshake(accepted); err == nil {
+			_ = newPacketConn(sender, security).send(packetOf(messagePacket, storedBytes[:wakeBytes]))
+			_ = accepted.CloseWrite()
+		}
+	}()
+	socket := &markWatcher{TCPConn: dialed}
+	secured, security, err := transportCredentials(own.TLS).ClientHandshake(t.Context(), dialed.RemoteAddr().String(), socket)
+	require.NoError(t, err)
+	receiver := newPacketConn(secured, security)
+	_, size, err := receiver.next()
+	require.NoError(t, err)
+	body, err := receiver.readBody(size)
+	require.NoError(t, err)
+	require.Equal(t, storedBytes[:wakeBytes], body)
+	require.Equal(t, 1, socket.highest)
 }
 
 func TestSlowLinkHasALowMark(t *testing.T) {

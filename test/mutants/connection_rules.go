@@ -55,6 +55,8 @@ var connectionRules = []mutant{
 		dedicatedServer, "c.packets.allowSilence()", ""),
 	without("what a raw call has sent is not sent again", "internal/rpc TestRawCallsCarryEveryByteThoughTheSocketFillsUp",
 		"internal/rpc/rawconn_linux.go", "c.TCPConn.Write(p[sent:])", "c.TCPConn.Write(p[:len(p)-sent])"),
+	without("a receiver with TLS waits for no bytes that TLS has read already", "internal/rpc TestReceiverWithTLSIsWokenByAnyByte",
+		packetConn, " && !r.hasTLS {", " {"),
 	without("a receiver waits for no more than will come", "internal/rpc TestReceiverWaitsForMuchButNeverForMoreThanWillCome",
 		packetConn, "mark = min(len(into), wakeBytes)", "mark = wakeBytes"),
 	without("giving way does not starve bulk work", "internal/priority TestBusyProgramDoesNotStarveBulkWork",
