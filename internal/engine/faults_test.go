@@ -110,7 +110,7 @@ var diskFaults = map[string]struct {
 // Pebble's panics do not name their cause when it cannot start a log or finish a blob file.
 var pebblesOwnPanics = regexp.MustCompile(`rotateWAL|fileBufferedWritable\)\.Abort`)
 
-// Nor do they when a failed Open has left a compaction or the collection of statistics running. Close waits for both,
+// Pebble also panics without naming the cause when a failed Open has left a compaction or the collection of statistics running. Close waits for both,
 // but a failed Open closes the file cache under them.
 var panicsAfterFailedOpen = regexp.MustCompile(`(?s)fileCacheKey\.Shard.*DB\)\.(collectTableStats|compact\()`)
 

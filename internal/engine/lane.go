@@ -42,8 +42,8 @@ func (e *Engine) startBulkWrite(l *lane) {
 			e.log.Warn("cannot write to a table", "error", err)
 		}
 		l.writing.end()
-		if l.disk.isSlow && !wasSlow {
-			e.log.Debug("the disk is slow, so large entries are copied for it")
+		if l.disk.isSlow != wasSlow {
+			e.log.Debug("the disk's rate has changed", "slow", l.disk.isSlow)
 		}
 		e.written <- l
 	}()

@@ -38,7 +38,6 @@ func TestProcessFaults(t *testing.T) {
 	for !t.Failed() && rounds*len(faults) < *leastFaults {
 		c.olderData = c.leader().CopyData(t)
 		rereads = append(rereads, c.leaveSparseTables(rounds))
-		c.slowDownDisks()
 		records := startTopic(t, c.brokers, fmt.Sprint("round-", rounds), 5)
 		for _, w := range c.round(rounds, random, longest) {
 			acknowledged += w.history.acknowledged.Load()

@@ -116,6 +116,7 @@ func (c *cluster) check(m server) {
 var rewriteLine = regexp.MustCompile(`rewrote a table.* unfinished=(true|false)`)
 
 // leaveSparseTables gives every bookie an ingested table that is mostly deleted, which it then rewrites amid the faults.
+// It also slows the disks down, which takes too long to come after the deletion.
 // It returns the function that checks what is live in those tables.
 func (c *cluster) leaveSparseTables(round int) (verify func()) {
 	ctl, name, live := c.ledgerctl(), fmt.Sprint("live-", round), string(harness.RandomBytes(byte(round), 1<<20))
@@ -127,12 +128,13 @@ func (c *cluster) leaveSparseTables(round int) (verify func()) {
 		m.Stop(c.t)
 		harness.StartBookies(c.t, m.Bookie)
 	}
+	c.slowDownDisks()
 	ctl.Run("", "segment", "rm", "dead")
 	return func() { require.True(c.t, live == ctl.Run("", "segment", "cat", name), name) }
 }
 
-// slowDownDisks has every bookie take its disk for a slow one, so that it meets the next faults while it copies large
-// entries. After a kill it lends their memory again. The bookies must have just started.
+// slowDownDisks has every bookie take its disk for a slow one, so that it copies the next 32 MiB of segments. From then on
+// the real disk decides, and after a kill a bookie lends their memory again. The bookies must have just started.
 func (c *cluster) slowDownDisks() {
 	ctx, stop := context.WithCancel(c.t.Context())
 	var stalling sync.WaitGroup
@@ -151,7 +153,10 @@ func (c *cluster) slowDownDisks() {
 	harness.Await(c.t, "every bookie finds its disk slow", func() bool {
 		ctl.Run(filler, "segment", "put", "filler", "-", "--quorum", "5/5/5")
 		ctl.Run("", "segment", "rm", "filler")
-		return !slices.ContainsFunc(c.servers, func(m server) bool { return !strings.Contains(m.Output(), "the disk is slow") })
+		return !slices.ContainsFunc(c.servers, func(m server) bool {
+			output := m.Output()
+			return strings.LastIndex(output, "slow=true") <= strings.LastIndex(output, "slow=false")
+		})
 	})
 }
 

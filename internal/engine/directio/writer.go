@@ -24,9 +24,9 @@ const (
 )
 
 const (
-	// stripeBytes is the unit in which many disks store data. Such a disk is slower over a whole write that begins inside a stripe.
+	// stripeBytes is the unit in which many disks store data. On such a disk, a write that begins inside a stripe is slower along its whole length.
 	stripeBytes = 64 << 10
-	// leastSplitBytes is the size from which that costs more than writing the rest of the stripe separately.
+	// leastSplitBytes is the size from which it pays to write up to the next stripe boundary first.
 	leastSplitBytes = 1 << 20
 )
 
@@ -94,7 +94,7 @@ func (w *Writer) room() int {
 	case priority.IsActive():
 		size = shortWriteBytes
 	}
-	// The write ends with a stripe, so that the next begins with one.
+	// The write ends at a stripe boundary, so that the next begins at one.
 	size -= int(w.written % stripeBytes)
 	// The size may have shrunk below what is gathered.
 	return max(0, size-len(w.pending)-w.loanBytes)
@@ -119,7 +119,7 @@ func (w *Writer) writeSectors() {
 	w.pending = w.pending[:copy(w.pending, w.pending[whole:])]
 }
 
-// writeFromStripe is like writeToFile, but has a large write begin with a stripe.
+// writeFromStripe is like writeToFile, but has a large write begin at a stripe boundary.
 func (w *Writer) writeFromStripe(sectors []byte) {
 	head := 0
 	if len(sectors) >= leastSplitBytes {
