@@ -31,8 +31,6 @@ var tableRules = []mutant{
 		engineDir+"bulkwrite.go", "\t\tw.endSpan()\n\t\tr.place", "\t\tr.place"),
 	without("checker: a span that is copied for a slow disk is written whole", powerLoss,
 		engineDir+"bulkwrite.go", "w.table.add(w.span)", "w.table.add(w.span[1:])"),
-	without("a write that is split at a stripe is written whole", "internal/engine/directio TestLargeWritesBeginWithAStripe",
-		engineDir+"directio/writer.go", "\tw.writeToFile(sectors[:head])\n", ""),
 	without("checker: what the system call leaves of a loan is written", powerLoss,
 		engineDir+"directio/lend.go", "skipped < len(piece)", "false"),
 	without("what the system call has written of a loan is not written again", "internal/engine/directio TestLoanThatIsWrittenInPartIsFinishedThroughTheFile",

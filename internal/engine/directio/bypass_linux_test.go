@@ -118,8 +118,8 @@ func TestWritesAreShortAndStayDirectWhileGivingWay(t *testing.T) {
 	require.True(t, string(want) == harness.ReadFile(t, path))
 }
 
-func TestLargeWritesBeginWithAStripe(t *testing.T) {
-	const head = stripeBytes - SectorBytes
+func TestLargeWritesBeginAtAStripeBoundary(t *testing.T) {
+	const first = firstWriteBytes - SectorBytes
 	path := filepath.Join(t.TempDir(), "table")
 	sizes := &writeSizes{File: create(t, vfs.Default, path)}
 	file := NewWriter(sizes)
@@ -130,8 +130,9 @@ func TestLargeWritesBeginWithAStripe(t *testing.T) {
 	}{
 		{SectorBytes, []int{SectorBytes}},
 		{2 * stripeBytes, []int{2 * stripeBytes}},
-		{leastSplitBytes, []int{head, leastSplitBytes - head}},
-		{2 * writeBytes, []int{head, writeBytes - stripeBytes, writeBytes, SectorBytes}},
+		{2 * writeBytes, []int{first, writeBytes, writeBytes - first}},
+		{stripeBytes - SectorBytes, []int{stripeBytes - SectorBytes}},
+		{writeBytes, []int{writeBytes}},
 	} {
 		sizes.all = nil
 		data := harness.RandomBytes(byte(i), group.size)

@@ -26,8 +26,8 @@ const (
 const (
 	// stripeBytes is the unit in which many disks store data. On such a disk, a write that begins inside a stripe is slower along its whole length.
 	stripeBytes = 64 << 10
-	// leastSplitBytes is the size from which it pays to write up to the next stripe boundary first.
-	leastSplitBytes = 1 << 20
+	// firstWriteBytes bounds such a write, which is the first after a sync. The disk is idle until it comes, so it should come soon anyway.
+	firstWriteBytes = 256 << 10
 )
 
 // freeWriteBuffers holds the write buffers that are not in use.
@@ -91,11 +91,12 @@ func (w *Writer) room() int {
 	switch {
 	case w.preallocates:
 		size = blobWriteBytes
+	case w.written%stripeBytes != 0:
+		// The write ends at a stripe boundary, so that the next begins at one.
+		size = firstWriteBytes - int(w.written%stripeBytes)
 	case priority.IsActive():
 		size = shortWriteBytes
 	}
-	// The write ends at a stripe boundary, so that the next begins at one.
-	size -= int(w.written % stripeBytes)
 	// The size may have shrunk below what is gathered.
 	return max(0, size-len(w.pending)-w.loanBytes)
 }
@@ -112,21 +113,11 @@ func (w *Writer) writeToFile(p []byte) {
 func (w *Writer) writeSectors() {
 	whole := len(w.pending) / SectorBytes * SectorBytes
 	if len(w.loans) == 0 {
-		w.writeFromStripe(w.pending[:whole])
+		w.writeToFile(w.pending[:whole])
 	} else {
 		w.writeWithLoans(w.pending[:whole])
 	}
 	w.pending = w.pending[:copy(w.pending, w.pending[whole:])]
-}
-
-// writeFromStripe is like writeToFile, but has a large write begin at a stripe boundary.
-func (w *Writer) writeFromStripe(sectors []byte) {
-	head := 0
-	if len(sectors) >= leastSplitBytes {
-		head = int((stripeBytes - w.written%stripeBytes) % stripeBytes)
-	}
-	w.writeToFile(sectors[:head])
-	w.writeToFile(sectors[head:])
 }
 
 // SyncSectors makes durable what was written, up to the end of the last whole sector. Direct writes go on after it.
