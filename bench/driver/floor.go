@@ -35,7 +35,7 @@ func (f floorClient) do(ctx context.Context, o order.Order) (_ *adminv1.Measurem
 	case o.Kind == order.Create, o.Kind == order.Close:
 	case o.Kind == order.Append && o.InFlight == 1:
 		err = f.AppendLone(ctx, run, payloads)
-	case o.Kind == order.Append:
+	case o.Kind == order.Append && o.Size == 1<<10 && o.Ledgers == 1 && o.Rate == 0:
 		err = f.AppendPipelined(ctx, run, payloads)
 	case o.Kind == order.Segment && o.Size == floor.WriteBytes:
 		err = f.Write(ctx, run, payloads, pace)

@@ -206,6 +206,9 @@ func TestDedicatedConnectionCarriesWhatGRPCWould(t *testing.T) {
 			address := bookie.serve(t, newServer("ours", c.server, admitAll, m, []Interceptor{marking("1"), marking("2")}))
 			client, pool := dialBookie(t, address, "ours", c.own)
 			bookie.awaitIdle(t, client, pool, 1)
+			for _, d := range pool.dialers {
+				require.Equal(t, c.server != nil, d.idle[0].hasTLS)
+			}
 			exchange(ForBookie(t.Context(), "b"), t, client)
 
 			addresses := map[string]bool{}

@@ -124,6 +124,11 @@ func TestCallsAreRawOnlyForAWhileAfterAnOrdinaryOne(t *testing.T) {
 		})
 		harness.Await(t, "the timer fires", func() bool { return !conn.writes.isTimed.Load() })
 	}
+
+	// A writer that never pauses must make ordinary calls too.
+	for ctx := harness.Context(t); ordinaryCalls < 20; writeIsRaw() {
+		require.NoError(t, ctx.Err())
+	}
 }
 
 func TestStreamOfAddsMakesRawCalls(t *testing.T) {

@@ -142,9 +142,10 @@ func (c *cluster) slowDownDisks() {
 	defer stop()
 	for _, m := range c.servers {
 		stalling.Go(func() {
-			for background.Pause(ctx, 20*time.Millisecond) == nil {
+			for background.Pause(ctx, 10*time.Millisecond) == nil {
+				// One such stall during a write is enough to make the disk seem slow.
 				thaw := freeze(m.Process)
-				_ = background.Pause(ctx, 40*time.Millisecond)
+				_ = background.Pause(ctx, 100*time.Millisecond)
 				thaw()
 			}
 		})
