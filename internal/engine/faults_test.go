@@ -107,12 +107,29 @@ var diskFaults = map[string]struct {
 	}, 20, syscall.ENOSPC},
 }
 
-// Pebble's panics do not name their cause when it cannot start a log or finish a blob file.
-var pebblesOwnPanics = regexp.MustCompile(`rotateWAL|fileBufferedWritable\)\.Abort`)
+// The ways in which a fault makes Pebble end the process without naming the fault.
+var (
+	// It cannot start a log or finish a blob file.
+	pebblesOwnPanics = regexp.MustCompile(`(?s)panic: .*(rotateWAL|fileBufferedWritable\)\.Abort)`)
+	// The panic for a log releases the store's locks on its way out, among them one that it does not hold. Another
+	// goroutine may then end the process first.
+	errorsAfterFailedLog = regexp.MustCompile(`(?s)panic: pebble/record: closed LogWriter|fatal error: sync: unlock of unlocked mutex.*rotateWAL`)
+	// A failed Open closes the file cache under a compaction or the collection of statistics. Close waits for both.
+	panicsAfterFailedOpen = regexp.MustCompile(`(?s)panic: .*fileCacheKey\.Shard.*DB\)\.(collectTableStats|compact\()`)
+)
 
-// Pebble also panics without naming the cause when a failed Open has left a compaction or the collection of statistics running. Close waits for both,
-// but a failed Open closes the file cache under them.
-var panicsAfterFailedOpen = regexp.MustCompile(`(?s)fileCacheKey\.Shard.*DB\)\.(collectTableStats|compact\()`)
+// wasEndedBy reports whether a child's output shows that its fault has made Pebble end the process.
+func wasEndedBy(fault error, output string) bool {
+	_, panicked, _ := strings.Cut(output, "panic: ")
+	message, _, _ := strings.Cut(panicked, "goroutine")
+	if strings.Contains(output, "Error Trace") || strings.Contains(output, "test timed out") {
+		return false
+	}
+	if strings.Contains(output, faultDuringOpen) && panicsAfterFailedOpen.MatchString(output) {
+		return true
+	}
+	return strings.Contains(message, fault.Error()) || pebblesOwnPanics.MatchString(output) || errorsAfterFailedLog.MatchString(output)
+}
 
 // What a child prints about its fault.
 const (
@@ -135,10 +152,7 @@ func TestFailingDisk(t *testing.T) {
 				child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestFailingDisk$", "-test.timeout=1m", fmt.Sprintf("-failing=%s:%d:%d", kind, n, seed))
 				child.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0")
 				output, err := child.CombinedOutput()
-				_, panicked, _ := strings.Cut(string(output), "panic: ")
-				loud := strings.Contains(strings.Split(panicked, "goroutine")[0], fault.err.Error()) || pebblesOwnPanics.MatchString(panicked) ||
-					strings.Contains(string(output), faultDuringOpen) && panicsAfterFailedOpen.MatchString(panicked)
-				require.True(t, err == nil || loud && !regexp.MustCompile("Error Trace|test timed out").Match(output), "%v:\n%.4000s", child.Args, output)
+				require.True(t, err == nil || wasEndedBy(fault.err, string(output)), "%v:\n%.4000s", child.Args, output)
 				if strings.Contains(string(output), faultNotReached) {
 					break
 				}
