@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -41,7 +42,7 @@ const (
 // cheaper.
 type burst struct {
 	// results has an element for each add: its refusal, or admission.Admitted. The admitted adds are the
-	// first of request.Ops, in the same order, and answerBursts fills in their results from there.
+	// first of the burst's operations, in the same order, and answer fills in their results from there.
 	results []bookiev1.AddResult
 	request *engine.Request
 	// items counts the adds and LAC updates.
@@ -54,6 +55,8 @@ type burstQueue struct {
 	bursts chan burst
 	// room bounds the items of the bursts.
 	room *semaphore.Weighted
+	// unanswered counts the bursts that were queued, until their responses have been sent.
+	unanswered atomic.Int64
 	// finished gets an element for each burst that the engine has finished. It has room for all that are not answered,
 	// since the engine must never wait. ended is closed together with bursts.
 	finished chan struct{}
@@ -80,7 +83,8 @@ func (q *burstQueue) next() (burst, bool) {
 }
 
 // Add serves one client's stream of adds. This goroutine receives frames and submits them to the engine.
-// Another waits for their syncs and answers in order, so that receiving overlaps with syncing.
+// Another waits for their syncs and answers in order, so that receiving overlaps with syncing. A lone frame has nothing to
+// overlap with, so this goroutine commits and answers it.
 func (s *service) Add(stream bookiev1.BookieService_AddServer) error {
 	if err := s.checkAddressee(stream.Context()); err != nil {
 		return err
@@ -111,7 +115,7 @@ func (s *service) submitBursts(ctx context.Context, stream bookiev1.BookieServic
 		err := s.receiveBurst(stream, &in)
 		ended := errors.Is(err, io.EOF)
 		if err == nil || ended {
-			err = statusOf(s.submit(ctx, &in, queue))
+			err = s.store(ctx, stream, &in, queue)
 		}
 		s.heldBack.Release(in.heldBack)
 		if err != nil {
@@ -123,13 +127,25 @@ func (s *service) submitBursts(ctx context.Context, stream bookiev1.BookieServic
 	}
 }
 
-// submit hands a received burst to the engine, and queues it for answerBursts.
-func (s *service) submit(ctx context.Context, in *partialBurst, queue *burstQueue) error {
+// store commits and answers a received burst if it is lone, and otherwise submits it.
+func (s *service) store(ctx context.Context, stream bookiev1.BookieService_AddServer, in *partialBurst, queue *burstQueue) error {
 	in.arrived = time.Now()
+	ops := append(in.adds, in.lacUpdates...)
+	// Frames that have arrived behind this one should share its sync, and answers must keep their order.
+	isLone := len(in.frames) == 1 && in.frames[0].IsLatest && queue.unanswered.Load() == 0
+	if isLone && s.bookie.engine.TryCommit(ops) {
+		in.release()
+		return s.answer(stream, in.burst, ops)
+	}
+	return statusOf(s.submit(ctx, in, ops, queue))
+}
+
+// submit hands a burst's operations to the engine, and queues the burst for answerBursts.
+func (s *service) submit(ctx context.Context, in *partialBurst, ops []engine.Op, queue *burstQueue) error {
 	if err := queue.room.Acquire(ctx, in.items); err != nil {
 		return err
 	}
-	request, err := s.bookie.engine.SubmitBorrowed(ctx, append(in.adds, in.lacUpdates...), func() {
+	request, err := s.bookie.engine.SubmitBorrowed(ctx, ops, func() {
 		in.release()
 		background.Signal(queue.finished)
 	})
@@ -137,6 +153,7 @@ func (s *service) submit(ctx context.Context, in *partialBurst, queue *burstQueu
 		return err
 	}
 	in.request = request
+	queue.unanswered.Add(1)
 	select {
 	case queue.bursts <- in.burst:
 		return nil
@@ -149,7 +166,7 @@ func (s *service) submit(ctx context.Context, in *partialBurst, queue *burstQueu
 type partialBurst struct {
 	burst
 	// adds are the admitted adds. The LAC updates are kept apart and submitted after all of them, because
-	// answerBursts finds an add's result by its position. An update between two adds would give the
+	// answer finds an add's result by its position. An update between two adds would give the
 	// second one another operation's result, and a fenced writer could be told "stored".
 	adds, lacUpdates []engine.Op
 	// frames holds the pooled memory that the entries in adds point into.
@@ -247,21 +264,25 @@ func (s *service) answerBursts(ctx context.Context, stream bookiev1.BookieServic
 			return statusOf(err)
 		}
 		queue.room.Release(next.items)
-		if len(next.results) == 0 {
-			continue // LAC updates get no answer
-		}
-
-		s.bookie.activity.addSeconds.Observe(time.Since(next.arrived).Seconds())
-		ops := next.request.Ops
-		for i, result := range next.results {
-			if result == admission.Admitted {
-				next.results[i] = admission.ResultOf(ops[0].Err)
-				ops = ops[1:]
-			}
-		}
-		if err := stream.Send(&bookiev1.AddResponse{Results: next.results}); err != nil {
+		if err := s.answer(stream, next, next.request.Ops); err != nil {
 			return err
 		}
+		queue.unanswered.Add(-1)
 	}
 	return nil
+}
+
+// answer sends the results of a burst whose operations have their outcomes.
+func (s *service) answer(stream bookiev1.BookieService_AddServer, b burst, ops []engine.Op) error {
+	if len(b.results) == 0 {
+		return nil // LAC updates get no answer
+	}
+	s.bookie.activity.addSeconds.Observe(time.Since(b.arrived).Seconds())
+	for i, result := range b.results {
+		if result == admission.Admitted {
+			b.results[i] = admission.ResultOf(ops[0].Err)
+			ops = ops[1:]
+		}
+	}
+	return stream.Send(&bookiev1.AddResponse{Results: b.results})
 }

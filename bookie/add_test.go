@@ -1,19 +1,27 @@
 package bookie_test
 
 import (
+	"bytes"
+	"context"
 	"math/rand/v2"
 	"net"
+	"runtime"
 	"slices"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
+	"github.com/daybook-storage/daybook/auth"
 	"github.com/daybook-storage/daybook/bookie"
 	"github.com/daybook-storage/daybook/internal/entry"
 	"github.com/daybook-storage/daybook/internal/rpc"
 	"github.com/daybook-storage/daybook/test/harness"
+	"github.com/daybook-storage/daybook/test/inproc"
 )
 
 func TestAnnouncedFramesAreStoredTogether(t *testing.T) {
@@ -76,6 +84,90 @@ func TestFenceOvertakesAFrameThatIsHeldBack(t *testing.T) {
 	answer, err := stream.Recv()
 	f.NoError(err)
 	f.Equal([]bookiev1.AddResult{fenced}, answer.Results)
+}
+
+// dedicatedStream returns a stream of adds as a ledger client has it. Only on such a stream can a frame be lone.
+func (f fixture) dedicatedStream() bookiev1.BookieService_AddClient {
+	pool := rpc.NewPool("", auth.Credentials{})
+	f.t.Cleanup(pool.Close)
+	conn, err := pool.Dedicated(f.Config.Address)
+	f.NoError(err)
+	stream, err := bookiev1.NewBookieServiceClient(conn).Add(f.ctx)
+	f.NoError(err)
+	return stream
+}
+
+func (f fixture) nextResults(stream bookiev1.BookieService_AddClient) []bookiev1.AddResult {
+	response, err := stream.Recv()
+	f.NoError(err)
+	return response.Results
+}
+
+func TestFenceWaitsForALoneAddAndStopsTheNext(t *testing.T) {
+	f := start(t)
+	gate := f.restartWithSyncGate()
+	stream := f.dedicatedStream()
+	var release func()
+	// An add is submitted like any other if the engine happens to be busy.
+	next := int64(0)
+	harness.Await(t, "a commit by the goroutine that receives", func() bool {
+		var reached <-chan struct{}
+		reached, release = gate.Hold()
+		f.NoError(stream.Send(&bookiev1.AddRequest{Adds: []*bookiev1.Add{f.addOf(next)}}))
+		next++
+		harness.Receive(t, "a sync", reached)
+		stacks := make([]byte, 16<<20)
+		if bytes.Contains(stacks[:runtime.Stack(stacks, true)], []byte("(*Engine).TryCommit")) {
+			return true
+		}
+		release()
+		f.Equal([]bookiev1.AddResult{stored}, f.nextResults(stream))
+		return false
+	})
+	defer release()
+
+	impatient := f
+	var cancel context.CancelFunc
+	impatient.ctx, cancel = context.WithTimeout(f.ctx, 300*time.Millisecond)
+	defer cancel()
+	_, err := impatient.read(true)
+	f.Equal(codes.DeadlineExceeded, status.Code(err), "it answered while the sync was held")
+	release()
+	f.Equal([]bookiev1.AddResult{stored}, f.nextResults(stream))
+	response, err := f.read(true)
+	f.NoError(err)
+	f.True(bytes.HasSuffix(response.Entries, encoded(next-1)))
+	f.NoError(stream.Send(&bookiev1.AddRequest{Adds: []*bookiev1.Add{f.addOf(next)}}))
+	f.Equal([]bookiev1.AddResult{fenced}, f.nextResults(stream))
+}
+
+// A client matches results to adds by their order. A fenced writer must not get another ledger's "stored".
+func TestLoneAddIsAnsweredAfterEarlierBursts(t *testing.T) {
+	f := start(t)
+	reached, release := f.restartWithSyncGate().HoldTable()
+	defer release()
+	_, err := f.read(true)
+	f.NoError(err)
+	received := make(chan struct{}, 3)
+	f.SetHook(inproc.On(func(context.Context, *bookiev1.AddRequest) error {
+		received <- struct{}{}
+		return nil
+	}))
+	stream := f.dedicatedStream()
+	send := func(adds ...*bookiev1.Add) {
+		f.NoError(stream.Send(&bookiev1.AddRequest{Adds: adds}))
+		harness.Receive(t, "the frame", received)
+	}
+
+	large := (&entry.Entry{Ledger: 2, LAC: -1, End: 256 << 10, Payload: make([]byte, 256<<10)}).AppendTo(nil)
+	send(&bookiev1.Add{LedgerId: 2, LedgerIdentity: 1, Incarnation: f.incarnation, Entries: [][]byte{large}})
+	harness.Receive(t, "the table's sync", reached)
+	send(f.addOf(0))
+	// A frame is received only once the one before it is submitted or answered.
+	send()
+	release()
+	f.Equal([]bookiev1.AddResult{stored}, f.nextResults(stream))
+	f.Equal([]bookiev1.AddResult{fenced}, f.nextResults(stream))
 }
 
 func TestBookieTakesAddsOnAPlainGRPCServer(t *testing.T) {

@@ -81,18 +81,12 @@ func (e *Engine) Submit(ctx context.Context, ops []Op) (*Request, error) {
 // SubmitBorrowed is Submit for entries in pooled memory. The engine calls free once each Op has its outcome, and it
 // no longer needs the entries' bytes. free must not block. If SubmitBorrowed returns an error, free is not called.
 func (e *Engine) SubmitBorrowed(ctx context.Context, ops []Op, free func()) (*Request, error) {
-	request := &Request{Ops: ops, done: make(chan struct{}), free: free, budget: e.budget}
-	request.unanswered.Store(int64(len(ops)))
+	request := e.newRequest(ops, free)
 	if len(ops) == 0 {
 		request.finish()
 		return request, nil
 	}
 
-	for i := range ops {
-		ops[i].request = request
-		ops[i].bytes = rawSize(ops[i].Entries)
-		request.bytes += int64(ops[i].bytes + entryCost*len(ops[i].Entries))
-	}
 	// A request that is larger than its whole budget is charged the whole budget, or it would wait for ever.
 	request.bytes = min(request.bytes, budgetBytes)
 	if ops[0].Tier1 {
@@ -107,13 +101,27 @@ func (e *Engine) SubmitBorrowed(ctx context.Context, ops []Op, free func()) (*Re
 		}
 	}
 
+	e.undispatched.Add(1)
 	select {
 	case e.queue <- request:
 		return request, nil
 	case <-ctx.Done():
+		e.undispatched.Add(-1)
 		request.budget.Release(request.bytes)
 		return nil, ctx.Err()
 	}
+}
+
+// newRequest returns a request that has yet to be charged to its budget.
+func (e *Engine) newRequest(ops []Op, free func()) *Request {
+	request := &Request{Ops: ops, done: make(chan struct{}), free: free, budget: e.budget}
+	request.unanswered.Store(int64(len(ops)))
+	for i := range ops {
+		ops[i].request = request
+		ops[i].bytes = rawSize(ops[i].Entries)
+		request.bytes += int64(ops[i].bytes + entryCost*len(ops[i].Entries))
+	}
+	return request
 }
 
 // betweenCommits runs work on the sequencer's goroutine at a moment when the ledger is in no commit. Pebble
@@ -123,7 +131,7 @@ func (e *Engine) betweenCommits(ctx context.Context, ledger uint64, work func() 
 	return err
 }
 
-// onSequencer runs work on the sequencer's goroutine, which alone writes to the main store. It waits until work has
+// onSequencer runs work on the sequencer's goroutine, while nothing else writes to the main store. It waits until work has
 // ended, so the two may share variables.
 func (e *Engine) onSequencer(work func() error) error {
 	_, err := e.Do(context.Background(), Op{work: work, anyLedger: true})

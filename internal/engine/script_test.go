@@ -47,12 +47,13 @@ type promise struct {
 
 // script is a seeded sequence of every kind of operation, with Pebble's flushes and compactions between them.
 type script struct {
+	t      *testing.T
+	random *rand.Rand
+	files  vfs.FS
+	dir    string
+	engine *Engine
+	// isOpening is set while the store is opened and started, so that a fault can tell when it strikes.
 	isOpening atomic.Bool
-	t         *testing.T
-	random    *rand.Rand
-	files     vfs.FS
-	dir       string
-	engine    *Engine
 	// mu keeps promises from changing while a copy of the disk is checked against them.
 	mu       sync.Mutex
 	promises map[uint64]*promise
@@ -127,7 +128,7 @@ func oneOf[T any](random *rand.Rand, choices ...T) T { return choices[random.Int
 
 // steps is the usual script. Each step is a letter and a ledger id. The adds are a (small), I (goes into a table) and
 // B (fills a batch). w is a write-back, f a fence, t a trim and d a deletion. Steps joined by + are submitted at
-// once, and steps joined by & form one request.
+// once, and steps joined by & form one request. A small step that stands alone goes through TryCommit if its ledger is odd.
 //
 // The other steps work on the whole store. It begins at format 1, where L ingests runs as the release of that format
 // did, and V moves it to format 2. F flushes and C compacts the main store. X indexes, T finishes the open tables, and S
@@ -186,7 +187,7 @@ func (s *script) step(step string) (err error) {
 		for name := range strings.SplitSeq(part, "&") {
 			s.locked(func() { ops = append(ops, s.newOp(rune(name[0]), uint64(name[1]-'0'))) })
 		}
-		request, err := s.lend(ops)
+		request, err := s.lend(ops, part == step && ops[0].Ledger%2 == 1)
 		for i, op := range ops {
 			answers.Go(func() error {
 				if err != nil {
@@ -234,8 +235,8 @@ func (s *script) ingestAsRelease(ledger uint64) error {
 	return nil
 }
 
-// lend submits a copy of the entries, and wipes it as soon as the store lets go of it.
-func (s *script) lend(ops []Op) (*Request, error) {
+// lend submits a copy of the entries, and wipes it as soon as the store lets go of it. If isLone, it first tries TryCommit.
+func (s *script) lend(ops []Op, isLone bool) (*Request, error) {
 	ops = slices.Clone(ops)
 	size := 0
 	for _, op := range ops {
@@ -255,7 +256,18 @@ func (s *script) lend(ops []Op) (*Request, error) {
 		}
 		ops[n].Entries = entries
 	}
+	if isLone && s.engine.tryCommitAfterRound(ops) {
+		clear(memory)
+		return ops[0].request, nil
+	}
 	return s.engine.SubmitBorrowed(s.t.Context(), ops, func() { clear(memory) })
+}
+
+// tryCommitAfterRound first lets the sequencer end the round in which it has answered the last request.
+func (e *Engine) tryCommitAfterRound(ops []Op) bool {
+	e.committing.Lock()
+	e.committing.Unlock() //nolint:staticcheck // only the wait counts
+	return e.TryCommit(ops)
 }
 
 func (s *script) await(request *Request, index int, op Op) error {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -22,12 +23,20 @@ const (
 // The indexes of sequencer.lanes.
 const segmentsLane, logsLane = 0, 1
 
-// sequencer is the state of the one goroutine that orders operations and writes to the main store. It keeps two rules:
-// a ledger is in at most one group at a time, and a ledger's operations are applied in the order of the queue.
+// sequencer is the state of the goroutine that orders operations and writes to the main store. While it is idle, TryCommit
+// may do that in its place. Both keep two rules: a ledger is in at most one group at a time, and a ledger's operations are
+// applied in the order in which they were submitted.
 //
 // The sequencer commits a small group at once. A large one first goes through a lane, so that other ledgers need not
 // wait for its entries to be written.
 type sequencer struct {
+	// committing is held during each round, and by a TryCommit, which takes the place of one. It guards the fields below
+	// undispatched.
+	committing sync.Mutex
+	// undispatched counts the requests that have been submitted, and that no finished round has taken. The queue's length
+	// would miss one that the sequencer has received while it waits for committing.
+	undispatched atomic.Int64
+
 	// lanes has a lane for segments and one for logs, so that a log never waits for segments' data. It also keeps apart
 	// data that is deleted soon and data that stays.
 	lanes [2]lane
@@ -67,12 +76,13 @@ func (e *Engine) sequence() {
 	defer close(e.stopped)
 	var ops []*Op
 	for {
-		size := int64(0)
+		var size, taken int64
 		take := func(request *Request) {
 			for i := range request.Ops {
 				ops = append(ops, &request.Ops[i])
 			}
 			size += request.bytes
+			taken++
 		}
 
 		queue := e.queue
@@ -81,9 +91,11 @@ func (e *Engine) sequence() {
 		}
 		select {
 		case l := <-e.written:
+			e.committing.Lock()
 			e.round.begin()
 			ops = e.endBulkWrite(l, ops)
 		case request := <-queue:
+			e.committing.Lock()
 			e.round.begin()
 			take(request)
 		case <-e.stop:
@@ -94,10 +106,39 @@ func (e *Engine) sequence() {
 			take(<-queue)
 		}
 		e.dispatch(ops)
+		e.undispatched.Add(-taken)
 		e.round.end()
+		e.committing.Unlock()
 		clear(ops)
 		ops = ops[:0]
 	}
+}
+
+// TryCommit commits a small request on the caller's goroutine, which saves a lone add the hand-overs to the sequencer and
+// back. It reports whether it has. Each Op then holds its outcome, as after Request.Wait, and the entries are no longer needed.
+//
+// It does nothing if ops would have to wait for an earlier request, and the caller must then submit them. A commit cannot be
+// cancelled, so it takes no context.
+func (e *Engine) TryCommit(ops []Op) bool {
+	request := e.newRequest(ops, func() {})
+	if request.bytes >= bulkBytes || !e.committing.TryLock() {
+		return false
+	}
+	group := make([]*Op, len(ops))
+	isFree := e.undispatched.Load() == 0
+	for i := range ops {
+		group[i] = &ops[i]
+		isFree = isFree && e.laneHolding(group[i]) == nil
+	}
+	if isFree {
+		request.bytes = 0 // it is charged to no budget
+		e.round.begin()
+		e.commit(e.applyAll(group))
+		e.round.end()
+	}
+	// This is not deferred: once Pebble has panicked, no commit may follow while the process ends.
+	e.committing.Unlock()
+	return isFree
 }
 
 // dispatch hands operations to the lanes, and commits those that remain.

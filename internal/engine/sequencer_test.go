@@ -75,6 +75,46 @@ func TestBulkWriteHoldsUpItsLedgerAlone(t *testing.T) {
 	f.ErrorIs(refused.Ops[0].Err, ErrFenced)
 }
 
+func TestTryCommitStoresALoneAddDurablyAndRefusesAFencedOne(t *testing.T) {
+	f := start(t)
+	commit := func(op Op) error {
+		ops := []Op{op}
+		harness.Await(t, "an idle sequencer", func() bool { return f.TryCommit(ops) })
+		return ops[0].Err
+	}
+	f.NoError(commit(add(0)))
+	f.afterPowerLoss().holds(0)
+	f.do(fence)
+	f.ErrorIs(commit(add(1)), ErrFenced)
+	f.holds(0)
+	f.False(f.tryCommitAfterRound([]Op{addTo(2, sized(bulkBytes, 0))}), "a large add belongs in a table")
+}
+
+func TestTryCommitOvertakesNothing(t *testing.T) {
+	f := start(t)
+	reached, release := f.gate.HoldTable()
+	defer release()
+	bulk := f.submit(Op{Kind: Add, Ledger: 1, Entries: sized(bulkBytes, 0)})
+	harness.Receive(t, "the table's sync", reached)
+	harness.Await(t, "another ledger's add", func() bool { return f.TryCommit([]Op{addTo(2, sized(10, 0))}) })
+	f.False(f.tryCommitAfterRound([]Op{add(1)}), "it overtook the bulk write")
+	release()
+	f.NoError(bulk.Wait(t.Context()))
+
+	// The sequencer has received a fence and waits for the lock, which TryCommit usually gets first.
+	for ledger := uint64(3); ledger < 30; ledger++ {
+		ops := []Op{addTo(ledger, sized(10, 0))}
+		f.committing.Lock()
+		fenced := f.submit(Op{Kind: Fence, Ledger: ledger})
+		harness.Await(t, "the sequencer takes the fence", func() bool { return len(f.queue) == 0 })
+		f.committing.Unlock()
+		if f.TryCommit(ops) {
+			f.ErrorIs(ops[0].Err, ErrFenced)
+		}
+		f.NoError(fenced.Wait(t.Context()))
+	}
+}
+
 func TestSegmentsGatherBehindABulkWriteAndLogsDoNot(t *testing.T) {
 	f := start(t)
 	of := func(ledger uint64, id int64) Op { return addTo(ledger, sized(bulkBytes, id)) }

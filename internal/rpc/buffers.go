@@ -19,8 +19,10 @@ func EntryBuffer(size int) []byte { return (*buffers.Shared.Get(size))[:0] }
 type Borrowed struct {
 	proto.Message
 	// Local is set if the message is the reply of a local Read, and so was never encoded.
-	Local  bool
-	buffer *[]byte
+	Local bool
+	// IsLatest is set by a server's stream if it knows that no later message arrived together with this one.
+	IsLatest bool
+	buffer   *[]byte
 }
 
 // Borrow is a call option that has a unary call's reply kept in the pooled buffer of a Borrowed. The

@@ -337,5 +337,9 @@ func (s *servedStream) receive(message any) error {
 		return errUnexpected(kind)
 	}
 	defer c.hold(size)()
-	return c.failOn(codec{}.read(c.packets.reader, size, message))
+	err = codec{}.read(c.packets.reader, size, message)
+	if borrowed, ok := message.(*Borrowed); ok {
+		borrowed.IsLatest = c.packets.wasLatest(size)
+	}
+	return c.failOn(err)
 }
