@@ -76,7 +76,7 @@ type Steps struct {
 // where a wait after each short step would hold the write below its paced rate. Work shorter than a step never gives way.
 func LongSteps() Steps { return Steps{isLong: true} }
 
-// Waited returns how long the calls of Check have taken in all.
+// Waited returns how long the calls of Check have waited in all.
 func (s *Steps) Waited() time.Duration { return s.waited }
 
 func (s *Steps) isOver() bool {
@@ -94,26 +94,27 @@ func (y *yielder) check(s *Steps, bytes int) {
 	if !y.isActive() {
 		return
 	}
-	called := time.Now()
 	if s.began.IsZero() {
-		s.began = called
-	}
-	if s.bytes += int64(bytes); s.bytes > BulkBytes {
-		y.late.awaitLate()
-	}
-	if s.isOver() {
-		y.giveWay()
 		s.began = time.Now()
 	}
-	s.waited += time.Since(called)
+	if s.bytes += int64(bytes); s.bytes > BulkBytes {
+		s.waited += y.late.awaitLate()
+	}
+	if s.isOver() {
+		s.waited += y.giveWay()
+		s.began = time.Now()
+	}
 }
 
-func (y *yielder) giveWay() {
+// giveWay offers the core to other threads, and returns how long that took.
+func (y *yielder) giveWay() time.Duration {
 	if y.allowance.Load() < int64(maxAllowance) && y.allowance.Add(int64(stepAllowance)) <= 0 {
-		return
+		return 0
 	}
 	began := time.Now()
 	y.yield()
+	waited := time.Since(began)
 	// One long wait, as when the process was stopped, must not end all giving way for long.
-	y.allowance.Add(-int64(min(time.Since(began), maxAllowance)))
+	y.allowance.Add(-int64(min(waited, maxAllowance)))
+	return waited
 }
