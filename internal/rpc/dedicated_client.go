@@ -105,8 +105,12 @@ func (d *dialer) headers(ctx context.Context, method string) packet {
 	return packetOf(headersPacket, []byte(values.Encode()))
 }
 
+// ordinaryCalls is the opposite of WithRawCalls.
+func ordinaryCalls(conn *net.TCPConn) net.Conn { return conn }
+
 // dial makes a connection, which ends with the Pool at the latest. It fails if the server knows only gRPC.
-func (d *dialer) dial(ctx context.Context, carriesAdds bool) (*dialedConn, error) {
+// withCalls is WithRawCalls or ordinaryCalls.
+func (d *dialer) dial(ctx context.Context, withCalls func(*net.TCPConn) net.Conn) (*dialedConn, error) {
 	ctx, cancel := context.WithTimeout(ctx, ConnectTimeout)
 	defer cancel()
 	raw, err := new(net.Dialer).DialContext(ctx, "tcp", d.address)
@@ -116,9 +120,7 @@ func (d *dialer) dial(ctx context.Context, carriesAdds bool) (*dialedConn, error
 	// Closing then resets the connection. Otherwise the server would hear of it only after all that is still unsent.
 	_ = raw.(*net.TCPConn).SetLinger(0)
 	UseRenoWithinHost(raw)
-	if carriesAdds {
-		raw = WithRawCalls(raw.(*net.TCPConn))
-	}
+	raw = withCalls(raw.(*net.TCPConn))
 	closeSocket := func() { _ = raw.Close() }
 	leavePool := context.AfterFunc(d.pool.ctx, closeSocket)
 	conn := &dialedConn{socket: raw, close: func() {
@@ -150,7 +152,7 @@ func (d *dialer) take() *dialedConn {
 	conn, mayDial := d.reserve()
 	if mayDial {
 		go func() {
-			conn, _ := d.dial(d.pool.ctx, false) // calls go by gRPC after a failure
+			conn, _ := d.dial(d.pool.ctx, ordinaryCalls) // calls go by gRPC after a failure
 			d.giveBack(conn, keptUnusedTime)
 		}()
 	}

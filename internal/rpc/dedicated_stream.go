@@ -28,7 +28,7 @@ func (c dedicatedClient) NewStream(ctx context.Context, description *grpc.Stream
 	switch {
 	case method == bookiev1.BookieService_Add_FullMethodName:
 		// A client has one stream of adds to a bookie, for as long as both run. So its connection is not among the kept ones.
-		conn, err := c.dial(ctx, true)
+		conn, err := c.dial(ctx, WithRawCalls)
 		if err == nil {
 			return c.beginStream(ctx, conn, method, func(bool) { conn.close() }), nil
 		}
@@ -55,7 +55,7 @@ func (c dedicatedClient) takeForStream(ctx context.Context) *dialedConn {
 		conn, mayDial = c.reserve()
 	}
 	if mayDial {
-		if conn, _ = c.dial(ctx, false); conn == nil { // gRPC gives the reason, if it fails too
+		if conn, _ = c.dial(ctx, ordinaryCalls); conn == nil { // gRPC gives the reason, if it fails too
 			c.giveBack(nil, 0)
 		}
 	}

@@ -413,7 +413,7 @@ func rawHeaders(method string) string { return rawPacket(headersPacket, methodHe
 func sendRaw(t *testing.T, address, data string) *dialedConn {
 	pool := NewPool("", auth.Credentials{})
 	t.Cleanup(pool.Close)
-	conn, err := newDialer(pool, address).dial(t.Context(), false)
+	conn, err := newDialer(pool, address).dial(t.Context(), ordinaryCalls)
 	require.NoError(t, err)
 	_, _ = io.WriteString(conn.conn, data)
 	return conn

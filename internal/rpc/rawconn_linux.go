@@ -47,7 +47,8 @@ type transfer struct {
 	// isTimed is set while the connection's timer runs.
 	isTimed *atomic.Bool
 
-	// try is the method call, bound once so that it is not allocated each time. It takes p, and leaves n and err.
+	// try holds t.call, because making a function of a method allocates. The socket passes that function only the
+	// descriptor, so the bytes to move are in p, and the outcome is left in n and err.
 	try func(fd uintptr) (isDone bool)
 	p   []byte
 	n   int
