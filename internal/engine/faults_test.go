@@ -128,13 +128,17 @@ func wasEndedBy(fault error, output string) bool {
 	if strings.Contains(output, faultDuringOpen) && panicsAfterFailedOpen.MatchString(output) {
 		return true
 	}
-	return strings.Contains(message, fault.Error()) || pebblesOwnPanics.MatchString(output) || errorsAfterFailedLog.MatchString(output)
+	if strings.Contains(output, faultInLog) && errorsAfterFailedLog.MatchString(output) {
+		return true
+	}
+	return strings.Contains(message, fault.Error()) || pebblesOwnPanics.MatchString(output)
 }
 
 // What a child prints about its fault.
 const (
 	faultNotReached = "the script ended before the fault"
 	faultDuringOpen = "the fault struck while the store was opened"
+	faultInLog      = "the fault struck a write-ahead log, or the directory that gets a new one"
 )
 
 // Each fault gets a process of its own, since Pebble panics when its log fails.
@@ -177,6 +181,9 @@ func meetFault(t *testing.T) {
 				s.locked(func() { assert.NoError(t, s.check(memory.CrashClone(vfs.CrashCloneCfg{}), scriptDir, "at the fault")) })
 				if s.isOpening.Load() {
 					fmt.Println(faultDuringOpen)
+				}
+				if filepath.Ext(op.Path) == ".log" || op.Path == filepath.Join(scriptDir, pebbledir.StoreName) {
+					fmt.Println(faultInLog)
 				}
 				return fault.err
 			}
