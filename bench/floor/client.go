@@ -186,26 +186,42 @@ func (p Pace) awaitFrame() {
 // Write sends payloads of WriteBytes through the first server, with four in flight.
 func (c *Client) Write(ctx context.Context, run *bench.Run, payloads bench.Payloads, pace Pace) error {
 	call, err := c.openFirst(ctx, relayMethod)
+	if err != nil {
+		return err
+	}
+	return keepInFlight(run, 4, []stream{call}, func(n int64) error { return sendFrames(call, payloads.Get(n), pace) })
+}
+
+// keepInFlight has send begin writes of WriteBytes for as long as the run lasts, with window of them unanswered. A write is
+// answered once each of calls has replied.
+func keepInFlight(run *bench.Run, window int, calls []stream, send func(n int64) error) (err error) {
 	var inFlight []time.Time
 	for n := int64(0); err == nil; n++ {
 		more := run.Admit(WriteBytes)
 		if more {
 			inFlight = append(inFlight, time.Now())
-			for frame := range slices.Chunk(payloads.Get(n), pace.frameBytes()) {
-				pace.awaitFrame()
-				err = cmp.Or(err, call.SendMsg(mem.BufferSlice{mem.SliceBuffer(frame)}))
-			}
+			err = send(n)
 		}
 		if len(inFlight) == 0 {
 			break
 		}
-		if len(inFlight) == 4 || !more {
-			err = cmp.Or(err, receiveAll([]stream{call}))
+		if len(inFlight) == window || !more {
+			err = cmp.Or(err, receiveAll(calls))
 			run.Record(inFlight[0], WriteBytes)
 			inFlight = inFlight[1:]
 		}
 	}
 	return err
+}
+
+func sendFrames(call stream, write []byte, pace Pace) error {
+	for frame := range slices.Chunk(write, pace.frameBytes()) {
+		pace.awaitFrame()
+		if err := call.SendMsg(mem.BufferSlice{mem.SliceBuffer(frame)}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // expected stands for the payloads with which Daybook's driver compares what it reads, and is as large.

@@ -6,10 +6,8 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"time"
 
 	"golang.org/x/sync/errgroup"
-	"google.golang.org/grpc/mem"
 
 	"github.com/daybook-storage/daybook/internal/node/bench"
 )
@@ -33,14 +31,8 @@ func (c *Client) AppendPipelined(ctx context.Context, run *bench.Run, payloads b
 	}
 
 	memory := slices.Collect(slices.Chunk(make([]byte, batchesInFlight*WriteBytes), WriteBytes))
-	var inFlight []time.Time
-	awaitOldest := func() {
-		err = receiveAll(calls)
-		run.Record(inFlight[0], WriteBytes)
-		inFlight = inFlight[1:]
-	}
-	for n, next := 0, int64(0); err == nil && run.Admit(WriteBytes); n++ {
-		inFlight = append(inFlight, time.Now())
+	var next int64
+	err = keepInFlight(run, batchesInFlight, calls, func(n int64) error {
 		batch := memory[n%batchesInFlight][:0]
 		for ; len(batch) < WriteBytes; next++ {
 			batch = append(batch, payloads.Get(next)...)
@@ -49,13 +41,8 @@ func (c *Client) AppendPipelined(ctx context.Context, run *bench.Run, payloads b
 		for _, queue := range queues {
 			queue <- batch
 		}
-		if len(inFlight) == batchesInFlight {
-			awaitOldest()
-		}
-	}
-	for err == nil && len(inFlight) > 0 {
-		awaitOldest()
-	}
+		return nil
+	})
 	for _, queue := range queues {
 		close(queue)
 	}
@@ -64,10 +51,8 @@ func (c *Client) AppendPipelined(ctx context.Context, run *bench.Run, payloads b
 
 func sendBatches(call stream, batches <-chan []byte) error {
 	for batch := range batches {
-		for frame := range slices.Chunk(batch, frameBytes) {
-			if err := call.SendMsg(mem.BufferSlice{mem.SliceBuffer(frame)}); err != nil {
-				return err
-			}
+		if err := sendFrames(call, batch, nil); err != nil {
+			return err
 		}
 	}
 	return nil
