@@ -115,10 +115,10 @@ func (c *cluster) check(m server) {
 
 var rewriteLine = regexp.MustCompile(`rewrote a table.* unfinished=(true|false)`)
 
-// leaveSparseTables gives every bookie an ingested table that is mostly deleted, which it then rewrites amid the faults.
-// It also slows the disks down, which takes too long to come after the deletion.
+// forceRarePaths prepares a round. Every bookie gets an ingested table that is mostly deleted, which it then rewrites amid
+// the faults, and takes its disk for a slow one. The deletion comes last, or the rewrites would be over before the round.
 // It returns the function that checks what is live in those tables.
-func (c *cluster) leaveSparseTables(round int) (verify func()) {
+func (c *cluster) forceRarePaths(round int) (verify func()) {
 	ctl, name, live := c.ledgerctl(), fmt.Sprint("live-", round), string(harness.RandomBytes(byte(round), 1<<20))
 	ctl.Run(live, "segment", "put", name, "-", "--quorum", "5/5/3")
 	ctl.Run(strings.Repeat(live, 8), "segment", "put", "dead", "-", "--quorum", "5/5/3")
