@@ -10,6 +10,8 @@ var ledgerRules = []mutant{
 		"internal/protocol/replicator.go", "ok && offer == member", "ok && offer.ID == member.ID"),
 	without("a lost reply is followed by a reread", "ledger TestMetadataWritesSurviveLostRepliesAndRequests",
 		"ledger/driver.go", "record, version, err = d.client.readJournalled(d.ledger.Pin(d.ctx), d.ledger.ID)", ""),
+	without("a caller drains only once, so that AppendAsync runs no callback", "ledger TestCallerLeavesAnEventThatArrivesDuringItsDrain",
+		"ledger/driver.go", "\td.drain()\n\td.running = false", "for d.dirty {\nd.drain()\n}\nd.running = false"),
 	without("a create whose reply was lost is recognised", "ledger TestMetadataWritesSurviveLostRepliesAndRequests",
 		"ledger/create.go", "failed.Index == 0", "failed.Index != 0"),
 	without("a conflict is decided again on the new record", "internal/protocol TestConflictIsDecidedAgainOnTheOtherWritersRecord",
