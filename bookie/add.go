@@ -130,7 +130,7 @@ func (s *service) submitBursts(ctx context.Context, stream bookiev1.BookieServic
 // store commits and answers a received burst if it is lone, and otherwise submits it.
 func (s *service) store(ctx context.Context, stream bookiev1.BookieService_AddServer, in *partialBurst, queue *burstQueue) error {
 	in.arrived = time.Now()
-	ops := append(in.adds, in.lacUpdates...)
+	ops := in.operations()
 	// Frames that have arrived behind this one should share its sync, and answers must keep their order.
 	isLone := len(in.frames) == 1 && in.frames[0].IsLatest && queue.unanswered.Load() == 0
 	if isLone && s.bookie.engine.TryCommit(ops) {
@@ -174,6 +174,9 @@ type partialBurst struct {
 	// heldBack is how much of heldBackBytes this burst holds.
 	heldBack int64
 }
+
+// operations returns the admitted adds, followed by the LAC updates.
+func (in *partialBurst) operations() []engine.Op { return append(in.adds, in.lacUpdates...) }
 
 func (in *partialBurst) release() {
 	for _, frame := range in.frames {

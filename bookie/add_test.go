@@ -9,11 +9,8 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	bookiev1 "github.com/daybook-storage/daybook/api/proto/daybook/bookie/v1"
 	"github.com/daybook-storage/daybook/auth"
@@ -103,7 +100,7 @@ func (f fixture) nextResults(stream bookiev1.BookieService_AddClient) []bookiev1
 	return response.Results
 }
 
-func TestFenceWaitsForALoneAddAndStopsTheNext(t *testing.T) {
+func TestLoneAddIsCommittedByItsReceiverUntilAFence(t *testing.T) {
 	f := start(t)
 	gate := f.restartWithSyncGate()
 	stream := f.dedicatedStream()
@@ -124,14 +121,6 @@ func TestFenceWaitsForALoneAddAndStopsTheNext(t *testing.T) {
 		f.Equal([]bookiev1.AddResult{stored}, f.nextResults(stream))
 		return false
 	})
-	defer release()
-
-	impatient := f
-	var cancel context.CancelFunc
-	impatient.ctx, cancel = context.WithTimeout(f.ctx, 300*time.Millisecond)
-	defer cancel()
-	_, err := impatient.read(true)
-	f.Equal(codes.DeadlineExceeded, status.Code(err), "it answered while the sync was held")
 	release()
 	f.Equal([]bookiev1.AddResult{stored}, f.nextResults(stream))
 	response, err := f.read(true)

@@ -3,8 +3,8 @@
 //
 // Entries lie in large tables, in the order of their arrival (package tables). The main store, which package pebbledir
 // opens, has the ledgers' states and the index. One goroutine, the sequencer, takes all waiting requests as a group,
-// applies them in order, and answers them once they are synced. So each ledger's adds, fences and deletes are
-// serialised, which the protocol depends on.
+// applies them in order, and answers them once they are synced. While it is idle, a caller may take its lock and do the
+// same for one small request (TryCommit). So each ledger's adds, fences and deletes are serialised, which the protocol depends on.
 //
 // Read state.go first, for the rules of a ledger. Of the other files:
 //

@@ -21,7 +21,7 @@ const (
 // pendingRuns holds the runs that are durable and not yet indexed. A commit stores all its runs in one pending
 // record, which is much cheaper than a key for each ledger. The records are read only at a start, to fill this again.
 //
-// A ledger's pending runs are always its last. Only the sequencer changes pendingRuns.
+// A ledger's pending runs are always its last. Only the holder of the sequencer's lock changes pendingRuns.
 type pendingRuns struct {
 	mu      sync.RWMutex
 	ledgers map[uint64]*pendingLedger

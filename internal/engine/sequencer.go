@@ -30,8 +30,8 @@ const segmentsLane, logsLane = 0, 1
 // The sequencer commits a small group at once. A large one first goes through a lane, so that other ledgers need not
 // wait for its entries to be written.
 type sequencer struct {
-	// committing is held during each round, and by a TryCommit, which takes the place of one. It guards the fields below
-	// undispatched.
+	// committing is held during each round, and by a TryCommit, which takes the place of one. It guards batch, progress,
+	// changing and the lanes' ledgers. TryCommit touches nothing else of a lane.
 	committing sync.Mutex
 	// undispatched counts the requests that have been submitted, and that no finished round has taken. The queue's length
 	// would miss one that the sequencer has received while it waits for committing.
@@ -115,10 +115,10 @@ func (e *Engine) sequence() {
 }
 
 // TryCommit commits a small request on the caller's goroutine, which saves a lone add the hand-overs to the sequencer and
-// back. It reports whether it has. Each Op then holds its outcome, as after Request.Wait, and the entries are no longer needed.
+// back. If it returns true, each Op holds its outcome, which may be an error, and the entries are no longer needed.
+// If the request is large or would have to wait for an earlier one, it returns false, and the caller must submit ops.
 //
-// It does nothing if ops would have to wait for an earlier request, and the caller must then submit them. A commit cannot be
-// cancelled, so it takes no context.
+// It may be called only between Start and Close. A commit cannot be cancelled, so it takes no context.
 func (e *Engine) TryCommit(ops []Op) bool {
 	request := e.newRequest(ops, func() {})
 	if request.bytes >= bulkBytes || !e.committing.TryLock() {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"sync"
 	"testing"
@@ -88,6 +89,33 @@ func TestTryCommitStoresALoneAddDurablyAndRefusesAFencedOne(t *testing.T) {
 	f.ErrorIs(commit(add(1)), ErrFenced)
 	f.holds(0)
 	f.False(f.tryCommitAfterRound([]Op{addTo(2, sized(bulkBytes, 0))}), "a large add belongs in a table")
+}
+
+func TestSequencerWaitsForTryCommit(t *testing.T) {
+	f := start(t)
+	reached, release := f.gate.Hold()
+	defer release()
+	var committing sync.WaitGroup
+	committing.Go(func() {
+		for !f.TryCommit([]Op{add(0)}) && t.Context().Err() == nil {
+			runtime.Gosched()
+		}
+	})
+	harness.Receive(t, "the sync", reached)
+	f.Positive(f.CommitAge())
+	f.False(f.committing.TryLock())
+
+	var before State
+	inspected := f.submit(Op{Ledger: 1, work: func() (err error) {
+		before, err = f.stateToChange(1)
+		return err
+	}})
+	harness.Await(t, "the sequencer takes the request", func() bool { return len(f.queue) == 0 })
+	release()
+	committing.Wait()
+	f.NoError(inspected.Wait(t.Context()))
+	f.NoError(inspected.Ops[0].Err)
+	f.Equal(int64(0), before.LastEntry)
 }
 
 func TestTryCommitOvertakesNothing(t *testing.T) {

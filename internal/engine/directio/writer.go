@@ -26,7 +26,7 @@ const (
 const (
 	// stripeBytes is the unit in which many disks store data. On such a disk, a write that begins inside a stripe is slower along its whole length.
 	stripeBytes = 64 << 10
-	// firstWriteBytes bounds such a write, which is the first after a sync. The disk is idle until it comes, so it should come soon anyway.
+	// firstWriteBytes bounds a write that begins inside a stripe. That is a group's first write, so a short one also starts the disk sooner.
 	firstWriteBytes = 256 << 10
 )
 
