@@ -44,9 +44,20 @@ func TestCodecAgreesWithTheLibrary(t *testing.T) {
 			clear(received) // gRPC reuses it
 			require.Equal(t, proto.Unmarshal(encoded, theirs) == nil, err == nil, err)
 			require.True(t, err != nil || proto.Equal(theirs, ours))
-			require.True(t, !intact || proto.Equal(message, ours))
+			require.True(t, !intact || proto.Equal(withJoinedEntries(message), ours))
 		}
 	}
+}
+
+// withJoinedEntries returns a message as it arrives: each add of a frame has its entries in one element.
+func withJoinedEntries(message proto.Message) proto.Message {
+	message = proto.Clone(message)
+	if frame, ok := message.(*bookiev1.AddRequest); ok {
+		for _, add := range frame.Adds {
+			add.Entries = [][]byte{bytes.Join(add.Entries, nil)}
+		}
+	}
+	return message
 }
 
 // setAll gives every field of a message a random value. The bools of the frame itself, which has each only once, are set.
@@ -80,9 +91,9 @@ func TestEveryFieldOfAFrameIsEncodedAsTheLibraryDoes(t *testing.T) {
 	setAll(t, frame.ProtoReflect(), rand.New(rand.NewPCG(1, 1)))
 	pieces, err := marshalFrame(frame)
 	require.NoError(t, err)
-	require.Equal(t, proto.Size(frame), pieces.Len(), "the meter counts by that size")
+	require.Equal(t, proto.Size(withJoinedEntries(frame)), pieces.Len(), "the meter counts by that size")
 	require.NoError(t, proto.Unmarshal(pieces.Materialize(), theirs))
-	require.True(t, proto.Equal(frame, theirs))
+	require.True(t, proto.Equal(withJoinedEntries(frame), theirs))
 
 	encoded, err := proto.Marshal(frame)
 	require.NoError(t, err)

@@ -154,7 +154,7 @@ func exchange(ctx context.Context, t *testing.T, client bookiev1.BookieServiceCl
 		require.NoError(t, stream.Send(addOf(servedLedger, storedBytes[:size/3], storedBytes[size/3:size])))
 		answer, err := stream.Recv()
 		require.NoError(t, err)
-		require.Len(t, answer.Results, 2)
+		require.Len(t, answer.Results, 1, "the pieces arrive as one")
 	}
 
 	_, err = client.Read(ctx, &bookiev1.ReadRequest{LedgerId: missingLedger})

@@ -27,10 +27,12 @@ const (
 // copiedBytes is the size below which entries are copied into the encoding, since that costs less than a piece of their own.
 const copiedBytes = 512
 
+// marshalFrame joins the elements of each add's Entries into one, which means the same. The entries then arrive side by
+// side, so that a bookie can write them to its disk without a copy.
 func marshalFrame(frame *bookiev1.AddRequest) (mem.BufferSlice, error) {
 	var uncopied, smallBytes int
 	for _, add := range frame.Adds {
-		smallBytes += 48 + 4*len(add.Entries)
+		smallBytes += 52
 		for _, entries := range add.Entries {
 			if len(entries) < copiedBytes {
 				smallBytes += len(entries)
@@ -42,17 +44,17 @@ func marshalFrame(frame *bookiev1.AddRequest) (mem.BufferSlice, error) {
 	pieces := make(mem.BufferSlice, 0, 2*uncopied+1)
 	// small has all that is not a piece of its own. What lies before its start is in pieces already.
 	small := make([]byte, 0, smallBytes)
-	var scalars []byte
+	// head has all of an add that comes before its entries.
+	var head []byte
 	for _, add := range frame.Adds {
-		scalars = append(appendScalars(scalars[:0], add), add.ProtoReflect().GetUnknown()...)
-		size := len(scalars)
-		for _, entries := range add.Entries {
-			size += protowire.SizeTag(entriesField) + protowire.SizeBytes(len(entries))
+		head = append(appendScalars(head[:0], add), add.ProtoReflect().GetUnknown()...)
+		entryBytes := sizeOfPieces(add.Entries)
+		if len(add.Entries) > 0 {
+			head = protowire.AppendVarint(protowire.AppendTag(head, entriesField, protowire.BytesType), uint64(entryBytes))
 		}
-		small = protowire.AppendVarint(protowire.AppendTag(small, addsField, protowire.BytesType), uint64(size))
-		small = append(small, scalars...)
+		small = protowire.AppendVarint(protowire.AppendTag(small, addsField, protowire.BytesType), uint64(len(head)+entryBytes))
+		small = append(small, head...)
 		for _, entries := range add.Entries {
-			small = protowire.AppendVarint(protowire.AppendTag(small, entriesField, protowire.BytesType), uint64(len(entries)))
 			if len(entries) < copiedBytes {
 				small = append(small, entries...)
 			} else {
