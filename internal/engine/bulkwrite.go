@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"github.com/daybook-storage/daybook/internal/engine/directio"
 	"github.com/daybook-storage/daybook/internal/engine/tables"
 	"github.com/daybook-storage/daybook/internal/entry"
 	"github.com/daybook-storage/daybook/internal/priority"
@@ -12,21 +13,17 @@ const spanBytes = 1 << 20
 // writeGroup writes and syncs the appended entries of the lane's changes, and sets their runs. If it fails, it sets none.
 func (l *lane) writeGroup(givesWay bool) error {
 	group := l.group
-	w := groupWriter{table: &l.table, lends: !l.disk.isSlow, givesWay: givesWay, runs: make([]run, 0, len(group))}
+	w := groupWriter{table: &l.table, sums: spanSumsOf(group), givesWay: givesWay, runs: make([]run, 0, len(group))}
 	// ends has, for each change, the number of runs up to and including its own.
 	ends := make([]int, len(group))
-	var s splitter
 	for i, c := range group {
-		for bounds, pieces := range s.split(c.added) {
-			w.add(bounds, pieces)
-		}
+		w.addLists(c.added)
 		ends[i] = len(w.runs)
 	}
 	w.endSpan()
 	if err := l.table.sync(); err != nil {
 		return err
 	}
-	l.disk.add(w.bytes, l.writing.elapsed()-w.steps.Waited())
 
 	// The changes' runs share their memory, since a group can have thousands.
 	start := 0
@@ -40,17 +37,35 @@ func (l *lane) writeGroup(givesWay bool) error {
 // groupWriter writes runs to a table in spans. A span is runs that lie side by side in memory, as those of one add do.
 // The table can write a large span without copying it.
 type groupWriter struct {
-	table *openTable
-	// lends is false if even large spans are to be copied.
-	lends    bool
+	table    *openTable
+	sums     spanSums
+	splitter splitter
 	givesWay bool
 	steps    priority.Steps
-	// bytes counts what has been written.
-	bytes int
-	runs  []run
+	runs     []run
 	// span has the bytes of the runs from the index placed on. Their places have only a size so far.
 	span   []byte
 	placed int
+}
+
+// addLists appends one ledger's lists of entries. A list whose checksum is known shares no run with its neighbours, so that
+// it stays one span.
+func (w *groupWriter) addLists(lists [][]entry.Entry) {
+	start := 0
+	for i, entries := range lists {
+		if w.sums.beginsSpan(&entries[0]) {
+			w.addRuns(lists[start:i])
+			w.addRuns(lists[i : i+1])
+			start = i + 1
+		}
+	}
+	w.addRuns(lists[start:])
+}
+
+func (w *groupWriter) addRuns(lists [][]entry.Entry) {
+	for bounds, pieces := range w.splitter.split(lists) {
+		w.add(bounds, pieces)
+	}
 }
 
 // add appends a run. Its pieces must not change until the table is synced.
@@ -81,8 +96,8 @@ func (w *groupWriter) endSpan() {
 		return
 	}
 	var rest tables.Place
-	if w.lends {
-		rest = w.table.lend(w.span)
+	if len(w.span) >= directio.LeastLoanBytes {
+		rest = w.table.lend(w.span, w.sums.of(w.span))
 	} else {
 		rest = w.table.add(w.span)
 	}
@@ -94,9 +109,8 @@ func (w *groupWriter) endSpan() {
 	w.span = nil
 }
 
-// noteWritten counts bytes as written, and gives way to logs if that is due.
+// noteWritten gives way to logs if that is due.
 func (w *groupWriter) noteWritten(bytes int) {
-	w.bytes += bytes
 	if w.givesWay {
 		w.steps.Check(bytes)
 	}

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/stretchr/testify/require"
@@ -14,11 +13,10 @@ import (
 	"github.com/daybook-storage/daybook/internal/entry"
 )
 
-// countingFS counts the bytes that pass through the Write method of tables' files. Their syncs take syncTime longer.
+// countingFS counts the bytes that pass through the Write method of tables' files.
 type countingFS struct {
 	vfs.FS
-	written  *atomic.Int64
-	syncTime time.Duration
+	written *atomic.Int64
 }
 
 func (c countingFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
@@ -39,11 +37,6 @@ func (c countingFile) Write(p []byte) (int, error) {
 	return c.File.Write(p)
 }
 
-func (c countingFile) SyncData() error {
-	time.Sleep(c.files.syncTime) //nolint:forbidigo // the delay is the fault itself
-	return c.File.SyncData()
-}
-
 // sideBySide returns entries of ledger 1 that share their memory, and its size.
 func sideBySide(t *testing.T, size int, ids []int64) ([]entry.Entry, int64) {
 	memory := []byte{0}
@@ -58,37 +51,18 @@ func sideBySide(t *testing.T, size int, ids []int64) ([]entry.Entry, int64) {
 func TestEntriesThatLieSideBySideAreNotCopied(t *testing.T) {
 	var written atomic.Int64
 	f := startOnDisk(t, countingFS{FS: vfs.Default, written: &written}, t.TempDir(), nil)
-	entries, size := sideBySide(t, 1000, idsBelow(500))
+	entries, size := sideBySide(t, 1000, idsBelow(1000))
 	f.do(Op{Kind: Add, Ledger: 1, Entries: entries})
-	f.holds(idsBelow(500)...)
+	f.holds(idsBelow(1000)...)
 	f.NoError(f.Close())
 	f.Positive(written.Load(), "the table's index")
-	f.Less(written.Load(), size/10)
-}
-
-func TestEntriesAreCopiedOnceTheDiskHasProvedSlow(t *testing.T) {
-	const entryBytes, groupEntries, groups = 32 << 10, 256, 5
-	var written atomic.Int64
-	syncTime := entryBytes * groupEntries * 2 * time.Second / slowDiskRate
-	f := startOnDisk(t, countingFS{vfs.Default, &written, syncTime}, t.TempDir(), nil)
-	defer func() { f.NoError(f.Close()) }()
-	ids, total := idsBelow(groups*groupEntries), int64(0)
-	for group := range slices.Chunk(ids, groupEntries) {
-		entries, size := sideBySide(t, entryBytes, group)
-		written.Store(0)
-		f.do(Op{Kind: Add, Ledger: 1, Entries: entries})
-		f.Equal(total >= sampleBytes, written.Load() >= size, "whether the group after %d bytes was copied", total)
-		total += size
-	}
-	f.Greater(total, int64(sampleBytes+entryBytes*groupEntries))
-	f.holds(ids...)
+	f.Less(written.Load(), size/5, "the span's ends")
 }
 
 func TestRunsReadBackHoweverTheirEntriesLieInMemory(t *testing.T) {
 	s, random := newScript(t, 0, vfs.Default, t.TempDir()), rand.New(rand.NewPCG(1, 1))
 	require.NoError(t, s.run("V0 a1 a2 a3", func() {}))
-	for i := range 12 {
-		s.engine.setDiskSlow(i%3 == 2)
+	for range 20 {
 		var ops []Op
 		memory := make([]byte, 0, 16<<20)
 		for range 1 + random.IntN(5) {
@@ -115,4 +89,41 @@ func TestRunsReadBackHoweverTheirEntriesLieInMemory(t *testing.T) {
 	require.NoError(t, s.checkOpen(s.engine, "while it runs"))
 	require.NoError(t, s.engine.Close())
 	require.NoError(t, s.check(vfs.Default, s.dir, "after a restart"))
+	checkTablesIn(t, s.dir)
+}
+
+// checkTablesIn has Pebble check the checksum of each block of a stopped store's tables.
+func checkTablesIn(t *testing.T, dir string) {
+	paths, err := filepath.Glob(filepath.Join(dir, TablesName, "store", "*.sst"))
+	require.NoError(t, err)
+	require.NotEmpty(t, paths)
+	for _, path := range paths {
+		require.NoError(t, checkTable(vfs.Default, path))
+	}
+}
+
+func TestLargeAddIsOneSpanBetweenSmallOnes(t *testing.T) {
+	f := start(t)
+	large, _ := sideBySide(t, 1000, idsBelow(301)[1:])
+	ops := []Op{add(0), {Kind: Add, Ledger: 1, Entries: large}, add(301)}
+	request := f.submit(ops...)
+	f.NoError(request.Wait(t.Context()))
+	runs := f.newCursor(1)
+	for _, first := range []int64{0, 1, 301} {
+		f.True(runs.seek(first))
+		f.Equal(first, runs.bounds().first)
+	}
+	f.NoError(runs.close())
+}
+
+// A duplicate or a refused add can leave a span that begins like a known one, and ends elsewhere.
+func TestPartOfAnAddDoesNotGetTheChecksumOfTheWhole(t *testing.T) {
+	dir := t.TempDir()
+	f := startOnDisk(t, vfs.Default, dir, nil)
+	entries, _ := sideBySide(t, 1000, idsBelow(400))
+	last := sized(1000, 399)
+	f.NoError(f.submit(Op{Kind: Add, Ledger: 1, Entries: last}, Op{Kind: Add, Ledger: 1, Entries: entries}).Wait(t.Context()))
+	f.holds(idsBelow(400)...)
+	f.NoError(f.Close())
+	checkTablesIn(t, dir)
 }

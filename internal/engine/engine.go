@@ -9,8 +9,8 @@
 // Read state.go first, for the rules of a ledger. Of the other files:
 //
 //   - A write passes through request.go, sequencer.go, change.go, lane.go if it is large, commit.go and batch.go.
-//     duplicates.go handles entries that arrive twice, and revision.go those that come late or are freed. opentable.go
-//     follows a table from its creation to its ingestion.
+//     duplicates.go handles entries that arrive twice, and revision.go those that come late or are freed. bulkwrite.go
+//     and spansum.go put a large group into a table, and opentable.go follows a table from its creation to its ingestion.
 //   - keys.go, runs.go, pending.go, index.go and tablerows.go define what is stored.
 //   - cursor.go finds a ledger's runs, for read.go, list.go and inspect.go. lac.go serves long polls.
 //   - upkeep.go runs the work in the background: indexing.go, and reclaim.go with rewrite.go, both through copier.go.

@@ -8,11 +8,10 @@ type lane struct {
 	// ledgers has the ledgers of the group and of the waiting operations. Every operation on one of them waits here.
 	ledgers map[uint64]bool
 	waiting []*Op
-	// group has the changes that are being written, or is nil while the lane is idle. It, table and disk belong to the
+	// group has the changes that are being written, or is nil while the lane is idle. It and table belong to the
 	// bulk write while that runs.
 	group   []*change
 	table   openTable
-	disk    diskRate
 	writing stopwatch
 }
 
@@ -36,15 +35,11 @@ func (e *Engine) startBulkWrite(l *lane) {
 	l.group = group
 	l.writing.begin()
 	go func() {
-		wasSlow := l.disk.isSlow
 		if err := l.writeGroup(l != &e.lanes[logsLane]); err != nil {
 			// This is no failure of the commit: the entries go through the write-ahead log.
 			e.log.Warn("cannot write to a table", "error", err)
 		}
 		l.writing.end()
-		if l.disk.isSlow != wasSlow {
-			e.log.Debug("the disk's rate has changed", "slow", l.disk.isSlow)
-		}
 		e.written <- l
 	}()
 }

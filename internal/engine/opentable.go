@@ -40,12 +40,12 @@ func (t *openTable) add(pieces ...[]byte) tables.Place {
 	return t.writer.Add(pieces...)
 }
 
-// lend is like add for entries that do not change until sync has returned.
-func (t *openTable) lend(entries []byte) tables.Place {
+// lend is like add for entries that do not change until sync has returned. sum is their checksum.
+func (t *openTable) lend(entries []byte, sum uint32) tables.Place {
 	if t.createOnce() != nil {
 		return tables.Place{}
 	}
-	return t.writer.Lend(entries)
+	return t.writer.Lend(entries, sum)
 }
 
 // createOnce creates the table's file if there is none yet. It returns the table's first failure, if it has had one.

@@ -50,7 +50,8 @@ type Op struct {
 
 	request *Request
 	// bytes is the encoded size of Entries.
-	bytes int
+	bytes   int
+	spanSum *spanSum
 	// work, if set, is run by the sequencer, and Kind is ignored. With anyLedger, Ledger is ignored too.
 	work      func() error
 	anyLedger bool
@@ -87,6 +88,7 @@ func (e *Engine) SubmitBorrowed(ctx context.Context, ops []Op, free func()) (*Re
 		return request, nil
 	}
 
+	sumSpans(ops)
 	// A request that is larger than its whole budget is charged the whole budget, or it would wait for ever.
 	request.bytes = min(request.bytes, budgetBytes)
 	if ops[0].Tier1 {
@@ -140,7 +142,8 @@ func (e *Engine) onSequencer(work func() error) error {
 
 func (op *Op) answer(err error) {
 	op.Err = err
-	op.Entries = nil // the budget is about to be released, so the Op must not keep their memory alive
+	// The budget is about to be released, so the Op must not keep the entries' memory alive.
+	op.Entries, op.spanSum = nil, nil
 	if op.request.unanswered.Add(-1) == 0 {
 		op.request.finish()
 	}

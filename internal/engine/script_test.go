@@ -133,8 +133,7 @@ func oneOf[T any](random *rand.Rand, choices ...T) T { return choices[random.Int
 // The other steps work on the whole store. It begins at format 1, where L ingests runs as the release of that format
 // did, and V moves it to format 2. F flushes and C compacts the main store. X indexes, T finishes the open tables, and S
 // reclaims space. R restarts the store, and K does so without finishing anything, as a killed process would.
-// D1 marks the disk as slow, and D0 as fast.
-const steps = "a1 a2 L3 B1&B2 F0 a3+w1 V0 a1 I1 a3 I1+a2+w1 D1 I2 D0 f2 I3 X0 C0 a1 I4 K0 a4 S0 I4 t4 a5 I5 I6 I6 T0 d6 S0 a1 f7 F0 w5 " +
+const steps = "a1 a2 L3 B1&B2 F0 a3+w1 V0 a1 I1 a3 I1+a2+w1 I2 f2 I3 X0 C0 a1 I4 K0 a4 S0 I4 t4 a5 I5 I6 I6 T0 d6 S0 a1 f7 F0 w5 " +
 	"I8+a1+I9+a8+f8+a3 B1&B3&B5&f5 X0 w8 d1 t3 S0 I9 R0 a9 I9 a9"
 
 // run performs the steps, and calls after when each has ended. It goes on past failures, returns the first of
@@ -167,9 +166,6 @@ func (s *script) step(step string) (err error) {
 		return s.engine.doUpkeep(s.engine.finishTables)
 	case 'S':
 		return s.engine.doUpkeep(func() error { return s.engine.reclaimSparse(s.t.Context()) })
-	case 'D':
-		s.engine.setDiskSlow(step[1] == '1')
-		return nil
 	case 'R', 'K':
 		if step[0] == 'R' {
 			err = s.engine.Close()
@@ -198,13 +194,6 @@ func (s *script) step(step string) (err error) {
 		}
 	}
 	return answers.Wait()
-}
-
-// setDiskSlow must be called while no request is unanswered.
-func (e *Engine) setDiskSlow(isSlow bool) {
-	for i := range e.lanes {
-		e.lanes[i].disk = diskRate{isSlow: isSlow}
-	}
 }
 
 func (e *Engine) kill() error {

@@ -17,10 +17,15 @@ func UpdateChecksum(sum uint32, entries []byte) uint32 {
 			break
 		}
 		sum = crc32.Update(sum, castagnoli, e.Raw[:checksumSize])
-		sum = shift(sum, len(e.Raw)-checksumSize) ^ binary.BigEndian.Uint32(e.Raw)
+		sum = JoinChecksums(sum, binary.BigEndian.Uint32(e.Raw), len(e.Raw)-checksumSize)
 		entries = entries[len(e.Raw):]
 	}
 	return crc32.Update(sum, castagnoli, entries)
+}
+
+// JoinChecksums returns the CRC of two parts together, from the CRC of each and the length of the second.
+func JoinChecksums(first, second uint32, secondBytes int) uint32 {
+	return shift(first, secondBytes) ^ second
 }
 
 // A CRC is a polynomial over GF(2), modulo Castagnoli's. Its highest bit is the coefficient of x⁰.

@@ -70,19 +70,16 @@ func (a *Append) End() {
 	}
 }
 
-// awaitLate waits for the watched append if that is late, and returns how long it has waited.
-func (w *watcher) awaitLate() time.Duration {
+// awaitLate waits for the watched append if that is late.
+func (w *watcher) awaitLate() {
 	a := w.watched.Load()
 	if a == nil {
-		return 0
+		return
 	}
-	late := time.Since(a.lateAt)
-	if late <= 0 || late >= longestStop {
-		return 0
+	if late := time.Since(a.lateAt); late > 0 && late < longestStop {
+		select {
+		case <-a.ended:
+		case <-time.After(longestStop - late):
+		}
 	}
-	select {
-	case <-a.ended:
-	case <-time.After(longestStop - late):
-	}
-	return time.Since(a.lateAt) - late
 }

@@ -66,8 +66,7 @@ type Steps struct {
 	// began is when the present step began, or zero before the first.
 	began time.Time
 	// bytes totals what Check has been told of.
-	bytes  int64
-	waited time.Duration
+	bytes int64
 	// isLong is set by LongSteps.
 	isLong bool
 }
@@ -75,9 +74,6 @@ type Steps struct {
 // LongSteps returns Steps that give way less often. They are for a goroutine that handles every byte of a write in sequence,
 // where a wait after each short step would hold the write below its paced rate. Work shorter than a step never gives way.
 func LongSteps() Steps { return Steps{isLong: true} }
-
-// Waited returns how long the calls of Check have waited in all.
-func (s *Steps) Waited() time.Duration { return s.waited }
 
 func (s *Steps) isOver() bool {
 	if s.isLong {
@@ -98,23 +94,20 @@ func (y *yielder) check(s *Steps, bytes int) {
 		s.began = time.Now()
 	}
 	if s.bytes += int64(bytes); s.bytes > BulkBytes {
-		s.waited += y.late.awaitLate()
+		y.late.awaitLate()
 	}
 	if s.isOver() {
-		s.waited += y.giveWay()
+		y.giveWay()
 		s.began = time.Now()
 	}
 }
 
-// giveWay offers the core to other threads, and returns how long that took.
-func (y *yielder) giveWay() time.Duration {
+func (y *yielder) giveWay() {
 	if y.allowance.Load() < int64(maxAllowance) && y.allowance.Add(int64(stepAllowance)) <= 0 {
-		return 0
+		return
 	}
 	began := time.Now()
 	y.yield()
-	waited := time.Since(began)
 	// One long wait, as when the process was stopped, must not end all giving way for long.
-	y.allowance.Add(-int64(min(waited, maxAllowance)))
-	return waited
+	y.allowance.Add(-int64(min(time.Since(began), maxAllowance)))
 }

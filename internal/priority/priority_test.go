@@ -62,17 +62,6 @@ func TestBulkWorkGoesOnGivingWayOnBusyCores(t *testing.T) {
 	})
 }
 
-func TestStepsTotalTheirWaitsButNotTheirWork(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		w := newWorker(time.Millisecond)
-		w.work(10, false)
-		require.Zero(t, w.steps.Waited())
-		offers := w.work(10, true)
-		require.Positive(t, offers)
-		require.Equal(t, time.Duration(offers)*w.wait, w.steps.Waited())
-	})
-}
-
 func TestLongStepsGiveWayLessOften(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorker(0)

@@ -37,7 +37,7 @@ func TestProcessFaults(t *testing.T) {
 	var acknowledged int64
 	for !t.Failed() && rounds*len(faults) < *leastFaults {
 		c.olderData = c.leader().CopyData(t)
-		rereads = append(rereads, c.forceRarePaths(rounds))
+		rereads = append(rereads, c.leaveSparseTables(rounds))
 		records := startTopic(t, c.brokers, fmt.Sprint("round-", rounds), 5)
 		for _, w := range c.round(rounds, random, longest) {
 			acknowledged += w.history.acknowledged.Load()

@@ -9,7 +9,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -17,7 +16,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/daybook-storage/daybook/coord"
-	"github.com/daybook-storage/daybook/internal/background"
 	"github.com/daybook-storage/daybook/metadata/zookeeper"
 	"github.com/daybook-storage/daybook/test/harness"
 )
@@ -115,10 +113,9 @@ func (c *cluster) check(m server) {
 
 var rewriteLine = regexp.MustCompile(`rewrote a table.* unfinished=(true|false)`)
 
-// forceRarePaths prepares a round. Every bookie gets an ingested table that is mostly deleted, which it then rewrites amid
-// the faults, and takes its disk for a slow one. The deletion comes last, or the rewrites would be over before the round.
+// leaveSparseTables gives every bookie an ingested table that is mostly deleted, which it then rewrites amid the faults.
 // It returns the function that checks what is live in those tables.
-func (c *cluster) forceRarePaths(round int) (verify func()) {
+func (c *cluster) leaveSparseTables(round int) (verify func()) {
 	ctl, name, live := c.ledgerctl(), fmt.Sprint("live-", round), string(harness.RandomBytes(byte(round), 1<<20))
 	ctl.Run(live, "segment", "put", name, "-", "--quorum", "5/5/3")
 	ctl.Run(strings.Repeat(live, 8), "segment", "put", "dead", "-", "--quorum", "5/5/3")
@@ -128,37 +125,8 @@ func (c *cluster) forceRarePaths(round int) (verify func()) {
 		m.Stop(c.t)
 		harness.StartBookies(c.t, m.Bookie)
 	}
-	c.slowDownDisks()
 	ctl.Run("", "segment", "rm", "dead")
 	return func() { require.True(c.t, live == ctl.Run("", "segment", "cat", name), name) }
-}
-
-// slowDownDisks has every bookie take its disk for a slow one, so that it copies the next 32 MiB of segments. From then on
-// the real disk decides, and after a kill a bookie lends their memory again. The bookies must have just started.
-func (c *cluster) slowDownDisks() {
-	ctx, stop := context.WithCancel(c.t.Context())
-	var stalling sync.WaitGroup
-	defer stalling.Wait()
-	defer stop()
-	for _, m := range c.servers {
-		stalling.Go(func() {
-			for background.Pause(ctx, 10*time.Millisecond) == nil {
-				// One such stall during a write is enough to make the disk seem slow.
-				thaw := freeze(m.Process)
-				_ = background.Pause(ctx, 100*time.Millisecond)
-				thaw()
-			}
-		})
-	}
-	ctl, filler := c.ledgerctl(), string(harness.RandomBytes(0, 36<<20))
-	harness.Await(c.t, "every bookie finds its disk slow", func() bool {
-		ctl.Run(filler, "segment", "put", "filler", "-", "--quorum", "5/5/5")
-		ctl.Run("", "segment", "rm", "filler")
-		return !slices.ContainsFunc(c.servers, func(m server) bool {
-			output := m.Output()
-			return strings.LastIndex(output, "slow=true") <= strings.LastIndex(output, "slow=false")
-		})
-	})
 }
 
 // awaitRewrites checks that tables were rewritten, both ingested ones and those that a kill has left unfinished.

@@ -13,7 +13,7 @@ import (
 // LeastLoanBytes is the size from which Lend saves a copy. It keeps gaps to 3% of a file at worst.
 const LeastLoanBytes = 128 << 10
 
-// loan is whole sectors of a caller's memory that wait to be written.
+// loan is whole stripes of a caller's memory that wait to be written.
 type loan struct {
 	// at is how many of the Writer's pending bytes come before the loan in the file.
 	at   int
@@ -28,12 +28,16 @@ func Gap(offset int64, p []byte) int {
 
 // Lend is like Write, but p must not change until the next sync or Close has returned. If p has at least LeastLoanBytes
 // and needs no Gap, it goes to the disk from where it is, and only its two ends are copied.
+//
+// What is not copied is whole stripes of the file. A disk may take each piece of memory as a write of its own, so every piece
+// should begin at a stripe boundary.
 func (w *Writer) Lend(p []byte) error {
 	if w.pending != nil && len(p) >= LeastLoanBytes && Gap(int64(len(w.pending)), p) == 0 {
-		head := (SectorBytes - len(w.pending)%SectorBytes) % SectorBytes
+		offset := w.written + int64(len(w.pending)+w.loanBytes)
+		head := (stripeBytes - offset%stripeBytes) % stripeBytes
 		_, _ = w.Write(p[:head]) // the last Write reports any error
-		for p = p[head:]; len(p) >= SectorBytes && w.err == nil; {
-			n := min(len(p)/SectorBytes*SectorBytes, w.room())
+		for p = p[head:]; len(p) >= stripeBytes && w.err == nil; {
+			n := min(len(p)/stripeBytes*stripeBytes, w.room())
 			w.loans = append(w.loans, loan{at: len(w.pending), data: p[:n]})
 			w.loanBytes += n
 			p = p[n:]

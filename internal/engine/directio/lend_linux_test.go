@@ -35,8 +35,22 @@ func TestLoansGoToTheDiskWithoutACopy(t *testing.T) {
 	require.NoError(t, file.Close())
 	require.True(t, string(want) == harness.ReadFile(t, path))
 	for _, size := range sizes.all {
-		require.LessOrEqual(t, size, 2*SectorBytes, "only the ends of loans pass through the buffer")
+		require.LessOrEqual(t, size, 2*stripeBytes+SectorBytes, "only the ends of loans pass through the buffer")
 	}
+}
+
+func TestLoansAreWholeStripesOfTheFile(t *testing.T) {
+	file, data := NewWriter(create(t, vfs.NewMem(), "table")), alignedCopy(make([]byte, 3*LeastLoanBytes))
+	for _, start := range []int{0, 5000, 70_000, 100} {
+		_, err := file.Write(make([]byte, SectorBytes+Gap(int64(len(file.pending)), data[start:])))
+		require.NoError(t, errors.Join(err, file.Lend(data[start:])))
+	}
+	require.Len(t, file.loans, 4)
+	for _, l := range file.loans {
+		require.Zero(t, l.at%stripeBytes)
+		require.Zero(t, len(l.data)%stripeBytes)
+	}
+	require.NoError(t, file.Close())
 }
 
 func TestLoanThatLacksItsGapIsCopied(t *testing.T) {

@@ -71,14 +71,14 @@ func (f *tableFile) alignFor(value []byte) {
 	f.writeUnsummed(zeros[:directio.Gap(f.nextValueOffset(), value)])
 }
 
-// setLent is like set for a value that does not change until the file is synced.
-func (f *tableFile) setLent(key, value []byte) {
+// setLent is like set for a value that does not change until the file is synced. sum is the value's CRC.
+func (f *tableFile) setLent(key, value []byte, sum uint32) {
 	start := f.beginValue(key, len(value))
 	if f.err == nil {
 		f.err = f.out.Lend(value)
 	}
 	f.size += int64(len(value))
-	f.sum = entry.UpdateChecksum(f.sum, value)
+	f.sum = entry.JoinChecksums(f.sum, sum, len(value))
 	f.endValue(key, start)
 }
 

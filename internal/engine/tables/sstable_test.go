@@ -2,6 +2,7 @@ package tables
 
 import (
 	"bytes"
+	"hash/crc32"
 	"math/rand/v2"
 	"testing"
 
@@ -24,7 +25,7 @@ func TestPebbleReadsAndCompactsAFinishedTable(t *testing.T) {
 			e := entry.Entry{Ledger: 1, ID: id, LAC: -1, End: int64(size), Payload: harness.RandomBytes(byte(id), size)}
 			raw := e.AppendTo(nil)
 			w.Add(raw, raw)
-			w.Lend(raw)
+			w.Lend(raw, crc32.Checksum(raw, castagnoli))
 			added = append(added, bytes.Repeat(raw, 3)...)
 		}
 		require.NoError(t, w.Sync())

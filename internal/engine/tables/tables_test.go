@@ -2,6 +2,7 @@ package tables
 
 import (
 	"bytes"
+	"hash/crc32"
 	"io/fs"
 	"log/slog"
 	"math/rand/v2"
@@ -29,7 +30,7 @@ func open(t *testing.T, files vfs.FS, path string, file *File) *Store {
 func writeGroup(t *testing.T, w *Writer, values ...[]byte) (places []Place) {
 	for i, value := range values {
 		if i%3 == 2 {
-			places = append(places, w.Lend(value))
+			places = append(places, w.Lend(value, crc32.Checksum(value, castagnoli)))
 		} else {
 			places = append(places, w.Add(slices.Collect(slices.Chunk(value, len(value)/(1+i%3)+1))...))
 		}
@@ -98,7 +99,7 @@ func TestValueThatIsReadByKeyIsLoadedOnceForAllItsRuns(t *testing.T) {
 	ingest := func(id ID, value []byte) Place {
 		w, err := s.Create(id)
 		require.NoError(t, err)
-		place := w.Lend(value)
+		place := w.Lend(value, crc32.Checksum(value, castagnoli))
 		require.NoError(t, w.Sync())
 		_, err = s.Ingest(w)
 		require.NoError(t, err)
@@ -134,7 +135,7 @@ func TestNoSectorWithSyncedBytesIsWrittenAgain(t *testing.T) {
 	var end uint32
 	for size := 3900; size < 4200; size += 7 {
 		value := harness.RandomBytes(1, size+size%2*directio.LeastLoanBytes)
-		place := w.Lend(value)
+		place := w.Lend(value, crc32.Checksum(value, castagnoli))
 		require.NoError(t, w.Sync())
 		require.GreaterOrEqual(t, place.Offset, (end+directio.SectorBytes-1)/directio.SectorBytes*directio.SectorBytes)
 		end = place.Offset + place.Size

@@ -70,15 +70,13 @@ func (w *Writer) Add(pieces ...[]byte) Place {
 	return place
 }
 
-// Lend is like Add for entries that do not change until Sync or Abandon has returned. If they are large it does not copy them.
-func (w *Writer) Lend(entries []byte) Place {
-	if len(entries) < directio.LeastLoanBytes {
-		return w.Add(entries)
-	}
+// Lend is like Add, but copies only the ends of the entries, which must not change until Sync or Abandon has returned.
+// sum is entry.UpdateChecksum(0, entries). Under directio.LeastLoanBytes, Add is cheaper.
+func (w *Writer) Lend(entries []byte, sum uint32) Place {
 	w.writeGathered()
 	w.file.alignFor(entries)
 	place := w.nextPlace(len(entries))
-	w.file.setLent(key(w.id, w.position), entries)
+	w.file.setLent(key(w.id, w.position), entries, sum)
 	return place
 }
 
