@@ -36,7 +36,6 @@ import (
 	"github.com/daybook-storage/daybook/internal/pebbledir"
 	"github.com/daybook-storage/daybook/internal/protocol/placement"
 	"github.com/daybook-storage/daybook/internal/rpc"
-	"github.com/daybook-storage/daybook/internal/rpc/buffers"
 	"github.com/daybook-storage/daybook/metadata"
 )
 
@@ -147,7 +146,6 @@ func Open(ctx context.Context, config Config) (*Bookie, error) {
 	if err := cmp.Or(placement.ValidatePool(config.Pool), cluster.ValidateRack(config.Rack)); err != nil {
 		return nil, err
 	}
-	buffers.Shared.UseHugePages()
 	config.MaxFormat = min(cmp.Or(config.MaxFormat, cluster.LatestFormat), cluster.LatestFormat)
 	config.Pool = cmp.Or(config.Pool, placement.DefaultPool)
 	config.DiskReserve = cmp.Or(config.DiskReserve, DefaultDiskReserve)

@@ -55,7 +55,9 @@ func (w *groupWriter) addLists(lists [][]entry.Entry) {
 	for i, entries := range lists {
 		if w.sums.beginsSpan(&entries[0]) {
 			w.addRuns(lists[start:i])
+			w.endSpan()
 			w.addRuns(lists[i : i+1])
+			w.endSpan()
 			start = i + 1
 		}
 	}
@@ -76,7 +78,7 @@ func (w *groupWriter) add(bounds runBounds, pieces [][]byte) {
 		r.place = w.table.add(pieces...)
 		w.runs = append(w.runs, r)
 		w.placed++
-		w.noteWritten(int(r.place.Size))
+		w.giveWay(int(r.place.Size))
 		return
 	}
 
@@ -105,12 +107,12 @@ func (w *groupWriter) endSpan() {
 		r := &w.runs[w.placed]
 		r.place, rest = rest.Cut(r.place.Size)
 	}
-	w.noteWritten(len(w.span))
+	w.giveWay(len(w.span))
 	w.span = nil
 }
 
-// noteWritten gives way to logs if that is due.
-func (w *groupWriter) noteWritten(bytes int) {
+// giveWay lets logs go first if that is due, after so many bytes were written.
+func (w *groupWriter) giveWay(bytes int) {
 	if w.givesWay {
 		w.steps.Check(bytes)
 	}

@@ -102,7 +102,7 @@ func checkTablesIn(t *testing.T, dir string) {
 	}
 }
 
-func TestLargeAddIsOneSpanBetweenSmallOnes(t *testing.T) {
+func TestLargeAddSharesNoRunWithSmallOnes(t *testing.T) {
 	f := start(t)
 	large, _ := sideBySide(t, 1000, idsBelow(301)[1:])
 	ops := []Op{add(0), {Kind: Add, Ledger: 1, Entries: large}, add(301)}

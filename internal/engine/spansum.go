@@ -13,33 +13,31 @@ type spanSum struct {
 	sum  uint32
 }
 
-// sumSpans sets the spanSum of each operation that can have one.
-func sumSpans(ops []Op) {
+// prepareLoans readies the memory of large adds for the disk, and sets the spanSum of each that can have one.
+func prepareLoans(ops []Op) {
 	var steps priority.Steps
+	var pieces [][]byte
 	for i := range ops {
 		op := &ops[i]
-		if op.bytes < directio.LeastLoanBytes || op.bytes > spanBytes {
+		if op.bytes < directio.LeastLoanBytes {
 			continue
 		}
-		if span := joinAll(op.Entries); span != nil {
-			op.spanSum = &spanSum{span, entry.UpdateChecksum(0, span)}
+		pieces = pieces[:0]
+		for j := range op.Entries {
+			pieces = entry.AppendPiece(pieces, op.Entries[j].Raw)
+		}
+		for _, piece := range pieces {
+			if len(piece) >= directio.LeastLoanBytes {
+				directio.PrepareLoan(piece)
+			}
+		}
+		if len(pieces) == 1 && op.bytes <= spanBytes {
+			op.spanSum = &spanSum{pieces[0], entry.UpdateChecksum(0, pieces[0])}
 		}
 		if !op.Tier1 {
 			steps.Check(op.bytes)
 		}
 	}
-}
-
-// joinAll returns the encodings of entries as one slice, or nil if they do not lie side by side.
-func joinAll(entries []entry.Entry) []byte {
-	joined := entries[0].Raw
-	for i := 1; i < len(entries); i++ {
-		var ok bool
-		if joined, ok = entry.Join(joined, entries[i].Raw); !ok {
-			return nil
-		}
-	}
-	return joined
 }
 
 // spanSums has the spanSums of a group, by the first byte of each span.

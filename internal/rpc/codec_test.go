@@ -54,7 +54,9 @@ func withJoinedEntries(message proto.Message) proto.Message {
 	message = proto.Clone(message)
 	if frame, ok := message.(*bookiev1.AddRequest); ok {
 		for _, add := range frame.Adds {
-			add.Entries = [][]byte{bytes.Join(add.Entries, nil)}
+			if len(add.Entries) > 0 {
+				add.Entries = [][]byte{bytes.Join(add.Entries, nil)}
+			}
 		}
 	}
 	return message

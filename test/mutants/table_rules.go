@@ -32,7 +32,7 @@ var tableRules = []mutant{
 	without("checker: a small span is written whole", powerLoss,
 		engineDir+"bulkwrite.go", "w.table.add(w.span)", "w.table.add(w.span[1:])"),
 	without("checker: a span gets the checksum of its own bytes", powerLoss,
-		engineDir+"spansum.go", "&spanSum{span, entry.UpdateChecksum(0, span)}", "&spanSum{span, entry.UpdateChecksum(0, span[1:])}"),
+		engineDir+"spansum.go", "entry.UpdateChecksum(0, pieces[0])", "entry.UpdateChecksum(0, pieces[0][1:])"),
 	without("a part of an add does not get the checksum of the whole", "internal/engine TestPartOfAnAddDoesNotGetTheChecksumOfTheWhole",
 		engineDir+"spansum.go", " && len(known.span) == len(span)", ""),
 	without("checker: what the system call leaves of a loan is written", powerLoss,

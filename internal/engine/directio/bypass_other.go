@@ -9,3 +9,6 @@ func bypassCache(vfs.File, bool) {}
 func transferMemory(size int) []byte { return make([]byte, size) }
 
 func freeBeyond(vfs.File, int64) {}
+
+// PrepareLoan does nothing, since only Linux can move memory into huge pages.
+func PrepareLoan([]byte) {}

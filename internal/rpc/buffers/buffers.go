@@ -6,15 +6,11 @@ package buffers
 import (
 	"math/bits"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
 // maxPooledBytes covers the Kafka broker's requests and responses, and leaves rare, larger buffers to the garbage collector.
 const maxPooledBytes = 16 << 20
-
-// minHugeBytes is the size from which a buffer may get huge pages. A bookie copies the entries of smaller ones.
-const minHugeBytes = 128 << 10
 
 // Shared is the process's pool.
 var Shared = &Pool{}
@@ -23,16 +19,10 @@ func init() { Shared.large.keepTrimmed(time.Now()) }
 
 // Pool keeps buffers in size classes, four for each power of two, so a buffer is at most a quarter too large.
 type Pool struct {
-	usesHugePages atomic.Bool
-
 	large shelf
 	// classes has the small buffers, and the large ones for which the shelf has no room.
 	classes [4 * bits.UintSize]sync.Pool
 }
-
-// UseHugePages has new large buffers put into huge pages, where the system has them. A bookie's disk takes entries straight
-// from these buffers, and some virtual disks write from small pages at half the rate.
-func (p *Pool) UseHugePages() { p.usesHugePages.Store(true) }
 
 // classOf returns the smallest class that fits length, and the size of its buffers.
 // The class is given by the position of the highest bit and the two bits after it.
@@ -57,9 +47,6 @@ func (p *Pool) Get(length int) *[]byte {
 	}
 	if buffer == nil {
 		buffer = new(make([]byte, size))
-		if size >= minHugeBytes && p.usesHugePages.Load() {
-			moveToHugePages(*buffer)
-		}
 	}
 	*buffer = (*buffer)[:length]
 	return buffer

@@ -1,5 +1,0 @@
-//go:build !linux
-
-package buffers
-
-func moveToHugePages([]byte) {}
