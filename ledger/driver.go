@@ -53,8 +53,9 @@ func (d *driver) doAndDrain(event func()) {
 	d.drainNow()
 }
 
-// drainNow is the part of doAndDrain after the event. The caller holds mu, which is released for a moment. An event that
-// arrives meanwhile is left to another goroutine, since its Drain could run callbacks under the locks of AppendAsync's caller.
+// drainNow is the part of doAndDrain after the event, which AppendAsync also calls. The caller holds mu, which is released
+// for a moment. An event that arrives meanwhile is left to another goroutine, since its Drain could run callbacks under the
+// locks of AppendAsync's caller.
 func (d *driver) drainNow() {
 	d.dirty = true
 	if d.running {

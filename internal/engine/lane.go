@@ -1,6 +1,10 @@
 package engine
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/daybook-storage/daybook/internal/engine/directio"
+)
 
 // lane writes large groups to an open table, one group at a time. Such a bulk write runs in its own goroutine, and
 // the sequencer then commits the group with the places of its runs. Meanwhile the next group grows.
@@ -13,6 +17,8 @@ type lane struct {
 	group   []*change
 	table   openTable
 	writing stopwatch
+	// hugePages is used by those who submit adds. Each lane has its own, so that a log does not pay for the segments' load.
+	hugePages directio.HugePages
 }
 
 // startBulkWrite makes a group of the waiting operations, unless the lane is busy or there are none.

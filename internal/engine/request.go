@@ -88,7 +88,7 @@ func (e *Engine) SubmitBorrowed(ctx context.Context, ops []Op, free func()) (*Re
 		return request, nil
 	}
 
-	prepareLoans(ops)
+	e.prepareLoans(ops)
 	// A request that is larger than its whole budget is charged the whole budget, or it would wait for ever.
 	request.bytes = min(request.bytes, budgetBytes)
 	if ops[0].Tier1 {

@@ -163,23 +163,25 @@ func (e *Engine) dispatch(ops []*Op) {
 
 // chooseLanes gives a lane the ledgers that ops add to, if together they bring it bulkBytes.
 func (e *Engine) chooseLanes(ops []*Op) {
-	laneFor := func(op *Op) int {
-		if op.Tier1 {
-			return logsLane
-		}
-		return segmentsLane
-	}
 	var bytes [len(e.lanes)]int
 	for _, op := range ops {
 		if op.bytes > 0 && e.laneHolding(op) == nil {
-			bytes[laneFor(op)] += op.bytes
+			bytes[op.lane()] += op.bytes
 		}
 	}
 	for _, op := range ops {
-		if i := laneFor(op); op.bytes > 0 && bytes[i] >= bulkBytes && e.laneHolding(op) == nil {
+		if i := op.lane(); op.bytes > 0 && bytes[i] >= bulkBytes && e.laneHolding(op) == nil {
 			e.lanes[i].ledgers[op.Ledger] = true
 		}
 	}
+}
+
+// lane returns the index of the lane that would write the operation's entries.
+func (op *Op) lane() int {
+	if op.Tier1 {
+		return logsLane
+	}
+	return segmentsLane
 }
 
 // laneHolding returns the lane behind which an operation must wait, or nil.

@@ -105,17 +105,12 @@ func TestSequencerWaitsForTryCommit(t *testing.T) {
 	f.Positive(f.CommitAge())
 	f.False(f.committing.TryLock())
 
-	var before State
-	inspected := f.submit(Op{Ledger: 1, work: func() (err error) {
-		before, err = f.stateToChange(1)
-		return err
-	}})
+	fenced := f.submit(fence)
 	harness.Await(t, "the sequencer takes the request", func() bool { return len(f.queue) == 0 })
 	release()
 	committing.Wait()
-	f.NoError(inspected.Wait(t.Context()))
-	f.NoError(inspected.Ops[0].Err)
-	f.Equal(int64(0), before.LastEntry)
+	f.NoError(fenced.Wait(t.Context()))
+	f.Equal(State{Fenced: true, LAC: -1, LastEntry: 0}, fenced.Ops[0].State)
 }
 
 func TestTryCommitOvertakesNothing(t *testing.T) {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"github.com/daybook-storage/daybook/internal/cluster"
 	"github.com/daybook-storage/daybook/internal/engine/directio"
 	"github.com/daybook-storage/daybook/internal/entry"
 	"github.com/daybook-storage/daybook/internal/priority"
@@ -14,13 +15,17 @@ type spanSum struct {
 }
 
 // prepareLoans readies the memory of large adds for the disk, and sets the spanSum of each that can have one.
-func prepareLoans(ops []Op) {
+func (e *Engine) prepareLoans(ops []Op) {
 	var steps priority.Steps
 	var pieces [][]byte
 	for i := range ops {
 		op := &ops[i]
-		if op.bytes < directio.LeastLoanBytes {
+		// Format 1 has no tables of this kind.
+		if op.bytes < directio.LeastLoanBytes || e.Format() < cluster.Format2 {
 			continue
+		}
+		if !op.Tier1 {
+			steps.Check(op.bytes)
 		}
 		pieces = pieces[:0]
 		for j := range op.Entries {
@@ -28,14 +33,11 @@ func prepareLoans(ops []Op) {
 		}
 		for _, piece := range pieces {
 			if len(piece) >= directio.LeastLoanBytes {
-				directio.PrepareLoan(piece)
+				e.lanes[op.lane()].hugePages.Prepare(piece)
 			}
 		}
 		if len(pieces) == 1 && op.bytes <= spanBytes {
 			op.spanSum = &spanSum{pieces[0], entry.UpdateChecksum(0, pieces[0])}
-		}
-		if !op.Tier1 {
-			steps.Check(op.bytes)
 		}
 	}
 }

@@ -10,5 +10,8 @@ func transferMemory(size int) []byte { return make([]byte, size) }
 
 func freeBeyond(vfs.File, int64) {}
 
-// PrepareLoan does nothing, since only Linux can move memory into huge pages.
-func PrepareLoan([]byte) {}
+// HugePages does nothing here, since only Linux can move memory into huge pages.
+type HugePages struct{}
+
+// Prepare does nothing.
+func (*HugePages) Prepare([]byte) {}

@@ -1,42 +1,63 @@
 package directio
 
 import (
-	"slices"
+	"regexp"
 	"testing"
 	"time"
 	"unsafe"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/daybook-storage/daybook/test/harness"
 )
 
-func TestPagesAreMovedOnlyUnderBulkWorkAndOnceInAPeriod(t *testing.T) {
-	memory := make([]byte, 4*hugePageBytes)
+func TestPagesAreMovedOnlyUnderBulkWorkAndTriedOnlyAFewTimes(t *testing.T) {
+	memory := make([]byte, 3*hugePageBytes)
 	start := uintptr(unsafe.Pointer(&memory[0]))
-	boundary := hugePageBytes - start%hugePageBytes + hugePageBytes
-	loan := memory[boundary-1<<19 : boundary+1<<19]
-	around := []uintptr{start + boundary - hugePageBytes, start + boundary}
+	offset := hugePageBytes - start%hugePageBytes
+	loan := memory[offset+1<<10:][:1<<20]
 
-	var h hugePages
+	var h HugePages
 	now := time.Now()
-	for range 2 {
-		for range unmovedBytes / len(loan) {
-			require.Empty(t, h.due(loan, now))
+	for outcome, want := range map[unix.Errno]int{0: 1, unix.EAGAIN: moveTries, unix.EINVAL: 1, unix.ENOMEM: 1} {
+		tries := 0
+		move := func(page uintptr) unix.Errno {
+			require.Equal(t, start+offset, page)
+			tries++
+			return outcome
 		}
-		require.Equal(t, around, h.due(loan, now))
-		require.Empty(t, h.due(loan, now))
-		h.retry(around[1])
-		require.Equal(t, around[1:], h.due(loan, now))
+		for range unmovedBytes / len(loan) {
+			h.prepare(loan, now, move)
+		}
+		require.Zero(t, tries)
+		for range 2 * moveTries {
+			h.prepare(loan, now, move)
+		}
+		require.Equal(t, want, tries, outcome)
+		require.Empty(t, h.due(nil, now))
+		require.Equal(t, outcome == unix.ENOMEM, len(h.due(memory, now)) == 0, "whether other pages are given up too")
 		now = now.Add(movePeriod)
 	}
 }
 
-func TestMovedMemoryKeepsItsBytesAndThoseOfItsNeighbours(t *testing.T) {
-	memory := harness.RandomBytes(1, 2*unmovedBytes)
-	want := string(memory)
-	for loan := range slices.Chunk(memory, 1<<20) {
-		PrepareLoan(loan[1000 : len(loan)-1000])
+func TestMovedMemoryIsInHugePagesAndKeepsItsBytes(t *testing.T) {
+	want := harness.RandomBytes(1, unmovedBytes+2*hugePageBytes)
+	memory, err := unix.Mmap(-1, 0, len(want), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	require.NoError(t, err)
+	defer func() { require.NoError(t, unix.Munmap(memory)) }()
+	copy(memory, want)
+	inHugePages := func() string {
+		return regexp.MustCompile(`AnonHugePages:.*`).FindString(harness.ReadFile(t, "/proc/self/smaps_rollup"))
 	}
-	require.True(t, want == string(memory))
+
+	before := inHugePages()
+	new(HugePages).Prepare(memory[hugePageBytes/2 : len(memory)-hugePageBytes/2])
+	after := inHugePages()
+	require.True(t, string(want) == string(memory))
+	// With "always" the memory was in huge pages from the start, and an older system refuses the call.
+	setting := harness.ReadFile(t, "/sys/kernel/mm/transparent_hugepage/enabled")
+	if regexp.MustCompile(`\[madvise]`).MatchString(setting) && unix.Madvise(memory, unix.MADV_COLLAPSE) == nil {
+		require.NotEqual(t, before, after)
+	}
 }
