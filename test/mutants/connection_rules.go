@@ -32,7 +32,7 @@ var connectionRules = []mutant{
 	without("dedicated connections leave room for others", "internal/rpc TestCallsGoByGRPCPastTheLimitOfDedicatedConnections",
 		"internal/rpc/server.go", "int64(connections)", "int64(connections+9)"),
 	without("a frame that is being received is counted", "internal/rpc TestDedicatedConnectionsThatTieUpTooMuchAreClosed",
-		dedicatedServer, "defer c.hold(size)()\n\treturn c.failOn(codec", "return c.failOn(codec"),
+		dedicatedServer, "defer c.hold(size)()\n\terr = codec", "err = codec"),
 	without("a read is repeated if its idle connection was closed", "internal/rpc TestReadIsRepeatedIfItsIdleConnectionWasClosed",
 		dedicatedClient, "isStatus {\n\t\t\treturn err", "isStatus || true {\n\t\t\treturn err"),
 	without("reads have few connections", "internal/rpc TestCallsEndAtBothEndsWhicheverGivesUp",
