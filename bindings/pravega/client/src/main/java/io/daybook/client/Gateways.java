@@ -18,6 +18,7 @@ import io.grpc.Status;
 import io.grpc.StatusException;
 import io.grpc.stub.MetadataUtils;
 import java.io.IOException;
+import java.nio.channels.ClosedChannelException;
 import java.time.Duration;
 import java.util.List;
 import java.util.Map;
@@ -96,7 +97,7 @@ final class Gateways implements AutoCloseable {
                     try {
                         return tryOn(address, outage, attempt);
                     } catch (StatusException failure) {
-                        if (!RETRIED.contains(failure.getStatus().getCode())) {
+                        if (!isRetried(failure.getStatus())) {
                             throw DaybookException.verdict(failure)
                                 .orElseGet(() -> DaybookException.of(Reason.REASON_UNSPECIFIED, segment, describe(failure), failure));
                         }
@@ -115,6 +116,11 @@ final class Gateways implements AutoCloseable {
             Thread.currentThread().interrupt();
             throw stopped(segment, interrupted);
         }
+    }
+
+    /** gRPC reports a write to a connection that has just closed as UNKNOWN, where it reports other lost connections as UNAVAILABLE. */
+    private static boolean isRetried(Status status) {
+        return RETRIED.contains(status.getCode()) || status.getCause() instanceof ClosedChannelException;
     }
 
     static DaybookException stopped(String segment, Exception cause) {

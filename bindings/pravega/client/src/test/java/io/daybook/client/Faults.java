@@ -24,6 +24,8 @@ public final class Faults implements ClientInterceptor {
     public final AtomicInteger repliesToLose = new AtomicInteger();
     /** The messages that such a call still delivers. */
     public volatile int delivered;
+    /** What such a call fails with. */
+    public volatile Status loss = Status.UNAVAILABLE.withDescription("the reply was lost");
 
     public StorageClient connect(ClientOptions options) throws DaybookException {
         return new StorageClient(options, List.of(this));
@@ -63,7 +65,7 @@ public final class Faults implements ClientInterceptor {
 
                     @Override
                     public void onClose(Status status, Metadata trailers) {
-                        super.onClose(Status.UNAVAILABLE.withDescription("the reply was lost"), new Metadata());
+                        super.onClose(loss, new Metadata());
                     }
                 }, headers);
             }

@@ -13,7 +13,9 @@ import com.google.protobuf.ByteString;
 import io.daybook.failure.v1.Reason;
 import io.daybook.storage.v1.AttributeUpdate;
 import io.daybook.storage.v1.Handle;
+import io.grpc.Status;
 import java.nio.ByteBuffer;
+import java.nio.channels.ClosedChannelException;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
@@ -135,6 +137,16 @@ class StorageClientTest {
         beforeRetry(() -> other.openWrite("raced", 9));
         assertEquals(0, client.append(handle, text("once")));
         assertEquals("once", content(other, "raced"));
+    }
+
+    @Test
+    void aWriteOnAConnectionThatHasJustClosedIsRepeatedAndStoredOnce() throws Exception {
+        Handle handle = create(client, "closed");
+        faults.loss = Status.UNKNOWN.withDescription("channel closed").withCause(new ClosedChannelException());
+        faults.repliesToLose.set(1);
+        client.append(handle, text("x"));
+        assertEquals(0, faults.repliesToLose.get());
+        assertEquals("x", content(other, "closed"));
     }
 
     @Test
