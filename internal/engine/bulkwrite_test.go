@@ -94,12 +94,9 @@ func TestRunsReadBackHoweverTheirEntriesLieInMemory(t *testing.T) {
 
 // checkTablesIn has Pebble check the checksum of each block of a stopped store's tables.
 func checkTablesIn(t *testing.T, dir string) {
-	paths, err := filepath.Glob(filepath.Join(dir, TablesName, "store", "*.sst"))
+	count, err := checkIngestedTables(vfs.Default, dir)
 	require.NoError(t, err)
-	require.NotEmpty(t, paths)
-	for _, path := range paths {
-		require.NoError(t, checkTable(vfs.Default, path))
-	}
+	require.Positive(t, count)
 }
 
 func TestLargeAddSharesNoRunWithSmallOnes(t *testing.T) {

@@ -47,7 +47,8 @@ func TestPowerLossAtEverySync(t *testing.T) {
 				}
 				survivors := memory.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: oneOf(random, 0, 0, 50, 100), RNG: random})
 				where := fmt.Sprintf("seed %d, power loss %d", seed, losses)
-				assert.NoError(t, checkIngestedTables(survivors), where)
+				_, err := checkIngestedTables(survivors, scriptDir)
+				assert.NoError(t, err, where)
 				assert.NoError(t, s.check(survivors, scriptDir, where), where)
 			})
 		}
@@ -64,19 +65,20 @@ func TestPowerLossAtEverySync(t *testing.T) {
 }
 
 // checkIngestedTables has Pebble check every block of the ingested tables. Most reads go straight to their entries, and
-// would not notice a torn index or footer.
-func checkIngestedTables(files vfs.FS) error {
-	dir := files.PathJoin(scriptDir, TablesName, pebbledir.StoreName)
+// would not notice a torn index or footer. It returns how many tables there are.
+func checkIngestedTables(files vfs.FS, bookieDir string) (count int, err error) {
+	dir := files.PathJoin(bookieDir, TablesName, pebbledir.StoreName)
 	names, err := files.List(dir)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil
+		return 0, nil
 	}
 	for _, name := range names {
 		if filepath.Ext(name) == ".sst" {
 			err = errors.Join(err, checkTable(files, files.PathJoin(dir, name)))
+			count++
 		}
 	}
-	return err
+	return count, err
 }
 
 func checkTable(files vfs.FS, path string) error {
