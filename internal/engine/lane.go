@@ -17,7 +17,7 @@ type lane struct {
 	group   []*change
 	table   openTable
 	writing stopwatch
-	// hugePages is used by those who submit adds. Each lane has its own, so that a log does not pay for the segments' load.
+	// hugePages is used by those who submit adds. Each lane has its own, so that the segments' load does not make a log's adds move pages.
 	hugePages directio.HugePages
 }
 

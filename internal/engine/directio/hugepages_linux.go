@@ -56,12 +56,17 @@ func collapse(page uintptr) unix.Errno {
 func (h *HugePages) prepare(p []byte, now time.Time, move func(page uintptr) unix.Errno) {
 	for _, page := range h.due(p, now) {
 		errno := move(page)
+		// EBUSY means that the process's control group is at its memory limit.
+		areExhausted := errno == unix.ENOMEM || errno == unix.EBUSY
 		h.mu.Lock()
 		if errno != unix.EAGAIN {
 			h.tries[page] = moveTries
 		}
-		h.areExhausted = h.areExhausted || errno == unix.ENOMEM
+		h.areExhausted = h.areExhausted || areExhausted
 		h.mu.Unlock()
+		if areExhausted {
+			return
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package directio
 
 import (
+	"os"
 	"regexp"
 	"testing"
 	"time"
@@ -20,7 +21,7 @@ func TestPagesAreMovedOnlyUnderBulkWorkAndTriedOnlyAFewTimes(t *testing.T) {
 
 	var h HugePages
 	now := time.Now()
-	for outcome, want := range map[unix.Errno]int{0: 1, unix.EAGAIN: moveTries, unix.EINVAL: 1, unix.ENOMEM: 1} {
+	for outcome, want := range map[unix.Errno]int{0: 1, unix.EAGAIN: moveTries, unix.EINVAL: 1, unix.ENOMEM: 1, unix.EBUSY: 1} {
 		tries := 0
 		move := func(page uintptr) unix.Errno {
 			require.Equal(t, start+offset, page)
@@ -36,9 +37,18 @@ func TestPagesAreMovedOnlyUnderBulkWorkAndTriedOnlyAFewTimes(t *testing.T) {
 		}
 		require.Equal(t, want, tries, outcome)
 		require.Empty(t, h.due(nil, now))
-		require.Equal(t, outcome == unix.ENOMEM, len(h.due(memory, now)) == 0, "whether other pages are given up too")
+		require.Equal(t, outcome == unix.ENOMEM || outcome == unix.EBUSY, len(h.due(memory, now)) == 0, "whether other pages are given up too")
 		now = now.Add(movePeriod)
 	}
+}
+
+func TestNoFurtherPageOfALoanIsTriedOnceNoneIsFree(t *testing.T) {
+	tries := 0
+	new(HugePages).prepare(make([]byte, unmovedBytes+1), time.Now(), func(uintptr) unix.Errno {
+		tries++
+		return unix.ENOMEM
+	})
+	require.Equal(t, 1, tries)
 }
 
 func TestMovedMemoryIsInHugePagesAndKeepsItsBytes(t *testing.T) {
@@ -56,8 +66,8 @@ func TestMovedMemoryIsInHugePagesAndKeepsItsBytes(t *testing.T) {
 	after := inHugePages()
 	require.True(t, string(want) == string(memory))
 	// With "always" the memory was in huge pages from the start, and an older system refuses the call.
-	setting := harness.ReadFile(t, "/sys/kernel/mm/transparent_hugepage/enabled")
-	if regexp.MustCompile(`\[madvise]`).MatchString(setting) && unix.Madvise(memory, unix.MADV_COLLAPSE) == nil {
+	setting, _ := os.ReadFile("/sys/kernel/mm/transparent_hugepage/enabled") // a system without huge pages lacks the file
+	if regexp.MustCompile(`\[madvise]`).Match(setting) && unix.Madvise(memory, unix.MADV_COLLAPSE) == nil {
 		require.NotEqual(t, before, after)
 	}
 }
