@@ -6,5 +6,6 @@
 // five bookies behind proxies. A round injects every kind of fault once, while workers (clients_test.go)
 // compete for segments and logs, and record each answer in a history. At the round's end the content is read
 // back, and history_test.go checks that every acknowledged write is there once and that the history is
-// linearizable. kafka_test.go has the producer, and outage_test.go has tests of single faults.
+// linearizable. kafka_test.go has the producer, and outage_test.go and bulk_linux_test.go have
+// tests of single faults.
 package chaos
