@@ -27,12 +27,15 @@ const (
 // copiedBytes is the size below which entries are copied into the encoding, since that costs less than a piece of their own.
 const copiedBytes = 512
 
+// addHeadBytes is room for what comes before an add's entries in the encoding: its tags, lengths and scalar fields.
+const addHeadBytes = 52
+
 // marshalFrame joins the elements of each add's Entries into one, which means the same. The entries then arrive side by
 // side, so that a bookie can write them to its disk without a copy.
 func marshalFrame(frame *bookiev1.AddRequest) (mem.BufferSlice, error) {
 	var uncopied, smallBytes int
 	for _, add := range frame.Adds {
-		smallBytes += 52
+		smallBytes += addHeadBytes
 		for _, entries := range add.Entries {
 			if len(entries) < copiedBytes {
 				smallBytes += len(entries)

@@ -230,7 +230,8 @@ func (c *packetConn) next() (packetKind, int, error) {
 }
 
 // wasLatest reports whether no further bytes arrived together with a body of that size, which has just been read.
-// It reports false where it cannot tell: a large body is read past the buffer, and TLS has a buffer of its own.
+// It reports false where it cannot tell: a large body is read past the buffer, or leaves little room in it for what
+// follows, and TLS has a buffer of its own.
 func (c *packetConn) wasLatest(size int) bool {
 	return size < packetBuffer/2 && c.reader.Buffered() == 0 && !c.hasTLS
 }

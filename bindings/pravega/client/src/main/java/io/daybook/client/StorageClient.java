@@ -35,8 +35,8 @@ import java.util.concurrent.atomic.AtomicBoolean;
 
 /**
  * A client of Daybook's segments. It is safe for concurrent use. When a gateway fails, a call is retried on another,
- * and takes effect only once. Calls block. An interrupt, or the cancellation of the current {@link io.grpc.Context},
- * fails a call as UNAVAILABLE.
+ * and takes effect only once, within the limits that docs/segments.md gives. Calls block. An interrupt, or the
+ * cancellation of the current {@link io.grpc.Context}, fails a call as UNAVAILABLE.
  */
 public final class StorageClient implements AutoCloseable {
     /** Passed as the epoch of an open, it takes the epoch after the segment's present one. */
