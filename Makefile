@@ -109,7 +109,7 @@ soak-disk:
 	go test -count=1 -timeout 60m -run '$(DISK_FAULTS)' ./internal/engine -disk-seeds 2 -disk-stride 1
 
 soak-chaos:
-	go test -v -count=1 -timeout 90m -run TestProcessFaults ./test/chaos -faults 200 -seed $(SEED)
+	go test -v -count=1 -timeout 90m -run 'TestProcessFaults|TestKillAmidBulkWork' ./test/chaos -faults 200 -seed $(SEED)
 
 soak-fuzz:
 	test/fuzz.sh 30s

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -49,7 +50,7 @@ func TestKillAmidBulkWorkLeavesEachCopyWhole(t *testing.T) {
 	}()
 	if canMoveToHugePages(t) {
 		for _, b := range c.Bookies {
-			harness.Await(t, "a bookie has huge pages", func() bool { return hasHugePages(t, b.Process) })
+			harness.Await(t, "a bookie has moved memory", func() bool { return hasHugePagesInHeap(t, b.Process) })
 		}
 	}
 	goal := writer.Acknowledged() + 64*bulkBlockBytes
@@ -67,7 +68,7 @@ func TestKillAmidBulkWorkLeavesEachCopyWhole(t *testing.T) {
 		other := c.Bookies[1-i]
 		other.Stop(t)
 		require.GreaterOrEqual(t, checkBulkSegment(t, alone), writer.Acknowledged())
-		require.NotRegexp(t, "damaged|new incarnation", alone.Output())
+		require.NotRegexp(t, "damaged|new incarnation", alone.Output()+other.Output())
 		harness.StartBookies(t, other)
 	}
 }
@@ -103,8 +104,14 @@ func canMoveToHugePages(t *testing.T) bool {
 	return unix.Madvise(memory, unix.MADV_COLLAPSE) == nil
 }
 
-var someHugePages = regexp.MustCompile(`AnonHugePages: +[1-9]`)
+// mappingWithHugePages matches such a mapping in smaps, and captures its flags.
+var mappingWithHugePages = regexp.MustCompile(`(?s)AnonHugePages: +[1-9].*?VmFlags:([^\n]*)`)
 
-func hasHugePages(t *testing.T, p *harness.Process) bool {
-	return someHugePages.MatchString(harness.ReadFile(t, fmt.Sprintf("/proc/%d/smaps_rollup", p.Cmd.Process.Pid)))
+// hasHugePagesInHeap leaves out the mappings that ask for huge pages (flag "hg"), as the tables' write buffers do.
+// The others get them only by a move, unless the system's setting is "always".
+func hasHugePagesInHeap(t *testing.T, p *harness.Process) bool {
+	mappings := harness.ReadFile(t, fmt.Sprintf("/proc/%d/smaps", p.Cmd.Process.Pid))
+	return slices.ContainsFunc(mappingWithHugePages.FindAllStringSubmatch(mappings, -1), func(mapping []string) bool {
+		return !slices.Contains(strings.Fields(mapping[1]), "hg")
+	})
 }
