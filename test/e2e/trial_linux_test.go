@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -9,11 +10,12 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/daybook-storage/daybook/bookie"
 	"github.com/daybook-storage/daybook/test/harness"
 )
 
 func TestTrialStartsSmall(t *testing.T) {
-	server, ctl := standalone(t, "--bookies", "3")
+	server, ctl := standalone(t, "--bookies", "3", "--disk-reserve", fmt.Sprint(bookie.DefaultDiskReserve))
 	ctl.Run(string(harness.RandomBytes(1, 37e6)), "segment", "put", "s", "-")
 	server.Kill() // so that no file comes or goes while they are counted
 	taken := allocatedBytes(t, server.Dir)
